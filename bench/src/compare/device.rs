@@ -1,0 +1,28 @@
+//! What reaches the disk, by the device's own counter. The process's counts whole pages.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use anyhow::{Context, Result};
+use ferrylog_bench::scratch_dir;
+use rustix::fs::{major, minor};
+
+const SECTOR_BYTES: u64 = 512;
+const SECTORS_WRITTEN_COLUMN: usize = 6;
+
+/// The bytes that the benchmarks' disk was given while `work` ran. Linux only.
+pub fn bytes_written(work: impl FnOnce() -> Result<()>) -> Result<u64> {
+    let device = fs::metadata(scratch_dir()?.path())?.dev();
+    let path = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
+    let sectors = || -> Result<u64> {
+        let counters = fs::read_to_string(&path).with_context(|| format!("cannot read {path}"))?;
+        Ok(counters
+            .split_whitespace()
+            .nth(SECTORS_WRITTEN_COLUMN)
+            .context("too few counters")?
+            .parse()?)
+    };
+    let before = sectors()?;
+    work()?;
+    Ok((sectors()? - before) * SECTOR_BYTES)
+}

@@ -1,0 +1,66 @@
+//! The timer thread of a dispatcher. It only wakes subscriptions, so none can hold it up.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+
+use crate::{Clock, Result, pool};
+
+/// When an alarm rings, and a number that tells it from others at the same instant.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Alarm {
+    pub at: Instant,
+    serial: u64,
+}
+
+struct Change {
+    replaces: Option<Alarm>,
+    alarm: Alarm,
+    waker: Waker,
+}
+
+/// The thread ends when this is dropped.
+pub(crate) struct Alarms {
+    changes: Sender<Change>,
+    next_serial: AtomicU64,
+}
+
+impl Alarms {
+    pub fn start(clock: Arc<dyn Clock>) -> Result<Self> {
+        let (changes, receiver) = crossbeam_channel::unbounded();
+        pool::spawn("ferrylog-timer", move || ring(&*clock, &receiver))?;
+        Ok(Self { changes, next_serial: AtomicU64::new(0) })
+    }
+
+    pub fn set(&self, at: Instant, waker: Waker, replaces: Option<Alarm>) -> Alarm {
+        let alarm = Alarm { at, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) };
+        // This cannot fail, as the thread outlives the sender.
+        let _ = self.changes.send(Change { replaces, alarm, waker });
+        alarm
+    }
+}
+
+fn ring(clock: &dyn Clock, changes: &Receiver<Change>) {
+    let mut alarms: BTreeMap<Alarm, Waker> = BTreeMap::new();
+    loop {
+        let now = clock.monotonic();
+        while let Some(due) = alarms.first_entry().filter(|first| first.key().at <= now) {
+            due.remove().wake();
+        }
+        let wait = alarms.first_key_value().map_or(Duration::MAX, |(next, _)| next.at - now);
+        match changes.recv_timeout(wait) {
+            Ok(Change { replaces, alarm, waker }) => {
+                if let Some(replaced) = replaces {
+                    alarms.remove(&replaced);
+                }
+                alarms.insert(alarm, waker);
+            }
+            Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Waiting for subscriptions to catch up with what has been sent.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use super::{Consumer, State};
+use crate::scheduler::Patience;
+use crate::{Error, Idle, Offset, Result};
+
+/// Workers check on it after each step, so that it needs no polling.
+pub(super) struct Waiter {
+    /// Each queue's end when the wait began.
+    ends: Vec<Offset>,
+    patience: Patience,
+    reply: Sender<Result<Idle>>,
+}
+
+pub(crate) fn wait_for_all(
+    consumers: &[Arc<Consumer>],
+    patience: Patience,
+    timeout: Duration,
+) -> Result<Idle> {
+    let started = Instant::now();
+    let waits: Vec<Wait<'_>> =
+        consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect();
+    waits.iter().try_fold(Idle::default(), |total, wait| {
+        let answer = wait.answer.recv_timeout(timeout.saturating_sub(started.elapsed()));
+        let idle = answer
+            .map_err(|_| Error::TimedOut { what: "messages to be handled", after: timeout })??;
+        Ok(Idle { retrying: total.retrying + idle.retrying, held: total.held + idle.held })
+    })
+}
+
+/// Withdraws its waiter when dropped.
+struct Wait<'a> {
+    consumer: &'a Consumer,
+    reply: Sender<Result<Idle>>,
+    answer: Receiver<Result<Idle>>,
+}
+
+impl Drop for Wait<'_> {
+    fn drop(&mut self) {
+        self.consumer.state.lock().waiters.retain(|waiter| !waiter.reply.same_channel(&self.reply));
+    }
+}
+
+impl Consumer {
+    fn begin_wait(&self, patience: Patience) -> Wait<'_> {
+        let (reply, answer) = crossbeam_channel::bounded(1);
+        let mut state = self.state.lock();
+        // The topic may have been created so lately that no worker has noticed.
+        let is_running = !state.stopped;
+        if let Some(Err(error)) =
+            state.active.as_mut().filter(|_| is_running).map(|active| active.attach(&self.waker))
+        {
+            state.fail(&self.scope, error);
+        }
+        let ends = state
+            .active
+            .as_ref()
+            .and_then(|active| Some(active.scheduler.as_ref()?.backlog().ends()));
+        match ends {
+            Some(ends) if state.error.is_none() => {
+                state.waiters.push(Waiter { ends, patience, reply: reply.clone() });
+                state.answer_waiters();
+            }
+            _ => drop(reply.try_send(state.result().map(|()| Idle::default()))),
+        }
+        self.end_if_stopped(state);
+        Wait { consumer: self, reply, answer }
+    }
+}
+
+impl State {
+    #[inline]
+    pub(super) fn answer_waiters(&mut self) {
+        let Some(scheduler) = self.active.as_ref().and_then(|active| active.scheduler.as_ref())
+        else {
+            return;
+        };
+        self.waiters.retain(|waiter| {
+            let idle = scheduler.idle(&waiter.ends, waiter.patience);
+            idle.map(|idle| waiter.reply.try_send(Ok(idle))).is_none()
+        });
+    }
+
+    /// Answers all waiters, since nothing more will be handled.
+    pub(super) fn dismiss_waiters(&mut self) {
+        let answer = self.result().map(|()| Idle::default());
+        for waiter in self.waiters.drain(..) {
+            let _ = waiter.reply.try_send(answer.clone());
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! A worker's time with one subscription.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ferrylog_storage::{Progress, Verdict};
+use parking_lot::MutexGuard;
+
+use super::feed::Feed;
+use super::{Consumer, Handler, State};
+use crate::delivery::Scope;
+use crate::pool::Job;
+use crate::scheduler::{Call, Scheduler, Setback, Work};
+use crate::subscription::FailureHook;
+use crate::{Delivery, FailedAttempt, Failure, Next, Offset, Record, Result};
+
+impl Job for Consumer {
+    fn run(self: Arc<Self>) {
+        let mut state = self.state.lock();
+        // Before looking, so that whatever happens after the look wakes it again.
+        self.is_woken.store(false, Ordering::SeqCst);
+        let Some(active) = &state.active else { return };
+        let (handler, hook) = (active.handler.clone(), active.subscription.on_failure.clone());
+        state.workers += 1;
+        if let Err(error) = self.catch_up(&mut state) {
+            state.fail(&self.scope, error);
+        }
+        self.serve(&mut state, handler, hook);
+        state.workers -= 1;
+        self.end_if_stopped(state);
+    }
+}
+
+impl Consumer {
+    /// Deals with whatever the subscription was woken for, other than messages.
+    fn catch_up(&self, state: &mut State) -> Result<()> {
+        let Some(active) = &mut state.active else { return Ok(()) };
+        if !state.stopped {
+            active.attach(&self.waker)?;
+        }
+        let now = active.store.clock().monotonic();
+        active.forget_alarm_if_rung(now);
+        let Some(scheduler) = &mut active.scheduler else { return Ok(()) };
+        let expired = scheduler.expire(now);
+        self.scope.set_cancelled(scheduler.cancelled().map(|(token, _)| token));
+        expired
+    }
+
+    /// One hold of the lock both records a call's outcome and starts the next call.
+    fn serve(
+        &self,
+        state: &mut MutexGuard<'_, State>,
+        handler: Handler,
+        hook: Option<FailureHook>,
+    ) {
+        // Lent to each delivery in turn, which saves workers from contending for its count.
+        let mut scope = self.scope.clone();
+        while let Some(work) = self.next_work(state) {
+            match work {
+                Work::Call(call) => {
+                    let token = call.token;
+                    let outcome;
+                    (scope, outcome) =
+                        MutexGuard::unlocked(state, || run_call(&handler, call, scope));
+                    self.tell(state, |scheduler| scheduler.returned(token, outcome));
+                }
+                Work::File(setback) => {
+                    let token = setback.token;
+                    let progress = self.tell(state, |scheduler| {
+                        Ok(scheduler.backlog().progress(setback.queue).clone())
+                    });
+                    let letter = MutexGuard::unlocked(state, || {
+                        file(&scope, &progress?, *setback, hook.as_ref())
+                    });
+                    self.tell(state, |scheduler| scheduler.filed(token, letter));
+                }
+                Work::Yield => MutexGuard::bump(state),
+            }
+        }
+    }
+
+    /// Takes work, and sees to it that nothing else is left waiting while this worker does it.
+    #[inline]
+    fn next_work(&self, state: &mut State) -> Option<Work<Record>> {
+        let work = self.tell(state, Scheduler::next_work).flatten();
+        let active = state.active.as_mut()?;
+        active.keep_alarm(&self.waker);
+        if work.is_none() {
+            active.warn_once_if_at_limit();
+        }
+        let scheduler = active.scheduler.as_ref()?;
+        if matches!(work, Some(Work::Call(_) | Work::File(_))) && scheduler.has_work() {
+            self.waker.wake_by_ref();
+        }
+        if scheduler.has_reached_limit() {
+            state.stop();
+        }
+        state.answer_waiters();
+        work
+    }
+
+    /// Calls the scheduler. An error from storage stops the subscription.
+    #[inline]
+    fn tell<T>(
+        &self,
+        state: &mut State,
+        call: impl FnOnce(&mut Scheduler<Feed>) -> Result<T>,
+    ) -> Option<T> {
+        let result = call(state.active.as_mut()?.scheduler.as_mut()?);
+        result.map_err(|error| state.fail(&self.scope, error)).ok()
+    }
+}
+
+#[inline]
+fn run_call(
+    handler: &Handler,
+    call: Call<Record>,
+    scope: Arc<Scope>,
+) -> (Arc<Scope>, Result<(), Failure>) {
+    let Call { token, queue, message, attempt, deadline } = call;
+    let delivery = Delivery { record: message, queue, attempt, deadline, token, scope };
+    let outcome = catch_unwind(AssertUnwindSafe(|| handler(&delivery)))
+        .unwrap_or_else(|panic| Err(format_args!("panicked: {}", panic_text(&*panic)).into()));
+    (delivery.scope, outcome)
+}
+
+fn panic_text(panic: &(dyn Any + Send)) -> &str {
+    let text = panic.downcast_ref::<String>().map(String::as_str);
+    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}
+
+/// Writes the dead letter if the setback is one, and reports it. Returns the letter's offset.
+fn file(
+    scope: &Scope,
+    progress: &Progress,
+    setback: Setback<Record>,
+    hook: Option<&FailureHook>,
+) -> Option<Offset> {
+    let Setback { queue, message: record, attempt, reason, next, .. } = setback;
+    let (topic, group, id) = (&scope.topic, &scope.group, record.id());
+    tracing::warn!(topic, group, %id, attempt, reason, ?next, "an attempt failed");
+    let letter = match next {
+        Next::Dead { holds } => progress
+            .bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
+            .inspect_err(|error| tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue"))
+            .ok(),
+        Next::Retry(_) | Next::Pause(_) => None,
+    };
+    if let Some(hook) = hook {
+        let failed = FailedAttempt { record, queue, attempt, reason, next };
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook(&failed))) {
+            tracing::error!(topic, group, panic = panic_text(&*panic), "the failure hook panicked");
+        }
+    }
+    letter
+}

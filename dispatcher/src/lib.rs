@@ -1,0 +1,51 @@
+//! A durable message queue to embed in a Rust program.
+//!
+//! A [`Producer`] appends messages to the topics of a [`Store`]. A [`Dispatcher`] pushes them to
+//! handlers, at least once and in order for each key, with a timeout on every attempt, retries and
+//! dead letters. After a crash it carries on where it was.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use ferrylog::{Delivery, Dispatcher, Message, Producer, Store, Subscription};
+//!
+//! # fn charge(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+//! # let dir = tempfile::tempdir()?;
+//! let store = Store::open(dir.path())?;
+//! let producer = Producer::new(&store);
+//! producer.send("orders", Message::new("paid").key("order-17").tag("payment"))?;
+//!
+//! let dispatcher = Dispatcher::new(&store);
+//! dispatcher.subscribe(Subscription::new("orders", "billing"), |delivery: &Delivery| {
+//!     charge(delivery.body())?; // an error is retried with backoff
+//!     Ok(())
+//! })?;
+//! dispatcher.wait_idle(Duration::from_secs(10))?;
+//! dispatcher.shutdown(Duration::from_secs(5))?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod alarms;
+mod backoff;
+mod consumer;
+mod delivery;
+mod dispatcher;
+mod failure;
+mod pool;
+mod producer;
+mod scheduler;
+mod subscription;
+
+pub use backoff::Backoff;
+pub use consumer::{RunningCall, SubscriptionHandle};
+pub use delivery::Delivery;
+pub use dispatcher::{Dispatcher, Shutdown};
+pub use failure::{FailedAttempt, Failure, Next};
+pub use ferrylog_storage::{
+    Appended, AppendedBatch, Body, Clock, Durability, Error, GroupStats, Message, MessageId,
+    Offset, ParseIdError, Queue, QueueId, QueueStats, Reader, Record, Result, Store, StoreOptions,
+    SystemClock, Topic, TopicOptions, TopicStats, check_group_name, check_topic_name,
+};
+pub use producer::Producer;
+pub use scheduler::Idle;
+pub use subscription::{OnDead, Order, Subscription};

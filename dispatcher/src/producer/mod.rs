@@ -1,0 +1,95 @@
+//! Sending: finds the topic, and picks one of its queues.
+
+mod partition;
+
+use std::borrow::Borrow;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use parking_lot::RwLock;
+
+use crate::{Appended, Error, Message, Queue, Result, Store, Topic, TopicOptions};
+
+/// Sends messages to the topics of a store.
+///
+/// A message with a key always goes to the same queue; others take the queues in turn. A topic
+/// that does not exist is created by the first send.
+#[derive(Debug, Clone)]
+pub struct Producer {
+    store: Store,
+    new_topics: TopicOptions,
+    routes: Arc<RwLock<BTreeMap<String, Arc<Route>>>>,
+}
+
+#[derive(Debug)]
+struct Route {
+    topic: Topic,
+    /// Starts at random, so that short-lived producers do not all begin with queue 0.
+    turn: AtomicU64,
+}
+
+impl Route {
+    fn queue_for(&self, message: &Message<'_>) -> &Queue {
+        let queues = self.topic.queues();
+        &queues[match message.get_key() {
+            _ if queues.len() == 1 => 0,
+            Some(key) => partition::queue_for_key(key, queues.len()),
+            None => (self.turn.fetch_add(1, Ordering::Relaxed) % queues.len() as u64) as usize,
+        }]
+    }
+}
+
+impl Producer {
+    /// A producer for `store`.
+    pub fn new(store: &Store) -> Self {
+        Self { store: store.clone(), new_topics: TopicOptions::new(), routes: Arc::default() }
+    }
+
+    /// Sets the options of the topics that this producer creates.
+    #[must_use]
+    pub fn create_topics_with(self, new_topics: TopicOptions) -> Self {
+        Self { new_topics, ..self }
+    }
+
+    /// Sends a message. On return it is as safe as the topic's [`Durability`](crate::Durability)
+    /// says.
+    ///
+    /// # Errors
+    ///
+    /// After any error but [`Error::OutcomeUnknown`], the message was not stored.
+    pub fn send<'a>(&self, topic: &str, message: impl Borrow<Message<'a>>) -> Result<Appended> {
+        let message = message.borrow();
+        self.route(topic, message)?.queue_for(message).append(message)
+    }
+
+    /// Sends a message without waiting for the disk, even on a `Sync` topic.
+    ///
+    /// On return it survives the death of the process; after [`Store::flush`], power loss too. So
+    /// one thread can share a sync among many messages.
+    pub fn send_deferred<'a>(
+        &self,
+        topic: &str,
+        message: impl Borrow<Message<'a>>,
+    ) -> Result<Appended> {
+        let message = message.borrow();
+        self.route(topic, message)?.queue_for(message).append_deferred(message)
+    }
+
+    fn route(&self, topic: &str, first: &Message<'_>) -> Result<Arc<Route>> {
+        if let Some(route) = self.routes.read().get(topic) {
+            return Ok(route.clone());
+        }
+        let found = match self.store.topic(topic) {
+            Err(Error::TopicNotFound { .. }) => {
+                // A message that would be refused must not leave a topic behind.
+                self.new_topics.check_message(first)?;
+                self.store.topic_or_create(topic, self.new_topics)?
+            }
+            found => found?,
+        };
+        // Half the range at most, so that the counter never wraps.
+        let route = Route { topic: found, turn: AtomicU64::new(self.store.random() >> 1) };
+        Ok(self.routes.write().entry(topic.to_owned()).or_insert(Arc::new(route)).clone())
+    }
+}

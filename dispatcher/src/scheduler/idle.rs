@@ -1,0 +1,71 @@
+//! Telling when a subscription has done what it can with the messages sent so far.
+
+use super::leases::{CallState, Fate};
+use super::{Backlog, Place, Scheduler};
+use crate::{Offset, QueueId};
+
+/// What was left when there was nothing more to do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Idle {
+    /// Messages that wait for another attempt.
+    pub retrying: u64,
+    /// Messages that wait behind a retry, a dead letter or a pause.
+    pub held: u64,
+}
+
+/// What a wait puts up with being left.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Anything that is held or on a timer.
+    Idle,
+    /// Only what dead letters hold.
+    Drained,
+}
+
+impl<B: Backlog> Scheduler<B> {
+    /// What is left, if nothing is to be done for the messages before `ends`, which has an offset
+    /// for each queue.
+    #[inline]
+    pub fn idle(&self, ends: &[Offset], patience: Patience) -> Option<Idle> {
+        let counts = |place: &Place| place.offset < ends[place.queue.index()];
+        let unread = || {
+            let queues = (0..).map(QueueId).zip(ends);
+            queues.map(|(queue, &end)| (queue, end - self.backlog.unread_from(queue)))
+        };
+        let is_busy = self.leases.iter().any(|(_, lease)| {
+            let is_parked = lease.call == CallState::Cancelled && !lease.is_being_filed;
+            counts(&lease.place) && !(is_parked && patience == Patience::Idle)
+        });
+        if is_busy {
+            return None;
+        }
+        if !(patience == Patience::Idle && self.is_paused()) {
+            let now = self.clock.monotonic();
+            let mut awaited_timers = self
+                .timers
+                .iter()
+                .take_while(|(due, _)| patience == Patience::Drained || *due <= now);
+            // At its limit the scheduler reads on only once something that it tracks has cleared.
+            let is_stuck = !self.can_track_more()
+                && self.leases.len() + self.ready.len() == 0
+                && awaited_timers.clone().next().is_none();
+            if self.ready.iter().any(counts)
+                || awaited_timers.any(|(_, place)| counts(place))
+                || (!is_stuck && unread().any(|(queue, left)| left > 0 && !self.keys.blocks(queue)))
+            {
+                return None;
+            }
+        }
+        let awaits_its_call = self
+            .leases
+            .iter()
+            .filter(|(_, lease)| lease.key.is_some() && matches!(lease.fate, Fate::Retry { .. }));
+        Some(Idle {
+            retrying: (self.timers.len() + awaits_its_call.count()) as u64,
+            held: self.keys.waiting
+                + self.ready.len() as u64
+                + unread().map(|(_, left)| left).sum::<u64>(),
+        })
+    }
+}

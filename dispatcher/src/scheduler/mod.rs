@@ -1,0 +1,162 @@
+//! Decides, for one subscription, which message is tried next and what each outcome leads to.
+//!
+//! It is a plain state machine. It has no threads or locks, reaches storage only through a
+//! [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
+//!
+//! Each unfinished message that has been read is in exactly one place: on a lease, on a timer,
+//! ready, or in its key's line. In the first three it holds its key.
+
+mod backlog;
+mod idle;
+mod keys;
+mod leases;
+#[cfg(test)]
+mod model;
+mod outcome;
+mod pick;
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrylog_storage::{Status, Tries};
+
+use crate::subscription::Policy;
+use crate::{Clock, Next, QueueId};
+pub(crate) use backlog::{Backlog, Place};
+pub use idle::Idle;
+pub(crate) use idle::Patience;
+use keys::Keys;
+pub(crate) use leases::Token;
+use leases::{CallState, Leases};
+
+/// What a worker should do next.
+pub(crate) enum Work<M> {
+    /// Call the handler, then [`Scheduler::returned`].
+    Call(Call<M>),
+    /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
+    File(Box<Setback<M>>),
+    /// Let others at the scheduler, then ask again.
+    Yield,
+}
+
+pub(crate) struct Call<M> {
+    pub token: Token,
+    pub queue: QueueId,
+    pub message: M,
+    pub attempt: u32,
+    pub deadline: Instant,
+}
+
+/// An attempt that did not succeed.
+pub(crate) struct Setback<M> {
+    pub token: Token,
+    pub queue: QueueId,
+    pub message: M,
+    pub attempt: u32,
+    pub reason: String,
+    pub next: Next,
+}
+
+/// A time when the group's destination is down.
+#[derive(Debug, Clone, Copy)]
+struct Outage {
+    probes: u32,
+    next_probe: Instant,
+}
+
+pub(crate) struct Scheduler<B: Backlog> {
+    backlog: B,
+    clock: Arc<dyn Clock>,
+    policy: Policy,
+    random: fastrand::Rng,
+    keys: Keys,
+    leases: Leases,
+    /// How many leases have a call that is running and not cancelled.
+    running: usize,
+    /// None of those times out before this.
+    earliest_deadline: Option<Instant>,
+    timers: BTreeSet<(Instant, Place)>,
+    /// Messages that have just been passed their key.
+    ready: VecDeque<Place>,
+    setbacks: VecDeque<Box<Setback<B::Message>>>,
+    /// Timers, ready and unread messages take turns.
+    turn: usize,
+    outage: Option<Outage>,
+    /// Messages that became done or dead in this run.
+    finished: u64,
+    stopped: bool,
+}
+
+impl<B: Backlog> Scheduler<B> {
+    /// Reads nothing before [`Self::open_queue`].
+    pub fn new(backlog: B, clock: Arc<dyn Clock>, policy: Policy, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        Self {
+            backlog,
+            clock,
+            policy,
+            keys: Keys::new(policy.order, [random.u64(..), random.u64(..)]),
+            random,
+            leases: Leases::default(),
+            running: 0,
+            earliest_deadline: None,
+            timers: BTreeSet::new(),
+            ready: VecDeque::new(),
+            setbacks: VecDeque::new(),
+            turn: 0,
+            outage: None,
+            finished: 0,
+            stopped: false,
+        }
+    }
+
+    pub fn backlog(&self) -> &B {
+        &self.backlog
+    }
+
+    /// Holds back what is ordered after a dead letter from an earlier run.
+    pub fn hold(&mut self, queue: QueueId, key: Option<&str>) {
+        if let Some(key) = self.keys.of(queue, key) {
+            self.keys.hold(key);
+        }
+    }
+
+    /// Starts reading a queue, once its holds are in place.
+    pub fn open_queue(&mut self, queue: QueueId) {
+        if !self.keys.blocks(queue) {
+            self.backlog.read_on(queue);
+        }
+    }
+
+    /// Starts no more calls. Those that are running still time out, return and are filed.
+    pub fn stop(&mut self) {
+        self.stopped = true;
+    }
+
+    /// Whether as many messages are finished as the subscription asked for.
+    #[inline]
+    pub fn has_reached_limit(&self) -> bool {
+        self.policy.limit.is_some_and(|limit| self.finished >= limit)
+    }
+
+    /// The calls that have been told to return, and have not.
+    pub fn cancelled(&self) -> impl Iterator<Item = (Token, Place)> {
+        let cancelled = self.leases.iter().filter(|(_, lease)| lease.call == CallState::Cancelled);
+        cancelled.map(|(token, lease)| (token, lease.place))
+    }
+}
+
+/// The tries of a message that no lease of this run is on.
+#[inline]
+fn tries_so_far(status: Status) -> Tries {
+    match status {
+        Status::InFlight(tries) => {
+            Tries { interrupted: tries.interrupted.saturating_add(1), ..tries }
+        }
+        Status::Waiting { tries, .. } | Status::Retry(tries, _) | Status::Condemned(tries) => tries,
+        Status::Done | Status::Dead => Tries::default(),
+    }
+}

@@ -1,0 +1,186 @@
+//! What follows when a call returns or times out.
+
+use std::time::Instant;
+
+use ferrylog_storage::{Due, Status};
+
+use super::leases::{CallState, Fate, Lease};
+use super::{Backlog, Outage, Place, Scheduler, Setback, Token};
+use crate::failure::FailureKind;
+use crate::{Failure, Next, Offset, OnDead, Order, Result};
+
+impl<B: Backlog> Scheduler<B> {
+    /// Takes a handler's answer. A stale token, or a second answer, is ignored.
+    #[inline]
+    pub fn returned(&mut self, token: Token, outcome: Result<(), Failure>) -> Result<()> {
+        let Some(lease) = self.leases.get_mut(token) else { return Ok(()) };
+        let was_running = match lease.call {
+            CallState::Running { .. } => true,
+            CallState::Cancelled => false,
+            CallState::Succeeded | CallState::Failed => return Ok(()),
+        };
+        lease.call = if outcome.is_ok() { CallState::Succeeded } else { CallState::Failed };
+        // A cancelled call's failure has been dealt with already.
+        if was_running {
+            self.running -= 1;
+            if !matches!(outcome, Err(Failure { kind: FailureKind::Unavailable, .. })) {
+                self.outage = None;
+            }
+            if let Err(failure) = outcome {
+                self.fail(token, failure)?;
+            }
+        }
+        self.end_if_complete(token)
+    }
+
+    /// Counts the calls that are past their deadline as failed, and cancels them.
+    pub fn expire(&mut self, now: Instant) -> Result<()> {
+        if self.earliest_deadline.is_none_or(|earliest| now < earliest) {
+            return Ok(());
+        }
+        let (late, on_time): (Vec<_>, Vec<_>) =
+            self.leases.running().partition(|&(_, deadline)| deadline <= now);
+        self.earliest_deadline = on_time.into_iter().map(|(_, deadline)| deadline).min();
+        // All are cancelled before any status is written, which can fail.
+        late.iter().for_each(|&(token, _)| self.cancel(token));
+        let timed_out = Failure::from(format_args!("timed out after {:?}", self.policy.timeout));
+        late.into_iter().try_for_each(|(token, _)| self.fail(token, timed_out.clone()))
+    }
+
+    /// Cancels the calls that are running, at no cost to their messages.
+    pub fn abandon(&mut self) -> Result<()> {
+        let running: Vec<Token> = self.leases.running().map(|(token, _)| token).collect();
+        running.iter().for_each(|&token| self.cancel(token));
+        running.into_iter().try_for_each(|token| {
+            let Some(&mut Lease { place, tries, .. }) = self.leases.get_mut(token) else {
+                return Ok(());
+            };
+            self.backlog.set_status(place, Status::Waiting { tries, next: None })
+        })
+    }
+
+    /// Says that a [`Setback`] has been dealt with, and where its dead letter is, if it has one.
+    pub fn filed(&mut self, token: Token, letter: Option<Offset>) -> Result<()> {
+        let Some(lease) = self.leases.get_mut(token).filter(|lease| lease.is_being_filed) else {
+            return Ok(());
+        };
+        lease.is_being_filed = false;
+        match lease.fate {
+            // With no key to hold, the retry need not wait for a call that hangs.
+            Fate::Retry { due } if lease.key.is_none() => {
+                self.timers.insert((due, lease.place));
+            }
+            Fate::Dead { holds, .. } => {
+                lease.fate = Fate::Dead { holds, letter };
+                if letter.is_none() {
+                    self.backlog.set_status(lease.place, Status::Condemned(lease.spent()))?;
+                }
+            }
+            Fate::Retry { .. } | Fate::Undecided => {}
+        }
+        self.end_if_complete(token)
+    }
+
+    fn cancel(&mut self, token: Token) {
+        if let Some(lease) = self.leases.get_mut(token) {
+            lease.call = CallState::Cancelled;
+            self.running -= 1;
+        }
+    }
+
+    #[cold]
+    fn fail(&mut self, token: Token, failure: Failure) -> Result<()> {
+        let Some(lease) = self.leases.get_mut(token) else { return Ok(()) };
+        let (place, attempt, unspent, spent) =
+            (lease.place, lease.attempt(), lease.tries, lease.spent());
+        let now = self.clock.monotonic();
+        let (tries, delay, next) = match failure.kind {
+            FailureKind::Error if attempt < self.policy.max_attempts => {
+                let delay = self.policy.backoff.delay(attempt, &mut self.random);
+                (spent, delay, Next::Retry(delay))
+            }
+            FailureKind::Error | FailureKind::Rejected => return self.condemn(token, failure),
+            FailureKind::Unavailable => {
+                let delay = self.prolong_outage(now) - now;
+                (unspent, delay, Next::Pause(delay))
+            }
+        };
+        self.backlog
+            .set_status(place, Status::Retry(tries, Due::after(self.clock.wall(), delay)))?;
+        self.decide(token, Fate::Retry { due: now + delay }, failure.reason, next)
+    }
+
+    /// Returns when the next probe is due.
+    fn prolong_outage(&mut self, now: Instant) -> Instant {
+        // Calls that were running together report one and the same outage.
+        if let Some(outage) = self.outage.filter(|outage| now < outage.next_probe) {
+            return outage.next_probe;
+        }
+        let probes = self.outage.map_or(1, |outage| outage.probes.saturating_add(1));
+        let next_probe = now + self.policy.backoff.delay(probes, &mut self.random);
+        self.outage.insert(Outage { probes, next_probe }).next_probe
+    }
+
+    pub(super) fn condemn(&mut self, token: Token, failure: Failure) -> Result<()> {
+        let holds = self.leases.get_mut(token).is_some_and(|lease| lease.key.is_some())
+            && failure.kind != FailureKind::Rejected
+            && self.policy.on_dead == OnDead::Hold;
+        self.decide(token, Fate::Dead { holds, letter: None }, failure.reason, Next::Dead { holds })
+    }
+
+    fn decide(&mut self, token: Token, fate: Fate, reason: String, next: Next) -> Result<()> {
+        let Some(lease) = self.leases.get_mut(token) else { return Ok(()) };
+        let message = self.backlog.fetch(lease.place)?;
+        (lease.fate, lease.is_being_filed) = (fate, true);
+        let (queue, attempt) = (lease.place.queue, lease.attempt());
+        self.setbacks.push_back(Box::new(Setback { token, queue, message, attempt, reason, next }));
+        Ok(())
+    }
+
+    /// Ends the lease once its call has returned and its setback, if any, is filed.
+    #[inline]
+    fn end_if_complete(&mut self, token: Token) -> Result<()> {
+        if self
+            .leases
+            .get_mut(token)
+            .is_none_or(|lease| lease.is_being_filed || lease.call == CallState::Cancelled)
+        {
+            return Ok(());
+        }
+        let Some(Lease { place, key, call, fate, .. }) = self.leases.remove(token) else {
+            return Ok(());
+        };
+        let succeeded = call == CallState::Succeeded;
+        match fate {
+            // A late success is void if its timer is gone: another attempt has started.
+            Fate::Retry { due }
+                if key.is_none() && !(succeeded && self.timers.remove(&(due, place))) =>
+            {
+                return Ok(());
+            }
+            Fate::Dead { letter: Some(offset), .. } if succeeded => {
+                self.backlog.dismiss(Place { offset, ..place })?
+            }
+            _ if succeeded => self.backlog.set_status(place, Status::Done)?,
+            Fate::Retry { due } => {
+                self.timers.insert((due, place));
+                return Ok(());
+            }
+            Fate::Dead { holds: true, .. } => {
+                self.finished += 1;
+                return Ok(());
+            }
+            Fate::Dead { holds: false, .. } => {}
+            // Abandoned by a shutdown.
+            Fate::Undecided => return Ok(()),
+        }
+        self.finished += 1;
+        if let Some(key) = key {
+            self.ready.extend(self.keys.release(key, place.queue, &mut self.backlog)?);
+            if self.policy.order == Order::Queue {
+                self.backlog.read_on(place.queue);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,44 @@
+//! Time, injected so that tests can control it.
+
+use std::fmt::Debug;
+use std::time::{Duration, Instant, SystemTime};
+
+/// The source of time for a store and its dispatchers.
+pub trait Clock: Debug + Send + Sync {
+    /// The time of day, for what is stored. It may step in either direction.
+    fn wall(&self) -> SystemTime;
+
+    /// A time that never steps, for timeouts and backoff.
+    fn monotonic(&self) -> Instant;
+}
+
+/// The operating system's clocks.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn wall(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn monotonic(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+/// Nanoseconds since 1970, as stored. Times outside the range are clamped to it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Timestamp(pub u64);
+
+impl From<SystemTime> for Timestamp {
+    fn from(time: SystemTime) -> Self {
+        let elapsed = time.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        Self(u64::try_from(elapsed.as_nanos()).unwrap_or(u64::MAX))
+    }
+}
+
+impl From<Timestamp> for SystemTime {
+    fn from(timestamp: Timestamp) -> Self {
+        Self::UNIX_EPOCH + Duration::from_nanos(timestamp.0)
+    }
+}

@@ -1,0 +1,160 @@
+//! Memory mappings, and all of the crate's `unsafe`.
+//!
+//! One number splits a mapping. Bytes before `published` never change again and are lent to any
+//! thread. Bytes from there on belong to the mapping's only [`Writer`]. No reference ever covers
+//! both parts. As with any mapped file, this assumes that no other program changes the file.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
+use memmap2::MmapRaw;
+
+use super::{File, Map, MapWriter, platform};
+use crate::{Error, Result};
+
+pub(super) struct Mapping {
+    raw: MmapRaw,
+    /// At most `raw.len()`, and never lowered.
+    published: AtomicUsize,
+    /// Whether the kernel reads ahead of a fault by itself.
+    reads_ahead: bool,
+    file: Arc<dyn File>,
+}
+
+impl Mapping {
+    pub fn published(raw: MmapRaw, file: Arc<dyn File>) -> Self {
+        Self { published: AtomicUsize::new(raw.len()), raw, reads_ahead: true, file }
+    }
+
+    /// The published part of `range`.
+    fn clip(&self, range: Range<usize>) -> Range<usize> {
+        let end = range.end.min(self.published.load(Ordering::Acquire));
+        range.start.min(end)..end
+    }
+}
+
+impl Map for Mapping {
+    fn view(self: Arc<Self>, range: Range<usize>) -> Bytes {
+        Bytes::from_owner(View { range: self.clip(range), mapping: self })
+    }
+
+    fn load(&self, range: Range<usize>) -> Result<()> {
+        platform::load(&self.raw, self.clip(range), self.reads_ahead)
+            .map_err(|cause| Error::io("read", &self.file.path(), cause))
+    }
+
+    fn prefault(&self, range: Range<usize>) {
+        platform::prefault(&self.raw, range.start..range.end.min(self.raw.len()));
+    }
+
+    fn sync(&self, len: usize) -> Result<()> {
+        let flushed = self.raw.flush_range(0, len.min(self.raw.len()));
+        flushed.map_err(|cause| Error::sync_failed(&self.file.path(), cause))?;
+        if platform::MSYNC_REACHES_THE_MEDIUM { Ok(()) } else { self.file.sync() }
+    }
+}
+
+/// A published range, which keeps its mapping alive.
+struct View {
+    mapping: Arc<Mapping>,
+    range: Range<usize>,
+}
+
+impl AsRef<[u8]> for View {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: `clip` kept the range within the published bytes. They lie inside the mapping,
+        // which lives as long as `self`; its acquiring load saw them written; no store follows.
+        unsafe {
+            let start = self.mapping.raw.as_ptr().add(self.range.start);
+            std::slice::from_raw_parts(start, self.range.len())
+        }
+    }
+}
+
+pub(super) struct Writer(Arc<Mapping>);
+
+impl Writer {
+    /// `raw` must have been mapped writable.
+    pub fn new(raw: MmapRaw, file: Arc<dyn File>) -> Self {
+        platform::keep_pages_small(&raw);
+        Self(Arc::new(Mapping { raw, published: AtomicUsize::new(0), reads_ahead: false, file }))
+    }
+
+    /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
+    #[inline]
+    fn unpublished(&self, position: usize, len: usize, align: usize) -> Result<*mut u8> {
+        let Mapping { raw, published, file, .. } = &*self.0;
+        // Only this writer changes `published`. The mapping starts on a page boundary.
+        if position >= published.load(Ordering::Relaxed)
+            && position.checked_add(len).is_some_and(|end| end <= raw.len())
+            && position.is_multiple_of(align)
+        {
+            Ok(raw.as_mut_ptr().wrapping_add(position))
+        } else {
+            Err(Error::io(
+                "write outside the mapped part of",
+                &file.path(),
+                io::ErrorKind::InvalidInput.into(),
+            ))
+        }
+    }
+}
+
+impl MapWriter for Writer {
+    fn shared(&self) -> Arc<dyn Map> {
+        self.0.clone()
+    }
+
+    fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()> {
+        let target = self.unpublished(position, bytes.len(), 1)?;
+        // SAFETY: the target is in bounds and unpublished, so no reference covers it (`bytes`
+        // included), and `&mut self` excludes any other access.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn store_word(&mut self, position: usize, word: u64) -> Result<()> {
+        let target = self.unpublished(position, 8, 8)?;
+        // SAFETY: as in `store`, and the target is aligned. Volatile keeps it a single store.
+        unsafe { target.cast::<u64>().write_volatile(word.to_le()) };
+        Ok(())
+    }
+
+    fn word(&self, position: usize) -> Result<u64> {
+        let source = self.unpublished(position, 8, 8)?;
+        // SAFETY: the source is in bounds and aligned, and `&self` excludes stores.
+        Ok(u64::from_le(unsafe { source.cast::<u64>().read_volatile() }))
+    }
+
+    fn publish(&mut self, end: usize) {
+        let Mapping { raw, published, .. } = &*self.0;
+        published.store(end.clamp(published.load(Ordering::Relaxed), raw.len()), Ordering::Release);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::disk::{Disk, OsDisk};
+
+    #[test]
+    fn a_byte_is_either_writable_or_readable() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsDisk::default().create(&dir.path().join("mapped")).unwrap();
+        file.reserve(4096).unwrap();
+        let mut writer = file.map_for_writing(4096).unwrap();
+        writer.store(0, b"hello world").unwrap();
+        assert_eq!(writer.shared().view(0..11), "");
+
+        writer.publish(5);
+        writer.publish(2);
+        let view = writer.shared().view(0..11);
+        assert!(writer.store(4, b"x").is_err());
+        assert!(writer.store(4095, b"xx").is_err());
+        assert!(writer.store_word(12, 1).is_err());
+        drop(writer);
+        assert_eq!(view, "hello");
+    }
+}

@@ -1,0 +1,141 @@
+//! An open file that holds a descriptor only while it is among the most recently opened.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+use std::{fs, io};
+
+use memmap2::MmapOptions;
+use parking_lot::Mutex;
+
+use super::mapping::{Mapping, Writer};
+use super::{Access, File, Map, MapWriter, platform};
+use crate::recent::Recent;
+use crate::{Error, Result};
+
+pub(super) struct OsFile {
+    state: Mutex<State>,
+    descriptors: Arc<Recent<fs::File>>,
+}
+
+struct State {
+    path: PathBuf,
+    descriptor: Weak<fs::File>,
+    /// A reader cannot count on reopening, as the store's owner may rename or remove the file.
+    pinned: Option<Arc<fs::File>>,
+}
+
+impl OsFile {
+    pub fn open_descriptor(path: &Path, access: Access) -> Result<fs::File> {
+        let file = fs::File::options().read(true).write(access == Access::Write).open(path);
+        let file = file.map_err(|cause| Error::io("open", path, cause))?;
+        platform::disable_read_ahead(&file);
+        Ok(file)
+    }
+
+    pub fn for_reading(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
+        let file = Arc::new(file);
+        let state =
+            State { path: path.into(), descriptor: Arc::downgrade(&file), pinned: Some(file) };
+        Self { state: Mutex::new(state), descriptors: descriptors.clone() }
+    }
+
+    pub fn for_writing(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
+        let mut opened = Self::for_reading(path, file, descriptors);
+        if let Some(file) = opened.state.get_mut().pinned.take() {
+            descriptors.keep(file);
+        }
+        opened
+    }
+
+    fn descriptor(&self) -> Result<Arc<fs::File>> {
+        let mut state = self.state.lock();
+        if let Some(file) = state.descriptor.upgrade() {
+            return Ok(file);
+        }
+        let file = Arc::new(Self::open_descriptor(&state.path, Access::Write)?);
+        state.descriptor = Arc::downgrade(&file);
+        self.descriptors.keep(file.clone());
+        Ok(file)
+    }
+
+    fn call<T>(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(&fs::File) -> io::Result<T>,
+    ) -> Result<T> {
+        call(&*self.descriptor()?).map_err(|cause| Error::io(action, &self.path(), cause))
+    }
+}
+
+impl File for OsFile {
+    fn path(&self) -> PathBuf {
+        self.state.lock().path.clone()
+    }
+
+    fn rename(&self, to: &Path) -> Result<()> {
+        let mut state = self.state.lock();
+        fs::rename(&state.path, to).map_err(|cause| Error::io("rename", &state.path, cause))?;
+        state.path = to.into();
+        Ok(())
+    }
+
+    fn size(&self) -> Result<usize> {
+        self.call("measure", |file| {
+            usize::try_from(file.metadata()?.len()).map_err(io::Error::other)
+        })
+    }
+
+    fn reserve(&self, size: usize) -> Result<bool> {
+        self.call("grow", |file| platform::reserve(file, size as u64))
+    }
+
+    fn truncate(&self, size: usize) -> Result<()> {
+        self.call("truncate", |file| file.set_len(size as u64))
+    }
+
+    fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
+        self.call("read", |file| {
+            let mut bytes = vec![0; len];
+            let mut filled = 0;
+            while filled < len {
+                match platform::read_at(file, &mut bytes[filled..], (position + filled) as u64) {
+                    Ok(0) => break,
+                    Ok(read) => filled += read,
+                    Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                    Err(cause) => return Err(cause),
+                }
+            }
+            bytes.truncate(filled);
+            Ok(bytes)
+        })
+    }
+
+    fn write(&self, position: usize, bytes: &[u8]) -> Result<()> {
+        self.call("write", |file| platform::write_all_at(file, bytes, position as u64))
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.descriptor()?.sync_data().map_err(|cause| Error::sync_failed(&self.path(), cause))
+    }
+
+    fn map(self: Arc<Self>, len: usize) -> Result<Arc<dyn Map>> {
+        let raw = self.call("map", |file| MmapOptions::new().len(len).map_raw_read_only(file))?;
+        // The mapping keeps the file open without a descriptor.
+        self.state.lock().pinned = None;
+        Ok(Arc::new(Mapping::published(raw, self)))
+    }
+
+    fn map_for_writing(self: Arc<Self>, len: usize) -> Result<Box<dyn MapWriter>> {
+        let raw = self.call("map", |file| MmapOptions::new().len(len).map_raw(file))?;
+        Ok(Box::new(Writer::new(raw, self)))
+    }
+}
+
+impl Drop for OsFile {
+    fn drop(&mut self) {
+        let state = self.state.get_mut();
+        if let (None, Some(file)) = (&state.pinned, state.descriptor.upgrade()) {
+            self.descriptors.forget(&file);
+        }
+    }
+}

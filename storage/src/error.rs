@@ -1,0 +1,149 @@
+//! Everything that can go wrong, by cause.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::Offset;
+
+/// The result of a ferrylog call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. After any error but [`Error::OutcomeUnknown`], an append stored nothing.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message explains its fields")]
+pub enum Error {
+    /// A topic or group name breaks the rules.
+    #[error(
+        "invalid {what} name {name:?}: use 1 to 127 letters, digits, '.', '_' or '-', \
+         and no leading dot"
+    )]
+    InvalidName { what: &'static str, name: String },
+
+    /// An option has a value that cannot work.
+    #[error("invalid {setting}: {rule}")]
+    InvalidSetting { setting: &'static str, rule: String },
+
+    /// A key, tag or header holds a NUL character.
+    #[error("the {what} contains a NUL character")]
+    ContainsNul { what: &'static str },
+
+    /// A message, a part of one, or a batch is over its limit.
+    #[error("the {what} is too large: {bytes} bytes, and the limit is {limit}")]
+    TooLarge { what: &'static str, bytes: usize, limit: usize },
+
+    /// There is no store to open read-only, or to open without creating one.
+    #[error("there is no store at {path}")]
+    StoreNotFound { path: PathBuf },
+
+    /// The path holds something else.
+    #[error("{path} is not a ferrylog store; a new store needs a new or empty directory")]
+    NotAStore { path: PathBuf },
+
+    /// A later release wrote this file.
+    #[error("{path} needs a newer ferrylog: it uses {feature}")]
+    NewerFormat { path: PathBuf, feature: String },
+
+    /// Another owner has the store open.
+    #[error(
+        "the store at {path} is in use by {}; stop that owner, or open the store read-only",
+        pid.map_or("another process".into(), |pid| format!("process {pid}"))
+    )]
+    Locked { path: PathBuf, pid: Option<u32> },
+
+    /// The store has no such topic.
+    #[error("there is no topic {topic:?}")]
+    TopicNotFound { topic: String },
+
+    /// A topic's number of queues is fixed for its life.
+    #[error("topic {topic:?} has {actual} queues, which cannot be changed to {requested}")]
+    QueueCountFixed { topic: String, actual: u32, requested: u32 },
+
+    /// The group is subscribed already, or one of its calls is still running.
+    #[error("group {group:?} of topic {topic:?} is already in use in this process")]
+    GroupInUse { topic: String, group: String },
+
+    /// The queue holds no message at this offset.
+    #[error("the queue has no message at offset {offset}")]
+    NoSuchOffset { offset: Offset },
+
+    /// Stored bytes are missing or fail their checksum.
+    #[error("{path} is damaged: {detail}")]
+    Damaged { path: PathBuf, detail: String },
+
+    /// The file system, or the user's quota on it, is full.
+    #[error("cannot {action} {path}: the disk is full")]
+    DiskFull { action: &'static str, path: PathBuf },
+
+    /// The operating system refused a call.
+    #[error("cannot {action} {path}: {cause}")]
+    Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
+
+    /// A sync failed. A second try could report success for data that is gone, so the log or
+    /// index refuses writes with this error until the store is opened again.
+    #[error("syncing {path} failed: {cause}; check the disk and reopen the store")]
+    SyncFailed { path: PathBuf, cause: Arc<io::Error> },
+
+    /// The message was written but not synced: it may or may not be there after a restart.
+    #[error("the message may or may not be stored: {cause}")]
+    OutcomeUnknown { cause: Box<Error> },
+
+    /// A thread could not be started.
+    #[error("cannot start a thread: {cause}")]
+    Thread { cause: Arc<io::Error> },
+
+    /// A wait ran out.
+    #[error("timed out after {after:?} waiting for {what}")]
+    TimedOut { what: &'static str, after: Duration },
+
+    /// The store was opened read-only.
+    #[error("the store is open read-only")]
+    ReadOnly,
+
+    /// The store was closed, or the dispatcher shut down.
+    #[error("the {what} is closed")]
+    Closed { what: &'static str },
+}
+
+impl Error {
+    pub(crate) const STORE_CLOSED: Self = Self::Closed { what: "store" };
+
+    pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
+        let path = path.to_owned();
+        match cause.kind() {
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                Self::DiskFull { action, path }
+            }
+            _ => Self::Io { action, path, cause: Arc::new(cause) },
+        }
+    }
+
+    pub(crate) fn sync_failed(path: &Path, cause: io::Error) -> Self {
+        Self::SyncFailed { path: path.to_owned(), cause: Arc::new(cause) }
+    }
+
+    pub(crate) fn damaged(path: &Path, detail: impl Into<String>) -> Self {
+        Self::Damaged { path: path.to_owned(), detail: detail.into() }
+    }
+
+    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+        matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.is_io(io::ErrorKind::NotFound) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Reports the failure of work that only saves time or space, and that nothing depends on.
+pub(crate) fn best_effort(result: Result<()>) {
+    if let Err(error) = result {
+        tracing::debug!(%error, "skipped housekeeping");
+    }
+}

@@ -1,0 +1,63 @@
+//! One user of a group at a time.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::Progress;
+use crate::{Error, Result, Store, check_group_name, check_topic_name};
+
+/// Kept for the whole process, since a handler that hangs can outlive its store being closed and
+/// opened again.
+static CLAIMED: Mutex<BTreeSet<Claimed>> = Mutex::new(BTreeSet::new());
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Claimed {
+    store: PathBuf,
+    topic: String,
+    group: String,
+}
+
+#[derive(Debug)]
+struct Held(Claimed);
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        CLAIMED.lock().remove(&self.0);
+    }
+}
+
+/// The sole right, in this process, to record one group's progress. It lasts until this, its
+/// clones and every [`Progress`] from it are dropped.
+#[derive(Debug, Clone)]
+pub struct GroupClaim {
+    store: Store,
+    held: Arc<Held>,
+}
+
+impl GroupClaim {
+    pub(crate) fn new(store: &Store, topic: &str, group: &str) -> Result<Self> {
+        check_topic_name(topic)?;
+        check_group_name(group)?;
+        let claimed =
+            Claimed { store: store.path().to_owned(), topic: topic.into(), group: group.into() };
+        if !CLAIMED.lock().insert(claimed.clone()) {
+            return Err(Error::GroupInUse { topic: claimed.topic, group: claimed.group });
+        }
+        Ok(Self { store: store.clone(), held: Arc::new(Held(claimed)) })
+    }
+
+    /// The group's progress through each queue, recovered if need be. A new group starts at the
+    /// oldest message kept.
+    pub fn open(&self) -> Result<Vec<Progress>> {
+        let topic = self.store.topic(&self.held.0.topic)?;
+        let ledgers = self.store.while_open(|| topic.state.open_group(&self.held.0.group))?;
+        let queues = topic.queues().iter().cloned();
+        Ok(queues
+            .zip(ledgers)
+            .map(|(queue, ledger)| Progress::new(self.clone(), queue, ledger))
+            .collect())
+    }
+}

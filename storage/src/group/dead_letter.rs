@@ -1,0 +1,104 @@
+//! A message that a group gave up on, as it is kept in that group's own log.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::log::{ReadHead, Wait};
+use crate::record::Field;
+use crate::status::StatusIndex;
+use crate::{Error, Offset, Record, Result};
+
+/// Why a message is a dead letter.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Verdict {
+    /// How many attempts were made.
+    pub attempts: u32,
+    /// What went wrong in the last one. Only the first 4 KiB are kept.
+    pub reason: String,
+    /// Whether the messages that are ordered after it wait for it.
+    pub holds: bool,
+}
+
+impl Verdict {
+    const MAX_REASON_BYTES: usize = 4 << 10;
+
+    fn encode(&self) -> Vec<u8> {
+        let fits = |&end: &usize| self.reason.is_char_boundary(end);
+        let end = (0..=Self::MAX_REASON_BYTES.min(self.reason.len())).rfind(fits).unwrap_or(0);
+        [&self.attempts.to_le_bytes()[..], &[self.holds.into()], &self.reason.as_bytes()[..end]]
+            .concat()
+    }
+
+    fn decode(bytes: &[u8]) -> Option<Self> {
+        let (attempts, rest) = bytes.split_first_chunk()?;
+        let (holds, reason) = rest.split_first()?;
+        let reason = str::from_utf8(reason).ok()?.to_owned();
+        Some(Self { attempts: u32::from_le_bytes(*attempts), reason, holds: *holds != 0 })
+    }
+}
+
+/// A copy of a message that a group gave up on.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct DeadLetter {
+    /// The message, with its original id. The record's offset and timestamp are the copy's.
+    pub record: Record,
+    /// Where the message is, or was, in its queue.
+    pub original_offset: Offset,
+    /// Why it was given up on.
+    pub verdict: Verdict,
+}
+
+/// Appends a copy of `record` to the log that `letters` indexes, and returns the copy's offset
+/// once it is durable.
+pub(super) fn append(letters: &StatusIndex, record: &Record, verdict: &Verdict) -> Result<Offset> {
+    let (id, verdict) = (record.id().to_bits().to_le_bytes(), verdict.encode());
+    let draft = record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict);
+    Ok(letters.log.append(std::iter::once(draft), Wait::AsTopic)?.offset())
+}
+
+/// The dead letters of one group and queue, oldest first. It ends at the first error.
+pub struct DeadLetters(Option<(Arc<StatusIndex>, ReadHead)>);
+
+impl DeadLetters {
+    pub(super) fn new(letters: Option<Arc<StatusIndex>>) -> Self {
+        Self(letters.map(|letters| {
+            let head = ReadHead::new(letters.floor());
+            (letters, head)
+        }))
+    }
+
+    fn read(&mut self) -> Result<Option<DeadLetter>> {
+        let Some((letters, head)) = &mut self.0 else { return Ok(None) };
+        while let Some(record) = head.read(&letters.log)? {
+            if !letters.get(record.offset())?.is_finished() {
+                let verdict = Verdict::decode(record.field(Field::Verdict)).ok_or_else(|| {
+                    Error::damaged(
+                        letters.log.dir(),
+                        format!("dead letter {} has no verdict", record.offset()),
+                    )
+                })?;
+                return Ok(Some(DeadLetter {
+                    original_offset: record.id().offset(),
+                    record,
+                    verdict,
+                }));
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Iterator for DeadLetters {
+    type Item = Result<DeadLetter>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.read().inspect_err(|_| self.0 = None).transpose()
+    }
+}
+
+impl fmt::Debug for DeadLetters {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("DeadLetters").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,59 @@
+//! The storage of ferrylog: commit logs, and how far each consumer group has got in them.
+//!
+//! A [`Store`] holds [`Topic`]s, a topic a fixed number of [`Queue`]s, and each queue is a
+//! memory-mapped, segmented log of checksummed [`Record`]s. That is useful alone:
+//!
+//! ```
+//! use ferrylog_storage::{Message, Offset, Store, TopicOptions};
+//!
+//! # let dir = tempfile::tempdir()?;
+//! let store = Store::open(dir.path())?;
+//! let topic = store.ensure_topic("readings", TopicOptions::new())?;
+//! let queue = &topic.queues()[0];
+//! queue.append(Message::new("21.5").key("boiler"))?;
+//!
+//! let mut reader = queue.reader(Offset(0));
+//! while let Some(record) = reader.read()? {
+//!     assert_eq!((record.key(), record.body()), (Some("boiler"), &b"21.5"[..]));
+//! }
+//! store.close()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! [`Progress`] records each message's [`Status`] with one group. The `ferrylog` crate builds its
+//! dispatcher on that.
+
+mod block;
+mod clock;
+mod context;
+mod disk;
+mod error;
+mod flusher;
+mod group;
+mod id;
+mod log;
+mod message;
+mod name;
+mod parallel;
+mod queue;
+mod reader;
+mod recent;
+mod record;
+mod slots;
+mod status;
+mod store;
+mod topic;
+mod watchers;
+
+pub use clock::{Clock, SystemClock};
+pub use error::{Error, Result};
+pub use group::{DeadLetter, DeadLetters, GroupClaim, Progress, Verdict};
+pub use id::{MessageId, Offset, ParseIdError, QueueId};
+pub use message::{Body, Message};
+pub use name::{check_group_name, check_topic_name};
+pub use queue::{Appended, AppendedBatch, Queue};
+pub use reader::Reader;
+pub use record::Record;
+pub use status::{Due, Status, Tries};
+pub use store::{Store, StoreOptions};
+pub use topic::{Durability, GroupStats, QueueStats, Topic, TopicOptions, TopicStats};

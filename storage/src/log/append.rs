@@ -1,0 +1,135 @@
+//! Appending, and the roll from one segment to the next.
+
+use std::mem;
+use std::sync::atomic::Ordering;
+
+use super::layout::{FileKind, Header};
+use super::runway::Demand;
+use super::segment::Segment;
+use super::tail::Tail;
+use super::{Log, Writer};
+use crate::clock::Timestamp;
+use crate::error::best_effort;
+use crate::id::SegmentId;
+use crate::message::check_size;
+use crate::record::{Draft, MAX_BATCH_BYTES};
+use crate::{Durability, Error, MessageId, Result};
+
+/// When an append returns.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Wait {
+    /// Once it is as durable as the topic promises.
+    AsTopic,
+    /// Once it is in the page cache.
+    No,
+}
+
+impl Log {
+    /// Appends one or more records atomically, and returns the first one's id.
+    #[inline]
+    pub fn append<'a>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
+        wait: Wait,
+    ) -> Result<MessageId> {
+        let len =
+            drafts.clone().fold(0, |len: usize, draft| len.saturating_add(draft.encoded_len()));
+        check_size("batch", len, MAX_BATCH_BYTES)?;
+
+        let mut writer = self.writer.lock();
+        if let Some(refusal) = &writer.refusal {
+            return Err(refusal.clone());
+        }
+        let hidden_until_durable = writer.settings.durability == Durability::Sync;
+        let synced = hidden_until_durable && wait == Wait::AsTopic;
+        let demand =
+            Demand { len, pace: writer.pace.bytes(), synced, limit: writer.settings.segment_bytes };
+        let first = writer.end;
+        let end = first + drafts.len() as u64;
+        // Read under the lock, so that timestamps follow offsets unless the clock steps back.
+        let timestamp = Timestamp::from(self.context.clock.wall());
+        let segment = self.write(&mut writer, drafts, timestamp, demand)?;
+        writer.end = end;
+        writer.recent_bytes += len as u64;
+        writer.pace.add(len);
+        self.schedule_flush(&mut writer);
+
+        if hidden_until_durable {
+            drop(writer);
+        } else {
+            self.visible.store(end.0, Ordering::Release);
+            let watchers = mem::take(&mut writer.watchers);
+            drop(writer);
+            watchers.wake();
+        }
+        if synced {
+            self.sync_to(end).map_err(|cause| Error::OutcomeUnknown { cause: Box::new(cause) })?;
+        }
+        Ok(MessageId::new(segment, timestamp, first))
+    }
+
+    #[inline]
+    fn write<'a>(
+        &self,
+        writer: &mut Writer,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        timestamp: Timestamp,
+        demand: Demand,
+    ) -> Result<SegmentId> {
+        if writer.resumable.is_some() {
+            self.resume(writer)?;
+        }
+        let Some(tail) =
+            writer.tail.as_mut().filter(|tail| tail.end.position + demand.len <= demand.limit)
+        else {
+            return self.roll(writer, drafts, timestamp, demand);
+        };
+        let way = tail.make_room(&self.context, demand)?;
+        match tail.write(&self.context, drafts, timestamp, way) {
+            Ok(()) => Ok(writer.last_segment),
+            Err(error) => {
+                // Writing over a failed batch could splice its records into a later one.
+                writer.retire_tail();
+                Err(error)
+            }
+        }
+    }
+
+    #[cold]
+    fn resume(&self, writer: &mut Writer) -> Result<()> {
+        let Some((segment, end)) = writer.resumable.clone() else { return Ok(()) };
+        let content = segment.content(&self.context, &self.dir)?;
+        let tail = Tail::resume(&self.context, content, end).inspect_err(|error| {
+            if matches!(error, Error::SyncFailed { .. }) {
+                writer.refusal = Some(error.clone());
+            }
+        })?;
+        (writer.tail, writer.resumable) = (Some(tail), None);
+        Ok(())
+    }
+
+    /// Writes the records to a new segment. It joins the log only once they are in it, so no
+    /// segment is ever half built or empty.
+    #[cold]
+    fn roll<'a>(
+        &self,
+        writer: &mut Writer,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        timestamp: Timestamp,
+        demand: Demand,
+    ) -> Result<SegmentId> {
+        writer.retire_tail();
+        let id = SegmentId(self.context.random.lock().u64(1..));
+        let header = Header { id, base: writer.end, predecessor: writer.last_segment };
+        let filled = Tail::create(&self.context, &self.dir, header, demand).and_then(|mut tail| {
+            let way = tail.make_room(&self.context, demand)?;
+            tail.write(&self.context, drafts, timestamp, way).map(|()| tail)
+        });
+        let tail = filled.inspect_err(|_| {
+            best_effort(self.context.disk.remove(&FileKind::Pending.path(&self.dir, header.base)));
+        })?;
+        self.segments.write().push(Segment::in_use(&tail.content));
+        (writer.tail, writer.last_segment) = (Some(tail), id);
+        Ok(id)
+    }
+}

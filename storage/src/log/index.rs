@@ -1,0 +1,119 @@
+//! A segment's sparse index. Its file only saves time: whatever that lacks is rebuilt from the
+//! records, so it is never synced.
+
+use std::sync::Arc;
+
+use super::layout::{Cursor, FileKind, Header};
+use super::scan::Scan;
+use super::segment::Content;
+use crate::block::Magic;
+use crate::clock::Timestamp;
+use crate::disk::Disk;
+use crate::{Offset, Result};
+
+const MAGIC: Magic = Magic(b"ferryidx");
+/// A seek walks at most this far, and a full index is 0.3% of its segment.
+pub(super) const STRIDE_BYTES: usize = 8 << 10;
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Entry {
+    cursor: Cursor,
+    /// The highest timestamp before the cursor. Unlike timestamps, this never goes back.
+    highest_before: Timestamp,
+}
+
+/// Picks the records that get an entry.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Indexer {
+    next_position: usize,
+    highest: Timestamp,
+}
+
+impl Indexer {
+    fn from(entry: Entry) -> Self {
+        Self { next_position: entry.cursor.position + STRIDE_BYTES, highest: entry.highest_before }
+    }
+
+    /// Call this for every record, in order.
+    #[inline]
+    pub fn note(&mut self, cursor: Cursor, timestamp: Timestamp) -> Option<Entry> {
+        let entry = (cursor.position >= self.next_position).then(|| {
+            self.next_position = cursor.position + STRIDE_BYTES;
+            Entry { cursor, highest_before: self.highest }
+        });
+        self.highest = self.highest.max(timestamp);
+        entry
+    }
+}
+
+pub(super) struct Index {
+    header: Header,
+    pub entries: Vec<Entry>,
+    /// The state after the records that the index was made from. An appender goes on with a copy.
+    pub indexer: Indexer,
+}
+
+impl Index {
+    pub fn new(header: Header) -> Self {
+        Self { header, entries: Vec::new(), indexer: Indexer::from(Self::origin(header)) }
+    }
+
+    fn origin(header: Header) -> Entry {
+        Entry { cursor: header.start(), highest_before: Timestamp(0) }
+    }
+
+    /// Takes what the file has, and indexes the records from there up to `end`.
+    pub fn restore(disk: &dyn Disk, content: &Arc<Content>, end: Offset) -> Result<Self> {
+        let mut index = Self::new(content.header);
+        let path = content.path(FileKind::Index);
+        if let Ok(words) = disk.read_file(&path).and_then(|bytes| MAGIC.decode(&bytes, &path)) {
+            index.decode(&words, end);
+        }
+        let last = index.last_where(|_| true);
+        index.indexer = Indexer::from(last);
+        let mut scan = Scan::new(content.clone(), last.cursor);
+        while scan.cursor.offset < end {
+            let cursor = scan.cursor;
+            let Some((head, _)) = scan.next()? else { break };
+            index.entries.extend(index.indexer.note(cursor, head.timestamp));
+        }
+        Ok(index)
+    }
+
+    /// A record at or shortly before `offset`.
+    pub fn near_offset(&self, offset: Offset) -> Cursor {
+        self.last_where(|entry| entry.cursor.offset <= offset).cursor
+    }
+
+    /// A record at or shortly before the first one stamped `time` or later.
+    pub fn near_time(&self, time: Timestamp) -> Cursor {
+        self.last_where(|entry| entry.highest_before < time).cursor
+    }
+
+    fn last_where(&self, holds: impl Fn(&Entry) -> bool) -> Entry {
+        let passing = &self.entries[..self.entries.partition_point(holds)];
+        passing.last().copied().unwrap_or(Self::origin(self.header))
+    }
+
+    /// The file's bytes, for the records before `end`.
+    pub fn encode(&self, end: Offset) -> Vec<u8> {
+        let entries = self.entries.iter().take_while(|entry| entry.cursor.offset < end);
+        let words = entries.flat_map(|Entry { cursor, highest_before }| {
+            [(cursor.offset - self.header.base) | (cursor.position as u64) << 32, highest_before.0]
+        });
+        MAGIC.encode(&[self.header.id.0].into_iter().chain(words).collect::<Vec<u64>>())
+    }
+
+    fn decode(&mut self, words: &[u64], end: Offset) {
+        // The file may be left over from a lost segment with the same first offset.
+        let Some(words) = words.strip_prefix(&[self.header.id.0]) else { return };
+        let entries = words.as_chunks().0.iter().map(|&[place, highest]| Entry {
+            cursor: Cursor {
+                offset: self.header.base + u64::from(place as u32),
+                position: (place >> 32) as usize,
+            },
+            highest_before: Timestamp(highest),
+        });
+        self.entries = entries.take_while(|entry| entry.cursor.offset < end).collect();
+    }
+}

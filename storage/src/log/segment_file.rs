@@ -1,0 +1,60 @@
+//! What is done to a segment's file once its records are synced: name it, mark it, trim it.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::layout::{Cursor, FileKind, WATERMARK_POSITION, Watermark};
+use crate::disk::{Disk, File};
+use crate::slots::Slots;
+use crate::{Offset, Result};
+
+pub(super) struct SegmentFile {
+    pub file: Arc<dyn File>,
+    base: Offset,
+    kind: FileKind,
+    name_is_durable: bool,
+    watermark: Slots,
+}
+
+impl SegmentFile {
+    pub fn created(file: Arc<dyn File>, base: Offset) -> Self {
+        let watermark = Slots::empty(WATERMARK_POSITION);
+        Self { file, base, kind: FileKind::Pending, name_is_durable: false, watermark }
+    }
+
+    pub fn found(file: Arc<dyn File>, base: Offset, kind: FileKind) -> Result<Self> {
+        let watermark = Slots::read(&*file, WATERMARK_POSITION)?;
+        let mut found = Self { file, base, kind, name_is_durable: false, watermark };
+        // A segment is closed only after its directory was synced.
+        found.name_is_durable =
+            kind == FileKind::Named && found.watermark().is_some_and(|mark| mark.closed);
+        Ok(found)
+    }
+
+    pub fn watermark(&self) -> Option<Watermark> {
+        self.watermark.value().and_then(Watermark::decode)
+    }
+
+    /// Gives the segment its lasting name. Its header, its first append and all earlier segments
+    /// must be durable: from here on, anything missing from those is damage.
+    pub fn name(&mut self, disk: &dyn Disk, dir: &Path) -> Result<()> {
+        if self.kind == FileKind::Pending {
+            self.file.rename(&FileKind::Named.path(dir, self.base))?;
+            self.kind = FileKind::Named;
+        }
+        if !self.name_is_durable {
+            disk.sync_dir(dir)?;
+            self.name_is_durable = true;
+        }
+        Ok(())
+    }
+
+    pub fn mark(&mut self, watermark: Watermark) -> Result<()> {
+        self.watermark.write(&*self.file, watermark.encode())
+    }
+
+    /// Gives back the space beyond the last record.
+    pub fn trim(&self, end: Cursor) -> Result<()> {
+        if self.file.size()? > end.position { self.file.truncate(end.position) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,77 @@
+//! Topic and group names, and the directories that stand for them.
+
+use crate::{Error, Result};
+
+/// Escaping at most doubles a name, and file systems allow 255 bytes.
+const MAX_NAME_BYTES: usize = 127;
+
+/// Checks a topic name: 1 to 127 letters, digits, `.`, `_` or `-`, and no leading dot.
+pub fn check_topic_name(name: &str) -> Result<()> {
+    check("topic", name)
+}
+
+/// Checks a group name, by the rules of [`check_topic_name`].
+pub fn check_group_name(name: &str) -> Result<()> {
+    check("group", name)
+}
+
+fn check(what: &'static str, name: &str) -> Result<()> {
+    if is_valid(name) { Ok(()) } else { Err(Error::InvalidName { what, name: name.to_owned() }) }
+}
+
+fn is_valid(name: &str) -> bool {
+    (1..=MAX_NAME_BYTES).contains(&name.len())
+        && !name.starts_with('.')
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+}
+
+/// Spells `Orders` as `+orders`, so that it stays apart from `orders` where case is ignored.
+/// A final dot, which Windows would drop, is followed by `+`.
+pub(crate) fn to_dir_name(name: &str) -> String {
+    let mut dir = String::new();
+    for character in name.chars() {
+        if character.is_ascii_uppercase() {
+            dir.push('+');
+        }
+        dir.push(character.to_ascii_lowercase());
+    }
+    if dir.ends_with('.') {
+        dir.push('+');
+    }
+    dir
+}
+
+/// The name that a directory stands for, or `None` if it is not one of ours.
+pub(crate) fn from_dir_name(dir: &str) -> Option<String> {
+    let mut name = String::new();
+    let mut characters = dir.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '+' => name.extend(characters.next().map(|escaped| escaped.to_ascii_uppercase())),
+            plain => name.push(plain),
+        }
+    }
+    (is_valid(&name) && to_dir_name(&name) == dir).then_some(name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    proptest::proptest! {
+        #[test]
+        fn a_name_has_one_lower_case_directory(name in "[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}") {
+            let dir = to_dir_name(&name);
+            assert!(dir.len() <= 255 && !dir.ends_with('.'));
+            assert_eq!(dir, dir.to_lowercase());
+            assert_eq!(from_dir_name(&dir), Some(name));
+        }
+    }
+
+    #[test]
+    fn foreign_directories_stand_for_no_name() {
+        for dir in [".DS_Store", "Orders", "a+", "+1", "orders copy"] {
+            assert_eq!(from_dir_name(dir), None, "{dir}");
+        }
+    }
+}

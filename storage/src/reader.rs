@@ -1,0 +1,77 @@
+//! Reading a queue in order.
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+
+use crate::log::ReadHead;
+use crate::{Offset, Queue, Record, Result};
+
+/// A position in a queue. Reading changes nothing in the store.
+#[derive(Clone)]
+pub struct Reader {
+    queue: Queue,
+    head: ReadHead,
+}
+
+impl Reader {
+    pub(crate) fn new(queue: Queue, from: Offset) -> Self {
+        Self { head: ReadHead::new(from.max(queue.first())), queue }
+    }
+
+    /// The next record, or `None` if there is none yet.
+    ///
+    /// A damaged record is [`Error::Damaged`](crate::Error::Damaged), and the reader stays at it.
+    #[inline]
+    pub fn read(&mut self) -> Result<Option<Record>> {
+        self.head.read(&self.queue.log)
+    }
+
+    /// The next record, waiting up to `timeout` for one to be appended.
+    pub fn read_timeout(&mut self, timeout: Duration) -> Result<Option<Record>> {
+        if let Some(record) = self.read()? {
+            return Ok(Some(record));
+        }
+        let started = Instant::now();
+        let (sender, woken) = crossbeam_channel::bounded(1);
+        let waker = Waker::from(Arc::new(Signal(sender)));
+        while self.queue.watch(self.offset(), &waker) {
+            if woken.recv_timeout(timeout.saturating_sub(started.elapsed())).is_err() {
+                self.queue.unwatch(&waker);
+                break;
+            }
+        }
+        self.read()
+    }
+
+    /// The offset of the next record.
+    #[inline]
+    pub fn offset(&self) -> Offset {
+        self.head.next
+    }
+
+    /// Moves to `offset`, or to the oldest message if that is later.
+    pub fn seek(&mut self, offset: Offset) {
+        self.head.next = offset.max(self.queue.first());
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("queue", &self.queue)
+            .field("offset", &self.offset())
+            .finish()
+    }
+}
+
+struct Signal(Sender<()>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.try_send(());
+    }
+}

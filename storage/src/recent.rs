@@ -1,0 +1,35 @@
+//! A bound on things that can be opened again: descriptors and mappings.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+/// Keeps the last few things alive. Their owners hold a `Weak`, and reopen when it has lapsed.
+pub(crate) struct Recent<T> {
+    limit: usize,
+    kept: Mutex<VecDeque<Arc<T>>>,
+}
+
+impl<T> Recent<T> {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, kept: Mutex::default() }
+    }
+
+    pub fn keep(&self, item: Arc<T>) {
+        // Bound outside the block, since closing or unmapping it need not hold the lock.
+        let _oldest = {
+            let mut kept = self.kept.lock();
+            kept.push_back(item);
+            if kept.len() > self.limit { kept.pop_front() } else { None }
+        };
+    }
+
+    pub fn forget(&self, item: &Arc<T>) {
+        self.kept.lock().retain(|kept| !Arc::ptr_eq(kept, item));
+    }
+
+    pub fn clear(&self) {
+        self.kept.lock().clear();
+    }
+}

@@ -1,0 +1,72 @@
+//! The optional fields between a record's head and its body.
+//!
+//! A flag says that a field is there. Fields follow in the order of their flags, each as a
+//! LEB128 length and that many bytes.
+
+/// A field, by the number of its flag bit. Bits 6 and 7 are kept for a due time and a
+/// deduplication id.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Field {
+    Key = 1,
+    Tag = 2,
+    Headers = 3,
+    /// The id that the message had before it was copied here.
+    OriginalId = 4,
+    /// Why the message is a dead letter.
+    Verdict = 5,
+}
+
+impl Field {
+    pub(super) const ALL: [Self; 5] =
+        [Self::Key, Self::Tag, Self::Headers, Self::OriginalId, Self::Verdict];
+    pub(super) const FLAGS: u32 = 0b11_1110;
+
+    #[inline]
+    pub(super) fn flag(self) -> u32 {
+        1 << self as u32
+    }
+
+    /// The field's place in [`Self::ALL`].
+    #[inline]
+    pub(super) fn index(self) -> usize {
+        self as usize - 1
+    }
+
+    pub(super) fn is_well_formed(self, value: &[u8]) -> bool {
+        match self {
+            Self::Key | Self::Tag | Self::Headers => {
+                value.is_ascii() || str::from_utf8(value).is_ok()
+            }
+            Self::OriginalId => value.len() == size_of::<u128>(),
+            Self::Verdict => true,
+        }
+    }
+}
+
+#[inline]
+pub(super) fn encoded_len(value: &[u8]) -> usize {
+    (value.len() | 1).ilog2() as usize / 7 + 1 + value.len()
+}
+
+pub(super) fn encode(value: &[u8], out: &mut Vec<u8>) {
+    let mut len = value.len();
+    while len >= 0x80 {
+        out.push(len as u8 | 0x80);
+        len >>= 7;
+    }
+    out.push(len as u8);
+    out.extend_from_slice(value);
+}
+
+/// Splits the field that `bytes` start with from what follows it.
+#[inline]
+pub(super) fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let mut len = 0;
+    for (index, byte) in bytes.iter().enumerate().take(4) {
+        len |= usize::from(byte & 0x7f) << (7 * index);
+        if byte & 0x80 == 0 {
+            return bytes[index + 1..].split_at_checked(len);
+        }
+    }
+    None
+}

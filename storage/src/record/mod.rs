@@ -1,0 +1,221 @@
+//! A message as it is stored.
+
+mod draft;
+mod fields;
+mod frame;
+
+use std::fmt;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+
+use crate::clock::Timestamp;
+use crate::id::SegmentId;
+use crate::{MessageId, Offset};
+pub(crate) use draft::Draft;
+pub(crate) use fields::Field;
+pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
+
+/// The limit on the records of one append together, and so on any one record.
+pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
+
+/// A stored message, with its checksum verified.
+///
+/// It points into the mapped log, so neither reading nor cloning copies it. It stays valid after
+/// the store is closed.
+#[derive(Clone)]
+pub struct Record {
+    bytes: Bytes,
+    segment: SegmentId,
+    offset: Offset,
+    timestamp: Timestamp,
+    flags: u32,
+    body_start: u32,
+}
+
+/// Why a record with a good checksum cannot be read.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Unreadable {
+    UnknownFlag { bit: u32 },
+    MalformedField,
+}
+
+impl Record {
+    /// `bytes` are the whole record, and start with `head`.
+    #[inline]
+    pub(crate) fn decode(
+        bytes: Bytes,
+        head: Head,
+        segment: SegmentId,
+        offset: Offset,
+    ) -> Result<Self, Unreadable> {
+        let Head { flags, timestamp, .. } = head;
+        let unknown = flags & !(Field::FLAGS | frame::BATCH_CONTINUES);
+        if unknown != 0 {
+            return Err(Unreadable::UnknownFlag { bit: unknown.trailing_zeros() });
+        }
+        let mut body = bytes.get(HEAD_BYTES..).ok_or(Unreadable::MalformedField)?;
+        if flags & Field::FLAGS != 0 {
+            for field in Field::ALL.into_iter().filter(|field| flags & field.flag() != 0) {
+                (_, body) = fields::split(body)
+                    .filter(|(value, _)| field.is_well_formed(value))
+                    .ok_or(Unreadable::MalformedField)?;
+            }
+        }
+        let body_start = (bytes.len() - body.len()) as u32;
+        Ok(Self { bytes, segment, offset, timestamp, flags, body_start })
+    }
+
+    /// The id that sending the message returned.
+    pub fn id(&self) -> MessageId {
+        match self.field(Field::OriginalId).first_chunk() {
+            Some(original) => MessageId::from_bits(u128::from_le_bytes(*original)),
+            None => MessageId::new(self.segment, self.timestamp, self.offset),
+        }
+    }
+
+    /// The record's place in its log.
+    #[inline]
+    pub fn offset(&self) -> Offset {
+        self.offset
+    }
+
+    /// When the record was appended.
+    pub fn timestamp(&self) -> SystemTime {
+        self.timestamp.into()
+    }
+
+    /// The body.
+    #[inline]
+    pub fn body(&self) -> &[u8] {
+        &self.bytes[self.body_start as usize..]
+    }
+
+    /// The body as a handle of its own, without a copy.
+    pub fn body_bytes(&self) -> Bytes {
+        self.bytes.slice(self.body_start as usize..)
+    }
+
+    /// The key, if there is one.
+    #[inline]
+    pub fn key(&self) -> Option<&str> {
+        self.text(Field::Key)
+    }
+
+    /// The tag, if there is one.
+    pub fn tag(&self) -> Option<&str> {
+        self.text(Field::Tag)
+    }
+
+    /// The names and values of the headers, in the order they were added.
+    pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        let mut parts = self.text(Field::Headers).unwrap_or_default().split_terminator('\0');
+        std::iter::from_fn(move || parts.next().zip(parts.next()))
+    }
+
+    /// The value of the first header with this name.
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers().find_map(|(candidate, value)| (candidate == name).then_some(value))
+    }
+
+    #[inline]
+    fn text(&self, field: Field) -> Option<&str> {
+        Some(self.field(field))
+            .filter(|value| !value.is_empty())
+            .and_then(|value| str::from_utf8(value).ok())
+    }
+
+    /// The field's value; empty if the record has none.
+    #[inline]
+    pub(crate) fn field(&self, field: Field) -> &[u8] {
+        if self.flags & field.flag() == 0 {
+            return &[];
+        }
+        let earlier = (self.flags & Field::FLAGS & (field.flag() - 1)).count_ones();
+        let first = fields::split(&self.bytes[HEAD_BYTES..]);
+        let found = (0..earlier).fold(first, |found, _| fields::split(found?.1));
+        found.map_or(&[], |(value, _)| value)
+    }
+
+    /// A draft of what the sender gave: body, key, tag and headers.
+    pub(crate) fn draft(&self) -> Draft<'_> {
+        [Field::Key, Field::Tag, Field::Headers]
+            .into_iter()
+            .fold(Draft::new(self.body()), |draft, field| draft.with(field, self.field(field)))
+    }
+}
+
+impl fmt::Debug for Record {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Record")
+            .field("id", &self.id())
+            .field("offset", &self.offset)
+            .field("key", &self.key())
+            .field("tag", &self.tag())
+            .field("body_len", &self.body().len())
+            .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::Message;
+
+    fn decode(bytes: Vec<u8>) -> Result<Record, Unreadable> {
+        let head = Head::decode(bytes.first_chunk().unwrap());
+        Record::decode(bytes.into(), head, SegmentId(1), Offset(0))
+    }
+
+    fn encode(message: &Message) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        message.draft().encode_front(0, Timestamp(5), true, &mut bytes);
+        bytes.extend(message.get_body());
+        Checksum::at(SegmentId(1), 4096).seal(&mut bytes, &[]);
+        bytes
+    }
+
+    proptest! {
+        #[test]
+        fn every_part_of_a_message_comes_back(
+            body: Vec<u8>,
+            key in "[^\0]{0,100}",
+            tag in "[^\0]{0,3}",
+            headers in prop::collection::vec(("[^\0]{0,9}", "[^\0]{0,3000}"), 0..4),
+        ) {
+            let bare = Message::new(&body).key(&key).tag(&tag);
+            let message = headers.iter().fold(bare, |message, (name, value)| message.header(name, value));
+            let bytes = encode(&message);
+            assert_eq!(bytes.len(), message.draft().encoded_len());
+
+            let record = decode(bytes).unwrap();
+            assert_eq!(record.body(), body);
+            assert_eq!((record.key().unwrap_or(""), record.tag().unwrap_or("")), (&*key, &*tag));
+            assert!(record.headers().eq(headers.iter().map(|(name, value)| (&**name, &**value))));
+        }
+    }
+
+    #[test]
+    fn a_checksum_holds_only_at_its_own_place() {
+        let bytes = encode(&Message::new("body"));
+        assert!(Checksum::at(SegmentId(1), 4096).matches(&bytes));
+        assert!(!Checksum::at(SegmentId(2), 4096).matches(&bytes));
+        assert!(!Checksum::at(SegmentId(1), 4124).matches(&bytes));
+    }
+
+    #[test]
+    fn an_unknown_flag_is_refused_by_its_number() {
+        let mut bytes = encode(&Message::new("body"));
+        bytes[13] = 0b10;
+        assert_eq!(decode(bytes).unwrap_err(), Unreadable::UnknownFlag { bit: 9 });
+    }
+
+    #[test]
+    fn a_field_longer_than_its_record_is_refused() {
+        let mut bytes = encode(&Message::new("").key("k"));
+        bytes[HEAD_BYTES] = 2;
+        assert_eq!(decode(bytes).unwrap_err(), Unreadable::MalformedField);
+    }
+}

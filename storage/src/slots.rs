@@ -1,0 +1,72 @@
+//! A small value rewritten in place. It alternates between two sectors, so that a torn write
+//! leaves the value before it.
+
+use crate::Result;
+use crate::block::Magic;
+use crate::disk::{File, SECTOR_BYTES};
+
+const MAGIC: Magic = Magic(b"ferryslt");
+
+pub(crate) type SlotValue = [u64; 3];
+
+pub(crate) struct Slots {
+    position: usize,
+    /// How many values were written. The newer slot has the higher count.
+    writes: u64,
+    value: Option<SlotValue>,
+}
+
+impl Slots {
+    pub const BYTES: usize = 2 * SECTOR_BYTES;
+
+    pub fn empty(position: usize) -> Self {
+        Self { position, writes: 0, value: None }
+    }
+
+    pub fn read(file: &dyn File, position: usize) -> Result<Self> {
+        let path = file.path();
+        let newest = (file.read(position, Self::BYTES)?.chunks(SECTOR_BYTES))
+            .filter_map(|sector| MAGIC.decode_array::<4>(sector, &path).ok())
+            .max();
+        Ok(match newest {
+            Some([writes, value @ ..]) => Self { position, writes, value: Some(value) },
+            None => Self::empty(position),
+        })
+    }
+
+    pub fn value(&self) -> Option<SlotValue> {
+        self.value
+    }
+
+    /// Writes the value if it is new, without syncing it.
+    pub fn write(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+        if self.value == Some(value) {
+            return Ok(());
+        }
+        let position = self.position + (self.writes % 2) as usize * SECTOR_BYTES;
+        let writes = self.writes.wrapping_add(1);
+        file.write(position, &MAGIC.encode(&[writes, value[0], value[1], value[2]]))?;
+        (self.writes, self.value) = (writes, Some(value));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::{Disk, OsDisk};
+
+    #[test]
+    fn a_torn_slot_leaves_the_value_before() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsDisk::default().create(&dir.path().join("slots")).unwrap();
+        let mut slots = Slots::read(&*file, 0).unwrap();
+        assert_eq!(slots.value(), None);
+        for value in [9, 8, 7] {
+            slots.write(&*file, [value; 3]).unwrap();
+        }
+        assert_eq!(Slots::read(&*file, 0).unwrap().value(), Some([7; 3]));
+        file.write(30, b"torn").unwrap();
+        assert_eq!(Slots::read(&*file, 0).unwrap().value(), Some([8; 3]));
+    }
+}

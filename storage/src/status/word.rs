@@ -1,0 +1,245 @@
+//! A message's status with one group, and the self-checking 64-bit word that holds it.
+
+use std::time::{Duration, SystemTime};
+
+use crate::Offset;
+use crate::id::SegmentId;
+
+/// How far a message has got with one group.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Status {
+    /// Not being tried, and free to be.
+    Waiting {
+        /// What has happened to it so far.
+        tries: Tries,
+        /// A later message that waits behind this one. Only a hint: it is dropped if it is more
+        /// than `u32::MAX` offsets away, and may be left over from an earlier run.
+        next: Option<Offset>,
+    },
+    /// An attempt has started, and is not counted in the tries.
+    InFlight(Tries),
+    /// An attempt has failed, and the next one is due later.
+    Retry(Tries, Due),
+    /// Given up on, but the dead letter could not be written.
+    Condemned(Tries),
+    /// Copied to the dead letters. This is final.
+    Dead,
+    /// Handled. This is final.
+    Done,
+}
+
+impl Status {
+    /// The status of a message that nothing has happened to.
+    pub const NEW: Self = Self::Waiting { tries: Tries { failed: 0, interrupted: 0 }, next: None };
+
+    /// Whether the group needs the message no more.
+    #[inline]
+    pub fn is_finished(self) -> bool {
+        matches!(self, Self::Done | Self::Dead)
+    }
+}
+
+/// The attempts at a message that did not succeed. Both counts stop at their maximum.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tries {
+    /// Attempts that failed or timed out.
+    pub failed: u16,
+    /// Attempts cut short by the death of the process.
+    pub interrupted: u8,
+}
+
+impl Tries {
+    /// The highest `failed` that is stored.
+    pub const MAX_FAILED: u16 = (1 << 14) - 1;
+    /// The highest `interrupted` that is stored.
+    pub const MAX_INTERRUPTED: u8 = 7;
+}
+
+/// When a retry is due: a time of day, with a bound on the delay that set it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Due(u32);
+
+impl Due {
+    /// The longest delay that is stored, about 24 days.
+    pub const MAX_DELAY: Duration = Duration::from_millis(1 << 31);
+    const TICK_MILLIS: u64 = 100;
+    /// The low bits hold the bound, as a power of two of milliseconds. The tick count above them
+    /// wraps every 155 days; the bound makes that harmless.
+    const BOUND_BITS: u32 = 5;
+
+    /// Due `delay` after `now`.
+    pub fn after(now: SystemTime, delay: Duration) -> Self {
+        let delay = delay.min(Self::MAX_DELAY).as_nanos().div_ceil(1_000_000) as u64;
+        let ticks = (millis(now) + 1 + delay).div_ceil(Self::TICK_MILLIS);
+        Self((ticks as u32) << Self::BOUND_BITS | delay.next_power_of_two().ilog2())
+    }
+
+    /// How long there is still to wait. It may be 100 ms too long. Whatever the clock did since,
+    /// it is under twice the delay.
+    pub fn remaining(self, now: SystemTime) -> Duration {
+        let now = millis(now);
+        let now_ticks = (now / Self::TICK_MILLIS) as u32;
+        let ticks = self.0.wrapping_sub(now_ticks << Self::BOUND_BITS) as i32 >> Self::BOUND_BITS;
+        let left =
+            (ticks.max(0) as u64 * Self::TICK_MILLIS).saturating_sub(now % Self::TICK_MILLIS);
+        Duration::from_millis(left.min(1 << (self.0 % (1 << Self::BOUND_BITS))))
+    }
+}
+
+fn millis(time: SystemTime) -> u64 {
+    crate::clock::Timestamp::from(time).0 / 1_000_000
+}
+
+/// The offset and segment that a word belongs to. It fails its check anywhere else.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place {
+    pub segment: SegmentId,
+    pub offset: Offset,
+}
+
+/// From the lowest bit: state (3 bits), content (49), check (12). Zero is [`Status::NEW`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Word(pub u64);
+
+const STATE_BITS: u32 = 3;
+const CHECKED_BITS: u32 = 52;
+/// No 12 bits in a row of this are equal, so one flipped bit always changes the check.
+const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
+
+const WAITING: u64 = 0;
+const IN_FLIGHT: u64 = 1;
+const RETRY: u64 = 2;
+const DONE: u64 = 3;
+const CONDEMNED: u64 = 4;
+const DEAD: u64 = 5;
+
+impl Word {
+    /// `completion` numbers a [`Status::Done`] among the queue's others.
+    #[inline]
+    pub fn encode(status: Status, completion: u64, place: Place) -> Self {
+        let pack = |tries: Tries, detail: u32| {
+            u64::from(tries.failed.min(Tries::MAX_FAILED))
+                | u64::from(tries.interrupted.min(Tries::MAX_INTERRUPTED)) << 14
+                | u64::from(detail) << 17
+        };
+        let (state, content) = match status {
+            Status::NEW => return Self(0),
+            Status::Waiting { tries, next } => {
+                let distance = next.and_then(|next| u32::try_from(next - place.offset).ok());
+                (WAITING, pack(tries, distance.unwrap_or(0)))
+            }
+            Status::InFlight(tries) => (IN_FLIGHT, pack(tries, 0)),
+            Status::Retry(tries, due) => (RETRY, pack(tries, due.0)),
+            Status::Done => (DONE, completion),
+            Status::Condemned(tries) => (CONDEMNED, pack(tries, 0)),
+            Status::Dead => (DEAD, 0),
+        };
+        Self::with_check(state | content << STATE_BITS, place)
+    }
+
+    #[inline]
+    fn with_check(bits: u64, place: Place) -> Self {
+        let checked = bits % (1 << CHECKED_BITS);
+        let salt = place.segment.0 ^ place.offset.0.wrapping_mul(MIXER);
+        Self(checked | (checked ^ salt).wrapping_mul(MIXER) >> CHECKED_BITS << CHECKED_BITS)
+    }
+
+    /// A damaged word reads as [`Status::NEW`], so that its message is delivered again.
+    #[inline]
+    pub fn decode(self, place: Place) -> Status {
+        if self.0 == 0 || self != Self::with_check(self.0, place) {
+            return Status::NEW;
+        }
+        let content = self.content();
+        let tries = Tries {
+            failed: content as u16 & Tries::MAX_FAILED,
+            interrupted: (content >> 14) as u8 & Tries::MAX_INTERRUPTED,
+        };
+        let detail = (content >> 17) as u32;
+        match self.0 % (1 << STATE_BITS) {
+            WAITING => Status::Waiting {
+                tries,
+                next: (detail != 0).then(|| place.offset + u64::from(detail)),
+            },
+            IN_FLIGHT => Status::InFlight(tries),
+            RETRY => Status::Retry(tries, Due(detail)),
+            DONE => Status::Done,
+            CONDEMNED if detail == 0 => Status::Condemned(tries),
+            DEAD if content == 0 => Status::Dead,
+            _ => Status::NEW,
+        }
+    }
+
+    /// The number of the completion, if this is an intact [`Status::Done`].
+    pub fn completion(self, place: Place) -> Option<u64> {
+        (self.decode(place) == Status::Done).then(|| self.content())
+    }
+
+    #[inline]
+    fn content(self) -> u64 {
+        (self.0 % (1 << CHECKED_BITS)) >> STATE_BITS
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    const DAY: Duration = Duration::from_secs(86_400);
+
+    proptest! {
+        #[test]
+        fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
+            segment: u64,
+            offset in 0..1u64 << 62,
+            (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
+            detail in 1..=u32::MAX,
+            completion in 0..1u64 << 49,
+        ) {
+            let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
+            let tries = Tries { failed, interrupted };
+            for status in [
+                Status::NEW,
+                Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
+                Status::InFlight(tries),
+                Status::Retry(tries, Due(detail)),
+                Status::Condemned(tries),
+                Status::Dead,
+                Status::Done,
+            ] {
+                let word = Word::encode(status, completion, place);
+                assert_eq!(word.decode(place), status);
+                assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
+                for bit in 0..64 {
+                    let flipped = Word(word.0 ^ 1 << bit).decode(place);
+                    // Zero has no check, so a flip in it can pass for some status, never a final one.
+                    assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
+                }
+            }
+        }
+
+        #[test]
+        fn a_retry_is_never_early_and_barely_late(
+            now in 0..1u64 << 62,
+            delay in 1..1u64 << 50,
+            share in 0.0..2.0,
+        ) {
+            let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
+            let delay = Duration::from_nanos(delay);
+            let elapsed = delay.mul_f64(share);
+            let remaining = Due::after(now, delay).remaining(now + elapsed);
+            let exact = delay.saturating_sub(elapsed);
+            assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
+        }
+    }
+
+    #[test]
+    fn a_clock_that_steps_back_strands_no_retry() {
+        let (now, delay) = (SystemTime::UNIX_EPOCH + 20_000 * DAY, Duration::from_secs(3));
+        for days in [1, 70, 100, 19_999] {
+            assert!(Due::after(now, delay).remaining(now - days * DAY) < 2 * delay);
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! How a store is opened.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::disk::{Disk, OsDisk};
+use crate::{Clock, Result, Store, SystemClock};
+
+/// Options for opening a [`Store`]. They are not stored.
+#[derive(Clone)]
+#[must_use]
+pub struct StoreOptions {
+    pub(super) create: bool,
+    pub(super) read_only: bool,
+    pub(super) flush_interval: Duration,
+    pub(super) wait_for_owner: Duration,
+    pub(super) clock: Arc<dyn Clock>,
+    /// `None` for the operating system's.
+    pub(crate) disk: Option<Arc<dyn Disk>>,
+}
+
+impl Default for StoreOptions {
+    fn default() -> Self {
+        Self {
+            create: true,
+            read_only: false,
+            flush_interval: Duration::from_millis(100),
+            wait_for_owner: Duration::ZERO,
+            clock: Arc::new(SystemClock),
+            disk: None,
+        }
+    }
+}
+
+impl StoreOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether to create the store if there is none; true by default.
+    pub fn create(self, create: bool) -> Self {
+        Self { create, ..self }
+    }
+
+    /// Opens the messages stored at that moment, without taking the lock or changing a byte. It
+    /// works while another process owns the store. Reads copy instead of mapping.
+    pub fn read_only(self, read_only: bool) -> Self {
+        Self { read_only, ..self }
+    }
+
+    /// How soon after a write the background sync starts; 100 ms by default.
+    pub fn flush_interval(self, flush_interval: Duration) -> Self {
+        Self { flush_interval, ..self }
+    }
+
+    /// How long to wait for an outgoing owner before failing with
+    /// [`Error::Locked`](crate::Error::Locked); by default not at all.
+    pub fn wait_for_owner(self, wait_for_owner: Duration) -> Self {
+        Self { wait_for_owner, ..self }
+    }
+
+    /// The source of time, in place of [`SystemClock`].
+    pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
+        Self { clock, ..self }
+    }
+
+    /// Opens the store in the directory `path`, and recovers it if it was not closed.
+    pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
+        let disk = self.disk.clone().unwrap_or_else(|| Arc::new(OsDisk::default()));
+        Store::open_on(disk, path.as_ref(), self)
+    }
+}
+
+impl fmt::Debug for StoreOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoreOptions")
+            .field("create", &self.create)
+            .field("read_only", &self.read_only)
+            .field("flush_interval", &self.flush_interval)
+            .field("wait_for_owner", &self.wait_for_owner)
+            .finish_non_exhaustive()
+    }
+}
