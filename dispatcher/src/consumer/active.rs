@@ -60,7 +60,7 @@ impl Active {
                     scheduler.hold(queue, letter.record.key());
                 }
             }
-            scheduler.open_queue(queue);
+            scheduler.open_queue(queue, progress.finished_from_floor());
         }
         self.scheduler = Some(scheduler);
         Ok(())

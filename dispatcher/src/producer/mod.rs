@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::RwLock;
 
-use crate::{Appended, Error, Message, Queue, Result, Store, Topic, TopicOptions};
+use crate::{Appended, AppendedBatch, Error, Message, Queue, Result, Store, Topic, TopicOptions};
 
 /// Sends messages to the topics of a store.
 ///
@@ -30,9 +30,9 @@ struct Route {
 }
 
 impl Route {
-    fn queue_for(&self, message: &Message<'_>) -> &Queue {
+    fn queue_for(&self, key: Option<&str>) -> &Queue {
         let queues = self.topic.queues();
-        &queues[match message.get_key() {
+        &queues[match key {
             _ if queues.len() == 1 => 0,
             Some(key) => partition::queue_for_key(key, queues.len()),
             None => (self.turn.fetch_add(1, Ordering::Relaxed) % queues.len() as u64) as usize,
@@ -60,7 +60,7 @@ impl Producer {
     /// After any error but [`Error::OutcomeUnknown`], the message was not stored.
     pub fn send<'a>(&self, topic: &str, message: impl Borrow<Message<'a>>) -> Result<Appended> {
         let message = message.borrow();
-        self.route(topic, message)?.queue_for(message).append(message)
+        self.route(topic, &[message])?.queue_for(message.get_key()).append(message)
     }
 
     /// Sends a message without waiting for the disk, even on a `Sync` topic.
@@ -73,17 +73,33 @@ impl Producer {
         message: impl Borrow<Message<'a>>,
     ) -> Result<Appended> {
         let message = message.borrow();
-        self.route(topic, message)?.queue_for(message).append_deferred(message)
+        self.route(topic, &[message])?.queue_for(message.get_key()).append_deferred(message)
     }
 
-    fn route(&self, topic: &str, first: &Message<'_>) -> Result<Arc<Route>> {
+    /// Sends messages to one queue as an atomic batch, as [`Queue::append_batch`] does. Those that
+    /// have a key must have the same one, which picks the queue.
+    pub fn send_batch<'a, M: Borrow<Message<'a>>>(
+        &self,
+        topic: &str,
+        messages: &[M],
+    ) -> Result<AppendedBatch> {
+        let mut keys = messages.iter().filter_map(|message| message.borrow().get_key());
+        let key = keys.next();
+        if keys.any(|other| Some(other) != key) {
+            let rule = "its messages go to one queue, so they cannot have different keys".into();
+            return Err(Error::InvalidSetting { setting: "batch", rule });
+        }
+        self.route(topic, messages)?.queue_for(key).append_batch(messages)
+    }
+
+    fn route<'a, M: Borrow<Message<'a>>>(&self, topic: &str, first: &[M]) -> Result<Arc<Route>> {
         if let Some(route) = self.routes.read().get(topic) {
             return Ok(route.clone());
         }
         let found = match self.store.topic(topic) {
             Err(Error::TopicNotFound { .. }) => {
                 // A message that would be refused must not leave a topic behind.
-                self.new_topics.check_message(first)?;
+                self.new_topics.check_batch(first)?;
                 self.store.topic_or_create(topic, self.new_topics)?
             }
             found => found?,

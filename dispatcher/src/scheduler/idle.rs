@@ -65,7 +65,7 @@ impl<B: Backlog> Scheduler<B> {
             retrying: (self.timers.len() + awaits_its_call.count()) as u64,
             held: self.keys.waiting
                 + self.ready.len() as u64
-                + unread().map(|(_, left)| left).sum::<u64>(),
+                + unread().map(|(_, left)| left).sum::<u64>().saturating_sub(self.finished_unread),
         })
     }
 }

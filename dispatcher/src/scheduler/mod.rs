@@ -10,8 +10,6 @@ mod backlog;
 mod idle;
 mod keys;
 mod leases;
-#[cfg(test)]
-mod model;
 mod outcome;
 mod pick;
 #[cfg(test)]
@@ -87,6 +85,8 @@ pub(crate) struct Scheduler<B: Backlog> {
     outage: Option<Outage>,
     /// Messages that became done or dead in this run.
     finished: u64,
+    /// Those that did in an earlier run, and are yet to be read past.
+    finished_unread: u64,
     stopped: bool,
 }
 
@@ -109,6 +109,7 @@ impl<B: Backlog> Scheduler<B> {
             turn: 0,
             outage: None,
             finished: 0,
+            finished_unread: 0,
             stopped: false,
         }
     }
@@ -124,8 +125,10 @@ impl<B: Backlog> Scheduler<B> {
         }
     }
 
-    /// Starts reading a queue, once its holds are in place.
-    pub fn open_queue(&mut self, queue: QueueId) {
+    /// Starts reading a queue, once its holds are in place. `finished` of its unread messages are
+    /// done or dead from an earlier run.
+    pub fn open_queue(&mut self, queue: QueueId, finished: u64) {
+        self.finished_unread += finished;
         if !self.keys.blocks(queue) {
             self.backlog.read_on(queue);
         }

@@ -94,19 +94,20 @@ impl<B: Backlog> Scheduler<B> {
         let (place, attempt, unspent, spent) =
             (lease.place, lease.attempt(), lease.tries, lease.spent());
         let now = self.clock.monotonic();
-        let (tries, delay, next) = match failure.kind {
+        let (status, delay, next) = match failure.kind {
             FailureKind::Error if attempt < self.policy.max_attempts => {
                 let delay = self.policy.backoff.delay(attempt, &mut self.random);
-                (spent, delay, Next::Retry(delay))
+                let due = Due::after(self.clock.wall(), delay);
+                (Status::Retry(spent, due), delay, Next::Retry(delay))
             }
             FailureKind::Error | FailureKind::Rejected => return self.condemn(token, failure),
             FailureKind::Unavailable => {
+                // The pause is the group's, and is not stored: a restart probes at once.
                 let delay = self.prolong_outage(now) - now;
-                (unspent, delay, Next::Pause(delay))
+                (Status::Waiting { tries: unspent, next: None }, delay, Next::Pause(delay))
             }
         };
-        self.backlog
-            .set_status(place, Status::Retry(tries, Due::after(self.clock.wall(), delay)))?;
+        self.backlog.set_status(place, status)?;
         self.decide(token, Fate::Retry { due: now + delay }, failure.reason, next)
     }
 

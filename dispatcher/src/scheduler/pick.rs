@@ -132,6 +132,7 @@ impl<B: Backlog> Scheduler<B> {
             self.backlog.read_on(place.queue);
         }
         if status.is_finished() {
+            self.finished_unread = self.finished_unread.saturating_sub(1);
             return Ok(None);
         }
         let key = self.keys.of(place.queue, B::key(&message));

@@ -34,9 +34,9 @@ impl Progress {
         self.ledger.status.floor()
     }
 
-    /// How many messages are not finished.
-    pub fn unfinished(&self) -> u64 {
-        self.ledger.status.unfinished()
+    /// How many messages after the floor are finished.
+    pub fn finished_from_floor(&self) -> u64 {
+        self.ledger.status.finished_from_floor()
     }
 
     /// A message's status. Below the floor, dead messages too read as [`Status::Done`].

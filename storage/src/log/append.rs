@@ -11,8 +11,7 @@ use super::{Log, Writer};
 use crate::clock::Timestamp;
 use crate::error::best_effort;
 use crate::id::SegmentId;
-use crate::message::check_size;
-use crate::record::{Draft, MAX_BATCH_BYTES};
+use crate::record::{Draft, batch_len};
 use crate::{Durability, Error, MessageId, Result};
 
 /// When an append returns.
@@ -32,10 +31,7 @@ impl Log {
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
         wait: Wait,
     ) -> Result<MessageId> {
-        let len =
-            drafts.clone().fold(0, |len: usize, draft| len.saturating_add(draft.encoded_len()));
-        check_size("batch", len, MAX_BATCH_BYTES)?;
-
+        let len = batch_len(drafts.clone())?;
         let mut writer = self.writer.lock();
         if let Some(refusal) = &writer.refusal {
             return Err(refusal.clone());

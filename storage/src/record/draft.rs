@@ -1,8 +1,11 @@
 //! A record that is about to be written.
 
+use super::MAX_BATCH_BYTES;
 use super::fields::{self, Field};
 use super::frame::{BATCH_CONTINUES, HEAD_BYTES, Head};
+use crate::Result;
 use crate::clock::Timestamp;
+use crate::message::check_size;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Draft<'a> {
@@ -53,4 +56,11 @@ impl<'a> Draft<'a> {
             }
         }
     }
+}
+
+/// The bytes that the records of one append take, unless that is over the limit.
+#[inline]
+pub(crate) fn batch_len<'a>(drafts: impl Iterator<Item = Draft<'a>>) -> Result<usize> {
+    let len = drafts.fold(0, |len: usize, draft| len.saturating_add(draft.len));
+    check_size("batch", len, MAX_BATCH_BYTES).map(|()| len)
 }

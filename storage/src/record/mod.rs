@@ -12,7 +12,7 @@ use bytes::Bytes;
 use crate::clock::Timestamp;
 use crate::id::SegmentId;
 use crate::{MessageId, Offset};
-pub(crate) use draft::Draft;
+pub(crate) use draft::{Draft, batch_len};
 pub(crate) use fields::Field;
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
 

@@ -83,9 +83,8 @@ impl StatusIndex {
         self.state.lock().floor
     }
 
-    pub fn unfinished(&self) -> u64 {
-        let state = self.state.lock();
-        (self.log.visible_end() - state.floor).saturating_sub(state.finished_from_floor)
+    pub fn finished_from_floor(&self) -> u64 {
+        self.state.lock().finished_from_floor
     }
 
     /// Below the floor, every message reads as [`Status::Done`].

@@ -1,1 +1,51 @@
+//! What a status index asks of the disk.
 
+use std::io::ErrorKind;
+
+use crate::disk::spy::{Call, Spy};
+use crate::{Error, Message, Offset, Progress, Status, Store, TopicOptions, Verdict};
+
+fn progress_through(store: &Store, messages: usize) -> Progress {
+    let topic = store.ensure_topic("t", TopicOptions::new()).unwrap();
+    topic.queues()[0].append_batch(&vec![Message::new("m"); messages]).unwrap();
+    store.claim_group("t", "g").unwrap().open().unwrap().remove(0)
+}
+
+#[test]
+fn status_needs_no_mapped_stores_where_they_are_unsafe() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, _) = Spy::copy_on_write().open(dir.path());
+    let progress = progress_through(&store, 2000);
+    progress.set_status(Offset(1999), Status::Done).unwrap();
+    assert_eq!(progress.status(Offset(1999)).unwrap(), Status::Done);
+    assert_eq!(progress.finished_from_floor(), 1);
+}
+
+#[test]
+fn a_failed_sync_stops_the_index() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, spy) = Spy::default().open(dir.path());
+    let progress = progress_through(&store, 2);
+    store.flush().unwrap();
+    progress.set_status(Offset(0), Status::Done).unwrap();
+    spy.fail_once(Call::Sync, 0, ErrorKind::Other);
+    for _ in 0..2 {
+        assert!(matches!(store.flush(), Err(Error::SyncFailed { .. })));
+    }
+    assert!(matches!(progress.set_status(Offset(1), Status::Done), Err(Error::SyncFailed { .. })));
+}
+
+#[test]
+fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, spy) = Spy::default().open(dir.path());
+    let progress = progress_through(&store, 1);
+    let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
+    spy.fail_once(Call::Sync, 0, ErrorKind::Other);
+    assert!(
+        progress
+            .bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false })
+            .is_err()
+    );
+    assert_eq!(progress.status(Offset(0)).unwrap(), Status::NEW);
+}

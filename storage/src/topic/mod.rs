@@ -7,7 +7,7 @@ mod stats;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Message, Queue, QueueId, Result, Store};
+use crate::{Queue, QueueId, Result, Store};
 pub use options::{Durability, TopicOptions};
 pub(crate) use state::TopicState;
 pub use stats::{GroupStats, QueueStats, TopicStats};
@@ -40,14 +40,14 @@ impl Topic {
         self.state.options()
     }
 
+    /// What its messages survive once they are sent.
+    pub fn durability(&self) -> Durability {
+        self.options().durability
+    }
+
     /// Its limit on a message's body.
     pub fn max_body_bytes(&self) -> usize {
         self.state.max_body_bytes()
-    }
-
-    /// Checks that the topic would take the message.
-    pub fn check_message(&self, message: &Message<'_>) -> Result<()> {
-        message.check(self.max_body_bytes())
     }
 
     /// Counts its messages, and each group's progress. This reads the status of every message

@@ -1,11 +1,13 @@
 //! A topic's settings, and the file that keeps them.
 
+use std::borrow::Borrow;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use crate::block::Magic;
 use crate::disk::Disk;
 use crate::log::LogSettings;
+use crate::record::batch_len;
 use crate::{Error, Message, Result};
 
 const FILE_NAME: &str = "settings";
@@ -93,9 +95,10 @@ impl TopicOptions {
         Ok(())
     }
 
-    /// Checks that a topic with these settings would take the message.
-    pub fn check_message(&self, message: &Message<'_>) -> Result<()> {
-        message.check(self.max_body_bytes)
+    /// Checks that a topic with these settings would take these messages in one append.
+    pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
+        messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
+        batch_len(messages.iter().map(|message| message.borrow().draft())).map(drop)
     }
 
     pub(crate) fn log_settings(self) -> LogSettings {

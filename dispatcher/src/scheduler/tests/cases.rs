@@ -1,0 +1,239 @@
+//! One behaviour each, in exact time.
+
+use std::time::Duration;
+
+use ferrylog_storage::{Status, Tries};
+
+use super::model::{Entry, Model};
+use crate::scheduler::{Call, Idle, Patience};
+use crate::{Failure, OnDead, Order, Subscription};
+
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// One queue, with a message for each key. An empty key is none.
+fn with_keys(keys: &[&'static str], settings: impl FnOnce(Subscription) -> Subscription) -> Model {
+    let mut model = Model::new(1, settings);
+    keys.iter().for_each(|&key| model.send(0, Some(key).filter(|key| !key.is_empty())));
+    model
+}
+
+impl Model {
+    #[track_caller]
+    fn expect(&mut self, offset: u64, attempt: u32) -> Call<Entry> {
+        let call = self.call().expect("no call was started");
+        assert_eq!((call.message.place.offset.0, call.attempt), (offset, attempt));
+        call
+    }
+
+    #[track_caller]
+    fn expect_none(&mut self) {
+        assert_eq!(self.call().map(|call| call.message.place), None);
+    }
+
+    fn succeed(&mut self, call: &Call<Entry>) {
+        self.scheduler.returned(call.token, Ok(())).unwrap();
+    }
+
+    fn fail(&mut self, call: &Call<Entry>, failure: impl Into<Failure>) {
+        self.scheduler.returned(call.token, Err(failure.into())).unwrap();
+    }
+
+    fn status(&self, offset: usize) -> Status {
+        self.stored.borrow().queues[0][offset].status
+    }
+}
+
+#[test]
+fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {
+    let mut model = with_keys(&["a", "a"], |settings| settings);
+    let call = model.expect(0, 1);
+    model.expect_none();
+    assert_eq!(
+        [model.status(0), model.status(1)],
+        [Status::InFlight(Tries::default()), Status::NEW]
+    );
+    model.succeed(&call);
+    assert_eq!([model.status(0), model.status(1)], [Status::Done, Status::NEW]);
+}
+
+#[test]
+fn a_blocked_key_is_read_past_and_each_of_its_messages_is_read_only_twice() {
+    let mut model =
+        with_keys(&[["stuck"; 50_000].as_slice(), &["healthy"]].concat(), |settings| settings);
+    let mut stuck = model.expect(0, 1);
+    model.expect(50_000, 1);
+    assert_eq!(model.scheduler.keys.len(), 2);
+    for offset in 1..50_000 {
+        model.succeed(&stuck);
+        stuck = model.expect(offset, 1);
+    }
+    assert_eq!(model.stored.borrow().reads, 2 * 50_000);
+}
+
+#[test]
+fn an_ordered_queue_is_not_read_past() {
+    let mut model = with_keys(&["a", "b", ""], |settings| settings.order(Order::Queue));
+    let first = model.expect(0, 1);
+    model.expect_none();
+    assert_eq!(model.stored.borrow().reads, 1);
+    model.succeed(&first);
+    model.expect(1, 1);
+}
+
+#[test]
+fn retries_back_off_and_keep_their_count_and_due_time_through_a_restart() {
+    let mut model = with_keys(&["a", "a"], |settings| settings);
+    for (attempt, millis) in [(1, 100), (2, 200), (3, 400)] {
+        let call = model.expect(0, attempt);
+        model.fail(&call, "no");
+        model.expect_none();
+        model.restart();
+        model.advance(Duration::from_millis(millis - 1));
+        model.expect_none();
+        assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, held: 1 }));
+        assert_eq!(model.idle(Patience::Drained), None);
+        model.advance(Duration::from_millis(millis / 4 + 104));
+    }
+    model.expect(0, 4);
+}
+
+#[test]
+fn a_crash_costs_no_attempt_and_is_counted() {
+    let mut model = with_keys(&["a"], |settings| settings.max_attempts(1));
+    for interrupted in 0..3 {
+        model.expect(0, 1);
+        assert_eq!(model.status(0), Status::InFlight(Tries { failed: 0, interrupted }));
+        model.restart();
+    }
+}
+
+#[test]
+fn a_dead_letter_holds_its_key_even_after_a_restart() {
+    let mut model = with_keys(&["a", "a", "b"], |settings| settings.max_attempts(1).workers(1));
+    let call = model.expect(0, 1);
+    model.fail(&call, "no");
+    model.expect(2, 1);
+    model.restart();
+    let other = model.expect(2, 1);
+    model.succeed(&other);
+    model.expect_none();
+    assert_eq!(model.idle(Patience::Drained), Some(Idle { retrying: 0, held: 1 }));
+}
+
+#[test]
+fn a_rejection_or_the_choice_to_go_on_holds_nothing() {
+    for (on_dead, attempts, failure) in
+        [(OnDead::Hold, 16, Failure::reject("bad")), (OnDead::Continue, 1, "no".into())]
+    {
+        let mut model =
+            with_keys(&["a", "a"], |settings| settings.max_attempts(attempts).on_dead(on_dead));
+        let call = model.expect(0, 1);
+        model.fail(&call, failure);
+        model.expect(1, 1);
+        assert_eq!(model.status(0), Status::Dead);
+    }
+}
+
+#[test]
+fn a_keyed_call_that_overruns_holds_its_key_and_its_late_success_counts() {
+    for attempts in [16, 1] {
+        let mut model = with_keys(&["a", "a"], |settings| settings.max_attempts(attempts));
+        let slow = model.expect(0, 1);
+        for _ in 0..3 {
+            model.advance(TIMEOUT);
+            model.expect_none();
+        }
+        assert_eq!(model.scheduler.cancelled().count(), 1);
+        assert_eq!(model.stored.borrow().letters.len(), usize::from(attempts == 1));
+        model.succeed(&slow);
+        model.expect(1, 1);
+        assert!(model.status(0).is_finished() && model.stored.borrow().letters.is_empty());
+    }
+}
+
+#[test]
+fn a_late_success_is_void_once_another_attempt_has_started() {
+    let mut model = with_keys(&[""], |settings| settings);
+    let slow = model.expect(0, 1);
+    model.advance(TIMEOUT);
+    model.expect_none();
+    model.advance_to_alarm();
+    model.expect(0, 2);
+    model.succeed(&slow);
+    assert!(matches!(model.status(0), Status::InFlight(_)));
+}
+
+#[test]
+fn as_many_again_stand_in_for_calls_that_overran() {
+    let mut model = with_keys(&["a", "b", "c", "d", "e"], |settings| settings.workers(2));
+    for offset in [0, 2] {
+        model.expect(offset, 1);
+        model.expect(offset + 1, 1);
+        model.expect_none();
+        model.advance(TIMEOUT);
+    }
+    model.expect_none();
+    assert_eq!(model.scheduler.next_alarm(), None);
+}
+
+#[test]
+fn a_stale_token_is_refused() {
+    let mut model = with_keys(&["a", "b"], |settings| settings.workers(1));
+    let first = model.expect(0, 1);
+    model.succeed(&first);
+    model.expect(1, 1);
+    model.succeed(&first);
+    assert!(matches!(model.status(1), Status::InFlight(_)));
+}
+
+#[test]
+fn an_outage_pauses_the_group_and_spends_no_attempts() {
+    let mut model = with_keys(&["a", "b", "c"], |settings| settings.max_attempts(1));
+    for _ in 0..30 {
+        let probe = model.call().unwrap();
+        assert_eq!(probe.attempt, 1);
+        model.fail(&probe, Failure::unavailable("down"));
+        model.expect_none();
+        while !model.scheduler.has_work() {
+            assert!(model.advance_to_alarm());
+        }
+    }
+    let probe = model.call().unwrap();
+    model.expect_none();
+    model.succeed(&probe);
+    assert_eq!(std::iter::from_fn(|| model.call()).count(), 2);
+}
+
+#[test]
+fn a_shutdown_costs_no_attempt_and_is_no_interruption() {
+    let mut model = with_keys(&["a"], |settings| settings);
+    let call = model.expect(0, 1);
+    model.scheduler.stop();
+    model.scheduler.abandon().unwrap();
+    model.fail(&call, "cancelled");
+    assert_eq!(model.status(0), Status::NEW);
+}
+
+#[test]
+fn a_limit_takes_up_no_more_messages_than_it_allows() {
+    let mut model = with_keys(&["", "", ""], |settings| settings.limit(2));
+    let (first, second) = (model.expect(0, 1), model.expect(1, 1));
+    model.fail(&first, "no");
+    model.succeed(&second);
+    model.expect_none();
+    model.advance_to_alarm();
+    let retry = model.expect(0, 2);
+    model.succeed(&retry);
+    model.expect_none();
+    assert!(model.scheduler.has_reached_limit());
+}
+
+#[test]
+fn reading_stops_at_the_limit_of_tracked_keys_and_goes_on_when_one_clears() {
+    let mut model = with_keys(&["a", "b", "c"], |settings| settings.max_tracked(2));
+    let first = model.expect(0, 1);
+    model.expect(1, 1);
+    model.expect_none();
+    model.succeed(&first);
+    model.expect(2, 1);
+}
