@@ -1,0 +1,41 @@
+//! The `ferrylog` command.
+
+mod consume;
+mod exit;
+mod input;
+mod location;
+mod output;
+mod read;
+mod send;
+mod signals;
+mod stats;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+/// A durable message queue in a directory.
+///
+/// Data goes to standard output, and all else to standard error. The exit status is 0 for success,
+/// 1 for failure, 2 for wrong usage and 3 if damage was found.
+#[derive(Parser)]
+#[command(name = "ferrylog", version)]
+enum Command {
+    /// Send each line of a file, or of standard input, as a message
+    Send(send::Args),
+    /// Print stored messages, each queue in order, and change nothing
+    Read(read::Args),
+    /// Deliver messages as a consumer group: print them, or run a command for each
+    Consume(consume::Args),
+    /// Show topics, queues, groups and lag
+    Stats(stats::Args),
+}
+
+fn main() -> ExitCode {
+    exit::conclude(match Command::parse() {
+        Command::Send(args) => send::run(&args),
+        Command::Read(args) => read::run(&args),
+        Command::Consume(args) => consume::run(&args),
+        Command::Stats(args) => stats::run(&args),
+    })
+}

@@ -1,0 +1,80 @@
+//! Messages as text, on the way out.
+
+use std::io::{self, Write};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ferrylog::{QueueId, Record};
+use serde::{Serialize, Serializer};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    /// The line is the body
+    #[default]
+    Lines,
+    /// One JSON object a line
+    Json,
+}
+
+#[derive(Serialize)]
+struct Json<'a> {
+    #[serde(flatten)]
+    body: Body<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<&'a str>,
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_object")]
+    headers: Vec<(&'a str, &'a str)>,
+    id: String,
+    queue: u32,
+    offset: u64,
+    timestamp: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    attempt: Option<u32>,
+}
+
+#[derive(Serialize)]
+enum Body<'a> {
+    #[serde(rename = "body")]
+    Text(&'a str),
+    #[serde(rename = "body_base64")]
+    Binary(String),
+}
+
+fn as_object<S: Serializer>(pairs: &[(&str, &str)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(pairs.iter().copied())
+}
+
+impl Format {
+    /// Writes one message and its line end.
+    pub fn print(
+        self,
+        out: &mut impl Write,
+        record: &Record,
+        queue: QueueId,
+        attempt: Option<u32>,
+    ) -> io::Result<()> {
+        if self == Self::Lines {
+            out.write_all(record.body())?;
+            return out.write_all(b"\n");
+        }
+        let binary = |_| Body::Binary(BASE64_STANDARD.encode(record.body()));
+        let json = Json {
+            body: str::from_utf8(record.body()).map_or_else(binary, Body::Text),
+            key: record.key(),
+            tag: record.tag(),
+            headers: record.headers().collect(),
+            id: record.id().to_string(),
+            queue: queue.0,
+            offset: record.offset().0,
+            timestamp: humantime::format_rfc3339_nanos(record.timestamp()).to_string(),
+            attempt,
+        };
+        print_json(out, &json)
+    }
+}
+
+pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer(&mut *out, value)?;
+    out.write_all(b"\n")
+}

@@ -1,0 +1,115 @@
+//! `ferrylog read`.
+
+use std::io::{self, BufWriter, Write};
+use std::str::FromStr;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use ferrylog::{Error, Offset, Queue, Reader, Record};
+
+use crate::exit;
+use crate::location::Location;
+use crate::output::Format;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+    /// The topic
+    topic: String,
+    /// How to print a message
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Only this queue, counted from 0
+    #[arg(long, value_name = "N")]
+    queue: Option<usize>,
+    /// Start each queue at this offset, or at a time such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "OFFSET|TIME")]
+    from: Option<Start>,
+    /// Only messages with this key
+    #[arg(long, value_name = "K")]
+    key: Option<String>,
+    /// Stop after this many messages
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+}
+
+#[derive(Clone, Copy)]
+enum Start {
+    Offset(Offset),
+    Time(SystemTime),
+}
+
+impl FromStr for Start {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let time = || text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from).ok();
+        (text.parse().ok().map(Offset).map(Self::Offset))
+            .or_else(|| time().map(Self::Time))
+            .ok_or("expected an offset, or a time with its zone such as 2026-03-01T12:00:00Z")
+    }
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let topic = args.location.view()?.topic(&args.topic)?;
+    let all = topic.queues();
+    let queues = match args.queue {
+        None => all,
+        Some(queue) => all.get(queue..=queue).with_context(|| {
+            format!("topic {:?} has no queue {queue}; its last is {}", args.topic, all.len() - 1)
+        })?,
+    };
+    let mut first_damage: Option<Error> = None;
+    exit::unless_pipe_closed(print(args, queues, &mut first_damage))?;
+    first_damage.map_or(Ok(()), |damage| Err(damage).context("some messages could not be read"))
+}
+
+fn print(args: &Args, queues: &[Queue], first_damage: &mut Option<Error>) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut remaining = args.limit.unwrap_or(u64::MAX);
+    for queue in queues {
+        let mut reader = queue.reader(match args.from {
+            None => queue.first(),
+            Some(Start::Offset(offset)) => offset,
+            Some(Start::Time(time)) => queue.offset_at(time)?,
+        });
+        while remaining > 0
+            && let Some(record) = read_past_damage(queue, &mut reader, first_damage)?
+        {
+            if args.key.as_deref().is_none_or(|key| record.key().unwrap_or("") == key) {
+                args.format.print(&mut out, &record, queue.id(), None).context("cannot print")?;
+                remaining -= 1;
+            }
+        }
+    }
+    out.flush().context("cannot print")
+}
+
+/// The next good record. The range of any that cannot be read before it is reported.
+fn read_past_damage(
+    queue: &Queue,
+    reader: &mut Reader,
+    first_damage: &mut Option<Error>,
+) -> Result<Option<Record>> {
+    let start = reader.offset();
+    loop {
+        let offset = reader.offset();
+        match reader.read() {
+            Err(damage @ Error::Damaged { .. }) => {
+                first_damage.get_or_insert(damage);
+                reader.seek(offset + 1);
+            }
+            record => {
+                if offset > start {
+                    exit::report(format_args!(
+                        "queue {}: offsets {start} to {} are damaged",
+                        queue.id(),
+                        offset.0 - 1
+                    ));
+                }
+                return Ok(record?);
+            }
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! SIGINT and SIGTERM.
+
+use std::{process, thread};
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use crate::exit;
+
+/// Runs `action` on a thread at the first signal. A second one ends the process at once.
+pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot handle signals")?;
+    let wait = move || {
+        let mut arrivals = signals.forever();
+        arrivals.next();
+        action();
+        arrivals.next();
+        process::exit(exit::FAILURE.into());
+    };
+    thread::Builder::new().spawn(wait).map(drop).context("cannot start a thread")
+}

@@ -1,0 +1,109 @@
+use rustix::process::Signal;
+
+use crate::Shell;
+
+const DRAIN: &str = "consume s t --group g --drain --backoff 1ms --timeout 2m";
+
+fn numbers(range: std::ops::Range<u32>) -> String {
+    range.map(|number| format!("{number}\n")).collect()
+}
+
+#[test]
+fn printing_goes_oldest_first_and_resumes() {
+    let shell = Shell::with("--queues 4 --key-regex .$", &numbers(0..500));
+    assert_eq!(shell.run("consume s t --group g --limit 120").succeeds(), numbers(0..120));
+    assert_eq!(shell.run(DRAIN).succeeds(), numbers(120..500));
+    assert_eq!(shell.run(DRAIN).succeeds(), "");
+    shell.run("consume s other --group g").fails(1, "there is no topic");
+    shell.run("consume s other --group g --create --drain").succeeds();
+}
+
+#[test]
+fn a_closed_pipe_ends_the_command_and_what_was_not_written_stays() {
+    let shell = Shell::with("", &numbers(0..3));
+    for _ in 0..2 {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let status = shell
+            .command("consume s t --group g --max-attempts 1")
+            .stdout(writer)
+            .status()
+            .unwrap();
+        assert_eq!((status.code(), shell.counts()), (Some(0), [3, 0, 0, 0]));
+    }
+    assert_eq!(shell.run(DRAIN).succeeds(), numbers(0..3));
+}
+
+#[test]
+fn a_command_gets_the_body_and_its_details_as_plain_text() {
+    let shell = Shell::with(
+        "--format json --tag paid",
+        r#"{"body": "$(touch body)", "key": "'; touch key #"}"#,
+    );
+    let id = shell.run("read s t --format json").json()[0]["id"].as_str().unwrap().to_owned();
+    let names = ["ID", "TOPIC", "QUEUE", "OFFSET", "KEY", "TAG", "ATTEMPT"]
+        .map(|name| format!("$FERRYLOG_{name}"));
+    let output = shell.run(&format!("{DRAIN} --exec echo \"{}\"; cat", names.join("|")));
+    assert_eq!(output.succeeds(), format!("{id}|t|0|0|'; touch key #|paid|1\n$(touch body)"));
+    assert!(!shell.exists("body") && !shell.exists("key"));
+}
+
+#[test]
+fn a_command_need_not_read_a_large_body() {
+    let shell = Shell::with("", &"x".repeat(4 << 20));
+    shell.run(&format!("{DRAIN} --exec true")).succeeds();
+    assert_eq!(shell.counts(), [0; 4]);
+}
+
+#[test]
+fn the_exit_status_decides_what_becomes_of_a_message() {
+    let script = "read body; echo $body$FERRYLOG_ATTEMPT; [ $body = b ] || exit";
+    for (flags, exit, calls, status, counts) in [
+        ("", "1", "a1\na2\n", 1, [1, 0, 0, 1]),
+        ("--on-dead continue", "1", "a1\na2\nb1\n", 0, [0, 0, 0, 1]),
+        ("", "65", "a1\nb1\n", 0, [0, 0, 0, 1]),
+        (
+            "",
+            "$(echo >> outage; [ $(wc -l < outage) -gt 3 ] && echo 0 || echo 69)",
+            "a1\na1\na1\na1\nb1\n",
+            0,
+            [0; 4],
+        ),
+    ] {
+        let shell = Shell::with("--key k", "a\nb\n");
+        let outcome =
+            shell.run(&format!("{DRAIN} --max-attempts 2 {flags} --exec {script} {exit}"));
+        outcome.fails(status, "queue 0, offset 0, key \"k\": attempt 1 failed (exit status: ");
+        assert_eq!((str::from_utf8(&outcome.out).unwrap(), shell.counts()), (calls, counts));
+    }
+}
+
+#[test]
+fn a_timeout_kills_the_whole_process_group() {
+    let shell = Shell::with("", "m\n");
+    // The output ends only when both sleeps are gone.
+    let outcome = shell.run("consume s t --group g --drain --timeout 200ms --max-attempts 1 --exec (sleep 60; touch survived) & sleep 60");
+    outcome.fails(0, "timed out");
+    assert_eq!((shell.exists("survived"), shell.counts()), (false, [0, 0, 0, 1]));
+}
+
+#[test]
+fn a_signal_lets_the_running_command_finish() {
+    let shell = Shell::with("", "m\n");
+    let mut consumer = shell.start(
+        "consume s t --group g --timeout 2m --exec kill -s TERM $PPID; sleep 0.2; echo finished",
+    );
+    assert_eq!((consumer.line().as_deref(), consumer.status()), (Some("finished"), Some(0)));
+    assert_eq!(shell.counts(), [0; 4]);
+}
+
+#[test]
+fn a_killed_consumer_leaves_no_command_running() {
+    let shell = Shell::with("", "m\n");
+    let mut consumer = shell
+        .start("consume s t --group g --timeout 2m --exec echo started; sleep 60; echo survived");
+    assert_eq!(consumer.line().as_deref(), Some("started"));
+    assert_eq!(shell.counts(), [1, 1, 0, 0]);
+    consumer.signal(Signal::KILL);
+    assert_eq!(consumer.line(), None);
+}

@@ -1,0 +1,155 @@
+//! The command, run as a user runs it.
+
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+mod consume;
+mod crash;
+mod read;
+mod send;
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, ChildStdout, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+/// A working directory. The tests call their store `s` and their topic `t`.
+struct Shell(TempDir);
+
+#[derive(Debug)]
+struct Outcome {
+    status: i32,
+    out: Vec<u8>,
+    errors: String,
+}
+
+impl Shell {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// With these messages in the topic.
+    fn with(flags: &str, lines: &str) -> Self {
+        let shell = Self::new();
+        shell.feed(&format!("send s t {flags}"), lines).succeeds();
+        shell
+    }
+
+    /// Splits at spaces, except that all after `--exec` is one argument.
+    fn command(&self, line: &str) -> Command {
+        let (words, script) = line
+            .split_once(" --exec ")
+            .map_or((line, None), |(words, script)| (words, Some(script)));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_ferrylog"));
+        command.current_dir(&self.0).args(words.split_whitespace());
+        command.args(script.into_iter().flat_map(|script| ["--exec", script]));
+        command
+    }
+
+    fn run(&self, line: &str) -> Outcome {
+        self.feed(line, "")
+    }
+
+    fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Outcome {
+        self.write("input", input);
+        let output = self
+            .command(line)
+            .stdin(fs::File::open(self.0.path().join("input")).unwrap())
+            .output()
+            .unwrap();
+        Outcome {
+            status: output.status.code().unwrap(),
+            out: output.stdout,
+            errors: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    fn start(&self, line: &str) -> Running {
+        let mut child = self
+            .command(line)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        Running { out: child.stdout.take().map(BufReader::new), child }
+    }
+
+    fn write(&self, name: &str, content: impl AsRef<[u8]>) {
+        fs::write(self.0.path().join(name), content).unwrap();
+    }
+
+    fn exists(&self, name: &str) -> bool {
+        self.0.path().join(name).exists()
+    }
+
+    fn topic_stats(&self) -> Value {
+        self.run("stats s --json").json()[0]["topics"][0].clone()
+    }
+
+    /// The first group's pending, in flight, retrying and dead.
+    fn counts(&self) -> [u64; 4] {
+        let stats = self.topic_stats();
+        ["pending", "in_flight", "retrying", "dead"]
+            .map(|field| stats["groups"][0][field].as_u64().unwrap())
+    }
+}
+
+impl Outcome {
+    /// Returns the output.
+    #[track_caller]
+    fn succeeds(&self) -> &str {
+        assert_eq!(self.status, 0, "{}", self.errors);
+        str::from_utf8(&self.out).unwrap()
+    }
+
+    #[track_caller]
+    fn fails(&self, status: i32, cause: &str) -> &Self {
+        assert!(
+            self.status == status && self.errors.contains(cause),
+            "{}: {}",
+            self.status,
+            self.errors
+        );
+        self
+    }
+
+    #[track_caller]
+    fn json(&self) -> Vec<Value> {
+        self.succeeds().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+    }
+}
+
+/// A command in the background, killed when this is dropped.
+struct Running {
+    child: Child,
+    out: Option<BufReader<ChildStdout>>,
+}
+
+impl Running {
+    fn type_in(&mut self, text: &str) {
+        self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
+    }
+
+    /// The next line. `None` once the command and all that it started have ended.
+    fn line(&mut self) -> Option<String> {
+        self.out.as_mut()?.lines().next().map(Result::unwrap)
+    }
+
+    fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    fn status(&mut self) -> Option<i32> {
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
