@@ -1,0 +1,55 @@
+//! Looking at a store's files, and harming them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+/// Where the first record of a segment starts.
+pub const FIRST_POSITION: usize = 4096;
+/// The size of a record with an empty body and nothing else.
+pub const RECORD_HEAD: usize = 24;
+
+/// Everything under `dir`, in order, parents first.
+fn walk(dir: &Path) -> Vec<PathBuf> {
+    let mut paths: Vec<PathBuf> =
+        fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    let with_children = |path: PathBuf| {
+        [vec![path.clone()], if path.is_dir() { walk(&path) } else { Vec::new() }].concat()
+    };
+    paths.into_iter().flat_map(with_children).collect()
+}
+
+/// The files under `dir` with one of these extensions, in order.
+pub fn find(dir: &Path, extensions: &[&str]) -> Vec<PathBuf> {
+    let matches = |path: &PathBuf| {
+        path.extension().is_some_and(|found| extensions.iter().any(|&wanted| found == wanted))
+    };
+    walk(dir).into_iter().filter(matches).collect()
+}
+
+/// The segments under `dir`, named or not, in order.
+pub fn segments(dir: &Path) -> Vec<PathBuf> {
+    find(dir, &["log", "new"])
+}
+
+/// Every name and byte under `dir`.
+pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    walk(dir).into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect()
+}
+
+/// Copies all that is under `from` into `to`.
+pub fn copy_tree(from: &Path, to: &Path) {
+    for path in walk(from) {
+        let target = to.join(path.strip_prefix(from).unwrap());
+        if path.is_dir() { fs::create_dir(target) } else { fs::copy(&path, target).map(drop) }
+            .unwrap();
+    }
+}
+
+/// Rewrites a file.
+pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+    let mut bytes = fs::read(path).unwrap();
+    change(&mut bytes);
+    fs::write(path, bytes).unwrap();
+}

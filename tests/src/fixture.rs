@@ -1,0 +1,186 @@
+//! A store with one topic in a temporary directory, and ways to watch it.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::{Receiver, Sender};
+use ferrylog::{
+    Clock, GroupStats, Message, Offset, Producer, Queue, Record, Store, StoreOptions, Topic,
+    TopicOptions,
+};
+use ferrylog_storage::Progress;
+use tempfile::TempDir;
+
+use crate::files;
+
+/// The name of a fixture's topic.
+pub const TOPIC: &str = "orders";
+/// The smallest segment, so that tests roll often.
+pub const SMALL_SEGMENT: usize = 64 << 10;
+/// How long to wait for an event before calling it lost. No passing test comes near it.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A store with one topic.
+#[derive(Debug)]
+pub struct Fixture {
+    /// The store.
+    pub store: Store,
+    /// Its topic.
+    pub topic: Topic,
+    options: StoreOptions,
+    dir: TempDir,
+}
+
+impl Default for Fixture {
+    fn default() -> Self {
+        Self::new(TopicOptions::new())
+    }
+}
+
+impl Fixture {
+    /// With small segments.
+    pub fn new(topic: TopicOptions) -> Self {
+        Self::with(StoreOptions::new(), topic.segment_bytes(SMALL_SEGMENT))
+    }
+
+    /// With small segments and a flusher that never runs, so that files change only when the test
+    /// says so.
+    pub fn without_flusher() -> Self {
+        let options = StoreOptions::new().flush_interval(Duration::MAX);
+        Self::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT))
+    }
+
+    /// With exactly these options.
+    pub fn with(options: StoreOptions, topic: TopicOptions) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let store = options.open(&dir).unwrap();
+        Self { topic: store.ensure_topic(TOPIC, topic).unwrap(), store, options, dir }
+    }
+
+    fn open(options: StoreOptions, dir: TempDir) -> Self {
+        let store = options.open(&dir).unwrap();
+        Self { topic: store.topic(TOPIC).unwrap(), store, options, dir }
+    }
+
+    /// Closes the store and opens it again.
+    pub fn reopen(self) -> Self {
+        self.store.close().unwrap();
+        Self::open(self.options, self.dir)
+    }
+
+    /// Opens a copy of the files as they are now, which is what a killed process leaves. `harm`
+    /// is given the copy's directory first, to do what a power cut or a bad disk might.
+    pub fn after_crash(&self, harm: impl FnOnce(&Path)) -> Self {
+        let copy = tempfile::tempdir().unwrap();
+        files::copy_tree(self.dir.path(), copy.path());
+        harm(copy.path());
+        Self::open(self.options.clone(), copy)
+    }
+
+    /// The store's directory.
+    pub fn path(&self) -> PathBuf {
+        self.dir.path().to_owned()
+    }
+
+    /// The first queue.
+    pub fn queue(&self) -> &Queue {
+        &self.topic.queues()[0]
+    }
+
+    /// Sends each `key:body` or `body`.
+    pub fn send(&self, messages: impl IntoIterator<Item = impl AsRef<str>>) {
+        let producer = Producer::new(&self.store);
+        for message in messages {
+            let (key, body) = message.as_ref().split_once(':').unwrap_or(("", message.as_ref()));
+            producer.send(TOPIC, Message::new(body).key(key)).unwrap();
+        }
+    }
+
+    /// A group's progress through the first queue.
+    pub fn progress(&self, group: &str) -> Progress {
+        self.store.claim_group(TOPIC, group).unwrap().open().unwrap().remove(0)
+    }
+
+    /// A group's figures.
+    pub fn stats(&self, group: &str) -> GroupStats {
+        self.topic.stats().unwrap().groups.into_iter().find(|stats| stats.name == group).unwrap()
+    }
+}
+
+/// All the records of a queue.
+pub fn read_all(queue: &Queue) -> Vec<Record> {
+    let mut reader = queue.reader(Offset(0));
+    std::iter::from_fn(|| reader.read().unwrap()).collect()
+}
+
+/// All the bodies of a queue.
+pub fn texts(queue: &Queue) -> Vec<String> {
+    read_all(queue)
+        .iter()
+        .map(|record| String::from_utf8(record.body().to_vec()).unwrap())
+        .collect()
+}
+
+/// Passes events from handlers to the test, or the other way.
+#[derive(Debug)]
+pub struct Inbox<T>(Sender<T>, Receiver<T>);
+
+impl<T> Default for Inbox<T> {
+    fn default() -> Self {
+        let (sender, receiver) = crossbeam_channel::unbounded();
+        Self(sender, receiver)
+    }
+}
+
+impl<T> Clone for Inbox<T> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), self.1.clone())
+    }
+}
+
+impl<T> Inbox<T> {
+    /// Adds an event.
+    pub fn put(&self, event: T) {
+        self.0.send(event).unwrap();
+    }
+
+    /// Waits for the next event.
+    #[track_caller]
+    pub fn take(&self) -> T {
+        self.1.recv_timeout(PATIENCE).unwrap()
+    }
+
+    /// The events so far.
+    pub fn drain(&self) -> Vec<T> {
+        self.1.try_iter().collect()
+    }
+}
+
+/// A clock whose time of day the test sets.
+#[derive(Debug, Default)]
+pub struct SetClock(Mutex<Duration>);
+
+impl SetClock {
+    /// A clock at 1970, and store options that use it.
+    pub fn with_options() -> (Arc<Self>, StoreOptions) {
+        let clock = Arc::new(Self::default());
+        (clock.clone(), StoreOptions::new().clock(clock))
+    }
+
+    /// Sets the clock to this many seconds after 1970, and returns that time.
+    pub fn set(&self, seconds: u64) -> SystemTime {
+        *self.0.lock().unwrap() = Duration::from_secs(seconds);
+        self.wall()
+    }
+}
+
+impl Clock for SetClock {
+    fn wall(&self) -> SystemTime {
+        SystemTime::UNIX_EPOCH + *self.0.lock().unwrap()
+    }
+
+    fn monotonic(&self) -> Instant {
+        Instant::now()
+    }
+}

@@ -1,0 +1,170 @@
+//! Errors, panics, timeouts and dead letters.
+
+use std::time::Duration;
+
+use anyhow::Context;
+use ferrylog::{Backoff, Error, FailedAttempt, Failure, Next, Subscription};
+use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE};
+
+use crate::{GROUP, HOUR, Watched, stuck_until, subscription};
+
+fn reporting_to(failures: &Inbox<FailedAttempt>) -> Subscription {
+    let failures = failures.clone();
+    subscription().on_failure(move |failed| failures.put(failed.clone()))
+}
+
+#[test]
+fn errors_and_panics_are_retried_and_end_as_a_dead_letter_that_holds_its_key() {
+    let (fixture, failures) = (Fixture::default(), Inbox::default());
+    fixture.send(["order:payment", "order:refund"]);
+    let watched =
+        Watched::new(&fixture, reporting_to(&failures).max_attempts(3), |delivery| match delivery
+            .attempt()
+        {
+            1 => Ok("x".parse::<u8>().map(drop).context("cannot charge")?),
+            2 => Ok(Err::<(), Box<dyn std::error::Error>>("boxed".into())?),
+            attempt => panic!("at {attempt}"),
+        });
+    assert_eq!(watched.dispatcher.wait_drained(PATIENCE).unwrap().held, 1);
+    assert_eq!(watched.calls.drain(), ["payment#1", "payment#2", "payment#3"]);
+    let failures = failures.drain();
+    let reasons: Vec<&str> = failures.iter().map(|failed| &*failed.reason).collect();
+    assert_eq!(
+        reasons,
+        ["cannot charge: invalid digit found in string", "boxed", "panicked: at 3"]
+    );
+    assert_eq!(failures[2].next, Next::Dead { holds: true });
+
+    watched.dispatcher.shutdown(PATIENCE).unwrap();
+    let fixture = fixture.reopen();
+    let verdict = fixture.progress(GROUP).dead_letters().next().unwrap().unwrap().verdict;
+    assert_eq!((verdict.attempts, &*verdict.reason), (3, "panicked: at 3"));
+    fixture.send(["order:later", "other:free"]);
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(watched.dispatcher.wait_drained(PATIENCE).unwrap().held, 2);
+    assert_eq!(watched.calls.drain(), ["free#1"]);
+    assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).dead), (2, 1));
+}
+
+#[test]
+fn a_hold_outlasts_the_floor_passing_its_message() {
+    let fixture = Fixture::default();
+    fixture.send(["order:payment"]);
+    let watched = Watched::new(&fixture, subscription().max_attempts(1), |_| Err("no".into()));
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    watched.dispatcher.shutdown(PATIENCE).unwrap();
+
+    let fixture = fixture.reopen();
+    fixture.send(["order:refund"]);
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(
+        (watched.dispatcher.wait_drained(PATIENCE).unwrap().held, watched.calls.drain().len()),
+        (1, 0)
+    );
+}
+
+#[test]
+fn a_timeout_cancels_the_call_and_counts_as_a_failure() {
+    let (fixture, failures) = (Fixture::default(), Inbox::default());
+    fixture.send(["k:hangs"]);
+    let subscription = reporting_to(&failures).timeout(Duration::from_millis(5)).max_attempts(2);
+    let watched = Watched::new(&fixture, subscription, |delivery| {
+        assert!(delivery.wait_cancelled(Duration::MAX) && delivery.is_cancelled());
+        Err("too late to matter".into())
+    });
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    let seen: Vec<_> =
+        failures.drain().into_iter().map(|failed| (failed.attempt, failed.reason)).collect();
+    assert_eq!(seen, [1, 2].map(|attempt| (attempt, "timed out after 5ms".to_owned())));
+    assert_eq!(fixture.stats(GROUP).dead, 1);
+}
+
+#[test]
+fn a_call_that_ignores_its_timeout_gets_a_stand_in_and_keeps_its_key() {
+    for attempts in [16, 1] {
+        let (fixture, outcome) = (Fixture::default(), Inbox::default());
+        fixture.send(["k:stuck", "k:after", "other:free"]);
+        let subscription =
+            subscription().workers(1).timeout(Duration::from_millis(50)).max_attempts(attempts);
+        let watched = Watched::new(&fixture, subscription, stuck_until(&outcome));
+        let mut calls = [watched.calls.take(), watched.calls.take()];
+        calls.sort();
+        assert_eq!(calls, ["free#1", "stuck#1"]);
+        assert_eq!(watched.dispatcher.wait_idle(PATIENCE).unwrap().held, 1);
+
+        outcome.put(Ok(()));
+        watched.dispatcher.wait_drained(PATIENCE).unwrap();
+        assert_eq!(watched.calls.drain(), ["after#1"]);
+        assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).dead), (0, 0));
+    }
+}
+
+#[test]
+fn a_retry_that_is_not_due_stays_on_its_timer_after_a_crash() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(["k:fails", "k:behind"]);
+    let watched =
+        Watched::new(&fixture, subscription().backoff(Backoff::exponential(HOUR, HOUR)), |_| {
+            Err("no".into())
+        });
+    let idle = watched.dispatcher.wait_idle(PATIENCE).unwrap();
+    assert_eq!((idle.retrying, idle.held, fixture.stats(GROUP).retrying), (1, 1, 1));
+
+    let recovered = fixture.after_crash(|_| {});
+    let watched = Watched::new(&recovered, subscription(), |_| Ok(()));
+    assert_eq!(
+        (watched.dispatcher.wait_idle(PATIENCE).unwrap(), watched.calls.drain().len()),
+        (idle, 0)
+    );
+}
+
+#[test]
+fn a_dead_letter_that_cannot_be_copied_stays_dead_and_is_copied_at_the_next_start() {
+    let fixture = Fixture::default();
+    fixture.send(["bad"]);
+    drop(fixture.progress(GROUP));
+    let obstacle = fixture.path().join("topics/orders/groups/billing/0/dead");
+    std::fs::write(&obstacle, "not a directory").unwrap();
+    let watched = Watched::new(&fixture, subscription(), |_| Err(Failure::reject("malformed")));
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    watched.dispatcher.shutdown(PATIENCE).unwrap();
+    std::fs::remove_file(obstacle).unwrap();
+    assert_eq!((fixture.stats(GROUP).dead, fixture.progress(GROUP).floor().0), (1, 0));
+
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    watched.dispatcher.shutdown(PATIENCE).unwrap();
+    assert_eq!(
+        (watched.calls.drain().len(), fixture.stats(GROUP).dead, fixture.progress(GROUP).floor().0),
+        (0, 1, 1)
+    );
+}
+
+#[test]
+fn a_panicking_hook_harms_nothing() {
+    let fixture = Fixture::default();
+    fixture.send(["m"]);
+    let watched = Watched::new(
+        &fixture,
+        subscription().max_attempts(2).on_failure(|_| panic!("hook")),
+        |_| Err("no".into()),
+    );
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    assert_eq!(watched.calls.drain(), ["m#1", "m#2"]);
+}
+
+#[test]
+fn damage_is_never_delivered_and_stops_the_subscription_with_its_error() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(["a", "b"]);
+    let damaged = fixture.reopen().after_crash(|dir| {
+        files::edit(&files::segments(dir)[0], |bytes| {
+            bytes[FIRST_POSITION + 2 * RECORD_HEAD + 1] = b'x'
+        });
+    });
+    let watched = Watched::new(&damaged, subscription(), |_| Ok(()));
+    assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Damaged { .. })));
+    assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Damaged { .. })));
+    assert_eq!((watched.calls.drain(), damaged.stats(GROUP).pending), (vec!["a#1".into()], 1));
+}

@@ -1,0 +1,110 @@
+//! Ending a subscription, in each way.
+
+use std::time::Duration;
+
+use ferrylog::{Dispatcher, Error, Message, Offset, Producer, Store, Subscription};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
+
+use crate::{GROUP, Watched, stuck_until, subscription};
+
+#[test]
+fn stopping_lets_running_calls_finish_and_starts_no_others() {
+    let stop = |watched: Watched| {
+        watched.handle.stop();
+        Some(watched.dispatcher)
+    };
+    let drop_the_dispatcher = |_: Watched| None;
+    for end in [stop, drop_the_dispatcher] {
+        let (fixture, outcome) = (Fixture::default(), Inbox::default());
+        fixture.send(["stuck", "never"]);
+        let watched = Watched::new(&fixture, subscription().workers(1), stuck_until(&outcome));
+        let (handle, calls) = (watched.handle.clone(), watched.calls.clone());
+        assert_eq!(calls.take(), "stuck#1");
+        let _dispatcher = end(watched);
+
+        outcome.put(Ok(()));
+        handle.wait_stopped(PATIENCE).unwrap();
+        assert_eq!((calls.drain().len(), fixture.progress(GROUP).floor()), (0, Offset(1)));
+    }
+}
+
+#[test]
+fn a_call_that_outlasts_a_shutdown_is_reported_costs_nothing_and_keeps_its_group() {
+    let (fixture, outcome) = (Fixture::default(), Inbox::default());
+    fixture.send(["stuck"]);
+    let watched = Watched::new(&fixture, subscription(), stuck_until(&outcome));
+    watched.calls.take();
+    let running = watched.dispatcher.shutdown(Duration::from_millis(1)).unwrap().still_running;
+    assert_eq!(
+        running.iter().map(|call| (&*call.group, call.offset)).collect::<Vec<_>>(),
+        [(GROUP, Offset(0))]
+    );
+    assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).in_flight), (1, 0));
+    assert!(matches!(
+        watched.dispatcher.subscribe(subscription(), |_| Ok(())),
+        Err(Error::Closed { .. })
+    ));
+
+    let fixture = fixture.reopen();
+    let refused = Dispatcher::new(&fixture.store).subscribe(subscription(), |_| Ok(()));
+    assert!(matches!(refused, Err(Error::GroupInUse { .. })));
+    outcome.put(Err("cancelled".into()));
+    watched.handle.wait_stopped(PATIENCE).unwrap();
+    assert_eq!(Watched::new(&fixture, subscription(), |_| Ok(())).calls.take(), "stuck#1");
+}
+
+#[test]
+fn a_shutdown_cancels_what_it_stops_waiting_for() {
+    let fixture = Fixture::default();
+    fixture.send(["m"]);
+    let watched = Watched::new(&fixture, subscription(), |delivery| {
+        delivery.wait_cancelled(Duration::MAX);
+        Err("cancelled".into())
+    });
+    watched.calls.take();
+    watched.dispatcher.shutdown(Duration::ZERO).unwrap();
+    watched.handle.wait_stopped(PATIENCE).unwrap();
+    assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).retrying), (1, 0));
+}
+
+#[test]
+fn after_a_shutdown_nothing_but_the_dispatcher_holds_the_store() {
+    let dir = tempfile::tempdir().unwrap();
+    for _ in 0..50 {
+        let store = Store::open(&dir).unwrap();
+        let (dispatcher, producer) = (Dispatcher::new(&store), Producer::new(&store));
+        producer.send(TOPIC, Message::new("m")).unwrap();
+        dispatcher
+            .subscribe(subscription(), move |_| {
+                producer.send("audit", Message::new("m"))?;
+                Ok(())
+            })
+            .unwrap();
+        assert_eq!(dispatcher.shutdown(PATIENCE).unwrap().still_running, []);
+    }
+}
+
+#[test]
+fn a_limit_ends_the_subscription() {
+    let fixture = Fixture::default();
+    fixture.send(vec!["m"; 100]);
+    for (limit, pending) in [(0, 100), (7, 93), (7, 86)] {
+        let watched = Watched::new(&fixture, subscription().limit(limit), |_| Ok(()));
+        watched.handle.wait_stopped(PATIENCE).unwrap();
+        assert_eq!(
+            (watched.calls.drain().len() as u64, fixture.stats(GROUP).pending),
+            (limit, pending)
+        );
+    }
+}
+
+#[test]
+fn closing_the_store_ends_its_subscriptions() {
+    let fixture = Fixture::default();
+    let on_a_topic = Watched::new(&fixture, subscription(), |_| Ok(()));
+    let on_none_yet = Watched::new(&fixture, Subscription::new("later", GROUP), |_| Ok(()));
+    fixture.store.close().unwrap();
+    for watched in [on_a_topic, on_none_yet] {
+        assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Closed { .. })));
+    }
+}

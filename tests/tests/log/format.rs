@@ -1,0 +1,73 @@
+//! Keeps `docs/format.md` true: its example is written out as a segment, and read back.
+
+use std::fs;
+use std::time::{Duration, SystemTime};
+
+use ferrylog::{Error, Message, Offset, TopicOptions};
+use ferrylog_tests::{Fixture, SetClock, files, read_all};
+
+const FORMAT: &str = include_str!("../../../docs/format.md");
+const RECORD: usize = files::FIRST_POSITION;
+
+/// Each line of the example is a position, the bytes there, and a comment.
+fn example() -> Vec<u8> {
+    let dump = FORMAT.split("```hex\n").nth(1).unwrap().split("```").next().unwrap();
+    let mut file = Vec::new();
+    for line in dump.lines().filter(|line| !line.is_empty()) {
+        let mut columns = line.split("  ");
+        file.resize(usize::from_str_radix(columns.next().unwrap(), 16).unwrap(), 0);
+        file.extend(
+            columns.next().unwrap().split(' ').map(|byte| u8::from_str_radix(byte, 16).unwrap()),
+        );
+    }
+    file
+}
+
+fn store_with(segment: &[u8]) -> Fixture {
+    Fixture::without_flusher().after_crash(|dir| {
+        fs::write(dir.join("topics/orders/queues/0/00000000004294967295.log"), segment).unwrap();
+    })
+}
+
+#[test]
+fn the_example_reads_as_described_and_offsets_go_on_past_32_bits() {
+    let fixture = store_with(&example());
+    fixture.send(["next"]);
+    let records = read_all(fixture.reopen().queue());
+    assert_eq!(
+        records.iter().map(|record| record.offset().0).collect::<Vec<_>>(),
+        [(1 << 32) - 1, 1 << 32]
+    );
+    assert_eq!((records[0].key(), records[0].body()), (Some("order-17"), &b"paid"[..]));
+    assert_eq!(records[0].timestamp(), SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000));
+    assert!(FORMAT.contains(&records[0].id().to_string()));
+}
+
+#[test]
+fn the_example_is_what_is_written_but_for_the_checksum_of_another_segment() {
+    let (clock, options) = SetClock::with_options();
+    let fixture = Fixture::with(options, TopicOptions::new());
+    clock.set(1_800_000_000);
+    fixture.queue().append(Message::new("paid").key("order-17")).unwrap();
+    fixture.store.close().unwrap();
+    assert_eq!(
+        fs::read(&files::segments(&fixture.path())[0]).unwrap()[RECORD + 4..],
+        example()[RECORD + 4..]
+    );
+}
+
+#[test]
+fn a_record_with_an_unknown_flag_is_refused_by_name() {
+    let mut segment = example();
+    segment[RECORD + 13] = 1;
+    let id = u32::from_le_bytes(*segment[16..].first_chunk().unwrap());
+    let mut crc = crc32fast::Hasher::new_with_initial(id ^ RECORD as u32);
+    crc.update(&segment[RECORD + 4..]);
+    segment[RECORD..][..4].copy_from_slice(&crc.finalize().to_le_bytes());
+
+    let error = store_with(&segment).queue().reader(Offset(0)).read().unwrap_err();
+    assert!(
+        matches!(error, Error::NewerFormat { .. }) && error.to_string().contains("flag 8"),
+        "{error}"
+    );
+}

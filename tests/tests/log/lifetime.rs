@@ -1,0 +1,83 @@
+//! Opening and closing.
+
+use std::thread;
+
+use ferrylog::{Durability, Error, Message, Offset, Store, StoreOptions, TopicOptions};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, read_all, texts};
+
+#[test]
+fn closing_frees_the_lock_while_handles_and_bodies_live() {
+    let fixture = Fixture::default();
+    fixture.send(["kept"]);
+    let body = read_all(fixture.queue())[0].body_bytes();
+    fixture.store.close().unwrap();
+
+    let reopened = Store::open(fixture.path()).unwrap();
+    reopened.topic(TOPIC).unwrap().queues()[0].append(Message::new("more")).unwrap();
+    assert!(matches!(fixture.queue().append(Message::new("late")), Err(Error::Closed { .. })));
+    assert!(matches!(fixture.queue().reader(Offset(0)).read(), Err(Error::Closed { .. })));
+    assert!(matches!(fixture.store.topic(TOPIC), Err(Error::Closed { .. })));
+    drop((fixture, reopened));
+    assert_eq!(body, "kept");
+}
+
+#[test]
+fn a_queue_keeps_its_store_open_and_the_last_handle_closes_it() {
+    let dir = tempfile::tempdir().unwrap();
+    let path = dir.path().join("not/yet/there");
+    let queue =
+        Store::open(&path).unwrap().ensure_topic(TOPIC, TopicOptions::new()).unwrap().queues()[0]
+            .clone();
+    queue.append(Message::new("one")).unwrap();
+    drop(queue);
+    assert_eq!(texts(&Store::open(&path).unwrap().topic(TOPIC).unwrap().queues()[0]), ["one"]);
+}
+
+#[test]
+fn closing_under_busy_senders_keeps_exactly_what_was_confirmed() {
+    for durability in [Durability::Interval, Durability::Sync] {
+        let (fixture, sent) =
+            (Fixture::new(TopicOptions::new().durability(durability)), Inbox::default());
+        thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    while fixture.queue().append(Message::new(&[7; 500])).is_ok() {
+                        sent.put(());
+                    }
+                });
+            }
+            (0..300).for_each(|_| sent.take());
+            fixture.store.close().unwrap();
+        });
+        assert_eq!(read_all(fixture.reopen().queue()).len(), 300 + sent.drain().len());
+    }
+}
+
+#[test]
+fn opening_can_wait_for_an_outgoing_owner() {
+    let fixture = Fixture::default();
+    thread::scope(|scope| {
+        let incoming =
+            scope.spawn(|| StoreOptions::new().wait_for_owner(PATIENCE).open(fixture.path()));
+        fixture.send(["handed over"]);
+        fixture.store.flush().unwrap();
+        fixture.store.close().unwrap();
+        assert_eq!(
+            incoming.join().unwrap().unwrap().topic(TOPIC).unwrap().queues()[0].end(),
+            Offset(1)
+        );
+    });
+}
+
+#[test]
+fn settings_are_stored_and_names_that_differ_in_case_are_two_topics() {
+    let fixture = Fixture::default();
+    let options = TopicOptions::new().durability(Durability::Sync).max_body_bytes(3);
+    fixture.store.ensure_topic(TOPIC, options).unwrap();
+    fixture.store.ensure_topic("Orders", TopicOptions::new().queues(3)).unwrap();
+    assert!(matches!(fixture.queue().append(Message::new("four")), Err(Error::TooLarge { .. })));
+
+    let topics = fixture.reopen().store.topics().unwrap();
+    let found: Vec<_> = topics.iter().map(|topic| (topic.name(), topic.options())).collect();
+    assert_eq!(found, [("Orders", TopicOptions::new().queues(3)), (TOPIC, options)]);
+}

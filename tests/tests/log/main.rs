@@ -1,0 +1,13 @@
+//! The store as a log.
+
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
+
+mod append;
+mod bad_input;
+mod cost;
+mod format;
+mod lifetime;
+mod producer;
+mod read;
+mod recovery;
+mod status;
