@@ -32,12 +32,17 @@ impl Magic {
             return Err(damaged());
         }
         let (version, count) = number(8).zip(number(12)).ok_or_else(damaged)?;
+        let covered = (count as usize).saturating_mul(8).saturating_add(HEAD_BYTES);
+        let is_intact =
+            number(covered).is_some_and(|crc| crc == crc32fast::hash(&bytes[..covered]));
         if version > VERSION {
-            let feature = format!("format {version}, and this release reads format {VERSION}");
+            // A later format is free to checksum in another way, so this cannot be sure.
+            let doubt = if is_intact { "" } else { " (or else it is damaged)" };
+            let feature =
+                format!("format {version}, and this release reads format {VERSION}{doubt}");
             return Err(Error::NewerFormat { path: path.to_owned(), feature });
         }
-        let covered = (count as usize).saturating_mul(8).saturating_add(HEAD_BYTES);
-        if number(covered).is_none_or(|crc| crc != crc32fast::hash(&bytes[..covered])) {
+        if !is_intact {
             return Err(damaged());
         }
         let (words, _) = bytes[HEAD_BYTES..covered].as_chunks();

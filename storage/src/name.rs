@@ -1,5 +1,9 @@
 //! Topic and group names, and the directories that stand for them.
 
+use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::disk::Disk;
 use crate::{Error, Result};
 
 /// Escaping at most doubles a name, and file systems allow 255 bytes.
@@ -41,8 +45,22 @@ pub(crate) fn to_dir_name(name: &str) -> String {
     dir
 }
 
+/// The names that the directories in `parent` stand for, in order.
+pub(crate) fn names_in(disk: &dyn Disk, parent: &Path) -> Result<Vec<String>> {
+    let is_file = |entry: &str| {
+        disk.list(&parent.join(entry)).is_err_and(|error| error.is_io(ErrorKind::NotADirectory))
+    };
+    let entries = disk.list(parent)?;
+    let mut names: Vec<String> = entries
+        .iter()
+        .filter_map(|entry| from_dir_name(entry).filter(|_| !is_file(entry)))
+        .collect();
+    names.sort_unstable();
+    Ok(names)
+}
+
 /// The name that a directory stands for, or `None` if it is not one of ours.
-pub(crate) fn from_dir_name(dir: &str) -> Option<String> {
+fn from_dir_name(dir: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = dir.chars();
     while let Some(character) = characters.next() {

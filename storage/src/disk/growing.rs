@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{File, Map, MapWriter};
-use crate::Result;
+use crate::error::best_effort;
+use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {
@@ -28,10 +29,29 @@ impl GrowingFile {
         Ok(Self { file, writer, capacity, takes_stores })
     }
 
-    /// Maps the file anew, with nothing published. Views of the old mapping stay valid.
-    pub fn grow(&mut self, capacity: usize) -> Result<()> {
-        *self = Self::new(self.file.clone(), capacity)?;
+    /// Makes the file hold `needed` bytes, and maps it anew with nothing published. Views of the old
+    /// mapping stay valid. It takes more, up to `limit`, so that this is rare.
+    pub fn grow(&mut self, needed: usize, limit: usize) -> Result<()> {
+        let ample = needed.next_power_of_two().min(limit).max(needed);
+        *self = self.grown(ample).or_else(|error| match error {
+            Error::DiskFull { .. } if needed < ample => self.grown(needed),
+            error => Err(error),
+        })?;
         Ok(())
+    }
+
+    fn grown(&self, capacity: usize) -> Result<Self> {
+        // A reservation that fails keeps what it got, which may be all the room that there was.
+        Self::new(self.file.clone(), capacity)
+            .inspect_err(|_| best_effort(self.file.truncate(self.capacity)))
+    }
+
+    /// Durably removes all from `size` on. Nothing may be written afterwards.
+    #[cold]
+    pub fn cut_off(&mut self, size: usize) -> Result<()> {
+        self.takes_stores = false;
+        self.file.truncate(size)?;
+        self.file.sync()
     }
 
     pub fn capacity(&self) -> usize {

@@ -1,8 +1,10 @@
 //! Memory mappings, and all of the crate's `unsafe`.
 //!
-//! One number splits a mapping. Bytes before `published` never change again and are lent to any
-//! thread. Bytes from there on belong to the mapping's only [`Writer`]. No reference ever covers
-//! both parts. As with any mapped file, this assumes that no other program changes the file.
+//! One number splits a mapping. Bytes before `published` are lent to any thread, and no store
+//! reaches them. Bytes from there on belong to the mapping's only [`Writer`].
+//!
+//! What no mapping can enforce is that the file under a view is not rewritten or truncated by a
+//! system call. The engine views only records, and never does either to a published one.
 
 use std::io;
 use std::ops::Range;

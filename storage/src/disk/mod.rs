@@ -24,6 +24,8 @@ pub(crate) use os::OsDisk;
 
 /// The unit that a disk writes whole or not at all.
 pub(crate) const SECTOR_BYTES: usize = 512;
+/// Twice the index of the largest segment.
+const MAX_METADATA_BYTES: usize = 4 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -57,9 +59,10 @@ pub(crate) trait Disk: Send + Sync {
 }
 
 impl dyn Disk + '_ {
+    /// Reads a file of metadata. One that claims to be larger than any of ours is cut short.
     pub fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
         let file = self.open(path, Access::Read)?;
-        file.read(0, file.size()?)
+        file.read(0, file.size()?.min(MAX_METADATA_BYTES))
     }
 
     /// Gives `dir/name` these bytes durably, or leaves it as it was.
@@ -75,6 +78,8 @@ impl dyn Disk + '_ {
 pub(crate) trait File: Send + Sync {
     fn path(&self) -> PathBuf;
     fn rename(&self, to: &Path) -> Result<()>;
+    /// A number other than zero that a copy of the file does not share.
+    fn identity(&self) -> Result<u64>;
     fn size(&self) -> Result<usize>;
     /// Grows the file to `size`. Returns whether the blocks are now its own and are rewritten in
     /// place, for only then can a mapped store not meet a full disk.

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::mapping::{Mapping, Writer};
 use super::{Access, File, Map, MapWriter, platform};
+use crate::clock::Timestamp;
 use crate::recent::Recent;
 use crate::{Error, Result};
 
@@ -77,6 +78,12 @@ impl File for OsFile {
         fs::rename(&state.path, to).map_err(|cause| Error::io("rename", &state.path, cause))?;
         state.path = to.into();
         Ok(())
+    }
+
+    fn identity(&self) -> Result<u64> {
+        let metadata = self.call("examine", fs::File::metadata)?;
+        let born = metadata.created().map_or(0, |time| Timestamp::from(time).0);
+        Ok((born ^ platform::inode(&metadata)).max(1))
     }
 
     fn size(&self) -> Result<usize> {

@@ -94,11 +94,15 @@ mod portable {
 
 #[cfg(unix)]
 mod unix {
-    use std::fs::File;
+    use std::fs::{File, Metadata};
     use std::io;
-    use std::os::unix::fs::FileExt;
+    use std::os::unix::fs::{FileExt, MetadataExt};
 
     pub const CAN_SYNC_DIRS: bool = true;
+
+    pub fn inode(metadata: &Metadata) -> u64 {
+        metadata.ino()
+    }
 
     pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         file.read_at(buffer, position)
@@ -111,11 +115,15 @@ mod unix {
 
 #[cfg(windows)]
 mod windows {
-    use std::fs::File;
+    use std::fs::{File, Metadata};
     use std::io;
     use std::os::windows::fs::FileExt;
 
     pub const CAN_SYNC_DIRS: bool = false;
+
+    pub fn inode(_: &Metadata) -> u64 {
+        0
+    }
 
     pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
         file.seek_read(buffer, position)

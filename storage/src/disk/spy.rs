@@ -122,6 +122,9 @@ impl File for Spied<Arc<dyn File>> {
     fn rename(&self, to: &Path) -> Result<()> {
         self.after(Call::Rename)?.rename(to)
     }
+    fn identity(&self) -> Result<u64> {
+        self.after(Call::Other)?.identity()
+    }
     fn size(&self) -> Result<usize> {
         self.after(Call::Other)?.size()
     }

@@ -21,11 +21,15 @@ struct Claimed {
 }
 
 #[derive(Debug)]
-struct Held(Claimed);
+struct Held {
+    claimed: Claimed,
+    /// Two opens at once would make two indexes on the same files.
+    opening: Mutex<()>,
+}
 
 impl Drop for Held {
     fn drop(&mut self) {
-        CLAIMED.lock().remove(&self.0);
+        CLAIMED.lock().remove(&self.claimed);
     }
 }
 
@@ -46,14 +50,15 @@ impl GroupClaim {
         if !CLAIMED.lock().insert(claimed.clone()) {
             return Err(Error::GroupInUse { topic: claimed.topic, group: claimed.group });
         }
-        Ok(Self { store: store.clone(), held: Arc::new(Held(claimed)) })
+        Ok(Self { store: store.clone(), held: Arc::new(Held { claimed, opening: Mutex::new(()) }) })
     }
 
     /// The group's progress through each queue, recovered if need be. A new group starts at the
     /// oldest message kept.
     pub fn open(&self) -> Result<Vec<Progress>> {
-        let topic = self.store.topic(&self.held.0.topic)?;
-        let ledgers = self.store.while_open(|| topic.state.open_group(&self.held.0.group))?;
+        let _opening = self.held.opening.lock();
+        let topic = self.store.topic(&self.held.claimed.topic)?;
+        let ledgers = self.store.while_open(|| topic.state.open_group(&self.held.claimed.group))?;
         let queues = topic.queues().iter().cloned();
         Ok(queues
             .zip(ledgers)

@@ -49,12 +49,11 @@ pub struct DeadLetter {
     pub verdict: Verdict,
 }
 
-/// Appends a copy of `record` to the log that `letters` indexes, and returns the copy's offset
-/// once it is durable.
+/// Appends a copy of `record` to the log that `letters` indexes, unsynced, and returns its offset.
 pub(super) fn append(letters: &StatusIndex, record: &Record, verdict: &Verdict) -> Result<Offset> {
     let (id, verdict) = (record.id().to_bits().to_le_bytes(), verdict.encode());
     let draft = record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict);
-    Ok(letters.log.append(std::iter::once(draft), Wait::AsTopic)?.offset())
+    Ok(letters.log.append(std::iter::once(draft), Wait::No)?.offset())
 }
 
 /// The dead letters of one group and queue, oldest first. It ends at the first error.

@@ -3,6 +3,8 @@
 //! The dead letters are a log with a status index of their own, in which a letter is finished
 //! once it needs no more attention.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -23,6 +25,9 @@ pub(crate) struct Ledger {
     dir: PathBuf,
     /// `None` until there is a first dead letter.
     letters: Mutex<Option<Arc<StatusIndex>>>,
+    /// Messages that are copied but not yet marked, with their copies. A burial that failed there
+    /// goes on from there.
+    unmarked: Mutex<BTreeMap<Offset, Offset>>,
 }
 
 impl Ledger {
@@ -31,6 +36,7 @@ impl Ledger {
             status: StatusIndex::open(log, dir)?,
             dir: dir.to_owned(),
             letters: Mutex::default(),
+            unmarked: Mutex::default(),
         };
         if log.context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR) {
             ledger.letters()?;
@@ -87,8 +93,14 @@ impl Ledger {
         // Were an earlier message of its key to come back after a power cut, it would wait behind
         // this one.
         self.status.sync()?;
-        let letter = dead_letter::append(&*self.letters()?, record, verdict)?;
-        self.status.set(record.offset(), Status::Dead)?;
+        let (letters, offset) = (self.letters()?, record.offset());
+        let letter = match self.unmarked.lock().entry(offset) {
+            Entry::Occupied(copied) => *copied.get(),
+            Entry::Vacant(entry) => *entry.insert(dead_letter::append(&letters, record, verdict)?),
+        };
+        letters.log.sync_to(letter + 1)?;
+        self.status.set(offset, Status::Dead)?;
+        self.unmarked.lock().remove(&offset);
         Ok(letter)
     }
 

@@ -44,7 +44,12 @@ impl Log {
         let end = first + drafts.len() as u64;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.
         let timestamp = Timestamp::from(self.context.clock.wall());
-        let segment = self.write(&mut writer, drafts, timestamp, demand)?;
+        self.write(&mut writer, drafts, timestamp, demand).inspect_err(|error| match error {
+            Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
+            Error::OutcomeUnknown { cause } => writer.refusal = Some((**cause).clone()),
+            _ => {}
+        })?;
+        let id = MessageId::new(writer.last_segment, timestamp, first);
         writer.end = end;
         writer.recent_bytes += len as u64;
         writer.pace.add(len);
@@ -61,7 +66,7 @@ impl Log {
         if synced {
             self.sync_to(end).map_err(|cause| Error::OutcomeUnknown { cause: Box::new(cause) })?;
         }
-        Ok(MessageId::new(segment, timestamp, first))
+        Ok(id)
     }
 
     #[inline]
@@ -71,7 +76,7 @@ impl Log {
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         demand: Demand,
-    ) -> Result<SegmentId> {
+    ) -> Result<()> {
         if writer.resumable.is_some() {
             self.resume(writer)?;
         }
@@ -81,25 +86,14 @@ impl Log {
             return self.roll(writer, drafts, timestamp, demand);
         };
         let way = tail.make_room(&self.context, demand)?;
-        match tail.write(&self.context, drafts, timestamp, way) {
-            Ok(()) => Ok(writer.last_segment),
-            Err(error) => {
-                // Writing over a failed batch could splice its records into a later one.
-                writer.retire_tail();
-                Err(error)
-            }
-        }
+        tail.write(&self.context, drafts, timestamp, way).inspect_err(|_| writer.retire_tail())
     }
 
     #[cold]
     fn resume(&self, writer: &mut Writer) -> Result<()> {
         let Some((segment, end)) = writer.resumable.clone() else { return Ok(()) };
         let content = segment.content(&self.context, &self.dir)?;
-        let tail = Tail::resume(&self.context, content, end).inspect_err(|error| {
-            if matches!(error, Error::SyncFailed { .. }) {
-                writer.refusal = Some(error.clone());
-            }
-        })?;
+        let tail = Tail::resume(&self.context, content, end)?;
         (writer.tail, writer.resumable) = (Some(tail), None);
         Ok(())
     }
@@ -113,7 +107,7 @@ impl Log {
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         demand: Demand,
-    ) -> Result<SegmentId> {
+    ) -> Result<()> {
         writer.retire_tail();
         let id = SegmentId(self.context.random.lock().u64(1..));
         let header = Header { id, base: writer.end, predecessor: writer.last_segment };
@@ -126,6 +120,6 @@ impl Log {
         })?;
         self.segments.write().push(Segment::in_use(&tail.content));
         (writer.tail, writer.last_segment) = (Some(tail), id);
-        Ok(id)
+        Ok(())
     }
 }

@@ -1,9 +1,11 @@
 //! A segment's files: their names, and what comes before the records.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use crate::block::Magic;
-use crate::disk::{File, SECTOR_BYTES};
+use crate::disk::{Access, Disk, File, SECTOR_BYTES};
+use crate::error::if_found;
 use crate::id::SegmentId;
 use crate::slots::SlotValue;
 use crate::{Error, Offset, Result};
@@ -44,8 +46,26 @@ impl FileKind {
         };
         let mut bases: Vec<Offset> = names.iter().filter_map(base).collect();
         bases.sort_unstable();
+        bases.dedup();
         bases
     }
+}
+
+/// Opens the segment that starts at `base`, whichever kind it is.
+pub(super) fn open_segment(
+    disk: &dyn Disk,
+    dir: &Path,
+    base: Offset,
+    access: Access,
+) -> Result<(Arc<dyn File>, FileKind)> {
+    let open = |kind: FileKind| disk.open(&kind.path(dir, base), access).map(|file| (file, kind));
+    // A pending segment may be given its name between any two of these tries.
+    for kind in [FileKind::Named, FileKind::Pending] {
+        if let Some(found) = if_found(open(kind))? {
+            return Ok(found);
+        }
+    }
+    open(FileKind::Named)
 }
 
 /// A record's offset, and its byte position in its segment.
@@ -99,18 +119,20 @@ impl Header {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Watermark {
     pub end: Cursor,
-    /// Nothing was ever written beyond `end`, so writing may go on from there.
-    pub closed: bool,
+    /// The identity of the file when it was closed. Nothing was ever written to that file beyond
+    /// `end`, so writing may go on there. In a copy it may not: its status files could be newer.
+    pub closed_file: Option<u64>,
 }
 
 impl Watermark {
     pub fn encode(self) -> SlotValue {
-        [self.end.offset.0, self.end.position as u64, self.closed.into()]
+        [self.end.offset.0, self.end.position as u64, self.closed_file.unwrap_or(0)]
     }
 
     pub fn decode([offset, position, closed]: SlotValue) -> Option<Self> {
         let position = usize::try_from(u32::try_from(position).ok()?).ok()?;
         let end = Cursor { offset: Offset(offset), position };
-        (position >= FIRST_POSITION).then_some(Self { end, closed: closed == 1 })
+        (position >= FIRST_POSITION)
+            .then_some(Self { end, closed_file: (closed != 0).then_some(closed) })
     }
 }

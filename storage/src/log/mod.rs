@@ -25,11 +25,12 @@ use std::task::Waker;
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::context::Context;
+use crate::disk::Access;
 use crate::id::SegmentId;
 use crate::watchers::Watchers;
 use crate::{Durability, Error, Offset, Result};
 pub(crate) use append::Wait;
-use layout::{Cursor, FIRST_POSITION};
+use layout::{Cursor, FIRST_POSITION, open_segment};
 pub(crate) use read::ReadHead;
 use runway::Pace;
 pub(crate) use segment::Content;
@@ -86,6 +87,13 @@ struct Writer {
 }
 
 impl Writer {
+    fn check_no_sync_failed(&self) -> Result<()> {
+        match &self.refusal {
+            Some(failure @ Error::SyncFailed { .. }) => Err(failure.clone()),
+            _ => Ok(()),
+        }
+    }
+
     fn retire_tail(&mut self) {
         self.retired.extend(self.tail.take().map(|mut tail| tail.written()));
     }
@@ -169,6 +177,13 @@ impl Log {
         }
     }
 
+    /// Tells the watchers that the log is closed. It is a step apart from closing, so that the store
+    /// can let go of its locks first.
+    pub fn dismiss_watchers(&self) {
+        let watchers = std::mem::take(&mut self.writer.lock().watchers);
+        watchers.wake();
+    }
+
     pub fn unwatch(&self, waker: &Waker) {
         self.writer.lock().watchers.remove(waker);
     }
@@ -192,10 +207,10 @@ impl Log {
         drop(writer);
         // A file's size counts its spare room too, so it serves only for segments long finished.
         let old = segments.iter().take_while(|segment| segment.base < self.first_recent);
-        old.map(|segment| segment.open(&*self.context.disk, &self.dir)?.size())
-            .try_fold(recent_bytes, |sum, size| {
-                Ok(sum + size?.saturating_sub(FIRST_POSITION) as u64)
-            })
+        old.map(|segment| {
+            open_segment(&*self.context.disk, &self.dir, segment.base, Access::Read)?.0.size()
+        })
+        .try_fold(recent_bytes, |sum, size| Ok(sum + size?.saturating_sub(FIRST_POSITION) as u64))
     }
 
     /// The segment that `offset` falls in, and where the next one starts.

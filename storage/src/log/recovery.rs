@@ -3,18 +3,15 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::layout::{Cursor, FIRST_POSITION, FileKind, Header, Watermark};
+use super::layout::{Cursor, FIRST_POSITION, FileKind, Header, Watermark, open_segment};
 use super::scan::Scan;
 use super::segment::{Content, Source};
 use super::segment_file::SegmentFile;
 use crate::context::Context;
 use crate::disk::Access;
-use crate::error::best_effort;
+use crate::error::{best_effort, if_found};
 use crate::id::SegmentId;
 use crate::{Error, Offset, Result};
-
-/// How often a read-only open starts again because the owner changed the directory under it.
-const MAX_SNAPSHOT_TRIES: usize = 100;
 
 #[derive(Default)]
 pub(super) struct Recovered {
@@ -32,49 +29,33 @@ pub(super) struct Recovered {
 }
 
 pub(super) fn recover(context: &Context, dir: &Arc<Path>) -> Result<Recovered> {
-    let list = || {
-        let names = context.disk.list(dir)?;
-        Ok::<_, Error>([FileKind::Named, FileKind::Pending].map(|kind| kind.bases(&names)))
-    };
-    let mut listing = list()?;
-    for _ in 0..MAX_SNAPSHOT_TRIES {
-        let recovered = recover_listed(context, dir, &listing[0], &listing[1]);
-        if !context.read_only {
-            return recovered;
-        }
-        // A listing taken during a rename can miss the file, or name one that is then gone.
-        let fresh = list()?;
-        let overtaken =
-            listing[1].iter().any(|base| !fresh[1].contains(base)) && recovered.is_err();
-        if !overtaken && fresh[0].starts_with(&listing[0]) {
-            return recovered;
-        }
-        listing = fresh;
+    let mut names = context.disk.list(dir)?;
+    let last_named = FileKind::Named.bases(&names).pop();
+    if context.read_only {
+        // A listing can miss a file that the owner renames meanwhile. The next one will not.
+        names.extend(context.disk.list(dir)?);
     }
-    recover_listed(context, dir, &listing[0], &listing[1])
-}
+    let (mut named, pending) = (FileKind::Named.bases(&names), FileKind::Pending.bases(&names));
+    let newest = named.last().max(pending.last()).copied();
 
-fn recover_listed(
-    context: &Context,
-    dir: &Arc<Path>,
-    named: &[Offset],
-    pending: &[Offset],
-) -> Result<Recovered> {
     let mut log = Recovered::default();
     // A name vouches for all earlier segments, so only the last named one is looked at.
-    if let Some((&last, earlier)) = named.split_last() {
-        (log.bases, log.first_examined) = (earlier.to_vec(), last);
-        Examined::open(context, dir, last, FileKind::Named)?.join(context, dir, &mut log)?;
+    if let Some(last) = last_named {
+        named.retain(|&base| base < last);
+        (log.bases, log.first_examined) = (named, last);
+        Examined::open(context, dir, last)?.join(context, dir, &mut log)?;
     }
-    for &base in pending {
-        match Examined::open(context, dir, base, FileKind::Pending) {
-            Ok(segment) if segment.continues(&log) => segment.join(context, dir, &mut log)?,
+    while Some(log.end) <= newest {
+        match if_found(Examined::open(context, dir, log.end)) {
+            Ok(Some(next)) if next.continues(&log) => next.join(context, dir, &mut log)?,
             // Its header, its first append or the end of its predecessor never reached the disk.
-            Ok(_) | Err(Error::Damaged { .. }) if !context.read_only => {
-                context.disk.remove(&FileKind::Pending.path(dir, base))?;
-            }
-            Ok(_) | Err(Error::Damaged { .. }) => {}
+            Ok(_) | Err(Error::Damaged { .. }) => break,
             Err(error) => return Err(error),
+        }
+    }
+    if !context.read_only {
+        for &lost in pending.iter().filter(|base| log.bases.binary_search(base).is_err()) {
+            context.disk.remove(&FileKind::Pending.path(dir, lost))?;
         }
     }
     Ok(log)
@@ -84,22 +65,24 @@ fn recover_listed(
 struct Examined {
     file: SegmentFile,
     header: Header,
+    /// The bytes before this position are known to be on the disk.
+    durable: usize,
     end: Cursor,
     was_closed: bool,
 }
 
 impl Examined {
-    fn open(context: &Context, dir: &Arc<Path>, base: Offset, kind: FileKind) -> Result<Self> {
+    fn open(context: &Context, dir: &Arc<Path>, base: Offset) -> Result<Self> {
         let access = if context.read_only { Access::Read } else { Access::Write };
-        let file = context.disk.open(&kind.path(dir, base), access)?;
+        let (file, kind) = open_segment(&*context.disk, dir, base, access)?;
         let header = Header::read(&*file, base)?;
         let segment_file = SegmentFile::found(file.clone(), base, kind)?;
         let watermark = segment_file.watermark().filter(|mark| mark.end.offset > base);
 
         // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
         let mut end = watermark.map_or(header.start(), |mark| mark.end);
-        let mut scan =
-            Scan::new(Content::new(dir, header, Source::Copied(file.clone()), None), end);
+        let content = Content::new(dir, header, Source::Copied(context.disk.clone()), None);
+        let mut scan = Scan::new(content, end);
         while let Some((head, _)) = scan.next()? {
             if head.ends_batch() {
                 end = scan.cursor;
@@ -107,26 +90,27 @@ impl Examined {
         }
         let size = file.size()?;
         if kind == FileKind::Named && end == header.start() {
-            // Its name says that its first record was durable, so that one is damaged, not torn.
-            end = Cursor { offset: base + 1, position: size.max(end.position) };
+            // Its name says that its first append was durable, so that is damaged, not torn.
+            end = Cursor { offset: scan.cursor.offset + 1, position: size.max(end.position) };
         }
-        let was_closed = kind == FileKind::Named
-            && watermark == Some(Watermark { end, closed: true })
-            && size == end.position;
-        Ok(Self { file: segment_file, header, end, was_closed })
+        let closed = Watermark { end, closed_file: Some(file.identity()?) };
+        let was_closed =
+            kind == FileKind::Named && watermark == Some(closed) && size == end.position;
+        let durable = watermark.map_or(0, |mark| mark.end.position);
+        Ok(Self { file: segment_file, header, durable, end, was_closed })
     }
 
     fn continues(&self, log: &Recovered) -> bool {
-        let Header { base, predecessor, .. } = self.header;
-        base == log.end && predecessor == log.last_segment && self.end.offset > base
+        self.header.predecessor == log.last_segment && self.end.offset > self.header.base
     }
 
     fn join(mut self, context: &Context, dir: &Path, log: &mut Recovered) -> Result<()> {
         if !self.was_closed && !context.read_only {
             // The page cache outlives a killed process: what was just read may not be on the disk.
+            best_effort(self.file.rewrite(self.durable..self.end.position));
             self.file.file.sync()?;
             self.file.name(&*context.disk, dir)?;
-            best_effort(self.file.mark(Watermark { end: self.end, closed: false }));
+            best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));
             best_effort(self.file.trim(self.end));
             tracing::info!(log = %dir.display(), end = self.end.offset.0, "recovered a segment");
         }

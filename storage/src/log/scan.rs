@@ -80,14 +80,12 @@ impl Scan {
     fn move_window(&mut self, len: usize) -> Result<()> {
         let position = self.cursor.position;
         let chunks = position / CHUNK_BYTES..(position + len).div_ceil(CHUNK_BYTES);
-        let source = self.content.source();
+        let bytes = chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES;
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
-        if self.loaded_chunks[chunks.clone()].contains(&false) {
-            source.load(chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES)?;
-            self.loaded_chunks[chunks.clone()].fill(true);
-        }
-        self.window = source.bytes(position..chunks.end * CHUNK_BYTES)?;
+        let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
+        self.window = self.content.bytes(position..bytes.end, is_cold.then_some(bytes))?;
+        self.loaded_chunks[chunks].fill(true);
         self.window_start = position;
         Ok(())
     }

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::index::Index;
-use super::layout::{FileKind, Header};
+use super::layout::{FileKind, Header, open_segment};
 use crate::context::Context;
-use crate::disk::{Access, Disk, File, Map};
-use crate::error::if_found;
+use crate::disk::{Access, Disk, Map};
+
 use crate::{Offset, Result};
 
 /// All that a log remembers of a segment that nobody is using.
@@ -34,25 +34,18 @@ impl Segment {
         if let Some(content) = known.upgrade() {
             return Ok(content);
         }
-        let file = self.open(&*context.disk, dir)?;
+        let (file, _) = open_segment(&*context.disk, dir, self.base, Access::Read)?;
         let header = Header::read(&*file, self.base)?;
         // A mapping would raise a signal if the owner, another process, truncated the file.
-        let source = if context.read_only { Source::Copied(file) } else { Source::map(file)? };
+        let source = if context.read_only {
+            Source::Copied(context.disk.clone())
+        } else {
+            Source::Mapped(file.clone().map(file.size()?)?)
+        };
         let content = Content::new(dir, header, source, None);
         *known = Arc::downgrade(&content);
         context.idle_segments.keep(content.clone());
         Ok(content)
-    }
-
-    pub fn open(&self, disk: &dyn Disk, dir: &Path) -> Result<Arc<dyn File>> {
-        let open = |kind: FileKind| disk.open(&kind.path(dir, self.base), Access::Read);
-        // A pending segment may be given its name between any two of these tries.
-        for kind in [FileKind::Named, FileKind::Pending] {
-            if let Some(file) = if_found(open(kind))? {
-                return Ok(file);
-            }
-        }
-        open(FileKind::Named)
     }
 }
 
@@ -60,33 +53,8 @@ impl Segment {
 #[derive(Clone)]
 pub(super) enum Source {
     Mapped(Arc<dyn Map>),
-    Copied(Arc<dyn File>),
-}
-
-impl Source {
-    fn map(file: Arc<dyn File>) -> Result<Self> {
-        let size = file.size()?;
-        file.map(size).map(Self::Mapped)
-    }
-
-    /// Prepares `range` for [`Self::bytes`].
-    pub fn load(&self, range: Range<usize>) -> Result<()> {
-        match self {
-            Self::Mapped(map) => map.load(range),
-            Self::Copied(_) => Ok(()),
-        }
-    }
-
-    /// As much of `range` as there is.
-    pub fn bytes(self, range: Range<usize>) -> Result<Bytes> {
-        match self {
-            Self::Mapped(map) => Ok(map.view(range)),
-            Self::Copied(file) => {
-                let len = range.end.min(file.size()?).saturating_sub(range.start);
-                file.read(range.start, len).map(Bytes::from)
-            }
-        }
-    }
+    /// The file is opened for each read, so that an idle reader holds no descriptor.
+    Copied(Arc<dyn Disk>),
 }
 
 /// An open segment.
@@ -112,8 +80,20 @@ impl Content {
         kind.path(&self.dir, self.header.base)
     }
 
-    pub(super) fn source(&self) -> Source {
-        self.source.lock().clone()
+    /// As much of `wanted` as there is. `cold` is first read into memory, if there is a mapping.
+    pub(super) fn bytes(&self, wanted: Range<usize>, cold: Option<Range<usize>>) -> Result<Bytes> {
+        let source = self.source.lock().clone();
+        match source {
+            Source::Mapped(map) => {
+                cold.map_or(Ok(()), |cold| map.load(cold))?;
+                Ok(map.view(wanted))
+            }
+            Source::Copied(disk) => {
+                let (file, _) = open_segment(&*disk, &self.dir, self.header.base, Access::Read)?;
+                let len = wanted.end.min(file.size()?).saturating_sub(wanted.start);
+                file.read(wanted.start, len).map(Bytes::from)
+            }
+        }
     }
 
     /// Points readers at a larger mapping, which has published all that the last one had.

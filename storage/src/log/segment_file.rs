@@ -1,5 +1,6 @@
 //! What is done to a segment's file once its records are synced: name it, mark it, trim it.
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -7,6 +8,8 @@ use super::layout::{Cursor, FileKind, WATERMARK_POSITION, Watermark};
 use crate::disk::{Disk, File};
 use crate::slots::Slots;
 use crate::{Offset, Result};
+
+const REWRITE_BYTES: usize = 1 << 20;
 
 pub(super) struct SegmentFile {
     pub file: Arc<dyn File>,
@@ -22,13 +25,14 @@ impl SegmentFile {
         Self { file, base, kind: FileKind::Pending, name_is_durable: false, watermark }
     }
 
+    /// A segment that was closed, and so has a durable name.
+    pub fn closed(file: Arc<dyn File>, base: Offset) -> Result<Self> {
+        Ok(Self { name_is_durable: true, ..Self::found(file, base, FileKind::Named)? })
+    }
+
     pub fn found(file: Arc<dyn File>, base: Offset, kind: FileKind) -> Result<Self> {
         let watermark = Slots::read(&*file, WATERMARK_POSITION)?;
-        let mut found = Self { file, base, kind, name_is_durable: false, watermark };
-        // A segment is closed only after its directory was synced.
-        found.name_is_durable =
-            kind == FileKind::Named && found.watermark().is_some_and(|mark| mark.closed);
-        Ok(found)
+        Ok(Self { file, base, kind, name_is_durable: false, watermark })
     }
 
     pub fn watermark(&self) -> Option<Watermark> {
@@ -47,6 +51,17 @@ impl SegmentFile {
             self.name_is_durable = true;
         }
         Ok(())
+    }
+
+    /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an earlier
+    /// run left its pages marked clean, with the records in the cache and not on the disk.
+    pub fn rewrite(&self, range: Range<usize>) -> Result<()> {
+        range.clone().step_by(REWRITE_BYTES).try_for_each(|position| {
+            self.file.write(
+                position,
+                &self.file.read(position, REWRITE_BYTES.min(range.end - position))?,
+            )
+        })
     }
 
     pub fn mark(&mut self, watermark: Watermark) -> Result<()> {

@@ -123,9 +123,11 @@ impl Log {
         }
         writer.flush_is_scheduled &= occasion == Occasion::Request;
 
-        let synced =
-            MutexGuard::unlocked(&mut writer, || self.sync_segments(&retired, tail, occasion));
-        if let Err(error) = synced {
+        let synced = writer.check_no_sync_failed().and_then(|()| {
+            MutexGuard::unlocked(&mut writer, || self.sync_segments(&retired, tail, occasion))
+        });
+        // Again, as an appender's own sync of the file may have used up the report of a failure.
+        if let Err(error) = writer.check_no_sync_failed().and(synced) {
             match error {
                 Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
                 // Such as a lack of descriptors: nothing is lost, and it can be tried again.
@@ -137,8 +139,9 @@ impl Log {
         // Visible first: a sender who sees its record durable may read it at once.
         let was_hidden = self.visible.fetch_max(end.0, Ordering::Release) < end.0;
         self.durable.store(end.0, Ordering::Release);
+        let must_wake = was_hidden && occasion != Occasion::Close;
         let watchers =
-            if was_hidden { mem::take(&mut writer.watchers) } else { Watchers::default() };
+            if must_wake { mem::take(&mut writer.watchers) } else { Watchers::default() };
         // Unlock before `retired` unmaps its segments.
         drop(writer);
         Ok(watchers)
@@ -152,11 +155,12 @@ impl Log {
     ) -> Result<()> {
         let disk = &*self.context.disk;
         for written in retired {
-            self.make_durable(written)?.finish(disk, Watermark { end: written.end, closed: false });
+            self.make_durable(written)?
+                .finish(disk, Watermark { end: written.end, closed_file: None });
         }
         let Some(written) = tail else { return Ok(()) };
         let mut segment = self.make_durable(&written)?;
-        let watermark = Watermark { end: written.end, closed: occasion == Occasion::Close };
+        let watermark = Watermark { end: written.end, closed_file: None };
         match occasion {
             Occasion::Request => {}
             Occasion::Interval => {
@@ -164,7 +168,8 @@ impl Log {
                 best_effort(segment.save_index(disk, written.end, MAX_UNINDEXED_BYTES));
             }
             Occasion::Close => {
-                segment.finish(disk, watermark);
+                let closed_file = segment.file.file.identity().ok();
+                segment.finish(disk, Watermark { closed_file, ..watermark });
                 segment.file.file.sync()?;
             }
         }
@@ -195,14 +200,11 @@ impl Flush for Log {
     }
 
     fn close(&self) -> Result<()> {
-        self.writer.lock().refusal = Some(Error::STORE_CLOSED);
+        self.writer.lock().refusal.get_or_insert(Error::STORE_CLOSED);
         let closed = self.wait_for_turn(Occasion::Close);
         let mut writer = self.writer.lock();
         self.closed.store(true, Ordering::Release);
         (writer.tail, writer.retired) = (None, Vec::new());
-        let watchers = mem::take(&mut writer.watchers);
-        drop(writer);
-        watchers.wake();
         closed
     }
 }

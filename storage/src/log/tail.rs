@@ -11,11 +11,11 @@ use super::runway::{Demand, HUGE_PAGE_BYTES, Runway};
 use super::segment::{Content, Source};
 use super::segment_file::SegmentFile;
 use super::sync::{Unsynced, Written};
-use crate::Result;
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::disk::{Access, GrowingFile, Way};
 use crate::record::{Checksum, Draft};
+use crate::{Error, Result};
 
 const MIN_FILE_BYTES: usize = 64 << 10;
 /// Small records are gathered into writes of about this size. A larger body is written directly.
@@ -62,9 +62,8 @@ impl Tail {
         let file = context.disk.open(&content.path(FileKind::Named), Access::Write)?;
         let indexer = content.index(&*context.disk, end.offset)?.indexer;
         // It must stop counting as closed before a byte beyond `end` can reach the disk.
-        let mut segment_file =
-            SegmentFile::found(file.clone(), content.header.base, FileKind::Named)?;
-        segment_file.mark(Watermark { end, closed: false })?;
+        let mut segment_file = SegmentFile::closed(file.clone(), content.header.base)?;
+        segment_file.mark(Watermark { end, closed_file: None })?;
         file.sync()?;
         let mut growing = GrowingFile::new(file, end.position)?;
         growing.publish(end.position);
@@ -104,7 +103,7 @@ impl Tail {
     fn prepare(&mut self, context: &Context, demand: Demand) -> Result<Way> {
         let plan = self.runway.plan(self.end.position, demand);
         if plan.size > self.file.capacity() {
-            self.file.grow(plan.size.next_power_of_two().min(demand.limit).max(plan.size))?;
+            self.file.grow(plan.size, demand.limit)?;
             self.file.publish(self.end.position);
             self.content.remap(self.file.map());
         }
@@ -122,9 +121,26 @@ impl Tail {
     }
 
     /// Writes the records into the room that was made for them, and publishes them together.
-    /// After an error a part of them may lie beyond the end, so the tail must be retired.
+    /// After an error the tail must be retired, and after an unknown outcome the whole log.
     #[inline]
     pub fn write<'a>(
+        &mut self,
+        context: &Context,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        timestamp: Timestamp,
+        way: Way,
+    ) -> Result<()> {
+        // What did get written may be a valid record, if all that it lacks is zeros.
+        self.write_records(context, drafts, timestamp, way).map_err(|error| {
+            match self.file.cut_off(self.end.position) {
+                Ok(()) => error,
+                Err(cause) => Error::OutcomeUnknown { cause: Box::new(cause) },
+            }
+        })
+    }
+
+    #[inline]
+    fn write_records<'a>(
         &mut self,
         context: &Context,
         mut drafts: impl ExactSizeIterator<Item = Draft<'a>>,

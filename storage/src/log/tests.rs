@@ -7,7 +7,7 @@ use std::thread;
 use tempfile::TempDir;
 
 use crate::disk::spy::{Call, Spy};
-use crate::{Durability, Error, Message, Offset, Queue, Store, TopicOptions};
+use crate::{Durability, Error, Message, Offset, Queue, Store, StoreOptions, TopicOptions};
 
 const SMALL_SEGMENT: usize = 64 << 10;
 
@@ -143,7 +143,9 @@ fn a_batch_that_fails_part_way_leaves_nothing() {
         Err(Error::DiskFull { .. })
     ));
     assert_eq!(bodies(&queue), [b"one"]);
+    spy.take_calls();
     queue.append(Message::new("two")).unwrap();
+    assert!(spy.take_calls().contains(&Call::Create));
     assert_eq!(bodies_after_reopening(&dir, store), [b"one", b"two"]);
 }
 
@@ -159,4 +161,50 @@ fn a_closed_segment_is_durably_reopened_before_it_is_written() {
     let mut calls = spy.take_calls();
     calls.retain(|call| matches!(call, Call::Create | Call::Write | Call::Sync));
     assert_eq!(calls, [Call::Write, Call::Sync, Call::Write]);
+}
+
+#[test]
+fn a_failed_write_never_returns_even_if_all_that_it_lacked_was_zeros() {
+    let (dir, _store, queue, spy) = spied_queue(Spy::copy_on_write(), TopicOptions::new());
+    queue.append(Message::new("one")).unwrap();
+    spy.fail_once(Call::Write, 1, StorageFull);
+    assert!(matches!(queue.append(Message::new(&[0; 10_000])), Err(Error::DiskFull { .. })));
+    queue.append(Message::new("two")).unwrap();
+    let as_after_a_kill = StoreOptions::new().read_only(true).open(&dir).unwrap();
+    assert_eq!(bodies(&as_after_a_kill.topic("t").unwrap().queues()[0]), [b"one", b"two"]);
+}
+
+#[test]
+fn a_failed_write_that_cannot_be_undone_has_an_unknown_outcome_and_stops_the_log() {
+    let (_dir, store, queue, spy) = spied_queue(Spy::copy_on_write(), TopicOptions::new());
+    queue.append(Message::new("one")).unwrap();
+    spy.on_call(
+        |call| if matches!(call, Call::Write | Call::Sync) { Err(Other.into()) } else { Ok(()) },
+    );
+    assert!(matches!(queue.append(Message::new("two")), Err(Error::OutcomeUnknown { .. })));
+    spy.on_call(|_| Ok(()));
+    assert!(matches!(queue.append(Message::new("three")), Err(Error::SyncFailed { .. })));
+    assert!(matches!(store.flush(), Err(Error::SyncFailed { .. })));
+}
+
+#[test]
+fn recovery_writes_again_what_a_failed_sync_may_have_left_only_in_the_cache() {
+    let (dir, store, queue, spy) = spied_queue(Spy::default(), synced());
+    queue.append(Message::new("confirmed")).unwrap();
+    spy.fail_once(Call::Sync, 0, Other);
+    queue.append(Message::new("unknown")).unwrap_err();
+    store.close().unwrap_err();
+
+    let mut calls = Spy::default().open(dir.path()).1.take_calls();
+    calls.retain(|call| matches!(call, Call::Write | Call::Sync));
+    assert!(calls.starts_with(&[Call::Write, Call::Sync]), "{calls:?}");
+}
+
+#[test]
+fn a_file_that_cannot_double_grows_by_what_it_needs() {
+    let (_dir, _store, queue, spy) = spied_queue(Spy::default(), synced());
+    queue.append(Message::new(&[1; 60_000])).unwrap();
+    spy.fail_once(Call::Reserve, 0, StorageFull);
+    queue.append(Message::new(&[2; 10_000])).unwrap();
+    assert_eq!(bodies(&queue), [vec![1; 60_000], vec![2; 10_000]]);
 }

@@ -68,7 +68,7 @@ impl MappedFile {
     pub fn write(&mut self, offset: Offset, word: Word) -> Result<()> {
         let position = self.name.position(offset);
         if position >= self.words.capacity() {
-            self.words.grow((position + WORD_BYTES).next_power_of_two())?;
+            self.words.grow((position + 1).next_multiple_of(MIN_FILE_BYTES), usize::MAX)?;
         }
         self.dirty = true;
         self.words.write_word(position, word.0)

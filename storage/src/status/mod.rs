@@ -139,6 +139,8 @@ impl StatusIndex {
             return Err(reason.clone());
         }
         let mut state = self.state.lock();
+        // In case an error kept it from rising at the time.
+        best_effort(state.raise_floor(&self.log));
         let (changes, writes) = (state.files.take_changes(), state.writes);
         // A floor beyond what is durable would claim the messages that replace lost ones.
         let floor = state.floor.min(self.log.durable_end());

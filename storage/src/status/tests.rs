@@ -49,3 +49,16 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
     );
     assert_eq!(progress.status(Offset(0)).unwrap(), Status::NEW);
 }
+
+#[test]
+fn burying_again_after_a_failure_makes_no_second_letter() {
+    let dir = tempfile::tempdir().unwrap();
+    let (store, spy) = Spy::default().open(dir.path());
+    let progress = progress_through(&store, 1);
+    let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
+    let verdict = Verdict { attempts: 1, reason: "no".into(), holds: false };
+    spy.fail_once(Call::Rename, 0, ErrorKind::Other);
+    progress.bury(&record, &verdict).unwrap_err();
+    progress.bury(&record, &verdict).unwrap();
+    assert_eq!(progress.dead_letters().count(), 1);
+}

@@ -16,7 +16,7 @@ use crate::context::Context;
 use crate::disk::Disk;
 use crate::error::if_found;
 use crate::flusher::Flush;
-use crate::name::{from_dir_name, to_dir_name};
+use crate::name::{names_in, to_dir_name};
 use crate::topic::TopicState;
 use crate::watchers::Watchers;
 use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_name, parallel};
@@ -59,8 +59,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Locked`], [`Error::NotAStore`] and [`Error::NewerFormat`] leave the directory as it
-    /// was.
+    /// [`Error::Locked`], [`Error::NotAStore`], and [`Error::NewerFormat`] for a store that a later
+    /// release has marked as its own. These leave the directory as it was.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         StoreOptions::new().open(path)
     }
@@ -79,8 +79,7 @@ impl Store {
 
         let topics_dir = path.join(TOPICS_DIR);
         let mut topics = Topics::default();
-        let dirs = if_found(context.disk.list(&topics_dir))?.unwrap_or_default();
-        for name in dirs.iter().filter_map(|dir| from_dir_name(dir)) {
+        for name in if_found(names_in(&*context.disk, &topics_dir))?.unwrap_or_default() {
             let topic = TopicState::open(&context, &topics_dir, &name)?;
             topics.by_name.insert(name, topic);
         }
@@ -174,8 +173,8 @@ impl Store {
         parallel::try_map(&parts, |part| part.sync()).map(drop)
     }
 
-    /// Syncs everything and frees the lock, even if that fails or other handles live. Those get
-    /// [`Error::Closed`] from then on; records that were read stay valid.
+    /// Syncs everything and frees the lock, even if that fails or other handles live. Writing and
+    /// starting to read are [`Error::Closed`] from then on; records that were read stay valid.
     pub fn close(&self) -> Result<()> {
         self.0.close()
     }
@@ -237,6 +236,7 @@ impl Shared {
         *session = None;
         drop(session);
         watchers.wake();
+        topics.iter().flat_map(|topic| &topic.logs).for_each(|log| log.dismiss_watchers());
         logs_closed.and(ledgers_closed).map(drop)
     }
 }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use crate::context::Context;
 use crate::group::Ledger;
 use crate::log::Log;
-use crate::name::{from_dir_name, to_dir_name};
+use crate::name::{names_in, to_dir_name};
 use crate::{Error, Result, TopicOptions, parallel};
 
 const QUEUES_DIR: &str = "queues";
@@ -95,10 +95,7 @@ impl TopicState {
     }
 
     pub fn group_names(&self) -> Result<Vec<String>> {
-        let dirs = self.context.disk.list(&self.dir.join(GROUPS_DIR))?;
-        let mut names: Vec<String> = dirs.iter().filter_map(|dir| from_dir_name(dir)).collect();
-        names.sort_unstable();
-        Ok(names)
+        names_in(&*self.context.disk, &self.dir.join(GROUPS_DIR))
     }
 
     /// Each queue's log, and the directory of the group's ledger for it.
@@ -115,7 +112,7 @@ impl TopicState {
         self.dir.join(GROUPS_DIR).join(to_dir_name(group))
     }
 
-    /// Opens the group, creating it if need be. The caller holds the group's claim.
+    /// Opens the group, creating it if need be. The group's claim keeps calls for it apart.
     pub fn open_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
         if let Some(ledgers) = self.groups.lock().get(group) {
             return Ok(ledgers.clone());

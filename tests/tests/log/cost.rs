@@ -52,4 +52,10 @@ fn descriptors_do_not_grow_with_the_number_of_queues() {
     assert!((1..150).contains(&open_in_the_store()));
     fixture.store.close().unwrap();
     assert_eq!(open_in_the_store(), 0);
+
+    let view =
+        StoreOptions::new().read_only(true).open(fixture.path()).unwrap().topic(TOPIC).unwrap();
+    let mut readers: Vec<_> = view.queues().iter().map(|queue| queue.reader(Offset(0))).collect();
+    assert!(readers.iter_mut().all(|reader| reader.read().unwrap().is_some()));
+    assert_eq!(open_in_the_store(), 0);
 }

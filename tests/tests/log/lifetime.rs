@@ -1,5 +1,7 @@
 //! Opening and closing.
 
+use std::sync::Arc;
+use std::task::Wake;
 use std::thread;
 
 use ferrylog::{Durability, Error, Message, Offset, Store, StoreOptions, TopicOptions};
@@ -80,4 +82,20 @@ fn settings_are_stored_and_names_that_differ_in_case_are_two_topics() {
     let topics = fixture.reopen().store.topics().unwrap();
     let found: Vec<_> = topics.iter().map(|topic| (topic.name(), topic.options())).collect();
     assert_eq!(found, [("Orders", TopicOptions::new().queues(3)), (TOPIC, options)]);
+}
+
+#[test]
+fn a_waker_may_use_the_store_that_is_closing() {
+    struct Claims(Store, Inbox<bool>);
+    impl Wake for Claims {
+        fn wake(self: Arc<Self>) {
+            self.1.put(self.0.claim_group(TOPIC, "g").is_ok());
+        }
+    }
+    let (fixture, claimed) = (Fixture::default(), Inbox::default());
+    let waker = Arc::new(Claims(fixture.store.clone(), claimed.clone())).into();
+    assert!(fixture.queue().watch(Offset(0), &waker));
+    let store = fixture.store.clone();
+    thread::spawn(move || store.close());
+    assert!(!claimed.take());
 }

@@ -2,7 +2,9 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, texts};
+use ferrylog_tests::{
+    Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts,
+};
 
 #[test]
 fn seeking_works_with_the_index_whole_damaged_or_missing() {
@@ -100,4 +102,17 @@ fn a_read_only_store_sees_what_is_there_and_changes_nothing() {
     assert_eq!(texts(&queue), bodies);
     view.close().unwrap();
     assert!(files::contents(&fixture.path()) == before);
+}
+
+#[test]
+fn a_read_only_store_opens_whole_while_segments_are_being_named() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(vec!["x".repeat(40_000); 400]);
+    thread::scope(|scope| {
+        let naming = scope.spawn(|| fixture.store.flush().unwrap());
+        while !naming.is_finished() {
+            let view = StoreOptions::new().read_only(true).open(fixture.path()).unwrap();
+            assert_eq!(read_all(&view.topic(TOPIC).unwrap().queues()[0]).len(), 400);
+        }
+    });
 }

@@ -80,15 +80,43 @@ fn an_unclean_end_is_remembered_through_a_run_that_appends_nothing() {
 }
 
 #[test]
-fn two_copies_of_a_closed_store_give_out_different_ids() {
+fn a_closed_store_that_is_rolled_back_in_place_gives_out_new_ids() {
     let fixture = Fixture::without_flusher();
     fixture.send(["a"]);
     let fixture = fixture.reopen();
-    let copy = fixture.after_crash(|_| {});
-    let [one, other] =
-        [&fixture, &copy].map(|store| store.queue().append(Message::new("b")).unwrap());
-    assert_eq!(one.offset, other.offset);
-    assert_ne!(one.id, other.id);
+    let segment = files::segments(&fixture.path()).remove(0);
+    let snapshot = fs::read(&segment).unwrap();
+    let undone = fixture.queue().append(Message::new("b")).unwrap();
+    fixture.store.close().unwrap();
+    fs::write(segment, snapshot).unwrap();
+
+    let again = fixture.reopen().queue().append(Message::new("b")).unwrap();
+    assert_eq!(again.offset, undone.offset);
+    assert_ne!(again.id, undone.id);
+}
+
+#[test]
+fn damage_to_the_first_batch_of_a_named_segment_is_reported() {
+    let fixture = Fixture::without_flusher();
+    fixture.queue().append_batch(&["a", "b", "c"].map(Message::new)).unwrap();
+    fixture.store.flush().unwrap();
+    let damaged = fixture.after_crash(|dir| {
+        files::edit(&files::segments(dir)[0], |bytes| bytes[FIRST_POSITION + RECORD] ^= 1)
+    });
+    assert!(matches!(damaged.queue().reader(Offset(1)).read(), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn stray_files_are_ignored() {
+    let fixture = Fixture::without_flusher().after_crash(|dir| {
+        for place in ["", "topics", "topics/orders/groups", "topics/orders/queues/0"] {
+            fs::write(dir.join(place).join("notes.log"), "mine").unwrap();
+        }
+    });
+    assert_eq!(
+        (fixture.store.topics().unwrap().len(), fixture.topic.stats().unwrap().groups),
+        (1, vec![])
+    );
 }
 
 #[test]

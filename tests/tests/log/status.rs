@@ -2,11 +2,12 @@
 
 use std::fs;
 use std::ops::Range;
+use std::thread;
 
 use ferrylog::{Message, Offset};
 use ferrylog_storage::{Progress, Status, Tries, Verdict};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
-use ferrylog_tests::{Fixture, read_all};
+use ferrylog_tests::{Fixture, TOPIC, read_all};
 
 const WORD: usize = 8;
 
@@ -148,4 +149,34 @@ fn a_finished_message_stays_finished() {
         (Status::Done, 1)
     );
     assert!(progress.set_status(Offset(2), Status::Done).is_err());
+}
+
+#[test]
+fn opening_a_claim_twice_at_once_opens_one_index() {
+    let fixture = Fixture::default();
+    fixture.send(["a", "b"]);
+    for group in 0..20 {
+        let claim = fixture.store.claim_group(TOPIC, &group.to_string()).unwrap();
+        thread::scope(|scope| {
+            for offset in [0, 1] {
+                let claim = &claim;
+                scope.spawn(move || finish(&claim.open().unwrap()[0], [offset]));
+            }
+        });
+        assert_eq!(claim.open().unwrap()[0].floor(), Offset(2));
+    }
+}
+
+#[test]
+fn a_copy_whose_status_is_newer_than_its_log_skips_nothing() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(["a"]);
+    let fixture = fixture.reopen();
+    let closed_segment = fs::read(&files::segments(&fixture.path())[0]).unwrap();
+    fixture.send(["b"]);
+    finish(&fixture.progress("g"), [0, 1]);
+    let copy =
+        fixture.after_crash(|dir| fs::write(&files::segments(dir)[0], closed_segment).unwrap());
+    copy.send(["new"]);
+    assert_eq!(unfinished(&copy, "g"), [1]);
 }
