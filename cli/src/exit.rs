@@ -6,6 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferrylog::Error;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 pub const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
@@ -14,6 +16,19 @@ const DAMAGE: u8 = 3;
 /// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being closed.
 pub fn report(message: impl Display) {
     let _ = io::stderr().write_all(format!("ferrylog: {message}\n").as_bytes());
+}
+
+/// Reports the engine's warnings, but for those that the commands report in their own words.
+pub fn report_warnings() {
+    let wanted = Targets::new().with_default(LevelFilter::WARN).with_targets(
+        ["ferrylog::attempt", "ferrylog::stopped"].map(|target| (target, LevelFilter::OFF)),
+    );
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(io::stderr)
+        .without_time()
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(wanted).init();
 }
 
 pub fn conclude(result: Result<()>) -> ExitCode {

@@ -32,8 +32,9 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    exit::report_warnings();
     exit::conclude(match Command::parse() {
-        Command::Send(args) => send::run(&args),
+        Command::Send(args) => send::run(args),
         Command::Read(args) => read::run(&args),
         Command::Consume(args) => consume::run(&args),
         Command::Stats(args) => stats::run(&args),

@@ -14,7 +14,8 @@ pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
     let wait = move || {
         let mut arrivals = signals.forever();
         arrivals.next();
-        action();
+        // On a thread of its own, so that a second signal gets through while it is stuck.
+        let _ = thread::Builder::new().spawn(action);
         arrivals.next();
         process::exit(exit::FAILURE.into());
     };

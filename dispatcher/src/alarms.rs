@@ -17,10 +17,9 @@ pub(crate) struct Alarm {
     serial: u64,
 }
 
-struct Change {
-    replaces: Option<Alarm>,
-    alarm: Alarm,
-    waker: Waker,
+enum Change {
+    Set(Alarm, Waker),
+    Cancel(Alarm),
 }
 
 /// The thread ends when this is dropped.
@@ -36,11 +35,15 @@ impl Alarms {
         Ok(Self { changes, next_serial: AtomicU64::new(0) })
     }
 
-    pub fn set(&self, at: Instant, waker: Waker, replaces: Option<Alarm>) -> Alarm {
+    pub fn set(&self, at: Instant, waker: Waker) -> Alarm {
         let alarm = Alarm { at, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) };
         // This cannot fail, as the thread outlives the sender.
-        let _ = self.changes.send(Change { replaces, alarm, waker });
+        let _ = self.changes.send(Change::Set(alarm, waker));
         alarm
+    }
+
+    pub fn cancel(&self, alarm: Alarm) {
+        let _ = self.changes.send(Change::Cancel(alarm));
     }
 }
 
@@ -53,12 +56,8 @@ fn ring(clock: &dyn Clock, changes: &Receiver<Change>) {
         }
         let wait = alarms.first_key_value().map_or(Duration::MAX, |(next, _)| next.at - now);
         match changes.recv_timeout(wait) {
-            Ok(Change { replaces, alarm, waker }) => {
-                if let Some(replaced) = replaces {
-                    alarms.remove(&replaced);
-                }
-                alarms.insert(alarm, waker);
-            }
+            Ok(Change::Set(alarm, waker)) => drop(alarms.insert(alarm, waker)),
+            Ok(Change::Cancel(alarm)) => drop(alarms.remove(&alarm)),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -67,6 +67,8 @@ impl Dispatcher {
         handler: impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<SubscriptionHandle> {
         subscription.check()?;
+        // Kept until the lock is released, since dropping them can run any code.
+        let handler = Arc::new(handler);
         let mut registry = self.0.registry.lock();
         if registry.is_shut_down {
             return Err(SHUT_DOWN);
@@ -80,7 +82,8 @@ impl Dispatcher {
         };
         registry.threads = Some(threads.clone());
         let name = (subscription.topic.clone(), subscription.group.clone());
-        let consumer = Consumer::start(&self.0.store, threads, subscription, Arc::new(handler))?;
+        let consumer =
+            Consumer::start(&self.0.store, threads, subscription.clone(), handler.clone())?;
         registry.consumers.insert(name, consumer.clone());
         Ok(SubscriptionHandle(consumer))
     }
@@ -90,7 +93,8 @@ impl Dispatcher {
     ///
     /// # Errors
     ///
-    /// [`Error::TimedOut`], or the error from the store that stopped a subscription.
+    /// [`Error::TimedOut`]; [`Error::Closed`] if a subscription is told to stop meanwhile; or the
+    /// error from the store that stopped one.
     pub fn wait_idle(&self, timeout: Duration) -> Result<Idle> {
         self.wait(Patience::Idle, timeout)
     }
@@ -106,8 +110,9 @@ impl Dispatcher {
         if registry.is_shut_down {
             return Err(SHUT_DOWN);
         }
-        let consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
+        let mut consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
         drop(registry);
+        consumers.retain(|consumer| !consumer.was_asked_to_stop());
         wait_for_all(&consumers, patience, timeout)
     }
 
@@ -115,7 +120,8 @@ impl Dispatcher {
     /// and syncs the store.
     ///
     /// A call that is cancelled here costs its message no attempt. Its group stays locked in this
-    /// process until it returns.
+    /// process until it returns. A handler that called this would wait for itself: it can call
+    /// [`SubscriptionHandle::stop`] instead.
     ///
     /// # Errors
     ///

@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ferrylog::{
     Delivery, Dispatcher, FailedAttempt, Failure, Next, SubscriptionHandle, TopicOptions,
 };
@@ -31,7 +31,9 @@ pub fn run(args: &Args) -> Result<()> {
 
     let (ending, ended) = mpsc::channel();
     let interrupted = ending.clone();
-    signals::on_interrupt(move || drop(interrupted.send(Ok(()))))?;
+    let outcome =
+        if args.drain { Err(anyhow!("interrupted before the group was drained")) } else { Ok(()) };
+    signals::on_interrupt(move || drop(interrupted.send(outcome)))?;
 
     let dispatcher = Dispatcher::new(&store);
     let handle = if let Some(command) = args.exec.clone() {

@@ -26,12 +26,12 @@ pub fn parse(line: &[u8]) -> Result<Parsed> {
         );
         let in_field = || format!("in the field {name:?}");
         match name.as_str() {
+            "body_base64" | "key" | "tag" | "headers" | "delay" | "dedup_id"
+                if value.get() == "null" => {}
             "body" | "body_base64" if body.is_some() => {
                 bail!("it has both \"body\" and \"body_base64\"")
             }
             "body" => body = Some(text(value).with_context(in_field)?.into()),
-            "body_base64" | "key" | "tag" | "headers" | "delay" | "dedup_id"
-                if value.get() == "null" => {}
             "body_base64" => {
                 body = Some(BASE64_STANDARD.decode(text(value)?).with_context(in_field)?)
             }
@@ -120,7 +120,7 @@ mod tests {
 
     #[test]
     fn values_keep_their_exact_text() {
-        let line = br#"{"body": {"a": 1.50}, "key": 12345678901234567890123, "tag": null, "headers": {"b": "1", "a": 2, "b": "3"}}"#;
+        let line = br#"{"body": {"a": 1.50}, "key": 12345678901234567890123, "tag": null, "body_base64": null, "headers": {"b": "1", "a": 2, "b": "3"}}"#;
         let parsed = parse(line).unwrap();
         assert_eq!(parsed.body, br#"{"a": 1.50}"#);
         assert_eq!((parsed.key.as_deref(), parsed.tag), (Some("12345678901234567890123"), None));

@@ -107,3 +107,19 @@ fn a_killed_consumer_leaves_no_command_running() {
     consumer.signal(Signal::KILL);
     assert_eq!(consumer.line(), None);
 }
+
+#[test]
+fn a_drain_that_is_interrupted_is_a_failure() {
+    let shell = Shell::with("--key k", "a\nb\n");
+    shell
+        .run("consume s t --group g --drain --backoff 1h --exec kill -s TERM $PPID; exit 1")
+        .fails(1, "interrupted");
+}
+
+#[test]
+fn a_dead_letter_that_cannot_be_written_is_reported() {
+    let shell = Shell::with("", "m\n");
+    shell
+        .run(&format!("{DRAIN} --exec touch s/topics/t/groups/g/0/dead; exit 65"))
+        .fails(0, "a dead letter stays in its queue");
+}

@@ -113,3 +113,25 @@ fn a_line_is_sent_as_it_arrives_and_others_can_look_but_not_write() {
     assert_eq!(sender.line(), None);
     assert_eq!((sender.status(), shell.run("read s t").succeeds()), (Some(1), "a\nb\n"));
 }
+
+#[test]
+fn a_bad_first_line_creates_nothing_and_no_line_at_all_creates_the_topic() {
+    let shell = Shell::new();
+    shell.feed("send s t --format json", "\nnot json\n").fails(1, "line 2");
+    shell.feed("send s t", b"\xff\xfe\0\0").fails(1, "UTF-32");
+    assert!(!shell.exists("s"));
+    shell.feed("send s t", "").succeeds();
+    shell.feed("send s other", "x".repeat((4 << 20) + 1)).fails(1, "too large");
+    assert_eq!(shell.run("stats s --json").json()[0]["topics"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn an_interrupted_send_gives_a_receipt_for_all_that_it_stored() {
+    let shell = Shell::new();
+    shell.write("file", "line\n".repeat(400_000));
+    let mut sender = shell.start("send s t file --receipts");
+    sender.line().unwrap();
+    sender.signal(Signal::TERM);
+    let receipts = 1 + std::iter::from_fn(|| sender.line()).count();
+    assert_eq!(shell.topic_stats()["messages"], receipts);
+}

@@ -20,6 +20,7 @@ pub(super) struct Active {
     pub store: Store,
     claim: GroupClaim,
     threads: Arc<Threads>,
+    waker: Waker,
     alarm: Option<Alarm>,
     has_warned_of_limit: bool,
 }
@@ -30,10 +31,14 @@ impl Active {
         threads: Arc<Threads>,
         subscription: Subscription,
         handler: Handler,
+        waker: Waker,
     ) -> Result<Self> {
+        let claim = store.claim_group(&subscription.topic, &subscription.group)?;
+        store.watch_close(&waker)?;
         Ok(Self {
             scheduler: None,
-            claim: store.claim_group(&subscription.topic, &subscription.group)?,
+            claim,
+            waker,
             subscription,
             handler,
             store: store.clone(),
@@ -43,13 +48,15 @@ impl Active {
         })
     }
 
-    /// Opens the group if its topic exists by now. If not, `waker` is woken when it may.
-    pub fn attach(&mut self, waker: &Waker) -> Result<()> {
-        if self.scheduler.is_some() || self.store.watch_topic(&self.subscription.topic, waker) {
+    /// Opens the group if its topic exists by now. If not, the subscription is woken when it may.
+    pub fn attach(&mut self) -> Result<()> {
+        self.store.check_open()?;
+        if self.scheduler.is_some() || self.store.watch_topic(&self.subscription.topic, &self.waker)
+        {
             return Ok(());
         }
         let queues = self.claim.open()?;
-        let feed = Feed::new(&queues, self.subscription.oldest_first, waker.clone());
+        let feed = Feed::new(&queues, self.subscription.oldest_first, self.waker.clone());
         let mut scheduler =
             Scheduler::new(feed, self.store.clock(), self.subscription.policy, self.store.random());
         for progress in &queues {
@@ -73,11 +80,18 @@ impl Active {
     /// Makes sure that an alarm rings no later than the scheduler needs. One that rings too early
     /// is harmless, so a stream of quick calls sets one alarm for each timeout, not for each call.
     #[inline]
-    pub fn keep_alarm(&mut self, waker: &Waker) {
+    pub fn keep_alarm(&mut self) {
         if let Some(at) = self.scheduler.as_ref().and_then(Scheduler::next_alarm)
             && self.alarm.is_none_or(|alarm| at < alarm.at)
         {
-            self.alarm = Some(self.threads.alarms.set(at, waker.clone(), self.alarm));
+            self.cancel_alarm();
+            self.alarm = Some(self.threads.alarms.set(at, self.waker.clone()));
+        }
+    }
+
+    fn cancel_alarm(&mut self) {
+        if let Some(alarm) = self.alarm.take() {
+            self.threads.alarms.cancel(alarm);
         }
     }
 
@@ -94,5 +108,12 @@ impl Active {
                 "too many busy keys and retries: no longer reading ahead"
             );
         }
+    }
+}
+
+impl Drop for Active {
+    fn drop(&mut self) {
+        self.cancel_alarm();
+        self.store.unwatch(&self.waker);
     }
 }

@@ -77,7 +77,7 @@ impl Feed {
     }
 
     pub fn ends(&self) -> Vec<Offset> {
-        self.lanes.iter().map(|lane| lane.progress.queue().end()).collect()
+        self.lanes.iter().map(|lane| lane.progress.queue().next_offset()).collect()
     }
 
     #[inline]
@@ -148,10 +148,6 @@ impl Backlog for Feed {
     #[inline]
     fn set_status(&mut self, place: Place, status: Status) -> Result<()> {
         self.progress(place.queue).set_status(place.offset, status)
-    }
-
-    fn dismiss(&mut self, letter: Place) -> Result<()> {
-        self.progress(letter.queue).dismiss(letter.offset)
     }
 }
 

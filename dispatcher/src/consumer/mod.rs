@@ -10,6 +10,7 @@ mod handle;
 mod waiting;
 mod worker;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
@@ -34,7 +35,7 @@ pub(crate) struct Threads {
     pub alarms: Alarms,
 }
 
-/// A handler call that had not returned when a shutdown stopped waiting.
+/// A call of a handler, or of a failure hook, that had not returned when a shutdown stopped waiting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RunningCall {
@@ -62,12 +63,17 @@ struct State {
     /// Taken when the subscription has been stopped and its last worker has left.
     active: Option<Active>,
     workers: usize,
-    stopped: bool,
+    stop: Option<Stop>,
     /// All that `active` held has been let go of.
     ended: bool,
-    /// What stopped it, if it did not stop by request.
-    error: Option<Error>,
     waiters: Vec<Waiter>,
+}
+
+/// Why a subscription starts no more calls.
+enum Stop {
+    Requested,
+    LimitReached,
+    Failed(Error),
 }
 
 struct WakeConsumer(Weak<Consumer>);
@@ -95,33 +101,21 @@ impl Consumer {
         handler: Handler,
     ) -> Result<Arc<Self>> {
         let scope = Arc::new(Scope::new(subscription.topic.clone(), subscription.group.clone()));
-        let weak_threads = Arc::downgrade(&threads);
-        let active = Some(Active::new(store, threads, subscription, handler)?);
-        let state = State {
-            active,
-            workers: 0,
-            stopped: false,
-            ended: false,
-            error: None,
-            waiters: Vec::new(),
-        };
+        let state =
+            State { active: None, workers: 0, stop: None, ended: false, waiters: Vec::new() };
         let consumer = Arc::new_cyclic(|this| Self {
             scope,
             waker: Arc::new(WakeConsumer(this.clone())).into(),
-            threads: weak_threads,
+            threads: Arc::downgrade(&threads),
             is_woken: AtomicBool::new(false),
             state: Mutex::new(state),
             has_ended: Condvar::new(),
         });
         // Here rather than on a worker, so that a group that cannot be opened is the caller's error.
-        let mut state = consumer.state.lock();
-        if let Some(Err(error)) = state.active.as_mut().map(|active| active.attach(&consumer.waker))
-        {
-            state.stop();
-            consumer.end_if_stopped(state);
-            return Err(error);
-        }
-        drop(state);
+        let mut active =
+            Active::new(store, threads, subscription, handler, consumer.waker.clone())?;
+        active.attach()?;
+        consumer.state.lock().active = Some(active);
         consumer.waker.wake_by_ref();
         Ok(consumer)
     }
@@ -129,8 +123,12 @@ impl Consumer {
     /// Starts no more calls.
     pub fn stop(&self) {
         let mut state = self.state.lock();
-        state.stop();
+        state.stop(Stop::Requested);
         self.end_if_stopped(state);
+    }
+
+    pub fn was_asked_to_stop(&self) -> bool {
+        matches!(self.state.lock().stop, Some(Stop::Requested))
     }
 
     /// Waits until the subscription has ended, and says whether it has.
@@ -153,8 +151,8 @@ impl Consumer {
             return Vec::new();
         };
         let abandoned = scheduler.abandon();
-        self.scope.set_cancelled(scheduler.cancelled().map(|(token, _)| token));
-        let calls = scheduler.cancelled().map(|(_, place)| RunningCall {
+        self.scope.set_cancelled(scheduler.cancelled());
+        let calls = scheduler.leased().map(|place| RunningCall {
             topic: self.scope.topic.clone(),
             group: self.scope.group.clone(),
             queue: place.queue,
@@ -168,35 +166,41 @@ impl Consumer {
     }
 
     fn end_if_stopped(&self, mut state: MutexGuard<'_, State>) {
-        let is_over = state.stopped && state.workers == 0;
+        let is_over = state.stop.is_some() && state.workers == 0;
         let Some(active) = state.active.take_if(|_| is_over) else { return };
         // Unlocked, since the handler may own anything, even this subscription's dispatcher.
-        MutexGuard::unlocked(&mut state, || drop(active));
+        let _ =
+            MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(|| drop(active))));
         state.ended = true;
-        state.dismiss_waiters();
+        state.answer_waiters_if_stopped();
         self.has_ended.notify_all();
     }
 }
 
 impl State {
-    fn stop(&mut self) {
-        self.stopped = true;
+    /// The first reason stands, unless an error follows it.
+    fn stop(&mut self, reason: Stop) {
+        if self.stop.is_none() || matches!(reason, Stop::Failed(_)) {
+            self.stop = Some(reason);
+        }
         if let Some(scheduler) = self.active.as_mut().and_then(|active| active.scheduler.as_mut()) {
             scheduler.stop();
         }
+        self.answer_waiters_if_stopped();
     }
 
     #[cold]
     fn fail(&mut self, scope: &Scope, error: Error) {
-        if self.error.is_none() {
-            tracing::error!(topic = scope.topic, group = scope.group, %error, "the subscription has stopped");
-            self.error = Some(error);
+        if self.result().is_ok() {
+            tracing::error!(target: "ferrylog::stopped", topic = scope.topic, group = scope.group, %error, "the subscription has stopped");
+            self.stop(Stop::Failed(error));
         }
-        self.stop();
-        self.dismiss_waiters();
     }
 
     fn result(&self) -> Result<()> {
-        self.error.clone().map_or(Ok(()), Err)
+        match &self.stop {
+            Some(Stop::Failed(error)) => Err(error.clone()),
+            _ => Ok(()),
+        }
     }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::{Consumer, State};
+use super::{Active, Consumer, State, Stop};
 use crate::scheduler::Patience;
 use crate::{Error, Idle, Offset, Result};
 
@@ -51,23 +51,15 @@ impl Consumer {
         let (reply, answer) = crossbeam_channel::bounded(1);
         let mut state = self.state.lock();
         // The topic may have been created so lately that no worker has noticed.
-        let is_running = !state.stopped;
-        if let Some(Err(error)) =
-            state.active.as_mut().filter(|_| is_running).map(|active| active.attach(&self.waker))
-        {
+        let is_running = state.stop.is_none();
+        if let Some(Err(error)) = state.active.as_mut().filter(|_| is_running).map(Active::attach) {
             state.fail(&self.scope, error);
         }
-        let ends = state
-            .active
-            .as_ref()
-            .and_then(|active| Some(active.scheduler.as_ref()?.backlog().ends()));
-        match ends {
-            Some(ends) if state.error.is_none() => {
-                state.waiters.push(Waiter { ends, patience, reply: reply.clone() });
-                state.answer_waiters();
-            }
-            _ => drop(reply.try_send(state.result().map(|()| Idle::default()))),
-        }
+        let scheduler = state.active.as_ref().and_then(|active| active.scheduler.as_ref());
+        let ends = scheduler.map(|scheduler| scheduler.backlog().ends()).unwrap_or_default();
+        state.waiters.push(Waiter { ends, patience, reply: reply.clone() });
+        state.answer_waiters_if_stopped();
+        state.answer_waiters();
         self.end_if_stopped(state);
         Wait { consumer: self, reply, answer }
     }
@@ -76,19 +68,23 @@ impl Consumer {
 impl State {
     #[inline]
     pub(super) fn answer_waiters(&mut self) {
-        let Some(scheduler) = self.active.as_ref().and_then(|active| active.scheduler.as_ref())
-        else {
-            return;
-        };
+        let Some(active) = &self.active else { return };
         self.waiters.retain(|waiter| {
-            let idle = scheduler.idle(&waiter.ends, waiter.patience);
+            let idle = match &active.scheduler {
+                Some(scheduler) => scheduler.idle(&waiter.ends, waiter.patience),
+                None => Some(Idle::default()),
+            };
             idle.map(|idle| waiter.reply.try_send(Ok(idle))).is_none()
         });
     }
 
-    /// Answers all waiters, since nothing more will be handled.
-    pub(super) fn dismiss_waiters(&mut self) {
-        let answer = self.result().map(|()| Idle::default());
+    pub(super) fn answer_waiters_if_stopped(&mut self) {
+        let answer = match &self.stop {
+            None => return,
+            Some(Stop::Requested) => Err(Error::Closed { what: "subscription" }),
+            Some(Stop::LimitReached) => Ok(Idle::default()),
+            Some(Stop::Failed(error)) => Err(error.clone()),
+        };
         for waiter in self.waiters.drain(..) {
             let _ = waiter.reply.try_send(answer.clone());
         }

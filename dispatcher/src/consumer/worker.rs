@@ -9,12 +9,12 @@ use ferrylog_storage::{Progress, Verdict};
 use parking_lot::MutexGuard;
 
 use super::feed::Feed;
-use super::{Consumer, Handler, State};
+use super::{Consumer, Handler, State, Stop};
 use crate::delivery::Scope;
 use crate::pool::Job;
 use crate::scheduler::{Call, Scheduler, Setback, Work};
 use crate::subscription::FailureHook;
-use crate::{Delivery, FailedAttempt, Failure, Next, Offset, Record, Result};
+use crate::{Delivery, FailedAttempt, Failure, Next, Offset, QueueId, Record, Result};
 
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
@@ -37,14 +37,18 @@ impl Consumer {
     /// Deals with whatever the subscription was woken for, other than messages.
     fn catch_up(&self, state: &mut State) -> Result<()> {
         let Some(active) = &mut state.active else { return Ok(()) };
-        if !state.stopped {
-            active.attach(&self.waker)?;
+        if state.stop.is_none() {
+            active.attach()?;
         }
         let now = active.store.clock().monotonic();
         active.forget_alarm_if_rung(now);
-        let Some(scheduler) = &mut active.scheduler else { return Ok(()) };
+        let Some(scheduler) =
+            active.scheduler.as_mut().filter(|scheduler| scheduler.may_have_expired(now))
+        else {
+            return Ok(());
+        };
         let expired = scheduler.expire(now);
-        self.scope.set_cancelled(scheduler.cancelled().map(|(token, _)| token));
+        self.scope.set_cancelled(scheduler.cancelled());
         expired
     }
 
@@ -68,13 +72,18 @@ impl Consumer {
                 }
                 Work::File(setback) => {
                     let token = setback.token;
-                    let progress = self.tell(state, |scheduler| {
-                        Ok(scheduler.backlog().progress(setback.queue).clone())
+                    let letter = with_progress(state, setback.queue, |progress| {
+                        file(&scope, progress, *setback, hook.as_ref())
                     });
-                    let letter = MutexGuard::unlocked(state, || {
-                        file(&scope, &progress?, *setback, hook.as_ref())
+                    self.tell(state, |scheduler| scheduler.filed(token, letter.flatten()));
+                }
+                Work::Pardon(token, letter) => {
+                    let dismissed = with_progress(state, letter.queue, |progress| {
+                        progress.dismiss(letter.offset)
                     });
-                    self.tell(state, |scheduler| scheduler.filed(token, letter));
+                    self.tell(state, |scheduler| {
+                        dismissed.transpose().and_then(|_| scheduler.filed(token, None))
+                    });
                 }
                 Work::Yield => MutexGuard::bump(state),
             }
@@ -86,16 +95,16 @@ impl Consumer {
     fn next_work(&self, state: &mut State) -> Option<Work<Record>> {
         let work = self.tell(state, Scheduler::next_work).flatten();
         let active = state.active.as_mut()?;
-        active.keep_alarm(&self.waker);
+        active.keep_alarm();
         if work.is_none() {
             active.warn_once_if_at_limit();
         }
         let scheduler = active.scheduler.as_ref()?;
-        if matches!(work, Some(Work::Call(_) | Work::File(_))) && scheduler.has_work() {
+        if !matches!(work, None | Some(Work::Yield)) && scheduler.has_work() {
             self.waker.wake_by_ref();
         }
         if scheduler.has_reached_limit() {
-            state.stop();
+            state.stop(Stop::LimitReached);
         }
         state.answer_waiters();
         work
@@ -111,6 +120,16 @@ impl Consumer {
         let result = call(state.active.as_mut()?.scheduler.as_mut()?);
         result.map_err(|error| state.fail(&self.scope, error)).ok()
     }
+}
+
+/// Runs a chore that waits for the disk, with the lock released.
+fn with_progress<T>(
+    state: &mut MutexGuard<'_, State>,
+    queue: QueueId,
+    chore: impl FnOnce(&Progress) -> T,
+) -> Option<T> {
+    let progress = state.active.as_ref()?.scheduler.as_ref()?.backlog().progress(queue).clone();
+    Some(MutexGuard::unlocked(state, || chore(&progress)))
 }
 
 #[inline]
@@ -140,7 +159,7 @@ fn file(
 ) -> Option<Offset> {
     let Setback { queue, message: record, attempt, reason, next, .. } = setback;
     let (topic, group, id) = (&scope.topic, &scope.group, record.id());
-    tracing::warn!(topic, group, %id, attempt, reason, ?next, "an attempt failed");
+    tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
     let letter = match next {
         Next::Dead { holds } => progress
             .bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })

@@ -35,7 +35,4 @@ pub(crate) trait Backlog {
     fn status(&self, place: Place) -> Result<Status>;
 
     fn set_status(&mut self, place: Place, status: Status) -> Result<()>;
-
-    /// Removes the dead letter whose copy is at `letter`.
-    fn dismiss(&mut self, letter: Place) -> Result<()>;
 }

@@ -35,7 +35,9 @@ impl<B: Backlog> Scheduler<B> {
         };
         let is_busy = self.leases.iter().any(|(_, lease)| {
             let is_parked = lease.call == CallState::Cancelled && !lease.is_being_filed;
-            counts(&lease.place) && !(is_parked && patience == Patience::Idle)
+            // With no key to release, a call that hangs keeps nothing waiting.
+            counts(&lease.place)
+                && !(is_parked && (patience == Patience::Idle || lease.key.is_none()))
         });
         if is_busy {
             return None;

@@ -94,8 +94,14 @@ impl Keys {
         };
         if let Some(line) = line {
             let last = Place { offset: line.last, ..place };
-            let tries = tries_so_far(backlog.status(last)?);
-            backlog.set_status(last, Status::Waiting { tries, next: Some(place.offset) })?;
+            match backlog.status(last)? {
+                // A link would bring it back to life, so its successor will be searched for.
+                Status::Condemned { .. } => {}
+                status => backlog.set_status(
+                    last,
+                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
+                )?,
+            }
         }
         *line =
             Some(Line { first: line.map_or(place.offset, |line| line.first), last: place.offset });
@@ -125,7 +131,7 @@ impl Keys {
         Ok(Some(place))
     }
 
-    /// Finds the second message of a line whose first has lost its link.
+    /// Finds the second message of a line whose first has no link.
     #[cold]
     fn search<B: Backlog>(
         &self,

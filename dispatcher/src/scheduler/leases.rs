@@ -23,15 +23,28 @@ pub(super) struct Lease {
     /// Before this attempt.
     pub tries: Tries,
     pub call: CallState,
+    /// The message came from a timer.
+    pub is_retry: bool,
+    /// The call began during an outage.
+    pub is_probe: bool,
     pub fate: Fate,
-    /// A worker is yet to finish with the [`Setback`](super::Setback) for this attempt.
+    /// A worker is yet to finish a chore for this attempt.
     pub is_being_filed: bool,
 }
 
 impl Lease {
     #[inline]
     pub fn new(place: Place, key: Option<Key>, tries: Tries, call: CallState) -> Self {
-        Self { place, key, tries, call, fate: Fate::Undecided, is_being_filed: false }
+        Self {
+            place,
+            key,
+            tries,
+            call,
+            is_retry: false,
+            is_probe: false,
+            fate: Fate::Undecided,
+            is_being_filed: false,
+        }
     }
 
     #[inline]
@@ -60,8 +73,15 @@ pub(super) enum CallState {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
     Undecided,
-    Retry { due: Instant },
-    Dead { holds: bool, letter: Option<Offset> },
+    Retry {
+        due: Instant,
+    },
+    Dead {
+        holds: bool,
+        letter: Option<Offset>,
+    },
+    /// It was dead, and then its call succeeded after all.
+    Pardoned,
 }
 
 #[derive(Default)]

@@ -36,6 +36,8 @@ pub(crate) enum Work<M> {
     Call(Call<M>),
     /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
     File(Box<Setback<M>>),
+    /// Remove the dead letter whose copy is at this place, then call [`Scheduler::filed`].
+    Pardon(Token, Place),
     /// Let others at the scheduler, then ask again.
     Yield,
 }
@@ -74,12 +76,15 @@ pub(crate) struct Scheduler<B: Backlog> {
     leases: Leases,
     /// How many leases have a call that is running and not cancelled.
     running: usize,
-    /// None of those times out before this.
+    /// How many of those are retries.
+    running_retries: usize,
+    /// No running call times out before this.
     earliest_deadline: Option<Instant>,
     timers: BTreeSet<(Instant, Place)>,
     /// Messages that have just been passed their key.
     ready: VecDeque<Place>,
-    setbacks: VecDeque<Box<Setback<B::Message>>>,
+    /// Work other than calls. It goes first, and needs no room.
+    chores: VecDeque<Work<B::Message>>,
     /// Timers, ready and unread messages take turns.
     turn: usize,
     outage: Option<Outage>,
@@ -102,10 +107,11 @@ impl<B: Backlog> Scheduler<B> {
             random,
             leases: Leases::default(),
             running: 0,
+            running_retries: 0,
             earliest_deadline: None,
             timers: BTreeSet::new(),
             ready: VecDeque::new(),
-            setbacks: VecDeque::new(),
+            chores: VecDeque::new(),
             turn: 0,
             outage: None,
             finished: 0,
@@ -146,9 +152,16 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// The calls that have been told to return, and have not.
-    pub fn cancelled(&self) -> impl Iterator<Item = (Token, Place)> {
-        let cancelled = self.leases.iter().filter(|(_, lease)| lease.call == CallState::Cancelled);
-        cancelled.map(|(token, lease)| (token, lease.place))
+    pub fn cancelled(&self) -> impl Iterator<Item = Token> {
+        self.leases
+            .iter()
+            .filter(|(_, lease)| lease.call == CallState::Cancelled)
+            .map(|(token, _)| token)
+    }
+
+    /// The messages that are out with a worker.
+    pub fn leased(&self) -> impl Iterator<Item = Place> {
+        self.leases.iter().map(|(_, lease)| lease.place)
     }
 }
 
@@ -159,7 +172,9 @@ fn tries_so_far(status: Status) -> Tries {
         Status::InFlight(tries) => {
             Tries { interrupted: tries.interrupted.saturating_add(1), ..tries }
         }
-        Status::Waiting { tries, .. } | Status::Retry(tries, _) | Status::Condemned(tries) => tries,
+        Status::Waiting { tries, .. }
+        | Status::Retry(tries, _)
+        | Status::Condemned { tries, .. } => tries,
         Status::Done | Status::Dead => Tries::default(),
     }
 }

@@ -1,13 +1,16 @@
 //! What follows when a call returns or times out.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog_storage::{Due, Status};
 
 use super::leases::{CallState, Fate, Lease};
-use super::{Backlog, Outage, Place, Scheduler, Setback, Token};
+use super::{Backlog, Outage, Place, Scheduler, Setback, Token, Work};
 use crate::failure::FailureKind;
 use crate::{Failure, Next, Offset, OnDead, Order, Result};
+
+/// Probes cost no attempts, so with no backoff nothing else would bound them.
+const MIN_PAUSE: Duration = Duration::from_millis(50);
 
 impl<B: Backlog> Scheduler<B> {
     /// Takes a handler's answer. A stale token, or a second answer, is ignored.
@@ -23,7 +26,10 @@ impl<B: Backlog> Scheduler<B> {
         // A cancelled call's failure has been dealt with already.
         if was_running {
             self.running -= 1;
-            if !matches!(outcome, Err(Failure { kind: FailureKind::Unavailable, .. })) {
+            self.running_retries -= usize::from(lease.is_retry);
+            let is_unavailable =
+                matches!(outcome, Err(Failure { kind: FailureKind::Unavailable, .. }));
+            if lease.is_probe && !is_unavailable {
                 self.outage = None;
             }
             if let Err(failure) = outcome {
@@ -33,11 +39,13 @@ impl<B: Backlog> Scheduler<B> {
         self.end_if_complete(token)
     }
 
+    /// Whether [`Self::expire`] may have something to do.
+    pub fn may_have_expired(&self, now: Instant) -> bool {
+        self.earliest_deadline.is_some_and(|earliest| earliest <= now)
+    }
+
     /// Counts the calls that are past their deadline as failed, and cancels them.
     pub fn expire(&mut self, now: Instant) -> Result<()> {
-        if self.earliest_deadline.is_none_or(|earliest| now < earliest) {
-            return Ok(());
-        }
         let (late, on_time): (Vec<_>, Vec<_>) =
             self.leases.running().partition(|&(_, deadline)| deadline <= now);
         self.earliest_deadline = on_time.into_iter().map(|(_, deadline)| deadline).min();
@@ -59,7 +67,7 @@ impl<B: Backlog> Scheduler<B> {
         })
     }
 
-    /// Says that a [`Setback`] has been dealt with, and where its dead letter is, if it has one.
+    /// Says that a chore is done, and where the dead letter is if it wrote one.
     pub fn filed(&mut self, token: Token, letter: Option<Offset>) -> Result<()> {
         let Some(lease) = self.leases.get_mut(token).filter(|lease| lease.is_being_filed) else {
             return Ok(());
@@ -73,10 +81,11 @@ impl<B: Backlog> Scheduler<B> {
             Fate::Dead { holds, .. } => {
                 lease.fate = Fate::Dead { holds, letter };
                 if letter.is_none() {
-                    self.backlog.set_status(lease.place, Status::Condemned(lease.spent()))?;
+                    let status = Status::Condemned { tries: lease.spent(), holds };
+                    self.backlog.set_status(lease.place, status)?;
                 }
             }
-            Fate::Retry { .. } | Fate::Undecided => {}
+            Fate::Retry { .. } | Fate::Undecided | Fate::Pardoned => {}
         }
         self.end_if_complete(token)
     }
@@ -85,6 +94,7 @@ impl<B: Backlog> Scheduler<B> {
         if let Some(lease) = self.leases.get_mut(token) {
             lease.call = CallState::Cancelled;
             self.running -= 1;
+            self.running_retries -= usize::from(lease.is_retry);
         }
     }
 
@@ -100,7 +110,11 @@ impl<B: Backlog> Scheduler<B> {
                 let due = Due::after(self.clock.wall(), delay);
                 (Status::Retry(spent, due), delay, Next::Retry(delay))
             }
-            FailureKind::Error | FailureKind::Rejected => return self.condemn(token, failure),
+            FailureKind::Error => {
+                let holds = lease.key.is_some() && self.policy.on_dead == OnDead::Hold;
+                return self.condemn(token, failure.reason, holds);
+            }
+            FailureKind::Rejected => return self.condemn(token, failure.reason, false),
             FailureKind::Unavailable => {
                 // The pause is the group's, and is not stored: a restart probes at once.
                 let delay = self.prolong_outage(now) - now;
@@ -118,15 +132,12 @@ impl<B: Backlog> Scheduler<B> {
             return outage.next_probe;
         }
         let probes = self.outage.map_or(1, |outage| outage.probes.saturating_add(1));
-        let next_probe = now + self.policy.backoff.delay(probes, &mut self.random);
+        let next_probe = now + self.policy.backoff.delay(probes, &mut self.random).max(MIN_PAUSE);
         self.outage.insert(Outage { probes, next_probe }).next_probe
     }
 
-    pub(super) fn condemn(&mut self, token: Token, failure: Failure) -> Result<()> {
-        let holds = self.leases.get_mut(token).is_some_and(|lease| lease.key.is_some())
-            && failure.kind != FailureKind::Rejected
-            && self.policy.on_dead == OnDead::Hold;
-        self.decide(token, Fate::Dead { holds, letter: None }, failure.reason, Next::Dead { holds })
+    pub(super) fn condemn(&mut self, token: Token, reason: String, holds: bool) -> Result<()> {
+        self.decide(token, Fate::Dead { holds, letter: None }, reason, Next::Dead { holds })
     }
 
     fn decide(&mut self, token: Token, fate: Fate, reason: String, next: Next) -> Result<()> {
@@ -134,18 +145,23 @@ impl<B: Backlog> Scheduler<B> {
         let message = self.backlog.fetch(lease.place)?;
         (lease.fate, lease.is_being_filed) = (fate, true);
         let (queue, attempt) = (lease.place.queue, lease.attempt());
-        self.setbacks.push_back(Box::new(Setback { token, queue, message, attempt, reason, next }));
+        let setback = Setback { token, queue, message, attempt, reason, next };
+        self.chores.push_back(Work::File(Box::new(setback)));
         Ok(())
     }
 
-    /// Ends the lease once its call has returned and its setback, if any, is filed.
+    /// Ends the lease once its call has returned and its chores are done.
     #[inline]
     fn end_if_complete(&mut self, token: Token) -> Result<()> {
-        if self
-            .leases
-            .get_mut(token)
-            .is_none_or(|lease| lease.is_being_filed || lease.call == CallState::Cancelled)
+        let Some(lease) = self.leases.get_mut(token) else { return Ok(()) };
+        if lease.is_being_filed || lease.call == CallState::Cancelled {
+            return Ok(());
+        }
+        if let (CallState::Succeeded, Fate::Dead { letter: Some(offset), .. }) =
+            (lease.call, lease.fate)
         {
+            (lease.fate, lease.is_being_filed) = (Fate::Pardoned, true);
+            self.chores.push_back(Work::Pardon(token, Place { offset, ..lease.place }));
             return Ok(());
         }
         let Some(Lease { place, key, call, fate, .. }) = self.leases.remove(token) else {
@@ -159,9 +175,7 @@ impl<B: Backlog> Scheduler<B> {
             {
                 return Ok(());
             }
-            Fate::Dead { letter: Some(offset), .. } if succeeded => {
-                self.backlog.dismiss(Place { offset, ..place })?
-            }
+            Fate::Pardoned => {}
             _ if succeeded => self.backlog.set_status(place, Status::Done)?,
             Fate::Retry { due } => {
                 self.timers.insert((due, place));

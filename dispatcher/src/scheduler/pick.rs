@@ -7,7 +7,7 @@ use ferrylog_storage::{Status, Tries};
 use super::keys::Key;
 use super::leases::{CallState, Lease};
 use super::{Backlog, Call, Place, Scheduler, Work, tries_so_far};
-use crate::{Failure, Order, Result};
+use crate::{Order, Result};
 
 /// Reading past finished and blocked messages yields after this many, so outcomes get through.
 const MAX_SKIPS: usize = 1024;
@@ -26,8 +26,8 @@ impl<B: Backlog> Scheduler<B> {
     #[inline]
     pub fn next_work(&mut self) -> Result<Option<Work<B::Message>>> {
         for _ in 0..MAX_SKIPS {
-            if let Some(setback) = self.setbacks.pop_front() {
-                return Ok(Some(Work::File(setback)));
+            if let Some(chore) = self.chores.pop_front() {
+                return Ok(Some(chore));
             }
             let Some(turn) = self.next_turn() else { return Ok(None) };
             self.turn = turn + 1;
@@ -46,7 +46,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Whether another worker would find something to do.
     #[inline]
     pub fn has_work(&self) -> bool {
-        !self.setbacks.is_empty() || self.next_turn().is_some()
+        !self.chores.is_empty() || self.next_turn().is_some()
     }
 
     /// When [`Self::expire`] and [`Self::next_work`] should be called, whatever else happens.
@@ -71,15 +71,17 @@ impl<B: Backlog> Scheduler<B> {
         }
         // Under a limit, a message on a timer has been taken up already.
         let may_take_new = self.is_below_limit(self.leases.len() + self.timers.len());
+        let has_ready = may_take_new && !self.ready.is_empty();
+        let has_unread = may_take_new && self.can_track_more() && self.backlog.has_unread();
+        // Slow failures would otherwise come to fill every worker.
+        let may_retry =
+            !(has_ready || has_unread) || self.running_retries < (self.policy.workers / 2).max(1);
+        let is_due = |&(due, _): &(Instant, Place)| due <= self.clock.monotonic();
         (0..SOURCES.len()).map(|step| (self.turn + step) % SOURCES.len()).find(
             |&turn| match SOURCES[turn] {
-                Source::Timers => {
-                    self.timers.first().is_some_and(|&(due, _)| due <= self.clock.monotonic())
-                }
-                Source::Ready => may_take_new && !self.ready.is_empty(),
-                Source::Unread => {
-                    may_take_new && self.can_track_more() && self.backlog.has_unread()
-                }
+                Source::Timers => may_retry && self.timers.first().is_some_and(is_due),
+                Source::Ready => has_ready,
+                Source::Unread => has_unread,
             },
         )
     }
@@ -113,7 +115,12 @@ impl<B: Backlog> Scheduler<B> {
         let message = self.backlog.fetch(place)?;
         let key = self.keys.of(place.queue, B::key(&message));
         let tries = tries_so_far(self.backlog.status(place)?);
-        self.start(place, message, key, tries).map(Some)
+        let call = self.start(place, message, key, tries)?;
+        if let Some(lease) = self.leases.get_mut(call.token) {
+            lease.is_retry = true;
+            self.running_retries += 1;
+        }
+        Ok(Some(call))
     }
 
     fn take_ready(&mut self) -> Result<Option<Call<B::Message>>> {
@@ -157,10 +164,10 @@ impl<B: Backlog> Scheduler<B> {
                     .insert((self.clock.monotonic() + due.remaining(self.clock.wall()), place));
                 Ok(None)
             }
-            Status::Condemned(tries) => {
+            Status::Condemned { tries, holds } => {
                 let tries = Tries { failed: tries.failed.saturating_sub(1), ..tries };
                 let token = self.leases.insert(Lease::new(place, key, tries, CallState::Failed));
-                self.condemn(token, Failure::from("the reason could not be stored")).map(|()| None)
+                self.condemn(token, "the reason could not be stored".into(), holds).map(|()| None)
             }
             _ => self.start(place, message, key, tries_so_far(status)).map(Some),
         }
@@ -177,10 +184,13 @@ impl<B: Backlog> Scheduler<B> {
         self.backlog.set_status(place, Status::InFlight(tries))?;
         // Read last, so that waiting for the disk comes out of no handler's time.
         let deadline = self.clock.monotonic() + self.policy.timeout;
-        let lease = Lease::new(place, key, tries, CallState::Running { deadline });
+        let call = CallState::Running { deadline };
+        let lease =
+            Lease { is_probe: self.outage.is_some(), ..Lease::new(place, key, tries, call) };
         let attempt = lease.attempt();
         self.running += 1;
-        self.earliest_deadline.get_or_insert(deadline);
+        self.earliest_deadline =
+            Some(self.earliest_deadline.map_or(deadline, |other| other.min(deadline)));
         Ok(Call {
             token: self.leases.insert(lease),
             queue: place.queue,

@@ -99,6 +99,7 @@ struct HeldLock(fs::File);
 
 impl Drop for HeldLock {
     fn drop(&mut self) {
+        let _ = self.0.set_len(0);
         // Closing is not enough while a child that is being spawned shares the descriptor.
         let _ = self.0.unlock();
     }

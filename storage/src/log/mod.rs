@@ -156,7 +156,7 @@ impl Log {
         Offset(self.durable.load(Ordering::Acquire))
     }
 
-    fn appended_end(&self) -> Offset {
+    pub fn appended_end(&self) -> Offset {
         self.writer.lock().end
     }
 

@@ -108,7 +108,7 @@ impl<'a> Survey<'a> {
                     Status::Waiting { .. } => {}
                     Status::InFlight(_) => counts.in_flight += 1,
                     Status::Retry(..) => counts.retrying += 1,
-                    Status::Condemned(_) => counts.condemned += 1,
+                    Status::Condemned { .. } => counts.condemned += 1,
                     Status::Done | Status::Dead => {
                         counts.unfinished = counts.unfinished.saturating_sub(1)
                     }

@@ -21,7 +21,12 @@ pub enum Status {
     /// An attempt has failed, and the next one is due later.
     Retry(Tries, Due),
     /// Given up on, but the dead letter could not be written.
-    Condemned(Tries),
+    Condemned {
+        /// What has happened to it.
+        tries: Tries,
+        /// Whether the messages that are ordered after it wait for it.
+        holds: bool,
+    },
     /// Copied to the dead letters. This is final.
     Dead,
     /// Handled. This is final.
@@ -131,7 +136,7 @@ impl Word {
             Status::InFlight(tries) => (IN_FLIGHT, pack(tries, 0)),
             Status::Retry(tries, due) => (RETRY, pack(tries, due.0)),
             Status::Done => (DONE, completion),
-            Status::Condemned(tries) => (CONDEMNED, pack(tries, 0)),
+            Status::Condemned { tries, holds } => (CONDEMNED, pack(tries, holds.into())),
             Status::Dead => (DEAD, 0),
         };
         Self::with_check(state | content << STATE_BITS, place)
@@ -164,7 +169,7 @@ impl Word {
             IN_FLIGHT => Status::InFlight(tries),
             RETRY => Status::Retry(tries, Due(detail)),
             DONE => Status::Done,
-            CONDEMNED if detail == 0 => Status::Condemned(tries),
+            CONDEMNED if detail <= 1 => Status::Condemned { tries, holds: detail == 1 },
             DEAD if content == 0 => Status::Dead,
             _ => Status::NEW,
         }
@@ -190,50 +195,50 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     proptest! {
-        #[test]
-        fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
-            segment: u64,
-            offset in 0..1u64 << 62,
-            (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
-            detail in 1..=u32::MAX,
-            completion in 0..1u64 << 49,
-        ) {
-            let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
-            let tries = Tries { failed, interrupted };
-            for status in [
-                Status::NEW,
-                Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
-                Status::InFlight(tries),
-                Status::Retry(tries, Due(detail)),
-                Status::Condemned(tries),
-                Status::Dead,
-                Status::Done,
-            ] {
-                let word = Word::encode(status, completion, place);
-                assert_eq!(word.decode(place), status);
-                assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
-                for bit in 0..64 {
-                    let flipped = Word(word.0 ^ 1 << bit).decode(place);
-                    // Zero has no check, so a flip in it can pass for some status, never a final one.
-                    assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
-                }
-            }
-        }
+           #[test]
+           fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
+               segment: u64,
+               offset in 0..1u64 << 62,
+               (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
+               detail in 1..=u32::MAX,
+               completion in 0..1u64 << 49,
+           ) {
+               let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
+               let tries = Tries { failed, interrupted };
+               for status in [
+                   Status::NEW,
+                   Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
+                   Status::InFlight(tries),
+                   Status::Retry(tries, Due(detail)),
+                   Status::Condemned { tries, holds: detail % 2 == 1 },
+    Status::Dead,
+                   Status::Done,
+               ] {
+                   let word = Word::encode(status, completion, place);
+                   assert_eq!(word.decode(place), status);
+                   assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
+                   for bit in 0..64 {
+                       let flipped = Word(word.0 ^ 1 << bit).decode(place);
+                       // Zero has no check, so a flip in it can pass for some status, never a final one.
+                       assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
+                   }
+               }
+           }
 
-        #[test]
-        fn a_retry_is_never_early_and_barely_late(
-            now in 0..1u64 << 62,
-            delay in 1..1u64 << 50,
-            share in 0.0..2.0,
-        ) {
-            let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
-            let delay = Duration::from_nanos(delay);
-            let elapsed = delay.mul_f64(share);
-            let remaining = Due::after(now, delay).remaining(now + elapsed);
-            let exact = delay.saturating_sub(elapsed);
-            assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
-        }
-    }
+           #[test]
+           fn a_retry_is_never_early_and_barely_late(
+               now in 0..1u64 << 62,
+               delay in 1..1u64 << 50,
+               share in 0.0..2.0,
+           ) {
+               let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
+               let delay = Duration::from_nanos(delay);
+               let elapsed = delay.mul_f64(share);
+               let remaining = Due::after(now, delay).remaining(now + elapsed);
+               let exact = delay.saturating_sub(elapsed);
+               assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
+           }
+       }
 
     #[test]
     fn a_clock_that_steps_back_strands_no_retry() {

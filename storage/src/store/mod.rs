@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::{fmt, mem};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::context::Context;
 use crate::disk::Disk;
@@ -50,6 +50,7 @@ struct Session {
 struct Topics {
     by_name: BTreeMap<String, Arc<TopicState>>,
     watchers: Watchers,
+    close_watchers: Watchers,
     closed: bool,
 }
 
@@ -156,6 +157,24 @@ impl Store {
         must_wait
     }
 
+    /// Arranges to wake `waker` when the store closes, unless it is closed already.
+    pub fn watch_close(&self, waker: &Waker) -> Result<()> {
+        self.0.open_topics()?.close_watchers.add(waker);
+        Ok(())
+    }
+
+    /// Withdraws a waker given to [`Self::watch_topic`] or [`Self::watch_close`].
+    pub fn unwatch(&self, waker: &Waker) {
+        let mut topics = self.0.topics.lock();
+        topics.watchers.remove(waker);
+        topics.close_watchers.remove(waker);
+    }
+
+    /// [`Error::Closed`] if the store is closed.
+    pub fn check_open(&self) -> Result<()> {
+        self.0.open_topics().map(drop)
+    }
+
     /// Claims a consumer group of a topic. Neither need exist yet.
     ///
     /// # Errors
@@ -189,11 +208,7 @@ impl Store {
     }
 
     fn find(&self, name: &str) -> Result<Option<Topic>> {
-        let topics = self.0.topics.lock();
-        if topics.closed {
-            return Err(Error::STORE_CLOSED);
-        }
-        Ok(topics.by_name.get(name).map(|state| Topic::new(self, state)))
+        Ok(self.0.open_topics()?.by_name.get(name).map(|state| Topic::new(self, state)))
     }
 
     fn create(&self, name: &str, options: TopicOptions) -> Result<(Topic, Watchers)> {
@@ -211,13 +226,12 @@ impl Store {
 }
 
 impl Shared {
+    fn open_topics(&self) -> Result<MutexGuard<'_, Topics>> {
+        Some(self.topics.lock()).filter(|topics| !topics.closed).ok_or(Error::STORE_CLOSED)
+    }
+
     fn topic_states(&self) -> Result<Vec<Arc<TopicState>>> {
-        let topics = self.topics.lock();
-        if topics.closed {
-            Err(Error::STORE_CLOSED)
-        } else {
-            Ok(topics.by_name.values().cloned().collect())
-        }
+        Ok(self.open_topics()?.by_name.values().cloned().collect())
     }
 
     fn close(&self) -> Result<()> {
@@ -226,7 +240,7 @@ impl Shared {
         let watchers = {
             let mut topics = self.topics.lock();
             topics.closed = true;
-            mem::take(&mut topics.watchers)
+            [mem::take(&mut topics.watchers), mem::take(&mut topics.close_watchers)]
         };
         let close_all = |parts: Vec<Arc<dyn Flush>>| parallel::try_map(&parts, |part| part.close());
         // Logs first: a status index records progress only through what is durable.
@@ -235,7 +249,7 @@ impl Shared {
         self.context.idle_segments.clear();
         *session = None;
         drop(session);
-        watchers.wake();
+        watchers.into_iter().for_each(Watchers::wake);
         topics.iter().flat_map(|topic| &topic.logs).for_each(|log| log.dismiss_watchers());
         logs_closed.and(ledgers_closed).map(drop)
     }

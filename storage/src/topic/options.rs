@@ -48,12 +48,15 @@ impl Default for TopicOptions {
             queues: 1,
             durability: Durability::Interval,
             segment_bytes: 64 << 20,
-            max_body_bytes: 4 << 20,
+            max_body_bytes: Self::DEFAULT_MAX_BODY_BYTES,
         }
     }
 }
 
 impl TopicOptions {
+    /// The limit on a message's body, unless another is set.
+    pub const DEFAULT_MAX_BODY_BYTES: usize = 4 << 20;
+
     /// The defaults.
     pub fn new() -> Self {
         Self::default()

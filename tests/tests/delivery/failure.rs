@@ -69,14 +69,17 @@ fn a_timeout_cancels_the_call_and_counts_as_a_failure() {
     let (fixture, failures) = (Fixture::default(), Inbox::default());
     fixture.send(["k:hangs"]);
     let subscription = reporting_to(&failures).timeout(Duration::from_millis(5)).max_attempts(2);
-    let watched = Watched::new(&fixture, subscription, |delivery| {
-        assert!(delivery.wait_cancelled(Duration::MAX) && delivery.is_cancelled());
+    let cancelled = Inbox::default();
+    let noticed = cancelled.clone();
+    let watched = Watched::new(&fixture, subscription, move |delivery| {
+        noticed.put(delivery.wait_cancelled(Duration::MAX) && delivery.is_cancelled());
         Err("too late to matter".into())
     });
     watched.dispatcher.wait_drained(PATIENCE).unwrap();
     let seen: Vec<_> =
         failures.drain().into_iter().map(|failed| (failed.attempt, failed.reason)).collect();
     assert_eq!(seen, [1, 2].map(|attempt| (attempt, "timed out after 5ms".to_owned())));
+    assert_eq!(cancelled.drain(), [true, true]);
     assert_eq!(fixture.stats(GROUP).dead, 1);
 }
 

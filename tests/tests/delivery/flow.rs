@@ -7,7 +7,8 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::{
-    Backoff, Dispatcher, Error, Idle, Message, Order, Producer, Subscription, TopicOptions,
+    Backoff, Dispatcher, Durability, Error, Idle, Message, Order, Producer, Subscription,
+    TopicOptions,
 };
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC};
 
@@ -189,4 +190,13 @@ fn settings_that_make_no_sense_are_refused_by_name() {
         let error = dispatcher.subscribe(subscription, |_| Ok(())).unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");
     }
+}
+
+#[test]
+fn waiting_covers_a_deferred_send_that_is_not_yet_durable() {
+    let fixture = Fixture::new(TopicOptions::new().durability(Durability::Sync));
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    Producer::new(&fixture.store).send_deferred(TOPIC, Message::new("m")).unwrap();
+    watched.dispatcher.wait_idle(PATIENCE).unwrap();
+    assert_eq!(watched.calls.drain(), ["m#1"]);
 }

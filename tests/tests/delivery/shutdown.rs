@@ -1,8 +1,11 @@
 //! Ending a subscription, in each way.
 
+use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Dispatcher, Error, Message, Offset, Producer, Store, Subscription};
+use ferrylog::{
+    Delivery, Dispatcher, Error, Failure, Message, Offset, Order, Producer, Store, Subscription,
+};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
 
 use crate::{GROUP, Watched, stuck_until, subscription};
@@ -107,4 +110,78 @@ fn closing_the_store_ends_its_subscriptions() {
     for watched in [on_a_topic, on_none_yet] {
         assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Closed { .. })));
     }
+}
+
+#[test]
+fn closing_the_store_ends_a_subscription_that_is_held_and_watches_no_queue() {
+    let fixture = Fixture::default();
+    fixture.send(["dies", "held"]);
+    let watched =
+        Watched::new(&fixture, subscription().order(Order::Queue).max_attempts(1), |_| {
+            Err("no".into())
+        });
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    fixture.store.close().unwrap();
+    assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Closed { .. })));
+}
+
+#[test]
+fn a_stopped_subscription_is_not_called_drained_nor_waited_for() {
+    let (fixture, outcome) = (Fixture::default(), Inbox::default());
+    fixture.send(["k:stuck", "k:never"]);
+    let watched = Watched::new(&fixture, subscription(), stuck_until(&outcome));
+    watched.calls.take();
+    let waiting = thread::spawn({
+        let handle = watched.handle.clone();
+        move || handle.wait_drained(PATIENCE)
+    });
+    watched.handle.stop();
+    assert!(matches!(waiting.join().unwrap(), Err(Error::Closed { .. })));
+    watched.dispatcher.wait_idle(PATIENCE).unwrap();
+    outcome.put(Ok(()));
+}
+
+/// Runs a closure when the handler that owns it is dropped.
+struct OnDrop<F: Fn()>(F);
+
+impl<F: Fn()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
+}
+
+fn owning<T: Send + Sync>(owned: T) -> impl Fn(&Delivery) -> Result<(), Failure> {
+    move |_| {
+        let _ = &owned;
+        Ok(())
+    }
+}
+
+#[test]
+fn dropping_a_handler_may_use_the_dispatcher_or_panic() {
+    let (fixture, refused) = (Fixture::default(), Inbox::default());
+    let dispatcher = Dispatcher::new(&fixture.store);
+    let first = dispatcher.subscribe(subscription(), owning(OnDrop(|| panic!("in drop")))).unwrap();
+    let (owned, answer) = (dispatcher.clone(), refused.clone());
+    thread::spawn(move || {
+        let shuts_down = OnDrop(move || drop(owned.shutdown(PATIENCE)));
+        answer.put(dispatcher.subscribe(subscription(), owning(shuts_down)).is_err());
+    });
+    assert!(refused.take());
+    first.wait_stopped(PATIENCE).unwrap();
+}
+
+#[test]
+fn a_hook_that_outlasts_a_shutdown_is_reported() {
+    let (fixture, entered, release) = (Fixture::default(), Inbox::default(), Inbox::default());
+    fixture.send(["m"]);
+    let gates = (entered.clone(), release.clone());
+    let subscription = subscription().on_failure(move |_| {
+        gates.0.put(());
+        gates.1.take()
+    });
+    let watched = Watched::new(&fixture, subscription, |_| Err("no".into()));
+    entered.take();
+    assert_eq!(watched.dispatcher.shutdown(Duration::ZERO).unwrap().still_running.len(), 1);
+    release.put(());
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::{Status, Tries};
 
 use super::model::{Entry, Model};
-use crate::scheduler::{Call, Idle, Patience};
-use crate::{Failure, OnDead, Order, Subscription};
+use crate::scheduler::{Call, Idle, Patience, Work};
+use crate::{Backoff, Failure, OnDead, Order, Subscription};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -236,4 +236,62 @@ fn reading_stops_at_the_limit_of_tracked_keys_and_goes_on_when_one_clears() {
     model.expect_none();
     model.succeed(&first);
     model.expect(2, 1);
+}
+
+#[test]
+fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
+    let mut model = with_keys(&["a", "a", "a"], |settings| settings);
+    for offset in [0, 1] {
+        let call = model.expect(offset, 1);
+        model.fail(&call, Failure::reject("bad"));
+        let Some(Work::File(setback)) = model.scheduler.next_work().unwrap() else { panic!() };
+        model.file(&setback, false);
+    }
+    model.restart();
+    // Reads ahead while the first letter is still being filed.
+    let Some(Work::File(setback)) = model.scheduler.next_work().unwrap() else { panic!() };
+    model.expect_none();
+    model.file(&setback, true);
+    model.expect(2, 1);
+}
+
+#[test]
+fn retries_take_at_most_half_of_the_workers_while_fresh_work_waits() {
+    let mut model = with_keys(&[""; 4], |settings| settings);
+    let calls: Vec<_> = std::iter::from_fn(|| model.call()).collect();
+    calls.iter().for_each(|call| model.fail(call, "no"));
+    model.expect_none();
+    model.advance(Duration::from_secs(1));
+    (0..20).for_each(|_| model.send(0, None));
+    let mut fresh = 0;
+    while fresh < 20 {
+        let call = model.call().expect("retries hold every worker");
+        if call.attempt == 1 {
+            model.succeed(&call);
+            fresh += 1;
+        }
+    }
+    assert_eq!(std::iter::from_fn(|| model.call()).count(), 2);
+}
+
+#[test]
+fn a_call_that_hangs_is_not_waited_for_once_another_has_finished_its_message() {
+    let mut model = with_keys(&[""], |settings| settings);
+    model.expect(0, 1);
+    model.advance(TIMEOUT);
+    model.expect_none();
+    model.advance_to_alarm();
+    let retry = model.expect(0, 2);
+    model.succeed(&retry);
+    assert_eq!(model.idle(Patience::Drained), Some(Idle::default()));
+}
+
+#[test]
+fn only_a_probe_ends_an_outage_and_probes_never_spin() {
+    let no_backoff = Backoff::exponential(Duration::ZERO, Duration::ZERO);
+    let mut model = with_keys(&["a", "b", "c"], |settings| settings.backoff(no_backoff));
+    let (refused, earlier) = (model.expect(0, 1), model.expect(1, 1));
+    model.fail(&refused, Failure::unavailable("down"));
+    model.succeed(&earlier);
+    model.expect_none();
 }

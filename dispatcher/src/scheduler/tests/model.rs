@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use ferrylog_storage::Status;
 use parking_lot::Mutex;
 
-use crate::scheduler::{Backlog, Call, Idle, Patience, Place, Scheduler, Setback, Work};
+use crate::scheduler::{Backlog, Call, Idle, Patience, Place, Scheduler, Setback, Token, Work};
 use crate::subscription::Policy;
 use crate::{Clock, Next, Offset, QueueId, Result, Subscription};
 
@@ -116,11 +116,6 @@ impl Backlog for Memory {
         entry.status = status;
         Ok(())
     }
-
-    fn dismiss(&mut self, letter: Place) -> Result<()> {
-        assert!(self.stored.borrow_mut().letters.remove(&letter).is_some());
-        Ok(())
-    }
 }
 
 pub struct Model {
@@ -176,7 +171,9 @@ impl Model {
 
     pub fn advance(&mut self, time: Duration) {
         *self.clock.1.lock() += time;
-        self.scheduler.expire(self.now()).unwrap();
+        if self.scheduler.may_have_expired(self.now()) {
+            self.scheduler.expire(self.now()).unwrap();
+        }
     }
 
     /// Returns false if there is no alarm.
@@ -199,12 +196,18 @@ impl Model {
         self.scheduler.filed(setback.token, letter).unwrap();
     }
 
-    /// The next call, with any setbacks before it filed.
+    pub fn pardon(&mut self, token: Token, letter: Place) {
+        assert!(self.stored.borrow_mut().letters.remove(&letter).is_some());
+        self.scheduler.filed(token, None).unwrap();
+    }
+
+    /// The next call, with any chores before it done.
     pub fn call(&mut self) -> Option<Call<Entry>> {
         loop {
             match self.scheduler.next_work().unwrap()? {
                 Work::Call(call) => return Some(call),
                 Work::File(setback) => self.file(&setback, true),
+                Work::Pardon(token, letter) => self.pardon(token, letter),
                 Work::Yield => {}
             }
         }

@@ -63,6 +63,7 @@ impl Run {
         match self.model.scheduler.next_work().unwrap() {
             Some(Work::Call(call)) => self.start(call),
             Some(Work::File(setback)) => self.setbacks.push(*setback),
+            Some(Work::Pardon(token, letter)) => self.model.pardon(token, letter),
             Some(Work::Yield) => {}
             None => return false,
         }
@@ -131,7 +132,8 @@ impl Run {
     fn drain(&mut self) {
         loop {
             if !self.calls.is_empty() {
-                assert_eq!(self.model.idle(Patience::Drained), None);
+                let is_awaited = self.calls.iter().any(|call| call.deadline > self.model.now());
+                assert!(!is_awaited || self.model.idle(Patience::Drained).is_none());
                 self.finish_call(Ok(()));
             } else if !self.setbacks.is_empty() {
                 self.file_setback();
