@@ -14,8 +14,8 @@ use clap::builder::PossibleValuesParser;
 use workloads::{Round, Unit, WORKLOADS, Workload};
 
 const ROUNDS: usize = 5;
-/// More than any round puts in the page cache.
-const WARM_BYTES: usize = 1536 << 20;
+/// Several times what a round puts in the page cache.
+const WARM_BYTES: usize = 2 << 30;
 
 #[derive(Parser)]
 enum Command {
