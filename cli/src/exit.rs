@@ -13,7 +13,8 @@ pub const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
 const DAMAGE: u8 = 3;
 
-/// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being closed.
+/// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being
+/// closed.
 pub fn report(message: impl Display) {
     let _ = io::stderr().write_all(format!("ferrylog: {message}\n").as_bytes());
 }

@@ -39,8 +39,14 @@ fn as_json(topic: &TopicStats) -> Value {
         .queues
         .iter()
         .map(|queue| json!({ "queue": queue.queue.0, "first": queue.first.0, "end": queue.end.0 }));
-    let groups = topic.groups.iter().map(|GroupStats { name, pending, in_flight, retrying, dead, .. }| {
-        json!({ "name": name, "pending": pending, "in_flight": in_flight, "retrying": retrying, "dead": dead })
+    let groups = topic.groups.iter().map(|group| {
+        json!({
+            "name": group.name,
+            "pending": group.pending,
+            "in_flight": group.in_flight,
+            "retrying": group.retrying,
+            "dead": group.dead,
+        })
     });
     json!({
         "name": topic.name,

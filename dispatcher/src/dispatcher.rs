@@ -89,7 +89,8 @@ impl Dispatcher {
     }
 
     /// Waits until each message sent before the call is finished, held, or waiting for a retry, in
-    /// every subscription that has not stopped. Returns how many are left that way.
+    /// every subscription that has not stopped, by request or at its limit.
+    /// Returns how many are left that way.
     ///
     /// # Errors
     ///

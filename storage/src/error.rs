@@ -128,6 +128,11 @@ impl Error {
         Self::Damaged { path: path.to_owned(), detail: detail.into() }
     }
 
+    /// Whether the file could not be opened, so that the call did nothing at all.
+    pub(crate) fn is_failure_to_open(&self) -> bool {
+        matches!(self, Self::Io { action: "open", .. })
+    }
+
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }

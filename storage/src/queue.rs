@@ -130,12 +130,6 @@ impl Queue {
         self.log.visible_end()
     }
 
-    /// The offset that the next append will get. It is [`Self::end`], unless some messages are not
-    /// yet readable.
-    pub fn next_offset(&self) -> Offset {
-        self.log.appended_end()
-    }
-
     /// A reader that starts at `from`, or at the oldest message if that is later.
     pub fn reader(&self, from: Offset) -> Reader {
         Reader::new(self.clone(), from)

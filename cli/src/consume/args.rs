@@ -20,8 +20,8 @@ pub struct Args {
     /// Run this by `sh -c` for each message instead of printing it
     ///
     /// The body is on standard input. FERRYLOG_ID, _TOPIC, _QUEUE, _OFFSET, _KEY, _TAG and _ATTEMPT
-    /// are in the environment. Exit status 0 is success, 65 rejects the message, 69 pauses the group
-    /// at no cost in attempts, and any other is retried.
+    /// are in the environment. Exit status 0 is success, 65 rejects the message, 69 pauses the
+    /// group at no cost in attempts, and any other is retried.
     #[arg(long, value_name = "CMD")]
     pub exec: Option<OsString>,
     /// How to print a message

@@ -23,7 +23,11 @@ pub fn run(args: Args) -> Result<()> {
 
     let max_line_bytes = sender.lock().max_line_bytes();
     let sent = send_all(&sender, Lines::new(input, max_line_bytes)?);
-    sender.lock().finish().and(sent)
+    let mut sender = sender.lock();
+    let finished = sender.finish();
+    // Left locked, so that an interrupt from here on has nothing to take over.
+    std::mem::forget(sender);
+    finished.and(sent)
 }
 
 fn send_all(sender: &Mutex<Sender>, mut lines: Lines) -> Result<()> {

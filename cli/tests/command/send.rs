@@ -1,3 +1,5 @@
+use std::io::Write;
+
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -128,10 +130,15 @@ fn a_bad_first_line_creates_nothing_and_no_line_at_all_creates_the_topic() {
 #[test]
 fn an_interrupted_send_gives_a_receipt_for_all_that_it_stored() {
     let shell = Shell::new();
-    shell.write("file", "line\n".repeat(400_000));
-    let mut sender = shell.start("send s t file --receipts");
+    let mut sender = shell.start("send s t --receipts");
+    // Input without end, so that the signal is what stops it.
+    let mut input = sender.child.stdin.take().unwrap();
+    std::thread::spawn(
+        move || while input.write_all("line\n".repeat(10_000).as_bytes()).is_ok() {},
+    );
     sender.line().unwrap();
     sender.signal(Signal::TERM);
     let receipts = 1 + std::iter::from_fn(|| sender.line()).count();
+    assert_eq!(sender.status(), Some(1));
     assert_eq!(shell.topic_stats()["messages"], receipts);
 }

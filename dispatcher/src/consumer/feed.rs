@@ -77,7 +77,7 @@ impl Feed {
     }
 
     pub fn ends(&self) -> Vec<Offset> {
-        self.lanes.iter().map(|lane| lane.progress.queue().next_offset()).collect()
+        self.lanes.iter().map(|lane| lane.progress.queue().end()).collect()
     }
 
     #[inline]

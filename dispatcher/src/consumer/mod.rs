@@ -35,7 +35,8 @@ pub(crate) struct Threads {
     pub alarms: Alarms,
 }
 
-/// A call of a handler, or of a failure hook, that had not returned when a shutdown stopped waiting.
+/// A call of a handler, or of a failure hook, that had not returned when a shutdown stopped
+/// waiting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct RunningCall {
@@ -111,7 +112,8 @@ impl Consumer {
             state: Mutex::new(state),
             has_ended: Condvar::new(),
         });
-        // Here rather than on a worker, so that a group that cannot be opened is the caller's error.
+        // Here rather than on a worker, so that a group that cannot be opened is the caller's
+        // error.
         let mut active =
             Active::new(store, threads, subscription, handler, consumer.waker.clone())?;
         active.attach()?;
@@ -192,7 +194,11 @@ impl State {
     #[cold]
     fn fail(&mut self, scope: &Scope, error: Error) {
         if self.result().is_ok() {
-            tracing::error!(target: "ferrylog::stopped", topic = scope.topic, group = scope.group, %error, "the subscription has stopped");
+            tracing::error!(
+                target: "ferrylog::stopped",
+                topic = scope.topic, group = scope.group, %error,
+                "the subscription has stopped"
+            );
             self.stop(Stop::Failed(error));
         }
     }

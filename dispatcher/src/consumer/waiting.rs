@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::{Active, Consumer, State, Stop};
 use crate::scheduler::Patience;
-use crate::{Error, Idle, Offset, Result};
+use crate::{Durability, Error, Idle, Offset, Queue, Result};
 
 /// Workers check on it after each step, so that it needs no polling.
 pub(super) struct Waiter {
@@ -23,6 +23,7 @@ pub(crate) fn wait_for_all(
     timeout: Duration,
 ) -> Result<Idle> {
     let started = Instant::now();
+    consumers.iter().try_for_each(|consumer| consumer.sync_deferred_sends())?;
     let waits: Vec<Wait<'_>> =
         consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect();
     waits.iter().try_fold(Idle::default(), |total, wait| {
@@ -47,6 +48,19 @@ impl Drop for Wait<'_> {
 }
 
 impl Consumer {
+    /// On a `Sync` topic they are not readable until they are synced, and that can fail.
+    fn sync_deferred_sends(&self) -> Result<()> {
+        let store = self.state.lock().active.as_ref().map(|active| active.store.clone());
+        let Some(Ok(topic)) = store.map(|store| store.topic(&self.scope.topic)) else {
+            return Ok(());
+        };
+        if topic.durability() == Durability::Sync {
+            topic.queues().iter().try_for_each(Queue::sync)
+        } else {
+            Ok(())
+        }
+    }
+
     fn begin_wait(&self, patience: Patience) -> Wait<'_> {
         let (reply, answer) = crossbeam_channel::bounded(1);
         let mut state = self.state.lock();

@@ -77,12 +77,12 @@ impl Consumer {
                     });
                     self.tell(state, |scheduler| scheduler.filed(token, letter.flatten()));
                 }
-                Work::Pardon(token, letter) => {
-                    let dismissed = with_progress(state, letter.queue, |progress| {
-                        progress.dismiss(letter.offset)
+                Work::Pardon { token, place, letter } => {
+                    let pardoned = with_progress(state, place.queue, |progress| {
+                        progress.pardon(place.offset, letter)
                     });
                     self.tell(state, |scheduler| {
-                        dismissed.transpose().and_then(|_| scheduler.filed(token, None))
+                        pardoned.transpose().and_then(|_| scheduler.filed(token, None))
                     });
                 }
                 Work::Yield => MutexGuard::bump(state),
@@ -159,14 +159,21 @@ fn file(
 ) -> Option<Offset> {
     let Setback { queue, message: record, attempt, reason, next, .. } = setback;
     let (topic, group, id) = (&scope.topic, &scope.group, record.id());
-    tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
-    let letter = match next {
-        Next::Dead { holds } => progress
-            .bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
-            .inspect_err(|error| tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue"))
-            .ok(),
-        Next::Retry(_) | Next::Pause(_) => None,
-    };
+    tracing::warn!(
+        target: "ferrylog::attempt",
+        topic, group, %id, attempt, reason, ?next,
+        "an attempt failed"
+    );
+    let mut letter = None;
+    if let Next::Dead { holds } = next {
+        match progress.bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
+        {
+            Ok(copy) => letter = Some(copy),
+            Err(error) => {
+                tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue");
+            }
+        }
+    }
     if let Some(hook) = hook {
         let failed = FailedAttempt { record, queue, attempt, reason, next };
         if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook(&failed))) {

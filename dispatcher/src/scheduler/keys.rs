@@ -1,7 +1,8 @@
 //! The keys that are busy, and the messages that wait for them.
 //!
 //! Memory holds only the two ends of each key's line. In between, each waiting message's status
-//! links to the next. So a backlog of any length costs one entry, and no part of it is scanned twice.
+//! links to the next. So a backlog of any length costs one entry, and no part of it is scanned
+//! twice.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;

@@ -22,7 +22,7 @@ use std::time::Instant;
 use ferrylog_storage::{Status, Tries};
 
 use crate::subscription::Policy;
-use crate::{Clock, Next, QueueId};
+use crate::{Clock, Next, Offset, QueueId};
 pub(crate) use backlog::{Backlog, Place};
 pub use idle::Idle;
 pub(crate) use idle::Patience;
@@ -36,8 +36,8 @@ pub(crate) enum Work<M> {
     Call(Call<M>),
     /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
     File(Box<Setback<M>>),
-    /// Remove the dead letter whose copy is at this place, then call [`Scheduler::filed`].
-    Pardon(Token, Place),
+    /// Finish this message and remove its dead letter, then call [`Scheduler::filed`].
+    Pardon { token: Token, place: Place, letter: Option<Offset> },
     /// Let others at the scheduler, then ask again.
     Yield,
 }

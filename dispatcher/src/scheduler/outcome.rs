@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ferrylog_storage::{Due, Status};
 
 use super::leases::{CallState, Fate, Lease};
-use super::{Backlog, Outage, Place, Scheduler, Setback, Token, Work};
+use super::{Backlog, Outage, Scheduler, Setback, Token, Work};
 use crate::failure::FailureKind;
 use crate::{Failure, Next, Offset, OnDead, Order, Result};
 
@@ -157,11 +157,9 @@ impl<B: Backlog> Scheduler<B> {
         if lease.is_being_filed || lease.call == CallState::Cancelled {
             return Ok(());
         }
-        if let (CallState::Succeeded, Fate::Dead { letter: Some(offset), .. }) =
-            (lease.call, lease.fate)
-        {
+        if let (CallState::Succeeded, Fate::Dead { letter, .. }) = (lease.call, lease.fate) {
             (lease.fate, lease.is_being_filed) = (Fate::Pardoned, true);
-            self.chores.push_back(Work::Pardon(token, Place { offset, ..lease.place }));
+            self.chores.push_back(Work::Pardon { token, place: lease.place, letter });
             return Ok(());
         }
         let Some(Lease { place, key, call, fate, .. }) = self.leases.remove(token) else {

@@ -29,8 +29,8 @@ impl GrowingFile {
         Ok(Self { file, writer, capacity, takes_stores })
     }
 
-    /// Makes the file hold `needed` bytes, and maps it anew with nothing published. Views of the old
-    /// mapping stay valid. It takes more, up to `limit`, so that this is rare.
+    /// Makes the file hold `needed` bytes, and maps it anew with nothing published. Views of the
+    /// old mapping stay valid. It takes more, up to `limit`, so that this is rare.
     pub fn grow(&mut self, needed: usize, limit: usize) -> Result<()> {
         let ample = needed.next_power_of_two().min(limit).max(needed);
         *self = self.grown(ample).or_else(|error| match error {

@@ -3,8 +3,10 @@
 //! One number splits a mapping. Bytes before `published` are lent to any thread, and no store
 //! reaches them. Bytes from there on belong to the mapping's only [`Writer`].
 //!
-//! What no mapping can enforce is that the file under a view is not rewritten or truncated by a
-//! system call. The engine views only records, and never does either to a published one.
+//! What no mapping can enforce is that a system call leaves the file under a view alone. The engine
+//! views only records, and changes none that is published. The exception is recovery after a failed
+//! sync, which trims off records that never reached the disk, even if the last run still views
+//! them.
 
 use std::io;
 use std::ops::Range;

@@ -21,8 +21,12 @@ pub enum Call {
     Sync,
     SyncDir,
     Rename,
+    Truncate,
     Other,
 }
+
+/// A hook fails with this to say that the file could not be reopened for the call.
+pub const NO_DESCRIPTOR: io::ErrorKind = io::ErrorKind::ResourceBusy;
 
 type Hook = Arc<dyn Fn(Call) -> io::Result<()> + Send + Sync>;
 
@@ -67,6 +71,7 @@ impl Spy {
         self.calls.lock().push(call);
         let hook = self.hook.lock().clone();
         hook.map_or(Ok(()), |hook| hook(call)).map_err(|cause| match call {
+            _ if cause.kind() == NO_DESCRIPTOR => Error::io("open", Path::new("spied"), cause),
             Call::Sync => Error::sync_failed(Path::new("spied"), cause),
             _ => Error::io("use", Path::new("spied"), cause),
         })
@@ -133,7 +138,7 @@ impl File for Spied<Arc<dyn File>> {
         self.after(Call::Reserve)?.reserve(size).map(|_| !self.1.copy_on_write)
     }
     fn truncate(&self, size: usize) -> Result<()> {
-        self.after(Call::Other)?.truncate(size)
+        self.after(Call::Truncate)?.truncate(size)
     }
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
         self.after(Call::Other)?.read(position, len)

@@ -98,10 +98,26 @@ impl Ledger {
             Entry::Occupied(copied) => *copied.get(),
             Entry::Vacant(entry) => *entry.insert(dead_letter::append(&letters, record, verdict)?),
         };
-        letters.log.sync_to(letter + 1)?;
+        self.complete_burial(offset, letter).map(|()| letter)
+    }
+
+    fn complete_burial(&self, offset: Offset, letter: Offset) -> Result<()> {
+        self.letters()?.log.sync_to(letter + 1)?;
         self.status.set(offset, Status::Dead)?;
         self.unmarked.lock().remove(&offset);
-        Ok(letter)
+        Ok(())
+    }
+
+    /// Completes the burials that failed after their copy was written.
+    pub fn complete_burials(&self) -> Result<()> {
+        let unmarked = self.unmarked.lock().clone();
+        unmarked.into_iter().try_for_each(|(offset, letter)| self.complete_burial(offset, letter))
+    }
+
+    /// The copy that a failed burial left of this message, if any, once that is durable.
+    pub fn recover_letter(&self, offset: Offset) -> Result<Option<Offset>> {
+        let letter = self.unmarked.lock().get(&offset).copied();
+        letter.map(|letter| self.complete_burial(offset, letter).map(|()| letter)).transpose()
     }
 
     pub fn parts(&self) -> Vec<Arc<dyn Flush>> {

@@ -66,6 +66,15 @@ impl Progress {
         letters.sync()
     }
 
+    /// Finishes a message that was handled after all, and removes its dead letter. `letter` is what
+    /// [`Self::bury`] returned, or `None` if that failed.
+    pub fn pardon(&self, offset: Offset, letter: Option<Offset>) -> Result<()> {
+        match letter.or(self.ledger.recover_letter(offset)?) {
+            Some(letter) => self.dismiss(letter),
+            None => self.set_status(offset, Status::Done),
+        }
+    }
+
     /// The dead letters, oldest first.
     pub fn dead_letters(&self) -> DeadLetters {
         self.ledger.dead_letters()

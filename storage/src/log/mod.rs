@@ -156,7 +156,7 @@ impl Log {
         Offset(self.durable.load(Ordering::Acquire))
     }
 
-    pub fn appended_end(&self) -> Offset {
+    fn appended_end(&self) -> Offset {
         self.writer.lock().end
     }
 
@@ -177,8 +177,8 @@ impl Log {
         }
     }
 
-    /// Tells the watchers that the log is closed. It is a step apart from closing, so that the store
-    /// can let go of its locks first.
+    /// Tells the watchers that the log is closed. It is a step apart from closing, so that the
+    /// store can let go of its locks first.
     pub fn dismiss_watchers(&self) {
         let watchers = std::mem::take(&mut self.writer.lock().watchers);
         watchers.wake();

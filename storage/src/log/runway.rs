@@ -155,7 +155,8 @@ mod tests {
             for (len, pace, synced) in appends {
                 let len = 23 + (1 << len);
                 let plan = runway.plan(start, Demand { len, pace: 1 << pace, synced, limit });
-                assert!(plan.zero.is_empty() || (plan.zero.start >= start && plan.zero.end <= plan.size));
+                let is_ahead = plan.zero.start >= start && plan.zero.end <= plan.size;
+                assert!(plan.zero.is_empty() || is_ahead);
                 assert!(plan.zero.len() <= len + HUGE_PAGE_BYTES);
                 start += len;
                 assert!((start..=limit.max(start)).contains(&plan.size));

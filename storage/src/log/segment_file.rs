@@ -53,8 +53,8 @@ impl SegmentFile {
         Ok(())
     }
 
-    /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an earlier
-    /// run left its pages marked clean, with the records in the cache and not on the disk.
+    /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an
+    /// earlier run left its pages marked clean, with the records in the cache and not on the disk.
     pub fn rewrite(&self, range: Range<usize>) -> Result<()> {
         range.clone().step_by(REWRITE_BYTES).try_for_each(|position| {
             self.file.write(

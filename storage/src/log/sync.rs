@@ -126,8 +126,7 @@ impl Log {
         let synced = writer.check_no_sync_failed().and_then(|()| {
             MutexGuard::unlocked(&mut writer, || self.sync_segments(&retired, tail, occasion))
         });
-        // Again, as an appender's own sync of the file may have used up the report of a failure.
-        if let Err(error) = writer.check_no_sync_failed().and(synced) {
+        if let Err(error) = synced {
             match error {
                 Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
                 // Such as a lack of descriptors: nothing is lost, and it can be tried again.
@@ -179,6 +178,8 @@ impl Log {
     fn make_durable<'a>(&self, written: &'a Written) -> Result<MutexGuard<'a, Unsynced>> {
         if written.end.offset > self.durable_end() {
             written.map.sync(written.sync_len)?;
+            // An appender's own sync of the file may have used up the report of a failure.
+            self.writer.lock().check_no_sync_failed()?;
         }
         let mut segment = written.segment.lock();
         segment.file.name(&*self.context.disk, &self.dir)?;

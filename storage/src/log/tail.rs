@@ -130,13 +130,14 @@ impl Tail {
         timestamp: Timestamp,
         way: Way,
     ) -> Result<()> {
-        // What did get written may be a valid record, if all that it lacks is zeros.
-        self.write_records(context, drafts, timestamp, way).map_err(|error| {
-            match self.file.cut_off(self.end.position) {
-                Ok(()) => error,
-                Err(cause) => Error::OutcomeUnknown { cause: Box::new(cause) },
-            }
-        })
+        let Err(error) = self.write_records(context, drafts, timestamp, way) else { return Ok(()) };
+        // A write that stopped short may have left a valid record, if all that it lacks is zeros.
+        if !error.is_failure_to_open() {
+            self.file
+                .cut_off(self.end.position)
+                .map_err(|cause| Error::OutcomeUnknown { cause: Box::new(cause) })?;
+        }
+        Err(error)
     }
 
     #[inline]
@@ -168,10 +169,11 @@ impl Tail {
             cursor = cursor.after(draft.encoded_len());
 
             if is_last || !direct.is_empty() || self.buffer.len() >= BUFFER_BYTES {
-                self.file.write(buffer_position, &self.buffer, way)?;
+                // The head goes last, so that no record is valid before its last write.
                 if !direct.is_empty() {
                     self.file.write(cursor.position - direct.len(), direct, way)?;
                 }
+                self.file.write(buffer_position, &self.buffer, way)?;
                 self.buffer.clear();
                 buffer_position = cursor.position;
             }

@@ -6,7 +6,7 @@ use std::thread;
 
 use tempfile::TempDir;
 
-use crate::disk::spy::{Call, Spy};
+use crate::disk::spy::{Call, NO_DESCRIPTOR, Spy};
 use crate::{Durability, Error, Message, Offset, Queue, Store, StoreOptions, TopicOptions};
 
 const SMALL_SEGMENT: usize = 64 << 10;
@@ -169,6 +169,7 @@ fn a_failed_write_never_returns_even_if_all_that_it_lacked_was_zeros() {
     queue.append(Message::new("one")).unwrap();
     spy.fail_once(Call::Write, 1, StorageFull);
     assert!(matches!(queue.append(Message::new(&[0; 10_000])), Err(Error::DiskFull { .. })));
+    assert!(spy.take_calls().ends_with(&[Call::Write, Call::Truncate, Call::Sync]));
     queue.append(Message::new("two")).unwrap();
     let as_after_a_kill = StoreOptions::new().read_only(true).open(&dir).unwrap();
     assert_eq!(bodies(&as_after_a_kill.topic("t").unwrap().queues()[0]), [b"one", b"two"]);
@@ -207,4 +208,15 @@ fn a_file_that_cannot_double_grows_by_what_it_needs() {
     spy.fail_once(Call::Reserve, 0, StorageFull);
     queue.append(Message::new(&[2; 10_000])).unwrap();
     assert_eq!(bodies(&queue), [vec![1; 60_000], vec![2; 10_000]]);
+}
+
+#[test]
+fn a_passing_lack_of_descriptors_stops_nothing() {
+    let (dir, store, queue, spy) = spied_queue(Spy::default(), synced());
+    queue.append(Message::new("one")).unwrap();
+    spy.on_call(|_| Err(NO_DESCRIPTOR.into()));
+    assert!(matches!(queue.append(Message::new("refused")), Err(Error::Io { .. })));
+    spy.on_call(|_| Ok(()));
+    queue.append(Message::new("two")).unwrap();
+    assert_eq!(bodies_after_reopening(&dir, store), [b"one", b"two"]);
 }

@@ -186,7 +186,8 @@ mod tests {
             headers in prop::collection::vec(("[^\0]{0,9}", "[^\0]{0,3000}"), 0..4),
         ) {
             let bare = Message::new(&body).key(&key).tag(&tag);
-            let message = headers.iter().fold(bare, |message, (name, value)| message.header(name, value));
+            let message =
+                headers.iter().fold(bare, |message, (name, value)| message.header(name, value));
             let bytes = encode(&message);
             assert_eq!(bytes.len(), message.draft().encoded_len());
 

@@ -51,14 +51,25 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
 }
 
 #[test]
-fn burying_again_after_a_failure_makes_no_second_letter() {
-    let dir = tempfile::tempdir().unwrap();
-    let (store, spy) = Spy::default().open(dir.path());
-    let progress = progress_through(&store, 1);
-    let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
-    let verdict = Verdict { attempts: 1, reason: "no".into(), holds: false };
-    spy.fail_once(Call::Rename, 0, ErrorKind::Other);
-    progress.bury(&record, &verdict).unwrap_err();
-    progress.bury(&record, &verdict).unwrap();
-    assert_eq!(progress.dead_letters().count(), 1);
+fn a_burial_that_failed_after_its_copy_ends_in_one_state_whatever_follows() {
+    for (follows, letters) in [("bury", 1), ("open", 1), ("pardon", 0)] {
+        let dir = tempfile::tempdir().unwrap();
+        let (store, spy) = Spy::default().open(dir.path());
+        let progress = progress_through(&store, 1);
+        let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
+        let verdict = Verdict { attempts: 1, reason: "no".into(), holds: true };
+        spy.fail_once(Call::Rename, 0, ErrorKind::Other);
+        progress.bury(&record, &verdict).unwrap_err();
+        match follows {
+            "bury" => drop(progress.bury(&record, &verdict)),
+            "pardon" => progress.pardon(Offset(0), None).unwrap(),
+            _ => {
+                drop(progress);
+                store.claim_group("t", "g").unwrap().open().unwrap();
+            }
+        }
+        store.flush().unwrap();
+        let stats = store.topic("t").unwrap().stats().unwrap().groups.remove(0);
+        assert_eq!((stats.pending, stats.dead), (0, letters), "{follows}");
+    }
 }

@@ -114,8 +114,12 @@ impl TopicState {
 
     /// Opens the group, creating it if need be. The group's claim keeps calls for it apart.
     pub fn open_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
-        if let Some(ledgers) = self.groups.lock().get(group) {
-            return Ok(ledgers.clone());
+        let open = self.groups.lock().get(group).cloned();
+        if let Some(ledgers) = open {
+            return ledgers
+                .iter()
+                .try_for_each(|ledger| ledger.complete_burials())
+                .map(|()| ledgers);
         }
         let (disk, group_dir, queues) =
             (&self.context.disk, self.group_dir(group), self.ledger_dirs(group));

@@ -3,9 +3,11 @@
 use std::time::Duration;
 
 use anyhow::Context;
-use ferrylog::{Backoff, Error, FailedAttempt, Failure, Next, Subscription};
+use ferrylog::{
+    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, Subscription, TopicOptions,
+};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
 
 use crate::{GROUP, HOUR, Watched, stuck_until, subscription};
 
@@ -170,4 +172,14 @@ fn damage_is_never_delivered_and_stops_the_subscription_with_its_error() {
     assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Damaged { .. })));
     assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Damaged { .. })));
     assert_eq!((watched.calls.drain(), damaged.stats(GROUP).pending), (vec!["a#1".into()], 1));
+}
+
+#[test]
+fn a_wait_reports_a_message_that_cannot_be_made_durable() {
+    let fixture = Fixture::without_flusher();
+    fixture.store.ensure_topic(TOPIC, TopicOptions::new().durability(Durability::Sync)).unwrap();
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    fixture.queue().append_deferred(Message::new("m")).unwrap();
+    std::fs::remove_file(&files::segments(&fixture.path())[0]).unwrap();
+    assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Io { .. })));
 }

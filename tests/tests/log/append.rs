@@ -87,7 +87,8 @@ fn step() -> impl Strategy<Value = Step> {
         1 => Just(Step::Flush),
         1 => Just(Step::Reopen),
         1 => Just(Step::Kill),
-        1 => (SMALL_SEGMENT..300_000, any::<bool>()).prop_map(|(segment_bytes, sync)| Step::Configure { segment_bytes, sync }),
+        1 => (SMALL_SEGMENT..300_000, any::<bool>())
+            .prop_map(|(segment_bytes, sync)| Step::Configure { segment_bytes, sync }),
     ]
 }
 
@@ -100,7 +101,8 @@ proptest! {
         for step in steps {
             match step {
                 Step::Append(lens) => {
-                    let batch: Vec<_> = lens.iter().map(|&len| Message::new(vec![len as u8; len])).collect();
+                    let batch: Vec<_> =
+                        lens.iter().map(|&len| Message::new(vec![len as u8; len])).collect();
                     expected.extend(fixture.queue().append_batch(&batch).unwrap().zip(lens));
                 }
                 Step::Flush => fixture.store.flush().unwrap(),
@@ -108,7 +110,8 @@ proptest! {
                 Step::Kill => fixture = fixture.after_crash(|_| {}),
                 Step::Configure { segment_bytes, sync } => {
                     let durability = if sync { Durability::Sync } else { Durability::Interval };
-                    let options = TopicOptions::new().segment_bytes(segment_bytes).durability(durability);
+                    let options =
+                        TopicOptions::new().segment_bytes(segment_bytes).durability(durability);
                     fixture.store.ensure_topic(TOPIC, options).unwrap();
                 }
             }

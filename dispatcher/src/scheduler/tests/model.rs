@@ -207,7 +207,7 @@ impl Model {
             match self.scheduler.next_work().unwrap()? {
                 Work::Call(call) => return Some(call),
                 Work::File(setback) => self.file(&setback, true),
-                Work::Pardon(token, letter) => self.pardon(token, letter),
+                Work::Pardon { token, place, .. } => self.pardon(token, place),
                 Work::Yield => {}
             }
         }

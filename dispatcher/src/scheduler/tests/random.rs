@@ -63,7 +63,7 @@ impl Run {
         match self.model.scheduler.next_work().unwrap() {
             Some(Work::Call(call)) => self.start(call),
             Some(Work::File(setback)) => self.setbacks.push(*setback),
-            Some(Work::Pardon(token, letter)) => self.model.pardon(token, letter),
+            Some(Work::Pardon { token, place, .. }) => self.model.pardon(token, place),
             Some(Work::Yield) => {}
             None => return false,
         }
@@ -165,7 +165,7 @@ impl Run {
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config { cases: 1500, max_shrink_iters: 0, ..Default::default() })]
+    #![proptest_config(proptest::test_runner::Config::with_cases(1500))]
 
     #[test]
     fn order_limits_and_completeness_hold_whatever_happens(seed: u64) {
