@@ -8,6 +8,12 @@ pub trait Clock: Debug + Send + Sync {
     /// The time of day, for what is stored. It may step in either direction.
     fn wall(&self) -> SystemTime;
 
+    /// [`Self::wall`] in nanoseconds since 1970. Every append asks for it, so a clock may have a
+    /// shorter way to it than this default.
+    fn wall_nanos(&self) -> u64 {
+        Timestamp::from(self.wall()).0
+    }
+
     /// A time that never steps, for timeouts and backoff.
     fn monotonic(&self) -> Instant;
 }
@@ -19,6 +25,15 @@ pub struct SystemClock;
 impl Clock for SystemClock {
     fn wall(&self) -> SystemTime {
         SystemTime::now()
+    }
+
+    /// Taking a `SystemTime` apart again would cost a tenth of an append.
+    #[cfg(target_os = "linux")]
+    fn wall_nanos(&self) -> u64 {
+        let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
+        let nanos =
+            |seconds: u64| seconds.saturating_mul(1_000_000_000).saturating_add(now.tv_nsec as u64);
+        u64::try_from(now.tv_sec).map_or(0, nanos)
     }
 
     fn monotonic(&self) -> Instant {
@@ -40,5 +55,16 @@ impl From<SystemTime> for Timestamp {
 impl From<Timestamp> for SystemTime {
     fn from(timestamp: Timestamp) -> Self {
         Self::UNIX_EPOCH + Duration::from_nanos(timestamp.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_forms_of_the_time_of_day_agree() {
+        let wall = || Timestamp::from(SystemClock.wall()).0;
+        assert!([wall(), SystemClock.wall_nanos(), wall()].is_sorted());
     }
 }

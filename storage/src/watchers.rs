@@ -20,6 +20,8 @@ impl Watchers {
     /// Call this on watchers taken out from under their lock: a waker may run any code.
     #[inline]
     pub fn wake(self) {
-        self.0.into_iter().for_each(Waker::wake);
+        if !self.0.is_empty() {
+            self.0.into_iter().for_each(Waker::wake);
+        }
     }
 }

@@ -43,7 +43,7 @@ impl Log {
         let first = writer.end;
         let end = first + drafts.len() as u64;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.
-        let timestamp = Timestamp::from(self.context.clock.wall());
+        let timestamp = Timestamp(self.context.clock.wall_nanos());
         self.write(&mut writer, drafts, timestamp, demand).inspect_err(|error| match error {
             Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
             Error::OutcomeUnknown { cause } => writer.refusal = Some((**cause).clone()),
