@@ -46,9 +46,13 @@ impl Spy {
     /// Opens a store whose flusher never runs, so that every call is the test's own.
     pub fn open(self, dir: &Path) -> (Store, Arc<Self>) {
         let spy = Arc::new(self);
+        (spy.try_open(dir).unwrap(), spy)
+    }
+
+    pub fn try_open(self: &Arc<Self>, dir: &Path) -> Result<Store> {
         let mut options = StoreOptions::new().flush_interval(Duration::MAX);
-        options.disk = Some(Arc::new(Spied(OsDisk::default(), spy.clone())));
-        (options.open(dir).unwrap(), spy)
+        options.disk = Some(Arc::new(Spied(OsDisk::default(), self.clone())));
+        options.open(dir)
     }
 
     pub fn take_calls(&self) -> Vec<Call> {

@@ -107,7 +107,11 @@ impl Examined {
     fn join(mut self, context: &Context, dir: &Path, log: &mut Recovered) -> Result<()> {
         if !self.was_closed && !context.read_only {
             // The page cache outlives a killed process: what was just read may not be on the disk.
-            best_effort(self.file.rewrite(self.durable..self.end.position));
+            match self.file.rewrite(self.durable..self.end.position) {
+                // A full copy-on-write disk must still open, or it could never be drained.
+                Ok(()) | Err(Error::DiskFull { .. }) => {}
+                Err(error) => return Err(error),
+            }
             self.file.file.sync()?;
             self.file.name(&*context.disk, dir)?;
             best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));

@@ -164,15 +164,40 @@ fn a_closed_segment_is_durably_reopened_before_it_is_written() {
 }
 
 #[test]
-fn a_failed_write_never_returns_even_if_all_that_it_lacked_was_zeros() {
-    let (dir, _store, queue, spy) = spied_queue(Spy::copy_on_write(), TopicOptions::new());
+fn a_failed_write_is_durably_cut_off() {
+    let (dir, store, queue, spy) = spied_queue(Spy::copy_on_write(), TopicOptions::new());
     queue.append(Message::new("one")).unwrap();
     spy.fail_once(Call::Write, 1, StorageFull);
     assert!(matches!(queue.append(Message::new(&[0; 10_000])), Err(Error::DiskFull { .. })));
     assert!(spy.take_calls().ends_with(&[Call::Write, Call::Truncate, Call::Sync]));
     queue.append(Message::new("two")).unwrap();
-    let as_after_a_kill = StoreOptions::new().read_only(true).open(&dir).unwrap();
-    assert_eq!(bodies(&as_after_a_kill.topic("t").unwrap().queues()[0]), [b"one", b"two"]);
+    assert_eq!(bodies_after_reopening(&dir, store), [b"one", b"two"]);
+}
+
+#[test]
+fn a_failed_write_never_returns_even_if_all_that_it_lacked_was_zeros() {
+    for cause in [StorageFull, NO_DESCRIPTOR] {
+        let (dir, _store, queue, spy) = spied_queue(Spy::copy_on_write(), TopicOptions::new());
+        queue.append(Message::new("one")).unwrap();
+        spy.fail_once(Call::Write, 1, cause);
+        queue.append(Message::new(&[0; 10_000])).unwrap_err();
+        queue.append(Message::new("two")).unwrap();
+        let as_after_a_kill = StoreOptions::new().read_only(true).open(&dir).unwrap();
+        let stored = bodies(&as_after_a_kill.topic("t").unwrap().queues()[0]);
+        assert!(stored == [b"one", b"two"], "after {cause}");
+    }
+}
+
+#[test]
+fn recovery_fails_if_it_cannot_write_the_tail_again_unless_the_disk_is_only_full() {
+    let (dir, store, queue, spy) = spied_queue(Spy::default(), synced());
+    spy.fail_once(Call::Sync, 0, Other);
+    queue.append(Message::new("unknown")).unwrap_err();
+    store.close().unwrap_err();
+    for (cause, opens) in [(Other, false), (StorageFull, true)] {
+        spy.fail_once(Call::Write, 0, cause);
+        assert_eq!(spy.try_open(dir.path()).is_ok(), opens, "{cause}");
+    }
 }
 
 #[test]
