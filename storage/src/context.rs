@@ -7,10 +7,9 @@ use crossbeam_channel::Sender;
 use parking_lot::Mutex;
 
 use crate::Clock;
-use crate::disk::{Disk, Map};
+use crate::disk::{Disk, Map, MapBudget};
 use crate::flusher::Flusher;
-use crate::log::Content;
-use crate::recent::Recent;
+use crate::parallel::Parallel;
 
 /// A range that an appender will soon write, to be faulted in by another thread.
 pub(crate) type Prefault = (Arc<dyn Map>, Range<usize>);
@@ -20,30 +19,29 @@ pub(crate) struct Context {
     pub clock: Arc<dyn Clock>,
     pub random: Mutex<fastrand::Rng>,
     pub read_only: bool,
+    pub parallel: Parallel,
     pub flusher: Flusher,
     pub prefaulter: Sender<Prefault>,
-    /// Segments that stay mapped although nobody is reading or writing them.
-    pub idle_segments: Recent<Content>,
+    pub mappings: MapBudget,
 }
 
 impl Context {
-    /// Enough that seeking about a backlog rarely maps a segment twice.
-    const MAX_IDLE_SEGMENTS: usize = 64;
-
     /// A context for looking at files without changing them, even while they are being written.
-    pub fn read_only(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>) -> Self {
+    pub fn read_only(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, parallel: Parallel) -> Self {
         Self {
             disk,
             clock,
             random: Mutex::new(fastrand::Rng::with_seed(0)),
             read_only: true,
+            parallel,
             flusher: Flusher::new().0,
             prefaulter: crossbeam_channel::bounded(0).0,
-            idle_segments: Recent::new(Self::MAX_IDLE_SEGMENTS),
+            // A mapping would raise a signal if the owner, another process, truncated the file.
+            mappings: MapBudget::new(0),
         }
     }
 
     pub fn to_read_only(&self) -> Arc<Self> {
-        Arc::new(Self::read_only(self.disk.clone(), self.clock.clone()))
+        Arc::new(Self::read_only(self.disk.clone(), self.clock.clone(), self.parallel))
     }
 }

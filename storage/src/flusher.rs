@@ -1,12 +1,12 @@
 //! Syncs in the background whatever was written, and sleeps while nothing is.
 
-use std::iter;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select};
 
-use crate::{Result, parallel};
+use crate::Result;
+use crate::parallel::Parallel;
 
 /// A log or a status index.
 pub(crate) trait Flush: Send + Sync {
@@ -61,13 +61,16 @@ impl Rounds {
                 return;
             }
             period_start = Instant::now();
-            let parts: Vec<Arc<dyn Flush>> = iter::once(first)
-                .chain(self.0.try_iter())
-                .filter_map(|part| part.upgrade())
-                .collect();
-            if let Err(error) = parallel::try_map(&parts, |part| part.flush()) {
-                tracing::error!(%error, "a background flush failed");
-            }
+            self.flush(Some(first), Parallel::WIDE);
+        }
+    }
+
+    /// One round: flushes `first`, and all that have reported themselves so far.
+    pub fn flush(&self, first: Option<Weak<dyn Flush>>, parallel: Parallel) {
+        let parts: Vec<Arc<dyn Flush>> =
+            first.into_iter().chain(self.0.try_iter()).filter_map(|part| part.upgrade()).collect();
+        if let Err(error) = parallel.try_map(&parts, |part| part.flush()) {
+            tracing::error!(%error, "a background flush failed");
         }
     }
 }

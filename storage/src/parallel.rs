@@ -7,33 +7,43 @@ use parking_lot::Mutex;
 
 use crate::Result;
 
-const MAX_THREADS: usize = 16;
+/// How many threads share a job.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Parallel(usize);
 
-/// Runs `work` on every item, even after one has failed. Returns the results in order, or the
-/// first error in that order.
-pub(crate) fn try_map<T: Sync, R: Send>(
-    items: &[T],
-    work: impl Fn(&T) -> Result<R> + Sync,
-) -> Result<Vec<R>> {
-    let next = AtomicUsize::new(0);
-    let results: Mutex<Vec<(usize, Result<R>)>> = Mutex::default();
-    let take_turns = || {
-        loop {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let Some(item) = items.get(index) else { return };
-            let result = work(item);
-            results.lock().push((index, result));
-        }
-    };
-    thread::scope(|scope| {
-        for _ in 1..items.len().min(MAX_THREADS) {
-            // A helper that cannot start leaves its share to this thread.
-            let _ =
-                thread::Builder::new().name("ferrylog-sync".into()).spawn_scoped(scope, take_turns);
-        }
-        take_turns();
-    });
-    let mut results = results.into_inner();
-    results.sort_unstable_by_key(|(index, _)| *index);
-    results.into_iter().map(|(_, result)| result).collect()
+impl Parallel {
+    pub const WIDE: Self = Self(16);
+    /// The caller does it all, in order.
+    pub const NONE: Self = Self(1);
+
+    /// Runs `work` on every item, even after one has failed. Returns the results in order, or the
+    /// first error in that order.
+    pub fn try_map<T: Sync, R: Send>(
+        self,
+        items: &[T],
+        work: impl Fn(&T) -> Result<R> + Sync,
+    ) -> Result<Vec<R>> {
+        let next = AtomicUsize::new(0);
+        let results: Mutex<Vec<(usize, Result<R>)>> = Mutex::default();
+        let take_turns = || {
+            loop {
+                let index = next.fetch_add(1, Ordering::Relaxed);
+                let Some(item) = items.get(index) else { return };
+                let result = work(item);
+                results.lock().push((index, result));
+            }
+        };
+        thread::scope(|scope| {
+            for _ in 1..items.len().min(self.0) {
+                // A helper that cannot start leaves its share to this thread.
+                let _ = thread::Builder::new()
+                    .name("ferrylog-sync".into())
+                    .spawn_scoped(scope, take_turns);
+            }
+            take_turns();
+        });
+        let mut results = results.into_inner();
+        results.sort_unstable_by_key(|(index, _)| *index);
+        results.into_iter().map(|(_, result)| result).collect()
+    }
 }

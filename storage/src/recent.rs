@@ -6,12 +6,12 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 /// Keeps the last few things alive. Their owners hold a `Weak`, and reopen when it has lapsed.
-pub(crate) struct Recent<T> {
+pub(crate) struct Recent<T: ?Sized> {
     limit: usize,
     kept: Mutex<VecDeque<Arc<T>>>,
 }
 
-impl<T> Recent<T> {
+impl<T: ?Sized> Recent<T> {
     pub fn new(limit: usize) -> Self {
         Self { limit, kept: Mutex::default() }
     }
@@ -25,8 +25,12 @@ impl<T> Recent<T> {
         };
     }
 
-    pub fn forget(&self, item: &Arc<T>) {
-        self.kept.lock().retain(|kept| !Arc::ptr_eq(kept, item));
+    pub fn forget(&self, item: *const T) {
+        self.kept.lock().retain(|kept| !std::ptr::addr_eq(Arc::as_ptr(kept), item));
+    }
+
+    pub fn pop_oldest(&self) -> Option<Arc<T>> {
+        self.kept.lock().pop_front()
     }
 
     pub fn clear(&self) {

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::{File, Map, MapWriter};
+use super::unmapped::Unmapped;
+use super::{File, Map, MapBudget, MapWriter};
 use crate::error::best_effort;
 use crate::{Error, Result};
 
@@ -23,26 +24,29 @@ pub(crate) struct GrowingFile {
 
 impl GrowingFile {
     /// Grows `file` to `capacity`, which is no less than its size, and maps it.
-    pub fn new(file: Arc<dyn File>, capacity: usize) -> Result<Self> {
-        let takes_stores = file.reserve(capacity)?;
-        let writer = file.clone().map_for_writing(capacity)?;
+    pub fn new(file: Arc<dyn File>, capacity: usize, budget: &MapBudget) -> Result<Self> {
+        let rewrites_in_place = file.reserve(capacity)?;
+        let (writer, takes_stores) = match budget.take(capacity) {
+            Some(share) => (file.clone().map_for_writing(share)?, rewrites_in_place),
+            None => (Box::new(Unmapped::new(file.clone())) as Box<dyn MapWriter>, false),
+        };
         Ok(Self { file, writer, capacity, takes_stores })
     }
 
     /// Makes the file hold `needed` bytes, and maps it anew with nothing published. Views of the
     /// old mapping stay valid. It takes more, up to `limit`, so that this is rare.
-    pub fn grow(&mut self, needed: usize, limit: usize) -> Result<()> {
+    pub fn grow(&mut self, needed: usize, limit: usize, budget: &MapBudget) -> Result<()> {
         let ample = needed.next_power_of_two().min(limit).max(needed);
-        *self = self.grown(ample).or_else(|error| match error {
-            Error::DiskFull { .. } if needed < ample => self.grown(needed),
+        *self = self.grown(ample, budget).or_else(|error| match error {
+            Error::DiskFull { .. } if needed < ample => self.grown(needed, budget),
             error => Err(error),
         })?;
         Ok(())
     }
 
-    fn grown(&self, capacity: usize) -> Result<Self> {
+    fn grown(&self, capacity: usize, budget: &MapBudget) -> Result<Self> {
         // A reservation that fails keeps what it got, which may be all the room that there was.
-        Self::new(self.file.clone(), capacity)
+        Self::new(self.file.clone(), capacity, budget)
             .inspect_err(|_| best_effort(self.file.truncate(self.capacity)))
     }
 

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use bytes::Bytes;
 use memmap2::MmapRaw;
 
-use super::{File, Map, MapWriter, platform};
+use super::{File, Map, MapShare, MapWriter, platform};
 use crate::{Error, Result};
 
 pub(super) struct Mapping {
@@ -26,11 +26,12 @@ pub(super) struct Mapping {
     /// Whether the kernel reads ahead of a fault by itself.
     reads_ahead: bool,
     file: Arc<dyn File>,
+    _share: MapShare,
 }
 
 impl Mapping {
-    pub fn published(raw: MmapRaw, file: Arc<dyn File>) -> Self {
-        Self { published: AtomicUsize::new(raw.len()), raw, reads_ahead: true, file }
+    pub fn published(raw: MmapRaw, file: Arc<dyn File>, _share: MapShare) -> Self {
+        Self { published: AtomicUsize::new(raw.len()), raw, reads_ahead: true, file, _share }
     }
 
     /// The published part of `range`.
@@ -41,8 +42,8 @@ impl Mapping {
 }
 
 impl Map for Mapping {
-    fn view(self: Arc<Self>, range: Range<usize>) -> Bytes {
-        Bytes::from_owner(View { range: self.clip(range), mapping: self })
+    fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
+        Ok(Bytes::from_owner(View { range: self.clip(range), mapping: self }))
     }
 
     fn load(&self, range: Range<usize>) -> Result<()> {
@@ -82,9 +83,15 @@ pub(super) struct Writer(Arc<Mapping>);
 
 impl Writer {
     /// `raw` must have been mapped writable.
-    pub fn new(raw: MmapRaw, file: Arc<dyn File>) -> Self {
+    pub fn new(raw: MmapRaw, file: Arc<dyn File>, _share: MapShare) -> Self {
         platform::keep_pages_small(&raw);
-        Self(Arc::new(Mapping { raw, published: AtomicUsize::new(0), reads_ahead: false, file }))
+        Self(Arc::new(Mapping {
+            raw,
+            published: AtomicUsize::new(0),
+            reads_ahead: false,
+            file,
+            _share,
+        }))
     }
 
     /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
@@ -141,20 +148,20 @@ impl MapWriter for Writer {
 
 #[cfg(test)]
 mod tests {
-    use crate::disk::{Disk, OsDisk};
+    use crate::disk::{Disk, MapBudget, OsDisk};
 
     #[test]
     fn a_byte_is_either_writable_or_readable() {
         let dir = tempfile::tempdir().unwrap();
         let file = OsDisk::default().create(&dir.path().join("mapped")).unwrap();
         file.reserve(4096).unwrap();
-        let mut writer = file.map_for_writing(4096).unwrap();
+        let mut writer = file.map_for_writing(MapBudget::new(4096).take(4096).unwrap()).unwrap();
         writer.store(0, b"hello world").unwrap();
-        assert_eq!(writer.shared().view(0..11), "");
+        assert_eq!(writer.shared().view(0..11).unwrap(), "");
 
         writer.publish(5);
         writer.publish(2);
-        let view = writer.shared().view(0..11);
+        let view = writer.shared().view(0..11).unwrap();
         assert!(writer.store(4, b"x").is_err());
         assert!(writer.store(4095, b"xx").is_err());
         assert!(writer.store_word(12, 1).is_err());

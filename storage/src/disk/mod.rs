@@ -3,6 +3,7 @@
 //! Nothing that is written or named through it is durable before the matching sync. It takes
 //! writes and lends no writable memory, so an implementation sees every change.
 
+mod budget;
 mod growing;
 #[allow(unsafe_code, reason = "the one module that touches mapped memory")]
 mod mapping;
@@ -11,6 +12,7 @@ mod os_file;
 mod platform;
 #[cfg(test)]
 pub(crate) mod spy;
+mod unmapped;
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -19,6 +21,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use crate::Result;
+pub(crate) use budget::{MapBudget, MapShare};
 pub(crate) use growing::{GrowingFile, Way};
 pub(crate) use os::OsDisk;
 
@@ -45,6 +48,10 @@ pub(crate) trait Disk: Send + Sync {
     /// Creates a directory unless it exists. Its parent must exist.
     fn create_dir(&self, path: &Path) -> Result<()>;
     fn list(&self, dir: &Path) -> Result<Vec<String>>;
+    /// The size of a file, or `None` if this is a directory.
+    fn size(&self, path: &Path) -> Result<Option<u64>>;
+    /// The bytes that are free on the file system that holds `dir`.
+    fn available(&self, dir: &Path) -> Result<u64>;
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes a file, or a directory with all that it holds.
     fn remove(&self, path: &Path) -> Result<()>;
@@ -84,21 +91,23 @@ pub(crate) trait File: Send + Sync {
     /// Grows the file to `size`. Returns whether the blocks are now its own and are rewritten in
     /// place, for only then can a mapped store not meet a full disk.
     fn reserve(&self, size: usize) -> Result<bool>;
+    /// Grows the file to `size` and makes it take up that much room, on any file system.
+    fn occupy(&self, size: usize) -> Result<()>;
     fn truncate(&self, size: usize) -> Result<()>;
     /// Reads `len` bytes, or fewer at the end of the file.
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>>;
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()>;
     fn sync(&self) -> Result<()>;
-    /// Maps the first `len` bytes, all published: they must not change any more.
-    fn map(self: Arc<Self>, len: usize) -> Result<Arc<dyn Map>>;
-    /// Maps the first `len` bytes, none published.
-    fn map_for_writing(self: Arc<Self>, len: usize) -> Result<Box<dyn MapWriter>>;
+    /// Maps as many bytes as `share` is for, all published: they must not change any more.
+    fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>>;
+    /// Maps as many bytes as `share` is for, none published.
+    fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>>;
 }
 
 /// The side of a mapping that any thread may use.
 pub(crate) trait Map: Send + Sync {
-    /// The published part of `range`, without a copy.
-    fn view(self: Arc<Self>, range: Range<usize>) -> Bytes;
+    /// The published part of `range`.
+    fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes>;
     /// Reads the published part of `range` into memory, so that a bad sector is an error here
     /// rather than a signal later.
     fn load(&self, range: Range<usize>) -> Result<()>;

@@ -39,6 +39,15 @@ impl Disk for OsDisk {
             .map_err(|cause| Error::io("list", dir, cause))
     }
 
+    fn size(&self, path: &Path) -> Result<Option<u64>> {
+        let metadata = fs::metadata(path).map_err(|cause| Error::io("measure", path, cause))?;
+        Ok((!metadata.is_dir()).then_some(metadata.len()))
+    }
+
+    fn available(&self, dir: &Path) -> Result<u64> {
+        platform::available(dir).map_err(|cause| Error::io("measure the room in", dir, cause))
+    }
+
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
         fs::rename(from, to).map_err(|cause| Error::io("rename", from, cause))
     }

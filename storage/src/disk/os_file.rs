@@ -8,10 +8,12 @@ use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
 use super::mapping::{Mapping, Writer};
-use super::{Access, File, Map, MapWriter, platform};
+use super::{Access, File, Map, MapShare, MapWriter, platform};
 use crate::clock::Timestamp;
 use crate::recent::Recent;
 use crate::{Error, Result};
+
+const FILL_BYTES: usize = 256 << 10;
 
 pub(super) struct OsFile {
     state: Mutex<State>,
@@ -93,7 +95,24 @@ impl File for OsFile {
     }
 
     fn reserve(&self, size: usize) -> Result<bool> {
-        self.call("grow", |file| platform::reserve(file, size as u64))
+        self.call("grow", |file| {
+            if platform::rewrites_in_place(file)? && platform::allocate(file, size as u64)? {
+                return Ok(true);
+            }
+            file.set_len(size as u64).map(|()| false)
+        })
+    }
+
+    fn occupy(&self, size: usize) -> Result<()> {
+        if self.call("grow", |file| platform::allocate(file, size as u64))? {
+            return Ok(());
+        }
+        // Random, since a file system that compresses finds no room for zeros.
+        let mut filling = vec![0; FILL_BYTES];
+        fastrand::fill(&mut filling);
+        (self.size()?..size).step_by(FILL_BYTES).try_for_each(|position| {
+            self.write(position, &filling[..FILL_BYTES.min(size - position)])
+        })
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
@@ -125,16 +144,17 @@ impl File for OsFile {
         self.descriptor()?.sync_data().map_err(|cause| Error::sync_failed(&self.path(), cause))
     }
 
-    fn map(self: Arc<Self>, len: usize) -> Result<Arc<dyn Map>> {
-        let raw = self.call("map", |file| MmapOptions::new().len(len).map_raw_read_only(file))?;
+    fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>> {
+        let raw =
+            self.call("map", |file| MmapOptions::new().len(share.bytes).map_raw_read_only(file))?;
         // The mapping keeps the file open without a descriptor.
         self.state.lock().pinned = None;
-        Ok(Arc::new(Mapping::published(raw, self)))
+        Ok(Arc::new(Mapping::published(raw, self, share)))
     }
 
-    fn map_for_writing(self: Arc<Self>, len: usize) -> Result<Box<dyn MapWriter>> {
-        let raw = self.call("map", |file| MmapOptions::new().len(len).map_raw(file))?;
-        Ok(Box::new(Writer::new(raw, self)))
+    fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
+        let raw = self.call("map", |file| MmapOptions::new().len(share.bytes).map_raw(file))?;
+        Ok(Box::new(Writer::new(raw, self, share)))
     }
 }
 
@@ -142,7 +162,7 @@ impl Drop for OsFile {
     fn drop(&mut self) {
         let state = self.state.get_mut();
         if let (None, Some(file)) = (&state.pinned, state.descriptor.upgrade()) {
-            self.descriptors.forget(&file);
+            self.descriptors.forget(&*file);
         }
     }
 }

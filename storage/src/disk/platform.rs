@@ -24,14 +24,16 @@ mod linux {
     /// btrfs, ZFS, bcachefs and NILFS, where rewriting a block needs a new one.
     const COPY_ON_WRITE: [u32; 4] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434];
 
-    pub fn reserve(file: &File, size: u64) -> io::Result<bool> {
-        if !COPY_ON_WRITE.contains(&(fstatfs(file)?.f_type as u32)) {
-            match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, size)) {
-                Err(Errno::OPNOTSUPP) => {}
-                result => return Ok(result.map(|()| true)?),
-            }
+    /// Grows the file with blocks of its own, or returns false if the file system cannot.
+    pub fn allocate(file: &File, size: u64) -> io::Result<bool> {
+        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, size)) {
+            Err(Errno::OPNOTSUPP) => Ok(false),
+            result => Ok(result.map(|()| true)?),
         }
-        file.set_len(size).map(|()| false)
+    }
+
+    pub fn rewrites_in_place(file: &File) -> io::Result<bool> {
+        Ok(!COPY_ON_WRITE.contains(&(fstatfs(file)?.f_type as u32)))
     }
 
     /// Read-ahead builds large pages, and one mapped store dirties a whole page.
@@ -77,8 +79,12 @@ mod portable {
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = false;
 
-    pub fn reserve(file: &File, size: u64) -> io::Result<bool> {
-        file.set_len(size).map(|()| false)
+    pub fn allocate(_: &File, _: u64) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    pub fn rewrites_in_place(_: &File) -> io::Result<bool> {
+        Ok(false)
     }
 
     pub fn keep_pages_small(_: &MmapRaw) {}
@@ -97,8 +103,14 @@ mod unix {
     use std::fs::{File, Metadata};
     use std::io;
     use std::os::unix::fs::{FileExt, MetadataExt};
+    use std::path::Path;
 
     pub const CAN_SYNC_DIRS: bool = true;
+
+    pub fn available(dir: &Path) -> io::Result<u64> {
+        let volume = rustix::fs::statvfs(dir)?;
+        Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
+    }
 
     pub fn inode(metadata: &Metadata) -> u64 {
         metadata.ino()
@@ -118,8 +130,13 @@ mod windows {
     use std::fs::{File, Metadata};
     use std::io;
     use std::os::windows::fs::FileExt;
+    use std::path::Path;
 
     pub const CAN_SYNC_DIRS: bool = false;
+
+    pub fn available(_: &Path) -> io::Result<u64> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     pub fn inode(_: &Metadata) -> u64 {
         0

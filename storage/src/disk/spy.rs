@@ -4,12 +4,11 @@ use std::io;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::{Access, Disk, File, Lock, Map, MapWriter, OsDisk};
+use super::{Access, Disk, File, Lock, Map, MapShare, MapWriter, OsDisk};
 use crate::{Error, Result, Store, StoreOptions};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -50,8 +49,8 @@ impl Spy {
     }
 
     pub fn try_open(self: &Arc<Self>, dir: &Path) -> Result<Store> {
-        let mut options = StoreOptions::new().flush_interval(Duration::MAX);
-        options.disk = Some(Arc::new(Spied(OsDisk::default(), self.clone())));
+        let options = StoreOptions::new()
+            .simulated(Arc::new(Spied(OsDisk::default(), self.clone())), fastrand::u64(..));
         options.open(dir)
     }
 
@@ -101,6 +100,12 @@ impl Disk for Spied<OsDisk> {
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         self.after(Call::Other)?.list(dir)
     }
+    fn size(&self, path: &Path) -> Result<Option<u64>> {
+        self.after(Call::Other)?.size(path)
+    }
+    fn available(&self, path: &Path) -> Result<u64> {
+        self.after(Call::Other)?.available(path)
+    }
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
         self.after(Call::Rename)?.rename_dir(from, to)
     }
@@ -141,6 +146,9 @@ impl File for Spied<Arc<dyn File>> {
         // The answer is the test's, so that it means the same on any file system.
         self.after(Call::Reserve)?.reserve(size).map(|_| !self.1.copy_on_write)
     }
+    fn occupy(&self, size: usize) -> Result<()> {
+        self.after(Call::Reserve)?.occupy(size)
+    }
     fn truncate(&self, size: usize) -> Result<()> {
         self.after(Call::Truncate)?.truncate(size)
     }
@@ -153,16 +161,16 @@ impl File for Spied<Arc<dyn File>> {
     fn sync(&self) -> Result<()> {
         self.after(Call::Sync)?.sync()
     }
-    fn map(self: Arc<Self>, len: usize) -> Result<Arc<dyn Map>> {
+    fn map(self: Arc<Self>, len: MapShare) -> Result<Arc<dyn Map>> {
         Ok(Arc::new(self.wrap(self.after(Call::Map)?.clone().map(len)?)))
     }
-    fn map_for_writing(self: Arc<Self>, len: usize) -> Result<Box<dyn MapWriter>> {
+    fn map_for_writing(self: Arc<Self>, len: MapShare) -> Result<Box<dyn MapWriter>> {
         Ok(Box::new(self.wrap(self.after(Call::Map)?.clone().map_for_writing(len)?)))
     }
 }
 
 impl Map for Spied<Arc<dyn Map>> {
-    fn view(self: Arc<Self>, range: Range<usize>) -> Bytes {
+    fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
         self.0.clone().view(range)
     }
     fn load(&self, range: Range<usize>) -> Result<()> {

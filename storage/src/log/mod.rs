@@ -33,7 +33,7 @@ pub(crate) use append::Wait;
 use layout::{Cursor, FIRST_POSITION, open_segment};
 pub(crate) use read::ReadHead;
 use runway::Pace;
-pub(crate) use segment::Content;
+
 use segment::Segment;
 use sync::{Turn, Written};
 use tail::Tail;

@@ -36,15 +36,13 @@ impl Segment {
         }
         let (file, _) = open_segment(&*context.disk, dir, self.base, Access::Read)?;
         let header = Header::read(&*file, self.base)?;
-        // A mapping would raise a signal if the owner, another process, truncated the file.
-        let source = if context.read_only {
-            Source::Copied(context.disk.clone())
-        } else {
-            Source::Mapped(file.clone().map(file.size()?)?)
+        let source = match context.mappings.take(file.size()?) {
+            Some(share) => Source::Mapped(file.map(share)?),
+            None => Source::Copied(context.disk.clone()),
         };
         let content = Content::new(dir, header, source, None);
         *known = Arc::downgrade(&content);
-        context.idle_segments.keep(content.clone());
+        context.mappings.idle.keep(content.clone());
         Ok(content)
     }
 }
@@ -86,7 +84,7 @@ impl Content {
         match source {
             Source::Mapped(map) => {
                 cold.map_or(Ok(()), |cold| map.load(cold))?;
-                Ok(map.view(wanted))
+                map.view(wanted)
             }
             Source::Copied(disk) => {
                 let (file, _) = open_segment(&*disk, &self.dir, self.header.base, Access::Read)?;

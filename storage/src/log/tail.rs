@@ -43,7 +43,7 @@ impl Tail {
         first: Demand,
     ) -> Result<Self> {
         let file = context.disk.create(&FileKind::Pending.path(dir, header.base))?;
-        let growing = GrowingFile::new(file.clone(), MIN_FILE_BYTES)?;
+        let growing = GrowingFile::new(file.clone(), MIN_FILE_BYTES, &context.mappings)?;
         let index = Index::new(header);
         let indexer = index.indexer;
         let content = Content::new(dir, header, Source::Mapped(growing.map()), Some(index));
@@ -65,7 +65,7 @@ impl Tail {
         let mut segment_file = SegmentFile::closed(file.clone(), content.header.base)?;
         segment_file.mark(Watermark { end, closed_file: None })?;
         file.sync()?;
-        let mut growing = GrowingFile::new(file, end.position)?;
+        let mut growing = GrowingFile::new(file, end.position, &context.mappings)?;
         growing.publish(end.position);
         content.remap(growing.map());
         Ok(Self::new(content, segment_file, growing, end, indexer))
@@ -103,7 +103,7 @@ impl Tail {
     fn prepare(&mut self, context: &Context, demand: Demand) -> Result<Way> {
         let plan = self.runway.plan(self.end.position, demand);
         if plan.size > self.file.capacity() {
-            self.file.grow(plan.size, demand.limit)?;
+            self.file.grow(plan.size, demand.limit, &context.mappings)?;
             self.file.publish(self.end.position);
             self.content.remap(self.file.map());
         }

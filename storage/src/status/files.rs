@@ -65,10 +65,14 @@ impl MappedFile {
     }
 
     #[inline]
-    pub fn write(&mut self, offset: Offset, word: Word) -> Result<()> {
+    pub fn write(&mut self, offset: Offset, word: Word, log: &Log) -> Result<()> {
         let position = self.name.position(offset);
         if position >= self.words.capacity() {
-            self.words.grow((position + 1).next_multiple_of(MIN_FILE_BYTES), usize::MAX)?;
+            self.words.grow(
+                (position + 1).next_multiple_of(MIN_FILE_BYTES),
+                usize::MAX,
+                &log.context.mappings,
+            )?;
         }
         self.dirty = true;
         self.words.write_word(position, word.0)
@@ -115,7 +119,7 @@ impl Files {
         }
         let file = self.open_or_create(log, name)?;
         let capacity = file.size()?.max(MIN_FILE_BYTES).next_multiple_of(WORD_BYTES);
-        let words = GrowingFile::new(file, capacity)?;
+        let words = GrowingFile::new(file, capacity, &log.context.mappings)?;
         self.mapped.push(MappedFile { name, end: span.offsets.end, words, dirty: false });
         Ok(self.mapped.len() - 1)
     }

@@ -110,7 +110,7 @@ impl StatusIndex {
         if word == old || old.decode(place).is_finished() {
             return Ok(());
         }
-        file.write(offset, word)?;
+        file.write(offset, word, &self.log)?;
         state.completions += u64::from(status == Status::Done);
         state.writes += 1;
         self.schedule_flush(state);

@@ -19,7 +19,7 @@ use crate::flusher::Flush;
 use crate::name::{names_in, to_dir_name};
 use crate::topic::TopicState;
 use crate::watchers::Watchers;
-use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_name, parallel};
+use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_name};
 use background::Background;
 use directory::{Ownership, TOPICS_DIR};
 pub use options::StoreOptions;
@@ -43,7 +43,7 @@ struct Shared {
 
 struct Session {
     _ownership: Option<Ownership>,
-    _background: Option<Background>,
+    background: Option<Background>,
 }
 
 #[derive(Default)]
@@ -70,11 +70,11 @@ impl Store {
         let ownership = directory::enter(&*disk, path, options)?;
         // Absolute, so that it still holds if the program changes its working directory.
         let path = disk.canonical(path)?;
-        let context = Context::read_only(disk, options.clock.clone());
+        let context = Context::read_only(disk, options.clock.clone(), options.parallel());
         let (context, background) = if options.read_only {
             (Arc::new(context), None)
         } else {
-            let (context, background) = background::start(context, options.flush_interval)?;
+            let (context, background) = background::start(context, options)?;
             (Arc::new(context), Some(background))
         };
 
@@ -84,7 +84,7 @@ impl Store {
             let topic = TopicState::open(&context, &topics_dir, &name)?;
             topics.by_name.insert(name, topic);
         }
-        let session = Some(Session { _ownership: ownership, _background: background }).into();
+        let session = Some(Session { _ownership: ownership, background }).into();
         Ok(Self(Arc::new(Shared {
             path,
             context,
@@ -189,13 +189,20 @@ impl Store {
         let topics = self.0.topic_states()?;
         let mut parts = [logs(&topics), ledger_parts(&topics)].concat();
         parts.retain(|part| part.is_dirty());
-        parallel::try_map(&parts, |part| part.sync()).map(drop)
+        self.0.context.parallel.try_map(&parts, |part| part.sync()).map(drop)
     }
 
     /// Syncs everything and frees the lock, even if that fails or other handles live. Writing and
     /// starting to read are [`Error::Closed`] from then on; records that were read stay valid.
     pub fn close(&self) -> Result<()> {
         self.0.close()
+    }
+
+    /// Does one round of the work that a store on a real disk leaves to its threads.
+    pub(crate) fn step_background(&self) {
+        if let Some(Session { background: Some(background), .. }) = &*self.0.session.read() {
+            background.step();
+        }
     }
 
     /// Runs something that writes, and keeps the store from closing meanwhile.
@@ -242,11 +249,12 @@ impl Shared {
             topics.closed = true;
             [mem::take(&mut topics.watchers), mem::take(&mut topics.close_watchers)]
         };
-        let close_all = |parts: Vec<Arc<dyn Flush>>| parallel::try_map(&parts, |part| part.close());
+        let close_all =
+            |parts: Vec<Arc<dyn Flush>>| self.context.parallel.try_map(&parts, |part| part.close());
         // Logs first: a status index records progress only through what is durable.
         let logs_closed = close_all(logs(&topics));
         let ledgers_closed = close_all(ledger_parts(&topics));
-        self.context.idle_segments.clear();
+        self.context.mappings.idle.clear();
         *session = None;
         drop(session);
         watchers.into_iter().for_each(Watchers::wake);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::disk::{Disk, OsDisk};
+use crate::parallel::Parallel;
 use crate::{Clock, Result, Store, SystemClock};
 
 /// Options for opening a [`Store`]. They are not stored.
@@ -17,8 +18,15 @@ pub struct StoreOptions {
     pub(super) flush_interval: Duration,
     pub(super) wait_for_owner: Duration,
     pub(super) clock: Arc<dyn Clock>,
-    /// `None` for the operating system's.
-    pub(crate) disk: Option<Arc<dyn Disk>>,
+    pub(super) max_mapped_bytes: usize,
+    pub(super) simulation: Option<Simulation>,
+}
+
+/// Puts a store on another disk, with no threads and no randomness but this seed's.
+#[derive(Clone)]
+pub(super) struct Simulation {
+    pub disk: Arc<dyn Disk>,
+    pub seed: u64,
 }
 
 impl Default for StoreOptions {
@@ -29,7 +37,12 @@ impl Default for StoreOptions {
             flush_interval: Duration::from_millis(100),
             wait_for_owner: Duration::ZERO,
             clock: Arc::new(SystemClock),
-            disk: None,
+            max_mapped_bytes: if cfg!(target_pointer_width = "64") {
+                usize::MAX >> 28
+            } else {
+                1 << 30
+            },
+            simulation: None,
         }
     }
 }
@@ -67,10 +80,31 @@ impl StoreOptions {
         Self { clock, ..self }
     }
 
+    /// How many bytes of its files the store may have mapped at once; 64 GiB by default, or 1 GiB
+    /// on a 32-bit system. Beyond that it reads and writes by system calls, which is slower.
+    pub fn max_mapped_bytes(self, max_mapped_bytes: usize) -> Self {
+        Self { max_mapped_bytes, ..self }
+    }
+
     /// Opens the store in the directory `path`, and recovers it if it was not closed.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
-        let disk = self.disk.clone().unwrap_or_else(|| Arc::new(OsDisk::default()));
-        Store::open_on(disk, path.as_ref(), self)
+        Store::open_on(self.disk(), path.as_ref(), self)
+    }
+
+    #[cfg(any(test, feature = "simulation"))]
+    pub(crate) fn simulated(self, disk: Arc<dyn Disk>, seed: u64) -> Self {
+        Self { simulation: Some(Simulation { disk, seed }), ..self }
+    }
+
+    pub(super) fn disk(&self) -> Arc<dyn Disk> {
+        match &self.simulation {
+            Some(simulation) => simulation.disk.clone(),
+            None => Arc::new(OsDisk::default()),
+        }
+    }
+
+    pub(super) fn parallel(&self) -> Parallel {
+        if self.simulation.is_some() { Parallel::NONE } else { Parallel::WIDE }
     }
 }
 

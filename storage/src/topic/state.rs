@@ -11,7 +11,7 @@ use crate::context::Context;
 use crate::group::Ledger;
 use crate::log::Log;
 use crate::name::{names_in, to_dir_name};
-use crate::{Error, Result, TopicOptions, parallel};
+use crate::{Error, Result, TopicOptions};
 
 const QUEUES_DIR: &str = "queues";
 const GROUPS_DIR: &str = "groups";
@@ -57,8 +57,9 @@ impl TopicState {
         let options = TopicOptions::load(&*context.disk, &dir)?;
         let queue_dirs: Vec<PathBuf> =
             (0..options.queues).map(|queue| dir.join(QUEUES_DIR).join(queue.to_string())).collect();
-        let logs =
-            parallel::try_map(&queue_dirs, |dir| Log::open(context, dir, options.log_settings()))?;
+        let logs = context
+            .parallel
+            .try_map(&queue_dirs, |dir| Log::open(context, dir, options.log_settings()))?;
         Ok(Arc::new(Self {
             name: name.to_owned(),
             logs,
@@ -127,8 +128,10 @@ impl TopicState {
         queues.iter().try_for_each(|(_, dir)| disk.create_dir(dir))?;
         disk.sync_dir(&group_dir)?;
         disk.sync_dir(&self.dir.join(GROUPS_DIR))?;
-        let ledgers =
-            parallel::try_map(&queues, |(log, dir)| Ledger::open(log, dir).map(Arc::new))?;
+        let ledgers = self
+            .context
+            .parallel
+            .try_map(&queues, |(log, dir)| Ledger::open(log, dir).map(Arc::new))?;
         self.groups.lock().insert(group.to_owned(), ledgers.clone());
         Ok(ledgers)
     }
