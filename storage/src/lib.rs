@@ -39,6 +39,8 @@ mod queue;
 mod reader;
 mod recent;
 mod record;
+#[cfg(any(test, feature = "simulation"))]
+pub mod simulation;
 mod slots;
 mod status;
 mod store;

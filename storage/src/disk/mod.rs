@@ -10,8 +10,6 @@ mod mapping;
 mod os;
 mod os_file;
 mod platform;
-#[cfg(test)]
-pub(crate) mod spy;
 mod unmapped;
 
 use std::ops::Range;

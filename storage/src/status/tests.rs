@@ -1,8 +1,10 @@
 //! What a status index asks of the disk.
+//!
+//! Each test has a path of its own, since groups are claimed by path across all disks.
 
 use std::io::ErrorKind;
 
-use crate::disk::spy::{Call, Spy};
+use crate::simulation::{Call, SimulatedDisk};
 use crate::{Error, Message, Offset, Progress, Status, Store, TopicOptions, Verdict};
 
 fn progress_through(store: &Store, messages: usize) -> Progress {
@@ -13,22 +15,23 @@ fn progress_through(store: &Store, messages: usize) -> Progress {
 
 #[test]
 fn status_needs_no_mapped_stores_where_they_are_unsafe() {
-    let dir = tempfile::tempdir().unwrap();
-    let (store, _) = Spy::copy_on_write().open(dir.path());
+    let disk = SimulatedDisk::copy_on_write(0);
+    let store = disk.options().open("/unmapped").unwrap();
     let progress = progress_through(&store, 2000);
     progress.set_status(Offset(1999), Status::Done).unwrap();
     assert_eq!(progress.status(Offset(1999)).unwrap(), Status::Done);
     assert_eq!(progress.finished_from_floor(), 1);
+    assert_eq!(disk.signals(), 0);
 }
 
 #[test]
 fn a_failed_sync_stops_the_index() {
-    let dir = tempfile::tempdir().unwrap();
-    let (store, spy) = Spy::default().open(dir.path());
+    let disk = SimulatedDisk::new(0);
+    let store = disk.options().open("/stopped").unwrap();
     let progress = progress_through(&store, 2);
     store.flush().unwrap();
     progress.set_status(Offset(0), Status::Done).unwrap();
-    spy.fail_once(Call::Sync, 0, ErrorKind::Other);
+    disk.fail_once(Call::Sync, 0, ErrorKind::Other);
     for _ in 0..2 {
         assert!(matches!(store.flush(), Err(Error::SyncFailed { .. })));
     }
@@ -37,11 +40,11 @@ fn a_failed_sync_stops_the_index() {
 
 #[test]
 fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
-    let dir = tempfile::tempdir().unwrap();
-    let (store, spy) = Spy::default().open(dir.path());
+    let disk = SimulatedDisk::new(0);
+    let store = disk.options().open("/unburied").unwrap();
     let progress = progress_through(&store, 1);
     let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
-    spy.fail_once(Call::Sync, 0, ErrorKind::Other);
+    disk.fail_once(Call::Sync, 0, ErrorKind::Other);
     assert!(
         progress
             .bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false })
@@ -53,12 +56,12 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
 #[test]
 fn a_burial_that_failed_after_its_copy_ends_in_one_state_whatever_follows() {
     for (follows, letters) in [("bury", 1), ("open", 1), ("pardon", 0)] {
-        let dir = tempfile::tempdir().unwrap();
-        let (store, spy) = Spy::default().open(dir.path());
+        let disk = SimulatedDisk::new(0);
+        let store = disk.options().open("/half-buried").unwrap();
         let progress = progress_through(&store, 1);
         let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
         let verdict = Verdict { attempts: 1, reason: "no".into(), holds: true };
-        spy.fail_once(Call::Rename, 0, ErrorKind::Other);
+        disk.fail_once(Call::Rename, 0, ErrorKind::Other);
         progress.bury(&record, &verdict).unwrap_err();
         match follows {
             "bury" => drop(progress.bury(&record, &verdict)),
