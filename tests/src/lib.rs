@@ -2,8 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+pub mod child;
 pub mod files;
 mod fixture;
+pub mod report;
+pub mod stored;
 pub mod workload;
 
 pub use fixture::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, read_all, texts};

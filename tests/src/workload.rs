@@ -1,4 +1,4 @@
-//! The generated messages of the crash tests, and what their child process reports.
+//! The generated messages of the crash tests.
 
 use std::fmt;
 use std::str::FromStr;

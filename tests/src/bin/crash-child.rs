@@ -1,23 +1,38 @@
-//! The process that the crash tests kill: `crash-child DIR RUN MESSAGES [GROUP]`.
+//! The process that the crash tests kill: `crash-child [--flush MILLIS] DIR RUN MESSAGES [GROUP]`.
 //!
 //! Each of its threads sends MESSAGES, while GROUP, if given, consumes. It prints a line for each
 //! send that has returned and each call of the handler, and exits once all is sent and handled.
+//! With `--flush`, background syncs start every MILLIS, and one thread also flushes the store now
+//! and then, and reports that.
 
 use std::io::{self, Write};
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result, anyhow};
-use ferrylog::{Backoff, Delivery, Dispatcher, Failure, Message, Producer, Store, Subscription};
+use ferrylog::{
+    Backoff, Delivery, Dispatcher, Failure, Message, Producer, Store, StoreOptions, Subscription,
+};
 use ferrylog_tests::TOPIC;
+use ferrylog_tests::report::Report;
 use ferrylog_tests::workload::{Name, SENDERS, WORKERS};
 
+/// With `--flush`: the first thread's calls to send between two flushes.
+const SENDS_PER_FLUSH: u32 = 100;
+
 fn main() -> Result<()> {
-    let args: Vec<String> = env::args().skip(1).collect();
+    let mut args = env::args().skip(1).peekable();
+    let flushes = args.next_if_eq("--flush").is_some();
+    let mut options = StoreOptions::new();
+    if flushes {
+        let millis = args.next().context("--flush needs an interval")?.parse()?;
+        options = options.flush_interval(Duration::from_millis(millis));
+    }
+    let args: Vec<String> = args.collect();
     let ([dir, run, messages], group) = args.split_first_chunk().context("too few arguments")?;
     let (run, messages): (u32, u32) = (run.parse()?, messages.parse()?);
 
-    let store = Store::open(dir)?;
+    let store = options.open(dir)?;
     let dispatcher = Dispatcher::new(&store);
     if let Some(group) = group.first() {
         let backoff = Backoff::exponential(Duration::from_millis(1), Duration::from_millis(4));
@@ -27,7 +42,8 @@ fn main() -> Result<()> {
     let senders: Vec<_> = (0..SENDERS)
         .map(|sender| {
             let store = store.clone();
-            thread::spawn(move || send(&store, Name { run, sender, number: 0 }, messages))
+            let first = Name { run, sender, number: 0 };
+            thread::spawn(move || send(&store, first, messages, flushes && sender == 0))
         })
         .collect();
     for sender in senders {
@@ -38,8 +54,9 @@ fn main() -> Result<()> {
     Ok(store.close()?)
 }
 
-fn send(store: &Store, mut next: Name, messages: u32) -> Result<()> {
+fn send(store: &Store, mut next: Name, messages: u32, flushes: bool) -> Result<()> {
     let producer = Producer::new(store);
+    let mut sends = 0;
     while next.number < messages {
         let names = next.batch();
         let batch: Vec<Message<'_>> = names.iter().map(|name| name.message()).collect();
@@ -47,21 +64,33 @@ fn send(store: &Store, mut next: Name, messages: u32) -> Result<()> {
             [message] => vec![producer.send(TOPIC, message)?],
             _ => producer.send_batch(TOPIC, &batch)?.collect(),
         };
-        for (name, stored) in names.iter().zip(stored) {
-            report(format!("sent {name} {}", stored.id))?;
+        for (&name, stored) in names.iter().zip(stored) {
+            report(Report::Sent {
+                name,
+                id: stored.id,
+                queue: stored.queue,
+                offset: stored.offset,
+            })?;
         }
         next.number += names.len() as u32;
+        sends += 1;
+        if flushes && sends % SENDS_PER_FLUSH == 0 {
+            report(Report::Flushing)?;
+            store.flush()?;
+            report(Report::Flushed)?;
+        }
     }
     Ok(())
 }
 
 fn handle(delivery: &Delivery) -> Result<(), Failure> {
     let name = Name::of(delivery);
-    report(format!("called {name} {} {:?}", delivery.attempt(), thread::current().id()))?;
+    let thread = format!("{:?}", thread::current().id());
+    report(Report::Called { name, id: delivery.id(), attempt: delivery.attempt(), thread })?;
     if delivery.attempt() <= name.failures() { Err("as planned".into()) } else { Ok(()) }
 }
 
 /// In one write, which a pipe keeps whole.
-fn report(line: String) -> io::Result<()> {
-    io::stdout().write_all((line + "\n").as_bytes())
+fn report(report: Report) -> io::Result<()> {
+    io::stdout().write_all(format!("{report}\n").as_bytes())
 }

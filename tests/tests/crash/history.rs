@@ -1,15 +1,16 @@
 //! Runs the child process again and again on one store, and checks the store against its reports.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{MessageId, Store, StoreOptions, TopicOptions};
+use ferrylog::{MessageId, Store, TopicOptions};
+use ferrylog_tests::child::{Child, Ended};
+use ferrylog_tests::report::Report;
 use ferrylog_tests::workload::{Name, WORKERS};
-use ferrylog_tests::{Inbox, SMALL_SEGMENT, TOPIC, read_all};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, stored};
 use tempfile::TempDir;
 
 pub struct History {
@@ -27,26 +28,6 @@ struct Call {
     was_in_flight: bool,
 }
 
-/// Every message in the store, checked to be whole, single, and in the order of its key.
-pub fn stored(dir: &Path) -> BTreeMap<Name, MessageId> {
-    // Read-only, so that the recovery is left to the next child, who may be killed during it.
-    let topic = StoreOptions::new().read_only(true).open(dir).unwrap().topic(TOPIC).unwrap();
-    let (mut stored, mut last_of_key) = (BTreeMap::new(), BTreeMap::new());
-    for record in topic.queues().iter().flat_map(read_all) {
-        let name = Name::of(&record);
-        assert!(last_of_key.insert(name.key(), name) < Some(name), "{name} is repeated or late");
-        stored.insert(name, record.id());
-    }
-    for name in stored.keys() {
-        assert!(
-            name.batch().iter().all(|other| stored.contains_key(other)),
-            "{name}'s batch is torn"
-        );
-    }
-    assert_eq!(topic.stats().unwrap().messages, stored.len() as u64);
-    stored
-}
-
 impl History {
     pub fn new(options: TopicOptions) -> Self {
         let dir = tempfile::tempdir().unwrap();
@@ -62,7 +43,8 @@ impl History {
     }
 
     pub fn run_to_the_end(&mut self, messages: u32, group: Option<&str>) {
-        self.run(messages, group, |child, _| assert!(child.wait().unwrap().success()));
+        let ended = self.start(messages, group).finish();
+        self.record(ended, group);
     }
 
     /// One kill in five comes while the child starts up, and the others some way into its work.
@@ -80,60 +62,35 @@ impl History {
         lines: usize,
         meanwhile: impl FnOnce(u32),
     ) {
-        self.run(messages, group, |child, progress| {
-            // A child that has finished its work gives no more lines.
-            (0..lines).take_while(|_| progress.take()).count();
-            meanwhile(child.id());
-            child.kill().unwrap();
-            assert!(matches!(child.wait().unwrap().code(), None | Some(0)), "the child failed");
-        });
+        let child = self.start(messages, group);
+        child.wait_for_reports(lines);
+        meanwhile(child.id());
+        self.record(child.kill(), group);
     }
 
-    fn run(
-        &mut self,
-        messages: u32,
-        group: Option<&str>,
-        end: impl FnOnce(&mut Child, &Inbox<bool>),
-    ) {
+    fn start(&mut self, messages: u32, group: Option<&str>) -> Child {
         self.runs += 1;
-        let mut command = Command::new(env!("CARGO_BIN_EXE_crash-child"));
-        command
-            .arg(self.path())
-            .args([self.runs, messages].map(|number| number.to_string()))
-            .args(group);
-        let mut child = KilledOnDrop(command.stdout(Stdio::piped()).spawn().unwrap());
-        let (output, progress) = (BufReader::new(child.0.stdout.take().unwrap()), Inbox::default());
-        let reader = thread::spawn({
-            let progress = progress.clone();
-            move || {
-                let lines: Vec<String> =
-                    output.lines().map(Result::unwrap).inspect(|_| progress.put(true)).collect();
-                progress.put(false);
-                lines
-            }
-        });
-        end(&mut child.0, &progress);
-        let was_killed = !child.0.wait().unwrap().success();
-        self.record(&reader.join().unwrap(), group.unwrap_or_default(), was_killed);
+        Child::spawn(
+            Command::new(env!("CARGO_BIN_EXE_crash-child"))
+                .arg(self.path())
+                .args([self.runs, messages].map(|number| number.to_string()))
+                .args(group),
+        )
     }
 
-    fn record(&mut self, lines: &[String], group: &str, was_killed: bool) {
-        let calls = self.calls.entry(group.to_owned()).or_default();
-        let mut last_of_thread: BTreeMap<&str, usize> = BTreeMap::new();
-        for line in lines {
-            match line.split(' ').collect::<Vec<_>>()[..] {
-                ["sent", name, id] => {
-                    self.confirmed.insert(name.parse().unwrap(), id.parse().unwrap());
+    fn record(&mut self, Ended { reports, was_killed }: Ended, group: Option<&str>) {
+        let calls = self.calls.entry(group.unwrap_or_default().to_owned()).or_default();
+        let mut last_of_thread: BTreeMap<String, usize> = BTreeMap::new();
+        for report in reports {
+            match report {
+                Report::Sent { name, id, .. } => {
+                    self.confirmed.insert(name, id);
                 }
-                ["called", name, attempt, thread] => {
+                Report::Called { name, attempt, thread, .. } => {
                     last_of_thread.insert(thread, calls.len());
-                    calls.push(Call {
-                        name: name.parse().unwrap(),
-                        attempt: attempt.parse().unwrap(),
-                        was_in_flight: false,
-                    });
+                    calls.push(Call { name, attempt, was_in_flight: false });
                 }
-                _ => panic!("the child said {line:?}"),
+                Report::Flushing | Report::Flushed => {}
             }
         }
         last_of_thread.into_values().for_each(|index| calls[index].was_in_flight = was_killed);
@@ -141,7 +98,7 @@ impl History {
 
     /// Each confirmed message is there under its id, and no sender's messages have a gap.
     pub fn check_the_log(&self) -> BTreeMap<Name, MessageId> {
-        let stored = stored(self.path());
+        let stored = stored::by_name(self.path());
         for (name, id) in &self.confirmed {
             assert_eq!(stored.get(name), Some(id), "{name} is lost");
         }
@@ -184,15 +141,5 @@ impl History {
             assert_eq!((first_difference, made[key].len()), (None, planned.len()));
         }
         assert_eq!(made.len(), planned.len());
-    }
-}
-
-/// So that a failed test leaves no child behind.
-struct KilledOnDrop(Child);
-
-impl Drop for KilledOnDrop {
-    fn drop(&mut self) {
-        let _ = self.0.kill();
-        let _ = self.0.wait();
     }
 }

@@ -2,12 +2,12 @@
 //!
 //! `FERRYLOG_KILLS` sets the number of kills in each test.
 
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
+#![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod history;
 
 use ferrylog::{Durability, Error, Store, TopicOptions};
-use ferrylog_tests::files;
+use ferrylog_tests::{files, stored};
 use history::History;
 
 const ENDLESS: u32 = u32::MAX;
@@ -86,7 +86,7 @@ fn a_store_that_is_being_written_can_be_read_from_outside() {
     let path = history.path().to_owned();
     for _ in 0..5 {
         history.run_and_kill_after(ENDLESS, Some("billing"), 50, |_| {
-            let counts: Vec<usize> = (0..3).map(|_| history::stored(&path).len()).collect();
+            let counts: Vec<usize> = (0..3).map(|_| stored::by_name(&path).len()).collect();
             assert!(counts[0] > 0 && counts.is_sorted(), "{counts:?}");
         });
     }
