@@ -37,7 +37,7 @@ pub fn conclude(result: Result<()>) -> ExitCode {
     report(format_args!("{error:#}"));
     ExitCode::from(match error.downcast_ref() {
         Some(Error::InvalidName { .. } | Error::InvalidSetting { .. }) => USAGE,
-        Some(Error::Damaged { .. }) => DAMAGE,
+        Some(Error::Damaged { .. } | Error::DamagedRecords { .. }) => DAMAGE,
         Some(Error::Locked { .. }) => {
             report("`ferrylog read` and `ferrylog stats` open a store read-only");
             FAILURE

@@ -92,24 +92,18 @@ fn read_past_damage(
     reader: &mut Reader,
     first_damage: &mut Option<Error>,
 ) -> Result<Option<Record>> {
-    let start = reader.offset();
     loop {
-        let offset = reader.offset();
         match reader.read() {
-            Err(damage @ Error::Damaged { .. }) => {
-                first_damage.get_or_insert(damage);
-                reader.seek(offset + 1);
+            Err(Error::DamagedRecords { path, offsets }) => {
+                let (first, last) = (offsets.start, offsets.end.0 - 1);
+                exit::report(format_args!(
+                    "queue {}: offsets {first} to {last} are damaged",
+                    queue.id()
+                ));
+                reader.seek(offsets.end);
+                first_damage.get_or_insert(Error::DamagedRecords { path, offsets });
             }
-            record => {
-                if offset > start {
-                    exit::report(format_args!(
-                        "queue {}: offsets {start} to {} are damaged",
-                        queue.id(),
-                        offset.0 - 1
-                    ));
-                }
-                return Ok(record?);
-            }
+            record => return Ok(record?),
         }
     }
 }

@@ -42,10 +42,11 @@ pub use delivery::Delivery;
 pub use dispatcher::{Dispatcher, Shutdown};
 pub use failure::{FailedAttempt, Failure, Next};
 pub use ferrylog_storage::{
-    Appended, AppendedBatch, Body, Clock, Durability, Error, GroupStats, Message, MessageId,
-    Offset, ParseIdError, Queue, QueueId, QueueStats, Reader, Record, Result, Store, StoreOptions,
-    SystemClock, Topic, TopicOptions, TopicStats, check_group_name, check_topic_name,
+    Appended, AppendedBatch, Body, Clock, Damage, Durability, Error, GroupStats, Loss, LossCause,
+    Message, MessageId, Offset, ParseIdError, Pinned, Queue, QueueId, QueueRecovery, QueueStats,
+    Reader, Record, Recovery, Repair, Result, Store, StoreOptions, SystemClock, Topic,
+    TopicOptions, TopicStats, Verification, WhenFull, check_group_name, check_topic_name,
 };
 pub use producer::Producer;
 pub use scheduler::Idle;
-pub use subscription::{OnDead, Order, Subscription};
+pub use subscription::{OnDamage, OnDead, Order, Subscription};

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrylog_storage::Tries;
 
-use crate::{Backoff, Error, FailedAttempt, Result, check_group_name, check_topic_name};
+use crate::{Backoff, Error, FailedAttempt, Loss, Result, check_group_name, check_topic_name};
 
 const MAX_WORKERS: usize = 4096;
 /// As good as none, yet it can be added to any instant.
@@ -37,7 +37,25 @@ pub enum OnDead {
     Continue,
 }
 
-pub(crate) type FailureHook = Arc<dyn Fn(&FailedAttempt) + Send + Sync>;
+/// What a group does at messages that it has not finished, and whose records are damaged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnDamage {
+    /// It durably records them as a [`Loss`], reports that, and goes on.
+    #[default]
+    Skip,
+    /// The subscription stops with [`Error::DamagedRecords`], and records nothing.
+    Stop,
+}
+
+/// What a program has asked to be told of.
+#[derive(Clone, Default)]
+pub(crate) struct Hooks {
+    pub on_failure: Option<Hook<FailedAttempt>>,
+    pub on_loss: Option<Hook<Loss>>,
+}
+
+pub(crate) type Hook<T> = Arc<dyn Fn(&T) + Send + Sync>;
 
 /// How a consumer group takes the messages of a topic. Each group gets every message.
 ///
@@ -49,7 +67,8 @@ pub struct Subscription {
     pub(crate) group: String,
     pub(crate) policy: Policy,
     pub(crate) oldest_first: bool,
-    pub(crate) on_failure: Option<FailureHook>,
+    pub(crate) on_damage: OnDamage,
+    pub(crate) hooks: Hooks,
 }
 
 /// The settings that the scheduler goes by.
@@ -85,7 +104,8 @@ impl Subscription {
             group: group.into(),
             policy,
             oldest_first: false,
-            on_failure: None,
+            on_damage: OnDamage::default(),
+            hooks: Hooks::default(),
         }
     }
 
@@ -159,7 +179,20 @@ impl Subscription {
 
     /// Calls `hook` after each failed attempt, on a worker, before the message is tried again.
     pub fn on_failure(mut self, hook: impl Fn(&FailedAttempt) + Send + Sync + 'static) -> Self {
-        self.on_failure = Some(Arc::new(hook));
+        self.hooks.on_failure = Some(Arc::new(hook));
+        self
+    }
+
+    /// What to do at damaged records; [`OnDamage::Skip`] by default.
+    pub fn on_damage(mut self, on_damage: OnDamage) -> Self {
+        self.on_damage = on_damage;
+        self
+    }
+
+    /// Calls `hook`, on a worker, when the group has lost messages to a cap or to damage. Losses
+    /// from before the store was opened are in [`GroupStats`](crate::GroupStats) only.
+    pub fn on_loss(mut self, hook: impl Fn(&Loss) + Send + Sync + 'static) -> Self {
+        self.hooks.on_loss = Some(Arc::new(hook));
         self
     }
 

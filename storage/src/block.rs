@@ -24,25 +24,25 @@ impl Magic {
         block
     }
 
-    /// Reads the block that `bytes` start with. `path` is for the error.
+    /// Reads a block, which only zeros may follow. `path` is for the error.
     pub fn decode(self, bytes: &[u8], path: &Path) -> Result<Vec<u64>> {
-        let damaged = || Error::damaged(path, "its header is not intact");
+        let damaged = || Error::damaged(path, "it fails its checksum");
         let number = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         if !bytes.starts_with(self.0) {
             return Err(damaged());
         }
         let (version, count) = number(8).zip(number(12)).ok_or_else(damaged)?;
         let covered = (count as usize).saturating_mul(8).saturating_add(HEAD_BYTES);
-        let is_intact =
-            number(covered).is_some_and(|crc| crc == crc32fast::hash(&bytes[..covered]));
+        // Every format frames its blocks alike, so a flipped bit does not pass for a new version.
+        if number(covered).is_none_or(|crc| crc != crc32fast::hash(&bytes[..covered])) {
+            return Err(damaged());
+        }
         if version > VERSION {
-            // A later format is free to checksum in another way, so this cannot be sure.
-            let doubt = if is_intact { "" } else { " (or else it is damaged)" };
-            let feature =
-                format!("format {version}, and this release reads format {VERSION}{doubt}");
+            let feature = format!("format {version}, and this release reads format {VERSION}");
             return Err(Error::NewerFormat { path: path.to_owned(), feature });
         }
-        if !is_intact {
+        // Nothing follows a block in its file or sector.
+        if bytes[covered + CRC_BYTES..].iter().any(|&byte| byte != 0) {
             return Err(damaged());
         }
         let (words, _) = bytes[HEAD_BYTES..covered].as_chunks();
@@ -52,7 +52,7 @@ impl Magic {
     /// As [`Self::decode`], for a block with `N` words.
     pub fn decode_array<const N: usize>(self, bytes: &[u8], path: &Path) -> Result<[u64; N]> {
         let words = self.decode(bytes, path)?;
-        words.try_into().map_err(|_| Error::damaged(path, "its header has the wrong length"))
+        words.try_into().map_err(|_| Error::damaged(path, "it has the wrong length"))
     }
 }
 

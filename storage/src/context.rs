@@ -10,6 +10,7 @@ use crate::Clock;
 use crate::disk::{Disk, Map, MapBudget};
 use crate::flusher::Flusher;
 use crate::parallel::Parallel;
+use crate::space::Reserve;
 
 /// A range that an appender will soon write, to be faulted in by another thread.
 pub(crate) type Prefault = (Arc<dyn Map>, Range<usize>);
@@ -22,13 +23,17 @@ pub(crate) struct Context {
     pub parallel: Parallel,
     pub flusher: Flusher,
     pub prefaulter: Sender<Prefault>,
+    /// Wakes the thread that removes what is no longer needed.
+    pub reclaimer: Sender<()>,
     pub mappings: MapBudget,
+    pub reserve: Reserve,
 }
 
 impl Context {
     /// A context for looking at files without changing them, even while they are being written.
     pub fn read_only(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, parallel: Parallel) -> Self {
         Self {
+            reserve: Reserve::none(disk.clone()),
             disk,
             clock,
             random: Mutex::new(fastrand::Rng::with_seed(0)),
@@ -36,9 +41,15 @@ impl Context {
             parallel,
             flusher: Flusher::new().0,
             prefaulter: crossbeam_channel::bounded(0).0,
+            reclaimer: crossbeam_channel::bounded(0).0,
             // A mapping would raise a signal if the owner, another process, truncated the file.
             mappings: MapBudget::new(0),
         }
+    }
+
+    pub fn wake_reclaimer(&self) {
+        // If the channel is full, it is about to wake anyway.
+        let _ = self.reclaimer.try_send(());
     }
 
     pub fn to_read_only(&self) -> Arc<Self> {

@@ -1,11 +1,13 @@
 //! Everything that can go wrong, by cause.
 
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Offset;
+use crate::loss::OffsetsText;
+use crate::{Offset, Pinned};
 
 /// The result of a ferrylog call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -38,6 +40,10 @@ pub enum Error {
     #[error("there is no store at {path}")]
     StoreNotFound { path: PathBuf },
 
+    /// A backup needs a new or empty directory outside the store.
+    #[error("cannot back up to {path}: a backup needs a new or empty directory outside the store")]
+    InvalidDestination { path: PathBuf },
+
     /// The path holds something else.
     #[error("{path} is not a ferrylog store; a new store needs a new or empty directory")]
     NotAStore { path: PathBuf },
@@ -57,6 +63,10 @@ pub enum Error {
     #[error("there is no topic {topic:?}")]
     TopicNotFound { topic: String },
 
+    /// The topic has no such group.
+    #[error("topic {topic:?} has no group {group:?}")]
+    GroupNotFound { topic: String, group: String },
+
     /// A topic's number of queues is fixed for its life.
     #[error("topic {topic:?} has {actual} queues, which cannot be changed to {requested}")]
     QueueCountFixed { topic: String, actual: u32, requested: u32 },
@@ -69,11 +79,24 @@ pub enum Error {
     #[error("the queue has no message at offset {offset}")]
     NoSuchOffset { offset: Offset },
 
-    /// Stored bytes are missing or fail their checksum.
+    /// The records at these offsets are missing or fail their checksums. The next good one, if
+    /// there is any, is at `offsets.end` or in a later segment.
+    #[error("{path} is damaged: {} cannot be read", OffsetsText(offsets))]
+    DamagedRecords { path: PathBuf, offsets: Range<Offset> },
+
+    /// Stored bytes other than records are missing or fail their checksum.
     #[error("{path} is damaged: {detail}")]
     Damaged { path: PathBuf, detail: String },
 
-    /// The file system, or the user's quota on it, is full.
+    /// The topic has reached its [`max_bytes`](crate::TopicOptions::max_bytes).
+    #[error(
+        "topic {topic:?} is full at its limit of {max_bytes} bytes: {}",
+        pinned.as_ref().map_or("it has no group to finish its messages, or dead letters fill it".into(), ToString::to_string)
+    )]
+    TopicFull { topic: String, max_bytes: u64, pinned: Option<Box<Pinned>> },
+
+    /// The file system, or the user's quota on it, is full, or is down to the store's
+    /// [`min_free_bytes`](crate::StoreOptions::min_free_bytes).
     #[error("cannot {action} {path}: the disk is full")]
     DiskFull { action: &'static str, path: PathBuf },
 
@@ -133,6 +156,15 @@ impl Error {
         matches!(self, Self::Io { action: "open", .. })
     }
 
+    /// Whether it may be a bad sector.
+    pub(crate) fn is_failure_to_read(&self) -> bool {
+        matches!(self, Self::Io { action: "read", .. })
+    }
+
+    pub(crate) fn is_lack_of_room(&self) -> bool {
+        matches!(self, Self::DiskFull { .. } | Self::TopicFull { .. })
+    }
+
     pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
@@ -142,6 +174,14 @@ impl Error {
 pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.is_io(io::ErrorKind::NotFound) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Turns damage to a file's metadata into `None`.
+pub(crate) fn if_intact<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Damaged { .. }) => Ok(None),
         other => other.map(Some),
     }
 }

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, select};
 
-use crate::Result;
 use crate::parallel::Parallel;
+use crate::{Error, Result};
 
 /// A log or a status index.
 pub(crate) trait Flush: Send + Sync {
@@ -20,8 +20,8 @@ pub(crate) trait Flush: Send + Sync {
     /// far that reached.
     fn flush(&self) -> Result<()>;
 
-    /// Refuses further writes and flushes for the last time.
-    fn close(&self) -> Result<()>;
+    /// Refuses further writes, with this error, and flushes for the last time.
+    fn close(&self, reason: &Error) -> Result<()>;
 }
 
 /// Where a part reports its first write since it was last flushed.
@@ -44,7 +44,7 @@ impl Flusher {
 
 impl Rounds {
     /// Runs until the sender of `stop` is dropped.
-    pub fn run(self, interval: Duration, stop: &Receiver<()>) {
+    pub fn run(self, interval: Duration, stop: &Receiver<()>, after_each: impl Fn()) {
         let mut period_start = Instant::now();
         loop {
             // What was written during a round is due an interval after that round began.
@@ -62,6 +62,7 @@ impl Rounds {
             }
             period_start = Instant::now();
             self.flush(Some(first), Parallel::WIDE);
+            after_each();
         }
     }
 

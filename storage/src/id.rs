@@ -29,6 +29,13 @@ impl fmt::Display for QueueId {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Offset(pub u64);
 
+impl Offset {
+    /// An offset read from a file, unless no log could have come so far.
+    pub(crate) fn stored(number: u64) -> Option<Self> {
+        (number < 1 << 60).then_some(Self(number))
+    }
+}
+
 impl Add<u64> for Offset {
     type Output = Self;
 
@@ -55,7 +62,7 @@ impl fmt::Display for Offset {
 }
 
 /// The random number that tells a segment from any other with the same offsets.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(pub u64);
 
 /// Identifies one message for good, in any store. Receivers can deduplicate by it.

@@ -26,12 +26,14 @@
 mod block;
 mod clock;
 mod context;
+mod damage;
 mod disk;
 mod error;
 mod flusher;
 mod group;
 mod id;
 mod log;
+mod loss;
 mod message;
 mod name;
 mod parallel;
@@ -42,20 +44,25 @@ mod record;
 #[cfg(any(test, feature = "simulation"))]
 pub mod simulation;
 mod slots;
+mod space;
 mod status;
 mod store;
 mod topic;
 mod watchers;
 
 pub use clock::{Clock, SystemClock};
+pub use damage::{Damage, Repair, Verification};
 pub use error::{Error, Result};
 pub use group::{DeadLetter, DeadLetters, GroupClaim, Progress, Verdict};
 pub use id::{MessageId, Offset, ParseIdError, QueueId};
+pub use loss::{Loss, LossCause};
 pub use message::{Body, Message};
 pub use name::{check_group_name, check_topic_name};
 pub use queue::{Appended, AppendedBatch, Queue};
 pub use reader::Reader;
 pub use record::Record;
 pub use status::{Due, Status, Tries};
-pub use store::{Store, StoreOptions};
-pub use topic::{Durability, GroupStats, QueueStats, Topic, TopicOptions, TopicStats};
+pub use store::{QueueRecovery, Recovery, Store, StoreOptions};
+pub use topic::{
+    Durability, GroupStats, Pinned, QueueStats, Topic, TopicOptions, TopicStats, WhenFull,
+};

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::disk::Disk;
+use crate::error::if_found;
 use crate::{Error, Result};
 
 /// Escaping at most doubles a name, and file systems allow 255 bytes.
@@ -50,7 +51,7 @@ pub(crate) fn names_in(disk: &dyn Disk, parent: &Path) -> Result<Vec<String>> {
     let is_file = |entry: &str| {
         disk.list(&parent.join(entry)).is_err_and(|error| error.is_io(ErrorKind::NotADirectory))
     };
-    let entries = disk.list(parent)?;
+    let entries = if_found(disk.list(parent))?.unwrap_or_default();
     let mut names: Vec<String> = entries
         .iter()
         .filter_map(|entry| from_dir_name(entry).filter(|_| !is_file(entry)))

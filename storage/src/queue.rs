@@ -8,8 +8,9 @@ use std::{fmt, iter};
 
 use crate::flusher::Flush;
 use crate::log::{Log, Wait};
+use crate::record::{Draft, batch_len};
 use crate::topic::TopicState;
-use crate::{Message, MessageId, Offset, QueueId, Reader, Result, Store};
+use crate::{Error, Message, MessageId, Offset, QueueId, Reader, Result, Store};
 
 /// A queue: one commit log, which any number of threads may append to and read.
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub struct Queue {
     id: QueueId,
     pub(crate) log: Arc<Log>,
     topic: Arc<TopicState>,
-    _keeps_open: Store,
+    pub(crate) store: Store,
 }
 
 /// Where a message was stored.
@@ -58,12 +59,7 @@ impl ExactSizeIterator for AppendedBatch {}
 
 impl Queue {
     pub(crate) fn new(store: &Store, topic: &Arc<TopicState>, id: QueueId) -> Self {
-        Self {
-            id,
-            log: topic.logs[id.index()].clone(),
-            topic: topic.clone(),
-            _keeps_open: store.clone(),
-        }
+        Self { id, log: topic.logs[id.index()].clone(), topic: topic.clone(), store: store.clone() }
     }
 
     /// The queue's number in its topic.
@@ -73,6 +69,11 @@ impl Queue {
 
     /// Appends a message. On return it is as safe as the topic's
     /// [`Durability`](crate::Durability) says.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicFull`] or [`Error::DiskFull`] if there is no room even with all that is finished
+    /// removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
     #[inline]
     pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
         self.append_one(message.borrow(), Wait::AsTopic)
@@ -97,16 +98,52 @@ impl Queue {
         }
         let max_body_bytes = self.topic.max_body_bytes();
         messages.iter().try_for_each(|message| message.borrow().check(max_body_bytes))?;
-        let first = self
-            .log
-            .append(messages.iter().map(|message| message.borrow().draft()), Wait::AsTopic)?;
+        let first = self.append_drafts(
+            messages.iter().map(|message| message.borrow().draft()),
+            Wait::AsTopic,
+        )?;
         Ok(AppendedBatch { next: Some(self.appended(first)), remaining: messages.len() })
     }
 
     #[inline]
     fn append_one(&self, message: &Message<'_>, wait: Wait) -> Result<Appended> {
         message.check(self.topic.max_body_bytes())?;
-        self.log.append(iter::once(message.draft()), wait).map(|id| self.appended(id))
+        self.append_drafts(iter::once(message.draft()), wait).map(|id| self.appended(id))
+    }
+
+    #[inline]
+    fn append_drafts<'a>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
+        wait: Wait,
+    ) -> Result<MessageId> {
+        match self.log.append(drafts.clone(), wait) {
+            Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, wait),
+            appended => appended,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_when_full<'a>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
+        wait: Wait,
+    ) -> Result<MessageId> {
+        let len = batch_len(drafts.clone())?;
+        let append = || self.store.with_room_on_disk(|| self.log.append(drafts.clone(), wait));
+        self.topic.append_when_full(append, || self.log.could_hold(len, drafts.len()))
+    }
+
+    /// Runs a write that may neither wait for room nor drop messages to make some.
+    pub(crate) fn with_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        match self.store.with_room_on_disk(&write) {
+            Err(Error::TopicFull { .. }) => {
+                self.topic.make_room();
+                write()
+            }
+            written => written,
+        }
     }
 
     #[inline]
@@ -143,7 +180,8 @@ impl Queue {
     /// Arranges to wake `waker` once, when the queue grows or the store closes. Returns false, and
     /// arranges nothing, if `offset` is readable or the store closed already.
     ///
-    /// The waker runs on the thread that appended or synced, so it should be quick.
+    /// The waker runs on the thread that appended or synced. It should be quick, and not write to
+    /// the store.
     #[inline]
     pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
         self.log.watch(offset, waker)

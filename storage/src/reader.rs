@@ -24,7 +24,9 @@ impl Reader {
 
     /// The next record, or `None` if there is none yet.
     ///
-    /// A damaged record is [`Error::Damaged`](crate::Error::Damaged), and the reader stays at it.
+    /// It passes over messages that were removed, by retention, a cap or a repair. At damage it
+    /// returns [`Error::DamagedRecords`](crate::Error::DamagedRecords) and stays there; to go on,
+    /// [seek](Self::seek) to the end of the range that the error names.
     #[inline]
     pub fn read(&mut self) -> Result<Option<Record>> {
         self.head.read(&self.queue.log)
@@ -56,6 +58,7 @@ impl Reader {
     /// Moves to `offset`, or to the oldest message if that is later.
     pub fn seek(&mut self, offset: Offset) {
         self.head.next = offset.max(self.queue.first());
+        self.head.let_go_of_removed(&self.queue.log);
     }
 }
 

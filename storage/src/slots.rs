@@ -1,6 +1,8 @@
 //! A small value rewritten in place. It alternates between two sectors, so that a torn write
 //! leaves the value before it.
 
+use std::path::Path;
+
 use crate::Result;
 use crate::block::Magic;
 use crate::disk::{File, SECTOR_BYTES};
@@ -32,6 +34,19 @@ impl Slots {
             Some([writes, value @ ..]) => Self { position, writes, value: Some(value) },
             None => Self::empty(position),
         })
+    }
+
+    /// Whether each sector of `bytes` is a slot, or has never been written.
+    pub fn are_intact(bytes: &[u8]) -> bool {
+        bytes.chunks(SECTOR_BYTES).all(|sector| {
+            sector.iter().all(|&byte| byte == 0)
+                || MAGIC.decode_array::<4>(sector, Path::new("")).is_ok()
+        })
+    }
+
+    /// The bytes of a first write of `value`.
+    pub fn first_write(value: SlotValue) -> Vec<u8> {
+        MAGIC.encode(&[1, value[0], value[1], value[2]])
     }
 
     pub fn value(&self) -> Option<SlotValue> {

@@ -33,6 +33,11 @@ pub fn segments(dir: &Path) -> Vec<PathBuf> {
     find(dir, &["log", "new"])
 }
 
+/// The file under `dir` whose name says which offsets the first queue has had.
+pub fn extent(dir: &Path) -> PathBuf {
+    find(dir, &["extent"]).pop().unwrap()
+}
+
 /// Every name and byte under `dir`.
 pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
     walk(dir).into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect()

@@ -84,8 +84,11 @@ impl Args {
             .backoff
             .map(|first| Backoff::exponential(first, first.max(Backoff::DEFAULT_LONGEST)));
         // A command that times out is killed, so nothing need stand in for it.
-        let mut subscription =
-            Subscription::new(&self.topic, &self.group).order(order).on_dead(on_dead).stand_ins(0);
+        let mut subscription = Subscription::new(&self.topic, &self.group)
+            .on_damage(ferrylog::OnDamage::Stop)
+            .order(order)
+            .on_dead(on_dead)
+            .stand_ins(0);
         subscription = self.workers.into_iter().fold(subscription, Subscription::workers);
         subscription = self.timeout.into_iter().fold(subscription, Subscription::timeout);
         subscription = self.max_attempts.into_iter().fold(subscription, Subscription::max_attempts);

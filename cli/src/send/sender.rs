@@ -47,10 +47,10 @@ impl Sender {
     }
 
     pub fn max_line_bytes(&self) -> usize {
-        let body = self
-            .target
-            .as_ref()
-            .map_or(TopicOptions::DEFAULT_MAX_BODY_BYTES, |(topic, _)| topic.max_body_bytes());
+        let body =
+            self.target.as_ref().map_or(TopicOptions::DEFAULT_MAX_BODY_BYTES, |(topic, _)| {
+                topic.options().get_max_body_bytes()
+            });
         if self.args.format == Format::Json { json::max_line_bytes(body) } else { body }
     }
 
@@ -91,7 +91,7 @@ impl Sender {
     pub fn confirm(&mut self) -> Result<()> {
         let (Some(store), Some((topic, _))) = (&self.store, &self.target) else { return Ok(()) };
         let messages = std::mem::take(&mut self.unconfirmed);
-        if self.args.sync || topic.durability() == Durability::Sync {
+        if self.args.sync || topic.options().get_durability() == Durability::Sync {
             store.flush()?;
         }
         if !self.args.receipts {

@@ -27,7 +27,11 @@ fn flags_narrow_what_is_read() {
 #[test]
 fn damage_is_named_and_ends_with_status_3() {
     let shell = Shell::with("", "one\ntwo\nthree\n");
-    let segment = shell.0.path().join("s/topics/t/queues/0/00000000000000000000.log");
+    let files = fs::read_dir(shell.0.path().join("s/topics/t/queues/0")).unwrap();
+    let segment = files
+        .map(|entry| entry.unwrap().path())
+        .find(|path| path.extension().unwrap() == "log")
+        .unwrap();
     let mut bytes = fs::read(&segment).unwrap();
     let position = bytes.windows(3).rposition(|window| window == b"two").unwrap();
     bytes[position] ^= 1;

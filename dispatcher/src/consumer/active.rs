@@ -56,19 +56,10 @@ impl Active {
             return Ok(());
         }
         let queues = self.claim.open()?;
-        let feed = Feed::new(&queues, self.subscription.oldest_first, self.waker.clone());
+        let feed = Feed::new(&queues, &self.subscription, self.waker.clone());
         let mut scheduler =
             Scheduler::new(feed, self.store.clock(), self.subscription.policy, self.store.random());
-        for progress in &queues {
-            let queue = progress.queue().id();
-            for letter in progress.dead_letters() {
-                let letter = letter?;
-                if letter.verdict.holds {
-                    scheduler.hold(queue, letter.record.key());
-                }
-            }
-            scheduler.open_queue(queue, progress.finished_from_floor());
-        }
+        queues.iter().try_for_each(|progress| scheduler.open_queue(progress.queue().id()))?;
         self.scheduler = Some(scheduler);
         Ok(())
     }

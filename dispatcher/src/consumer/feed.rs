@@ -3,15 +3,14 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Wake, Waker};
+use std::task::Waker;
 use std::time::SystemTime;
 
 use ferrylog_storage::{Progress, Status};
-use parking_lot::Mutex;
 
+use super::inbox::Inbox;
 use crate::scheduler::{Backlog, Place};
-use crate::{Error, Offset, QueueId, Reader, Record, Result};
+use crate::{Error, Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription};
 
 pub(super) struct Feed {
     lanes: Vec<Lane>,
@@ -19,7 +18,11 @@ pub(super) struct Feed {
     turns: BinaryHeap<Reverse<(u64, QueueId)>>,
     last_turn: u64,
     oldest_first: bool,
-    arrivals: Arc<Arrivals>,
+    on_damage: OnDamage,
+    /// The queues that have grown while they were watched.
+    arrivals: Arc<Inbox>,
+    /// Those that have lost messages or segments.
+    removals: Arc<Inbox>,
 }
 
 struct Lane {
@@ -27,47 +30,35 @@ struct Lane {
     unread: Reader,
     /// For going back to a message, without losing the place of `unread`.
     revisit: Reader,
-    waker: Waker,
-}
-
-/// The queues that have grown while they were watched. Appenders touch only this, and so never
-/// wait for the scheduler.
-struct Arrivals {
-    queues: Mutex<Vec<QueueId>>,
-    any: AtomicBool,
-    subscription: Waker,
-}
-
-struct Arrival(QueueId, Arc<Arrivals>);
-
-impl Wake for Arrival {
-    fn wake(self: Arc<Self>) {
-        let Self(queue, arrivals) = &*self;
-        arrivals.queues.lock().push(*queue);
-        arrivals.any.store(true, Ordering::SeqCst);
-        arrivals.subscription.wake_by_ref();
-    }
+    on_arrival: Waker,
+    on_removal: Waker,
 }
 
 impl Feed {
-    /// `subscription` is woken whenever a queue that may give a message gets one.
-    pub fn new(queues: &[Progress], oldest_first: bool, subscription: Waker) -> Self {
-        let arrivals = Arc::new(Arrivals {
-            queues: Mutex::default(),
-            any: AtomicBool::new(false),
-            subscription,
-        });
+    /// `waker` is woken whenever a queue that may give a message gets one, and at every removal.
+    pub fn new(queues: &[Progress], subscription: &Subscription, waker: Waker) -> Self {
+        let (arrivals, removals) = (Inbox::new(waker.clone()), Inbox::new(waker));
         let lane = |progress: &Progress| {
-            let unread = progress.queue().reader(progress.floor());
-            let waker = Arc::new(Arrival(progress.queue().id(), arrivals.clone())).into();
-            Lane { progress: progress.clone(), revisit: unread.clone(), unread, waker }
+            let (queue, unread) =
+                (progress.queue().id(), progress.queue().reader(progress.floor()));
+            // Looking starts the watch, and finds what was lost while nobody was subscribed.
+            removals.put(queue);
+            Lane {
+                progress: progress.clone(),
+                revisit: unread.clone(),
+                unread,
+                on_arrival: arrivals.waker(queue),
+                on_removal: removals.waker(queue),
+            }
         };
         Self {
             lanes: queues.iter().map(lane).collect(),
             turns: BinaryHeap::new(),
             last_turn: 0,
-            oldest_first,
+            oldest_first: subscription.oldest_first,
+            on_damage: subscription.on_damage,
             arrivals,
+            removals,
         }
     }
 
@@ -87,15 +78,34 @@ impl Feed {
             return self.last_turn;
         }
         // A record that cannot be read goes first, and reports its error when its turn comes.
-        let next = self.fetch(Place { queue, offset: self.unread_from(queue) }).ok();
+        let Lane { unread, revisit, .. } = &mut self.lanes[queue.index()];
+        revisit.seek(unread.offset());
+        let next = revisit.read().ok().flatten();
         let age =
             next.and_then(|record| record.timestamp().duration_since(SystemTime::UNIX_EPOCH).ok());
         age.map_or(0, |age| age.as_nanos() as u64)
     }
 }
 
+/// The next record that is not damaged.
+#[inline]
+fn read(reader: &mut Reader, progress: &Progress, on_damage: OnDamage) -> Result<Option<Record>> {
+    loop {
+        match reader.read() {
+            Err(Error::DamagedRecords { offsets, .. })
+                if on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())? =>
+            {
+                reader.seek(offsets.end);
+                progress.record_damage(offsets)?;
+            }
+            record => return record,
+        }
+    }
+}
+
 impl Backlog for Feed {
     type Message = Record;
+    type Loss = Loss;
 
     #[inline]
     fn key(record: &Record) -> Option<&str> {
@@ -105,7 +115,7 @@ impl Backlog for Feed {
     #[inline]
     fn read_on(&mut self, queue: QueueId) {
         let lane = &self.lanes[queue.index()];
-        if !lane.progress.queue().watch(lane.unread.offset(), &lane.waker) {
+        if !lane.progress.queue().watch(lane.unread.offset(), &lane.on_arrival) {
             let rank = self.rank(queue);
             self.turns.push(Reverse((rank, queue)));
         }
@@ -113,20 +123,22 @@ impl Backlog for Feed {
 
     #[inline]
     fn next_unread(&mut self) -> Result<Option<(Place, Record)>> {
-        if self.arrivals.any.load(Ordering::SeqCst) {
-            self.arrivals.any.store(false, Ordering::SeqCst);
-            let grown = std::mem::take(&mut *self.arrivals.queues.lock());
-            grown.into_iter().for_each(|queue| self.read_on(queue));
+        while let Some(queue) = self.arrivals.take() {
+            self.read_on(queue);
         }
         let Some(Reverse((_, queue))) = self.turns.pop() else { return Ok(None) };
-        // A queue has a turn only with a record to give, or with an error.
-        let record = self.lanes[queue.index()].unread.read()?;
-        Ok(record.map(|record| (Place { queue, offset: record.offset() }, record)))
+        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
+        let Some(record) = read(unread, progress, self.on_damage)? else {
+            // All that it had to give is lost.
+            self.read_on(queue);
+            return Ok(None);
+        };
+        Ok(Some((Place { queue, offset: record.offset() }, record)))
     }
 
     #[inline]
     fn has_unread(&self) -> bool {
-        !self.turns.is_empty() || self.arrivals.any.load(Ordering::SeqCst)
+        !self.turns.is_empty() || self.arrivals.has_any()
     }
 
     #[inline]
@@ -134,10 +146,11 @@ impl Backlog for Feed {
         self.lanes[queue.index()].unread.offset()
     }
 
-    fn fetch(&mut self, place: Place) -> Result<Record> {
-        let reader = &mut self.lanes[place.queue.index()].revisit;
-        reader.seek(place.offset);
-        reader.read()?.ok_or(Error::NoSuchOffset { offset: place.offset })
+    fn fetch(&mut self, place: Place) -> Result<Option<Record>> {
+        let Lane { revisit, progress, .. } = &mut self.lanes[place.queue.index()];
+        revisit.seek(place.offset);
+        Ok(read(revisit, progress, self.on_damage)?
+            .filter(|record| record.offset() == place.offset))
     }
 
     #[inline]
@@ -149,10 +162,42 @@ impl Backlog for Feed {
     fn set_status(&mut self, place: Place, status: Status) -> Result<()> {
         self.progress(place.queue).set_status(place.offset, status)
     }
+
+    fn floor(&self, queue: QueueId) -> Offset {
+        self.progress(queue).floor()
+    }
+
+    fn pending_before(&self, end: Place) -> Result<u64> {
+        self.progress(end.queue).pending_before(end.offset)
+    }
+
+    fn each_held_key(&self, queue: QueueId, mut visit: impl FnMut(Option<&str>)) -> Result<()> {
+        self.progress(queue).each_holder(|record| visit(record.key()))
+    }
+
+    #[inline]
+    fn may_have_losses(&self) -> bool {
+        self.removals.has_any()
+    }
+
+    fn take_losses(&mut self) -> Option<(QueueId, Vec<Loss>)> {
+        std::iter::from_fn(|| self.removals.take()).find_map(|queue| {
+            let lane = &mut self.lanes[queue.index()];
+            let losses = lane.progress.watch_removals(&lane.on_removal);
+            // So that neither keeps the room of a removed segment.
+            [&mut lane.unread, &mut lane.revisit]
+                .into_iter()
+                .for_each(|reader| reader.seek(reader.offset()));
+            (!losses.is_empty()).then_some((queue, losses))
+        })
+    }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        self.lanes.iter().for_each(|lane| lane.progress.queue().unwatch(&lane.waker));
+        for lane in &self.lanes {
+            lane.progress.queue().unwatch(&lane.on_arrival);
+            lane.progress.unwatch(&lane.on_removal);
+        }
     }
 }

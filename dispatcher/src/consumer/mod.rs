@@ -7,6 +7,7 @@
 mod active;
 mod feed;
 mod handle;
+mod inbox;
 mod waiting;
 mod worker;
 

@@ -54,7 +54,7 @@ impl Consumer {
         let Some(Ok(topic)) = store.map(|store| store.topic(&self.scope.topic)) else {
             return Ok(());
         };
-        if topic.durability() == Durability::Sync {
+        if topic.options().get_durability() == Durability::Sync {
             topic.queues().iter().try_for_each(Queue::sync)
         } else {
             Ok(())
@@ -86,9 +86,9 @@ impl State {
         self.waiters.retain(|waiter| {
             let idle = match &active.scheduler {
                 Some(scheduler) => scheduler.idle(&waiter.ends, waiter.patience),
-                None => Some(Idle::default()),
+                None => Some(Ok(Idle::default())),
             };
-            idle.map(|idle| waiter.reply.try_send(Ok(idle))).is_none()
+            idle.map(|idle| waiter.reply.try_send(idle)).is_none()
         });
     }
 

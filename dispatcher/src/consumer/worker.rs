@@ -13,8 +13,8 @@ use super::{Consumer, Handler, State, Stop};
 use crate::delivery::Scope;
 use crate::pool::Job;
 use crate::scheduler::{Call, Scheduler, Setback, Work};
-use crate::subscription::FailureHook;
-use crate::{Delivery, FailedAttempt, Failure, Next, Offset, QueueId, Record, Result};
+use crate::subscription::{Hook, Hooks};
+use crate::{Delivery, Error, FailedAttempt, Failure, Next, Offset, QueueId, Record, Result};
 
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
@@ -22,12 +22,12 @@ impl Job for Consumer {
         // Before looking, so that whatever happens after the look wakes it again.
         self.is_woken.store(false, Ordering::SeqCst);
         let Some(active) = &state.active else { return };
-        let (handler, hook) = (active.handler.clone(), active.subscription.on_failure.clone());
+        let (handler, hooks) = (active.handler.clone(), active.subscription.hooks.clone());
         state.workers += 1;
         if let Err(error) = self.catch_up(&mut state) {
             state.fail(&self.scope, error);
         }
-        self.serve(&mut state, handler, hook);
+        self.serve(&mut state, handler, hooks);
         state.workers -= 1;
         self.end_if_stopped(state);
     }
@@ -53,12 +53,7 @@ impl Consumer {
     }
 
     /// One hold of the lock both records a call's outcome and starts the next call.
-    fn serve(
-        &self,
-        state: &mut MutexGuard<'_, State>,
-        handler: Handler,
-        hook: Option<FailureHook>,
-    ) {
+    fn serve(&self, state: &mut MutexGuard<'_, State>, handler: Handler, hooks: Hooks) {
         // Lent to each delivery in turn, which saves workers from contending for its count.
         let mut scope = self.scope.clone();
         while let Some(work) = self.next_work(state) {
@@ -73,7 +68,7 @@ impl Consumer {
                 Work::File(setback) => {
                     let token = setback.token;
                     let letter = with_progress(state, setback.queue, |progress| {
-                        file(&scope, progress, *setback, hook.as_ref())
+                        file(&scope, progress, *setback, hooks.on_failure.as_ref())
                     });
                     self.tell(state, |scheduler| scheduler.filed(token, letter.flatten()));
                 }
@@ -85,6 +80,17 @@ impl Consumer {
                         pardoned.transpose().and_then(|_| scheduler.filed(token, None))
                     });
                 }
+                Work::Report(losses) => {
+                    MutexGuard::unlocked(state, || {
+                        losses
+                            .iter()
+                            .for_each(|loss| run_hook(&scope, hooks.on_loss.as_ref(), loss))
+                    });
+                    self.tell(state, |scheduler| {
+                        scheduler.reported();
+                        Ok(())
+                    });
+                }
                 Work::Yield => MutexGuard::bump(state),
             }
         }
@@ -92,7 +98,7 @@ impl Consumer {
 
     /// Takes work, and sees to it that nothing else is left waiting while this worker does it.
     #[inline]
-    fn next_work(&self, state: &mut State) -> Option<Work<Record>> {
+    fn next_work(&self, state: &mut State) -> Option<Work<Feed>> {
         let work = self.tell(state, Scheduler::next_work).flatten();
         let active = state.active.as_mut()?;
         active.keep_alarm();
@@ -155,7 +161,7 @@ fn file(
     scope: &Scope,
     progress: &Progress,
     setback: Setback<Record>,
-    hook: Option<&FailureHook>,
+    hook: Option<&Hook<FailedAttempt>>,
 ) -> Option<Offset> {
     let Setback { queue, message: record, attempt, reason, next, .. } = setback;
     let (topic, group, id) = (&scope.topic, &scope.group, record.id());
@@ -169,16 +175,24 @@ fn file(
         match progress.bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
         {
             Ok(copy) => letter = Some(copy),
+            // It has been dropped meanwhile.
+            Err(Error::NoSuchOffset { .. }) => {}
             Err(error) => {
                 tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue");
             }
         }
     }
-    if let Some(hook) = hook {
-        let failed = FailedAttempt { record, queue, attempt, reason, next };
-        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| hook(&failed))) {
-            tracing::error!(topic, group, panic = panic_text(&*panic), "the failure hook panicked");
-        }
-    }
+    run_hook(scope, hook, &FailedAttempt { record, queue, attempt, reason, next });
     letter
+}
+
+fn run_hook<T>(scope: &Scope, hook: Option<&Hook<T>>, event: &T) {
+    if let Some(Err(panic)) = hook.map(|hook| catch_unwind(AssertUnwindSafe(|| hook(event)))) {
+        tracing::error!(
+            topic = scope.topic,
+            group = scope.group,
+            panic = panic_text(&*panic),
+            "a hook panicked"
+        );
+    }
 }

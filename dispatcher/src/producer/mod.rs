@@ -60,7 +60,9 @@ impl Producer {
     /// After any error but [`Error::OutcomeUnknown`], the message was not stored.
     pub fn send<'a>(&self, topic: &str, message: impl Borrow<Message<'a>>) -> Result<Appended> {
         let message = message.borrow();
-        self.route(topic, &[message])?.queue_for(message.get_key()).append(message)
+        self.with_route(topic, &[message], |route| {
+            route.queue_for(message.get_key()).append(message)
+        })
     }
 
     /// Sends a message without waiting for the disk, even on a `Sync` topic.
@@ -73,7 +75,9 @@ impl Producer {
         message: impl Borrow<Message<'a>>,
     ) -> Result<Appended> {
         let message = message.borrow();
-        self.route(topic, &[message])?.queue_for(message.get_key()).append_deferred(message)
+        self.with_route(topic, &[message], |route| {
+            route.queue_for(message.get_key()).append_deferred(message)
+        })
     }
 
     /// Sends messages to one queue as an atomic batch, as [`Queue::append_batch`] does. Those that
@@ -89,7 +93,24 @@ impl Producer {
             let rule = "its messages go to one queue, so they cannot have different keys".into();
             return Err(Error::InvalidSetting { setting: "batch", rule });
         }
-        self.route(topic, messages)?.queue_for(key).append_batch(messages)
+        self.with_route(topic, messages, |route| route.queue_for(key).append_batch(messages))
+    }
+
+    #[inline]
+    fn with_route<'a, M: Borrow<Message<'a>>, T>(
+        &self,
+        topic: &str,
+        messages: &[M],
+        send: impl Fn(&Route) -> Result<T>,
+    ) -> Result<T> {
+        match send(&*self.route(topic, messages)?) {
+            // The topic has been deleted since its route was found.
+            Err(Error::TopicNotFound { .. }) => {
+                self.routes.write().remove(topic);
+                send(&*self.route(topic, messages)?)
+            }
+            sent => sent,
+        }
     }
 
     fn route<'a, M: Borrow<Message<'a>>>(&self, topic: &str, first: &[M]) -> Result<Arc<Route>> {

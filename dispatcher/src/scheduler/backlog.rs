@@ -14,6 +14,7 @@ pub(crate) struct Place {
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
     type Message;
+    type Loss;
 
     fn key(message: &Self::Message) -> Option<&str>;
 
@@ -29,10 +30,26 @@ pub(crate) trait Backlog {
     /// The offset of the first message that `queue` has not given.
     fn unread_from(&self, queue: QueueId) -> Offset;
 
-    /// Reads again a message that was given before.
-    fn fetch(&mut self, place: Place) -> Result<Self::Message>;
+    /// Reads again a message that was given before, unless it has been lost since.
+    fn fetch(&mut self, place: Place) -> Result<Option<Self::Message>>;
 
+    /// A message that is lost reads as [`Status::Done`].
     fn status(&self, place: Place) -> Result<Status>;
 
     fn set_status(&mut self, place: Place, status: Status) -> Result<()>;
+
+    /// Every message of `queue` before this is finished or lost.
+    fn floor(&self, queue: QueueId) -> Offset;
+
+    /// How many messages before `end` are neither done nor dead nor lost.
+    fn pending_before(&self, end: Place) -> Result<u64>;
+
+    /// Visits the keys of the dead messages that hold back those ordered after them.
+    fn each_held_key(&self, queue: QueueId, visit: impl FnMut(Option<&str>)) -> Result<()>;
+
+    /// Whether [`Self::take_losses`] is worth calling.
+    fn may_have_losses(&self) -> bool;
+
+    /// What some queue has lost since it was last asked.
+    fn take_losses(&mut self) -> Option<(QueueId, Vec<Self::Loss>)>;
 }

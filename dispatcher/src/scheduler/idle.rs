@@ -2,7 +2,7 @@
 
 use super::leases::{CallState, Fate};
 use super::{Backlog, Place, Scheduler};
-use crate::{Offset, QueueId};
+use crate::{Offset, QueueId, Result};
 
 /// What was left when there was nothing more to do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -27,7 +27,10 @@ impl<B: Backlog> Scheduler<B> {
     /// What is left, if nothing is to be done for the messages before `ends`, which has an offset
     /// for each queue.
     #[inline]
-    pub fn idle(&self, ends: &[Offset], patience: Patience) -> Option<Idle> {
+    pub fn idle(&self, ends: &[Offset], patience: Patience) -> Option<Result<Idle>> {
+        if self.reporting > 0 || self.backlog.may_have_losses() {
+            return None;
+        }
         let counts = |place: &Place| place.offset < ends[place.queue.index()];
         let unread = || {
             let queues = (0..).map(QueueId).zip(ends);
@@ -46,28 +49,38 @@ impl<B: Backlog> Scheduler<B> {
             let now = self.clock.monotonic();
             let mut awaited_timers = self
                 .timers
-                .iter()
+                .keys()
                 .take_while(|(due, _)| patience == Patience::Drained || *due <= now);
             // At its limit the scheduler reads on only once something that it tracks has cleared.
             let is_stuck = !self.can_track_more()
                 && self.leases.len() + self.ready.len() == 0
                 && awaited_timers.clone().next().is_none();
-            if self.ready.iter().any(counts)
+            if self.ready.iter().any(|(place, _)| counts(place))
                 || awaited_timers.any(|(_, place)| counts(place))
                 || (!is_stuck && unread().any(|(queue, left)| left > 0 && !self.keys.blocks(queue)))
             {
                 return None;
             }
         }
-        let awaits_its_call = self
-            .leases
-            .iter()
-            .filter(|(_, lease)| lease.key.is_some() && matches!(lease.fate, Fate::Retry { .. }));
-        Some(Idle {
-            retrying: (self.timers.len() + awaits_its_call.count()) as u64,
-            held: self.keys.waiting
-                + self.ready.len() as u64
-                + unread().map(|(_, left)| left).sum::<u64>().saturating_sub(self.finished_unread),
-        })
+        Some(self.what_is_left(ends))
+    }
+
+    fn what_is_left(&self, ends: &[Offset]) -> Result<Idle> {
+        let ends = || (0..).map(QueueId).zip(ends).map(|(queue, &offset)| Place { queue, offset });
+        let pending = ends().map(|end| self.backlog.pending_before(end)).sum::<Result<u64>>()?;
+        let awaits_its_call = || {
+            let leases = self.leases.iter().map(|(_, lease)| lease);
+            leases
+                .filter(|lease| lease.key.is_some() && matches!(lease.fate, Fate::Retry { .. }))
+                .map(|lease| lease.place)
+        };
+        let mut retrying = (self.timers.len() + awaits_its_call().count()) as u64;
+        // There may be many timers, and rarely is one for a later message.
+        if ends().any(|end| self.backlog.unread_from(end.queue) > end.offset) {
+            let ends: Vec<Place> = ends().collect();
+            let places = self.timers.keys().map(|&(_, place)| place).chain(awaits_its_call());
+            retrying -= places.filter(|place| *place >= ends[place.queue.index()]).count() as u64;
+        }
+        Ok(Idle { retrying, held: pending.saturating_sub(retrying) })
     }
 }

@@ -11,7 +11,7 @@ use std::hash::{BuildHasherDefault, Hash, Hasher};
 use ferrylog_storage::Status;
 use siphasher::sip128::SipHasher13;
 
-use super::{Backlog, Place, tries_so_far};
+use super::{Backlog, Place, is_settled, tries_so_far};
 use crate::{Offset, Order, QueueId, Result};
 
 /// Stands for the messages that are ordered among themselves. It is 128 bits under a secret seed,
@@ -26,7 +26,7 @@ impl Hash for Key {
 }
 
 #[derive(Default)]
-struct AlreadyHashed(u64);
+pub(super) struct AlreadyHashed(u64);
 
 impl Hasher for AlreadyHashed {
     fn write(&mut self, bytes: &[u8]) {
@@ -40,21 +40,25 @@ impl Hasher for AlreadyHashed {
 
 #[derive(Debug, Clone, Copy)]
 struct Line {
+    queue: QueueId,
+    /// If that message no longer waits, the true first is found by [`Keys::mend`].
     first: Offset,
     last: Offset,
 }
 
+pub(super) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<AlreadyHashed>>;
+
 pub(super) struct Keys {
     order: Order,
     seed: [u64; 2],
-    busy: HashMap<Key, Option<Line>, BuildHasherDefault<AlreadyHashed>>,
-    /// How many messages are in all the lines.
-    pub waiting: u64,
+    busy: KeyMap<Option<Line>>,
+    /// Those of them that are busy on behalf of a dead message, with their queues.
+    pub held: KeyMap<QueueId>,
 }
 
 impl Keys {
     pub fn new(order: Order, seed: [u64; 2]) -> Self {
-        Self { order, seed, busy: HashMap::default(), waiting: 0 }
+        Self { order, seed, busy: KeyMap::default(), held: KeyMap::default() }
     }
 
     /// What orders a message, if anything does.
@@ -79,8 +83,9 @@ impl Keys {
     }
 
     /// Makes `key` busy, on behalf of a dead letter.
-    pub fn hold(&mut self, key: Key) {
+    pub fn hold(&mut self, key: Key, queue: QueueId) {
         self.busy.entry(key).or_default();
+        self.held.insert(key, queue);
     }
 
     /// Gives `key` to the message at `place` and returns true, or puts the message in its line.
@@ -95,60 +100,63 @@ impl Keys {
         };
         if let Some(line) = line {
             let last = Place { offset: line.last, ..place };
-            match backlog.status(last)? {
-                // A link would bring it back to life, so its successor will be searched for.
-                Status::Condemned { .. } => {}
-                status => backlog.set_status(
-                    last,
-                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
-                )?,
-            }
+            let tries = tries_so_far(backlog.status(last)?);
+            backlog.set_status(last, Status::Waiting { tries, next: Some(place.offset) })?;
         }
-        *line =
-            Some(Line { first: line.map_or(place.offset, |line| line.first), last: place.offset });
-        self.waiting += 1;
+        let first = line.map_or(place.offset, |line| line.first);
+        *line = Some(Line { queue: place.queue, first, last: place.offset });
         Ok(false)
     }
 
     /// Passes `key` to the first message in its line and returns that, or frees it.
     #[inline]
-    pub fn release(
-        &mut self,
-        key: Key,
-        queue: QueueId,
-        backlog: &mut impl Backlog,
-    ) -> Result<Option<Place>> {
-        let Some(Some(line)) = self.busy.remove(&key) else { return Ok(None) };
-        let place = Place { queue, offset: line.first };
-        self.hold(key);
-        if line.first != line.last {
-            let first = match backlog.status(place)? {
-                Status::Waiting { next: Some(next), .. } => next,
-                _ => self.search(key, queue, line, backlog)?,
+    pub fn release(&mut self, key: Key, backlog: &mut impl Backlog) -> Result<Option<Place>> {
+        while let Some(Some(line)) = self.busy.remove(&key) {
+            let place = Place { queue: line.queue, offset: line.first };
+            let rest = match backlog.status(place)? {
+                status if is_settled(status) => {
+                    self.mend(key, line, backlog)?;
+                    continue;
+                }
+                _ if line.first == line.last => None,
+                Status::Waiting { next: Some(first), .. } => Some(Line { first, ..line }),
+                // The link was too long to store.
+                _ => Some(line),
             };
-            self.busy.insert(key, Some(Line { first, ..line }));
+            self.busy.insert(key, rest);
+            return Ok(Some(place));
         }
-        self.waiting -= 1;
-        Ok(Some(place))
+        Ok(None)
     }
 
-    /// Finds the second message of a line whose first has no link.
+    /// Finds the first waiting message of a line whose links lead nowhere. A drop cuts many lines
+    /// at once, so the same pass mends those too.
     #[cold]
-    fn search<B: Backlog>(
-        &self,
-        key: Key,
-        queue: QueueId,
-        line: Line,
-        backlog: &mut B,
-    ) -> Result<Offset> {
-        for offset in (line.first.0 + 1..line.last.0).map(Offset) {
+    fn mend<B: Backlog>(&mut self, key: Key, line: Line, backlog: &mut B) -> Result<()> {
+        let (queue, floor) = (line.queue, backlog.floor(line.queue));
+        let mut cut = KeyMap::from_iter([(key, line)]);
+        if line.first < floor {
+            let is_cut = |line: &mut Line| line.queue == queue && line.first < floor;
+            cut.extend(
+                self.busy.iter_mut().filter_map(|(&key, line)| Some((key, line.take_if(is_cut)?))),
+            );
+        }
+        self.busy.insert(key, None);
+        cut.retain(|_, line| line.last >= floor);
+        let last = cut.values().map(|line| line.last).max().unwrap_or_default();
+        for offset in (floor.max(line.first + 1).0..=last.0).map(Offset) {
             let place = Place { queue, offset };
-            if !backlog.status(place)?.is_finished()
-                && self.of(queue, B::key(&backlog.fetch(place)?)) == Some(key)
+            if cut.is_empty() {
+                break;
+            }
+            if !is_settled(backlog.status(place)?)
+                && let Some(message) = backlog.fetch(place)?
+                && let Some(key) = self.of(queue, B::key(&message))
+                && let Some(line) = cut.remove(&key).filter(|line| offset <= line.last)
             {
-                return Ok(offset);
+                self.busy.insert(key, Some(Line { first: offset, ..line }));
             }
         }
-        Ok(line.last)
+        Ok(())
     }
 }

@@ -82,6 +82,8 @@ pub(super) enum Fate {
     },
     /// It was dead, and then its call succeeded after all.
     Pardoned,
+    /// It was dropped, or found damaged, during the attempt.
+    Lost,
 }
 
 #[derive(Default)]

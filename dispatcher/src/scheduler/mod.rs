@@ -10,34 +10,37 @@ mod backlog;
 mod idle;
 mod keys;
 mod leases;
+mod losses;
 mod outcome;
 mod pick;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
 use ferrylog_storage::{Status, Tries};
 
 use crate::subscription::Policy;
-use crate::{Clock, Next, Offset, QueueId};
+use crate::{Clock, Next, Offset, Order, QueueId, Result};
 pub(crate) use backlog::{Backlog, Place};
 pub use idle::Idle;
 pub(crate) use idle::Patience;
-use keys::Keys;
+use keys::{Key, Keys};
 pub(crate) use leases::Token;
 use leases::{CallState, Leases};
 
 /// What a worker should do next.
-pub(crate) enum Work<M> {
+pub(crate) enum Work<B: Backlog> {
     /// Call the handler, then [`Scheduler::returned`].
-    Call(Call<M>),
+    Call(Call<B::Message>),
     /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
-    File(Box<Setback<M>>),
+    File(Box<Setback<B::Message>>),
     /// Finish this message and remove its dead letter, then call [`Scheduler::filed`].
     Pardon { token: Token, place: Place, letter: Option<Offset> },
+    /// Tell the program, then call [`Scheduler::reported`].
+    Report(Vec<B::Loss>),
     /// Let others at the scheduler, then ask again.
     Yield,
 }
@@ -80,18 +83,19 @@ pub(crate) struct Scheduler<B: Backlog> {
     running_retries: usize,
     /// No running call times out before this.
     earliest_deadline: Option<Instant>,
-    timers: BTreeSet<(Instant, Place)>,
+    /// With each message goes its key, which could not be told once the message is lost.
+    timers: BTreeMap<(Instant, Place), Option<Key>>,
     /// Messages that have just been passed their key.
-    ready: VecDeque<Place>,
+    ready: VecDeque<(Place, Key)>,
     /// Work other than calls. It goes first, and needs no room.
-    chores: VecDeque<Work<B::Message>>,
+    chores: VecDeque<Work<B>>,
     /// Timers, ready and unread messages take turns.
     turn: usize,
     outage: Option<Outage>,
     /// Messages that became done or dead in this run.
     finished: u64,
-    /// Those that did in an earlier run, and are yet to be read past.
-    finished_unread: u64,
+    /// How many reports of losses are with a worker.
+    reporting: usize,
     stopped: bool,
 }
 
@@ -109,13 +113,13 @@ impl<B: Backlog> Scheduler<B> {
             running: 0,
             running_retries: 0,
             earliest_deadline: None,
-            timers: BTreeSet::new(),
+            timers: BTreeMap::new(),
             ready: VecDeque::new(),
             chores: VecDeque::new(),
             turn: 0,
             outage: None,
             finished: 0,
-            finished_unread: 0,
+            reporting: 0,
             stopped: false,
         }
     }
@@ -124,20 +128,26 @@ impl<B: Backlog> Scheduler<B> {
         &self.backlog
     }
 
-    /// Holds back what is ordered after a dead letter from an earlier run.
-    pub fn hold(&mut self, queue: QueueId, key: Option<&str>) {
-        if let Some(key) = self.keys.of(queue, key) {
-            self.keys.hold(key);
-        }
-    }
-
-    /// Starts reading a queue, once its holds are in place. `finished` of its unread messages are
-    /// done or dead from an earlier run.
-    pub fn open_queue(&mut self, queue: QueueId, finished: u64) {
-        self.finished_unread += finished;
+    /// Starts reading a queue, with the holds of an earlier run in place.
+    pub fn open_queue(&mut self, queue: QueueId) -> Result<()> {
+        self.backlog.each_held_key(queue, |key| {
+            self.keys.of(queue, key).into_iter().for_each(|key| self.keys.hold(key, queue));
+        })?;
         if !self.keys.blocks(queue) {
             self.backlog.read_on(queue);
         }
+        Ok(())
+    }
+
+    /// Lets the next message of a key go.
+    #[inline]
+    fn release(&mut self, key: Option<Key>, queue: QueueId) -> Result<()> {
+        let Some(key) = key else { return Ok(()) };
+        self.ready.extend(self.keys.release(key, &mut self.backlog)?.map(|place| (place, key)));
+        if self.policy.order == Order::Queue {
+            self.backlog.read_on(queue);
+        }
+        Ok(())
     }
 
     /// Starts no more calls. Those that are running still time out, return and are filed.
@@ -163,6 +173,12 @@ impl<B: Backlog> Scheduler<B> {
     pub fn leased(&self) -> impl Iterator<Item = Place> {
         self.leases.iter().map(|(_, lease)| lease.place)
     }
+}
+
+/// Whether nothing is left for a scheduler to do with the message.
+#[inline]
+fn is_settled(status: Status) -> bool {
+    status.is_finished() || matches!(status, Status::Condemned { .. })
 }
 
 /// The tries of a message that no lease of this run is on.

@@ -7,7 +7,7 @@ use ferrylog_storage::{Due, Status};
 use super::leases::{CallState, Fate, Lease};
 use super::{Backlog, Outage, Scheduler, Setback, Token, Work};
 use crate::failure::FailureKind;
-use crate::{Failure, Next, Offset, OnDead, Order, Result};
+use crate::{Failure, Next, Offset, OnDead, Result};
 
 /// Probes cost no attempts, so with no backoff nothing else would bound them.
 const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -76,7 +76,7 @@ impl<B: Backlog> Scheduler<B> {
         match lease.fate {
             // With no key to hold, the retry need not wait for a call that hangs.
             Fate::Retry { due } if lease.key.is_none() => {
-                self.timers.insert((due, lease.place));
+                self.timers.insert((due, lease.place), None);
             }
             Fate::Dead { holds, .. } => {
                 lease.fate = Fate::Dead { holds, letter };
@@ -85,7 +85,7 @@ impl<B: Backlog> Scheduler<B> {
                     self.backlog.set_status(lease.place, status)?;
                 }
             }
-            Fate::Retry { .. } | Fate::Undecided | Fate::Pardoned => {}
+            Fate::Retry { .. } | Fate::Undecided | Fate::Pardoned | Fate::Lost => {}
         }
         self.end_if_complete(token)
     }
@@ -136,13 +136,16 @@ impl<B: Backlog> Scheduler<B> {
         self.outage.insert(Outage { probes, next_probe }).next_probe
     }
 
-    pub(super) fn condemn(&mut self, token: Token, reason: String, holds: bool) -> Result<()> {
+    fn condemn(&mut self, token: Token, reason: String, holds: bool) -> Result<()> {
         self.decide(token, Fate::Dead { holds, letter: None }, reason, Next::Dead { holds })
     }
 
     fn decide(&mut self, token: Token, fate: Fate, reason: String, next: Next) -> Result<()> {
         let Some(lease) = self.leases.get_mut(token) else { return Ok(()) };
-        let message = self.backlog.fetch(lease.place)?;
+        let Some(message) = self.backlog.fetch(lease.place)? else {
+            lease.fate = Fate::Lost;
+            return Ok(());
+        };
         (lease.fate, lease.is_being_filed) = (fate, true);
         let (queue, attempt) = (lease.place.queue, lease.attempt());
         let setback = Setback { token, queue, message, attempt, reason, next };
@@ -169,31 +172,28 @@ impl<B: Backlog> Scheduler<B> {
         match fate {
             // A late success is void if its timer is gone: another attempt has started.
             Fate::Retry { due }
-                if key.is_none() && !(succeeded && self.timers.remove(&(due, place))) =>
+                if key.is_none() && !(succeeded && self.timers.remove(&(due, place)).is_some()) =>
             {
                 return Ok(());
             }
             Fate::Pardoned => {}
             _ if succeeded => self.backlog.set_status(place, Status::Done)?,
-            Fate::Retry { due } => {
-                self.timers.insert((due, place));
+            Fate::Retry { due } if !self.backlog.status(place)?.is_finished() => {
+                self.timers.insert((due, place), key);
                 return Ok(());
             }
-            Fate::Dead { holds: true, .. } => {
+            Fate::Retry { .. } | Fate::Lost => return self.release(key, place.queue),
+            Fate::Dead { holds: true, letter } => {
                 self.finished += 1;
-                return Ok(());
+                key.into_iter().for_each(|key| self.keys.hold(key, place.queue));
+                let may_be_lost = letter.is_none() && self.backlog.status(place)?.is_finished();
+                return if may_be_lost { self.release_lost_holds(place.queue) } else { Ok(()) };
             }
             Fate::Dead { holds: false, .. } => {}
             // Abandoned by a shutdown.
             Fate::Undecided => return Ok(()),
         }
         self.finished += 1;
-        if let Some(key) = key {
-            self.ready.extend(self.keys.release(key, place.queue, &mut self.backlog)?);
-            if self.policy.order == Order::Queue {
-                self.backlog.read_on(place.queue);
-            }
-        }
-        Ok(())
+        self.release(key, place.queue)
     }
 }

@@ -6,7 +6,7 @@ use ferrylog_storage::{Status, Tries};
 
 use super::keys::Key;
 use super::leases::{CallState, Lease};
-use super::{Backlog, Call, Place, Scheduler, Work, tries_so_far};
+use super::{Backlog, Call, Place, Scheduler, Work, is_settled, tries_so_far};
 use crate::{Order, Result};
 
 /// Reading past finished and blocked messages yields after this many, so outcomes get through.
@@ -24,8 +24,11 @@ const SOURCES: [Source; 3] = [Source::Timers, Source::Ready, Source::Unread];
 impl<B: Backlog> Scheduler<B> {
     /// `None` if there is nothing to do before an outcome, an append or [`Self::next_alarm`].
     #[inline]
-    pub fn next_work(&mut self) -> Result<Option<Work<B::Message>>> {
+    pub fn next_work(&mut self) -> Result<Option<Work<B>>> {
         for _ in 0..MAX_SKIPS {
+            if self.backlog.may_have_losses() {
+                self.follow_losses()?;
+            }
             if let Some(chore) = self.chores.pop_front() {
                 return Ok(Some(chore));
             }
@@ -55,7 +58,8 @@ impl<B: Backlog> Scheduler<B> {
         // With no room for a call, the worker that makes room will look at the timers.
         let wake = self
             .timers
-            .first()
+            .keys()
+            .next()
             .filter(|_| self.has_room())
             .map(|&(due, _)| self.outage.map_or(due, |outage| due.max(outage.next_probe)));
         match (wake, self.earliest_deadline) {
@@ -79,7 +83,7 @@ impl<B: Backlog> Scheduler<B> {
         let is_due = |&(due, _): &(Instant, Place)| due <= self.clock.monotonic();
         (0..SOURCES.len()).map(|step| (self.turn + step) % SOURCES.len()).find(
             |&turn| match SOURCES[turn] {
-                Source::Timers => may_retry && self.timers.first().is_some_and(is_due),
+                Source::Timers => may_retry && self.timers.keys().next().is_some_and(is_due),
                 Source::Ready => has_ready,
                 Source::Unread => has_unread,
             },
@@ -111,9 +115,10 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     fn take_due(&mut self) -> Result<Option<Call<B::Message>>> {
-        let Some((_, place)) = self.timers.pop_first() else { return Ok(None) };
-        let message = self.backlog.fetch(place)?;
-        let key = self.keys.of(place.queue, B::key(&message));
+        let Some(((_, place), key)) = self.timers.pop_first() else { return Ok(None) };
+        let Some(message) = self.backlog.fetch(place)? else {
+            return self.release(key, place.queue).map(|()| None);
+        };
         let tries = tries_so_far(self.backlog.status(place)?);
         let call = self.start(place, message, key, tries)?;
         if let Some(lease) = self.leases.get_mut(call.token) {
@@ -124,22 +129,22 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     fn take_ready(&mut self) -> Result<Option<Call<B::Message>>> {
-        let Some(place) = self.ready.pop_front() else { return Ok(None) };
-        let message = self.backlog.fetch(place)?;
-        let key = self.keys.of(place.queue, B::key(&message));
+        let Some((place, key)) = self.ready.pop_front() else { return Ok(None) };
+        let Some(message) = self.backlog.fetch(place)? else {
+            return self.release(Some(key), place.queue).map(|()| None);
+        };
         let status = self.backlog.status(place)?;
-        self.take_up(place, message, key, status)
+        self.take_up(place, message, Some(key), status)
     }
 
     #[inline]
     fn take_unread(&mut self) -> Result<Option<Call<B::Message>>> {
         let Some((place, message)) = self.backlog.next_unread()? else { return Ok(None) };
         let status = self.backlog.status(place)?;
-        if status.is_finished() || self.policy.order != Order::Queue {
+        if is_settled(status) || self.policy.order != Order::Queue {
             self.backlog.read_on(place.queue);
         }
-        if status.is_finished() {
-            self.finished_unread = self.finished_unread.saturating_sub(1);
+        if is_settled(status) {
             return Ok(None);
         }
         let key = self.keys.of(place.queue, B::key(&message));
@@ -160,15 +165,12 @@ impl<B: Backlog> Scheduler<B> {
     ) -> Result<Option<Call<B::Message>>> {
         match status {
             Status::Retry(_, due) => {
-                self.timers
-                    .insert((self.clock.monotonic() + due.remaining(self.clock.wall()), place));
+                let due = self.clock.monotonic() + due.remaining(self.clock.wall());
+                self.timers.insert((due, place), key);
                 Ok(None)
             }
-            Status::Condemned { tries, holds } => {
-                let tries = Tries { failed: tries.failed.saturating_sub(1), ..tries };
-                let token = self.leases.insert(Lease::new(place, key, tries, CallState::Failed));
-                self.condemn(token, "the reason could not be stored".into(), holds).map(|()| None)
-            }
+            // It was lost just now.
+            Status::Done => self.release(key, place.queue).map(|()| None),
             _ => self.start(place, message, key, tries_so_far(status)).map(Some),
         }
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::unmapped::Unmapped;
 use super::{File, Map, MapBudget, MapWriter};
+use crate::Result;
 use crate::error::best_effort;
-use crate::{Error, Result};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {
@@ -33,21 +33,37 @@ impl GrowingFile {
         Ok(Self { file, writer, capacity, takes_stores })
     }
 
-    /// Makes the file hold `needed` bytes, and maps it anew with nothing published. Views of the
-    /// old mapping stay valid. It takes more, up to `limit`, so that this is rare.
-    pub fn grow(&mut self, needed: usize, limit: usize, budget: &MapBudget) -> Result<()> {
-        let ample = needed.next_power_of_two().min(limit).max(needed);
-        *self = self.grown(ample, budget).or_else(|error| match error {
-            Error::DiskFull { .. } if needed < ample => self.grown(needed, budget),
-            error => Err(error),
-        })?;
-        Ok(())
+    /// For a file that was just created. It must grow before it is written.
+    pub fn empty(file: Arc<dyn File>) -> Self {
+        Self {
+            writer: Box::new(Unmapped::new(file.clone())),
+            file,
+            capacity: 0,
+            takes_stores: false,
+        }
     }
 
-    fn grown(&self, capacity: usize, budget: &MapBudget) -> Result<Self> {
-        // A reservation that fails keeps what it got, which may be all the room that there was.
-        Self::new(self.file.clone(), capacity, budget)
-            .inspect_err(|_| best_effort(self.file.truncate(self.capacity)))
+    /// Grows the file to `ample`, so that this is rare, or failing that to `needed`. `admit` is
+    /// asked before each try. The file is mapped anew with nothing published; views of the old
+    /// mapping stay valid.
+    pub fn grow(
+        &mut self,
+        needed: usize,
+        ample: usize,
+        budget: &MapBudget,
+        admit: impl Fn(usize) -> Result<()>,
+    ) -> Result<()> {
+        let grown = |capacity: usize| {
+            admit(capacity)?;
+            // A reservation that fails keeps what it got, which may be all the room that there was.
+            Self::new(self.file.clone(), capacity, budget)
+                .inspect_err(|_| best_effort(self.file.truncate(self.capacity)))
+        };
+        *self = match grown(ample.max(needed)) {
+            Err(error) if error.is_lack_of_room() && needed < ample => grown(needed),
+            grown => grown,
+        }?;
+        Ok(())
     }
 
     /// Durably removes all from `size` on. Nothing may be written afterwards.

@@ -18,15 +18,22 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::Result;
+use crate::error::{best_effort, if_found};
+use crate::{Error, Result};
 pub(crate) use budget::{MapBudget, MapShare};
 pub(crate) use growing::{GrowingFile, Way};
 pub(crate) use os::OsDisk;
 
 /// The unit that a disk writes whole or not at all.
 pub(crate) const SECTOR_BYTES: usize = 512;
+pub(crate) const COPY_BYTES: usize = 1 << 20;
 /// Twice the index of the largest segment.
-const MAX_METADATA_BYTES: usize = 4 << 20;
+pub(crate) const MAX_METADATA_BYTES: usize = 4 << 20;
+
+/// Ends the name of a file that is being written, to replace another.
+pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
+/// What a directory is renamed to before it is emptied. No topic or group starts with a dot.
+pub(crate) const TRASH_DIR: &str = ".old";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -70,14 +77,57 @@ impl dyn Disk + '_ {
         file.read(0, file.size()?.min(MAX_METADATA_BYTES))
     }
 
-    /// Gives `dir/name` these bytes durably, or leaves it as it was.
-    pub fn replace_file(&self, dir: &Path, name: &str, bytes: &[u8]) -> Result<()> {
-        let file = self.create(&dir.join(format!("{name}.new")))?;
-        file.write(0, bytes)?;
-        file.sync()?;
-        file.rename(&dir.join(name))?;
-        self.sync_dir(dir)
+    /// Gives `path` these bytes durably, or leaves it as it was.
+    pub fn replace_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.swap_in(path, bytes)?;
+        self.sync_dir(parent(path))
     }
+
+    /// Gives `path` these bytes so that power loss leaves either them or the old ones.
+    pub fn swap_in(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let mut draft = path.as_os_str().to_owned();
+        draft.push(DRAFT_SUFFIX);
+        let swap = || {
+            let file = self.create(draft.as_ref())?;
+            file.write(0, bytes)?;
+            file.sync()?;
+            file.rename(path)
+        };
+        swap().inspect_err(|_| best_effort(self.remove(draft.as_ref())))
+    }
+
+    /// Durably creates a directory and any missing parents.
+    pub fn create_dirs(&self, dir: &Path) -> Result<()> {
+        if if_found(self.create_dir(dir))?.is_none() && parent(dir) != dir {
+            self.create_dirs(parent(dir))?;
+            self.create_dir(dir)?;
+        }
+        self.sync_dir(parent(dir))
+    }
+
+    /// Removes a directory so that a crash leaves all of it or none under its name.
+    pub fn discard_dir(&self, dir: &Path) -> Result<()> {
+        let trash = parent(dir).join(TRASH_DIR);
+        self.remove(&trash)?;
+        // It is gone already if an earlier try failed after this step.
+        if_found(self.rename_dir(dir, &trash))?;
+        self.sync_dir(parent(dir))?;
+        self.remove(&trash)
+    }
+
+    /// The bytes of all the files under `path`. Those that vanish meanwhile count for nothing.
+    pub fn tree_bytes(&self, path: &Path) -> Result<u64> {
+        match if_found(self.size(path))? {
+            Some(None) => (if_found(self.list(path))?.unwrap_or_default().iter())
+                .map(|name| self.tree_bytes(&path.join(name)))
+                .sum(),
+            size => Ok(size.flatten().unwrap_or(0)),
+        }
+    }
+}
+
+pub(crate) fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 pub(crate) trait File: Send + Sync {
@@ -100,6 +150,26 @@ pub(crate) trait File: Send + Sync {
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>>;
     /// Maps as many bytes as `share` is for, none published.
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>>;
+}
+
+impl dyn File + '_ {
+    /// Copies `range` to the same place in `target`, as far as this file reaches.
+    pub fn copy_to(&self, target: &dyn File, range: Range<usize>) -> Result<()> {
+        let end = range.end.min(self.size()?);
+        (range.start..end).step_by(COPY_BYTES).try_for_each(|position| {
+            target.write(position, &self.read(position, COPY_BYTES.min(end - position))?)
+        })
+    }
+
+    /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an
+    /// earlier run left its pages marked clean, with their bytes in the cache and not on the disk.
+    pub fn rewrite(&self, range: Range<usize>) -> Result<()> {
+        match self.copy_to(self, range) {
+            // A full copy-on-write disk must still open, or it could never be drained.
+            Err(Error::DiskFull { .. }) => Ok(()),
+            result => result,
+        }
+    }
 }
 
 /// The side of a mapping that any thread may use.

@@ -23,8 +23,6 @@ struct Claimed {
 #[derive(Debug)]
 struct Held {
     claimed: Claimed,
-    /// Two opens at once would make two indexes on the same files.
-    opening: Mutex<()>,
 }
 
 impl Drop for Held {
@@ -50,13 +48,22 @@ impl GroupClaim {
         if !CLAIMED.lock().insert(claimed.clone()) {
             return Err(Error::GroupInUse { topic: claimed.topic, group: claimed.group });
         }
-        Ok(Self { store: store.clone(), held: Arc::new(Held { claimed, opening: Mutex::new(()) }) })
+        Ok(Self { store: store.clone(), held: Arc::new(Held { claimed }) })
+    }
+
+    /// Refuses a topic that has a claimed group.
+    pub(crate) fn check_none(store: &Store, topic: &str) -> Result<()> {
+        let claimed = CLAIMED.lock();
+        let in_use =
+            claimed.iter().find(|claimed| claimed.store == store.path() && claimed.topic == topic);
+        in_use.map_or(Ok(()), |claimed| {
+            Err(Error::GroupInUse { topic: topic.into(), group: claimed.group.clone() })
+        })
     }
 
     /// The group's progress through each queue, recovered if need be. A new group starts at the
     /// oldest message kept.
     pub fn open(&self) -> Result<Vec<Progress>> {
-        let _opening = self.held.opening.lock();
         let topic = self.store.topic(&self.held.claimed.topic)?;
         let ledgers = self.store.while_open(|| topic.state.open_group(&self.held.claimed.group))?;
         let queues = topic.queues().iter().cloned();

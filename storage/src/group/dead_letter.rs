@@ -56,35 +56,40 @@ pub(super) fn append(letters: &StatusIndex, record: &Record, verdict: &Verdict) 
     Ok(letters.log.append(std::iter::once(draft), Wait::No)?.offset())
 }
 
-/// The dead letters of one group and queue, oldest first. It ends at the first error.
+/// The dead letters of one group and queue, oldest first. Those that are damaged are recorded as
+/// lost, and passed over. It ends at the first error.
 pub struct DeadLetters(Option<(Arc<StatusIndex>, ReadHead)>);
 
 impl DeadLetters {
-    pub(super) fn new(letters: Option<Arc<StatusIndex>>) -> Self {
+    pub(super) fn new(letters: Option<Arc<StatusIndex>>, from: Offset) -> Self {
         Self(letters.map(|letters| {
-            let head = ReadHead::new(letters.floor());
+            let head = ReadHead::new(letters.floor().max(from));
             (letters, head)
         }))
     }
 
     fn read(&mut self) -> Result<Option<DeadLetter>> {
         let Some((letters, head)) = &mut self.0 else { return Ok(None) };
-        while let Some(record) = head.read(&letters.log)? {
-            if !letters.get(record.offset())?.is_finished() {
-                let verdict = Verdict::decode(record.field(Field::Verdict)).ok_or_else(|| {
-                    Error::damaged(
-                        letters.log.dir(),
-                        format!("dead letter {} has no verdict", record.offset()),
-                    )
-                })?;
-                return Ok(Some(DeadLetter {
-                    original_offset: record.id().offset(),
-                    record,
-                    verdict,
-                }));
-            }
+        loop {
+            let damaged = match head.read(&letters.log) {
+                Ok(None) => return Ok(None),
+                Ok(Some(record)) if letters.get(record.offset())?.is_finished() => continue,
+                Ok(Some(record)) => match Verdict::decode(record.field(Field::Verdict)) {
+                    Some(verdict) => {
+                        return Ok(Some(DeadLetter {
+                            original_offset: record.id().offset(),
+                            record,
+                            verdict,
+                        }));
+                    }
+                    None => record.offset()..head.next,
+                },
+                Err(Error::DamagedRecords { offsets, .. }) => offsets,
+                Err(error) => return Err(error),
+            };
+            head.next = damaged.end;
+            letters.record_damage(damaged)?;
         }
-        Ok(None)
     }
 }
 

@@ -1,5 +1,6 @@
 //! Consumer groups: who may use one, and what it has done with each queue.
 
+mod burial;
 mod claim;
 mod dead_letter;
 mod ledger;
@@ -7,5 +8,5 @@ mod progress;
 
 pub use claim::GroupClaim;
 pub use dead_letter::{DeadLetter, DeadLetters, Verdict};
-pub(crate) use ledger::Ledger;
+pub(crate) use ledger::{DEAD_DIR, Ledger};
 pub use progress::Progress;

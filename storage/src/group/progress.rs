@@ -1,11 +1,12 @@
 //! One group's progress through one queue.
 
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
+use std::task::Waker;
 
 use super::{DeadLetters, GroupClaim, Ledger, Verdict};
-use crate::flusher::Flush;
-use crate::{Offset, Queue, Record, Result, Status};
+use crate::{Loss, Offset, Queue, Record, Result, Status};
 
 /// The [`Status`] of each message of one queue with one group, and the group's dead letters from
 /// that queue.
@@ -34,45 +35,71 @@ impl Progress {
         self.ledger.status.floor()
     }
 
-    /// How many messages after the floor are finished.
-    pub fn finished_from_floor(&self) -> u64 {
-        self.ledger.status.finished_from_floor()
+    /// How many messages before `end` are neither done nor dead nor lost.
+    pub fn pending_before(&self, end: Offset) -> Result<u64> {
+        self.ledger.status.pending_before(end)
     }
 
-    /// A message's status. Below the floor, dead messages too read as [`Status::Done`].
+    /// A message's status. One that is lost, or dead and below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
-        self.ledger.status.get(offset)
+        self.queue.store.with_room_on_disk(|| self.ledger.status.get(offset))
     }
 
     /// Records a message's status, unless it is finished already.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
-        self.ledger.status.set(offset, status)
+        self.queue.store.with_room_on_disk(|| self.ledger.status.set(offset, status))
     }
 
     /// Copies a record of this queue to the dead letters, syncs the copy, and marks the record
     /// [`Status::Dead`]. Returns the offset of the copy.
+    ///
+    /// If there is no room for the copy, mark the message [`Status::Condemned`]. If it is finished
+    /// or lost, the error is [`Error::NoSuchOffset`](crate::Error::NoSuchOffset).
     pub fn bury(&self, record: &Record, verdict: &Verdict) -> Result<Offset> {
-        self.ledger.bury(record, verdict)
+        self.queue.with_room(|| self.ledger.bury(record, verdict))
     }
 
     /// Durably removes the dead letter whose copy is at this offset.
     pub fn dismiss(&self, letter: Offset) -> Result<()> {
-        // The letter is what would mark its message dead again after a power cut.
-        self.ledger.status.sync()?;
-        let letters = self.ledger.letters()?;
-        letters.set(letter, Status::Done)?;
-        letters.sync()
+        self.ledger.dismiss(letter)
     }
 
     /// Finishes a message that was handled after all, and removes its dead letter. `letter` is what
     /// [`Self::bury`] returned, or `None` if that failed.
     pub fn pardon(&self, offset: Offset, letter: Option<Offset>) -> Result<()> {
-        match letter.or(self.ledger.recover_letter(offset)?) {
-            Some(letter) => self.dismiss(letter),
-            None => self.set_status(offset, Status::Done),
-        }
+        letter.map_or_else(|| self.ledger.pardon_unburied(offset), |letter| self.dismiss(letter))
+    }
+
+    /// Visits the dead letters and condemned messages that hold back those ordered after them.
+    pub fn each_holder(&self, visit: impl FnMut(&Record)) -> Result<()> {
+        self.ledger.each_holder(visit)
+    }
+
+    /// Whether any of these messages is unfinished.
+    pub fn needs_any(&self, offsets: Range<Offset>) -> Result<bool> {
+        Ok(!self.ledger.status.freeze().unfinished(offsets)?.is_empty())
+    }
+
+    /// Durably gives up the messages that [`Error::DamagedRecords`](crate::Error::DamagedRecords)
+    /// named. Those that are unfinished become a [`Loss`].
+    pub fn record_damage(&self, offsets: Range<Offset>) -> Result<()> {
+        self.ledger.status.record_damage(offsets)
+    }
+
+    /// Returns the group's losses since the last call, or since the store was opened. Arranges to
+    /// wake `waker` once, at the next loss or the next removal of a segment.
+    ///
+    /// A [`Reader`](crate::Reader) that is idle should then [seek](crate::Reader::seek), or it
+    /// keeps the room of the segment that it is in.
+    pub fn watch_removals(&self, waker: &Waker) -> Vec<Loss> {
+        self.ledger.indexes().flat_map(|index| index.watch_removals(waker)).collect()
+    }
+
+    /// Withdraws a waker given to [`Self::watch_removals`].
+    pub fn unwatch(&self, waker: &Waker) {
+        self.ledger.indexes().for_each(|index| index.unwatch(waker));
     }
 
     /// The dead letters, oldest first.

@@ -3,15 +3,18 @@
 use std::mem;
 use std::sync::atomic::Ordering;
 
-use super::layout::{FileKind, Header};
+use super::layout::Header;
+use super::names::{FileKind, SegmentName};
 use super::runway::Demand;
-use super::segment::Segment;
+
 use super::tail::Tail;
 use super::{Log, Writer};
 use crate::clock::Timestamp;
 use crate::error::best_effort;
 use crate::id::SegmentId;
+
 use crate::record::{Draft, batch_len};
+use crate::space::Tenant;
 use crate::{Durability, Error, MessageId, Result};
 
 /// When an append returns.
@@ -38,10 +41,14 @@ impl Log {
         }
         let hidden_until_durable = writer.settings.durability == Durability::Sync;
         let synced = hidden_until_durable && wait == Wait::AsTopic;
-        let demand =
-            Demand { len, pace: writer.pace.bytes(), synced, limit: writer.settings.segment_bytes };
+        if self.home.tenant == Tenant::Messages {
+            writer.settings.check_append(len)?;
+            self.context.reserve.admit_append()?;
+        }
+        let (records, limit) = (drafts.len() as u64, writer.settings.segment_bytes);
+        let demand = Demand { len, records, pace: writer.pace.bytes(), synced, limit };
         let first = writer.end;
-        let end = first + drafts.len() as u64;
+        let end = first + records;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.
         let timestamp = Timestamp(self.context.clock.wall_nanos());
         self.write(&mut writer, drafts, timestamp, demand).inspect_err(|error| match error {
@@ -51,7 +58,7 @@ impl Log {
         })?;
         let id = MessageId::new(writer.last_segment, timestamp, first);
         writer.end = end;
-        writer.recent_bytes += len as u64;
+
         writer.pace.add(len);
         self.schedule_flush(&mut writer);
 
@@ -92,8 +99,7 @@ impl Log {
     #[cold]
     fn resume(&self, writer: &mut Writer) -> Result<()> {
         let Some((segment, end)) = writer.resumable.clone() else { return Ok(()) };
-        let content = segment.content(&self.context, &self.dir)?;
-        let tail = Tail::resume(&self.context, content, end)?;
+        let tail = Tail::resume(self, segment, end)?;
         (writer.tail, writer.resumable) = (Some(tail), None);
         Ok(())
     }
@@ -110,15 +116,17 @@ impl Log {
     ) -> Result<()> {
         writer.retire_tail();
         let id = SegmentId(self.context.random.lock().u64(1..));
-        let header = Header { id, base: writer.end, predecessor: writer.last_segment };
-        let filled = Tail::create(&self.context, &self.dir, header, demand).and_then(|mut tail| {
+        let name = SegmentName { base: writer.end, id };
+        let header = Header { name, predecessor: writer.last_segment };
+        let filled = Tail::create(self, header, demand).and_then(|mut tail| {
             let way = tail.make_room(&self.context, demand)?;
             tail.write(&self.context, drafts, timestamp, way).map(|()| tail)
         });
         let tail = filled.inspect_err(|_| {
-            best_effort(self.context.disk.remove(&FileKind::Pending.path(&self.dir, header.base)));
+            best_effort(self.context.disk.remove(&name.path(&self.dir, FileKind::Pending)));
         })?;
-        self.segments.write().push(Segment::in_use(&tail.content));
+        tail.segment.newest.store(timestamp.0, Ordering::Relaxed);
+        self.segments.write().push(tail.segment.clone());
         (writer.tail, writer.last_segment) = (Some(tail), id);
         Ok(())
     }

@@ -1,15 +1,17 @@
 //! A segment's sparse index. Its file only saves time: whatever that lacks is rebuilt from the
-//! records, so it is never synced.
+//! records.
 
+use std::path::Path;
 use std::sync::Arc;
 
-use super::layout::{Cursor, FileKind, Header};
+use super::layout::Cursor;
+use super::names::{FileKind, SegmentName};
 use super::scan::Scan;
 use super::segment::Content;
 use crate::block::Magic;
 use crate::clock::Timestamp;
 use crate::disk::Disk;
-use crate::{Offset, Result};
+use crate::{Error, Offset, Result};
 
 const MAGIC: Magic = Magic(b"ferryidx");
 /// A seek walks at most this far, and a full index is 0.3% of its segment.
@@ -47,37 +49,40 @@ impl Indexer {
 }
 
 pub(super) struct Index {
-    header: Header,
+    name: SegmentName,
     pub entries: Vec<Entry>,
     /// The state after the records that the index was made from. An appender goes on with a copy.
     pub indexer: Indexer,
 }
 
 impl Index {
-    pub fn new(header: Header) -> Self {
-        Self { header, entries: Vec::new(), indexer: Indexer::from(Self::origin(header)) }
+    pub fn new(name: SegmentName) -> Self {
+        Self { name, entries: Vec::new(), indexer: Indexer::from(Self::origin(name)) }
     }
 
-    fn origin(header: Header) -> Entry {
-        Entry { cursor: header.start(), highest_before: Timestamp(0) }
+    fn origin(name: SegmentName) -> Entry {
+        Entry { cursor: Cursor::start_of(name), highest_before: Timestamp(0) }
     }
 
     /// Takes what the file has, and indexes the records from there up to `end`.
     pub fn restore(disk: &dyn Disk, content: &Arc<Content>, end: Offset) -> Result<Self> {
-        let mut index = Self::new(content.header);
         let path = content.path(FileKind::Index);
-        if let Ok(words) = disk.read_file(&path).and_then(|bytes| MAGIC.decode(&bytes, &path)) {
-            index.decode(&words, end);
-        }
+        let mut index =
+            Self::load(disk, content.name, &path).unwrap_or_else(|_| Self::new(content.name));
+        index.entries.retain(|entry| entry.cursor.offset < end);
         let last = index.last_where(|_| true);
         index.indexer = Indexer::from(last);
         let mut scan = Scan::new(content.clone(), last.cursor);
-        while scan.cursor.offset < end {
-            let cursor = scan.cursor;
-            let Some((head, _)) = scan.next()? else { break };
+        while let Some((cursor, head)) = scan.next_intact(end)? {
             index.entries.extend(index.indexer.note(cursor, head.timestamp));
         }
         Ok(index)
+    }
+
+    /// The last record with an entry, and the highest timestamp before it.
+    pub fn last(&self) -> (Cursor, Timestamp) {
+        let Entry { cursor, highest_before } = self.last_where(|_| true);
+        (cursor, highest_before)
     }
 
     /// A record at or shortly before `offset`.
@@ -92,28 +97,30 @@ impl Index {
 
     fn last_where(&self, holds: impl Fn(&Entry) -> bool) -> Entry {
         let passing = &self.entries[..self.entries.partition_point(holds)];
-        passing.last().copied().unwrap_or(Self::origin(self.header))
+        passing.last().copied().unwrap_or(Self::origin(self.name))
     }
 
     /// The file's bytes, for the records before `end`.
     pub fn encode(&self, end: Offset) -> Vec<u8> {
         let entries = self.entries.iter().take_while(|entry| entry.cursor.offset < end);
         let words = entries.flat_map(|Entry { cursor, highest_before }| {
-            [(cursor.offset - self.header.base) | (cursor.position as u64) << 32, highest_before.0]
+            [(cursor.offset - self.name.base) | (cursor.position as u64) << 32, highest_before.0]
         });
-        MAGIC.encode(&[self.header.id.0].into_iter().chain(words).collect::<Vec<u64>>())
+        MAGIC.encode(&[self.name.id.0].into_iter().chain(words).collect::<Vec<u64>>())
     }
 
-    fn decode(&mut self, words: &[u64], end: Offset) {
-        // The file may be left over from a lost segment with the same first offset.
-        let Some(words) = words.strip_prefix(&[self.header.id.0]) else { return };
+    pub fn load(disk: &dyn Disk, name: SegmentName, path: &Path) -> Result<Self> {
+        let words = MAGIC.decode(&disk.read_file(path)?, path)?;
+        let Some(words) = words.strip_prefix(&[name.id.0]) else {
+            return Err(Error::damaged(path, "it is the index of another segment"));
+        };
         let entries = words.as_chunks().0.iter().map(|&[place, highest]| Entry {
             cursor: Cursor {
-                offset: self.header.base + u64::from(place as u32),
+                offset: name.base + u64::from(place as u32),
                 position: (place >> 32) as usize,
             },
             highest_before: Timestamp(highest),
         });
-        self.entries = entries.take_while(|entry| entry.cursor.offset < end).collect();
+        Ok(Self { entries: entries.collect(), ..Self::new(name) })
     }
 }

@@ -1,72 +1,19 @@
-//! A segment's files: their names, and what comes before the records.
+//! What comes before the records of a segment.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
+use super::names::SegmentName;
 use crate::block::Magic;
-use crate::disk::{Access, Disk, File, SECTOR_BYTES};
-use crate::error::if_found;
+use crate::disk::{File, SECTOR_BYTES};
+use crate::error::if_intact;
 use crate::id::SegmentId;
-use crate::slots::SlotValue;
-use crate::{Error, Offset, Result};
+use crate::slots::{SlotValue, Slots};
+use crate::{Offset, Result};
 
 const MAGIC: Magic = Magic(b"ferrylog");
 pub(super) const WATERMARK_POSITION: usize = SECTOR_BYTES;
 /// Records start on a page of their own, so writing the watermark never disturbs them.
-pub(super) const FIRST_POSITION: usize = 4096;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum FileKind {
-    /// A segment whose header, first append and predecessors are all durable.
-    Named,
-    /// A segment not yet known to be so. Power loss may leave any part of it.
-    Pending,
-    Index,
-}
-
-impl FileKind {
-    fn extension(self) -> &'static str {
-        match self {
-            Self::Named => "log",
-            Self::Pending => "new",
-            Self::Index => "idx",
-        }
-    }
-
-    pub fn path(self, dir: &Path, base: Offset) -> PathBuf {
-        dir.join(format!("{:020}.{}", base.0, self.extension()))
-    }
-
-    /// The first offsets of the files of this kind among `names`, in order.
-    pub fn bases(self, names: &[String]) -> Vec<Offset> {
-        let base = |name: &String| {
-            let digits = name.strip_suffix(self.extension())?.strip_suffix('.')?;
-            let is_ours = digits.len() == 20 && digits.bytes().all(|byte| byte.is_ascii_digit());
-            digits.parse().ok().filter(|_| is_ours).map(Offset)
-        };
-        let mut bases: Vec<Offset> = names.iter().filter_map(base).collect();
-        bases.sort_unstable();
-        bases.dedup();
-        bases
-    }
-}
-
-/// Opens the segment that starts at `base`, whichever kind it is.
-pub(super) fn open_segment(
-    disk: &dyn Disk,
-    dir: &Path,
-    base: Offset,
-    access: Access,
-) -> Result<(Arc<dyn File>, FileKind)> {
-    let open = |kind: FileKind| disk.open(&kind.path(dir, base), access).map(|file| (file, kind));
-    // A pending segment may be given its name between any two of these tries.
-    for kind in [FileKind::Named, FileKind::Pending] {
-        if let Some(found) = if_found(open(kind))? {
-            return Ok(found);
-        }
-    }
-    open(FileKind::Named)
-}
+pub(crate) const FIRST_POSITION: usize = 4096;
 
 /// A record's offset, and its byte position in its segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -76,6 +23,10 @@ pub(super) struct Cursor {
 }
 
 impl Cursor {
+    pub fn start_of(name: SegmentName) -> Self {
+        Self { offset: name.base, position: FIRST_POSITION }
+    }
+
     /// The cursor after a record of `len` bytes here.
     #[inline]
     pub fn after(self, len: usize) -> Self {
@@ -83,35 +34,54 @@ impl Cursor {
     }
 }
 
+/// Only a pending segment depends on its header: the name is enough to read the records.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Header {
-    pub id: SegmentId,
-    /// The first offset here, which is where the predecessor ends.
-    pub base: Offset,
-    /// Zero for a log's first segment.
+    pub name: SegmentName,
+    /// Zero if the log had no segment.
     pub predecessor: SegmentId,
 }
 
 impl Header {
-    pub fn start(self) -> Cursor {
-        Cursor { offset: self.base, position: FIRST_POSITION }
+    fn encode(self) -> Vec<u8> {
+        MAGIC.encode(&[self.name.id.0, self.name.base.0, self.predecessor.0])
     }
 
     pub fn write(self, file: &dyn File) -> Result<()> {
-        file.write(0, &MAGIC.encode(&[self.id.0, self.base.0, self.predecessor.0]))
+        file.write(0, &self.encode())
     }
 
-    /// Reads the header of a file whose name says that it starts at `base`.
-    pub fn read(file: &dyn File, base: Offset) -> Result<Self> {
-        let path = file.path();
-        let [id, found, predecessor] = MAGIC.decode_array(&file.read(0, SECTOR_BYTES)?, &path)?;
-        if found != base.0 {
-            return Err(Error::damaged(
-                &path,
-                format!("its header says it starts at offset {found}"),
-            ));
-        }
-        Ok(Self { id: SegmentId(id), base, predecessor: SegmentId(predecessor) })
+    /// The header of the segment `name`, unless it is damaged. A newer format is an error.
+    pub fn read(file: &dyn File, name: SegmentName) -> Result<Option<Self>> {
+        Self::decode(&file.read(0, SECTOR_BYTES)?, name, &file.path())
+    }
+
+    fn decode(sector: &[u8], name: SegmentName, path: &Path) -> Result<Option<Self>> {
+        Ok(if_intact(MAGIC.decode_array(sector, path))?.and_then(|[id, base, predecessor]| {
+            ((id, base) == (name.id.0, name.base.0))
+                .then_some(Self { name, predecessor: SegmentId(predecessor) })
+        }))
+    }
+
+    /// All that comes before the records, for a segment that is durable up to `end`.
+    pub fn page(self, end: Cursor) -> Vec<u8> {
+        let mut page = self.encode();
+        page.resize(WATERMARK_POSITION, 0);
+        page.extend(Slots::first_write(Watermark { end, closed_file: None }.encode()));
+        page.resize(FIRST_POSITION, 0);
+        page
+    }
+
+    pub fn is_intact_page(page: &[u8], name: SegmentName, path: &Path) -> Result<bool> {
+        let Some((header, rest)) =
+            page.split_at_checked(WATERMARK_POSITION).filter(|_| page.len() == FIRST_POSITION)
+        else {
+            return Ok(false);
+        };
+        let (slots, padding) = rest.split_at(Slots::BYTES);
+        Ok(Self::decode(header, name, path)?.is_some()
+            && Slots::are_intact(slots)
+            && padding.iter().all(|&byte| byte == 0))
     }
 }
 
@@ -130,8 +100,8 @@ impl Watermark {
     }
 
     pub fn decode([offset, position, closed]: SlotValue) -> Option<Self> {
-        let position = usize::try_from(u32::try_from(position).ok()?).ok()?;
-        let end = Cursor { offset: Offset(offset), position };
+        let position = usize::try_from(i32::try_from(position).ok()?).ok()?;
+        let end = Cursor { offset: Offset::stored(offset)?, position };
         (position >= FIRST_POSITION)
             .then_some(Self { end, closed_file: (closed != 0).then_some(closed) })
     }

@@ -3,10 +3,17 @@
 //! Locks are taken in the order `turn`, `writer`, `segments`, and then a segment's own.
 
 mod append;
+mod backup;
+mod examined;
+mod extent;
 mod index;
+mod inspect;
 mod layout;
+mod losses;
+mod names;
 mod read;
 mod recovery;
+mod removal;
 mod runway;
 mod scan;
 mod segment;
@@ -18,22 +25,28 @@ mod tests;
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex, RwLock};
 
 use crate::context::Context;
-use crate::disk::Access;
 use crate::id::SegmentId;
+use crate::message::check_size;
+use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
-use crate::{Durability, Error, Offset, Result};
+use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 pub(crate) use append::Wait;
-use layout::{Cursor, FIRST_POSITION, open_segment};
+use extent::ExtentFile;
+use layout::Cursor;
+pub(crate) use layout::FIRST_POSITION;
+use losses::Losses;
+pub(crate) use losses::{WHOLE_LOG, add as add_loss};
+pub(crate) use names::{FileKind, SegmentName};
 pub(crate) use read::ReadHead;
+pub(crate) use recovery::Findings;
 use runway::Pace;
-
 use segment::Segment;
 use sync::{Turn, Written};
 use tail::Tail;
@@ -42,29 +55,51 @@ use tail::Tail;
 pub(crate) struct LogSettings {
     pub durability: Durability,
     pub segment_bytes: usize,
+    pub max_append_bytes: usize,
 }
 
-/// The offsets in one segment so far.
+impl LogSettings {
+    #[inline]
+    pub fn check_append(&self, len: usize) -> Result<()> {
+        check_size("append, for this topic's cap,", len, self.max_append_bytes)
+    }
+}
+
+/// Where a log belongs.
+#[derive(Clone)]
+pub(crate) struct Home {
+    pub quota: Arc<Quota>,
+    pub queue: QueueId,
+    pub tenant: Tenant,
+}
+
+/// One segment, and the readable offsets in it so far.
 pub(crate) struct Span {
-    pub segment: SegmentId,
+    pub name: SegmentName,
     pub offsets: Range<Offset>,
+    pub file_bytes: u64,
 }
 
 pub(crate) struct Log {
     this: Weak<Self>,
     pub context: Arc<Context>,
+    pub home: Home,
+    pub findings: Findings,
     dir: Arc<Path>,
-    first: Offset,
-    /// Where the segments start that were examined at open, or written since.
-    first_recent: Offset,
+    /// They cover the offsets from `first` on, which changes under the same lock.
     segments: RwLock<Vec<Arc<Segment>>>,
+    first: AtomicU64,
+    /// Segments before `first` whose files are yet to be deleted.
+    removed: Mutex<Vec<Arc<Segment>>>,
+    extent: Mutex<ExtentFile>,
+    losses: Mutex<Arc<Losses>>,
     writer: Mutex<Writer>,
     turn: Mutex<Turn>,
     turn_over: Condvar,
     /// The end of what readers may see. This and the next two change only under `writer`.
     visible: AtomicU64,
     durable: AtomicU64,
-    closed: AtomicBool,
+    closed: OnceLock<Error>,
 }
 
 struct Writer {
@@ -79,8 +114,7 @@ struct Writer {
     resumable: Option<(Arc<Segment>, Cursor)>,
     /// Earlier tails that are yet to be synced, oldest first.
     retired: Vec<Written>,
-    /// The bytes of the records from `first_recent` on.
-    recent_bytes: u64,
+
     pace: Pace,
     flush_is_scheduled: bool,
     watchers: Watchers,
@@ -100,42 +134,65 @@ impl Writer {
 }
 
 impl Log {
-    pub fn open(context: &Arc<Context>, dir: &Path, settings: LogSettings) -> Result<Arc<Self>> {
-        let dir = Arc::from(dir);
-        let found = recovery::recover(context, &dir)?;
-        let segments: Vec<Arc<Segment>> =
-            found.bases.iter().copied().map(Segment::on_disk).collect();
-        let end = Cursor { offset: found.end, position: found.end_position };
+    pub fn open(home: Home, dir: &Path) -> Result<Arc<Self>> {
+        let (context, dir) = (home.quota.context.clone(), Arc::from(dir));
+        let found = recovery::recover(&context, &dir, home.queue)?;
+        let end = found.findings.end;
+        let ends = found.segments.iter().skip(1).map(|next| next.name.base).chain([end]);
+        let segments: Vec<(Arc<Segment>, Cursor)> = (found.segments.iter().zip(ends))
+            .map(|(found, offset)| {
+                let segment = Segment::new(found.name, Charge::new(&home.quota, home.tenant));
+                let end = Cursor { offset, position: found.end_position };
+                segment.settle(end, found.file_bytes);
+                (segment, end)
+            })
+            .collect();
         let writer = Writer {
-            settings,
+            settings: home.quota.options().log_settings(home.tenant),
             refusal: context.read_only.then_some(Error::ReadOnly),
-            end: found.end,
-            last_segment: found.last_segment,
+            end,
+            last_segment: segments.last().map(|(last, _)| last.name.id).unwrap_or_default(),
             tail: None,
-            resumable: segments.last().filter(|_| found.resumable).map(|last| (last.clone(), end)),
+            resumable: segments.last().filter(|_| found.resumable).cloned(),
             retired: Vec::new(),
-            recent_bytes: found.examined_bytes,
             pace: Pace::default(),
             flush_is_scheduled: false,
             watchers: Watchers::default(),
         };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
-            context: context.clone(),
+            context,
+            home,
+            findings: found.findings,
             dir,
-            first: found.bases.first().copied().unwrap_or_default(),
-            first_recent: found.first_examined,
-            segments: RwLock::new(segments),
+            segments: RwLock::new(segments.into_iter().map(|(segment, _)| segment).collect()),
+            first: AtomicU64::new(found.first.0),
+            removed: Mutex::default(),
+            extent: Mutex::new(found.extent),
+            losses: Mutex::new(Arc::new(found.losses)),
             writer: Mutex::new(writer),
             turn: Mutex::default(),
             turn_over: Condvar::new(),
-            visible: AtomicU64::new(found.end.0),
-            durable: AtomicU64::new(found.end.0),
-            closed: AtomicBool::new(false),
+            visible: AtomicU64::new(end.0),
+            durable: AtomicU64::new(end.0),
+            closed: OnceLock::new(),
         }))
     }
 
-    pub fn configure(&self, settings: LogSettings) {
+    /// Opens a log as it is now, read-only, whoever else has it open.
+    pub fn snapshot(
+        context: &Context,
+        dir: &Path,
+        queue: QueueId,
+        tenant: Tenant,
+    ) -> Result<Arc<Self>> {
+        let quota = Quota::new(&context.to_read_only(), "", TopicOptions::new());
+        Self::open(Home { quota, queue, tenant }, dir)
+    }
+
+    /// Takes up the topic's current settings.
+    pub fn configure(&self) {
+        let settings = self.home.quota.options().log_settings(self.home.tenant);
         self.writer.lock().settings = settings;
     }
 
@@ -144,7 +201,7 @@ impl Log {
     }
 
     pub fn first(&self) -> Offset {
-        self.first
+        Offset(self.first.load(Ordering::Acquire))
     }
 
     #[inline]
@@ -161,7 +218,7 @@ impl Log {
     }
 
     pub fn check_open(&self) -> Result<()> {
-        if self.closed.load(Ordering::Acquire) { Err(Error::STORE_CLOSED) } else { Ok(()) }
+        self.closed.get().map_or(Ok(()), |reason| Err(reason.clone()))
     }
 
     /// Arranges to wake `waker` once, when the log grows or closes. Returns false, and arranges
@@ -189,37 +246,34 @@ impl Log {
     }
 
     /// The segment that holds the readable record at `offset`.
-    pub fn span(&self, offset: Offset) -> Result<Span> {
-        // Read first, so that any segment that it reaches into is in the list.
-        let visible_end = self.visible_end();
-        if offset >= visible_end {
-            return Err(Error::NoSuchOffset { offset });
-        }
-        let (segment, end) = self.segment_at(offset)?;
-        let id = segment.content(&self.context, &self.dir)?.header.id;
-        Ok(Span { segment: id, offsets: segment.base..end.unwrap_or(visible_end) })
+    pub fn span(&self, offset: Offset) -> Option<Span> {
+        let (segment, end) = self.readable_segment(offset)?;
+        let file_bytes = segment.charge.lock().bytes();
+        Some(Span { name: segment.name, offsets: segment.name.base..end, file_bytes })
+    }
+
+    /// Its segments, oldest first.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        std::iter::successors(self.span(self.first()), |span| self.span(span.offsets.end))
     }
 
     /// The bytes that the records take.
-    pub fn record_bytes(&self) -> Result<u64> {
-        let writer = self.writer.lock();
-        let (segments, recent_bytes) = (self.segments.read().clone(), writer.recent_bytes);
-        drop(writer);
-        // A file's size counts its spare room too, so it serves only for segments long finished.
-        let old = segments.iter().take_while(|segment| segment.base < self.first_recent);
-        old.map(|segment| {
-            open_segment(&*self.context.disk, &self.dir, segment.base, Access::Read)?.0.size()
-        })
-        .try_fold(recent_bytes, |sum, size| Ok(sum + size?.saturating_sub(FIRST_POSITION) as u64))
+    pub fn record_bytes(&self) -> u64 {
+        self.writer.lock().tail.iter().for_each(Tail::note_end);
+        self.segments.read().iter().map(|segment| segment.record_bytes()).sum()
     }
 
-    /// The segment that `offset` falls in, and where the next one starts.
-    fn segment_at(&self, offset: Offset) -> Result<(Arc<Segment>, Option<Offset>)> {
+    /// The segment with a readable record at `offset`, and where its readable records end.
+    fn readable_segment(&self, offset: Offset) -> Option<(Arc<Segment>, Offset)> {
+        // Read first, so that any segment that it reaches into is in the list.
+        let visible_end = Some(self.visible_end()).filter(|&end| offset < end)?;
         let segments = self.segments.read();
         let (upto, later) =
-            segments.split_at(segments.partition_point(|segment| segment.base <= offset));
-        let segment = upto.last().ok_or(Error::NoSuchOffset { offset })?;
-        Ok((segment.clone(), later.first().map(|next| next.base)))
+            segments.split_at(segments.partition_point(|segment| segment.name.base <= offset));
+        Some((
+            upto.last()?.clone(),
+            later.first().map_or(visible_end, |next| next.name.base.min(visible_end)),
+        ))
     }
 
     #[inline]

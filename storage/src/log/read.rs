@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use super::Log;
-use super::layout::FileKind;
+use super::layout::Cursor;
+use super::names::FileKind;
 use super::scan::Scan;
+use super::segment::{Content, Segment};
 use crate::clock::Timestamp;
-use crate::record::Unreadable;
+use crate::error::if_found;
+
 use crate::{Error, Offset, Record, Result};
 
 /// A place in a log, with whatever makes reading on from there cheap.
@@ -23,46 +26,78 @@ impl ReadHead {
         Self { next, scan: None, scan_end: Offset(0) }
     }
 
-    /// The next record, or `None` at the end of the log.
+    /// The next record, or `None` at the end of the log. It passes over what has been removed.
     #[inline]
     pub fn read(&mut self, log: &Log) -> Result<Option<Record>> {
-        let is_in_place = self.next < self.scan_end
-            && self.scan.as_ref().is_some_and(|scan| scan.cursor.offset == self.next);
-        if !is_in_place && !self.reposition(log)? {
-            return Ok(None);
+        if self.next < self.scan_end
+            && let Some(record) = self.read_in_place()?
+        {
+            return Ok(Some(record));
         }
-        let Some(scan) = &mut self.scan else { return Ok(None) };
-        let offset = self.next;
-        let Some((head, bytes)) = scan.next()? else { return Err(damage(scan, offset)) };
-        let record = Record::decode(bytes, head, scan.content.header.id, offset).map_err(
-            |why| match why {
-                Unreadable::UnknownFlag { bit } => Error::NewerFormat {
-                    path: scan.content.path(FileKind::Named),
-                    feature: format!("record flag {bit}, at offset {offset}"),
-                },
-                Unreadable::MalformedField => damage(scan, offset),
-            },
-        )?;
-        self.next = offset + 1;
-        Ok(Some(record))
+        self.seek_and_read(log)
     }
 
-    /// Puts the scan at `next`. Returns false if there is no record there yet.
-    fn reposition(&mut self, log: &Log) -> Result<bool> {
-        log.check_open()?;
-        let visible_end = log.visible_end();
-        self.next = self.next.max(log.first());
-        if self.next >= visible_end {
-            return Ok(false);
+    /// Stops keeping a removed segment mapped, and so its blocks in use.
+    pub fn let_go_of_removed(&mut self, log: &Log) {
+        self.scan.take_if(|scan| scan.content.name.base < log.first());
+    }
+
+    /// `None` if the scan is not at an intact record with the offset `next`.
+    #[inline]
+    fn read_in_place(&mut self) -> Result<Option<Record>> {
+        let offset = self.next;
+        let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
+            return Ok(None);
+        };
+        let Some((head, bytes)) = if_found(scan.next())?.flatten() else { return Ok(None) };
+        let record = scan.decode(bytes, head, offset)?;
+        self.next = offset + u64::from(record.is_some());
+        Ok(record)
+    }
+
+    #[inline(never)]
+    fn seek_and_read(&mut self, log: &Log) -> Result<Option<Record>> {
+        loop {
+            log.check_open()?;
+            self.let_go_of_removed(log);
+            self.next = self.next.max(log.first());
+            let Some((segment, end)) = log.readable_segment(self.next) else {
+                if self.next < log.first() {
+                    continue;
+                }
+                return Ok(None);
+            };
+            let is_open = if_found(self.skip_to_next(log, &segment, end))?.is_some();
+            if is_open && let Some(record) = self.read_in_place()? {
+                return Ok(Some(record));
+            }
+            if let Some(end) = log.end_of_removed(self.next)? {
+                self.next = end;
+                continue;
+            }
+            let intact = if_found(self.walk_to_next(log, end))?.unwrap_or(end);
+            if intact == self.next
+                && let Some(record) = self.read_in_place()?
+            {
+                return Ok(Some(record));
+            }
+            // The walk may have failed because the segment was removed just then.
+            if log.end_of_removed(self.next)?.is_none() {
+                let offsets = self.next..intact.max(self.next + 1);
+                return Err(Error::DamagedRecords {
+                    path: segment.name.path(&log.dir, FileKind::Named),
+                    offsets,
+                });
+            }
         }
-        let (segment, segment_end) = log.segment_at(self.next)?;
-        let end = segment_end.map_or(visible_end, |end| end.min(visible_end));
+    }
+
+    /// The quick way to `next`, which trusts the lengths of the records on the way.
+    fn skip_to_next(&mut self, log: &Log, segment: &Segment, end: Offset) -> Result<()> {
         let mut scan = match self.scan.take() {
-            Some(scan) if scan.content.header.base == segment.base => scan,
+            Some(scan) if scan.content.name == segment.name => scan,
             _ => {
-                let content = segment.content(&log.context, &log.dir)?;
-                let start = content.header.start();
-                Scan::new(content, start)
+                Scan::new(segment.content(&log.context, &log.dir)?, Cursor::start_of(segment.name))
             }
         };
         if scan.cursor.offset != self.next {
@@ -71,42 +106,77 @@ impl ReadHead {
                 scan.cursor = near;
             }
             scan.skip_to(self.next)?;
-            if scan.cursor.offset != self.next {
-                return Err(damage(&scan, scan.cursor.offset));
-            }
         }
         (self.scan, self.scan_end) = (Some(scan), end);
-        Ok(true)
+        Ok(())
+    }
+
+    /// The sure way. Returns the offset of the first intact record from `next` on, or `end`.
+    #[cold]
+    fn walk_to_next(&mut self, log: &Log, end: Offset) -> Result<Offset> {
+        let Some(scan) = &mut self.scan else { return Ok(end) };
+        scan.cursor = scan.content.index(&*log.context.disk, end)?.near_offset(self.next);
+        scan.walk_to(self.next, end)
     }
 }
 
 impl Log {
-    /// The offset of the first record stamped `time` or later, or else the end.
+    /// The record at exactly `offset`, unless it is damaged or gone.
+    pub fn get(&self, offset: Offset) -> Result<Option<Record>> {
+        match ReadHead::new(offset).read(self) {
+            Err(Error::DamagedRecords { .. }) => Ok(None),
+            record => Ok(record?.filter(|record| record.offset() == offset)),
+        }
+    }
+
+    /// The offset of the first record that may be stamped `time` or later, or else the end.
     pub fn offset_at(&self, time: Timestamp) -> Result<Offset> {
         self.check_open()?;
-        let visible_end = self.visible_end();
-        let mut start = self.first();
-        while start < visible_end {
-            let (segment, segment_end) = self.segment_at(start)?;
-            let end = segment_end.map_or(visible_end, |end| end.min(visible_end));
-            let content = segment.content(&self.context, &self.dir)?;
-            let near = content.index(&*self.context.disk, end)?.near_time(time);
-            let mut scan = Scan::new(Arc::clone(&content), near);
-            while scan.cursor.offset < end {
-                let offset = scan.cursor.offset;
-                let (head, _) = scan.next()?.ok_or_else(|| damage(&scan, offset))?;
-                if head.timestamp >= time {
-                    return Ok(offset);
-                }
+        // It stays behind damage, so that a reader from there is told of it.
+        let mut after_earlier = self.first();
+        let mut start = after_earlier;
+        while let Some((segment, end)) = self.readable_segment(start.max(self.first())) {
+            let searched = segment
+                .content(&self.context, &self.dir)
+                .and_then(|content| self.search(content, end, time, &mut after_earlier));
+            if if_found(searched)? == Some(true) {
+                break;
             }
             start = end;
         }
-        Ok(visible_end)
+        Ok(after_earlier.max(self.first()))
     }
-}
 
-#[cold]
-fn damage(scan: &Scan, offset: Offset) -> Error {
-    let detail = format!("the record at offset {offset} is missing or fails its checksum");
-    Error::damaged(&scan.content.path(FileKind::Named), detail)
+    /// Moves `after_earlier` past the records before `time`. Returns whether a later one follows.
+    fn search(
+        &self,
+        content: Arc<Content>,
+        end: Offset,
+        time: Timestamp,
+        after_earlier: &mut Offset,
+    ) -> Result<bool> {
+        let near = content.index(&*self.context.disk, end)?.near_time(time);
+        if near.offset > content.name.base {
+            *after_earlier = near.offset;
+        }
+        let mut scan = Scan::new(content, near);
+        while let Some((at, head)) = scan.next_intact(end)? {
+            if head.timestamp >= time {
+                return Ok(true);
+            }
+            *after_earlier = at.offset + 1;
+        }
+        Ok(false)
+    }
+
+    /// The highest timestamp in a segment whose records end at `end`.
+    pub(super) fn newest_in(&self, segment: &Segment, end: Offset) -> Result<Timestamp> {
+        let content = segment.content(&self.context, &self.dir)?;
+        let (last, mut newest) = content.index(&*self.context.disk, end)?.last();
+        let mut scan = Scan::new(content, last);
+        while let Some((_, head)) = scan.next_intact(end)? {
+            newest = newest.max(head.timestamp);
+        }
+        Ok(newest)
+    }
 }

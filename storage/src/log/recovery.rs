@@ -1,128 +1,213 @@
-//! Finds where a log ends, and makes that end durable before anything relies on it.
+//! Finds where a log starts and ends, and makes that durable before anything relies on it.
 
+use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::layout::{Cursor, FIRST_POSITION, FileKind, Header, Watermark, open_segment};
-use super::scan::Scan;
-use super::segment::{Content, Source};
-use super::segment_file::SegmentFile;
+use super::examined::Examined;
+use super::extent::{Extent, ExtentFile};
+use super::layout::Cursor;
+use super::losses::Losses;
+use super::names::{FileKind, Listing, SegmentName};
 use crate::context::Context;
-use crate::disk::Access;
+use crate::disk::DRAFT_SUFFIX;
 use crate::error::{best_effort, if_found};
 use crate::id::SegmentId;
-use crate::{Error, Offset, Result};
+use crate::space::Need;
+use crate::{Error, Offset, QueueId, Result};
 
-#[derive(Default)]
-pub(super) struct Recovered {
-    pub bases: Vec<Offset>,
-    pub last_segment: SegmentId,
+/// Beside an owner, a segment can be reclaimed between listing and opening it.
+const MAX_READ_ONLY_TRIES: usize = 10;
+
+/// What recovery found, and did, in one log.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Findings {
     pub end: Offset,
-    /// Where the last segment's records end.
+    /// Records beyond the watermark that proved whole.
+    pub salvaged: u64,
+    pub torn: bool,
+    pub discarded_segments: u64,
+    pub damage: Vec<Error>,
+}
+
+pub(super) struct Found {
+    pub name: SegmentName,
+    /// Where its records end, at the most.
     pub end_position: usize,
+    pub file_bytes: usize,
+}
+
+pub(super) struct Recovered {
+    pub first: Offset,
+    pub segments: Vec<Found>,
     /// Whether appends may go on in the last segment. After an unclean end they may not: stale
     /// records could turn valid again, and stale status would claim the new messages.
     pub resumable: bool,
-    pub first_examined: Offset,
-    /// The bytes of the records from `first_examined` on.
-    pub examined_bytes: u64,
+    pub extent: ExtentFile,
+    pub losses: Losses,
+    pub findings: Findings,
 }
 
-pub(super) fn recover(context: &Context, dir: &Arc<Path>) -> Result<Recovered> {
-    let mut names = context.disk.list(dir)?;
-    let last_named = FileKind::Named.bases(&names).pop();
-    if context.read_only {
-        // A listing can miss a file that the owner renames meanwhile. The next one will not.
-        names.extend(context.disk.list(dir)?);
+pub(super) fn recover(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Recovered> {
+    let once = || context.reserve.draw(Need::Progress, || recover_once(context, dir, queue));
+    for _ in 0..if context.read_only { MAX_READ_ONLY_TRIES } else { 0 } {
+        match once() {
+            Err(error) if error.is_io(ErrorKind::NotFound) => {}
+            recovered => return recovered,
+        }
     }
-    let (mut named, pending) = (FileKind::Named.bases(&names), FileKind::Pending.bases(&names));
-    let newest = named.last().max(pending.last()).copied();
+    once()
+}
 
-    let mut log = Recovered::default();
+fn recover_once(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Recovered> {
+    let listing = match Listing::read(&*context.disk, dir, context.read_only) {
+        Err(error) if context.read_only && error.is_io(ErrorKind::NotFound) => Listing::default(),
+        listing => listing?,
+    };
+    let mut log = Recovered::start(context, dir, queue, &listing)?;
+    // Offsets below this have been durable, or been called lost: none may be given out again.
+    let known_end = listing.extent.unwrap_or_default().end.max(log.losses.highest_end());
+
     // A name vouches for all earlier segments, so only the last named one is looked at.
+    let named = FileKind::Named.among(&listing.entries);
+    let last_named = listing.last_named.filter(|last| last.base >= log.first);
     if let Some(last) = last_named {
-        named.retain(|&base| base < last);
-        (log.bases, log.first_examined) = (named, last);
-        Examined::open(context, dir, last)?.join(context, dir, &mut log)?;
+        for &name in named.iter().filter(|name| (log.first..last.base).contains(&name.base)) {
+            let size = if_found(context.disk.size(&name.path(dir, FileKind::Named)))?;
+            let file_bytes = size.flatten().unwrap_or(0) as usize;
+            log.segments.push(Found { name, end_position: file_bytes, file_bytes });
+        }
+        log.segments.dedup_by_key(|found| found.name.base);
     }
-    while Some(log.end) <= newest {
-        match if_found(Examined::open(context, dir, log.end)) {
-            Ok(Some(next)) if next.continues(&log) => next.join(context, dir, &mut log)?,
-            // Its header, its first append or the end of its predecessor never reached the disk.
-            Ok(_) | Err(Error::Damaged { .. }) => break,
-            Err(error) => return Err(error),
+    let mut last = last_named.map(|last| Examined::open(context, dir, last)).transpose()?;
+    let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
+    later.sort_unstable();
+    for name in later {
+        let end = last.as_ref().map_or(log.first, |last| last.end.offset);
+        if name.base != end && name.base != end.max(known_end) {
+            continue;
+        }
+        // Else its header, its first append or the end of its predecessor never reached the disk.
+        if let Some(next) = if_found(Examined::open(context, dir, name))?
+            .filter(|next| next.continues(last.as_ref()))
+        {
+            last.replace(next).map_or(Ok(()), |last| log.join(context, dir, last, name.base))?;
         }
     }
+    last.map_or(Ok(()), |last| log.join(context, dir, last, known_end))?;
+    log.cover_missing_start(dir, known_end);
     if !context.read_only {
-        for &lost in pending.iter().filter(|base| log.bases.binary_search(base).is_err()) {
-            context.disk.remove(&FileKind::Pending.path(dir, lost))?;
-        }
+        log.remove_leftovers(context, dir, &listing.entries)?;
     }
     Ok(log)
 }
 
-/// A segment, and the longest run of whole batches in it.
-struct Examined {
-    file: SegmentFile,
-    header: Header,
-    /// The bytes before this position are known to be on the disk.
-    durable: usize,
-    end: Cursor,
-    was_closed: bool,
-}
-
-impl Examined {
-    fn open(context: &Context, dir: &Arc<Path>, base: Offset) -> Result<Self> {
-        let access = if context.read_only { Access::Read } else { Access::Write };
-        let (file, kind) = open_segment(&*context.disk, dir, base, access)?;
-        let header = Header::read(&*file, base)?;
-        let segment_file = SegmentFile::found(file.clone(), base, kind)?;
-        let watermark = segment_file.watermark().filter(|mark| mark.end.offset > base);
-
-        // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
-        let mut end = watermark.map_or(header.start(), |mark| mark.end);
-        let content = Content::new(dir, header, Source::Copied(context.disk.clone()), None);
-        let mut scan = Scan::new(content, end);
-        while let Some((head, _)) = scan.next()? {
-            if head.ends_batch() {
-                end = scan.cursor;
+impl Recovered {
+    fn start(context: &Context, dir: &Path, queue: QueueId, listing: &Listing) -> Result<Self> {
+        let mut findings = Findings::default();
+        let losses = match if_found(Losses::load(&*context.disk, dir, queue)) {
+            Ok(None) => Losses::default(),
+            Ok(Some(losses)) => {
+                // Groups are about to pass these offsets, and a kill may have left this unsynced.
+                if !context.read_only {
+                    context.disk.sync_dir(dir)?;
+                }
+                losses
             }
-        }
-        let size = file.size()?;
-        if kind == FileKind::Named && end == header.start() {
-            // Its name says that its first append was durable, so that is damaged, not torn.
-            end = Cursor { offset: scan.cursor.offset + 1, position: size.max(end.position) };
-        }
-        let closed = Watermark { end, closed_file: Some(file.identity()?) };
-        let was_closed =
-            kind == FileKind::Named && watermark == Some(closed) && size == end.position;
-        let durable = watermark.map_or(0, |mark| mark.end.position);
-        Ok(Self { file: segment_file, header, durable, end, was_closed })
+            Err(damage @ Error::Damaged { .. }) => {
+                findings.damage.push(damage);
+                Losses::default()
+            }
+            Err(error) => return Err(error),
+        };
+        // A drop is complete once it is recorded, even if a crash kept its segments.
+        let first = listing.extent.unwrap_or_default().first.max(losses.dropped_end());
+        findings.end = first;
+        let extent = ExtentFile::found(listing.extent);
+        Ok(Self { first, segments: Vec::new(), resumable: false, extent, losses, findings })
     }
 
-    fn continues(&self, log: &Recovered) -> bool {
-        self.header.predecessor == log.last_segment && self.end.offset > self.header.base
+    /// Adds a segment that is known to have reached `known_end`.
+    fn join(
+        &mut self,
+        context: &Context,
+        dir: &Path,
+        mut segment: Examined,
+        known_end: Offset,
+    ) -> Result<()> {
+        let name = segment.name;
+        if segment.end.offset < known_end {
+            self.report_missing(name, dir, segment.end.offset, known_end);
+            segment.extend_over_damage(known_end);
+        }
+        if !context.read_only {
+            segment.make_durable(context, dir)?;
+        }
+        let Examined { end: Cursor { offset, position }, file_bytes, .. } = segment;
+        self.segments.push(Found { name, end_position: position, file_bytes });
+        self.resumable = segment.was_closed;
+        self.findings.end = offset;
+        self.findings.salvaged += segment.salvaged;
+        self.findings.torn |= segment.is_torn;
+        Ok(())
     }
 
-    fn join(mut self, context: &Context, dir: &Path, log: &mut Recovered) -> Result<()> {
-        if !self.was_closed && !context.read_only {
-            // The page cache outlives a killed process: what was just read may not be on the disk.
-            match self.file.rewrite(self.durable..self.end.position) {
-                // A full copy-on-write disk must still open, or it could never be drained.
-                Ok(()) | Err(Error::DiskFull { .. }) => {}
-                Err(error) => return Err(error),
-            }
-            self.file.file.sync()?;
-            self.file.name(&*context.disk, dir)?;
-            best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));
-            best_effort(self.file.trim(self.end));
-            tracing::info!(log = %dir.display(), end = self.end.offset.0, "recovered a segment");
+    /// Stands a segment with no file in for offsets that have none, so that they read as damage.
+    fn cover_missing_start(&mut self, dir: &Path, known_end: Offset) {
+        self.findings.end = self.findings.end.max(known_end);
+        let start = self.segments.first().map_or(self.findings.end, |found| found.name.base);
+        if self.first < start {
+            let name = SegmentName { base: self.first, id: SegmentId(0) };
+            self.report_missing(name, dir, self.first, start);
+            self.segments.insert(0, Found { name, end_position: 0, file_bytes: 0 });
         }
-        log.bases.push(self.header.base);
-        log.last_segment = self.header.id;
-        (log.end, log.end_position) = (self.end.offset, self.end.position);
-        log.resumable = self.was_closed;
-        log.examined_bytes += (self.end.position - FIRST_POSITION) as u64;
+    }
+
+    fn report_missing(&mut self, name: SegmentName, dir: &Path, start: Offset, end: Offset) {
+        let (path, repaired) =
+            (name.path(dir, FileKind::Named), self.losses.gaps(super::WHOLE_LOG));
+        let missing = start..end;
+        let damage = repaired
+            .gaps(&missing)
+            .map(|offsets| Error::DamagedRecords { path: path.clone(), offsets });
+        self.findings.damage.extend(damage);
+    }
+
+    /// Removes what a crash left behind: lost segments, reclaimed ones, and drafts.
+    fn remove_leftovers(
+        &mut self,
+        context: &Context,
+        dir: &Path,
+        entries: &[String],
+    ) -> Result<()> {
+        let disk = &*context.disk;
+        let is_gone = |name: &SegmentName| {
+            self.segments.binary_search_by_key(name, |found| found.name).is_err()
+        };
+        let mut leftovers: Vec<_> = entries
+            .iter()
+            .filter(|entry| entry.ends_with(DRAFT_SUFFIX))
+            .map(|entry| dir.join(entry))
+            .collect();
+        for kind in [FileKind::Named, FileKind::Pending, FileKind::Index] {
+            for name in kind.among(entries).into_iter().filter(is_gone) {
+                if kind != FileKind::Named || name.base < self.first {
+                    leftovers.push(name.path(dir, kind));
+                }
+                self.findings.discarded_segments += u64::from(kind == FileKind::Pending);
+            }
+        }
+        if !leftovers.is_empty() {
+            self.extent.save_first(disk, dir, self.first)?;
+            leftovers.iter().try_for_each(|path| disk.remove(path))?;
+            // A lost segment must not come back to rival the one that takes its place.
+            disk.sync_dir(dir)?;
+        }
+        best_effort(self.extent.raise(
+            disk,
+            dir,
+            Extent { first: self.first, end: self.findings.end },
+        ));
         Ok(())
     }
 }

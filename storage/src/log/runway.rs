@@ -41,6 +41,7 @@ impl Pace {
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Demand {
     pub len: usize,
+    pub records: u64,
     pub pace: usize,
     /// Whether a sync follows at once.
     pub synced: bool,
@@ -126,7 +127,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn unsynced(pace: usize) -> Demand {
-        Demand { len: 100, pace, synced: false, limit: 64 * MIB }
+        Demand { len: 100, records: 1, pace, synced: false, limit: 64 * MIB }
     }
 
     #[test]
@@ -154,7 +155,7 @@ mod tests {
             let (mut runway, mut start) = (Runway::default(), 4096);
             for (len, pace, synced) in appends {
                 let len = 23 + (1 << len);
-                let plan = runway.plan(start, Demand { len, pace: 1 << pace, synced, limit });
+                let plan = runway.plan(start, Demand { len, records: 1, pace: 1 << pace, synced, limit });
                 let is_ahead = plan.zero.start >= start && plan.zero.end <= plan.size;
                 assert!(plan.zero.is_empty() || is_ahead);
                 assert!(plan.zero.len() <= len + HUGE_PAGE_BYTES);

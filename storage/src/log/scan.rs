@@ -5,9 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::layout::Cursor;
+use super::names::FileKind;
 use super::segment::Content;
-use crate::record::{Checksum, HEAD_BYTES, Head, MAX_BATCH_BYTES};
-use crate::{Offset, Result};
+use crate::record::{Checksum, HEAD_BYTES, Head, MAX_BATCH_BYTES, Unreadable};
+use crate::{Error, Offset, Record, Result};
 
 /// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -33,7 +34,7 @@ impl Scan {
         let len = head.len as usize;
         let Some(start) = self.cover(len)? else { return Ok(None) };
         let record = start..start + len;
-        let checksum = Checksum::at(self.content.header.id, self.cursor.position);
+        let checksum = Checksum::at(self.content.name.id, self.cursor.position);
         if !checksum.matches(&self.window[record.clone()]) {
             return Ok(None);
         }
@@ -51,14 +52,97 @@ impl Scan {
         Ok(())
     }
 
+    /// Moves to the first intact record from `target` on, checking every one on the way, and
+    /// returns its offset. That is `end`, where the segment's records end, if there is none.
+    #[cold]
+    pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<Offset> {
+        while let Some((at, _)) = self.next_intact(end)? {
+            if at.offset >= target {
+                self.cursor = at;
+                return Ok(at.offset);
+            }
+        }
+        Ok(end)
+    }
+
+    /// Moves past the next intact record before `end`, wherever it is, and says where it was.
+    pub fn next_intact(&mut self, end: Offset) -> Result<Option<(Cursor, Head)>> {
+        let expected = self.cursor;
+        if expected.offset >= end {
+            return Ok(None);
+        }
+        if let Some(found) = self.try_at(expected, end)? {
+            return Ok(Some(found));
+        }
+        // Most damage spares the length. Trusting it first keeps a body from posing as a record.
+        if let Some(head) = self.head()?
+            && let Some(found) = self.try_at(expected.after(head.len as usize), end)?
+        {
+            return Ok(Some(found));
+        }
+        for position in expected.position + HEAD_BYTES.. {
+            self.cursor.position = position;
+            let Some(head) = self.any_head()? else { break };
+            let offset = self.content.name.base + u64::from(head.offset_delta);
+            let most_skipped = ((position - expected.position) / HEAD_BYTES) as u64;
+            if (1..=most_skipped).contains(&(offset - expected.offset))
+                && let Some(found) = self.try_at(Cursor { offset, position }, end)?
+            {
+                return Ok(Some(found));
+            }
+        }
+        self.cursor = expected;
+        Ok(None)
+    }
+
+    /// As [`Self::next_intact`], and passes over records whose fields make no sense.
+    pub fn next_readable(&mut self, end: Offset) -> Result<Option<Cursor>> {
+        while let Some((at, head)) = self.next_intact(end)? {
+            let start = at.position - self.window_start;
+            let bytes = self.window.slice(start..start + head.len as usize);
+            if self.decode(bytes, head, at.offset)?.is_some() {
+                return Ok(Some(at));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The record that [`Self::next`] returned, unless its fields make no sense.
+    #[inline]
+    pub fn decode(&self, bytes: Bytes, head: Head, offset: Offset) -> Result<Option<Record>> {
+        match Record::decode(bytes, head, self.content.name.id, offset) {
+            Ok(record) => Ok(Some(record)),
+            Err(Unreadable::MalformedField) => Ok(None),
+            Err(Unreadable::UnknownFlag { bit }) => Err(Error::NewerFormat {
+                path: self.content.path(FileKind::Named),
+                feature: format!("record flag {bit}, at offset {offset}"),
+            }),
+        }
+    }
+
+    fn try_at(&mut self, at: Cursor, end: Offset) -> Result<Option<(Cursor, Head)>> {
+        self.cursor = at;
+        Ok(if at.offset < end { self.next()?.map(|(head, _)| (at, head)) } else { None })
+    }
+
+    /// Whether anything at all was written at the cursor.
+    pub fn is_at_written_bytes(&mut self) -> Result<bool> {
+        Ok(self.any_head()?.is_some_and(|head| head.len != 0))
+    }
+
     /// The head at the cursor, if it is plausible. A length below a head's rules out zeroed space.
     #[inline]
     fn head(&mut self) -> Result<Option<Head>> {
-        let Some(start) = self.cover(HEAD_BYTES)? else { return Ok(None) };
-        Ok(self.window[start..].first_chunk().map(Head::decode).filter(|head| {
+        Ok(self.any_head()?.filter(|head| {
             (HEAD_BYTES..=MAX_BATCH_BYTES).contains(&(head.len as usize))
-                && self.content.header.base + u64::from(head.offset_delta) == self.cursor.offset
+                && self.content.name.base + u64::from(head.offset_delta) == self.cursor.offset
         }))
+    }
+
+    #[inline]
+    fn any_head(&mut self) -> Result<Option<Head>> {
+        let Some(start) = self.cover(HEAD_BYTES)? else { return Ok(None) };
+        Ok(self.window[start..].first_chunk().map(Head::decode))
     }
 
     /// Makes the window hold `len` bytes at the cursor, and says where in it they start.

@@ -2,31 +2,62 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::index::Index;
-use super::layout::{FileKind, Header, open_segment};
+use super::layout::{Cursor, FIRST_POSITION, Header};
+use super::names::{FileKind, SegmentName};
 use crate::context::Context;
 use crate::disk::{Access, Disk, Map};
-
+use crate::space::{Charge, Footprint};
 use crate::{Offset, Result};
 
 /// All that a log remembers of a segment that nobody is using.
 pub(super) struct Segment {
-    pub base: Offset,
+    pub name: SegmentName,
+    pub charge: Mutex<Charge>,
+    /// Where its records end, at the most. In the tail it trails the appends.
+    pub end_position: AtomicUsize,
+    /// The highest timestamp that has been seen in it.
+    pub newest: AtomicU64,
+    /// Whether `newest` is final.
+    pub is_dated: AtomicBool,
     content: Mutex<Weak<Content>>,
 }
 
 impl Segment {
-    pub fn on_disk(base: Offset) -> Arc<Self> {
-        Arc::new(Self { base, content: Mutex::default() })
+    pub fn new(name: SegmentName, charge: Charge) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            charge: Mutex::new(charge),
+            end_position: AtomicUsize::new(FIRST_POSITION),
+            newest: AtomicU64::new(0),
+            is_dated: AtomicBool::new(false),
+            content: Mutex::default(),
+        })
     }
 
-    pub fn in_use(content: &Arc<Content>) -> Arc<Self> {
-        Arc::new(Self { base: content.header.base, content: Mutex::new(Arc::downgrade(content)) })
+    /// Records its size, now that it takes no more records.
+    pub fn settle(&self, end: Cursor, file_bytes: usize) {
+        self.end_position.store(end.position, Ordering::Relaxed);
+        self.charge.lock().settle(Footprint::of_segment(file_bytes, end.offset - self.name.base));
+    }
+
+    /// Where its records end at the most, if the last is before `offset`.
+    pub fn end(&self, offset: Offset) -> Cursor {
+        Cursor { offset, position: self.end_position.load(Ordering::Relaxed).max(FIRST_POSITION) }
+    }
+
+    pub fn record_bytes(&self) -> u64 {
+        self.end_position.load(Ordering::Relaxed).saturating_sub(FIRST_POSITION) as u64
+    }
+
+    pub fn set_content(&self, content: &Arc<Content>) {
+        *self.content.lock() = Arc::downgrade(content);
     }
 
     pub fn content(&self, context: &Context, dir: &Arc<Path>) -> Result<Arc<Content>> {
@@ -34,16 +65,23 @@ impl Segment {
         if let Some(content) = known.upgrade() {
             return Ok(content);
         }
-        let (file, _) = open_segment(&*context.disk, dir, self.base, Access::Read)?;
-        let header = Header::read(&*file, self.base)?;
+        let (file, _) = self.name.open(&*context.disk, dir, Access::Read)?;
+        // Only to refuse a newer format.
+        Header::read(&*file, self.name)?;
         let source = match context.mappings.take(file.size()?) {
             Some(share) => Source::Mapped(file.map(share)?),
             None => Source::Copied(context.disk.clone()),
         };
-        let content = Content::new(dir, header, source, None);
+        let content = Content::new(dir, self.name, source, None);
         *known = Arc::downgrade(&content);
         context.mappings.idle.keep(content.clone());
         Ok(content)
+    }
+
+    /// Lets go of its room. A removed file keeps its blocks for as long as it is mapped.
+    pub fn release(&self, context: &Context) {
+        context.mappings.idle.forget(self.content.lock().as_ptr());
+        self.charge.lock().settle(Footprint::default());
     }
 }
 
@@ -56,8 +94,8 @@ pub(super) enum Source {
 }
 
 /// An open segment.
-pub(crate) struct Content {
-    pub(super) header: Header,
+pub(super) struct Content {
+    pub name: SegmentName,
     dir: Arc<Path>,
     source: Mutex<Source>,
     /// Loaded at the first seek.
@@ -65,21 +103,21 @@ pub(crate) struct Content {
 }
 
 impl Content {
-    pub(super) fn new(
+    pub fn new(
         dir: &Arc<Path>,
-        header: Header,
+        name: SegmentName,
         source: Source,
         index: Option<Index>,
     ) -> Arc<Self> {
-        Arc::new(Self { header, dir: dir.clone(), source: source.into(), index: index.into() })
+        Arc::new(Self { name, dir: dir.clone(), source: source.into(), index: index.into() })
     }
 
-    pub(super) fn path(&self, kind: FileKind) -> PathBuf {
-        kind.path(&self.dir, self.header.base)
+    pub fn path(&self, kind: FileKind) -> PathBuf {
+        self.name.path(&self.dir, kind)
     }
 
     /// As much of `wanted` as there is. `cold` is first read into memory, if there is a mapping.
-    pub(super) fn bytes(&self, wanted: Range<usize>, cold: Option<Range<usize>>) -> Result<Bytes> {
+    pub fn bytes(&self, wanted: Range<usize>, cold: Option<Range<usize>>) -> Result<Bytes> {
         let source = self.source.lock().clone();
         match source {
             Source::Mapped(map) => {
@@ -87,7 +125,7 @@ impl Content {
                 map.view(wanted)
             }
             Source::Copied(disk) => {
-                let (file, _) = open_segment(&*disk, &self.dir, self.header.base, Access::Read)?;
+                let (file, _) = self.name.open(&*disk, &self.dir, Access::Read)?;
                 let len = wanted.end.min(file.size()?).saturating_sub(wanted.start);
                 file.read(wanted.start, len).map(Bytes::from)
             }
@@ -95,13 +133,19 @@ impl Content {
     }
 
     /// Points readers at a larger mapping, which has published all that the last one had.
-    pub(super) fn remap(&self, map: Arc<dyn Map>) {
+    pub fn remap(&self, map: Arc<dyn Map>) {
         let _unmapped_outside_the_lock =
             std::mem::replace(&mut *self.source.lock(), Source::Mapped(map));
     }
 
+    /// The file is replaced whole, so that a bad one is damage and not a sign of a power cut.
+    pub fn save_index(self: &Arc<Self>, disk: &dyn Disk, end: Offset) -> Result<()> {
+        let bytes = self.index(disk, end)?.encode(end);
+        disk.swap_in(&self.path(FileKind::Index), &bytes)
+    }
+
     /// The index, loaded or rebuilt if need be. The segment's records end at `end`.
-    pub(super) fn index(
+    pub fn index(
         self: &Arc<Self>,
         disk: &dyn Disk,
         end: Offset,
@@ -110,6 +154,6 @@ impl Content {
         if index.is_none() {
             *index = Some(Index::restore(disk, self, end)?);
         }
-        Ok(MutexGuard::map(index, |index| index.get_or_insert_with(|| Index::new(self.header))))
+        Ok(MutexGuard::map(index, |index| index.get_or_insert_with(|| Index::new(self.name))))
     }
 }

@@ -1,38 +1,42 @@
 //! What is done to a segment's file once its records are synced: name it, mark it, trim it.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::layout::{Cursor, FileKind, WATERMARK_POSITION, Watermark};
-use crate::disk::{Disk, File};
+use super::layout::{Cursor, WATERMARK_POSITION, Watermark};
+use super::names::{FileKind, SegmentName};
+use crate::Result;
+use crate::context::Context;
+use crate::disk::File;
 use crate::slots::Slots;
-use crate::{Offset, Result};
-
-const REWRITE_BYTES: usize = 1 << 20;
+use crate::space::Need;
 
 pub(super) struct SegmentFile {
     pub file: Arc<dyn File>,
-    base: Offset,
+    name: SegmentName,
     kind: FileKind,
     name_is_durable: bool,
     watermark: Slots,
 }
 
 impl SegmentFile {
-    pub fn created(file: Arc<dyn File>, base: Offset) -> Self {
+    pub fn created(file: Arc<dyn File>, name: SegmentName) -> Self {
         let watermark = Slots::empty(WATERMARK_POSITION);
-        Self { file, base, kind: FileKind::Pending, name_is_durable: false, watermark }
+        Self { file, name, kind: FileKind::Pending, name_is_durable: false, watermark }
     }
 
     /// A segment that was closed, and so has a durable name.
-    pub fn closed(file: Arc<dyn File>, base: Offset) -> Result<Self> {
-        Ok(Self { name_is_durable: true, ..Self::found(file, base, FileKind::Named)? })
+    pub fn closed(file: Arc<dyn File>, name: SegmentName) -> Result<Self> {
+        Ok(Self { name_is_durable: true, ..Self::found(file, name, FileKind::Named)? })
     }
 
-    pub fn found(file: Arc<dyn File>, base: Offset, kind: FileKind) -> Result<Self> {
+    pub fn found(file: Arc<dyn File>, name: SegmentName, kind: FileKind) -> Result<Self> {
         let watermark = Slots::read(&*file, WATERMARK_POSITION)?;
-        Ok(Self { file, base, kind, name_is_durable: false, watermark })
+        Ok(Self { file, name, kind, name_is_durable: false, watermark })
+    }
+
+    pub fn has_its_name(&self) -> bool {
+        self.name_is_durable
     }
 
     pub fn watermark(&self) -> Option<Watermark> {
@@ -41,27 +45,17 @@ impl SegmentFile {
 
     /// Gives the segment its lasting name. Its header, its first append and all earlier segments
     /// must be durable: from here on, anything missing from those is damage.
-    pub fn name(&mut self, disk: &dyn Disk, dir: &Path) -> Result<()> {
+    pub fn name(&mut self, context: &Context, dir: &Path) -> Result<()> {
         if self.kind == FileKind::Pending {
-            self.file.rename(&FileKind::Named.path(dir, self.base))?;
+            let path = self.name.path(dir, FileKind::Named);
+            context.reserve.draw(Need::Progress, || self.file.rename(&path))?;
             self.kind = FileKind::Named;
         }
         if !self.name_is_durable {
-            disk.sync_dir(dir)?;
+            context.disk.sync_dir(dir)?;
             self.name_is_durable = true;
         }
         Ok(())
-    }
-
-    /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an
-    /// earlier run left its pages marked clean, with the records in the cache and not on the disk.
-    pub fn rewrite(&self, range: Range<usize>) -> Result<()> {
-        range.clone().step_by(REWRITE_BYTES).try_for_each(|position| {
-            self.file.write(
-                position,
-                &self.file.read(position, REWRITE_BYTES.min(range.end - position))?,
-            )
-        })
     }
 
     pub fn mark(&mut self, watermark: Watermark) -> Result<()> {

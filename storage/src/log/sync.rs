@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::Log;
+use super::extent::Extent;
 use super::index::STRIDE_BYTES;
-use super::layout::{Cursor, FIRST_POSITION, FileKind, Watermark};
-use super::segment::Content;
+use super::layout::{Cursor, FIRST_POSITION, Watermark};
+use super::segment::{Content, Segment};
 use super::segment_file::SegmentFile;
 use crate::disk::{Disk, Map};
 use crate::error::best_effort;
@@ -22,21 +23,21 @@ const MAX_UNINDEXED_BYTES: usize = 4 << 20;
 
 /// A segment that has been written in this run, as the syncing thread sees it.
 pub(super) struct Unsynced {
+    segment: Arc<Segment>,
     content: Arc<Content>,
     file: SegmentFile,
     indexed_position: usize,
 }
 
 impl Unsynced {
-    pub fn new(content: Arc<Content>, file: SegmentFile) -> Self {
-        Self { content, file, indexed_position: FIRST_POSITION }
+    pub fn new(segment: Arc<Segment>, content: Arc<Content>, file: SegmentFile) -> Self {
+        Self { segment, content, file, indexed_position: FIRST_POSITION }
     }
 
     /// Saves the index, if it has fallen `lag` bytes behind.
     fn save_index(&mut self, disk: &dyn Disk, end: Cursor, lag: usize) -> Result<()> {
         if end.position >= self.indexed_position + lag {
-            let bytes = self.content.index(disk, end.offset)?.encode(end.offset);
-            disk.create(&self.content.path(FileKind::Index))?.write(0, &bytes)?;
+            self.content.save_index(disk, end.offset)?;
             self.indexed_position = end.position;
         }
         Ok(())
@@ -45,8 +46,9 @@ impl Unsynced {
     /// Tidies a segment that is durable and takes no more records.
     fn finish(&mut self, disk: &dyn Disk, watermark: Watermark) {
         best_effort(self.file.mark(watermark));
-        best_effort(self.file.trim(watermark.end));
-        best_effort(self.save_index(disk, watermark.end, STRIDE_BYTES));
+        let end = watermark.end;
+        best_effort(self.file.trim(end).map(|()| self.segment.settle(end, end.position)));
+        best_effort(self.save_index(disk, end, STRIDE_BYTES));
     }
 }
 
@@ -170,6 +172,7 @@ impl Log {
                 let closed_file = segment.file.file.identity().ok();
                 segment.finish(disk, Watermark { closed_file, ..watermark });
                 segment.file.file.sync()?;
+                self.raise_extent(written.end.offset);
             }
         }
         Ok(())
@@ -182,8 +185,16 @@ impl Log {
             self.writer.lock().check_no_sync_failed()?;
         }
         let mut segment = written.segment.lock();
-        segment.file.name(&*self.context.disk, &self.dir)?;
+        if !segment.file.has_its_name() {
+            segment.file.name(&self.context, &self.dir)?;
+            self.raise_extent(written.end.offset);
+        }
         Ok(segment)
+    }
+
+    fn raise_extent(&self, end: Offset) {
+        let extent = Extent { end, ..Extent::default() };
+        best_effort(self.extent.lock().raise(&*self.context.disk, &self.dir, extent));
     }
 }
 
@@ -200,11 +211,11 @@ impl Flush for Log {
         self.wait_for_turn(Occasion::Interval)
     }
 
-    fn close(&self) -> Result<()> {
-        self.writer.lock().refusal.get_or_insert(Error::STORE_CLOSED);
+    fn close(&self, reason: &Error) -> Result<()> {
+        self.writer.lock().refusal.get_or_insert_with(|| reason.clone());
         let closed = self.wait_for_turn(Occasion::Close);
         let mut writer = self.writer.lock();
-        self.closed.store(true, Ordering::Release);
+        let _ = self.closed.set(reason.clone());
         (writer.tail, writer.retired) = (None, Vec::new());
         closed
     }

@@ -1,20 +1,23 @@
 //! The segment that is being appended to.
 
-use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
 use parking_lot::Mutex;
 
+use super::Log;
 use super::index::{Index, Indexer};
-use super::layout::{Cursor, FIRST_POSITION, FileKind, Header, Watermark};
+use super::layout::{Cursor, FIRST_POSITION, Header, Watermark};
+use super::names::{FileKind, SegmentName};
 use super::runway::{Demand, HUGE_PAGE_BYTES, Runway};
-use super::segment::{Content, Source};
+use super::segment::{Content, Segment, Source};
 use super::segment_file::SegmentFile;
 use super::sync::{Unsynced, Written};
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::disk::{Access, GrowingFile, Way};
-use crate::record::{Checksum, Draft};
+use crate::record::{Checksum, Draft, HEAD_BYTES};
+use crate::space::{Charge, Footprint, Tenant};
 use crate::{Error, Result};
 
 const MIN_FILE_BYTES: usize = 64 << 10;
@@ -25,69 +28,78 @@ const BUFFER_BYTES: usize = 8 << 10;
 static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; HUGE_PAGE_BYTES]);
 
 pub(super) struct Tail {
-    pub content: Arc<Content>,
+    pub segment: Arc<Segment>,
+    content: Arc<Content>,
     pub end: Cursor,
     file: GrowingFile,
     unsynced: Arc<Mutex<Unsynced>>,
     runway: Runway,
     indexer: Indexer,
     buffer: Vec<u8>,
+    min_file_bytes: usize,
 }
 
 impl Tail {
     /// Starts a pending segment for an append. Nothing is synced, so the append does not wait.
-    pub fn create(
-        context: &Context,
-        dir: &Arc<Path>,
-        header: Header,
-        first: Demand,
-    ) -> Result<Self> {
-        let file = context.disk.create(&FileKind::Pending.path(dir, header.base))?;
-        let growing = GrowingFile::new(file.clone(), MIN_FILE_BYTES, &context.mappings)?;
-        let index = Index::new(header);
-        let indexer = index.indexer;
-        let content = Content::new(dir, header, Source::Mapped(growing.map()), Some(index));
-        let segment_file = SegmentFile::created(file.clone(), header.base);
-        let start = Cursor { position: 0, ..header.start() };
-        let mut tail = Self::new(content, segment_file, growing, start, indexer);
+    pub fn create(log: &Log, header: Header, first: Demand) -> Result<Self> {
+        let name = header.name;
+        let first = Demand { len: FIRST_POSITION + first.len, ..first };
+        let mut charge = Charge::new(&log.home.quota, log.home.tenant);
+        // Asked now, so that a refusal creates no file.
+        charge.request(0, Footprint::of_segment(first.len, first.records))?;
+        let file = log.context.disk.create(&name.path(&log.dir, FileKind::Pending))?;
+        let growing = GrowingFile::empty(file.clone());
+        let content =
+            Content::new(&log.dir, name, Source::Mapped(growing.map()), Some(Index::new(name)));
+        let segment = Segment::new(name, charge);
+        segment.set_content(&content);
+        let start = Cursor { offset: name.base, position: 0 };
+        let mut tail =
+            Self::new(log, segment, SegmentFile::created(file.clone(), name), growing, start)?;
         // The header goes in second, or its small page would stand in the way of a huge one.
-        tail.prepare(context, Demand { len: FIRST_POSITION + first.len, ..first })?;
+        tail.make_room(&log.context, first)?;
         header.write(&*file)?;
-        tail.end = header.start();
+        tail.end = Cursor::start_of(name);
         Ok(tail)
     }
 
     /// Goes on writing a segment that was closed at `end`.
-    pub fn resume(context: &Context, content: Arc<Content>, end: Cursor) -> Result<Self> {
-        let file = context.disk.open(&content.path(FileKind::Named), Access::Write)?;
-        let indexer = content.index(&*context.disk, end.offset)?.indexer;
+    pub fn resume(log: &Log, segment: Arc<Segment>, end: Cursor) -> Result<Self> {
+        let file =
+            log.context.disk.open(&segment.name.path(&log.dir, FileKind::Named), Access::Write)?;
         // It must stop counting as closed before a byte beyond `end` can reach the disk.
-        let mut segment_file = SegmentFile::closed(file.clone(), content.header.base)?;
+        let mut segment_file = SegmentFile::closed(file.clone(), segment.name)?;
         segment_file.mark(Watermark { end, closed_file: None })?;
         file.sync()?;
-        let mut growing = GrowingFile::new(file, end.position, &context.mappings)?;
+        let mut growing = GrowingFile::new(file, end.position, &log.context.mappings)?;
         growing.publish(end.position);
-        content.remap(growing.map());
-        Ok(Self::new(content, segment_file, growing, end, indexer))
+        let tail = Self::new(log, segment, segment_file, growing, end)?;
+        tail.content.remap(tail.file.map());
+        Ok(tail)
     }
 
     fn new(
-        content: Arc<Content>,
+        log: &Log,
+        segment: Arc<Segment>,
         segment_file: SegmentFile,
         file: GrowingFile,
         end: Cursor,
-        indexer: Indexer,
-    ) -> Self {
-        let unsynced = Arc::new(Mutex::new(Unsynced::new(content.clone(), segment_file)));
-        Self {
+    ) -> Result<Self> {
+        let content = segment.content(&log.context, &log.dir)?;
+        let indexer = content.index(&*log.context.disk, end.offset)?.indexer;
+        let unsynced = Unsynced::new(segment.clone(), content.clone(), segment_file);
+        Ok(Self {
+            segment,
             content,
             end,
             file,
-            unsynced,
+            unsynced: Arc::new(Mutex::new(unsynced)),
             runway: Runway::default(),
             indexer,
             buffer: Vec::new(),
-        }
+            // Dead letters are few, and every group has a log of them for every queue.
+            min_file_bytes: if log.home.tenant == Tenant::Messages { MIN_FILE_BYTES } else { 0 },
+        })
     }
 
     /// Makes room for an append, and says which way to write it. An error leaves the tail usable.
@@ -96,16 +108,22 @@ impl Tail {
         if !demand.synced && self.end.position + demand.len <= self.runway.cleared_end {
             return Ok(Way::Mapped);
         }
-        self.prepare(context, demand).inspect_err(|_| self.runway = Runway::default())
+        let mut prepare =
+            |demand| self.prepare(context, demand).inspect_err(|_| self.runway = Runway::default());
+        // With no room for a long runway there may be some for a short one.
+        match prepare(demand) {
+            Err(error) if error.is_lack_of_room() => {
+                prepare(Demand { pace: 0, synced: false, ..demand }).map(|_| Way::Positional)
+            }
+            way => way,
+        }
     }
 
     #[inline(never)]
     fn prepare(&mut self, context: &Context, demand: Demand) -> Result<Way> {
         let plan = self.runway.plan(self.end.position, demand);
         if plan.size > self.file.capacity() {
-            self.file.grow(plan.size, demand.limit, &context.mappings)?;
-            self.file.publish(self.end.position);
-            self.content.remap(self.file.map());
+            self.grow(context, plan.size, demand)?;
         }
         if self.file.takes_stores() {
             for position in plan.zero.clone().step_by(ZEROS.len()) {
@@ -118,6 +136,29 @@ impl Tail {
             }
         }
         Ok(plan.way)
+    }
+
+    fn grow(&mut self, context: &Context, needed: usize, demand: Demand) -> Result<()> {
+        let (capacity, records) = (self.file.capacity(), self.end.offset - self.segment.name.base);
+        let footprint = |capacity: usize, filled: usize, records: u64| {
+            Footprint::of_segment(
+                capacity,
+                records + (capacity.saturating_sub(filled) / HEAD_BYTES) as u64,
+            )
+        };
+        let ample = needed.next_power_of_two().max(self.min_file_bytes).min(demand.limit);
+        let grown = self.file.grow(needed, ample, &context.mappings, |size| {
+            let after = footprint(size, self.end.position + demand.len, records + demand.records);
+            self.segment.charge.lock().request(capacity, after)
+        });
+        if let Err(error) = grown {
+            self.segment.charge.lock().settle(footprint(capacity, self.end.position, records));
+            return Err(error);
+        }
+        self.segment.charge.lock().confirm();
+        self.file.publish(self.end.position);
+        self.content.remap(self.file.map());
+        Ok(())
     }
 
     /// Writes the records into the room that was made for them, and publishes them together.
@@ -148,7 +189,7 @@ impl Tail {
         timestamp: Timestamp,
         way: Way,
     ) -> Result<()> {
-        let Header { id, base, .. } = self.content.header;
+        let SegmentName { id, base } = self.content.name;
         let mut cursor = self.end;
         let mut buffer_position = cursor.position;
         self.buffer.clear();
@@ -183,10 +224,15 @@ impl Tail {
         Ok(())
     }
 
+    pub fn note_end(&self) {
+        self.segment.end_position.store(self.end.position, Ordering::Relaxed);
+    }
+
     /// What a sync needs to make the records so far durable.
     pub fn written(&mut self) -> Written {
         // The pace is about to change, so the next append plans afresh.
         self.runway.cleared_end = 0;
+        self.note_end();
         Written {
             segment: self.unsynced.clone(),
             map: self.file.map(),

@@ -11,7 +11,7 @@ const STORE: &str = "/store";
 const SMALL_SEGMENT: usize = 64 << 10;
 
 fn queue_on(disk: SimulatedDisk, options: TopicOptions) -> (SimulatedDisk, Store, Queue) {
-    let store = disk.options().open(STORE).unwrap();
+    let store = disk.options().reserve_bytes(0).open(STORE).unwrap();
     let queue = store.ensure_topic("t", options).unwrap().queues()[0].clone();
     disk.take_calls();
     (disk, store, queue)
@@ -64,7 +64,8 @@ fn a_roll_makes_no_append_wait_for_a_sync() {
 fn a_synced_append_is_one_write_and_one_sync_once_its_segment_is_named() {
     let (disk, _store, queue) = in_place(synced());
     queue.append(Message::new("first")).unwrap();
-    assert!(disk.take_calls().ends_with(&[Call::Write, Call::Sync, Call::Rename, Call::SyncDir]));
+    let naming = [Call::Write, Call::Sync, Call::Rename, Call::SyncDir, Call::Create];
+    assert!(disk.take_calls().ends_with(&naming));
     queue.append(Message::new("second")).unwrap();
     assert_eq!(disk.take_calls(), [Call::Write, Call::Sync]);
 }
@@ -111,7 +112,7 @@ fn a_failed_sync_is_never_retried() {
     assert!(matches!(queue.append(Message::new("refused")), Err(Error::SyncFailed { .. })));
     assert!(matches!(store.flush(), Err(Error::SyncFailed { .. })));
     assert!(matches!(store.close(), Err(Error::SyncFailed { .. })));
-    assert_eq!(disk.take_calls(), []);
+    assert!(!disk.take_calls().iter().any(|call| matches!(call, Call::Write | Call::Sync)));
 }
 
 #[test]
@@ -128,11 +129,10 @@ fn a_roll_that_fails_at_any_step_stores_nothing_and_can_be_repeated() {
     for call in [Call::Create, Call::Reserve, Call::Map, Call::Write] {
         let (disk, store, queue) = in_place(TopicOptions::new().segment_bytes(SMALL_SEGMENT));
         queue.append(Message::new(&[1; 40_000])).unwrap();
-        disk.fail_once(call, 0, StorageFull);
-        assert!(
-            matches!(queue.append(Message::new(&[2; 40_000])), Err(Error::DiskFull { .. })),
-            "{call:?}"
-        );
+        disk.on_call(move |made| if made == call { Err(StorageFull.into()) } else { Ok(()) });
+        let refused = queue.append(Message::new(&[2; 40_000]));
+        assert!(matches!(refused, Err(Error::DiskFull { .. })), "{call:?}: {refused:?}");
+        disk.on_call(|_| Ok(()));
         assert_eq!(queue.append(Message::new(&[3; 40_000])).unwrap().offset, Offset(1));
         assert_eq!(bodies_after_reopening(&disk, store), [[1; 40_000], [3; 40_000]]);
     }
@@ -142,10 +142,10 @@ fn a_roll_that_fails_at_any_step_stores_nothing_and_can_be_repeated() {
 fn a_batch_that_fails_part_way_leaves_nothing() {
     let (disk, store, queue) = copy_on_write();
     queue.append(Message::new("one")).unwrap();
-    disk.fail_once(Call::Write, 2, StorageFull);
+    disk.fail_once(Call::Write, 2, Other);
     assert!(matches!(
         queue.append_batch(&vec![Message::new(&[9; 3000]); 20]),
-        Err(Error::DiskFull { .. })
+        Err(Error::Io { .. })
     ));
     assert_eq!(bodies(&queue), [b"one"]);
     disk.take_calls();
@@ -160,7 +160,7 @@ fn a_closed_segment_is_durably_reopened_before_it_is_written() {
     queue.append(Message::new("one")).unwrap();
     store.close().unwrap();
 
-    let store = disk.options().open(STORE).unwrap();
+    let store = disk.options().reserve_bytes(0).open(STORE).unwrap();
     disk.take_calls();
     store.topic("t").unwrap().queues()[0].append(Message::new("two")).unwrap();
     let mut calls = disk.take_calls();
@@ -170,11 +170,20 @@ fn a_closed_segment_is_durably_reopened_before_it_is_written() {
 }
 
 #[test]
-fn a_failed_write_is_durably_cut_off() {
+fn a_write_that_meets_a_disk_that_is_full_for_a_moment_is_stored_once() {
     let (disk, store, queue) = copy_on_write();
     queue.append(Message::new("one")).unwrap();
     disk.fail_once(Call::Write, 1, StorageFull);
-    assert!(matches!(queue.append(Message::new(&[0; 10_000])), Err(Error::DiskFull { .. })));
+    queue.append(Message::new(&[0; 10_000])).unwrap();
+    assert_eq!(bodies_after_reopening(&disk, store), [&b"one"[..], &[0; 10_000]]);
+}
+
+#[test]
+fn a_failed_write_is_durably_cut_off() {
+    let (disk, store, queue) = copy_on_write();
+    queue.append(Message::new("one")).unwrap();
+    disk.fail_once(Call::Write, 1, Other);
+    assert!(matches!(queue.append(Message::new(&[0; 10_000])), Err(Error::Io { .. })));
     assert!(disk.take_calls().ends_with(&[Call::Write, Call::Truncate, Call::Sync]));
     queue.append(Message::new("two")).unwrap();
     assert_eq!(bodies_after_reopening(&disk, store), [b"one", b"two"]);
@@ -182,7 +191,7 @@ fn a_failed_write_is_durably_cut_off() {
 
 #[test]
 fn a_failed_write_never_returns_even_if_all_that_it_lacked_was_zeros() {
-    for cause in [StorageFull, NO_DESCRIPTOR] {
+    for cause in [Other, NO_DESCRIPTOR] {
         let (disk, _store, queue) = copy_on_write();
         queue.append(Message::new("one")).unwrap();
         disk.fail_once(Call::Write, 1, cause);

@@ -6,47 +6,23 @@ use std::sync::Arc;
 use super::word::{Place, Word};
 use crate::disk::{Access, File, GrowingFile, Map};
 use crate::error::if_found;
-use crate::id::SegmentId;
-use crate::log::Log;
-use crate::{Offset, Result};
+use crate::log::{FileKind, Log, SegmentName};
+use crate::space::Need;
+use crate::{Error, Offset, Result};
 
 pub(super) const WORD_BYTES: usize = size_of::<u64>();
 const MIN_FILE_BYTES: usize = 4 << 10;
 /// With this many files mapped, the synced ones are unmapped to make room.
 const MAX_MAPPED_FILES: usize = 8;
 
-/// A file is named for its segment's id, so it cannot claim the messages of another segment that
-/// takes over the same offsets after a power cut.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct FileName {
-    pub base: Offset,
-    pub segment: SegmentId,
-}
-
-impl FileName {
-    fn text(self) -> String {
-        format!("{:020}-{:016x}.status", self.base.0, self.segment.0)
-    }
-
-    pub fn path(self, dir: &Path) -> PathBuf {
-        dir.join(self.text())
-    }
-
-    pub fn parse(text: &str) -> Option<Self> {
-        let (base, segment) = text.strip_suffix(".status")?.split_once('-')?;
-        let (base, segment) = (base.parse().ok()?, u64::from_str_radix(segment, 16).ok()?);
-        Some(Self { base: Offset(base), segment: SegmentId(segment) })
-            .filter(|name| name.text() == text)
-    }
-
-    #[inline]
-    pub fn position(self, offset: Offset) -> usize {
-        (offset - self.base) as usize * WORD_BYTES
-    }
+/// Where a message's word is in the file of the segment `name`.
+#[inline]
+pub(super) fn position(name: SegmentName, offset: Offset) -> usize {
+    usize::try_from(offset - name.base).unwrap_or(usize::MAX).saturating_mul(WORD_BYTES)
 }
 
 pub(super) struct MappedFile {
-    name: FileName,
+    name: SegmentName,
     /// The segment is known to reach this far.
     end: Offset,
     words: GrowingFile,
@@ -56,26 +32,33 @@ pub(super) struct MappedFile {
 impl MappedFile {
     #[inline]
     pub fn place(&self, offset: Offset) -> Place {
-        Place { segment: self.name.segment, offset }
+        Place { segment: self.name.id, offset }
     }
 
     #[inline]
     pub fn read(&self, offset: Offset) -> Result<Word> {
-        self.words.word(self.name.position(offset)).map(Word)
+        self.words.word(position(self.name, offset)).map(Word)
     }
 
     #[inline]
     pub fn write(&mut self, offset: Offset, word: Word, log: &Log) -> Result<()> {
-        let position = self.name.position(offset);
-        if position >= self.words.capacity() {
-            self.words.grow(
-                (position + 1).next_multiple_of(MIN_FILE_BYTES),
-                usize::MAX,
-                &log.context.mappings,
-            )?;
-        }
+        let position = position(self.name, offset);
         self.dirty = true;
-        self.words.write_word(position, word.0)
+        log.context.reserve.draw(Need::Progress, || {
+            if position >= self.words.capacity() {
+                self.grow(position, log)?;
+            }
+            self.words.write_word(position, word.0)
+        })
+    }
+
+    #[cold]
+    fn grow(&mut self, beyond: usize, log: &Log) -> Result<()> {
+        let needed = (beyond + 1).next_multiple_of(MIN_FILE_BYTES);
+        // The topic's cap allows for an eighth more than the messages so far need.
+        let whole = position(self.name, self.end);
+        let ample = needed.next_power_of_two().min(whole.saturating_add(whole / 8));
+        self.words.grow(needed, ample - ample % MIN_FILE_BYTES, &log.context.mappings, |_| Ok(()))
     }
 }
 
@@ -87,13 +70,14 @@ pub(super) struct Changes {
 
 pub(super) struct Files {
     dir: PathBuf,
-    pub on_disk: Vec<FileName>,
+    /// In order.
+    pub on_disk: Vec<SegmentName>,
     mapped: Vec<MappedFile>,
     pub directory_changed: bool,
 }
 
 impl Files {
-    pub fn new(dir: &Path, on_disk: Vec<FileName>) -> Self {
+    pub fn new(dir: &Path, on_disk: Vec<SegmentName>) -> Self {
         Self { dir: dir.to_owned(), on_disk, mapped: Vec::new(), directory_changed: false }
     }
 
@@ -108,8 +92,8 @@ impl Files {
 
     #[inline(never)]
     fn locate(&mut self, log: &Log, offset: Offset) -> Result<usize> {
-        let span = log.span(offset)?;
-        let name = FileName { base: span.offsets.start, segment: span.segment };
+        let span = log.span(offset).ok_or(Error::NoSuchOffset { offset })?;
+        let name = span.name;
         if let Some(index) = self.mapped.iter().position(|file| file.name == name) {
             self.mapped[index].end = span.offsets.end;
             return Ok(index);
@@ -117,20 +101,22 @@ impl Files {
         if self.mapped.len() >= MAX_MAPPED_FILES {
             self.mapped.retain(|file| file.dirty);
         }
-        let file = self.open_or_create(log, name)?;
-        let capacity = file.size()?.max(MIN_FILE_BYTES).next_multiple_of(WORD_BYTES);
-        let words = GrowingFile::new(file, capacity, &log.context.mappings)?;
+        let words = log.context.reserve.draw(Need::Progress, || {
+            let file = self.open_or_create(log, name)?;
+            let capacity = file.size()?.max(MIN_FILE_BYTES).next_multiple_of(WORD_BYTES);
+            GrowingFile::new(file, capacity, &log.context.mappings)
+        })?;
         self.mapped.push(MappedFile { name, end: span.offsets.end, words, dirty: false });
         Ok(self.mapped.len() - 1)
     }
 
-    fn open_or_create(&mut self, log: &Log, name: FileName) -> Result<Arc<dyn File>> {
-        let (disk, path) = (&log.context.disk, name.path(&self.dir));
+    fn open_or_create(&mut self, log: &Log, name: SegmentName) -> Result<Arc<dyn File>> {
+        let (disk, path) = (&log.context.disk, name.path(&self.dir, FileKind::Status));
         if let Some(file) = if_found(disk.open(&path, Access::Write))? {
             return Ok(file);
         }
         let file = disk.create(&path)?;
-        self.on_disk.push(name);
+        self.on_disk.insert(self.on_disk.partition_point(|known| *known < name), name);
         self.directory_changed = true;
         Ok(file)
     }
@@ -143,10 +129,10 @@ impl Files {
         Changes { maps: dirty.collect(), directory: std::mem::take(&mut self.directory_changed) }
     }
 
-    /// Forgets the files of the segments that start before `base`, and returns their names.
-    pub fn release_before(&mut self, base: Offset) -> Vec<FileName> {
+    /// Unmaps the files of the segments that start before `base`, and returns their names.
+    pub fn release_before(&mut self, base: Offset) -> Vec<SegmentName> {
         self.mapped.retain(|file| file.name.base >= base);
-        self.on_disk.extract_if(.., |name| name.base < base).collect()
+        self.on_disk.iter().copied().take_while(|name| name.base < base).collect()
     }
 
     pub fn unmap_all(&mut self) {

@@ -1,48 +1,58 @@
 //! The status index: how far each message of one log has got with one group.
 
+mod backup;
 mod checkpoint;
 mod files;
+mod inspect;
+mod losing;
 mod recovery;
 mod survey;
+mod sync;
 #[cfg(test)]
 mod tests;
 mod word;
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 
-use crate::error::best_effort;
-use crate::flusher::Flush;
 use crate::log::Log;
-use crate::{Error, Offset, Result};
-use checkpoint::{Checkpoint, CheckpointFile};
+use crate::space::Need;
+use crate::watchers::Watchers;
+use crate::{Error, Loss, Offset, Result};
+pub(crate) use backup::back_up;
+use checkpoint::Checkpoint;
 use files::Files;
-pub(crate) use survey::{Counts, count};
+pub(crate) use inspect::inspect;
+pub(crate) use losing::Frozen;
+use survey::Survey;
+pub(crate) use survey::count;
+use sync::Syncer;
 use word::Word;
 pub use word::{Due, Status, Tries};
 
 pub(crate) struct StatusIndex {
     this: Weak<Self>,
     pub log: Arc<Log>,
+    pub group: String,
     dir: PathBuf,
     /// Held throughout a sync, and taken before `state`.
     syncer: Mutex<Syncer>,
     state: Mutex<State>,
 }
 
-struct Syncer {
-    checkpoint: CheckpointFile,
-    /// Why there will be no more syncs.
-    ended: Option<Error>,
-}
-
 struct State {
     files: Files,
-    /// Every message before this is finished.
+    /// Every message before this is finished. It is never before the log's first offset.
     floor: Offset,
     finished_from_floor: u64,
+    /// Messages lost to damage. They count as finished, and have no words.
+    lost: RangeSet<Offset>,
+    /// Every message that is [`Status::Condemned`] lies in this range.
+    condemned_within: Option<Range<Offset>>,
     /// The number of the last completion.
     completions: u64,
     /// How many words were written, and how many of those are durable.
@@ -51,30 +61,38 @@ struct State {
     flush_is_scheduled: bool,
     /// Why there will be no more reads or writes.
     refusal: Option<Error>,
+    unreported: Vec<Loss>,
+    removal_watchers: Watchers,
 }
 
 impl StatusIndex {
     /// `dir` must exist.
-    pub fn open(log: &Arc<Log>, dir: &Path) -> Result<Arc<Self>> {
-        let survey = recovery::recover(log, dir)?;
-        let Checkpoint { floor, completions } = survey.checkpoint;
-        let finished_from_floor = (survey.end - floor) - survey.count()?.unfinished;
-        let mut state = State {
-            files: Files::new(dir, survey.names),
+    pub fn open(log: &Arc<Log>, dir: &Path, group: &str) -> Result<Arc<Self>> {
+        let found = log.context.reserve.draw(Need::Progress, || recovery::recover(log, dir))?;
+        let Checkpoint { floor, completions } = found.checkpoint;
+        let (lost, end) = (log.losses().gaps(group), log.visible_end());
+        let counts = Survey { log, dir, names: &found.names, lost: &lost }.count(floor..end)?;
+        let floor = counts.oldest.unwrap_or(end);
+        let state = State {
+            files: Files::new(dir, found.names),
             floor,
-            finished_from_floor,
+            finished_from_floor: (end - floor) - counts.unfinished,
+            lost,
+            condemned_within: counts.condemned_within,
             completions,
             writes: 0,
             synced_writes: 0,
             flush_is_scheduled: false,
             refusal: None,
+            unreported: Vec::new(),
+            removal_watchers: Watchers::default(),
         };
-        state.raise_floor(log)?;
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),
             log: log.clone(),
+            group: group.to_owned(),
             dir: dir.to_owned(),
-            syncer: Mutex::new(Syncer { checkpoint: survey.checkpoint_file, ended: None }),
+            syncer: Mutex::new(Syncer::new(found.checkpoint_file)),
             state: Mutex::new(state),
         }))
     }
@@ -83,16 +101,25 @@ impl StatusIndex {
         self.state.lock().floor
     }
 
-    pub fn finished_from_floor(&self) -> u64 {
-        self.state.lock().finished_from_floor
+    /// How many messages before `end` are neither finished nor condemned.
+    pub fn pending_before(&self, end: Offset) -> Result<u64> {
+        let state = self.state.lock();
+        state.check_usable()?;
+        // The long stretch before `end` is not read: the running total stands in for it.
+        let (survey, log_end) = (self.survey(&state), self.log.visible_end());
+        let later = survey.count(end.max(state.floor)..log_end)?.unfinished;
+        let condemned = state.condemned_within.clone().unwrap_or_default();
+        let condemned =
+            survey.count(condemned.start.max(state.floor)..condemned.end.min(end))?.condemned;
+        Ok((log_end - state.floor).saturating_sub(state.finished_from_floor + later + condemned))
     }
 
-    /// Below the floor, every message reads as [`Status::Done`].
+    /// A message that is lost, or below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn get(&self, offset: Offset) -> Result<Status> {
         let mut state = self.state.lock();
         state.check_usable()?;
-        if offset < state.floor { Ok(Status::Done) } else { state.read(&self.log, offset) }
+        if state.has_no_word(offset) { Ok(Status::Done) } else { state.read(&self.log, offset) }
     }
 
     /// Does nothing to a message that is finished.
@@ -100,7 +127,7 @@ impl StatusIndex {
     pub fn set(&self, offset: Offset, status: Status) -> Result<()> {
         let state = &mut *self.state.lock();
         state.check_usable()?;
-        if offset < state.floor {
+        if state.has_no_word(offset) {
             return Ok(());
         }
         let file = state.files.at(&self.log, offset)?;
@@ -121,8 +148,37 @@ impl StatusIndex {
             } else {
                 state.finished_from_floor += 1;
             }
+        } else if matches!(status, Status::Condemned { .. }) {
+            state.note_condemned(offset);
         }
         Ok(())
+    }
+
+    pub fn may_have_condemned(&self) -> bool {
+        self.state.lock().condemned_within.is_some()
+    }
+
+    /// Visits the messages that are [`Status::Condemned`], oldest first, until that fails.
+    pub fn each_condemned(
+        &self,
+        mut visit: impl FnMut(Offset, Tries, bool) -> Result<()>,
+    ) -> Result<()> {
+        let Some(within) = self.state.lock().condemned_within.clone() else { return Ok(()) };
+        for offset in (within.start.max(self.floor()).0..within.end.0).map(Offset) {
+            if let Status::Condemned { tries, holds } = self.get(offset)? {
+                visit(offset, tries, holds)?;
+            }
+        }
+        // Narrowed to those that are left, so that the next call has little to read.
+        let mut state = self.state.lock();
+        let within = state.condemned_within.clone().unwrap_or_default();
+        state.condemned_within =
+            self.survey(&state).count(within.start.max(state.floor)..within.end)?.condemned_within;
+        Ok(())
+    }
+
+    fn survey<'a>(&'a self, state: &'a State) -> Survey<'a> {
+        Survey { log: &self.log, dir: &self.dir, names: &state.files.on_disk, lost: &state.lost }
     }
 
     #[inline]
@@ -131,61 +187,6 @@ impl StatusIndex {
             state.flush_is_scheduled = true;
             self.log.context.flusher.schedule(self.this.clone());
         }
-    }
-
-    /// Syncs the words, and returns the checkpoint that is true from then on.
-    fn sync_words(&self, syncer: &mut Syncer) -> Result<Checkpoint> {
-        if let Some(reason) = &syncer.ended {
-            return Err(reason.clone());
-        }
-        let mut state = self.state.lock();
-        // In case an error kept it from rising at the time.
-        best_effort(state.raise_floor(&self.log));
-        let (changes, writes) = (state.files.take_changes(), state.writes);
-        // A floor beyond what is durable would claim the messages that replace lost ones.
-        let floor = state.floor.min(self.log.durable_end());
-        let checkpoint = Checkpoint { floor, completions: state.completions };
-        drop(state);
-
-        let synced = changes.maps.iter().try_for_each(|map| map.sync(usize::MAX)).and_then(|()| {
-            if changes.directory { self.log.context.disk.sync_dir(&self.dir) } else { Ok(()) }
-        });
-        let mut state = self.state.lock();
-        match &synced {
-            Ok(()) => state.synced_writes = writes,
-            Err(failure @ Error::SyncFailed { .. }) => {
-                (syncer.ended, state.refusal) = (Some(failure.clone()), Some(failure.clone()));
-            }
-            // The directory could not be opened, which can be tried again.
-            Err(_) => {
-                state.files.directory_changed = true;
-                self.schedule_flush(&mut state);
-            }
-        }
-        synced.map(|()| checkpoint)
-    }
-
-    /// Records the checkpoint, and removes the files that lie wholly below its floor.
-    fn record(&self, file: &mut CheckpointFile, checkpoint: Checkpoint) -> Result<()> {
-        file.write(&self.log, &self.dir, checkpoint)?;
-        if checkpoint.floor <= self.log.first() {
-            return Ok(());
-        }
-        let last_finished = self.log.span(Offset(checkpoint.floor.0 - 1))?;
-        let obsolete = self.state.lock().files.release_before(last_finished.offsets.start);
-        if !obsolete.is_empty() {
-            file.sync(&self.log, &self.dir)?;
-        }
-        obsolete.iter().try_for_each(|name| self.log.context.disk.remove(&name.path(&self.dir)))
-    }
-
-    fn checkpoint(&self, syncer: &mut Syncer) -> Result<()> {
-        if matches!(syncer.ended, Some(Error::Closed { .. })) {
-            return Ok(());
-        }
-        let checkpoint = self.sync_words(syncer)?;
-        best_effort(self.record(&mut syncer.checkpoint, checkpoint));
-        Ok(())
     }
 }
 
@@ -196,6 +197,11 @@ impl State {
     }
 
     #[inline]
+    fn has_no_word(&self, offset: Offset) -> bool {
+        offset < self.floor || (!self.lost.is_empty() && self.lost.contains(&offset))
+    }
+
+    #[inline]
     fn read(&mut self, log: &Log, offset: Offset) -> Result<Status> {
         let file = self.files.at(log, offset)?;
         Ok(file.read(offset)?.decode(file.place(offset)))
@@ -203,45 +209,21 @@ impl State {
 
     #[inline]
     fn raise_floor(&mut self, log: &Log) -> Result<()> {
-        while self.finished_from_floor > 0 && self.read(log, self.floor)?.is_finished() {
-            self.floor = self.floor + 1;
-            self.finished_from_floor -= 1;
+        while self.finished_from_floor > 0 {
+            let floor = match self.lost.get(&self.floor).map(|lost| lost.end) {
+                Some(end) => end,
+                None if self.read(log, self.floor)?.is_finished() => self.floor + 1,
+                None => break,
+            };
+            self.finished_from_floor = self.finished_from_floor.saturating_sub(floor - self.floor);
+            self.floor = floor;
         }
         Ok(())
     }
-}
 
-impl Flush for StatusIndex {
-    fn is_dirty(&self) -> bool {
-        let state = self.state.lock();
-        state.synced_writes < state.writes
-    }
-
-    fn sync(&self) -> Result<()> {
-        let writes = self.state.lock().writes;
-        let mut syncer = self.syncer.lock();
-        // Another thread's sync may have covered these writes meanwhile.
-        if self.state.lock().synced_writes >= writes {
-            return Ok(());
-        }
-        self.sync_words(&mut syncer).map(drop)
-    }
-
-    fn flush(&self) -> Result<()> {
-        self.state.lock().flush_is_scheduled = false;
-        self.checkpoint(&mut self.syncer.lock())
-    }
-
-    fn close(&self) -> Result<()> {
-        let mut syncer = self.syncer.lock();
-        let was_written = {
-            let mut state = self.state.lock();
-            state.refusal = Some(Error::STORE_CLOSED);
-            state.writes > 0
-        };
-        let closed = if was_written { self.checkpoint(&mut syncer) } else { Ok(()) };
-        syncer.ended = Some(Error::STORE_CLOSED);
-        self.state.lock().files.unmap_all();
-        closed
+    #[cold]
+    fn note_condemned(&mut self, offset: Offset) {
+        let known = self.condemned_within.take().unwrap_or(offset..offset);
+        self.condemned_within = Some(known.start.min(offset)..known.end.max(offset + 1));
     }
 }

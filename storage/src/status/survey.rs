@@ -1,121 +1,155 @@
-//! Reads a status index from its files, to count or to recover it.
+//! Reads a status index from its files, which works beside a running group or another process.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::ops::Range;
+use std::path::Path;
+
+use rangemap::RangeSet;
 
 use super::Status;
-use super::checkpoint::{Checkpoint, CheckpointFile};
-use super::files::{FileName, WORD_BYTES};
+use super::checkpoint::CheckpointFile;
+use super::files::{WORD_BYTES, position};
 use super::word::{Place, Word};
-use crate::disk::{Access, File};
+use crate::disk::{Access, Disk, File};
 use crate::error::if_found;
-use crate::log::Log;
-use crate::{Offset, Result};
+use crate::log::{FileKind, Log, SegmentName};
+use crate::{Offset, Result, loss};
 
 const READ_BYTES: usize = 256 << 10;
-const MAX_COUNT_TRIES: usize = 10;
+/// A file can be removed between listing and opening it. A fresh look then has the new floor.
+const MAX_TRIES: usize = 10;
 
-/// The messages from the floor on, by status.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// Some messages, by status.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
     /// All that are not finished, the next three included.
     pub unfinished: u64,
     pub in_flight: u64,
     pub retrying: u64,
     pub condemned: u64,
+    /// The condemned all lie in this range.
+    pub condemned_within: Option<Range<Offset>>,
+    /// The first that is not finished.
+    pub oldest: Option<Offset>,
 }
 
-/// Counts by reading the files, so it works beside a running group or another process.
-pub(crate) fn count(log: &Log, dir: &Path) -> Result<Counts> {
-    // If the floor rises meanwhile, a file may be gone, and a fresh look has the new floor.
-    for _ in 0..MAX_COUNT_TRIES {
-        if let Some(counts) = if_found(Survey::new(log, dir)?.count())? {
-            return Ok(counts);
+/// Counts the messages of `group`, whose index is in `dir`.
+pub(crate) fn count(log: &Log, dir: &Path, group: &str) -> Result<Counts> {
+    beside_owner(|| {
+        let disk = &*log.context.disk;
+        // Listed first, since a file is removed only after a checkpoint has passed it.
+        let names = list(disk, dir)?;
+        let floor = CheckpointFile::open(disk, dir, Access::Read)?.read(log).floor;
+        let lost = log.losses().gaps(group);
+        Survey { log, dir, names: &names, lost: &lost }
+            .count(floor.max(log.first())..log.visible_end())
+    })
+}
+
+/// Looks again if a file vanished during the look.
+pub(super) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
+    (1..MAX_TRIES).find_map(|_| if_found(look()).transpose()).unwrap_or_else(look)
+}
+
+/// The segments that have a status file in `dir`, in order.
+pub(super) fn list(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
+    Ok(FileKind::Status.among(&if_found(disk.list(dir))?.unwrap_or_default()))
+}
+
+/// Visits the words that the file of the segment `name` has for `offsets`, except for zeros.
+pub(super) fn each_word(
+    file: &dyn File,
+    name: SegmentName,
+    offsets: Range<Offset>,
+    mut visit: impl FnMut(Place, Word) -> Result<()>,
+) -> Result<()> {
+    let end = file.size()?.min(position(name, offsets.end));
+    for start in (position(name, offsets.start)..end).step_by(READ_BYTES) {
+        let bytes = file.read(start, READ_BYTES.min(end - start))?;
+        for (index, word) in bytes.as_chunks().0.iter().enumerate() {
+            let word = u64::from_le_bytes(*word);
+            if word != 0 {
+                let offset = name.base + (start / WORD_BYTES + index) as u64;
+                visit(Place { segment: name.id, offset }, Word(word))?;
+            }
         }
     }
-    Survey::new(log, dir)?.count()
+    Ok(())
+}
+
+/// Where the records that a file speaks for end, or `None` if the log does not have its segment.
+pub(super) fn records_end(log: &Log, name: SegmentName) -> Option<Offset> {
+    log.span(name.base).filter(|span| span.name == name).map(|span| span.offsets.end)
 }
 
 pub(super) struct Survey<'a> {
-    log: &'a Log,
-    dir: PathBuf,
-    pub end: Offset,
-    pub names: Vec<FileName>,
-    pub checkpoint_file: CheckpointFile,
-    pub checkpoint: Checkpoint,
+    pub log: &'a Log,
+    pub dir: &'a Path,
+    pub names: &'a [SegmentName],
+    /// These count as finished, whatever their words say.
+    pub lost: &'a RangeSet<Offset>,
 }
 
-impl<'a> Survey<'a> {
-    pub fn new(log: &'a Log, dir: &Path) -> Result<Self> {
-        // Listed first, since a file is removed only after a checkpoint has passed it.
-        let names = if_found(log.context.disk.list(dir))?.unwrap_or_default();
-        let names = names.iter().filter_map(|name| FileName::parse(name)).collect();
-        let checkpoint_file = CheckpointFile::open(log, dir)?;
-        let checkpoint = checkpoint_file.read(log)?;
-        Ok(Self {
-            log,
-            dir: dir.to_owned(),
-            end: log.visible_end(),
-            names,
-            checkpoint_file,
-            checkpoint,
-        })
-    }
-
-    pub fn open(&self, name: FileName, access: Access) -> Result<Arc<dyn File>> {
-        self.log.context.disk.open(&name.path(&self.dir), access)
-    }
-
-    /// Where the records that a file speaks for end, or `None` if their segment was lost.
-    pub fn records_end(&self, name: FileName) -> Result<Option<Offset>> {
-        if !(self.log.first()..self.end).contains(&name.base) {
-            return Ok(None);
-        }
-        let span = self.log.span(name.base)?;
-        Ok((span.segment == name.segment).then_some(span.offsets.end.min(self.end)))
-    }
-
-    /// Visits the file's words from the floor on, except those that are zero.
-    pub fn each_word(
-        &self,
-        name: FileName,
-        file: &dyn File,
-        mut visit: impl FnMut(Place, Word) -> Result<()>,
-    ) -> Result<()> {
-        let size = file.size()?;
-        let below_floor = usize::try_from(self.checkpoint.floor - name.base).unwrap_or(usize::MAX);
-        for position in (below_floor.saturating_mul(WORD_BYTES)..size).step_by(READ_BYTES) {
-            let bytes = file.read(position, READ_BYTES.min(size - position))?;
-            for (index, word) in bytes.as_chunks().0.iter().enumerate() {
-                let word = u64::from_le_bytes(*word);
-                if word != 0 {
-                    let offset = name.base + (position / WORD_BYTES + index) as u64;
-                    visit(Place { segment: name.segment, offset }, Word(word))?;
+impl Survey<'_> {
+    pub fn count(&self, offsets: Range<Offset>) -> Result<Counts> {
+        let unfinished = loss::count(&self.not_lost(&offsets));
+        let mut counts = Counts { unfinished, ..Counts::default() };
+        let past_lost = |offset: Offset| self.lost.get(&offset).map_or(offset, |lost| lost.end);
+        let mut oldest = past_lost(offsets.start);
+        self.each_status(offsets.clone(), |offset, status| match status {
+            Status::Waiting { .. } => {}
+            Status::InFlight(_) => counts.in_flight += 1,
+            Status::Retry(..) => counts.retrying += 1,
+            Status::Condemned { .. } => {
+                counts.condemned += 1;
+                counts.condemned_within.get_or_insert(offset..offset).end = offset + 1;
+            }
+            Status::Done | Status::Dead => {
+                counts.unfinished -= 1;
+                if offset == oldest {
+                    oldest = past_lost(offset + 1);
                 }
+            }
+        })?;
+        Ok(Counts { oldest: (oldest < offsets.end).then_some(oldest), ..counts })
+    }
+
+    pub fn unfinished(&self, offsets: Range<Offset>) -> Result<RangeSet<Offset>> {
+        let mut unfinished = self.not_lost(&offsets);
+        self.each_status(offsets, |offset, status| {
+            if status.is_finished() {
+                unfinished.remove(offset..offset + 1);
+            }
+        })?;
+        Ok(unfinished)
+    }
+
+    fn not_lost(&self, offsets: &Range<Offset>) -> RangeSet<Offset> {
+        if offsets.is_empty() { RangeSet::new() } else { self.lost.gaps(offsets).collect() }
+    }
+
+    /// Visits in order the messages that are not lost, and that something has happened to.
+    fn each_status(
+        &self,
+        offsets: Range<Offset>,
+        mut visit: impl FnMut(Offset, Status),
+    ) -> Result<()> {
+        for &name in self.names {
+            let end = records_end(self.log, name).unwrap_or_default();
+            let shared = offsets.start.max(name.base)..offsets.end.min(end);
+            if !shared.is_empty() {
+                let file = self
+                    .log
+                    .context
+                    .disk
+                    .open(&name.path(self.dir, FileKind::Status), Access::Read)?;
+                each_word(&*file, name, shared, |place, word| {
+                    if !self.lost.contains(&place.offset) {
+                        visit(place.offset, word.decode(place));
+                    }
+                    Ok(())
+                })?;
             }
         }
         Ok(())
-    }
-
-    pub fn count(&self) -> Result<Counts> {
-        let mut counts =
-            Counts { unfinished: self.end - self.checkpoint.floor, ..Counts::default() };
-        for &name in &self.names {
-            let Some(end) = self.records_end(name)? else { continue };
-            self.each_word(name, &*self.open(name, Access::Read)?, |place, word| {
-                match word.decode(place) {
-                    _ if place.offset >= end => {}
-                    Status::Waiting { .. } => {}
-                    Status::InFlight(_) => counts.in_flight += 1,
-                    Status::Retry(..) => counts.retrying += 1,
-                    Status::Condemned { .. } => counts.condemned += 1,
-                    Status::Done | Status::Dead => {
-                        counts.unfinished = counts.unfinished.saturating_sub(1)
-                    }
-                }
-                Ok(())
-            })?;
-        }
-        Ok(counts)
     }
 }

@@ -20,7 +20,7 @@ fn status_needs_no_mapped_stores_where_they_are_unsafe() {
     let progress = progress_through(&store, 2000);
     progress.set_status(Offset(1999), Status::Done).unwrap();
     assert_eq!(progress.status(Offset(1999)).unwrap(), Status::Done);
-    assert_eq!(progress.finished_from_floor(), 1);
+    assert_eq!(progress.pending_before(Offset(2000)).unwrap(), 1999);
     assert_eq!(disk.signals(), 0);
 }
 

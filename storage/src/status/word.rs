@@ -20,7 +20,7 @@ pub enum Status {
     InFlight(Tries),
     /// An attempt has failed, and the next one is due later.
     Retry(Tries, Due),
-    /// Given up on, but the dead letter could not be written.
+    /// Given up on, but the dead letter could not be written. The store writes it when it can.
     Condemned {
         /// What has happened to it.
         tries: Tries,
@@ -111,6 +111,9 @@ const CHECKED_BITS: u32 = 52;
 /// No 12 bits in a row of this are equal, so one flipped bit always changes the check.
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
 
+/// What a word has room for: years of the fastest delivery.
+pub(super) const MAX_COMPLETIONS: u64 = 1 << (CHECKED_BITS - STATE_BITS);
+
 const WAITING: u64 = 0;
 const IN_FLIGHT: u64 = 1;
 const RETRY: u64 = 2;
@@ -173,6 +176,11 @@ impl Word {
             DEAD if content == 0 => Status::Dead,
             _ => Status::NEW,
         }
+    }
+
+    /// Whether this is zero, or a word that was written for this place.
+    pub fn is_intact(self, place: Place) -> bool {
+        self.0 == 0 || self == Self::with_check(self.0, place)
     }
 
     /// The number of the completion, if this is an intact [`Status::Done`].

@@ -6,19 +6,34 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::block::Magic;
-use crate::disk::{Disk, Lock};
+use crate::context::Context;
+use crate::disk::{Disk, Lock, parent};
+use crate::error::if_found;
+use crate::space::Need;
 use crate::{Error, Result, StoreOptions};
 
 pub(super) const TOPICS_DIR: &str = "topics";
-const MARKER_FILE: &str = "ferrylog-store";
+pub(super) const MARKER_FILE: &str = "ferrylog-store";
+/// It is there from when an owner opens the store until it has closed it.
+pub(super) const OPEN_FLAG_FILE: &str = "ferrylog-open";
 const LOCK_FILE: &str = "ferrylog-lock";
 const MAGIC: Magic = Magic(b"ferrysto");
 /// What may be in a directory before it is a store: a creation cut short, or a fresh volume.
-const HARMLESS_ENTRIES: [&str; 3] = [LOCK_FILE, "ferrylog-store.new", "lost+found"];
+const HARMLESS_ENTRIES: [&str; 3] = [LOCK_FILE, "ferrylog-store.tmp", "lost+found"];
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Held for as long as the store is owned.
 pub(super) type Ownership = Box<dyn Send + Sync>;
+
+/// What a directory's marker says.
+pub(super) enum Marker {
+    /// A store could be created here.
+    Vacant,
+    Intact,
+    Damaged(Error),
+    /// It is missing, and all else looks like a store.
+    Missing,
+}
 
 /// Checks the directory before touching it, and takes ownership unless `options` say read-only.
 pub(super) fn enter(
@@ -26,59 +41,73 @@ pub(super) fn enter(
     dir: &Path,
     options: &StoreOptions,
 ) -> Result<Option<Ownership>> {
-    if !holds_store(disk, dir)? {
+    if let Marker::Vacant = read_marker(disk, dir)? {
         if options.read_only || !options.create {
             return Err(Error::StoreNotFound { path: dir.to_owned() });
         }
-        create_dirs(disk, dir)?;
+        disk.create_dirs(dir)?;
     }
-    if options.read_only {
-        return Ok(None);
-    }
-    let ownership = lock(disk, dir, options.wait_for_owner)?;
-    // Again, since another process may have created the store before the lock was taken.
-    if !holds_store(disk, dir)? {
-        disk.sync_dir(parent(dir))?;
-        disk.replace_file(dir, MARKER_FILE, &MAGIC.encode(&[]))?;
-    }
-    disk.create_dir(&dir.join(TOPICS_DIR))?;
-    // A killed owner may have left names that are not durable yet.
-    disk.sync_dir(dir)?;
-    disk.sync_dir(&dir.join(TOPICS_DIR))?;
-    Ok(Some(ownership))
+    (!options.read_only).then(|| lock(disk, dir, options.wait_for_owner)).transpose()
 }
 
-/// False if a store could be created here, and an error if something else is here.
-fn holds_store(disk: &dyn Disk, dir: &Path) -> Result<bool> {
+/// Readies the directory for its owner, if `context` is one's. Returns whether the last owner
+/// closed it, and any damage to the marker.
+pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error>)> {
+    let (disk, flag) = (&*context.disk, dir.join(OPEN_FLAG_FILE));
+    // Read again, since another process may have created the store before the lock was taken.
+    let marker = read_marker(disk, dir)?;
+    let was_closed = if_found(disk.size(&flag))?.is_none();
+    if !context.read_only {
+        context.reserve.draw(Need::Progress, || {
+            if let Marker::Vacant | Marker::Missing = marker {
+                disk.sync_dir(parent(dir))?;
+                write_marker(disk, dir)?;
+            }
+            disk.create_dir(&dir.join(TOPICS_DIR))?;
+            if was_closed { disk.create(&flag).map(drop) } else { Ok(()) }
+        })?;
+        // A killed owner may have left names that are not durable yet.
+        disk.sync_dir(dir)?;
+        disk.sync_dir(&dir.join(TOPICS_DIR))?;
+    }
+    let damage = match marker {
+        Marker::Vacant | Marker::Intact => None,
+        Marker::Damaged(damage) => Some(damage),
+        Marker::Missing => Some(Error::damaged(&dir.join(MARKER_FILE), "it is missing")),
+    };
+    Ok((was_closed, damage))
+}
+
+/// Records that the owner has synced everything, and will write no more.
+pub(super) fn end(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    disk.remove(&dir.join(OPEN_FLAG_FILE))?;
+    disk.sync_dir(dir)
+}
+
+pub(super) fn write_marker(disk: &dyn Disk, dir: &Path) -> Result<()> {
+    disk.replace_file(&dir.join(MARKER_FILE), &MAGIC.encode(&[]))
+}
+
+/// It is an error if something other than a store is here, or one of a newer format.
+pub(super) fn read_marker(disk: &dyn Disk, dir: &Path) -> Result<Marker> {
     let not_a_store = || Error::NotAStore { path: dir.to_owned() };
-    let entries = match disk.list(dir) {
-        Err(error) if error.is_io(ErrorKind::NotFound) => return Ok(false),
+    let entries = match if_found(disk.list(dir)) {
         Err(error) if error.is_io(ErrorKind::NotADirectory) => return Err(not_a_store()),
-        entries => entries?,
+        entries => entries?.unwrap_or_default(),
     };
     if entries.iter().all(|entry| HARMLESS_ENTRIES.contains(&entry.as_str())) {
-        return Ok(false);
+        return Ok(Marker::Vacant);
     }
-    let marker = dir.join(MARKER_FILE);
-    match disk.read_file(&marker) {
-        Err(error) if error.is_io(ErrorKind::NotFound) => Err(not_a_store()),
-        bytes => MAGIC.decode(&bytes?, &marker).map(|_| true),
+    let path = dir.join(MARKER_FILE);
+    let has = |name: &str| entries.iter().any(|entry| entry == name);
+    match if_found(disk.read_file(&path).and_then(|bytes| MAGIC.decode(&bytes, &path))) {
+        Ok(Some(_)) => Ok(Marker::Intact),
+        Ok(None) if has(LOCK_FILE) && has(TOPICS_DIR) => Ok(Marker::Missing),
+        Ok(None) => Err(not_a_store()),
+        Err(damage @ Error::Damaged { .. }) => Ok(Marker::Damaged(damage)),
+        Err(damage) if damage.is_failure_to_read() => Ok(Marker::Damaged(damage)),
+        Err(error) => Err(error),
     }
-}
-
-fn create_dirs(disk: &dyn Disk, dir: &Path) -> Result<()> {
-    match disk.create_dir(dir) {
-        Err(error) if error.is_io(ErrorKind::NotFound) && parent(dir) != dir => {
-            create_dirs(disk, parent(dir))?;
-            disk.sync_dir(parent(parent(dir)))?;
-            disk.create_dir(dir)
-        }
-        created => created,
-    }
-}
-
-fn parent(dir: &Path) -> &Path {
-    dir.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 fn lock(disk: &dyn Disk, dir: &Path, patience: Duration) -> Result<Ownership> {

@@ -1,28 +1,31 @@
 //! A store: one directory of topics, owned by one process.
 
 mod background;
+mod backup;
+mod catalog;
 mod directory;
 mod options;
+mod recovery;
+mod repair;
+mod verify;
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Waker;
 use std::{fmt, mem};
 
-use parking_lot::{Mutex, MutexGuard, RwLock};
+use parking_lot::RwLock;
 
 use crate::context::Context;
-use crate::disk::Disk;
-use crate::error::if_found;
-use crate::flusher::Flush;
-use crate::name::{names_in, to_dir_name};
+use crate::error::best_effort;
 use crate::topic::TopicState;
 use crate::watchers::Watchers;
 use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_name};
 use background::Background;
-use directory::{Ownership, TOPICS_DIR};
+use catalog::Catalog;
+use directory::Ownership;
 pub use options::StoreOptions;
+pub use recovery::{QueueRecovery, Recovery};
 
 /// A directory of topics.
 ///
@@ -33,25 +36,15 @@ pub struct Store(Arc<Shared>);
 
 struct Shared {
     path: PathBuf,
-    context: Arc<Context>,
+    catalog: Arc<Catalog>,
+    recovery: Recovery,
     /// `None` once closed. Whatever opens files holds it for reading, so closing misses none.
     session: RwLock<Option<Session>>,
-    /// Held while a topic is created, which must not hold up the use of the others.
-    creating: Mutex<()>,
-    topics: Mutex<Topics>,
 }
 
 struct Session {
     _ownership: Option<Ownership>,
     background: Option<Background>,
-}
-
-#[derive(Default)]
-struct Topics {
-    by_name: BTreeMap<String, Arc<TopicState>>,
-    watchers: Watchers,
-    close_watchers: Watchers,
-    closed: bool,
 }
 
 impl Store {
@@ -66,32 +59,30 @@ impl Store {
         StoreOptions::new().open(path)
     }
 
-    fn open_on(disk: Arc<dyn Disk>, path: &Path, options: &StoreOptions) -> Result<Self> {
-        let ownership = directory::enter(&*disk, path, options)?;
-        // Absolute, so that it still holds if the program changes its working directory.
-        let path = disk.canonical(path)?;
-        let context = Context::read_only(disk, options.clock.clone(), options.parallel());
-        let (context, background) = if options.read_only {
-            (Arc::new(context), None)
-        } else {
-            let (context, background) = background::start(context, options)?;
-            (Arc::new(context), Some(background))
+    /// `path` is canonical, and `context` is yet to be made writable if there is `ownership`.
+    fn open_entered(
+        context: Context,
+        path: PathBuf,
+        ownership: Option<Ownership>,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        let (context, chores) = match ownership {
+            Some(_) => background::make_writable(context, &path, options)
+                .map(|(context, chores)| (context, Some(chores)))?,
+            None => (context, None),
         };
+        let (was_closed, marker_damage) = directory::begin(&context, &path)?;
+        let catalog = Arc::new(Catalog::open(context, &path)?);
+        let recovery = Recovery::new(was_closed, marker_damage, &catalog.all()?);
+        let background =
+            chores.map(|chores| Background::start(chores, &catalog, options)).transpose()?;
+        let session = RwLock::new(Some(Session { _ownership: ownership, background }));
+        Ok(Self(Arc::new(Shared { path, catalog, recovery, session })))
+    }
 
-        let topics_dir = path.join(TOPICS_DIR);
-        let mut topics = Topics::default();
-        for name in if_found(names_in(&*context.disk, &topics_dir))?.unwrap_or_default() {
-            let topic = TopicState::open(&context, &topics_dir, &name)?;
-            topics.by_name.insert(name, topic);
-        }
-        let session = Some(Session { _ownership: ownership, background }).into();
-        Ok(Self(Arc::new(Shared {
-            path,
-            context,
-            session,
-            creating: Mutex::new(()),
-            topics: topics.into(),
-        })))
+    /// What opening the store found, and did about it.
+    pub fn recovery(&self) -> &Recovery {
+        &self.0.recovery
     }
 
     /// The store's directory, as an absolute path.
@@ -101,23 +92,23 @@ impl Store {
 
     /// The clock that it was opened with.
     pub fn clock(&self) -> Arc<dyn Clock> {
-        self.0.context.clock.clone()
+        self.context().clock.clone()
     }
 
     /// A number from the store's source of randomness, for those who build on the store.
     pub fn random(&self) -> u64 {
-        self.0.context.random.lock().u64(..)
+        self.context().random.lock().u64(..)
     }
 
     /// A topic that exists.
     pub fn topic(&self, name: &str) -> Result<Topic> {
         check_topic_name(name)?;
-        self.find(name)?.ok_or_else(|| Error::TopicNotFound { topic: name.to_owned() })
+        Ok(Topic::new(self, &self.0.catalog.get(name)?))
     }
 
     /// All topics, by name.
     pub fn topics(&self) -> Result<Vec<Topic>> {
-        Ok(self.0.topic_states()?.iter().map(|state| Topic::new(self, state)).collect())
+        Ok(self.0.catalog.all()?.iter().map(|state| Topic::new(self, state)).collect())
     }
 
     /// Creates the topic, or gives it these settings. A service can call this at every start.
@@ -136,20 +127,30 @@ impl Store {
         check_topic_name(name)?;
         options.check()?;
         let (topic, watchers) = self.while_open(|| {
-            let _creating = self.0.creating.lock();
-            self.find(name)?.map_or_else(
-                || self.create(name, options),
-                |topic| Ok((topic, Watchers::default())),
-            )
+            self.with_room_on_disk(|| self.0.catalog.get_or_create(name, options))
         })?;
         watchers.wake();
-        Ok(topic)
+        Ok(Topic::new(self, &topic))
+    }
+
+    /// Deletes a topic with its messages and groups. Its handles give [`Error::TopicNotFound`] from
+    /// then on; records that were read stay valid.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GroupInUse`] while one of its groups is subscribed or claimed.
+    pub fn delete_topic(&self, name: &str) -> Result<()> {
+        let topic = self.topic(name)?.state;
+        GroupClaim::check_none(self, name)?;
+        let deleted = self.while_open(|| self.0.catalog.delete(&topic));
+        topic.dismiss_waiters();
+        deleted
     }
 
     /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
     /// and arranges nothing, if the topic `name` exists or the store closed already.
     pub fn watch_topic(&self, name: &str, waker: &Waker) -> bool {
-        let mut topics = self.0.topics.lock();
+        let mut topics = self.0.catalog.topics.lock();
         let must_wait = !topics.closed && !topics.by_name.contains_key(name);
         if must_wait {
             topics.watchers.add(waker);
@@ -159,20 +160,20 @@ impl Store {
 
     /// Arranges to wake `waker` when the store closes, unless it is closed already.
     pub fn watch_close(&self, waker: &Waker) -> Result<()> {
-        self.0.open_topics()?.close_watchers.add(waker);
+        self.0.catalog.if_open()?.close_watchers.add(waker);
         Ok(())
     }
 
     /// Withdraws a waker given to [`Self::watch_topic`] or [`Self::watch_close`].
     pub fn unwatch(&self, waker: &Waker) {
-        let mut topics = self.0.topics.lock();
+        let mut topics = self.0.catalog.topics.lock();
         topics.watchers.remove(waker);
         topics.close_watchers.remove(waker);
     }
 
     /// [`Error::Closed`] if the store is closed.
     pub fn check_open(&self) -> Result<()> {
-        self.0.open_topics().map(drop)
+        self.0.catalog.if_open().map(drop)
     }
 
     /// Claims a consumer group of a topic. Neither need exist yet.
@@ -186,10 +187,24 @@ impl Store {
 
     /// Returns once every message and status written before the call is on the disk.
     pub fn flush(&self) -> Result<()> {
-        let topics = self.0.topic_states()?;
-        let mut parts = [logs(&topics), ledger_parts(&topics)].concat();
+        let mut parts: Vec<_> =
+            self.0.catalog.all()?.iter().flat_map(|topic| topic.parts()).collect();
         parts.retain(|part| part.is_dirty());
-        self.0.context.parallel.try_map(&parts, |part| part.sync()).map(drop)
+        self.context().parallel.try_map(&parts, |part| part.sync()).map(drop)
+    }
+
+    /// Removes now what retention lets go. The store does this by itself, soon after any write.
+    pub fn reclaim(&self) -> Result<()> {
+        self.while_open(|| Ok(()))?;
+        self.0.catalog.reclaim().map(drop)
+    }
+
+    /// Copies the store to a new or empty directory, while it stays in use. The copy holds all that
+    /// was sent before the call, and opens as after a power cut. A copy that was cut short does not
+    /// open at all.
+    pub fn backup(&self, destination: impl AsRef<Path>) -> Result<()> {
+        self.check_open()?;
+        backup::back_up(self.context(), self.path(), destination.as_ref())
     }
 
     /// Syncs everything and frees the lock, even if that fails or other handles live. Writing and
@@ -199,9 +214,10 @@ impl Store {
     }
 
     /// Does one round of the work that a store on a real disk leaves to its threads.
+    #[cfg(any(test, feature = "simulation"))]
     pub(crate) fn step_background(&self) {
         if let Some(Session { background: Some(background), .. }) = &*self.0.session.read() {
-            background.step();
+            background.step(&self.0.catalog);
         }
     }
 
@@ -209,66 +225,59 @@ impl Store {
     pub(crate) fn while_open<T>(&self, write: impl FnOnce() -> Result<T>) -> Result<T> {
         match &*self.0.session.read() {
             None => Err(Error::STORE_CLOSED),
-            Some(_) if self.0.context.read_only => Err(Error::ReadOnly),
+            Some(_) if self.context().read_only => Err(Error::ReadOnly),
             Some(_) => write(),
         }
     }
 
-    fn find(&self, name: &str) -> Result<Option<Topic>> {
-        Ok(self.0.open_topics()?.by_name.get(name).map(|state| Topic::new(self, state)))
+    /// Runs `write`, and if it meets a full disk, once more with all that is finished removed.
+    #[inline]
+    pub(crate) fn with_room_on_disk<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        match write() {
+            Err(Error::DiskFull { .. }) => {
+                self.make_room_on_disk();
+                write()
+            }
+            written => written,
+        }
     }
 
-    fn create(&self, name: &str, options: TopicOptions) -> Result<(Topic, Watchers)> {
-        let (context, topics_dir) = (&self.0.context, self.0.path.join(TOPICS_DIR));
-        // The directory is there if an earlier try failed after building it.
-        if !context.disk.list(&topics_dir)?.contains(&to_dir_name(name)) {
-            TopicState::create(context, &topics_dir, name, options)?;
-        }
-        context.disk.sync_dir(&topics_dir)?;
-        let state = TopicState::open(context, &topics_dir, name)?;
-        let mut topics = self.0.topics.lock();
-        topics.by_name.insert(name.to_owned(), state.clone());
-        Ok((Topic::new(self, &state), mem::take(&mut topics.watchers)))
+    #[cold]
+    fn make_room_on_disk(&self) {
+        self.context().reserve.press();
+        best_effort(self.0.catalog.reclaim().map(drop));
+    }
+
+    fn context(&self) -> &Context {
+        &self.0.catalog.context
     }
 }
 
 impl Shared {
-    fn open_topics(&self) -> Result<MutexGuard<'_, Topics>> {
-        Some(self.topics.lock()).filter(|topics| !topics.closed).ok_or(Error::STORE_CLOSED)
-    }
-
-    fn topic_states(&self) -> Result<Vec<Arc<TopicState>>> {
-        Ok(self.open_topics()?.by_name.values().cloned().collect())
-    }
-
     fn close(&self) -> Result<()> {
-        let mut session = self.session.write();
-        let Ok(topics) = self.topic_states() else { return Ok(()) };
+        let (context, mut session) = (&self.catalog.context, self.session.write());
+        let Some(Session { background, .. }) = &*session else { return Ok(()) };
+        let is_owner = background.is_some();
+        if is_owner {
+            best_effort(self.catalog.reclaim().map(drop));
+        }
+        let topics = self.catalog.all()?;
         let watchers = {
-            let mut topics = self.topics.lock();
+            let mut topics = self.catalog.topics.lock();
             topics.closed = true;
             [mem::take(&mut topics.watchers), mem::take(&mut topics.close_watchers)]
         };
-        let close_all =
-            |parts: Vec<Arc<dyn Flush>>| self.context.parallel.try_map(&parts, |part| part.close());
-        // Logs first: a status index records progress only through what is durable.
-        let logs_closed = close_all(logs(&topics));
-        let ledgers_closed = close_all(ledger_parts(&topics));
-        self.context.mappings.idle.clear();
+        let closed = TopicState::close_all(context, &topics, &Error::STORE_CLOSED);
+        if closed.is_ok() && is_owner {
+            best_effort(directory::end(&*context.disk, &self.path));
+        }
+        context.mappings.idle.clear();
         *session = None;
         drop(session);
         watchers.into_iter().for_each(Watchers::wake);
-        topics.iter().flat_map(|topic| &topic.logs).for_each(|log| log.dismiss_watchers());
-        logs_closed.and(ledgers_closed).map(drop)
+        topics.iter().for_each(|topic| topic.dismiss_waiters());
+        closed
     }
-}
-
-fn logs(topics: &[Arc<TopicState>]) -> Vec<Arc<dyn Flush>> {
-    topics.iter().flat_map(|topic| &topic.logs).map(|log| log.clone() as Arc<dyn Flush>).collect()
-}
-
-fn ledger_parts(topics: &[Arc<TopicState>]) -> Vec<Arc<dyn Flush>> {
-    topics.iter().flat_map(|topic| topic.ledgers()).flat_map(|ledger| ledger.parts()).collect()
 }
 
 impl Drop for Shared {

@@ -1,13 +1,16 @@
 //! How a store is opened.
 
 use std::fmt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::directory::{self, Ownership};
+use super::{repair, verify};
+use crate::context::Context;
 use crate::disk::{Disk, OsDisk};
 use crate::parallel::Parallel;
-use crate::{Clock, Result, Store, SystemClock};
+use crate::{Clock, Repair, Result, Store, SystemClock, Verification};
 
 /// Options for opening a [`Store`]. They are not stored.
 #[derive(Clone)]
@@ -19,6 +22,8 @@ pub struct StoreOptions {
     pub(super) wait_for_owner: Duration,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) max_mapped_bytes: usize,
+    pub(super) min_free_bytes: u64,
+    pub(super) reserve_bytes: u64,
     pub(super) simulation: Option<Simulation>,
 }
 
@@ -42,6 +47,8 @@ impl Default for StoreOptions {
             } else {
                 1 << 30
             },
+            min_free_bytes: 0,
+            reserve_bytes: 32 << 20,
             simulation: None,
         }
     }
@@ -86,25 +93,63 @@ impl StoreOptions {
         Self { max_mapped_bytes, ..self }
     }
 
+    /// How much of the disk to leave free for other programs; nothing by default. A send that would
+    /// take more is [`Error::DiskFull`](crate::Error::DiskFull). Finishing messages may still use it.
+    pub fn min_free_bytes(self, min_free_bytes: u64) -> Self {
+        Self { min_free_bytes, ..self }
+    }
+
+    /// The most room that the store holds back, so that it can be drained on a full disk; 32 MiB by
+    /// default. It holds 1 MiB and a third of the size of its logs, up to this.
+    pub fn reserve_bytes(self, reserve_bytes: u64) -> Self {
+        Self { reserve_bytes, ..self }
+    }
+
     /// Opens the store in the directory `path`, and recovers it if it was not closed.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
-        Store::open_on(self.disk(), path.as_ref(), self)
+        let (context, path, ownership) = self.enter(path.as_ref())?;
+        Store::open_entered(context, path, ownership, self)
+    }
+
+    /// Reads the whole store at `path`, and checks every byte that it relies on. This changes
+    /// nothing, and works while another process owns the store.
+    pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verification> {
+        let (context, path, _) = self.clone().read_only(true).enter(path.as_ref())?;
+        verify::verify(&context, &path)
+    }
+
+    /// Makes the store at `path` whole again, as its owner for the while.
+    ///
+    /// Damaged bytes are copied to its directory `set-aside`, which is never emptied. The messages
+    /// that they held become a [`Loss`](crate::Loss), and readers pass over them. Indexes are
+    /// rebuilt. A topic that has lost its settings gets ones that sync every send and remove
+    /// nothing, until it is given others.
+    pub fn repair(&self, path: impl AsRef<Path>) -> Result<Repair> {
+        let (context, path, ownership) =
+            self.clone().read_only(false).create(false).enter(path.as_ref())?;
+        let repair = repair::mend_files(&context, &path)?;
+        let store = Store::open_entered(context, path, ownership, self)?;
+        store
+            .topics()?
+            .iter()
+            .try_for_each(|topic| repair::mend_topic(&topic.state, &repair.damage))?;
+        store.close().map(|()| repair)
+    }
+
+    /// The path comes back absolute, so that it holds if the program changes its working directory.
+    fn enter(&self, path: &Path) -> Result<(Context, PathBuf, Option<Ownership>)> {
+        let (disk, parallel): (Arc<dyn Disk>, Parallel) = match &self.simulation {
+            Some(simulation) => (simulation.disk.clone(), Parallel::NONE),
+            None => (Arc::new(OsDisk::default()), Parallel::WIDE),
+        };
+        let ownership = directory::enter(&*disk, path, self)?;
+        let path = disk.canonical(path)?;
+        Ok((Context::read_only(disk, self.clock.clone(), parallel), path, ownership))
     }
 
     #[cfg(any(test, feature = "simulation"))]
     pub(crate) fn simulated(self, disk: Arc<dyn Disk>, seed: u64) -> Self {
         Self { simulation: Some(Simulation { disk, seed }), ..self }
-    }
-
-    pub(super) fn disk(&self) -> Arc<dyn Disk> {
-        match &self.simulation {
-            Some(simulation) => simulation.disk.clone(),
-            None => Arc::new(OsDisk::default()),
-        }
-    }
-
-    pub(super) fn parallel(&self) -> Parallel {
-        if self.simulation.is_some() { Parallel::NONE } else { Parallel::WIDE }
     }
 }
 

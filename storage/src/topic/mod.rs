@@ -1,6 +1,11 @@
 //! A topic: a name for a fixed number of queues.
 
+mod directory;
+mod full;
+mod groups;
 mod options;
+mod retention;
+mod settings;
 mod state;
 mod stats;
 
@@ -8,21 +13,27 @@ use std::fmt;
 use std::sync::Arc;
 
 use crate::{Queue, QueueId, Result, Store};
-pub use options::{Durability, TopicOptions};
+pub(crate) use directory::{STAGING_DIR, TopicDir};
+pub use options::{Durability, TopicOptions, WhenFull};
 pub(crate) use state::TopicState;
-pub use stats::{GroupStats, QueueStats, TopicStats};
+pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 
 /// A topic of a [`Store`].
 #[derive(Clone)]
 pub struct Topic {
     pub(crate) state: Arc<TopicState>,
     queues: Arc<[Queue]>,
+    store: Store,
 }
 
 impl Topic {
     pub(crate) fn new(store: &Store, state: &Arc<TopicState>) -> Self {
         let ids = (0..state.logs.len() as u32).map(QueueId);
-        Self { state: state.clone(), queues: ids.map(|id| Queue::new(store, state, id)).collect() }
+        Self {
+            state: state.clone(),
+            store: store.clone(),
+            queues: ids.map(|id| Queue::new(store, state, id)).collect(),
+        }
     }
 
     /// The topic's name.
@@ -40,20 +51,21 @@ impl Topic {
         self.state.options()
     }
 
-    /// What its messages survive once they are sent.
-    pub fn durability(&self) -> Durability {
-        self.options().durability
-    }
-
-    /// Its limit on a message's body.
-    pub fn max_body_bytes(&self) -> usize {
-        self.state.max_body_bytes()
+    /// Deletes a group: its progress, its dead letters and its record of losses. Segments that
+    /// only it had not finished become subject to retention.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed or claimed.
+    pub fn delete_group(&self, group: &str) -> Result<()> {
+        let _claim = self.store.claim_group(self.name(), group)?;
+        self.state.delete_group(group)
     }
 
     /// Counts its messages, and each group's progress. This reads the status of every message
     /// from each group's oldest unfinished one on.
     pub fn stats(&self) -> Result<TopicStats> {
-        self.state.logs.iter().try_for_each(|log| log.check_open())?;
+        self.state.check_open()?;
         self.state.stats()
     }
 }

@@ -1,22 +1,24 @@
-//! A topic's settings, and the file that keeps them.
+//! A topic's settings.
 
 use std::borrow::Borrow;
 use std::ops::RangeInclusive;
-use std::path::Path;
+use std::time::Duration;
 
-use crate::block::Magic;
-use crate::disk::Disk;
 use crate::log::LogSettings;
 use crate::record::batch_len;
-use crate::{Error, Message, Result};
+use crate::space::Tenant;
+use crate::{Error, Message, QueueId, Result};
 
-const FILE_NAME: &str = "settings";
-const MAGIC: Magic = Magic(b"ferrytop");
-
-const QUEUES: RangeInclusive<usize> = 1..=4096;
+pub(super) const QUEUES: RangeInclusive<usize> = 1..=4096;
 const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 30;
 /// With all its fields, and as a dead letter, the largest message is still a legal batch.
 const MAX_BODY_BYTES: RangeInclusive<usize> = 1..=63 << 20;
+const DEAD_LETTER_SEGMENT_BYTES: usize = 4 << 20;
+/// Room comes back a segment at a time, so each queue's share of a cap is cut into this many.
+const SEGMENTS_UNDER_CAP: u64 = 8;
+const MIN_CAP_BYTES_PER_QUEUE: u64 = 256 << 10;
+/// What is stored of a duration: 584 years.
+const FOR_EVER: Duration = Duration::from_nanos(u64::MAX);
 
 /// What a message survives once sending it has returned. It always survives the death of the
 /// process.
@@ -32,6 +34,21 @@ pub enum Durability {
     Sync,
 }
 
+/// What a send does when the topic has reached its [`max_bytes`](TopicOptions::max_bytes), and
+/// nothing finished is left to remove.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// It fails with [`Error::TopicFull`].
+    #[default]
+    Reject,
+    /// It waits this long for groups to finish messages, and then fails.
+    Block(Duration),
+    /// It removes the oldest segment, finished or not. What that costs each group is a
+    /// [`Loss`](crate::Loss).
+    DropOldest,
+}
+
 /// The settings of a topic. They are stored with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
@@ -40,6 +57,10 @@ pub struct TopicOptions {
     pub(crate) durability: Durability,
     pub(crate) segment_bytes: usize,
     pub(crate) max_body_bytes: usize,
+    pub(crate) max_bytes: Option<u64>,
+    pub(crate) when_full: WhenFull,
+    pub(crate) keep_for: Duration,
+    pub(crate) keep_bytes: u64,
 }
 
 impl Default for TopicOptions {
@@ -49,6 +70,10 @@ impl Default for TopicOptions {
             durability: Durability::Interval,
             segment_bytes: 64 << 20,
             max_body_bytes: Self::DEFAULT_MAX_BODY_BYTES,
+            max_bytes: None,
+            when_full: WhenFull::Reject,
+            keep_for: Duration::from_secs(72 * 3600),
+            keep_bytes: 1 << 30,
         }
     }
 }
@@ -83,6 +108,73 @@ impl TopicOptions {
         Self { max_body_bytes, ..self }
     }
 
+    /// A cap on all the topic's files together, status and dead letters included; none by default.
+    /// It must be at least 256 KiB for each queue. Segments shrink to suit it, and one append may
+    /// take half of it at most.
+    pub fn max_bytes(self, max_bytes: impl Into<Option<u64>>) -> Self {
+        Self { max_bytes: max_bytes.into(), ..self }
+    }
+
+    /// What a send does at the cap; [`WhenFull::Reject`] by default.
+    pub fn when_full(self, when_full: WhenFull) -> Self {
+        let when_full = match when_full {
+            WhenFull::Block(timeout) => WhenFull::Block(timeout.min(FOR_EVER)),
+            other => other,
+        };
+        Self { when_full, ..self }
+    }
+
+    /// How long after its last append a segment that every group has finished is kept for replay;
+    /// 72 hours by default. Near the cap, or on a full disk, it goes at once.
+    pub fn keep_for(self, keep_for: Duration) -> Self {
+        Self { keep_for: keep_for.min(FOR_EVER), ..self }
+    }
+
+    /// How much is kept for replay at most; 1 GiB by default.
+    pub fn keep_bytes(self, keep_bytes: u64) -> Self {
+        Self { keep_bytes, ..self }
+    }
+
+    /// See [`Self::queues`].
+    pub fn get_queues(&self) -> u32 {
+        self.queues
+    }
+
+    /// See [`Self::durability`].
+    pub fn get_durability(&self) -> Durability {
+        self.durability
+    }
+
+    /// See [`Self::segment_bytes`].
+    pub fn get_segment_bytes(&self) -> usize {
+        self.segment_bytes
+    }
+
+    /// See [`Self::max_body_bytes`].
+    pub fn get_max_body_bytes(&self) -> usize {
+        self.max_body_bytes
+    }
+
+    /// See [`Self::max_bytes`].
+    pub fn get_max_bytes(&self) -> Option<u64> {
+        self.max_bytes
+    }
+
+    /// See [`Self::when_full`].
+    pub fn get_when_full(&self) -> WhenFull {
+        self.when_full
+    }
+
+    /// See [`Self::keep_for`].
+    pub fn get_keep_for(&self) -> Duration {
+        self.keep_for
+    }
+
+    /// See [`Self::keep_bytes`].
+    pub fn get_keep_bytes(&self) -> u64 {
+        self.keep_bytes
+    }
+
     /// Checks that each setting is within its range.
     pub fn check(&self) -> Result<()> {
         for (setting, value, range) in [
@@ -95,37 +187,43 @@ impl TopicOptions {
                 return Err(Error::InvalidSetting { setting, rule });
             }
         }
+        let least = MIN_CAP_BYTES_PER_QUEUE * u64::from(self.queues);
+        if let Some(cap) = self.max_bytes.filter(|&cap| cap < least) {
+            let rule = format!(
+                "{cap} bytes is too small to work: it takes 256 KiB for each queue, so {least}"
+            );
+            return Err(Error::InvalidSetting { setting: "cap on the topic's size", rule });
+        }
         Ok(())
     }
 
     /// Checks that a topic with these settings would take these messages in one append.
     pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
         messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
-        batch_len(messages.iter().map(|message| message.borrow().draft())).map(drop)
+        let len = batch_len(messages.iter().map(|message| message.borrow().draft()))?;
+        self.log_settings(Tenant::Messages).check_append(len)
     }
 
-    pub(crate) fn log_settings(self) -> LogSettings {
-        LogSettings { durability: self.durability, segment_bytes: self.segment_bytes }
+    pub(crate) fn queue_ids(self) -> impl Iterator<Item = QueueId> {
+        (0..self.queues).map(QueueId)
     }
 
-    pub(super) fn save(self, disk: &dyn Disk, dir: &Path) -> Result<()> {
-        let sync = u64::from(self.durability == Durability::Sync);
-        let words =
-            [self.queues.into(), sync, self.segment_bytes as u64, self.max_body_bytes as u64];
-        disk.replace_file(dir, FILE_NAME, &MAGIC.encode(&words))
+    /// The size that a segment of messages grows to.
+    pub(crate) fn segment_limit(self) -> usize {
+        self.segment_bytes.min(self.share_of_cap(SEGMENTS_UNDER_CAP * u64::from(self.queues)))
     }
 
-    pub(super) fn load(disk: &dyn Disk, dir: &Path) -> Result<Self> {
-        let path = dir.join(FILE_NAME);
-        let [queues, sync, segment_bytes, max_body_bytes] =
-            MAGIC.decode_array(&disk.read_file(&path)?, &path)?;
-        let options = Self {
-            queues: queues.try_into().unwrap_or(0),
-            durability: if sync == 0 { Durability::Interval } else { Durability::Sync },
-            segment_bytes: segment_bytes.try_into().unwrap_or(0),
-            max_body_bytes: max_body_bytes.try_into().unwrap_or(0),
+    pub(crate) fn log_settings(self, tenant: Tenant) -> LogSettings {
+        let (durability, segment_bytes) = match tenant {
+            Tenant::Messages => (self.durability, self.segment_limit()),
+            Tenant::DeadLetters => {
+                (Durability::Sync, self.segment_limit().min(DEAD_LETTER_SEGMENT_BYTES))
+            }
         };
-        options.check().map_err(|error| Error::damaged(&path, error.to_string()))?;
-        Ok(options)
+        LogSettings { durability, segment_bytes, max_append_bytes: self.share_of_cap(2) }
+    }
+
+    fn share_of_cap(self, shares: u64) -> usize {
+        self.max_bytes.and_then(|cap| usize::try_from(cap / shares).ok()).unwrap_or(usize::MAX)
     }
 }

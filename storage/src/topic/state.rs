@@ -1,78 +1,93 @@
-//! An open topic: its directory, its logs and the groups in use.
+//! An open topic: its logs, its settings, and its groups.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
+use super::TopicDir;
 use crate::context::Context;
+use crate::damage::MISSING_QUEUE;
+use crate::disk::TRASH_DIR;
+use crate::error::best_effort;
+use crate::flusher::Flush;
 use crate::group::Ledger;
-use crate::log::Log;
-use crate::name::{names_in, to_dir_name};
-use crate::{Error, Result, TopicOptions};
+use crate::log::{Home, Log};
+use crate::space::{Need, Quota, Tenant};
+use crate::{Error, QueueId, Result, TopicOptions};
 
-const QUEUES_DIR: &str = "queues";
-const GROUPS_DIR: &str = "groups";
-/// Where a topic is built. No topic's name starts with a dot.
-const STAGING_DIR: &str = ".new";
+/// Every group, with its ledgers by queue once it has been opened.
+pub(super) type Groups = BTreeMap<String, Option<Vec<Arc<Ledger>>>>;
 
 pub(crate) struct TopicState {
     pub name: String,
     pub logs: Vec<Arc<Log>>,
-    context: Arc<Context>,
-    dir: PathBuf,
-    options: Mutex<TopicOptions>,
-    /// A copy that appends can read without the lock.
+    pub dir: TopicDir,
+    /// What was wrong with its directory when it was opened.
+    pub damage: Vec<Error>,
+    pub(super) context: Arc<Context>,
+    pub(super) quota: Arc<Quota>,
+    /// A copy that appends can read without a lock.
     max_body_bytes: AtomicUsize,
-    /// Each opened group's ledgers, by queue. They stay open as long as the store.
-    groups: Mutex<BTreeMap<String, Vec<Arc<Ledger>>>>,
+    settings_are_stored: AtomicBool,
+    /// Held to open or delete a group, change the settings, remove a segment or close. So no
+    /// segment goes without every group's knowledge.
+    upkeep: Mutex<()>,
+    pub(super) groups: Mutex<Groups>,
 }
 
 impl TopicState {
-    /// Builds the topic's directory aside and renames it, so a crash leaves all of it or none.
-    pub fn create(
-        context: &Context,
-        topics_dir: &Path,
-        name: &str,
-        options: TopicOptions,
-    ) -> Result<()> {
-        let (disk, staging) = (&*context.disk, topics_dir.join(STAGING_DIR));
-        let queues_dir = staging.join(QUEUES_DIR);
-        disk.remove(&staging)?;
-        for dir in [&staging, &staging.join(GROUPS_DIR), &queues_dir] {
-            disk.create_dir(dir)?;
+    /// `None` if `dir` holds no topic.
+    pub fn open(context: &Arc<Context>, dir: TopicDir, name: &str) -> Result<Option<Arc<Self>>> {
+        let disk = &*context.disk;
+        let Some(described) = dir.describe(disk)? else { return Ok(None) };
+        let (options, settings_are_stored) =
+            (described.options, described.settings_damage.is_none());
+        let mut damage = Vec::from_iter(described.settings_damage);
+        for path in described.missing_queues.into_iter().map(|queue| dir.queue(queue)) {
+            damage.push(Error::damaged(&path, MISSING_QUEUE));
+            if !context.read_only {
+                context.reserve.draw(Need::Progress, || disk.create_dirs(&path))?;
+            }
         }
-        for queue in 0..options.queues {
-            disk.create_dir(&queues_dir.join(queue.to_string()))?;
-        }
-        disk.sync_dir(&queues_dir)?;
-        options.save(disk, &staging)?;
-        disk.rename_dir(&staging, &topics_dir.join(to_dir_name(name)))
-    }
-
-    pub fn open(context: &Arc<Context>, topics_dir: &Path, name: &str) -> Result<Arc<Self>> {
-        let dir = topics_dir.join(to_dir_name(name));
-        let options = TopicOptions::load(&*context.disk, &dir)?;
-        let queue_dirs: Vec<PathBuf> =
-            (0..options.queues).map(|queue| dir.join(QUEUES_DIR).join(queue.to_string())).collect();
-        let logs = context
-            .parallel
-            .try_map(&queue_dirs, |dir| Log::open(context, dir, options.log_settings()))?;
-        Ok(Arc::new(Self {
+        let (quota, groups) = (Quota::new(context, name, options), dir.group_names(disk)?);
+        quota.set_groups(groups.len());
+        let queues: Vec<QueueId> = options.queue_ids().collect();
+        let logs = context.parallel.try_map(&queues, |&queue| {
+            Log::open(
+                Home { quota: quota.clone(), queue, tenant: Tenant::Messages },
+                &dir.queue(queue),
+            )
+        })?;
+        let topic = Self {
             name: name.to_owned(),
             logs,
-            context: context.clone(),
             dir,
-            options: Mutex::new(options),
+            damage,
+            context: context.clone(),
+            quota,
             max_body_bytes: AtomicUsize::new(options.max_body_bytes),
-            groups: Mutex::default(),
-        }))
+            settings_are_stored: AtomicBool::new(settings_are_stored),
+            upkeep: Mutex::default(),
+            groups: Mutex::new(groups.into_iter().map(|group| (group, None)).collect()),
+        };
+        if !context.read_only {
+            best_effort(disk.remove(&topic.dir.groups().join(TRASH_DIR)));
+            topic.count_dead_letters_if_capped();
+        }
+        Ok(Some(Arc::new(topic)))
+    }
+
+    /// A group's dead letters count toward the cap from when it is opened.
+    fn count_dead_letters_if_capped(&self) {
+        if self.options().max_bytes.is_some() {
+            best_effort(self.open_all_groups());
+        }
     }
 
     pub fn options(&self) -> TopicOptions {
-        *self.options.lock()
+        self.quota.options()
     }
 
     #[inline]
@@ -80,63 +95,70 @@ impl TopicState {
         self.max_body_bytes.load(Ordering::Relaxed)
     }
 
+    pub fn check_open(&self) -> Result<()> {
+        self.logs.first().map_or(Ok(()), |log| log.check_open())
+    }
+
+    /// Fails once the topic is closed, for its files may then be another owner's.
+    pub(super) fn upkeep(&self) -> Result<MutexGuard<'_, ()>> {
+        let upkeep = self.upkeep.lock();
+        self.check_open().map(|()| upkeep)
+    }
+
     pub fn configure(&self, wanted: TopicOptions) -> Result<()> {
-        let mut options = self.options.lock();
+        let (_upkeep, options) = (self.upkeep()?, self.options());
         if wanted.queues != options.queues {
             let (topic, actual, requested) = (self.name.clone(), options.queues, wanted.queues);
             return Err(Error::QueueCountFixed { topic, actual, requested });
         }
-        if wanted != *options {
-            wanted.save(&*self.context.disk, &self.dir)?;
-            *options = wanted;
-            self.max_body_bytes.store(wanted.max_body_bytes, Ordering::Relaxed);
-            self.logs.iter().for_each(|log| log.configure(wanted.log_settings()));
+        if wanted == options && self.settings_are_stored.load(Ordering::Relaxed) {
+            return Ok(());
         }
+        // A save that fails may have taken effect or not.
+        self.settings_are_stored.store(false, Ordering::Relaxed);
+        self.context
+            .reserve
+            .draw(Need::Progress, || self.dir.save_settings(&*self.context.disk, wanted))?;
+        self.settings_are_stored.store(true, Ordering::Relaxed);
+        self.quota.configure(wanted);
+        self.max_body_bytes.store(wanted.max_body_bytes, Ordering::Relaxed);
+        self.count_dead_letters_if_capped();
+        self.all_logs().iter().for_each(|log| log.configure());
+        self.quota.announce_change();
+        self.context.wake_reclaimer();
         Ok(())
     }
 
-    pub fn group_names(&self) -> Result<Vec<String>> {
-        names_in(&*self.context.disk, &self.dir.join(GROUPS_DIR))
+    /// Those of the queues, and those of the open groups' dead letters.
+    pub fn all_logs(&self) -> Vec<Arc<Log>> {
+        let letters = self
+            .ledgers()
+            .into_iter()
+            .filter_map(|ledger| Some(ledger.letters_if_any()?.log.clone()));
+        self.logs.iter().cloned().chain(letters).collect()
     }
 
-    /// Each queue's log, and the directory of the group's ledger for it.
-    pub fn ledger_dirs(&self, group: &str) -> Vec<(&Arc<Log>, PathBuf)> {
-        let dir = self.group_dir(group);
-        self.logs
-            .iter()
-            .enumerate()
-            .map(|(queue, log)| (log, dir.join(queue.to_string())))
-            .collect()
+    /// All that can have something to sync.
+    pub fn parts(&self) -> Vec<Arc<dyn Flush>> {
+        let logs = self.all_logs().into_iter().map(|log| log as Arc<dyn Flush>);
+        let indexes = self.ledgers().into_iter().flat_map(|ledger| ledger.indexes());
+        logs.chain(indexes.map(|index| index as Arc<dyn Flush>)).collect()
     }
 
-    fn group_dir(&self, group: &str) -> PathBuf {
-        self.dir.join(GROUPS_DIR).join(to_dir_name(group))
+    /// Syncs the topics for the last time, and has them refuse all that follows with `reason`.
+    pub fn close_all(context: &Context, topics: &[Arc<Self>], reason: &Error) -> Result<()> {
+        let _upkeep: Vec<_> = topics.iter().map(|topic| topic.upkeep.lock()).collect();
+        let logs: Vec<&Arc<Log>> = topics.iter().flat_map(|topic| &topic.logs).collect();
+        let ledgers: Vec<Arc<Ledger>> = topics.iter().flat_map(|topic| topic.ledgers()).collect();
+        // Logs first: a status index records progress only through what is durable.
+        let logs_closed = context.parallel.try_map(&logs, |log| log.close(reason));
+        let ledgers_closed = context.parallel.try_map(&ledgers, |ledger| ledger.close(reason));
+        logs_closed.and(ledgers_closed).map(drop)
     }
 
-    /// Opens the group, creating it if need be. The group's claim keeps calls for it apart.
-    pub fn open_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
-        let open = self.groups.lock().get(group).cloned();
-        if let Some(ledgers) = open {
-            return ledgers
-                .iter()
-                .try_for_each(|ledger| ledger.complete_burials())
-                .map(|()| ledgers);
-        }
-        let (disk, group_dir, queues) =
-            (&self.context.disk, self.group_dir(group), self.ledger_dirs(group));
-        disk.create_dir(&group_dir)?;
-        queues.iter().try_for_each(|(_, dir)| disk.create_dir(dir))?;
-        disk.sync_dir(&group_dir)?;
-        disk.sync_dir(&self.dir.join(GROUPS_DIR))?;
-        let ledgers = self
-            .context
-            .parallel
-            .try_map(&queues, |(log, dir)| Ledger::open(log, dir).map(Arc::new))?;
-        self.groups.lock().insert(group.to_owned(), ledgers.clone());
-        Ok(ledgers)
-    }
-
-    pub fn ledgers(&self) -> Vec<Arc<Ledger>> {
-        self.groups.lock().values().flatten().cloned().collect()
+    /// Tells all who wait that the topic is closed. Call this with no lock held.
+    pub fn dismiss_waiters(&self) {
+        self.quota.announce_change();
+        self.logs.iter().for_each(|log| log.dismiss_watchers());
     }
 }

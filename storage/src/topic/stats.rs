@@ -1,8 +1,11 @@
 //! What a topic holds, and how far its groups have got.
 
+use std::fmt;
+
 use super::TopicState;
-use crate::group::Ledger;
-use crate::{Offset, QueueId, Result};
+use crate::group::{DEAD_DIR, Ledger};
+use crate::log::{Log, WHOLE_LOG};
+use crate::{Loss, MessageId, Offset, QueueId, Result, status};
 
 /// A topic's figures. While it is in use, they are not all from the same instant.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -14,6 +17,14 @@ pub struct TopicStats {
     pub messages: u64,
     /// The bytes that their records take.
     pub bytes: u64,
+    /// The size of all its files, which is what a cap applies to.
+    pub file_bytes: u64,
+    /// The messages in `losses`.
+    pub dropped: u64,
+    /// What was dropped before every group had finished it, and what repairs have removed.
+    pub losses: Vec<Loss>,
+    /// What keeps its oldest unfinished segment from being removed.
+    pub pinned: Option<Pinned>,
     /// Each queue, in order.
     pub queues: Vec<QueueStats>,
     /// Each group, by name.
@@ -46,39 +57,101 @@ pub struct GroupStats {
     pub retrying: u64,
     /// Dead letters.
     pub dead: u64,
+    /// The messages in `losses`.
+    pub lost: u64,
+    /// What was dropped or damaged before the group had finished it.
+    pub losses: Vec<Loss>,
+}
+
+/// The unfinished message that keeps a topic's oldest segment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Pinned {
+    /// The group that has not finished it.
+    pub group: String,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Its place there.
+    pub offset: Offset,
+    /// Its id, unless it cannot be read.
+    pub id: Option<MessageId>,
+}
+
+impl Pinned {
+    /// Picks from each group's first unfinished offset in each log.
+    pub(super) fn oldest_of<'a>(
+        floors: impl Iterator<Item = (&'a str, &'a Log, Offset)>,
+    ) -> Option<Self> {
+        let aged = floors.filter_map(|(group, log, offset)| {
+            Some((log.age_rank(&log.span(offset)?), offset, group, log))
+        });
+        let (_, offset, group, log) = aged.min_by_key(|&(rank, offset, ..)| (rank, offset))?;
+        let id = log.get(offset).ok().flatten().map(|record| record.id());
+        Some(Self { group: group.to_owned(), queue: log.home.queue, offset, id })
+    }
+}
+
+impl fmt::Display for Pinned {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { group, queue, offset, id } = self;
+        write!(f, "group {group:?} has not finished offset {offset} of queue {queue}")?;
+        id.map_or(Ok(()), |id| write!(f, " (message {id})"))
+    }
 }
 
 impl TopicState {
     pub(super) fn stats(&self) -> Result<TopicStats> {
-        let queues: Vec<QueueStats> = (self.logs.iter().zip(0..))
-            .map(|(log, queue)| QueueStats {
-                queue: QueueId(queue),
-                first: log.first(),
-                end: log.visible_end(),
-            })
-            .collect();
+        self.logs.iter().try_for_each(|log| log.follow_owner())?;
+        let names = self.dir.group_names(&*self.context.disk)?;
+        let mut floors: Vec<(&str, &Log, Offset)> = Vec::new();
+        let groups =
+            names.iter().map(|name| self.group_stats(name, &mut floors)).collect::<Result<_>>()?;
+        let losses: Vec<Loss> =
+            self.logs.iter().flat_map(|log| log.losses().of(WHOLE_LOG).to_vec()).collect();
+        let queues = self.logs.iter().map(|log| QueueStats {
+            queue: log.home.queue,
+            first: log.first(),
+            end: log.visible_end(),
+        });
         Ok(TopicStats {
             name: self.name.clone(),
-            messages: queues.iter().map(|queue| queue.end - queue.first).sum(),
-            bytes: self.logs.iter().map(|log| log.record_bytes()).sum::<Result<u64>>()?,
-            queues,
-            groups: self
-                .group_names()?
-                .into_iter()
-                .map(|name| self.group_stats(name))
-                .collect::<Result<_>>()?,
+            messages: sum(self.logs.iter().map(|log| log.message_count())),
+            bytes: self.logs.iter().map(|log| log.record_bytes()).sum(),
+            file_bytes: self.context.disk.tree_bytes(&self.dir.0)?,
+            dropped: sum(losses.iter().map(|loss| loss.messages)),
+            losses,
+            pinned: Pinned::oldest_of(floors.into_iter()),
+            queues: queues.collect(),
+            groups,
         })
     }
 
-    fn group_stats(&self, name: String) -> Result<GroupStats> {
-        let mut stats = GroupStats::default();
-        for (log, dir) in self.ledger_dirs(&name) {
-            let (counts, dead_letters) = Ledger::count(log, &dir)?;
-            stats.pending += counts.unfinished.saturating_sub(counts.condemned);
+    /// Reads the group's files, and so neither opens nor changes it.
+    fn group_stats<'a>(
+        &'a self,
+        name: &'a str,
+        floors: &mut Vec<(&'a str, &'a Log, Offset)>,
+    ) -> Result<GroupStats> {
+        let mut stats = GroupStats { name: name.to_owned(), ..GroupStats::default() };
+        for log in &self.logs {
+            let dir = self.dir.ledger(name, log.home.queue);
+            let letters = Ledger::snapshot_letters(log, &dir)?;
+            let dead = status::count(&letters, &dir.join(DEAD_DIR), name)?.unfinished;
+            let counts = status::count(log, &dir, name)?;
+            stats.pending = sum([stats.pending, counts.unfinished - counts.condemned]);
             stats.in_flight += counts.in_flight;
             stats.retrying += counts.retrying;
-            stats.dead += dead_letters + counts.condemned;
+            stats.dead = sum([stats.dead, dead, counts.condemned]);
+            stats.losses.extend(
+                [log.losses(), letters.losses()].iter().flat_map(|losses| losses.of(name)).cloned(),
+            );
+            floors.extend(counts.oldest.map(|offset| (name, &**log, offset)));
         }
-        Ok(GroupStats { name, ..stats })
+        Ok(GroupStats { lost: sum(stats.losses.iter().map(|loss| loss.messages)), ..stats })
     }
+}
+
+/// The numbers come from files, and so can be anything.
+fn sum(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ferrylog::{
-    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, Subscription, TopicOptions,
+    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, OnDamage, Subscription,
+    TopicOptions,
 };
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
@@ -160,7 +161,7 @@ fn a_panicking_hook_harms_nothing() {
 }
 
 #[test]
-fn damage_is_never_delivered_and_stops_the_subscription_with_its_error() {
+fn damage_is_never_delivered_and_stops_a_subscription_that_says_so() {
     let fixture = Fixture::without_flusher();
     fixture.send(["a", "b"]);
     let damaged = fixture.reopen().after_crash(|dir| {
@@ -168,9 +169,9 @@ fn damage_is_never_delivered_and_stops_the_subscription_with_its_error() {
             bytes[FIRST_POSITION + 2 * RECORD_HEAD + 1] = b'x'
         });
     });
-    let watched = Watched::new(&damaged, subscription(), |_| Ok(()));
-    assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Damaged { .. })));
-    assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::Damaged { .. })));
+    let watched = Watched::new(&damaged, subscription().on_damage(OnDamage::Stop), |_| Ok(()));
+    assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::DamagedRecords { .. })));
+    assert!(matches!(watched.handle.wait_stopped(PATIENCE), Err(Error::DamagedRecords { .. })));
     assert_eq!((watched.calls.drain(), damaged.stats(GROUP).pending), (vec!["a#1".into()], 1));
 }
 

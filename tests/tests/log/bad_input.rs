@@ -87,7 +87,11 @@ fn a_path_that_is_no_store() {
 fn a_newer_format() {
     let fixture = Fixture::without_flusher();
     fixture.store.close().unwrap();
-    files::edit(&fixture.path().join("ferrylog-store"), |bytes| bytes[8] = 2);
+    files::edit(&fixture.path().join("ferrylog-store"), |bytes| {
+        bytes[8] = 2;
+        let crc = crc32fast::hash(&bytes[..16]);
+        bytes[16..].copy_from_slice(&crc.to_le_bytes());
+    });
     let error = refused(&fixture.path(), "needs a newer ferrylog: it uses format 2", || {
         Store::open(fixture.path())
     });

@@ -25,7 +25,9 @@ fn example() -> Vec<u8> {
 
 fn store_with(segment: &[u8]) -> Fixture {
     Fixture::without_flusher().after_crash(|dir| {
-        fs::write(dir.join("topics/orders/queues/0/00000000004294967295.log"), segment).unwrap();
+        let queue = dir.join("topics/orders/queues/0");
+        fs::write(queue.join("00000000004294967295-0123456789abcdef.log"), segment).unwrap();
+        fs::write(queue.join("00000000004294967295-00000000004294967296.extent"), "").unwrap();
     })
 }
 

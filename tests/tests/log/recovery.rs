@@ -85,10 +85,11 @@ fn a_closed_store_that_is_rolled_back_in_place_gives_out_new_ids() {
     fixture.send(["a"]);
     let fixture = fixture.reopen();
     let segment = files::segments(&fixture.path()).remove(0);
-    let snapshot = fs::read(&segment).unwrap();
+    let (snapshot, extent) = (fs::read(&segment).unwrap(), files::extent(&fixture.path()));
     let undone = fixture.queue().append(Message::new("b")).unwrap();
     fixture.store.close().unwrap();
     fs::write(segment, snapshot).unwrap();
+    fs::rename(files::extent(&fixture.path()), extent).unwrap();
 
     let again = fixture.reopen().queue().append(Message::new("b")).unwrap();
     assert_eq!(again.offset, undone.offset);
@@ -103,7 +104,7 @@ fn damage_to_the_first_batch_of_a_named_segment_is_reported() {
     let damaged = fixture.after_crash(|dir| {
         files::edit(&files::segments(dir)[0], |bytes| bytes[FIRST_POSITION + RECORD] ^= 1)
     });
-    assert!(matches!(damaged.queue().reader(Offset(1)).read(), Err(Error::Damaged { .. })));
+    assert!(matches!(damaged.queue().reader(Offset(1)).read(), Err(Error::DamagedRecords { .. })));
 }
 
 #[test]
@@ -133,7 +134,7 @@ fn damage_to_what_was_durable_is_reported_and_is_not_taken_for_the_end() {
         assert_eq!(reader.read().unwrap().unwrap().body(), b"a");
         let error = reader.read().unwrap_err();
         assert!(
-            matches!(error, Error::Damaged { .. }) && error.to_string().contains("offset 1"),
+            matches!(error, Error::DamagedRecords { .. }) && error.to_string().contains("offset 1"),
             "{error}"
         );
     }
@@ -148,7 +149,10 @@ fn a_missing_or_shortened_segment_is_reported() {
     let shortened = fixture
         .after_crash(|dir| files::edit(&files::segments(dir)[1], |bytes| bytes.truncate(9000)));
     for damaged in [missing, shortened] {
-        assert!(matches!(damaged.queue().reader(Offset(1)).read(), Err(Error::Damaged { .. })));
+        assert!(matches!(
+            damaged.queue().reader(Offset(1)).read(),
+            Err(Error::DamagedRecords { .. })
+        ));
         assert_eq!(damaged.queue().reader(Offset(2)).read().unwrap().unwrap().body()[0], b'c');
     }
 }

@@ -69,12 +69,13 @@ fn status_never_claims_a_message_that_took_over_a_lost_offset() {
 }
 
 #[test]
-fn a_floor_never_claims_messages_sent_after_its_segment_was_deleted() {
+fn a_floor_never_claims_messages_sent_after_its_log_was_deleted() {
     let fixture = Fixture::without_flusher();
     fixture.send(vec!["m"; 10]);
     finish(&fixture.progress("g"), 0..10);
-    let emptied =
-        fixture.reopen().after_crash(|dir| fs::remove_file(&files::segments(dir)[0]).unwrap());
+    let emptied = fixture
+        .reopen()
+        .after_crash(|dir| fs::remove_dir_all(dir.join("topics/orders/queues/0")).unwrap());
     emptied.send(vec!["new"; 20]);
     assert_eq!(unfinished(&emptied, "g"), listed(0..20));
 }
@@ -145,7 +146,7 @@ fn a_finished_message_stays_finished() {
     finish(&progress, [1, 1]);
     progress.set_status(Offset(1), Status::InFlight(Tries::default())).unwrap();
     assert_eq!(
-        (progress.status(Offset(1)).unwrap(), progress.finished_from_floor()),
+        (progress.status(Offset(1)).unwrap(), progress.pending_before(Offset(2)).unwrap()),
         (Status::Done, 1)
     );
     assert!(progress.set_status(Offset(2), Status::Done).is_err());

@@ -6,7 +6,7 @@ use ferrylog_storage::{Status, Tries};
 
 use super::model::{Entry, Model};
 use crate::scheduler::{Call, Idle, Patience, Work};
-use crate::{Backoff, Failure, OnDead, Order, Subscription};
+use crate::{Backoff, Failure, OnDead, Order, QueueId, Subscription};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -240,19 +240,35 @@ fn reading_stops_at_the_limit_of_tracked_keys_and_goes_on_when_one_clears() {
 
 #[test]
 fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
-    let mut model = with_keys(&["a", "a", "a"], |settings| settings);
-    for offset in [0, 1] {
-        let call = model.expect(offset, 1);
-        model.fail(&call, Failure::reject("bad"));
+    let mut model = with_keys(&["a", "b", "a", "b"], |settings| settings.max_attempts(1));
+    let calls = [model.expect(0, 1), model.expect(1, 1)];
+    for (call, failure) in calls.iter().zip([Failure::reject("bad"), "no".into()]) {
+        model.fail(call, failure);
         let Some(Work::File(setback)) = model.scheduler.next_work().unwrap() else { panic!() };
         model.file(&setback, false);
     }
     model.restart();
-    // Reads ahead while the first letter is still being filed.
-    let Some(Work::File(setback)) = model.scheduler.next_work().unwrap() else { panic!() };
-    model.expect_none();
-    model.file(&setback, true);
     model.expect(2, 1);
+    model.expect_none();
+    // Nothing is left to hold the key once the message itself is dropped.
+    model.stored.borrow_mut().lose(QueueId(0), 0..2);
+    model.expect(3, 1);
+}
+
+#[test]
+fn a_drop_that_cuts_many_lines_costs_one_pass() {
+    let keys: Vec<&'static str> = (0..100).map(|key| &*format!("{key}").leak()).collect();
+    let mut model = with_keys(&keys.repeat(4), |settings| settings.workers(100));
+    let calls: Vec<_> = std::iter::from_fn(|| model.call()).collect();
+    calls.iter().for_each(|call| model.fail(call, "no"));
+    model.expect_none();
+    model.stored.borrow_mut().lose(QueueId(0), 0..200);
+    model.stored.borrow_mut().reads = 0;
+    let mut offsets: Vec<u64> =
+        std::iter::from_fn(|| model.call()).map(|call| call.message.place.offset.0).collect();
+    offsets.sort_unstable();
+    assert_eq!(offsets, Vec::from_iter(200..300));
+    assert_eq!(model.stored.borrow().reads, 200);
 }
 
 #[test]

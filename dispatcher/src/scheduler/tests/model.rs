@@ -1,7 +1,8 @@
 //! A topic, a status index and a clock in memory, with a scheduler running on them.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -9,7 +10,9 @@ use std::time::{Duration, Instant, SystemTime};
 use ferrylog_storage::Status;
 use parking_lot::Mutex;
 
-use crate::scheduler::{Backlog, Call, Idle, Patience, Place, Scheduler, Setback, Token, Work};
+use crate::scheduler::{
+    Backlog, Call, Idle, Patience, Place, Scheduler, Setback, Token, Work, is_settled,
+};
 use crate::subscription::Policy;
 use crate::{Clock, Next, Offset, QueueId, Result, Subscription};
 
@@ -40,12 +43,30 @@ pub struct Stored {
     /// Whether each dead letter holds. A letter has the offset of its message.
     pub letters: BTreeMap<Place, bool>,
     pub loses_links: bool,
+    pub lost: BTreeSet<Place>,
+    pub unreported: Vec<QueueId>,
     pub reads: u64,
 }
 
 impl Stored {
     pub fn entry(&mut self, place: Place) -> &mut Entry {
         &mut self.queues[place.queue.index()][place.offset.0 as usize]
+    }
+
+    /// As a cap or damage would.
+    pub fn lose(&mut self, queue: QueueId, offsets: Range<usize>) {
+        for entry in &mut self.queues[queue.index()][offsets] {
+            self.lost.insert(entry.place);
+            if !entry.status.is_finished() {
+                entry.status = Status::Done;
+                self.unreported.push(queue);
+            }
+        }
+    }
+
+    pub fn holds(&self, entry: &Entry) -> bool {
+        self.letters.get(&entry.place) == Some(&true)
+            || matches!(entry.status, Status::Condemned { holds: true, .. })
     }
 }
 
@@ -66,6 +87,7 @@ impl Memory {
 
 impl Backlog for Memory {
     type Message = Entry;
+    type Loss = ();
 
     fn key(message: &Entry) -> Option<&str> {
         message.key
@@ -82,7 +104,11 @@ impl Backlog for Memory {
         };
         let place = Place { queue, offset: self.unread[queue.index()] };
         self.unread[queue.index()] = place.offset + 1;
-        Ok(Some((place, self.fetch(place)?)))
+        let entry = self.fetch(place)?;
+        if entry.is_none() {
+            self.read_on(queue);
+        }
+        Ok(entry.map(|entry| (place, entry)))
     }
 
     fn has_unread(&self) -> bool {
@@ -93,10 +119,10 @@ impl Backlog for Memory {
         self.unread[queue.index()]
     }
 
-    fn fetch(&mut self, place: Place) -> Result<Entry> {
+    fn fetch(&mut self, place: Place) -> Result<Option<Entry>> {
         let mut stored = self.stored.borrow_mut();
         stored.reads += 1;
-        Ok(*stored.entry(place))
+        Ok(Some(*stored.entry(place)).filter(|_| !stored.lost.contains(&place)))
     }
 
     fn status(&self, place: Place) -> Result<Status> {
@@ -111,10 +137,41 @@ impl Backlog for Memory {
             }
             status => status,
         };
+        if stored.lost.contains(&place) {
+            return Ok(());
+        }
         let entry = stored.entry(place);
         assert!(!entry.status.is_finished(), "{entry:?} was set to {status:?}");
         entry.status = status;
         Ok(())
+    }
+
+    fn floor(&self, queue: QueueId) -> Offset {
+        let entries = &self.stored.borrow().queues[queue.index()];
+        Offset(entries.iter().take_while(|entry| entry.status.is_finished()).count() as u64)
+    }
+
+    fn pending_before(&self, end: Place) -> Result<u64> {
+        let entries = &self.stored.borrow().queues[end.queue.index()][..end.offset.0 as usize];
+        Ok(entries.iter().filter(|entry| !is_settled(entry.status)).count() as u64)
+    }
+
+    fn each_held_key(&self, queue: QueueId, visit: impl FnMut(Option<&str>)) -> Result<()> {
+        let stored = self.stored.borrow();
+        stored.queues[queue.index()]
+            .iter()
+            .filter(|entry| stored.holds(entry))
+            .map(|entry| entry.key)
+            .for_each(visit);
+        Ok(())
+    }
+
+    fn may_have_losses(&self) -> bool {
+        !self.stored.borrow().unreported.is_empty()
+    }
+
+    fn take_losses(&mut self) -> Option<(QueueId, Vec<()>)> {
+        self.stored.borrow_mut().unreported.pop().map(|queue| (queue, vec![()]))
     }
 }
 
@@ -143,14 +200,7 @@ impl Model {
         let memory =
             Memory { stored: stored.clone(), unread: vec![Offset(0); queues], turns: Vec::new() };
         let mut scheduler = Scheduler::new(memory, clock.clone(), policy, 1);
-        let letters = stored.borrow().letters.clone();
-        for (place, _) in letters.into_iter().filter(|(_, holds)| *holds) {
-            scheduler.hold(place.queue, stored.borrow_mut().entry(place).key);
-        }
-        for (queue, entries) in (0..).zip(&stored.borrow().queues) {
-            let finished = entries.iter().filter(|entry| entry.status.is_finished()).count();
-            scheduler.open_queue(QueueId(queue), finished as u64);
-        }
+        (0..queues as u32).for_each(|queue| scheduler.open_queue(QueueId(queue)).unwrap());
         scheduler
     }
 
@@ -185,7 +235,7 @@ impl Model {
     pub fn file(&mut self, setback: &Setback<Entry>, has_room: bool) {
         let place = setback.message.place;
         let letter = match setback.next {
-            Next::Dead { holds } if has_room => {
+            Next::Dead { holds } if has_room && !self.stored.borrow().lost.contains(&place) => {
                 let mut stored = self.stored.borrow_mut();
                 assert!(stored.letters.insert(place, holds).is_none(), "buried twice");
                 stored.entry(place).status = Status::Dead;
@@ -196,8 +246,13 @@ impl Model {
         self.scheduler.filed(setback.token, letter).unwrap();
     }
 
-    pub fn pardon(&mut self, token: Token, letter: Place) {
-        assert!(self.stored.borrow_mut().letters.remove(&letter).is_some());
+    pub fn pardon(&mut self, token: Token, place: Place, letter: Option<Offset>) {
+        let mut stored = self.stored.borrow_mut();
+        assert_eq!(stored.letters.remove(&place).is_some(), letter.is_some());
+        if letter.is_none() {
+            stored.entry(place).status = Status::Done;
+        }
+        drop(stored);
         self.scheduler.filed(token, None).unwrap();
     }
 
@@ -207,7 +262,8 @@ impl Model {
             match self.scheduler.next_work().unwrap()? {
                 Work::Call(call) => return Some(call),
                 Work::File(setback) => self.file(&setback, true),
-                Work::Pardon { token, place, .. } => self.pardon(token, place),
+                Work::Pardon { token, place, letter } => self.pardon(token, place, letter),
+                Work::Report(_) => self.scheduler.reported(),
                 Work::Yield => {}
             }
         }
@@ -216,6 +272,6 @@ impl Model {
     pub fn idle(&self, patience: Patience) -> Option<Idle> {
         let ends: Vec<Offset> =
             self.stored.borrow().queues.iter().map(|queue| Offset(queue.len() as u64)).collect();
-        self.scheduler.idle(&ends, patience)
+        self.scheduler.idle(&ends, patience).map(Result::unwrap)
     }
 }

@@ -1,4 +1,4 @@
-//! Random sends, outcomes, timeouts and restarts, with the promises checked at every call.
+//! Random sends, outcomes, timeouts, losses and restarts, with the promises checked at every call.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
@@ -7,14 +7,15 @@ use fastrand::Rng;
 use ferrylog_storage::Status;
 
 use super::model::{Entry, Model};
-use crate::scheduler::{Call, Patience, Place, Setback, Work};
-use crate::{Failure, Next, OnDead, Order};
+use crate::scheduler::{Call, Patience, Place, Setback, Work, is_settled};
+use crate::{Failure, Next, OnDead, Order, QueueId};
 
 const KEYS: [Option<&str>; 5] = [None, Some("a"), Some("a"), Some("b"), Some("c")];
 
 struct Run {
     model: Model,
     random: Rng,
+    has_losses: bool,
     calls: Vec<Call<Entry>>,
     setbacks: Vec<Setback<Entry>>,
     succeeded: BTreeSet<Place>,
@@ -36,7 +37,16 @@ impl Run {
         });
         model.stored.borrow_mut().loses_links = random.u8(..4) == 0;
         let (calls, setbacks, succeeded, next_call, called_at) = Default::default();
-        Self { model, random, calls, setbacks, succeeded, next_call, called_at }
+        Self {
+            model,
+            has_losses: random.bool(),
+            random,
+            calls,
+            setbacks,
+            succeeded,
+            next_call,
+            called_at,
+        }
     }
 
     fn is_ordered_before(&self, earlier: &Entry, later: &Entry) -> bool {
@@ -53,17 +63,20 @@ impl Run {
         let stored = self.model.stored.borrow();
         let earlier =
             &stored.queues[message.place.queue.index()][..message.place.offset.0 as usize];
-        earlier.iter().filter(|earlier| self.is_ordered_before(earlier, message)).any(|earlier| {
-            !earlier.status.is_finished() || stored.letters.get(&earlier.place) == Some(&true)
-        })
+        earlier
+            .iter()
+            .filter(|earlier| self.is_ordered_before(earlier, message))
+            .any(|earlier| !is_settled(earlier.status) || stored.holds(earlier))
     }
 
     fn take_work(&mut self) -> bool {
-        let expected = self.model.scheduler.has_work();
+        let expected =
+            self.model.scheduler.has_work() || !self.model.stored.borrow().unreported.is_empty();
         match self.model.scheduler.next_work().unwrap() {
             Some(Work::Call(call)) => self.start(call),
             Some(Work::File(setback)) => self.setbacks.push(*setback),
-            Some(Work::Pardon { token, place, .. }) => self.model.pardon(token, place),
+            Some(Work::Pardon { token, place, letter }) => self.model.pardon(token, place, letter),
+            Some(Work::Report(_)) => self.model.scheduler.reported(),
             Some(Work::Yield) => {}
             None => return false,
         }
@@ -106,7 +119,14 @@ impl Run {
         if let Next::Retry(delay) = setback.next {
             self.next_call.insert(place, (setback.attempt + 1, self.called_at[&place] + delay));
         }
-        self.model.file(&setback, true);
+        self.model.file(&setback, self.random.u8(..4) > 0);
+    }
+
+    /// Drops the start of a queue, or damages a few messages anywhere.
+    fn lose(&mut self) {
+        let (queue, mut stored) = (QueueId(self.random.u32(..2)), self.model.stored.borrow_mut());
+        let end = self.random.usize(..=stored.queues[queue.index()].len());
+        stored.lose(queue, if self.random.bool() { 0..end } else { end.saturating_sub(3)..end });
     }
 
     fn step(&mut self) {
@@ -119,6 +139,7 @@ impl Run {
             71 if !self.calls.is_empty() => self.finish_call(Err(Failure::unavailable("down"))),
             72..88 if !self.setbacks.is_empty() => self.file_setback(),
             88..95 => self.model.advance(Duration::from_millis(self.random.u64(..200))),
+            95 if self.has_losses => self.lose(),
             95..99 => self.model.advance(Duration::from_secs(3)),
             99 => {
                 (self.calls, self.setbacks) = Default::default();
@@ -148,7 +169,10 @@ impl Run {
         let mut held = 0;
         for entry in stored.queues.iter().flatten() {
             match entry.status {
-                Status::Done => assert!(self.succeeded.contains(&entry.place)),
+                Status::Done => assert!(
+                    self.succeeded.contains(&entry.place) || stored.lost.contains(&entry.place)
+                ),
+                Status::Condemned { .. } => {}
                 Status::Dead => assert!(
                     stored.letters.contains_key(&entry.place)
                         || self.succeeded.contains(&entry.place)

@@ -1,0 +1,96 @@
+//! Finds the end of a segment that may have been cut short.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::layout::{Cursor, Header, Watermark};
+use super::names::{FileKind, SegmentName};
+use super::scan::Scan;
+use super::segment::{Content, Source};
+use super::segment_file::SegmentFile;
+use crate::context::Context;
+use crate::disk::Access;
+use crate::error::best_effort;
+use crate::{Offset, Result};
+
+/// A segment, and the longest run of whole batches in it.
+pub(super) struct Examined {
+    pub name: SegmentName,
+    pub end: Cursor,
+    pub file_bytes: usize,
+    pub was_closed: bool,
+    /// How many records lie beyond the watermark.
+    pub salvaged: u64,
+    /// Whether a part of an append follows the end.
+    pub is_torn: bool,
+    file: SegmentFile,
+    header: Option<Header>,
+    /// The bytes before this position are known to be on the disk.
+    durable: usize,
+}
+
+impl Examined {
+    pub fn open(context: &Context, dir: &Arc<Path>, name: SegmentName) -> Result<Self> {
+        let access = if context.read_only { Access::Read } else { Access::Write };
+        let (file, kind) = name.open(&*context.disk, dir, access)?;
+        let header = Header::read(&*file, name)?;
+        let segment_file = SegmentFile::found(file.clone(), name, kind)?;
+        let watermark = segment_file.watermark().filter(|mark| mark.end.offset > name.base);
+
+        // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
+        let start = watermark.map_or(Cursor::start_of(name), |mark| mark.end);
+        let mut scan =
+            Scan::new(Content::new(dir, name, Source::Copied(context.disk.clone()), None), start);
+        let mut end = start;
+        while let Some((head, _)) = scan.next()? {
+            if head.ends_batch() {
+                end = scan.cursor;
+            }
+        }
+        let file_bytes = file.size()?;
+        let closed = Watermark { end, closed_file: Some(file.identity()?) };
+        let mut examined = Self {
+            name,
+            end,
+            file_bytes,
+            was_closed: kind == FileKind::Named
+                && watermark == Some(closed)
+                && file_bytes == end.position,
+            salvaged: end.offset - start.offset,
+            is_torn: scan.cursor != end || scan.is_at_written_bytes()?,
+            file: segment_file,
+            header,
+            durable: watermark.map_or(0, |mark| mark.end.position),
+        };
+        if kind == FileKind::Named && end.offset == name.base {
+            // Its name says that its first append was durable, so that is damaged, not torn.
+            examined.extend_over_damage(scan.cursor.offset + 1);
+        }
+        Ok(examined)
+    }
+
+    pub fn continues(&self, last: Option<&Self>) -> bool {
+        let follows = |header: Header| last.is_none_or(|last| header.predecessor == last.name.id);
+        self.header.is_some_and(follows) && self.end.offset > self.name.base
+    }
+
+    /// Takes the segment to reach `end`, and keeps all its bytes for readers to search.
+    pub fn extend_over_damage(&mut self, end: Offset) {
+        self.end = Cursor { offset: end, position: self.file_bytes.max(self.end.position) };
+        (self.was_closed, self.is_torn) = (false, false);
+    }
+
+    /// The page cache outlives a killed process: what was just read may not be on the disk.
+    pub fn make_durable(&mut self, context: &Context, dir: &Path) -> Result<()> {
+        if self.was_closed {
+            return Ok(());
+        }
+        self.file.file.rewrite(self.durable..self.end.position)?;
+        self.file.file.sync()?;
+        self.file.name(context, dir)?;
+        best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));
+        best_effort(self.file.trim(self.end));
+        self.file_bytes = self.file.file.size()?;
+        Ok(())
+    }
+}

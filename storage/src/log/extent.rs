@@ -1,0 +1,79 @@
+//! The offsets that a log is known to have, kept as the name of an empty file.
+//!
+//! It tells a segment that was reclaimed from one that is missing, and carries the offsets on when
+//! no segment is left. Changing it is a rename, which is atomic and needs no room on a full disk.
+
+use std::path::{Path, PathBuf};
+
+use crate::disk::{Access, Disk};
+use crate::error::if_found;
+use crate::{Offset, Result};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Extent {
+    /// All before this was removed on purpose. It is durable before any segment goes.
+    pub first: Offset,
+    /// All before this has been durable. It is raised at a roll and at close, and never synced.
+    pub end: Offset,
+}
+
+impl Extent {
+    fn file_name(self) -> String {
+        format!("{:020}-{:020}.extent", self.first.0, self.end.0)
+    }
+
+    pub fn path(self, dir: &Path) -> PathBuf {
+        dir.join(self.file_name())
+    }
+
+    /// The newest among `entries`. Neither offset ever falls.
+    pub fn among(entries: &[String]) -> Option<Self> {
+        let parse = |entry: &String| {
+            let (first, end) = entry.strip_suffix(".extent")?.split_once('-')?;
+            let offset = |text: &str| Offset::stored(text.parse().ok()?);
+            Some(Self { first: offset(first)?, end: offset(end)? })
+                .filter(|extent| extent.file_name() == *entry)
+        };
+        entries.iter().filter_map(parse).max()
+    }
+}
+
+/// The extent that the directory has now, if any.
+pub(super) struct ExtentFile {
+    extent: Option<Extent>,
+    durable_first: Offset,
+}
+
+impl ExtentFile {
+    pub fn found(extent: Option<Extent>) -> Self {
+        Self { extent, durable_first: Offset(0) }
+    }
+
+    /// Durably says that all before `first` may be gone.
+    pub fn save_first(&mut self, disk: &dyn Disk, dir: &Path, first: Offset) -> Result<()> {
+        if first > self.durable_first {
+            self.raise(disk, dir, Extent { first, end: first })?;
+            disk.sync_dir(dir)?;
+            self.durable_first = first;
+        }
+        Ok(())
+    }
+
+    /// Raises either offset, or both, without a sync.
+    pub fn raise(&mut self, disk: &dyn Disk, dir: &Path, to: Extent) -> Result<()> {
+        let old = self.extent.unwrap_or_default();
+        let new = Extent { first: old.first.max(to.first), end: old.end.max(to.end).max(to.first) };
+        if new != old {
+            let file = self
+                .extent
+                .map(|old| if_found(disk.open(&old.path(dir), Access::Read)))
+                .transpose()?;
+            match file.flatten() {
+                Some(file) => file.rename(&new.path(dir))?,
+                None => drop(disk.create(&new.path(dir))?),
+            }
+            self.extent = Some(new);
+        }
+        Ok(())
+    }
+}

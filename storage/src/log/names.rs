@@ -1,0 +1,105 @@
+//! The names in a log's directory. They say all that a damaged file must not be able to hide.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::extent::Extent;
+use crate::disk::{Access, Disk, File};
+use crate::error::if_found;
+use crate::id::SegmentId;
+use crate::{Offset, Result};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum FileKind {
+    /// A segment whose header, first append and predecessors are all durable.
+    Named,
+    /// A segment not yet known to be so. Power loss may leave any part of it.
+    Pending,
+    Index,
+    /// One group's status for the segment's messages.
+    Status,
+}
+
+impl FileKind {
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Named => "log",
+            Self::Pending => "new",
+            Self::Index => "idx",
+            Self::Status => "status",
+        }
+    }
+
+    /// The segments that have a file of this kind among `entries`, in order.
+    pub fn among(self, entries: &[String]) -> Vec<SegmentName> {
+        let parse = |entry: &String| {
+            let (base, id) =
+                entry.strip_suffix(self.extension())?.strip_suffix('.')?.split_once('-')?;
+            let id = SegmentId(u64::from_str_radix(id, 16).ok()?);
+            let name = SegmentName { base: Offset::stored(base.parse().ok()?)?, id };
+            (name.file_name(self) == *entry).then_some(name)
+        };
+        let mut names: Vec<SegmentName> = entries.iter().filter_map(parse).collect();
+        names.sort_unstable();
+        names.dedup();
+        names
+    }
+}
+
+/// With the id in it, no file can speak for another segment that takes over the same offsets after
+/// a power cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SegmentName {
+    /// The first offset here, which is where the predecessor ends.
+    pub base: Offset,
+    pub id: SegmentId,
+}
+
+impl SegmentName {
+    fn file_name(self, kind: FileKind) -> String {
+        format!("{:020}-{:016x}.{}", self.base.0, self.id.0, kind.extension())
+    }
+
+    pub fn path(self, dir: &Path, kind: FileKind) -> PathBuf {
+        dir.join(self.file_name(kind))
+    }
+
+    /// Opens the segment, whichever kind it is.
+    pub(super) fn open(
+        self,
+        disk: &dyn Disk,
+        dir: &Path,
+        access: Access,
+    ) -> Result<(Arc<dyn File>, FileKind)> {
+        let open =
+            |kind: FileKind| disk.open(&self.path(dir, kind), access).map(|file| (file, kind));
+        // A pending segment may be given its name between any two of these tries.
+        for kind in [FileKind::Named, FileKind::Pending] {
+            if let Some(found) = if_found(open(kind))? {
+                return Ok(found);
+            }
+        }
+        open(FileKind::Named)
+    }
+}
+
+/// What a log's directory holds.
+#[derive(Default)]
+pub(super) struct Listing {
+    pub entries: Vec<String>,
+    /// The newest segment that surely has no unlisted one before it.
+    pub last_named: Option<SegmentName>,
+    pub extent: Option<Extent>,
+}
+
+impl Listing {
+    pub fn read(disk: &dyn Disk, dir: &Path, may_change: bool) -> Result<Self> {
+        let mut entries = disk.list(dir)?;
+        let last_named = FileKind::Named.among(&entries).pop();
+        if may_change {
+            // A listing can miss a file that the owner renames meanwhile. The next one will not.
+            entries.extend(disk.list(dir)?);
+        }
+        Ok(Self { extent: Extent::among(&entries), entries, last_named })
+    }
+}

@@ -1,0 +1,83 @@
+//! Messages that were removed or destroyed before their time.
+
+use std::fmt;
+use std::ops::Range;
+
+use rangemap::RangeSet;
+
+use crate::{Offset, QueueId};
+
+/// Messages that a topic, or one group, no longer has.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Loss {
+    /// Their queue.
+    pub queue: QueueId,
+    /// They all lie in this range. So may others, which were finished in time.
+    pub offsets: Range<Offset>,
+    /// How many they are, exactly.
+    pub messages: u64,
+    /// What became of them.
+    pub cause: LossCause,
+}
+
+/// Why messages were lost.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum LossCause {
+    /// The topic was full, and is set to [`WhenFull::DropOldest`](crate::WhenFull::DropOldest).
+    Dropped,
+    /// Their records are damaged or missing.
+    Damaged,
+    /// They were dead letters whose copies are damaged. The offsets are those of the copies.
+    DamagedDeadLetters,
+}
+
+impl Loss {
+    /// The loss of `lost`, if that is not empty, named as reaching up to `end`.
+    pub(crate) fn of(
+        queue: QueueId,
+        lost: &RangeSet<Offset>,
+        end: Offset,
+        cause: LossCause,
+    ) -> Option<Self> {
+        Some(Self { queue, offsets: lost.first()?.start..end, messages: count(lost), cause })
+    }
+
+    /// Makes one loss of two with the same cause.
+    pub(crate) fn absorb(&mut self, other: &Self) {
+        self.offsets =
+            self.offsets.start.min(other.offsets.start)..self.offsets.end.max(other.offsets.end);
+        self.messages = self.messages.saturating_add(other.messages);
+    }
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (noun, fate) = match self.cause {
+            LossCause::Dropped => ("message", "dropped to make room"),
+            LossCause::Damaged => ("message", "lost to damage"),
+            LossCause::DamagedDeadLetters => ("dead letter", "lost to damage"),
+        };
+        let Self { queue, messages, offsets, .. } = self;
+        let plural = if *messages == 1 { "" } else { "s" };
+        write!(f, "queue {queue}, {}: {messages} {noun}{plural} {fate}", OffsetsText(offsets))
+    }
+}
+
+/// How many offsets are in the set.
+pub(crate) fn count(offsets: &RangeSet<Offset>) -> u64 {
+    offsets.iter().map(|range| range.end - range.start).sum()
+}
+
+/// Prints a range by its first and last offsets.
+pub(crate) struct OffsetsText<'a>(pub &'a Range<Offset>);
+
+impl fmt::Display for OffsetsText<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.0.start.0, self.0.end.0.saturating_sub(1)) {
+            (first, last) if first >= last => write!(f, "offset {first}"),
+            (first, last) => write!(f, "offsets {first} to {last}"),
+        }
+    }
+}

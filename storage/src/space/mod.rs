@@ -1,0 +1,7 @@
+//! Who may take how much room: each topic under its cap, and the store on its disk.
+
+mod quota;
+mod reserve;
+
+pub(crate) use quota::{Charge, Footprint, Quota, Tenant};
+pub(crate) use reserve::{Need, Reserve};

@@ -1,0 +1,234 @@
+//! A topic's count of its own bytes, held against its cap.
+//!
+//! A segment is charged when it grows, for itself and for the largest index and status files that
+//! it can come to have. So appends in between cost nothing, and status is never refused.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::context::Context;
+use crate::{Error, Result, TopicOptions, WhenFull};
+
+/// A status word, and the eighth by which its file may run ahead.
+const STATUS_BYTES_PER_MESSAGE: u64 = 9;
+/// A status file's last page; also a group's checkpoint and losses in one queue.
+const SMALL_FILE_BYTES: u64 = 4 << 10;
+/// An index and its replacement.
+const SEGMENT_BYTES_PER_INDEX_BYTE: u64 = 256;
+const INDEX_HEAD_BYTES: u64 = 128;
+/// Appends leave this share of the cap for dead letters, so that a full topic can be drained.
+const HEADROOM_SHARE: u64 = 8;
+/// Dead letters are never dropped, so a topic that drops lets them take only this share.
+const DEAD_LETTER_SHARE: u64 = 4;
+
+/// What a log holds.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Tenant {
+    Messages,
+    DeadLetters,
+}
+
+/// The size of some segments.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Footprint {
+    segments: u64,
+    bytes: u64,
+    /// The most messages that they can come to hold without growing.
+    messages: u64,
+}
+
+impl Footprint {
+    pub fn of_segment(bytes: usize, messages: u64) -> Self {
+        // The offsets of a lost segment count with the one before it, and have no status.
+        Self { segments: 1, bytes: bytes as u64, messages: messages.min(bytes as u64) }
+    }
+
+    fn replace(&mut self, before: Self, after: Self) {
+        self.segments = self.segments - before.segments + after.segments;
+        self.bytes = self.bytes - before.bytes + after.bytes;
+        self.messages = self.messages - before.messages + after.messages;
+    }
+
+    fn cost(self, groups: u64) -> u64 {
+        let indexes = self.bytes / SEGMENT_BYTES_PER_INDEX_BYTE + self.segments * INDEX_HEAD_BYTES;
+        let status = self.messages * STATUS_BYTES_PER_MESSAGE + self.segments * SMALL_FILE_BYTES;
+        (self.bytes + indexes).saturating_add(status.saturating_mul(groups))
+    }
+}
+
+pub(crate) struct Quota {
+    pub context: Arc<Context>,
+    topic: String,
+    account: Mutex<Account>,
+    changed: Condvar,
+}
+
+#[derive(Clone, Copy)]
+struct Account {
+    options: TopicOptions,
+    groups: u64,
+    messages: Footprint,
+    letters: Footprint,
+    /// The cap has been reached, and no log has grown since.
+    is_pressed: bool,
+    /// Counts the times that there may have come to be more room.
+    changes: u64,
+}
+
+impl Account {
+    fn footprint(&mut self, tenant: Tenant) -> &mut Footprint {
+        match tenant {
+            Tenant::Messages => &mut self.messages,
+            Tenant::DeadLetters => &mut self.letters,
+        }
+    }
+
+    fn is_within_cap(&self, tenant: Tenant) -> bool {
+        let Some(cap) = self.options.max_bytes else { return true };
+        // A topic with no group has room for its first.
+        let groups = self.groups.max(1);
+        let small_files = u64::from(self.options.queues) * (groups + 1) * SMALL_FILE_BYTES;
+        let used = self.messages.cost(groups).saturating_add(self.letters.cost(1) + small_files);
+        match (tenant, self.options.when_full) {
+            (Tenant::Messages, _) => used <= cap - cap / HEADROOM_SHARE,
+            (_, WhenFull::DropOldest) => {
+                used <= cap && self.letters.cost(1) <= cap / DEAD_LETTER_SHARE
+            }
+            _ => used <= cap,
+        }
+    }
+}
+
+impl Quota {
+    pub fn new(context: &Arc<Context>, topic: &str, options: TopicOptions) -> Arc<Self> {
+        let (messages, letters) = Default::default();
+        let account =
+            Account { options, groups: 0, messages, letters, is_pressed: false, changes: 0 };
+        Arc::new(Self {
+            context: context.clone(),
+            topic: topic.to_owned(),
+            account: Mutex::new(account),
+            changed: Condvar::new(),
+        })
+    }
+
+    pub fn options(&self) -> TopicOptions {
+        self.account.lock().options
+    }
+
+    pub fn configure(&self, options: TopicOptions) {
+        let mut account = self.account.lock();
+        (account.options, account.is_pressed) = (options, false);
+    }
+
+    pub fn set_groups(&self, groups: usize) {
+        self.account.lock().groups = groups as u64;
+    }
+
+    /// The size of the segments that hold messages.
+    pub fn log_bytes(&self) -> u64 {
+        self.account.lock().messages.bytes
+    }
+
+    /// Whether this segment would fit if every other message were gone.
+    pub fn could_hold(&self, messages: Footprint) -> bool {
+        Account { messages, ..*self.account.lock() }.is_within_cap(Tenant::Messages)
+    }
+
+    pub fn press(&self) {
+        self.account.lock().is_pressed = true;
+    }
+
+    /// Whether the topic is so near its cap that nothing should be kept for replay.
+    pub fn is_pressed(&self) -> bool {
+        let mut account = self.account.lock();
+        let mut after_a_roll = *account;
+        let segment = Footprint::of_segment(account.options.segment_limit(), 0);
+        after_a_roll.messages.replace(Footprint::default(), segment);
+        account.is_pressed |= !after_a_roll.is_within_cap(Tenant::Messages);
+        account.is_pressed
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.account.lock().changes
+    }
+
+    /// Tells those who wait for room to try again.
+    pub fn announce_change(&self) {
+        self.account.lock().changes += 1;
+        self.changed.notify_all();
+    }
+
+    pub fn wait_for_change(&self, seen: u64, timeout: Duration) {
+        self.changed.wait_while_for(
+            &mut self.account.lock(),
+            |account| account.changes == seen,
+            timeout,
+        );
+    }
+}
+
+/// One segment's part of a [`Quota`], given back when this is dropped.
+pub(crate) struct Charge {
+    quota: Arc<Quota>,
+    tenant: Tenant,
+    footprint: Footprint,
+}
+
+impl Charge {
+    pub fn new(quota: &Arc<Quota>, tenant: Tenant) -> Self {
+        Self { quota: quota.clone(), tenant, footprint: Footprint::default() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.footprint.bytes
+    }
+
+    /// Records a size that is a fact already.
+    pub fn settle(&mut self, footprint: Footprint) {
+        let quota = self.quota.clone();
+        self.book(&mut quota.account.lock(), footprint);
+    }
+
+    /// Asks for the segment to take this size, from `capacity`. If the file then fails to grow, or
+    /// this fails, the caller settles.
+    pub fn request(&mut self, capacity: usize, footprint: Footprint) -> Result<()> {
+        let (quota, before) = (self.quota.clone(), self.footprint);
+        let mut account = quota.account.lock();
+        self.book(&mut account, footprint);
+        if !account.is_within_cap(self.tenant) {
+            self.book(&mut account, before);
+            let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
+            return Err(Error::TopicFull { topic: quota.topic.clone(), max_bytes, pinned: None });
+        }
+        drop(account);
+        match self.tenant {
+            Tenant::Messages => {
+                quota.context.reserve.admit_growth(footprint.bytes.saturating_sub(capacity as u64))
+            }
+            Tenant::DeadLetters => Ok(()),
+        }
+    }
+
+    /// Says that the file did grow, so there is room again.
+    pub fn confirm(&self) {
+        if self.tenant == Tenant::Messages {
+            self.quota.account.lock().is_pressed = false;
+            self.quota.context.reserve.relax();
+        }
+    }
+
+    fn book(&mut self, account: &mut Account, footprint: Footprint) {
+        account.footprint(self.tenant).replace(self.footprint, footprint);
+        self.quota.context.reserve.count_log_bytes(self.footprint.bytes, footprint.bytes);
+        self.footprint = footprint;
+    }
+}
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.settle(Footprint::default());
+    }
+}

@@ -1,0 +1,205 @@
+//! Room that the store holds in a file of no content, so that a full disk can be drained.
+//!
+//! Finishing messages takes room before it frees any. Whatever is needed for that draws on the
+//! reserve when it meets a full disk, and no message is appended until the reserve is whole again.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use parking_lot::Mutex;
+
+use crate::disk::{Access, Disk, File};
+use crate::error::{best_effort, if_found};
+use crate::{Error, Result};
+
+const RESERVE_FILE: &str = "ferrylog-reserve";
+/// For directories and small files. With less than this free, a disk counts as full.
+const BASE_BYTES: u64 = 1 << 20;
+/// The status of the smallest record is a third of its size.
+const LOG_BYTES_PER_RESERVED_BYTE: u64 = 3;
+const GROWTH_STEP_BYTES: u64 = 256 << 10;
+/// It is given up in this many parts, in case another program takes whatever becomes free.
+const PARTS: u64 = 16;
+
+/// What room is wanted for, by how many parts of the reserve that must leave alone.
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Need {
+    /// A message can stay dead in its queue instead.
+    DeadLetter = 8,
+    /// Status, and opening the store.
+    Progress = 2,
+    /// The step that gives room back.
+    Removal = 0,
+}
+
+pub(crate) struct Reserve {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    max_bytes: u64,
+    min_free_bytes: u64,
+    /// The size of all the store's segments.
+    log_bytes: AtomicU64,
+    ballast: Mutex<Ballast>,
+    is_drawn_on: AtomicBool,
+    /// How many threads are about to use what they have drawn.
+    drawing: AtomicUsize,
+    /// The disk has been full, and no log has grown since.
+    is_pressed: AtomicBool,
+}
+
+#[derive(Default)]
+struct Ballast {
+    file: Option<Arc<dyn File>>,
+    bytes: u64,
+}
+
+impl Reserve {
+    /// One that holds nothing, for a store that is not written.
+    pub fn none(disk: Arc<dyn Disk>) -> Self {
+        Self {
+            disk,
+            dir: PathBuf::new(),
+            max_bytes: 0,
+            min_free_bytes: 0,
+            log_bytes: AtomicU64::new(0),
+            ballast: Mutex::default(),
+            is_drawn_on: AtomicBool::new(false),
+            drawing: AtomicUsize::new(0),
+            is_pressed: AtomicBool::new(false),
+        }
+    }
+
+    pub fn open(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        max_bytes: u64,
+        min_free_bytes: u64,
+    ) -> Result<Self> {
+        let file = if_found(disk.open(&dir.join(RESERVE_FILE), Access::Write))?;
+        let bytes = file.as_ref().map_or(Ok(0), |file| file.size())?;
+        if let Some(file) = file.as_ref().filter(|_| bytes > 0) {
+            // In a copy of the store it may be one large hole.
+            best_effort(file.occupy(bytes));
+        }
+        Ok(Self {
+            dir: dir.to_owned(),
+            max_bytes,
+            min_free_bytes,
+            ballast: Mutex::new(Ballast { file, bytes: bytes as u64 }),
+            // The last run may have left it short.
+            is_drawn_on: AtomicBool::new(true),
+            ..Self::none(disk)
+        })
+    }
+
+    pub(super) fn count_log_bytes(&self, before: u64, after: u64) {
+        self.log_bytes.fetch_add(after.wrapping_sub(before), Relaxed);
+    }
+
+    fn wanted_bytes(&self) -> u64 {
+        let for_status = self.log_bytes.load(Relaxed) / LOG_BYTES_PER_RESERVED_BYTE;
+        (BASE_BYTES + for_status).next_multiple_of(GROWTH_STEP_BYTES).min(self.max_bytes)
+    }
+
+    /// Call this before every append: on a copy-on-write disk each one takes room.
+    #[inline]
+    pub fn admit_append(&self) -> Result<()> {
+        if self.is_drawn_on.load(Relaxed) { self.admit_growth(0) } else { Ok(()) }
+    }
+
+    /// Makes the reserve whole, and checks that a log may then take `bytes` more.
+    #[cold]
+    pub(super) fn admit_growth(&self, bytes: u64) -> Result<()> {
+        let mut ballast = self.ballast.lock();
+        let wanted = self.wanted_bytes();
+        let lacking = wanted.saturating_sub(ballast.bytes);
+        let is_refill = lacking > 0 && self.is_drawn_on.load(Relaxed);
+        // Taking back just what was drawn would starve whatever drew it.
+        let starves_another = is_refill
+            && (self.drawing.load(Relaxed) > 0 || self.has_less_than(lacking + wanted / PARTS));
+        let leaves_too_little = self.min_free_bytes > 0
+            && self.disk.available(&self.dir)?
+                < self.min_free_bytes.saturating_add(lacking + bytes);
+        if starves_another || leaves_too_little {
+            return Err(Error::DiskFull { action: "add to", path: self.dir.clone() });
+        }
+        if lacking > 0 {
+            let file = match ballast.file.clone() {
+                Some(file) => file,
+                None => {
+                    ballast.file.insert(self.disk.create(&self.dir.join(RESERVE_FILE))?).clone()
+                }
+            };
+            file.occupy(wanted as usize)
+                .inspect_err(|_| best_effort(file.truncate(ballast.bytes as usize)))?;
+            ballast.bytes = wanted;
+        }
+        self.is_drawn_on.store(false, Relaxed);
+        Ok(())
+    }
+
+    /// Gives back what the logs, now smaller, no longer call for.
+    pub fn trim(&self) -> Result<()> {
+        self.ballast.lock().shrink_to(self.wanted_bytes())
+    }
+
+    /// Runs `work`, and while that meets a full disk, gives up a part of the reserve and runs it
+    /// again.
+    #[inline]
+    pub fn draw<T>(&self, need: Need, mut work: impl FnMut() -> Result<T>) -> Result<T> {
+        let mut result = work();
+        if matches!(result, Err(Error::DiskFull { .. })) {
+            self.press();
+            self.drawing.fetch_add(1, Relaxed);
+            while matches!(result, Err(Error::DiskFull { .. })) && self.give_up_a_part(need) {
+                result = work();
+            }
+            self.drawing.fetch_sub(1, Relaxed);
+        }
+        result
+    }
+
+    #[cold]
+    fn give_up_a_part(&self, need: Need) -> bool {
+        let mut ballast = self.ballast.lock();
+        // The first draws come before the logs have been counted.
+        let part = self.wanted_bytes().max(ballast.bytes).div_ceil(PARTS);
+        let untouchable = part * need as u64;
+        let left = ballast.bytes.saturating_sub(part).max(untouchable);
+        self.is_drawn_on.store(true, Relaxed);
+        left < ballast.bytes && ballast.shrink_to(left).is_ok()
+    }
+
+    pub fn press(&self) {
+        self.is_pressed.store(true, Relaxed);
+    }
+
+    pub(super) fn relax(&self) {
+        self.is_pressed.store(false, Relaxed);
+    }
+
+    /// Whether the disk is so short of room that nothing should be kept for replay.
+    pub fn is_pressed(&self) -> bool {
+        if self.has_less_than(self.min_free_bytes.saturating_add(BASE_BYTES.min(self.max_bytes))) {
+            self.press();
+        }
+        self.is_pressed.load(Relaxed)
+    }
+
+    fn has_less_than(&self, bytes: u64) -> bool {
+        self.disk.available(&self.dir).is_ok_and(|available| available < bytes)
+    }
+}
+
+impl Ballast {
+    fn shrink_to(&mut self, bytes: u64) -> Result<()> {
+        if let Some(file) = self.file.as_ref().filter(|_| bytes < self.bytes) {
+            file.truncate(bytes as usize)?;
+            self.bytes = bytes;
+            // Some file systems reuse blocks only once their release is durable.
+            best_effort(file.sync());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,120 @@
+//! Sets damaged bytes aside, and makes a store whole without them.
+//!
+//! Every step can be repeated, so a repair that is cut short is finished by the next.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::verify::{PAGE_BYTES, verify};
+use crate::context::Context;
+use crate::damage::Remedy;
+use crate::disk::{Access, COPY_BYTES, Disk, parent};
+use crate::error::if_found;
+use crate::topic::TopicState;
+use crate::{Damage, Repair, Result};
+
+const SET_ASIDE_DIR: &str = "set-aside";
+/// Bad sectors hide other damage in their directory, and in a topic's settings all of the topic's.
+const MAX_ROUNDS: usize = 3;
+
+/// Deals with the bytes. The caller holds the store's lock, and has not opened it.
+pub(super) fn mend_files(context: &Context, dir: &Path) -> Result<Repair> {
+    let (disk, mut repair) = (&*context.disk, Repair::default());
+    let set_aside = unused_set_aside_dir(disk, dir)?;
+    for _ in 0..MAX_ROUNDS {
+        let mut found = verify(context, dir)?.damage;
+        found.retain(|damage| !repair.damage.contains(damage));
+        // All are copied before any is changed, since two findings can share bytes.
+        for damage in found.iter().filter(|damage| !damage.bytes.is_empty()) {
+            let inside = damage.path.strip_prefix(dir).unwrap_or(Path::new("unknown"));
+            set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.clone()).join(inside))?;
+        }
+        found
+            .iter()
+            .filter(|damage| !damage.bytes.is_empty() || damage.remedy == Remedy::Remove)
+            .try_for_each(|damage| apply_remedy(disk, damage))?;
+        let may_hide_more = found.iter().any(Damage::is_unreadable);
+        repair.damage.extend(found);
+        if !may_hide_more {
+            break;
+        }
+    }
+    Ok(repair)
+}
+
+/// Records what the damage has cost, and rebuilds what the logs can tell.
+pub(super) fn mend_topic(topic: &TopicState, damage: &[Damage]) -> Result<()> {
+    topic.configure(topic.options())?;
+    topic.lock_and_open_all_groups()?;
+    let indexes: Vec<_> = topic.ledgers().iter().flat_map(|ledger| ledger.indexes()).collect();
+    for log in topic.all_logs() {
+        for offsets in damage
+            .iter()
+            .filter(|damage| parent(&damage.path) == log.dir())
+            .flat_map(|damage| &damage.offsets)
+        {
+            // Groups first: once it is a gap, they pass it without counting.
+            for index in indexes.iter().filter(|index| index.log.dir() == log.dir()) {
+                index.record_damage(offsets.clone())?;
+            }
+            log.record_gap(offsets.clone())?;
+        }
+        // Retention may remove a segment meanwhile.
+        if_found(log.rebuild_indexes())?;
+    }
+    Ok(())
+}
+
+fn unused_set_aside_dir(disk: &dyn Disk, store: &Path) -> Result<PathBuf> {
+    let dir = store.join(SET_ASIDE_DIR);
+    let earlier = if_found(disk.list(&dir))?.unwrap_or_default();
+    let last = earlier.iter().filter_map(|name| name.parse::<u32>().ok()).max();
+    Ok(dir.join((u64::from(last.unwrap_or(0)) + 1).to_string()))
+}
+
+fn positions(damage: &Damage) -> Range<usize> {
+    damage.bytes.start as usize..damage.bytes.end as usize
+}
+
+/// Copies the bytes to a file named `copy` and their range, with zeros for any that cannot be read.
+fn set_bytes_aside(disk: &dyn Disk, damage: &Damage, copy: PathBuf) -> Result<()> {
+    let (bytes, mut copy) = (positions(damage), copy.into_os_string());
+    copy.push(format!(".bytes-{}-{}", bytes.start, bytes.end - 1));
+    let copy = Path::new(&copy);
+    if if_found(disk.size(copy))?.is_some() {
+        return Ok(());
+    }
+    disk.create_dirs(parent(copy))?;
+    let (file, target) = (disk.open(&damage.path, Access::Read)?, disk.create(copy)?);
+    for start in bytes.clone().step_by(PAGE_BYTES) {
+        let len = PAGE_BYTES.min(bytes.end - start);
+        let page = match file.read(start, len) {
+            Err(_) if damage.is_unreadable() || damage.remedy == Remedy::Remove => vec![0; len],
+            page => page?,
+        };
+        target.write(start - bytes.start, &page)?;
+    }
+    target.sync()?;
+    disk.sync_dir(parent(copy))
+}
+
+fn apply_remedy(disk: &dyn Disk, damage: &Damage) -> Result<()> {
+    let (bytes, open) = (positions(damage), || disk.open(&damage.path, Access::Write));
+    match &damage.remedy {
+        Remedy::Zero => {
+            let (file, zeros) = (open()?, vec![0; COPY_BYTES.min(bytes.len())]);
+            for start in bytes.clone().step_by(COPY_BYTES) {
+                file.write(start, &zeros[..COPY_BYTES.min(bytes.end - start)])?;
+            }
+            file.sync()
+        }
+        Remedy::Overwrite(page) => {
+            let file = open()?;
+            // A new header says that the records are durable.
+            file.sync()?;
+            file.write(bytes.start, page)?;
+            file.sync()
+        }
+        Remedy::Remove => disk.remove(&damage.path),
+    }
+}

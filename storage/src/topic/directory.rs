@@ -1,0 +1,112 @@
+//! Where a topic keeps what.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::options::QUEUES;
+use super::settings;
+use crate::disk::{Disk, parent};
+use crate::error::if_found;
+use crate::name::{names_in, to_dir_name};
+use crate::{Durability, Error, QueueId, Result, TopicOptions};
+
+/// Where a topic is built. No topic's name starts with a dot.
+pub(crate) const STAGING_DIR: &str = ".new";
+
+#[derive(Clone)]
+pub(crate) struct TopicDir(pub PathBuf);
+
+/// What a topic's directory says of it.
+pub(crate) struct Described {
+    pub options: TopicOptions,
+    /// Why the options are a guess, if they are.
+    pub settings_damage: Option<Error>,
+    pub missing_queues: Vec<QueueId>,
+}
+
+impl TopicDir {
+    pub fn new(topics_dir: &Path, name: &str) -> Self {
+        Self(topics_dir.join(to_dir_name(name)))
+    }
+
+    pub fn settings(&self) -> PathBuf {
+        self.0.join("settings")
+    }
+
+    fn queues(&self) -> PathBuf {
+        self.0.join("queues")
+    }
+
+    pub fn queue(&self, queue: QueueId) -> PathBuf {
+        self.queues().join(queue.to_string())
+    }
+
+    pub fn groups(&self) -> PathBuf {
+        self.0.join("groups")
+    }
+
+    pub fn group(&self, group: &str) -> PathBuf {
+        self.groups().join(to_dir_name(group))
+    }
+
+    pub fn ledger(&self, group: &str, queue: QueueId) -> PathBuf {
+        self.group(group).join(queue.to_string())
+    }
+
+    pub fn group_names(&self, disk: &dyn Disk) -> Result<Vec<String>> {
+        names_in(disk, &self.groups())
+    }
+
+    /// Builds the directory aside and renames it, so a crash leaves all of it or none.
+    pub fn create(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
+        let staging = Self(parent(&self.0).join(STAGING_DIR));
+        disk.remove(&staging.0)?;
+        let queues = options.queue_ids().map(|queue| staging.queue(queue));
+        for dir in [staging.0.clone(), staging.groups(), staging.queues()].into_iter().chain(queues)
+        {
+            disk.create_dir(&dir)?;
+        }
+        disk.sync_dir(&staging.queues())?;
+        staging.save_settings(disk, options)?;
+        disk.rename_dir(&staging.0, &self.0)
+    }
+
+    pub fn save_settings(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
+        settings::save(disk, &self.settings(), options)
+    }
+
+    /// `None` if there is no topic here.
+    pub fn describe(&self, disk: &dyn Disk) -> Result<Option<Described>> {
+        let entries = if_found(disk.list(&self.queues()))?.unwrap_or_default();
+        let number = |entry: &String| {
+            entry.parse::<u32>().ok().filter(|&queue| (queue as usize) < *QUEUES.end())
+        };
+        let mut queues: Vec<u32> = entries.iter().filter_map(number).collect();
+        queues.sort_unstable();
+        let path = self.settings();
+        let (options, settings_damage) =
+            match (if_found(settings::load(disk, &path)), queues.last()) {
+                (Ok(Some(options)), _) => (options, None),
+                (Ok(None), None) => return Ok(None),
+                (Ok(None), Some(&last)) => {
+                    (cautious(last + 1), Some(Error::damaged(&path, "it is missing")))
+                }
+                (Err(damage @ Error::Damaged { .. }), last) => {
+                    (cautious(last.map_or(1, |last| last + 1)), Some(damage))
+                }
+                (Err(error), _) => return Err(error),
+            };
+        let missing_queues =
+            options.queue_ids().filter(|queue| queues.binary_search(&queue.0).is_err()).collect();
+        Ok(Some(Described { options, settings_damage, missing_queues }))
+    }
+}
+
+/// Settings that break no promise, whatever the real ones were.
+fn cautious(queues: u32) -> TopicOptions {
+    TopicOptions::new()
+        .queues(queues)
+        .durability(Durability::Sync)
+        .keep_for(Duration::MAX)
+        .keep_bytes(u64::MAX)
+}

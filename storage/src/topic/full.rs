@@ -1,0 +1,119 @@
+//! What an append does when it meets the topic's cap.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use rangemap::RangeSet;
+
+use super::retention::clear_away;
+use super::{Pinned, TopicState};
+use crate::flusher::Flush;
+use crate::log::{Log, WHOLE_LOG};
+use crate::status::StatusIndex;
+use crate::watchers::Watchers;
+use crate::{Error, Loss, LossCause, Offset, Result, WhenFull};
+
+impl TopicState {
+    /// Frees what room it can at no cost to any message.
+    pub fn make_room(&self) {
+        self.quota.press();
+        // The append is about to be tried again, and will report whatever is wrong.
+        let _ = self.all_logs().iter().try_for_each(|log| log.settle());
+        let _ = self.reclaim(false);
+    }
+
+    /// Tries `append` until there is room for it, as far as the topic's settings allow.
+    /// `could_fit` says whether dropping messages can help.
+    pub fn append_when_full<T>(
+        &self,
+        append: impl Fn() -> Result<T>,
+        could_fit: impl Fn() -> bool,
+    ) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            self.make_room();
+            let seen = self.quota.changes();
+            let (topic, max_bytes) = match append() {
+                Err(Error::TopicFull { topic, max_bytes, .. }) => (topic, max_bytes),
+                other => return other,
+            };
+            match self.options().when_full {
+                WhenFull::Block(timeout) if started.elapsed() < timeout => {
+                    // Another queue's growth may have called off the haste.
+                    self.quota.press();
+                    self.quota.wait_for_change(seen, timeout.saturating_sub(started.elapsed()));
+                }
+                WhenFull::DropOldest if could_fit() && self.drop_oldest(seen)? => {}
+                _ => {
+                    return Err(Error::TopicFull {
+                        topic,
+                        max_bytes,
+                        pinned: self.pinned().map(Box::new),
+                    });
+                }
+            }
+        }
+    }
+
+    fn pinned(&self) -> Option<Pinned> {
+        let ledgers = self.ledgers();
+        let floors = ledgers
+            .iter()
+            .map(|ledger| (&*ledger.status.group, &*ledger.status.log, ledger.status.floor()));
+        Pinned::oldest_of(floors)
+    }
+
+    /// Returns whether there may be more room than at the change `seen`.
+    fn drop_oldest(&self, seen: u64) -> Result<bool> {
+        self.removing(|woken| {
+            if self.quota.changes() != seen {
+                return Ok(true);
+            }
+            self.open_all_groups()?;
+            let oldest = (self.logs.iter())
+                .filter_map(|log| {
+                    log.spans().next().map(|span| (log.age_rank(&span), log, span.offsets.end))
+                })
+                .min_by_key(|(rank, ..)| *rank);
+            match oldest {
+                Some((_, log, end)) if log.seal_before(end)? => {
+                    self.drop_before(log, end, woken).map(|()| true)
+                }
+                // What is left is not readable yet, or the segment has grown.
+                _ => {
+                    let unsynced: Vec<&Arc<Log>> =
+                        self.logs.iter().filter(|log| log.is_dirty()).collect();
+                    unsynced.iter().try_for_each(|log| log.sync())?;
+                    Ok(oldest.is_some() || !unsynced.is_empty())
+                }
+            }
+        })
+    }
+
+    /// No group can finish a message between being counted and the loss being durable.
+    fn drop_before(&self, log: &Log, end: Offset, woken: &mut Vec<Watchers>) -> Result<()> {
+        let (ledgers, offsets) = (self.ledgers_for(log.home.queue), log.first()..end);
+        let loss_of =
+            |lost: &RangeSet<Offset>| Loss::of(log.home.queue, lost, end, LossCause::Dropped);
+        let mut lost_to_any: RangeSet<Offset> = RangeSet::new();
+        if ledgers.is_empty() {
+            lost_to_any.extend(log.losses().gaps(WHOLE_LOG).gaps(&offsets));
+        }
+        let (mut frozen, mut losses) = (Vec::new(), Vec::<(&str, Loss)>::new());
+        for ledger in ledgers.iter().filter(|ledger| ledger.status.floor() < end) {
+            let (no_burials, index) = ledger.freeze();
+            let lost = index.unfinished(offsets.clone())?;
+            losses.extend(loss_of(&lost).map(|loss| (&*ledger.status.group, loss)));
+            frozen.push((no_burials, index, loss_of(&lost)));
+            lost_to_any.extend(lost);
+        }
+        losses.extend(loss_of(&lost_to_any).map(|loss| (WHOLE_LOG, loss)));
+        log.advance(end, losses)?;
+        frozen.into_iter().for_each(|(_no_burials, index, loss)| index.skip_to(end, loss));
+
+        let indexes: Vec<Arc<StatusIndex>> =
+            ledgers.iter().map(|ledger| ledger.status.clone()).collect();
+        woken.extend(indexes.iter().map(|index| index.take_removal_watchers()));
+        clear_away(log, &indexes)
+    }
+}

@@ -1,0 +1,176 @@
+//! Removing the segments that every group has finished, once they are no longer worth keeping.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::TopicState;
+use crate::clock::Timestamp;
+use crate::error::best_effort;
+use crate::flusher::Flush;
+use crate::log::{Log, Span};
+use crate::status::StatusIndex;
+use crate::watchers::Watchers;
+use crate::{Offset, Result};
+
+/// A log, all who read it, and the ends of the segments that may go, in order.
+struct Removal {
+    log: Arc<Log>,
+    indexes: Vec<Arc<StatusIndex>>,
+    ends: Vec<Offset>,
+}
+
+/// Tells the age of segments.
+struct Expiry {
+    now: Timestamp,
+    keep_for: Duration,
+}
+
+impl Expiry {
+    /// How much longer the segment is kept at least; `None` if its time is up.
+    fn remaining(&self, log: &Log, span: &Span) -> Option<Duration> {
+        let keep_for = self.keep_for.as_nanos() as u64;
+        let newest =
+            log.newest_time(span, Timestamp(self.now.0.saturating_sub(keep_for).saturating_add(1)));
+        let left = newest.0.saturating_add(keep_for).saturating_sub(self.now.0);
+        (left > 0).then_some(Duration::from_nanos(left))
+    }
+
+    /// The same for each log's oldest segment.
+    fn of_oldest(&self, logs: &[Arc<Log>]) -> impl Iterator<Item = Option<Duration>> {
+        logs.iter().filter_map(|log| Some(self.remaining(log, &log.spans().next()?)))
+    }
+}
+
+impl TopicState {
+    /// Removes what need not be kept. Returns how soon time alone may give it more to remove.
+    pub fn reclaim(&self, disk_is_full: bool) -> Result<Option<Duration>> {
+        self.removing(|woken| {
+            let expiry = Expiry {
+                now: Timestamp(self.context.clock.wall_nanos()),
+                keep_for: self.options().keep_for,
+            };
+            let keeps_nothing =
+                disk_is_full || self.quota.is_pressed() || expiry.keep_for.is_zero();
+            let mut remove_finished = || {
+                let messages = self.expendable_messages(&expiry, keeps_nothing);
+                let removed = self.remove(self.dismissed_letters(), woken);
+                self.remove(messages?, woken).and(removed)
+            };
+            remove_finished()?;
+            // Second, since it takes room; but then what those messages pinned can go too.
+            let ledgers = self.ledgers();
+            let condemning: Vec<_> =
+                ledgers.iter().filter(|ledger| ledger.status.may_have_condemned()).collect();
+            if !condemning.is_empty() {
+                let buried =
+                    self.context.parallel.try_map(&condemning, |ledger| ledger.bury_condemned());
+                remove_finished().and(buried)?;
+            }
+            let has_groups = !self.groups.lock().is_empty();
+            Ok(has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min()).flatten())
+        })
+    }
+
+    /// Runs `work` under the upkeep lock, and then wakes the watchers that it has gathered.
+    pub(super) fn removing<T>(
+        &self,
+        work: impl FnOnce(&mut Vec<Watchers>) -> Result<T>,
+    ) -> Result<T> {
+        let mut woken: Vec<Watchers> = Vec::new();
+        let result = self.upkeep().and_then(|_upkeep| work(&mut woken));
+        woken.into_iter().for_each(Watchers::wake);
+        result
+    }
+
+    fn expendable_messages(&self, expiry: &Expiry, keeps_nothing: bool) -> Result<Vec<Removal>> {
+        let keep_bytes = if keeps_nothing { 0 } else { self.options().keep_bytes };
+        // Checked first, since it is rare and saves opening the groups.
+        let may_remove = || {
+            self.quota.log_bytes() > keep_bytes
+                || expiry.of_oldest(&self.logs).any(|left| left.is_none())
+        };
+        let has_groups = !self.groups.lock().is_empty();
+        if !(has_groups && may_remove()) {
+            return Ok(Vec::new());
+        }
+        self.open_all_groups()?;
+        let mut removals: Vec<Removal> = Vec::new();
+        // The finished segments that are young enough to keep: their age, queue, end and size.
+        let mut kept: Vec<(Timestamp, usize, Offset, u64)> = Vec::new();
+        for (queue, log) in self.logs.iter().enumerate() {
+            let indexes = self
+                .ledgers_for(log.home.queue)
+                .iter()
+                .map(|ledger| ledger.status.clone())
+                .collect();
+            let mut removal = Removal { log: log.clone(), indexes, ends: Vec::new() };
+            let mut finished = removal.finished().into_iter().peekable();
+            while let Some(span) =
+                finished.next_if(|span| keeps_nothing || expiry.remaining(log, span).is_none())
+            {
+                removal.ends.push(span.offsets.end);
+            }
+            let mut rank = Timestamp(0);
+            kept.extend(finished.map(|span| {
+                rank = rank.max(log.age_rank(&span));
+                (rank, queue, span.offsets.end, span.file_bytes)
+            }));
+            removals.push(removal);
+        }
+        kept.sort_unstable();
+        let mut kept_bytes: u64 = kept.iter().map(|(.., bytes)| bytes).sum();
+        for (_, queue, end, bytes) in kept {
+            if kept_bytes > keep_bytes {
+                removals[queue].ends.push(end);
+                kept_bytes -= bytes;
+            }
+        }
+        Ok(removals)
+    }
+
+    fn dismissed_letters(&self) -> Vec<Removal> {
+        let removal = |index: Arc<StatusIndex>| {
+            let removal =
+                Removal { log: index.log.clone(), indexes: vec![index], ends: Vec::new() };
+            Removal {
+                ends: removal.finished().iter().map(|span| span.offsets.end).collect(),
+                ..removal
+            }
+        };
+        self.ledgers().iter().filter_map(|ledger| ledger.letters_if_any()).map(removal).collect()
+    }
+
+    fn remove(&self, mut removals: Vec<Removal>, woken: &mut Vec<Watchers>) -> Result<()> {
+        removals.retain(|removal| !removal.ends.is_empty());
+        let removed = self.context.parallel.try_map(&removals, Removal::carry_out);
+        let indexes = removals.iter().flat_map(|removal| &removal.indexes);
+        woken.extend(indexes.map(|index| index.take_removal_watchers()));
+        // Last, what an earlier failure left.
+        removed.and_then(|_| self.all_logs().iter().try_for_each(|log| log.delete_removed()))
+    }
+}
+
+impl Removal {
+    fn finished(&self) -> Vec<Span> {
+        let floor = self.indexes.iter().map(|index| index.floor()).min().unwrap_or_default();
+        self.log.spans().take_while(|span| span.offsets.end <= floor).collect()
+    }
+
+    fn carry_out(&self) -> Result<()> {
+        // The last may be the tail, and have grown since.
+        for &end in self.ends.iter().rev() {
+            if self.log.seal_before(end)? {
+                self.log.advance(end, Vec::new())?;
+                return clear_away(&self.log, &self.indexes);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Deletes the files that a log has moved past.
+pub(super) fn clear_away(log: &Log, indexes: &[Arc<StatusIndex>]) -> Result<()> {
+    // Status files first, since the cap counts them as part of their segments.
+    indexes.iter().for_each(|index| best_effort(index.flush()));
+    log.delete_removed()
+}
