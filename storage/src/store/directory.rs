@@ -31,6 +31,8 @@ pub(super) enum Marker {
     Vacant,
     Intact,
     Damaged(Error),
+/// It may be intact, and of a newer format.
+Unreadable(Error),
     /// It is missing, and all else looks like a store.
     Missing,
 }
@@ -55,7 +57,10 @@ pub(super) fn enter(
 pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error>)> {
     let (disk, flag) = (&*context.disk, dir.join(OPEN_FLAG_FILE));
     // Read again, since another process may have created the store before the lock was taken.
-    let marker = read_marker(disk, dir)?;
+    let marker = match read_marker(disk, dir)? {
+        Marker::Unreadable(error) => return Err(error),
+        marker => marker,
+    };
     let was_closed = if_found(disk.size(&flag))?.is_none();
     if !context.read_only {
         context.reserve.draw(Need::Progress, || {
@@ -72,7 +77,7 @@ pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error
     }
     let damage = match marker {
         Marker::Vacant | Marker::Intact => None,
-        Marker::Damaged(damage) => Some(damage),
+        Marker::Damaged(damage) | Marker::Unreadable(damage) => Some(damage),
         Marker::Missing => Some(Error::damaged(&dir.join(MARKER_FILE), "it is missing")),
     };
     Ok((was_closed, damage))
@@ -105,7 +110,7 @@ pub(super) fn read_marker(disk: &dyn Disk, dir: &Path) -> Result<Marker> {
         Ok(None) if has(LOCK_FILE) && has(TOPICS_DIR) => Ok(Marker::Missing),
         Ok(None) => Err(not_a_store()),
         Err(damage @ Error::Damaged { .. }) => Ok(Marker::Damaged(damage)),
-        Err(damage) if damage.is_failure_to_read() => Ok(Marker::Damaged(damage)),
+        Err(error) if error.is_failure_to_read() => Ok(Marker::Unreadable(error)),
         Err(error) => Err(error),
     }
 }

@@ -1,0 +1,162 @@
+//! Holds a store that has just been opened to the model, and settles what was uncertain.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ferrylog::{Offset, Queue, Record, Result, Store, Topic, WhenFull};
+use ferrylog_storage::{Progress, Status};
+
+use crate::model::{Sent, Sure};
+use crate::run::Run;
+
+pub fn serial_of(record: &Record) -> u32 {
+    u32::from_le_bytes(*record.body().first_chunk().unwrap())
+}
+
+impl Run {
+    pub fn audit_queues(
+        &mut self,
+        store: &Store,
+        topic: &Topic,
+        was_closed: Option<bool>,
+    ) -> Result<()> {
+        let recovery = store.recovery();
+        assert!(recovery.damage.is_empty(), "a crash passes for damage: {:?}", recovery.damage);
+        assert!(was_closed.is_none_or(|was_closed| was_closed == recovery.was_closed));
+        for (report, queue) in recovery.queues.iter().zip(topic.queues()) {
+            assert_eq!(report.last.map_or(Offset(0), |last| last + 1), queue.end());
+        }
+        topic.queues().iter().for_each(|queue| self.audit_ends(queue));
+        topic.queues().iter().try_for_each(|queue| self.audit_records(queue))
+    }
+
+    /// Only a suffix is gone, of whole batches, none of them promised.
+    fn audit_ends(&mut self, queue: &Queue) {
+        let (index, end) = (queue.id().index(), queue.end().0 as usize);
+        let messages = &mut self.model.queues[index].messages;
+        assert!(end <= messages.len(), "the queue ends at {end}, beyond all that was sent");
+        let gone = messages.split_off(end);
+        assert!(gone.first().is_none_or(|sent| sent.starts_batch), "a batch is torn at {end}");
+        assert!(
+            gone.iter().all(|sent| sent.stored == Sure::Maybe),
+            "a confirmed message after {end} is gone"
+        );
+        messages.iter_mut().for_each(|sent| sent.stored = Sure::Durably);
+        self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
+    }
+
+    fn audit_records(&mut self, queue: &Queue) -> Result<()> {
+        let (model, mut reader) =
+            (&mut self.model.queues[queue.id().index()], queue.reader(Offset(0)));
+        for (sent, offset) in model.messages.iter_mut().zip(0..).skip(model.first) {
+            let (record, expected) = (reader.read()?.unwrap(), sent.message());
+            assert_eq!(
+                (record.offset(), serial_of(&record)),
+                (Offset(offset), sent.serial),
+                "a stale record is back"
+            );
+            assert!(record.body() == expected.get_body() && record.key() == expected.get_key());
+            assert!(
+                sent.id.map_or_else(|| self.model.ids.insert(record.id()), |id| id == record.id()),
+                "offset {offset} has the wrong id"
+            );
+            sent.id = Some(record.id());
+        }
+        Ok(())
+    }
+
+    pub fn audit_group(&mut self, topic: &Topic, queues: &[Progress], group: usize) -> Result<()> {
+        let letters = self.audit_letters(queues, group)?;
+        let (mut pending, mut condemned) = (0, 0);
+        for progress in queues {
+            let model = &mut self.model.queues[progress.queue().id().index()];
+            let offsets = (model.first as u64..progress.queue().end().0).map(Offset);
+            let statuses =
+                offsets.map(|offset| progress.status(offset)).collect::<Result<Vec<Status>>>()?;
+            audit_statuses(&mut model.messages[model.first..], &statuses, group, &letters);
+            condemned +=
+                statuses.iter().filter(|status| matches!(status, Status::Condemned { .. })).count()
+                    as u64;
+            pending += statuses.iter().filter(|status| !status.is_finished()).count() as u64;
+        }
+
+        let stats = topic.stats()?;
+        let counted =
+            stats.groups.iter().find(|counted| counted.name == group.to_string()).unwrap();
+        assert_eq!(
+            (counted.pending, counted.dead),
+            (pending - condemned, letters.len() as u64 + condemned)
+        );
+        let model = &mut self.model.groups[group];
+        assert!(
+            model.lost.contains(&counted.lost),
+            "{} are counted as lost, not {:?}",
+            counted.lost,
+            model.lost
+        );
+        assert!(
+            counted.lost <= stats.dropped
+                && (stats.dropped == 0 || self.plan.topic.get_when_full() == WhenFull::DropOldest)
+        );
+        (model.exists, model.lost) = (true, counted.lost..=counted.lost);
+        Ok(())
+    }
+
+    /// Returns the serials of the letters that there are.
+    fn audit_letters(&mut self, queues: &[Progress], group: usize) -> Result<BTreeSet<u32>> {
+        let (expected, mut found) = (&mut self.model.groups[group].letters, BTreeSet::new());
+        for letter in queues.iter().flat_map(Progress::dead_letters) {
+            let serial = serial_of(&letter?.record);
+            assert!(expected.contains_key(&serial), "message {serial} should have no dead letter");
+            assert!(found.insert(serial), "message {serial} has two dead letters");
+        }
+        for (serial, sure) in expected {
+            assert!(
+                *sure == Sure::Maybe || found.contains(serial),
+                "the dead letter of message {serial} is gone"
+            );
+        }
+        Ok(found)
+    }
+}
+
+fn audit_statuses(
+    messages: &mut [Sent],
+    statuses: &[Status],
+    group: usize,
+    letters: &BTreeSet<u32>,
+) {
+    let mut oldest_unfinished: BTreeMap<u8, u32> = BTreeMap::new();
+    for (sent, status) in messages.iter_mut().zip(statuses) {
+        let (serial, handling) = (sent.serial, &mut sent.groups[group]);
+        if status.is_finished() {
+            assert!(
+                handling.finished > Sure::No,
+                "message {serial} is skipped: stale status claims it"
+            );
+            assert!(
+                !handling.needs_letter || letters.contains(&serial),
+                "message {serial} is dead, and has no letter"
+            );
+            assert_eq!(
+                oldest_unfinished.get(&sent.key),
+                None,
+                "message {serial} is finished before an earlier one of its key"
+            );
+            // A dead letter stands in for a mark that is not synced yet.
+            handling.finished = Sure::Durably;
+        } else {
+            assert!(
+                handling.finished <= Sure::Maybe,
+                "message {serial} was finished, and comes again"
+            );
+            assert!(
+                !letters.contains(&serial),
+                "message {serial} has a dead letter, and comes again"
+            );
+            if !handling.was_condemned {
+                handling.finished = Sure::No;
+                oldest_unfinished.entry(sent.key).or_insert(serial);
+            }
+        }
+    }
+}
