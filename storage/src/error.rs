@@ -68,7 +68,9 @@ pub enum Error {
     GroupNotFound { topic: String, group: String },
 
     /// A topic's number of queues is fixed for its life.
-    #[error("topic {topic:?} has {actual} queues, which cannot be changed to {requested}")]
+    #[error(
+        "the number of queues of topic {topic:?} is {actual}, and cannot be changed to {requested}"
+    )]
     QueueCountFixed { topic: String, actual: u32, requested: u32 },
 
     /// The group is subscribed already, or one of its calls is still running.

@@ -1,12 +1,13 @@
 //! A store with one topic in a temporary directory, and ways to watch it.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, Sender};
 use ferrylog::{
-    Clock, GroupStats, Message, Offset, Producer, Queue, Record, Store, StoreOptions, Topic,
+    Clock, Error, GroupStats, Message, Offset, Producer, Queue, Record, Store, StoreOptions, Topic,
     TopicOptions,
 };
 use ferrylog_storage::Progress;
@@ -18,6 +19,8 @@ use crate::files;
 pub const TOPIC: &str = "orders";
 /// The smallest segment, so that tests roll often.
 pub const SMALL_SEGMENT: usize = 64 << 10;
+/// How many [`numbered`] messages fill one.
+pub const PER_SEGMENT: u64 = 60;
 /// How long to wait for an event before calling it lost. No passing test comes near it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -47,8 +50,15 @@ impl Fixture {
     /// With small segments and a flusher that never runs, so that files change only when the test
     /// says so.
     pub fn without_flusher() -> Self {
-        let options = StoreOptions::new().flush_interval(Duration::MAX);
-        Self::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT))
+        Self::still(TopicOptions::new())
+    }
+
+    /// The same, with these options for the topic.
+    pub fn still(topic: TopicOptions) -> Self {
+        Self::with(
+            StoreOptions::new().flush_interval(Duration::MAX),
+            topic.segment_bytes(SMALL_SEGMENT),
+        )
     }
 
     /// With exactly these options.
@@ -65,7 +75,13 @@ impl Fixture {
 
     /// Closes the store and opens it again.
     pub fn reopen(self) -> Self {
+        self.reopen_after(|_| {})
+    }
+
+    /// Closes the store, lets `meddle` at its directory, and opens it again.
+    pub fn reopen_after(self, meddle: impl FnOnce(&Path)) -> Self {
         self.store.close().unwrap();
+        meddle(self.dir.path());
         Self::open(self.options, self.dir)
     }
 
@@ -105,6 +121,35 @@ impl Fixture {
     /// A group's figures.
     pub fn stats(&self, group: &str) -> GroupStats {
         self.topic.stats().unwrap().groups.into_iter().find(|stats| stats.name == group).unwrap()
+    }
+}
+
+/// Messages whose bodies are these numbers, padded so that each record takes 1 KiB.
+pub fn numbered(numbers: Range<u64>) -> impl Iterator<Item = String> {
+    numbers.map(|number| format!("{number:<1000}"))
+}
+
+/// Appends [`numbered`] messages.
+pub fn append_numbered(queue: &Queue, numbers: Range<u64>) {
+    for body in numbered(numbers) {
+        queue.append(Message::new(body)).unwrap();
+    }
+}
+
+/// The offsets that a queue gives, and the ranges that it names as damaged.
+pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
+    let (mut reader, mut read, mut damaged) = (queue.reader(Offset(0)), Vec::new(), Vec::new());
+    loop {
+        match reader.read() {
+            Err(Error::DamagedRecords { offsets, .. }) => {
+                damaged.push(offsets.start.0..offsets.end.0);
+                reader.seek(offsets.end);
+            }
+            record => match record.unwrap() {
+                Some(record) => read.push(record.offset().0),
+                None => return (read, damaged),
+            },
+        }
     }
 }
 

@@ -3,13 +3,18 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 pub mod child;
+mod consuming;
 pub mod files;
 mod fixture;
 pub mod report;
 pub mod stored;
 pub mod workload;
 
-pub use fixture::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, read_all, texts};
+pub use consuming::{GROUP, Watched, finish, subscription};
+pub use fixture::{
+    Fixture, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered,
+    numbered, read_all, read_past_damage, texts,
+};
 
 /// Compiles and runs the samples in the manual.
 #[cfg(doctest)]

@@ -180,8 +180,10 @@ impl Log {
             segment.release(&self.context);
             removed.pop();
         }
-        // Some file systems reuse blocks only once their release is durable.
-        best_effort(self.context.disk.sync_dir(&self.dir));
+        if self.context.reserve.is_pressed() {
+            // Some file systems reuse blocks only once their release is durable.
+            best_effort(self.context.disk.sync_dir(&self.dir));
+        }
         self.home.quota.announce_change();
         self.context.reserve.trim()
     }

@@ -2,7 +2,8 @@
 
 /// What goes wrong at an operation.
 ///
-/// A write that fails may have written any prefix, and the removal of a tree any part. A file sync
+/// A write that fails may have written any prefix, unless it lies within one sector, and the
+/// removal of a tree may have removed any part. A file sync
 /// that fails does as on Linux: any of the dirty sectors reach the disk and all count as clean, so
 /// the others are lost at the next power cut unless they are written again.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

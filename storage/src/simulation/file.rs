@@ -13,7 +13,7 @@ use super::machine::Machine;
 use super::mapping::{Mapping, Writer};
 use super::process::{Pin, Process};
 use crate::Result;
-use crate::disk::{Access, File, Map, MapShare, MapWriter};
+use crate::disk::{Access, File, Map, MapShare, MapWriter, SECTOR_BYTES};
 
 pub(super) struct OpenFile {
     process: Process,
@@ -138,7 +138,15 @@ impl File for OpenFile {
             "write",
             Access::Write,
             |machine| machine.write(self.inode, position, bytes),
-            |machine| machine.write_prefix(self.inode, position, bytes),
+            |machine| {
+                // The kernel copies a page at a time, so it never splits a write within a sector.
+                let is_indivisible = position % SECTOR_BYTES + bytes.len() <= SECTOR_BYTES;
+                if is_indivisible {
+                    let whole_or_none = usize::from(machine.random.bool()) * bytes.len();
+                    return machine.write(self.inode, position, &bytes[..whole_or_none]);
+                }
+                machine.write_prefix(self.inode, position, bytes)
+            },
         )
     }
 

@@ -187,6 +187,11 @@ impl Reserve {
         self.is_pressed.load(Relaxed)
     }
 
+    /// Lets go of the file, which is about to be the next owner's.
+    pub fn close(&self) {
+        *self.ballast.lock() = Ballast::default();
+    }
+
     fn has_less_than(&self, bytes: u64) -> bool {
         self.disk.available(&self.dir).is_ok_and(|available| available < bytes)
     }

@@ -31,8 +31,8 @@ pub(super) enum Marker {
     Vacant,
     Intact,
     Damaged(Error),
-/// It may be intact, and of a newer format.
-Unreadable(Error),
+    /// It may be intact, and of a newer format.
+    Unreadable(Error),
     /// It is missing, and all else looks like a store.
     Missing,
 }

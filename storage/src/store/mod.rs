@@ -272,6 +272,7 @@ impl Shared {
             best_effort(directory::end(&*context.disk, &self.path));
         }
         context.mappings.idle.clear();
+        context.reserve.close();
         *session = None;
         drop(session);
         watchers.into_iter().for_each(Watchers::wake);

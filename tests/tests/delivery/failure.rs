@@ -135,12 +135,13 @@ fn a_dead_letter_that_cannot_be_copied_stays_dead_and_is_copied_at_the_next_star
     let watched = Watched::new(&fixture, subscription(), |_| Err(Failure::reject("malformed")));
     watched.dispatcher.wait_drained(PATIENCE).unwrap();
     watched.dispatcher.shutdown(PATIENCE).unwrap();
-    std::fs::remove_file(obstacle).unwrap();
-    assert_eq!((fixture.stats(GROUP).dead, fixture.progress(GROUP).floor().0), (1, 0));
+    assert_eq!(fixture.progress(GROUP).floor().0, 0);
 
+    let fixture = fixture.reopen_after(|_| std::fs::remove_file(obstacle).unwrap());
     let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
     watched.dispatcher.wait_drained(PATIENCE).unwrap();
     watched.dispatcher.shutdown(PATIENCE).unwrap();
+    fixture.store.reclaim().unwrap();
     assert_eq!(
         (watched.calls.drain().len(), fixture.stats(GROUP).dead, fixture.progress(GROUP).floor().0),
         (0, 1, 1)

@@ -5,17 +5,11 @@ use std::ops::Range;
 use std::thread;
 
 use ferrylog::{Message, Offset};
-use ferrylog_storage::{Progress, Status, Tries, Verdict};
+use ferrylog_storage::{Status, Tries, Verdict};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
-use ferrylog_tests::{Fixture, TOPIC, read_all};
+use ferrylog_tests::{Fixture, TOPIC, finish, read_all};
 
 const WORD: usize = 8;
-
-fn finish(progress: &Progress, offsets: impl IntoIterator<Item = u64>) {
-    offsets
-        .into_iter()
-        .for_each(|offset| progress.set_status(Offset(offset), Status::Done).unwrap());
-}
 
 fn unfinished(fixture: &Fixture, group: &str) -> Vec<u64> {
     let progress = fixture.progress(group);

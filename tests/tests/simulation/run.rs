@@ -74,7 +74,7 @@ impl Run {
             is_faulty: false,
             is_disk_limited: false,
             has_been_sound: true,
-            history: Vec::new(),
+            history: vec![format!("{plan:?}, with trouble {trouble:?}")],
             cuts: 0,
         }
     }
@@ -114,8 +114,7 @@ impl Run {
     /// With the disk sound again, every group is checked, and the store must be whole and usable.
     fn conclude(&mut self, open: Open) {
         self.limit_disk(None);
-        let trouble = std::mem::replace(&mut self.trouble, Trouble::None);
-        self.history.push(format!("the end, after {trouble:?}"));
+        self.trouble = Trouble::None;
         let mut open = self.restart(open, Ending::PowerCut);
         for group in 0..self.plan.groups {
             assert!(self.open_group(&mut open, group).is_some());
@@ -244,11 +243,7 @@ impl Run {
 impl Drop for Run {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let Self { seed, trouble, plan, history, .. } = self;
-            eprintln!(
-                "{}\n{plan:?}\nwith {trouble:?}; replay with FERRYLOG_SEED={seed}",
-                history.join("\n")
-            );
+            eprintln!("{}\nreplay with FERRYLOG_SEED={}", self.history.join("\n"), self.seed);
         }
     }
 }

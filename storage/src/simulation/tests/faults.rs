@@ -35,15 +35,21 @@ fn a_mapped_store_counts_but_passes_an_error_on() {
 }
 
 #[test]
-fn a_write_that_is_struck_leaves_any_prefix() {
-    for (fault, is_mapped) in [(Fault::Once, false), (Fault::Crash, false), (Fault::Crash, true)] {
-        assert_outcomes(&["aa", "ba", "bb"], |disk| {
-            let file = file_of(disk, "a");
+fn a_write_that_is_struck_leaves_any_prefix_unless_it_is_a_call_within_one_sector() {
+    let (torn, whole) = (&["aa", "ba", "bb"][..], &["aa", "bb"][..]);
+    for (fault, is_mapped, at, outcomes) in [
+        (Fault::Once, false, 511, torn),
+        (Fault::Crash, false, 511, torn),
+        (Fault::Crash, false, 0, whole),
+        (Fault::Crash, true, 0, torn),
+    ] {
+        assert_outcomes(outcomes, |disk| {
+            let file = file_of(disk, "aa");
             let mut writer = mapped(&file);
             fail_next(disk, fault);
-            if is_mapped { writer.store(0, b"bb") } else { file.write(0, b"bb") }.unwrap_err();
+            if is_mapped { writer.store(at, b"bb") } else { file.write(at, b"bb") }.unwrap_err();
             assert_eq!(disk.has_crashed(), fault == Fault::Crash);
-            String::from_utf8_lossy(&disk.read("/f").unwrap()[..2]).into()
+            String::from_utf8_lossy(&disk.read("/f").unwrap()[at..at + 2]).into()
         });
     }
 }

@@ -1,0 +1,139 @@
+//! What is kept for replay, and for how long.
+
+use std::sync::Arc;
+use std::task::{Wake, Waker};
+use std::time::Duration;
+
+use ferrylog::{Message, Offset, StoreOptions, TopicOptions};
+use ferrylog_tests::{
+    Fixture, Inbox, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, files, finish, numbered, read_all,
+};
+
+use crate::bury;
+
+const HOURS: u64 = 3600;
+
+fn keeping_nothing() -> TopicOptions {
+    TopicOptions::new().keep_for(Duration::ZERO)
+}
+
+fn first_after_reclaiming(fixture: &Fixture) -> u64 {
+    fixture.store.reclaim().unwrap();
+    fixture.queue().first().0
+}
+
+#[test]
+fn a_finished_segment_is_kept_for_72_hours_after_its_last_append() {
+    let (clock, options) = SetClock::with_options();
+    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    fixture.send(numbered(0..1));
+    clock.set(10 * HOURS);
+    fixture.send(numbered(1..PER_SEGMENT));
+    clock.set(20 * HOURS);
+    fixture.send(numbered(PER_SEGMENT..100));
+    finish(&fixture.progress("g"), 0..100);
+    let fixture = fixture.reopen();
+    for (now, first) in
+        [(82 * HOURS - 1, 0), (82 * HOURS, PER_SEGMENT), (0, PER_SEGMENT), (92 * HOURS, 100)]
+    {
+        clock.set(now);
+        assert_eq!(first_after_reclaiming(&fixture), first, "at {now}");
+    }
+    assert_eq!(fixture.topic.stats().unwrap().dropped, 0);
+}
+
+#[test]
+fn only_so_many_bytes_are_kept_and_the_oldest_of_any_queue_go_first() {
+    let (clock, options) = SetClock::with_options();
+    let topic = TopicOptions::new()
+        .queues(2)
+        .segment_bytes(SMALL_SEGMENT)
+        .keep_bytes(2 * SMALL_SEGMENT as u64);
+    let fixture = Fixture::with(options, topic);
+    for (time, queue) in (1..).zip([1, 1, 0, 1]) {
+        clock.set(time);
+        fixture.topic.queues()[queue]
+            .append_batch(&Vec::from_iter(numbered(0..PER_SEGMENT).map(Message::new)))
+            .unwrap();
+    }
+    for progress in fixture.store.claim_group(TOPIC, "g").unwrap().open().unwrap().iter().rev() {
+        finish(progress, 0..progress.queue().end().0);
+    }
+    assert_eq!(
+        (first_after_reclaiming(&fixture), fixture.topic.queues()[1].first().0),
+        (0, 2 * PER_SEGMENT)
+    );
+}
+
+#[test]
+fn nothing_goes_while_there_is_no_group_or_any_group_needs_it() {
+    let fixture = Fixture::new(keeping_nothing());
+    fixture.send(numbered(0..200));
+    assert_eq!(first_after_reclaiming(&fixture), 0);
+    let (slow, fast) = (fixture.progress("slow"), fixture.progress("fast"));
+    finish(&slow, (0..200).filter(|&offset| offset != PER_SEGMENT + 1));
+    drop((slow, fast));
+    // The slow group is not opened in this run.
+    let fixture = fixture.reopen();
+    finish(&fixture.progress("fast"), 0..200);
+    assert_eq!(first_after_reclaiming(&fixture), PER_SEGMENT);
+}
+
+#[test]
+fn offsets_go_on_after_every_record_is_removed_and_the_process_killed() {
+    let fixture = Fixture::still(keeping_nothing());
+    fixture.send(numbered(0..200));
+    let held = read_all(fixture.queue()).remove(7);
+    finish(&fixture.progress("g"), 0..200);
+    assert_eq!(first_after_reclaiming(&fixture), 200);
+    assert!(files::find(&fixture.path(), &["log", "new", "idx", "status"]).is_empty());
+    assert!(held.body().starts_with(b"7 "));
+
+    let recovered = fixture.after_crash(|_| {});
+    assert_eq!(recovered.store.recovery().queues[0].last, Some(Offset(199)));
+    assert_eq!(recovered.queue().append(Message::new("next")).unwrap().offset, Offset(200));
+    assert_eq!(recovered.stats("g").pending, 1);
+}
+
+#[test]
+fn segments_go_without_being_asked() {
+    struct Removed(Inbox<()>);
+    impl Wake for Removed {
+        fn wake(self: Arc<Self>) {
+            self.0.put(());
+        }
+    }
+    // The time runs out only after the last write.
+    let fixture = Fixture::new(TopicOptions::new().keep_for(Duration::from_millis(500)));
+    let (progress, removed) = (fixture.progress("g"), Inbox::default());
+    progress.watch_removals(&Waker::from(Arc::new(Removed(removed.clone()))));
+    fixture.send(["m"]);
+    finish(&progress, [0]);
+    removed.take();
+    assert_eq!(fixture.queue().first(), Offset(1));
+}
+
+#[test]
+fn a_dead_letter_pins_no_segment_and_takes_no_room_once_dismissed() {
+    let fixture = Fixture::still(keeping_nothing());
+    fixture.send(numbered(0..1));
+    let progress = fixture.progress("g");
+    let letter = bury(&progress, 0).unwrap();
+    assert_eq!((first_after_reclaiming(&fixture), fixture.stats("g").dead), (1, 1));
+    progress.dismiss(letter).unwrap();
+    fixture.store.reclaim().unwrap();
+    assert!(files::segments(&fixture.path()).is_empty());
+}
+
+#[test]
+fn a_read_only_store_passes_over_what_the_owner_removes() {
+    let fixture = Fixture::still(keeping_nothing());
+    fixture.send(numbered(0..200));
+    let progress = fixture.progress("g");
+    let beside =
+        StoreOptions::new().read_only(true).open(fixture.path()).unwrap().topic(TOPIC).unwrap();
+    finish(&progress, 0..150);
+    assert_eq!(first_after_reclaiming(&fixture), 2 * PER_SEGMENT);
+    assert_eq!(read_all(&beside.queues()[0])[0].offset(), Offset(2 * PER_SEGMENT));
+    assert_eq!(beside.stats().unwrap().groups[0].pending, 50);
+}
