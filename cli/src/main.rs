@@ -1,14 +1,21 @@
 //! The `ferrylog` command.
 
+mod consent;
 mod consume;
+mod damage;
+mod dropped;
 mod exit;
+mod group;
 mod input;
 mod location;
 mod output;
 mod read;
+mod recovery;
 mod send;
 mod signals;
 mod stats;
+mod table;
+mod units;
 
 use std::process::ExitCode;
 
@@ -29,6 +36,9 @@ enum Command {
     Consume(consume::Args),
     /// Show topics, queues, groups and lag
     Stats(stats::Args),
+    /// List or delete consumer groups
+    #[command(subcommand)]
+    Group(group::Command),
 }
 
 fn main() -> ExitCode {
@@ -38,5 +48,6 @@ fn main() -> ExitCode {
         Command::Read(args) => read::run(&args),
         Command::Consume(args) => consume::run(&args),
         Command::Stats(args) => stats::run(&args),
+        Command::Group(command) => group::run(&command),
     })
 }

@@ -1,10 +1,16 @@
-//! Messages as text, on the way out.
+//! Messages and listings as text, on the way out.
 
-use std::io::{self, Write};
+use std::io::{self, BufWriter, StdoutLock, Write};
 
+use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrylog::{QueueId, Record};
 use serde::{Serialize, Serializer};
+use serde_json::{Value, json};
+
+use crate::exit;
+
+pub type Out = BufWriter<StdoutLock<'static>>;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -77,4 +83,38 @@ impl Format {
 pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, value)?;
     out.write_all(b"\n")
+}
+
+/// Writes to standard output, for as long as anyone reads it.
+pub fn print(write: impl FnOnce(&mut Out) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    exit::unless_pipe_closed(write(&mut out).and_then(|()| out.flush()).context("cannot print"))
+}
+
+#[derive(clap::Args)]
+pub struct Listing {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+impl Listing {
+    /// `plural` names the items, and is their field in the JSON object.
+    pub fn print<T>(
+        &self,
+        plural: &str,
+        items: &[T],
+        as_json: impl Fn(&T) -> Value,
+        print_text: impl FnOnce(&mut Out, &[T]) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if self.json {
+            let items: Value = items.iter().map(as_json).collect();
+            print(|out| print_json(out, &json!({ plural: items })))
+        } else if items.is_empty() {
+            exit::report(format_args!("there are no {plural}"));
+            Ok(())
+        } else {
+            print(|out| print_text(out, items))
+        }
+    }
 }

@@ -7,6 +7,7 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use ferrylog::{Error, Offset, Queue, Reader, Record};
 
+use crate::damage::DamageReport;
 use crate::exit;
 use crate::location::Location;
 use crate::output::Format;
@@ -60,12 +61,12 @@ pub fn run(args: &Args) -> Result<()> {
             format!("topic {:?} has no queue {queue}; its last is {}", args.topic, all.len() - 1)
         })?,
     };
-    let mut first_damage: Option<Error> = None;
-    exit::unless_pipe_closed(print(args, queues, &mut first_damage))?;
-    first_damage.map_or(Ok(()), |damage| Err(damage).context("some messages could not be read"))
+    let damage = DamageReport::default();
+    exit::unless_pipe_closed(print(args, queues, &damage))?;
+    damage.conclude()
 }
 
-fn print(args: &Args, queues: &[Queue], first_damage: &mut Option<Error>) -> Result<()> {
+fn print(args: &Args, queues: &[Queue], damage: &DamageReport) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut remaining = args.limit.unwrap_or(u64::MAX);
     for queue in queues {
@@ -75,7 +76,7 @@ fn print(args: &Args, queues: &[Queue], first_damage: &mut Option<Error>) -> Res
             Some(Start::Time(time)) => queue.offset_at(time)?,
         });
         while remaining > 0
-            && let Some(record) = read_past_damage(queue, &mut reader, first_damage)?
+            && let Some(record) = read_past_damage(queue, &mut reader, damage)?
         {
             if args.key.as_deref().is_none_or(|key| record.key().unwrap_or("") == key) {
                 args.format.print(&mut out, &record, queue.id(), None).context("cannot print")?;
@@ -90,18 +91,13 @@ fn print(args: &Args, queues: &[Queue], first_damage: &mut Option<Error>) -> Res
 fn read_past_damage(
     queue: &Queue,
     reader: &mut Reader,
-    first_damage: &mut Option<Error>,
+    damage: &DamageReport,
 ) -> Result<Option<Record>> {
     loop {
         match reader.read() {
-            Err(Error::DamagedRecords { path, offsets }) => {
-                let (first, last) = (offsets.start, offsets.end.0 - 1);
-                exit::report(format_args!(
-                    "queue {}: offsets {first} to {last} are damaged",
-                    queue.id()
-                ));
+            Err(Error::DamagedRecords { offsets, .. }) => {
+                damage.add_range(queue.id(), &offsets);
                 reader.seek(offsets.end);
-                first_damage.get_or_insert(Error::DamagedRecords { path, offsets });
             }
             record => return Ok(record?),
         }

@@ -16,7 +16,7 @@ pub struct Args {
     pub topic: String,
     /// The consumer group. Each group gets every message
     #[arg(long, value_name = "G")]
-    group: String,
+    pub group: String,
     /// Run this by `sh -c` for each message instead of printing it
     ///
     /// The body is on standard input. FERRYLOG_ID, _TOPIC, _QUEUE, _OFFSET, _KEY, _TAG and _ATTEMPT
@@ -84,11 +84,8 @@ impl Args {
             .backoff
             .map(|first| Backoff::exponential(first, first.max(Backoff::DEFAULT_LONGEST)));
         // A command that times out is killed, so nothing need stand in for it.
-        let mut subscription = Subscription::new(&self.topic, &self.group)
-            .on_damage(ferrylog::OnDamage::Stop)
-            .order(order)
-            .on_dead(on_dead)
-            .stand_ins(0);
+        let mut subscription =
+            Subscription::new(&self.topic, &self.group).order(order).on_dead(on_dead).stand_ins(0);
         subscription = self.workers.into_iter().fold(subscription, Subscription::workers);
         subscription = self.timeout.into_iter().fold(subscription, Subscription::timeout);
         subscription = self.max_attempts.into_iter().fold(subscription, Subscription::max_attempts);

@@ -4,6 +4,7 @@ mod args;
 mod exec;
 
 use std::io::{self, Write};
+use std::sync::Arc;
 use std::sync::mpsc::{self, Sender};
 use std::thread;
 use std::time::Duration;
@@ -13,21 +14,25 @@ use ferrylog::{
     Delivery, Dispatcher, FailedAttempt, Failure, Next, SubscriptionHandle, TopicOptions,
 };
 
+use crate::damage::DamageReport;
 use crate::output::Format;
-use crate::{exit, signals};
+use crate::{dropped, exit, signals};
 pub use args::Args;
 
 /// Takes the reason to end the command. The first one counts.
 type Ending = Sender<Result<()>>;
 
 pub fn run(args: &Args) -> Result<()> {
-    let subscription = args.subscription()?;
+    let damage = Arc::new(DamageReport::default());
+    let losses = damage.clone();
+    let subscription = args.subscription()?.on_loss(move |loss| losses.add_loss(loss));
     let store = args.location.own(args.create)?;
     if args.create {
         store.topic_or_create(&args.topic, TopicOptions::new())?;
     }
     // The dispatcher would wait for a missing topic.
-    store.topic(&args.topic)?;
+    let topic = store.topic(&args.topic)?;
+    dropped::report_earlier_drops(&topic, &args.group);
 
     let (ending, ended) = mpsc::channel();
     let interrupted = ending.clone();
@@ -54,7 +59,8 @@ pub fn run(args: &Args) -> Result<()> {
     let outcome = ended.recv()?;
     let shut_down = dispatcher.shutdown(Duration::MAX);
     shut_down.and(store.close())?;
-    exit::unless_pipe_closed(outcome)
+    exit::unless_pipe_closed(outcome)?;
+    damage.conclude()
 }
 
 fn wait(handle: &SubscriptionHandle, drain: bool) -> Result<()> {

@@ -7,6 +7,7 @@ use ferrylog::{Appended, Durability, Error, Producer, Store, Topic, TopicOptions
 use serde::Serialize;
 
 use super::Args;
+use crate::dropped::Starts;
 use crate::exit;
 use crate::input::json;
 use crate::output::{Format, print_json};
@@ -20,12 +21,18 @@ struct Receipt {
     duplicate: bool,
 }
 
+struct Target {
+    topic: Topic,
+    producer: Producer,
+    starts: Starts,
+}
+
 /// The store and the topic are created only for a line that can be sent, so that bad input leaves
 /// nothing behind.
 pub struct Sender {
     args: Args,
     store: Option<Store>,
-    target: Option<(Topic, Producer)>,
+    target: Option<Target>,
     /// Stored, by line, but not yet counted as sent.
     unconfirmed: Vec<(u64, Appended)>,
     /// The lines dealt with, empty ones included.
@@ -47,8 +54,10 @@ impl Sender {
     }
 
     pub fn max_line_bytes(&self) -> usize {
-        let body =
-            self.target.as_ref().map_or(TopicOptions::DEFAULT_MAX_BODY_BYTES, |(topic, _)| {
+        let body = self
+            .target
+            .as_ref()
+            .map_or(TopicOptions::DEFAULT_MAX_BODY_BYTES, |Target { topic, .. }| {
                 topic.options().get_max_body_bytes()
             });
         if self.args.format == Format::Json { json::max_line_bytes(body) } else { body }
@@ -69,7 +78,8 @@ impl Sender {
                 topic.name()
             ));
         }
-        self.target = Some((topic, Producer::new(store)));
+        self.target =
+            Some(Target { starts: Starts::of(&topic), topic, producer: Producer::new(store) });
         Ok(())
     }
 
@@ -80,7 +90,9 @@ impl Sender {
             self.args.new_topic().check_batch(&[first])?;
             self.open_topic()?;
         }
-        if let (Some((topic, producer)), Some(message)) = (&self.target, self.args.message(line)?) {
+        if let (Some(Target { topic, producer, .. }), Some(message)) =
+            (&self.target, self.args.message(line)?)
+        {
             self.unconfirmed.push((self.lines + 1, producer.send_deferred(topic.name(), message)?));
         }
         self.lines += 1;
@@ -89,7 +101,9 @@ impl Sender {
 
     /// Syncs if need be, and prints the receipts.
     pub fn confirm(&mut self) -> Result<()> {
-        let (Some(store), Some((topic, _))) = (&self.store, &self.target) else { return Ok(()) };
+        let (Some(store), Some(Target { topic, .. })) = (&self.store, &self.target) else {
+            return Ok(());
+        };
         let messages = std::mem::take(&mut self.unconfirmed);
         if self.args.sync || topic.options().get_durability() == Durability::Sync {
             store.flush()?;
@@ -118,6 +132,9 @@ impl Sender {
     /// Confirms what is stored, and puts it all on the disk.
     pub fn finish(&mut self) -> Result<()> {
         let confirmed = self.confirm();
+        if let Some(Target { topic, starts, .. }) = &self.target {
+            starts.report_drops_since(topic);
+        }
         self.store
             .iter()
             .try_for_each(Store::close)

@@ -4,8 +4,11 @@
 
 mod consume;
 mod crash;
+mod group;
 mod read;
+mod recovery;
 mod send;
+mod tamper;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
@@ -77,6 +80,14 @@ impl Shell {
         Running { out: child.stdout.take().map(BufReader::new), child }
     }
 
+    /// A `send` that has stored this line, and goes on owning the store.
+    fn start_owner(&self, line: &str) -> Running {
+        let mut sender = self.start("send s t --receipts");
+        sender.type_in(&format!("{line}\n"));
+        sender.line().unwrap();
+        sender
+    }
+
     fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         fs::write(self.0.path().join(name), content).unwrap();
     }
@@ -116,10 +127,22 @@ impl Outcome {
         self
     }
 
+    /// Returns the output's lines, with one space between columns.
+    #[track_caller]
+    fn rows(&self) -> Vec<String> {
+        let row = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.succeeds().lines().map(row).collect()
+    }
+
     #[track_caller]
     fn json(&self) -> Vec<Value> {
         self.succeeds().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+/// Numbered lines of 1,000 bytes with their ends.
+fn kilobyte_lines(numbers: std::ops::Range<u64>) -> String {
+    numbers.map(|number| format!("{number:0999}\n")).collect()
 }
 
 /// A command in the background, killed when this is dropped.

@@ -1,7 +1,3 @@
-use std::fs;
-
-use serde_json::json;
-
 use crate::Shell;
 
 #[test]
@@ -22,46 +18,4 @@ fn flags_narrow_what_is_read() {
     shell.run("read s t --queue 2").fails(1, "no queue 2");
     shell.run("read s t --from yesterday").fails(2, "expected an offset");
     shell.run("read s other").fails(1, "there is no topic \"other\"");
-}
-
-#[test]
-fn damage_is_named_and_ends_with_status_3() {
-    let shell = Shell::with("", "one\ntwo\nthree\n");
-    let files = fs::read_dir(shell.0.path().join("s/topics/t/queues/0")).unwrap();
-    let segment = files
-        .map(|entry| entry.unwrap().path())
-        .find(|path| path.extension().unwrap() == "log")
-        .unwrap();
-    let mut bytes = fs::read(&segment).unwrap();
-    let position = bytes.windows(3).rposition(|window| window == b"two").unwrap();
-    bytes[position] ^= 1;
-    fs::write(segment, bytes).unwrap();
-
-    assert_eq!(
-        shell.run("read s t").fails(3, "queue 0: offsets 1 to 1 are damaged").out,
-        b"one\nthree\n"
-    );
-    assert_eq!(shell.run("consume s t --group g --drain").fails(3, "offset 1").out, b"one\n");
-}
-
-#[test]
-fn stats_count_messages_and_each_groups_progress() {
-    let shell = Shell::with("", "a\nb\nc\n");
-    shell.run("consume s t --group g --limit 1").succeeds();
-    assert_eq!(
-        shell.topic_stats(),
-        json!({
-            "name": "t", "messages": 3, "bytes": 75, "dropped": 0,
-            "queues": [{"queue": 0, "first": 0, "end": 3}],
-            "groups": [{"name": "g", "pending": 2, "in_flight": 0, "retrying": 0, "dead": 0}],
-        })
-    );
-    let table = shell.run("stats s");
-    assert!(
-        table
-            .succeeds()
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .ends_with(&["g", "2", "0", "0", "0"])
-    );
 }

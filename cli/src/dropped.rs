@@ -1,0 +1,56 @@
+//! Tells of the messages that a topic's cap has dropped.
+//!
+//! Counting reads every group's status, so it is done only for a topic that drops.
+
+use ferrylog::{Loss, LossCause, Offset, Queue, Topic, WhenFull};
+
+use crate::units::counted;
+use crate::{exit, group};
+
+/// Where each queue of a topic began before a send.
+pub struct Starts(Vec<Offset>);
+
+impl Starts {
+    pub fn of(topic: &Topic) -> Self {
+        Self(topic.queues().iter().map(Queue::first).collect())
+    }
+
+    pub fn report_drops_since(&self, topic: &Topic) {
+        let is_new = |loss: &Loss| {
+            self.0.get(loss.queue.index()).is_some_and(|&start| start < loss.offsets.end)
+        };
+        if can_drop(topic)
+            && self.0 != Self::of(topic).0
+            && let Ok(stats) = topic.stats()
+            && drops(&stats.losses).any(is_new)
+        {
+            report(&format!("topic {:?}", topic.name()), &stats.losses);
+        }
+    }
+}
+
+/// A subscription hears only of what is dropped while this process owns the store.
+pub fn report_earlier_drops(topic: &Topic, group: &str) {
+    if can_drop(topic)
+        && let Ok(stats) = group::find(topic, group)
+        && drops(&stats.losses).next().is_some()
+    {
+        report(&format!("group {group:?}"), &stats.losses);
+    }
+}
+
+fn can_drop(topic: &Topic) -> bool {
+    topic.options().get_when_full() == WhenFull::DropOldest
+}
+
+fn drops(losses: &[Loss]) -> impl Iterator<Item = &Loss> {
+    losses.iter().filter(|loss| loss.cause == LossCause::Dropped)
+}
+
+fn report(loser: &str, losses: &[Loss]) {
+    let total = drops(losses).map(|loss| loss.messages).fold(0, u64::saturating_add);
+    exit::report(format_args!(
+        "{loser} has so far had {} dropped to make room",
+        counted(total, "message")
+    ));
+}
