@@ -15,6 +15,7 @@ mod send;
 mod signals;
 mod stats;
 mod table;
+mod topic;
 mod units;
 
 use std::process::ExitCode;
@@ -36,6 +37,9 @@ enum Command {
     Consume(consume::Args),
     /// Show topics, queues, groups and lag
     Stats(stats::Args),
+    /// Create, change, list or delete topics
+    #[command(subcommand)]
+    Topic(topic::Command),
     /// List or delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
@@ -48,6 +52,7 @@ fn main() -> ExitCode {
         Command::Read(args) => read::run(&args),
         Command::Consume(args) => consume::run(&args),
         Command::Stats(args) => stats::run(&args),
+        Command::Topic(command) => topic::run(&command),
         Command::Group(command) => group::run(&command),
     })
 }

@@ -4,11 +4,14 @@
 
 mod consume;
 mod crash;
+mod damage;
+mod full;
 mod group;
 mod read;
 mod recovery;
 mod send;
 mod tamper;
+mod topic;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};

@@ -1,0 +1,59 @@
+use crate::{Shell, kilobyte_lines};
+
+/// With the group `g`.
+fn capped(when_full: &str) -> Shell {
+    let shell = Shell::new();
+    shell.run(&format!("topic create s t --max-size 256KiB --when-full {when_full}")).succeeds();
+    shell.run("consume s t --group g --drain").succeeds();
+    shell
+}
+
+#[test]
+fn a_full_topic_stops_the_send_and_the_lines_before_are_stored() {
+    for when_full in ["reject", "reject --sync", "block --block-for 10ms"] {
+        let shell = capped(when_full);
+        let sent = shell.feed("send s t --receipts", kilobyte_lines(0..500));
+        let stored = shell.topic_stats()["messages"].as_u64().unwrap();
+        sent.fails(
+            1,
+            &format!("line {} was not sent (the lines before it are stored)", stored + 1),
+        )
+        .fails(1, "is full at its limit of 262144 bytes: group \"g\" has not finished");
+        assert_eq!(shell.run("read s t").succeeds(), kilobyte_lines(0..stored));
+        assert_eq!(str::from_utf8(&sent.out).unwrap().lines().count() as u64, stored);
+    }
+}
+
+#[test]
+fn a_full_topic_takes_more_once_it_is_consumed() {
+    let shell = capped("block --block-for 10ms");
+    shell.feed("send s t", kilobyte_lines(0..500)).fails(1, "is full");
+    shell.run("consume s t --group g --drain").succeeds();
+    shell.feed("send s t", kilobyte_lines(0..100)).succeeds();
+}
+
+#[test]
+fn a_line_of_more_than_half_the_cap_is_refused() {
+    let shell = capped("drop-oldest");
+    let sent = shell.feed("send s t", format!("one\n{}\n", "x".repeat(128 << 10)));
+    sent.fails(1, "line 2 was not sent").fails(1, "the limit is 131072");
+    assert_eq!(shell.run("read s t").succeeds(), "one\n");
+}
+
+#[test]
+fn a_topic_that_drops_takes_any_input_and_the_drops_are_no_damage() {
+    let shell = capped("drop-oldest");
+    let sent = shell.feed("send s t", kilobyte_lines(0..1000));
+    let stats = shell.topic_stats();
+    let dropped = stats["dropped"].as_u64().unwrap();
+    assert!(stats["file_bytes"].as_u64().unwrap() <= 256 << 10);
+    assert_eq!(stats["groups"][0]["lost"], dropped);
+
+    let consumed = shell.run("consume s t --group g --drain");
+    assert_eq!(consumed.succeeds(), kilobyte_lines(dropped..1000));
+    for outcome in [sent, consumed] {
+        outcome.fails(0, &format!("{dropped} messages dropped to make room"));
+        assert_eq!(outcome.errors.lines().count(), 1);
+    }
+    assert_eq!(shell.feed("send s t", "fits\n").errors, "");
+}
