@@ -7,6 +7,7 @@ mod dropped;
 mod exit;
 mod group;
 mod input;
+mod integrity;
 mod location;
 mod output;
 mod read;
@@ -21,6 +22,8 @@ mod units;
 use std::process::ExitCode;
 
 use clap::Parser;
+
+use integrity::{backup, repair, verify};
 
 /// A durable message queue in a directory.
 ///
@@ -43,6 +46,18 @@ enum Command {
     /// List or delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// Check every byte of a store, and change nothing
+    ///
+    /// It prints a line for each damaged place, and then exits with 3. The store may be in use.
+    Verify(verify::Args),
+    /// Set damaged bytes aside, and keep the rest
+    ///
+    /// It exits with 3 if messages were lost. The store must not be in use.
+    Repair(repair::Args),
+    /// Copy a store, and verify the copy
+    ///
+    /// It exits with 3 if it finds damage in either. The store may be in use.
+    Backup(backup::Args),
 }
 
 fn main() -> ExitCode {
@@ -54,5 +69,8 @@ fn main() -> ExitCode {
         Command::Stats(args) => stats::run(&args),
         Command::Topic(command) => topic::run(&command),
         Command::Group(command) => group::run(&command),
+        Command::Verify(args) => verify::run(&args),
+        Command::Repair(args) => repair::run(&args),
+        Command::Backup(args) => backup::run(&args),
     })
 }

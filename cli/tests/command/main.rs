@@ -2,14 +2,18 @@
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod beside_owner;
+mod consent;
 mod consume;
 mod crash;
 mod damage;
 mod full;
 mod group;
+mod integrity;
 mod read;
 mod recovery;
 mod send;
+mod stats;
 mod tamper;
 mod topic;
 

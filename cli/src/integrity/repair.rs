@@ -1,0 +1,42 @@
+//! `ferrylog repair`.
+
+use anyhow::{Result, ensure};
+use ferrylog::{Damage, Repair};
+
+use super::print_damage;
+use crate::consent::Consent;
+use crate::exit::{self, Problem};
+use crate::location::Location;
+use crate::units::counted;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The store's directory
+    dir: Location,
+    #[command(flatten)]
+    consent: Consent,
+}
+
+pub fn run(Args { dir, consent }: &Args) -> Result<()> {
+    let path = dir.directory()?.display();
+    consent.obtain(&format!("Repair {path}, and give up any messages that are damaged?"))?;
+    let repair = dir.repair()?;
+    print_damage(&repair.damage)?;
+    exit::report(summary(&repair));
+    ensure!(
+        !repair.damage.iter().any(Damage::costs_messages),
+        Problem::Damage("messages were lost")
+    );
+    Ok(())
+}
+
+fn summary(Repair { damage, set_aside, .. }: &Repair) -> String {
+    if damage.is_empty() {
+        return "found no damage".into();
+    }
+    let bytes = match set_aside {
+        Some(dir) => format!("the damaged bytes are set aside in {}", dir.display()),
+        None => "there were no bytes to set aside".into(),
+    };
+    format!("repaired damage in {}; {bytes}", counted(damage.len(), "place"))
+}

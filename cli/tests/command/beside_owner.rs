@@ -1,0 +1,43 @@
+use crate::Shell;
+
+fn assert_all_can_look(shell: &Shell) {
+    for command in ["topic list s", "group list s t --json", "stats s"] {
+        let outcome = shell.run(command);
+        assert!(!outcome.succeeds().is_empty() && outcome.errors.is_empty(), "{outcome:?}");
+    }
+    shell.run("verify s").fails(0, "1 intact message in ");
+    shell.run("backup s copy").fails(0, "no damage");
+    assert_eq!(shell.run("read copy t").succeeds(), "one\n");
+}
+
+#[test]
+fn looking_works_beside_a_send() {
+    let shell = Shell::new();
+    let mut sender = shell.start_owner("one");
+    assert_all_can_look(&shell);
+    sender.type_in("two\n");
+    assert!(sender.line().unwrap().contains("\"offset\":1"));
+}
+
+#[test]
+fn looking_works_beside_a_consume() {
+    let shell = Shell::with("", "one\n");
+    let mut consumer = shell.start("consume s t --group g");
+    assert_eq!(consumer.line().as_deref(), Some("one"));
+    assert_all_can_look(&shell);
+}
+
+#[test]
+fn changing_is_refused_with_the_owners_pid() {
+    let shell = Shell::new();
+    let sender = shell.start_owner("one");
+    for command in [
+        "topic create s other",
+        "topic set s t --sync",
+        "topic delete s t --yes",
+        "group delete s t --group g --yes",
+        "repair s --yes",
+    ] {
+        shell.run(command).fails(1, &format!("in use by process {}", sender.child.id()));
+    }
+}
