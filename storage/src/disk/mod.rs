@@ -12,6 +12,7 @@ mod os_file;
 mod platform;
 mod unmapped;
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -98,11 +99,27 @@ impl dyn Disk + '_ {
 
     /// Durably creates a directory and any missing parents.
     pub fn create_dirs(&self, dir: &Path) -> Result<()> {
-        if if_found(self.create_dir(dir))?.is_none() && parent(dir) != dir {
-            self.create_dirs(parent(dir))?;
-            self.create_dir(dir)?;
+        match if_found(self.size(parent(dir)))? {
+            None if parent(dir) != dir => self.create_dirs(parent(dir))?,
+            // A killed process may have created it, and got no further.
+            _ => self.sync_name(parent(dir))?,
         }
-        self.sync_dir(parent(dir))
+        self.create_dir(dir)?;
+        self.sync_name(dir)
+    }
+
+    /// Makes a directory's own name durable. One above the store may be in a place that this user
+    /// cannot read, or that is never written, and then it is none of the store's making.
+    fn sync_name(&self, dir: &Path) -> Result<()> {
+        use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
+        match self.sync_dir(parent(dir)) {
+            Err(Error::Io { cause, .. } | Error::SyncFailed { cause, .. })
+                if matches!(cause.kind(), PermissionDenied | InvalidInput | ReadOnlyFilesystem) =>
+            {
+                Ok(())
+            }
+            synced => synced,
+        }
     }
 
     /// Removes a directory so that a crash leaves all of it or none under its name.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::directory::{self, OPEN_FLAG_FILE, TOPICS_DIR};
 use crate::context::Context;
-use crate::disk::{Disk, parent};
+use crate::disk::Disk;
 use crate::error::if_found;
 use crate::group::DEAD_DIR;
 use crate::log::Log;
@@ -29,7 +29,7 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
         )?;
     }
     disk.create(&copy.join(OPEN_FLAG_FILE))?;
-    disk.sync_dir(parent(copy))?;
+
     disk.sync_dir(copy)?;
     // Last, so that a copy that was cut short is not taken for a store.
     directory::write_marker(disk, copy)

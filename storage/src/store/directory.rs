@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::block::Magic;
 use crate::context::Context;
-use crate::disk::{Disk, Lock, parent};
+use crate::disk::{Disk, Lock};
 use crate::error::if_found;
 use crate::space::Need;
 use crate::{Error, Result, StoreOptions};
@@ -65,7 +65,6 @@ pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error
     if !context.read_only {
         context.reserve.draw(Need::Progress, || {
             if let Marker::Vacant | Marker::Missing = marker {
-                disk.sync_dir(parent(dir))?;
                 write_marker(disk, dir)?;
             }
             disk.create_dir(&dir.join(TOPICS_DIR))?;

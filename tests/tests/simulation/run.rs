@@ -46,6 +46,8 @@ pub struct Run {
     pub is_disk_limited: bool,
     /// Whether the disk has done nothing worse so far than lose power between steps.
     pub has_been_sound: bool,
+    /// Whether the cache may hold bytes that no sync will write.
+    may_have_failed_sync: bool,
     history: Vec<String>,
     cuts: u64,
 }
@@ -74,6 +76,7 @@ impl Run {
             is_faulty: false,
             is_disk_limited: false,
             has_been_sound: true,
+            may_have_failed_sync: false,
             history: vec![format!("{plan:?}, with trouble {trouble:?}")],
             cuts: 0,
         }
@@ -166,6 +169,7 @@ impl Run {
         self.cuts += u64::from(ending == Ending::PowerCut);
         self.model.ended(ending);
         self.is_faulty = false;
+        self.may_have_failed_sync &= ending != Ending::PowerCut;
     }
 
     /// Tries until it opens and has been checked. `was_closed` is what it must then report.
@@ -213,9 +217,16 @@ impl Run {
         self.history.push(format!("{fault:?} is armed for operation {operation}"));
         self.disk.fail_at(operation, fault);
         (self.is_faulty, self.has_been_sound) = (true, false);
+        self.may_have_failed_sync |= fault != Fault::Crash;
+        if self.plan.copy_on_write && self.may_have_failed_sync {
+            self.limit_disk(None);
+        }
     }
 
     pub fn limit_disk(&mut self, free_bytes: Option<u64>) {
+        // Outside the guarantees: recovery would have no room to write those bytes again.
+        let free_bytes =
+            free_bytes.filter(|_| !(self.plan.copy_on_write && self.may_have_failed_sync));
         self.disk.set_capacity(free_bytes.map_or(AMPLE_BYTES, |free| self.disk.used() + free));
         self.is_disk_limited = free_bytes.is_some();
         self.has_been_sound &= free_bytes.is_none();
