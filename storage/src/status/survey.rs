@@ -64,7 +64,9 @@ pub(super) fn each_word(
 ) -> Result<()> {
     let end = file.size()?.min(position(name, offsets.end));
     for start in (position(name, offsets.start)..end).step_by(READ_BYTES) {
-        let bytes = file.read(start, READ_BYTES.min(end - start))?;
+        let mut bytes = file.read(start, READ_BYTES.min(end - start))?;
+        // A word that the file cuts short is completed with zeros once the file is mapped.
+        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
         for (index, word) in bytes.as_chunks().0.iter().enumerate() {
             let word = u64::from_le_bytes(*word);
             if word != 0 {

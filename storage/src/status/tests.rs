@@ -76,3 +76,18 @@ fn a_burial_that_failed_after_its_copy_ends_in_one_state_whatever_follows() {
         assert_eq!((stats.pending, stats.dead), (0, letters), "{follows}");
     }
 }
+
+#[test]
+fn a_repair_clears_a_word_that_the_end_of_its_file_cuts_short() {
+    let disk = SimulatedDisk::new(0);
+    let store = disk.options().open("/cut-short").unwrap();
+    progress_through(&store, 2).set_status(Offset(1), Status::Done).unwrap();
+    store.close().unwrap();
+    let mut paths = disk.files().into_iter().map(|(path, _)| path);
+    let path = paths.find(|path| path.extension() == Some("status".as_ref())).unwrap();
+    disk.write(&path, &disk.read(&path).unwrap()[..12]);
+
+    assert_eq!(disk.options().verify("/cut-short").unwrap().damage.len(), 1);
+    disk.options().repair("/cut-short").unwrap();
+    assert_eq!(disk.options().verify("/cut-short").unwrap().damage, []);
+}
