@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::word::{Place, Word};
-use crate::disk::{Access, File, GrowingFile, Map};
+use crate::disk::{Access, Disk, File, GrowingFile, Map};
 use crate::error::if_found;
 use crate::log::{FileKind, Log, SegmentName};
 use crate::space::Need;
@@ -19,6 +19,12 @@ const MAX_MAPPED_FILES: usize = 8;
 #[inline]
 pub(super) fn position(name: SegmentName, offset: Offset) -> usize {
     usize::try_from(offset - name.base).unwrap_or(usize::MAX).saturating_mul(WORD_BYTES)
+}
+
+/// The offset after the last that the file of the segment `name` has a word for.
+pub(super) fn words_end(disk: &dyn Disk, dir: &Path, name: SegmentName) -> Result<Offset> {
+    let bytes = disk.tree_bytes(&name.path(dir, FileKind::Status))?;
+    Ok(name.base + bytes.div_ceil(WORD_BYTES as u64))
 }
 
 pub(super) struct MappedFile {

@@ -164,10 +164,17 @@ impl StatusIndex {
         mut visit: impl FnMut(Offset, Tries, bool) -> Result<()>,
     ) -> Result<()> {
         let Some(within) = self.state.lock().condemned_within.clone() else { return Ok(()) };
-        for offset in (within.start.max(self.floor()).0..within.end.0).map(Offset) {
-            if let Status::Condemned { tries, holds } = self.get(offset)? {
-                visit(offset, tries, holds)?;
+        let mut next = within.start.max(self.floor());
+        let names = self.state.lock().files.on_disk.clone();
+        // Only as far as each file has words: any number of offsets can be missing between two.
+        for name in names {
+            let end = within.end.min(files::words_end(&*self.log.context.disk, &self.dir, name)?);
+            for offset in (next.max(name.base).0..end.0).map(Offset) {
+                if let Status::Condemned { tries, holds } = self.get(offset)? {
+                    visit(offset, tries, holds)?;
+                }
             }
+            next = next.max(end);
         }
         // Narrowed to those that are left, so that the next call has little to read.
         let mut state = self.state.lock();

@@ -91,3 +91,20 @@ fn a_repair_clears_a_word_that_the_end_of_its_file_cuts_short() {
     disk.options().repair("/cut-short").unwrap();
     assert_eq!(disk.options().verify("/cut-short").unwrap().damage, []);
 }
+
+#[test]
+fn condemned_messages_are_found_without_a_step_for_each_offset_between_them() {
+    let (disk, far) = (SimulatedDisk::new(0), Offset(1 << 50));
+    let condemned = Status::Condemned { tries: Default::default(), holds: true };
+    let store = disk.options().open("/far-apart").unwrap();
+    progress_through(&store, 1).set_status(Offset(0), condemned).unwrap();
+    store.flush().unwrap();
+    disk.kill();
+    disk.write(format!("/far-apart/topics/t/queues/0/{:020}-{:020}.extent", 0, far.0), &[]);
+
+    let progress = progress_through(&disk.options().open("/far-apart").unwrap(), 1);
+    progress.set_status(far, condemned).unwrap();
+    let mut holders = Vec::new();
+    progress.each_holder(|record| holders.push(record.offset())).unwrap();
+    assert_eq!(holders, [Offset(0), far]);
+}
