@@ -55,7 +55,8 @@ impl Examined {
             file_bytes,
             was_closed: kind == FileKind::Named
                 && watermark == Some(closed)
-                && file_bytes == end.position,
+                && file_bytes == end.position
+                && end.is_possible_in(name),
             salvaged: end.offset - start.offset,
             is_torn: scan.cursor != end || scan.is_at_written_bytes()?,
             file: segment_file,

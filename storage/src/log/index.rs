@@ -121,6 +121,9 @@ impl Index {
             },
             highest_before: Timestamp(highest),
         });
+        if !entries.clone().all(|entry| entry.cursor.is_possible_in(name)) {
+            return Err(Error::damaged(path, "it claims more records than there is room for"));
+        }
         Ok(Self { entries: entries.collect(), ..Self::new(name) })
     }
 }

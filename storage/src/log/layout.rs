@@ -7,6 +7,7 @@ use crate::block::Magic;
 use crate::disk::{File, SECTOR_BYTES};
 use crate::error::if_intact;
 use crate::id::SegmentId;
+use crate::record::HEAD_BYTES;
 use crate::slots::{SlotValue, Slots};
 use crate::{Offset, Result};
 
@@ -25,6 +26,12 @@ pub(super) struct Cursor {
 impl Cursor {
     pub fn start_of(name: SegmentName) -> Self {
         Self { offset: name.base, position: FIRST_POSITION }
+    }
+
+    /// Whether the records before it in the segment `name` have room in the bytes before it.
+    pub fn is_possible_in(self, name: SegmentName) -> bool {
+        let room = self.position.saturating_sub(FIRST_POSITION) / HEAD_BYTES;
+        self.offset - name.base <= room as u64
     }
 
     /// The cursor after a record of `len` bytes here.

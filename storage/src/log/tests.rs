@@ -4,7 +4,14 @@ use std::io::ErrorKind::{Other, StorageFull};
 use std::sync::{Arc, Barrier};
 use std::thread;
 
+use super::index::Index;
+use super::layout::{Cursor, WATERMARK_POSITION};
+use super::{FileKind, SegmentName};
+use crate::clock::Timestamp;
+use crate::disk::Access;
+use crate::id::SegmentId;
 use crate::simulation::{Call, NO_DESCRIPTOR, SimulatedDisk};
+use crate::slots::Slots;
 use crate::{Durability, Error, Message, Offset, Queue, Store, TopicOptions};
 
 const STORE: &str = "/store";
@@ -263,4 +270,32 @@ fn a_passing_lack_of_descriptors_stops_nothing() {
     disk.on_call(|_| Ok(()));
     queue.append(Message::new("two")).unwrap();
     assert_eq!(bodies_after_reopening(&disk, store), [b"one", b"two"]);
+}
+
+#[test]
+fn no_append_goes_into_a_segment_that_claims_more_records_than_it_has_room_for() {
+    let (disk, store, queue) = in_place(TopicOptions::new());
+    queue.append(Message::new("first")).unwrap();
+    let path = queue.log.spans().next().unwrap().name.path(queue.log.dir(), FileKind::Named);
+    store.close().unwrap();
+    let file = queue.log.context.disk.open(&path, Access::Write).unwrap();
+    let mut slots = Slots::read(&*file, WATERMARK_POSITION).unwrap();
+    let [_, position, identity] = slots.value().unwrap();
+    slots.write(&*file, [1 << 40, position, identity]).unwrap();
+
+    let (_disk, _store, queue) = queue_on(disk, TopicOptions::new());
+    let offset = queue.append(Message::new("second")).unwrap().offset;
+    assert_eq!(queue.reader(offset).read().unwrap().unwrap().body(), b"second");
+}
+
+#[test]
+fn an_index_that_claims_more_records_than_there_is_room_for_is_damaged() {
+    let (disk, _store, queue) = in_place(TopicOptions::new());
+    let name = SegmentName { base: Offset(0), id: SegmentId(1) };
+    let mut index = Index::new(name);
+    let cursor = Cursor { offset: Offset(1 << 30), position: SMALL_SEGMENT };
+    index.entries.extend(index.indexer.note(cursor, Timestamp(0)));
+    disk.write("/index", &index.encode(Offset(u64::MAX)));
+    let loaded = Index::load(&*queue.log.context.disk, name, "/index".as_ref());
+    assert!(matches!(loaded, Err(Error::Damaged { .. })));
 }
