@@ -6,8 +6,8 @@ use crate::{Error, Result};
 
 /// The format that this release writes, and the newest that it reads.
 const VERSION: u32 = 1;
-const HEAD_BYTES: usize = 16;
-const CRC_BYTES: usize = 4;
+pub(crate) const HEAD_BYTES: usize = 16;
+pub(crate) const CRC_BYTES: usize = 4;
 
 /// Says what a block holds.
 #[derive(Clone, Copy)]

@@ -33,6 +33,7 @@ mod contents;
 mod disk;
 mod fault;
 mod file;
+pub mod fuzzing;
 mod image;
 mod journal;
 mod machine;

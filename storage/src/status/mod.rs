@@ -32,6 +32,8 @@ use survey::Survey;
 pub(crate) use survey::count;
 use sync::Syncer;
 use word::Word;
+#[cfg(any(test, feature = "simulation"))]
+pub(crate) use word::seal_word;
 pub use word::{Due, Status, Tries};
 
 pub(crate) struct StatusIndex {

@@ -194,6 +194,12 @@ impl Word {
     }
 }
 
+/// Gives any bits the check that makes them a word for this place.
+#[cfg(any(test, feature = "simulation"))]
+pub(crate) fn seal_word(bits: u64, segment: SegmentId, offset: Offset) -> u64 {
+    Word::with_check(bits, Place { segment, offset }).0
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;

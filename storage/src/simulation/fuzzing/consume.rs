@@ -1,0 +1,58 @@
+//! Works through a topic as its owner: finishes what is there, and sends more.
+
+use super::read;
+use super::sample::{self, GROUP, SESSIONS, TRIES};
+use super::trial::Trial;
+use crate::{Message, Progress, Result, Status, Store, Topic, WhenFull};
+
+pub(super) fn topic(trial: &Trial, store: &Store, topic: &Topic) -> Result<()> {
+    // A forged timeout is valid, and may last for centuries.
+    if let WhenFull::Block(_) = topic.options().get_when_full() {
+        store.ensure_topic(topic.name(), topic.options().when_full(WhenFull::Reject))?;
+    }
+    for progress in store.claim_group(topic.name(), GROUP)?.open()? {
+        let queue = progress.queue();
+        let records = read::records(trial, queue, |offsets| progress.record_damage(offsets))?;
+        if let Some(original) = trial.original() {
+            original.check_status(&progress, &topic.stats()?)?;
+        }
+        trial.judge(dismiss_letters(trial, &progress));
+        trial.judge(send_and_condemn(trial, &progress));
+        for record in records {
+            let offset = record.offset();
+            match progress.status(offset)? {
+                Status::Retry(_, due) => {
+                    std::hint::black_box(due.remaining(sample::time(SESSIONS)));
+                    trial.judge(progress.bury(&record, &sample::verdict(offset)));
+                }
+                Status::Condemned { .. } => {}
+                _ => progress.set_status(offset, Status::Done)?,
+            }
+        }
+        progress.pending_before(queue.end())?;
+    }
+    // So that there is something to reclaim.
+    store.ensure_topic(topic.name(), topic.options().keep_bytes(20 << 10)).map(drop)
+}
+
+fn dismiss_letters(trial: &Trial, progress: &Progress) -> Result<()> {
+    progress.each_holder(read::touch)?;
+    for letter in progress.dead_letters() {
+        let letter = letter?;
+        trial.original().inspect(|original| original.check_letter(&letter));
+        progress.dismiss(letter.record.offset())?;
+    }
+    Ok(())
+}
+
+/// The message lands beyond any offsets that a file claims, and the store must find it to bury it.
+fn send_and_condemn(trial: &Trial, progress: &Progress) -> Result<()> {
+    let sent = progress.queue().append(Message::new("!"))?;
+    let read = progress.queue().reader(sent.offset).read();
+    let is_there = matches!(&read, Ok(Some(record)) if record.id() == sent.id);
+    // A forged index or watermark can lead a seek astray.
+    assert!(is_there || trial.is_forged, "{sent:?} reads back as {read:?}");
+    let status = progress.status(sent.offset)?;
+    assert!(status == Status::NEW || trial.is_forged, "{sent:?} starts as {status:?}");
+    progress.set_status(sent.offset, Status::Condemned { tries: TRIES, holds: false })
+}

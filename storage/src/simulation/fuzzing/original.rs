@@ -1,0 +1,79 @@
+//! What the sample held before it was edited, and what damage must not make of that.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::sample;
+use crate::{DeadLetter, LossCause, Offset, Progress, Queue, Record, Result, Status, TopicStats};
+
+#[derive(Default)]
+pub(super) struct Original {
+    records: BTreeMap<Offset, Record>,
+    unfinished: BTreeMap<Offset, Status>,
+    /// The store buries these by itself, with a verdict of its own.
+    condemned: BTreeSet<Offset>,
+    /// If the store was closed. If not, damage to its last records may pass for a torn tail.
+    durable_end: Option<Offset>,
+}
+
+impl Original {
+    pub fn of(progress: &Progress, is_closed: bool) -> Result<Self> {
+        let queue = progress.queue();
+        let mut original = Self { durable_end: is_closed.then(|| queue.end()), ..Self::default() };
+        let mut reader = queue.reader(Offset(0));
+        while let Some(record) = reader.read()? {
+            let offset = record.offset();
+            match progress.status(offset)? {
+                Status::Done | Status::Dead => {}
+                Status::Condemned { .. } => drop(original.condemned.insert(offset)),
+                status => drop(original.unfinished.insert(offset, status)),
+            }
+            original.records.insert(offset, record);
+        }
+        Ok(original)
+    }
+
+    pub fn check_end(&self, queue: &Queue) {
+        let end = queue.end();
+        assert_eq!(end, self.durable_end.unwrap_or(end), "damage passed for a torn tail");
+    }
+
+    pub fn check_record(&self, record: &Record) {
+        let original = self.check_message(record, record.offset());
+        assert_eq!(record.timestamp(), original.timestamp(), "a damaged record was read");
+    }
+
+    pub fn check_letter(&self, letter: &DeadLetter) {
+        let offset = letter.original_offset;
+        self.check_message(&letter.record, offset);
+        if !self.condemned.contains(&offset) {
+            assert_eq!(letter.verdict, sample::verdict(offset), "a damaged verdict was read");
+        }
+    }
+
+    fn check_message(&self, record: &Record, offset: Offset) -> &Record {
+        let original = self.records.get(&offset).expect("a record was read where none was sent");
+        let [read, sent] = [record, original].map(|record| {
+            (
+                record.id(),
+                record.body(),
+                record.key(),
+                record.tag(),
+                Vec::from_iter(record.headers()),
+            )
+        });
+        assert!(read == sent, "a damaged record was read: {record:?}, and not {original:?}");
+        original
+    }
+
+    pub fn check_status(&self, progress: &Progress, stats: &TopicStats) -> Result<()> {
+        let losses = stats.groups.iter().flat_map(|group| &group.losses);
+        let losses = losses.filter(|loss| loss.cause != LossCause::DamagedDeadLetters);
+        for (&offset, &was) in self.unfinished.range(..progress.queue().end()) {
+            let is_lost = losses.clone().any(|loss| loss.offsets.contains(&offset));
+            let status = progress.status(offset)?;
+            let is_true = is_lost || [was, Status::NEW].contains(&status);
+            assert!(is_true, "offset {offset} was {was:?}, and reads as {status:?}");
+        }
+        Ok(())
+    }
+}

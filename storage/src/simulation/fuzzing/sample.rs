@@ -1,0 +1,144 @@
+//! A small valid store with something of everything in it.
+
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant, SystemTime};
+
+use super::original::Original;
+use crate::simulation::{SimulatedDisk, step_background};
+use crate::{
+    Clock, Due, Message, Offset, Progress, Queue, Result, Status, Store, StoreOptions,
+    TopicOptions, Tries, Verdict, WhenFull,
+};
+
+pub(super) const TOPIC: &str = "Orders";
+pub(super) const GROUP: &str = "Billing";
+/// How many owners the store has had. A kill makes the next begin a segment, however small.
+pub(super) const SESSIONS: u64 = 4;
+const LAST_SESSION: u64 = SESSIONS - 1;
+/// It sends enough for two entries in an index, and closes the store so that they are saved.
+const INDEXED_SESSION: u64 = 1;
+pub(super) const TRIES: Tries = Tries { failed: 2, interrupted: 1 };
+const CAP_BYTES: usize = 256 << 10;
+
+pub(super) struct Sample {
+    pub disk: SimulatedDisk,
+    pub path: PathBuf,
+    pub original: Original,
+}
+
+thread_local! {
+    static CLOSED: Rc<Sample> = Rc::new(Sample::build(true).expect("the closed sample"));
+    static KILLED: Rc<Sample> = Rc::new(Sample::build(false).expect("the killed sample"));
+}
+
+impl Sample {
+    pub fn closed() -> Rc<Self> {
+        CLOSED.with(Rc::clone)
+    }
+
+    /// Its last segment is pending, and its latest status is unsynced.
+    pub fn killed() -> Rc<Self> {
+        KILLED.with(Rc::clone)
+    }
+
+    fn build(closes: bool) -> Result<Self> {
+        let path = path();
+        let (disk, mut original) = (SimulatedDisk::new(0), Original::default());
+        for session in 0..SESSIONS {
+            let store = options(&disk, session).open(&path)?;
+            if session == 0 {
+                overfill(&store)?;
+            }
+            let progress = store.claim_group(TOPIC, GROUP)?.open()?.remove(0);
+            let start = send(progress.queue(), session)?;
+            consume(&progress, start, session)?;
+            original = Original::of(&progress, closes)?;
+            match session {
+                LAST_SESSION if !closes => {}
+                LAST_SESSION | INDEXED_SESSION => store.close()?,
+                _ => step_background(&store),
+            }
+            disk.kill();
+        }
+        Ok(Self { disk, path, original })
+    }
+}
+
+/// Leaves the topic over its cap, so that the next send drops these messages.
+fn overfill(store: &Store) -> Result<()> {
+    let topic = store.ensure_topic(TOPIC, TopicOptions::new())?;
+    topic.queues()[0].append_batch(&vec![Message::new(vec![0; CAP_BYTES / 2]); 2])?;
+    let capped = TopicOptions::new().max_bytes(CAP_BYTES as u64).when_full(WhenFull::DropOldest);
+    store.ensure_topic(TOPIC, capped).map(drop)
+}
+
+/// Returns the first offset that it sent to.
+fn send(queue: &Queue, session: u64) -> Result<Offset> {
+    let start = queue.append(Message::new("created").key("order-17"))?.offset;
+    queue.append_batch(&[
+        Message::new("paid").key("ordre-né").tag("payment").header("currency", "EUR"),
+        Message::new(""),
+        // Its key needs two bytes of length.
+        Message::new("shipped").key("k".repeat(130)).header("a", "").header("", "b"),
+    ])?;
+    queue.append(Message::new("refunded").tag("payment"))?;
+    if session == INDEXED_SESSION {
+        queue.append_batch(&vec![Message::new(vec![b'x'; 4 << 10]); 5])?;
+    }
+    Ok(start)
+}
+
+fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
+    let unfinished = match session {
+        0 => Status::Waiting { tries: TRIES, next: Some(start + 4) },
+        1 => Status::InFlight(TRIES),
+        2 => Status::Retry(TRIES, Due::after(time(session), Duration::from_secs(1))),
+        _ => Status::Condemned { tries: TRIES, holds: true },
+    };
+    progress.set_status(start, Status::Done)?;
+    progress.set_status(start + 2, unfinished)?;
+    progress.set_status(start + 3, Status::Done)?;
+    let record = progress.queue().reader(start + 1).read()?.expect("a message that was just sent");
+    if session < 2 {
+        let letter = progress.bury(&record, &verdict(record.offset()))?;
+        if session == 1 {
+            progress.dismiss(letter)?;
+        }
+    }
+    Ok(())
+}
+
+/// What the message at `offset` is buried with.
+pub(super) fn verdict(offset: Offset) -> Verdict {
+    Verdict { attempts: 3, reason: format!("no answer to {offset}"), holds: true }
+}
+
+/// What the clock reads throughout a session.
+pub(super) fn time(session: u64) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::from_secs(1_700_000_000 + session)
+}
+
+/// Group claims go by path, so no two threads may share one.
+pub(super) fn path() -> PathBuf {
+    format!("/{:?}", thread::current().id()).into()
+}
+
+pub(super) fn options(disk: &SimulatedDisk, session: u64) -> StoreOptions {
+    disk.options().reserve_bytes(0).clock(Arc::new(Stopped(time(session), Instant::now())))
+}
+
+#[derive(Debug)]
+struct Stopped(SystemTime, Instant);
+
+impl Clock for Stopped {
+    fn wall(&self) -> SystemTime {
+        self.0
+    }
+
+    fn monotonic(&self) -> Instant {
+        self.1
+    }
+}
