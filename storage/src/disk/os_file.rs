@@ -1,6 +1,7 @@
 //! An open file that holds a descriptor only while it is among the most recently opened.
 
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{fs, io};
 
@@ -14,10 +15,13 @@ use crate::recent::Recent;
 use crate::{Error, Result};
 
 const FILL_BYTES: usize = 256 << 10;
+const ALLOCATION_STEP_BYTES: usize = 64 << 10;
 
 pub(super) struct OsFile {
     state: Mutex<State>,
     descriptors: Arc<Recent<fs::File>>,
+    /// The bytes before this are known to have blocks.
+    allocated: AtomicUsize,
 }
 
 struct State {
@@ -39,7 +43,7 @@ impl OsFile {
         let file = Arc::new(file);
         let state =
             State { path: path.into(), descriptor: Arc::downgrade(&file), pinned: Some(file) };
-        Self { state: Mutex::new(state), descriptors: descriptors.clone() }
+        Self { state: Mutex::new(state), descriptors: descriptors.clone(), allocated: 0.into() }
     }
 
     pub fn for_writing(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
@@ -59,6 +63,24 @@ impl OsFile {
         state.descriptor = Arc::downgrade(&file);
         self.descriptors.keep(file.clone());
         Ok(file)
+    }
+
+    /// Grows the file to `size` with no holes, or returns false if the file system cannot.
+    ///
+    /// XFS refuses a range larger than its free space, even one whose blocks the file has already.
+    /// So what the file holds is gone over once, and in small steps.
+    fn allocate(&self, size: usize) -> Result<bool> {
+        let held = self.size()?.min(size);
+        let steps = (self.allocated.load(Relaxed)..held)
+            .step_by(ALLOCATION_STEP_BYTES)
+            .map(|start| start..held.min(start + ALLOCATION_STEP_BYTES));
+        for range in steps.chain((held < size).then_some(held..size)) {
+            if !self.call("grow", |file| platform::allocate(file, range))? {
+                return Ok(false);
+            }
+        }
+        self.allocated.fetch_max(size, Relaxed);
+        Ok(true)
     }
 
     fn call<T>(
@@ -95,16 +117,14 @@ impl File for OsFile {
     }
 
     fn reserve(&self, size: usize) -> Result<bool> {
-        self.call("grow", |file| {
-            if platform::rewrites_in_place(file)? && platform::allocate(file, size as u64)? {
-                return Ok(true);
-            }
-            file.set_len(size as u64).map(|()| false)
-        })
+        if self.call("grow", platform::rewrites_in_place)? && self.allocate(size)? {
+            return Ok(true);
+        }
+        self.call("grow", |file| file.set_len(size as u64)).map(|()| false)
     }
 
     fn occupy(&self, size: usize) -> Result<()> {
-        if self.call("grow", |file| platform::allocate(file, size as u64))? {
+        if self.allocate(size)? {
             return Ok(());
         }
         // Random, since a file system that compresses finds no room for zeros.
@@ -116,6 +136,7 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
+        self.allocated.fetch_min(size, Relaxed);
         self.call("truncate", |file| file.set_len(size as u64))
     }
 

@@ -24,9 +24,10 @@ mod linux {
     /// btrfs, ZFS, bcachefs and NILFS, where rewriting a block needs a new one.
     const COPY_ON_WRITE: [u32; 4] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434];
 
-    /// Grows the file with blocks of its own, or returns false if the file system cannot.
-    pub fn allocate(file: &File, size: u64) -> io::Result<bool> {
-        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), 0, size)) {
+    /// Gives the range blocks of its own, or returns false if the file system cannot.
+    pub fn allocate(file: &File, range: Range<usize>) -> io::Result<bool> {
+        let (start, len) = (range.start as u64, range.len() as u64);
+        match retry_on_intr(|| fallocate(file, FallocateFlags::empty(), start, len)) {
             Err(Errno::OPNOTSUPP) => Ok(false),
             result => Ok(result.map(|()| true)?),
         }
@@ -79,7 +80,7 @@ mod portable {
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = false;
 
-    pub fn allocate(_: &File, _: u64) -> io::Result<bool> {
+    pub fn allocate(_: &File, _: Range<usize>) -> io::Result<bool> {
         Ok(false)
     }
 
