@@ -113,6 +113,10 @@ mod unix {
         Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
 
+    pub fn counts_files(dir: &Path) -> bool {
+        rustix::fs::statvfs(dir).is_ok_and(|volume| volume.f_files > 0)
+    }
+
     pub fn inode(metadata: &Metadata) -> u64 {
         metadata.ino()
     }
@@ -137,6 +141,10 @@ mod windows {
 
     pub fn available(_: &Path) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
+    }
+
+    pub fn counts_files(_: &Path) -> bool {
+        false
     }
 
     pub fn inode(_: &Metadata) -> u64 {

@@ -2,6 +2,7 @@
 
 mod quota;
 mod reserve;
+mod spares;
 
 pub(crate) use quota::{Charge, Footprint, Quota, Tenant};
 pub(crate) use reserve::{Need, Reserve};

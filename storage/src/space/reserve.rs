@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
+use super::spares::{SPARES, Spares};
 use crate::disk::{Access, Disk, File};
 use crate::error::{best_effort, if_found};
 use crate::{Error, Result};
@@ -52,6 +53,7 @@ pub(crate) struct Reserve {
 struct Ballast {
     file: Option<Arc<dyn File>>,
     bytes: u64,
+    spares: Spares,
 }
 
 impl Reserve {
@@ -82,11 +84,12 @@ impl Reserve {
             // In a copy of the store it may be one large hole.
             best_effort(file.occupy(bytes));
         }
+        let spares = Spares::open(&*disk, dir, max_bytes > 0)?;
         Ok(Self {
             dir: dir.to_owned(),
             max_bytes,
             min_free_bytes,
-            ballast: Mutex::new(Ballast { file, bytes: bytes as u64 }),
+            ballast: Mutex::new(Ballast { file, bytes: bytes as u64, spares }),
             // The last run may have left it short.
             is_drawn_on: AtomicBool::new(true),
             ..Self::none(disk)
@@ -114,7 +117,8 @@ impl Reserve {
         let mut ballast = self.ballast.lock();
         let wanted = self.wanted_bytes();
         let lacking = wanted.saturating_sub(ballast.bytes);
-        let is_refill = lacking > 0 && self.is_drawn_on.load(Relaxed);
+        let is_short = lacking > 0 || ballast.spares.are_lacking();
+        let is_refill = is_short && self.is_drawn_on.load(Relaxed);
         // Taking back just what was drawn would starve whatever drew it.
         let starves_another = is_refill
             && (self.drawing.load(Relaxed) > 0 || self.has_less_than(lacking + wanted / PARTS));
@@ -124,6 +128,7 @@ impl Reserve {
         if starves_another || leaves_too_little {
             return Err(Error::DiskFull { action: "add to", path: self.dir.clone() });
         }
+        ballast.spares.refill(&*self.disk)?;
         if lacking > 0 {
             let file = match ballast.file.clone() {
                 Some(file) => file,
@@ -168,7 +173,9 @@ impl Reserve {
         let untouchable = part * need as u64;
         let left = ballast.bytes.saturating_sub(part).max(untouchable);
         self.is_drawn_on.store(true, Relaxed);
-        left < ballast.bytes && ballast.shrink_to(left).is_ok()
+        let files = SPARES / PARTS;
+        let gave_files = ballast.spares.give_up(&*self.disk, files, files * need as u64);
+        (left < ballast.bytes && ballast.shrink_to(left).is_ok()) || gave_files
     }
 
     pub fn press(&self) {
