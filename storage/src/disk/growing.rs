@@ -66,6 +66,11 @@ impl GrowingFile {
         Ok(())
     }
 
+    /// Takes the room for its capacity now. On a copy-on-write disk, growing takes none.
+    pub fn occupy(&self) -> Result<()> {
+        self.file.occupy(self.capacity)
+    }
+
     /// Durably removes all from `size` on. Nothing may be written afterwards.
     #[cold]
     pub fn cut_off(&mut self, size: usize) -> Result<()> {

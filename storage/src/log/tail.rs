@@ -16,6 +16,7 @@ use super::sync::{Unsynced, Written};
 use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::disk::{Access, GrowingFile, Way};
+use crate::error::best_effort;
 use crate::record::{Checksum, Draft, HEAD_BYTES};
 use crate::space::{Charge, Footprint, Tenant};
 use crate::{Error, Result};
@@ -147,6 +148,7 @@ impl Tail {
             )
         };
         let ample = needed.next_power_of_two().max(self.min_file_bytes).min(demand.limit);
+        let turn = context.reserve.turn_to_grow();
         let grown = self.file.grow(needed, ample, &context.mappings, |size| {
             let after = footprint(size, self.end.position + demand.len, records + demand.records);
             self.segment.charge.lock().request(capacity, after)
@@ -154,6 +156,9 @@ impl Tail {
         if let Err(error) = grown {
             self.segment.charge.lock().settle(footprint(capacity, self.end.position, records));
             return Err(error);
+        }
+        if let Some(_turn) = turn {
+            best_effort(self.file.occupy());
         }
         self.segment.charge.lock().confirm();
         self.file.publish(self.end.position);

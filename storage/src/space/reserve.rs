@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::spares::{SPARES, Spares};
 use crate::disk::{Access, Disk, File};
@@ -42,6 +42,7 @@ pub(crate) struct Reserve {
     /// The size of all the store's segments.
     log_bytes: AtomicU64,
     ballast: Mutex<Ballast>,
+    growth: Mutex<()>,
     is_drawn_on: AtomicBool,
     /// How many threads are about to use what they have drawn.
     drawing: AtomicUsize,
@@ -66,6 +67,7 @@ impl Reserve {
             min_free_bytes: 0,
             log_bytes: AtomicU64::new(0),
             ballast: Mutex::default(),
+            growth: Mutex::default(),
             is_drawn_on: AtomicBool::new(false),
             drawing: AtomicUsize::new(0),
             is_pressed: AtomicBool::new(false),
@@ -111,6 +113,12 @@ impl Reserve {
         if self.is_drawn_on.load(Relaxed) { self.admit_growth(0) } else { Ok(()) }
     }
 
+    /// `Some` if room is to be left free. A log must then hold this from asking to grow until it
+    /// has taken its blocks, or two could be granted the same room.
+    pub fn turn_to_grow(&self) -> Option<MutexGuard<'_, ()>> {
+        (self.min_free_bytes > 0).then(|| self.growth.lock())
+    }
+
     /// Makes the reserve whole, and checks that a log may then take `bytes` more.
     #[cold]
     pub(super) fn admit_growth(&self, bytes: u64) -> Result<()> {
@@ -122,9 +130,10 @@ impl Reserve {
         // Taking back just what was drawn would starve whatever drew it.
         let starves_another = is_refill
             && (self.drawing.load(Relaxed) > 0 || self.has_less_than(lacking + wanted / PARTS));
+        // The extra part is for indexes and rewritten blocks, which are written without asking.
         let leaves_too_little = self.min_free_bytes > 0
             && self.disk.available(&self.dir)?
-                < self.min_free_bytes.saturating_add(lacking + bytes);
+                < self.min_free_bytes.saturating_add(lacking + bytes + wanted / PARTS);
         if starves_another || leaves_too_little {
             return Err(Error::DiskFull { action: "add to", path: self.dir.clone() });
         }
