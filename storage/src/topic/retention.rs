@@ -12,6 +12,9 @@ use crate::status::StatusIndex;
 use crate::watchers::Watchers;
 use crate::{Offset, Result};
 
+/// On a full disk, a segment of this size takes no more messages.
+const MAX_PRESSED_SEGMENT_BYTES: u64 = 1 << 20;
+
 /// A log, all who read it, and the ends of the segments that may go, in order.
 struct Removal {
     log: Arc<Log>,
@@ -57,6 +60,9 @@ impl TopicState {
                 self.remove(messages?, woken).and(removed)
             };
             remove_finished()?;
+            if disk_is_full {
+                self.logs.iter().for_each(|log| best_effort(seal_if_large(log)));
+            }
             // Second, since it takes room; but then what those messages pinned can go too.
             let ledgers = self.ledgers();
             let condemning: Vec<_> =
@@ -165,6 +171,16 @@ impl Removal {
             }
         }
         Ok(())
+    }
+}
+
+/// Or one more message could keep a finished segment that holds all the room there is.
+fn seal_if_large(log: &Log) -> Result<()> {
+    match log.visible_end().0.checked_sub(1).and_then(|last| log.span(Offset(last))) {
+        Some(last) if last.file_bytes >= MAX_PRESSED_SEGMENT_BYTES => {
+            log.seal_before(last.offsets.end).map(drop)
+        }
+        _ => Ok(()),
     }
 }
 
