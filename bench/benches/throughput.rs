@@ -8,9 +8,7 @@ use std::time::Duration;
 use anyhow::Result;
 use criterion::{Criterion, SamplingMode, Throughput, criterion_group, criterion_main};
 use ferrylog::Durability;
-use ferrylog_bench::Bench;
-
-const BODY: [u8; 100] = [7; 100];
+use ferrylog_bench::{BODY, Bench};
 
 /// Measures `round`, which moves this many messages and times itself.
 fn measure(

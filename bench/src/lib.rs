@@ -3,6 +3,8 @@
 //! Each function returns the time that the measured part took, having checked that its messages
 //! really arrived.
 
+pub mod table;
+
 use std::hint::black_box;
 use std::path::Path;
 use std::thread;
@@ -14,7 +16,10 @@ use ferrylog::{
 };
 use tempfile::TempDir;
 
-const TOPIC: &str = "bench";
+/// The name of a store's one topic.
+pub const TOPIC: &str = "bench";
+/// The body of a message, unless a workload says otherwise.
+pub const BODY: [u8; 100] = [7; 100];
 
 /// A fresh directory on the checkout's disk. The system's temporary one may be in memory.
 pub fn scratch_dir() -> Result<TempDir> {

@@ -10,6 +10,7 @@ use std::iter;
 use anyhow::Result;
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
+use ferrylog_bench::table;
 
 use workloads::{Round, Unit, WORKLOADS, Workload};
 
@@ -29,7 +30,7 @@ enum Command {
 
 fn main() -> Result<()> {
     let Command::Compare { workloads: chosen } = Command::parse();
-    println!("{:<20}{:>16}  {:<12}{:>16}{:>8}", "workload", "ferrylog", "baseline", "", "ratio");
+    table::heading();
     for workload in WORKLOADS {
         if chosen.is_empty() || chosen.iter().any(|name| name == workload.name) {
             compare(workload)?;
@@ -49,24 +50,17 @@ fn compare(workload: &Workload) -> Result<()> {
             figures.push(round()?);
         }
     }
-    let medians: Vec<f64> = figures.into_iter().map(median).collect();
-    let ours = format!("{:<20}{:>16}", workload.name, show(medians[0], workload.unit));
+    let medians: Vec<f64> = figures.into_iter().map(table::median).collect();
+    let row = |baseline| {
+        table::row(workload.name, medians[0], baseline, |figure| show(figure, workload.unit));
+    };
     if workload.baselines.is_empty() {
-        println!("{ours}");
+        row(None);
     }
-    for ((name, _), &theirs) in workload.baselines.iter().zip(&medians[1..]) {
-        println!(
-            "{ours}  {name:<12}{:>16}{:>7.2}x",
-            show(theirs, workload.unit),
-            medians[0] / theirs
-        );
+    for (&(name, _), &theirs) in workload.baselines.iter().zip(&medians[1..]) {
+        row(Some((name, theirs)));
     }
     Ok(())
-}
-
-fn median(mut figures: Vec<f64>) -> f64 {
-    figures.sort_by(f64::total_cmp);
-    figures[figures.len() / 2]
 }
 
 fn show(figure: f64, unit: Unit) -> String {

@@ -4,11 +4,10 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ferrylog::{Durability, TopicOptions};
-use ferrylog_bench::Bench;
+use ferrylog_bench::{BODY, Bench};
 
 use crate::{device, peers};
 
-const BODY: [u8; 100] = [7; 100];
 /// 512 MiB of bodies: long enough to meet the flusher and several rolls.
 const STREAM: u64 = (512 << 20) / BODY.len() as u64;
 const BACKLOG: u64 = 2_000_000;
