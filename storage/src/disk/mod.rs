@@ -58,6 +58,10 @@ pub(crate) trait Disk: Send + Sync {
     fn size(&self, path: &Path) -> Result<Option<u64>>;
     /// The bytes that are free on the file system that holds `dir`.
     fn available(&self, dir: &Path) -> Result<u64>;
+    /// Brings [`Self::available`] up to date where it lags, which may sync the whole file system.
+    fn settle(&self, _dir: &Path) -> Result<()> {
+        Ok(())
+    }
     /// Whether that file system can run out of inodes, whatever room it has.
     fn counts_files(&self, _dir: &Path) -> bool {
         false

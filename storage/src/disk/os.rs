@@ -48,6 +48,10 @@ impl Disk for OsDisk {
         platform::available(dir).map_err(|cause| Error::io("measure the room in", dir, cause))
     }
 
+    fn settle(&self, dir: &Path) -> Result<()> {
+        platform::settle(dir).map_err(|cause| Error::io("measure the room in", dir, cause))
+    }
+
     fn counts_files(&self, dir: &Path) -> bool {
         platform::counts_files(dir)
     }

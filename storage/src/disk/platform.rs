@@ -14,9 +14,10 @@ mod linux {
     use std::fs::File;
     use std::io;
     use std::ops::Range;
+    use std::path::Path;
 
     use memmap2::{Advice, MmapRaw};
-    use rustix::fs::{FallocateFlags, fadvise, fallocate, fstatfs};
+    use rustix::fs::{FallocateFlags, fadvise, fallocate, fstatfs, syncfs};
     use rustix::io::{Errno, retry_on_intr};
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = true;
@@ -35,6 +36,12 @@ mod linux {
 
     pub fn rewrites_in_place(file: &File) -> io::Result<bool> {
         Ok(!COPY_ON_WRITE.contains(&(fstatfs(file)?.f_type as u32)))
+    }
+
+    /// A copy-on-write file system counts blocks as taken or freed only when it next commits.
+    pub fn settle(dir: &Path) -> io::Result<()> {
+        let dir = File::open(dir)?;
+        if rewrites_in_place(&dir)? { Ok(()) } else { Ok(syncfs(dir)?) }
     }
 
     /// Read-ahead builds large pages, and one mapped store dirties a whole page.
@@ -75,6 +82,7 @@ mod portable {
     use std::fs::File;
     use std::io;
     use std::ops::Range;
+    use std::path::Path;
 
     use memmap2::MmapRaw;
 
@@ -86,6 +94,10 @@ mod portable {
 
     pub fn rewrites_in_place(_: &File) -> io::Result<bool> {
         Ok(false)
+    }
+
+    pub fn settle(_: &Path) -> io::Result<()> {
+        Ok(())
     }
 
     pub fn keep_pages_small(_: &MmapRaw) {}

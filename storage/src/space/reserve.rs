@@ -55,6 +55,8 @@ struct Ballast {
     file: Option<Arc<dyn File>>,
     bytes: u64,
     spares: Spares,
+    /// The bytes taken since the disk's count was last settled; `None` if none were taken or freed.
+    unsettled: Option<u64>,
 }
 
 impl Reserve {
@@ -91,7 +93,7 @@ impl Reserve {
             dir: dir.to_owned(),
             max_bytes,
             min_free_bytes,
-            ballast: Mutex::new(Ballast { file, bytes: bytes as u64, spares }),
+            ballast: Mutex::new(Ballast { file, bytes: bytes as u64, spares, unsettled: Some(0) }),
             // The last run may have left it short.
             is_drawn_on: AtomicBool::new(true),
             ..Self::none(disk)
@@ -128,13 +130,12 @@ impl Reserve {
         let is_short = lacking > 0 || ballast.spares.are_lacking();
         let is_refill = is_short && self.is_drawn_on.load(Relaxed);
         // Taking back just what was drawn would starve whatever drew it.
-        let starves_another = is_refill
-            && (self.drawing.load(Relaxed) > 0 || self.has_less_than(lacking + wanted / PARTS));
-        // The extra part is for indexes and rewritten blocks, which are written without asking.
-        let leaves_too_little = self.min_free_bytes > 0
-            && self.disk.available(&self.dir)?
-                < self.min_free_bytes.saturating_add(lacking + bytes + wanted / PARTS);
-        if starves_another || leaves_too_little {
+        let starves_another = is_refill && {
+            let needed = lacking + wanted / PARTS;
+            self.settle_if_in_doubt(&mut ballast, needed);
+            self.drawing.load(Relaxed) > 0 || self.has_less_than(needed)
+        };
+        if starves_another || !self.leaves_enough_free(&mut ballast, lacking + bytes)? {
             return Err(Error::DiskFull { action: "add to", path: self.dir.clone() });
         }
         ballast.spares.refill(&*self.disk)?;
@@ -153,9 +154,34 @@ impl Reserve {
         Ok(())
     }
 
+    /// Whether taking `bytes` leaves `min_free_bytes`. If so, they count as taken.
+    fn leaves_enough_free(&self, ballast: &mut Ballast, bytes: u64) -> Result<bool> {
+        if self.min_free_bytes == 0 {
+            return Ok(true);
+        }
+        // The extra part is for indexes and rewritten blocks, which are written without asking.
+        let needed = self.min_free_bytes.saturating_add(bytes + self.wanted_bytes() / PARTS);
+        self.settle_if_in_doubt(ballast, needed);
+        let is_enough = self.disk.available(&self.dir)? >= needed;
+        if is_enough {
+            *ballast.unsettled.get_or_insert(0) += bytes;
+        }
+        Ok(is_enough)
+    }
+
+    /// The disk's count of free bytes may not yet show what the store has taken and freed.
+    fn settle_if_in_doubt(&self, ballast: &mut Ballast, needed: u64) {
+        if ballast.unsettled.is_some_and(|taken| self.has_less_than(needed.saturating_add(taken))) {
+            best_effort(self.disk.settle(&self.dir));
+            ballast.unsettled = None;
+        }
+    }
+
     /// Gives back what the logs, now smaller, no longer call for.
     pub fn trim(&self) -> Result<()> {
-        self.ballast.lock().shrink_to(self.wanted_bytes())
+        let mut ballast = self.ballast.lock();
+        ballast.unsettled.get_or_insert(0);
+        ballast.shrink_to(self.wanted_bytes())
     }
 
     /// Runs `work`, and while that meets a full disk, gives up a part of the reserve and runs it
