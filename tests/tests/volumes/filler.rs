@@ -56,13 +56,24 @@ impl Filler {
             FileSystem::Btrfs => _ = self.take_blocks(u64::MAX) + self.scatter_crumbs(16),
             FileSystem::Xfs => {}
         }
-        // Space comes back as the file system settles, so only a round that got none is the last.
-        loop {
+        self.until_none_is_left(|| self.take_free_blocks() + self.scatter_crumbs(0));
+    }
+
+    pub fn take_all_blocks(&self) {
+        self.until_none_is_left(|| self.take_free_blocks());
+    }
+
+    /// Space comes back as the file system settles, so only a round that got none is the last.
+    fn until_none_is_left(&self, take: impl Fn() -> u64) {
+        self.settle();
+        while take() > 0 {
             self.settle();
-            if self.take_blocks(u64::MAX) + self.append_blocks() + self.scatter_crumbs(0) == 0 {
-                return;
-            }
         }
+    }
+
+    /// Writes until it is refused, and does not try again.
+    pub fn take_free_blocks(&self) -> u64 {
+        self.take_blocks(u64::MAX) + self.append_blocks()
     }
 
     pub fn take_all_but(&self, bytes: u64) {

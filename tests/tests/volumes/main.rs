@@ -25,12 +25,17 @@ macro_rules! on_each_file_system {
     };
 }
 
+mod backlog;
 mod calls;
+mod consumer;
 mod device;
+mod drain;
 mod file_system;
 mod filler;
 mod full_disk;
 mod power_cut;
+mod self_filled;
 mod sends;
+mod stream;
 mod system;
 mod volume;

@@ -40,6 +40,13 @@ impl Volume {
         Self::new(kind, kind.smallest_bytes())
     }
 
+    /// A volume on which about so many bytes are free.
+    pub fn with_room(kind: FileSystem, bytes: u64) -> Self {
+        let volume = Self::new(kind, kind.smallest_bytes() + bytes);
+        volume.leave_free(bytes);
+        volume
+    }
+
     /// A directory on the volume, empty at first. Its path stays the same through power cuts.
     pub fn path(&self) -> &Path {
         &self.path
@@ -50,9 +57,25 @@ impl Volume {
         self.filler.available()
     }
 
+    /// The same once the volume is synced: btrfs counts only what it has committed.
+    pub fn settled_available(&self) -> u64 {
+        self.filler.settle();
+        self.available()
+    }
+
     /// Takes every block, and then makes files until no more can be made. Syncs the volume.
     pub fn fill(&self) {
         self.filler.take_all();
+    }
+
+    /// As `fill`, but btrfs keeps room for metadata: without that it refuses even a rename.
+    pub fn fill_but_for_btrfs_metadata(&self) {
+        if self.kind == FileSystem::Btrfs { self.filler.take_all_blocks() } else { self.fill() }
+    }
+
+    /// Takes every block that is free, as a program would that stops when it is refused.
+    pub fn take_free_blocks(&self) {
+        self.filler.take_free_blocks();
     }
 
     /// Leaves about so many bytes for data, whatever was taken before. Syncs the volume.
