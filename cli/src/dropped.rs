@@ -1,6 +1,4 @@
-//! Tells of the messages that a topic's cap has dropped.
-//!
-//! Counting reads every group's status, so it is done only for a topic that drops.
+//! Tells of the messages that a topic's cap has dropped, or that a group has lost.
 
 use ferrylog::{Loss, LossCause, Offset, Queue, Topic, WhenFull};
 
@@ -24,18 +22,25 @@ impl Starts {
             && let Ok(stats) = topic.stats()
             && drops(&stats.losses).any(is_new)
         {
-            report(&format!("topic {:?}", topic.name()), &stats.losses);
+            let total = drops(&stats.losses).map(|loss| loss.messages).fold(0, u64::saturating_add);
+            exit::report(format_args!(
+                "topic {:?} has so far had {} dropped to make room",
+                topic.name(),
+                counted(total, "message")
+            ));
         }
     }
 }
 
-/// A subscription hears only of what is dropped while this process owns the store.
-pub fn report_earlier_drops(topic: &Topic, group: &str) {
-    if can_drop(topic)
-        && let Ok(stats) = group::find(topic, group)
-        && drops(&stats.losses).next().is_some()
+/// A subscription hears only of what is lost while this process owns the store.
+pub fn report_earlier_losses(topic: &Topic, group: &str) {
+    if let Ok(stats) = group::find(topic, group)
+        && stats.lost > 0
     {
-        report(&format!("group {group:?}"), &stats.losses);
+        let lost = counted(stats.lost, "message");
+        exit::report(format_args!(
+            "group {group:?} has so far lost {lost}; `ferrylog stats` names them"
+        ));
     }
 }
 
@@ -45,12 +50,4 @@ fn can_drop(topic: &Topic) -> bool {
 
 fn drops(losses: &[Loss]) -> impl Iterator<Item = &Loss> {
     losses.iter().filter(|loss| loss.cause == LossCause::Dropped)
-}
-
-fn report(loser: &str, losses: &[Loss]) {
-    let total = drops(losses).map(|loss| loss.messages).fold(0, u64::saturating_add);
-    exit::report(format_args!(
-        "{loser} has so far had {} dropped to make room",
-        counted(total, "message")
-    ));
 }

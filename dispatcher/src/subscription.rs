@@ -189,8 +189,9 @@ impl Subscription {
         self
     }
 
-    /// Calls `hook`, on a worker, when the group has lost messages to a cap or to damage. Losses
-    /// from before the store was opened are in [`GroupStats`](crate::GroupStats) only.
+    /// Calls `hook`, on a worker, when the group has lost messages to a cap or to damage. Calls
+    /// come one at a time, and later messages do not wait for them. Losses from a repair, or from
+    /// before the store was opened, are in [`GroupStats`](crate::GroupStats) only.
     pub fn on_loss(mut self, hook: impl Fn(&Loss) + Send + Sync + 'static) -> Self {
         self.hooks.on_loss = Some(Arc::new(hook));
         self

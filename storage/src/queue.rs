@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use std::{fmt, iter};
 
 use crate::flusher::Flush;
-use crate::log::{Log, Wait};
+use crate::log::{Log, Manner};
 use crate::record::{Draft, batch_len};
 use crate::topic::TopicState;
 use crate::{Error, Message, MessageId, Offset, QueueId, Reader, Result, Store};
@@ -76,7 +76,7 @@ impl Queue {
     /// removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
     #[inline]
     pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
-        self.append_one(message.borrow(), Wait::AsTopic)
+        self.append_one(message.borrow(), Manner::AsTopic)
     }
 
     /// Appends a message without waiting for the disk, even on a `Sync` topic.
@@ -84,7 +84,7 @@ impl Queue {
     /// On return it survives the death of the process; after [`Self::sync`], power loss too. So
     /// one thread can share a sync among many messages.
     pub fn append_deferred<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
-        self.append_one(message.borrow(), Wait::No)
+        self.append_one(message.borrow(), Manner::Deferred)
     }
 
     /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
@@ -100,25 +100,25 @@ impl Queue {
         messages.iter().try_for_each(|message| message.borrow().check(max_body_bytes))?;
         let first = self.append_drafts(
             messages.iter().map(|message| message.borrow().draft()),
-            Wait::AsTopic,
+            Manner::AsTopic,
         )?;
         Ok(AppendedBatch { next: Some(self.appended(first)), remaining: messages.len() })
     }
 
     #[inline]
-    fn append_one(&self, message: &Message<'_>, wait: Wait) -> Result<Appended> {
+    fn append_one(&self, message: &Message<'_>, manner: Manner) -> Result<Appended> {
         message.check(self.topic.max_body_bytes())?;
-        self.append_drafts(iter::once(message.draft()), wait).map(|id| self.appended(id))
+        self.append_drafts(iter::once(message.draft()), manner).map(|id| self.appended(id))
     }
 
     #[inline]
     fn append_drafts<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        wait: Wait,
+        manner: Manner,
     ) -> Result<MessageId> {
-        match self.log.append(drafts.clone(), wait) {
-            Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, wait),
+        match self.log.append(drafts.clone(), manner) {
+            Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, manner),
             appended => appended,
         }
     }
@@ -128,10 +128,10 @@ impl Queue {
     fn append_when_full<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        wait: Wait,
+        manner: Manner,
     ) -> Result<MessageId> {
         let len = batch_len(drafts.clone())?;
-        let append = || self.store.with_room_on_disk(|| self.log.append(drafts.clone(), wait));
+        let append = || self.store.with_room_on_disk(|| self.log.append(drafts.clone(), manner));
         self.topic.append_when_full(append, || self.log.could_hold(len, drafts.len()))
     }
 

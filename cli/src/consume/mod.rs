@@ -32,7 +32,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     // The dispatcher would wait for a missing topic.
     let topic = store.topic(&args.topic)?;
-    dropped::report_earlier_drops(&topic, &args.group);
+    dropped::report_earlier_losses(&topic, &args.group);
 
     let (ending, ended) = mpsc::channel();
     let interrupted = ending.clone();

@@ -20,7 +20,7 @@ pub fn run(Args { dir, dest }: &Args) -> Result<()> {
     let copy = dest.verify().context("cannot verify the copy")?;
     print_damage(&copy.damage)?;
     exit::report(format_args!("backed up to {}: {}", path.display(), figures(&copy)));
-    // Some damage does not carry over: a missing queue is an empty one in the copy.
+    // Some damage does not carry over, such as that to the marker.
     ensure!(
         store.recovery().damage.is_empty(),
         Problem::Damage("the original is damaged; `ferrylog verify` names the files")

@@ -4,10 +4,10 @@ mod describe;
 mod settings;
 
 use anyhow::{Result, ensure};
-use ferrylog::{TopicOptions, check_topic_name};
+use ferrylog::{TopicOptions, WhenFull, check_topic_name};
 
 use crate::consent::Consent;
-use crate::exit::Problem;
+use crate::exit::{self, Problem};
 use crate::location::Location;
 use crate::output::Listing;
 use settings::Settings;
@@ -90,8 +90,15 @@ fn set(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> 
     );
     let store = location.own(false)?;
     let options = settings.apply_to(store.topic(topic)?.options())?;
-    store.ensure_topic(topic, options)?;
+    let file_bytes = store.ensure_topic(topic, options)?.stats()?.file_bytes;
     settings.warn_if_moot(options);
+    if options.get_when_full() == WhenFull::DropOldest
+        && options.get_max_bytes().is_some_and(|cap| cap < file_bytes)
+    {
+        exit::report(format_args!(
+            "topic {topic:?} is over this cap: the next send drops whole segments, which may hold all its messages"
+        ));
+    }
     Ok(store.close()?)
 }
 

@@ -39,7 +39,7 @@ fn a_group_meets_damage_only_once() {
     shell.spoil("last");
     shell.run("consume s t --group g --drain --exec true").fails(3, "offset 1 is damaged");
     let again = shell.run("consume s t --group g --drain");
-    assert_eq!((again.succeeds(), &*again.errors), ("", ""));
+    assert_eq!(again.fails(0, "has so far lost 1 message").errors.lines().count(), 1);
     assert_eq!(shell.topic_stats()["groups"][0]["lost"], 1);
 }
 

@@ -51,9 +51,17 @@ fn a_topic_that_drops_takes_any_input_and_the_drops_are_no_damage() {
 
     let consumed = shell.run("consume s t --group g --drain");
     assert_eq!(consumed.succeeds(), kilobyte_lines(dropped..1000));
-    for outcome in [sent, consumed] {
-        outcome.fails(0, &format!("{dropped} messages dropped to make room"));
+    for (outcome, verb) in [(sent, "had"), (consumed, "lost")] {
+        outcome.fails(0, &format!("has so far {verb} {dropped} messages"));
         assert_eq!(outcome.errors.lines().count(), 1);
     }
     assert_eq!(shell.feed("send s t", "fits\n").errors, "");
+}
+
+#[test]
+fn a_new_cap_that_is_about_to_drop_messages_is_warned_of() {
+    let shell = Shell::with("", &kilobyte_lines(0..300));
+    let set = shell.run("topic set s t --max-size 256KiB --when-full drop-oldest");
+    set.fails(0, "the next send drops whole segments");
+    assert_eq!(shell.topic_stats()["messages"], 300);
 }

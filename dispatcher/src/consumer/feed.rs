@@ -180,7 +180,7 @@ impl Backlog for Feed {
         self.removals.has_any()
     }
 
-    fn take_losses(&mut self) -> Option<(QueueId, Vec<Loss>)> {
+    fn take_losses(&mut self) -> Option<(Place, Vec<Loss>)> {
         std::iter::from_fn(|| self.removals.take()).find_map(|queue| {
             let lane = &mut self.lanes[queue.index()];
             let losses = lane.progress.watch_removals(&lane.on_removal);
@@ -188,8 +188,16 @@ impl Backlog for Feed {
             [&mut lane.unread, &mut lane.revisit]
                 .into_iter()
                 .for_each(|reader| reader.seek(reader.offset()));
-            (!losses.is_empty()).then_some((queue, losses))
+            Some((Place { queue, offset: losses.first()?.offsets.start }, losses))
         })
+    }
+
+    fn is_losing(&self) -> bool {
+        self.lanes.iter().any(|lane| lane.progress.has_unreported_losses())
+    }
+
+    fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset> {
+        self.progress(queue).take_cut_links()
     }
 }
 

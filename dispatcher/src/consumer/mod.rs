@@ -36,7 +36,7 @@ pub(crate) struct Threads {
     pub alarms: Alarms,
 }
 
-/// A call of a handler, or of a failure hook, that had not returned when a shutdown stopped
+/// A call of a handler, or of a hook, that had not returned when a shutdown stopped
 /// waiting.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]

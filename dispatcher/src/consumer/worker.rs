@@ -175,8 +175,8 @@ fn file(
         match progress.bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
         {
             Ok(copy) => letter = Some(copy),
-            // It has been dropped meanwhile.
-            Err(Error::NoSuchOffset { .. }) => {}
+            // It has been dropped meanwhile, and is reported as lost.
+            Err(Error::NoSuchOffset { .. }) => return None,
             Err(error) => {
                 tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue");
             }

@@ -50,6 +50,12 @@ pub(crate) trait Backlog {
     /// Whether [`Self::take_losses`] is worth calling.
     fn may_have_losses(&self) -> bool;
 
-    /// What some queue has lost since it was last asked.
-    fn take_losses(&mut self) -> Option<(QueueId, Vec<Self::Loss>)>;
+    /// What some queue has lost since it was last asked, and where that starts.
+    fn take_losses(&mut self) -> Option<(Place, Vec<Self::Loss>)>;
+
+    /// Whether there is a loss that [`Self::may_have_losses`] is only about to show.
+    fn is_losing(&self) -> bool;
+
+    /// The messages that dropped ones were linked to, in order. Each is given once.
+    fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset>;
 }

@@ -28,7 +28,7 @@ impl<B: Backlog> Scheduler<B> {
     /// for each queue.
     #[inline]
     pub fn idle(&self, ends: &[Offset], patience: Patience) -> Option<Result<Idle>> {
-        if self.reporting > 0 || self.backlog.may_have_losses() {
+        if self.reporting.is_some() || self.backlog.may_have_losses() {
             return None;
         }
         let counts = |place: &Place| place.offset < ends[place.queue.index()];
@@ -62,7 +62,8 @@ impl<B: Backlog> Scheduler<B> {
                 return None;
             }
         }
-        Some(self.what_is_left(ends))
+        // Asked second: a drop that has changed the counts is known by then.
+        Some(self.what_is_left(ends)).filter(|_| !self.backlog.is_losing())
     }
 
     fn what_is_left(&self, ends: &[Offset]) -> Result<Idle> {

@@ -1,8 +1,8 @@
 //! The keys that are busy, and the messages that wait for them.
 //!
 //! Memory holds only the two ends of each key's line. In between, each waiting message's status
-//! links to the next. So a backlog of any length costs one entry, and no part of it is scanned
-//! twice.
+//! links to the next. So a backlog of any length costs one entry, and is searched only where
+//! damage has taken a link.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -98,10 +98,16 @@ impl Keys {
                 return Ok(true);
             }
         };
-        if let Some(line) = line {
-            let last = Place { offset: line.last, ..place };
-            let tries = tries_so_far(backlog.status(last)?);
-            backlog.set_status(last, Status::Waiting { tries, next: Some(place.offset) })?;
+        if let Some(Line { last, .. }) = *line {
+            let last = Place { offset: last, ..place };
+            match backlog.status(last)? {
+                // The whole line has been dropped.
+                Status::Done if last.offset < backlog.floor(place.queue) => *line = None,
+                status => backlog.set_status(
+                    last,
+                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
+                )?,
+            }
         }
         let first = line.map_or(place.offset, |line| line.first);
         *line = Some(Line { queue: place.queue, first, last: place.offset });
@@ -129,34 +135,40 @@ impl Keys {
         Ok(None)
     }
 
-    /// Finds the first waiting message of a line whose links lead nowhere. A drop cuts many lines
-    /// at once, so the same pass mends those too.
+    /// Finds the first waiting message of a line that starts with one that waits no more.
     #[cold]
     fn mend<B: Backlog>(&mut self, key: Key, line: Line, backlog: &mut B) -> Result<()> {
         let (queue, floor) = (line.queue, backlog.floor(line.queue));
-        let mut cut = KeyMap::from_iter([(key, line)]);
-        if line.first < floor {
-            let is_cut = |line: &mut Line| line.queue == queue && line.first < floor;
-            cut.extend(
-                self.busy.iter_mut().filter_map(|(&key, line)| Some((key, line.take_if(is_cut)?))),
-            );
+        self.busy.insert(key, Some(line));
+        // A drop cuts many lines at once, and says where each goes on.
+        for offset in backlog.take_cut_links(queue) {
+            if let Some(owner) = self.of_message_at(Place { queue, offset }, backlog)?
+                && let Some(Some(cut)) = self.busy.get_mut(&owner)
+                && cut.first < floor
+                && offset <= cut.last
+            {
+                cut.first = offset;
+            }
         }
-        self.busy.insert(key, None);
-        cut.retain(|_, line| line.last >= floor);
-        let last = cut.values().map(|line| line.last).max().unwrap_or_default();
-        for offset in (floor.max(line.first + 1).0..=last.0).map(Offset) {
-            let place = Place { queue, offset };
-            if cut.is_empty() {
+        if self.busy.get(&key).is_some_and(|now| now.is_some_and(|now| now.first != line.first)) {
+            return Ok(());
+        }
+        let mut rest = None;
+        for offset in (floor.max(line.first + 1).0..=line.last.0).map(Offset) {
+            if self.of_message_at(Place { queue, offset }, backlog)? == Some(key) {
+                rest = Some(Line { first: offset, ..line });
                 break;
             }
-            if !is_settled(backlog.status(place)?)
-                && let Some(message) = backlog.fetch(place)?
-                && let Some(key) = self.of(queue, B::key(&message))
-                && let Some(line) = cut.remove(&key).filter(|line| offset <= line.last)
-            {
-                self.busy.insert(key, Some(Line { first: offset, ..line }));
-            }
         }
+        self.busy.insert(key, rest);
         Ok(())
+    }
+
+    /// `None` too if the message waits no more.
+    fn of_message_at<B: Backlog>(&self, place: Place, backlog: &mut B) -> Result<Option<Key>> {
+        if is_settled(backlog.status(place)?) {
+            return Ok(None);
+        }
+        Ok(backlog.fetch(place)?.and_then(|message| self.of(place.queue, B::key(&message))))
     }
 }

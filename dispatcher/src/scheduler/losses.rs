@@ -11,9 +11,10 @@ impl<B: Backlog> Scheduler<B> {
     /// Frees the keys that would wait for lost messages, and has the losses reported.
     #[cold]
     pub(super) fn follow_losses(&mut self) -> Result<()> {
-        while let Some((queue, losses)) = self.backlog.take_losses() {
-            self.reporting += 1;
-            self.chores.push_back(Work::Report(losses));
+        while let Some((start, losses)) = self.backlog.take_losses() {
+            let queue = start.queue;
+            self.unreported.get_or_insert((start, Vec::new())).1.extend(losses);
+            self.report_if_free();
             let (floor, mut freed) = (self.backlog.floor(queue), Vec::<Key>::new());
             self.timers.retain(|(_, place), key| {
                 let is_lost = place.queue == queue && place.offset < floor;
@@ -28,7 +29,16 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Says that a [`Work::Report`] is done.
     pub fn reported(&mut self) {
-        self.reporting -= 1;
+        self.reporting = None;
+        self.report_if_free();
+    }
+
+    /// One report at a time keeps them in order, and a slow hook to one thread.
+    fn report_if_free(&mut self) {
+        if let Some((start, losses)) = self.unreported.take_if(|_| self.reporting.is_none()) {
+            self.reporting = Some(start);
+            self.chores.push_back(Work::Report(losses));
+        }
     }
 
     /// A dead message that could not be copied is lost with its segment, and then holds nothing.

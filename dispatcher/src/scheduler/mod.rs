@@ -94,8 +94,10 @@ pub(crate) struct Scheduler<B: Backlog> {
     outage: Option<Outage>,
     /// Messages that became done or dead in this run.
     finished: u64,
-    /// How many reports of losses are with a worker.
-    reporting: usize,
+    /// Losses that wait for the report before theirs, and where they start.
+    unreported: Option<(Place, Vec<B::Loss>)>,
+    /// Where the losses start whose report is with a worker.
+    reporting: Option<Place>,
     stopped: bool,
 }
 
@@ -119,7 +121,8 @@ impl<B: Backlog> Scheduler<B> {
             turn: 0,
             outage: None,
             finished: 0,
-            reporting: 0,
+            unreported: None,
+            reporting: None,
             stopped: false,
         }
     }
@@ -169,9 +172,9 @@ impl<B: Backlog> Scheduler<B> {
             .map(|(token, _)| token)
     }
 
-    /// The messages that are out with a worker.
+    /// The messages that are out with a worker, and the first of any whose loss is.
     pub fn leased(&self) -> impl Iterator<Item = Place> {
-        self.leases.iter().map(|(_, lease)| lease.place)
+        self.leases.iter().map(|(_, lease)| lease.place).chain(self.reporting)
     }
 }
 

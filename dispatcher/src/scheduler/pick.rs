@@ -6,7 +6,7 @@ use ferrylog_storage::{Status, Tries};
 
 use super::keys::Key;
 use super::leases::{CallState, Lease};
-use super::{Backlog, Call, Place, Scheduler, Work, is_settled, tries_so_far};
+use super::{Backlog, Call, Outage, Place, Scheduler, Work, is_settled, tries_so_far};
 use crate::{Order, Result};
 
 /// Reading past finished and blocked messages yields after this many, so outcomes get through.
@@ -57,11 +57,18 @@ impl<B: Backlog> Scheduler<B> {
     pub fn next_alarm(&self) -> Option<Instant> {
         // With no room for a call, the worker that makes room will look at the timers.
         let wake = self
-            .timers
-            .keys()
-            .next()
-            .filter(|_| self.has_room())
-            .map(|&(due, _)| self.outage.map_or(due, |outage| due.max(outage.next_probe)));
+            .has_room()
+            .then(|| {
+                let due = self.timers.keys().next().map(|&(due, _)| due);
+                let Some(Outage { next_probe, .. }) = self.outage else { return due };
+                // The message that began the pause may be lost, and any other will do as the probe.
+                if self.fresh_sources() != (false, false) {
+                    Some(next_probe)
+                } else {
+                    due.map(|due| due.max(next_probe))
+                }
+            })
+            .flatten();
         match (wake, self.earliest_deadline) {
             (Some(wake), Some(deadline)) => Some(wake.min(deadline)),
             (wake, deadline) => wake.or(deadline),
@@ -73,10 +80,7 @@ impl<B: Backlog> Scheduler<B> {
         if !self.has_room() || self.is_paused() {
             return None;
         }
-        // Under a limit, a message on a timer has been taken up already.
-        let may_take_new = self.is_below_limit(self.leases.len() + self.timers.len());
-        let has_ready = may_take_new && !self.ready.is_empty();
-        let has_unread = may_take_new && self.can_track_more() && self.backlog.has_unread();
+        let (has_ready, has_unread) = self.fresh_sources();
         // Slow failures would otherwise come to fill every worker.
         let may_retry =
             !(has_ready || has_unread) || self.running_retries < (self.policy.workers / 2).max(1);
@@ -87,6 +91,17 @@ impl<B: Backlog> Scheduler<B> {
                 Source::Ready => has_ready,
                 Source::Unread => has_unread,
             },
+        )
+    }
+
+    /// Whether a ready message may be taken up, and whether an unread one may.
+    #[inline]
+    fn fresh_sources(&self) -> (bool, bool) {
+        // Under a limit, a message on a timer has been taken up already.
+        let may_take_new = self.is_below_limit(self.leases.len() + self.timers.len());
+        (
+            may_take_new && !self.ready.is_empty(),
+            may_take_new && self.can_track_more() && self.backlog.has_unread(),
         )
     }
 

@@ -7,21 +7,31 @@ use parking_lot::MutexGuard;
 use super::{DeadLetters, Ledger, Verdict, dead_letter};
 use crate::error::best_effort;
 use crate::flusher::Flush;
-use crate::space::Need;
+use crate::log::{Manner, ReadHead};
+use crate::space::{Footprint, Need, Tenant};
 use crate::status::Frozen;
 use crate::{Error, Offset, Record, Result, Status};
 
 const UNKNOWN_REASON: &str = "the reason could not be stored";
+
+const MAX_UNMARKED: usize = 1024;
 
 /// Keeps any burial from starting.
 pub(crate) type NoBurials<'a> = MutexGuard<'a, BTreeMap<Offset, Offset>>;
 
 impl Ledger {
     pub fn bury(&self, record: &Record, verdict: &Verdict) -> Result<Offset> {
+        let letter = self.copy(record, verdict, Manner::Deferred)?;
+        self.complete_burial(record.offset(), letter).map(|()| letter)
+    }
+
+    /// Returns the offset of the copy, which is not synced yet.
+    fn copy(&self, record: &Record, verdict: &Verdict, manner: Manner) -> Result<Offset> {
         // Were an earlier message of its key to come back after a power cut, it would wait behind
         // this one.
         self.status.sync()?;
         let (offset, reserve) = (record.offset(), &self.status.log.context.reserve);
+        let need = if manner == Manner::Overdrawing { Need::LastLetters } else { Need::DeadLetter };
         let mut unmarked = self.unmarked.lock();
         let letter = match unmarked.get(&offset) {
             Some(&letter) => letter,
@@ -29,13 +39,11 @@ impl Ledger {
             None if self.status.get(offset)?.is_finished() => {
                 return Err(Error::NoSuchOffset { offset });
             }
-            None => reserve.draw(Need::DeadLetter, || {
-                dead_letter::append(&*self.letters()?, record, verdict)
-            })?,
+            None => reserve
+                .draw(need, || dead_letter::append(&*self.letters()?, record, verdict, manner))?,
         };
         unmarked.insert(offset, letter);
-        drop(unmarked);
-        self.complete_burial(offset, letter).map(|()| letter)
+        Ok(letter)
     }
 
     fn mark(&self, offset: Offset, letter: Offset) -> Result<()> {
@@ -72,15 +80,42 @@ impl Ledger {
         Ok(())
     }
 
-    /// Copies the messages that there was no room to copy at the time, so that they pin nothing.
-    pub fn bury_condemned(&self) -> Result<()> {
+    /// Buries the messages before `end` that there was no room to copy at the time.
+    pub fn bury_condemned(&self, end: Offset, manner: Manner) -> Result<()> {
         let _condemned = self.condemned.lock();
-        self.status.each_condemned(|offset, tries, holds| match self.status.log.get(offset)? {
-            Some(record) => {
-                let verdict =
-                    Verdict { attempts: tries.failed.into(), reason: UNKNOWN_REASON.into(), holds };
-                self.bury(&record, &verdict).map(drop)
-            }
+        let copied = self.each_condemned(end, |record, verdict| {
+            self.copy(record, verdict, manner)?;
+            // So that many share a sync.
+            let is_a_batch = self.unmarked.lock().len() >= MAX_UNMARKED;
+            if is_a_batch { self.complete_burials() } else { Ok(()) }
+        });
+        self.complete_burials().and(copied)
+    }
+
+    /// The room that the letters of those messages would take.
+    pub fn measure_condemned(&self, end: Offset) -> Result<Footprint> {
+        let (mut bytes, mut letters) = (0, 0);
+        self.each_condemned(end, |record, verdict| {
+            bytes += dead_letter::with_draft(record, verdict, |draft| draft.encoded_len() as u64);
+            letters += 1;
+            Ok(())
+        })?;
+        let settings = self.status.log.home.quota.options().log_settings(Tenant::DeadLetters);
+        Ok(Footprint::of_letters(bytes, letters, settings.segment_bytes))
+    }
+
+    /// One that is damaged is recorded as lost instead.
+    fn each_condemned(
+        &self,
+        end: Offset,
+        mut visit: impl FnMut(&Record, &Verdict) -> Result<()>,
+    ) -> Result<()> {
+        let (log, mut head) = (&self.status.log, ReadHead::new(Offset(0)));
+        self.status.each_condemned(end, |offset, tries, holds| match head.get(log, offset)? {
+            Some(record) => visit(
+                &record,
+                &Verdict { attempts: tries.failed.into(), reason: UNKNOWN_REASON.into(), holds },
+            ),
             None => self.status.record_damage(offset..offset + 1),
         })
     }
@@ -88,9 +123,9 @@ impl Ledger {
     /// Visits the dead messages that hold back those ordered after them.
     pub fn each_holder(&self, mut visit: impl FnMut(&Record)) -> Result<()> {
         let _condemned = self.condemned.lock();
-        self.status.each_condemned(|offset, _, holds| {
-            if holds {
-                self.status.log.get(offset)?.iter().for_each(&mut visit);
+        self.each_condemned(Offset(u64::MAX), |record, verdict| {
+            if verdict.holds {
+                visit(record);
             }
             Ok(())
         })?;
@@ -116,7 +151,10 @@ impl Ledger {
         let _condemned = self.condemned.lock();
         self.complete_burials()?;
         if !self.status.get(offset)?.is_finished() {
-            return self.status.set(offset, Status::Done);
+            self.status.set(offset, Status::Done)?;
+            // Its letter needs no room any more.
+            self.status.log.home.quota.announce_change();
+            return Ok(());
         }
         // In an earlier run, the offset may have been another message's.
         let letters = self.letters_if_any();

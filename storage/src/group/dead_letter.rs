@@ -3,8 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use crate::log::{ReadHead, Wait};
-use crate::record::Field;
+use crate::log::{Manner, ReadHead};
+use crate::record::{Draft, Field};
 use crate::status::StatusIndex;
 use crate::{Error, Offset, Record, Result};
 
@@ -50,10 +50,24 @@ pub struct DeadLetter {
 }
 
 /// Appends a copy of `record` to the log that `letters` indexes, unsynced, and returns its offset.
-pub(super) fn append(letters: &StatusIndex, record: &Record, verdict: &Verdict) -> Result<Offset> {
+pub(super) fn append(
+    letters: &StatusIndex,
+    record: &Record,
+    verdict: &Verdict,
+    manner: Manner,
+) -> Result<Offset> {
+    with_draft(record, verdict, |draft| {
+        Ok(letters.log.append(std::iter::once(draft), manner)?.offset())
+    })
+}
+
+pub(super) fn with_draft<T>(
+    record: &Record,
+    verdict: &Verdict,
+    use_it: impl FnOnce(Draft<'_>) -> T,
+) -> T {
     let (id, verdict) = (record.id().to_bits().to_le_bytes(), verdict.encode());
-    let draft = record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict);
-    Ok(letters.log.append(std::iter::once(draft), Wait::No)?.offset())
+    use_it(record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict))
 }
 
 /// The dead letters of one group and queue, oldest first. Those that are damaged are recorded as

@@ -97,6 +97,18 @@ impl Progress {
         self.ledger.indexes().flat_map(|index| index.watch_removals(waker)).collect()
     }
 
+    /// Whether [`Self::watch_removals`] has lost messages to return, which its waker may not have
+    /// heard of yet.
+    pub fn has_unreported_losses(&self) -> bool {
+        self.ledger.status.has_unreported()
+    }
+
+    /// The messages that dropped ones had as their [`next`](Status::Waiting), in order. Each is
+    /// given once.
+    pub fn take_cut_links(&self) -> Vec<Offset> {
+        self.ledger.status.take_cut_links()
+    }
+
     /// Withdraws a waker given to [`Self::watch_removals`].
     pub fn unwatch(&self, waker: &Waker) {
         self.ledger.indexes().for_each(|index| index.unwatch(waker));

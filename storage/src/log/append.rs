@@ -17,13 +17,15 @@ use crate::record::{Draft, batch_len};
 use crate::space::Tenant;
 use crate::{Durability, Error, MessageId, Result};
 
-/// When an append returns.
+/// How an append is made.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Wait {
-    /// Once it is as durable as the topic promises.
+pub(crate) enum Manner {
+    /// It returns once it is as durable as the topic promises.
     AsTopic,
-    /// Once it is in the page cache.
-    No,
+    /// It returns once it is in the page cache.
+    Deferred,
+    /// As `Deferred`, and whatever the cap says: more room is about to be freed than it takes.
+    Overdrawing,
 }
 
 impl Log {
@@ -32,7 +34,7 @@ impl Log {
     pub fn append<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        wait: Wait,
+        manner: Manner,
     ) -> Result<MessageId> {
         let len = batch_len(drafts.clone())?;
         let mut writer = self.writer.lock();
@@ -40,13 +42,14 @@ impl Log {
             return Err(refusal.clone());
         }
         let hidden_until_durable = writer.settings.durability == Durability::Sync;
-        let synced = hidden_until_durable && wait == Wait::AsTopic;
+        let synced = hidden_until_durable && manner == Manner::AsTopic;
         if self.home.tenant == Tenant::Messages {
             writer.settings.check_append(len)?;
             self.context.reserve.admit_append()?;
         }
         let (records, limit) = (drafts.len() as u64, writer.settings.segment_bytes);
-        let demand = Demand { len, records, pace: writer.pace.bytes(), synced, limit };
+        let overdraws = manner == Manner::Overdrawing;
+        let demand = Demand { len, records, pace: writer.pace.bytes(), synced, limit, overdraws };
         let first = writer.end;
         let end = first + records;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.

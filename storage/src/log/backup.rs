@@ -8,10 +8,11 @@ use super::index::Index;
 use super::layout::{FIRST_POSITION, Header};
 use super::losses::Losses;
 use super::names::FileKind;
-use crate::Result;
+
 use crate::disk::Access;
 use crate::error::if_found;
 use crate::id::SegmentId;
+use crate::{Error, Result};
 
 impl Log {
     /// Call this on a snapshot. Damaged records are copied as they are.
@@ -40,6 +41,10 @@ impl Log {
         let losses = self.losses();
         if *losses != Losses::default() {
             losses.save(disk, copy)?;
+        } else if let Err(Error::Damaged { path, .. }) =
+            Losses::load(disk, &self.dir, self.home.queue)
+        {
+            disk.swap_in(&Losses::path(copy), &disk.read_file(&path)?)?;
         }
         ExtentFile::found(None).raise(
             disk,

@@ -37,7 +37,7 @@ use crate::message::check_size;
 use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
 use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
-pub(crate) use append::Wait;
+pub(crate) use append::Manner;
 use extent::ExtentFile;
 use layout::Cursor;
 pub(crate) use layout::FIRST_POSITION;
@@ -255,6 +255,13 @@ impl Log {
     /// Its segments, oldest first.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         std::iter::successors(self.span(self.first()), |span| self.span(span.offsets.end))
+    }
+
+    /// Says that a reader has finished with the segment at `offset` for good.
+    pub fn leave_behind(&self, offset: Offset) {
+        self.readable_segment(offset)
+            .iter()
+            .for_each(|(segment, _)| segment.close_once_idle(&self.context));
     }
 
     /// The bytes that the records take.

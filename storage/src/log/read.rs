@@ -37,6 +37,15 @@ impl ReadHead {
         self.seek_and_read(log)
     }
 
+    /// The record at exactly `offset`, unless it is damaged or gone.
+    pub fn get(&mut self, log: &Log, offset: Offset) -> Result<Option<Record>> {
+        self.next = offset;
+        match self.read(log) {
+            Err(Error::DamagedRecords { .. }) => Ok(None),
+            record => Ok(record?.filter(|record| record.offset() == offset)),
+        }
+    }
+
     /// Stops keeping a removed segment mapped, and so its blocks in use.
     pub fn let_go_of_removed(&mut self, log: &Log) {
         self.scan.take_if(|scan| scan.content.name.base < log.first());
@@ -121,12 +130,9 @@ impl ReadHead {
 }
 
 impl Log {
-    /// The record at exactly `offset`, unless it is damaged or gone.
+    /// See [`ReadHead::get`].
     pub fn get(&self, offset: Offset) -> Result<Option<Record>> {
-        match ReadHead::new(offset).read(self) {
-            Err(Error::DamagedRecords { .. }) => Ok(None),
-            record => Ok(record?.filter(|record| record.offset() == offset)),
-        }
+        ReadHead::new(offset).get(self, offset)
     }
 
     /// The offset of the first record that may be stamped `time` or later, or else the end.

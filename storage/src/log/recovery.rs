@@ -17,7 +17,7 @@ use crate::space::Need;
 use crate::{Error, Offset, QueueId, Result};
 
 /// Beside an owner, a segment can be reclaimed between listing and opening it.
-const MAX_READ_ONLY_TRIES: usize = 10;
+const MAX_READ_ONLY_TRIES: usize = 100;
 
 /// What recovery found, and did, in one log.
 #[derive(Debug, Clone, Default)]
@@ -88,9 +88,8 @@ fn recover_once(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Re
             continue;
         }
         // Else its header, its first append or the end of its predecessor never reached the disk.
-        if let Some(next) = if_found(Examined::open(context, dir, name))?
-            .filter(|next| next.continues(last.as_ref()))
-        {
+        let next = Examined::open(context, dir, name)?;
+        if next.continues(last.as_ref()) {
             last.replace(next).map_or(Ok(()), |last| log.join(context, dir, last, name.base))?;
         }
     }

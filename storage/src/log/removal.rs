@@ -104,7 +104,7 @@ impl Log {
         // A segment that cannot be read has nothing to replay, and counts as old.
         let newest = self.newest_in(&segment, end).unwrap_or(seen);
         segment.newest.store(newest.0, Ordering::Relaxed);
-        segment.is_dated.store(end < self.visible_end(), Ordering::Relaxed);
+        segment.is_dated.store(self.has_segment_at(end), Ordering::Relaxed);
         newest
     }
 
@@ -132,17 +132,16 @@ impl Log {
         if writer.end == end {
             writer.retire_tail();
             writer.resumable = None;
-        } else if self
-            .segments
-            .read()
-            .binary_search_by_key(&end, |segment| segment.name.base)
-            .is_err()
-        {
+        } else if !self.has_segment_at(end) {
             return Ok(false);
         }
         let is_settled = writer.retired.first().is_none_or(|written| written.end.offset > end);
         drop(writer);
         if is_settled { Ok(true) } else { self.flush().map(|()| true) }
+    }
+
+    fn has_segment_at(&self, base: Offset) -> bool {
+        self.segments.read().binary_search_by_key(&base, |segment| segment.name.base).is_ok()
     }
 
     /// Durably moves the log's start to `first`, which is sealed. `lost` is what each group, or the

@@ -47,6 +47,8 @@ pub(super) struct Demand {
     pub synced: bool,
     /// The size that the segment may grow to.
     pub limit: usize,
+    /// Whether it may pass the cap, and so must take no more than it needs.
+    pub overdraws: bool,
 }
 
 /// What to do before the append. Any range may be empty.
@@ -111,6 +113,7 @@ impl Runway {
 
 fn wanted_page(start: usize, demand: Demand) -> usize {
     let bytes = match demand {
+        Demand { overdraws: true, .. } => 0,
         Demand { synced: false, pace, .. } => pace.min(HUGE_PAGE_BYTES),
         Demand { len: ..=MAX_FILLED_APPEND_BYTES, .. } => (start / 4).min(MAX_SYNCED_FILL_BYTES),
         _ => 0,
@@ -127,7 +130,7 @@ mod tests {
     const MIB: usize = 1 << 20;
 
     fn unsynced(pace: usize) -> Demand {
-        Demand { len: 100, records: 1, pace, synced: false, limit: 64 * MIB }
+        Demand { len: 100, records: 1, pace, synced: false, limit: 64 * MIB, overdraws: false }
     }
 
     #[test]
@@ -155,7 +158,7 @@ mod tests {
             let (mut runway, mut start) = (Runway::default(), 4096);
             for (len, pace, synced) in appends {
                 let len = 23 + (1 << len);
-                let plan = runway.plan(start, Demand { len, records: 1, pace: 1 << pace, synced, limit });
+                let plan = runway.plan(start, Demand { len, records: 1, pace: 1 << pace, synced, limit, overdraws: false });
                 let is_ahead = plan.zero.start >= start && plan.zero.end <= plan.size;
                 assert!(plan.zero.is_empty() || is_ahead);
                 assert!(plan.zero.len() <= len + HUGE_PAGE_BYTES);

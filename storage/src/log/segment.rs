@@ -78,9 +78,14 @@ impl Segment {
         Ok(content)
     }
 
+    /// Its mapping and index then last only as long as someone is reading it.
+    pub fn close_once_idle(&self, context: &Context) {
+        context.mappings.idle.forget(self.content.lock().as_ptr());
+    }
+
     /// Lets go of its room. A removed file keeps its blocks for as long as it is mapped.
     pub fn release(&self, context: &Context) {
-        context.mappings.idle.forget(self.content.lock().as_ptr());
+        self.close_once_idle(context);
         self.charge.lock().settle(Footprint::default());
     }
 }

@@ -47,7 +47,7 @@ impl Tail {
         let first = Demand { len: FIRST_POSITION + first.len, ..first };
         let mut charge = Charge::new(&log.home.quota, log.home.tenant);
         // Asked now, so that a refusal creates no file.
-        charge.request(0, Footprint::of_segment(first.len, first.records))?;
+        charge.request(0, Footprint::of_segment(first.len, first.records), first.overdraws)?;
         let file = log.context.disk.create(&name.path(&log.dir, FileKind::Pending))?;
         let growing = GrowingFile::empty(file.clone());
         let content =
@@ -147,11 +147,12 @@ impl Tail {
                 records + (capacity.saturating_sub(filled) / HEAD_BYTES) as u64,
             )
         };
-        let ample = needed.next_power_of_two().max(self.min_file_bytes).min(demand.limit);
+        let limit = if demand.overdraws { needed } else { demand.limit };
+        let ample = needed.next_power_of_two().max(self.min_file_bytes).min(limit);
         let turn = context.reserve.turn_to_grow();
         let grown = self.file.grow(needed, ample, &context.mappings, |size| {
             let after = footprint(size, self.end.position + demand.len, records + demand.records);
-            self.segment.charge.lock().request(capacity, after)
+            self.segment.charge.lock().request(capacity, after, demand.overdraws)
         });
         if let Err(error) = grown {
             self.segment.charge.lock().settle(footprint(capacity, self.end.position, records));

@@ -65,10 +65,14 @@ pub fn step_background(store: &Store) {
     store.step_background();
 }
 
+/// The index of an operation, and what to do before it.
+type Interruption = (u64, Box<dyn FnOnce() + Send>);
+
 /// A file system in memory, with absolute paths under a durable `/`. Clones share it.
 #[derive(Clone)]
 pub struct SimulatedDisk {
     machine: Arc<Mutex<Machine>>,
+    interruption: Arc<Mutex<Option<Interruption>>>,
     #[cfg(test)]
     spy: Arc<spy::Spy>,
 }
@@ -87,6 +91,7 @@ impl SimulatedDisk {
     fn of(machine: Machine) -> Self {
         Self {
             machine: Arc::new(Mutex::new(machine)),
+            interruption: Arc::default(),
             #[cfg(test)]
             spy: Arc::default(),
         }
@@ -123,6 +128,12 @@ impl SimulatedDisk {
     /// any that is pending, and the death of the process disarms it.
     pub fn fail_at(&self, operation: u64, fault: Fault) {
         self.machine.lock().faults.armed = Some((operation, fault));
+    }
+
+    /// Runs `action` just before the first system call from this operation on, as another thread
+    /// might. It must need no lock that the interrupted call holds.
+    pub fn interrupt_at(&self, operation: u64, action: impl FnOnce() + Send + 'static) {
+        *self.interruption.lock() = Some((operation, Box::new(action)));
     }
 
     /// Whether a [`Fault::Crash`] has struck since the last call of [`Self::options`].

@@ -45,6 +45,10 @@ impl Process {
         whole: impl FnOnce(&mut Machine) -> io::Result<T>,
         part: impl FnOnce(&mut Machine) -> io::Result<()>,
     ) -> io::Result<T> {
+        let now = self.disk.operations();
+        let due = self.disk.interruption.lock().take_if(|(operation, _)| *operation <= now);
+        due.into_iter().for_each(|(_, action)| action());
+
         #[cfg(test)]
         let refusal = self.machine().map(drop).and_then(|()| self.disk.spy.see(call)).err();
         #[cfg(not(test))]

@@ -23,6 +23,9 @@ const HEADROOM_SHARE: u64 = 8;
 /// Dead letters are never dropped, so a topic that drops lets them take only this share.
 const DEAD_LETTER_SHARE: u64 = 4;
 
+/// A cap must leave room for a segment of this size.
+const LEAST_USEFUL_BYTES: usize = 64 << 10;
+
 /// What a log holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Tenant {
@@ -45,10 +48,21 @@ impl Footprint {
         Self { segments: 1, bytes: bytes as u64, messages: messages.min(bytes as u64) }
     }
 
+    /// What a log of dead letters grows by at most, for `messages` records that take `bytes`.
+    pub fn of_letters(bytes: u64, messages: u64, segment_limit: usize) -> Self {
+        let segments = messages.min(1 + bytes / segment_limit as u64 * 2);
+        Self { segments, bytes: bytes + segments * 2 * SMALL_FILE_BYTES, messages }
+    }
+
+    pub fn plus(mut self, other: Self) -> Self {
+        self.replace(Self::default(), other);
+        self
+    }
+
     fn replace(&mut self, before: Self, after: Self) {
-        self.segments = self.segments - before.segments + after.segments;
-        self.bytes = self.bytes - before.bytes + after.bytes;
-        self.messages = self.messages - before.messages + after.messages;
+        self.segments = self.segments.saturating_sub(before.segments) + after.segments;
+        self.bytes = self.bytes.saturating_sub(before.bytes) + after.bytes;
+        self.messages = self.messages.saturating_sub(before.messages) + after.messages;
     }
 
     fn cost(self, groups: u64) -> u64 {
@@ -71,8 +85,8 @@ struct Account {
     groups: u64,
     messages: Footprint,
     letters: Footprint,
-    /// The cap has been reached, and no log has grown since.
-    is_pressed: bool,
+    /// How many writers have met the cap, and are trying to get past it.
+    pressing: usize,
     /// Counts the times that there may have come to be more room.
     changes: u64,
 }
@@ -104,8 +118,7 @@ impl Account {
 impl Quota {
     pub fn new(context: &Arc<Context>, topic: &str, options: TopicOptions) -> Arc<Self> {
         let (messages, letters) = Default::default();
-        let account =
-            Account { options, groups: 0, messages, letters, is_pressed: false, changes: 0 };
+        let account = Account { options, groups: 0, messages, letters, pressing: 0, changes: 0 };
         Arc::new(Self {
             context: context.clone(),
             topic: topic.to_owned(),
@@ -119,8 +132,7 @@ impl Quota {
     }
 
     pub fn configure(&self, options: TopicOptions) {
-        let mut account = self.account.lock();
-        (account.options, account.is_pressed) = (options, false);
+        self.account.lock().options = options;
     }
 
     pub fn set_groups(&self, groups: usize) {
@@ -137,18 +149,41 @@ impl Quota {
         Account { messages, ..*self.account.lock() }.is_within_cap(Tenant::Messages)
     }
 
-    pub fn press(&self) {
-        self.account.lock().is_pressed = true;
+    /// Whether these dead letters would fit in place of this segment.
+    pub fn could_trade(&self, segment: Footprint, letters: Footprint) -> bool {
+        let mut account = *self.account.lock();
+        account.messages.replace(segment, Footprint::default());
+        account.letters.replace(Footprint::default(), letters);
+        account.is_within_cap(Tenant::DeadLetters)
+    }
+
+    /// Refuses a cap that the groups' own files would leave no room under.
+    pub fn check_room_for(&self, options: TopicOptions, groups: usize) -> Result<()> {
+        let (messages, letters) =
+            (Footprint::of_segment(LEAST_USEFUL_BYTES, 0), Footprint::default());
+        let account =
+            Account { options, groups: groups as u64, messages, letters, ..*self.account.lock() };
+        let rule = format!(
+            "it is too small for {groups} groups, which take 4 KiB each for every queue and segment"
+        );
+        account
+            .is_within_cap(Tenant::Messages)
+            .then_some(())
+            .ok_or(Error::InvalidSetting { setting: "cap on the topic's size", rule })
+    }
+
+    /// Nothing is kept for replay for as long as the result lives.
+    pub fn press(&self) -> Pressure<'_> {
+        self.account.lock().pressing += 1;
+        Pressure(self)
     }
 
     /// Whether the topic is so near its cap that nothing should be kept for replay.
     pub fn is_pressed(&self) -> bool {
-        let mut account = self.account.lock();
-        let mut after_a_roll = *account;
-        let segment = Footprint::of_segment(account.options.segment_limit(), 0);
+        let mut after_a_roll = *self.account.lock();
+        let segment = Footprint::of_segment(after_a_roll.options.segment_limit(), 0);
         after_a_roll.messages.replace(Footprint::default(), segment);
-        account.is_pressed |= !after_a_roll.is_within_cap(Tenant::Messages);
-        account.is_pressed
+        after_a_roll.pressing > 0 || !after_a_roll.is_within_cap(Tenant::Messages)
     }
 
     pub fn changes(&self) -> u64 {
@@ -167,6 +202,14 @@ impl Quota {
             |account| account.changes == seen,
             timeout,
         );
+    }
+}
+
+pub(crate) struct Pressure<'a>(&'a Quota);
+
+impl Drop for Pressure<'_> {
+    fn drop(&mut self) {
+        self.0.account.lock().pressing -= 1;
     }
 }
 
@@ -194,11 +237,16 @@ impl Charge {
 
     /// Asks for the segment to take this size, from `capacity`. If the file then fails to grow, or
     /// this fails, the caller settles.
-    pub fn request(&mut self, capacity: usize, footprint: Footprint) -> Result<()> {
+    pub fn request(
+        &mut self,
+        capacity: usize,
+        footprint: Footprint,
+        overdraws: bool,
+    ) -> Result<()> {
         let (quota, before) = (self.quota.clone(), self.footprint);
         let mut account = quota.account.lock();
         self.book(&mut account, footprint);
-        if !account.is_within_cap(self.tenant) {
+        if !overdraws && !account.is_within_cap(self.tenant) {
             self.book(&mut account, before);
             let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
             return Err(Error::TopicFull { topic: quota.topic.clone(), max_bytes, pinned: None });
@@ -215,7 +263,6 @@ impl Charge {
     /// Says that the file did grow, so there is room again.
     pub fn confirm(&self) {
         if self.tenant == Tenant::Messages {
-            self.quota.account.lock().is_pressed = false;
             self.quota.context.reserve.relax();
         }
     }
@@ -230,5 +277,23 @@ impl Charge {
 impl Drop for Charge {
     fn drop(&mut self) {
         self.settle(Footprint::default());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::simulation::SimulatedDisk;
+    use crate::{Message, TopicOptions};
+
+    #[test]
+    fn a_sender_that_waits_keeps_up_the_pressure_while_others_grow_their_logs() {
+        let store = SimulatedDisk::new(0).options().open("/store").unwrap();
+        let topic = store.ensure_topic("t", TopicOptions::new().max_bytes(1 << 20)).unwrap();
+        let quota = &topic.queues()[0].log.home.quota;
+        let waiting = quota.press();
+        topic.queues()[0].append(Message::new("small")).unwrap();
+        assert!(quota.is_pressed());
+        drop(waiting);
+        assert!(!quota.is_pressed());
     }
 }

@@ -28,6 +28,8 @@ const PARTS: u64 = 16;
 pub(crate) enum Need {
     /// A message can stay dead in its queue instead.
     DeadLetter = 8,
+    /// The dead letters that are all that keeps a segment.
+    LastLetters = 4,
     /// Status, and opening the store.
     Progress = 2,
     /// The step that gives room back.

@@ -11,7 +11,7 @@ use super::{State, StatusIndex};
 use crate::error::best_effort;
 use crate::log::add_loss;
 use crate::watchers::Watchers;
-use crate::{Loss, Offset, Result};
+use crate::{Loss, Offset, Result, Status};
 
 /// An index in which nothing can change, so that a count of its messages stays exact.
 pub(crate) struct Frozen<'a> {
@@ -52,6 +52,16 @@ impl StatusIndex {
         mem::take(&mut state.unreported)
     }
 
+    /// Whether [`Self::watch_removals`] has something to return. Its waker may not have run yet.
+    pub fn has_unreported(&self) -> bool {
+        !self.state.lock().unreported.is_empty()
+    }
+
+    /// The messages that dropped ones were linked to, in order. Each is given once.
+    pub fn take_cut_links(&self) -> Vec<Offset> {
+        mem::take(&mut self.state.lock().cut_links)
+    }
+
     pub fn unwatch(&self, waker: &Waker) {
         self.state.lock().removal_watchers.remove(waker);
     }
@@ -66,8 +76,25 @@ impl Frozen<'_> {
         self.index.survey(&self.state).unfinished(offsets.start.max(self.state.floor)..offsets.end)
     }
 
+    /// The later messages that some of these are linked to.
+    pub fn links_out_of(&self, offsets: Range<Offset>) -> Result<Vec<Offset>> {
+        let (mut links, end) = (Vec::new(), offsets.end);
+        self.index.survey(&self.state).each_status(
+            offsets.start.max(self.state.floor)..end,
+            |_, status| {
+                if let Status::Waiting { next, .. } = status {
+                    links.extend(next.filter(|&next| next >= end));
+                }
+            },
+        )?;
+        Ok(links)
+    }
+
     /// Follows the log, which now starts at `first`. `loss` is all that was unfinished before that.
-    pub fn skip_to(mut self, first: Offset, loss: Option<Loss>) {
+    pub fn skip_to(mut self, first: Offset, loss: Option<Loss>, links: Vec<Offset>) {
+        self.state.cut_links.retain(|&link| link >= first);
+        self.state.cut_links.extend(links);
+        self.state.cut_links.sort_unstable();
         let lost = loss.as_ref().map_or(0, |loss| loss.messages);
         let finished = (first - self.state.floor).saturating_sub(lost);
         self.state.finished_from_floor = self.state.finished_from_floor.saturating_sub(finished);

@@ -64,6 +64,8 @@ struct State {
     /// Why there will be no more reads or writes.
     refusal: Option<Error>,
     unreported: Vec<Loss>,
+    /// See [`StatusIndex::take_cut_links`].
+    cut_links: Vec<Offset>,
     removal_watchers: Watchers,
 }
 
@@ -87,6 +89,7 @@ impl StatusIndex {
             flush_is_scheduled: false,
             refusal: None,
             unreported: Vec::new(),
+            cut_links: Vec::new(),
             removal_watchers: Watchers::default(),
         };
         Ok(Arc::new_cyclic(|this| Self {
@@ -156,13 +159,21 @@ impl StatusIndex {
         Ok(())
     }
 
+    /// Whether every one of these messages is finished or condemned.
+    pub fn has_settled(&self, offsets: Range<Offset>) -> Result<bool> {
+        let state = self.state.lock();
+        let counts = self.survey(&state).count(offsets.start.max(state.floor)..offsets.end)?;
+        Ok(counts.unfinished == counts.condemned)
+    }
+
     pub fn may_have_condemned(&self) -> bool {
         self.state.lock().condemned_within.is_some()
     }
 
-    /// Visits the messages that are [`Status::Condemned`], oldest first, until that fails.
+    /// Visits the messages before `end` that are [`Status::Condemned`], oldest first, until that fails.
     pub fn each_condemned(
         &self,
+        end: Offset,
         mut visit: impl FnMut(Offset, Tries, bool) -> Result<()>,
     ) -> Result<()> {
         let Some(within) = self.state.lock().condemned_within.clone() else { return Ok(()) };
@@ -170,7 +181,11 @@ impl StatusIndex {
         let names = self.state.lock().files.on_disk.clone();
         // Only as far as each file has words: any number of offsets can be missing between two.
         for name in names {
-            let end = within.end.min(files::words_end(&*self.log.context.disk, &self.dir, name)?);
+            let end = end.min(within.end).min(files::words_end(
+                &*self.log.context.disk,
+                &self.dir,
+                name,
+            )?);
             for offset in (next.max(name.base).0..end.0).map(Offset) {
                 if let Status::Condemned { tries, holds } = self.get(offset)? {
                     visit(offset, tries, holds)?;

@@ -1,5 +1,6 @@
 //! Reads a status index from its files, which works beside a running group or another process.
 
+use std::io::ErrorKind;
 use std::ops::Range;
 use std::path::Path;
 
@@ -12,11 +13,11 @@ use super::word::{Place, Word};
 use crate::disk::{Access, Disk, File};
 use crate::error::if_found;
 use crate::log::{FileKind, Log, SegmentName};
-use crate::{Offset, Result, loss};
+use crate::{Error, Offset, Result, loss};
 
 const READ_BYTES: usize = 256 << 10;
 /// A file can be removed between listing and opening it. A fresh look then has the new floor.
-const MAX_TRIES: usize = 10;
+const MAX_TRIES: usize = 100;
 
 /// Some messages, by status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -35,13 +36,19 @@ pub(crate) struct Counts {
 /// Counts the messages of `group`, whose index is in `dir`.
 pub(crate) fn count(log: &Log, dir: &Path, group: &str) -> Result<Counts> {
     beside_owner(|| {
-        let disk = &*log.context.disk;
+        let (disk, first) = (&*log.context.disk, log.first());
         // Listed first, since a file is removed only after a checkpoint has passed it.
         let names = list(disk, dir)?;
         let floor = CheckpointFile::open(disk, dir, Access::Read)?.read(log).floor;
-        let lost = log.losses().gaps(group);
-        Survey { log, dir, names: &names, lost: &lost }
-            .count(floor.max(log.first())..log.visible_end())
+        let survey = Survey { log, dir, names: &names, lost: &log.losses().gaps(group) };
+        let counts = survey.count(floor.max(first)..log.visible_end())?;
+        // The words of a segment that went meanwhile may have been passed over.
+        let is_stale = floor.max(first) < log.first();
+        if is_stale {
+            Err(Error::io("count the status in", dir, ErrorKind::NotFound.into()))
+        } else {
+            Ok(counts)
+        }
     })
 }
 
@@ -130,7 +137,7 @@ impl Survey<'_> {
     }
 
     /// Visits in order the messages that are not lost, and that something has happened to.
-    fn each_status(
+    pub fn each_status(
         &self,
         offsets: Range<Offset>,
         mut visit: impl FnMut(Offset, Status),

@@ -69,6 +69,7 @@ impl StatusIndex {
             file.sync(&self.log, &self.dir)?;
         }
         for name in obsolete {
+            self.log.leave_behind(name.base);
             self.log.context.disk.remove(&name.path(&self.dir, FileKind::Status))?;
             self.state.lock().files.on_disk.retain(|known| *known != name);
         }

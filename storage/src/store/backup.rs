@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::directory::{self, OPEN_FLAG_FILE, TOPICS_DIR};
 use crate::context::Context;
-use crate::disk::Disk;
+use crate::disk::{Disk, parent};
 use crate::error::if_found;
 use crate::group::DEAD_DIR;
 use crate::log::Log;
@@ -22,11 +22,12 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
     let (topics, topics_copy) = (dir.join(TOPICS_DIR), copy.join(TOPICS_DIR));
     disk.create_dirs(&topics_copy)?;
     for name in names_in(disk, &topics)? {
-        back_up_topic(
-            context,
-            &TopicDir::new(&topics, &name),
-            &TopicDir::new(&topics_copy, &name),
-        )?;
+        let (topic, topic_copy) =
+            (TopicDir::new(&topics, &name), TopicDir::new(&topics_copy, &name));
+        let copied = back_up_topic(context, &topic, &topic_copy);
+        if !discard_if_deleted(disk, &topic.0, &topic_copy.0)? {
+            copied?;
+        }
     }
     disk.create(&copy.join(OPEN_FLAG_FILE))?;
 
@@ -58,8 +59,10 @@ fn back_up_topic(context: &Context, topic: &TopicDir, copy: &TopicDir) -> Result
         for (ledger, ledger_copy) in ledgers.clone() {
             status::back_up(disk, &ledger, &ledger_copy)?;
         }
-        Log::snapshot(context, &topic.queue(queue), queue, Tenant::Messages)?
-            .back_up(&copy.queue(queue))?;
+        if !described.missing_queues.contains(&queue) {
+            Log::snapshot(context, &topic.queue(queue), queue, Tenant::Messages)?
+                .back_up(&copy.queue(queue))?;
+        }
         for (letters, letters_copy) in
             ledgers.map(|(ledger, copy)| (ledger.join(DEAD_DIR), copy.join(DEAD_DIR)))
         {
@@ -70,5 +73,23 @@ fn back_up_topic(context: &Context, topic: &TopicDir, copy: &TopicDir) -> Result
             }
         }
     }
-    copy.save_settings(disk, described.options)
+    for group in &groups {
+        discard_if_deleted(disk, &topic.group(group), &copy.group(group))?;
+    }
+    // A guess must not pass for the real settings.
+    if described.settings_damage.is_none() {
+        copy.save_settings(disk, described.options)
+    } else {
+        Ok(())
+    }
+}
+
+/// What was deleted while it was being copied has been copied in part. Returns whether it was.
+fn discard_if_deleted(disk: &dyn Disk, original: &Path, copy: &Path) -> Result<bool> {
+    let is_deleted = if_found(disk.size(original))?.is_none();
+    if is_deleted {
+        disk.remove(copy)?;
+        disk.sync_dir(parent(copy))?;
+    }
+    Ok(is_deleted)
 }

@@ -86,11 +86,18 @@ impl Catalog {
         Ok((topic, mem::take(&mut self.topics.lock().watchers)))
     }
 
-    /// The topic is closed even if this fails.
-    pub fn delete(&self, topic: &Arc<TopicState>) -> Result<()> {
+    /// Once `check` has passed, nobody can find the topic, and it is closed even if the rest fails.
+    pub fn delete(
+        &self,
+        topic: &Arc<TopicState>,
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
         let _changing = self.changing.lock();
         topic.check_open()?;
-        self.topics.lock().by_name.remove(&topic.name);
+        let mut topics = self.topics.lock();
+        check()?;
+        topics.by_name.remove(&topic.name);
+        drop(topics);
         best_effort(TopicState::close_all(
             &self.context,
             std::slice::from_ref(topic),

@@ -45,6 +45,8 @@ struct Shared {
 struct Session {
     _ownership: Option<Ownership>,
     background: Option<Background>,
+    /// Whether closing leaves the store marked as open.
+    passes_on_unclean_end: bool,
 }
 
 impl Store {
@@ -76,7 +78,11 @@ impl Store {
         let recovery = Recovery::new(was_closed, marker_damage, &catalog.all()?);
         let background =
             chores.map(|chores| Background::start(chores, &catalog, options)).transpose()?;
-        let session = RwLock::new(Some(Session { _ownership: ownership, background }));
+        let session = RwLock::new(Some(Session {
+            _ownership: ownership,
+            background,
+            passes_on_unclean_end: false,
+        }));
         Ok(Self(Arc::new(Shared { path, catalog, recovery, session })))
     }
 
@@ -141,8 +147,8 @@ impl Store {
     /// [`Error::GroupInUse`] while one of its groups is subscribed or claimed.
     pub fn delete_topic(&self, name: &str) -> Result<()> {
         let topic = self.topic(name)?.state;
-        GroupClaim::check_none(self, name)?;
-        let deleted = self.while_open(|| self.0.catalog.delete(&topic));
+        let deleted = self
+            .while_open(|| self.0.catalog.delete(&topic, || GroupClaim::check_none(self, name)));
         topic.dismiss_waiters();
         deleted
     }
@@ -248,6 +254,13 @@ impl Store {
         best_effort(self.0.catalog.reclaim().map(drop));
     }
 
+    /// Leaves it to the next owner to hear of an unclean end, and to act on it.
+    fn pass_on_recovery(&self) {
+        if let Some(session) = &mut *self.0.session.write() {
+            session.passes_on_unclean_end = !self.recovery().was_closed;
+        }
+    }
+
     fn context(&self) -> &Context {
         &self.0.catalog.context
     }
@@ -256,8 +269,11 @@ impl Store {
 impl Shared {
     fn close(&self) -> Result<()> {
         let (context, mut session) = (&self.catalog.context, self.session.write());
-        let Some(Session { background, .. }) = &*session else { return Ok(()) };
+        let Some(Session { background, passes_on_unclean_end, .. }) = &*session else {
+            return Ok(());
+        };
         let is_owner = background.is_some();
+        let may_mark_closed = is_owner && !passes_on_unclean_end;
         if is_owner {
             best_effort(self.catalog.reclaim().map(drop));
         }
@@ -268,7 +284,7 @@ impl Shared {
             [mem::take(&mut topics.watchers), mem::take(&mut topics.close_watchers)]
         };
         let closed = TopicState::close_all(context, &topics, &Error::STORE_CLOSED);
-        if closed.is_ok() && is_owner {
+        if closed.is_ok() && may_mark_closed {
             best_effort(directory::end(&*context.disk, &self.path));
         }
         context.mappings.idle.clear();

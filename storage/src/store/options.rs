@@ -129,6 +129,7 @@ impl StoreOptions {
             self.clone().read_only(false).create(false).enter(path.as_ref())?;
         let repair = repair::mend_files(&context, &path)?;
         let store = Store::open_entered(context, path, ownership, self)?;
+        store.pass_on_recovery();
         store
             .topics()?
             .iter()

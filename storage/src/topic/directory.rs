@@ -96,9 +96,12 @@ impl TopicDir {
                 }
                 (Err(error), _) => return Err(error),
             };
-        let missing_queues =
+        let missing_queues: Vec<QueueId> =
             options.queue_ids().filter(|queue| queues.binary_search(&queue.0).is_err()).collect();
-        Ok(Some(Described { options, settings_damage, missing_queues }))
+        // Beside its owner, it may have been deleted since the listing.
+        let is_whole = settings_damage.is_none() && missing_queues.is_empty();
+        let is_there = is_whole || if_found(disk.size(&self.0))?.is_some();
+        Ok(is_there.then_some(Described { options, settings_damage, missing_queues }))
     }
 }
 

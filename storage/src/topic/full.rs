@@ -6,30 +6,31 @@ use std::time::Instant;
 use rangemap::RangeSet;
 
 use super::retention::clear_away;
+use super::stats::Oldest;
 use super::{Pinned, TopicState};
 use crate::flusher::Flush;
 use crate::log::{Log, WHOLE_LOG};
 use crate::status::StatusIndex;
 use crate::watchers::Watchers;
-use crate::{Error, Loss, LossCause, Offset, Result, WhenFull};
+use crate::{Error, Loss, LossCause, Offset, Result, Status, WhenFull};
 
 impl TopicState {
     /// Frees what room it can at no cost to any message.
     pub fn make_room(&self) {
-        self.quota.press();
+        let _pressure = self.quota.press();
         // The append is about to be tried again, and will report whatever is wrong.
         let _ = self.all_logs().iter().try_for_each(|log| log.settle());
         let _ = self.reclaim(false);
     }
 
     /// Tries `append` until there is room for it, as far as the topic's settings allow.
-    /// `could_fit` says whether dropping messages can help.
+    /// `could_fit` says whether any removal of messages can help.
     pub fn append_when_full<T>(
         &self,
         append: impl Fn() -> Result<T>,
         could_fit: impl Fn() -> bool,
     ) -> Result<T> {
-        let started = Instant::now();
+        let (started, _pressure) = (Instant::now(), self.quota.press());
         loop {
             self.make_room();
             let seen = self.quota.changes();
@@ -38,9 +39,7 @@ impl TopicState {
                 other => return other,
             };
             match self.options().when_full {
-                WhenFull::Block(timeout) if started.elapsed() < timeout => {
-                    // Another queue's growth may have called off the haste.
-                    self.quota.press();
+                WhenFull::Block(timeout) if could_fit() && started.elapsed() < timeout => {
                     self.quota.wait_for_change(seen, timeout.saturating_sub(started.elapsed()));
                 }
                 WhenFull::DropOldest if could_fit() && self.drop_oldest(seen)? => {}
@@ -57,10 +56,13 @@ impl TopicState {
 
     fn pinned(&self) -> Option<Pinned> {
         let ledgers = self.ledgers();
-        let floors = ledgers
-            .iter()
-            .map(|ledger| (&*ledger.status.group, &*ledger.status.log, ledger.status.floor()));
-        Pinned::oldest_of(floors)
+        let floors = ledgers.iter().map(|ledger| {
+            let (index, offset) = (&ledger.status, ledger.status.floor());
+            let is_dead = index.may_have_condemned()
+                && matches!(index.get(offset), Ok(Status::Condemned { .. }));
+            Oldest { group: &index.group, log: &index.log, offset, is_dead }
+        });
+        Pinned::among(floors)
     }
 
     /// Returns whether there may be more room than at the change `seen`.
@@ -104,12 +106,15 @@ impl TopicState {
             let (no_burials, index) = ledger.freeze();
             let lost = index.unfinished(offsets.clone())?;
             losses.extend(loss_of(&lost).map(|loss| (&*ledger.status.group, loss)));
-            frozen.push((no_burials, index, loss_of(&lost)));
+            let links = index.links_out_of(offsets.clone())?;
+            frozen.push((no_burials, index, loss_of(&lost), links));
             lost_to_any.extend(lost);
         }
         losses.extend(loss_of(&lost_to_any).map(|loss| (WHOLE_LOG, loss)));
         log.advance(end, losses)?;
-        frozen.into_iter().for_each(|(_no_burials, index, loss)| index.skip_to(end, loss));
+        frozen
+            .into_iter()
+            .for_each(|(_no_burials, index, loss, links)| index.skip_to(end, loss, links));
 
         let indexes: Vec<Arc<StatusIndex>> =
             ledgers.iter().map(|ledger| ledger.status.clone()).collect();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::state::{Groups, TopicState};
-use crate::error::best_effort;
+use crate::error::{best_effort, if_found};
 use crate::group::Ledger;
 use crate::space::Need;
 use crate::{Error, QueueId, Result};
@@ -13,6 +13,8 @@ impl TopicState {
     pub fn open_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
         let _upkeep = self.upkeep()?;
         if !self.groups.lock().contains_key(group) {
+            let groups = self.groups.lock().len() + 1;
+            self.quota.check_room_for(self.options(), groups)?;
             // In case a crash cut short the deletion of a group of this name.
             self.forget_losses(group)?;
             // From here on its messages are kept, even if it fails to open.
@@ -65,12 +67,17 @@ impl TopicState {
         let ledgers = self.groups.lock().get_mut(group).ok_or(not_found.clone())?.take();
         ledgers.iter().flatten().for_each(|ledger| best_effort(ledger.close(&not_found)));
         let dir = self.dir.group(group);
-        self.context.reserve.draw(Need::Removal, || self.context.disk.discard_dir(&dir))?;
+        let deleted =
+            self.context.reserve.draw(Need::Removal, || self.context.disk.discard_dir(&dir));
+        // Once its directory is gone, opening it again would bring it back empty.
+        if deleted.is_err() && !matches!(if_found(self.context.disk.size(&dir)), Ok(None)) {
+            return deleted;
+        }
         self.change_groups(|groups| drop(groups.remove(group)));
         best_effort(self.forget_losses(group));
         self.quota.announce_change();
         self.context.wake_reclaimer();
-        Ok(())
+        deleted
     }
 
     fn forget_losses(&self, group: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! A topic: a name for a fixed number of queues.
 
+mod condemned;
 mod directory;
 mod full;
 mod groups;
@@ -52,7 +53,7 @@ impl Topic {
     }
 
     /// Deletes a group: its progress, its dead letters and its record of losses. Segments that
-    /// only it had not finished become subject to retention.
+    /// only it had not finished become subject to retention, if another group is left.
     ///
     /// # Errors
     ///

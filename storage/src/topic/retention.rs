@@ -1,5 +1,6 @@
 //! Removing the segments that every group has finished, once they are no longer worth keeping.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use crate::flusher::Flush;
 use crate::log::{Log, Span};
 use crate::status::StatusIndex;
 use crate::watchers::Watchers;
-use crate::{Offset, Result};
+use crate::{Offset, QueueId, Result};
 
 /// On a full disk, a segment of this size takes no more messages.
 const MAX_PRESSED_SEGMENT_BYTES: u64 = 1 << 20;
@@ -52,9 +53,9 @@ impl TopicState {
                 now: Timestamp(self.context.clock.wall_nanos()),
                 keep_for: self.options().keep_for,
             };
-            let keeps_nothing =
-                disk_is_full || self.quota.is_pressed() || expiry.keep_for.is_zero();
             let mut remove_finished = || {
+                let keeps_nothing =
+                    disk_is_full || self.quota.is_pressed() || expiry.keep_for.is_zero();
                 let messages = self.expendable_messages(&expiry, keeps_nothing);
                 let removed = self.remove(self.dismissed_letters(), woken);
                 self.remove(messages?, woken).and(removed)
@@ -64,14 +65,15 @@ impl TopicState {
                 self.logs.iter().for_each(|log| best_effort(seal_if_large(log)));
             }
             // Second, since it takes room; but then what those messages pinned can go too.
-            let ledgers = self.ledgers();
-            let condemning: Vec<_> =
-                ledgers.iter().filter(|ledger| ledger.status.may_have_condemned()).collect();
-            if !condemning.is_empty() {
-                let buried =
-                    self.context.parallel.try_map(&condemning, |ledger| ledger.bury_condemned());
-                remove_finished().and(buried)?;
-            }
+            let mut condemning = self.ledgers();
+            condemning.retain(|ledger| ledger.status.may_have_condemned());
+            let queues: BTreeSet<QueueId> =
+                condemning.iter().map(|ledger| ledger.status.log.home.queue).collect();
+            let buried: Vec<Result<()>> = queues
+                .iter()
+                .map(|queue| self.bury_condemned(&self.logs[queue.index()], &mut remove_finished))
+                .collect();
+            buried.into_iter().collect::<Result<()>>()?;
             let has_groups = !self.groups.lock().is_empty();
             Ok(has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min()).flatten())
         })

@@ -35,6 +35,9 @@ pub(crate) struct TopicState {
     /// segment goes without every group's knowledge.
     upkeep: Mutex<()>,
     pub(super) groups: Mutex<Groups>,
+    /// The queues whose oldest segment was found to be worth less than its dead letters, and at
+    /// which change of the quota.
+    pub(super) refused_trades: Mutex<BTreeMap<QueueId, u64>>,
 }
 
 impl TopicState {
@@ -70,6 +73,7 @@ impl TopicState {
             max_body_bytes: AtomicUsize::new(options.max_body_bytes),
             settings_are_stored: AtomicBool::new(settings_are_stored),
             upkeep: Mutex::default(),
+            refused_trades: Mutex::default(),
             groups: Mutex::new(groups.into_iter().map(|group| (group, None)).collect()),
         };
         if !context.read_only {
@@ -114,6 +118,7 @@ impl TopicState {
         if wanted == options && self.settings_are_stored.load(Ordering::Relaxed) {
             return Ok(());
         }
+        self.quota.check_room_for(wanted, self.groups.lock().len())?;
         // A save that fails may have taken effect or not.
         self.settings_are_stored.store(false, Ordering::Relaxed);
         self.context

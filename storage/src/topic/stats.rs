@@ -75,26 +75,36 @@ pub struct Pinned {
     pub offset: Offset,
     /// Its id, unless it cannot be read.
     pub id: Option<MessageId>,
+    /// Whether the group has given up on it, and there is no room for its dead letter.
+    pub is_dead: bool,
+}
+
+/// One group's first unfinished message in one log.
+pub(super) struct Oldest<'a> {
+    pub group: &'a str,
+    pub log: &'a Log,
+    pub offset: Offset,
+    pub is_dead: bool,
 }
 
 impl Pinned {
-    /// Picks from each group's first unfinished offset in each log.
-    pub(super) fn oldest_of<'a>(
-        floors: impl Iterator<Item = (&'a str, &'a Log, Offset)>,
-    ) -> Option<Self> {
-        let aged = floors.filter_map(|(group, log, offset)| {
-            Some((log.age_rank(&log.span(offset)?), offset, group, log))
+    pub(super) fn among<'a>(all: impl Iterator<Item = Oldest<'a>>) -> Option<Self> {
+        let aged = all.filter_map(|oldest| {
+            Some((oldest.log.age_rank(&oldest.log.span(oldest.offset)?), oldest))
         });
-        let (_, offset, group, log) = aged.min_by_key(|&(rank, offset, ..)| (rank, offset))?;
+        let (_, Oldest { group, log, offset, is_dead }) =
+            aged.min_by_key(|(rank, oldest)| (*rank, oldest.offset))?;
         let id = log.get(offset).ok().flatten().map(|record| record.id());
-        Some(Self { group: group.to_owned(), queue: log.home.queue, offset, id })
+        Some(Self { group: group.to_owned(), queue: log.home.queue, offset, id, is_dead })
     }
 }
 
 impl fmt::Display for Pinned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { group, queue, offset, id } = self;
-        write!(f, "group {group:?} has not finished offset {offset} of queue {queue}")?;
+        let Self { group, queue, offset, id, is_dead } = self;
+        let state =
+            if *is_dead { "has no room for the dead letter of" } else { "has not finished" };
+        write!(f, "group {group:?} {state} offset {offset} of queue {queue}")?;
         id.map_or(Ok(()), |id| write!(f, " (message {id})"))
     }
 }
@@ -103,7 +113,7 @@ impl TopicState {
     pub(super) fn stats(&self) -> Result<TopicStats> {
         self.logs.iter().try_for_each(|log| log.follow_owner())?;
         let names = self.dir.group_names(&*self.context.disk)?;
-        let mut floors: Vec<(&str, &Log, Offset)> = Vec::new();
+        let mut floors: Vec<Oldest<'_>> = Vec::new();
         let groups =
             names.iter().map(|name| self.group_stats(name, &mut floors)).collect::<Result<_>>()?;
         let losses: Vec<Loss> =
@@ -120,7 +130,7 @@ impl TopicState {
             file_bytes: self.context.disk.tree_bytes(&self.dir.0)?,
             dropped: sum(losses.iter().map(|loss| loss.messages)),
             losses,
-            pinned: Pinned::oldest_of(floors.into_iter()),
+            pinned: Pinned::among(floors.into_iter()),
             queues: queues.collect(),
             groups,
         })
@@ -130,7 +140,7 @@ impl TopicState {
     fn group_stats<'a>(
         &'a self,
         name: &'a str,
-        floors: &mut Vec<(&'a str, &'a Log, Offset)>,
+        floors: &mut Vec<Oldest<'a>>,
     ) -> Result<GroupStats> {
         let mut stats = GroupStats { name: name.to_owned(), ..GroupStats::default() };
         for log in &self.logs {
@@ -145,7 +155,8 @@ impl TopicState {
             stats.losses.extend(
                 [log.losses(), letters.losses()].iter().flat_map(|losses| losses.of(name)).cloned(),
             );
-            floors.extend(counts.oldest.map(|offset| (name, &**log, offset)));
+            let is_dead = counts.condemned_within.map(|within| within.start) == counts.oldest;
+            floors.extend(counts.oldest.map(|offset| Oldest { group: name, log, offset, is_dead }));
         }
         Ok(GroupStats { lost: sum(stats.losses.iter().map(|loss| loss.messages)), ..stats })
     }

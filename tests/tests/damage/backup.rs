@@ -91,3 +91,14 @@ fn a_destination_that_holds_something_or_lies_in_the_store_is_refused() {
         );
     }
 }
+
+#[test]
+fn a_copy_does_not_pass_off_lost_settings_or_a_lost_queue_as_whole() {
+    let (fixture, dir) =
+        (Fixture::new(TopicOptions::new().queues(2)), tempfile::tempdir().unwrap());
+    fs::write(fixture.path().join("topics/orders/settings"), "garbage").unwrap();
+    fs::write(fixture.path().join("topics/orders/queues/1/losses"), "garbage").unwrap();
+    fs::remove_dir(fixture.path().join("topics/orders/queues/0")).unwrap();
+    fixture.store.backup(&dir).unwrap();
+    assert_eq!(StoreOptions::new().verify(&dir).unwrap().damage.len(), 3);
+}

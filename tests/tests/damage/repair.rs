@@ -100,6 +100,13 @@ fn lost_settings_are_rebuilt_from_the_logs_so_as_to_break_no_promise() {
 }
 
 #[test]
+fn a_repair_leaves_an_unclean_end_for_the_next_owner_to_hear_of() {
+    let repaired = Fixture::without_flusher().after_crash(|dir| drop(repair(dir)));
+    assert!(!repaired.store.recovery().was_closed);
+    assert!(repaired.reopen_after(|dir| drop(repair(dir))).store.recovery().was_closed);
+}
+
+#[test]
 fn a_repair_needs_the_store_to_itself() {
     let fixture = Fixture::default();
     assert!(matches!(StoreOptions::new().repair(fixture.path()), Err(Error::Locked { .. })));

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrylog::{Offset, Queue, Record, Result, Store, Topic, WhenFull};
+use ferrylog::{Loss, Offset, Queue, Record, Result, Store, Topic, WhenFull};
 use ferrylog_storage::{Progress, Status};
 
 use crate::model::{Sent, Sure};
@@ -86,6 +86,15 @@ impl Run {
             (counted.pending, counted.dead),
             (pending - condemned, letters.len() as u64 + condemned)
         );
+        for (queue, model) in (0..).zip(&self.model.queues) {
+            for (offset, _) in
+                (0..).zip(&model.messages).filter(|(_, sent)| sent.groups[group].is_lost)
+            {
+                let names =
+                    |loss: &Loss| loss.queue.0 == queue && loss.offsets.contains(&Offset(offset));
+                assert!(counted.losses.iter().any(names), "no loss names offset {offset}");
+            }
+        }
         let model = &mut self.model.groups[group];
         assert!(
             model.lost.contains(&counted.lost),

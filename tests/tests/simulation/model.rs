@@ -26,6 +26,8 @@ pub struct Handling {
     pub needs_letter: bool,
     /// It was given up on with no room for a letter, which takes it out of its key's order.
     pub was_condemned: bool,
+    /// It was removed while surely unfinished.
+    pub is_lost: bool,
 }
 
 #[derive(Debug, Clone)]
@@ -121,12 +123,15 @@ impl Model {
             "removed messages are back: the first was {}, and is {first}",
             queue.first
         );
-        let removed = &queue.messages[std::mem::replace(&mut queue.first, first)..first];
+        let removed = &mut queue.messages[std::mem::replace(&mut queue.first, first)..first];
         for (index, group) in self.groups.iter_mut().enumerate() {
+            for handling in removed.iter_mut().map(|sent| &mut sent.groups[index]) {
+                handling.is_lost = group.exists && handling.finished == Sure::No;
+            }
             let count = |holds: &dyn Fn(Handling) -> bool| {
                 removed.iter().filter(|sent| holds(sent.groups[index])).count() as u64
             };
-            let least = count(&|handling| group.exists && handling.finished == Sure::No);
+            let least = count(&|handling| handling.is_lost);
             let most = count(&|handling| !is_exact || handling.finished <= Sure::Maybe);
             group.lost = group.lost.start() + least..=group.lost.end() + most;
         }

@@ -188,8 +188,12 @@ impl Run {
         let record = progress.queue().reader(offset).read()?.unwrap();
         let serial = serial_of(&record);
         self.model.groups[group].letters.insert(serial, Sure::Maybe);
-        *self.handling(progress, group, offset) =
-            Handling { finished: Sure::Maybe, needs_letter: true, was_condemned: true };
+        *self.handling(progress, group, offset) = Handling {
+            finished: Sure::Maybe,
+            needs_letter: true,
+            was_condemned: true,
+            is_lost: false,
+        };
         let buried =
             progress.bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false });
         if self.expect(buried).is_none() {
@@ -198,7 +202,7 @@ impl Run {
         }
         self.model.groups[group].letters.insert(serial, Sure::Durably);
         *self.handling(progress, group, offset) =
-            Handling { finished: Sure::Durably, needs_letter: true, was_condemned: false };
+            Handling { finished: Sure::Durably, needs_letter: true, ..Handling::default() };
         Ok(())
     }
 

@@ -3,10 +3,11 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Error, Failure, Message, Offset, TopicOptions, WhenFull};
+use ferrylog::{Delivery, Error, Failure, Message, Offset, TopicOptions, WhenFull};
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
-    Fixture, GROUP, PATIENCE, TOPIC, Watched, finish, numbered, read_all, subscription,
+    Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
+    subscription,
 };
 
 use crate::{CAP, bury, capped, send_until_refused};
@@ -79,6 +80,7 @@ fn a_full_topic_in_which_every_message_fails_loses_none() {
     send_until_refused(fixture.queue());
     let watched = Watched::new(&fixture, subscription().workers(1), |_| Err(Failure::reject("no")));
     watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    fixture.store.reclaim().unwrap();
     let stats = fixture.topic.stats().unwrap();
     assert_eq!((stats.groups[0].dead, stats.groups[0].pending), (fixture.queue().end().0, 0));
     assert!(stats.file_bytes <= CAP);
@@ -87,25 +89,49 @@ fn a_full_topic_in_which_every_message_fails_loses_none() {
 #[test]
 fn a_message_that_could_not_be_copied_keeps_its_segment_until_it_can_be() {
     let fixture = Fixture::still(capped(WhenFull::Reject).keep_for(Duration::ZERO));
-    let progress = fixture.progress("g");
+    let (progress, _other) = (fixture.progress("g"), fixture.progress("other"));
     fixture.send(vec!["x".repeat(200_000); 2]);
     assert!(matches!(bury(&progress, 0), Err(Error::TopicFull { .. })));
-    progress
-        .set_status(
-            Offset(0),
-            Status::Condemned { tries: Tries { failed: 3, interrupted: 0 }, holds: true },
-        )
-        .unwrap();
-    fixture.store.reclaim().unwrap_err();
-    assert_eq!((fixture.queue().first(), fixture.stats("g").dead), (Offset(0), 1));
+    let tries = Tries { failed: 3, interrupted: 0 };
+    progress.set_status(Offset(0), Status::Condemned { tries, holds: true }).unwrap();
+    fixture.store.reclaim().unwrap();
+    assert_eq!((progress.floor(), fixture.stats("g").dead), (Offset(0), 1));
 
     fixture.store.ensure_topic(TOPIC, fixture.topic.options().max_bytes(None)).unwrap();
     fixture.store.reclaim().unwrap();
     let verdict = progress.dead_letters().next().unwrap().unwrap().verdict;
-    assert_eq!((fixture.queue().first(), verdict.attempts, verdict.holds), (Offset(1), 3, true));
+    assert_eq!((progress.floor(), verdict.attempts, verdict.holds), (Offset(1), 3, true));
     // Its call may yet succeed.
     progress.pardon(Offset(0), None).unwrap();
     assert_eq!(fixture.stats("g").dead, 0);
+}
+
+#[test]
+fn dead_messages_with_no_room_for_their_letters_do_not_keep_a_topic_full() {
+    // One large message fails, or a run of small ones.
+    for (first_bytes, failing) in [(150_000, 1), (100, 500)] {
+        let fixture = Fixture::still(capped(WhenFull::Reject));
+        fixture.send(["x".repeat(first_bytes)]);
+        while fixture.queue().append(Message::new([b'x'; 100].as_slice())).is_ok() {}
+        let fails = move |delivery: &Delivery| {
+            if delivery.offset().0 < failing { Err(Failure::reject("no")) } else { Ok(()) }
+        };
+        Watched::new(&fixture, subscription(), fails).dispatcher.wait_drained(PATIENCE).unwrap();
+
+        fixture.send(numbered(0..100));
+        let stats = fixture.topic.stats().unwrap();
+        assert!(stats.groups[0].dead == failing && stats.file_bytes <= CAP, "{stats:?}");
+    }
+}
+
+#[test]
+fn a_cap_has_room_for_only_so_many_groups() {
+    let fixture =
+        Fixture::still(TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::DropOldest));
+    let open = |group: u32| fixture.store.claim_group(TOPIC, &group.to_string()).unwrap().open();
+    let error = (0..100).find_map(|group| open(group).err()).unwrap();
+    assert!(matches!(error, Error::InvalidSetting { .. }), "{error}");
+    fixture.send(numbered(0..100));
 }
 
 #[test]
@@ -136,8 +162,7 @@ fn a_blocked_send_ends_at_its_timeout_or_when_the_store_closes() {
 fn no_more_is_mapped_than_the_limit_even_while_every_record_is_held() {
     const LIMIT: usize = 300_000;
     let options = ferrylog::StoreOptions::new().max_mapped_bytes(LIMIT);
-    let fixture =
-        Fixture::with(options, TopicOptions::new().segment_bytes(ferrylog_tests::SMALL_SEGMENT));
+    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
     fixture.send(numbered(0..1000));
     let records = read_all(fixture.queue());
     finish(&fixture.progress("g"), 1..1000);

@@ -99,3 +99,27 @@ fn a_power_cut_at_any_step_leaves_all_of_a_topic_or_group_or_none() {
     outcomes.dedup();
     assert_eq!(outcomes, [None, Some((2, None)), Some((2, Some(0)))]);
 }
+
+#[test]
+fn a_deletion_that_fails_at_any_step_never_brings_the_group_back_empty() {
+    for step in 0.. {
+        let disk = SimulatedDisk::new(0);
+        let store = disk.options().open("/failing").unwrap();
+        let topic =
+            store.ensure_topic(TOPIC, TopicOptions::new().keep_for(Duration::ZERO)).unwrap();
+        append_numbered(&topic.queues()[0], 0..2);
+        finish(&store.claim_group(TOPIC, "g").unwrap().open().unwrap()[0], [0]);
+        store.flush().unwrap();
+        let struck = disk.operations() + step;
+        disk.fail_at(struck, Fault::Once);
+        let _ = topic.delete_group("g");
+        if disk.operations() <= struck {
+            break;
+        }
+        store.reclaim().unwrap();
+        assert!(
+            topic.stats().unwrap().groups.iter().all(|group| group.pending == 1),
+            "step {step}"
+        );
+    }
+}

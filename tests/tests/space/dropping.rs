@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Backoff, Failure, Loss, LossCause, Offset, WhenFull};
+use ferrylog::{Backoff, Delivery, Dispatcher, Failure, Loss, LossCause, Offset, WhenFull};
 use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, Watched, finish, numbered, subscription};
 
 use crate::{CAP, bury, capped};
@@ -129,4 +129,65 @@ fn under_load_every_message_is_handled_in_order_or_reported_lost() {
         missed.len() as u64 <= stats.lost && (total(&losses), stats.pending) == (stats.lost, 0),
         "{stats:?}"
     );
+}
+
+#[test]
+fn a_group_that_has_paused_probes_again_although_its_message_is_dropped() {
+    let fixture = Fixture::new(capped(WhenFull::DropOldest));
+    let outcome = Inbox::default();
+    let told = outcome.clone();
+    let watched = Watched::new(&fixture, subscription().workers(1), move |delivery| {
+        if delivery.offset() == Offset(0) { told.take() } else { Ok(()) }
+    });
+    fixture.send(["first"]);
+    watched.calls.take();
+    send_until_one_drop(&fixture);
+    watched.losses.take();
+    outcome.put(Err(Failure::unavailable("no uplink")));
+    watched.dispatcher.wait_drained(PATIENCE).unwrap();
+    assert_eq!(fixture.stats(GROUP).pending, 0);
+}
+
+#[test]
+fn losses_are_reported_one_at_a_time_and_a_shutdown_names_the_hook_that_hangs() {
+    let fixture = Fixture::new(capped(WhenFull::DropOldest));
+    let (entered, release) = (Inbox::default(), Inbox::<()>::default());
+    let (noted, released) = (entered.clone(), release.clone());
+    let subscription =
+        subscription().backoff(Backoff::exponential(HOUR, HOUR)).on_loss(move |loss| {
+            noted.put(loss.offsets.start);
+            released.take();
+        });
+    let dispatcher = Dispatcher::new(&fixture.store);
+    dispatcher.subscribe(subscription, |_: &Delivery| Err(Failure::unavailable("down"))).unwrap();
+    fixture.send(numbered(0..1000));
+    assert_eq!(entered.take(), Offset(0));
+    assert_eq!(
+        (dispatcher.shutdown(Duration::ZERO).unwrap().still_running.len(), entered.drain()),
+        (1, vec![])
+    );
+    (0..20).for_each(|_| release.put(()));
+}
+
+#[test]
+fn a_wait_does_not_end_before_a_drop_is_reported() {
+    for _ in 0..10 {
+        let fixture = Fixture::new(capped(WhenFull::DropOldest));
+        let fails_first = |delivery: &Delivery| {
+            if delivery.offset() == Offset(0) { Err("no".into()) } else { Ok(()) }
+        };
+        let watched = Watched::new(
+            &fixture,
+            subscription().backoff(Backoff::exponential(HOUR, HOUR)),
+            fails_first,
+        );
+        thread::scope(|scope| {
+            scope.spawn(|| send_until_one_drop(&fixture));
+            while fixture.queue().first() == Offset(0) {
+                thread::yield_now();
+            }
+            watched.dispatcher.wait_idle(PATIENCE).unwrap();
+            assert!(total(&watched.losses.drain()) > 0);
+        });
+    }
 }

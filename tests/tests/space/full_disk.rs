@@ -85,7 +85,11 @@ fn sends_leave_the_minimum_free_and_work_again_once_there_is_more() {
             step_background(&store);
         }
         assert!(matches!(send_until_refused(&queue), Error::DiskFull { .. }));
-        assert!((CAPACITY - disk.used()).abs_diff(2 << 20) < 16 << 10, "{} are used", disk.used());
+        assert!(
+            (2048..2048 + 128).contains(&((CAPACITY - disk.used()) >> 10)),
+            "{} are used",
+            disk.used()
+        );
         disk.set_capacity(2 * CAPACITY);
         queue.append(Message::new(vec![0; 1 << 20])).unwrap();
     }
@@ -99,5 +103,22 @@ fn a_topic_can_be_deleted_with_no_byte_free() {
         disk.set_capacity(disk.used());
         store.delete_topic(TOPIC).unwrap();
         assert!(disk.used() < CAPACITY / 3, "{} are used", disk.used());
+    }
+}
+
+#[test]
+fn a_dead_letter_too_large_for_its_share_of_the_reserve_does_not_keep_the_disk_full() {
+    for (disk, path) in disks("poison") {
+        let (store, queue) = open(disk.options(), &path);
+        let progress = progress(&store);
+        queue.append(Message::new(vec![0; 1_100_000])).unwrap();
+        send_until_refused(&queue);
+        assert!(matches!(bury(&progress, 0), Err(Error::DiskFull { .. })));
+        progress
+            .set_status(Offset(0), Status::Condemned { tries: Tries::default(), holds: false })
+            .unwrap();
+        finish(&progress, 1..queue.end().0);
+        append_numbered(&queue, 0..100);
+        assert_eq!(progress.dead_letters().count(), 1);
     }
 }

@@ -256,9 +256,12 @@ fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
 }
 
 #[test]
-fn a_drop_that_cuts_many_lines_costs_one_pass() {
+fn lines_that_a_drop_has_cut_go_on_without_a_search() {
     let keys: Vec<&'static str> = (0..100).map(|key| &*format!("{key}").leak()).collect();
-    let mut model = with_keys(&keys.repeat(4), |settings| settings.workers(100));
+    let mut model =
+        with_keys(&[keys.repeat(2), vec!["0"; 5000], keys.repeat(2)].concat(), |settings| {
+            settings.workers(100)
+        });
     let calls: Vec<_> = std::iter::from_fn(|| model.call()).collect();
     calls.iter().for_each(|call| model.fail(call, "no"));
     model.expect_none();
@@ -267,7 +270,7 @@ fn a_drop_that_cuts_many_lines_costs_one_pass() {
     let mut offsets: Vec<u64> =
         std::iter::from_fn(|| model.call()).map(|call| call.message.place.offset.0).collect();
     offsets.sort_unstable();
-    assert_eq!(offsets, Vec::from_iter(200..300));
+    assert_eq!(offsets, Vec::from_iter([200].into_iter().chain(5201..5300)));
     assert_eq!(model.stored.borrow().reads, 200);
 }
 

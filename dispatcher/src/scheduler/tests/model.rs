@@ -44,7 +44,8 @@ pub struct Stored {
     pub letters: BTreeMap<Place, bool>,
     pub loses_links: bool,
     pub lost: BTreeSet<Place>,
-    pub unreported: Vec<QueueId>,
+    pub unreported: Vec<Place>,
+    pub cut_links: BTreeSet<Place>,
     pub reads: u64,
 }
 
@@ -55,11 +56,17 @@ impl Stored {
 
     /// As a cap or damage would.
     pub fn lose(&mut self, queue: QueueId, offsets: Range<usize>) {
-        for entry in &mut self.queues[queue.index()][offsets] {
+        for entry in &mut self.queues[queue.index()][offsets.clone()] {
             self.lost.insert(entry.place);
+            if let Status::Waiting { next: Some(offset), .. } = entry.status
+                && offsets.start == 0
+                && offset.0 >= offsets.end as u64
+            {
+                self.cut_links.insert(Place { queue, offset });
+            }
             if !entry.status.is_finished() {
                 entry.status = Status::Done;
-                self.unreported.push(queue);
+                self.unreported.push(entry.place);
             }
         }
     }
@@ -170,8 +177,20 @@ impl Backlog for Memory {
         !self.stored.borrow().unreported.is_empty()
     }
 
-    fn take_losses(&mut self) -> Option<(QueueId, Vec<()>)> {
-        self.stored.borrow_mut().unreported.pop().map(|queue| (queue, vec![()]))
+    fn take_losses(&mut self) -> Option<(Place, Vec<()>)> {
+        self.stored.borrow_mut().unreported.pop().map(|place| (place, vec![()]))
+    }
+
+    fn is_losing(&self) -> bool {
+        false
+    }
+
+    fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset> {
+        let links = &mut self.stored.borrow_mut().cut_links;
+        let taken =
+            links.iter().filter(|link| link.queue == queue).map(|link| link.offset).collect();
+        links.retain(|link| link.queue != queue);
+        taken
     }
 }
 
@@ -224,6 +243,14 @@ impl Model {
         if self.scheduler.may_have_expired(self.now()) {
             self.scheduler.expire(self.now()).unwrap();
         }
+    }
+
+    /// Whether there would be work after this long, if nothing else happened.
+    pub fn has_work_in(&self, time: Duration) -> bool {
+        *self.clock.1.lock() += time;
+        let has_work = self.scheduler.has_work();
+        *self.clock.1.lock() -= time;
+        has_work
     }
 
     /// Returns false if there is no alarm.

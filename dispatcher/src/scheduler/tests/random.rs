@@ -78,7 +78,18 @@ impl Run {
             Some(Work::Pardon { token, place, letter }) => self.model.pardon(token, place, letter),
             Some(Work::Report(_)) => self.model.scheduler.reported(),
             Some(Work::Yield) => {}
-            None => return false,
+            None => {
+                // Nothing is due, so nothing may become due without an alarm.
+                let quiet =
+                    self.model.scheduler.next_alarm().map_or(Duration::from_secs(3600), |alarm| {
+                        alarm.saturating_duration_since(self.model.now())
+                    });
+                assert!(
+                    !self.model.has_work_in(quiet.saturating_sub(Duration::from_nanos(1))),
+                    "an alarm is missing"
+                );
+                return false;
+            }
         }
         assert!(expected, "no worker would have been woken for this");
         true

@@ -1,0 +1,74 @@
+//! Burying the dead messages whose letters had no room at the time.
+//!
+//! Such a message keeps its segment and all later ones, which may be all the room there is. So when
+//! nothing else keeps the oldest segment, its letters may overdraw the room that it will free.
+
+use std::sync::Arc;
+
+use super::TopicState;
+use crate::group::Ledger;
+use crate::log::{Log, Manner};
+use crate::space::Footprint;
+use crate::{Error, Offset, Result};
+
+impl TopicState {
+    /// Call this under the upkeep lock. A topic that is too full for them is no error.
+    pub(super) fn bury_condemned(
+        &self,
+        log: &Log,
+        mut remove_finished: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        let bury = |end: Offset, manner: Manner| {
+            self.ledgers_for(log.home.queue)
+                .iter()
+                .try_for_each(|ledger| ledger.bury_condemned(end, manner))
+        };
+        loop {
+            let refusal = match bury(Offset(u64::MAX), Manner::Deferred) {
+                Err(error) if error.is_lack_of_room() => error,
+                buried => return buried.and_then(|()| remove_finished()),
+            };
+            let (_pressure, first) = (self.quota.press(), log.first());
+            remove_finished()?;
+            if log.first() == first
+                && let Some(end) = self.tradable_end(log)?
+            {
+                bury(end, Manner::Overdrawing)?;
+                remove_finished()?;
+            }
+            if log.first() == first {
+                return if matches!(refusal, Error::TopicFull { .. }) {
+                    Ok(())
+                } else {
+                    Err(refusal)
+                };
+            }
+        }
+    }
+
+    /// The end of the oldest segment, if only dead messages keep it, and their letters would fit
+    /// once it is gone.
+    fn tradable_end(&self, log: &Log) -> Result<Option<Offset>> {
+        let (queue, changes) = (log.home.queue, self.quota.changes());
+        let was_refused = self.refused_trades.lock().get(&queue) == Some(&changes);
+        let Some(span) = log.spans().next().filter(|_| !was_refused) else { return Ok(None) };
+        let (ledgers, end): (Vec<Arc<Ledger>>, Offset) =
+            (self.ledgers_for(queue), span.offsets.end);
+        let mut letters = Footprint::default();
+        for ledger in &ledgers {
+            if !ledger.status.has_settled(span.offsets.clone())? {
+                return Ok(None);
+            }
+        }
+        for ledger in &ledgers {
+            letters = letters.plus(ledger.measure_condemned(end)?);
+        }
+        let segment = Footprint::of_segment(span.file_bytes as usize, end - span.offsets.start);
+        if self.quota.could_trade(segment, letters) {
+            return Ok(Some(end));
+        }
+        // Measuring reads the segment, and every refused send would ask again.
+        self.refused_trades.lock().insert(queue, changes);
+        Ok(None)
+    }
+}
