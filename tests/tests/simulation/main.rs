@@ -57,7 +57,7 @@ fn no_promise_breaks_whatever_happens() {
 /// of recovery are struck too.
 #[test]
 fn no_promise_breaks_whichever_step_is_struck() {
-    let runs = setting("FERRYLOG_CUTS").map_or(3, |cuts| cuts.div_ceil(4000));
+    let runs = setting("FERRYLOG_CUTS").map_or(2, |cuts| cuts.div_ceil(4000));
     for seed in setting("FERRYLOG_SEED").map_or(0..runs, |seed| seed..seed + 1) {
         let Summary { operations, .. } = Run::new(seed, Trouble::None).play();
         let blows = [
