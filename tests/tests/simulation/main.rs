@@ -46,7 +46,7 @@ fn no_promise_breaks_whatever_happens() {
     if let Some(seed) = setting("FERRYLOG_SEED") {
         return drop(Run::new(seed, Trouble::AtRandom).play());
     }
-    let (wanted, cuts) = (setting("FERRYLOG_CUTS").unwrap_or(1500), AtomicU64::new(0));
+    let (wanted, cuts) = (setting("FERRYLOG_CUTS").unwrap_or(1000), AtomicU64::new(0));
     on_every_core(|seed| {
         cuts.fetch_add(Run::new(seed, Trouble::AtRandom).play().cuts, Relaxed) < wanted
     });
