@@ -79,11 +79,13 @@ impl GrowingFile {
         self.file.sync()
     }
 
+    #[inline]
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
     /// Whether mapped stores are safe here. If not, every write is positional.
+    #[inline]
     pub fn takes_stores(&self) -> bool {
         self.takes_stores
     }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::task::Waker;
 
 use super::{DeadLetters, GroupClaim, Ledger, Verdict};
-use crate::{Loss, Offset, Queue, Record, Result, Status};
+use crate::status::StatusIndex;
+use crate::{Error, Loss, Offset, Queue, Record, Result, Status};
 
 /// The [`Status`] of each message of one queue with one group, and the group's dead letters from
 /// that queue.
@@ -43,20 +44,33 @@ impl Progress {
     /// A message's status. One that is lost, or dead and below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
-        self.queue.store.with_room_on_disk(|| self.ledger.status.get(offset))
+        match self.ledger.status.get(offset) {
+            Err(Error::DiskFull { .. }) => self.with_room(move |index| index.get(offset)),
+            status => status,
+        }
     }
 
     /// Records a message's status, unless it is finished already.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
-        self.queue.store.with_room_on_disk(|| self.ledger.status.set(offset, status))
+        match self.ledger.status.set(offset, status) {
+            Err(Error::DiskFull { .. }) => self.with_room(move |index| index.set(offset, status)),
+            recorded => recorded,
+        }
+    }
+
+    /// Apart from the first try, which it would slow.
+    #[cold]
+    #[inline(never)]
+    fn with_room<T>(&self, call: impl Fn(&StatusIndex) -> Result<T>) -> Result<T> {
+        self.queue.store.with_room_on_disk(|| call(&self.ledger.status))
     }
 
     /// Copies a record of this queue to the dead letters, syncs the copy, and marks the record
     /// [`Status::Dead`]. Returns the offset of the copy.
     ///
     /// If there is no room for the copy, mark the message [`Status::Condemned`]. If it is finished
-    /// or lost, the error is [`Error::NoSuchOffset`](crate::Error::NoSuchOffset).
+    /// or lost, the error is [`Error::NoSuchOffset`].
     pub fn bury(&self, record: &Record, verdict: &Verdict) -> Result<Offset> {
         self.queue.with_room(|| self.ledger.bury(record, verdict))
     }
@@ -82,7 +96,7 @@ impl Progress {
         Ok(!self.ledger.status.freeze().unfinished(offsets)?.is_empty())
     }
 
-    /// Durably gives up the messages that [`Error::DamagedRecords`](crate::Error::DamagedRecords)
+    /// Durably gives up the messages that [`Error::DamagedRecords`]
     /// named. Those that are unfinished become a [`Loss`].
     pub fn record_damage(&self, offsets: Range<Offset>) -> Result<()> {
         self.ledger.status.record_damage(offsets)

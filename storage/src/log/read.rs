@@ -58,7 +58,11 @@ impl ReadHead {
         let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
             return Ok(None);
         };
-        let Some((head, bytes)) = if_found(scan.next())?.flatten() else { return Ok(None) };
+        let (head, bytes) = match scan.next() {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(None),
+            Err(error) => return if_found(Err(error)),
+        };
         let record = scan.decode(bytes, head, offset)?;
         self.next = offset + u64::from(record.is_some());
         Ok(record)

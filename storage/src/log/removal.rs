@@ -103,6 +103,7 @@ impl Log {
         }
         // A segment that cannot be read has nothing to replay, and counts as old.
         let newest = self.newest_in(&segment, end).unwrap_or(seen);
+        segment.close_once_idle(&self.context);
         segment.newest.store(newest.0, Ordering::Relaxed);
         segment.is_dated.store(self.has_segment_at(end), Ordering::Relaxed);
         newest

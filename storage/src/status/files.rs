@@ -50,6 +50,14 @@ impl MappedFile {
     pub fn write(&mut self, offset: Offset, word: Word, log: &Log) -> Result<()> {
         let position = position(self.name, offset);
         self.dirty = true;
+        if position < self.words.capacity() && self.words.takes_stores() {
+            return self.words.write_word(position, word.0);
+        }
+        self.write_taking_room(position, word, log)
+    }
+
+    #[inline(never)]
+    fn write_taking_room(&mut self, position: usize, word: Word, log: &Log) -> Result<()> {
         log.context.reserve.draw(Need::Progress, || {
             if position >= self.words.capacity() {
                 self.grow(position, log)?;

@@ -237,21 +237,15 @@ impl Store {
     }
 
     /// Runs `write`, and if it meets a full disk, once more with all that is finished removed.
-    #[inline]
     pub(crate) fn with_room_on_disk<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
         match write() {
             Err(Error::DiskFull { .. }) => {
-                self.make_room_on_disk();
+                self.context().reserve.press();
+                best_effort(self.0.catalog.reclaim().map(drop));
                 write()
             }
             written => written,
         }
-    }
-
-    #[cold]
-    fn make_room_on_disk(&self) {
-        self.context().reserve.press();
-        best_effort(self.0.catalog.reclaim().map(drop));
     }
 
     /// Leaves it to the next owner to hear of an unclean end, and to act on it.
