@@ -119,7 +119,8 @@ impl Queue {
     ) -> Result<MessageId> {
         match self.log.append(drafts.clone(), manner) {
             Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, manner),
-            appended => appended,
+            Err(error) => Err(error),
+            Ok(id) => Ok(id),
         }
     }
 

@@ -90,17 +90,27 @@ impl Feed {
 /// The next record that is not damaged.
 #[inline]
 fn read(reader: &mut Reader, progress: &Progress, on_damage: OnDamage) -> Result<Option<Record>> {
-    loop {
+    reader.read().or_else(|error| read_past(error, reader, progress, on_damage))
+}
+
+#[cold]
+fn read_past(
+    mut error: Error,
+    reader: &mut Reader,
+    progress: &Progress,
+    on_damage: OnDamage,
+) -> Result<Option<Record>> {
+    while let Error::DamagedRecords { offsets, .. } = &error
+        && (on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())?)
+    {
+        progress.record_damage(offsets.clone())?;
+        reader.seek(offsets.end);
         match reader.read() {
-            Err(Error::DamagedRecords { offsets, .. })
-                if on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())? =>
-            {
-                reader.seek(offsets.end);
-                progress.record_damage(offsets)?;
-            }
+            Err(next) => error = next,
             record => return record,
         }
     }
+    Err(error)
 }
 
 impl Backlog for Feed {

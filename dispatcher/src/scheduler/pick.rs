@@ -59,7 +59,7 @@ impl<B: Backlog> Scheduler<B> {
         let wake = self
             .has_room()
             .then(|| {
-                let due = self.timers.keys().next().map(|&(due, _)| due);
+                let due = self.timers.first_key_value().map(|(&(due, _), _)| due);
                 let Some(Outage { next_probe, .. }) = self.outage else { return due };
                 // The message that began the pause may be lost, and any other will do as the probe.
                 if self.fresh_sources() != (false, false) {
@@ -84,10 +84,11 @@ impl<B: Backlog> Scheduler<B> {
         // Slow failures would otherwise come to fill every worker.
         let may_retry =
             !(has_ready || has_unread) || self.running_retries < (self.policy.workers / 2).max(1);
-        let is_due = |&(due, _): &(Instant, Place)| due <= self.clock.monotonic();
+        let is_due =
+            |(&(due, _), _): (&(Instant, Place), &Option<Key>)| due <= self.clock.monotonic();
         (0..SOURCES.len()).map(|step| (self.turn + step) % SOURCES.len()).find(
             |&turn| match SOURCES[turn] {
-                Source::Timers => may_retry && self.timers.keys().next().is_some_and(is_due),
+                Source::Timers => may_retry && self.timers.first_key_value().is_some_and(is_due),
                 Source::Ready => has_ready,
                 Source::Unread => has_unread,
             },

@@ -44,26 +44,34 @@ impl Progress {
     /// A message's status. One that is lost, or dead and below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
-        match self.ledger.status.get(offset) {
-            Err(Error::DiskFull { .. }) => self.with_room(move |index| index.get(offset)),
-            status => status,
-        }
+        self.ledger
+            .status
+            .get(offset)
+            .or_else(|error| self.retry_with_room(error, &|index| index.get(offset)))
     }
 
     /// Records a message's status, unless it is finished already.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
-        match self.ledger.status.set(offset, status) {
-            Err(Error::DiskFull { .. }) => self.with_room(move |index| index.set(offset, status)),
-            recorded => recorded,
-        }
+        self.ledger
+            .status
+            .set(offset, status)
+            .or_else(|error| self.retry_with_room(error, &move |index| index.set(offset, status)))
     }
 
-    /// Apart from the first try, which it would slow.
     #[cold]
     #[inline(never)]
-    fn with_room<T>(&self, call: impl Fn(&StatusIndex) -> Result<T>) -> Result<T> {
-        self.queue.store.with_room_on_disk(|| call(&self.ledger.status))
+    fn retry_with_room<T>(
+        &self,
+        error: Error,
+        call: &dyn Fn(&StatusIndex) -> Result<T>,
+    ) -> Result<T> {
+        match error {
+            Error::DiskFull { .. } => {
+                self.queue.store.with_room_on_disk(|| call(&self.ledger.status))
+            }
+            error => Err(error),
+        }
     }
 
     /// Copies a record of this queue to the dead letters, syncs the copy, and marks the record

@@ -52,7 +52,7 @@ impl ReadHead {
     }
 
     /// `None` if the scan is not at an intact record with the offset `next`.
-    #[inline]
+    #[inline(always)]
     fn read_in_place(&mut self) -> Result<Option<Record>> {
         let offset = self.next;
         let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
@@ -63,9 +63,13 @@ impl ReadHead {
             Ok(None) => return Ok(None),
             Err(error) => return if_found(Err(error)),
         };
-        let record = scan.decode(bytes, head, offset)?;
-        self.next = offset + u64::from(record.is_some());
-        Ok(record)
+        match Record::decode(bytes, head, scan.content.name.id, offset) {
+            Ok(record) => {
+                self.next = offset + 1;
+                Ok(Some(record))
+            }
+            Err(unreadable) => scan.refuse_if_newer(unreadable, offset).map(|()| None),
+        }
     }
 
     #[inline(never)]

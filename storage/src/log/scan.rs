@@ -100,20 +100,20 @@ impl Scan {
         while let Some((at, head)) = self.next_intact(end)? {
             let start = at.position - self.window_start;
             let bytes = self.window.slice(start..start + head.len as usize);
-            if self.decode(bytes, head, at.offset)?.is_some() {
-                return Ok(Some(at));
+            match Record::decode(bytes, head, self.content.name.id, at.offset) {
+                Ok(_) => return Ok(Some(at)),
+                Err(unreadable) => self.refuse_if_newer(unreadable, at.offset)?,
             }
         }
         Ok(None)
     }
 
-    /// The record that [`Self::next`] returned, unless its fields make no sense.
-    #[inline]
-    pub fn decode(&self, bytes: Bytes, head: Head, offset: Offset) -> Result<Option<Record>> {
-        match Record::decode(bytes, head, self.content.name.id, offset) {
-            Ok(record) => Ok(Some(record)),
-            Err(Unreadable::MalformedField) => Ok(None),
-            Err(Unreadable::UnknownFlag { bit }) => Err(Error::NewerFormat {
+    /// An intact record that cannot be read for any other reason counts as damaged.
+    #[cold]
+    pub fn refuse_if_newer(&self, unreadable: Unreadable, offset: Offset) -> Result<()> {
+        match unreadable {
+            Unreadable::MalformedField => Ok(()),
+            Unreadable::UnknownFlag { bit } => Err(Error::NewerFormat {
                 path: self.content.path(FileKind::Named),
                 feature: format!("record flag {bit}, at offset {offset}"),
             }),
