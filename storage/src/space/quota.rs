@@ -37,7 +37,7 @@ pub(crate) enum Tenant {
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Footprint {
     segments: u64,
-    bytes: u64,
+    pub(super) bytes: u64,
     /// The most messages that they can come to hold without growing.
     messages: u64,
 }
@@ -59,7 +59,7 @@ impl Footprint {
         self
     }
 
-    fn replace(&mut self, before: Self, after: Self) {
+    pub(super) fn replace(&mut self, before: Self, after: Self) {
         self.segments = self.segments.saturating_sub(before.segments) + after.segments;
         self.bytes = self.bytes.saturating_sub(before.bytes) + after.bytes;
         self.messages = self.messages.saturating_sub(before.messages) + after.messages;
@@ -74,14 +74,14 @@ impl Footprint {
 
 pub(crate) struct Quota {
     pub context: Arc<Context>,
-    topic: String,
-    account: Mutex<Account>,
+    pub(super) topic: String,
+    pub(super) account: Mutex<Account>,
     changed: Condvar,
 }
 
 #[derive(Clone, Copy)]
-struct Account {
-    options: TopicOptions,
+pub(super) struct Account {
+    pub(super) options: TopicOptions,
     groups: u64,
     messages: Footprint,
     letters: Footprint,
@@ -92,14 +92,14 @@ struct Account {
 }
 
 impl Account {
-    fn footprint(&mut self, tenant: Tenant) -> &mut Footprint {
+    pub(super) fn footprint(&mut self, tenant: Tenant) -> &mut Footprint {
         match tenant {
             Tenant::Messages => &mut self.messages,
             Tenant::DeadLetters => &mut self.letters,
         }
     }
 
-    fn is_within_cap(&self, tenant: Tenant) -> bool {
+    pub(super) fn is_within_cap(&self, tenant: Tenant) -> bool {
         let Some(cap) = self.options.max_bytes else { return true };
         // A topic with no group has room for its first.
         let groups = self.groups.max(1);
@@ -210,73 +210,6 @@ pub(crate) struct Pressure<'a>(&'a Quota);
 impl Drop for Pressure<'_> {
     fn drop(&mut self) {
         self.0.account.lock().pressing -= 1;
-    }
-}
-
-/// One segment's part of a [`Quota`], given back when this is dropped.
-pub(crate) struct Charge {
-    quota: Arc<Quota>,
-    tenant: Tenant,
-    footprint: Footprint,
-}
-
-impl Charge {
-    pub fn new(quota: &Arc<Quota>, tenant: Tenant) -> Self {
-        Self { quota: quota.clone(), tenant, footprint: Footprint::default() }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.footprint.bytes
-    }
-
-    /// Records a size that is a fact already.
-    pub fn settle(&mut self, footprint: Footprint) {
-        let quota = self.quota.clone();
-        self.book(&mut quota.account.lock(), footprint);
-    }
-
-    /// Asks for the segment to take this size, from `capacity`. If the file then fails to grow, or
-    /// this fails, the caller settles.
-    pub fn request(
-        &mut self,
-        capacity: usize,
-        footprint: Footprint,
-        overdraws: bool,
-    ) -> Result<()> {
-        let (quota, before) = (self.quota.clone(), self.footprint);
-        let mut account = quota.account.lock();
-        self.book(&mut account, footprint);
-        if !overdraws && !account.is_within_cap(self.tenant) {
-            self.book(&mut account, before);
-            let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
-            return Err(Error::TopicFull { topic: quota.topic.clone(), max_bytes, pinned: None });
-        }
-        drop(account);
-        match self.tenant {
-            Tenant::Messages => {
-                quota.context.reserve.admit_growth(footprint.bytes.saturating_sub(capacity as u64))
-            }
-            Tenant::DeadLetters => Ok(()),
-        }
-    }
-
-    /// Says that the file did grow, so there is room again.
-    pub fn confirm(&self) {
-        if self.tenant == Tenant::Messages {
-            self.quota.context.reserve.relax();
-        }
-    }
-
-    fn book(&mut self, account: &mut Account, footprint: Footprint) {
-        account.footprint(self.tenant).replace(self.footprint, footprint);
-        self.quota.context.reserve.count_log_bytes(self.footprint.bytes, footprint.bytes);
-        self.footprint = footprint;
-    }
-}
-
-impl Drop for Charge {
-    fn drop(&mut self) {
-        self.settle(Footprint::default());
     }
 }
 
