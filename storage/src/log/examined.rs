@@ -11,6 +11,7 @@ use super::segment_file::SegmentFile;
 use crate::context::Context;
 use crate::disk::Access;
 use crate::error::best_effort;
+use crate::space::Quota;
 use crate::{Offset, Result};
 
 /// A segment, and the longest run of whole batches in it.
@@ -82,15 +83,15 @@ impl Examined {
     }
 
     /// The page cache outlives a killed process: what was just read may not be on the disk.
-    pub fn make_durable(&mut self, context: &Context, dir: &Path) -> Result<()> {
+    pub fn make_durable(&mut self, quota: &Quota, dir: &Path) -> Result<()> {
         if self.was_closed {
             return Ok(());
         }
         self.file.file.rewrite(self.durable..self.end.position)?;
         self.file.file.sync()?;
-        self.file.name(context, dir)?;
+        self.file.name(&quota.context, dir)?;
         best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));
-        best_effort(self.file.trim(self.end));
+        best_effort(self.file.trim(self.end, quota));
         self.file_bytes = self.file.file.size()?;
         Ok(())
     }

@@ -136,7 +136,7 @@ impl Writer {
 impl Log {
     pub fn open(home: Home, dir: &Path) -> Result<Arc<Self>> {
         let (context, dir) = (home.quota.context.clone(), Arc::from(dir));
-        let found = recovery::recover(&context, &dir, home.queue)?;
+        let found = recovery::recover(&home, &dir)?;
         let end = found.findings.end;
         let ends = found.segments.iter().skip(1).map(|next| next.name.base).chain([end]);
         let segments: Vec<(Arc<Segment>, Cursor)> = (found.segments.iter().zip(ends))

@@ -4,6 +4,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::Home;
 use super::examined::Examined;
 use super::extent::{Extent, ExtentFile};
 use super::layout::Cursor;
@@ -13,7 +14,7 @@ use crate::context::Context;
 use crate::disk::DRAFT_SUFFIX;
 use crate::error::{best_effort, if_found};
 use crate::id::SegmentId;
-use crate::space::Need;
+use crate::space::{Need, Quota};
 use crate::{Error, Offset, QueueId, Result};
 
 /// Beside an owner, a segment can be reclaimed between listing and opening it.
@@ -48,8 +49,9 @@ pub(super) struct Recovered {
     pub findings: Findings,
 }
 
-pub(super) fn recover(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Recovered> {
-    let once = || context.reserve.draw(Need::Progress, || recover_once(context, dir, queue));
+pub(super) fn recover(home: &Home, dir: &Arc<Path>) -> Result<Recovered> {
+    let context = &home.quota.context;
+    let once = || context.reserve.draw(Need::Progress, || recover_once(home, dir));
     for _ in 0..if context.read_only { MAX_READ_ONLY_TRIES } else { 0 } {
         match once() {
             Err(error) if error.is_io(ErrorKind::NotFound) => {}
@@ -59,12 +61,13 @@ pub(super) fn recover(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Res
     once()
 }
 
-fn recover_once(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Recovered> {
+fn recover_once(Home { quota, queue, .. }: &Home, dir: &Arc<Path>) -> Result<Recovered> {
+    let context = &*quota.context;
     let listing = match Listing::read(&*context.disk, dir, context.read_only) {
         Err(error) if context.read_only && error.is_io(ErrorKind::NotFound) => Listing::default(),
         listing => listing?,
     };
-    let mut log = Recovered::start(context, dir, queue, &listing)?;
+    let mut log = Recovered::start(context, dir, *queue, &listing)?;
     // Offsets below this have been durable, or been called lost: none may be given out again.
     let known_end = listing.extent.unwrap_or_default().end.max(log.losses.highest_end());
 
@@ -90,10 +93,10 @@ fn recover_once(context: &Context, dir: &Arc<Path>, queue: QueueId) -> Result<Re
         // Else its header, its first append or the end of its predecessor never reached the disk.
         let next = Examined::open(context, dir, name)?;
         if next.continues(last.as_ref()) {
-            last.replace(next).map_or(Ok(()), |last| log.join(context, dir, last, name.base))?;
+            last.replace(next).map_or(Ok(()), |last| log.join(quota, dir, last, name.base))?;
         }
     }
-    last.map_or(Ok(()), |last| log.join(context, dir, last, known_end))?;
+    last.map_or(Ok(()), |last| log.join(quota, dir, last, known_end))?;
     log.cover_missing_start(dir, known_end);
     if !context.read_only {
         log.remove_leftovers(context, dir, &listing.entries)?;
@@ -129,7 +132,7 @@ impl Recovered {
     /// Adds a segment that is known to have reached `known_end`.
     fn join(
         &mut self,
-        context: &Context,
+        quota: &Quota,
         dir: &Path,
         mut segment: Examined,
         known_end: Offset,
@@ -139,8 +142,8 @@ impl Recovered {
             self.report_missing(name, dir, segment.end.offset, known_end);
             segment.extend_over_damage(known_end);
         }
-        if !context.read_only {
-            segment.make_durable(context, dir)?;
+        if !quota.context.read_only {
+            segment.make_durable(quota, dir)?;
         }
         let Examined { end: Cursor { offset, position }, file_bytes, .. } = segment;
         self.segments.push(Found { name, end_position: position, file_bytes });

@@ -9,7 +9,7 @@ use crate::Result;
 use crate::context::Context;
 use crate::disk::File;
 use crate::slots::Slots;
-use crate::space::Need;
+use crate::space::{Need, Quota};
 
 pub(super) struct SegmentFile {
     pub file: Arc<dyn File>,
@@ -62,8 +62,13 @@ impl SegmentFile {
         self.watermark.write(&*self.file, watermark.encode())
     }
 
-    /// Gives back the space beyond the last record.
-    pub fn trim(&self, end: Cursor) -> Result<()> {
-        if self.file.size()? > end.position { self.file.truncate(end.position) } else { Ok(()) }
+    /// Gives back the space beyond the last record. Under a cap that is synced, or power loss could
+    /// return it to this file after another has taken its place.
+    pub fn trim(&self, end: Cursor, quota: &Quota) -> Result<()> {
+        if self.file.size()? <= end.position {
+            return Ok(());
+        }
+        self.file.truncate(end.position)?;
+        if quota.options().max_bytes.is_some() { self.file.sync() } else { Ok(()) }
     }
 }

@@ -15,6 +15,7 @@ use super::segment_file::SegmentFile;
 use crate::disk::{Disk, Map};
 use crate::error::best_effort;
 use crate::flusher::Flush;
+use crate::space::Quota;
 use crate::watchers::Watchers;
 use crate::{Error, Offset, Result};
 
@@ -44,11 +45,11 @@ impl Unsynced {
     }
 
     /// Tidies a segment that is durable and takes no more records.
-    fn finish(&mut self, disk: &dyn Disk, watermark: Watermark) {
+    fn finish(&mut self, quota: &Quota, watermark: Watermark) {
         best_effort(self.file.mark(watermark));
         let end = watermark.end;
-        best_effort(self.file.trim(end).map(|()| self.segment.settle(end, end.position)));
-        best_effort(self.save_index(disk, end, STRIDE_BYTES));
+        best_effort(self.file.trim(end, quota).map(|()| self.segment.settle(end, end.position)));
+        best_effort(self.save_index(&*quota.context.disk, end, STRIDE_BYTES));
     }
 }
 
@@ -157,7 +158,7 @@ impl Log {
         let disk = &*self.context.disk;
         for written in retired {
             self.make_durable(written)?
-                .finish(disk, Watermark { end: written.end, closed_file: None });
+                .finish(&self.home.quota, Watermark { end: written.end, closed_file: None });
         }
         let Some(written) = tail else { return Ok(()) };
         let mut segment = self.make_durable(&written)?;
@@ -170,7 +171,7 @@ impl Log {
             }
             Occasion::Close => {
                 let closed_file = segment.file.file.identity().ok();
-                segment.finish(disk, Watermark { closed_file, ..watermark });
+                segment.finish(&self.home.quota, Watermark { closed_file, ..watermark });
                 segment.file.file.sync()?;
                 self.raise_extent(written.end.offset);
             }

@@ -87,8 +87,11 @@ impl Run {
                 .files()
                 .into_iter()
                 .filter(|(path, _)| path.starts_with(self.path.join("topics")));
-            let bytes: u64 = files.map(|(_, size)| size).sum();
-            assert!(bytes <= cap, "the topic's files take {bytes} bytes");
+            let files: Vec<_> = files.collect();
+            assert!(
+                files.iter().map(|(_, size)| size).sum::<u64>() <= cap,
+                "over the cap: {files:?}"
+            );
         }
     }
 

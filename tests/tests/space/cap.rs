@@ -4,6 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::{Delivery, Error, Failure, Message, Offset, TopicOptions, WhenFull};
+use ferrylog_storage::simulation::SimulatedDisk;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
     Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
@@ -121,6 +122,19 @@ fn dead_messages_with_no_room_for_their_letters_do_not_keep_a_topic_full() {
         fixture.send(numbered(0..100));
         let stats = fixture.topic.stats().unwrap();
         assert!(stats.groups[0].dead == failing && stats.file_bytes <= CAP, "{stats:?}");
+    }
+}
+
+#[test]
+fn power_loss_does_not_give_back_to_a_segment_the_room_that_another_has_taken() {
+    for seed in 0..5 {
+        let disk = SimulatedDisk::new(seed);
+        let store = disk.options().reserve_bytes(0).open("/trimmed").unwrap();
+        let topic = store.ensure_topic(TOPIC, capped(WhenFull::Reject)).unwrap();
+        // Each leaves nearly half of its segment to be trimmed.
+        while topic.queues()[0].append(Message::new(vec![0; 33_000])).is_ok() {}
+        disk.cut_power();
+        assert!(disk.files().iter().map(|(_, size)| size).sum::<u64>() <= CAP, "seed {seed}");
     }
 }
 
