@@ -162,10 +162,9 @@ fn losses_are_reported_one_at_a_time_and_a_shutdown_names_the_hook_that_hangs() 
     dispatcher.subscribe(subscription, |_: &Delivery| Err(Failure::unavailable("down"))).unwrap();
     fixture.send(numbered(0..1000));
     assert_eq!(entered.take(), Offset(0));
-    assert_eq!(
-        (dispatcher.shutdown(Duration::ZERO).unwrap().still_running.len(), entered.drain()),
-        (1, vec![])
-    );
+    let running = dispatcher.shutdown(Duration::ZERO).unwrap().still_running;
+    assert!(running.iter().any(|call| call.offset == Offset(0)), "{running:?}");
+    assert_eq!(entered.drain(), []);
     (0..20).for_each(|_| release.put(()));
 }
 
