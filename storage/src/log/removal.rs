@@ -101,8 +101,12 @@ impl Log {
         if seen >= enough || is_complete {
             return seen;
         }
-        // A segment that cannot be read has nothing to replay, and counts as old.
-        let newest = self.newest_in(&segment, end).unwrap_or(seen);
+        let newest = match if_found(self.newest_in(&segment, end)) {
+            // A segment that is missing has nothing to replay, and counts as old.
+            Ok(newest) => newest.unwrap_or(seen),
+            // The fault may pass, so it counts as young until it can be read.
+            Err(_) => return Timestamp(self.context.clock.wall_nanos()),
+        };
         segment.close_once_idle(&self.context);
         segment.newest.store(newest.0, Ordering::Relaxed);
         segment.is_dated.store(self.has_segment_at(end), Ordering::Relaxed);

@@ -5,6 +5,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ferrylog::{Message, Offset, StoreOptions, TopicOptions};
+use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{
     Fixture, Inbox, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, files, finish, numbered, read_all,
 };
@@ -136,4 +137,21 @@ fn a_read_only_store_passes_over_what_the_owner_removes() {
     assert_eq!(first_after_reclaiming(&fixture), 2 * PER_SEGMENT);
     assert_eq!(read_all(&beside.queues()[0])[0].offset(), Offset(2 * PER_SEGMENT));
     assert_eq!(beside.stats().unwrap().groups[0].pending, 50);
+}
+
+#[test]
+fn a_passing_fault_does_not_make_a_young_segment_look_old() {
+    let before = SimulatedDisk::new(0);
+    let store = before.options().open("/young").unwrap();
+    let topic = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+    topic.queues()[0].append(Message::new("m")).unwrap();
+    finish(&store.claim_group(TOPIC, "g").unwrap().open().unwrap()[0], [0]);
+    store.close().unwrap();
+    for step in 0..10 {
+        let disk = before.snapshot();
+        let store = disk.options().open("/young").unwrap();
+        disk.fail_at(disk.operations() + step, Fault::Once);
+        let _ = store.reclaim();
+        assert_eq!(store.topic(TOPIC).unwrap().queues()[0].first(), Offset(0), "step {step}");
+    }
 }
