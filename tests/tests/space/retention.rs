@@ -143,9 +143,12 @@ fn a_read_only_store_passes_over_what_the_owner_removes() {
 fn a_passing_fault_does_not_make_a_young_segment_look_old() {
     let before = SimulatedDisk::new(0);
     let store = before.options().open("/young").unwrap();
-    let topic = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
-    topic.queues()[0].append(Message::new("m")).unwrap();
-    finish(&store.claim_group(TOPIC, "g").unwrap().open().unwrap()[0], [0]);
+    let topic =
+        store.ensure_topic(TOPIC, TopicOptions::new().segment_bytes(SMALL_SEGMENT)).unwrap();
+    for _ in 0..2 {
+        topic.queues()[0].append(Message::new(vec![0; 40_000])).unwrap();
+    }
+    finish(&store.claim_group(TOPIC, "g").unwrap().open().unwrap()[0], 0..2);
     store.close().unwrap();
     for step in 0..10 {
         let disk = before.snapshot();
