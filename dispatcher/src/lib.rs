@@ -35,6 +35,7 @@ mod pool;
 mod producer;
 mod scheduler;
 mod subscription;
+mod tags;
 
 pub use backoff::Backoff;
 pub use consumer::{RunningCall, SubscriptionHandle};
@@ -42,11 +43,13 @@ pub use delivery::Delivery;
 pub use dispatcher::{Dispatcher, Shutdown};
 pub use failure::{FailedAttempt, Failure, Next};
 pub use ferrylog_storage::{
-    Appended, AppendedBatch, Body, Clock, Damage, Durability, Error, GroupStats, Loss, LossCause,
-    Message, MessageId, Offset, ParseIdError, Pinned, Queue, QueueId, QueueRecovery, QueueStats,
-    Reader, Record, Recovery, Repair, Result, Store, StoreOptions, SystemClock, Topic,
-    TopicOptions, TopicStats, Verification, WhenFull, check_group_name, check_topic_name,
+    Appended, AppendedBatch, Body, Clock, Damage, DeadLetter, Durability, Error, Found, Group,
+    GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position, Queue,
+    QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Stage, Store,
+    StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification, WhenFull,
+    check_group_name, check_topic_name,
 };
 pub use producer::Producer;
 pub use scheduler::Idle;
 pub use subscription::{OnDamage, OnDead, Order, Subscription};
+pub use tags::Tags;

@@ -1,6 +1,7 @@
 //! Time, injected so that tests can control it.
 
 use std::fmt::Debug;
+use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
 /// The source of time for a store and its dispatchers.
@@ -16,6 +17,9 @@ pub trait Clock: Debug + Send + Sync {
 
     /// A time that never steps, for timeouts and backoff.
     fn monotonic(&self) -> Instant;
+
+    /// Arranges to wake `waker` whenever [`Self::monotonic`] jumps ahead, as a test's clock does.
+    fn watch(&self, _waker: Waker) {}
 }
 
 /// The operating system's clocks.

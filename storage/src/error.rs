@@ -123,6 +123,10 @@ pub enum Error {
     #[error("timed out after {after:?} waiting for {what}")]
     TimedOut { what: &'static str, after: Duration },
 
+    /// A lease ran out before it was answered or extended, and its message is tried again.
+    #[error("the lease has expired")]
+    LeaseExpired,
+
     /// The store was opened read-only.
     #[error("the store is open read-only")]
     ReadOnly,

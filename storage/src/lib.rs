@@ -53,7 +53,7 @@ mod watchers;
 pub use clock::{Clock, SystemClock};
 pub use damage::{Damage, Repair, Verification};
 pub use error::{Error, Result};
-pub use group::{DeadLetter, DeadLetters, GroupClaim, Progress, Verdict};
+pub use group::{DeadLetter, Group, GroupClaim, LetterChanges, Progress, Verdict};
 pub use id::{MessageId, Offset, ParseIdError, QueueId};
 pub use loss::{Loss, LossCause};
 pub use message::{Body, Message};
@@ -64,5 +64,6 @@ pub use record::Record;
 pub use status::{Due, Status, Tries};
 pub use store::{QueueRecovery, Recovery, Store, StoreOptions};
 pub use topic::{
-    Durability, GroupStats, Pinned, QueueStats, Topic, TopicOptions, TopicStats, WhenFull,
+    Durability, Found, GroupStats, Pinned, Position, QueueStats, Stage, Topic, TopicOptions,
+    TopicStats, WhenFull,
 };

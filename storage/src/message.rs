@@ -1,10 +1,11 @@
 //! A message on its way in.
 
 use std::borrow::Cow;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::record::{Draft, Field};
+use crate::record::{Delay, Draft, Field};
 use crate::{Error, Result};
 
 /// The bytes of a [`Message`], borrowed or owned.
@@ -42,7 +43,7 @@ impl From<String> for Body<'_> {
     }
 }
 
-/// A message to send: a body, and optionally a key, a tag and headers.
+/// A message to send: a body, and optionally a key, a tag, headers and a delay.
 ///
 /// ```
 /// # use ferrylog_storage::Message;
@@ -57,6 +58,7 @@ pub struct Message<'a> {
     /// Names and values as they are stored, each ended by a NUL.
     headers: String,
     header_has_nul: bool,
+    delay: Option<Delay>,
 }
 
 impl<'a> Message<'a> {
@@ -74,6 +76,7 @@ impl<'a> Message<'a> {
             tag: Cow::Borrowed(""),
             headers: String::new(),
             header_has_nul: false,
+            delay: None,
         }
     }
 
@@ -97,6 +100,19 @@ impl<'a> Message<'a> {
             self.headers.push_str(text);
             self.headers.push('\0');
         }
+        self
+    }
+
+    /// Has the message delivered this long after it is appended. Until then it holds back nothing;
+    /// then it joins its key's order.
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.delay = Some(Delay::of(delay));
+        self
+    }
+
+    /// As [`Self::delay`], until a time of day. One that has passed is no delay.
+    pub fn delay_until(mut self, time: SystemTime) -> Self {
+        self.delay = Some(Delay::until(time));
         self
     }
 
@@ -135,6 +151,7 @@ impl<'a> Message<'a> {
             .with(Field::Key, self.key.as_bytes())
             .with(Field::Tag, self.tag.as_bytes())
             .with(Field::Headers, self.headers.as_bytes())
+            .with(Field::Due, self.delay.as_ref().map_or(&[], |delay| &delay.0))
     }
 }
 

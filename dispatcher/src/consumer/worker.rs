@@ -172,8 +172,7 @@ fn file(
     );
     let mut letter = None;
     if let Next::Dead { holds } = next {
-        match progress.bury(&record, &Verdict { attempts: attempt, reason: reason.clone(), holds })
-        {
+        match progress.bury(&record, &Verdict::new(attempt, &reason).holding(holds)) {
             Ok(copy) => letter = Some(copy),
             // It has been dropped meanwhile, and is reported as lost.
             Err(Error::NoSuchOffset { .. }) => return None,

@@ -193,6 +193,7 @@ fn tries_so_far(status: Status) -> Tries {
         }
         Status::Waiting { tries, .. }
         | Status::Retry(tries, _)
+        | Status::Redriven(tries)
         | Status::Condemned { tries, .. } => tries,
         Status::Done | Status::Dead => Tries::default(),
     }

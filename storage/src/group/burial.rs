@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use parking_lot::MutexGuard;
 
-use super::{DeadLetters, Ledger, Verdict, dead_letter};
+use super::letters::{Filed, Letters};
+use super::{DeadLetter, Ledger, Verdict};
 use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::log::{Manner, ReadHead};
@@ -12,79 +13,116 @@ use crate::space::{Footprint, Need, Tenant};
 use crate::status::Frozen;
 use crate::{Error, Offset, Record, Result, Status};
 
-const UNKNOWN_REASON: &str = "the reason could not be stored";
-
 const MAX_UNMARKED: usize = 1024;
 
+/// What a dead letter is a copy of.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Source {
+    Message(Offset),
+    /// A letter that was redriven.
+    Letter(Offset),
+}
+
+/// What becomes of an unfinished message that has a dead letter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum IfCopied {
+    /// A crash came between copying it and marking it.
+    MarkDead,
+    /// The group has been moved back before it.
+    DismissLetter,
+}
+
 /// Keeps any burial from starting.
-pub(crate) type NoBurials<'a> = MutexGuard<'a, BTreeMap<Offset, Offset>>;
+pub(crate) type NoBurials<'a> = MutexGuard<'a, BTreeMap<Source, Offset>>;
 
 impl Ledger {
     pub fn bury(&self, record: &Record, verdict: &Verdict) -> Result<Offset> {
-        let letter = self.copy(record, verdict, Manner::Deferred)?;
-        self.complete_burial(record.offset(), letter).map(|()| letter)
+        self.bury_as(&DeadLetter::uncopied(record.clone(), self.queue(), verdict.clone()))
     }
 
-    /// Returns the offset of the copy, which is not synced yet.
-    fn copy(&self, record: &Record, verdict: &Verdict, manner: Manner) -> Result<Offset> {
+    /// Replaces a redriven letter with one that has this verdict.
+    pub fn bury_again(&self, copy: Offset, verdict: &Verdict) -> Result<Offset> {
+        let old = self.letter(copy)?.ok_or(Error::NoSuchOffset { offset: copy })?;
+        let rounds = old.rounds.saturating_add(1);
+        self.bury_as(&DeadLetter { verdict: verdict.clone(), rounds, replaces: Some(copy), ..old })
+    }
+
+    fn bury_as(&self, letter: &DeadLetter) -> Result<Offset> {
+        let (source, copy) = self.copy(letter, Manner::Deferred)?;
+        self.complete_burial(source, copy).map(|()| copy)
+    }
+
+    /// The copy is not synced yet.
+    fn copy(&self, letter: &DeadLetter, manner: Manner) -> Result<(Source, Offset)> {
         // Were an earlier message of its key to come back after a power cut, it would wait behind
         // this one.
         self.status.sync()?;
-        let (offset, reserve) = (record.offset(), &self.status.log.context.reserve);
+        let source =
+            letter.replaces.map_or(Source::Message(letter.record.offset()), Source::Letter);
         let need = if manner == Manner::Overdrawing { Need::LastLetters } else { Need::DeadLetter };
         let mut unmarked = self.unmarked.lock();
-        let letter = match unmarked.get(&offset) {
-            Some(&letter) => letter,
+        let copy = match (unmarked.get(&source), source) {
+            (Some(&copy), _) => copy,
             // It has been counted as lost, and must not be counted as dead too.
-            None if self.status.get(offset)?.is_finished() => {
+            (None, Source::Message(offset)) if self.status.get(offset)?.is_finished() => {
                 return Err(Error::NoSuchOffset { offset });
             }
-            None => reserve
-                .draw(need, || dead_letter::append(&*self.letters()?, record, verdict, manner))?,
+            (None, _) => self.status.log.context.reserve.draw(need, || {
+                let log = &self.letters()?.log;
+                letter.with_draft(|draft| Ok(log.append(std::iter::once(draft), manner)?.offset()))
+            })?,
         };
-        unmarked.insert(offset, letter);
-        Ok(letter)
+        unmarked.insert(source, copy);
+        Ok((source, copy))
     }
 
-    fn mark(&self, offset: Offset, letter: Offset) -> Result<()> {
-        self.letters()?.log.sync_to(letter + 1)?;
-        self.status.set(offset, Status::Dead)
+    fn mark(&self, source: Source, copy: Offset) -> Result<()> {
+        let letters = self.letters()?;
+        letters.log.sync_to(copy + 1)?;
+        match source {
+            Source::Message(offset) => self.status.set(offset, Status::Dead),
+            Source::Letter(offset) => letters.set(offset, Status::Dead),
+        }
     }
 
-    fn complete_burial(&self, offset: Offset, letter: Offset) -> Result<()> {
-        self.mark(offset, letter)?;
-        self.unmarked.lock().remove(&offset);
+    fn complete_burial(&self, source: Source, copy: Offset) -> Result<()> {
+        self.mark(source, copy)?;
+        self.unmarked.lock().remove(&source);
         Ok(())
     }
 
     /// Completes the burials that failed after their copy was written.
     pub fn complete_burials(&self) -> Result<()> {
         let unmarked = self.unmarked.lock().clone();
-        unmarked.into_iter().try_for_each(|(offset, letter)| self.complete_burial(offset, letter))
+        unmarked.into_iter().try_for_each(|(source, copy)| self.complete_burial(source, copy))
     }
 
-    /// Finishes the job of a crash that came between copying a message and marking it.
-    pub(super) fn mark_copied_as_dead(&self) -> Result<()> {
-        let log = &self.status.log;
-        for letter in self.dead_letters() {
-            let letter = letter?;
-            let offset = letter.original_offset;
+    /// Leaves each message that has a letter in one state.
+    pub(super) fn reconcile(&self, if_copied: IfCopied) -> Result<()> {
+        let (log, letters) = (&self.status.log, self.letters()?);
+        for filed in self.unfinished_letters() {
+            let Filed { copy, letter, .. } = filed?;
+            letter.replaces.map_or(Ok(()), |replaced| letters.set(replaced, Status::Dead))?;
+            let offset = letter.record.offset();
             // Power loss may have given the offset to another message.
             if offset < log.visible_end()
                 && !self.status.get(offset)?.is_finished()
                 && log.get(offset)?.is_some_and(|record| record.id() == letter.record.id())
             {
-                self.status.set(offset, Status::Dead)?;
+                match if_copied {
+                    IfCopied::MarkDead => self.status.set(offset, Status::Dead)?,
+                    IfCopied::DismissLetter => letters.set(copy, Status::Done)?,
+                }
             }
         }
-        Ok(())
+        self.sync()
     }
 
     /// Buries the messages before `end` that there was no room to copy at the time.
     pub fn bury_condemned(&self, end: Offset, manner: Manner) -> Result<()> {
         let _condemned = self.condemned.lock();
-        let copied = self.each_condemned(end, |record, verdict| {
-            self.copy(record, verdict, manner)?;
+        let copied = self.each_condemned(end, |letter| {
+            self.copy(letter, manner)?;
             // So that many share a sync.
             let is_a_batch = self.unmarked.lock().len() >= MAX_UNMARKED;
             if is_a_batch { self.complete_burials() } else { Ok(()) }
@@ -95,8 +133,8 @@ impl Ledger {
     /// The room that the letters of those messages would take.
     pub fn measure_condemned(&self, end: Offset) -> Result<Footprint> {
         let (mut bytes, mut letters) = (0, 0);
-        self.each_condemned(end, |record, verdict| {
-            bytes += dead_letter::with_draft(record, verdict, |draft| draft.encoded_len() as u64);
+        self.each_condemned(end, |letter| {
+            bytes += letter.with_draft(|draft| draft.encoded_len() as u64);
             letters += 1;
             Ok(())
         })?;
@@ -105,44 +143,47 @@ impl Ledger {
     }
 
     /// One that is damaged is recorded as lost instead.
-    fn each_condemned(
+    pub(super) fn each_condemned(
         &self,
         end: Offset,
-        mut visit: impl FnMut(&Record, &Verdict) -> Result<()>,
+        mut visit: impl FnMut(&DeadLetter) -> Result<()>,
     ) -> Result<()> {
         let (log, mut head) = (&self.status.log, ReadHead::new(Offset(0)));
         self.status.each_condemned(end, |offset, tries, holds| match head.get(log, offset)? {
-            Some(record) => visit(
-                &record,
-                &Verdict { attempts: tries.failed.into(), reason: UNKNOWN_REASON.into(), holds },
-            ),
+            Some(record) => visit(&DeadLetter::uncopied(
+                record,
+                self.queue(),
+                Verdict::of_condemned(tries, holds),
+            )),
             None => self.status.record_damage(offset..offset + 1),
         })
     }
 
-    /// Visits the dead messages that hold back those ordered after them.
+    /// Visits the dead messages that hold back those ordered after them. One that is redriven holds
+    /// until it is finished.
     pub fn each_holder(&self, mut visit: impl FnMut(&Record)) -> Result<()> {
+        let mut visit_if_holder = |record: &Record, holds: bool| holds.then(|| visit(record));
         let _condemned = self.condemned.lock();
-        self.each_condemned(Offset(u64::MAX), |record, verdict| {
-            if verdict.holds {
-                visit(record);
-            }
+        self.each_condemned(Offset(u64::MAX), |letter| {
+            visit_if_holder(&letter.record, letter.verdict.holds);
             Ok(())
         })?;
-        self.dead_letters().try_for_each(|letter| {
-            letter.map(|letter| {
-                if letter.verdict.holds {
-                    visit(&letter.record)
-                }
-            })
-        })
+        for filed in self.unfinished_letters() {
+            let Filed { letter, status, .. } = filed?;
+            let holds = match status {
+                Status::Condemned { holds, .. } => holds,
+                _ => letter.verdict.holds,
+            };
+            visit_if_holder(&letter.record, holds);
+        }
+        Ok(())
     }
 
-    pub fn dismiss(&self, letter: Offset) -> Result<()> {
-        // The letter is what would mark its message dead again after a power cut.
-        self.status.sync()?;
+    pub fn dismiss(&self, copy: Offset) -> Result<()> {
+        // The letter is what would mark its source dead again after a power cut.
+        self.sync()?;
         let letters = self.letters()?;
-        letters.set(letter, Status::Done)?;
+        letters.set(copy, Status::Done)?;
         letters.sync()
     }
 
@@ -160,10 +201,10 @@ impl Ledger {
         let letters = self.letters_if_any();
         let first_of_this_run =
             letters.as_ref().map_or(Offset(0), |letters| letters.log.findings.end);
-        for letter in DeadLetters::new(letters, first_of_this_run) {
-            let letter = letter?;
-            if letter.original_offset == offset {
-                return self.dismiss(letter.record.offset());
+        for filed in Letters::new(letters, first_of_this_run) {
+            let Filed { copy, letter, .. } = filed?;
+            if letter.record.offset() == offset {
+                return self.dismiss(copy);
             }
         }
         Ok(())
@@ -172,7 +213,7 @@ impl Ledger {
     /// Stops all changes, with every message that has been copied marked as dead.
     pub fn freeze(&self) -> (NoBurials<'_>, Frozen<'_>) {
         let unmarked = self.unmarked.lock();
-        unmarked.iter().for_each(|(&offset, &letter)| best_effort(self.mark(offset, letter)));
+        unmarked.iter().for_each(|(&source, &copy)| best_effort(self.mark(source, copy)));
         (unmarked, self.status.freeze())
     }
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::Progress;
-use crate::{Error, Result, Store, check_group_name, check_topic_name};
+use crate::{Error, Position, Result, Store, check_group_name, check_topic_name};
 
 /// Kept for the whole process, since a handler that hangs can outlive its store being closed and
 /// opened again.
@@ -64,8 +64,14 @@ impl GroupClaim {
     /// The group's progress through each queue, recovered if need be. A new group starts at the
     /// oldest message kept.
     pub fn open(&self) -> Result<Vec<Progress>> {
+        self.open_at(Position::Earliest)
+    }
+
+    /// As [`Self::open`], with a new group starting at `start`.
+    pub fn open_at(&self, start: Position) -> Result<Vec<Progress>> {
         let topic = self.store.topic(&self.held.claimed.topic)?;
-        let ledgers = self.store.while_open(|| topic.state.open_group(&self.held.claimed.group))?;
+        let ledgers =
+            self.store.while_open(|| topic.state.open_group(&self.held.claimed.group, start))?;
         let queues = topic.queues().iter().cloned();
         Ok(queues
             .zip(ledgers)

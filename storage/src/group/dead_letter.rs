@@ -1,15 +1,19 @@
 //! A message that a group gave up on, as it is kept in that group's own log.
 
-use std::fmt;
-use std::sync::Arc;
+use std::time::SystemTime;
 
-use crate::log::{Manner, ReadHead};
+use crate::clock::Timestamp;
 use crate::record::{Draft, Field};
-use crate::status::StatusIndex;
-use crate::{Error, Offset, Record, Result};
+use crate::{Offset, QueueId, Record, Status, Tries};
+
+const MAX_REASON_BYTES: usize = 4 << 10;
+const UNKNOWN_REASON: &str = "the reason could not be stored";
+const HOLDS: u8 = 1;
+const IS_FINAL: u8 = 2;
 
 /// Why a message is a dead letter.
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Verdict {
     /// How many attempts were made.
     pub attempts: u32,
@@ -17,106 +21,103 @@ pub struct Verdict {
     pub reason: String,
     /// Whether the messages that are ordered after it wait for it.
     pub holds: bool,
+    /// Whether trying again is pointless or dangerous, so that it is redriven only by hand.
+    pub is_final: bool,
 }
 
 impl Verdict {
-    const MAX_REASON_BYTES: usize = 4 << 10;
-
-    fn encode(&self) -> Vec<u8> {
-        let fits = |&end: &usize| self.reason.is_char_boundary(end);
-        let end = (0..=Self::MAX_REASON_BYTES.min(self.reason.len())).rfind(fits).unwrap_or(0);
-        [&self.attempts.to_le_bytes()[..], &[self.holds.into()], &self.reason.as_bytes()[..end]]
-            .concat()
+    /// One that holds nothing, and is not final.
+    pub fn new(attempts: u32, reason: impl Into<String>) -> Self {
+        Self { attempts, reason: reason.into(), holds: false, is_final: false }
     }
 
-    fn decode(bytes: &[u8]) -> Option<Self> {
-        let (attempts, rest) = bytes.split_first_chunk()?;
-        let (holds, reason) = rest.split_first()?;
-        let reason = str::from_utf8(reason).ok()?.to_owned();
-        Some(Self { attempts: u32::from_le_bytes(*attempts), reason, holds: *holds != 0 })
+    /// Sets [`Self::holds`].
+    #[must_use]
+    pub fn holding(self, holds: bool) -> Self {
+        Self { holds, ..self }
+    }
+
+    /// All that the status of a condemned message tells. It may have been rejected, so it is final.
+    pub(crate) fn of_condemned(tries: Tries, holds: bool) -> Self {
+        Self { holds, is_final: true, ..Self::new(tries.failed.into(), UNKNOWN_REASON) }
     }
 }
 
-/// A copy of a message that a group gave up on.
+/// A message that a group gave up on.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct DeadLetter {
-    /// The message, with its original id. The record's offset and timestamp are the copy's.
+    /// The message, with the id, offset and timestamp that it had in its queue.
     pub record: Record,
-    /// Where the message is, or was, in its queue.
-    pub original_offset: Offset,
+    /// That queue.
+    pub queue: QueueId,
     /// Why it was given up on.
     pub verdict: Verdict,
+    /// How often it has been redriven.
+    pub rounds: u32,
+    /// Its place in the group's log of dead letters; `None` for as long as there is no room there.
+    pub copy: Option<Offset>,
+    /// When it was put there.
+    pub copied_at: Option<SystemTime>,
+    /// The place of the letter that was redriven, and became this one.
+    pub(super) replaces: Option<Offset>,
 }
 
-/// Appends a copy of `record` to the log that `letters` indexes, unsynced, and returns its offset.
-pub(super) fn append(
-    letters: &StatusIndex,
-    record: &Record,
-    verdict: &Verdict,
-    manner: Manner,
-) -> Result<Offset> {
-    with_draft(record, verdict, |draft| {
-        Ok(letters.log.append(std::iter::once(draft), manner)?.offset())
-    })
-}
-
-pub(super) fn with_draft<T>(
-    record: &Record,
-    verdict: &Verdict,
-    use_it: impl FnOnce(Draft<'_>) -> T,
-) -> T {
-    let (id, verdict) = (record.id().to_bits().to_le_bytes(), verdict.encode());
-    use_it(record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict))
-}
-
-/// The dead letters of one group and queue, oldest first. Those that are damaged are recorded as
-/// lost, and passed over. It ends at the first error.
-pub struct DeadLetters(Option<(Arc<StatusIndex>, ReadHead)>);
-
-impl DeadLetters {
-    pub(super) fn new(letters: Option<Arc<StatusIndex>>, from: Offset) -> Self {
-        Self(letters.map(|letters| {
-            let head = ReadHead::new(letters.floor().max(from));
-            (letters, head)
-        }))
+impl DeadLetter {
+    /// The letter of a message that is still in its queue.
+    pub(crate) fn uncopied(record: Record, queue: QueueId, verdict: Verdict) -> Self {
+        Self { record, queue, verdict, rounds: 0, copy: None, copied_at: None, replaces: None }
     }
 
-    fn read(&mut self) -> Result<Option<DeadLetter>> {
-        let Some((letters, head)) = &mut self.0 else { return Ok(None) };
-        loop {
-            let damaged = match head.read(&letters.log) {
-                Ok(None) => return Ok(None),
-                Ok(Some(record)) if letters.get(record.offset())?.is_finished() => continue,
-                Ok(Some(record)) => match Verdict::decode(record.field(Field::Verdict)) {
-                    Some(verdict) => {
-                        return Ok(Some(DeadLetter {
-                            original_offset: record.id().offset(),
-                            record,
-                            verdict,
-                        }));
-                    }
-                    None => record.offset()..head.next,
-                },
-                Err(Error::DamagedRecords { offsets, .. }) => offsets,
-                Err(error) => return Err(error),
-            };
-            head.next = damaged.end;
-            letters.record_damage(damaged)?;
+    /// `None` if the record is no dead letter.
+    pub(super) fn decode(copy: Record, queue: QueueId) -> Option<Self> {
+        let (attempts, rest) = copy.field(Field::Verdict).split_first_chunk()?;
+        let (flags, rest) = rest.split_first()?;
+        let (rounds, rest) = rest.split_first_chunk()?;
+        let (sent, rest) = rest.split_first_chunk()?;
+        let (replaces, reason) = rest.split_first_chunk()?;
+        let verdict = Verdict {
+            attempts: u32::from_le_bytes(*attempts),
+            reason: str::from_utf8(reason).ok()?.to_owned(),
+            holds: flags & HOLDS != 0,
+            is_final: flags & IS_FINAL != 0,
+        };
+        let (rounds, sent) = (u32::from_le_bytes(*rounds), Timestamp(u64::from_le_bytes(*sent)));
+        let replaces = u64::from_le_bytes(*replaces).checked_sub(1).map(Offset);
+        Some(Self {
+            replaces: replaces.filter(|&replaced| replaced < copy.offset()),
+            copy: Some(copy.offset()),
+            copied_at: Some(copy.timestamp()),
+            record: copy.into_original(sent),
+            queue,
+            verdict,
+            rounds,
+        })
+    }
+
+    pub(super) fn with_draft<T>(&self, use_it: impl FnOnce(Draft<'_>) -> T) -> T {
+        let Verdict { attempts, reason, holds, is_final } = &self.verdict;
+        let fits = |&end: &usize| reason.is_char_boundary(end);
+        let end = (0..=MAX_REASON_BYTES.min(reason.len())).rfind(fits).unwrap_or(0);
+        let verdict = [
+            &attempts.to_le_bytes()[..],
+            &[u8::from(*holds) * HOLDS + u8::from(*is_final) * IS_FINAL],
+            &self.rounds.to_le_bytes(),
+            &Timestamp::from(self.record.timestamp()).0.to_le_bytes(),
+            &self.replaces.map_or(0, |replaced| replaced.0 + 1).to_le_bytes(),
+            &reason.as_bytes()[..end],
+        ]
+        .concat();
+        let id = self.record.id().to_bits().to_le_bytes();
+        use_it(self.record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict))
+    }
+
+    /// This letter, unless `status` says that it is gone or on its way to a handler.
+    pub(super) fn if_standing(mut self, status: Status) -> Option<Self> {
+        // It died again, and there was no room for a new letter.
+        if let Status::Condemned { tries, holds } = status {
+            self.verdict = Verdict::of_condemned(tries, holds);
         }
-    }
-}
-
-impl Iterator for DeadLetters {
-    type Item = Result<DeadLetter>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.read().inspect_err(|_| self.0 = None).transpose()
-    }
-}
-
-impl fmt::Debug for DeadLetters {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("DeadLetters").finish_non_exhaustive()
+        (!status.is_finished() && !status.is_redriven()).then_some(self)
     }
 }

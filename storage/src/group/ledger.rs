@@ -9,27 +9,32 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::DeadLetters;
+use super::DeadLetter;
+use super::burial::{IfCopied, Source};
+use super::letters::Letters;
+use super::redrive::LetterChanges;
 use crate::flusher::Flush;
 use crate::log::{Home, Log};
 use crate::space::Tenant;
 use crate::status::StatusIndex;
-use crate::{Error, Offset, Result};
+use crate::{Error, Offset, QueueId, Result};
 
 pub(crate) const DEAD_DIR: &str = "dead";
 
 pub(crate) struct Ledger {
     pub status: Arc<StatusIndex>,
     dir: PathBuf,
-    letters: Mutex<Letters>,
+    letters: Mutex<LetterLog>,
     /// Messages that are copied but not yet marked, with their copies. A burial that failed there
     /// goes on from there.
-    pub(super) unmarked: Mutex<BTreeMap<Offset, Offset>>,
-    /// Held by whoever needs the condemned messages to stay so, or buries them.
+    pub(super) unmarked: Mutex<BTreeMap<Source, Offset>>,
+    /// Held by whoever needs the dead messages to stay as they are, or changes them.
     pub(super) condemned: Mutex<()>,
+    /// What a subscription has yet to hear of.
+    pub(super) changes: Mutex<LetterChanges>,
 }
 
-enum Letters {
+enum LetterLog {
     /// There has been no dead letter yet.
     None,
     Open(Arc<StatusIndex>),
@@ -37,17 +42,17 @@ enum Letters {
 }
 
 impl Ledger {
-    pub fn open(log: &Arc<Log>, dir: &Path, group: &str) -> Result<Self> {
+    pub fn open(log: &Arc<Log>, dir: &Path, group: &str, if_copied: IfCopied) -> Result<Self> {
         let ledger = Self {
             status: StatusIndex::open(log, dir, group)?,
             dir: dir.to_owned(),
-            letters: Mutex::new(Letters::None),
+            letters: Mutex::new(LetterLog::None),
             unmarked: Mutex::default(),
             condemned: Mutex::default(),
+            changes: Mutex::default(),
         };
         if log.context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR) {
-            ledger.letters()?;
-            ledger.mark_copied_as_dead()?;
+            ledger.reconcile(if_copied)?;
         }
         Ok(ledger)
     }
@@ -61,25 +66,39 @@ impl Ledger {
     pub(super) fn letters(&self) -> Result<Arc<StatusIndex>> {
         let mut letters = self.letters.lock();
         match &*letters {
-            Letters::Open(index) => return Ok(index.clone()),
-            Letters::Closed(reason) => return Err(reason.clone()),
-            Letters::None => {}
+            LetterLog::Open(index) => return Ok(index.clone()),
+            LetterLog::Closed(reason) => return Err(reason.clone()),
+            LetterLog::None => {}
         }
         let (log, dir) = (&self.status.log, self.dir.join(DEAD_DIR));
         log.context.disk.create_dirs(&dir)?;
         let log = Log::open(Home { tenant: Tenant::DeadLetters, ..log.home.clone() }, &dir)?;
         let index = StatusIndex::open(&log, &dir, &self.status.group)?;
-        *letters = Letters::Open(index.clone());
+        *letters = LetterLog::Open(index.clone());
         Ok(index)
     }
 
     /// The index of the dead letters, if there have been any.
     pub fn letters_if_any(&self) -> Option<Arc<StatusIndex>> {
-        if let Letters::Open(index) = &*self.letters.lock() { Some(index.clone()) } else { None }
+        if let LetterLog::Open(index) = &*self.letters.lock() { Some(index.clone()) } else { None }
     }
 
-    pub fn dead_letters(&self) -> DeadLetters {
-        DeadLetters::new(self.letters_if_any(), Offset(0))
+    pub fn queue(&self) -> QueueId {
+        self.status.log.home.queue
+    }
+
+    pub(super) fn unfinished_letters(&self) -> Letters {
+        Letters::new(self.letters_if_any(), Offset(0))
+    }
+
+    /// `None` if it is finished or lost.
+    pub fn letter(&self, copy: Offset) -> Result<Option<DeadLetter>> {
+        let filed = Letters::new(self.letters_if_any(), copy).read_before(copy + 1)?;
+        Ok(filed.map(|filed| filed.letter))
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.indexes().try_for_each(|index| index.sync())
     }
 
     /// Its indexes: that of the messages, and that of any dead letters.
@@ -89,8 +108,9 @@ impl Ledger {
 
     /// Syncs for the last time, and refuses all that follows with `reason`.
     pub fn close(&self, reason: &Error) -> Result<()> {
-        let letters = std::mem::replace(&mut *self.letters.lock(), Letters::Closed(reason.clone()));
-        let Letters::Open(letters) = letters else { return self.status.close(reason) };
+        let letters =
+            std::mem::replace(&mut *self.letters.lock(), LetterLog::Closed(reason.clone()));
+        let LetterLog::Open(letters) = letters else { return self.status.close(reason) };
         let closed =
             letters.log.close(reason).and(letters.close(reason)).and(self.status.close(reason));
         letters.log.release();

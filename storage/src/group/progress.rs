@@ -5,7 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 
-use super::{DeadLetters, GroupClaim, Ledger, Verdict};
+use super::letters::Filed;
+use super::{DeadLetter, GroupClaim, Ledger, LetterChanges, Verdict};
 use crate::status::StatusIndex;
 use crate::{Error, Loss, Offset, Queue, Record, Result, Status};
 
@@ -111,7 +112,7 @@ impl Progress {
     }
 
     /// Returns the group's losses since the last call, or since the store was opened. Arranges to
-    /// wake `waker` once, at the next loss or the next removal of a segment.
+    /// wake `waker` once, at the next loss, removal of a segment, redrive or purge.
     ///
     /// A [`Reader`](crate::Reader) that is idle should then [seek](crate::Reader::seek), or it
     /// keeps the room of the segment that it is in.
@@ -136,9 +137,50 @@ impl Progress {
         self.ledger.indexes().for_each(|index| index.unwatch(waker));
     }
 
-    /// The dead letters, oldest first.
-    pub fn dead_letters(&self) -> DeadLetters {
-        self.ledger.dead_letters()
+    /// The dead letters that have been copied, oldest first. Those that are damaged are recorded as
+    /// lost, and passed over.
+    pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        self.ledger
+            .unfinished_letters()
+            .filter_map(|filed| filed.map(Filed::into_standing).transpose())
+    }
+
+    /// As [`Group::redrive`](crate::Group::redrive), for this queue and the letters that have been
+    /// copied.
+    pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        self.ledger.redrive(pick).map(|(redriven, _)| redriven)
+    }
+
+    /// What has been redriven or purged since the last call.
+    pub fn take_letter_changes(&self) -> LetterChanges {
+        self.ledger.take_changes()
+    }
+
+    /// The offsets in the log of dead letters outside which every letter is finished.
+    pub fn open_letters(&self) -> Range<Offset> {
+        let letters = self.ledger.letters_if_any();
+        letters.map(|letters| letters.floor()..letters.log.visible_end()).unwrap_or_default()
+    }
+
+    /// The dead letter at this offset, redriven or not, unless it is finished or lost.
+    pub fn letter(&self, copy: Offset) -> Result<Option<DeadLetter>> {
+        self.ledger.letter(copy)
+    }
+
+    /// Its status. It stands unless that is [finished](Status::is_finished) or
+    /// [redriven](Status::is_redriven).
+    pub fn letter_status(&self, copy: Offset) -> Result<Status> {
+        self.ledger.letters()?.get(copy)
+    }
+
+    /// Records what has happened to a redriven letter. To finish it, [dismiss](Self::dismiss) it.
+    pub fn set_letter_status(&self, copy: Offset, status: Status) -> Result<()> {
+        self.queue.store.with_room_on_disk(|| self.ledger.letters()?.set(copy, status))
+    }
+
+    /// As [`Self::bury`], for a redriven letter. The new letter replaces it.
+    pub fn bury_again(&self, copy: Offset, verdict: &Verdict) -> Result<Offset> {
+        self.queue.with_room(|| self.ledger.bury_again(copy, verdict))
     }
 }
 

@@ -1,5 +1,6 @@
 //! Reading a log by offset and by time.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Log;
@@ -141,6 +142,23 @@ impl Log {
     /// See [`ReadHead::get`].
     pub fn get(&self, offset: Offset) -> Result<Option<Record>> {
         ReadHead::new(offset).get(self, offset)
+    }
+
+    /// The records at these offsets. After damage it goes on; any other error ends it.
+    pub fn records(
+        self: &Arc<Self>,
+        offsets: Range<Offset>,
+    ) -> impl Iterator<Item = Result<Record>> + use<> {
+        let (log, mut head) = (self.clone(), ReadHead::new(offsets.start));
+        std::iter::from_fn(move || {
+            let read = (head.next < offsets.end).then(|| head.read(&log))?;
+            match &read {
+                Ok(_) => {}
+                Err(Error::DamagedRecords { offsets, .. }) => head.next = offsets.end,
+                Err(_) => head.next = offsets.end,
+            }
+            read.transpose()
+        })
     }
 
     /// The offset of the first record that may be stamped `time` or later, or else the end.

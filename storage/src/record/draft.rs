@@ -11,7 +11,7 @@ use crate::message::check_size;
 pub(crate) struct Draft<'a> {
     pub body: &'a [u8],
     fields: [&'a [u8]; Field::ALL.len()],
-    flags: u32,
+    pub(super) flags: u32,
     len: usize,
 }
 

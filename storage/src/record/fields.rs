@@ -3,8 +3,7 @@
 //! A flag says that a field is there. Fields follow in the order of their flags, each as a
 //! LEB128 length and that many bytes.
 
-/// A field, by the number of its flag bit. Bits 6 and 7 are kept for a due time and a
-/// deduplication id.
+/// A field, by the number of its flag bit. Bit 7 is kept for a deduplication id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Field {
     Key = 1,
@@ -14,12 +13,14 @@ pub(crate) enum Field {
     OriginalId = 4,
     /// Why the message is a dead letter.
     Verdict = 5,
+    /// When the message is to be delivered.
+    Due = 6,
 }
 
 impl Field {
-    pub(super) const ALL: [Self; 5] =
-        [Self::Key, Self::Tag, Self::Headers, Self::OriginalId, Self::Verdict];
-    pub(super) const FLAGS: u32 = 0b11_1110;
+    pub(super) const ALL: [Self; 6] =
+        [Self::Key, Self::Tag, Self::Headers, Self::OriginalId, Self::Verdict, Self::Due];
+    pub(super) const FLAGS: u32 = 0b111_1110;
 
     #[inline]
     pub(super) fn flag(self) -> u32 {
@@ -39,6 +40,7 @@ impl Field {
             }
             Self::OriginalId => value.len() == size_of::<u128>(),
             Self::Verdict => true,
+            Self::Due => value.len() == size_of::<u64>(),
         }
     }
 }

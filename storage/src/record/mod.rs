@@ -1,5 +1,6 @@
 //! A message as it is stored.
 
+mod delay;
 mod draft;
 mod fields;
 mod frame;
@@ -11,7 +12,8 @@ use bytes::Bytes;
 
 use crate::clock::Timestamp;
 use crate::id::SegmentId;
-use crate::{MessageId, Offset};
+use crate::{Error, Message, MessageId, Offset};
+pub(crate) use delay::Delay;
 pub(crate) use draft::{Draft, batch_len};
 pub(crate) use fields::Field;
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
@@ -85,6 +87,13 @@ impl Record {
         self.timestamp.into()
     }
 
+    /// When the message is to be delivered, if that is later than it was appended.
+    #[inline]
+    pub fn due(&self) -> Option<SystemTime> {
+        let due = Delay(*self.field(Field::Due).first_chunk()?).due(self.timestamp);
+        (due > self.timestamp).then(|| due.into())
+    }
+
     /// The body.
     #[inline]
     pub fn body(&self) -> &[u8] {
@@ -137,11 +146,32 @@ impl Record {
         found.map_or(&[], |(value, _)| value)
     }
 
+    /// Makes a dead letter's copy stand for the message that was sent at this time.
+    pub(crate) fn into_original(self, sent: Timestamp) -> Self {
+        Self { offset: self.id().offset(), timestamp: sent, ..self }
+    }
+
     /// A draft of what the sender gave: body, key, tag and headers.
     pub(crate) fn draft(&self) -> Draft<'_> {
         [Field::Key, Field::Tag, Field::Headers]
             .into_iter()
             .fold(Draft::new(self.body()), |draft, field| draft.with(field, self.field(field)))
+    }
+}
+
+/// A record that is in no store, for testing code that takes one. It has offset 0, and is stamped
+/// now.
+impl TryFrom<Message<'_>> for Record {
+    type Error = Error;
+
+    fn try_from(message: Message<'_>) -> Result<Self, Error> {
+        message.check(MAX_BATCH_BYTES)?;
+        let (draft, timestamp, mut bytes) = (message.draft(), SystemTime::now().into(), Vec::new());
+        draft.encode_front(0, timestamp, true, &mut bytes);
+        let body_start = bytes.len() as u32;
+        bytes.extend(draft.body);
+        let (segment, flags) = (SegmentId(fastrand::u64(..)), draft.flags);
+        Ok(Self { bytes: bytes.into(), segment, offset: Offset(0), timestamp, flags, body_start })
     }
 }
 

@@ -5,7 +5,9 @@ mod checkpoint;
 mod files;
 mod inspect;
 mod losing;
+mod peek;
 mod recovery;
+mod restart;
 mod survey;
 mod sync;
 #[cfg(test)]
@@ -28,6 +30,8 @@ use checkpoint::Checkpoint;
 use files::Files;
 pub(crate) use inspect::inspect;
 pub(crate) use losing::Frozen;
+pub(crate) use peek::Peek;
+pub(crate) use restart::restart_at;
 use survey::Survey;
 pub(crate) use survey::count;
 use sync::Syncer;

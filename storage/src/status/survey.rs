@@ -22,10 +22,11 @@ const MAX_TRIES: usize = 100;
 /// Some messages, by status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Counts {
-    /// All that are not finished, the next three included.
+    /// All that are not finished, the next four included.
     pub unfinished: u64,
     pub in_flight: u64,
     pub retrying: u64,
+    pub redriven: u64,
     pub condemned: u64,
     /// The condemned all lie in this range.
     pub condemned_within: Option<Range<Offset>>,
@@ -108,6 +109,7 @@ impl Survey<'_> {
             Status::Waiting { .. } => {}
             Status::InFlight(_) => counts.in_flight += 1,
             Status::Retry(..) => counts.retrying += 1,
+            Status::Redriven(_) => counts.redriven += 1,
             Status::Condemned { .. } => {
                 counts.condemned += 1;
                 counts.condemned_within.get_or_insert(offset..offset).end = offset + 1;

@@ -45,11 +45,7 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
     let progress = progress_through(&store, 1);
     let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
     disk.fail_once(Call::Sync, 0, ErrorKind::Other);
-    assert!(
-        progress
-            .bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false })
-            .is_err()
-    );
+    assert!(progress.bury(&record, &Verdict::new(1, "no")).is_err());
     assert_eq!(progress.status(Offset(0)).unwrap(), Status::NEW);
 }
 
@@ -60,7 +56,7 @@ fn a_burial_that_failed_after_its_copy_ends_in_one_state_whatever_follows() {
         let store = disk.options().open("/half-buried").unwrap();
         let progress = progress_through(&store, 1);
         let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
-        let verdict = Verdict { attempts: 1, reason: "no".into(), holds: true };
+        let verdict = Verdict::new(1, "no").holding(true);
         disk.fail_once(Call::Rename, 0, ErrorKind::Other);
         progress.bury(&record, &verdict).unwrap_err();
         match follows {

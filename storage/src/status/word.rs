@@ -20,6 +20,8 @@ pub enum Status {
     InFlight(Tries),
     /// An attempt has failed, and the next one is due later.
     Retry(Tries, Due),
+    /// Of a dead letter only: it is to be delivered again, and is free to be tried.
+    Redriven(Tries),
     /// Given up on, but the dead letter could not be written. The store writes it when it can.
     Condemned {
         /// What has happened to it.
@@ -41,6 +43,25 @@ impl Status {
     #[inline]
     pub fn is_finished(self) -> bool {
         matches!(self, Self::Done | Self::Dead)
+    }
+
+    /// Whether a dead letter with this status is on its way to a handler.
+    #[inline]
+    pub fn is_redriven(self) -> bool {
+        matches!(self, Self::Redriven(_) | Self::InFlight(_) | Self::Retry(..))
+    }
+
+    /// The attempts that are on record. A finished message has none.
+    #[inline]
+    pub fn tries(self) -> Tries {
+        match self {
+            Self::Waiting { tries, .. }
+            | Self::InFlight(tries)
+            | Self::Retry(tries, _)
+            | Self::Redriven(tries)
+            | Self::Condemned { tries, .. } => tries,
+            Self::Dead | Self::Done => Tries::default(),
+        }
     }
 }
 
@@ -120,6 +141,7 @@ const RETRY: u64 = 2;
 const DONE: u64 = 3;
 const CONDEMNED: u64 = 4;
 const DEAD: u64 = 5;
+const REDRIVEN: u64 = 6;
 
 impl Word {
     /// `completion` numbers a [`Status::Done`] among the queue's others.
@@ -141,6 +163,7 @@ impl Word {
             Status::Done => (DONE, completion),
             Status::Condemned { tries, holds } => (CONDEMNED, pack(tries, holds.into())),
             Status::Dead => (DEAD, 0),
+            Status::Redriven(tries) => (REDRIVEN, pack(tries, 0)),
         };
         Self::with_check(state | content << STATE_BITS, place)
     }
@@ -172,6 +195,7 @@ impl Word {
             IN_FLIGHT => Status::InFlight(tries),
             RETRY => Status::Retry(tries, Due(detail)),
             DONE => Status::Done,
+            REDRIVEN => Status::Redriven(tries),
             CONDEMNED if detail <= 1 => Status::Condemned { tries, holds: detail == 1 },
             DEAD if content == 0 => Status::Dead,
             _ => Status::NEW,
@@ -209,51 +233,52 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     proptest! {
-        #[test]
-        fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
-            segment: u64,
-            offset in 0..1u64 << 62,
-            (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
-            detail in 1..=u32::MAX,
-            completion in 0..1u64 << 49,
-        ) {
-            let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
-            let tries = Tries { failed, interrupted };
-            for status in [
-                Status::NEW,
-                Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
-                Status::InFlight(tries),
-                Status::Retry(tries, Due(detail)),
-                Status::Condemned { tries, holds: detail % 2 == 1 },
-                Status::Dead,
-                Status::Done,
-            ] {
-                let word = Word::encode(status, completion, place);
-                assert_eq!(word.decode(place), status);
-                assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
-                for bit in 0..64 {
-                    let flipped = Word(word.0 ^ 1 << bit).decode(place);
-                    // Zero has no check, so a flip in it can pass for some status, never a final
-                    // one.
-                    assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
+            #[test]
+            fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
+                segment: u64,
+                offset in 0..1u64 << 62,
+                (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
+                detail in 1..=u32::MAX,
+                completion in 0..1u64 << 49,
+            ) {
+                let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
+                let tries = Tries { failed, interrupted };
+                for status in [
+                    Status::NEW,
+                    Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
+                    Status::InFlight(tries),
+                    Status::Retry(tries, Due(detail)),
+    Status::Redriven(tries),
+    Status::Condemned { tries, holds: detail % 2 == 1 },
+                    Status::Dead,
+                    Status::Done,
+                ] {
+                    let word = Word::encode(status, completion, place);
+                    assert_eq!(word.decode(place), status);
+                    assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
+                    for bit in 0..64 {
+                        let flipped = Word(word.0 ^ 1 << bit).decode(place);
+                        // Zero has no check, so a flip in it can pass for some status, never a final
+                        // one.
+                        assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
+                    }
                 }
             }
-        }
 
-        #[test]
-        fn a_retry_is_never_early_and_barely_late(
-            now in 0..1u64 << 62,
-            delay in 1..1u64 << 50,
-            share in 0.0..2.0,
-        ) {
-            let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
-            let delay = Duration::from_nanos(delay);
-            let elapsed = delay.mul_f64(share);
-            let remaining = Due::after(now, delay).remaining(now + elapsed);
-            let exact = delay.saturating_sub(elapsed);
-            assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
+            #[test]
+            fn a_retry_is_never_early_and_barely_late(
+                now in 0..1u64 << 62,
+                delay in 1..1u64 << 50,
+                share in 0.0..2.0,
+            ) {
+                let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
+                let delay = Duration::from_nanos(delay);
+                let elapsed = delay.mul_f64(share);
+                let remaining = Due::after(now, delay).remaining(now + elapsed);
+                let exact = delay.saturating_sub(elapsed);
+                assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
+            }
         }
-    }
 
     #[test]
     fn a_clock_that_steps_back_strands_no_retry() {

@@ -4,6 +4,7 @@ mod background;
 mod backup;
 mod catalog;
 mod directory;
+mod flushing;
 mod options;
 mod recovery;
 mod repair;
@@ -38,6 +39,7 @@ struct Shared {
     path: PathBuf,
     catalog: Arc<Catalog>,
     recovery: Recovery,
+    flush_requests: flushing::Requests,
     /// `None` once closed. Whatever opens files holds it for reading, so closing misses none.
     session: RwLock<Option<Session>>,
 }
@@ -83,7 +85,13 @@ impl Store {
             background,
             passes_on_unclean_end: false,
         }));
-        Ok(Self(Arc::new(Shared { path, catalog, recovery, session })))
+        Ok(Self(Arc::new(Shared {
+            path,
+            catalog,
+            recovery,
+            flush_requests: Default::default(),
+            session,
+        })))
     }
 
     /// What opening the store found, and did about it.

@@ -10,7 +10,7 @@ use crate::error::if_found;
 use crate::name::{names_in, to_dir_name};
 use crate::{Durability, Error, QueueId, Result, TopicOptions};
 
-/// Where a topic is built. No topic's name starts with a dot.
+/// Where a topic or a group is built. No name of either starts with a dot.
 pub(crate) const STAGING_DIR: &str = ".new";
 
 #[derive(Clone)]

@@ -4,26 +4,43 @@ use std::sync::Arc;
 
 use super::state::{Groups, TopicState};
 use crate::error::{best_effort, if_found};
-use crate::group::Ledger;
+use crate::group::{IfCopied, Ledger};
 use crate::space::Need;
-use crate::{Error, QueueId, Result};
+use crate::{Error, Position, QueueId, Result};
 
 impl TopicState {
-    /// Opens the group, creating it if need be.
-    pub fn open_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
+    /// Opens the group, creating it at `start` if need be.
+    pub fn open_group(&self, group: &str, start: Position) -> Result<Vec<Arc<Ledger>>> {
         let _upkeep = self.upkeep()?;
         if !self.groups.lock().contains_key(group) {
             let groups = self.groups.lock().len() + 1;
             self.quota.check_room_for(self.options(), groups)?;
             // In case a crash cut short the deletion of a group of this name.
             self.forget_losses(group)?;
+            if start != Position::Earliest {
+                self.create_group_at(group, start)?;
+            }
             // From here on its messages are kept, even if it fails to open.
             self.change_groups(|groups| drop(groups.insert(group.to_owned(), None)));
         }
-        let ledgers = self.ledgers_of(group)?;
+        let ledgers = self.ledgers_of(group, IfCopied::MarkDead)?;
         // It may have condemned messages to bury.
         self.context.wake_reclaimer();
         ledgers.iter().try_for_each(|ledger| ledger.complete_burials()).map(|()| ledgers)
+    }
+
+    pub fn open_existing_group(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
+        let _upkeep = self.upkeep()?;
+        self.check_has_group(group)?;
+        self.ledgers_of(group, IfCopied::MarkDead)
+    }
+
+    pub(super) fn check_has_group(&self, group: &str) -> Result<()> {
+        if self.groups.lock().contains_key(group) { Ok(()) } else { Err(self.no_such_group(group)) }
+    }
+
+    pub(super) fn no_such_group(&self, group: &str) -> Error {
+        Error::GroupNotFound { topic: self.name.clone(), group: group.to_owned() }
     }
 
     pub fn lock_and_open_all_groups(&self) -> Result<()> {
@@ -39,10 +56,10 @@ impl TopicState {
             .map(|(name, _)| name.clone())
             .collect();
         drop(groups);
-        unopened.iter().try_for_each(|group| self.ledgers_of(group).map(drop))
+        unopened.iter().try_for_each(|group| self.ledgers_of(group, IfCopied::MarkDead).map(drop))
     }
 
-    fn ledgers_of(&self, group: &str) -> Result<Vec<Arc<Ledger>>> {
+    pub(super) fn ledgers_of(&self, group: &str, if_copied: IfCopied) -> Result<Vec<Arc<Ledger>>> {
         if let Some(Some(ledgers)) = self.groups.lock().get(group) {
             return Ok(ledgers.clone());
         }
@@ -54,7 +71,8 @@ impl TopicState {
         disk.sync_dir(&self.dir.group(group))?;
         disk.sync_dir(&self.dir.groups())?;
         let ledgers = self.context.parallel.try_map(&self.logs, |log| {
-            Ledger::open(log, &self.dir.ledger(group, log.home.queue), group).map(Arc::new)
+            Ledger::open(log, &self.dir.ledger(group, log.home.queue), group, if_copied)
+                .map(Arc::new)
         })?;
         self.groups.lock().insert(group.to_owned(), Some(ledgers.clone()));
         Ok(ledgers)
@@ -63,7 +81,7 @@ impl TopicState {
     /// The caller holds the group's claim.
     pub fn delete_group(&self, group: &str) -> Result<()> {
         let _upkeep = self.upkeep()?;
-        let not_found = Error::GroupNotFound { topic: self.name.clone(), group: group.to_owned() };
+        let not_found = self.no_such_group(group);
         let ledgers = self.groups.lock().get_mut(group).ok_or(not_found.clone())?.take();
         ledgers.iter().flatten().for_each(|ledger| best_effort(ledger.close(&not_found)));
         let dir = self.dir.group(group);

@@ -4,7 +4,9 @@ mod condemned;
 mod directory;
 mod full;
 mod groups;
+mod lookup;
 mod options;
+mod position;
 mod retention;
 mod settings;
 mod state;
@@ -13,9 +15,11 @@ mod stats;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Queue, QueueId, Result, Store};
+use crate::{Group, Queue, QueueId, Result, Store, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
+pub use lookup::{Found, Stage};
 pub use options::{Durability, TopicOptions, WhenFull};
+pub use position::Position;
 pub(crate) use state::TopicState;
 pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 
@@ -24,7 +28,7 @@ pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 pub struct Topic {
     pub(crate) state: Arc<TopicState>,
     queues: Arc<[Queue]>,
-    store: Store,
+    pub(crate) store: Store,
 }
 
 impl Topic {
@@ -50,6 +54,26 @@ impl Topic {
     /// Its current settings.
     pub fn options(&self) -> TopicOptions {
         self.state.options()
+    }
+
+    /// A consumer group that exists. Subscribing creates one.
+    pub fn group(&self, name: &str) -> Result<Group> {
+        check_group_name(name)?;
+        self.state.check_open()?;
+        // From the directory, which another process may own.
+        let names = self.state.dir.group_names(&*self.state.context.disk)?;
+        let name = names
+            .into_iter()
+            .find(|known| known == name)
+            .ok_or_else(|| self.state.no_such_group(name))?;
+        Ok(Group::new(self.clone(), name))
+    }
+
+    /// The stored messages that have this key, each with its [`Stage`] in every group. Keys have no
+    /// index, so this reads the whole topic. After
+    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next message.
+    pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
+        self.state.clone().find(key.to_owned())
     }
 
     /// Deletes a group: its progress, its dead letters and its record of losses. Segments that

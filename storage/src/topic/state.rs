@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::TopicDir;
+use super::{STAGING_DIR, TopicDir};
 use crate::context::Context;
 use crate::damage::MISSING_QUEUE;
 use crate::disk::TRASH_DIR;
@@ -77,7 +77,9 @@ impl TopicState {
             groups: Mutex::new(groups.into_iter().map(|group| (group, None)).collect()),
         };
         if !context.read_only {
-            best_effort(disk.remove(&topic.dir.groups().join(TRASH_DIR)));
+            for leftover in [STAGING_DIR, TRASH_DIR] {
+                best_effort(disk.remove(&topic.dir.groups().join(leftover)));
+            }
             topic.count_dead_letters_if_capped();
         }
         Ok(Some(Arc::new(topic)))

@@ -1,6 +1,7 @@
 //! What a topic holds, and how far its groups have got.
 
 use std::fmt;
+use std::time::SystemTime;
 
 use super::TopicState;
 use crate::group::{DEAD_DIR, Ledger};
@@ -49,7 +50,7 @@ pub struct QueueStats {
 pub struct GroupStats {
     /// The group's name.
     pub name: String,
-    /// Neither done nor dead. It includes the next two.
+    /// The group's lag: neither done nor dead. It includes the next two, and redriven dead letters.
     pub pending: u64,
     /// With an attempt running, or cut short by a crash.
     pub in_flight: u64,
@@ -57,6 +58,8 @@ pub struct GroupStats {
     pub retrying: u64,
     /// Dead letters.
     pub dead: u64,
+    /// When the oldest message that it has not finished, and that is still in its queue, was sent.
+    pub oldest: Option<SystemTime>,
     /// The messages in `losses`.
     pub lost: u64,
     /// What was dropped or damaged before the group had finished it.
@@ -136,6 +139,11 @@ impl TopicState {
         })
     }
 
+    pub fn stats_of(&self, group: &str) -> Result<GroupStats> {
+        self.logs.iter().try_for_each(|log| log.follow_owner())?;
+        self.group_stats(group, &mut Vec::new())
+    }
+
     /// Reads the group's files, and so neither opens nor changes it.
     fn group_stats<'a>(
         &'a self,
@@ -146,12 +154,16 @@ impl TopicState {
         for log in &self.logs {
             let dir = self.dir.ledger(name, log.home.queue);
             let letters = Ledger::snapshot_letters(log, &dir)?;
-            let dead = status::count(&letters, &dir.join(DEAD_DIR), name)?.unfinished;
+            let dead = status::count(&letters, &dir.join(DEAD_DIR), name)?;
+            let redriven = dead.redriven + dead.in_flight + dead.retrying;
             let counts = status::count(log, &dir, name)?;
-            stats.pending = sum([stats.pending, counts.unfinished - counts.condemned]);
-            stats.in_flight += counts.in_flight;
-            stats.retrying += counts.retrying;
-            stats.dead = sum([stats.dead, dead, counts.condemned]);
+            stats.pending = sum([stats.pending, counts.unfinished - counts.condemned, redriven]);
+            stats.in_flight += counts.in_flight + dead.in_flight;
+            stats.retrying += counts.retrying + dead.retrying;
+            stats.dead = sum([stats.dead, dead.unfinished - redriven, counts.condemned]);
+            let oldest = counts.oldest.and_then(|offset| log.get(offset).ok().flatten());
+            stats.oldest =
+                stats.oldest.into_iter().chain(oldest.map(|record| record.timestamp())).min();
             stats.losses.extend(
                 [log.losses(), letters.losses()].iter().flat_map(|losses| losses.of(name)).cloned(),
             );

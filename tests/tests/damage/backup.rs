@@ -32,7 +32,7 @@ fn a_copy_made_under_load_is_whole_and_skips_nothing() {
         let copy = Store::open(&dir).unwrap();
         let progress = copy.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
         let dead: BTreeSet<Offset> =
-            progress.dead_letters().map(|letter| letter.unwrap().original_offset).collect();
+            progress.dead_letters().map(|letter| letter.unwrap().record.offset()).collect();
         assert!(!copy.recovery().was_closed && progress.queue().end() >= sent);
         for offset in (0..progress.queue().end().0).map(Offset) {
             let is_finished = progress.status(offset).unwrap().is_finished();

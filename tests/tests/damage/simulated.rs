@@ -26,7 +26,7 @@ impl Small {
         finish(&progress, 1..7);
         progress.record_damage(Offset(7)..Offset(8)).unwrap();
         let record = queue.reader(Offset(0)).read().unwrap().unwrap();
-        progress.bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: true }).unwrap();
+        progress.bury(&record, &Verdict::new(1, "no").holding(true)).unwrap();
         store.close().unwrap();
         small
     }

@@ -112,7 +112,7 @@ fn a_dead_letter_is_a_whole_copy_and_a_crash_before_its_mark_changes_nothing() {
     fixture.send(["first"]);
     let sent =
         fixture.queue().append(Message::new("body").key("k").tag("t").header("h", "v")).unwrap();
-    let verdict = Verdict { attempts: 3, reason: "é".repeat(3000), holds: true };
+    let verdict = Verdict::new(3, "é".repeat(3000)).holding(true);
     fixture.progress("g").bury(&read_all(fixture.queue())[1], &verdict).unwrap();
 
     let recovered = fixture
@@ -121,13 +121,15 @@ fn a_dead_letter_is_a_whole_copy_and_a_crash_before_its_mark_changes_nothing() {
     let letter = recovered.progress("g").dead_letters().next().unwrap().unwrap();
     let record = &letter.record;
     assert_eq!(
-        (record.id(), letter.original_offset, record.body()),
+        (record.id(), letter.record.offset(), record.body()),
         (sent.id, Offset(1), &b"body"[..])
     );
     assert_eq!((record.key(), record.tag(), record.header("h")), (Some("k"), Some("t"), Some("v")));
-    assert_eq!(letter.verdict, Verdict { reason: "é".repeat(2048), ..verdict });
+    assert_eq!(letter.verdict, Verdict::new(3, "é".repeat(2048)).holding(true));
 
-    recovered.progress("g").dismiss(record.offset()).unwrap();
+    recovered.progress("g").dismiss(letter.copy.unwrap()).unwrap();
+    // Or the reclaimer might remove the letter's segment in the middle of the copy.
+    recovered.store.reclaim().unwrap();
     let recovered = recovered.after_crash(|_| {});
     assert_eq!((unfinished(&recovered, "g"), recovered.stats("g").dead), (vec![0], 0));
 }

@@ -197,8 +197,7 @@ impl Run {
             was_condemned: true,
             is_lost: false,
         };
-        let buried =
-            progress.bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false });
+        let buried = progress.bury(&record, &Verdict::new(1, "no"));
         if self.expect(buried).is_none() {
             return progress
                 .set_status(offset, Status::Condemned { tries: Tries::default(), holds: false });
@@ -218,7 +217,7 @@ impl Run {
             .into_iter()
             .for_each(|sent| sent.groups[group].needs_letter = false);
         self.model.groups[group].letters.insert(serial, Sure::Maybe);
-        progress.dismiss(letter.record.offset())?;
+        progress.dismiss(letter.copy.unwrap())?;
         self.model.groups[group].letters.remove(&serial);
         Ok(())
     }

@@ -27,5 +27,5 @@ fn send_until_refused(queue: &Queue) -> Error {
 
 fn bury(progress: &Progress, offset: u64) -> ferrylog::Result<Offset> {
     let record = progress.queue().reader(Offset(offset)).read()?.unwrap();
-    progress.bury(&record, &Verdict { attempts: 1, reason: "no".into(), holds: false })
+    progress.bury(&record, &Verdict::new(1, "no"))
 }

@@ -40,7 +40,7 @@ fn dismiss_letters(trial: &Trial, progress: &Progress) -> Result<()> {
     for letter in progress.dead_letters() {
         let letter = letter?;
         trial.original().inspect(|original| original.check_letter(&letter));
-        progress.dismiss(letter.record.offset())?;
+        letter.copy.map_or(Ok(()), |copy| progress.dismiss(copy))?;
     }
     Ok(())
 }

@@ -43,7 +43,7 @@ impl Original {
     }
 
     pub fn check_letter(&self, letter: &DeadLetter) {
-        let offset = letter.original_offset;
+        let offset = letter.record.offset();
         self.check_message(&letter.record, offset);
         if !self.condemned.contains(&offset) {
             assert_eq!(letter.verdict, sample::verdict(offset), "a damaged verdict was read");

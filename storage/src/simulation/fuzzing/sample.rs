@@ -113,7 +113,7 @@ fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
 
 /// What the message at `offset` is buried with.
 pub(super) fn verdict(offset: Offset) -> Verdict {
-    Verdict { attempts: 3, reason: format!("no answer to {offset}"), holds: true }
+    Verdict::new(3, format!("no answer to {offset}")).holding(true)
 }
 
 /// What the clock reads throughout a session.

@@ -1,0 +1,102 @@
+//! What an operator does to a group: look at it, move it, and deal with its dead letters.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::{DeadLetter, Ledger, View};
+use crate::log::Manner;
+use crate::{GroupStats, Offset, Position, Result, Topic};
+
+/// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.
+#[derive(Clone)]
+pub struct Group {
+    topic: Topic,
+    name: String,
+}
+
+impl Group {
+    pub(crate) fn new(topic: Topic, name: String) -> Self {
+        Self { topic, name }
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Counts its messages, as [`Topic::stats`] does for every group.
+    pub fn stats(&self) -> Result<GroupStats> {
+        self.topic.state.check_open()?;
+        self.topic.state.stats_of(&self.name)
+    }
+
+    /// Its dead letters, queue by queue and oldest first. This changes nothing, and works on a store
+    /// that is open read-only. After [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes
+    /// on with the next letter.
+    pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        let (topic, name) = (self.topic.state.clone(), self.name.clone());
+        topic.logs.clone().into_iter().flat_map(move |log| {
+            let letters =
+                topic.check_open().and_then(|()| View::new(&topic, &log, &name).dead_letters());
+            let error = letters.as_ref().err().cloned();
+            letters.into_iter().flatten().chain(error.map(Err))
+        })
+    }
+
+    /// Has the dead letters that `pick` chooses delivered again, to this group alone, under their
+    /// original ids and with their attempts afresh. Returns how many, once that is durable.
+    ///
+    /// A letter goes ahead of the messages that wait for its key. One that held them back does so
+    /// until it is finished.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull) if there is
+    /// still no room to copy a letter that is picked. The others have been redriven.
+    pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        let (mut redriven, mut copied_all) = (0, Ok(()));
+        for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
+            let copied =
+                queue.with_room(|| ledger.bury_condemned(Offset(u64::MAX), Manner::Deferred));
+            let (letters, picks_uncopied) = ledger.redrive(&mut pick)?;
+            redriven += letters;
+            if picks_uncopied {
+                copied_all = copied_all.and(copied);
+            }
+        }
+        copied_all.map(|()| redriven)
+    }
+
+    /// Removes the dead letters that `pick` chooses, and lets the messages that they held back go
+    /// on. Returns how many, once that is durable.
+    pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        self.ledgers()?.iter().map(|ledger| ledger.purge(&mut pick)).sum()
+    }
+
+    /// Moves the group: every message before `position` is finished, and every other is new to it.
+    ///
+    /// A dead letter whose message is now to be delivered again is removed. The others stand. A
+    /// crash can leave the group part of the way there: seek again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed.
+    pub fn seek(&self, position: Position) -> Result<()> {
+        let Topic { store, state, .. } = &self.topic;
+        let _claim = store.claim_group(&state.name, &self.name)?;
+        state.seek_group(&self.name, position)
+    }
+
+    fn ledgers(&self) -> Result<Vec<Arc<Ledger>>> {
+        self.topic.store.while_open(|| self.topic.state.open_existing_group(&self.name))
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("topic", &self.topic.name())
+            .field("name", &self.name)
+            .finish()
+    }
+}

@@ -1,0 +1,110 @@
+//! Redriving and purging dead letters. Each is one word of a letter's status, so a crash leaves a
+//! letter changed or not.
+
+use std::mem;
+use std::ops::Range;
+
+use super::letters::Filed;
+use super::{DeadLetter, Ledger};
+use crate::{Offset, Result, Status, Tries};
+
+/// What has been done to the dead letters of one group and queue.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LetterChanges {
+    /// The letters that were redriven lie in this range.
+    pub redriven: Option<Range<Offset>>,
+    /// Whether one that held back other messages was purged.
+    pub has_freed: bool,
+}
+
+impl Ledger {
+    /// Of the messages that have no letter yet, it only tells whether one is picked.
+    pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<(u64, bool)> {
+        let mut picks_uncopied = false;
+        self.each_condemned(Offset(u64::MAX), |letter| {
+            picks_uncopied |= pick(letter);
+            Ok(())
+        })?;
+        let redriven = self.announcing(|changes| {
+            self.change_letters(Status::Redriven(Tries::default()), pick, |copy, _| {
+                changes.redriven.get_or_insert(copy..copy).end = copy + 1;
+            })
+        })?;
+        Ok((redriven, picks_uncopied))
+    }
+
+    pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        self.announcing(|changes| {
+            let mut purged = 0;
+            self.each_condemned(Offset(u64::MAX), |letter| {
+                if pick(letter) && self.purge_uncopied(letter.record.offset())? {
+                    changes.has_freed |= letter.verdict.holds;
+                    purged += 1;
+                }
+                Ok(())
+            })?;
+            let note = |_, letter: &DeadLetter| changes.has_freed |= letter.verdict.holds;
+            Ok(purged + self.change_letters(Status::Done, pick, note)?)
+        })
+    }
+
+    /// Returns false if it has got its letter meanwhile.
+    fn purge_uncopied(&self, offset: Offset) -> Result<bool> {
+        let _condemned = self.condemned.lock();
+        self.complete_burials()?;
+        let is_uncopied = matches!(self.status.get(offset)?, Status::Condemned { .. });
+        if is_uncopied {
+            self.status.set(offset, Status::Dead)?;
+            // Its letter needs no room any more.
+            self.status.log.home.quota.announce_change();
+        }
+        Ok(is_uncopied)
+    }
+
+    /// Gives `status` to the standing letters that are picked, and returns how many there were.
+    fn change_letters(
+        &self,
+        status: Status,
+        mut pick: impl FnMut(&DeadLetter) -> bool,
+        mut note: impl FnMut(Offset, &DeadLetter),
+    ) -> Result<u64> {
+        let Some(index) = self.letters_if_any() else { return Ok(0) };
+        // A letter that is redriven here may die again before the last is read.
+        let end = index.log.visible_end();
+        // A letter is what would mark its source dead again after a power cut.
+        self.complete_burials()?;
+        self.sync()?;
+        let (mut letters, mut changed) = (self.unfinished_letters(), 0);
+        while let Some(filed) = letters.read_before(end)? {
+            let Filed { copy, status: seen, .. } = filed;
+            let Some(letter) = filed.into_standing().filter(&mut pick) else { continue };
+            // Not held while the caller's code runs.
+            let _condemned = self.condemned.lock();
+            if index.get(copy)? == seen {
+                index.set(copy, status)?;
+                note(copy, &letter);
+                changed += 1;
+            }
+        }
+        Ok(changed)
+    }
+
+    /// Syncs what `change` did, even if it failed half way, and then wakes the group's subscription.
+    fn announcing(&self, change: impl FnOnce(&mut LetterChanges) -> Result<u64>) -> Result<u64> {
+        let mut new = LetterChanges::default();
+        let (changed, synced) = (change(&mut new), self.sync());
+        let mut changes = self.changes.lock();
+        changes.has_freed |= new.has_freed;
+        let ranges = changes.redriven.take().into_iter().chain(new.redriven);
+        changes.redriven =
+            ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));
+        drop(changes);
+        self.status.take_removal_watchers().wake();
+        synced.and(changed)
+    }
+
+    pub fn take_changes(&self) -> LetterChanges {
+        mem::take(&mut self.changes.lock())
+    }
+}

@@ -1,0 +1,30 @@
+//! When a delayed message is due, as its record holds that.
+
+use std::time::{Duration, SystemTime};
+
+use crate::clock::Timestamp;
+
+/// Set if the nanoseconds count from the record's timestamp, which a message does not know yet.
+const IS_RELATIVE: u64 = 1 << 63;
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Delay(pub [u8; 8]);
+
+impl Delay {
+    pub fn of(delay: Duration) -> Self {
+        let nanos = delay.as_nanos().min((IS_RELATIVE - 1).into()) as u64;
+        Self((IS_RELATIVE | nanos).to_le_bytes())
+    }
+
+    pub fn until(time: SystemTime) -> Self {
+        Self(Timestamp::from(time).0.min(IS_RELATIVE - 1).to_le_bytes())
+    }
+
+    /// For a record with this timestamp.
+    pub fn due(self, appended: Timestamp) -> Timestamp {
+        match u64::from_le_bytes(self.0) {
+            time if time < IS_RELATIVE => Timestamp(time),
+            delay => Timestamp(appended.0.saturating_add(delay - IS_RELATIVE)),
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! Reads the status of single messages from the files, beside a running group or another process.
+
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+
+use super::Status;
+use super::checkpoint::CheckpointFile;
+use super::survey::each_word;
+use crate::disk::{Access, File};
+use crate::error::if_found;
+use crate::log::{FileKind, Log, SegmentName};
+use crate::{Offset, Result};
+
+pub(crate) struct Peek {
+    log: Arc<Log>,
+    dir: PathBuf,
+    lost: RangeSet<Offset>,
+    floor: Offset,
+    /// The segment that was asked about last, and its file if it has one.
+    last: Option<(SegmentName, Option<Arc<dyn File>>)>,
+}
+
+impl Peek {
+    /// For `group`, whose index of `log` is in `dir`.
+    pub fn new(log: &Arc<Log>, dir: PathBuf, group: &str) -> Result<Self> {
+        let lost = log.losses().gaps(group);
+        let mut peek = Self { log: log.clone(), dir, lost, floor: Offset(0), last: None };
+        peek.read_floor().map(|()| peek)
+    }
+
+    /// Every message outside these is finished.
+    pub fn open_offsets(&self) -> Range<Offset> {
+        self.floor..self.log.visible_end()
+    }
+
+    /// A message that is lost, or below the floor, reads as [`Status::Done`].
+    pub fn get(&mut self, offset: Offset) -> Result<Status> {
+        let Some(name) = self.log.span(offset).map(|span| span.name) else {
+            return Ok(Status::Done);
+        };
+        if self.last.as_ref().is_none_or(|(last, _)| *last != name) {
+            let path = name.path(&self.dir, FileKind::Status);
+            self.last = Some((name, if_found(self.log.context.disk.open(&path, Access::Read))?));
+            // Second, since a file is removed only after a checkpoint has passed it.
+            self.read_floor()?;
+        }
+        if offset < self.floor || self.lost.contains(&offset) {
+            return Ok(Status::Done);
+        }
+        let mut status = Status::NEW;
+        if let Some((_, Some(file))) = &self.last {
+            each_word(&**file, name, offset..offset + 1, |place, word| {
+                status = word.decode(place);
+                Ok(())
+            })?;
+        }
+        Ok(status)
+    }
+
+    fn read_floor(&mut self) -> Result<()> {
+        let file = CheckpointFile::open(&*self.log.context.disk, &self.dir, Access::Read)?;
+        self.floor = file.read(&self.log).floor;
+        Ok(())
+    }
+}
