@@ -1,9 +1,9 @@
 //! The timer thread of a dispatcher. It only wakes subscriptions, so none can hold it up.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::Waker;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
@@ -20,17 +20,29 @@ pub(crate) struct Alarm {
 enum Change {
     Set(Alarm, Waker),
     Cancel(Alarm),
+    ClockJumped,
+}
+
+/// It is weak, since the clock may outlive the thread.
+struct OnJump(Weak<Sender<Change>>);
+
+impl Wake for OnJump {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.upgrade().map(|changes| changes.send(Change::ClockJumped));
+    }
 }
 
 /// The thread ends when this is dropped.
 pub(crate) struct Alarms {
-    changes: Sender<Change>,
+    changes: Arc<Sender<Change>>,
     next_serial: AtomicU64,
 }
 
 impl Alarms {
     pub fn start(clock: Arc<dyn Clock>) -> Result<Self> {
         let (changes, receiver) = crossbeam_channel::unbounded();
+        let changes = Arc::new(changes);
+        clock.watch(Arc::new(OnJump(Arc::downgrade(&changes))).into());
         pool::spawn("ferrylog-timer", move || ring(&*clock, &receiver))?;
         Ok(Self { changes, next_serial: AtomicU64::new(0) })
     }
@@ -58,7 +70,7 @@ fn ring(clock: &dyn Clock, changes: &Receiver<Change>) {
         match changes.recv_timeout(wait) {
             Ok(Change::Set(alarm, waker)) => drop(alarms.insert(alarm, waker)),
             Ok(Change::Cancel(alarm)) => drop(alarms.remove(&alarm)),
-            Err(RecvTimeoutError::Timeout) => {}
+            Ok(Change::ClockJumped) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }
     }

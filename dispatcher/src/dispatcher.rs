@@ -5,14 +5,17 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_channel::oneshot;
 use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
-use crate::consumer::{Consumer, Threads, wait_for_all};
-use crate::pool::Pool;
+use crate::blocking::block_on;
+use crate::consumer::{Commons, Consumer, Front, drive, wait_for_all, wait_for_all_async};
+use crate::pool::{self, Pool};
 use crate::scheduler::Patience;
 use crate::{
-    Delivery, Error, Failure, Idle, Result, RunningCall, Store, Subscription, SubscriptionHandle,
+    Batch, Batching, Delivery, Error, Failure, Idle, Receiver, Result, RunningCall, Store,
+    Subscription, SubscriptionHandle,
 };
 
 const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
@@ -31,7 +34,7 @@ struct Shared {
 #[derive(Default)]
 struct Registry {
     /// Started by the first subscription.
-    threads: Option<Arc<Threads>>,
+    commons: Option<Arc<Commons>>,
     /// By topic and group.
     consumers: BTreeMap<(String, String), Arc<Consumer>>,
     is_shut_down: bool,
@@ -66,29 +69,67 @@ impl Dispatcher {
         subscription: Subscription,
         handler: impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<SubscriptionHandle> {
+        self.start(subscription, Front::Single(Arc::new(handler))).map(SubscriptionHandle)
+    }
+
+    /// As [`Self::subscribe`], with several messages to a call. The timeout is for the whole call.
+    pub fn subscribe_batch(
+        &self,
+        subscription: Subscription,
+        batching: Batching,
+        handler: impl Fn(&Batch) -> Result<(), Failure> + Send + Sync + 'static,
+    ) -> Result<SubscriptionHandle> {
+        batching.check()?;
+        self.start(subscription, Front::Batch(Arc::new(handler), batching)).map(SubscriptionHandle)
+    }
+
+    /// As [`Self::subscribe`], with an async handler. Spawn the future that this returns, on any
+    /// runtime: the calls run in it, and a call that times out is dropped.
+    ///
+    /// The future completes once the subscription has stopped. Dropping it unsubscribes, at no cost in
+    /// attempts.
+    pub fn subscribe_async<H, F>(
+        &self,
+        subscription: Subscription,
+        handler: H,
+    ) -> Result<(SubscriptionHandle, impl Future<Output = Result<()>> + use<H, F>)>
+    where
+        H: FnMut(Delivery) -> F,
+        F: Future<Output = Result<(), Failure>>,
+    {
+        let consumer = self.start(subscription.without_threads(), Front::Async)?;
+        Ok((SubscriptionHandle(consumer.clone()), drive(consumer, handler)))
+    }
+
+    /// As [`Self::subscribe`], with no handler: the program takes each message when it is ready to.
+    pub fn subscribe_pull(&self, subscription: Subscription) -> Result<Receiver> {
+        self.start(subscription.without_threads(), Front::Pull).map(Receiver::new)
+    }
+
+    /// The arguments outlive the lock, since dropping them can run any code.
+    fn start(&self, subscription: Subscription, front: Front) -> Result<Arc<Consumer>> {
         subscription.check()?;
-        // Kept until the lock is released, since dropping them can run any code.
-        let handler = Arc::new(handler);
         let mut registry = self.0.registry.lock();
         if registry.is_shut_down {
             return Err(SHUT_DOWN);
         }
-        let threads = match &registry.threads {
-            Some(threads) => threads.clone(),
-            None => Arc::new(Threads {
+        let commons = match &registry.commons {
+            Some(commons) => commons.clone(),
+            None => Arc::new(Commons {
                 pool: Pool::start()?,
                 alarms: Alarms::start(self.0.store.clock())?,
+                gate: Arc::default(),
             }),
         };
-        registry.threads = Some(threads.clone());
+        registry.commons = Some(commons.clone());
         let name = (subscription.topic.clone(), subscription.group.clone());
         let consumer =
-            Consumer::start(&self.0.store, threads, subscription.clone(), handler.clone())?;
+            Consumer::start(&self.0.store, commons, subscription.clone(), front.clone())?;
         registry.consumers.insert(name, consumer.clone());
-        Ok(SubscriptionHandle(consumer))
+        Ok(consumer)
     }
 
-    /// Waits until each message sent before the call is finished, held, or waiting for a retry, in
+    /// Waits until each message sent before the call is finished, held, or on a timer, in
     /// every subscription that has not stopped, by request or at its limit.
     /// Returns how many are left that way.
     ///
@@ -97,16 +138,26 @@ impl Dispatcher {
     /// [`Error::TimedOut`]; [`Error::Closed`] if a subscription is told to stop meanwhile; or the
     /// error from the store that stopped one.
     pub fn wait_idle(&self, timeout: Duration) -> Result<Idle> {
-        self.wait(Patience::Idle, timeout)
+        wait_for_all(&self.running()?, Patience::Idle, timeout)
     }
 
-    /// As [`Self::wait_idle`], but it waits through retries too. All that is left then is held
-    /// behind dead letters.
+    /// As [`Self::wait_idle`], but it waits through retries, delays and pauses too. All that is left
+    /// then is held behind dead letters.
     pub fn wait_drained(&self, timeout: Duration) -> Result<Idle> {
-        self.wait(Patience::Drained, timeout)
+        wait_for_all(&self.running()?, Patience::Drained, timeout)
     }
 
-    fn wait(&self, patience: Patience, timeout: Duration) -> Result<Idle> {
+    /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
+    pub async fn wait_idle_async(&self) -> Result<Idle> {
+        wait_for_all_async(&self.running()?, Patience::Idle).await
+    }
+
+    /// As [`Self::wait_drained`], on any async runtime, for as long as it takes.
+    pub async fn wait_drained_async(&self) -> Result<Idle> {
+        wait_for_all_async(&self.running()?, Patience::Drained).await
+    }
+
+    fn running(&self) -> Result<Vec<Arc<Consumer>>> {
         let registry = self.0.registry.lock();
         if registry.is_shut_down {
             return Err(SHUT_DOWN);
@@ -114,7 +165,7 @@ impl Dispatcher {
         let mut consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
         drop(registry);
         consumers.retain(|consumer| !consumer.was_asked_to_stop());
-        wait_for_all(&consumers, patience, timeout)
+        Ok(consumers)
     }
 
     /// Starts no more calls, waits up to `timeout` for those that are running, cancels the rest,
@@ -122,7 +173,7 @@ impl Dispatcher {
     ///
     /// A call that is cancelled here costs its message no attempt. Its group stays locked in this
     /// process until it returns. A handler that called this would wait for itself: it can call
-    /// [`SubscriptionHandle::stop`] instead.
+    /// [`SubscriptionHandle::unsubscribe`] instead.
     ///
     /// # Errors
     ///
@@ -132,19 +183,33 @@ impl Dispatcher {
         let started = Instant::now();
         let consumers = self.0.stop();
         for consumer in &consumers {
-            consumer.wait_ended(timeout.saturating_sub(started.elapsed()));
+            block_on(consumer.ended(), timeout.saturating_sub(started.elapsed()));
         }
         let still_running = consumers.iter().flat_map(|consumer| consumer.abandon()).collect();
         self.0.store.flush()?;
         consumers.iter().try_for_each(|consumer| consumer.result())?;
         Ok(Shutdown { still_running })
     }
+
+    /// As [`Self::shutdown`], on any async runtime. Async handlers need this form, if blocking would
+    /// keep them from being polled. Once it has been polled, it carries on even if it is dropped.
+    pub async fn shutdown_async(&self, timeout: Duration) -> Result<Shutdown> {
+        let ((reply, answer), dispatcher) = (oneshot::channel(), self.clone());
+        self.0.stop();
+        pool::spawn("ferrylog-shutdown", move || {
+            let shut_down = dispatcher.shutdown(timeout);
+            // First, so that a caller who has the answer can drop the last handle on the store.
+            drop(dispatcher);
+            let _ = reply.send(shut_down);
+        })?;
+        answer.await.unwrap_or(Err(SHUT_DOWN))
+    }
 }
 
 impl Shared {
     fn stop(&self) -> Vec<Arc<Consumer>> {
         let mut registry = self.registry.lock();
-        (registry.is_shut_down, registry.threads) = (true, None);
+        (registry.is_shut_down, registry.commons) = (true, None);
         let consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
         drop(registry);
         consumers.iter().for_each(|consumer| consumer.stop());

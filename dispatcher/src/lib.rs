@@ -26,22 +26,23 @@
 //! ```
 
 mod alarms;
-mod backoff;
+mod blocking;
 mod consumer;
 mod delivery;
 mod dispatcher;
-mod failure;
+mod gate;
 mod pool;
 mod producer;
 mod scheduler;
 mod subscription;
-mod tags;
+#[cfg(any(test, feature = "testing"))]
+pub mod testing;
 
-pub use backoff::Backoff;
-pub use consumer::{RunningCall, SubscriptionHandle};
-pub use delivery::Delivery;
+pub use consumer::{
+    Lease, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
+};
+pub use delivery::{Batch, Delivery, FailedAttempt, Failure, FailureKind, Next};
 pub use dispatcher::{Dispatcher, Shutdown};
-pub use failure::{FailedAttempt, Failure, Next};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Clock, Damage, DeadLetter, Durability, Error, Found, Group,
     GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position, Queue,
@@ -50,6 +51,5 @@ pub use ferrylog_storage::{
     check_group_name, check_topic_name,
 };
 pub use producer::Producer;
-pub use scheduler::Idle;
-pub use subscription::{OnDamage, OnDead, Order, Subscription};
-pub use tags::Tags;
+pub use scheduler::{BlockedKey, Idle};
+pub use subscription::{Backoff, Batching, OnDamage, OnDead, Order, Subscription, Tags};

@@ -7,19 +7,26 @@ use std::time::Instant;
 use ferrylog_storage::GroupClaim;
 
 use super::feed::Feed;
-use super::{Handler, Threads};
+use super::{Commons, Front};
 use crate::alarms::Alarm;
-use crate::scheduler::Scheduler;
-use crate::{Result, Store, Subscription};
+use crate::delivery::Control;
+use crate::gate::{Pass, Want};
+use crate::scheduler::{Gathered, Offer, Scheduler, Token};
+use crate::{Position, Record, Result, Store, Subscription};
 
 pub(super) struct Active {
     /// `None` while the topic does not exist.
     pub scheduler: Option<Scheduler<Feed>>,
     pub subscription: Subscription,
-    pub handler: Handler,
+    pub front: Front,
     pub store: Store,
+    is_paused: bool,
+    start: Position,
+    /// By the slot of each call's token.
+    controls: Vec<Arc<Control>>,
+    pass: Pass,
     claim: GroupClaim,
-    threads: Arc<Threads>,
+    commons: Arc<Commons>,
     waker: Waker,
     alarm: Option<Alarm>,
     has_warned_of_limit: bool,
@@ -28,21 +35,25 @@ pub(super) struct Active {
 impl Active {
     pub fn new(
         store: &Store,
-        threads: Arc<Threads>,
+        commons: Arc<Commons>,
         subscription: Subscription,
-        handler: Handler,
+        front: Front,
         waker: Waker,
     ) -> Result<Self> {
         let claim = store.claim_group(&subscription.topic, &subscription.group)?;
         store.watch_close(&waker)?;
         Ok(Self {
             scheduler: None,
-            claim,
-            waker,
+            start: subscription.start,
             subscription,
-            handler,
+            front,
             store: store.clone(),
-            threads,
+            is_paused: false,
+            controls: Vec::new(),
+            pass: Pass::new(commons.gate.clone(), waker.clone()),
+            claim,
+            commons,
+            waker,
             alarm: None,
             has_warned_of_limit: false,
         })
@@ -51,16 +62,87 @@ impl Active {
     /// Opens the group if its topic exists by now. If not, the subscription is woken when it may.
     pub fn attach(&mut self) -> Result<()> {
         self.store.check_open()?;
-        if self.scheduler.is_some() || self.store.watch_topic(&self.subscription.topic, &self.waker)
-        {
+        if self.scheduler.is_some() {
             return Ok(());
         }
-        let queues = self.claim.open()?;
-        let feed = Feed::new(&queues, &self.subscription, self.waker.clone());
+        if self.store.watch_topic(&self.subscription.topic, &self.waker) {
+            // All that the topic will get is sent after the subscription began.
+            if self.start == Position::Latest {
+                self.start = Position::Earliest;
+            }
+            return Ok(());
+        }
+        let queues = self.claim.open_at(self.start)?;
+        let feed = Feed::new(&queues, &self.subscription, self.waker.clone())?;
+        let (policy, batching) = (self.subscription.policy.clone(), self.front.batching());
         let mut scheduler =
-            Scheduler::new(feed, self.store.clock(), self.subscription.policy, self.store.random());
+            Scheduler::new(feed, self.store.clock(), policy, batching, self.store.random());
+        scheduler.set_paused(self.is_paused);
         queues.iter().try_for_each(|progress| scheduler.open_queue(progress.queue().id()))?;
         self.scheduler = Some(scheduler);
+        Ok(())
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.is_paused
+    }
+
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.scheduler.iter_mut().for_each(|scheduler| scheduler.set_paused(is_paused));
+    }
+
+    /// Gathers the next call. It is ready only if it has a taker, and the dispatcher lets it start.
+    #[inline]
+    pub fn gather(&mut self, has_taker: bool) -> Result<Gathered> {
+        let Some(scheduler) = &mut self.scheduler else { return Ok(Gathered::Nothing) };
+        let gathered = scheduler.gather();
+        let want = match gathered {
+            Ok(Gathered::Call { is_suspect: true }) if has_taker => Want::Alone,
+            Ok(Gathered::Call { is_suspect: false }) if has_taker => Want::Share,
+            _ => Want::Nothing,
+        };
+        match (self.pass.ask(want, scheduler.is_running()), gathered?) {
+            (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
+            (_, gathered) => Ok(gathered),
+        }
+    }
+
+    /// For whoever has ended a call, and will not [gather](Self::gather) at once.
+    pub fn leave_gate_if_idle(&mut self) {
+        if self.scheduler.as_ref().is_some_and(|scheduler| !scheduler.is_running()) {
+            self.pass.ask(Want::Nothing, false);
+        }
+    }
+
+    /// Starts the call that is ready, which will hear of its cancellation through `control`.
+    #[inline]
+    pub fn start(
+        &mut self,
+        control: &Arc<Control>,
+        offers: &mut Vec<Offer<Record>>,
+    ) -> Result<Option<(Token, Instant)>> {
+        let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
+        let (token, deadline) = scheduler.start(offers)?;
+        // A worker mostly gets the slot that it has just left.
+        match self.controls.get_mut(token.slot) {
+            Some(known) if Arc::ptr_eq(known, control) => {}
+            Some(known) => *known = control.clone(),
+            None => self.controls.resize(token.slot + 1, control.clone()),
+        }
+        Ok(Some((token, deadline)))
+    }
+
+    /// Passes the scheduler's cancellations on to the calls.
+    pub fn signal_cancelled(&mut self) -> Result<()> {
+        let Some(scheduler) = &mut self.scheduler else { return Ok(()) };
+        for token in Vec::from_iter(scheduler.cancelled()) {
+            self.controls.get(token.slot).into_iter().for_each(|control| control.cancel());
+            // Nobody may be left to answer for it.
+            if matches!(self.front, Front::Pull) {
+                scheduler.returned(token, |_| Err("expired".into()))?;
+            }
+        }
         Ok(())
     }
 
@@ -76,13 +158,13 @@ impl Active {
             && self.alarm.is_none_or(|alarm| at < alarm.at)
         {
             self.cancel_alarm();
-            self.alarm = Some(self.threads.alarms.set(at, self.waker.clone()));
+            self.alarm = Some(self.commons.alarms.set(at, self.waker.clone()));
         }
     }
 
     fn cancel_alarm(&mut self) {
         if let Some(alarm) = self.alarm.take() {
-            self.threads.alarms.cancel(alarm);
+            self.commons.alarms.cancel(alarm);
         }
     }
 
@@ -96,7 +178,7 @@ impl Active {
                 topic,
                 group,
                 limit = policy.max_tracked,
-                "too many busy keys and retries: no longer reading ahead"
+                "too many busy keys and timers: no longer reading ahead"
             );
         }
     }

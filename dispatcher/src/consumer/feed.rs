@@ -2,15 +2,17 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::SystemTime;
 
-use ferrylog_storage::{Progress, Status};
+use ferrylog_storage::{LetterChanges, Progress, Status};
 
 use super::inbox::Inbox;
-use crate::scheduler::{Backlog, Place};
-use crate::{Error, Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription};
+use crate::scheduler::{Backlog, Changes, Envelope, Place};
+use crate::subscription::Hook;
+use crate::{Error, Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription, Tags};
 
 pub(super) struct Feed {
     lanes: Vec<Lane>,
@@ -19,9 +21,11 @@ pub(super) struct Feed {
     last_turn: u64,
     oldest_first: bool,
     on_damage: OnDamage,
+    tags: Tags,
+    filter: Hook<Record, bool>,
     /// The queues that have grown while they were watched.
     arrivals: Arc<Inbox>,
-    /// Those that have lost messages or segments.
+    /// Those that have lost messages or segments, or whose dead letters have changed.
     removals: Arc<Inbox>,
 }
 
@@ -30,13 +34,15 @@ struct Lane {
     unread: Reader,
     /// For going back to a message, without losing the place of `unread`.
     revisit: Reader,
+    /// It has a turn, or will have once it grows.
+    may_give: bool,
     on_arrival: Waker,
     on_removal: Waker,
 }
 
 impl Feed {
     /// `waker` is woken whenever a queue that may give a message gets one, and at every removal.
-    pub fn new(queues: &[Progress], subscription: &Subscription, waker: Waker) -> Self {
+    pub fn new(queues: &[Progress], subscription: &Subscription, waker: Waker) -> Result<Self> {
         let (arrivals, removals) = (Inbox::new(waker.clone()), Inbox::new(waker));
         let lane = |progress: &Progress| {
             let (queue, unread) =
@@ -47,19 +53,22 @@ impl Feed {
                 progress: progress.clone(),
                 revisit: unread.clone(),
                 unread,
+                may_give: false,
                 on_arrival: arrivals.waker(queue),
                 on_removal: removals.waker(queue),
             }
         };
-        Self {
+        Ok(Self {
             lanes: queues.iter().map(lane).collect(),
             turns: BinaryHeap::new(),
             last_turn: 0,
             oldest_first: subscription.oldest_first,
             on_damage: subscription.on_damage,
+            tags: subscription.tags.parse()?,
+            filter: subscription.hooks.filter.clone(),
             arrivals,
             removals,
-        }
+        })
     }
 
     #[inline]
@@ -67,8 +76,17 @@ impl Feed {
         &self.lanes[queue.index()].progress
     }
 
-    pub fn ends(&self) -> Vec<Offset> {
-        self.lanes.iter().map(|lane| lane.progress.queue().end()).collect()
+    pub fn queues(&self) -> impl Iterator<Item = &Progress> {
+        self.lanes.iter().map(|lane| &lane.progress)
+    }
+
+    #[inline]
+    fn await_turn(&mut self, queue: QueueId) {
+        let lane = &self.lanes[queue.index()];
+        if !lane.progress.queue().watch(lane.unread.offset(), &lane.on_arrival) {
+            let rank = self.rank(queue);
+            self.turns.push(Reverse((rank, queue)));
+        }
     }
 
     #[inline]
@@ -113,37 +131,57 @@ fn read_past(
     Err(error)
 }
 
+impl Envelope for Record {
+    #[inline]
+    fn key(&self) -> Option<&str> {
+        self.key()
+    }
+
+    #[inline]
+    fn offset(&self) -> Offset {
+        self.offset()
+    }
+
+    #[inline]
+    fn body_len(&self) -> usize {
+        self.body().len()
+    }
+
+    fn sent(&self) -> SystemTime {
+        self.timestamp()
+    }
+
+    #[inline]
+    fn due(&self) -> Option<SystemTime> {
+        self.due()
+    }
+}
+
 impl Backlog for Feed {
     type Message = Record;
     type Loss = Loss;
 
     #[inline]
-    fn key(record: &Record) -> Option<&str> {
-        record.key()
+    fn accepts(&self, record: &Record) -> bool {
+        self.tags.matches(record.tag()) && self.filter.run(record).unwrap_or(true)
     }
 
     #[inline]
     fn read_on(&mut self, queue: QueueId) {
-        let lane = &self.lanes[queue.index()];
-        if !lane.progress.queue().watch(lane.unread.offset(), &lane.on_arrival) {
-            let rank = self.rank(queue);
-            self.turns.push(Reverse((rank, queue)));
+        if !std::mem::replace(&mut self.lanes[queue.index()].may_give, true) {
+            self.await_turn(queue);
         }
     }
 
     #[inline]
-    fn next_unread(&mut self) -> Result<Option<(Place, Record)>> {
+    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Record>)>> {
         while let Some(queue) = self.arrivals.take() {
-            self.read_on(queue);
+            self.await_turn(queue);
         }
         let Some(Reverse((_, queue))) = self.turns.pop() else { return Ok(None) };
-        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
-        let Some(record) = read(unread, progress, self.on_damage)? else {
-            // All that it had to give is lost.
-            self.read_on(queue);
-            return Ok(None);
-        };
-        Ok(Some((Place { queue, offset: record.offset() }, record)))
+        let Lane { unread, progress, may_give, .. } = &mut self.lanes[queue.index()];
+        *may_give = false;
+        Ok(Some((queue, read(unread, progress, self.on_damage)?)))
     }
 
     #[inline]
@@ -156,8 +194,15 @@ impl Backlog for Feed {
         self.lanes[queue.index()].unread.offset()
     }
 
+    fn end(&self, queue: QueueId) -> Offset {
+        self.progress(queue).queue().end()
+    }
+
     fn fetch(&mut self, place: Place) -> Result<Option<Record>> {
         let Lane { revisit, progress, .. } = &mut self.lanes[place.queue.index()];
+        if place.is_letter {
+            return Ok(progress.letter(place.offset)?.map(|letter| letter.record));
+        }
         revisit.seek(place.offset);
         Ok(read(revisit, progress, self.on_damage)?
             .filter(|record| record.offset() == place.offset))
@@ -165,12 +210,22 @@ impl Backlog for Feed {
 
     #[inline]
     fn status(&self, place: Place) -> Result<Status> {
-        self.progress(place.queue).status(place.offset)
+        let progress = self.progress(place.queue);
+        if place.is_letter {
+            progress.letter_status(place.offset)
+        } else {
+            progress.status(place.offset)
+        }
     }
 
     #[inline]
     fn set_status(&mut self, place: Place, status: Status) -> Result<()> {
-        self.progress(place.queue).set_status(place.offset, status)
+        let progress = self.progress(place.queue);
+        if place.is_letter {
+            progress.set_letter_status(place.offset, status)
+        } else {
+            progress.set_status(place.offset, status)
+        }
     }
 
     fn floor(&self, queue: QueueId) -> Offset {
@@ -181,25 +236,31 @@ impl Backlog for Feed {
         self.progress(end.queue).pending_before(end.offset)
     }
 
-    fn each_held_key(&self, queue: QueueId, mut visit: impl FnMut(Option<&str>)) -> Result<()> {
-        self.progress(queue).each_holder(|record| visit(record.key()))
+    fn open_letters(&self, queue: QueueId) -> Range<Offset> {
+        self.progress(queue).open_letters()
+    }
+
+    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Record)) -> Result<()> {
+        self.progress(queue).each_holder(visit)
     }
 
     #[inline]
-    fn may_have_losses(&self) -> bool {
+    fn may_have_changes(&self) -> bool {
         self.removals.has_any()
     }
 
-    fn take_losses(&mut self) -> Option<(Place, Vec<Loss>)> {
-        std::iter::from_fn(|| self.removals.take()).find_map(|queue| {
-            let lane = &mut self.lanes[queue.index()];
-            let losses = lane.progress.watch_removals(&lane.on_removal);
-            // So that neither keeps the room of a removed segment.
-            [&mut lane.unread, &mut lane.revisit]
-                .into_iter()
-                .for_each(|reader| reader.seek(reader.offset()));
-            Some((Place { queue, offset: losses.first()?.offsets.start }, losses))
-        })
+    fn take_changes(&mut self) -> Option<Changes<Loss>> {
+        let queue = self.removals.take()?;
+        let lane = &mut self.lanes[queue.index()];
+        // The watch starts first, so that a later change is not missed.
+        let losses = lane.progress.watch_removals(&lane.on_removal);
+        let LetterChanges { redriven, has_freed, .. } = lane.progress.take_letter_changes();
+        // So that neither keeps the room of a removed segment.
+        [&mut lane.unread, &mut lane.revisit]
+            .into_iter()
+            .for_each(|reader| reader.seek(reader.offset()));
+        let lost = losses.first().map(|loss| loss.offsets.start).map(|start| (start, losses));
+        Some(Changes { queue, lost, redriven, has_freed })
     }
 
     fn is_losing(&self) -> bool {

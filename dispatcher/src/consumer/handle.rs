@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, slice};
 
-use super::{Consumer, wait_for_all};
+use super::{Active, Consumer, wait_for_all, wait_for_all_async};
+use crate::blocking::block_on;
 use crate::scheduler::Patience;
-use crate::{Error, Idle, Result};
+use crate::{Error, Idle, Result, Subscription, SubscriptionStats};
 
 /// Controls a running subscription. Dropping it changes nothing.
 #[derive(Clone)]
@@ -24,9 +25,63 @@ impl SubscriptionHandle {
         wait_for_all(slice::from_ref(&self.0), Patience::Drained, timeout)
     }
 
+    /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
+    pub async fn wait_idle_async(&self) -> Result<Idle> {
+        wait_for_all_async(slice::from_ref(&self.0), Patience::Idle).await
+    }
+
+    /// As [`Self::wait_drained`], on any async runtime, for as long as it takes.
+    pub async fn wait_drained_async(&self) -> Result<Idle> {
+        wait_for_all_async(slice::from_ref(&self.0), Patience::Drained).await
+    }
+
+    /// Changes settings while it runs: `handle.reconfigure(|settings| settings.workers(8))`. Calls and
+    /// waits that have begun keep the timeout and the backoff that they got.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidSetting`], and then nothing changes. The order, the start, the filters and the
+    /// hooks are fixed for as long as the group is subscribed.
+    pub fn reconfigure(&self, change: impl FnOnce(Subscription) -> Subscription) -> Result<()> {
+        let _reconfiguring = self.0.reconfiguring.lock();
+        let old = self.0.state.lock().running()?.subscription.clone();
+        let new = change(old.clone());
+        new.check_after(&old)?;
+        self.change(|active| {
+            active
+                .scheduler
+                .iter_mut()
+                .for_each(|scheduler| scheduler.set_policy(new.policy.clone()));
+            active.subscription.policy = new.policy.clone();
+        })?;
+        tracing::info!(topic = new.topic, group = new.group, settings = ?new.policy, "reconfigured");
+        Ok(())
+    }
+
+    /// Starts no more calls until [`Self::resume`]. Those that are running carry on.
+    pub fn pause(&self) -> Result<()> {
+        self.change(|active| active.set_paused(true))
+    }
+
+    /// Undoes [`Self::pause`].
+    pub fn resume(&self) -> Result<()> {
+        self.change(|active| active.set_paused(false))
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Active)) -> Result<()> {
+        change(self.0.state.lock().running()?);
+        self.0.waker.wake_by_ref();
+        Ok(())
+    }
+
+    /// How it is doing. This reads the status of every message from its oldest unfinished one on.
+    pub fn stats(&self) -> Result<SubscriptionStats> {
+        self.0.stats()
+    }
+
     /// Starts no more calls, and returns at once. The group is free again when the calls that are
     /// running have returned.
-    pub fn stop(&self) {
+    pub fn unsubscribe(&self) {
         self.0.stop();
     }
 
@@ -34,7 +89,7 @@ impl SubscriptionHandle {
     /// request, at its [`limit`](crate::Subscription::limit), or on an error from the store, which
     /// this returns.
     pub fn wait_stopped(&self, timeout: Duration) -> Result<()> {
-        if self.0.wait_ended(timeout) {
+        if block_on(self.0.ended(), timeout).is_some() {
             self.0.result()
         } else {
             Err(Error::TimedOut { what: "the subscription to stop", after: timeout })

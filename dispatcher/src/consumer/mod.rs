@@ -1,81 +1,102 @@
-//! A running subscription: its scheduler behind a lock, and the workers that serve it.
+//! A running subscription: its scheduler behind a lock, and the fronts that take calls from it.
 //!
 //! Whatever may give it work (an append, an alarm, a worker that sees more than it can take) wakes
-//! it, which sends it to the pool. A worker then takes one lease after another until none is left.
-//! No worker ever holds a message that it is not running, so a slow call keeps nothing waiting.
+//! it, which sends it to the pool. A worker then does its chores, and takes one call after another
+//! until none is left. Where the program takes the calls itself, the worker only gets the next one
+//! ready. Nobody ever holds a message that they are not running, so a slow call keeps nothing waiting.
 
 mod active;
+mod chores;
+mod ending;
 mod feed;
+mod futures;
 mod handle;
 mod inbox;
+mod pull;
+mod receiver;
+mod stats;
 mod waiting;
 mod worker;
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use futures_channel::oneshot;
+use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
 use crate::delivery::Scope;
+use crate::gate::Gate;
 use crate::pool::Pool;
-use crate::{Delivery, Error, Failure, Offset, QueueId, Result, Store, Subscription};
+use crate::scheduler::{Scheduler, Token};
+use crate::{Batch, Batching, Delivery, Failure, Result, Store, Subscription};
 use active::Active;
+pub use ending::RunningCall;
+use ending::Stop;
+use feed::Feed;
+pub(crate) use futures::drive;
 pub use handle::SubscriptionHandle;
+use pull::Takers;
+pub use receiver::{Lease, Receiver};
+pub use stats::{RecentFailure, SubscriptionStats};
 use waiting::Waiter;
-pub(crate) use waiting::wait_for_all;
+pub(crate) use waiting::{wait_for_all, wait_for_all_async};
 
-pub(crate) type Handler = Arc<dyn Fn(&Delivery) -> Result<(), Failure> + Send + Sync>;
+type Handler<T> = Arc<dyn Fn(&T) -> Result<(), Failure> + Send + Sync>;
 
-/// The threads of a dispatcher. They outlive it until its subscriptions have ended.
-pub(crate) struct Threads {
-    pub pool: Pool,
-    pub alarms: Alarms,
+/// Who takes a subscription's calls.
+#[derive(Clone)]
+pub(crate) enum Front {
+    Single(Handler<Delivery>),
+    Batch(Handler<Batch>, Batching),
+    /// The program, whose leases are void once they time out.
+    Pull,
+    /// A future, which answers for a call only once it has dropped it.
+    Async,
 }
 
-/// A call of a handler, or of a hook, that had not returned when a shutdown stopped
-/// waiting.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct RunningCall {
-    /// The message's topic.
-    pub topic: String,
-    /// The group, which cannot be subscribed again in this process until the call returns.
-    pub group: String,
-    /// The message's queue.
-    pub queue: QueueId,
-    /// Its place there.
-    pub offset: Offset,
+impl Front {
+    fn batching(&self) -> Batching {
+        if let Self::Batch(_, batching) = self { *batching } else { Batching::SINGLE }
+    }
+}
+
+/// What the subscriptions of a dispatcher share. It outlives that until they have ended.
+pub(crate) struct Commons {
+    pub pool: Pool,
+    pub alarms: Alarms,
+    pub gate: Arc<Gate>,
 }
 
 pub(crate) struct Consumer {
     scope: Arc<Scope>,
     waker: Waker,
-    threads: Weak<Threads>,
+    commons: Weak<Commons>,
     /// It is in the pool's channel, and no worker has picked it up yet.
     is_woken: AtomicBool,
     state: Mutex<State>,
-    has_ended: Condvar,
+    /// Held from reading the settings to replacing them.
+    reconfiguring: Mutex<()>,
+    recent_failures: Mutex<VecDeque<RecentFailure>>,
 }
 
+#[derive(Default)]
 struct State {
-    /// Taken when the subscription has been stopped and its last worker has left.
+    /// Taken when the subscription has been stopped and its last call has returned.
     active: Option<Active>,
     workers: usize,
+    /// How many of those are doing a chore.
+    chores_running: usize,
+    takers: Takers,
+    waiters: Vec<Waiter>,
     stop: Option<Stop>,
     /// All that `active` held has been let go of.
-    ended: bool,
-    waiters: Vec<Waiter>,
-}
-
-/// Why a subscription starts no more calls.
-enum Stop {
-    Requested,
-    LimitReached,
-    Failed(Error),
+    has_ended: bool,
+    /// Dropped at the end.
+    end_watchers: Vec<oneshot::Sender<()>>,
 }
 
 struct WakeConsumer(Weak<Consumer>);
@@ -88,9 +109,9 @@ impl Wake for WakeConsumer {
     fn wake_by_ref(self: &Arc<Self>) {
         if let Some(consumer) = self.0.upgrade()
             && !consumer.is_woken.swap(true, Ordering::SeqCst)
-            && let Some(threads) = consumer.threads.upgrade()
+            && let Some(commons) = consumer.commons.upgrade()
         {
-            threads.pool.submit(consumer);
+            commons.pool.submit(consumer);
         }
     }
 }
@@ -98,116 +119,79 @@ impl Wake for WakeConsumer {
 impl Consumer {
     pub fn start(
         store: &Store,
-        threads: Arc<Threads>,
+        commons: Arc<Commons>,
         subscription: Subscription,
-        handler: Handler,
+        front: Front,
     ) -> Result<Arc<Self>> {
-        let scope = Arc::new(Scope::new(subscription.topic.clone(), subscription.group.clone()));
-        let state =
-            State { active: None, workers: 0, stop: None, ended: false, waiters: Vec::new() };
+        let (topic, group) = (subscription.topic.clone(), subscription.group.clone());
         let consumer = Arc::new_cyclic(|this| Self {
-            scope,
+            scope: Arc::new(Scope { topic, group, consumer: Some(this.clone()) }),
             waker: Arc::new(WakeConsumer(this.clone())).into(),
-            threads: Arc::downgrade(&threads),
+            commons: Arc::downgrade(&commons),
             is_woken: AtomicBool::new(false),
-            state: Mutex::new(state),
-            has_ended: Condvar::new(),
+            state: Mutex::default(),
+            reconfiguring: Mutex::default(),
+            recent_failures: Mutex::default(),
         });
         // Here rather than on a worker, so that a group that cannot be opened is the caller's
         // error.
-        let mut active =
-            Active::new(store, threads, subscription, handler, consumer.waker.clone())?;
+        let mut active = Active::new(store, commons, subscription, front, consumer.waker.clone())?;
         active.attach()?;
         consumer.state.lock().active = Some(active);
         consumer.waker.wake_by_ref();
+        tracing::info!(topic = consumer.scope.topic, group = consumer.scope.group, "subscribed");
         Ok(consumer)
     }
 
-    /// Starts no more calls.
-    pub fn stop(&self) {
-        let mut state = self.state.lock();
-        state.stop(Stop::Requested);
-        self.end_if_stopped(state);
+    pub fn extend(&self, token: Token, time: Duration) -> Option<Instant> {
+        self.state.lock().scheduler()?.extend(token, time)
     }
 
-    pub fn was_asked_to_stop(&self) -> bool {
-        matches!(self.state.lock().stop, Some(Stop::Requested))
+    /// Runs a step of the subscription, unless it has ended. An error from storage stops it.
+    #[inline]
+    fn step<T>(&self, state: &mut State, step: impl FnOnce(&mut Active) -> Result<T>) -> Option<T> {
+        step(state.active.as_mut()?).map_err(|error| state.fail(&self.scope, error)).ok()
     }
 
-    /// Waits until the subscription has ended, and says whether it has.
-    pub fn wait_ended(&self, timeout: Duration) -> bool {
-        let mut state = self.state.lock();
-        self.has_ended.wait_while_for(&mut state, |state| !state.ended, timeout);
-        state.ended
+    /// The same for a step of its scheduler.
+    #[inline]
+    fn tell<T>(
+        &self,
+        state: &mut State,
+        step: impl FnOnce(&mut Scheduler<Feed>) -> Result<T>,
+    ) -> Option<T> {
+        step(state.scheduler()?).map_err(|error| state.fail(&self.scope, error)).ok()
     }
 
-    /// The error that stopped the subscription, if one did.
-    pub fn result(&self) -> Result<()> {
-        self.state.lock().result()
-    }
-
-    /// Cancels the calls that are still running, and lists them.
-    pub fn abandon(&self) -> Vec<RunningCall> {
-        let mut state = self.state.lock();
-        let Some(scheduler) = state.active.as_mut().and_then(|active| active.scheduler.as_mut())
-        else {
-            return Vec::new();
-        };
-        let abandoned = scheduler.abandon();
-        self.scope.set_cancelled(scheduler.cancelled());
-        let calls = scheduler.leased().map(|place| RunningCall {
-            topic: self.scope.topic.clone(),
-            group: self.scope.group.clone(),
-            queue: place.queue,
-            offset: place.offset,
-        });
-        let calls = calls.collect();
-        if let Err(error) = abandoned {
-            state.fail(&self.scope, error);
+    /// Opens the group if its topic has come to exist, which no worker may have noticed yet.
+    fn attach(&self, state: &mut State) {
+        if state.stop.is_none() {
+            self.step(state, Active::attach);
         }
-        calls
     }
 
-    fn end_if_stopped(&self, mut state: MutexGuard<'_, State>) {
-        let is_over = state.stop.is_some() && state.workers == 0;
-        let Some(active) = state.active.take_if(|_| is_over) else { return };
-        // Unlocked, since the handler may own anything, even this subscription's dispatcher.
-        let _ =
-            MutexGuard::unlocked(&mut state, || catch_unwind(AssertUnwindSafe(|| drop(active))));
-        state.ended = true;
-        state.answer_waiters_if_stopped();
-        self.has_ended.notify_all();
+    /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.
+    #[inline]
+    fn settle(&self, state: &mut State) {
+        let may_do_chore = state.may_do_chore();
+        let Some(active) = &mut state.active else { return };
+        active.keep_alarm();
+        active.warn_once_if_at_limit();
+        if let Some(scheduler) = &active.scheduler {
+            if may_do_chore && scheduler.has_chore() {
+                self.waker.wake_by_ref();
+            }
+            if scheduler.has_reached_limit() {
+                state.stop(Stop::LimitReached);
+            }
+        }
+        state.answer_waiters();
     }
 }
 
 impl State {
-    /// The first reason stands, unless an error follows it.
-    fn stop(&mut self, reason: Stop) {
-        if self.stop.is_none() || matches!(reason, Stop::Failed(_)) {
-            self.stop = Some(reason);
-        }
-        if let Some(scheduler) = self.active.as_mut().and_then(|active| active.scheduler.as_mut()) {
-            scheduler.stop();
-        }
-        self.answer_waiters_if_stopped();
-    }
-
-    #[cold]
-    fn fail(&mut self, scope: &Scope, error: Error) {
-        if self.result().is_ok() {
-            tracing::error!(
-                target: "ferrylog::stopped",
-                topic = scope.topic, group = scope.group, %error,
-                "the subscription has stopped"
-            );
-            self.stop(Stop::Failed(error));
-        }
-    }
-
-    fn result(&self) -> Result<()> {
-        match &self.stop {
-            Some(Stop::Failed(error)) => Err(error.clone()),
-            _ => Ok(()),
-        }
+    #[inline]
+    fn scheduler(&mut self) -> Option<&mut Scheduler<Feed>> {
+        self.active.as_mut()?.scheduler.as_mut()
     }
 }

@@ -1,15 +1,17 @@
 //! Waiting for subscriptions to catch up with what has been sent.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, Sender};
+use futures_channel::oneshot::{self, Sender};
 
-use super::{Active, Consumer, State, Stop};
+use super::ending::UNSUBSCRIBED;
+use super::{Consumer, State, Stop};
+use crate::blocking::block_on;
 use crate::scheduler::Patience;
-use crate::{Durability, Error, Idle, Offset, Queue, Result};
+use crate::{Durability, Error, Idle, Offset, Queue, Result, Store, Topic};
 
-/// Workers check on it after each step, so that it needs no polling.
+/// It is checked on after each step, so that it needs no polling.
 pub(super) struct Waiter {
     /// Each queue's end when the wait began.
     ends: Vec<Offset>,
@@ -22,60 +24,51 @@ pub(crate) fn wait_for_all(
     patience: Patience,
     timeout: Duration,
 ) -> Result<Idle> {
-    let started = Instant::now();
-    consumers.iter().try_for_each(|consumer| consumer.sync_deferred_sends())?;
-    let waits: Vec<Wait<'_>> =
-        consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect();
-    waits.iter().try_fold(Idle::default(), |total, wait| {
-        let answer = wait.answer.recv_timeout(timeout.saturating_sub(started.elapsed()));
-        let idle = answer
-            .map_err(|_| Error::TimedOut { what: "messages to be handled", after: timeout })??;
-        Ok(Idle { retrying: total.retrying + idle.retrying, held: total.held + idle.held })
-    })
-}
-
-/// Withdraws its waiter when dropped.
-struct Wait<'a> {
-    consumer: &'a Consumer,
-    reply: Sender<Result<Idle>>,
-    answer: Receiver<Result<Idle>>,
-}
-
-impl Drop for Wait<'_> {
-    fn drop(&mut self) {
-        self.consumer.state.lock().waiters.retain(|waiter| !waiter.reply.same_channel(&self.reply));
+    for (_, topic) in consumers.iter().filter_map(|consumer| consumer.topic_if_synced()) {
+        topic.queues().iter().try_for_each(Queue::sync)?;
     }
+    let timed_out = Error::TimedOut { what: "messages to be handled", after: timeout };
+    block_on(answers(consumers, patience), timeout).unwrap_or(Err(timed_out))
+}
+
+pub(crate) async fn wait_for_all_async(
+    consumers: &[Arc<Consumer>],
+    patience: Patience,
+) -> Result<Idle> {
+    if let Some((store, _)) = consumers.iter().find_map(|consumer| consumer.topic_if_synced()) {
+        store.flush_async().await?;
+    }
+    answers(consumers, patience).await
+}
+
+async fn answers(consumers: &[Arc<Consumer>], patience: Patience) -> Result<Idle> {
+    let waits: Vec<_> = consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect();
+    let mut answers: Vec<Idle> = Vec::new();
+    for wait in waits {
+        answers.push(wait.await.unwrap_or(Err(UNSUBSCRIBED))?);
+    }
+    Ok(answers.into_iter().sum())
 }
 
 impl Consumer {
-    /// On a `Sync` topic they are not readable until they are synced, and that can fail.
-    fn sync_deferred_sends(&self) -> Result<()> {
-        let store = self.state.lock().active.as_ref().map(|active| active.store.clone());
-        let Some(Ok(topic)) = store.map(|store| store.topic(&self.scope.topic)) else {
-            return Ok(());
-        };
-        if topic.options().get_durability() == Durability::Sync {
-            topic.queues().iter().try_for_each(Queue::sync)
-        } else {
-            Ok(())
-        }
+    /// On a `Sync` topic, deferred sends are not readable until they are synced.
+    fn topic_if_synced(&self) -> Option<(Store, Topic)> {
+        let store = self.state.lock().active.as_ref()?.store.clone();
+        let topic = store.topic(&self.scope.topic).ok()?;
+        (topic.options().get_durability() == Durability::Sync).then_some((store, topic))
     }
 
-    fn begin_wait(&self, patience: Patience) -> Wait<'_> {
-        let (reply, answer) = crossbeam_channel::bounded(1);
-        let mut state = self.state.lock();
-        // The topic may have been created so lately that no worker has noticed.
-        let is_running = state.stop.is_none();
-        if let Some(Err(error)) = state.active.as_mut().filter(|_| is_running).map(Active::attach) {
-            state.fail(&self.scope, error);
-        }
-        let scheduler = state.active.as_ref().and_then(|active| active.scheduler.as_ref());
-        let ends = scheduler.map(|scheduler| scheduler.backlog().ends()).unwrap_or_default();
-        state.waiters.push(Waiter { ends, patience, reply: reply.clone() });
+    fn begin_wait(&self, patience: Patience) -> oneshot::Receiver<Result<Idle>> {
+        let ((reply, answer), mut state) = (oneshot::channel(), self.state.lock());
+        self.attach(&mut state);
+        let queues =
+            state.scheduler().into_iter().flat_map(|scheduler| scheduler.backlog().queues());
+        let ends = queues.map(|progress| progress.queue().end()).collect();
+        state.waiters.push(Waiter { ends, patience, reply });
         state.answer_waiters_if_stopped();
         state.answer_waiters();
         self.end_if_stopped(state);
-        Wait { consumer: self, reply, answer }
+        answer
     }
 }
 
@@ -83,24 +76,26 @@ impl State {
     #[inline]
     pub(super) fn answer_waiters(&mut self) {
         let Some(active) = &self.active else { return };
-        self.waiters.retain(|waiter| {
-            let idle = match &active.scheduler {
-                Some(scheduler) => scheduler.idle(&waiter.ends, waiter.patience),
-                None => Some(Ok(Idle::default())),
+        let mut index = 0;
+        while let Some(Waiter { ends, patience, reply }) = self.waiters.get(index) {
+            let answer = match &active.scheduler {
+                Some(scheduler) if !reply.is_canceled() => scheduler.idle(ends, *patience),
+                _ => Some(Ok(Idle::default())),
             };
-            idle.map(|idle| waiter.reply.try_send(idle)).is_none()
-        });
+            match answer {
+                Some(answer) => drop(self.waiters.swap_remove(index).reply.send(answer)),
+                None => index += 1,
+            }
+        }
     }
 
     pub(super) fn answer_waiters_if_stopped(&mut self) {
         let answer = match &self.stop {
             None => return,
-            Some(Stop::Requested) => Err(Error::Closed { what: "subscription" }),
+            Some(Stop::Requested) => Err(UNSUBSCRIBED),
             Some(Stop::LimitReached) => Ok(Idle::default()),
             Some(Stop::Failed(error)) => Err(error.clone()),
         };
-        for waiter in self.waiters.drain(..) {
-            let _ = waiter.reply.try_send(answer.clone());
-        }
+        self.waiters.drain(..).for_each(|waiter| drop(waiter.reply.send(answer.clone())));
     }
 }

@@ -1,197 +1,137 @@
 //! A worker's time with one subscription.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::time::Instant;
 
-use ferrylog_storage::{Progress, Verdict};
 use parking_lot::MutexGuard;
 
-use super::feed::Feed;
-use super::{Consumer, Handler, State, Stop};
-use crate::delivery::Scope;
+use super::{Active, Consumer, Front, Handler, State};
+use crate::delivery::Control;
 use crate::pool::Job;
-use crate::scheduler::{Call, Scheduler, Setback, Work};
-use crate::subscription::{Hook, Hooks};
-use crate::{Delivery, Error, FailedAttempt, Failure, Next, Offset, QueueId, Record, Result};
+use crate::scheduler::{Gathered, Offer, Scheduler, Token};
+use crate::subscription::caught;
+use crate::{Batch, Delivery, Record};
+
+type Guard<'a> = MutexGuard<'a, State>;
 
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
         let mut state = self.state.lock();
         // Before looking, so that whatever happens after the look wakes it again.
         self.is_woken.store(false, Ordering::SeqCst);
-        let Some(active) = &state.active else { return };
-        let (handler, hooks) = (active.handler.clone(), active.subscription.hooks.clone());
+        let Some(front) = state.active.as_ref().map(|active| active.front.clone()) else { return };
         state.workers += 1;
-        if let Err(error) = self.catch_up(&mut state) {
-            state.fail(&self.scope, error);
+        self.attach(&mut state);
+        self.ring(&mut state);
+        match front {
+            Front::Single(handler) => self.serve_singly(&mut state, handler),
+            Front::Batch(handler, _) => self.serve_batches(&mut state, handler),
+            Front::Pull | Front::Async => {
+                if self.get_call_ready(&mut state, |state| state.takers.has_any()) {
+                    state.takers.wake_one();
+                    self.settle(&mut state);
+                }
+            }
         }
-        self.serve(&mut state, handler, hooks);
         state.workers -= 1;
         self.end_if_stopped(state);
     }
 }
 
 impl Consumer {
-    /// Deals with whatever the subscription was woken for, other than messages.
-    fn catch_up(&self, state: &mut State) -> Result<()> {
-        let Some(active) = &mut state.active else { return Ok(()) };
-        if state.stop.is_none() {
-            active.attach()?;
-        }
+    /// Deals with any alarm that the subscription was woken for.
+    fn ring(&self, state: &mut State) {
+        let Some(active) = &mut state.active else { return };
         let now = active.store.clock().monotonic();
         active.forget_alarm_if_rung(now);
-        let Some(scheduler) =
-            active.scheduler.as_mut().filter(|scheduler| scheduler.may_have_expired(now))
-        else {
-            return Ok(());
-        };
-        let expired = scheduler.expire(now);
-        self.scope.set_cancelled(scheduler.cancelled());
-        expired
+        if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
+            self.step(state, Active::signal_cancelled);
+        }
+    }
+
+    /// Does the chores, and gathers. Returns whether a call may start.
+    #[inline]
+    fn get_call_ready(&self, state: &mut Guard<'_>, has_taker: impl Fn(&State) -> bool) -> bool {
+        loop {
+            if state.result().is_ok() {
+                self.tell(state, Scheduler::follow_changes);
+            }
+            if self.do_chore(state) {
+                continue;
+            }
+            let has_taker = has_taker(state);
+            match self.step(state, |active| active.gather(has_taker)) {
+                Some(Gathered::Call { .. }) => return true,
+                Some(Gathered::Yield) => {
+                    self.settle(state);
+                    MutexGuard::bump(state);
+                }
+                Some(Gathered::Nothing) | None => {
+                    self.settle(state);
+                    return false;
+                }
+            }
+        }
+    }
+
+    /// Starts a call, and sees to it that nothing else is left waiting while this worker runs it.
+    #[inline]
+    fn take_call(
+        &self,
+        state: &mut Guard<'_>,
+        control: &mut Arc<Control>,
+        offers: &mut Vec<Offer<Record>>,
+    ) -> Option<(Token, Instant)> {
+        if !self.get_call_ready(state, |_| true) {
+            return None;
+        }
+        if control.is_touched() {
+            *control = Control::new(&self.scope);
+        }
+        let call = self.step(state, |active| active.start(control, offers)).flatten();
+        self.call_for_help(state);
+        call
+    }
+
+    /// For a worker that is about to let go of the lock.
+    #[inline]
+    pub(super) fn call_for_help(&self, state: &mut State) {
+        if state.scheduler().is_some_and(|scheduler| scheduler.has_work()) {
+            self.waker.wake_by_ref();
+        }
+        self.settle(state);
     }
 
     /// One hold of the lock both records a call's outcome and starts the next call.
-    fn serve(&self, state: &mut MutexGuard<'_, State>, handler: Handler, hooks: Hooks) {
-        // Lent to each delivery in turn, which saves workers from contending for its count.
-        let mut scope = self.scope.clone();
-        while let Some(work) = self.next_work(state) {
-            match work {
-                Work::Call(call) => {
-                    let token = call.token;
-                    let outcome;
-                    (scope, outcome) =
-                        MutexGuard::unlocked(state, || run_call(&handler, call, scope));
-                    self.tell(state, |scheduler| scheduler.returned(token, outcome));
-                }
-                Work::File(setback) => {
-                    let token = setback.token;
-                    let letter = with_progress(state, setback.queue, |progress| {
-                        file(&scope, progress, *setback, hooks.on_failure.as_ref())
-                    });
-                    self.tell(state, |scheduler| scheduler.filed(token, letter.flatten()));
-                }
-                Work::Pardon { token, place, letter } => {
-                    let pardoned = with_progress(state, place.queue, |progress| {
-                        progress.pardon(place.offset, letter)
-                    });
-                    self.tell(state, |scheduler| {
-                        pardoned.transpose().and_then(|_| scheduler.filed(token, None))
-                    });
-                }
-                Work::Report(losses) => {
-                    MutexGuard::unlocked(state, || {
-                        losses
-                            .iter()
-                            .for_each(|loss| run_hook(&scope, hooks.on_loss.as_ref(), loss))
-                    });
-                    self.tell(state, |scheduler| {
-                        scheduler.reported();
-                        Ok(())
-                    });
-                }
-                Work::Yield => MutexGuard::bump(state),
-            }
+    fn serve_singly(&self, state: &mut Guard<'_>, handler: Handler<Delivery>) {
+        let (mut control, mut offers) = (Control::new(&self.scope), Vec::new());
+        while let Some((token, deadline)) = self.take_call(state, &mut control, &mut offers)
+            && let Some(offer) = offers.pop()
+        {
+            let mut outcome;
+            // The control is lent, which saves counting its references.
+            (control, outcome) = MutexGuard::unlocked(state, || {
+                let delivery = Delivery { offer, deadline, token, control };
+                let outcome = caught(|| handler(&delivery)).flatten();
+                (delivery.control, outcome.err())
+            });
+            self.tell(state, |scheduler| {
+                scheduler.returned(token, |_| outcome.take().map_or(Ok(()), Err))
+            });
         }
     }
 
-    /// Takes work, and sees to it that nothing else is left waiting while this worker does it.
-    #[inline]
-    fn next_work(&self, state: &mut State) -> Option<Work<Feed>> {
-        let work = self.tell(state, Scheduler::next_work).flatten();
-        let active = state.active.as_mut()?;
-        active.keep_alarm();
-        if work.is_none() {
-            active.warn_once_if_at_limit();
+    fn serve_batches(&self, state: &mut Guard<'_>, handler: Handler<Batch>) {
+        let (mut control, mut offers) = (Control::new(&self.scope), Vec::new());
+        while let Some((token, deadline)) = self.take_call(state, &mut control, &mut offers) {
+            let (outcome, mut failures) = MutexGuard::unlocked(state, || {
+                let deliver = |offer| Delivery { offer, deadline, token, control: control.clone() };
+                let batch = Batch::new(offers.drain(..).map(deliver).collect());
+                (caught(|| handler(&batch)).flatten(), batch.into_failures())
+            });
+            let outcome_of = |index| failures.remove(&index).map_or_else(|| outcome.clone(), Err);
+            self.tell(state, |scheduler| scheduler.returned(token, outcome_of));
         }
-        let scheduler = active.scheduler.as_ref()?;
-        if !matches!(work, None | Some(Work::Yield)) && scheduler.has_work() {
-            self.waker.wake_by_ref();
-        }
-        if scheduler.has_reached_limit() {
-            state.stop(Stop::LimitReached);
-        }
-        state.answer_waiters();
-        work
-    }
-
-    /// Calls the scheduler. An error from storage stops the subscription.
-    #[inline]
-    fn tell<T>(
-        &self,
-        state: &mut State,
-        call: impl FnOnce(&mut Scheduler<Feed>) -> Result<T>,
-    ) -> Option<T> {
-        let result = call(state.active.as_mut()?.scheduler.as_mut()?);
-        result.map_err(|error| state.fail(&self.scope, error)).ok()
-    }
-}
-
-/// Runs a chore that waits for the disk, with the lock released.
-fn with_progress<T>(
-    state: &mut MutexGuard<'_, State>,
-    queue: QueueId,
-    chore: impl FnOnce(&Progress) -> T,
-) -> Option<T> {
-    let progress = state.active.as_ref()?.scheduler.as_ref()?.backlog().progress(queue).clone();
-    Some(MutexGuard::unlocked(state, || chore(&progress)))
-}
-
-#[inline]
-fn run_call(
-    handler: &Handler,
-    call: Call<Record>,
-    scope: Arc<Scope>,
-) -> (Arc<Scope>, Result<(), Failure>) {
-    let Call { token, queue, message, attempt, deadline } = call;
-    let delivery = Delivery { record: message, queue, attempt, deadline, token, scope };
-    let outcome = catch_unwind(AssertUnwindSafe(|| handler(&delivery)))
-        .unwrap_or_else(|panic| Err(format_args!("panicked: {}", panic_text(&*panic)).into()));
-    (delivery.scope, outcome)
-}
-
-fn panic_text(panic: &(dyn Any + Send)) -> &str {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message")
-}
-
-/// Writes the dead letter if the setback is one, and reports it. Returns the letter's offset.
-fn file(
-    scope: &Scope,
-    progress: &Progress,
-    setback: Setback<Record>,
-    hook: Option<&Hook<FailedAttempt>>,
-) -> Option<Offset> {
-    let Setback { queue, message: record, attempt, reason, next, .. } = setback;
-    let (topic, group, id) = (&scope.topic, &scope.group, record.id());
-    tracing::warn!(
-        target: "ferrylog::attempt",
-        topic, group, %id, attempt, reason, ?next,
-        "an attempt failed"
-    );
-    let mut letter = None;
-    if let Next::Dead { holds } = next {
-        match progress.bury(&record, &Verdict::new(attempt, &reason).holding(holds)) {
-            Ok(copy) => letter = Some(copy),
-            // It has been dropped meanwhile, and is reported as lost.
-            Err(Error::NoSuchOffset { .. }) => return None,
-            Err(error) => {
-                tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue");
-            }
-        }
-    }
-    run_hook(scope, hook, &FailedAttempt { record, queue, attempt, reason, next });
-    letter
-}
-
-fn run_hook<T>(scope: &Scope, hook: Option<&Hook<T>>, event: &T) {
-    if let Some(Err(panic)) = hook.map(|hook| catch_unwind(AssertUnwindSafe(|| hook(event)))) {
-        tracing::error!(
-            topic = scope.topic,
-            group = scope.group,
-            panic = panic_text(&*panic),
-            "a hook panicked"
-        );
     }
 }

@@ -1,5 +1,8 @@
 //! All that the scheduler knows of storage.
 
+use std::ops::Range;
+use std::time::SystemTime;
+
 use ferrylog_storage::Status;
 
 use crate::{Offset, QueueId, Result};
@@ -8,21 +11,56 @@ use crate::{Offset, QueueId, Result};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Place {
     pub queue: QueueId,
+    /// The offset is in the group's log of dead letters from that queue.
+    pub is_letter: bool,
     pub offset: Offset,
+}
+
+impl Place {
+    #[inline]
+    pub fn new(queue: QueueId, offset: Offset) -> Self {
+        Self { queue, is_letter: false, offset }
+    }
+
+    pub fn letter(queue: QueueId, offset: Offset) -> Self {
+        Self { queue, is_letter: true, offset }
+    }
+}
+
+/// What the scheduler reads of a message.
+pub(crate) trait Envelope {
+    fn key(&self) -> Option<&str>;
+    /// In its queue, even if it was read from a dead letter.
+    fn offset(&self) -> Offset;
+    fn body_len(&self) -> usize;
+    fn sent(&self) -> SystemTime;
+    fn due(&self) -> Option<SystemTime>;
+}
+
+/// What has happened to a queue, other than appends and the scheduler's own work.
+pub(crate) struct Changes<L> {
+    pub queue: QueueId,
+    /// What it has lost, and where that starts.
+    pub lost: Option<(Offset, Vec<L>)>,
+    /// Dead letters in this range may have been redriven.
+    pub redriven: Option<Range<Offset>>,
+    /// A dead letter that held its key has been purged.
+    pub has_freed: bool,
 }
 
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
-    type Message;
+    type Message: Envelope;
     type Loss;
 
-    fn key(message: &Self::Message) -> Option<&str>;
+    /// Whether the message passes the group's filter.
+    fn accepts(&self, message: &Self::Message) -> bool;
 
-    /// Lets `queue` give one more message, as soon as it has one.
+    /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
 
-    /// The next message of some queue that may give one.
-    fn next_unread(&mut self) -> Result<Option<(Place, Self::Message)>>;
+    /// Some queue that may give a message, and that message unless all it had is lost.
+    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Self::Message>)>>;
 
     /// Whether [`Self::next_unread`] is worth calling.
     fn has_unread(&self) -> bool;
@@ -30,7 +68,10 @@ pub(crate) trait Backlog {
     /// The offset of the first message that `queue` has not given.
     fn unread_from(&self, queue: QueueId) -> Offset;
 
-    /// Reads again a message that was given before, unless it has been lost since.
+    /// The offset after the last message of `queue`.
+    fn end(&self, queue: QueueId) -> Offset;
+
+    /// Reads a dead letter, or a message that was given before, unless it has been lost since.
     fn fetch(&mut self, place: Place) -> Result<Option<Self::Message>>;
 
     /// A message that is lost reads as [`Status::Done`].
@@ -44,16 +85,19 @@ pub(crate) trait Backlog {
     /// How many messages before `end` are neither done nor dead nor lost.
     fn pending_before(&self, end: Place) -> Result<u64>;
 
-    /// Visits the keys of the dead messages that hold back those ordered after them.
-    fn each_held_key(&self, queue: QueueId, visit: impl FnMut(Option<&str>)) -> Result<()>;
+    /// Every dead letter of `queue` outside this range is finished.
+    fn open_letters(&self, queue: QueueId) -> Range<Offset>;
 
-    /// Whether [`Self::take_losses`] is worth calling.
-    fn may_have_losses(&self) -> bool;
+    /// Visits the dead messages that hold back those ordered after them.
+    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Self::Message)) -> Result<()>;
 
-    /// What some queue has lost since it was last asked, and where that starts.
-    fn take_losses(&mut self) -> Option<(Place, Vec<Self::Loss>)>;
+    /// Whether [`Self::take_changes`] is worth calling.
+    fn may_have_changes(&self) -> bool;
 
-    /// Whether there is a loss that [`Self::may_have_losses`] is only about to show.
+    /// What has happened to some queue since it was last asked.
+    fn take_changes(&mut self) -> Option<Changes<Self::Loss>>;
+
+    /// Whether there is a loss that [`Self::may_have_changes`] is only about to show.
     fn is_losing(&self) -> bool;
 
     /// The messages that dropped ones were linked to, in order. Each is given once.

@@ -1,174 +1,175 @@
-//! The keys that are busy, and the messages that wait for them.
+//! Whose turn it is with each key.
 //!
-//! Memory holds only the two ends of each key's line. In between, each waiting message's status
-//! links to the next. So a backlog of any length costs one entry, and is searched only where
-//! damage has taken a link.
+//! Most messages wait in the key's [line](super::lines). Those that come back, or come late, wait
+//! beside it. A dead letter can hold a key, and then only redriven letters get it.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
-use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
 
-use ferrylog_storage::Status;
-use siphasher::sip128::SipHasher13;
+use super::key::{Key, KeyMaker, KeyMap};
+use super::lines::Lines;
+use super::{Backlog, Place};
+use crate::{Offset, QueueId, Result};
 
-use super::{Backlog, Place, is_settled, tries_so_far};
-use crate::{Offset, Order, QueueId, Result};
-
-/// Stands for the messages that are ordered among themselves. It is 128 bits under a secret seed,
-/// so two keys share one neither by chance nor by design.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Key([u64; 2]);
-
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.0[0]);
-    }
+/// Where a message that is not in its key's line stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Redriven(Offset),
+    /// It was in a batch, behind a message that failed.
+    GivenBack(Reverse<u64>),
+    /// It fell due before the message at this offset was sent.
+    Before(Offset, u64),
 }
-
-#[derive(Default)]
-pub(super) struct AlreadyHashed(u64);
-
-impl Hasher for AlreadyHashed {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word));
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
-    }
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Line {
-    queue: QueueId,
-    /// If that message no longer waits, the true first is found by [`Keys::mend`].
-    first: Offset,
-    last: Offset,
-}
-
-pub(super) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<AlreadyHashed>>;
 
 pub(super) struct Keys {
-    order: Order,
-    seed: [u64; 2],
-    busy: KeyMap<Option<Line>>,
-    /// Those of them that are busy on behalf of a dead message, with their queues.
-    pub held: KeyMap<QueueId>,
+    pub lines: Lines,
+    beside: BTreeMap<(Key, Rank), Place>,
+    last_serial: u64,
+    /// By key and offset, the dead messages that hold back those ordered after them.
+    holders: BTreeMap<(Key, Offset), QueueId>,
+    /// The keys that are busy only because they are held.
+    parked: KeyMap<()>,
 }
 
 impl Keys {
-    pub fn new(order: Order, seed: [u64; 2]) -> Self {
-        Self { order, seed, busy: KeyMap::default(), held: KeyMap::default() }
+    pub fn new(maker: KeyMaker) -> Self {
+        Self {
+            lines: Lines::new(maker),
+            beside: BTreeMap::new(),
+            last_serial: 0,
+            holders: BTreeMap::new(),
+            parked: KeyMap::default(),
+        }
     }
 
     /// What orders a message, if anything does.
     #[inline]
     pub fn of(&self, queue: QueueId, key: Option<&str>) -> Option<Key> {
-        let text = match self.order {
-            Order::Key => key?,
-            Order::Queue => "",
-            Order::None => return None,
-        };
-        let hasher = SipHasher13::new_with_keys(self.seed[0], self.seed[1] ^ u64::from(queue.0));
-        Some(Key(hasher.hash(text.as_bytes()).as_u64().into()))
+        self.lines.maker.of(queue, key)
     }
 
-    pub fn len(&self) -> usize {
-        self.busy.len()
-    }
-
-    /// Whether `queue` is ordered as a whole, and busy. Such a queue is not read past.
-    pub fn blocks(&self, queue: QueueId) -> bool {
-        self.of(queue, None).is_some_and(|key| self.busy.contains_key(&key))
-    }
-
-    /// Makes `key` busy, on behalf of a dead letter.
-    pub fn hold(&mut self, key: Key, queue: QueueId) {
-        self.busy.entry(key).or_default();
-        self.held.insert(key, queue);
-    }
-
-    /// Gives `key` to the message at `place` and returns true, or puts the message in its line.
+    /// How many things it keeps in memory.
     #[inline]
-    pub fn acquire(&mut self, key: Key, place: Place, backlog: &mut impl Backlog) -> Result<bool> {
-        let line = match self.busy.entry(key) {
-            Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => {
-                entry.insert(None);
-                return Ok(true);
-            }
-        };
-        if let Some(Line { last, .. }) = *line {
-            let last = Place { offset: last, ..place };
-            match backlog.status(last)? {
-                // The whole line has been dropped.
-                Status::Done if last.offset < backlog.floor(place.queue) => *line = None,
-                status => backlog.set_status(
-                    last,
-                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
-                )?,
-            }
-        }
-        let first = line.map_or(place.offset, |line| line.first);
-        *line = Some(Line { queue: place.queue, first, last: place.offset });
-        Ok(false)
+    pub fn len(&self) -> usize {
+        self.lines.busy_keys() + self.beside.len()
     }
 
-    /// Passes `key` to the first message in its line and returns that, or frees it.
+    pub fn parked(&self) -> usize {
+        self.parked.len()
+    }
+
+    /// Gives `key` to a redriven letter and returns true, or has the letter wait for it.
+    pub fn acquire_for_letter(&mut self, key: Key, place: Place) -> bool {
+        self.parked.remove(&key).is_some()
+            || self.acquire_as(Rank::Redriven(place.offset), key, place)
+    }
+
+    /// The same for a delayed message, which goes ahead of those from `next` on.
+    pub fn acquire_before(&mut self, next: Offset, key: Key, place: Place) -> bool {
+        self.last_serial += 1;
+        self.acquire_as(Rank::Before(next, self.last_serial), key, place)
+    }
+
+    fn acquire_as(&mut self, rank: Rank, key: Key, place: Place) -> bool {
+        let is_acquired = self.lines.occupy(key);
+        if !is_acquired {
+            self.beside.insert((key, rank), place);
+        }
+        is_acquired
+    }
+
+    /// Undoes [`Self::follow`]. The message that is given back last is the next.
+    pub fn give_back(&mut self, key: Key, place: Place) {
+        self.last_serial += 1;
+        self.beside.insert((key, Rank::GivenBack(Reverse(self.last_serial))), place);
+    }
+
+    /// Passes `key` to the message whose turn it is and returns that, or else frees or parks it.
     #[inline]
     pub fn release(&mut self, key: Key, backlog: &mut impl Backlog) -> Result<Option<Place>> {
-        while let Some(Some(line)) = self.busy.remove(&key) {
-            let place = Place { queue: line.queue, offset: line.first };
-            let rest = match backlog.status(place)? {
-                status if is_settled(status) => {
-                    self.mend(key, line, backlog)?;
-                    continue;
-                }
-                _ if line.first == line.last => None,
-                Status::Waiting { next: Some(first), .. } => Some(Line { first, ..line }),
-                // The link was too long to store.
-                _ => Some(line),
-            };
-            self.busy.insert(key, rest);
-            return Ok(Some(place));
+        let first_beside = self.first_beside(key);
+        if let Some(rank @ Rank::Redriven(_)) = first_beside {
+            return Ok(self.beside.remove(&(key, rank)));
         }
-        Ok(None)
-    }
-
-    /// Finds the first waiting message of a line that starts with one that waits no more.
-    #[cold]
-    fn mend<B: Backlog>(&mut self, key: Key, line: Line, backlog: &mut B) -> Result<()> {
-        let (queue, floor) = (line.queue, backlog.floor(line.queue));
-        self.busy.insert(key, Some(line));
-        // A drop cuts many lines at once, and says where each goes on.
-        for offset in backlog.take_cut_links(queue) {
-            if let Some(owner) = self.of_message_at(Place { queue, offset }, backlog)?
-                && let Some(Some(cut)) = self.busy.get_mut(&owner)
-                && cut.first < floor
-                && offset <= cut.last
-            {
-                cut.first = offset;
-            }
-        }
-        if self.busy.get(&key).is_some_and(|now| now.is_some_and(|now| now.first != line.first)) {
-            return Ok(());
-        }
-        let mut rest = None;
-        for offset in (floor.max(line.first + 1).0..=line.last.0).map(Offset) {
-            if self.of_message_at(Place { queue, offset }, backlog)? == Some(key) {
-                rest = Some(Line { first: offset, ..line });
-                break;
-            }
-        }
-        self.busy.insert(key, rest);
-        Ok(())
-    }
-
-    /// `None` too if the message waits no more.
-    fn of_message_at<B: Backlog>(&self, place: Place, backlog: &mut B) -> Result<Option<Key>> {
-        if is_settled(backlog.status(place)?) {
+        if self.is_held(key) {
+            self.parked.insert(key, ());
             return Ok(None);
         }
-        Ok(backlog.fetch(place)?.and_then(|message| self.of(place.queue, B::key(&message))))
+        if first_beside.is_none() && self.lines.free(key) {
+            return Ok(None);
+        }
+        let next = self.take_next(key, first_beside, backlog)?;
+        if next.is_none() {
+            self.lines.free(key);
+        }
+        Ok(next)
+    }
+
+    /// Takes the message that may share a call with the one that has `key`, if there is one.
+    pub fn follow(&mut self, key: Key, backlog: &mut impl Backlog) -> Result<Option<Place>> {
+        if self.is_held(key) {
+            Ok(None)
+        } else {
+            self.take_next(key, self.first_beside(key), backlog)
+        }
+    }
+
+    #[inline]
+    fn take_next(
+        &mut self,
+        key: Key,
+        first_beside: Option<Rank>,
+        backlog: &mut impl Backlog,
+    ) -> Result<Option<Place>> {
+        let line_end = match first_beside {
+            Some(Rank::Redriven(_)) => return Ok(None),
+            Some(Rank::GivenBack(_)) => Offset(0),
+            Some(Rank::Before(next, _)) => next,
+            None => Offset(u64::MAX),
+        };
+        Ok(self
+            .lines
+            .pop(key, line_end, backlog)?
+            .or_else(|| self.beside.remove(&(key, first_beside?))))
+    }
+
+    #[inline]
+    fn first_beside(&self, key: Key) -> Option<Rank> {
+        if self.beside.is_empty() {
+            return None;
+        }
+        let (&(found, rank), _) = self.beside.range((key, Rank::Redriven(Offset(0)))..).next()?;
+        (found == key).then_some(rank)
+    }
+
+    #[inline]
+    pub fn is_held(&self, key: Key) -> bool {
+        !self.holders.is_empty()
+            && self
+                .holders
+                .range((key, Offset(0))..)
+                .next()
+                .is_some_and(|((found, _), _)| *found == key)
+    }
+
+    /// Holds `key` on behalf of the dead message from this queue and offset.
+    pub fn hold(&mut self, key: Key, queue: QueueId, origin: Offset) {
+        self.holders.insert((key, origin), queue);
+        if self.lines.occupy(key) {
+            self.parked.insert(key, ());
+        }
+    }
+
+    /// Ends a hold. If it returns true, nothing has the key any more: release it.
+    pub fn end_hold(&mut self, key: Key, origin: Offset) -> bool {
+        self.holders.remove(&(key, origin));
+        !self.is_held(key) && self.parked.remove(&key).is_some()
+    }
+
+    pub fn holders(&self, queue: QueueId) -> impl Iterator<Item = (Key, Offset)> {
+        self.holders
+            .iter()
+            .filter(move |(_, held_in)| **held_in == queue)
+            .map(|(&holder, _)| holder)
     }
 }

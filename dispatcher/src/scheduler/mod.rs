@@ -3,71 +3,100 @@
 //! It is a plain state machine. It has no threads or locks, reaches storage only through a
 //! [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
 //!
-//! Each unfinished message that has been read is in exactly one place: on a lease, on a timer,
-//! ready, or in its key's line. In the first three it holds its key.
+//! Each unfinished message that has been read is in exactly one place:
+//!
+//! ```text
+//! delayed ─> behind its key ─> ready ─> staged ─> on a lease ─> finished
+//!                                         ^           │
+//!                                         └─ timer <──┘
+//! ```
+//!
+//! From ready on, it has its key.
 
 mod backlog;
+mod calls;
+mod changes;
+mod delays;
+mod gather;
 mod idle;
+mod insight;
+mod key;
 mod keys;
-mod leases;
-mod losses;
+mod letters;
+mod lines;
 mod outcome;
-mod pick;
+mod pace;
+mod setback;
+mod staging;
 #[cfg(test)]
 mod tests;
+mod timeouts;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog_storage::{Status, Tries};
 
-use crate::subscription::Policy;
-use crate::{Clock, Next, Offset, Order, QueueId, Result};
-pub(crate) use backlog::{Backlog, Place};
+use crate::subscription::{Policy, Redrive};
+use crate::{Batching, Clock, Next, Offset, Order, QueueId, Result};
+pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
+use calls::Calls;
+pub(crate) use calls::{LeaseId, Token};
+use delays::Delays;
+pub(crate) use gather::Gathered;
 pub use idle::Idle;
 pub(crate) use idle::Patience;
-use keys::{Key, Keys};
-pub(crate) use leases::Token;
-use leases::{CallState, Leases};
+pub use insight::BlockedKey;
+use key::{Key, KeyMaker};
+use keys::Keys;
+use letters::Letters;
+use pace::Pace;
+pub(crate) use staging::Offer;
+use staging::Staging;
+use timeouts::Timeouts;
 
-/// What a worker should do next.
-pub(crate) enum Work<B: Backlog> {
-    /// Call the handler, then [`Scheduler::returned`].
-    Call(Call<B::Message>),
+/// Work other than calls. It waits for the disk or runs a hook, so it is done outside.
+pub(crate) enum Chore<B: Backlog> {
     /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
     File(Box<Setback<B::Message>>),
-    /// Finish this message and remove its dead letter, then call [`Scheduler::filed`].
-    Pardon { token: Token, place: Place, letter: Option<Offset> },
+    /// Finish what is at `place` and remove its `letter`, then call [`Scheduler::filed`].
+    Pardon { lease: LeaseId, place: Place, letter: Option<Offset> },
     /// Tell the program, then call [`Scheduler::reported`].
     Report(Vec<B::Loss>),
-    /// Let others at the scheduler, then ask again.
-    Yield,
-}
-
-pub(crate) struct Call<M> {
-    pub token: Token,
-    pub queue: QueueId,
-    pub message: M,
-    pub attempt: u32,
-    pub deadline: Instant,
+    /// Redrive the dead letters whose time has come, then call [`Scheduler::swept`].
+    Sweep(Redrive),
 }
 
 /// An attempt that did not succeed.
 pub(crate) struct Setback<M> {
-    pub token: Token,
-    pub queue: QueueId,
+    pub lease: LeaseId,
+    pub place: Place,
     pub message: M,
     pub attempt: u32,
     pub reason: String,
     pub next: Next,
+    /// If it is dead, no schedule is to redrive it.
+    pub is_final: bool,
 }
 
-/// A time when the group's destination is down.
+/// A message that has its key.
 #[derive(Debug, Clone, Copy)]
-struct Outage {
-    probes: u32,
-    next_probe: Instant,
+struct Turn {
+    place: Place,
+    /// Kept, as it could not be told once the message is lost.
+    key: Option<Key>,
+    /// How often in a row it has found its key's destination unavailable.
+    probes: u8,
+    /// It has come from a timer.
+    has_waited: bool,
+}
+
+impl Turn {
+    #[inline]
+    fn new(place: Place, key: Option<Key>) -> Self {
+        Self { place, key, probes: 0, has_waited: false }
+    }
 }
 
 pub(crate) struct Scheduler<B: Backlog> {
@@ -76,54 +105,58 @@ pub(crate) struct Scheduler<B: Backlog> {
     policy: Policy,
     random: fastrand::Rng,
     keys: Keys,
-    leases: Leases,
-    /// How many leases have a call that is running and not cancelled.
-    running: usize,
-    /// How many of those are retries.
-    running_retries: usize,
-    /// No running call times out before this.
-    earliest_deadline: Option<Instant>,
-    /// With each message goes its key, which could not be told once the message is lost.
-    timers: BTreeMap<(Instant, Place), Option<Key>>,
-    /// Messages that have just been passed their key.
-    ready: VecDeque<(Place, Key)>,
-    /// Work other than calls. It goes first, and needs no room.
-    chores: VecDeque<Work<B>>,
-    /// Timers, ready and unread messages take turns.
-    turn: usize,
-    outage: Option<Outage>,
+    delays: Delays,
+    letters: Letters,
+    ready: VecDeque<Turn>,
+    staging: Staging<B::Message>,
+    calls: Calls,
+    /// By due time and place, the rest of each [`Turn`].
+    timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
+    chores: VecDeque<Chore<B>>,
+    pace: Pace,
+    timeouts: Timeouts,
+    /// The sources of messages take turns.
+    next_source: usize,
     /// Messages that became done or dead in this run.
     finished: u64,
     /// Losses that wait for the report before theirs, and where they start.
     unreported: Option<(Place, Vec<B::Loss>)>,
     /// Where the losses start whose report is with a worker.
     reporting: Option<Place>,
-    stopped: bool,
 }
 
 impl<B: Backlog> Scheduler<B> {
     /// Reads nothing before [`Self::open_queue`].
-    pub fn new(backlog: B, clock: Arc<dyn Clock>, policy: Policy, seed: u64) -> Self {
+    pub fn new(
+        backlog: B,
+        clock: Arc<dyn Clock>,
+        policy: Policy,
+        batching: Batching,
+        seed: u64,
+    ) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         Self {
             backlog,
             clock,
+            keys: Keys::new(KeyMaker {
+                order: policy.order,
+                seed: [random.u64(..), random.u64(..)],
+            }),
             policy,
-            keys: Keys::new(policy.order, [random.u64(..), random.u64(..)]),
             random,
-            leases: Leases::default(),
-            running: 0,
-            running_retries: 0,
-            earliest_deadline: None,
-            timers: BTreeMap::new(),
+            delays: Delays::default(),
+            letters: Letters::default(),
             ready: VecDeque::new(),
+            staging: Staging::new(batching),
+            calls: Calls::default(),
+            timers: BTreeMap::new(),
             chores: VecDeque::new(),
-            turn: 0,
-            outage: None,
+            pace: Pace::default(),
+            timeouts: Timeouts::default(),
+            next_source: 0,
             finished: 0,
             unreported: None,
             reporting: None,
-            stopped: false,
         }
     }
 
@@ -131,50 +164,63 @@ impl<B: Backlog> Scheduler<B> {
         &self.backlog
     }
 
-    /// Starts reading a queue, with the holds of an earlier run in place.
+    /// Starts reading a queue, with the holds and redrives of an earlier run in place.
     pub fn open_queue(&mut self, queue: QueueId) -> Result<()> {
-        self.backlog.each_held_key(queue, |key| {
-            self.keys.of(queue, key).into_iter().for_each(|key| self.keys.hold(key, queue));
-        })?;
-        if !self.keys.blocks(queue) {
-            self.backlog.read_on(queue);
-        }
+        self.open_letters(queue)?;
+        self.read_on_unless_blocked(queue);
         Ok(())
     }
 
-    /// Lets the next message of a key go.
+    /// Goes by another policy, which has the same order, from the next decision on.
+    pub fn set_policy(&mut self, policy: Policy) {
+        self.policy = policy;
+        self.follow_rate();
+        self.sweep_in(Duration::ZERO);
+    }
+
+    /// The next chore. Those come before calls, and need no room.
     #[inline]
-    fn release(&mut self, key: Option<Key>, queue: QueueId) -> Result<()> {
-        let Some(key) = key else { return Ok(()) };
-        self.ready.extend(self.keys.release(key, &mut self.backlog)?.map(|place| (place, key)));
+    pub fn next_chore(&mut self) -> Option<Chore<B>> {
+        self.chores.pop_front()
+    }
+
+    #[inline]
+    pub fn has_chore(&self) -> bool {
+        !self.chores.is_empty()
+    }
+
+    /// Lets go of a message that needs no more turns, and lets the next of its key go.
+    #[inline]
+    fn retire(&mut self, Turn { place, key, .. }: Turn) -> Result<()> {
+        if place.is_letter {
+            self.letters.taken.remove(&place);
+        }
+        key.map_or(Ok(()), |key| self.release(key, place.queue))
+    }
+
+    #[inline]
+    fn release(&mut self, key: Key, queue: QueueId) -> Result<()> {
+        if let Some(place) = self.keys.release(key, &mut self.backlog)? {
+            self.ready.push_back(Turn::new(place, Some(key)));
+        }
         if self.policy.order == Order::Queue {
-            self.backlog.read_on(queue);
+            self.read_on_unless_blocked(queue);
         }
         Ok(())
     }
 
-    /// Starts no more calls. Those that are running still time out, return and are filed.
-    pub fn stop(&mut self) {
-        self.stopped = true;
-    }
-
-    /// Whether as many messages are finished as the subscription asked for.
     #[inline]
-    pub fn has_reached_limit(&self) -> bool {
-        self.policy.limit.is_some_and(|limit| self.finished >= limit)
+    fn read_on_unless_blocked(&mut self, queue: QueueId) {
+        if !self.is_blocked(queue) {
+            self.backlog.read_on(queue);
+        }
     }
 
-    /// The calls that have been told to return, and have not.
-    pub fn cancelled(&self) -> impl Iterator<Item = Token> {
-        self.leases
-            .iter()
-            .filter(|(_, lease)| lease.call == CallState::Cancelled)
-            .map(|(token, _)| token)
-    }
-
-    /// The messages that are out with a worker, and the first of any whose loss is.
-    pub fn leased(&self) -> impl Iterator<Item = Place> {
-        self.leases.iter().map(|(_, lease)| lease.place).chain(self.reporting)
+    /// A queue that is ordered as a whole is read only as far as the next call could use.
+    #[inline]
+    fn is_blocked(&self, queue: QueueId) -> bool {
+        let line = self.keys.of(queue, None).and_then(|key| self.keys.lines.behind(key));
+        line.is_some_and(|line| line.is_some() || !self.staging.takes_many())
     }
 }
 
@@ -191,10 +237,11 @@ fn tries_so_far(status: Status) -> Tries {
         Status::InFlight(tries) => {
             Tries { interrupted: tries.interrupted.saturating_add(1), ..tries }
         }
-        Status::Waiting { tries, .. }
-        | Status::Retry(tries, _)
-        | Status::Redriven(tries)
-        | Status::Condemned { tries, .. } => tries,
-        Status::Done | Status::Dead => Tries::default(),
+        status => status.tries(),
     }
+}
+
+/// The status of a message that is free to be tried.
+fn waiting(place: Place, tries: Tries) -> Status {
+    if place.is_letter { Status::Redriven(tries) } else { Status::Waiting { tries, next: None } }
 }

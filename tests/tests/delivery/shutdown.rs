@@ -13,7 +13,7 @@ use crate::{GROUP, Watched, stuck_until, subscription};
 #[test]
 fn stopping_lets_running_calls_finish_and_starts_no_others() {
     let stop = |watched: Watched| {
-        watched.handle.stop();
+        watched.handle.unsubscribe();
         Some(watched.dispatcher)
     };
     let drop_the_dispatcher = |_: Watched| None;
@@ -135,7 +135,7 @@ fn a_stopped_subscription_is_not_called_drained_nor_waited_for() {
         let handle = watched.handle.clone();
         move || handle.wait_drained(PATIENCE)
     });
-    watched.handle.stop();
+    watched.handle.unsubscribe();
     assert!(matches!(waiting.join().unwrap(), Err(Error::Closed { .. })));
     watched.dispatcher.wait_idle(PATIENCE).unwrap();
     outcome.put(Ok(()));

@@ -4,48 +4,15 @@ use std::time::Duration;
 
 use ferrylog_storage::{Status, Tries};
 
-use super::model::{Entry, Model};
-use crate::scheduler::{Call, Idle, Patience, Work};
-use crate::{Backoff, Failure, OnDead, Order, QueueId, Subscription};
+use super::model::Model;
+use crate::scheduler::{Idle, Patience};
+use crate::{Backoff, Failure, OnDead, Order, QueueId};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
-/// One queue, with a message for each key. An empty key is none.
-fn with_keys(keys: &[&'static str], settings: impl FnOnce(Subscription) -> Subscription) -> Model {
-    let mut model = Model::new(1, settings);
-    keys.iter().for_each(|&key| model.send(0, Some(key).filter(|key| !key.is_empty())));
-    model
-}
-
-impl Model {
-    #[track_caller]
-    fn expect(&mut self, offset: u64, attempt: u32) -> Call<Entry> {
-        let call = self.call().expect("no call was started");
-        assert_eq!((call.message.place.offset.0, call.attempt), (offset, attempt));
-        call
-    }
-
-    #[track_caller]
-    fn expect_none(&mut self) {
-        assert_eq!(self.call().map(|call| call.message.place), None);
-    }
-
-    fn succeed(&mut self, call: &Call<Entry>) {
-        self.scheduler.returned(call.token, Ok(())).unwrap();
-    }
-
-    fn fail(&mut self, call: &Call<Entry>, failure: impl Into<Failure>) {
-        self.scheduler.returned(call.token, Err(failure.into())).unwrap();
-    }
-
-    fn status(&self, offset: usize) -> Status {
-        self.stored.borrow().queues[0][offset].status
-    }
-}
-
 #[test]
 fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {
-    let mut model = with_keys(&["a", "a"], |settings| settings);
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings);
     let call = model.expect(0, 1);
     model.expect_none();
     assert_eq!(
@@ -59,7 +26,9 @@ fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {
 #[test]
 fn a_blocked_key_is_read_past_and_each_of_its_messages_is_read_only_twice() {
     let mut model =
-        with_keys(&[["stuck"; 50_000].as_slice(), &["healthy"]].concat(), |settings| settings);
+        Model::with_keys(&[["stuck"; 50_000].as_slice(), &["healthy"]].concat(), |settings| {
+            settings
+        });
     let mut stuck = model.expect(0, 1);
     model.expect(50_000, 1);
     assert_eq!(model.scheduler.keys.len(), 2);
@@ -72,7 +41,7 @@ fn a_blocked_key_is_read_past_and_each_of_its_messages_is_read_only_twice() {
 
 #[test]
 fn an_ordered_queue_is_not_read_past() {
-    let mut model = with_keys(&["a", "b", ""], |settings| settings.order(Order::Queue));
+    let mut model = Model::with_keys(&["a", "b", ""], |settings| settings.order(Order::Queue));
     let first = model.expect(0, 1);
     model.expect_none();
     assert_eq!(model.stored.borrow().reads, 1);
@@ -82,7 +51,7 @@ fn an_ordered_queue_is_not_read_past() {
 
 #[test]
 fn retries_back_off_and_keep_their_count_and_due_time_through_a_restart() {
-    let mut model = with_keys(&["a", "a"], |settings| settings);
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings);
     for (attempt, millis) in [(1, 100), (2, 200), (3, 400)] {
         let call = model.expect(0, attempt);
         model.fail(&call, "no");
@@ -90,7 +59,7 @@ fn retries_back_off_and_keep_their_count_and_due_time_through_a_restart() {
         model.restart();
         model.advance(Duration::from_millis(millis - 1));
         model.expect_none();
-        assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, held: 1 }));
+        assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, held: 1, delayed: 0 }));
         assert_eq!(model.idle(Patience::Drained), None);
         model.advance(Duration::from_millis(millis / 4 + 104));
     }
@@ -99,7 +68,7 @@ fn retries_back_off_and_keep_their_count_and_due_time_through_a_restart() {
 
 #[test]
 fn a_crash_costs_no_attempt_and_is_counted() {
-    let mut model = with_keys(&["a"], |settings| settings.max_attempts(1));
+    let mut model = Model::with_keys(&["a"], |settings| settings.max_attempts(1));
     for interrupted in 0..3 {
         model.expect(0, 1);
         assert_eq!(model.status(0), Status::InFlight(Tries { failed: 0, interrupted }));
@@ -109,7 +78,8 @@ fn a_crash_costs_no_attempt_and_is_counted() {
 
 #[test]
 fn a_dead_letter_holds_its_key_even_after_a_restart() {
-    let mut model = with_keys(&["a", "a", "b"], |settings| settings.max_attempts(1).workers(1));
+    let mut model =
+        Model::with_keys(&["a", "a", "b"], |settings| settings.max_attempts(1).workers(1));
     let call = model.expect(0, 1);
     model.fail(&call, "no");
     model.expect(2, 1);
@@ -117,7 +87,7 @@ fn a_dead_letter_holds_its_key_even_after_a_restart() {
     let other = model.expect(2, 1);
     model.succeed(&other);
     model.expect_none();
-    assert_eq!(model.idle(Patience::Drained), Some(Idle { retrying: 0, held: 1 }));
+    assert_eq!(model.idle(Patience::Drained), Some(Idle { retrying: 0, held: 1, delayed: 0 }));
 }
 
 #[test]
@@ -125,8 +95,9 @@ fn a_rejection_or_the_choice_to_go_on_holds_nothing() {
     for (on_dead, attempts, failure) in
         [(OnDead::Hold, 16, Failure::reject("bad")), (OnDead::Continue, 1, "no".into())]
     {
-        let mut model =
-            with_keys(&["a", "a"], |settings| settings.max_attempts(attempts).on_dead(on_dead));
+        let mut model = Model::with_keys(&["a", "a"], |settings| {
+            settings.max_attempts(attempts).on_dead(on_dead)
+        });
         let call = model.expect(0, 1);
         model.fail(&call, failure);
         model.expect(1, 1);
@@ -137,23 +108,23 @@ fn a_rejection_or_the_choice_to_go_on_holds_nothing() {
 #[test]
 fn a_keyed_call_that_overruns_holds_its_key_and_its_late_success_counts() {
     for attempts in [16, 1] {
-        let mut model = with_keys(&["a", "a"], |settings| settings.max_attempts(attempts));
+        let mut model = Model::with_keys(&["a", "a"], |settings| settings.max_attempts(attempts));
         let slow = model.expect(0, 1);
         for _ in 0..3 {
             model.advance(TIMEOUT);
             model.expect_none();
         }
         assert_eq!(model.scheduler.cancelled().count(), 1);
-        assert_eq!(model.stored.borrow().letters.len(), usize::from(attempts == 1));
+        assert_eq!(model.letters().len(), usize::from(attempts == 1));
         model.succeed(&slow);
         model.expect(1, 1);
-        assert!(model.status(0).is_finished() && model.stored.borrow().letters.is_empty());
+        assert!(model.status(0).is_finished() && model.letters().is_empty());
     }
 }
 
 #[test]
 fn a_late_success_is_void_once_another_attempt_has_started() {
-    let mut model = with_keys(&[""], |settings| settings);
+    let mut model = Model::with_keys(&[""], |settings| settings);
     let slow = model.expect(0, 1);
     model.advance(TIMEOUT);
     model.expect_none();
@@ -165,7 +136,7 @@ fn a_late_success_is_void_once_another_attempt_has_started() {
 
 #[test]
 fn as_many_again_stand_in_for_calls_that_overran() {
-    let mut model = with_keys(&["a", "b", "c", "d", "e"], |settings| settings.workers(2));
+    let mut model = Model::with_keys(&["a", "b", "c", "d", "e"], |settings| settings.workers(2));
     for offset in [0, 2] {
         model.expect(offset, 1);
         model.expect(offset + 1, 1);
@@ -178,7 +149,7 @@ fn as_many_again_stand_in_for_calls_that_overran() {
 
 #[test]
 fn a_stale_token_is_refused() {
-    let mut model = with_keys(&["a", "b"], |settings| settings.workers(1));
+    let mut model = Model::with_keys(&["a", "b"], |settings| settings.workers(1));
     let first = model.expect(0, 1);
     model.succeed(&first);
     model.expect(1, 1);
@@ -188,10 +159,10 @@ fn a_stale_token_is_refused() {
 
 #[test]
 fn an_outage_pauses_the_group_and_spends_no_attempts() {
-    let mut model = with_keys(&["a", "b", "c"], |settings| settings.max_attempts(1));
+    let mut model = Model::with_keys(&["a", "b", "c"], |settings| settings.max_attempts(1));
     for _ in 0..30 {
         let probe = model.call().unwrap();
-        assert_eq!(probe.attempt, 1);
+        assert_eq!(probe.offers[0].attempt, 1);
         model.fail(&probe, Failure::unavailable("down"));
         model.expect_none();
         while !model.scheduler.has_work() {
@@ -206,17 +177,17 @@ fn an_outage_pauses_the_group_and_spends_no_attempts() {
 
 #[test]
 fn a_shutdown_costs_no_attempt_and_is_no_interruption() {
-    let mut model = with_keys(&["a"], |settings| settings);
+    let mut model = Model::with_keys(&["a"], |settings| settings);
     let call = model.expect(0, 1);
     model.scheduler.stop();
-    model.scheduler.abandon().unwrap();
+    model.scheduler.abandon(None).unwrap();
     model.fail(&call, "cancelled");
     assert_eq!(model.status(0), Status::NEW);
 }
 
 #[test]
 fn a_limit_takes_up_no_more_messages_than_it_allows() {
-    let mut model = with_keys(&["", "", ""], |settings| settings.limit(2));
+    let mut model = Model::with_keys(&["", "", ""], |settings| settings.limit(2));
     let (first, second) = (model.expect(0, 1), model.expect(1, 1));
     model.fail(&first, "no");
     model.succeed(&second);
@@ -230,7 +201,7 @@ fn a_limit_takes_up_no_more_messages_than_it_allows() {
 
 #[test]
 fn reading_stops_at_the_limit_of_tracked_keys_and_goes_on_when_one_clears() {
-    let mut model = with_keys(&["a", "b", "c"], |settings| settings.max_tracked(2));
+    let mut model = Model::with_keys(&["a", "b", "c"], |settings| settings.max_tracked(2));
     let first = model.expect(0, 1);
     model.expect(1, 1);
     model.expect_none();
@@ -240,12 +211,12 @@ fn reading_stops_at_the_limit_of_tracked_keys_and_goes_on_when_one_clears() {
 
 #[test]
 fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
-    let mut model = with_keys(&["a", "b", "a", "b"], |settings| settings.max_attempts(1));
+    let mut model = Model::with_keys(&["a", "b", "a", "b"], |settings| settings.max_attempts(1));
     let calls = [model.expect(0, 1), model.expect(1, 1)];
     for (call, failure) in calls.iter().zip([Failure::reject("bad"), "no".into()]) {
         model.fail(call, failure);
-        let Some(Work::File(setback)) = model.scheduler.next_work().unwrap() else { panic!() };
-        model.file(&setback, false);
+        let chore = model.scheduler.next_chore().unwrap();
+        model.do_chore(chore, false);
     }
     model.restart();
     model.expect(2, 1);
@@ -259,7 +230,7 @@ fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
 fn lines_that_a_drop_has_cut_go_on_without_a_search() {
     let keys: Vec<&'static str> = (0..100).map(|key| &*format!("{key}").leak()).collect();
     let mut model =
-        with_keys(&[keys.repeat(2), vec!["0"; 5000], keys.repeat(2)].concat(), |settings| {
+        Model::with_keys(&[keys.repeat(2), vec!["0"; 5000], keys.repeat(2)].concat(), |settings| {
             settings.workers(100)
         });
     let calls: Vec<_> = std::iter::from_fn(|| model.call()).collect();
@@ -268,7 +239,7 @@ fn lines_that_a_drop_has_cut_go_on_without_a_search() {
     model.stored.borrow_mut().lose(QueueId(0), 0..200);
     model.stored.borrow_mut().reads = 0;
     let mut offsets: Vec<u64> =
-        std::iter::from_fn(|| model.call()).map(|call| call.message.place.offset.0).collect();
+        std::iter::from_fn(|| model.call()).map(|call| call.offsets()[0]).collect();
     offsets.sort_unstable();
     assert_eq!(offsets, Vec::from_iter([200].into_iter().chain(5201..5300)));
     assert_eq!(model.stored.borrow().reads, 200);
@@ -276,16 +247,18 @@ fn lines_that_a_drop_has_cut_go_on_without_a_search() {
 
 #[test]
 fn retries_take_at_most_half_of_the_workers_while_fresh_work_waits() {
-    let mut model = with_keys(&[""; 4], |settings| settings);
+    let mut model = Model::with_keys(&[""; 4], |settings| settings);
     let calls: Vec<_> = std::iter::from_fn(|| model.call()).collect();
     calls.iter().for_each(|call| model.fail(call, "no"));
     model.expect_none();
     model.advance(Duration::from_secs(1));
-    (0..20).for_each(|_| model.send(0, None));
+    for _ in 0..20 {
+        model.send(0, "");
+    }
     let mut fresh = 0;
     while fresh < 20 {
         let call = model.call().expect("retries hold every worker");
-        if call.attempt == 1 {
+        if call.offers[0].attempt == 1 {
             model.succeed(&call);
             fresh += 1;
         }
@@ -295,7 +268,7 @@ fn retries_take_at_most_half_of_the_workers_while_fresh_work_waits() {
 
 #[test]
 fn a_call_that_hangs_is_not_waited_for_once_another_has_finished_its_message() {
-    let mut model = with_keys(&[""], |settings| settings);
+    let mut model = Model::with_keys(&[""], |settings| settings);
     model.expect(0, 1);
     model.advance(TIMEOUT);
     model.expect_none();
@@ -308,9 +281,34 @@ fn a_call_that_hangs_is_not_waited_for_once_another_has_finished_its_message() {
 #[test]
 fn only_a_probe_ends_an_outage_and_probes_never_spin() {
     let no_backoff = Backoff::exponential(Duration::ZERO, Duration::ZERO);
-    let mut model = with_keys(&["a", "b", "c"], |settings| settings.backoff(no_backoff));
+    let mut model = Model::with_keys(&["a", "b", "c"], |settings| settings.backoff(no_backoff));
     let (refused, earlier) = (model.expect(0, 1), model.expect(1, 1));
     model.fail(&refused, Failure::unavailable("down"));
     model.succeed(&earlier);
     model.expect_none();
+}
+
+#[test]
+fn a_message_runs_alone_after_two_crashes_and_is_dead_after_five() {
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings);
+    for is_suspect in [false, false, true, true, true] {
+        assert_eq!(model.expect(0, 1).is_suspect, is_suspect);
+        model.restart();
+    }
+    model.expect_none();
+    assert_eq!((model.status(0), model.letters().len()), (Status::Dead, 1));
+}
+
+#[test]
+fn a_redriven_letter_goes_before_the_messages_that_it_held() {
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings.max_attempts(1));
+    for _ in 0..2 {
+        let call = model.expect(0, 1);
+        model.fail(&call, "no");
+        model.expect_none();
+        let letter = model.letters()[0];
+        model.stored.borrow_mut().redrive(letter);
+    }
+    model.restart();
+    assert_eq!(model.drain(), [0, 1]);
 }

@@ -1,3 +1,9 @@
+mod batches;
 mod cases;
+mod memory;
 mod model;
+mod oracle;
+mod promises;
 mod random;
+mod stored;
+mod time;

@@ -1,196 +1,29 @@
-//! A topic, a status index and a clock in memory, with a scheduler running on them.
+//! A scheduler on a store and a clock in memory, with its chores done at the test's word.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use ferrylog_storage::Status;
-use parking_lot::Mutex;
 
-use crate::scheduler::{
-    Backlog, Call, Idle, Patience, Place, Scheduler, Setback, Token, Work, is_settled,
-};
+use super::memory::Memory;
+use super::stored::{Entry, Stored};
+use crate::scheduler::{Chore, Gathered, Idle, Offer, Patience, Place, Scheduler, Token};
 use crate::subscription::Policy;
-use crate::{Clock, Next, Offset, QueueId, Result, Subscription};
+use crate::testing::ManualClock;
+use crate::{Batching, Clock, Failure, Next, Offset, QueueId, Subscription};
 
-#[derive(Debug)]
-pub struct ManualClock(Instant, Mutex<Duration>);
-
-impl Clock for ManualClock {
-    fn wall(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_secs(1_800_000_000) + *self.1.lock()
-    }
-
-    fn monotonic(&self) -> Instant {
-        self.0 + *self.1.lock()
-    }
+pub struct Call {
+    pub token: Token,
+    pub deadline: Instant,
+    pub is_suspect: bool,
+    pub offers: Vec<Offer<Entry>>,
 }
 
-#[derive(Debug, Clone, Copy)]
-pub struct Entry {
-    pub place: Place,
-    pub key: Option<&'static str>,
-    pub status: Status,
-}
-
-/// What survives a restart.
-#[derive(Default)]
-pub struct Stored {
-    pub queues: Vec<Vec<Entry>>,
-    /// Whether each dead letter holds. A letter has the offset of its message.
-    pub letters: BTreeMap<Place, bool>,
-    pub loses_links: bool,
-    pub lost: BTreeSet<Place>,
-    pub unreported: Vec<Place>,
-    pub cut_links: BTreeSet<Place>,
-    pub reads: u64,
-}
-
-impl Stored {
-    pub fn entry(&mut self, place: Place) -> &mut Entry {
-        &mut self.queues[place.queue.index()][place.offset.0 as usize]
-    }
-
-    /// As a cap or damage would.
-    pub fn lose(&mut self, queue: QueueId, offsets: Range<usize>) {
-        for entry in &mut self.queues[queue.index()][offsets.clone()] {
-            self.lost.insert(entry.place);
-            if let Status::Waiting { next: Some(offset), .. } = entry.status
-                && offsets.start == 0
-                && offset.0 >= offsets.end as u64
-            {
-                self.cut_links.insert(Place { queue, offset });
-            }
-            if !entry.status.is_finished() {
-                entry.status = Status::Done;
-                self.unreported.push(entry.place);
-            }
-        }
-    }
-
-    pub fn holds(&self, entry: &Entry) -> bool {
-        self.letters.get(&entry.place) == Some(&true)
-            || matches!(entry.status, Status::Condemned { holds: true, .. })
-    }
-}
-
-pub struct Memory {
-    stored: Rc<RefCell<Stored>>,
-    unread: Vec<Offset>,
-    turns: Vec<QueueId>,
-}
-
-impl Memory {
-    fn next_turn(&self) -> Option<usize> {
-        let queues = &self.stored.borrow().queues;
-        self.turns
-            .iter()
-            .position(|queue| self.unread[queue.index()].0 < queues[queue.index()].len() as u64)
-    }
-}
-
-impl Backlog for Memory {
-    type Message = Entry;
-    type Loss = ();
-
-    fn key(message: &Entry) -> Option<&str> {
-        message.key
-    }
-
-    fn read_on(&mut self, queue: QueueId) {
-        assert!(!self.turns.contains(&queue), "a queue was given two turns");
-        self.turns.push(queue);
-    }
-
-    fn next_unread(&mut self) -> Result<Option<(Place, Entry)>> {
-        let Some(queue) = self.next_turn().map(|turn| self.turns.remove(turn)) else {
-            return Ok(None);
-        };
-        let place = Place { queue, offset: self.unread[queue.index()] };
-        self.unread[queue.index()] = place.offset + 1;
-        let entry = self.fetch(place)?;
-        if entry.is_none() {
-            self.read_on(queue);
-        }
-        Ok(entry.map(|entry| (place, entry)))
-    }
-
-    fn has_unread(&self) -> bool {
-        self.next_turn().is_some()
-    }
-
-    fn unread_from(&self, queue: QueueId) -> Offset {
-        self.unread[queue.index()]
-    }
-
-    fn fetch(&mut self, place: Place) -> Result<Option<Entry>> {
-        let mut stored = self.stored.borrow_mut();
-        stored.reads += 1;
-        Ok(Some(*stored.entry(place)).filter(|_| !stored.lost.contains(&place)))
-    }
-
-    fn status(&self, place: Place) -> Result<Status> {
-        Ok(self.stored.borrow_mut().entry(place).status)
-    }
-
-    fn set_status(&mut self, place: Place, status: Status) -> Result<()> {
-        let mut stored = self.stored.borrow_mut();
-        let status = match status {
-            Status::Waiting { tries, .. } if stored.loses_links => {
-                Status::Waiting { tries, next: None }
-            }
-            status => status,
-        };
-        if stored.lost.contains(&place) {
-            return Ok(());
-        }
-        let entry = stored.entry(place);
-        assert!(!entry.status.is_finished(), "{entry:?} was set to {status:?}");
-        entry.status = status;
-        Ok(())
-    }
-
-    fn floor(&self, queue: QueueId) -> Offset {
-        let entries = &self.stored.borrow().queues[queue.index()];
-        Offset(entries.iter().take_while(|entry| entry.status.is_finished()).count() as u64)
-    }
-
-    fn pending_before(&self, end: Place) -> Result<u64> {
-        let entries = &self.stored.borrow().queues[end.queue.index()][..end.offset.0 as usize];
-        Ok(entries.iter().filter(|entry| !is_settled(entry.status)).count() as u64)
-    }
-
-    fn each_held_key(&self, queue: QueueId, visit: impl FnMut(Option<&str>)) -> Result<()> {
-        let stored = self.stored.borrow();
-        stored.queues[queue.index()]
-            .iter()
-            .filter(|entry| stored.holds(entry))
-            .map(|entry| entry.key)
-            .for_each(visit);
-        Ok(())
-    }
-
-    fn may_have_losses(&self) -> bool {
-        !self.stored.borrow().unreported.is_empty()
-    }
-
-    fn take_losses(&mut self) -> Option<(Place, Vec<()>)> {
-        self.stored.borrow_mut().unreported.pop().map(|place| (place, vec![()]))
-    }
-
-    fn is_losing(&self) -> bool {
-        false
-    }
-
-    fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset> {
-        let links = &mut self.stored.borrow_mut().cut_links;
-        let taken =
-            links.iter().filter(|link| link.queue == queue).map(|link| link.offset).collect();
-        links.retain(|link| link.queue != queue);
-        taken
+impl Call {
+    pub fn offsets(&self) -> Vec<u64> {
+        self.offers.iter().map(|offer| offer.message.origin.offset.0).collect()
     }
 }
 
@@ -199,39 +32,72 @@ pub struct Model {
     pub stored: Rc<RefCell<Stored>>,
     pub clock: Arc<ManualClock>,
     pub policy: Policy,
+    pub batching: Batching,
 }
 
 impl Model {
-    pub fn new(queues: usize, settings: impl FnOnce(Subscription) -> Subscription) -> Self {
-        let stored =
-            Rc::new(RefCell::new(Stored { queues: vec![Vec::new(); queues], ..Stored::default() }));
-        let clock = Arc::new(ManualClock(Instant::now(), Mutex::default()));
+    pub fn new(
+        queues: usize,
+        batching: Batching,
+        settings: impl FnOnce(Subscription) -> Subscription,
+    ) -> Self {
+        let (stored, clock) = (Rc::new(RefCell::new(Stored::new(queues))), ManualClock::new());
         let policy = settings(Subscription::new("t", "g").workers(4)).policy;
-        Self { scheduler: Self::start(&stored, &clock, policy), stored, clock, policy }
+        let scheduler =
+            Scheduler::new(Memory::new(&stored), clock.clone(), policy.clone(), batching, 1);
+        let mut model = Self { scheduler, stored, clock, policy, batching };
+        model.restart();
+        model
     }
 
-    fn start(
-        stored: &Rc<RefCell<Stored>>,
-        clock: &Arc<ManualClock>,
-        policy: Policy,
-    ) -> Scheduler<Memory> {
-        let queues = stored.borrow().queues.len();
-        let memory =
-            Memory { stored: stored.clone(), unread: vec![Offset(0); queues], turns: Vec::new() };
-        let mut scheduler = Scheduler::new(memory, clock.clone(), policy, 1);
-        (0..queues as u32).for_each(|queue| scheduler.open_queue(QueueId(queue)).unwrap());
-        scheduler
+    /// One queue, with a message for each key. An empty key is none.
+    pub fn with_keys(
+        keys: &[&'static str],
+        settings: impl FnOnce(Subscription) -> Subscription,
+    ) -> Self {
+        Self::batching(keys, Batching::SINGLE, settings)
+    }
+
+    pub fn batching(
+        keys: &[&'static str],
+        batching: Batching,
+        settings: impl FnOnce(Subscription) -> Subscription,
+    ) -> Self {
+        let mut model = Self::new(1, batching, settings);
+        for key in keys {
+            model.send(0, key);
+        }
+        model
     }
 
     /// As after a killed process.
     pub fn restart(&mut self) {
-        self.scheduler = Self::start(&self.stored, &self.clock, self.policy);
+        let memory = Memory::new(&self.stored);
+        self.scheduler =
+            Scheduler::new(memory, self.clock.clone(), self.policy.clone(), self.batching, 1);
+        let queues = self.stored.borrow().queues.len() as u32;
+        (0..queues).for_each(|queue| self.scheduler.open_queue(QueueId(queue)).unwrap());
     }
 
-    pub fn send(&mut self, queue: u32, key: Option<&'static str>) {
+    pub fn send(&mut self, queue: u32, key: &'static str) -> Place {
         let entries = &mut self.stored.borrow_mut().queues[queue as usize];
-        let place = Place { queue: QueueId(queue), offset: Offset(entries.len() as u64) };
-        entries.push(Entry { place, key, status: Status::NEW });
+        let place = Place::new(QueueId(queue), Offset(entries.len() as u64));
+        entries.push(Entry {
+            place,
+            origin: place,
+            key: Some(key).filter(|key| !key.is_empty()),
+            sent: self.clock.wall(),
+            due: None,
+            is_filtered_out: false,
+            status: Status::NEW,
+            holds: false,
+        });
+        place
+    }
+
+    pub fn send_delayed(&mut self, queue: u32, key: &'static str, delay: Duration) {
+        let place = self.send(queue, key);
+        self.stored.borrow_mut().entry(place).due = Some(self.clock.wall() + delay);
     }
 
     pub fn now(&self) -> Instant {
@@ -239,18 +105,8 @@ impl Model {
     }
 
     pub fn advance(&mut self, time: Duration) {
-        *self.clock.1.lock() += time;
-        if self.scheduler.may_have_expired(self.now()) {
-            self.scheduler.expire(self.now()).unwrap();
-        }
-    }
-
-    /// Whether there would be work after this long, if nothing else happened.
-    pub fn has_work_in(&self, time: Duration) -> bool {
-        *self.clock.1.lock() += time;
-        let has_work = self.scheduler.has_work();
-        *self.clock.1.lock() -= time;
-        has_work
+        self.clock.advance(time);
+        self.scheduler.ring(self.now()).unwrap();
     }
 
     /// Returns false if there is no alarm.
@@ -259,41 +115,101 @@ impl Model {
         alarm.map(|alarm| self.advance(alarm.saturating_duration_since(self.now()))).is_some()
     }
 
-    pub fn file(&mut self, setback: &Setback<Entry>, has_room: bool) {
-        let place = setback.message.place;
-        let letter = match setback.next {
-            Next::Dead { holds } if has_room && !self.stored.borrow().lost.contains(&place) => {
-                let mut stored = self.stored.borrow_mut();
-                assert!(stored.letters.insert(place, holds).is_none(), "buried twice");
-                stored.entry(place).status = Status::Dead;
-                Some(place.offset)
+    pub fn do_chore(&mut self, chore: Chore<Memory>, has_room: bool) {
+        let mut stored = self.stored.borrow_mut();
+        let (lease, letter) = match chore {
+            Chore::File(setback) => match setback.next {
+                Next::Dead { holds } => {
+                    (setback.lease, stored.bury(setback.place, holds, has_room))
+                }
+                _ => (setback.lease, None),
+            },
+            Chore::Pardon { lease, place, letter } => {
+                stored.set(
+                    letter.map_or(place, |copy| Place::letter(place.queue, copy)),
+                    Status::Done,
+                );
+                stored.sync();
+                (lease, None)
             }
-            _ => None,
+            Chore::Report(_) => return self.scheduler.reported(),
+            Chore::Sweep(_) => return self.scheduler.swept(None),
         };
-        self.scheduler.filed(setback.token, letter).unwrap();
+        drop(stored);
+        self.scheduler.filed(lease, letter).unwrap();
     }
 
-    pub fn pardon(&mut self, token: Token, place: Place, letter: Option<Offset>) {
-        let mut stored = self.stored.borrow_mut();
-        assert_eq!(stored.letters.remove(&place).is_some(), letter.is_some());
-        if letter.is_none() {
-            stored.entry(place).status = Status::Done;
-        }
-        drop(stored);
-        self.scheduler.filed(token, None).unwrap();
+    /// Starts the call that is ready, if one is.
+    pub fn start(&mut self, gathered: Gathered) -> Option<Call> {
+        let (Gathered::Call { is_suspect }, mut offers) = (gathered, Vec::new()) else {
+            return None;
+        };
+        let (token, deadline) = self.scheduler.start(&mut offers).unwrap();
+        Some(Call { token, deadline, is_suspect, offers })
     }
 
     /// The next call, with any chores before it done.
-    pub fn call(&mut self) -> Option<Call<Entry>> {
+    pub fn call(&mut self) -> Option<Call> {
         loop {
-            match self.scheduler.next_work().unwrap()? {
-                Work::Call(call) => return Some(call),
-                Work::File(setback) => self.file(&setback, true),
-                Work::Pardon { token, place, letter } => self.pardon(token, place, letter),
-                Work::Report(_) => self.scheduler.reported(),
-                Work::Yield => {}
+            self.scheduler.follow_changes().unwrap();
+            if let Some(chore) = self.scheduler.next_chore() {
+                self.do_chore(chore, true);
+                continue;
+            }
+            match self.scheduler.gather().unwrap() {
+                Gathered::Nothing if self.scheduler.has_chore() => {}
+                Gathered::Yield => {}
+                gathered => return self.start(gathered),
             }
         }
+    }
+
+    #[track_caller]
+    pub fn expect(&mut self, offset: u64, attempt: u32) -> Call {
+        let call = self.expect_batch(&[offset]);
+        assert_eq!(call.offers[0].attempt, attempt);
+        call
+    }
+
+    #[track_caller]
+    pub fn expect_batch(&mut self, offsets: &[u64]) -> Call {
+        let call = self.call().expect("no call was started");
+        assert_eq!(call.offsets(), offsets);
+        call
+    }
+
+    #[track_caller]
+    pub fn expect_none(&mut self) {
+        assert_eq!(self.call().map(|call| call.offsets()), None);
+    }
+
+    /// Lets every call succeed for as long as there are any, and returns their offsets.
+    pub fn drain(&mut self) -> Vec<u64> {
+        let calls = std::iter::from_fn(|| self.call().inspect(|call| self.succeed(call)));
+        calls.flat_map(|call| call.offsets()).collect()
+    }
+
+    pub fn succeed(&mut self, call: &Call) {
+        self.scheduler.returned(call.token, |_| Ok(())).unwrap();
+    }
+
+    pub fn fail(&mut self, call: &Call, failure: impl Into<Failure>) {
+        let failure = failure.into();
+        self.scheduler.returned(call.token, |_| Err(failure.clone())).unwrap();
+    }
+
+    pub fn status(&self, offset: usize) -> Status {
+        self.stored.borrow().queues[0][offset].status
+    }
+
+    /// The dead letters that stand.
+    pub fn letters(&self) -> Vec<Place> {
+        self.stored
+            .borrow()
+            .all()
+            .filter(|entry| entry.is_standing())
+            .map(|entry| entry.place)
+            .collect()
     }
 
     pub fn idle(&self, patience: Patience) -> Option<Idle> {

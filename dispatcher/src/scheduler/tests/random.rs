@@ -1,136 +1,157 @@
-//! Random sends, outcomes, timeouts, losses and restarts, with the promises checked at every call.
+//! Random sends, outcomes, timeouts, losses, redrives, restarts and power cuts, with the promises
+//! checked at every step.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ferrylog_storage::Status;
 
-use super::model::{Entry, Model};
-use crate::scheduler::{Call, Patience, Place, Setback, Work, is_settled};
-use crate::{Failure, Next, OnDead, Order, QueueId};
+use super::memory::Memory;
+use super::model::{Call, Model};
+use super::stored::Entry;
+use crate::scheduler::{Chore, Gathered, Place};
+use crate::{Batching, Failure, Next, OnDead, Order, QueueId};
 
-const KEYS: [Option<&str>; 5] = [None, Some("a"), Some("a"), Some("b"), Some("c")];
+const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
 
-struct Run {
-    model: Model,
+pub struct Run {
+    pub model: Model,
     random: Rng,
     has_losses: bool,
-    calls: Vec<Call<Entry>>,
-    setbacks: Vec<Setback<Entry>>,
-    succeeded: BTreeSet<Place>,
+    pub calls: Vec<Call>,
+    pub chores: Vec<Chore<Memory>>,
+    /// By their place in their queue.
+    pub succeeded: BTreeSet<Place>,
+    pub purged: BTreeSet<Place>,
+    /// Those that their key has gone on without.
+    pub passed: BTreeSet<Place>,
+    pub redriven: Vec<Entry>,
     /// The least attempt and time of each message's next call.
-    next_call: BTreeMap<Place, (u32, Instant)>,
+    pub next_call: BTreeMap<Place, (u32, Instant)>,
     /// When each message was last called. Its backoff starts no earlier.
-    called_at: BTreeMap<Place, Instant>,
+    pub called_at: BTreeMap<Place, Instant>,
 }
 
 impl Run {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        let model = Model::new(2, |settings| {
+        let batching = match random.u8(..3) {
+            0 => Batching::up_to(random.usize(2..6))
+                .max_bytes(random.usize(2..12))
+                .max_wait(Duration::from_millis(random.u64(..2) * 150)),
+            _ => Batching::SINGLE,
+        };
+        let model = Model::new(2, batching, |settings| {
             settings
                 .order([Order::Key, Order::Key, Order::Queue, Order::None][random.usize(..4)])
                 .on_dead(if random.bool() { OnDead::Hold } else { OnDead::Continue })
                 .workers(random.usize(1..5))
                 .max_attempts(random.u32(1..5))
+                .rate(if random.u8(..8) == 0 { 20.0 } else { f64::INFINITY })
         });
         model.stored.borrow_mut().loses_links = random.u8(..4) == 0;
-        let (calls, setbacks, succeeded, next_call, called_at) = Default::default();
+        let (calls, chores, succeeded, purged, passed, redriven, next_call, called_at) =
+            Default::default();
         Self {
             model,
             has_losses: random.bool(),
             random,
             calls,
-            setbacks,
+            chores,
             succeeded,
+            purged,
+            passed,
+            redriven,
             next_call,
             called_at,
         }
     }
 
-    fn is_ordered_before(&self, earlier: &Entry, later: &Entry) -> bool {
-        let shares_order = match self.model.policy.order {
-            Order::Key => earlier.key.is_some() && earlier.key == later.key,
-            Order::Queue => true,
-            Order::None => false,
-        };
-        shares_order && earlier.place.queue == later.place.queue && earlier.place <= later.place
-    }
-
-    /// Whether an earlier message rightly keeps this one waiting.
-    fn is_held(&self, message: &Entry) -> bool {
-        let stored = self.model.stored.borrow();
-        let earlier =
-            &stored.queues[message.place.queue.index()][..message.place.offset.0 as usize];
-        earlier
-            .iter()
-            .filter(|earlier| self.is_ordered_before(earlier, message))
-            .any(|earlier| !is_settled(earlier.status) || stored.holds(earlier))
-    }
-
-    fn take_work(&mut self) -> bool {
-        let expected =
-            self.model.scheduler.has_work() || !self.model.stored.borrow().unreported.is_empty();
-        match self.model.scheduler.next_work().unwrap() {
-            Some(Work::Call(call)) => self.start(call),
-            Some(Work::File(setback)) => self.setbacks.push(*setback),
-            Some(Work::Pardon { token, place, letter }) => self.model.pardon(token, place, letter),
-            Some(Work::Report(_)) => self.model.scheduler.reported(),
-            Some(Work::Yield) => {}
-            None => {
-                // Nothing is due, so nothing may become due without an alarm.
-                let quiet =
-                    self.model.scheduler.next_alarm().map_or(Duration::from_secs(3600), |alarm| {
-                        alarm.saturating_duration_since(self.model.now())
-                    });
-                assert!(
-                    !self.model.has_work_in(quiet.saturating_sub(Duration::from_nanos(1))),
-                    "an alarm is missing"
-                );
-                return false;
+    fn send(&mut self) {
+        let (queue, key) = (self.random.u32(..2), KEYS[self.random.usize(..KEYS.len())]);
+        match self.random.u8(..10) {
+            0 => self.model.send_delayed(
+                queue,
+                key,
+                Duration::from_millis(self.random.u64(1..30) * 100),
+            ),
+            other => {
+                let place = self.model.send(queue, key);
+                self.model.stored.borrow_mut().entry(place).is_filtered_out = other == 1;
             }
         }
-        assert!(expected, "no worker would have been woken for this");
+    }
+
+    /// Returns whether there was anything to do.
+    fn take_work(&mut self) -> bool {
+        self.model.scheduler.follow_changes().unwrap();
+        if let Some(chore) = self.model.scheduler.next_chore() {
+            self.chores.push(chore);
+            return true;
+        }
+        let was_expected = self.model.scheduler.has_work();
+        let is_gathered_now =
+            self.model.batching == Batching::SINGLE && self.model.scheduler.staging.len() == 0;
+        match self.model.scheduler.gather().unwrap() {
+            Gathered::Nothing if !self.model.scheduler.has_chore() => {
+                self.check_nothing_could_start();
+                return false;
+            }
+            // A batch that is ready may wait for a taker, as a lease does that nobody asks for.
+            Gathered::Call { .. } if self.random.u8(..10) == 0 => {}
+            gathered => {
+                if let Some(call) = self.model.start(gathered) {
+                    self.check_start(&call);
+                    if is_gathered_now {
+                        self.check_share_of_retries(&call);
+                    }
+                    let now = self.model.now();
+                    self.called_at
+                        .extend(call.offers.iter().map(|offer| (offer.message.place, now)));
+                    self.calls.push(call);
+                }
+            }
+        }
+        assert!(was_expected, "no worker would have been woken for this");
         true
     }
 
-    fn start(&mut self, call: Call<Entry>) {
-        let (message, policy, now) = (call.message, self.model.policy, self.model.now());
-        assert!(
-            !message.status.is_finished() && !self.is_held(&message),
-            "{message:?} is out of turn"
-        );
-        assert!(
-            !self.calls.iter().any(|other| self.is_ordered_before(&other.message, &message)),
-            "overlap"
-        );
-        let (attempt, due) = self.next_call.get(&message.place).copied().unwrap_or((1, now));
-        assert!(
-            (attempt..=policy.max_attempts).contains(&call.attempt) && due <= now,
-            "{message:?}"
-        );
-        self.called_at.insert(message.place, now);
-        self.calls.push(call);
-        assert!(self.calls.iter().filter(|call| call.deadline > now).count() <= policy.workers);
-        assert!(self.calls.len() <= 2 * policy.workers);
+    fn outcome(&mut self) -> Result<(), Failure> {
+        match self.random.u8(..24) {
+            0..14 => Ok(()),
+            14..20 => Err("no".into()),
+            20 => Err(Failure::new("busy").retry_after(Duration::from_millis(700))),
+            21 => Err(Failure::reject("bad")),
+            22 => Err(Failure::key_unavailable("down")),
+            _ => Err(Failure::unavailable("down")),
+        }
     }
 
-    fn finish_call(&mut self, outcome: Result<(), Failure>) {
+    fn finish_call(&mut self, may_fail: bool) {
         let call = self.calls.swap_remove(self.random.usize(..self.calls.len()));
-        if outcome.is_ok() {
-            self.succeeded.insert(call.message.place);
-        }
-        self.model.scheduler.returned(call.token, outcome).unwrap();
+        let outcomes: Vec<_> =
+            call.offers.iter().map(|_| if may_fail { self.outcome() } else { Ok(()) }).collect();
+        let succeeded = call.offers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        self.succeeded.extend(succeeded.map(|(offer, _)| offer.message.origin));
+        assert!(
+            self.model.scheduler.returned(call.token, |index| outcomes[index].clone()).unwrap()
+        );
     }
 
-    fn file_setback(&mut self) {
-        let setback = self.setbacks.swap_remove(self.random.usize(..self.setbacks.len()));
-        let place = setback.message.place;
-        if let Next::Retry(delay) = setback.next {
-            self.next_call.insert(place, (setback.attempt + 1, self.called_at[&place] + delay));
+    fn finish_chore(&mut self) {
+        let chore = self.chores.swap_remove(self.random.usize(..self.chores.len()));
+        if let Chore::File(setback) = &chore {
+            let place = setback.place;
+            match setback.next {
+                Next::Retry(delay) => {
+                    self.next_call
+                        .insert(place, (setback.attempt + 1, self.called_at[&place] + delay));
+                }
+                Next::Dead { holds: false } => drop(self.passed.insert(place)),
+                _ => {}
+            }
         }
-        self.model.file(&setback, self.random.u8(..4) > 0);
+        self.model.do_chore(chore, self.random.u8(..4) > 0);
     }
 
     /// Drops the start of a queue, or damages a few messages anywhere.
@@ -140,22 +161,45 @@ impl Run {
         stored.lose(queue, if self.random.bool() { 0..end } else { end.saturating_sub(3)..end });
     }
 
+    fn redrive_or_purge(&mut self) {
+        let Some(place) = self.random.choice(self.model.letters()) else { return };
+        let mut stored = self.model.stored.borrow_mut();
+        if place.is_letter && self.random.u8(..3) > 0 {
+            self.next_call.remove(&place);
+            self.redriven.push(*stored.entry(place));
+            stored.redrive(place);
+        } else {
+            self.purged.insert(stored.entry(place).origin);
+            stored.purge(place);
+        }
+    }
+
+    fn crash(&mut self, cuts_power: bool) {
+        (self.calls, self.chores) = Default::default();
+        if cuts_power {
+            self.next_call.clear();
+            let before = self.model.stored.borrow().queues.clone();
+            self.model.stored.borrow_mut().cut_power(&mut self.random);
+            self.check_that_repeats_are_a_suffix(&before);
+        }
+        // Recovery syncs.
+        self.model.stored.borrow_mut().sync();
+        self.model.restart();
+    }
+
     fn step(&mut self) {
-        match self.random.u8(..100) {
-            0..15 => self.model.send(self.random.u32(..2), KEYS[self.random.usize(..KEYS.len())]),
+        match self.random.u8(..110) {
+            0..15 => self.send(),
             15..50 => drop(self.take_work()),
-            50..62 if !self.calls.is_empty() => self.finish_call(Ok(())),
-            62..70 if !self.calls.is_empty() => self.finish_call(Err("no".into())),
-            70 if !self.calls.is_empty() => self.finish_call(Err(Failure::reject("bad"))),
-            71 if !self.calls.is_empty() => self.finish_call(Err(Failure::unavailable("down"))),
-            72..88 if !self.setbacks.is_empty() => self.file_setback(),
-            88..95 => self.model.advance(Duration::from_millis(self.random.u64(..200))),
+            50..72 if !self.calls.is_empty() => self.finish_call(true),
+            72..88 if !self.chores.is_empty() => self.finish_chore(),
+            88..95 => self.model.advance(Duration::from_millis(self.random.u64(..4) * 50)),
             95 if self.has_losses => self.lose(),
             95..99 => self.model.advance(Duration::from_secs(3)),
-            99 => {
-                (self.calls, self.setbacks) = Default::default();
-                self.model.restart();
-            }
+            99 => self.crash(false),
+            100 => self.crash(true),
+            101..103 => self.model.stored.borrow_mut().sync(),
+            103..106 => self.redrive_or_purge(),
             _ => {}
         }
     }
@@ -164,49 +208,29 @@ impl Run {
     fn drain(&mut self) {
         loop {
             if !self.calls.is_empty() {
-                let is_awaited = self.calls.iter().any(|call| call.deadline > self.model.now());
-                assert!(!is_awaited || self.model.idle(Patience::Drained).is_none());
-                self.finish_call(Ok(()));
-            } else if !self.setbacks.is_empty() {
-                self.file_setback();
+                self.check_is_not_drained();
+                self.finish_call(false);
+            } else if !self.chores.is_empty() {
+                self.finish_chore();
             } else if !self.take_work() && !self.model.advance_to_alarm() {
                 return;
             }
         }
     }
-
-    fn check_the_end(&self) {
-        let stored = self.model.stored.borrow();
-        let mut held = 0;
-        for entry in stored.queues.iter().flatten() {
-            match entry.status {
-                Status::Done => assert!(
-                    self.succeeded.contains(&entry.place) || stored.lost.contains(&entry.place)
-                ),
-                Status::Condemned { .. } => {}
-                Status::Dead => assert!(
-                    stored.letters.contains_key(&entry.place)
-                        || self.succeeded.contains(&entry.place)
-                ),
-                _ => {
-                    assert!(self.is_held(entry), "{entry:?} was forgotten");
-                    held += 1;
-                }
-            }
-        }
-        let idle = self.model.idle(Patience::Drained).unwrap();
-        assert_eq!((idle.retrying, idle.held), (0, held));
-    }
 }
 
 proptest::proptest! {
-    #![proptest_config(proptest::test_runner::Config::with_cases(1500))]
+    #![proptest_config(proptest::test_runner::Config::with_cases(cases()))]
 
     #[test]
-    fn order_limits_and_completeness_hold_whatever_happens(seed: u64) {
+    fn order_isolation_and_completeness_hold_whatever_happens(seed: u64) {
         let mut run = Run::new(seed);
         (0..600).for_each(|_| run.step());
         run.drain();
         run.check_the_end();
     }
+}
+
+fn cases() -> u32 {
+    std::env::var("FERRYLOG_MODELS").map_or(1000, |cases| cases.parse().unwrap())
 }

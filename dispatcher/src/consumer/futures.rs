@@ -1,0 +1,84 @@
+//! Async handlers. They are polled only by the future that the program spawns, so they may use
+//! whatever its runtime offers.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+
+use super::Consumer;
+use super::pull::{Answer, Taker};
+use super::receiver::Subscribed;
+use crate::delivery::Control;
+use crate::subscription::caught;
+use crate::{Delivery, Failure, Result};
+
+/// Other tasks get a turn after this many calls have started.
+const MAX_STARTS: usize = 64;
+
+/// Runs the subscription's calls until it has ended. Dropping the future unsubscribes.
+pub(crate) fn drive<H, F>(
+    consumer: Arc<Consumer>,
+    mut handler: H,
+) -> impl Future<Output = Result<()>> + use<H, F>
+where
+    H: FnMut(Delivery) -> F,
+    F: Future<Output = Result<(), Failure>>,
+{
+    let subscribed = Subscribed(consumer.clone());
+    async move {
+        let mut calls = FuturesUnordered::new();
+        // Dropped before the calls, so that they cost no attempt.
+        let _subscribed = subscribed;
+        let mut taker = Taker::new(&consumer);
+        poll_fn(|context| {
+            let has_stopped = take_calls(&mut taker, context, |delivery, answer| {
+                calls.push(run(delivery.control.clone(), caught(|| handler(delivery)), answer));
+            });
+            while calls.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+            if has_stopped && calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
+        })
+        .await;
+        consumer.ended().await;
+        consumer.result()
+    }
+}
+
+/// Returns whether the subscription has stopped.
+fn take_calls(
+    taker: &mut Taker<'_>,
+    context: &Context<'_>,
+    mut start: impl FnMut(Delivery, Answer),
+) -> bool {
+    for _ in 0..MAX_STARTS {
+        match taker.poll(context) {
+            Poll::Ready(Ok((delivery, answer))) => start(delivery, answer),
+            Poll::Ready(Err(_)) => return true,
+            Poll::Pending => return false,
+        }
+    }
+    context.waker().wake_by_ref();
+    false
+}
+
+/// The call is dropped before it is answered for, so that the next of its key cannot overlap it.
+async fn run(
+    control: Arc<Control>,
+    call: Result<impl Future<Output = Result<(), Failure>>, Failure>,
+    answer: Answer,
+) {
+    let outcome = async {
+        let mut call = pin!(call?);
+        poll_fn(|context| match caught(|| call.as_mut().poll(context)) {
+            Ok(Poll::Pending) => control.poll_cancelled(context).map(|()| Err("cancelled".into())),
+            Ok(Poll::Ready(outcome)) => Poll::Ready(outcome),
+            Err(panic) => Poll::Ready(Err(panic)),
+        })
+        .await
+    };
+    let outcome = outcome.await;
+    // An error has stopped the subscription, and is returned at its end.
+    let _ = answer.give(outcome);
+}

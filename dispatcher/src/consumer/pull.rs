@@ -1,0 +1,158 @@
+//! Calls that the program takes for itself, on its own threads or tasks.
+//!
+//! A lease starts only when a taker is there to have it, so giving up a wait loses nothing.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use parking_lot::MutexGuard;
+
+use super::{Consumer, State};
+use crate::delivery::Control;
+use crate::scheduler::{Gathered, Token};
+use crate::{Delivery, Error, Failure, Result};
+
+/// Those who wait for a call, oldest first. One that has been woken has no waker.
+#[derive(Default)]
+pub(super) struct Takers {
+    waiting: BTreeMap<u64, Option<Waker>>,
+    last_number: u64,
+}
+
+impl Takers {
+    pub fn has_any(&self) -> bool {
+        !self.waiting.is_empty()
+    }
+
+    /// Whoever takes the call, or stops waiting, wakes the next.
+    pub fn wake_one(&mut self) {
+        self.waiting.values_mut().find_map(Option::take).into_iter().for_each(Waker::wake);
+    }
+
+    pub fn wake_all(&mut self) {
+        self.waiting.values_mut().filter_map(Option::take).for_each(Waker::wake);
+    }
+}
+
+/// A wait for calls.
+pub(super) struct Taker<'a> {
+    consumer: &'a Arc<Consumer>,
+    number: Option<u64>,
+}
+
+impl<'a> Taker<'a> {
+    pub fn new(consumer: &'a Arc<Consumer>) -> Self {
+        Self { consumer, number: None }
+    }
+
+    /// An error means that the subscription has stopped.
+    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<(Delivery, Answer)>> {
+        let (consumer, mut state) = (self.consumer, self.consumer.state.lock());
+        let taken = consumer
+            .gather_here(&mut state, true)
+            .then(|| consumer.start_here(&mut state))
+            .flatten();
+        let polled = match taken {
+            Some(delivery) => {
+                let answer = Answer { consumer: consumer.clone(), token: Some(delivery.token) };
+                Poll::Ready(Ok((delivery, answer)))
+            }
+            None => state.running().err().map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
+        };
+        if polled.is_pending() {
+            let Takers { waiting, last_number } = &mut state.takers;
+            *last_number += 1;
+            waiting.insert(*self.number.get_or_insert(*last_number), Some(context.waker().clone()));
+            consumer.settle(&mut state);
+            consumer.end_if_stopped(state);
+        } else {
+            self.leave(state);
+        }
+        polled
+    }
+
+    fn leave(&mut self, mut state: MutexGuard<'_, State>) {
+        self.number.take().and_then(|number| state.takers.waiting.remove(&number));
+        self.consumer.pass_on(state);
+    }
+}
+
+impl Drop for Taker<'_> {
+    fn drop(&mut self) {
+        if self.number.is_some() {
+            self.leave(self.consumer.state.lock());
+        }
+    }
+}
+
+/// The right and the duty to say how a call went.
+pub(super) struct Answer {
+    consumer: Arc<Consumer>,
+    token: Option<Token>,
+}
+
+impl Answer {
+    pub fn give(mut self, outcome: Result<(), Failure>) -> Result<()> {
+        let (consumer, mut state) = (&self.consumer, self.consumer.state.lock());
+        let token = self.token.take().ok_or(Error::LeaseExpired)?;
+        let answered = consumer.answer(&mut state, token, outcome);
+        consumer.pass_on(state);
+        answered
+    }
+}
+
+impl Drop for Answer {
+    fn drop(&mut self) {
+        let Some(token) = self.token else { return };
+        let mut state = self.consumer.state.lock();
+        // The program is on its way out, which is not the message's fault.
+        if state.stop.is_some() {
+            self.consumer.tell(&mut state, |scheduler| scheduler.abandon(Some(token)));
+        }
+        let _ = self.consumer.answer(&mut state, token, Err("the lease was dropped".into()));
+        self.consumer.pass_on(state);
+    }
+}
+
+impl Consumer {
+    /// Returns whether a call may start. A long search is left to a worker.
+    fn gather_here(&self, state: &mut State, has_taker: bool) -> bool {
+        let gathered = self.step(state, |active| active.gather(has_taker));
+        if gathered == Some(Gathered::Yield) {
+            self.waker.wake_by_ref();
+        }
+        matches!(gathered, Some(Gathered::Call { .. }))
+    }
+
+    fn start_here(&self, state: &mut State) -> Option<Delivery> {
+        let (control, mut offers) = (Control::new(&self.scope), Vec::new());
+        let (token, deadline) =
+            self.step(state, |active| active.start(&control, &mut offers))??;
+        Some(Delivery { offer: offers.pop()?, deadline, token, control })
+    }
+
+    fn answer(
+        &self,
+        state: &mut State,
+        token: Token,
+        mut outcome: Result<(), Failure>,
+    ) -> Result<()> {
+        let outcome_of = |_| mem::replace(&mut outcome, Ok(()));
+        match self.tell(state, |scheduler| scheduler.returned(token, outcome_of)) {
+            Some(true) => Ok(()),
+            _ => state.result().and(Err(Error::LeaseExpired)),
+        }
+    }
+
+    /// Gets the next call ready, for the next taker.
+    fn pass_on(&self, mut state: MutexGuard<'_, State>) {
+        let has_taker = state.takers.has_any();
+        if self.gather_here(&mut state, has_taker) {
+            state.takers.wake_one();
+        }
+        self.settle(&mut state);
+        self.end_if_stopped(state);
+    }
+}

@@ -1,0 +1,106 @@
+//! Pulling messages.
+
+use std::fmt;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::pull::{Answer, Taker};
+use super::{Consumer, SubscriptionHandle};
+use crate::blocking::block_on;
+use crate::{Delivery, Failure, Result};
+
+/// Takes a group's messages when the program asks for them. Its clones share the group, with each
+/// key's order kept. Dropping the last one unsubscribes.
+#[derive(Clone)]
+pub struct Receiver(Arc<Subscribed>);
+
+/// Unsubscribes when dropped.
+pub(crate) struct Subscribed(pub Arc<Consumer>);
+
+impl Drop for Subscribed {
+    fn drop(&mut self) {
+        self.0.stop();
+    }
+}
+
+impl Receiver {
+    pub(crate) fn new(consumer: Arc<Consumer>) -> Self {
+        Self(Arc::new(Subscribed(consumer)))
+    }
+
+    /// The next message, or `None` if none comes in time. No more leases are out at once than the
+    /// subscription has [`workers`](crate::Subscription::workers).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Closed`](crate::Error::Closed) once the subscription has stopped, or the error from
+    /// the store that stopped it.
+    pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
+        let consumer = &self.0.0;
+        consumer.attach(&mut consumer.state.lock());
+        block_on(self.receive_async(), timeout).transpose()
+    }
+
+    /// As [`Self::receive`], on any async runtime, for as long as it takes. Dropping the future
+    /// loses no message and costs no attempt.
+    pub async fn receive_async(&self) -> Result<Lease> {
+        let mut taker = Taker::new(&self.0.0);
+        let (delivery, answer) = poll_fn(|context| taker.poll(context)).await?;
+        Ok(Lease { delivery, answer })
+    }
+
+    /// The subscription's handle.
+    pub fn handle(&self) -> SubscriptionHandle {
+        SubscriptionHandle(self.0.0.clone())
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Receiver").field(&self.handle()).finish()
+    }
+}
+
+/// One attempt at one message, to be answered from any thread. It dereferences to a [`Delivery`],
+/// which can [extend](Delivery::extend) it.
+///
+/// At its deadline it expires: the attempt has failed, and the key is free for the next. Dropping
+/// it unanswered does that at once.
+#[must_use = "dropping a lease fails its attempt"]
+pub struct Lease {
+    delivery: Delivery,
+    answer: Answer,
+}
+
+impl Lease {
+    /// The message is done.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LeaseExpired`](crate::Error::LeaseExpired) if it is too late.
+    pub fn ack(self) -> Result<()> {
+        self.answer.give(Ok(()))
+    }
+
+    /// The attempt has failed, as if a handler had returned `failure`. Errors are as for
+    /// [`Self::ack`].
+    pub fn fail(self, failure: impl Into<Failure>) -> Result<()> {
+        self.answer.give(Err(failure.into()))
+    }
+}
+
+impl Deref for Lease {
+    type Target = Delivery;
+
+    fn deref(&self) -> &Delivery {
+        &self.delivery
+    }
+}
+
+impl fmt::Debug for Lease {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Lease").field(&self.delivery).finish()
+    }
+}

@@ -1,0 +1,129 @@
+//! How a handler fails, and what is said about it afterwards.
+
+use std::fmt::Display;
+use std::time::Duration;
+
+use crate::{Backoff, QueueId, Record};
+
+/// A handler's answer that it did not handle the message.
+///
+/// `?` makes one from any error. It counts as a failed attempt, and the message is retried.
+// Not `Display`, or the conversion from every `Display` would clash with the one from itself.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Failure(Box<Details>);
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Details {
+    kind: FailureKind,
+    reason: String,
+    delay: Option<Duration>,
+}
+
+/// How a [`Failure`] was made.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// By [`Failure::new`], or from an error.
+    Error,
+    /// By [`Failure::reject`].
+    Rejected,
+    /// By [`Failure::unavailable`].
+    Unavailable,
+    /// By [`Failure::key_unavailable`].
+    KeyUnavailable,
+}
+
+impl Failure {
+    /// This attempt has failed, and another may succeed.
+    pub fn new(reason: impl Display) -> Self {
+        Self::of(FailureKind::Error, reason)
+    }
+
+    /// No attempt will ever succeed. The message becomes a dead letter at once, and holds back
+    /// nothing.
+    pub fn reject(reason: impl Display) -> Self {
+        Self::of(FailureKind::Rejected, reason)
+    }
+
+    /// The fault is not the message's: the group's destination is down. No attempt is spent. The
+    /// group pauses, and probes with one call at a time, at the intervals of its backoff.
+    pub fn unavailable(reason: impl Display) -> Self {
+        Self::of(FailureKind::Unavailable, reason)
+    }
+
+    /// As [`Self::unavailable`], but only this message pauses, with all that is ordered after it.
+    pub fn key_unavailable(reason: impl Display) -> Self {
+        Self::of(FailureKind::KeyUnavailable, reason)
+    }
+
+    fn of(kind: FailureKind, reason: impl Display) -> Self {
+        // The alternate form makes `anyhow` and its like include the causes.
+        Self(Box::new(Details { kind, reason: format!("{reason:#}"), delay: None }))
+    }
+
+    /// Waits this long, up to 19 days, in place of the backoff.
+    #[must_use]
+    pub fn retry_after(mut self, delay: Duration) -> Self {
+        self.0.delay = Some(delay.min(Backoff::LIMIT));
+        self
+    }
+
+    /// How it was made.
+    pub fn kind(&self) -> FailureKind {
+        self.0.kind
+    }
+
+    /// What went wrong.
+    pub fn reason(&self) -> &str {
+        &self.0.reason
+    }
+
+    /// The wait that it asks for, if it does.
+    pub fn delay(&self) -> Option<Duration> {
+        self.0.delay
+    }
+
+    pub(crate) fn into_reason(self) -> String {
+        self.0.reason
+    }
+}
+
+impl<E: Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(error)
+    }
+}
+
+/// An attempt that failed, timed out or panicked, as
+/// [`Subscription::on_failure`](crate::Subscription::on_failure) is told of it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct FailedAttempt {
+    /// The message.
+    pub record: Record,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Which attempt it was, from 1.
+    pub attempt: u32,
+    /// What went wrong.
+    pub reason: String,
+    /// What becomes of the message.
+    pub next: Next,
+}
+
+/// What follows a failed attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Next {
+    /// Another attempt, after this wait.
+    Retry(Duration),
+    /// The same attempt again, after the whole group has paused this long.
+    Pause(Duration),
+    /// The same attempt again, after its key has paused this long.
+    PauseKey(Duration),
+    /// None: the message is a dead letter.
+    Dead {
+        /// Whether the messages that are ordered after it wait for it.
+        holds: bool,
+    },
+}

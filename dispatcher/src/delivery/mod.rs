@@ -1,0 +1,99 @@
+//! What a handler is given.
+
+mod batch;
+mod control;
+mod failure;
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::scheduler::{Offer, Token};
+use crate::{Error, QueueId, Record, Result};
+pub use batch::Batch;
+pub(crate) use control::{Control, Scope};
+pub use failure::{FailedAttempt, Failure, FailureKind, Next};
+
+/// One attempt at one message. It dereferences to the message's [`Record`].
+pub struct Delivery {
+    pub(crate) offer: Offer<Record>,
+    /// Before any extension.
+    pub(crate) deadline: Instant,
+    pub(crate) token: Token,
+    pub(crate) control: Arc<Control>,
+}
+
+impl Delivery {
+    /// The topic that the message is from.
+    pub fn topic(&self) -> &str {
+        &self.control.scope.topic
+    }
+
+    /// The group that it is delivered to.
+    pub fn group(&self) -> &str {
+        &self.control.scope.group
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> QueueId {
+        self.offer.queue
+    }
+
+    /// Which attempt this is, from 1. One that a crash cut short is made again under its number.
+    pub fn attempt(&self) -> u32 {
+        self.offer.attempt
+    }
+
+    /// When the attempt times out, by the store's clock.
+    pub fn deadline(&self) -> Instant {
+        self.control.extended_to().unwrap_or(self.deadline)
+    }
+
+    /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds for
+    /// the whole call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LeaseExpired`] if the attempt has been cancelled or has ended.
+    pub fn extend(&self, time: Duration) -> Result<()> {
+        let deadline = match &self.control.scope.consumer {
+            Some(consumer) => {
+                consumer.upgrade().and_then(|consumer| consumer.extend(self.token, time))
+            }
+            None => Instant::now().checked_add(time).filter(|_| !self.is_cancelled()),
+        };
+        self.control.extend_to(deadline.ok_or(Error::LeaseExpired)?.max(self.deadline));
+        Ok(())
+    }
+
+    /// Whether the attempt has timed out, or a shutdown has stopped waiting for it. A handler that
+    /// sees this should return soon.
+    pub fn is_cancelled(&self) -> bool {
+        self.control.is_cancelled()
+    }
+
+    /// Sleeps for `timeout`, or until the attempt is cancelled. Returns whether it is.
+    pub fn wait_cancelled(&self, timeout: Duration) -> bool {
+        self.control.wait_cancelled(timeout)
+    }
+}
+
+impl Deref for Delivery {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.offer.message
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("topic", &self.topic())
+            .field("queue", &self.queue())
+            .field("attempt", &self.attempt())
+            .field("record", &self.offer.message)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,64 @@
+//! What only a running scheduler can tell.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use super::{Backlog, Envelope, Place, Scheduler};
+use crate::{Order, QueueId, Result, SubscriptionStats};
+
+const MOST_BLOCKED: usize = 10;
+
+/// A key that messages are waiting for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BlockedKey {
+    /// The key.
+    pub key: String,
+    /// Its queue.
+    pub queue: QueueId,
+    /// How many of the messages read so far are in line for it.
+    pub waiting: u64,
+    /// Whether a dead letter holds it.
+    pub is_held: bool,
+}
+
+impl<B: Backlog> Scheduler<B> {
+    /// Fills in the figures that are not in the store.
+    pub fn describe(&mut self, stats: &mut SubscriptionStats) -> Result<()> {
+        stats.overdue_calls = self.cancelled().count() as u64;
+        stats.delayed = self.delays.waiting().len() as u64;
+        stats.held_keys = self.keys.parked() as u64;
+        stats.timeout = self.timeout(0);
+        stats.is_unavailable = self.pace.outage.is_some();
+        stats.is_at_max_tracked = !self.can_track_more();
+        if self.policy.order == Order::Key {
+            stats.most_blocked = self.most_blocked()?;
+        }
+        Ok(())
+    }
+
+    fn most_blocked(&mut self) -> Result<Vec<BlockedKey>> {
+        let mut longest = BinaryHeap::new();
+        for (key, line) in self.keys.lines.iter() {
+            longest.push((Reverse(line.len), Place::new(line.queue, line.last), key));
+            if longest.len() > MOST_BLOCKED {
+                longest.pop();
+            }
+        }
+        let mut blocked = Vec::new();
+        for (Reverse(len), place, key) in longest.into_sorted_vec() {
+            let name =
+                self.backlog.fetch(place)?.and_then(|message| Some(message.key()?.to_owned()));
+            let (queue, waiting, is_held) = (place.queue, len.get().into(), self.keys.is_held(key));
+            blocked.extend(name.map(|key| BlockedKey { key, queue, waiting, is_held }));
+        }
+        Ok(blocked)
+    }
+
+    /// The messages that are out with a worker, and the first of any whose loss is.
+    pub fn leased(&self) -> impl Iterator<Item = Place> {
+        let leases =
+            self.calls.leases().map(|(_, lease)| Place::new(lease.turn.place.queue, lease.origin));
+        leases.chain(self.reporting)
+    }
+}

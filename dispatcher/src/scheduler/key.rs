@@ -1,0 +1,56 @@
+//! What stands for a key in memory.
+
+use std::collections::HashMap;
+use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::num::NonZeroU64;
+
+use siphasher::sip128::SipHasher13;
+
+use crate::{Order, QueueId};
+
+/// Stands for the messages that are ordered among themselves. It is 128 bits under a secret seed,
+/// so two keys share one neither by chance nor by design.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key(u64, NonZeroU64);
+
+pub(super) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<AlreadyHashed>>;
+
+impl Hash for Key {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        hasher.write_u64(self.0);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct AlreadyHashed(u64);
+
+impl Hasher for AlreadyHashed {
+    fn write(&mut self, bytes: &[u8]) {
+        self.0 = bytes.first_chunk().map_or(0, |word| u64::from_ne_bytes(*word));
+    }
+
+    fn finish(&self) -> u64 {
+        self.0
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct KeyMaker {
+    pub order: Order,
+    pub seed: [u64; 2],
+}
+
+impl KeyMaker {
+    /// What orders a message, if anything does.
+    #[inline]
+    pub fn of(&self, queue: QueueId, key: Option<&str>) -> Option<Key> {
+        let text = match self.order {
+            Order::Key => key?,
+            Order::Queue => "",
+            Order::None => return None,
+        };
+        let hasher = SipHasher13::new_with_keys(self.seed[0], self.seed[1] ^ u64::from(queue.0));
+        let (low, high) = hasher.hash(text.as_bytes()).as_u64();
+        Some(Key(low, NonZeroU64::new(high).unwrap_or(NonZeroU64::MIN)))
+    }
+}

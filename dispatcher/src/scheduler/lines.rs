@@ -1,0 +1,171 @@
+//! The keys that are busy, and the line of messages behind each.
+//!
+//! Memory holds only the two ends of a line. In between, each waiting message's status links to the
+//! next. So a backlog of any length costs one entry, and is searched only where damage has taken a
+//! link.
+
+use std::collections::hash_map::Entry;
+use std::num::NonZeroU32;
+
+use ferrylog_storage::Status;
+
+use super::key::{Key, KeyMaker, KeyMap};
+use super::{Backlog, Envelope, Place, is_settled, tries_so_far};
+use crate::{Offset, QueueId, Result};
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Line {
+    pub queue: QueueId,
+    /// If that message no longer waits, the true first is found by [`Lines::mend`].
+    first: Offset,
+    pub last: Offset,
+    /// Too high once messages in it have been lost.
+    pub len: NonZeroU32,
+}
+
+pub(super) struct Lines {
+    pub maker: KeyMaker,
+    busy: KeyMap<Option<Line>>,
+}
+
+impl Lines {
+    pub fn new(maker: KeyMaker) -> Self {
+        Self { maker, busy: KeyMap::default() }
+    }
+
+    #[inline]
+    pub fn busy_keys(&self) -> usize {
+        self.busy.len()
+    }
+
+    /// `None` if the key is free.
+    pub fn behind(&self, key: Key) -> Option<Option<Line>> {
+        self.busy.get(&key).copied()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Key, Line)> {
+        self.busy.iter().filter_map(|(&key, &line)| Some((key, line?)))
+    }
+
+    /// Makes `key` busy, and says whether it was free.
+    pub fn occupy(&mut self, key: Key) -> bool {
+        let was_free = !self.busy.contains_key(&key);
+        self.busy.entry(key).or_default();
+        was_free
+    }
+
+    /// Frees `key` and returns true, unless it has a line.
+    #[inline]
+    pub fn free(&mut self, key: Key) -> bool {
+        match self.busy.entry(key) {
+            Entry::Occupied(entry) if entry.get().is_some() => false,
+            Entry::Occupied(entry) => entry.remove().is_none(),
+            Entry::Vacant(_) => true,
+        }
+    }
+
+    /// Gives `key` to the message at `place` and returns true, or puts the message in its line.
+    #[inline]
+    pub fn acquire(&mut self, key: Key, place: Place, backlog: &mut impl Backlog) -> Result<bool> {
+        let line = match self.busy.entry(key) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                entry.insert(None);
+                return Ok(true);
+            }
+        };
+        if let Some(Line { last, .. }) = *line {
+            let last = Place { offset: last, ..place };
+            match backlog.status(last)? {
+                // The whole line has been dropped.
+                Status::Done if last.offset < backlog.floor(place.queue) => *line = None,
+                status => backlog.set_status(
+                    last,
+                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
+                )?,
+            }
+        }
+        let (first, len) = line.map_or((place.offset, NonZeroU32::MIN), |line| {
+            (line.first, line.len.saturating_add(1))
+        });
+        *line = Some(Line { queue: place.queue, first, last: place.offset, len });
+        Ok(false)
+    }
+
+    /// Takes the first message out of the line, if it is before `end`. The key stays busy.
+    #[inline]
+    pub fn pop(
+        &mut self,
+        key: Key,
+        end: Offset,
+        backlog: &mut impl Backlog,
+    ) -> Result<Option<Place>> {
+        while let Some(entry) = self.busy.get_mut(&key)
+            && let Some(line) = entry.filter(|line| line.first < end)
+        {
+            let place = Place::new(line.queue, line.first);
+            let len = NonZeroU32::new(line.len.get() - 1).unwrap_or(NonZeroU32::MIN);
+            *entry = match backlog.status(place)? {
+                status if is_settled(status) => {
+                    self.mend(key, line, backlog)?;
+                    continue;
+                }
+                _ if line.first == line.last => None,
+                Status::Waiting { next: Some(first), .. } => Some(Line { first, len, ..line }),
+                // The link was too long to store.
+                _ => search(self.maker, key, Line { len, ..line }, backlog)?,
+            };
+            return Ok(Some(place));
+        }
+        Ok(None)
+    }
+
+    /// Finds the first waiting message of a line that starts with one that waits no more.
+    #[cold]
+    fn mend(&mut self, key: Key, line: Line, backlog: &mut impl Backlog) -> Result<()> {
+        let (queue, floor) = (line.queue, backlog.floor(line.queue));
+        // A drop cuts many lines at once, and says where each goes on.
+        for offset in backlog.take_cut_links(queue) {
+            if let Some(owner) = key_of_waiting(self.maker, Place::new(queue, offset), backlog)?
+                && let Some(Some(cut)) = self.busy.get_mut(&owner)
+                && cut.first < floor
+                && offset <= cut.last
+            {
+                cut.first = offset;
+            }
+        }
+        if self.behind(key).flatten().is_none_or(|now| now.first == line.first) {
+            self.busy.insert(key, search(self.maker, key, line, backlog)?);
+        }
+        Ok(())
+    }
+}
+
+/// What is left of a line after its first message, found by reading.
+#[cold]
+fn search(
+    maker: KeyMaker,
+    key: Key,
+    line: Line,
+    backlog: &mut impl Backlog,
+) -> Result<Option<Line>> {
+    for first in (backlog.floor(line.queue).max(line.first + 1).0..=line.last.0).map(Offset) {
+        if key_of_waiting(maker, Place::new(line.queue, first), backlog)? == Some(key) {
+            return Ok(Some(Line { first, ..line }));
+        }
+    }
+    Ok(None)
+}
+
+/// `None` too if the message is in no line: it is settled, or was delayed.
+fn key_of_waiting(
+    maker: KeyMaker,
+    place: Place,
+    backlog: &mut impl Backlog,
+) -> Result<Option<Key>> {
+    if is_settled(backlog.status(place)?) {
+        return Ok(None);
+    }
+    let message = backlog.fetch(place)?.filter(|message| message.due().is_none());
+    Ok(message.and_then(|message| maker.of(place.queue, message.key())))
+}

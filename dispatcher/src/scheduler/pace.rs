@@ -1,0 +1,128 @@
+//! Whether a call may start: free slots, a pause, an outage, the rate limit, and a limit on messages.
+
+use std::time::{Duration, Instant};
+
+use super::calls::CallState;
+use super::{Backlog, Scheduler, Token};
+
+/// Probes cost no attempts, so with no backoff nothing else would bound them.
+pub(super) const MIN_PAUSE: Duration = Duration::from_millis(50);
+/// How much of a rate limit can be made up for. Timers are late by less.
+const RATE_SLACK: Duration = Duration::from_millis(10);
+
+#[derive(Default)]
+pub(super) struct Pace {
+    /// The calls that are running and not cancelled.
+    pub running: usize,
+    /// How many of those are retries.
+    pub running_retries: usize,
+    pub outage: Option<Outage>,
+    /// When the last call's share of the rate limit began, and how many messages it had.
+    last_share: Option<(Instant, usize)>,
+    /// The end of the wait for the next probe and for the rate limit, until that is seen to pass.
+    pub not_before: Option<Instant>,
+    pub is_paused: bool,
+    pub is_stopped: bool,
+}
+
+/// A time when the group's destination is down.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Outage {
+    probes: u32,
+    pub next_probe: Instant,
+}
+
+impl<B: Backlog> Scheduler<B> {
+    /// Starts no more calls. Those that are running still time out, return and are filed.
+    pub fn stop(&mut self) {
+        self.pace.is_stopped = true;
+    }
+
+    /// As [`Self::stop`], until it is undone.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.pace.is_paused = is_paused;
+    }
+
+    /// Whether as many messages are finished as the subscription asked for.
+    #[inline]
+    pub fn has_reached_limit(&self) -> bool {
+        self.policy.limit.is_some_and(|limit| self.finished >= limit)
+    }
+
+    /// Whether a call is running that has not been cancelled.
+    #[inline]
+    pub fn is_running(&self) -> bool {
+        self.pace.running > 0
+    }
+
+    /// The calls that have been told to return, and have not.
+    pub fn cancelled(&self) -> impl Iterator<Item = Token> {
+        self.calls.in_state(CallState::Cancelled).map(|(token, _)| token)
+    }
+
+    /// Whether every call has returned, and every chore been taken.
+    pub fn is_quiet(&self) -> bool {
+        !self.is_running() && !self.has_chore() && self.cancelled().next().is_none()
+    }
+
+    #[inline]
+    pub(super) fn has_room(&self) -> bool {
+        let (Pace { running, outage, is_paused, is_stopped, .. }, workers) =
+            (&self.pace, self.policy.workers);
+        !is_stopped
+            && !is_paused
+            && *running < if outage.is_some() { 1 } else { workers }
+            && self.calls.len() < workers + self.policy.stand_ins.unwrap_or(workers)
+    }
+
+    /// Whether the limit on messages allows one more, besides those that are staged or out.
+    #[inline]
+    pub(super) fn is_below_limit(&self, others: usize) -> bool {
+        let taken_up = || self.calls.open_leases() + self.staging.len() + others;
+        self.policy.limit.is_none_or(|limit| self.finished + (taken_up() as u64) < limit)
+    }
+
+    #[inline]
+    pub fn can_track_more(&self) -> bool {
+        self.keys.len() + self.delays.len() + self.ready.len() + self.timers.len()
+            < self.policy.max_tracked
+    }
+
+    /// Counts a call that starts now against the rate limit.
+    pub(super) fn spend_rate(&mut self, now: Instant, messages: usize) {
+        let earliest = now.checked_sub(RATE_SLACK).unwrap_or(now);
+        let start = self.end_of_share().map_or(now, |end| end.max(earliest));
+        self.pace.last_share = Some((start, messages));
+        self.follow_rate();
+        self.pace.not_before.take_if(|end| *end <= now);
+    }
+
+    fn end_of_share(&self) -> Option<Instant> {
+        let ((start, messages), interval) = self.pace.last_share.zip(self.policy.interval())?;
+        Some(start + interval * messages as u32)
+    }
+
+    pub(super) fn follow_rate(&mut self) {
+        self.pace.not_before =
+            self.end_of_share().max(self.pace.outage.map(|outage| outage.next_probe));
+    }
+
+    /// Returns when the next probe is due.
+    pub(super) fn prolong_outage(&mut self, now: Instant, asked: Option<Duration>) -> Instant {
+        // Calls that were running together report one and the same outage.
+        if let Some(outage) = self.pace.outage.filter(|outage| now < outage.next_probe) {
+            return outage.next_probe;
+        }
+        let probes = self.pace.outage.map_or(1, |outage| outage.probes.saturating_add(1));
+        let pause = asked.unwrap_or_else(|| self.policy.backoff.delay(probes, &mut self.random));
+        let next_probe = now + pause.max(MIN_PAUSE);
+        self.pace.outage = Some(Outage { probes, next_probe });
+        self.follow_rate();
+        next_probe
+    }
+
+    pub(super) fn end_outage(&mut self) {
+        self.pace.outage = None;
+        self.follow_rate();
+    }
+}

@@ -1,0 +1,210 @@
+//! The messages that are gathered for the next call, and the start of that call.
+//!
+//! A single message is a batch of one. Nothing is marked in flight before the call starts.
+
+use std::mem;
+use std::time::Instant;
+
+use ferrylog_storage::{Status, Tries};
+
+use super::calls::{Call, CallState, Lease};
+use super::key::{Key, KeyMap};
+use super::{Backlog, Envelope, Gathered, Scheduler, Token, Turn, tries_so_far};
+use crate::{Batching, Order, QueueId, Result};
+
+/// A message that was in flight at this many crashes runs alone.
+const SUSPECT_AT: u8 = 2;
+/// At this many it is a dead letter.
+const GUILTY_AT: u8 = 5;
+
+/// One message of a call.
+pub(crate) struct Offer<M> {
+    pub queue: QueueId,
+    pub message: M,
+    pub attempt: u32,
+}
+
+pub(super) struct Staging<M> {
+    batching: Batching,
+    offers: Vec<Offer<M>>,
+    leases: Vec<Option<Lease>>,
+    body_bytes: usize,
+    has_retry: bool,
+    /// Where each key's last message is, if more of that key may follow it.
+    runs: KeyMap<usize>,
+    /// When a batch that is not full stops waiting for more.
+    pub closes_at: Option<Instant>,
+    /// What it has become, once it takes no more.
+    pub closed: Option<Gathered>,
+}
+
+impl<M: Envelope> Staging<M> {
+    pub fn new(batching: Batching) -> Self {
+        Self {
+            batching,
+            offers: Vec::new(),
+            leases: Vec::new(),
+            body_bytes: 0,
+            has_retry: false,
+            runs: KeyMap::default(),
+            closes_at: None,
+            closed: None,
+        }
+    }
+
+    #[inline]
+    pub fn takes_many(&self) -> bool {
+        self.batching.max_messages > 1
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.leases.len()
+    }
+
+    pub fn turns(&self) -> impl Iterator<Item = Turn> {
+        self.leases.iter().flatten().map(|lease| lease.turn)
+    }
+
+    #[inline]
+    pub fn close(&mut self) {
+        let is_suspect = self
+            .leases
+            .first()
+            .and_then(Option::as_ref)
+            .is_some_and(|lease| is_suspect(lease.tries));
+        (self.closed, self.closes_at) = (Some(Gathered::Call { is_suspect }), None);
+    }
+
+    #[inline]
+    fn has_room_for(&self, message: &M, tries: Tries) -> bool {
+        self.leases.is_empty()
+            || (!is_suspect(tries)
+                && self.body_bytes + message.body_len() <= self.batching.max_bytes)
+    }
+
+    #[inline]
+    fn push(&mut self, lease: Lease, message: M) {
+        let (queue, attempt, is_alone) =
+            (lease.turn.place.queue, lease.attempt(), is_suspect(lease.tries));
+        self.body_bytes += message.body_len();
+        self.offers.push(Offer { queue, message, attempt });
+        self.leases.push(Some(lease));
+        let Batching { max_messages, max_bytes, .. } = self.batching;
+        if self.leases.len() >= max_messages || self.body_bytes >= max_bytes || is_alone {
+            self.close();
+        }
+    }
+
+    /// Makes it ready for the next call, but for the lists of offers and leases.
+    #[inline]
+    fn reset(&mut self) {
+        (self.body_bytes, self.has_retry, self.closed, self.closes_at) = (0, false, None, None);
+        if !self.runs.is_empty() {
+            self.runs.clear();
+        }
+    }
+}
+
+#[inline]
+fn is_suspect(tries: Tries) -> bool {
+    tries.interrupted >= SUSPECT_AT
+}
+
+impl<B: Backlog> Scheduler<B> {
+    /// Adds a message that has its key, and may be tried now, to the next call.
+    #[inline]
+    pub(super) fn stage(&mut self, turn: Turn, message: B::Message, status: Status) -> Result<()> {
+        let tries = tries_so_far(status);
+        let lease = Lease::new(turn, message.offset(), tries);
+        if tries.interrupted >= GUILTY_AT {
+            self.condemn_interrupted(lease, message);
+            return Ok(());
+        }
+        if !self.staging.has_room_for(&message, tries) {
+            self.ready.push_front(turn);
+            self.staging.close();
+            return Ok(());
+        }
+        self.staging.has_retry |= turn.has_waited;
+        self.staging.push(lease, message);
+        if self.staging.closed.is_some() { Ok(()) } else { self.await_more(turn) }
+    }
+
+    fn await_more(&mut self, last: Turn) -> Result<()> {
+        let staging = &mut self.staging;
+        staging.closes_at.get_or_insert_with(|| self.clock.monotonic() + staging.batching.max_wait);
+        // A letter is durably finished before its key goes on.
+        let Some(key) = last.key.filter(|_| !last.place.is_letter) else { return Ok(()) };
+        staging.runs.insert(key, staging.leases.len() - 1);
+        self.lengthen_run(key)
+    }
+
+    /// If the next call has a message of `key`, adds as many as fit of those that wait behind it.
+    #[inline]
+    pub(super) fn lengthen_run(&mut self, key: Key) -> Result<()> {
+        while self.staging.closed.is_none()
+            && let Some(&last) = self.staging.runs.get(&key)
+            && self.is_below_limit(self.timers.len())
+            && let Some(place) = self.keys.follow(key, &mut self.backlog)?
+        {
+            if self.policy.order == Order::Queue {
+                self.read_on_unless_blocked(place.queue);
+            }
+            let Some((message, status)) = self.fetch_unsettled(place)? else { continue };
+            let (tries, staging) = (tries_so_far(status), &mut self.staging);
+            if matches!(status, Status::Retry(..)) || !staging.has_room_for(&message, tries) {
+                self.keys.give_back(key, place);
+                staging.close();
+                break;
+            }
+            let index = staging.leases.len();
+            staging.runs.insert(key, index);
+            staging.leases[last].iter_mut().for_each(|lease| lease.next = Some(index));
+            let lease = Lease::new(Turn::new(place, Some(key)), place.offset, tries);
+            staging.push(Lease { is_follower: true, ..lease }, message);
+        }
+        Ok(())
+    }
+
+    /// Starts the call that [`Self::gather`] has said is ready. Its messages go to `offers`, which
+    /// is empty. Returns its token and deadline.
+    #[inline]
+    pub fn start(&mut self, offers: &mut Vec<Offer<B::Message>>) -> Result<(Token, Instant)> {
+        let mut failures = 0;
+        for Lease { turn, tries, .. } in self.staging.leases.iter().flatten() {
+            self.backlog.set_status(turn.place, Status::InFlight(*tries))?;
+            failures = failures.max(tries.failed);
+        }
+        // Read last, so that waiting for the disk comes out of no handler's time.
+        let started = self.clock.monotonic();
+        let deadline = started + self.timeout(failures);
+        if self.policy.rate.is_finite() {
+            self.spend_rate(started, self.staging.leases.len());
+        }
+        let (is_retry, is_probe) = (self.staging.has_retry, self.pace.outage.is_some());
+        let call = Call { state: CallState::Running, started, deadline, is_retry, is_probe };
+        self.staging.reset();
+        mem::swap(offers, &mut self.staging.offers);
+        let token = self.calls.insert(call, &mut self.staging.leases);
+        self.pace.running += 1;
+        self.pace.running_retries += usize::from(is_retry);
+        self.timeouts.earliest =
+            Some(self.timeouts.earliest.map_or(deadline, |other| other.min(deadline)));
+        Ok((token, deadline))
+    }
+
+    /// Has what is staged gathered afresh, since some of it may be lost or finished.
+    pub(super) fn unstage(&mut self) {
+        for Lease { turn, is_follower, .. } in
+            mem::take(&mut self.staging.leases).into_iter().flatten().rev()
+        {
+            match turn.key.filter(|_| is_follower) {
+                Some(key) => self.keys.give_back(key, turn.place),
+                None => self.ready.push_front(turn),
+            }
+        }
+        self.staging.offers.clear();
+        self.staging.reset();
+    }
+}

@@ -1,0 +1,136 @@
+//! The scheduler's backlog, on what the model stores.
+
+use std::cell::RefCell;
+use std::ops::Range;
+use std::rc::Rc;
+
+use ferrylog_storage::Status;
+
+use super::stored::{Entry, Stored};
+use crate::scheduler::{Backlog, Changes, Place, is_settled};
+use crate::{Offset, QueueId, Result};
+
+pub struct Memory {
+    stored: Rc<RefCell<Stored>>,
+    unread: Vec<Offset>,
+    turns: Vec<QueueId>,
+}
+
+impl Memory {
+    pub fn new(stored: &Rc<RefCell<Stored>>) -> Self {
+        let unread = vec![Offset(0); stored.borrow().queues.len()];
+        Self { stored: stored.clone(), unread, turns: Vec::new() }
+    }
+
+    fn next_turn(&self) -> Option<usize> {
+        self.turns.iter().position(|&queue| self.unread[queue.index()] < self.end(queue))
+    }
+}
+
+impl Backlog for Memory {
+    type Message = Entry;
+    type Loss = ();
+
+    fn accepts(&self, message: &Entry) -> bool {
+        !message.is_filtered_out
+    }
+
+    fn read_on(&mut self, queue: QueueId) {
+        if !self.turns.contains(&queue) {
+            self.turns.push(queue);
+        }
+    }
+
+    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Entry>)>> {
+        let Some(queue) = self.next_turn().map(|turn| self.turns.remove(turn)) else {
+            return Ok(None);
+        };
+        let place = Place::new(queue, self.unread[queue.index()]);
+        self.unread[queue.index()] = place.offset + 1;
+        Ok(Some((queue, self.fetch(place)?)))
+    }
+
+    fn has_unread(&self) -> bool {
+        self.next_turn().is_some()
+    }
+
+    fn unread_from(&self, queue: QueueId) -> Offset {
+        self.unread[queue.index()]
+    }
+
+    fn end(&self, queue: QueueId) -> Offset {
+        Offset(self.stored.borrow().queues[queue.index()].len() as u64)
+    }
+
+    fn fetch(&mut self, place: Place) -> Result<Option<Entry>> {
+        let mut stored = self.stored.borrow_mut();
+        stored.reads += 1;
+        let entry = *stored.entry(place);
+        let is_gone =
+            stored.lost.contains(&place) || (place.is_letter && entry.status.is_finished());
+        Ok((!is_gone).then_some(entry))
+    }
+
+    fn status(&self, place: Place) -> Result<Status> {
+        Ok(self.stored.borrow_mut().entry(place).status)
+    }
+
+    fn set_status(&mut self, place: Place, status: Status) -> Result<()> {
+        let mut stored = self.stored.borrow_mut();
+        let status = match status {
+            Status::Waiting { tries, .. } if stored.loses_links => {
+                Status::Waiting { tries, next: None }
+            }
+            status => status,
+        };
+        // A letter can be pardoned under a later attempt.
+        let entry = *stored.entry(place);
+        let may_be_finished = place.is_letter || stored.lost.contains(&place);
+        assert!(may_be_finished || !entry.status.is_finished(), "{entry:?} was set to {status:?}");
+        assert!(
+            !(place.is_letter && status == Status::Done),
+            "a letter was finished without a sync"
+        );
+        stored.set(place, status);
+        Ok(())
+    }
+
+    fn floor(&self, queue: QueueId) -> Offset {
+        let entries = &self.stored.borrow().queues[queue.index()];
+        Offset(entries.iter().take_while(|entry| entry.status.is_finished()).count() as u64)
+    }
+
+    fn pending_before(&self, end: Place) -> Result<u64> {
+        let entries = &self.stored.borrow().queues[end.queue.index()][..end.offset.0 as usize];
+        Ok(entries.iter().filter(|entry| !is_settled(entry.status)).count() as u64)
+    }
+
+    fn open_letters(&self, queue: QueueId) -> Range<Offset> {
+        Offset(0)..Offset(self.stored.borrow().letters[queue.index()].len() as u64)
+    }
+
+    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Entry)) -> Result<()> {
+        self.stored.borrow().all_of(queue).filter(|entry| entry.is_holder()).for_each(visit);
+        Ok(())
+    }
+
+    fn may_have_changes(&self) -> bool {
+        !self.stored.borrow().changes.is_empty()
+    }
+
+    fn take_changes(&mut self) -> Option<Changes<()>> {
+        self.stored.borrow_mut().changes.pop()
+    }
+
+    fn is_losing(&self) -> bool {
+        false
+    }
+
+    fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset> {
+        let links = &mut self.stored.borrow_mut().cut_links;
+        let taken =
+            links.iter().filter(|link| link.queue == queue).map(|link| link.offset).collect();
+        links.retain(|link| link.queue != queue);
+        taken
+    }
+}

@@ -1,0 +1,161 @@
+//! What the random runs check.
+
+use std::time::Duration;
+
+use ferrylog_storage::Status;
+
+use super::model::Call;
+use super::oracle::Oracle;
+use super::random::Run;
+use super::stored::Entry;
+use crate::Clock;
+use crate::scheduler::{Patience, is_settled};
+use crate::subscription::RetryLimit;
+
+impl Run {
+    fn running(&self) -> impl Iterator<Item = &Call> {
+        self.calls.iter().filter(|call| call.deadline > self.model.now())
+    }
+
+    fn out(&self) -> impl Iterator<Item = &Entry> {
+        self.calls.iter().flat_map(|call| &call.offers).map(|offer| &offer.message)
+    }
+
+    /// The messages that could start, and that no backoff can be keeping.
+    fn startable(&self, oracle: &Oracle<'_>) -> Vec<Entry> {
+        let is_startable = |entry: &&Entry| {
+            matches!(entry.status, Status::Waiting { .. })
+                && !self.called_at.contains_key(&entry.place)
+                && oracle.is_free(entry, self.model.clock.wall())
+                && !self.out().any(|other| oracle.share_order(other, entry))
+        };
+        oracle.stored.all().filter(is_startable).copied().collect()
+    }
+
+    /// Order, no overlap, backoff, and the limits on calls.
+    pub fn check_start(&self, call: &Call) {
+        let (stored, policy, now) =
+            (self.model.stored.borrow(), &self.model.policy, self.model.now());
+        let oracle = Oracle { stored: &stored, order: policy.order };
+        let RetryLimit::Attempts(max_attempts) = policy.retry_limit else { unreachable!() };
+        for (index, offer) in call.offers.iter().enumerate() {
+            let message = &offer.message;
+            let is_ahead = |other: &Entry| {
+                call.offers[..index].iter().any(|ahead| ahead.message.place == other.place)
+            };
+            assert!(
+                oracle.is_pending(message) && !message.is_filtered_out,
+                "{message:?} is not pending"
+            );
+            assert!(!oracle.is_held(message), "{message:?} overtook a dead letter");
+            assert!(
+                oracle.before(message).all(|other| is_settled(other.status) || is_ahead(other)),
+                "{message:?} is out of turn"
+            );
+            assert!(
+                message.due.is_none_or(|due| due <= self.model.clock.wall()),
+                "{message:?} is early"
+            );
+            assert!(
+                !self.out().any(|other| oracle.share_order(other, message)),
+                "{message:?} overlaps"
+            );
+            let (attempt, due) = self.next_call.get(&message.place).copied().unwrap_or((1, now));
+            assert!((attempt..=max_attempts).contains(&offer.attempt), "{message:?}");
+            // After a restart, a retry that finds a redriven letter ahead of it waits for that instead.
+            let has_been_in_line = matches!(message.status, Status::Waiting { .. })
+                && self.redriven.iter().any(|letter| oracle.share_order(letter, message));
+            assert!(due <= now || has_been_in_line, "{message:?} cut its backoff short");
+        }
+        assert!(
+            call.offers.len() <= self.model.batching.max_messages
+                && (call.offers.len() == 1 || !call.is_suspect)
+        );
+        assert!(self.running().count() < policy.workers && self.calls.len() < 2 * policy.workers);
+    }
+
+    /// A retry is gathered on more than half of the workers only when nothing fresh waits.
+    pub fn check_share_of_retries(&self, call: &Call) {
+        let stored = self.model.stored.borrow();
+        let oracle = Oracle { stored: &stored, order: self.model.policy.order };
+        let is_retry = |call: &Call| matches!(call.offers[0].message.status, Status::Retry(..));
+        let half = (self.model.policy.workers / 2).max(1);
+        if is_retry(call)
+            && self.chores.is_empty()
+            && self.running().filter(|call| is_retry(call)).count() >= half
+        {
+            assert!(self.startable(&oracle).is_empty(), "retries crowd out fresh work");
+        }
+    }
+
+    /// While a slot is free, no key waits for another. Nor does the scheduler spin.
+    pub fn check_nothing_could_start(&self) {
+        let (stored, scheduler) = (self.model.stored.borrow(), &self.model.scheduler);
+        assert!(!scheduler.has_work());
+        assert!(
+            scheduler.next_alarm().is_none_or(|alarm| alarm > self.model.now()),
+            "the alarm would ring for ever"
+        );
+        let has_free_slot = self.calls.len() < self.model.policy.workers && self.chores.is_empty();
+        let is_paced = scheduler.pace.outage.is_some() || scheduler.pace.not_before.is_some();
+        if has_free_slot && !is_paced && self.model.batching.max_wait == Duration::ZERO {
+            let startable =
+                self.startable(&Oracle { stored: &stored, order: self.model.policy.order });
+            assert!(startable.is_empty(), "{startable:?} are kept waiting");
+        }
+    }
+
+    /// `before` is what the store held when the power failed.
+    pub fn check_that_repeats_are_a_suffix(&self, before: &[Vec<Entry>]) {
+        let stored = self.model.stored.borrow();
+        let oracle = Oracle { stored: &stored, order: self.model.policy.order };
+        let is_undone = |entry: &Entry| {
+            before[entry.place.queue.index()][entry.place.offset.0 as usize].status == Status::Done
+                && !is_settled(entry.status)
+                && !self.passed.contains(&entry.place)
+        };
+        for kept in stored.queues.iter().flatten() {
+            if kept.status == Status::Done
+                && !kept.is_filtered_out
+                && !stored.lost.contains(&kept.place)
+            {
+                assert!(
+                    !oracle.before(kept).any(is_undone),
+                    "{kept:?} stays done after an earlier one is undone"
+                );
+            }
+        }
+    }
+
+    pub fn check_is_not_drained(&self) {
+        assert!(self.running().next().is_none() || self.model.idle(Patience::Drained).is_none());
+    }
+
+    /// Every message has succeeded, or is accounted for.
+    pub fn check_the_end(&self) {
+        let stored = self.model.stored.borrow();
+        let oracle = Oracle { stored: &stored, order: self.model.policy.order };
+        let mut held = 0;
+        for entry in stored.queues.iter().flatten() {
+            let place = &entry.place;
+            let standing =
+                stored.all().filter(|other| other.origin == *place && other.is_standing()).count();
+            if oracle.is_pending(entry) {
+                assert!(oracle.is_held(entry), "{entry:?} was forgotten");
+                held += 1;
+            } else {
+                let is_over = self.succeeded.contains(place)
+                    || self.purged.contains(place)
+                    || stored.lost.contains(place);
+                assert!(
+                    standing == 1 || (standing == 0 && (is_over || entry.is_filtered_out)),
+                    "{entry:?}"
+                );
+            }
+        }
+        assert!(!stored.letters.iter().flatten().any(|letter| letter.status.is_redriven()));
+        drop(stored);
+        let idle = self.model.idle(Patience::Drained).unwrap();
+        assert_eq!((idle.retrying, idle.delayed, idle.held), (0, 0, held));
+    }
+}

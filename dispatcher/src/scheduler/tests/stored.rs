@@ -1,0 +1,184 @@
+//! What survives a restart, in memory, and what a power cut makes of it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::SystemTime;
+
+use fastrand::Rng;
+use ferrylog_storage::{Status, Tries};
+
+use crate::scheduler::{Changes, Envelope, Place};
+use crate::{Offset, QueueId};
+
+/// A message, or a dead letter.
+#[derive(Debug, Clone, Copy)]
+pub struct Entry {
+    pub place: Place,
+    /// Where the message is in its queue.
+    pub origin: Place,
+    pub key: Option<&'static str>,
+    pub sent: SystemTime,
+    pub due: Option<SystemTime>,
+    pub is_filtered_out: bool,
+    pub status: Status,
+    /// Of a letter.
+    pub holds: bool,
+}
+
+impl Entry {
+    pub fn is_holder(&self) -> bool {
+        match self.status {
+            Status::Condemned { holds, .. } => holds,
+            status => self.holds && !status.is_finished(),
+        }
+    }
+
+    pub fn is_standing(&self) -> bool {
+        matches!(self.status, Status::Condemned { .. })
+            || (self.place.is_letter && self.status == Status::NEW)
+    }
+}
+
+impl Envelope for Entry {
+    fn key(&self) -> Option<&str> {
+        self.key
+    }
+
+    fn offset(&self) -> Offset {
+        self.origin.offset
+    }
+
+    fn body_len(&self) -> usize {
+        1 + self.origin.offset.0 as usize % 3
+    }
+
+    fn sent(&self) -> SystemTime {
+        self.sent
+    }
+
+    fn due(&self) -> Option<SystemTime> {
+        self.due
+    }
+}
+
+#[derive(Default)]
+pub struct Stored {
+    pub queues: Vec<Vec<Entry>>,
+    pub letters: Vec<Vec<Entry>>,
+    pub loses_links: bool,
+    pub lost: BTreeSet<Place>,
+    pub cut_links: BTreeSet<Place>,
+    pub changes: Vec<Changes<()>>,
+    pub reads: u64,
+    /// The writes since the last sync, with what each replaced.
+    unsynced: Vec<(Place, Status, Status)>,
+}
+
+impl Stored {
+    pub fn new(queues: usize) -> Self {
+        Self {
+            queues: vec![Vec::new(); queues],
+            letters: vec![Vec::new(); queues],
+            ..Self::default()
+        }
+    }
+
+    pub fn entry(&mut self, place: Place) -> &mut Entry {
+        let log = if place.is_letter { &mut self.letters } else { &mut self.queues };
+        &mut log[place.queue.index()][place.offset.0 as usize]
+    }
+
+    /// The messages of a queue, and then its letters.
+    pub fn all_of(&self, queue: QueueId) -> impl Iterator<Item = &Entry> {
+        self.queues[queue.index()].iter().chain(&self.letters[queue.index()])
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = &Entry> {
+        self.queues.iter().chain(&self.letters).flatten()
+    }
+
+    /// Does nothing to what is finished.
+    pub fn set(&mut self, place: Place, status: Status) {
+        let old = self.entry(place).status;
+        if !old.is_finished() {
+            self.entry(place).status = status;
+            self.unsynced.push((place, old, status));
+        }
+    }
+
+    pub fn sync(&mut self) {
+        self.unsynced.clear();
+    }
+
+    /// Each word is left with any value that it has had since the last sync. Recovery then keeps
+    /// the completions up to some point, and none after it.
+    pub fn cut_power(&mut self, random: &mut Rng) {
+        let kept_before: Vec<usize> =
+            self.queues.iter().map(|_| random.usize(..=self.unsynced.len())).collect();
+        let mut values: BTreeMap<Place, Vec<Status>> = BTreeMap::new();
+        for (index, (place, old, new)) in self.unsynced.drain(..).enumerate() {
+            let values = values.entry(place).or_insert(vec![old]);
+            match new {
+                Status::Done if index >= kept_before[place.queue.index()] => {
+                    values.push(Status::NEW)
+                }
+                Status::Done | Status::Dead => *values = vec![new],
+                _ => values.push(new),
+            }
+        }
+        for (place, values) in values {
+            if !self.lost.contains(&place) {
+                self.entry(place).status = values[random.usize(..values.len())];
+            }
+        }
+    }
+
+    /// As a cap or damage would.
+    pub fn lose(&mut self, queue: QueueId, offsets: Range<usize>) {
+        for entry in &mut self.queues[queue.index()][offsets.clone()] {
+            self.lost.insert(entry.place);
+            if let Status::Waiting { next: Some(offset), .. } = entry.status
+                && offsets.start == 0
+                && offset.0 >= offsets.end as u64
+            {
+                self.cut_links.insert(Place::new(queue, offset));
+            }
+            if !entry.status.is_finished() {
+                entry.status = Status::Done;
+                let lost = Some((entry.place.offset, vec![()]));
+                self.changes.push(Changes { queue, lost, redriven: None, has_freed: false });
+            }
+        }
+    }
+
+    /// Returns the letter's offset, unless there is no room for one or its source is gone.
+    pub fn bury(&mut self, source: Place, holds: bool, has_room: bool) -> Option<Offset> {
+        self.sync();
+        let entry = *self.entry(source);
+        if !has_room || entry.status.is_finished() {
+            return None;
+        }
+        let letters = &mut self.letters[source.queue.index()];
+        let place = Place::letter(source.queue, Offset(letters.len() as u64));
+        letters.push(Entry { place, status: Status::NEW, holds, due: None, ..entry });
+        self.set(source, Status::Dead);
+        Some(place.offset)
+    }
+
+    pub fn redrive(&mut self, letter: Place) {
+        self.entry(letter).holds = self.entry(letter).is_holder();
+        self.set(letter, Status::Redriven(Tries::default()));
+        self.announce(letter.queue, Some(letter.offset..letter.offset + 1), false);
+    }
+
+    pub fn purge(&mut self, place: Place) {
+        let has_freed = self.entry(place).is_holder();
+        self.set(place, Status::Dead);
+        self.announce(place.queue, None, has_freed);
+    }
+
+    fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, has_freed: bool) {
+        self.sync();
+        self.changes.push(Changes { queue, lost: None, redriven, has_freed });
+    }
+}

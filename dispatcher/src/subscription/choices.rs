@@ -1,0 +1,36 @@
+//! The settings of a subscription that pick one of a few behaviours.
+
+/// Which messages are handled one at a time, in the order they were appended.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Those of one queue that share a key. Other keys, and messages without one, run in parallel.
+    #[default]
+    Key,
+    /// All of one queue.
+    Queue,
+    /// None: any messages may run in parallel.
+    None,
+}
+
+/// What a message that has run out of attempts does to those ordered after it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnDead {
+    /// They wait, so that a refund never overtakes its payment.
+    #[default]
+    Hold,
+    /// They go on without it.
+    Continue,
+}
+
+/// What a group does at messages that it has not finished, and whose records are damaged.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnDamage {
+    /// It durably records them as a [`Loss`](crate::Loss), reports that, and goes on.
+    #[default]
+    Skip,
+    /// The subscription stops with [`Error::DamagedRecords`](crate::Error::DamagedRecords), and records nothing.
+    Stop,
+}

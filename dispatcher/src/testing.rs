@@ -1,0 +1,196 @@
+//! For testing a program's own handlers. It needs the feature `testing`.
+//!
+//! ```
+//! use ferrylog::testing::MadeUp;
+//! use ferrylog::{Delivery, Failure, FailureKind, Message};
+//!
+//! fn charge(delivery: &Delivery) -> Result<(), Failure> {
+//!     let _cents: u64 = str::from_utf8(delivery.body())?.parse().map_err(Failure::reject)?;
+//!     Ok(())
+//! }
+//!
+//! let delivery = MadeUp::new(Message::new("lots").key("order-17"))?.attempt(3).delivery();
+//! assert_eq!(charge(&delivery).unwrap_err().kind(), FailureKind::Rejected);
+//! # Ok::<(), ferrylog::Error>(())
+//! ```
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::{Duration, Instant, SystemTime};
+
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::delivery::{Control, Scope};
+use crate::scheduler::{Offer, Token};
+use crate::subscription::MAX_WAIT;
+use crate::{Batch, Clock, Delivery, Error, Message, QueueId, Record, Result, Store, StoreOptions};
+
+/// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
+/// [`Store`].
+#[derive(Debug)]
+pub struct TempStore {
+    store: Store,
+    options: StoreOptions,
+    dir: TempDir,
+}
+
+impl TempStore {
+    /// With the default options.
+    pub fn new() -> Result<Self> {
+        Self::with(StoreOptions::new())
+    }
+
+    /// With these, such as a [`ManualClock`].
+    pub fn with(options: StoreOptions) -> Result<Self> {
+        let dir = tempfile::tempdir().map_err(|cause| Error::Io {
+            action: "create a directory in",
+            path: std::env::temp_dir(),
+            cause: cause.into(),
+        })?;
+        Ok(Self { store: options.open(&dir)?, options, dir })
+    }
+
+    /// Closes the store and opens it again, as a restart would.
+    pub fn reopen(&mut self) -> Result<()> {
+        self.store.close()?;
+        self.store = self.options.open(&self.dir)?;
+        Ok(())
+    }
+}
+
+impl Deref for TempStore {
+    type Target = Store;
+
+    fn deref(&self) -> &Store {
+        &self.store
+    }
+}
+
+impl Drop for TempStore {
+    fn drop(&mut self) {
+        // Other handles may live, and would write into the directory as it is removed.
+        let _ = self.store.close();
+    }
+}
+
+/// A clock that moves only when it is told to. Timeouts, backoff, delays, schedules and rate limits
+/// follow it; the timeout of a wait is real time.
+#[derive(Debug)]
+pub struct ManualClock(Mutex<Hands>);
+
+#[derive(Debug)]
+struct Hands {
+    wall: SystemTime,
+    monotonic: Instant,
+    watchers: Vec<Waker>,
+}
+
+impl ManualClock {
+    /// Stopped at the present time, and ready for [`StoreOptions::clock`].
+    pub fn new() -> Arc<Self> {
+        let hands =
+            Hands { wall: SystemTime::now(), monotonic: Instant::now(), watchers: Vec::new() };
+        Arc::new(Self(Mutex::new(hands)))
+    }
+
+    /// Lets time pass, up to 30 years at once. A `wait_idle` after it waits for all that has become
+    /// due.
+    pub fn advance(&self, time: Duration) {
+        let mut hands = self.0.lock();
+        hands.wall += time.min(MAX_WAIT);
+        hands.monotonic += time.min(MAX_WAIT);
+        let watchers = hands.watchers.clone();
+        drop(hands);
+        watchers.into_iter().for_each(Waker::wake);
+    }
+
+    /// Sets the time of day, with no time passing.
+    pub fn set_wall(&self, time: SystemTime) {
+        self.0.lock().wall = time;
+    }
+}
+
+impl Clock for ManualClock {
+    fn wall(&self) -> SystemTime {
+        self.0.lock().wall
+    }
+
+    fn monotonic(&self) -> Instant {
+        self.0.lock().monotonic
+    }
+
+    fn watch(&self, waker: Waker) {
+        self.0.lock().watchers.push(waker);
+    }
+}
+
+/// Makes a [`Delivery`] that comes from no store.
+#[must_use]
+pub struct MadeUp {
+    offer: Offer<Record>,
+    scope: Scope,
+    timeout: Duration,
+    is_cancelled: bool,
+}
+
+impl MadeUp {
+    /// The first attempt at `message`, from the topic `topic` to the group `group`, with 5 s to go.
+    pub fn new(message: Message<'_>) -> Result<Self> {
+        Ok(Self {
+            offer: Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 },
+            scope: Scope { topic: "topic".into(), group: "group".into(), consumer: None },
+            timeout: Duration::from_secs(5),
+            is_cancelled: false,
+        })
+    }
+
+    /// Sets the topic and the group.
+    pub fn subscription(mut self, topic: impl Into<String>, group: impl Into<String>) -> Self {
+        (self.scope.topic, self.scope.group) = (topic.into(), group.into());
+        self
+    }
+
+    /// Sets which attempt it is.
+    pub fn attempt(mut self, attempt: u32) -> Self {
+        self.offer.attempt = attempt;
+        self
+    }
+
+    /// Sets how far off its deadline is.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(MAX_WAIT), ..self }
+    }
+
+    /// Has it cancelled already.
+    pub fn cancelled(self) -> Self {
+        Self { is_cancelled: true, ..self }
+    }
+
+    /// The delivery.
+    pub fn delivery(self) -> Delivery {
+        let control = Control::new(&Arc::new(self.scope));
+        if self.is_cancelled {
+            control.cancel();
+        }
+        Delivery {
+            offer: self.offer,
+            deadline: Instant::now() + self.timeout,
+            token: Token::default(),
+            control,
+        }
+    }
+
+    /// A batch of these.
+    pub fn batch(deliveries: impl IntoIterator<Item = Self>) -> Batch {
+        Batch::new(deliveries.into_iter().map(Self::delivery).collect())
+    }
+}
+
+impl fmt::Debug for MadeUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MadeUp").field("record", &self.offer.message).finish_non_exhaustive()
+    }
+}
