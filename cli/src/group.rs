@@ -1,17 +1,22 @@
 //! `ferrylog group`.
 
 use anyhow::Result;
-use ferrylog::{Error, GroupStats, Topic, check_group_name};
+use ferrylog::{GroupStats, Position, Topic, check_group_name};
 
 use crate::consent::Consent;
 use crate::location::Location;
 use crate::output::Listing;
-use crate::stats;
+use crate::units::{counted, parse_position};
+use crate::{exit, stats};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Show a topic's groups, and how far each has got
     List(ListArgs),
+    /// Move a group: all before the position is done, and all from there on is delivered afresh
+    ///
+    /// A dead letter whose message is to be delivered again is removed. The others stand.
+    Seek(SeekArgs),
     /// Delete a group with its progress and its dead letters
     ///
     /// Messages that only this group had not finished may then be removed.
@@ -32,6 +37,20 @@ pub struct ListArgs {
 }
 
 #[derive(clap::Args)]
+pub struct SeekArgs {
+    #[command(flatten)]
+    location: Location,
+    /// The topic
+    topic: String,
+    /// The consumer group, which must exist
+    #[arg(long, value_name = "G")]
+    group: String,
+    /// The oldest message kept, the end, or a time such as 2026-03-01T12:00:00Z
+    #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_position)]
+    to: Position,
+}
+
+#[derive(clap::Args)]
 pub struct DeleteArgs {
     #[command(flatten)]
     location: Location,
@@ -47,6 +66,7 @@ pub struct DeleteArgs {
 pub fn run(command: &Command) -> Result<()> {
     match command {
         Command::List(args) => list(args),
+        Command::Seek(args) => seek(args),
         Command::Delete(args) => delete(args),
     }
 }
@@ -63,9 +83,18 @@ fn list(args: &ListArgs) -> Result<()> {
 }
 
 pub fn find(topic: &Topic, group: &str) -> ferrylog::Result<GroupStats> {
-    check_group_name(group)?;
-    let found = topic.stats()?.groups.into_iter().find(|stats| stats.name == group);
-    found.ok_or_else(|| Error::GroupNotFound { topic: topic.name().into(), group: group.into() })
+    topic.group(group)?.stats()
+}
+
+fn seek(SeekArgs { location, topic, group: name, to }: &SeekArgs) -> Result<()> {
+    check_group_name(name)?;
+    let store = location.own(false)?;
+    let group = store.topic(topic)?.group(name)?;
+    group.seek(*to)?;
+    let pending = counted(group.stats()?.pending, "message");
+    store.close()?;
+    exit::report(format_args!("group {name:?} now has {pending} pending"));
+    Ok(())
 }
 
 fn delete(DeleteArgs { location, topic: name, group, consent }: &DeleteArgs) -> Result<()> {

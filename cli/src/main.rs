@@ -43,7 +43,7 @@ enum Command {
     /// Create, change, list or delete topics
     #[command(subcommand)]
     Topic(topic::Command),
-    /// List or delete consumer groups
+    /// List, move or delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
     /// Check every byte of a store, and change nothing

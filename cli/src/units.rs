@@ -1,7 +1,9 @@
-//! Sizes, durations and counts as text.
+//! Sizes, durations, times and counts as text.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use ferrylog::Position;
 
 const BINARY_UNITS: [(&str, u128); 4] =
     [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
@@ -34,6 +36,22 @@ fn bytes_in(unit: &str) -> Option<u128> {
     let mut units = [&BINARY_UNITS[..], &DECIMAL_UNITS, &initials, &[("B", 1), ("", 1)]].concat();
     units.retain(|(name, _)| name.eq_ignore_ascii_case(unit));
     units.first().map(|&(_, bytes)| bytes)
+}
+
+/// Reads RFC 3339. The zone is required, since a guess could be hours out.
+pub fn parse_time(text: &str) -> Option<SystemTime> {
+    text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from).ok()
+}
+
+/// Reads `earliest`, `latest` or a time.
+pub fn parse_position(text: &str) -> Result<Position, String> {
+    match text {
+        "earliest" => Ok(Position::Earliest),
+        "latest" => Ok(Position::Latest),
+        _ => parse_time(text).map(Position::Time).ok_or_else(|| {
+            "expected earliest, latest, or a time with its zone such as 2026-03-01T12:00:00Z".into()
+        }),
+    }
 }
 
 /// Exact, so that it can be given back to a flag.
@@ -87,6 +105,17 @@ mod tests {
         for text in ["", "KiB", ".K", "-1", "+1", "1.5", "1.2.3K", "1e3", "5é", "16777216T", &long]
         {
             assert!(parse_size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_time_is_read_in_its_own_zone_and_refused_without_one() {
+        let time = Position::Time(SystemTime::UNIX_EPOCH + Duration::from_secs(3600));
+        for text in ["1970-01-01T01:00:00Z", "1970-01-01T03:00:00+02:00", "1970-01-01 01:00:00z"] {
+            assert_eq!(parse_position(text), Ok(time), "{text}");
+        }
+        for text in ["", "0", "1970-01-01", "1970-01-01T01:00:00", "1970-02-30T01:00:00Z"] {
+            assert!(parse_position(text).is_err(), "{text}");
         }
     }
 

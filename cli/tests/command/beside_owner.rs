@@ -36,6 +36,7 @@ fn changing_is_refused_with_the_owners_pid() {
         "topic set s t --sync",
         "topic delete s t --yes",
         "group delete s t --group g --yes",
+        "group seek s t --group g --to latest",
         "repair s --yes",
     ] {
         shell.run(command).fails(1, &format!("in use by process {}", sender.child.id()));
