@@ -38,6 +38,21 @@ fn bytes_in(unit: &str) -> Option<u128> {
     units.first().map(|&(_, bytes)| bytes)
 }
 
+/// Reads `250ms`, `1.5s` or `1h 30m`.
+pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
+    const EXPECTED: &str = "expected a duration with its unit, such as 250ms, 5s or 72h";
+    // Term by term, since `humantime` can panic when its own sum overflows.
+    let is_one_term =
+        |this: &u8, next: &u8| !this.is_ascii_alphabetic() || next.is_ascii_alphabetic();
+    let mut total: Option<Duration> = None;
+    for term in text.trim().as_bytes().chunk_by(is_one_term) {
+        let term = str::from_utf8(term).ok().and_then(|term| humantime::parse_duration(term).ok());
+        let sum = total.unwrap_or_default().checked_add(term.ok_or(EXPECTED)?);
+        total = Some(sum.ok_or("the duration is too long")?);
+    }
+    total.ok_or(EXPECTED)
+}
+
 /// Reads RFC 3339. The zone is required, since a guess could be hours out.
 pub fn parse_time(text: &str) -> Option<SystemTime> {
     text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from).ok()
@@ -122,7 +137,15 @@ mod tests {
     #[test]
     fn durations_are_printed_as_they_are_read() {
         for text in ["0s", "250ms", "90s", "36h", "90d", "1ms 500us"] {
-            assert_eq!(duration_text(humantime::parse_duration(text).unwrap()), text);
+            assert_eq!(duration_text(parse_duration(text).unwrap()), text);
+        }
+    }
+
+    #[test]
+    fn what_is_no_duration_is_refused() {
+        for text in ["", " ", "5", "s", "-5s", "5s5", "5sé", "18446744073709551615s 1000000000ns"]
+        {
+            assert!(parse_duration(text).is_err(), "{text}");
         }
     }
 }

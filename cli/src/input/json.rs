@@ -1,6 +1,7 @@
 //! A message as one JSON object.
 
 use std::fmt;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -8,6 +9,8 @@ use ferrylog::Message;
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+
+use crate::units::parse_duration;
 
 /// The longest line for a body limit: any byte may be spelt `\u0000`, and there are other fields.
 pub fn max_line_bytes(max_body_bytes: usize) -> usize {
@@ -38,8 +41,9 @@ pub fn parse(line: &[u8]) -> Result<Parsed> {
             "key" => parsed.key = Some(scalar(value).with_context(in_field)?),
             "tag" => parsed.tag = Some(scalar(value).with_context(in_field)?),
             "headers" => parsed.headers = headers(value).with_context(in_field)?,
-            "delay" | "dedup_id" => bail!("the field {name:?} is not supported"),
-            // What `read` and `consume` add, so that their output can be sent again.
+            "delay" => parsed.delay = Some(duration(value).with_context(in_field)?),
+            "dedup_id" => bail!("the field {name:?} is not supported"),
+            // What `read`, `consume` and `dead list` add, so that their output can be sent again.
             "id" | "queue" | "offset" | "timestamp" | "attempt" | "attempts" | "reason" => {}
             _ => bail!("unknown field {name:?}; the message itself goes in \"body\""),
         }
@@ -53,6 +57,7 @@ pub struct Parsed {
     pub key: Option<String>,
     pub tag: Option<String>,
     pub headers: Vec<(String, String)>,
+    pub delay: Option<Duration>,
 }
 
 /// A string's content, or any other value as it was written.
@@ -69,6 +74,10 @@ fn scalar(value: &RawValue) -> Result<String> {
         value.get().starts_with(|first: char| first.is_ascii_digit() || "\"-".contains(first));
     ensure!(is_scalar, "expected a string or a number");
     text(value)
+}
+
+fn duration(value: &RawValue) -> Result<Duration> {
+    parse_duration(&text(value)?).map_err(anyhow::Error::msg)
 }
 
 fn headers(object: &RawValue) -> Result<Vec<(String, String)>> {
@@ -139,7 +148,7 @@ mod tests {
             (r#"{"body": "a", "key": "b", "key": "c"}"#, "\"key\" appears twice"),
             (r#"{"body_base64": "!"}"#, "\"body_base64\""),
             (r#"{"body": "a", "key": [1]}"#, "a string or a number"),
-            (r#"{"body": "a", "delay": "5s"}"#, "\"delay\" is not supported"),
+            (r#"{"body": "a", "dedup_id": "b"}"#, "\"dedup_id\" is not supported"),
             (r#"["a"]"#, "expected a JSON object"),
             (r#"{"body": "a"},"#, "bad JSON at column 14"),
         ] {

@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ferrylog::{Message, TopicOptions, check_topic_name};
@@ -12,6 +13,7 @@ use regex::bytes::Regex;
 use crate::input::json;
 use crate::location::Location;
 use crate::output::Format;
+use crate::units::parse_duration;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,6 +35,9 @@ pub struct Args {
     /// The tag of each message that has none of its own
     #[arg(long, value_name = "T")]
     tag: Option<String>,
+    /// Have each message delivered this long after it is sent, unless it has a delay of its own
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    delay: Option<Duration>,
     /// The number of queues, if this creates the topic [default: 1]
     #[arg(long, value_name = "N")]
     pub queues: Option<u32>,
@@ -53,7 +58,7 @@ impl Args {
     pub fn check(&self) -> Result<()> {
         check_topic_name(&self.topic)?;
         self.new_topic().check()?;
-        Ok(self.new_topic().check_batch(&[self.label(Message::new(""), None, None)?])?)
+        Ok(self.new_topic().check_batch(&[self.label(Message::new(""), None, None, None)?])?)
     }
 
     pub fn open_input(&self) -> Result<Box<dyn Read>> {
@@ -64,13 +69,16 @@ impl Args {
         Ok(Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?))
     }
 
-    /// Gives the message its own key and tag, or else those that the flags call for.
+    /// Gives the message its own key, tag and delay, or else those that the flags call for.
     fn label<'a>(
         &'a self,
         message: Message<'a>,
         key: Option<String>,
         tag: Option<String>,
+        delay: Option<Duration>,
     ) -> Result<Message<'a>> {
+        let delay = delay.or(self.delay).filter(|delay| !delay.is_zero());
+        let message = delay.into_iter().fold(message, Message::delay);
         let key = match (key, &self.key_regex) {
             (None, Some(regex)) => key_in(message.get_body(), regex)?,
             (key, _) => key,
@@ -83,14 +91,14 @@ impl Args {
     pub fn message<'a>(&'a self, line: &'a [u8]) -> Result<Option<Message<'a>>> {
         match self.format {
             Format::Lines if !line.is_empty() => {
-                self.label(Message::new(line), None, None).map(Some)
+                self.label(Message::new(line), None, None, None).map(Some)
             }
             Format::Json if !line.trim_ascii().is_empty() => {
-                let json::Parsed { body, key, tag, headers } = json::parse(line)?;
+                let json::Parsed { body, key, tag, headers, delay } = json::parse(line)?;
                 let message = headers
                     .iter()
                     .fold(Message::new(body), |message, (name, value)| message.header(name, value));
-                self.label(message, key, tag).map(Some)
+                self.label(message, key, tag, delay).map(Some)
             }
             _ => Ok(None),
         }
