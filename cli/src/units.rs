@@ -82,6 +82,18 @@ pub fn duration_text(duration: Duration) -> String {
         .unwrap_or_else(|| humantime::format_duration(duration).to_string())
 }
 
+/// Rounded down to its two largest units, and with no space, so that it is one column.
+pub fn age_text(age: Duration) -> String {
+    let seconds = age.as_secs();
+    let (minutes, hours, days) = (seconds / 60, seconds / 3_600, seconds / 86_400);
+    match (days, hours, minutes) {
+        (1.., _, _) => format!("{days}d{}h", hours % 24),
+        (_, 1.., _) => format!("{hours}h{}m", minutes % 60),
+        (_, _, 1..) => format!("{minutes}m{}s", seconds % 60),
+        _ => format!("{seconds}s"),
+    }
+}
+
 /// In the largest unit that leaves no remainder.
 fn in_whole_units(amount: u128, units: &[(&str, u128)]) -> Option<String> {
     let whole = units.iter().filter(|&&(_, unit)| amount > 0 && amount.is_multiple_of(unit));
@@ -139,6 +151,12 @@ mod tests {
         for text in ["0s", "250ms", "90s", "36h", "90d", "1ms 500us"] {
             assert_eq!(duration_text(parse_duration(text).unwrap()), text);
         }
+    }
+
+    #[test]
+    fn an_age_keeps_its_two_largest_units() {
+        let ages = [0, 59, 60, 3_599, 7_380, 90_061].map(Duration::from_secs).map(age_text);
+        assert_eq!(ages, ["0s", "59s", "1m0s", "59m59s", "2h3m", "1d1h"]);
     }
 
     #[test]

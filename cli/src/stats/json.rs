@@ -3,6 +3,8 @@
 use ferrylog::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 use serde_json::{Value, json};
 
+use super::oldest_age;
+
 pub fn topic(topic: &TopicStats) -> Value {
     json!({
         "name": topic.name,
@@ -24,6 +26,7 @@ pub fn group(group: &GroupStats) -> Value {
         "in_flight": group.in_flight,
         "retrying": group.retrying,
         "dead": group.dead,
+        "oldest_age_ms": oldest_age(group).map(|age| age.as_millis() as u64),
         "lost": group.lost,
         "losses": group.losses.iter().map(loss).collect::<Value>(),
     })

@@ -4,9 +4,10 @@ use std::io::{self, Write};
 
 use ferrylog::{GroupStats, QueueStats, TopicStats};
 
+use super::oldest_age;
 use crate::output::Out;
 use crate::table;
-use crate::units::counted;
+use crate::units::{age_text, counted};
 
 const INDENT: &str = "  ";
 
@@ -35,9 +36,10 @@ pub fn print_groups(out: &mut Out, indent: &str, groups: &[GroupStats]) -> io::R
         let [pending, in_flight, retrying, dead, lost] =
             [group.pending, group.in_flight, group.retrying, group.dead, group.lost]
                 .map(|count| count.to_string());
-        [group.name.clone(), pending, in_flight, retrying, dead, lost]
+        let oldest = oldest_age(group).map_or("-".into(), age_text);
+        [group.name.clone(), pending, in_flight, retrying, dead, lost, oldest]
     };
-    let headings = ["group", "pending", "in flight", "retrying", "dead", "lost"];
+    let headings = ["group", "pending", "in flight", "retrying", "dead", "lost", "oldest"];
     table::print(out, indent, headings, groups.iter().map(row))?;
     for GroupStats { name, losses, .. } in groups {
         losses.iter().try_for_each(|loss| writeln!(out, "{indent}group {name}, {loss}"))?;

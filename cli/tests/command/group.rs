@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::Shell;
+use crate::{Shell, without_ages};
 
 fn with_two_groups() -> Shell {
     let shell = Shell::with("", "a\nb\n");
@@ -12,17 +12,19 @@ fn with_two_groups() -> Shell {
 #[test]
 fn list_shows_each_groups_progress() {
     let shell = with_two_groups();
-    assert_eq!(shell.run("group list s t").rows()[1..], ["g 1 0 0 0 0", "h 0 0 0 0 0"]);
-    assert_eq!(shell.run("group list s t --group h").rows()[1..], ["h 0 0 0 0 0"]);
+    let rows = shell.run("group list s t").rows();
+    assert!(rows[1].starts_with("g 1 0 0 0 0 ") && rows[2..] == ["h 0 0 0 0 0 -"], "{rows:?}");
+    assert_eq!(shell.run("group list s t --group h").rows()[1..], ["h 0 0 0 0 0 -"]);
     let groups = &shell.topic_stats()["groups"];
-    assert_eq!(shell.run("group list s t --json").json(), [json!({ "groups": groups })]);
+    let listing = shell.run("group list s t --json").json().remove(0);
+    assert_eq!(without_ages(listing), json!({ "groups": groups }));
 }
 
 #[test]
 fn a_deleted_group_starts_afresh_and_the_others_do_not() {
     let shell = with_two_groups();
     shell.run("group delete s t --group g --yes").succeeds();
-    assert_eq!(shell.run("group list s t").rows()[1..], ["h 0 0 0 0 0"]);
+    assert_eq!(shell.run("group list s t").rows()[1..], ["h 0 0 0 0 0 -"]);
     assert_eq!(shell.run("consume s t --group g --drain").succeeds(), "a\nb\n");
 }
 

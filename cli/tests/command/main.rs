@@ -104,8 +104,9 @@ impl Shell {
         self.0.path().join(name).exists()
     }
 
+    /// Without the ages, so that two calls can be compared.
     fn topic_stats(&self) -> Value {
-        self.run("stats s --json").json()[0]["topics"][0].clone()
+        without_ages(self.run("stats s --json").json()[0]["topics"][0].clone())
     }
 
     /// The first group's pending, in flight, retrying and dead.
@@ -146,6 +147,13 @@ impl Outcome {
     fn json(&self) -> Vec<Value> {
         self.succeeds().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
     }
+}
+
+fn without_ages(mut listing: Value) -> Value {
+    for group in listing.get_mut("groups").and_then(Value::as_array_mut).into_iter().flatten() {
+        group.as_object_mut().unwrap().remove("oldest_age_ms").unwrap();
+    }
+    listing
 }
 
 /// Numbered lines of 1,000 bytes with their ends.

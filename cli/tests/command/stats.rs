@@ -1,3 +1,7 @@
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use ferrylog::{Clock, Message, StoreOptions, TopicOptions};
 use serde_json::json;
 
 use crate::Shell;
@@ -35,14 +39,45 @@ fn losses_are_shown_for_the_topic_and_for_each_group() {
     assert_eq!((&stats["losses"], &stats["groups"][0]["losses"]), (&losses, &losses));
     let rows = shell.run("stats s").rows();
     assert!(rows[0].starts_with("topic t: 2 messages") && rows[0].ends_with(", 1 dropped"));
-    assert_eq!(
-        rows[3..7],
-        [
-            "queue 0, offset 1: 1 message lost to damage",
-            "group pending in flight retrying dead lost",
-            "g 1 0 0 0 1",
-            "group g, queue 0, offset 1: 1 message lost to damage",
-        ]
-    );
+    assert_eq!(rows[3], "queue 0, offset 1: 1 message lost to damage");
+    assert_eq!(rows[4], "group pending in flight retrying dead lost oldest");
+    assert!(rows[5].starts_with("g 1 0 0 0 1 "), "{}", rows[5]);
+    assert_eq!(rows[6], "group g, queue 0, offset 1: 1 message lost to damage");
     assert!(rows[7].starts_with("pinned: group \"g\" has not finished offset 2"));
+}
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+#[derive(Debug)]
+struct HoursBehind(u32);
+
+impl Clock for HoursBehind {
+    fn wall(&self) -> SystemTime {
+        SystemTime::now() - self.0 * HOUR
+    }
+
+    fn monotonic(&self) -> Instant {
+        Instant::now()
+    }
+}
+
+#[test]
+fn each_group_shows_the_age_of_its_oldest_unfinished_message() {
+    let shell = Shell::new();
+    for hours in [60, 50, 0] {
+        let options = StoreOptions::new().clock(Arc::new(HoursBehind(hours)));
+        let store = options.open(shell.0.path().join("s")).unwrap();
+        let topic = store.ensure_topic("t", TopicOptions::new()).unwrap();
+        topic.queues()[0].append(Message::new("a")).unwrap();
+    }
+    shell.run("consume s t --group g --limit 1").succeeds();
+    shell.run("consume s t --group h --drain").succeeds();
+
+    let groups = &shell.run("stats s --json").json()[0]["topics"][0]["groups"];
+    let age = Duration::from_millis(groups[0]["oldest_age_ms"].as_u64().unwrap());
+    assert!((50 * HOUR..51 * HOUR).contains(&age), "{age:?}");
+    assert_eq!(groups[1].get("oldest_age_ms"), Some(&json!(null)));
+    let rows = ["g 2 0 0 0 0 2d2h", "h 0 0 0 0 0 -"];
+    assert_eq!(shell.run("stats s").rows()[4..6], rows);
+    assert_eq!(shell.run("group list s t").rows()[1..], rows);
 }
