@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use ferrylog::{Durability, TopicOptions, WhenFull};
 
 use crate::exit::{self, Problem};
-use crate::units::parse_size;
+use crate::units::{parse_duration, parse_size};
 
 pub const NO_CAP: &str = "none";
 pub const UNLIMITED: &str = "unlimited";
@@ -112,6 +112,6 @@ fn parse_limit(text: &str) -> Result<u64, &'static str> {
     }
 }
 
-fn parse_period(text: &str) -> Result<Duration, humantime::DurationError> {
-    if text == FOREVER { Ok(Duration::MAX) } else { humantime::parse_duration(text) }
+fn parse_period(text: &str) -> Result<Duration, &'static str> {
+    if text == FOREVER { Ok(Duration::MAX) } else { parse_duration(text) }
 }
