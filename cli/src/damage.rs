@@ -1,5 +1,6 @@
-//! How `read` and `consume` tell of the damage that they pass over.
+//! How `read`, `consume` and `dead` tell of the damage that they pass over.
 
+use std::fmt::Display;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -14,9 +15,13 @@ pub struct DamageReport {
 }
 
 impl DamageReport {
-    pub fn add_range(&self, queue: QueueId, offsets: &Range<Offset>) {
+    pub fn add(&self, damage: impl Display) {
         self.has_any.store(true, Ordering::Relaxed);
-        exit::report(match (offsets.start.0, offsets.end.0.saturating_sub(1)) {
+        exit::report(damage);
+    }
+
+    pub fn add_range(&self, queue: QueueId, offsets: &Range<Offset>) {
+        self.add(match (offsets.start.0, offsets.end.0.saturating_sub(1)) {
             (first, last) if first >= last => format!("queue {queue}: offset {first} is damaged"),
             (first, last) => format!("queue {queue}: offsets {first} to {last} are damaged"),
         });

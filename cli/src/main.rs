@@ -3,6 +3,7 @@
 mod consent;
 mod consume;
 mod damage;
+mod dead;
 mod dropped;
 mod exit;
 mod group;
@@ -46,6 +47,9 @@ enum Command {
     /// List, move or delete consumer groups
     #[command(subcommand)]
     Group(group::Command),
+    /// List, redrive or purge a group's dead letters
+    #[command(subcommand)]
+    Dead(dead::Command),
     /// Check every byte of a store, and change nothing
     ///
     /// It prints a line for each damaged place, and then exits with 3. The store may be in use.
@@ -69,6 +73,7 @@ fn main() -> ExitCode {
         Command::Stats(args) => stats::run(&args),
         Command::Topic(command) => topic::run(&command),
         Command::Group(command) => group::run(&command),
+        Command::Dead(command) => dead::run(&command),
         Command::Verify(args) => verify::run(&args),
         Command::Repair(args) => repair::run(&args),
         Command::Backup(args) => backup::run(&args),

@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferrylog::{QueueId, Record};
+use ferrylog::{DeadLetter, QueueId, Record};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -35,8 +35,16 @@ struct Json<'a> {
     queue: u32,
     offset: u64,
     timestamp: String,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    attempt: Option<u32>,
+    #[serde(flatten)]
+    history: Option<History<'a>>,
+}
+
+/// What a group has done with a message.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum History<'a> {
+    Delivered { attempt: u32 },
+    Dead { attempts: u32, reason: &'a str },
 }
 
 #[derive(Serialize)]
@@ -60,6 +68,22 @@ impl Format {
         queue: QueueId,
         attempt: Option<u32>,
     ) -> io::Result<()> {
+        self.print_with(out, record, queue, attempt.map(|attempt| History::Delivered { attempt }))
+    }
+
+    pub fn print_letter(self, out: &mut impl Write, letter: &DeadLetter) -> io::Result<()> {
+        let DeadLetter { record, queue, verdict, .. } = letter;
+        let history = History::Dead { attempts: verdict.attempts, reason: &verdict.reason };
+        self.print_with(out, record, *queue, Some(history))
+    }
+
+    fn print_with(
+        self,
+        out: &mut impl Write,
+        record: &Record,
+        queue: QueueId,
+        history: Option<History<'_>>,
+    ) -> io::Result<()> {
         if self == Self::Lines {
             out.write_all(record.body())?;
             return out.write_all(b"\n");
@@ -74,7 +98,7 @@ impl Format {
             queue: queue.0,
             offset: record.offset().0,
             timestamp: humantime::format_rfc3339_nanos(record.timestamp()).to_string(),
-            attempt,
+            history,
         };
         print_json(out, &json)
     }

@@ -37,6 +37,8 @@ fn changing_is_refused_with_the_owners_pid() {
         "topic delete s t --yes",
         "group delete s t --group g --yes",
         "group seek s t --group g --to latest",
+        "dead redrive s t --group g",
+        "dead purge s t --group g --yes",
         "repair s --yes",
     ] {
         shell.run(command).fails(1, &format!("in use by process {}", sender.child.id()));

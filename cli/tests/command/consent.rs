@@ -9,12 +9,16 @@ use rustix::pty::{self, OpenptFlags};
 use crate::Shell;
 
 /// In an order in which each can succeed, with the status if it does.
-const DESTRUCTIVE: [(&str, i32); 3] =
-    [("repair s", 3), ("group delete s t --group g", 0), ("topic delete s t", 0)];
+const DESTRUCTIVE: [(&str, i32); 4] = [
+    ("repair s", 3),
+    ("dead purge s t --group g", 0),
+    ("group delete s t --group g", 0),
+    ("topic delete s t", 0),
+];
 
 fn with_something_to_destroy() -> Shell {
     let shell = Shell::with("", "one\ntwo\n");
-    shell.run("consume s t --group g --limit 1").succeeds();
+    shell.run("consume s t --group g --limit 1 --exec exit 65").succeeds();
     shell.spoil("two");
     shell
 }

@@ -7,6 +7,7 @@ mod consent;
 mod consume;
 mod crash;
 mod damage;
+mod dead;
 mod delay;
 mod full;
 mod group;
