@@ -36,6 +36,11 @@ impl Location {
         self.open(StoreOptions::new().read_only(true))
     }
 
+    /// Says nothing of the damage that [`Self::view`] has reported.
+    pub fn view_again(&self) -> Result<Store> {
+        Ok(StoreOptions::new().read_only(true).open(self.directory()?)?)
+    }
+
     pub fn verify(&self) -> Result<Verification> {
         Ok(StoreOptions::new().verify(self.directory()?)?)
     }

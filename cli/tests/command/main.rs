@@ -3,12 +3,14 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod beside_owner;
+mod clock;
 mod consent;
 mod consume;
 mod crash;
 mod damage;
 mod dead;
 mod delay;
+mod follow;
 mod full;
 mod group;
 mod integrity;
@@ -79,11 +81,15 @@ impl Shell {
     }
 
     fn start(&self, line: &str) -> Running {
+        self.start_with(line, Stdio::null())
+    }
+
+    fn start_with(&self, line: &str, errors: Stdio) -> Running {
         let mut child = self
             .command(line)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
-            .stderr(Stdio::null())
+            .stderr(errors)
             .spawn()
             .unwrap();
         Running { out: child.stdout.take().map(BufReader::new), child }

@@ -19,3 +19,17 @@ fn flags_narrow_what_is_read() {
     shell.run("read s t --from yesterday").fails(2, "expected an offset");
     shell.run("read s other").fails(1, "there is no topic \"other\"");
 }
+
+#[test]
+fn tags_narrow_what_is_read() {
+    let shell = Shell::with("", "untagged\n");
+    for tag in ["a", "b", "c"] {
+        shell.feed(&format!("send s t --tag {tag}"), tag).succeeds();
+    }
+    for (flags, expected) in
+        [("c||a", "a\nc\n"), ("b||c --limit 1", "b\n"), ("z", ""), ("*", "untagged\na\nb\nc\n")]
+    {
+        assert_eq!(shell.run(&format!("read s t --tags {flags}")).succeeds(), expected, "{flags}");
+    }
+    shell.run("read s t --tags a|b").fails(2, "'||' is the only operator");
+}

@@ -1,7 +1,5 @@
-use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
-use ferrylog::{Clock, Message, StoreOptions, TopicOptions};
 use serde_json::json;
 
 use crate::Shell;
@@ -48,27 +46,11 @@ fn losses_are_shown_for_the_topic_and_for_each_group() {
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-#[derive(Debug)]
-struct HoursBehind(u32);
-
-impl Clock for HoursBehind {
-    fn wall(&self) -> SystemTime {
-        SystemTime::now() - self.0 * HOUR
-    }
-
-    fn monotonic(&self) -> Instant {
-        Instant::now()
-    }
-}
-
 #[test]
 fn each_group_shows_the_age_of_its_oldest_unfinished_message() {
     let shell = Shell::new();
     for hours in [60, 50, 0] {
-        let options = StoreOptions::new().clock(Arc::new(HoursBehind(hours)));
-        let store = options.open(shell.0.path().join("s")).unwrap();
-        let topic = store.ensure_topic("t", TopicOptions::new()).unwrap();
-        topic.queues()[0].append(Message::new("a")).unwrap();
+        shell.send_at(SystemTime::now() - hours * HOUR, "a");
     }
     shell.run("consume s t --group g --limit 1").succeeds();
     shell.run("consume s t --group h --drain").succeeds();

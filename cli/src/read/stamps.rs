@@ -1,0 +1,76 @@
+//! A cheap sign that a topic may have grown: the times and sizes of a few of its files.
+//!
+//! It is only a hint. A write through a mapping need not move a file's time until the owner's next
+//! flush, and never does if the owner is killed first.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use ferrylog::QueueId;
+
+type Stamp = Option<(SystemTime, u64)>;
+
+pub struct Stamps(Vec<(Stamp, PathBuf)>);
+
+impl Stamps {
+    /// Of each queue's directory, which a new segment changes, and of its newest segment.
+    pub fn take(store: &Path, topic: &str, queues: impl Iterator<Item = QueueId>) -> Self {
+        let parent = store.join("topics").join(directory_name(topic)).join("queues");
+        let mut stamps = Vec::new();
+        for directory in queues.map(|queue| parent.join(queue.to_string())) {
+            stamps.push((stamp(&directory), directory.clone()));
+            stamps.extend(newest_segment(&directory).map(|segment| (stamp(&segment), segment)));
+        }
+        Self(stamps)
+    }
+
+    pub fn have_changed(&self) -> bool {
+        self.0.iter().any(|(taken, path)| stamp(path) != *taken)
+    }
+}
+
+fn stamp(path: &Path) -> Stamp {
+    let metadata = fs::metadata(path).ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+fn newest_segment(directory: &Path) -> Option<PathBuf> {
+    let paths = fs::read_dir(directory).ok()?.flatten().map(|entry| entry.path());
+    paths.filter(|path| path.extension().is_some_and(|kind| kind == "log" || kind == "new")).max()
+}
+
+/// As `docs/format.md` has it.
+fn directory_name(topic: &str) -> String {
+    let mut name = String::new();
+    for character in topic.chars() {
+        name.extend(character.is_ascii_uppercase().then_some('+'));
+        name.push(character.to_ascii_lowercase());
+    }
+    name.extend(topic.ends_with('.').then_some('+'));
+    name
+}
+
+#[cfg(test)]
+mod tests {
+    use ferrylog::{Message, Store, TopicOptions};
+
+    use super::*;
+
+    #[test]
+    fn they_change_with_their_own_topic_and_no_other() {
+        let directory = tempfile::tempdir().unwrap();
+        let send = |topic: &str| {
+            let store = Store::open(directory.path()).unwrap();
+            let topic = store.ensure_topic(topic, TopicOptions::new()).unwrap();
+            topic.queues()[0].append(Message::new("a")).unwrap();
+        };
+        send("Orders.");
+        let stamps = Stamps::take(directory.path(), "Orders.", [QueueId(0)].into_iter());
+        assert_eq!(stamps.0.iter().filter(|(stamp, _)| stamp.is_some()).count(), 2);
+        send("orders");
+        assert!(!stamps.have_changed());
+        send("Orders.");
+        assert!(stamps.have_changed());
+    }
+}
