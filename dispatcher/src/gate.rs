@@ -106,3 +106,62 @@ impl Drop for Pass {
         self.ask(Want::Nothing, false);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::task::Wake;
+
+    use super::*;
+
+    #[derive(Default)]
+    struct Flag(AtomicBool);
+
+    impl Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+
+    struct Party {
+        pass: Pass,
+        woken: Arc<Flag>,
+        want: Want,
+        running: Vec<Want>,
+    }
+
+    impl Party {
+        /// As a subscription does: it asks after each change of its own, until it is refused.
+        fn start_if_admitted(&mut self) {
+            while self.pass.ask(self.want, !self.running.is_empty()) {
+                self.running.push(mem::replace(&mut self.want, Want::Nothing));
+            }
+        }
+    }
+
+    proptest::proptest! {
+        #[test]
+        fn a_call_that_is_alone_has_no_company_and_nobody_is_left_waiting(seed: u64) {
+            let (gate, mut random) = (Arc::new(Gate::default()), fastrand::Rng::with_seed(seed));
+            let mut parties = [(); 3].map(|()| {
+                let woken = Arc::new(Flag::default());
+                Party { pass: Pass::new(gate.clone(), woken.clone().into()), woken, want: Want::Nothing, running: Vec::new() }
+            });
+            for _ in 0..200 {
+                let party = &mut parties[random.usize(..3)];
+                match random.u8(..8) {
+                    0 => party.want = Want::Alone,
+                    1 | 2 => party.want = Want::Share,
+                    3 => party.want = Want::Nothing,
+                    _ => drop(party.running.pop()),
+                }
+                party.start_if_admitted();
+                while let Some(woken) = parties.iter_mut().find(|party| party.woken.0.swap(false, Ordering::Relaxed)) {
+                    woken.start_if_admitted();
+                }
+                let running: Vec<Want> = parties.iter().flat_map(|party| party.running.clone()).collect();
+                assert!(running.len() <= 1 || !running.contains(&Want::Alone));
+                assert!(!running.is_empty() || parties.iter().all(|party| party.want == Want::Nothing));
+            }
+        }
+    }
+}

@@ -97,7 +97,7 @@ impl Consumer {
                 // It has been dropped meanwhile, and is reported as lost.
                 Err(Error::NoSuchOffset { .. }) => return None,
                 Err(error) => {
-                    tracing::error!(topic, group, %id, %error, "a dead letter stays where it is")
+                    tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue")
                 }
             }
             tracing::error!(target: "ferrylog::attempt::dead", topic, group, %id, attempt, reason, holds, "a message is a dead letter");

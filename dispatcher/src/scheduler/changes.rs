@@ -4,6 +4,8 @@
 //! A lost message that is with a handler keeps its key until the call returns. One that is ready,
 //! or behind its key, is passed over when its turn comes.
 
+use ferrylog_storage::Status;
+
 use super::{Backlog, Changes, Chore, Place, Scheduler, Turn};
 use crate::{QueueId, Result};
 
@@ -40,7 +42,8 @@ impl<B: Backlog> Scheduler<B> {
         self.unstage();
         self.delays.forget_before(floor);
         self.timers.retain(|&(_, place), &mut (key, _)| {
-            let is_lost = place.queue == queue && place < floor;
+            let is_lost =
+                place.queue == queue && self.backlog.status(place).is_ok_and(Status::is_finished);
             lost.extend(is_lost.then_some(Turn::new(place, key)));
             !is_lost
         });

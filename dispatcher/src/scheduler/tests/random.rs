@@ -106,8 +106,10 @@ impl Run {
                         self.check_share_of_retries(&call);
                     }
                     let now = self.model.now();
-                    self.called_at
-                        .extend(call.offers.iter().map(|offer| (offer.message.place, now)));
+                    for place in call.offers.iter().map(|offer| offer.message.place) {
+                        self.called_at.insert(place, now);
+                        self.next_call.entry(place).and_modify(|(_, due)| *due = now);
+                    }
                     self.calls.push(call);
                 }
             }
@@ -232,5 +234,5 @@ proptest::proptest! {
 }
 
 fn cases() -> u32 {
-    std::env::var("FERRYLOG_MODELS").map_or(1000, |cases| cases.parse().unwrap())
+    std::env::var("FERRYLOG_MODELS").map_or(4000, |cases| cases.parse().unwrap())
 }
