@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::time::Duration;
 
-use ferrylog::{Backoff, Subscription};
+use ferrylog::{Backoff, Position, Subscription};
 
 use crate::location::Location;
 use crate::output::Format;
+use crate::units;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,17 +31,26 @@ pub struct Args {
     /// Which messages are handled one at a time, in order
     #[arg(long, value_enum, default_value_t = Order::Key)]
     order: Order,
+    /// Take only the messages with these tags, as in 'paid || refunded'; the others count as done
+    #[arg(long, value_name = "TAGS")]
+    tags: Option<String>,
+    /// Where the group starts, if it is new [default: earliest]
+    #[arg(long, value_name = "earliest|latest|TIME", value_parser = units::parse_position)]
+    from: Option<Position>,
+    /// Start at most this many attempts a second
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
     /// How many commands run at once [default: one a core, at least 4]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
     /// Kill a command after this long [default: 5s]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     timeout: Option<Duration>,
     /// How many attempts a message gets before it is a dead letter [default: 16]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
     /// The first wait between attempts, which then doubles up to 5 minutes [default: 100ms]
-    #[arg(long, value_name = "D", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "D", value_parser = units::parse_duration)]
     backoff: Option<Duration>,
     /// What the messages ordered after a dead letter do
     #[arg(long, value_enum, default_value_t = OnDead::Hold)]
@@ -91,6 +101,9 @@ impl Args {
         subscription = self.max_attempts.into_iter().fold(subscription, Subscription::max_attempts);
         subscription = self.limit.into_iter().fold(subscription, Subscription::limit);
         subscription = backoff.into_iter().fold(subscription, Subscription::backoff);
+        subscription = self.tags.iter().fold(subscription, Subscription::tags);
+        subscription = self.from.into_iter().fold(subscription, Subscription::start_at);
+        subscription = self.rate.into_iter().fold(subscription, Subscription::rate);
         subscription.check()?;
         Ok(subscription)
     }

@@ -123,3 +123,53 @@ fn a_dead_letter_that_cannot_be_written_is_reported() {
         .run(&format!("{DRAIN} --exec touch s/topics/t/groups/g/0/dead; exit 65"))
         .fails(0, "a dead letter stays in its queue");
 }
+
+#[test]
+fn tags_choose_for_one_group_only() {
+    let tagged = ["a", "b", "c"].map(|tag| format!(r#"{{"body": "{tag}", "tag": "{tag}"}}"#));
+    let shell = Shell::with("--format json", &tagged.join("\n"));
+    assert_eq!(shell.run(&format!("{DRAIN} --tags a||c")).succeeds(), "a\nc\n");
+    assert_eq!(shell.counts(), [0; 4]);
+    assert_eq!(shell.run("consume s t --group other --drain").succeeds(), "a\nb\nc\n");
+    shell.run(&format!("{DRAIN} --tags a|c")).fails(2, "invalid tag expression");
+}
+
+#[test]
+fn only_a_new_group_starts_where_it_is_told() {
+    let shell = Shell::with("", "old\n");
+    assert_eq!(shell.run(&format!("{DRAIN} --from latest")).succeeds(), "");
+    shell.feed("send s t", "new\n").succeeds();
+    assert_eq!(shell.run(&format!("{DRAIN} --from latest")).succeeds(), "new\n");
+}
+
+#[test]
+fn a_rate_holds_back_the_second_message_and_nonsense_is_refused() {
+    let shell = Shell::with("", "first\nsecond\n");
+    let mut slow = shell.start("consume s t --group g --rate 0.0001");
+    assert_eq!(slow.line().unwrap(), "first");
+    slow.signal(Signal::TERM);
+    assert_eq!(slow.line(), None);
+    for rate in ["0", "NaN"] {
+        shell.run(&format!("{DRAIN} --rate {rate}")).fails(2, "invalid rate");
+    }
+}
+
+#[test]
+fn draining_waits_for_a_delayed_message() {
+    let shell = Shell::with("--key k --delay 1s", "later\n");
+    shell
+        .feed("send s t --key k --format json", r#"{"body": "last", "delay": "1001ms"}"#)
+        .succeeds();
+    assert_eq!(shell.run(DRAIN).succeeds(), "later\nlast\n");
+}
+
+#[test]
+fn a_redriven_letter_is_delivered_under_its_id_before_what_it_held() {
+    let shell = Shell::with("--key k", "paid\nrefunded\n");
+    shell.run(&format!("{DRAIN} --max-attempts 2 --exec exit 1")).fails(1, "held");
+    shell.run("dead redrive s t --group g").succeeds();
+    let mut sent = shell.run("read s t --format json").json();
+    sent.iter_mut().for_each(|message| message["attempt"] = 1.into());
+    assert_eq!(shell.run(&format!("{DRAIN} --format json")).json(), sent);
+    assert_eq!(shell.counts(), [0; 4]);
+}
