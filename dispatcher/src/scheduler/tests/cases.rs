@@ -312,3 +312,22 @@ fn a_redriven_letter_goes_before_the_messages_that_it_held() {
     model.restart();
     assert_eq!(model.drain(), [0, 1]);
 }
+
+#[test]
+fn a_letter_that_is_redriven_again_while_its_call_hangs_is_not_forgotten() {
+    let mut model = Model::with_keys(&["a"], |settings| settings.max_attempts(1));
+    let call = model.expect(0, 1);
+    model.fail(&call, "no");
+    model.expect_none();
+    let letter = model.letters()[0];
+    model.stored.borrow_mut().redrive(letter);
+    let hung = model.expect(0, 1);
+    model.advance(TIMEOUT);
+    // With no room for a new letter, it is the same one that stands again.
+    let chore = model.scheduler.next_chore().unwrap();
+    model.do_chore(chore, false);
+    model.stored.borrow_mut().redrive(letter);
+    model.expect_none();
+    model.fail(&hung, "no");
+    model.expect(0, 1);
+}

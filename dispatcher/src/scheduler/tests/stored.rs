@@ -168,7 +168,8 @@ impl Stored {
     pub fn redrive(&mut self, letter: Place) {
         self.entry(letter).holds = self.entry(letter).is_holder();
         self.set(letter, Status::Redriven(Tries::default()));
-        self.announce(letter.queue, Some(letter.offset..letter.offset + 1), false);
+        // The range of a real one can take in other letters too.
+        self.announce(letter.queue, Some(Offset(0)..letter.offset + 1), false);
     }
 
     pub fn purge(&mut self, place: Place) {
