@@ -104,6 +104,15 @@ impl Active {
         };
         match (self.pass.ask(want, scheduler.is_running()), gathered?) {
             (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
+            (true, gathered) if want == Want::Alone => {
+                let Subscription { topic, group, .. } = &self.subscription;
+                tracing::warn!(
+                    topic,
+                    group,
+                    "a message runs alone, as it was in flight at the last crashes"
+                );
+                Ok(gathered)
+            }
             (_, gathered) => Ok(gathered),
         }
     }
