@@ -2,16 +2,20 @@
 
 use std::future::Future;
 use std::sync::Arc;
-use std::thread;
+use std::{mem, thread};
 
 use futures_channel::oneshot::{self, Sender};
-use parking_lot::Mutex;
 
 use crate::{Error, Result, Store};
 
-/// Who waits for the next flush; `None` while there is no thread.
+type Reply = Sender<Result<()>>;
+
 #[derive(Default)]
-pub(super) struct Requests(Mutex<Option<Vec<Sender<Result<()>>>>>);
+pub(super) struct Requests {
+    /// Those who wait for a flush that has not begun.
+    waiting: Vec<Reply>,
+    has_thread: bool,
+}
 
 impl Store {
     /// As [`Self::flush`], without blocking. It works on any async runtime, and starts at the call.
@@ -24,34 +28,39 @@ impl Store {
         }
     }
 
-    fn request_flush(&self, reply: Sender<Result<()>>) -> Result<()> {
-        let mut requests = self.0.flush_requests.0.lock();
-        if requests.is_none() {
+    fn request_flush(&self, reply: Reply) -> Result<()> {
+        let mut requests = self.0.flush_requests.lock();
+        if !requests.has_thread {
             let store = self.clone();
-            let spawned = thread::Builder::new()
+            thread::Builder::new()
                 .name("ferrylog-sync".into())
-                .spawn(move || store.serve_flushes());
-            spawned.map_err(|cause| Error::Thread { cause: Arc::new(cause) })?;
+                .spawn(move || store.serve_flushes())
+                .map_err(|cause| Error::Thread { cause: Arc::new(cause) })?;
+            requests.has_thread = true;
         }
-        requests.get_or_insert_default().push(reply);
+        requests.waiting.push(reply);
         Ok(())
     }
 
     fn serve_flushes(self) {
-        let next = |store: &Self| {
-            let mut requests = store.0.flush_requests.0.lock();
-            requests
-                .take()
-                .filter(|waiting| !waiting.is_empty())
-                .inspect(|_| *requests = Some(Vec::new()))
-        };
-        let (mut waiting, mut store) = (next(&self), Some(self));
-        while let (Some(flushing), Some(replies)) = (&store, waiting) {
-            let flushed = flushing.flush();
-            waiting = next(flushing);
-            // Let go of first, so that a caller who has its answer can drop the last handle.
-            store.take_if(|_| waiting.is_none());
-            replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone())));
+        loop {
+            let replies = mem::take(&mut self.0.flush_requests.lock().waiting);
+            let flushed = self.flush();
+            let mut requests = self.0.flush_requests.lock();
+            if requests.waiting.is_empty() {
+                requests.has_thread = false;
+                drop(requests);
+                // First, so that a caller who has its answer can drop the last handle.
+                drop(self);
+                return answer(replies, &flushed);
+            }
+            drop(requests);
+            answer(replies, &flushed);
         }
     }
+}
+
+fn answer(replies: Vec<Reply>, flushed: &Result<()>) {
+    // A caller may have stopped waiting.
+    replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone())));
 }

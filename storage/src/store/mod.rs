@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::{fmt, mem};
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 
 use crate::context::Context;
 use crate::error::best_effort;
@@ -39,7 +39,7 @@ struct Shared {
     path: PathBuf,
     catalog: Arc<Catalog>,
     recovery: Recovery,
-    flush_requests: flushing::Requests,
+    flush_requests: Mutex<flushing::Requests>,
     /// `None` once closed. Whatever opens files holds it for reading, so closing misses none.
     session: RwLock<Option<Session>>,
 }
@@ -89,7 +89,7 @@ impl Store {
             path,
             catalog,
             recovery,
-            flush_requests: Default::default(),
+            flush_requests: Mutex::default(),
             session,
         })))
     }

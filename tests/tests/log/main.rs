@@ -5,6 +5,8 @@
 mod append;
 mod bad_input;
 mod cost;
+mod delay;
+mod flushing;
 mod format;
 mod lifetime;
 mod producer;
