@@ -55,9 +55,15 @@ impl Slots {
 
     /// Writes the value if it is new, without syncing it.
     pub fn write(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
-        if self.value == Some(value) {
-            return Ok(());
-        }
+        if self.value == Some(value) { Ok(()) } else { self.write_next(file, value) }
+    }
+
+    /// Writes the value into the other slot too, so that no damage can bring back an earlier one.
+    pub fn repeat(&mut self, file: &dyn File) -> Result<()> {
+        self.value.map_or(Ok(()), |value| self.write_next(file, value))
+    }
+
+    fn write_next(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
         let position = self.position + (self.writes % 2) as usize * SECTOR_BYTES;
         let writes = self.writes.wrapping_add(1);
         file.write(position, &MAGIC.encode(&[writes, value[0], value[1], value[2]]))?;

@@ -81,10 +81,13 @@ impl Group {
     /// # Errors
     ///
     /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed.
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull) if it
+    /// would pass a dead letter that there is no room to copy: make room, or purge that first.
     pub fn seek(&self, position: Position) -> Result<()> {
         let Topic { store, state, .. } = &self.topic;
         let _claim = store.claim_group(&state.name, &self.name)?;
-        state.seek_group(&self.name, position)
+        // Any queue makes room in the whole topic.
+        self.topic.queues()[0].with_room(|| state.seek_group(&self.name, position))
     }
 
     fn ledgers(&self) -> Result<Vec<Arc<Ledger>>> {

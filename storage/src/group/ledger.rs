@@ -108,12 +108,17 @@ impl Ledger {
 
     /// Syncs for the last time, and refuses all that follows with `reason`.
     pub fn close(&self, reason: &Error) -> Result<()> {
+        let letters = self.letters_if_any();
+        let closed = self.close_keeping_room(reason);
+        letters.inspect(|letters| letters.log.release());
+        closed
+    }
+
+    /// Its dead letters count toward the cap for as long as their log is held.
+    pub fn close_keeping_room(&self, reason: &Error) -> Result<()> {
         let letters =
             std::mem::replace(&mut *self.letters.lock(), LetterLog::Closed(reason.clone()));
         let LetterLog::Open(letters) = letters else { return self.status.close(reason) };
-        let closed =
-            letters.log.close(reason).and(letters.close(reason)).and(self.status.close(reason));
-        letters.log.release();
-        closed
+        letters.log.close(reason).and(letters.close(reason)).and(self.status.close(reason))
     }
 }

@@ -67,6 +67,12 @@ impl CheckpointFile {
         })
     }
 
+    /// See [`Slots::repeat`]. It does not sync.
+    pub fn repeat(&mut self, log: &Log) -> Result<()> {
+        let Some(file) = &self.file else { return Ok(()) };
+        log.context.reserve.draw(Need::Progress, || self.slots.repeat(&**file))
+    }
+
     /// Call this before removing words that an earlier checkpoint would need.
     pub fn sync(&self, log: &Log, dir: &Path) -> Result<()> {
         if let Some(file) = &self.file {

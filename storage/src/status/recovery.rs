@@ -43,7 +43,8 @@ pub(super) fn recover(log: &Log, dir: &Path) -> Result<Recovered> {
         file.rewrite(position(name, checkpoint.floor)..usize::MAX)?;
         file.sync()?;
     }
-    if !names.is_empty() {
+    // A seek that was cut short can leave a checkpoint that is not synced, and no other file.
+    if !names.is_empty() || checkpoint_file.slots.value().is_some() {
         disk.sync_dir(dir)?;
         checkpoint_file.write(log, dir, checkpoint)?;
         checkpoint_file.sync(log, dir)?;

@@ -27,9 +27,9 @@ pub(crate) fn restart_at(log: &Log, dir: &Path, start: Offset) -> Result<()> {
         disk.sync_dir(dir)?;
     }
     if start < old.floor {
-        // Into both slots, or damage to one would bring the higher floor back.
-        move_floor(start)?;
         move_floor(start)?;
     }
-    Ok(())
+    // Or damage to one slot could bring a higher floor back.
+    file.repeat(log)?;
+    file.sync(log, dir)
 }

@@ -1,11 +1,13 @@
 //! Where a group starts, and moving it somewhere else.
 
+use std::sync::Arc;
 use std::time::SystemTime;
 
 use super::{STAGING_DIR, TopicState};
+use crate::error::best_effort;
 use crate::flusher::Flush;
-use crate::group::IfCopied;
-use crate::log::Log;
+use crate::group::{IfCopied, Ledger};
+use crate::log::{Log, Manner};
 use crate::space::Need;
 use crate::{Error, Offset, Result, status};
 
@@ -39,18 +41,19 @@ impl TopicState {
     /// Builds a new group's directory aside, so that no crash leaves it at another position.
     pub(super) fn create_group_at(&self, group: &str, start: Position) -> Result<()> {
         let (disk, staging) = (&*self.context.disk, self.dir.groups().join(STAGING_DIR));
-        self.context.reserve.draw(Need::Progress, || {
+        let ledger_dir = |log: &Log| staging.join(log.home.queue.to_string());
+        let build = || {
             disk.remove(&staging)?;
             disk.create_dirs(&staging)?;
-            self.logs
-                .iter()
-                .try_for_each(|log| disk.create_dir(&staging.join(log.home.queue.to_string())))
-        })?;
-        self.context.parallel.try_map(&self.logs, |log| {
-            status::restart_at(log, &staging.join(log.home.queue.to_string()), start.in_log(log)?)
-        })?;
-        disk.sync_dir(&staging)?;
-        disk.rename_dir(&staging, &self.dir.group(group))
+            self.logs.iter().try_for_each(|log| disk.create_dir(&ledger_dir(log)))?;
+            self.context.parallel.try_map(&self.logs, |log| {
+                status::restart_at(log, &ledger_dir(log), start.in_log(log)?)
+            })?;
+            disk.sync_dir(&staging)?;
+            disk.rename_dir(&staging, &self.dir.group(group))
+        };
+        let built = self.context.reserve.draw(Need::Progress, build);
+        built.inspect_err(|_| best_effort(disk.remove(&staging)))
     }
 
     /// The caller holds the group's claim.
@@ -58,16 +61,30 @@ impl TopicState {
         let _upkeep = self.upkeep()?;
         self.check_has_group(group)?;
         let ledgers = self.ledgers_of(group, IfCopied::MarkDead)?;
-        self.groups.lock().insert(group.to_owned(), None);
-        let moved = Error::Closed { what: "group" };
-        self.context.parallel.try_map(&ledgers, |ledger| {
-            let log = &ledger.status.log;
-            ledger.close(&moved)?;
-            status::restart_at(log, &self.dir.ledger(group, log.home.queue), position.in_log(log)?)
+        let moves = self.context.parallel.try_map(&ledgers, |ledger| {
+            let start = position.in_log(&ledger.status.log)?;
+            // A dead message with no copy would vanish below the floor.
+            ledger.bury_condemned(start, Manner::Deferred).map(|()| (ledger.clone(), start))
         })?;
-        self.ledgers_of(group, IfCopied::DismissLetter)?;
+        // Held until the group is open again, or a sender could take their room meanwhile.
+        let letters: Vec<_> = ledgers.iter().filter_map(|ledger| ledger.letters_if_any()).collect();
+        let moved = self.reopen_at(group, &moves);
+        if moved.is_err() {
+            // As after a crash. The cap counts the letters of open groups only.
+            best_effort(self.ledgers_of(group, IfCopied::MarkDead).map(drop));
+        }
+        letters.iter().for_each(|letters| letters.log.release());
         self.quota.announce_change();
         self.context.wake_reclaimer();
-        Ok(())
+        moved
+    }
+
+    fn reopen_at(&self, group: &str, moves: &[(Arc<Ledger>, Offset)]) -> Result<()> {
+        self.groups.lock().insert(group.to_owned(), None);
+        self.context.parallel.try_map(moves, |(ledger, start)| {
+            ledger.close_keeping_room(&Error::Closed { what: "group" })?;
+            status::restart_at(&ledger.status.log, &self.dir.ledger(group, ledger.queue()), *start)
+        })?;
+        self.ledgers_of(group, IfCopied::DismissLetter).map(drop)
     }
 }
