@@ -1,6 +1,8 @@
 //! Making a message a dead letter: copy it, sync the copy, and only then mark the message.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
+use std::iter;
+use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 
@@ -10,7 +12,7 @@ use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::log::{Manner, ReadHead};
 use crate::space::{Footprint, Need, Tenant};
-use crate::status::Frozen;
+use crate::status::{Frozen, StatusIndex};
 use crate::{Error, Offset, Record, Result, Status};
 
 const MAX_UNMARKED: usize = 1024;
@@ -61,28 +63,35 @@ impl Ledger {
             letter.replaces.map_or(Source::Message(letter.record.offset()), Source::Letter);
         let need = if manner == Manner::Overdrawing { Need::LastLetters } else { Need::DeadLetter };
         let mut unmarked = self.unmarked.lock();
-        let copy = match (unmarked.get(&source), source) {
-            (Some(&copy), _) => copy,
-            // It has been counted as lost, and must not be counted as dead too.
-            (None, Source::Message(offset)) if self.status.get(offset)?.is_finished() => {
-                return Err(Error::NoSuchOffset { offset });
+        let copy = match unmarked.get(&source) {
+            Some(&copy) => copy,
+            None => {
+                // It has been counted as lost or has its letter, and must not be counted twice.
+                let (index, offset) = self.place_of(source)?;
+                if index.get(offset)?.is_finished() {
+                    return Err(Error::NoSuchOffset { offset });
+                }
+                self.status.log.context.reserve.draw(need, || {
+                    let log = &self.letters()?.log;
+                    letter.with_draft(|draft| Ok(log.append(iter::once(draft), manner)?.offset()))
+                })?
             }
-            (None, _) => self.status.log.context.reserve.draw(need, || {
-                let log = &self.letters()?.log;
-                letter.with_draft(|draft| Ok(log.append(std::iter::once(draft), manner)?.offset()))
-            })?,
         };
         unmarked.insert(source, copy);
         Ok((source, copy))
     }
 
-    fn mark(&self, source: Source, copy: Offset) -> Result<()> {
-        let letters = self.letters()?;
-        letters.log.sync_to(copy + 1)?;
+    fn place_of(&self, source: Source) -> Result<(Arc<StatusIndex>, Offset)> {
         match source {
-            Source::Message(offset) => self.status.set(offset, Status::Dead),
-            Source::Letter(offset) => letters.set(offset, Status::Dead),
+            Source::Message(offset) => Ok((self.status.clone(), offset)),
+            Source::Letter(offset) => Ok((self.letters()?, offset)),
         }
+    }
+
+    fn mark(&self, source: Source, copy: Offset) -> Result<()> {
+        self.letters()?.log.sync_to(copy + 1)?;
+        let (index, offset) = self.place_of(source)?;
+        index.set(offset, Status::Dead)
     }
 
     fn complete_burial(&self, source: Source, copy: Offset) -> Result<()> {
@@ -159,11 +168,18 @@ impl Ledger {
         })
     }
 
-    /// Visits the dead messages that hold back those ordered after them. One that is redriven holds
-    /// until it is finished.
+    /// Visits once each dead message that holds back those ordered after it. One that is redriven
+    /// holds until it is finished.
+    ///
+    /// A burial copies before it marks, and this reads in the same direction. So a message that
+    /// moves meanwhile is never missed, but may be met twice.
     pub fn each_holder(&self, mut visit: impl FnMut(&Record)) -> Result<()> {
-        let mut visit_if_holder = |record: &Record, holds: bool| holds.then(|| visit(record));
-        let _condemned = self.condemned.lock();
+        let mut visited = HashSet::new();
+        let mut visit_if_holder = |record: &Record, holds: bool| {
+            if holds && visited.insert(record.id()) {
+                visit(record);
+            }
+        };
         self.each_condemned(Offset(u64::MAX), |letter| {
             visit_if_holder(&letter.record, letter.verdict.holds);
             Ok(())
@@ -179,12 +195,25 @@ impl Ledger {
         Ok(())
     }
 
+    /// Durably marks the source of every letter. Call this before finishing a letter, for it is
+    /// what would mark its source again after a power cut.
+    pub(super) fn settle(&self) -> Result<()> {
+        self.complete_burials().and_then(|()| self.sync())
+    }
+
     pub fn dismiss(&self, copy: Offset) -> Result<()> {
-        // The letter is what would mark its source dead again after a power cut.
-        self.sync()?;
+        self.settle()?;
         let letters = self.letters()?;
         letters.set(copy, Status::Done)?;
         letters.sync()
+    }
+
+    pub fn set_letter_status(&self, copy: Offset, status: Status) -> Result<()> {
+        // Burying it again failed after the copy, and the two must not both stand.
+        if self.unmarked.lock().contains_key(&Source::Letter(copy)) {
+            best_effort(self.complete_burials());
+        }
+        self.letters()?.set(copy, status)
     }
 
     /// Finishes a message whose burial failed, however far that has got since.
@@ -198,10 +227,9 @@ impl Ledger {
             return Ok(());
         }
         // In an earlier run, the offset may have been another message's.
-        let letters = self.letters_if_any();
         let first_of_this_run =
-            letters.as_ref().map_or(Offset(0), |letters| letters.log.findings.end);
-        for filed in Letters::new(letters, first_of_this_run) {
+            self.letters_if_any().map_or(Offset(0), |letters| letters.log.findings.end);
+        for filed in Letters::new(self, first_of_this_run) {
             let Filed { copy, letter, .. } = filed?;
             if letter.record.offset() == offset {
                 return self.dismiss(copy);

@@ -117,6 +117,7 @@ impl DeadLetter {
         // It died again, and there was no room for a new letter.
         if let Status::Condemned { tries, holds } = status {
             self.verdict = Verdict::of_condemned(tries, holds);
+            self.rounds = self.rounds.saturating_add(1);
         }
         (!status.is_finished() && !status.is_redriven()).then_some(self)
     }

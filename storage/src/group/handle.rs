@@ -58,11 +58,10 @@ impl Group {
         for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
             let copied =
                 queue.with_room(|| ledger.bury_condemned(Offset(u64::MAX), Manner::Deferred));
-            let (letters, picks_uncopied) = ledger.redrive(&mut pick)?;
-            redriven += letters;
-            if picks_uncopied {
+            if copied.is_err() && ledger.picks_uncopied(&mut pick)? {
                 copied_all = copied_all.and(copied);
             }
+            redriven += ledger.redrive(&mut pick)?;
         }
         copied_all.map(|()| redriven)
     }

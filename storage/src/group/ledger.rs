@@ -28,7 +28,7 @@ pub(crate) struct Ledger {
     /// Messages that are copied but not yet marked, with their copies. A burial that failed there
     /// goes on from there.
     pub(super) unmarked: Mutex<BTreeMap<Source, Offset>>,
-    /// Held by whoever needs the dead messages to stay as they are, or changes them.
+    /// Held to change a condemned message or a standing letter, so that only one change wins.
     pub(super) condemned: Mutex<()>,
     /// What a subscription has yet to hear of.
     pub(super) changes: Mutex<LetterChanges>,
@@ -80,7 +80,16 @@ impl Ledger {
 
     /// The index of the dead letters, if there have been any.
     pub fn letters_if_any(&self) -> Option<Arc<StatusIndex>> {
-        if let LetterLog::Open(index) = &*self.letters.lock() { Some(index.clone()) } else { None }
+        self.letters_unless_closed().ok().flatten()
+    }
+
+    /// The same, for a caller who must not take a closed ledger for one with no letters.
+    pub(super) fn letters_unless_closed(&self) -> Result<Option<Arc<StatusIndex>>> {
+        match &*self.letters.lock() {
+            LetterLog::None => Ok(None),
+            LetterLog::Open(index) => Ok(Some(index.clone())),
+            LetterLog::Closed(reason) => Err(reason.clone()),
+        }
     }
 
     pub fn queue(&self) -> QueueId {
@@ -88,12 +97,12 @@ impl Ledger {
     }
 
     pub(super) fn unfinished_letters(&self) -> Letters {
-        Letters::new(self.letters_if_any(), Offset(0))
+        Letters::new(self, Offset(0))
     }
 
     /// `None` if it is finished or lost.
     pub fn letter(&self, copy: Offset) -> Result<Option<DeadLetter>> {
-        let filed = Letters::new(self.letters_if_any(), copy).read_before(copy + 1)?;
+        let filed = Letters::new(self, copy).read_before(copy + 1)?;
         Ok(filed.map(|filed| filed.letter))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::DeadLetter;
+use super::{DeadLetter, Ledger};
 use crate::log::ReadHead;
 use crate::status::StatusIndex;
 use crate::{Error, Offset, Result, Status};
@@ -22,19 +22,23 @@ impl Filed {
 
 /// The unfinished letters of one group and queue, oldest first. Those that are damaged are recorded
 /// as lost, and passed over. It ends at the first error.
-pub(super) struct Letters(Option<(Arc<StatusIndex>, ReadHead)>);
+pub(super) struct Letters {
+    /// `None` if there are none, or no more.
+    index: Result<Option<Arc<StatusIndex>>>,
+    head: ReadHead,
+}
 
 impl Letters {
-    pub fn new(letters: Option<Arc<StatusIndex>>, from: Offset) -> Self {
-        Self(letters.map(|letters| {
-            let head = ReadHead::new(letters.floor().max(from));
-            (letters, head)
-        }))
+    pub fn new(ledger: &Ledger, from: Offset) -> Self {
+        let index = ledger.letters_unless_closed();
+        let floor = index.iter().flatten().next().map_or(from, |index| index.floor());
+        Self { index, head: ReadHead::new(floor.max(from)) }
     }
 
     /// The first that is before `end`.
     pub fn read_before(&mut self, end: Offset) -> Result<Option<Filed>> {
-        let Some((letters, head)) = &mut self.0 else { return Ok(None) };
+        let Self { index, head } = self;
+        let Some(letters) = index.as_ref().map_err(Error::clone)? else { return Ok(None) };
         while head.next < end {
             let damaged = match head.read(&letters.log) {
                 Ok(Some(record)) if record.offset() < end => {
@@ -62,6 +66,6 @@ impl Iterator for Letters {
     type Item = Result<Filed>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.read_before(Offset(u64::MAX)).inspect_err(|_| self.0 = None).transpose()
+        self.read_before(Offset(u64::MAX)).inspect_err(|_| self.index = Ok(None)).transpose()
     }
 }

@@ -95,7 +95,7 @@ impl Progress {
         letter.map_or_else(|| self.ledger.pardon_unburied(offset), |letter| self.dismiss(letter))
     }
 
-    /// Visits the dead letters and condemned messages that hold back those ordered after them.
+    /// Visits once each dead letter and condemned message that holds back those ordered after it.
     pub fn each_holder(&self, visit: impl FnMut(&Record)) -> Result<()> {
         self.ledger.each_holder(visit)
     }
@@ -112,7 +112,8 @@ impl Progress {
     }
 
     /// Returns the group's losses since the last call, or since the store was opened. Arranges to
-    /// wake `waker` once, at the next loss, removal of a segment, redrive or purge.
+    /// wake `waker` once, at the next loss, removal of a segment, or [change](LetterChanges) to the
+    /// dead letters.
     ///
     /// A [`Reader`](crate::Reader) that is idle should then [seek](crate::Reader::seek), or it
     /// keeps the room of the segment that it is in.
@@ -148,7 +149,7 @@ impl Progress {
     /// As [`Group::redrive`](crate::Group::redrive), for this queue and the letters that have been
     /// copied.
     pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-        self.ledger.redrive(pick).map(|(redriven, _)| redriven)
+        self.ledger.redrive(pick)
     }
 
     /// What has been redriven or purged since the last call.
@@ -175,7 +176,7 @@ impl Progress {
 
     /// Records what has happened to a redriven letter. To finish it, [dismiss](Self::dismiss) it.
     pub fn set_letter_status(&self, copy: Offset, status: Status) -> Result<()> {
-        self.queue.store.with_room_on_disk(|| self.ledger.letters()?.set(copy, status))
+        self.queue.store.with_room_on_disk(|| self.ledger.set_letter_status(copy, status))
     }
 
     /// As [`Self::bury`], for a redriven letter. The new letter replaces it.

@@ -19,22 +19,28 @@ pub struct LetterChanges {
 }
 
 impl Ledger {
-    /// Of the messages that have no letter yet, it only tells whether one is picked.
-    pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<(u64, bool)> {
-        let mut picks_uncopied = false;
-        self.each_condemned(Offset(u64::MAX), |letter| {
-            picks_uncopied |= pick(letter);
-            Ok(())
-        })?;
-        let redriven = self.announcing(|changes| {
+    /// Only the letters that have been copied.
+    pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        self.announcing(|changes| {
             self.change_letters(Status::Redriven(Tries::default()), pick, |copy, _| {
                 changes.redriven.get_or_insert(copy..copy).end = copy + 1;
             })
+        })
+    }
+
+    /// Whether a message that has no letter yet is picked.
+    pub fn picks_uncopied(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<bool> {
+        let mut is_picked = false;
+        self.each_condemned(Offset(u64::MAX), |letter| {
+            is_picked |= pick(letter);
+            Ok(())
         })?;
-        Ok((redriven, picks_uncopied))
+        Ok(is_picked)
     }
 
     pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        // Or power loss could bring back an earlier message of a key, and not the purged one.
+        self.settle()?;
         self.announcing(|changes| {
             let mut purged = 0;
             self.each_condemned(Offset(u64::MAX), |letter| {
@@ -69,12 +75,10 @@ impl Ledger {
         mut pick: impl FnMut(&DeadLetter) -> bool,
         mut note: impl FnMut(Offset, &DeadLetter),
     ) -> Result<u64> {
-        let Some(index) = self.letters_if_any() else { return Ok(0) };
+        let Some(index) = self.letters_unless_closed()? else { return Ok(0) };
         // A letter that is redriven here may die again before the last is read.
         let end = index.log.visible_end();
-        // A letter is what would mark its source dead again after a power cut.
-        self.complete_burials()?;
-        self.sync()?;
+        self.settle()?;
         let (mut letters, mut changed) = (self.unfinished_letters(), 0);
         while let Some(filed) = letters.read_before(end)? {
             let Filed { copy, status: seen, .. } = filed;
@@ -90,10 +94,17 @@ impl Ledger {
         Ok(changed)
     }
 
-    /// Syncs what `change` did, even if it failed half way, and then wakes the group's subscription.
+    /// Syncs what `change` did, even if it failed half way, and then tells the group's subscription.
     fn announcing(&self, change: impl FnOnce(&mut LetterChanges) -> Result<u64>) -> Result<u64> {
         let mut new = LetterChanges::default();
         let (changed, synced) = (change(&mut new), self.sync());
+        if new != LetterChanges::default() {
+            self.announce(new);
+        }
+        synced.and(changed)
+    }
+
+    fn announce(&self, new: LetterChanges) {
         let mut changes = self.changes.lock();
         changes.has_freed |= new.has_freed;
         let ranges = changes.redriven.take().into_iter().chain(new.redriven);
@@ -101,7 +112,6 @@ impl Ledger {
             ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));
         drop(changes);
         self.status.take_removal_watchers().wake();
-        synced.and(changed)
     }
 
     pub fn take_changes(&self) -> LetterChanges {

@@ -12,6 +12,7 @@ use super::files::{WORD_BYTES, position};
 use super::survey::{each_word, list, records_end};
 use crate::disk::{Access, Disk};
 use crate::log::{FileKind, Log, SegmentName};
+use crate::space::Tenant;
 use crate::{Offset, Result};
 
 pub(super) struct Recovered {
@@ -30,10 +31,13 @@ pub(super) fn recover(log: &Log, dir: &Path) -> Result<Recovered> {
     let unsettled = stored.floor..Offset(u64::MAX);
     let completions = end_of_gapless_run(disk, dir, &names, &unsettled, stored.completions)?;
     let checkpoint = Checkpoint { floor: stored.floor.max(log.first()), completions };
+    // A letter whose word is zeroed would stand again, and not be delivered. Each is synced as it
+    // is finished, which keeps a key's order.
+    let rolls_back = log.home.tenant == Tenant::Messages;
     for &name in &names {
         let file = disk.open(&name.path(dir, FileKind::Status), Access::Write)?;
         each_word(&*file, name, unsettled.clone(), |place, word| match word.completion(place) {
-            Some(number) if number > completions => {
+            Some(number) if number > completions && rolls_back => {
                 file.write(position(name, place.offset), &[0; WORD_BYTES])
             }
             _ => Ok(()),
