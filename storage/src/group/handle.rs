@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::{DeadLetter, Ledger, View};
+use super::view::or_error;
+use super::{DeadLetter, Ledger};
 use crate::log::Manner;
 use crate::{GroupStats, Offset, Position, Result, Topic};
 
@@ -26,21 +27,18 @@ impl Group {
 
     /// Counts its messages, as [`Topic::stats`] does for every group.
     pub fn stats(&self) -> Result<GroupStats> {
-        self.topic.state.check_open()?;
+        self.topic.state.check_group_is_stored(&self.name)?;
         self.topic.state.stats_of(&self.name)
     }
 
-    /// Its dead letters, queue by queue and oldest first. This changes nothing, and works on a store
-    /// that is open read-only. After [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes
-    /// on with the next letter.
+    /// Its dead letters, queue by queue: any that there is no room to copy, and then the others,
+    /// oldest first. This changes nothing, and works on a store that is open read-only. After
+    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next letter.
     pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
-        let (topic, name) = (self.topic.state.clone(), self.name.clone());
-        topic.logs.clone().into_iter().flat_map(move |log| {
-            let letters =
-                topic.check_open().and_then(|()| View::new(&topic, &log, &name).dead_letters());
-            let error = letters.as_ref().err().cloned();
-            letters.into_iter().flatten().chain(error.map(Err))
-        })
+        let Self { topic, name } = self.clone();
+        let logs = topic.state.check_group_is_stored(&name).map(|()| topic.state.logs.clone());
+        let letters = move |log| topic.view(&log, &name).dead_letters();
+        or_error(logs.map(|logs| logs.into_iter().flat_map(letters)))
     }
 
     /// Has the dead letters that `pick` chooses delivered again, to this group alone, under their

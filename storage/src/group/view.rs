@@ -1,25 +1,27 @@
 //! One group's files for one queue, read without opening or changing the group. So it works
 //! beside a subscription, and beside another process.
 
-use std::ops::Range;
+use std::collections::HashSet;
+use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::{DEAD_DIR, DeadLetter, Ledger, Verdict};
-use crate::log::{Log, ReadHead};
+use super::{DeadLetter, Ledger, Verdict};
+use crate::log::Log;
 use crate::status::{self, Peek};
-use crate::topic::TopicState;
 use crate::{Error, Offset, Record, Result, Status};
 
 pub(crate) struct View {
     log: Arc<Log>,
     dir: PathBuf,
-    group: String,
+    pub group: String,
 }
 
+/// A letter that is not finished, and its status.
+type Unfinished = Result<(DeadLetter, Status)>;
+
 impl View {
-    pub fn new(topic: &TopicState, log: &Arc<Log>, group: &str) -> Self {
-        let dir = topic.dir.ledger(group, log.home.queue);
+    pub fn new(log: &Arc<Log>, dir: PathBuf, group: &str) -> Self {
         Self { log: log.clone(), dir, group: group.to_owned() }
     }
 
@@ -27,55 +29,74 @@ impl View {
         Peek::new(&self.log, self.dir.clone(), &self.group)
     }
 
-    /// The letters that are not finished, with their status. Damage is an error, and then it goes
-    /// on.
-    pub fn letters(&self) -> Result<impl Iterator<Item = Result<(DeadLetter, Status)>> + use<>> {
-        let log = Ledger::snapshot_letters(&self.log, &self.dir)?;
-        let mut statuses = Peek::new(&log, self.dir.join(DEAD_DIR), &self.group)?;
-        let (records, queue) = (log.records(statuses.open_offsets()), log.home.queue);
+    /// The letters that there are now from `from` on, and where they end. Damage is an error, and
+    /// then it goes on.
+    pub fn letters(
+        &self,
+        from: Offset,
+    ) -> Result<(impl Iterator<Item = Unfinished> + use<>, Offset)> {
+        let (log, group) = (Ledger::snapshot_letters(&self.log, &self.dir)?, self.group.clone());
+        let mut statuses = Peek::new(&log, log.dir().to_owned(), &group)?;
+        let end = log.visible_end();
+        let records = log.records(statuses.floor().max(from)..end);
         let mut unfinished = move |read: Result<Record>| match read {
             Ok(record) => {
                 let status = statuses.get(record.offset())?;
-                let letter = DeadLetter::decode(record, queue).filter(|_| !status.is_finished());
-                Ok(letter.map(|letter| (letter, status)))
+                let letter = DeadLetter::decode(record, log.home.queue);
+                Ok(letter.filter(|_| !status.is_finished()).map(|letter| (letter, status)))
             }
             Err(Error::DamagedRecords { offsets, .. })
-                if are_finished(&mut statuses, &offsets)? =>
+                if status::are_finished(&log, log.dir(), &group, &offsets)? =>
             {
                 Ok(None)
             }
             Err(error) => Err(error),
         };
-        Ok(records.filter_map(move |read| unfinished(read).transpose()))
+        Ok((records.filter_map(move |read| unfinished(read).transpose()), end))
     }
 
-    /// The letters that stand, and then the dead messages that have none yet.
-    pub fn dead_letters(&self) -> Result<impl Iterator<Item = Result<DeadLetter>> + use<>> {
-        let standing = self.letters()?.filter_map(|found| {
-            found.map(|(letter, status)| letter.if_standing(status)).transpose()
-        });
-        let within = status::count(&self.log, &self.dir, &self.group)?.condemned_within;
-        let (log, mut statuses) = (self.log.clone(), self.statuses()?);
-        let mut head = ReadHead::new(Offset(0));
-        let mut condemned = move |offset: Offset| {
-            let Status::Condemned { tries, holds } = statuses.get(offset)? else { return Ok(None) };
-            let verdict = Verdict::of_condemned(tries, holds);
-            Ok(head
-                .get(&log, offset)?
-                .map(|record| DeadLetter::uncopied(record, log.home.queue, verdict)))
+    /// The dead messages that have no letter yet, and then the letters that stand.
+    ///
+    /// A burial copies before it marks, and this reads in the same direction. So a message that is
+    /// being buried, or was when a crash came, is never missed, but may be met twice.
+    pub fn dead_letters(self) -> impl Iterator<Item = Result<DeadLetter>> {
+        let uncopied = or_error(self.uncopied());
+        let copied =
+            iter::once_with(move || or_error(self.letters(Offset(0)).map(|(letters, _)| letters)))
+                .flatten();
+        let mut condemned = HashSet::new();
+        let mut once_if_standing = move |(letter, status): (DeadLetter, Status)| {
+            let is_new = match status {
+                Status::Condemned { .. } => condemned.insert(letter.record.id()),
+                _ => !condemned.contains(&letter.record.id()),
+            };
+            if letter.copy.is_some() { letter.if_standing(status) } else { Some(letter) }
+                .filter(|_| is_new)
         };
-        let Range { start, end } = within.unwrap_or_default();
-        Ok(standing.chain(
-            (start.0..end.0).filter_map(move |offset| condemned(Offset(offset)).transpose()),
-        ))
+        uncopied.chain(copied).filter_map(move |found| found.map(&mut once_if_standing).transpose())
+    }
+
+    fn uncopied(&self) -> Result<impl Iterator<Item = Unfinished> + use<>> {
+        let (log, queue) = (self.log.clone(), self.log.home.queue);
+        let condemned = status::condemned(&log, &self.dir, &self.group)?;
+        Ok(condemned.into_iter().filter_map(move |(offset, tries, holds)| {
+            let read = log.records(offset..offset + 1).next()?;
+            let letter = |record| {
+                let letter =
+                    DeadLetter::uncopied(record, queue, Verdict::of_condemned(tries, holds));
+                (letter, Status::Condemned { tries, holds })
+            };
+            // One that has been removed meanwhile has its letter by now.
+            let read = read.map(|record| Some(record).filter(|record| record.offset() == offset));
+            read.map(|record| record.map(letter)).transpose()
+        }))
     }
 }
 
-fn are_finished(statuses: &mut Peek, offsets: &Range<Offset>) -> Result<bool> {
-    for offset in offsets.start.0..offsets.end.0 {
-        if !statuses.get(Offset(offset))?.is_finished() {
-            return Ok(false);
-        }
-    }
-    Ok(true)
+/// The items, or else the error that kept them from being had.
+pub(super) fn or_error<T>(
+    items: Result<impl Iterator<Item = Result<T>>>,
+) -> impl Iterator<Item = Result<T>> {
+    let error = items.as_ref().err().cloned();
+    items.into_iter().flatten().chain(error.map(Err))
 }

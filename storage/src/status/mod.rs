@@ -33,7 +33,7 @@ pub(crate) use losing::Frozen;
 pub(crate) use peek::Peek;
 pub(crate) use restart::restart_at;
 use survey::Survey;
-pub(crate) use survey::count;
+pub(crate) use survey::{are_finished, condemned, count};
 use sync::Syncer;
 use word::Word;
 #[cfg(any(test, feature = "simulation"))]

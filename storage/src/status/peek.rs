@@ -1,6 +1,5 @@
 //! Reads the status of single messages from the files, beside a running group or another process.
 
-use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,8 +18,8 @@ pub(crate) struct Peek {
     dir: PathBuf,
     lost: RangeSet<Offset>,
     floor: Offset,
-    /// The segment that was asked about last, and its file if it has one.
-    last: Option<(SegmentName, Option<Arc<dyn File>>)>,
+    /// The segment that was asked about last, if it has a file.
+    last: Option<(SegmentName, Arc<dyn File>)>,
 }
 
 impl Peek {
@@ -31,19 +30,20 @@ impl Peek {
         peek.read_floor().map(|()| peek)
     }
 
-    /// Every message outside these is finished.
-    pub fn open_offsets(&self) -> Range<Offset> {
-        self.floor..self.log.visible_end()
+    /// Every message before this is finished. It rises as files are read.
+    pub fn floor(&self) -> Offset {
+        self.floor
     }
 
     /// A message that is lost, or below the floor, reads as [`Status::Done`].
     pub fn get(&mut self, offset: Offset) -> Result<Status> {
-        let Some(name) = self.log.span(offset).map(|span| span.name) else {
+        let Some(span) = self.log.span(offset).filter(|_| offset >= self.floor) else {
             return Ok(Status::Done);
         };
-        if self.last.as_ref().is_none_or(|(last, _)| *last != name) {
-            let path = name.path(&self.dir, FileKind::Status);
-            self.last = Some((name, if_found(self.log.context.disk.open(&path, Access::Read))?));
+        if self.last.as_ref().is_none_or(|(last, _)| *last != span.name) {
+            let path = span.name.path(&self.dir, FileKind::Status);
+            let file = if_found(self.log.context.disk.open(&path, Access::Read))?;
+            self.last = file.map(|file| (span.name, file));
             // Second, since a file is removed only after a checkpoint has passed it.
             self.read_floor()?;
         }
@@ -51,8 +51,8 @@ impl Peek {
             return Ok(Status::Done);
         }
         let mut status = Status::NEW;
-        if let Some((_, Some(file))) = &self.last {
-            each_word(&**file, name, offset..offset + 1, |place, word| {
+        if let Some((name, file)) = &self.last {
+            each_word(&**file, *name, offset..offset + 1, |place, word| {
                 status = word.decode(place);
                 Ok(())
             })?;

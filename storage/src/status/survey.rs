@@ -6,10 +6,10 @@ use std::path::Path;
 
 use rangemap::RangeSet;
 
-use super::Status;
 use super::checkpoint::CheckpointFile;
 use super::files::{WORD_BYTES, position};
 use super::word::{Place, Word};
+use super::{Status, Tries};
 use crate::disk::{Access, Disk, File};
 use crate::error::if_found;
 use crate::log::{FileKind, Log, SegmentName};
@@ -36,19 +36,54 @@ pub(crate) struct Counts {
 
 /// Counts the messages of `group`, whose index is in `dir`.
 pub(crate) fn count(log: &Log, dir: &Path, group: &str) -> Result<Counts> {
+    look(log, dir, group, |survey, open| survey.count(open))
+}
+
+/// Whether it has finished all of these.
+pub(crate) fn are_finished(
+    log: &Log,
+    dir: &Path,
+    group: &str,
+    offsets: &Range<Offset>,
+) -> Result<bool> {
+    look(log, dir, group, |survey, open| {
+        Ok(survey.count(offsets.start.max(open.start)..offsets.end)?.unfinished == 0)
+    })
+}
+
+/// Its messages that are [`Status::Condemned`], each with its tries and whether it holds.
+pub(crate) fn condemned(log: &Log, dir: &Path, group: &str) -> Result<Vec<(Offset, Tries, bool)>> {
+    look(log, dir, group, |survey, open| {
+        let mut found = Vec::new();
+        survey.each_status(open, |offset, status| {
+            if let Status::Condemned { tries, holds } = status {
+                found.push((offset, tries, holds));
+            }
+        })?;
+        Ok(found)
+    })
+}
+
+/// `read` is given the offsets outside which every message is finished.
+fn look<T>(
+    log: &Log,
+    dir: &Path,
+    group: &str,
+    read: impl Fn(&Survey<'_>, Range<Offset>) -> Result<T>,
+) -> Result<T> {
     beside_owner(|| {
         let (disk, first) = (&*log.context.disk, log.first());
         // Listed first, since a file is removed only after a checkpoint has passed it.
         let names = list(disk, dir)?;
         let floor = CheckpointFile::open(disk, dir, Access::Read)?.read(log).floor;
         let survey = Survey { log, dir, names: &names, lost: &log.losses().gaps(group) };
-        let counts = survey.count(floor.max(first)..log.visible_end())?;
+        let seen = read(&survey, floor.max(first)..log.visible_end())?;
         // The words of a segment that went meanwhile may have been passed over.
         let is_stale = floor.max(first) < log.first();
         if is_stale {
             Err(Error::io("count the status in", dir, ErrorKind::NotFound.into()))
         } else {
-            Ok(counts)
+            Ok(seen)
         }
     })
 }

@@ -39,7 +39,16 @@ impl TopicState {
         if self.groups.lock().contains_key(group) { Ok(()) } else { Err(self.no_such_group(group)) }
     }
 
-    pub(super) fn no_such_group(&self, group: &str) -> Error {
+    /// Goes by the directory, which another process may own.
+    pub fn check_group_is_stored(&self, group: &str) -> Result<()> {
+        self.check_open()?;
+        match if_found(self.context.disk.size(&self.dir.group(group)))? {
+            Some(None) => Ok(()),
+            _ => Err(self.no_such_group(group)),
+        }
+    }
+
+    fn no_such_group(&self, group: &str) -> Error {
         Error::GroupNotFound { topic: self.name.clone(), group: group.to_owned() }
     }
 

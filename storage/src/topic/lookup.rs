@@ -3,11 +3,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use super::TopicState;
+use super::Topic;
 use crate::group::View;
 use crate::log::Log;
 use crate::status::Peek;
-use crate::{Error, MessageId, QueueId, Record, Result, Status};
+use crate::{Error, MessageId, Offset, QueueId, Record, Result, Status};
 
 /// A message, and how far it has got with each group.
 #[derive(Debug, Clone)]
@@ -55,39 +55,58 @@ impl Stage {
 
 /// What one group has done with one key's messages in one queue.
 struct Stages {
-    group: String,
+    view: View,
     statuses: Peek,
     letters: HashMap<MessageId, Stage>,
+    letters_end: Offset,
+    /// The group's floor just before the letters were last read.
+    floor: Option<Offset>,
 }
 
 impl Stages {
-    fn read(view: &View, group: &str, key: &str) -> Result<Self> {
-        let mut letters = HashMap::new();
-        for found in view.letters()? {
+    fn new(view: View) -> Result<Self> {
+        let (statuses, letters) = (view.statuses()?, HashMap::new());
+        Ok(Self { view, statuses, letters, letters_end: Offset(0), floor: None })
+    }
+
+    fn of(&mut self, record: &Record) -> Result<(String, Stage)> {
+        let status = self.statuses.get(record.offset())?;
+        // It may have died since the letters were read.
+        let floor = Some(self.statuses.floor());
+        if floor != self.floor
+            || (status == Status::Dead && !self.letters.contains_key(&record.id()))
+        {
+            self.read_new_letters(record.key())?;
+            self.floor = floor;
+        }
+        let stage = self.letters.get(&record.id()).copied().unwrap_or(Stage::of(status));
+        Ok((self.view.group.clone(), stage))
+    }
+
+    fn read_new_letters(&mut self, key: Option<&str>) -> Result<()> {
+        let (letters, end) = self.view.letters(self.letters_end)?;
+        for found in letters {
             match found {
-                Ok((letter, status)) if letter.record.key() == Some(key) => {
+                Ok((letter, status)) if letter.record.key() == key => {
                     let stage = if status.is_redriven() { Stage::of(status) } else { Stage::Dead };
-                    letters.insert(letter.record.id(), stage);
+                    self.letters.insert(letter.record.id(), stage);
                 }
                 Ok(_) | Err(Error::DamagedRecords { .. }) => {}
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self { group: group.to_owned(), statuses: view.statuses()?, letters })
-    }
-
-    fn of(&mut self, record: &Record) -> Result<(String, Stage)> {
-        let stage = match self.letters.get(&record.id()) {
-            Some(&stage) => stage,
-            None => Stage::of(self.statuses.get(record.offset())?),
-        };
-        Ok((self.group.clone(), stage))
+        self.letters_end = end;
+        Ok(())
     }
 }
 
-impl TopicState {
-    pub(super) fn find(self: Arc<Self>, key: String) -> impl Iterator<Item = Result<Found>> {
-        self.logs.clone().into_iter().flat_map(move |log| {
+impl Topic {
+    pub(crate) fn view(&self, log: &Arc<Log>, group: &str) -> View {
+        View::new(log, self.state.dir.ledger(group, log.home.queue), group)
+    }
+
+    pub(super) fn search(self, key: String) -> impl Iterator<Item = Result<Found>> {
+        self.state.logs.clone().into_iter().flat_map(move |log| {
             let (topic, key) = (self.clone(), key.clone());
             // Read at the key's first message, since most queues have none.
             let mut groups: Option<Vec<Stages>> = None;
@@ -105,15 +124,9 @@ impl TopicState {
         groups: &mut Option<Vec<Stages>>,
     ) -> Result<Found> {
         if groups.is_none() {
-            let key = record.key().unwrap_or_default();
-            let read = |group: &String| Stages::read(&View::new(self, log, group), group, key);
-            *groups = Some(
-                self.dir
-                    .group_names(&*self.context.disk)?
-                    .iter()
-                    .map(read)
-                    .collect::<Result<_>>()?,
-            );
+            let names = self.state.dir.group_names(&*log.context.disk)?;
+            let stages = names.iter().map(|group| Stages::new(self.view(log, group)));
+            *groups = Some(stages.collect::<Result<_>>()?);
         }
         let groups =
             groups.iter_mut().flatten().map(|stages| stages.of(&record)).collect::<Result<_>>()?;

@@ -59,21 +59,15 @@ impl Topic {
     /// A consumer group that exists. Subscribing creates one.
     pub fn group(&self, name: &str) -> Result<Group> {
         check_group_name(name)?;
-        self.state.check_open()?;
-        // From the directory, which another process may own.
-        let names = self.state.dir.group_names(&*self.state.context.disk)?;
-        let name = names
-            .into_iter()
-            .find(|known| known == name)
-            .ok_or_else(|| self.state.no_such_group(name))?;
-        Ok(Group::new(self.clone(), name))
+        self.state.check_group_is_stored(name)?;
+        Ok(Group::new(self.clone(), name.to_owned()))
     }
 
     /// The stored messages that have this key, each with its [`Stage`] in every group. Keys have no
     /// index, so this reads the whole topic. After
     /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next message.
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
-        self.state.clone().find(key.to_owned())
+        self.clone().search(key.to_owned())
     }
 
     /// Deletes a group: its progress, its dead letters and its record of losses. Segments that
