@@ -3,7 +3,7 @@
 use super::read;
 use super::sample::{self, GROUP, SESSIONS, TRIES};
 use super::trial::Trial;
-use crate::{Message, Progress, Result, Status, Store, Topic, WhenFull};
+use crate::{Message, Offset, Position, Progress, Result, Status, Store, Topic, WhenFull};
 
 pub(super) fn topic(trial: &Trial, store: &Store, topic: &Topic) -> Result<()> {
     // A forged timeout is valid, and may last for centuries.
@@ -16,6 +16,7 @@ pub(super) fn topic(trial: &Trial, store: &Store, topic: &Topic) -> Result<()> {
         if let Some(original) = trial.original() {
             original.check_status(&progress, &topic.stats()?)?;
         }
+        trial.judge(bury_letters_again(trial, &progress));
         trial.judge(dismiss_letters(trial, &progress));
         trial.judge(send_and_condemn(trial, &progress));
         for record in records {
@@ -31,8 +32,39 @@ pub(super) fn topic(trial: &Trial, store: &Store, topic: &Topic) -> Result<()> {
         }
         progress.pending_before(queue.end())?;
     }
+    trial.judge(seek(trial, store, topic));
     // So that there is something to reclaim.
     store.ensure_topic(topic.name(), topic.options().keep_bytes(20 << 10)).map(drop)
+}
+
+/// Every letter that stands goes through another round.
+fn bury_letters_again(trial: &Trial, progress: &Progress) -> Result<()> {
+    let mut letters = Vec::new();
+    progress.redrive(|letter| {
+        letters.push(letter.clone());
+        true
+    })?;
+    for letter in letters {
+        trial.original().inspect(|original| original.check_letter(&letter));
+        letter.copy.map_or(Ok(()), |copy| progress.bury_again(copy, &letter.verdict).map(drop))?;
+    }
+    Ok(())
+}
+
+/// Every message that can be read from there on must be new.
+fn seek(trial: &Trial, store: &Store, topic: &Topic) -> Result<()> {
+    let (group, time) = (topic.group(GROUP)?, sample::time(2));
+    group.seek(Position::Time(time))?;
+    let queues = store.claim_group(topic.name(), GROUP)?.open()?;
+    for progress in queues.iter().filter(|_| !trial.is_forged) {
+        let queue = progress.queue();
+        let from = queue.offset_at(time)?;
+        for offset in (from.0..queue.end().0).map(Offset) {
+            let is_new = progress.status(offset)? == Status::NEW;
+            assert!(is_new || queue.log.get(offset)?.is_none(), "a seek skips offset {offset}");
+        }
+    }
+    group.purge(|_| true).map(drop)
 }
 
 fn dismiss_letters(trial: &Trial, progress: &Progress) -> Result<()> {

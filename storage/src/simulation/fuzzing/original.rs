@@ -3,7 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::sample;
-use crate::{DeadLetter, LossCause, Offset, Progress, Queue, Record, Result, Status, TopicStats};
+use crate::{
+    DeadLetter, Found, LossCause, Offset, Progress, Queue, Record, Result, Stage, Status,
+    TopicStats,
+};
 
 #[derive(Default)]
 pub(super) struct Original {
@@ -39,7 +42,7 @@ impl Original {
 
     pub fn check_record(&self, record: &Record) {
         let original = self.check_message(record, record.offset());
-        assert_eq!(record.timestamp(), original.timestamp(), "a damaged record was read");
+        assert_eq!(record.due(), original.due(), "a damaged record was read");
     }
 
     pub fn check_letter(&self, letter: &DeadLetter) {
@@ -50,11 +53,20 @@ impl Original {
         }
     }
 
+    /// What was unfinished and is still there must not pass for done.
+    pub fn check_found(&self, found: &Found) {
+        self.check_record(&found.record);
+        let is_done = found.groups.iter().any(|(_, stage)| *stage == Stage::Done);
+        let offset = found.record.offset();
+        assert!(!(is_done && self.unfinished.contains_key(&offset)), "{found:?} is not done");
+    }
+
     fn check_message(&self, record: &Record, offset: Offset) -> &Record {
         let original = self.records.get(&offset).expect("a record was read where none was sent");
         let [read, sent] = [record, original].map(|record| {
             (
                 record.id(),
+                record.timestamp(),
                 record.body(),
                 record.key(),
                 record.tag(),

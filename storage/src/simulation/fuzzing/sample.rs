@@ -14,6 +14,9 @@ use crate::{
 };
 
 pub(super) const TOPIC: &str = "Orders";
+pub(super) const KEY: &str = "order-17";
+/// That of the messages that become dead letters.
+pub(super) const DEAD_KEY: &str = "ordre-né";
 pub(super) const GROUP: &str = "Billing";
 /// How many owners the store has had. A kill makes the next begin a segment, however small.
 pub(super) const SESSIONS: u64 = 4;
@@ -77,14 +80,14 @@ fn overfill(store: &Store) -> Result<()> {
 
 /// Returns the first offset that it sent to.
 fn send(queue: &Queue, session: u64) -> Result<Offset> {
-    let start = queue.append(Message::new("created").key("order-17"))?.offset;
+    let start = queue.append(Message::new("created").key(KEY))?.offset;
     queue.append_batch(&[
-        Message::new("paid").key("ordre-né").tag("payment").header("currency", "EUR"),
-        Message::new(""),
+        Message::new("paid").key(DEAD_KEY).tag("payment").header("currency", "EUR"),
+        Message::new("").key(KEY).delay_until(time(SESSIONS)),
         // Its key needs two bytes of length.
         Message::new("shipped").key("k".repeat(130)).header("a", "").header("", "b"),
     ])?;
-    queue.append(Message::new("refunded").tag("payment"))?;
+    queue.append(Message::new("refunded").tag("payment").delay(Duration::from_secs(60)))?;
     if session == INDEXED_SESSION {
         queue.append_batch(&vec![Message::new(vec![b'x'; 4 << 10]); 5])?;
     }
@@ -102,13 +105,15 @@ fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
     progress.set_status(start + 2, unfinished)?;
     progress.set_status(start + 3, Status::Done)?;
     let record = progress.queue().reader(start + 1).read()?.expect("a message that was just sent");
-    if session < 2 {
-        let letter = progress.bury(&record, &verdict(record.offset()))?;
-        if session == 1 {
-            progress.dismiss(letter)?;
-        }
+    let verdict = verdict(record.offset());
+    let letter = progress.bury(&record, &verdict)?;
+    let redrive = || progress.redrive(|picked| picked.copy == Some(letter));
+    match session {
+        0 => Ok(()),
+        1 => progress.dismiss(letter),
+        2 => redrive().and_then(|_| progress.bury_again(letter, &verdict)).map(drop),
+        _ => redrive().map(drop),
     }
-    Ok(())
 }
 
 /// What the message at `offset` is buried with.
