@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferrylog::{Loss, Offset, Queue, Record, Result, Store, Topic, WhenFull};
 use ferrylog_storage::{Progress, Status};
 
+use crate::letters::unfinished_letters;
 use crate::model::{Sent, Sure};
 use crate::run::Run;
 
@@ -65,7 +66,7 @@ impl Run {
     }
 
     pub fn audit_group(&mut self, topic: &Topic, queues: &[Progress], group: usize) -> Result<()> {
-        let letters = self.audit_letters(queues, group)?;
+        let (letters, redriven) = self.audit_letters(queues, group)?;
         let (mut pending, mut condemned) = (0, 0);
         for progress in queues {
             let model = &mut self.model.queues[progress.queue().id().index()];
@@ -84,7 +85,7 @@ impl Run {
             stats.groups.iter().find(|counted| counted.name == group.to_string()).unwrap();
         assert_eq!(
             (counted.pending, counted.dead),
-            (pending - condemned, letters.len() as u64 + condemned)
+            (pending - condemned + redriven, letters.len() as u64 - redriven + condemned)
         );
         for (queue, model) in (0..).zip(&self.model.queues) {
             for (offset, _) in
@@ -110,21 +111,32 @@ impl Run {
         Ok(())
     }
 
-    /// Returns the serials of the letters that there are.
-    fn audit_letters(&mut self, queues: &[Progress], group: usize) -> Result<BTreeSet<u32>> {
-        let (expected, mut found) = (&mut self.model.groups[group].letters, BTreeSet::new());
-        for letter in queues.iter().flat_map(Progress::dead_letters) {
-            let serial = serial_of(&letter?.record);
-            assert!(expected.contains_key(&serial), "message {serial} should have no dead letter");
-            assert!(found.insert(serial), "message {serial} has two dead letters");
+    /// Returns the serials of the letters that there are, and how many are redriven.
+    fn audit_letters(&mut self, queues: &[Progress], group: usize) -> Result<(BTreeSet<u32>, u64)> {
+        let expected = &mut self.model.groups[group].letters;
+        let (mut found, mut redriven) = (BTreeSet::new(), 0);
+        for progress in queues {
+            for (letter, is_redriven) in unfinished_letters(progress)? {
+                let serial = serial_of(&letter.record);
+                let Some(model) = expected.get_mut(&serial) else {
+                    panic!("message {serial} should have no dead letter")
+                };
+                assert!(found.insert(serial), "message {serial} has two dead letters");
+                assert_eq!(
+                    *model.is_redriven.get_or_insert(is_redriven),
+                    is_redriven,
+                    "whether the letter of message {serial} is redriven has changed"
+                );
+                redriven += u64::from(is_redriven);
+            }
         }
-        for (serial, sure) in expected {
+        for (serial, letter) in expected {
             assert!(
-                *sure == Sure::Maybe || found.contains(serial),
+                letter.exists == Sure::Maybe || found.contains(serial),
                 "the dead letter of message {serial} is gone"
             );
         }
-        Ok(found)
+        Ok((found, redriven))
     }
 }
 
@@ -162,7 +174,7 @@ fn audit_statuses(
                 !letters.contains(&serial),
                 "message {serial} has a dead letter, and comes again"
             );
-            if !handling.was_condemned {
+            if !handling.may_be_overtaken {
                 handling.finished = Sure::No;
                 oldest_unfinished.entry(sent.key).or_insert(serial);
             }

@@ -6,9 +6,11 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod audit;
+mod letters;
 mod model;
 mod plan;
 mod run;
+mod seeking;
 mod steps;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

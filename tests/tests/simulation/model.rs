@@ -24,8 +24,9 @@ pub struct Handling {
     pub finished: Sure,
     /// If it is finished, it is by a dead letter.
     pub needs_letter: bool,
-    /// It was given up on with no room for a letter, which takes it out of its key's order.
-    pub was_condemned: bool,
+    /// It was given up on with no room for a letter, or a seek back to it was cut short. So a later
+    /// message of its key may be finished first.
+    pub may_be_overtaken: bool,
     /// It was removed while surely unfinished.
     pub is_lost: bool,
 }
@@ -62,8 +63,21 @@ pub struct QueueModel {
 pub struct GroupModel {
     pub exists: bool,
     pub lost: RangeInclusive<u64>,
-    /// Every message that it has tried to bury, and whether the letter is there.
-    pub letters: BTreeMap<u32, Sure>,
+    /// Every message that it has tried to bury, by serial.
+    pub letters: BTreeMap<u32, Letter>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Letter {
+    pub exists: Sure,
+    /// `None` if it may be or not.
+    pub is_redriven: Option<bool>,
+}
+
+impl Letter {
+    pub fn standing(exists: Sure) -> Self {
+        Self { exists, is_redriven: Some(false) }
+    }
 }
 
 #[derive(Debug)]
@@ -87,6 +101,11 @@ impl Model {
 
     fn messages(&mut self) -> impl Iterator<Item = &mut Sent> {
         self.queues.iter_mut().flat_map(|queue| &mut queue.messages)
+    }
+
+    /// `None` if a power cut has taken the message.
+    pub fn handling_of(&mut self, serial: u32, group: usize) -> Option<&mut Handling> {
+        self.messages().find(|sent| sent.serial == serial).map(|sent| &mut sent.groups[group])
     }
 
     /// A sync has covered every queue, and the groups that `is_open` names.

@@ -18,7 +18,7 @@ pub enum Ending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trouble {
     AtRandom,
-    /// Nothing, in a short run with every kind of step.
+    /// Nothing, in a short run. The tests of groups strike each step of a redrive, a purge and a seek.
     None,
     /// The same run, with one fault.
     At {
@@ -38,6 +38,11 @@ pub enum Step {
     Drain,
     Bury,
     Dismiss,
+    Redrive,
+    /// Tries a redriven letter, which succeeds, fails or dies again.
+    Redeliver,
+    Purge,
+    Seek,
     Flush,
     Background,
     PassTime,
@@ -89,7 +94,7 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         return [round(Ending::Kill), round(Ending::PowerCut), round(Ending::Close), last].concat();
     }
     let has_faults = random.bool();
-    let step = |random: &mut Rng| match random.u8(..100) {
+    let step = |random: &mut Rng| match random.u8(..114) {
         0..28 => Send,
         28..35 => SendMuch,
         35..58 => Deliver,
@@ -103,7 +108,12 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         85..88 if has_faults => FillOrFreeDisk,
         88..90 => Restart(Ending::Close),
         90..93 => Restart(Ending::Kill),
-        93.. => Restart(Ending::PowerCut),
+        93..100 => Restart(Ending::PowerCut),
+        100..102 => Bury,
+        102..105 => Redrive,
+        105..110 => Redeliver,
+        110..112 => Purge,
+        112.. => Seek,
         _ => Send,
     };
     (0..150).map(|_| step(random)).collect()

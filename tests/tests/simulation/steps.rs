@@ -8,7 +8,7 @@ use ferrylog_storage::{Due, Progress, Status, Tries, Verdict};
 use ferrylog_tests::TOPIC;
 
 use crate::audit::serial_of;
-use crate::model::{Handling, Sent, Sure};
+use crate::model::{Handling, Letter, Sent, Sure};
 use crate::plan::Step;
 use crate::run::{Open, Run};
 
@@ -43,10 +43,17 @@ impl Run {
                 self.limit_disk(free_bytes);
             }
             _ if self.plan.groups == 0 => {}
+            Step::Seek => self.seek(open),
             _ => {
                 let group = self.random.usize(..self.plan.groups);
                 if let Some(progress) = self.open_group(open, group) {
-                    let consumed = self.consume(step, &progress[queue], group);
+                    let consumed = match step {
+                        Step::Dismiss => self.dismiss(&progress[queue], group),
+                        Step::Redrive => self.redrive(&open.topic, group),
+                        Step::Redeliver => self.redeliver(&progress[queue], group),
+                        Step::Purge => self.purge(&open.topic, group),
+                        _ => self.consume(step, &progress[queue], group),
+                    };
                     self.expect(consumed);
                 }
             }
@@ -68,7 +75,7 @@ impl Run {
     }
 
     /// Takes note of what the store has done by itself.
-    fn follow(&mut self, open: &Open) {
+    pub fn follow(&mut self, open: &Open) {
         for (index, queue) in open.topic.queues().iter().enumerate() {
             self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
             if self.plan.topic.get_durability() == Durability::Sync {
@@ -138,7 +145,6 @@ impl Run {
 
     fn consume(&mut self, step: Step, progress: &Progress, group: usize) -> Result<()> {
         let attempts = match step {
-            Step::Dismiss => return self.dismiss(progress, group),
             Step::Drain => usize::MAX,
             Step::Deliver => self.random.usize(1..8),
             _ => 1,
@@ -190,11 +196,11 @@ impl Run {
     fn bury(&mut self, progress: &Progress, group: usize, offset: Offset) -> Result<()> {
         let record = progress.queue().reader(offset).read()?.unwrap();
         let serial = serial_of(&record);
-        self.model.groups[group].letters.insert(serial, Sure::Maybe);
+        self.model.groups[group].letters.insert(serial, Letter::standing(Sure::Maybe));
         *self.handling(progress, group, offset) = Handling {
             finished: Sure::Maybe,
             needs_letter: true,
-            was_condemned: true,
+            may_be_overtaken: true,
             is_lost: false,
         };
         let buried = progress.bury(&record, &Verdict::new(1, "no"));
@@ -202,27 +208,13 @@ impl Run {
             return progress
                 .set_status(offset, Status::Condemned { tries: Tries::default(), holds: false });
         }
-        self.model.groups[group].letters.insert(serial, Sure::Durably);
+        self.model.groups[group].letters.insert(serial, Letter::standing(Sure::Durably));
         *self.handling(progress, group, offset) =
             Handling { finished: Sure::Durably, needs_letter: true, ..Handling::default() };
         Ok(())
     }
 
-    fn dismiss(&mut self, progress: &Progress, group: usize) -> Result<()> {
-        let Some(letter) = progress.dead_letters().next().transpose()? else { return Ok(()) };
-        let serial = serial_of(&letter.record);
-        let mut messages = self.model.queues[progress.queue().id().index()].messages.iter_mut();
-        messages
-            .find(|sent| sent.serial == serial)
-            .into_iter()
-            .for_each(|sent| sent.groups[group].needs_letter = false);
-        self.model.groups[group].letters.insert(serial, Sure::Maybe);
-        progress.dismiss(letter.copy.unwrap())?;
-        self.model.groups[group].letters.remove(&serial);
-        Ok(())
-    }
-
-    fn handling(&mut self, progress: &Progress, group: usize, offset: Offset) -> &mut Handling {
+    pub fn handling(&mut self, progress: &Progress, group: usize, offset: Offset) -> &mut Handling {
         &mut self.model.queues[progress.queue().id().index()].messages[offset.0 as usize].groups
             [group]
     }
