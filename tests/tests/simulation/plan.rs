@@ -37,6 +37,8 @@ pub enum Step {
     /// Finishes all that one group has.
     Drain,
     Bury,
+    /// Gives up on a message as if there were no room for its letter.
+    Condemn,
     Dismiss,
     Redrive,
     /// Tries a redriven letter, which succeeds, fails or dies again.
@@ -109,7 +111,7 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         88..90 => Restart(Ending::Close),
         90..93 => Restart(Ending::Kill),
         93..100 => Restart(Ending::PowerCut),
-        100..102 => Bury,
+        100..102 => Condemn,
         102..105 => Redrive,
         105..110 => Redeliver,
         110..112 => Purge,

@@ -48,6 +48,9 @@ impl Run {
                 let group = self.random.usize(..self.plan.groups);
                 if let Some(progress) = self.open_group(open, group) {
                     let consumed = match step {
+                        // A burial syncs before it finds that there is no room.
+                        Step::Condemn => (open.store.flush())
+                            .and_then(|()| self.consume(step, &progress[queue], group)),
                         Step::Dismiss => self.dismiss(&progress[queue], group),
                         Step::Redrive => self.redrive(&open.topic, group),
                         Step::Redeliver => self.redeliver(&progress[queue], group),
@@ -153,7 +156,7 @@ impl Run {
             let Some(offset) = self.next_in_turn(progress)? else { break };
             progress.set_status(offset, Status::InFlight(Tries::default()))?;
             match (step, self.random.u8(..6)) {
-                (Step::Bury, _) => self.bury(progress, group, offset)?,
+                (Step::Bury | Step::Condemn, _) => self.bury(step, progress, group, offset)?,
                 (Step::Deliver, 0) => {
                     let due = Due::after(self.clock.wall(), Duration::from_secs(1));
                     progress.set_status(
@@ -193,7 +196,13 @@ impl Run {
         Ok(oldest)
     }
 
-    fn bury(&mut self, progress: &Progress, group: usize, offset: Offset) -> Result<()> {
+    fn bury(
+        &mut self,
+        step: Step,
+        progress: &Progress,
+        group: usize,
+        offset: Offset,
+    ) -> Result<()> {
         let record = progress.queue().reader(offset).read()?.unwrap();
         let serial = serial_of(&record);
         self.model.groups[group].letters.insert(serial, Letter::standing(Sure::Maybe));
@@ -203,8 +212,9 @@ impl Run {
             may_be_overtaken: true,
             is_lost: false,
         };
-        let buried = progress.bury(&record, &Verdict::new(1, "no"));
-        if self.expect(buried).is_none() {
+        let verdict = Verdict::new(1, "no");
+        if matches!(step, Step::Condemn) || self.expect(progress.bury(&record, &verdict)).is_none()
+        {
             return progress
                 .set_status(offset, Status::Condemned { tries: Tries::default(), holds: false });
         }
