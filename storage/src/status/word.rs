@@ -233,52 +233,52 @@ mod tests {
     const DAY: Duration = Duration::from_secs(86_400);
 
     proptest! {
-            #[test]
-            fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
-                segment: u64,
-                offset in 0..1u64 << 62,
-                (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
-                detail in 1..=u32::MAX,
-                completion in 0..1u64 << 49,
-            ) {
-                let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
-                let tries = Tries { failed, interrupted };
-                for status in [
-                    Status::NEW,
-                    Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
-                    Status::InFlight(tries),
-                    Status::Retry(tries, Due(detail)),
-    Status::Redriven(tries),
-    Status::Condemned { tries, holds: detail % 2 == 1 },
-                    Status::Dead,
-                    Status::Done,
-                ] {
-                    let word = Word::encode(status, completion, place);
-                    assert_eq!(word.decode(place), status);
-                    assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
-                    for bit in 0..64 {
-                        let flipped = Word(word.0 ^ 1 << bit).decode(place);
-                        // Zero has no check, so a flip in it can pass for some status, never a final
-                        // one.
-                        assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
-                    }
+        #[test]
+        fn a_status_comes_back_and_any_flipped_bit_means_redeliver(
+            segment: u64,
+            offset in 0..1u64 << 62,
+            (failed, interrupted) in (0..=Tries::MAX_FAILED, 0..=Tries::MAX_INTERRUPTED),
+            detail in 1..=u32::MAX,
+            completion in 0..1u64 << 49,
+        ) {
+            let place = Place { segment: SegmentId(segment), offset: Offset(offset) };
+            let tries = Tries { failed, interrupted };
+            for status in [
+                Status::NEW,
+                Status::Waiting { tries, next: Some(place.offset + u64::from(detail)) },
+                Status::InFlight(tries),
+                Status::Retry(tries, Due(detail)),
+                Status::Redriven(tries),
+                Status::Condemned { tries, holds: detail % 2 == 1 },
+                Status::Dead,
+                Status::Done,
+            ] {
+                let word = Word::encode(status, completion, place);
+                assert_eq!(word.decode(place), status);
+                assert_eq!(word.completion(place), (status == Status::Done).then_some(completion));
+                for bit in 0..64 {
+                    let flipped = Word(word.0 ^ 1 << bit).decode(place);
+                    // Zero has no check, so a flip in it can pass for some status, never a final
+                    // one.
+                    assert!(flipped == Status::NEW || (word.0 == 0 && !flipped.is_finished()));
                 }
             }
-
-            #[test]
-            fn a_retry_is_never_early_and_barely_late(
-                now in 0..1u64 << 62,
-                delay in 1..1u64 << 50,
-                share in 0.0..2.0,
-            ) {
-                let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
-                let delay = Duration::from_nanos(delay);
-                let elapsed = delay.mul_f64(share);
-                let remaining = Due::after(now, delay).remaining(now + elapsed);
-                let exact = delay.saturating_sub(elapsed);
-                assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
-            }
         }
+
+        #[test]
+        fn a_retry_is_never_early_and_barely_late(
+            now in 0..1u64 << 62,
+            delay in 1..1u64 << 50,
+            share in 0.0..2.0,
+        ) {
+            let now = SystemTime::UNIX_EPOCH + Duration::from_nanos(now);
+            let delay = Duration::from_nanos(delay);
+            let elapsed = delay.mul_f64(share);
+            let remaining = Due::after(now, delay).remaining(now + elapsed);
+            let exact = delay.saturating_sub(elapsed);
+            assert!(exact <= remaining && remaining <= exact + Duration::from_millis(103));
+        }
+    }
 
     #[test]
     fn a_clock_that_steps_back_strands_no_retry() {
