@@ -125,6 +125,7 @@ impl Dispatcher {
         let name = (subscription.topic.clone(), subscription.group.clone());
         let consumer =
             Consumer::start(&self.0.store, commons, subscription.clone(), front.clone())?;
+        registry.consumers.retain(|_, known| !known.is_over());
         registry.consumers.insert(name, consumer.clone());
         Ok(consumer)
     }

@@ -28,6 +28,13 @@ struct State {
     refused: Vec<Waker>,
 }
 
+impl Gate {
+    #[inline]
+    pub fn is_wanted(&self) -> bool {
+        self.is_wanted.load(Ordering::Relaxed)
+    }
+}
+
 /// What a subscription would start now.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Want {
@@ -50,13 +57,15 @@ impl Pass {
         Self { gate, waker, shares: false, number: None }
     }
 
+    pub fn wants_alone(&self) -> bool {
+        self.number.is_some()
+    }
+
     /// Whether the call may start. Call this too whenever the last running call may have ended.
     #[inline]
     pub fn ask(&mut self, want: Want, is_running: bool) -> bool {
         match (want, self.number) {
-            (Want::Share, None) if self.shares && !self.gate.is_wanted.load(Ordering::Relaxed) => {
-                true
-            }
+            (Want::Share, None) if self.shares && !self.gate.is_wanted() => true,
             (Want::Nothing, None) if is_running || !self.shares => false,
             _ => self.ask_under_lock(want, is_running),
         }

@@ -94,27 +94,30 @@ impl Active {
 
     /// Gathers the next call. It is ready only if it has a taker, and the dispatcher lets it start.
     #[inline]
-    pub fn gather(&mut self, has_taker: bool) -> Result<Gathered> {
+    pub fn gather(&mut self, has_taker: bool, steps: usize) -> Result<Gathered> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(Gathered::Nothing) };
-        let gathered = scheduler.gather();
+        let gathered = scheduler.gather(steps);
         let want = match gathered {
             Ok(Gathered::Call { is_suspect: true }) if has_taker => Want::Alone,
             Ok(Gathered::Call { is_suspect: false }) if has_taker => Want::Share,
             _ => Want::Nothing,
         };
+        if want == Want::Alone && !self.pass.wants_alone() {
+            let Subscription { topic, group, .. } = &self.subscription;
+            tracing::warn!(
+                topic,
+                group,
+                "all other calls make way for a message that was in flight at the last crashes"
+            );
+        }
         match (self.pass.ask(want, scheduler.is_running()), gathered?) {
             (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
-            (true, gathered) if want == Want::Alone => {
-                let Subscription { topic, group, .. } = &self.subscription;
-                tracing::warn!(
-                    topic,
-                    group,
-                    "a message runs alone, as it was in flight at the last crashes"
-                );
-                Ok(gathered)
-            }
             (_, gathered) => Ok(gathered),
         }
+    }
+
+    pub fn has_suspect(&self) -> bool {
+        self.commons.gate.is_wanted()
     }
 
     /// For whoever has ended a call, and will not [gather](Self::gather) at once.
@@ -142,17 +145,20 @@ impl Active {
         Ok(Some((token, deadline)))
     }
 
-    /// Passes the scheduler's cancellations on to the calls.
-    pub fn signal_cancelled(&mut self) -> Result<()> {
-        let Some(scheduler) = &mut self.scheduler else { return Ok(()) };
-        for token in Vec::from_iter(scheduler.cancelled()) {
-            self.controls.get(token.slot).into_iter().for_each(|control| control.cancel());
-            // Nobody may be left to answer for it.
-            if matches!(self.front, Front::Pull) {
-                scheduler.returned(token, |_| Err("expired".into()))?;
-            }
-        }
-        Ok(())
+    /// The controls of the calls that the scheduler has cancelled.
+    pub fn cancelled(&self) -> Vec<Arc<Control>> {
+        let tokens = self.scheduler.iter().flat_map(Scheduler::cancelled);
+        tokens.filter_map(|token| self.controls.get(token.slot).cloned()).collect()
+    }
+
+    /// Nobody may be left to answer for a lease that was pulled.
+    pub fn void_expired_leases(&mut self) -> Result<()> {
+        let (Some(scheduler), Front::Pull) = (&mut self.scheduler, &self.front) else {
+            return Ok(());
+        };
+        Vec::from_iter(scheduler.cancelled())
+            .into_iter()
+            .try_for_each(|token| scheduler.returned(token, |_| Err("expired".into())).map(drop))
     }
 
     pub fn forget_alarm_if_rung(&mut self, now: Instant) {

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ferrylog_storage::{Progress, Verdict};
-use parking_lot::MutexGuard;
 
 use super::feed::Feed;
+use super::lock::Locked;
 use super::{Consumer, State};
 use crate::scheduler::{Chore, Setback};
 use crate::subscription::{Hooks, Redrive};
@@ -24,13 +24,13 @@ impl State {
 impl Consumer {
     /// Returns whether there was one.
     #[inline]
-    pub(super) fn do_chore(&self, state: &mut MutexGuard<'_, State>) -> bool {
+    pub(super) fn do_chore(&self, state: &mut Locked<'_>) -> bool {
         let has_chore = state.scheduler().is_some_and(|scheduler| scheduler.has_chore());
         has_chore && state.may_do_chore() && self.do_next_chore(state).is_some()
     }
 
     #[cold]
-    fn do_next_chore(&self, state: &mut MutexGuard<'_, State>) -> Option<()> {
+    fn do_next_chore(&self, state: &mut Locked<'_>) -> Option<()> {
         let active = state.active.as_mut()?;
         active.leave_gate_if_idle();
         let (hooks, clock) = (active.subscription.hooks.clone(), active.store.clock());
@@ -42,25 +42,22 @@ impl Consumer {
         match chore {
             Chore::File(setback) => {
                 let lease = setback.lease;
-                let letter = MutexGuard::unlocked(state, || {
-                    self.file(&queues[0], *setback, &hooks, &*clock)
-                });
+                let letter = state.unlocked(|| self.file(&queues[0], *setback, &hooks, &*clock));
                 self.tell(state, |scheduler| scheduler.filed(lease, letter));
             }
             Chore::Pardon { lease, place, letter } => {
                 let letter = letter.or(place.is_letter.then_some(place.offset));
-                let pardoned =
-                    MutexGuard::unlocked(state, || queues[0].pardon(place.offset, letter));
+                let pardoned = state.unlocked(|| queues[0].pardon(place.offset, letter));
                 self.tell(state, |scheduler| pardoned.and_then(|()| scheduler.filed(lease, None)));
             }
             Chore::Report(losses) => {
-                MutexGuard::unlocked(state, || {
+                state.unlocked(|| {
                     losses.iter().for_each(|loss| hooks.on_loss.run(loss).unwrap_or(()))
                 });
                 state.scheduler().into_iter().for_each(|scheduler| scheduler.reported());
             }
             Chore::Sweep(schedule) => {
-                let wait = MutexGuard::unlocked(state, || {
+                let wait = state.unlocked(|| {
                     queues
                         .iter()
                         .filter_map(|progress| self.sweep(progress, schedule, &*clock))

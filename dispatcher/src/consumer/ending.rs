@@ -3,8 +3,8 @@
 use std::mem;
 
 use futures_channel::oneshot;
-use parking_lot::MutexGuard;
 
+use super::lock::Locked;
 use super::{Active, Consumer, State};
 use crate::delivery::Scope;
 use crate::subscription::caught;
@@ -36,19 +36,25 @@ pub(super) enum Stop {
 impl Consumer {
     /// Starts no more calls.
     pub fn stop(&self) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
+        state.is_unsubscribed = true;
         state.stop(Stop::Requested);
         state.active.iter_mut().for_each(Active::leave_gate_if_idle);
         self.end_if_stopped(state);
     }
 
     pub fn was_asked_to_stop(&self) -> bool {
-        matches!(self.state.lock().stop, Some(Stop::Requested))
+        self.lock().is_unsubscribed
+    }
+
+    /// Whether it is known to have ended, with no error left to report.
+    pub fn is_over(&self) -> bool {
+        self.state.try_lock().is_some_and(|state| state.has_ended && state.result().is_ok())
     }
 
     /// Completes once the subscription has ended.
     pub fn ended(&self) -> impl Future<Output = ()> + use<> {
-        let ((watcher, dropped), mut state) = (oneshot::channel(), self.state.lock());
+        let ((watcher, dropped), mut state) = (oneshot::channel(), self.lock());
         if !state.has_ended {
             state.end_watchers.retain(|watcher| !watcher.is_canceled());
             state.end_watchers.push(watcher);
@@ -58,12 +64,12 @@ impl Consumer {
 
     /// The error that stopped the subscription, if one did.
     pub fn result(&self) -> Result<()> {
-        self.state.lock().result()
+        self.lock().result()
     }
 
     /// Cancels the calls that are still running, and lists them.
     pub fn abandon(&self) -> Vec<RunningCall> {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         self.tell(&mut state, |scheduler| scheduler.abandon(None));
         let Scope { topic, group, .. } = &*self.scope;
         let places = state.scheduler().into_iter().flat_map(|scheduler| scheduler.leased());
@@ -74,23 +80,23 @@ impl Consumer {
             offset: place.offset,
         });
         let calls = calls.collect();
-        self.step(&mut state, Active::signal_cancelled);
+        self.signal_cancelled(&mut state);
         self.end_if_stopped(state);
         calls
     }
 
-    pub(super) fn end_if_stopped(&self, mut state: MutexGuard<'_, State>) {
+    pub(super) fn end_if_stopped(&self, mut state: Locked<'_>) {
         let is_over = state.stop.is_some()
             && state.workers == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
         let Some(active) = state.active.take_if(|_| is_over) else { return };
         // Unlocked, since the handler may own anything, even this subscription's dispatcher.
-        let _ = MutexGuard::unlocked(&mut state, || caught(|| drop(active)));
+        let _ = state.unlocked(|| caught(|| drop(active)));
         tracing::info!(topic = self.scope.topic, group = self.scope.group, "unsubscribed");
         state.has_ended = true;
         state.answer_waiters_if_stopped();
         let watchers = mem::take(&mut state.end_watchers);
-        drop((state, watchers));
+        state.afterwards.push(|| drop(watchers));
     }
 }
 
@@ -102,7 +108,7 @@ impl State {
         }
         self.scheduler().into_iter().for_each(|scheduler| scheduler.stop());
         self.answer_waiters_if_stopped();
-        self.takers.wake_all();
+        self.wake_all_takers();
     }
 
     #[cold]

@@ -155,6 +155,10 @@ impl Envelope for Record {
     fn due(&self) -> Option<SystemTime> {
         self.due()
     }
+
+    fn is_due_by_time_of_day(&self) -> bool {
+        self.delay().is_none()
+    }
 }
 
 impl Backlog for Feed {
@@ -196,6 +200,11 @@ impl Backlog for Feed {
 
     fn end(&self, queue: QueueId) -> Offset {
         self.progress(queue).queue().end()
+    }
+
+    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>> {
+        let end = self.end(queue);
+        Ok(Some(self.progress(queue).queue().offset_at(time)?).filter(|&first| first < end))
     }
 
     fn fetch(&mut self, place: Place) -> Result<Option<Record>> {
@@ -254,13 +263,13 @@ impl Backlog for Feed {
         let lane = &mut self.lanes[queue.index()];
         // The watch starts first, so that a later change is not missed.
         let losses = lane.progress.watch_removals(&lane.on_removal);
-        let LetterChanges { redriven, has_freed, .. } = lane.progress.take_letter_changes();
+        let LetterChanges { redriven, freed, .. } = lane.progress.take_letter_changes();
         // So that neither keeps the room of a removed segment.
         [&mut lane.unread, &mut lane.revisit]
             .into_iter()
             .for_each(|reader| reader.seek(reader.offset()));
         let lost = losses.first().map(|loss| loss.offsets.start).map(|start| (start, losses));
-        Some(Changes { queue, lost, redriven, has_freed })
+        Some(Changes { queue, lost, redriven, freed })
     }
 
     fn is_losing(&self) -> bool {

@@ -15,8 +15,8 @@ use crate::delivery::Control;
 use crate::subscription::caught;
 use crate::{Delivery, Failure, Result};
 
-/// Other tasks get a turn after this many calls have started.
-const MAX_STARTS: usize = 64;
+/// Other tasks get a turn after this many calls have started, or have ended.
+const MAX_AT_ONCE: usize = 64;
 
 /// Runs the subscription's calls until it has ended. Dropping the future unsubscribes.
 pub(crate) fn drive<H, F>(
@@ -37,7 +37,9 @@ where
             let has_stopped = take_calls(&mut taker, context, |delivery, answer| {
                 calls.push(run(delivery.control.clone(), caught(|| handler(delivery)), answer));
             });
-            while calls.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+            if (0..MAX_AT_ONCE).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(()))) {
+                context.waker().wake_by_ref();
+            }
             if has_stopped && calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
@@ -52,7 +54,7 @@ fn take_calls(
     context: &Context<'_>,
     mut start: impl FnMut(Delivery, Answer),
 ) -> bool {
-    for _ in 0..MAX_STARTS {
+    for _ in 0..MAX_AT_ONCE {
         match taker.poll(context) {
             Poll::Ready(Ok((delivery, answer))) => start(delivery, answer),
             Poll::Ready(Err(_)) => return true,

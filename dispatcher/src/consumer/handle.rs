@@ -44,15 +44,14 @@ impl SubscriptionHandle {
     /// hooks are fixed for as long as the group is subscribed.
     pub fn reconfigure(&self, change: impl FnOnce(Subscription) -> Subscription) -> Result<()> {
         let _reconfiguring = self.0.reconfiguring.lock();
-        let old = self.0.state.lock().running()?.subscription.clone();
-        let new = change(old.clone());
-        new.check_after(&old)?;
+        let old = self.0.lock().running()?.subscription.clone();
+        let new = change(old.clone()).succeed(&old)?;
         self.change(|active| {
             active
                 .scheduler
                 .iter_mut()
                 .for_each(|scheduler| scheduler.set_policy(new.policy.clone()));
-            active.subscription.policy = new.policy.clone();
+            active.subscription = new.clone();
         })?;
         tracing::info!(topic = new.topic, group = new.group, settings = ?new.policy, "reconfigured");
         Ok(())
@@ -69,7 +68,7 @@ impl SubscriptionHandle {
     }
 
     fn change(&self, change: impl FnOnce(&mut Active)) -> Result<()> {
-        change(self.0.state.lock().running()?);
+        change(self.0.lock().running()?);
         self.0.waker.wake_by_ref();
         Ok(())
     }

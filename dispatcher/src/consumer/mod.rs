@@ -12,6 +12,7 @@ mod feed;
 mod futures;
 mod handle;
 mod inbox;
+mod lock;
 mod pull;
 mod receiver;
 mod stats;
@@ -39,6 +40,7 @@ use ending::Stop;
 use feed::Feed;
 pub(crate) use futures::drive;
 pub use handle::SubscriptionHandle;
+use lock::Afterwards;
 use pull::Takers;
 pub use receiver::{Lease, Receiver};
 pub use stats::{RecentFailure, SubscriptionStats};
@@ -90,13 +92,17 @@ struct State {
     workers: usize,
     /// How many of those are doing a chore.
     chores_running: usize,
+    /// One of them is reading past messages, and has only let go of the lock for a moment.
+    is_searching: bool,
     takers: Takers,
     waiters: Vec<Waiter>,
     stop: Option<Stop>,
+    is_unsubscribed: bool,
     /// All that `active` held has been let go of.
     has_ended: bool,
     /// Dropped at the end.
     end_watchers: Vec<oneshot::Sender<()>>,
+    afterwards: Afterwards,
 }
 
 struct WakeConsumer(Weak<Consumer>);
@@ -137,14 +143,14 @@ impl Consumer {
         // error.
         let mut active = Active::new(store, commons, subscription, front, consumer.waker.clone())?;
         active.attach()?;
-        consumer.state.lock().active = Some(active);
+        consumer.lock().active = Some(active);
         consumer.waker.wake_by_ref();
         tracing::info!(topic = consumer.scope.topic, group = consumer.scope.group, "subscribed");
         Ok(consumer)
     }
 
     pub fn extend(&self, token: Token, time: Duration) -> Option<Instant> {
-        self.state.lock().scheduler()?.extend(token, time)
+        self.lock().scheduler()?.extend(token, time)
     }
 
     /// Runs a step of the subscription, unless it has ended. An error from storage stops it.
@@ -168,6 +174,25 @@ impl Consumer {
         if state.stop.is_none() {
             self.step(state, Active::attach);
         }
+    }
+
+    /// Deals with whatever the subscription may have been woken for, other than messages.
+    fn catch_up(&self, state: &mut State) {
+        self.attach(state);
+        let Some(active) = &mut state.active else { return };
+        let now = active.store.clock().monotonic();
+        active.forget_alarm_if_rung(now);
+        if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
+            self.signal_cancelled(state);
+        }
+    }
+
+    fn signal_cancelled(&self, state: &mut State) {
+        let controls = state.active.as_ref().map(Active::cancelled).unwrap_or_default();
+        // At once, so that no worker takes one on to its next call.
+        controls.iter().for_each(|control| control.cancel());
+        state.afterwards.push(move || controls.iter().for_each(|control| control.wake()));
+        self.step(state, Active::void_expired_leases);
     }
 
     /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.

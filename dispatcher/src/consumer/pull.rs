@@ -7,11 +7,10 @@ use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
-use parking_lot::MutexGuard;
-
+use super::lock::Locked;
 use super::{Consumer, State};
 use crate::delivery::Control;
-use crate::scheduler::{Gathered, Token};
+use crate::scheduler::{Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
 use crate::{Delivery, Error, Failure, Result};
 
 /// Those who wait for a call, oldest first. One that has been woken has no waker.
@@ -25,14 +24,24 @@ impl Takers {
     pub fn has_any(&self) -> bool {
         !self.waiting.is_empty()
     }
+}
 
+impl State {
     /// Whoever takes the call, or stops waiting, wakes the next.
-    pub fn wake_one(&mut self) {
-        self.waiting.values_mut().find_map(Option::take).into_iter().for_each(Waker::wake);
+    pub(super) fn wake_a_taker(&mut self) {
+        if let Some(waker) = self.takers.waiting.values_mut().find_map(Option::take) {
+            self.afterwards.push(|| waker.wake());
+        }
     }
 
-    pub fn wake_all(&mut self) {
-        self.waiting.values_mut().filter_map(Option::take).for_each(Waker::wake);
+    pub(super) fn wake_all_takers(&mut self) {
+        for waker in self.takers.waiting.values_mut().filter_map(Option::take) {
+            self.afterwards.push(|| waker.wake());
+        }
+    }
+
+    fn discard(&mut self, waker: Option<Option<Waker>>) {
+        waker.into_iter().flatten().for_each(|waker| self.afterwards.push(|| drop(waker)));
     }
 }
 
@@ -49,7 +58,7 @@ impl<'a> Taker<'a> {
 
     /// An error means that the subscription has stopped.
     pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<(Delivery, Answer)>> {
-        let (consumer, mut state) = (self.consumer, self.consumer.state.lock());
+        let (consumer, mut state) = (self.consumer, self.consumer.lock());
         let taken = consumer
             .gather_here(&mut state, true)
             .then(|| consumer.start_here(&mut state))
@@ -64,7 +73,9 @@ impl<'a> Taker<'a> {
         if polled.is_pending() {
             let Takers { waiting, last_number } = &mut state.takers;
             *last_number += 1;
-            waiting.insert(*self.number.get_or_insert(*last_number), Some(context.waker().clone()));
+            let old = waiting
+                .insert(*self.number.get_or_insert(*last_number), Some(context.waker().clone()));
+            state.discard(old);
             consumer.settle(&mut state);
             consumer.end_if_stopped(state);
         } else {
@@ -73,8 +84,9 @@ impl<'a> Taker<'a> {
         polled
     }
 
-    fn leave(&mut self, mut state: MutexGuard<'_, State>) {
-        self.number.take().and_then(|number| state.takers.waiting.remove(&number));
+    fn leave(&mut self, mut state: Locked<'_>) {
+        let old = self.number.take().and_then(|number| state.takers.waiting.remove(&number));
+        state.discard(old);
         self.consumer.pass_on(state);
     }
 }
@@ -82,7 +94,7 @@ impl<'a> Taker<'a> {
 impl Drop for Taker<'_> {
     fn drop(&mut self) {
         if self.number.is_some() {
-            self.leave(self.consumer.state.lock());
+            self.leave(self.consumer.lock());
         }
     }
 }
@@ -95,7 +107,7 @@ pub(super) struct Answer {
 
 impl Answer {
     pub fn give(mut self, outcome: Result<(), Failure>) -> Result<()> {
-        let (consumer, mut state) = (&self.consumer, self.consumer.state.lock());
+        let (consumer, mut state) = (&self.consumer, self.consumer.lock());
         let token = self.token.take().ok_or(Error::LeaseExpired)?;
         let answered = consumer.answer(&mut state, token, outcome);
         consumer.pass_on(state);
@@ -106,7 +118,7 @@ impl Answer {
 impl Drop for Answer {
     fn drop(&mut self) {
         let Some(token) = self.token else { return };
-        let mut state = self.consumer.state.lock();
+        let mut state = self.consumer.lock();
         // The program is on its way out, which is not the message's fault.
         if state.stop.is_some() {
             self.consumer.tell(&mut state, |scheduler| scheduler.abandon(Some(token)));
@@ -117,10 +129,22 @@ impl Drop for Answer {
 }
 
 impl Consumer {
+    /// Does on this thread all that a worker would to get a call ready, however long that takes.
+    pub(super) fn search_here(&self) {
+        let mut state = self.lock();
+        self.catch_up(&mut state);
+        self.tell(&mut state, Scheduler::follow_changes);
+        while self.step(&mut state, |active| active.gather(true, LONG_SEARCH))
+            == Some(Gathered::Yield)
+        {
+            self.pause_search(&mut state);
+        }
+    }
+
     /// Returns whether a call may start. A long search is left to a worker.
     fn gather_here(&self, state: &mut State, has_taker: bool) -> bool {
-        let gathered = self.step(state, |active| active.gather(has_taker));
-        if gathered == Some(Gathered::Yield) {
+        let gathered = self.step(state, |active| active.gather(has_taker, SHORT_SEARCH));
+        if gathered == Some(Gathered::Yield) && !state.is_searching {
             self.waker.wake_by_ref();
         }
         matches!(gathered, Some(Gathered::Call { .. }))
@@ -147,10 +171,10 @@ impl Consumer {
     }
 
     /// Gets the next call ready, for the next taker.
-    fn pass_on(&self, mut state: MutexGuard<'_, State>) {
+    fn pass_on(&self, mut state: Locked<'_>) {
         let has_taker = state.takers.has_any();
         if self.gather_here(&mut state, has_taker) {
-            state.takers.wake_one();
+            state.wake_a_taker();
         }
         self.settle(&mut state);
         self.end_if_stopped(state);

@@ -38,8 +38,8 @@ impl Receiver {
     /// [`Error::Closed`](crate::Error::Closed) once the subscription has stopped, or the error from
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
-        let consumer = &self.0.0;
-        consumer.attach(&mut consumer.state.lock());
+        // So that even with no time to wait, it finds whatever is there.
+        self.0.0.search_here();
         block_on(self.receive_async(), timeout).transpose()
     }
 

@@ -34,6 +34,8 @@ pub struct SubscriptionStats {
     pub is_unavailable: bool,
     /// Whether it has stopped reading ahead, at [`max_tracked`](crate::Subscription::max_tracked).
     pub is_at_max_tracked: bool,
+    /// Whether its dispatcher starts no calls but that of a message which may be crashing the process.
+    pub has_suspect: bool,
 }
 
 /// What is remembered of a failed attempt.
@@ -72,12 +74,13 @@ impl Consumer {
     }
 
     pub(super) fn stats(&self) -> Result<SubscriptionStats> {
-        let (mut stats, mut state) = (SubscriptionStats::default(), self.state.lock());
+        let (mut stats, mut state) = (SubscriptionStats::default(), self.lock());
         self.attach(&mut state);
         let active = state.running()?;
         (stats.is_paused, stats.timeout) =
             (active.is_paused(), active.subscription.policy.timeout.1);
         active.scheduler.iter_mut().try_for_each(|scheduler| scheduler.describe(&mut stats))?;
+        stats.has_suspect = active.has_suspect();
         let store = active.store.clone();
         drop(state);
         let name = &self.scope.group;

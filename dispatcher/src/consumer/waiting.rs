@@ -6,17 +6,21 @@ use std::time::Duration;
 use futures_channel::oneshot::{self, Sender};
 
 use super::ending::UNSUBSCRIBED;
-use super::{Consumer, State, Stop};
+use super::{Afterwards, Consumer, State, Stop};
 use crate::blocking::block_on;
-use crate::scheduler::Patience;
-use crate::{Durability, Error, Idle, Offset, Queue, Result, Store, Topic};
+use crate::scheduler::{Patience, Wait};
+use crate::{Durability, Error, Idle, Queue, Result, Store, Topic};
 
 /// It is checked on after each step, so that it needs no polling.
 pub(super) struct Waiter {
-    /// Each queue's end when the wait began.
-    ends: Vec<Offset>,
-    patience: Patience,
+    wait: Wait,
     reply: Sender<Result<Idle>>,
+}
+
+impl Waiter {
+    fn answer(self, answer: Result<Idle>, afterwards: &mut Afterwards) {
+        afterwards.push(|| drop(self.reply.send(answer)));
+    }
 }
 
 pub(crate) fn wait_for_all(
@@ -53,18 +57,18 @@ async fn answers(consumers: &[Arc<Consumer>], patience: Patience) -> Result<Idle
 impl Consumer {
     /// On a `Sync` topic, deferred sends are not readable until they are synced.
     fn topic_if_synced(&self) -> Option<(Store, Topic)> {
-        let store = self.state.lock().active.as_ref()?.store.clone();
+        let store = self.lock().active.as_ref()?.store.clone();
         let topic = store.topic(&self.scope.topic).ok()?;
         (topic.options().get_durability() == Durability::Sync).then_some((store, topic))
     }
 
     fn begin_wait(&self, patience: Patience) -> oneshot::Receiver<Result<Idle>> {
-        let ((reply, answer), mut state) = (oneshot::channel(), self.state.lock());
+        let ((reply, answer), mut state) = (oneshot::channel(), self.lock());
         self.attach(&mut state);
         let queues =
             state.scheduler().into_iter().flat_map(|scheduler| scheduler.backlog().queues());
         let ends = queues.map(|progress| progress.queue().end()).collect();
-        state.waiters.push(Waiter { ends, patience, reply });
+        state.waiters.push(Waiter { wait: Wait::new(ends, patience), reply });
         state.answer_waiters_if_stopped();
         state.answer_waiters();
         self.end_if_stopped(state);
@@ -77,13 +81,15 @@ impl State {
     pub(super) fn answer_waiters(&mut self) {
         let Some(active) = &self.active else { return };
         let mut index = 0;
-        while let Some(Waiter { ends, patience, reply }) = self.waiters.get(index) {
+        while let Some(Waiter { wait, reply }) = self.waiters.get_mut(index) {
             let answer = match &active.scheduler {
-                Some(scheduler) if !reply.is_canceled() => scheduler.idle(ends, *patience),
+                Some(scheduler) if !reply.is_canceled() => scheduler.idle(wait),
                 _ => Some(Ok(Idle::default())),
             };
             match answer {
-                Some(answer) => drop(self.waiters.swap_remove(index).reply.send(answer)),
+                Some(answer) => {
+                    self.waiters.swap_remove(index).answer(answer, &mut self.afterwards)
+                }
                 None => index += 1,
             }
         }
@@ -96,6 +102,8 @@ impl State {
             Some(Stop::LimitReached) => Ok(Idle::default()),
             Some(Stop::Failed(error)) => Err(error.clone()),
         };
-        self.waiters.drain(..).for_each(|waiter| drop(waiter.reply.send(answer.clone())));
+        self.waiters
+            .drain(..)
+            .for_each(|waiter| waiter.answer(answer.clone(), &mut self.afterwards));
     }
 }

@@ -4,32 +4,28 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
-use parking_lot::MutexGuard;
-
-use super::{Active, Consumer, Front, Handler, State};
+use super::lock::Locked;
+use super::{Consumer, Front, Handler, State};
 use crate::delivery::Control;
 use crate::pool::Job;
-use crate::scheduler::{Gathered, Offer, Scheduler, Token};
+use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token};
 use crate::subscription::caught;
 use crate::{Batch, Delivery, Record};
 
-type Guard<'a> = MutexGuard<'a, State>;
-
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
-        let mut state = self.state.lock();
+        let mut state = self.lock();
         // Before looking, so that whatever happens after the look wakes it again.
         self.is_woken.store(false, Ordering::SeqCst);
         let Some(front) = state.active.as_ref().map(|active| active.front.clone()) else { return };
         state.workers += 1;
-        self.attach(&mut state);
-        self.ring(&mut state);
+        self.catch_up(&mut state);
         match front {
             Front::Single(handler) => self.serve_singly(&mut state, handler),
             Front::Batch(handler, _) => self.serve_batches(&mut state, handler),
             Front::Pull | Front::Async => {
                 if self.get_call_ready(&mut state, |state| state.takers.has_any()) {
-                    state.takers.wake_one();
+                    state.wake_a_taker();
                     self.settle(&mut state);
                 }
             }
@@ -40,19 +36,9 @@ impl Job for Consumer {
 }
 
 impl Consumer {
-    /// Deals with any alarm that the subscription was woken for.
-    fn ring(&self, state: &mut State) {
-        let Some(active) = &mut state.active else { return };
-        let now = active.store.clock().monotonic();
-        active.forget_alarm_if_rung(now);
-        if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
-            self.step(state, Active::signal_cancelled);
-        }
-    }
-
     /// Does the chores, and gathers. Returns whether a call may start.
     #[inline]
-    fn get_call_ready(&self, state: &mut Guard<'_>, has_taker: impl Fn(&State) -> bool) -> bool {
+    fn get_call_ready(&self, state: &mut Locked<'_>, has_taker: impl Fn(&State) -> bool) -> bool {
         loop {
             if state.result().is_ok() {
                 self.tell(state, Scheduler::follow_changes);
@@ -61,13 +47,10 @@ impl Consumer {
                 continue;
             }
             let has_taker = has_taker(state);
-            match self.step(state, |active| active.gather(has_taker)) {
+            match self.step(state, |active| active.gather(has_taker, LONG_SEARCH)) {
                 Some(Gathered::Call { .. }) => return true,
-                Some(Gathered::Yield) => {
-                    self.settle(state);
-                    MutexGuard::bump(state);
-                }
-                Some(Gathered::Nothing) | None => {
+                Some(Gathered::Yield) if !state.is_searching => self.pause_search(state),
+                _ => {
                     self.settle(state);
                     return false;
                 }
@@ -75,11 +58,19 @@ impl Consumer {
         }
     }
 
+    /// One search at a time is as fast as many.
+    pub(super) fn pause_search(&self, state: &mut Locked<'_>) {
+        self.settle(state);
+        state.is_searching = true;
+        state.let_others_in();
+        state.is_searching = false;
+    }
+
     /// Starts a call, and sees to it that nothing else is left waiting while this worker runs it.
     #[inline]
     fn take_call(
         &self,
-        state: &mut Guard<'_>,
+        state: &mut Locked<'_>,
         control: &mut Arc<Control>,
         offers: &mut Vec<Offer<Record>>,
     ) -> Option<(Token, Instant)> {
@@ -104,14 +95,14 @@ impl Consumer {
     }
 
     /// One hold of the lock both records a call's outcome and starts the next call.
-    fn serve_singly(&self, state: &mut Guard<'_>, handler: Handler<Delivery>) {
+    fn serve_singly(&self, state: &mut Locked<'_>, handler: Handler<Delivery>) {
         let (mut control, mut offers) = (Control::new(&self.scope), Vec::new());
         while let Some((token, deadline)) = self.take_call(state, &mut control, &mut offers)
             && let Some(offer) = offers.pop()
         {
             let mut outcome;
             // The control is lent, which saves counting its references.
-            (control, outcome) = MutexGuard::unlocked(state, || {
+            (control, outcome) = state.unlocked(|| {
                 let delivery = Delivery { offer, deadline, token, control };
                 let outcome = caught(|| handler(&delivery)).flatten();
                 (delivery.control, outcome.err())
@@ -122,10 +113,10 @@ impl Consumer {
         }
     }
 
-    fn serve_batches(&self, state: &mut Guard<'_>, handler: Handler<Batch>) {
+    fn serve_batches(&self, state: &mut Locked<'_>, handler: Handler<Batch>) {
         let (mut control, mut offers) = (Control::new(&self.scope), Vec::new());
         while let Some((token, deadline)) = self.take_call(state, &mut control, &mut offers) {
-            let (outcome, mut failures) = MutexGuard::unlocked(state, || {
+            let (outcome, mut failures) = state.unlocked(|| {
                 let deliver = |offer| Delivery { offer, deadline, token, control: control.clone() };
                 let batch = Batch::new(offers.drain(..).map(deliver).collect());
                 (caught(|| handler(&batch)).flatten(), batch.into_failures())

@@ -52,6 +52,10 @@ impl Control {
     pub fn cancel(&self) {
         self.is_touched.store(true, Ordering::Relaxed);
         self.state.lock().is_cancelled = true;
+    }
+
+    /// Tells a call that waits for its cancellation.
+    pub fn wake(&self) {
         self.threads.notify_all();
         self.task.wake();
     }

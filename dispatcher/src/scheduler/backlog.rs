@@ -35,6 +35,8 @@ pub(crate) trait Envelope {
     fn body_len(&self) -> usize;
     fn sent(&self) -> SystemTime;
     fn due(&self) -> Option<SystemTime>;
+    /// As opposed to after a duration.
+    fn is_due_by_time_of_day(&self) -> bool;
 }
 
 /// What has happened to a queue, other than appends and the scheduler's own work.
@@ -44,8 +46,8 @@ pub(crate) struct Changes<L> {
     pub lost: Option<(Offset, Vec<L>)>,
     /// Dead letters in this range may have been redriven.
     pub redriven: Option<Range<Offset>>,
-    /// A dead letter that held its key has been purged.
-    pub has_freed: bool,
+    /// The messages that held their keys, and have been purged.
+    pub freed: Vec<Offset>,
 }
 
 /// A topic's queues as one group sees them.
@@ -70,6 +72,9 @@ pub(crate) trait Backlog {
 
     /// The offset after the last message of `queue`.
     fn end(&self, queue: QueueId) -> Offset;
+
+    /// The first message of `queue` that is stamped `time` or later.
+    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>>;
 
     /// Reads a dead letter, or a message that was given before, unless it has been lost since.
     fn fetch(&mut self, place: Place) -> Result<Option<Self::Message>>;

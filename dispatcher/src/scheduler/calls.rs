@@ -97,6 +97,10 @@ pub(super) enum Fate {
     Retry {
         due: Instant,
     },
+    /// A retry that does not wait for the call, and is on its timer already.
+    OnTimer {
+        due: Instant,
+    },
     Dead {
         holds: bool,
         letter: Option<Offset>,

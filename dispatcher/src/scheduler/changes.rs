@@ -23,13 +23,12 @@ impl<B: Backlog> Scheduler<B> {
 
     #[cold]
     fn follow(&mut self, changes: Changes<B::Loss>) -> Result<()> {
-        let Changes { queue, lost, redriven, has_freed } = changes;
+        let Changes { queue, lost, redriven, freed } = changes;
         redriven.into_iter().for_each(|letters| self.note_redriven(queue, letters));
         // A removal can move the reading on.
         self.join_due_before(queue, None);
-        let Some((start, losses)) = lost else {
-            return if has_freed { self.review_holds(queue) } else { Ok(()) };
-        };
+        self.end_holds_of(queue, freed)?;
+        let Some((start, losses)) = lost else { return Ok(()) };
         self.unreported.get_or_insert((Place::new(queue, start), Vec::new())).1.extend(losses);
         self.report_if_free();
         self.forget_lost(queue)?;

@@ -13,10 +13,13 @@ use ferrylog_storage::Status;
 use super::key::Key;
 use super::{Backlog, Envelope, Place, Scheduler, Turn};
 use crate::subscription::MAX_WAIT;
-use crate::{Offset, QueueId};
+use crate::{Offset, QueueId, Result};
 
 /// The two clocks are taken to have kept step unless they differ by this much.
 const MAX_DRIFT: Duration = Duration::from_millis(50);
+
+/// Nothing tells of a change to the time of day, so it is looked at this often while it matters.
+const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Delayed {
@@ -24,6 +27,7 @@ struct Delayed {
     due: SystemTime,
     place: Place,
     key: Option<Key>,
+    is_by_time_of_day: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +39,10 @@ pub(super) struct Delays {
     /// One moment on both clocks. Reading them anew for each message would shuffle those that are
     /// due together.
     anchor: Option<(SystemTime, Instant)>,
+    /// What the clocks said when they were last compared, if any message waits for a time of day.
+    last_check: Option<(SystemTime, Instant)>,
+    /// Counts the changes to `waiting` other than by time passing and by new messages.
+    pub revision: u64,
 }
 
 impl Delays {
@@ -48,15 +56,43 @@ impl Delays {
         self.waiting.peek().map(|Reverse(first)| first.ends)
     }
 
-    pub fn waiting(&self) -> impl ExactSizeIterator<Item = Place> {
-        self.waiting.iter().map(|Reverse(delayed)| delayed.place)
+    #[inline]
+    pub fn next_clock_check(&self) -> Option<Instant> {
+        self.last_check.map(|(_, at)| at + CLOCK_CHECK)
+    }
+
+    /// With when each ends.
+    pub fn waiting(&self) -> impl ExactSizeIterator<Item = (Place, Instant)> {
+        self.waiting.iter().map(|Reverse(delayed)| (delayed.place, delayed.ends))
     }
 
     pub fn due(&self) -> impl Iterator<Item = Place> {
         self.due.keys().map(|&(queue, _, offset)| Place::new(queue, offset))
     }
 
+    /// If the time of day has jumped ahead, brings forward the messages that wait for one.
+    pub fn check_clock(&mut self, wall: SystemTime, now: Instant) {
+        let Some((wall_then, then)) =
+            self.last_check.take_if(|(_, then)| *then + CLOCK_CHECK <= now)
+        else {
+            return;
+        };
+        if wall.duration_since(wall_then).is_ok_and(|passed| passed > now - then + MAX_DRIFT) {
+            let mut waiting = std::mem::take(&mut self.waiting).into_vec();
+            for Reverse(delayed) in
+                waiting.iter_mut().filter(|Reverse(delayed)| delayed.is_by_time_of_day)
+            {
+                delayed.ends = delayed
+                    .ends
+                    .min(now + delayed.due.duration_since(wall).unwrap_or_default().min(MAX_WAIT));
+            }
+            (self.waiting, self.revision) = (waiting.into(), self.revision + 1);
+        }
+        self.last_check = (!self.waiting.is_empty()).then_some((wall, now));
+    }
+
     pub fn forget_before(&mut self, floor: Place) {
+        self.revision += 1;
         self.waiting
             .retain(|Reverse(Delayed { place, .. })| place.queue != floor.queue || *place >= floor);
     }
@@ -76,20 +112,38 @@ impl Delays {
 impl<B: Backlog> Scheduler<B> {
     pub(super) fn delay(
         &mut self,
-        Turn { place, key, .. }: Turn,
-        sent: SystemTime,
+        turn: Turn,
+        message: &B::Message,
         due: SystemTime,
         status: Status,
-    ) {
+    ) -> Result<()> {
+        let (Turn { place, key, .. }, sent) = (turn, message.sent());
+        let (wall, now) = (self.clock.wall(), self.clock.monotonic());
+        let delayed = Delayed {
+            ends: now,
+            due,
+            place,
+            key,
+            is_by_time_of_day: message.is_due_by_time_of_day(),
+        };
         // Whatever the clock has done since, the wait is no longer than the delay.
-        let left = due.duration_since(self.clock.wall().max(sent)).unwrap_or_default();
-        let now = self.clock.monotonic();
-        if left.is_zero() || status != Status::NEW {
-            self.end_delay(Delayed { ends: now, due, place, key });
-        } else {
-            let ends = self.delays.steady(due, now + left.min(MAX_WAIT));
-            self.delays.waiting.push(Reverse(Delayed { ends, due, place, key }));
+        let left = due.duration_since(wall.max(sent)).unwrap_or_default();
+        // If it has been set back, an attempt or a later timestamp may show that the time has come.
+        let is_later = |first: Offset| first > place.offset;
+        if left.is_zero()
+            || status != Status::NEW
+            || (wall < sent
+                && self.backlog.first_sent_since(place.queue, due)?.is_some_and(is_later))
+        {
+            self.end_delay(delayed);
+            return Ok(());
         }
+        if delayed.is_by_time_of_day {
+            self.delays.last_check.get_or_insert((wall, now));
+        }
+        let ends = self.delays.steady(due, now + left.min(MAX_WAIT));
+        self.delays.waiting.push(Reverse(Delayed { ends, ..delayed }));
+        Ok(())
     }
 
     #[inline]

@@ -7,8 +7,10 @@ use ferrylog_storage::Status;
 use super::{Backlog, Envelope, Place, Scheduler, Turn, is_settled};
 use crate::{QueueId, Result};
 
-/// Reading past finished and blocked messages yields after this many, so outcomes get through.
-const MAX_STEPS: usize = 1024;
+/// How many finished and blocked messages to read past at once, so that outcomes get through.
+pub(crate) const LONG_SEARCH: usize = 256;
+/// The same on a thread that has other things to do.
+pub(crate) const SHORT_SEARCH: usize = 8;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Gathered {
@@ -34,14 +36,15 @@ enum Source {
 const SOURCES: [Source; 4] = [Source::Timers, Source::Ready, Source::Unread, Source::Letters];
 
 impl<B: Backlog> Scheduler<B> {
+    /// Yields after this many steps.
     #[inline]
-    pub fn gather(&mut self) -> Result<Gathered> {
+    pub fn gather(&mut self, steps: usize) -> Result<Gathered> {
         self.pace.not_before.take_if(|end| *end <= self.clock.monotonic());
         if !self.has_room() || self.pace.not_before.is_some() {
             return Ok(Gathered::Nothing);
         }
         let mut otherwise = Gathered::Yield;
-        for _ in 0..MAX_STEPS {
+        for _ in 0..steps {
             if let Some(call) = self.staging.closed {
                 return Ok(call);
             }
@@ -84,12 +87,16 @@ impl<B: Backlog> Scheduler<B> {
     pub fn next_alarm(&self) -> Option<Instant> {
         // With no room for a call, whoever makes room will look at the timers.
         let start = self.has_room().then(|| self.next_start()).flatten();
-        earlier(earlier(start, self.timeouts.earliest), self.letters.next_sweep)
+        earlier(
+            earlier(start, self.timeouts.earliest),
+            earlier(self.letters.next_sweep, self.delays.next_clock_check()),
+        )
     }
 
     /// Does what is due, other than starting calls. Returns whether it has cancelled any.
     pub fn ring(&mut self, now: Instant) -> Result<bool> {
         self.sweep_if_due(now);
+        self.delays.check_clock(self.clock.wall(), now);
         self.expire(now)
     }
 
@@ -160,6 +167,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     fn take_ready(&mut self) -> Result<()> {
+        self.taken_from_ready += 1;
         self.ready.pop_front().map_or(Ok(()), |turn| self.take(turn))
     }
 
@@ -203,8 +211,7 @@ impl<B: Backlog> Scheduler<B> {
         }
         let turn = Turn::new(place, self.keys.of(queue, message.key()));
         if let Some(due) = message.due() {
-            self.delay(turn, message.sent(), due, status);
-            return Ok(());
+            return self.delay(turn, &message, due, status);
         }
         match turn.key {
             Some(key) if !self.keys.lines.acquire(key, place, &mut self.backlog)? => {

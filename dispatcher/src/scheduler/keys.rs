@@ -142,6 +142,12 @@ impl Keys {
         (found == key).then_some(rank)
     }
 
+    /// The messages that wait for `key`, and are not in its line.
+    pub fn beside(&self, key: Key) -> impl Iterator<Item = Place> {
+        let from_key = self.beside.range((key, Rank::Redriven(Offset(0)))..);
+        from_key.take_while(move |((found, _), _)| *found == key).map(|(_, &place)| place)
+    }
+
     #[inline]
     pub fn is_held(&self, key: Key) -> bool {
         !self.holders.is_empty()

@@ -66,7 +66,17 @@ impl<B: Backlog> Scheduler<B> {
         }
     }
 
-    /// Ends the holds of the dead messages that have been purged or lost.
+    pub(super) fn end_holds_of(&mut self, queue: QueueId, mut purged: Vec<Offset>) -> Result<()> {
+        if purged.is_empty() {
+            return Ok(());
+        }
+        purged.sort_unstable();
+        let holds =
+            self.keys.holders(queue).filter(|(_, origin)| purged.binary_search(origin).is_ok());
+        self.end_holds(queue, holds.collect())
+    }
+
+    /// Ends the holds of the dead messages that are gone. It reads every letter of the queue.
     pub(super) fn review_holds(&mut self, queue: QueueId) -> Result<()> {
         let mut unfounded: BTreeSet<(Key, Offset)> = self.keys.holders(queue).collect();
         if !unfounded.is_empty() {
@@ -76,7 +86,11 @@ impl<B: Backlog> Scheduler<B> {
                 }
             })?;
         }
-        for (key, origin) in unfounded {
+        self.end_holds(queue, unfounded)
+    }
+
+    fn end_holds(&mut self, queue: QueueId, holds: BTreeSet<(Key, Offset)>) -> Result<()> {
+        for (key, origin) in holds {
             if self.keys.end_hold(key, origin) {
                 self.release(key, queue)?;
             }

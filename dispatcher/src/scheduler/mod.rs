@@ -32,7 +32,7 @@ mod staging;
 mod tests;
 mod timeouts;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -44,9 +44,9 @@ pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
 use calls::Calls;
 pub(crate) use calls::{LeaseId, Token};
 use delays::Delays;
-pub(crate) use gather::Gathered;
+pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH};
 pub use idle::Idle;
-pub(crate) use idle::Patience;
+pub(crate) use idle::{Patience, Wait};
 pub use insight::BlockedKey;
 use key::{Key, KeyMaker};
 use keys::Keys;
@@ -108,10 +108,13 @@ pub(crate) struct Scheduler<B: Backlog> {
     delays: Delays,
     letters: Letters,
     ready: VecDeque<Turn>,
+    taken_from_ready: u64,
     staging: Staging<B::Message>,
     calls: Calls,
     /// By due time and place, the rest of each [`Turn`].
     timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
+    /// The messages with no key that have gone on without a call that hangs.
+    left_hanging: BTreeSet<Place>,
     chores: VecDeque<Chore<B>>,
     pace: Pace,
     timeouts: Timeouts,
@@ -147,9 +150,11 @@ impl<B: Backlog> Scheduler<B> {
             delays: Delays::default(),
             letters: Letters::default(),
             ready: VecDeque::new(),
+            taken_from_ready: 0,
             staging: Staging::new(batching),
             calls: Calls::default(),
             timers: BTreeMap::new(),
+            left_hanging: BTreeSet::new(),
             chores: VecDeque::new(),
             pace: Pace::default(),
             timeouts: Timeouts::default(),

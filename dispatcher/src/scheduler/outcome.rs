@@ -22,8 +22,7 @@ impl<B: Backlog> Scheduler<B> {
             (call.state == CallState::Running, call.is_probe, call.started);
         call.state = CallState::Returned;
         if was_running {
-            self.pace.running -= 1;
-            self.pace.running_retries -= usize::from(call.is_retry);
+            self.pace.count_end(call);
         }
         let (mut any_succeeded, mut is_unavailable) = (false, false);
         for id in (0..leases).map(|index| LeaseId(token, index)) {
@@ -79,14 +78,20 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Says that a lease's chore is done, and where the dead letter is if it wrote one.
     pub fn filed(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
+        let has_returned =
+            self.calls.call(id.0).is_some_and(|(call, _)| call.state == CallState::Returned);
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.is_being_filed) else {
             return Ok(());
         };
         let Turn { place, key, probes, .. } = lease.turn;
         lease.is_being_filed = false;
         match lease.fate {
-            // With no key to hold, the retry need not wait for a call that hangs.
-            Fate::Retry { due } if key.is_none() => {
+            // With no key to hold, the retry need not wait for a call that hangs. It does wait for a
+            // second, or one message could come to take every slot.
+            Fate::Retry { due }
+                if key.is_none() && !has_returned && self.left_hanging.insert(place) =>
+            {
+                lease.fate = Fate::OnTimer { due };
                 self.timers.insert((due, place), (key, probes));
             }
             Fate::Dead { holds, .. } if letter.is_none() => {
@@ -97,10 +102,8 @@ impl<B: Backlog> Scheduler<B> {
                 lease.fate = Fate::Dead { holds, letter };
                 self.policy.redrive.into_iter().for_each(|schedule| self.sweep_in(schedule.after));
             }
-            Fate::Retry { .. } | Fate::Undecided | Fate::Pardoned | Fate::Lost => {}
+            _ => {}
         }
-        let has_returned =
-            self.calls.call(id.0).is_some_and(|(call, _)| call.state == CallState::Returned);
         if has_returned { self.end_if_complete(id) } else { Ok(()) }
     }
 
@@ -130,12 +133,13 @@ impl<B: Backlog> Scheduler<B> {
         let Some(lease) = self.calls.lease(id) else { return Ok(()) };
         let Lease { turn, origin, has_succeeded, fate, .. } = *lease;
         let Turn { place, key, probes, .. } = turn;
-        // It is on its timer. A late success is void if that is gone: another attempt has started.
-        if let (Fate::Retry { due }, None) = (fate, key)
-            && !(has_succeeded && self.timers.remove(&(due, place)).is_some())
-        {
-            self.calls.end_lease(id);
-            return Ok(());
+        if let Fate::OnTimer { due } = fate {
+            self.left_hanging.remove(&place);
+            // A late success is void if the timer is gone: another attempt has started.
+            if !(has_succeeded && self.timers.remove(&(due, place)).is_some()) {
+                self.calls.end_lease(id);
+                return Ok(());
+            }
         }
         let letter = if let Fate::Dead { letter, .. } = fate { Some(letter) } else { None };
         if has_succeeded && fate != Fate::Pardoned && (letter.is_some() || place.is_letter) {
@@ -152,7 +156,7 @@ impl<B: Backlog> Scheduler<B> {
                 self.timers.insert((due, place), (key, probes));
                 Ok(())
             }
-            Fate::Retry { .. } | Fate::Lost => self.retire(turn),
+            Fate::Retry { .. } | Fate::OnTimer { .. } | Fate::Lost => self.retire(turn),
             // Its call was cancelled at no cost to it.
             Fate::Undecided => {
                 self.ready.push_back(Turn::new(place, key));
@@ -174,12 +178,14 @@ impl<B: Backlog> Scheduler<B> {
             letter.map_or(turn.place, |copy| Place::letter(turn.place.queue, copy)),
         );
         let status = self.backlog.status(place)?;
+        let is_gone = letter.is_some() && status.is_finished();
         match turn.key {
-            Some(key) if holds => self.keys.hold(key, queue, origin),
+            Some(key) if holds && !is_gone => self.keys.hold(key, queue, origin),
             Some(key) => drop(self.keys.end_hold(key, origin)),
             None => {}
         }
-        if holds && status.is_finished() {
+        // With no letter at first, it may have got one since, or be gone.
+        if holds && letter.is_none() && status.is_finished() {
             self.review_holds(queue)?;
         }
         // It was passed over if it was redriven while this lease had it.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::CallState;
+use super::calls::{Call, CallState};
 use super::{Backlog, Scheduler, Token};
 
 /// Probes cost no attempts, so with no backoff nothing else would bound them.
@@ -13,9 +13,11 @@ const RATE_SLACK: Duration = Duration::from_millis(10);
 #[derive(Default)]
 pub(super) struct Pace {
     /// The calls that are running and not cancelled.
-    pub running: usize,
+    running: usize,
     /// How many of those are retries.
     pub running_retries: usize,
+    /// How many are probes.
+    running_probes: usize,
     pub outage: Option<Outage>,
     /// When the last call's share of the rate limit began, and how many messages it had.
     last_share: Option<(Instant, usize)>,
@@ -23,6 +25,23 @@ pub(super) struct Pace {
     pub not_before: Option<Instant>,
     pub is_paused: bool,
     pub is_stopped: bool,
+}
+
+impl Pace {
+    #[inline]
+    pub fn count_start(&mut self, call: &Call) {
+        self.running += 1;
+        self.running_retries += usize::from(call.is_retry);
+        self.running_probes += usize::from(call.is_probe);
+    }
+
+    /// The call has returned, or has been cancelled.
+    #[inline]
+    pub fn count_end(&mut self, call: &Call) {
+        self.running -= 1;
+        self.running_retries -= usize::from(call.is_retry);
+        self.running_probes -= usize::from(call.is_probe);
+    }
 }
 
 /// A time when the group's destination is down.
@@ -67,11 +86,12 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        let (Pace { running, outage, is_paused, is_stopped, .. }, workers) =
+        let (Pace { running, running_probes, is_paused, is_stopped, .. }, workers) =
             (&self.pace, self.policy.workers);
         !is_stopped
             && !is_paused
-            && *running < if outage.is_some() { 1 } else { workers }
+            && *running < workers
+            && *running_probes == 0
             && self.calls.len() < workers + self.policy.stand_ins.unwrap_or(workers)
     }
 
@@ -84,8 +104,9 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     pub fn can_track_more(&self) -> bool {
-        self.keys.len() + self.delays.len() + self.ready.len() + self.timers.len()
-            < self.policy.max_tracked
+        let tracked = self.keys.len() + self.delays.len() + self.ready.len() + self.timers.len();
+        // Redriven letters have a limit of their own.
+        tracked.saturating_sub(self.letters.taken.len()) < self.policy.max_tracked
     }
 
     /// Counts a call that starts now against the rate limit.

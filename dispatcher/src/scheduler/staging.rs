@@ -187,8 +187,7 @@ impl<B: Backlog> Scheduler<B> {
         self.staging.reset();
         mem::swap(offers, &mut self.staging.offers);
         let token = self.calls.insert(call, &mut self.staging.leases);
-        self.pace.running += 1;
-        self.pace.running_retries += usize::from(is_retry);
+        self.pace.count_start(&call);
         self.timeouts.earliest =
             Some(self.timeouts.earliest.map_or(deadline, |other| other.min(deadline)));
         Ok((token, deadline))

@@ -76,8 +76,13 @@ impl<B: Backlog> Scheduler<B> {
             let timed_out =
                 Failure::from(format_args!("timed out after {:?}", call.deadline - call.started));
             for id in leases {
-                if self.calls.lease(id).is_some_and(|lease| !lease.is_follower) {
-                    self.fail(id, timed_out.clone())?;
+                match self.calls.lease(id) {
+                    // Left in flight, it would count as having crashed.
+                    Some(lease) if lease.is_follower => {
+                        let place = lease.turn.place;
+                        self.backlog.set_status(place, waiting(place, lease.unspent()))?;
+                    }
+                    _ => self.fail(id, timed_out.clone())?,
                 }
             }
         }
@@ -100,8 +105,7 @@ impl<B: Backlog> Scheduler<B> {
     fn cancel(&mut self, token: Token) -> impl Iterator<Item = LeaseId> + use<B> {
         let leases = self.calls.call(token).map_or(0, |(call, leases)| {
             call.state = CallState::Cancelled;
-            self.pace.running -= 1;
-            self.pace.running_retries -= usize::from(call.is_retry);
+            self.pace.count_end(call);
             leases
         });
         (0..leases).map(move |index| LeaseId(token, index))

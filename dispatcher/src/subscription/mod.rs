@@ -38,6 +38,7 @@ pub struct Subscription {
     pub(crate) on_damage: OnDamage,
     pub(crate) hooks: Hooks,
     has_chosen_workers: bool,
+    default_workers: usize,
 }
 
 impl Subscription {
@@ -59,6 +60,7 @@ impl Subscription {
         Self {
             topic: topic.into(),
             group: group.into(),
+            default_workers: policy.workers,
             policy,
             start: Position::default(),
             tags: "*".into(),
@@ -231,12 +233,19 @@ impl Subscription {
         self.policy.check()
     }
 
-    pub(crate) fn without_threads(self) -> Self {
-        if self.has_chosen_workers { self } else { self.workers(WORKERS_WITHOUT_THREADS) }
+    pub(crate) fn without_threads(mut self) -> Self {
+        self.default_workers = WORKERS_WITHOUT_THREADS;
+        if !self.has_chosen_workers {
+            self.policy.workers = self.default_workers;
+        }
+        self
     }
 
     /// Checks it as the successor of a subscription that is running.
-    pub(crate) fn check_after(&self, old: &Self) -> Result<()> {
+    pub(crate) fn succeed(mut self, old: &Self) -> Result<Self> {
+        if !self.has_chosen_workers {
+            self.policy.workers = old.default_workers;
+        }
         let changes = [
             ("topic", self.topic != old.topic),
             ("group", self.group != old.group),
@@ -253,7 +262,7 @@ impl Subscription {
                 has_changed.then_some("it cannot change while the group is subscribed"),
             )
         })?;
-        self.check()
+        self.check().map(|()| Self { default_workers: old.default_workers, ..self })
     }
 }
 

@@ -14,8 +14,14 @@ use crate::{Offset, Result, Status, Tries};
 pub struct LetterChanges {
     /// The letters that were redriven lie in this range.
     pub redriven: Option<Range<Offset>>,
-    /// Whether one that held back other messages was purged.
-    pub has_freed: bool,
+    /// Where those that held back other messages, and were purged, had been in their queue.
+    pub freed: Vec<Offset>,
+}
+
+impl LetterChanges {
+    fn note_purged(&mut self, letter: &DeadLetter) {
+        self.freed.extend(letter.verdict.holds.then(|| letter.record.offset()));
+    }
 }
 
 impl Ledger {
@@ -45,12 +51,12 @@ impl Ledger {
             let mut purged = 0;
             self.each_condemned(Offset(u64::MAX), |letter| {
                 if pick(letter) && self.purge_uncopied(letter.record.offset())? {
-                    changes.has_freed |= letter.verdict.holds;
+                    changes.note_purged(letter);
                     purged += 1;
                 }
                 Ok(())
             })?;
-            let note = |_, letter: &DeadLetter| changes.has_freed |= letter.verdict.holds;
+            let note = |_, letter: &DeadLetter| changes.note_purged(letter);
             Ok(purged + self.change_letters(Status::Done, pick, note)?)
         })
     }
@@ -106,7 +112,7 @@ impl Ledger {
 
     fn announce(&self, new: LetterChanges) {
         let mut changes = self.changes.lock();
-        changes.has_freed |= new.has_freed;
+        changes.freed.extend(new.freed);
         let ranges = changes.redriven.take().into_iter().chain(new.redriven);
         changes.redriven =
             ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));

@@ -20,6 +20,10 @@ impl Delay {
         Self(Timestamp::from(time).0.min(IS_RELATIVE - 1).to_le_bytes())
     }
 
+    pub fn duration(self) -> Option<Duration> {
+        u64::from_le_bytes(self.0).checked_sub(IS_RELATIVE).map(Duration::from_nanos)
+    }
+
     /// For a record with this timestamp.
     pub fn due(self, appended: Timestamp) -> Timestamp {
         match u64::from_le_bytes(self.0) {

@@ -6,7 +6,7 @@ mod fields;
 mod frame;
 
 use std::fmt;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
@@ -92,6 +92,11 @@ impl Record {
     pub fn due(&self) -> Option<SystemTime> {
         let due = Delay(*self.field(Field::Due).first_chunk()?).due(self.timestamp);
         (due > self.timestamp).then(|| due.into())
+    }
+
+    /// What [`Message::delay`] was given. `None` too for a message that is due at a time of day.
+    pub fn delay(&self) -> Option<Duration> {
+        Delay(*self.field(Field::Due).first_chunk()?).duration()
     }
 
     /// The body.

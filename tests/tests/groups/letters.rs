@@ -96,10 +96,10 @@ fn a_subscription_is_woken_by_a_change_and_by_nothing_less() {
     watch();
     progress.redrive(of(1)).unwrap();
     let changes = progress.take_letter_changes();
-    assert_eq!((changes.redriven, changes.has_freed), (Some(Offset(1)..Offset(4)), false));
+    assert_eq!((changes.redriven, changes.freed), (Some(Offset(1)..Offset(4)), vec![]));
     watch();
     rig.group().purge(of(0)).unwrap();
-    assert_eq!((wakes.0.load(Relaxed), progress.take_letter_changes().has_freed), (3, true));
+    assert_eq!((wakes.0.load(Relaxed), progress.take_letter_changes().freed.len()), (3, 1));
     assert_eq!(progress.take_letter_changes(), LetterChanges::default());
 }
 
@@ -121,7 +121,7 @@ fn purging_a_message_with_no_letter_frees_its_key_and_its_room() {
     let rig = Rig::too_full_for_letters();
     assert_eq!(rig.group().purge(|letter| letter.copy.is_none()).unwrap(), 2);
     rig.topic.delete_group("slow").unwrap();
-    assert!(rig.progress().take_letter_changes().has_freed);
+    assert_eq!(rig.progress().take_letter_changes().freed, [Offset(0)]);
     rig.send(2, 200_000);
     assert_eq!(rig.after_power_cut().states()[..2], [Finished; 2]);
 }

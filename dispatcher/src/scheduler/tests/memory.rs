@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::rc::Rc;
+use std::time::SystemTime;
 
 use ferrylog_storage::Status;
 
@@ -60,6 +61,11 @@ impl Backlog for Memory {
 
     fn end(&self, queue: QueueId) -> Offset {
         Offset(self.stored.borrow().queues[queue.index()].len() as u64)
+    }
+
+    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>> {
+        let entries = &self.stored.borrow().queues[queue.index()];
+        Ok(entries.iter().find(|entry| entry.sent >= time).map(|entry| entry.place.offset))
     }
 
     fn fetch(&mut self, place: Place) -> Result<Option<Entry>> {

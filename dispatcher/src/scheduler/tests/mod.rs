@@ -5,5 +5,6 @@ mod model;
 mod oracle;
 mod promises;
 mod random;
+mod stalls;
 mod stored;
 mod time;

@@ -9,7 +9,9 @@ use ferrylog_storage::Status;
 
 use super::memory::Memory;
 use super::stored::{Entry, Stored};
-use crate::scheduler::{Chore, Gathered, Idle, Offer, Patience, Place, Scheduler, Token};
+use crate::scheduler::{
+    Chore, Gathered, Idle, LONG_SEARCH, Offer, Patience, Place, Scheduler, Token, Wait,
+};
 use crate::subscription::Policy;
 use crate::testing::ManualClock;
 use crate::{Batching, Clock, Failure, Next, Offset, QueueId, Subscription};
@@ -88,6 +90,7 @@ impl Model {
             key: Some(key).filter(|key| !key.is_empty()),
             sent: self.clock.wall(),
             due: None,
+            is_delayed_by_duration: false,
             is_filtered_out: false,
             status: Status::NEW,
             holds: false,
@@ -97,7 +100,9 @@ impl Model {
 
     pub fn send_delayed(&mut self, queue: u32, key: &'static str, delay: Duration) {
         let place = self.send(queue, key);
-        self.stored.borrow_mut().entry(place).due = Some(self.clock.wall() + delay);
+        let mut stored = self.stored.borrow_mut();
+        let entry = stored.entry(place);
+        (entry.due, entry.is_delayed_by_duration) = (Some(self.clock.wall() + delay), true);
     }
 
     pub fn now(&self) -> Instant {
@@ -156,7 +161,7 @@ impl Model {
                 self.do_chore(chore, true);
                 continue;
             }
-            match self.scheduler.gather().unwrap() {
+            match self.scheduler.gather(LONG_SEARCH).unwrap() {
                 Gathered::Nothing if self.scheduler.has_chore() => {}
                 Gathered::Yield => {}
                 gathered => return self.start(gathered),
@@ -212,9 +217,13 @@ impl Model {
             .collect()
     }
 
-    pub fn idle(&self, patience: Patience) -> Option<Idle> {
-        let ends: Vec<Offset> =
+    pub fn begin_wait(&self, patience: Patience) -> Wait {
+        let ends =
             self.stored.borrow().queues.iter().map(|queue| Offset(queue.len() as u64)).collect();
-        self.scheduler.idle(&ends, patience).map(Result::unwrap)
+        Wait::new(ends, patience)
+    }
+
+    pub fn idle(&self, patience: Patience) -> Option<Idle> {
+        self.scheduler.idle(&mut self.begin_wait(patience)).map(Result::unwrap)
     }
 }

@@ -127,6 +127,15 @@ impl Run {
         }
     }
 
+    /// What a wait remembers from one look to the next never changes its answer.
+    pub fn check_wait(&mut self) {
+        let Some((wait, fresh)) = &mut self.wait else { return };
+        let [answer, expected] = [wait, &mut fresh.clone()]
+            .map(|wait| self.model.scheduler.idle(wait).map(Result::unwrap));
+        assert_eq!(answer, expected);
+        self.wait.take_if(|_| answer.is_some());
+    }
+
     pub fn check_is_not_drained(&self) {
         assert!(self.running().next().is_none() || self.model.idle(Patience::Drained).is_none());
     }

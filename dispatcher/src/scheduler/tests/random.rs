@@ -9,7 +9,7 @@ use fastrand::Rng;
 use super::memory::Memory;
 use super::model::{Call, Model};
 use super::stored::Entry;
-use crate::scheduler::{Chore, Gathered, Place};
+use crate::scheduler::{Chore, Gathered, LONG_SEARCH, Patience, Place, Wait};
 use crate::{Batching, Failure, Next, OnDead, Order, QueueId};
 
 const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
@@ -18,6 +18,8 @@ pub struct Run {
     pub model: Model,
     random: Rng,
     has_losses: bool,
+    /// A wait that has begun, and how it began.
+    pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
     pub chores: Vec<Chore<Memory>>,
     /// By their place in their queue.
@@ -55,6 +57,7 @@ impl Run {
         Self {
             model,
             has_losses: random.bool(),
+            wait: None,
             random,
             calls,
             chores,
@@ -92,7 +95,7 @@ impl Run {
         let was_expected = self.model.scheduler.has_work();
         let is_gathered_now =
             self.model.batching == Batching::SINGLE && self.model.scheduler.staging.len() == 0;
-        match self.model.scheduler.gather().unwrap() {
+        match self.model.scheduler.gather(LONG_SEARCH).unwrap() {
             Gathered::Nothing if !self.model.scheduler.has_chore() => {
                 self.check_nothing_could_start();
                 return false;
@@ -177,7 +180,7 @@ impl Run {
     }
 
     fn crash(&mut self, cuts_power: bool) {
-        (self.calls, self.chores) = Default::default();
+        (self.calls, self.chores, self.wait) = Default::default();
         if cuts_power {
             self.next_call.clear();
             let before = self.model.stored.borrow().queues.clone();
@@ -202,8 +205,17 @@ impl Run {
             100 => self.crash(true),
             101..103 => self.model.stored.borrow_mut().sync(),
             103..106 => self.redrive_or_purge(),
+            106..108 if self.wait.is_none() => {
+                let wait = self.model.begin_wait(if self.random.bool() {
+                    Patience::Idle
+                } else {
+                    Patience::Drained
+                });
+                self.wait = Some((wait.clone(), wait));
+            }
             _ => {}
         }
+        self.check_wait();
     }
 
     /// Lets everything succeed. Time passes only by alarms, so a missing one leaves work undone.

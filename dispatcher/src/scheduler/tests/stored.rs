@@ -19,6 +19,7 @@ pub struct Entry {
     pub key: Option<&'static str>,
     pub sent: SystemTime,
     pub due: Option<SystemTime>,
+    pub is_delayed_by_duration: bool,
     pub is_filtered_out: bool,
     pub status: Status,
     /// Of a letter.
@@ -58,6 +59,10 @@ impl Envelope for Entry {
 
     fn due(&self) -> Option<SystemTime> {
         self.due
+    }
+
+    fn is_due_by_time_of_day(&self) -> bool {
+        !self.is_delayed_by_duration
     }
 }
 
@@ -146,7 +151,7 @@ impl Stored {
             if !entry.status.is_finished() {
                 entry.status = Status::Done;
                 let lost = Some((entry.place.offset, vec![()]));
-                self.changes.push(Changes { queue, lost, redriven: None, has_freed: false });
+                self.changes.push(Changes { queue, lost, redriven: None, freed: Vec::new() });
             }
         }
     }
@@ -169,17 +174,19 @@ impl Stored {
         self.entry(letter).holds = self.entry(letter).is_holder();
         self.set(letter, Status::Redriven(Tries::default()));
         // The range of a real one can take in other letters too.
-        self.announce(letter.queue, Some(Offset(0)..letter.offset + 1), false);
+        self.announce(letter.queue, Some(Offset(0)..letter.offset + 1), Vec::new());
     }
 
     pub fn purge(&mut self, place: Place) {
-        let has_freed = self.entry(place).is_holder();
+        let freed = Vec::from_iter(
+            self.entry(place).is_holder().then_some(self.entry(place).origin.offset),
+        );
         self.set(place, Status::Dead);
-        self.announce(place.queue, None, has_freed);
+        self.announce(place.queue, None, freed);
     }
 
-    fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, has_freed: bool) {
+    fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, freed: Vec<Offset>) {
         self.sync();
-        self.changes.push(Changes { queue, lost: None, redriven, has_freed });
+        self.changes.push(Changes { queue, lost: None, redriven, freed });
     }
 }

@@ -139,3 +139,42 @@ fn a_rate_limit_spreads_calls_evenly_and_saves_none_up() {
     model.advance(60 * SECOND);
     assert_eq!(model.drain().len(), 1);
 }
+
+#[test]
+fn a_delay_that_had_passed_keeps_its_place_when_the_clock_is_set_back() {
+    let mut model = Model::with_keys(&[], |settings| settings);
+    model.send_delayed(0, "a", 10 * SECOND);
+    model.advance(20 * SECOND);
+    model.send(0, "a");
+    model.clock.set_wall(SystemTime::UNIX_EPOCH);
+    model.restart();
+    assert_eq!(model.drain(), [0, 1]);
+}
+
+#[test]
+fn a_delay_until_a_time_of_day_ends_within_a_minute_of_the_clock_being_set_past_it() {
+    let (mut model, today) = (Model::with_keys(&[], |settings| settings), SystemTime::now());
+    model.clock.set_wall(SystemTime::UNIX_EPOCH);
+    let place = model.send(0, "a");
+    model.stored.borrow_mut().entry(place).due = Some(today);
+    model.expect_none();
+    model.clock.set_wall(today);
+    assert_eq!(model.scheduler.next_alarm(), Some(model.now() + 60 * SECOND));
+    model.advance_to_alarm();
+    assert_eq!(model.drain(), [0]);
+}
+
+#[test]
+fn a_wait_covers_a_delayed_message_that_falls_due_behind_a_later_one() {
+    let mut model = Model::with_keys(&[], |settings| settings);
+    model.send_delayed(0, "a", SECOND);
+    let mut wait = model.begin_wait(Patience::Drained);
+    model.send(0, "a");
+    let later = model.expect(1, 1);
+    model.advance(SECOND);
+    model.expect_none();
+    assert!(model.scheduler.idle(&mut wait).is_none());
+    model.succeed(&later);
+    model.drain();
+    assert_eq!(model.scheduler.idle(&mut wait).unwrap().unwrap(), Idle::default());
+}
