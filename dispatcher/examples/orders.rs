@@ -5,23 +5,20 @@
 //! runs it again, and checks what it did.
 
 use std::collections::BTreeMap;
-use std::error::Error;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 use std::{env, thread};
 
+use anyhow::{Context, Result, ensure};
 use ferrylog::{
     Backoff, Delivery, Dispatcher, Durability, Failure, GroupStats, Message, Producer, Store,
     StoreOptions, Subscription, TopicOptions,
 };
 
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
-
 const ORDERS: usize = 250;
 const EVENTS: [&str; 4] = ["created", "paid", "shipped", "refunded"];
-const WORKERS: usize = 8;
 
 fn main() -> Result<()> {
     if let Some(dir) = env::args_os().nth(1) {
@@ -56,7 +53,7 @@ fn send_orders(dir: &Path) -> Result<()> {
 fn bill(dir: &Path) -> Result<()> {
     let store = Store::open(dir)?;
     let subscription = Subscription::new("orders", "billing")
-        .workers(WORKERS)
+        .workers(8)
         .timeout(Duration::from_millis(200))
         .backoff(Backoff::exponential(Duration::from_millis(20), Duration::from_secs(1)))
         .on_failure(|failed| println!("failed {}", failed.reason));
@@ -73,7 +70,7 @@ fn bill(dir: &Path) -> Result<()> {
 }
 
 /// One first attempt in ten fails, and one in fifty hangs until it is cancelled.
-fn call_payment_provider(delivery: &Delivery) -> std::result::Result<(), Failure> {
+fn call_payment_provider(delivery: &Delivery) -> Result<(), Failure> {
     thread::sleep(Duration::from_millis(2));
     match (delivery.attempt(), delivery.offset().0 % 50) {
         (1, 0..5) => Err("the provider refused".into()),
@@ -86,23 +83,20 @@ fn call_payment_provider(delivery: &Delivery) -> std::result::Result<(), Failure
 fn run_billing(dir: &Path, kill_after_lines: Option<usize>) -> Result<Vec<String>> {
     let mut child = Command::new(env::current_exe()?).arg(dir).stdout(Stdio::piped()).spawn()?;
     let mut journal = Vec::new();
-    for line in BufReader::new(child.stdout.take().ok_or("no output")?).lines() {
+    for line in BufReader::new(child.stdout.take().context("no output")?).lines() {
         journal.push(line?);
         if Some(journal.len()) == kill_after_lines {
             child.kill()?;
         }
     }
     let status = child.wait()?;
-    ensure(
-        status.success() == kill_after_lines.is_none(),
-        &format!("billing ended with {status}"),
-    )?;
+    ensure!(status.success() == kill_after_lines.is_none(), "billing ended with {status}");
     Ok(journal)
 }
 
 fn billing_stats(dir: &Path) -> Result<GroupStats> {
     let store = StoreOptions::new().read_only(true).open(dir)?;
-    Ok(store.topic("orders")?.stats()?.groups.pop().ok_or("no group")?)
+    Ok(store.topic("orders")?.group("billing")?.stats()?)
 }
 
 fn check(journal: &[String], in_flight_at_the_kill: u64, end: &GroupStats) -> Result<()> {
@@ -130,13 +124,9 @@ fn check(journal: &[String], in_flight_at_the_kill: u64, end: &GroupStats) -> Re
     println!("{repeats:>6} events billed twice, of {in_flight_at_the_kill} in flight at the kill");
     println!("{:>6} dead letters", end.dead);
 
-    ensure(in_order == ORDERS, "an order is incomplete or out of order")?;
-    ensure(repeats <= in_flight_at_the_kill, "an event that was not in flight was repeated")?;
-    ensure(end.pending + end.dead == 0, "an event is not done")?;
+    ensure!(in_order == ORDERS, "an order is incomplete or out of order");
+    ensure!(repeats <= in_flight_at_the_kill, "an event that was not in flight was repeated");
+    ensure!(end.pending + end.dead == 0, "an event is not done");
     println!("\nall checks passed");
     Ok(())
-}
-
-fn ensure(holds: bool, otherwise: &str) -> Result<()> {
-    if holds { Ok(()) } else { Err(otherwise.into()) }
 }
