@@ -56,6 +56,32 @@ fn a_panic_in_making_or_polling_a_call_is_a_failed_attempt() {
 }
 
 #[test]
+fn a_panic_in_dropping_a_call_that_timed_out_does_not_end_the_subscription() {
+    struct PanicsWhenDropped;
+    impl Drop for PanicsWhenDropped {
+        fn drop(&mut self) {
+            panic!("in drop");
+        }
+    }
+    on_tokio(async {
+        let (fixture, clock) = with_clock();
+        fixture.send(["k:m"]);
+        let (dispatcher, clock) = (Dispatcher::new(&fixture.store), &clock);
+        let handler = |delivery: Delivery| async move {
+            if delivery.attempt() == 1 {
+                let _guard = PanicsWhenDropped;
+                clock.advance(SECOND);
+                pending::<()>().await;
+            }
+            Ok(())
+        };
+        let subscription = subscription().timeout(SECOND).limit(1);
+        dispatcher.subscribe_async(subscription, handler).unwrap().1.await.unwrap();
+        assert_eq!(fixture.stats(GROUP).pending, 0);
+    });
+}
+
+#[test]
 fn an_async_wait_for_idle_leaves_a_retry_and_one_for_drained_does_not() {
     on_tokio(async {
         let (fixture, clock) = with_clock();
