@@ -9,7 +9,7 @@ use std::time::Duration;
 use ferrylog::{Error, Idle, Lease, Message, Receiver, Result, TopicOptions};
 use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE};
 
-use crate::{expect, label, pull, subscription};
+use crate::{available, expect, label, pull, subscription};
 
 /// A `receive_async` that is polled by hand, and has found nothing yet.
 struct Waiting<'a> {
@@ -94,6 +94,18 @@ fn a_receive_that_does_not_wait_gets_what_has_just_been_sent() {
         assert_eq!(label(&lease), format!("{round}#1"));
         lease.ack().unwrap();
     }
+}
+
+#[test]
+fn a_receive_that_does_not_wait_looks_past_a_busy_key_with_a_long_backlog() {
+    let fixture = Fixture::default();
+    let (_dispatcher, receiver) = pull(&fixture, subscription());
+    receiver.handle().pause().unwrap();
+    fixture.send(vec!["k:busy"; 20_000]);
+    fixture.send(["other:free"]);
+    receiver.handle().resume().unwrap();
+    let leases = available(&receiver);
+    assert_eq!(leases.iter().map(|lease| label(lease)).collect::<Vec<_>>(), ["busy#1", "free#1"]);
 }
 
 #[test]
