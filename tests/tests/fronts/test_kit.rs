@@ -68,6 +68,11 @@ fn a_made_up_delivery_is_what_it_was_told_to_be() {
 }
 
 #[test]
+fn a_made_up_delivery_can_be_extended_without_limit_as_a_real_one_can() {
+    MadeUp::new(Message::new("m")).unwrap().delivery().extend(Duration::MAX).unwrap();
+}
+
+#[test]
 fn made_up_deliveries_have_ids_of_their_own() {
     let [one, another] = ["a", "b"].map(|body| MadeUp::new(Message::new(body)).unwrap().delivery());
     assert_ne!(one.id(), another.id());
