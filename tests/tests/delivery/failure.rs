@@ -10,7 +10,7 @@ use ferrylog::{
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
 
-use crate::{GROUP, HOUR, Watched, stuck_until, subscription};
+use crate::{GROUP, HOUR, Watched, subscription};
 
 fn reporting_to(failures: &Inbox<FailedAttempt>) -> Subscription {
     let failures = failures.clone();
@@ -84,26 +84,6 @@ fn a_timeout_cancels_the_call_and_counts_as_a_failure() {
     assert_eq!(seen, [1, 2].map(|attempt| (attempt, "timed out after 5ms".to_owned())));
     assert_eq!(cancelled.drain(), [true, true]);
     assert_eq!(fixture.stats(GROUP).dead, 1);
-}
-
-#[test]
-fn a_call_that_ignores_its_timeout_gets_a_stand_in_and_keeps_its_key() {
-    for attempts in [16, 1] {
-        let (fixture, outcome) = (Fixture::default(), Inbox::default());
-        fixture.send(["k:stuck", "k:after", "other:free"]);
-        let subscription =
-            subscription().workers(1).timeout(Duration::from_millis(50)).max_attempts(attempts);
-        let watched = Watched::new(&fixture, subscription, stuck_until(&outcome));
-        let mut calls = [watched.calls.take(), watched.calls.take()];
-        calls.sort();
-        assert_eq!(calls, ["free#1", "stuck#1"]);
-        assert_eq!(watched.dispatcher.wait_idle(PATIENCE).unwrap().held, 1);
-
-        outcome.put(Ok(()));
-        watched.dispatcher.wait_drained(PATIENCE).unwrap();
-        assert_eq!(watched.calls.drain(), ["after#1"]);
-        assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).dead), (0, 0));
-    }
 }
 
 #[test]

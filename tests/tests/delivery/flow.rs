@@ -116,17 +116,6 @@ fn groups_are_independent() {
 }
 
 #[test]
-fn no_wake_up_is_lost() {
-    let fixture = Fixture::new(TopicOptions::new().queues(2));
-    let (watched, producer) =
-        (Watched::new(&fixture, subscription(), |_| Ok(())), Producer::new(&fixture.store));
-    for _ in 0..100_000 {
-        producer.send(TOPIC, Message::new("ping")).unwrap();
-        watched.calls.take();
-    }
-}
-
-#[test]
 fn a_missing_topic_is_waited_for() {
     let fixture = Fixture::default();
     let watched =

@@ -2,15 +2,27 @@
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod delays;
 mod failure;
+mod fairness;
 mod flow;
+mod outages;
+mod position;
+mod purge;
+mod redrive;
+mod retries;
+mod scale;
+mod schedule;
 mod shutdown;
+mod steps;
 
 use std::time::Duration;
 
 use ferrylog::{Delivery, Failure};
 use ferrylog_tests::{GROUP, Inbox, Watched, subscription};
 
+const SECOND: Duration = Duration::from_secs(1);
+const MINUTE: Duration = Duration::from_secs(60);
 const HOUR: Duration = Duration::from_secs(3600);
 
 /// A handler that blocks on the message `stuck` until the inbox gives it its outcome.

@@ -57,6 +57,24 @@ fn a_call_that_outlasts_a_shutdown_is_reported_costs_nothing_and_keeps_its_group
 }
 
 #[test]
+fn a_clean_shutdown_is_no_interruption() {
+    let (mut fixture, outcome) = (Fixture::without_flusher(), Inbox::default());
+    fixture.send(["stuck"]);
+    // Five interruptions would make it a dead letter.
+    for _ in 0..7 {
+        let watched = Watched::new(&fixture, subscription(), stuck_until(&outcome));
+        assert_eq!(watched.calls.take(), "stuck#1");
+        assert_eq!(watched.dispatcher.shutdown(Duration::ZERO).unwrap().still_running.len(), 1);
+        // As if the process had exited with the call still running.
+        let next = fixture.after_crash(|_| {});
+        assert_eq!((next.stats(GROUP).in_flight, next.stats(GROUP).dead), (0, 0));
+        outcome.put(Ok(()));
+        watched.handle.wait_stopped(PATIENCE).unwrap();
+        fixture = next;
+    }
+}
+
+#[test]
 fn a_shutdown_cancels_what_it_stops_waiting_for() {
     let fixture = Fixture::default();
     fixture.send(["m"]);

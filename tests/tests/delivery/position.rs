@@ -1,0 +1,124 @@
+//! Where a group starts, moving it, and finding how far a message has got.
+
+use ferrylog::{Backoff, Clock, Error, Failure, Message, Position, Producer, Stage, Subscription};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
+
+use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};
+use crate::{GROUP, HOUR, MINUTE, Watched, stuck_until, subscription};
+
+#[test]
+fn a_new_group_starts_where_it_is_told_to() {
+    let (fixture, clock) = on_manual_clock();
+    fixture.send(["k:old"]);
+    clock.advance(MINUTE);
+    fixture.send(["k:recent"]);
+    let groups = [
+        ("earliest", Position::Earliest, &["old#1", "recent#1", "new#1"][..]),
+        ("time", Position::Time(clock.wall()), &["recent#1", "new#1"]),
+        ("future", Position::Time(clock.wall() + HOUR), &["new#1"]),
+        ("latest", Position::Latest, &["new#1"]),
+    ]
+    .map(|(name, start, expected)| {
+        let settings = Subscription::new(TOPIC, name).start_at(start);
+        (name, Watched::new(&fixture, settings, |_| Ok(())), expected)
+    });
+    fixture.send(["k:new"]);
+    for (name, watched, expected) in groups {
+        assert_eq!(calls(&watched), expected, "{name}");
+    }
+}
+
+#[test]
+fn a_group_that_exists_carries_on_whatever_its_start() {
+    let mut fixture = Fixture::default();
+    fixture.send(["k:skipped"]);
+    let mut watched = Watched::new(&fixture, subscription().start_at(Position::Latest), |_| Ok(()));
+    for start in [Position::Latest, Position::Earliest] {
+        fixture = restart(fixture, watched);
+        fixture.send(["k:while-down"]);
+        watched = Watched::new(&fixture, subscription().start_at(start), |_| Ok(()));
+        assert_eq!(calls(&watched), ["while-down#1"]);
+    }
+}
+
+#[test]
+fn latest_on_a_topic_that_does_not_exist_yet_misses_nothing() {
+    let fixture = Fixture::default();
+    let producer = Producer::new(&fixture.store);
+    // The first send races with the opening of the group.
+    for topic in (0..10).map(|number| format!("later-{number}")) {
+        let settings = Subscription::new(&topic, GROUP).timeout(HOUR).start_at(Position::Latest);
+        let watched = Watched::new(&fixture, settings, |_| Ok(()));
+        for body in ["first", "second"] {
+            producer.send(&topic, Message::new(body).key("k")).unwrap();
+        }
+        assert_eq!(calls(&watched), ["first#1", "second#1"]);
+    }
+}
+
+#[test]
+fn a_seek_is_refused_while_subscribed_and_afterwards_replays_or_skips() {
+    let (fixture, clock) = on_manual_clock();
+    fixture.send(["k:old"]);
+    clock.advance(MINUTE);
+    fixture.send(["k:recent"]);
+    let mut watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(calls(&watched), ["old#1", "recent#1"]);
+    for (position, expected) in [
+        (Position::Time(clock.wall()), &["recent#1", "new#1"][..]),
+        (Position::Latest, &[]),
+        (Position::Earliest, &["old#1", "recent#1", "new#1", "new#1", "new#1"]),
+    ] {
+        assert!(matches!(group(&fixture).seek(position), Err(Error::GroupInUse { .. })));
+        watched.handle.unsubscribe();
+        watched.handle.wait_stopped(PATIENCE).unwrap();
+        fixture.send(["k:new"]);
+        group(&fixture).seek(position).unwrap();
+        watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+        assert_eq!(calls(&watched), expected, "{position:?}");
+    }
+}
+
+#[test]
+fn a_seek_forward_leaves_a_dead_letter_holding_and_a_seek_back_takes_it_away() {
+    let fixture = Fixture::default();
+    fixture.send(["k:bad", "k:skipped"]);
+    let watched = Watched::new(&fixture, subscription().max_attempts(1), fail_the_bad);
+    assert_eq!(calls(&watched), ["bad#1"]);
+
+    let fixture = restart(fixture, watched);
+    group(&fixture).seek(Position::Latest).unwrap();
+    fixture.send(["k:held"]);
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(calls(&watched), NONE);
+
+    let fixture = restart(fixture, watched);
+    group(&fixture).seek(Position::Earliest).unwrap();
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(calls(&watched), ["bad#1", "skipped#1", "held#1"]);
+    assert_eq!(letters(&fixture).len(), 0);
+}
+
+#[test]
+fn find_follows_a_message_through_every_stage_of_a_running_subscription() {
+    let ((fixture, clock), outcome) = (on_manual_clock(), Inbox::default());
+    let stages = || {
+        let groups = fixture.topic.find("k").flat_map(|found| found.unwrap().groups);
+        Vec::from_iter(groups.map(|(_, stage)| stage))
+    };
+    fixture.send(["k:first", "other:free", "k:stuck", "k:last"]);
+    let settings = subscription().max_attempts(2).backoff(Backoff::fixed(MINUTE));
+    let watched = Watched::new(&fixture, settings, stuck_until(&outcome));
+    let check_a_call = |call: &str, answer: Result<(), Failure>, afterwards: [Stage; 2]| {
+        while watched.calls.take() != call {}
+        assert_eq!(stages(), [Stage::Done, Stage::InFlight, Stage::Waiting]);
+        outcome.put(answer);
+        watched.dispatcher.wait_idle(PATIENCE).unwrap();
+        assert_eq!(stages()[1..], afterwards);
+    };
+    check_a_call("stuck#1", Err("no".into()), [Stage::Retrying { failures: 1 }, Stage::Waiting]);
+    clock.advance(MINUTE);
+    check_a_call("stuck#2", Err("no".into()), [Stage::Dead, Stage::Waiting]);
+    group(&fixture).redrive(|_| true).unwrap();
+    check_a_call("stuck#1", Ok(()), [Stage::Done, Stage::Done]);
+}

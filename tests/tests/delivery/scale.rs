@@ -1,0 +1,98 @@
+//! Sizes at which a limit, a race or a quadratic cost would show.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use ferrylog::testing::ManualClock;
+use ferrylog::{Backoff, Dispatcher, Failure, Idle, Message, Producer, StoreOptions, TopicOptions};
+use ferrylog_tests::{Fixture, PATIENCE, TOPIC};
+
+use crate::steps::{calls, on_manual_clock};
+use crate::{GROUP, HOUR, SECOND, Watched, subscription};
+
+#[test]
+fn with_every_other_of_two_million_messages_done_exactly_the_rest_arrive_after_a_restart() {
+    const MESSAGES: usize = 2_000_000;
+    let clock = ManualClock::new();
+    let fixture = Fixture::with(StoreOptions::new().clock(clock.clone()), TopicOptions::new());
+    let batch =
+        Vec::from_iter((0..1000).map(|index| Message::new("").key(["down", ""][index % 2])));
+    for _ in 0..MESSAGES / batch.len() {
+        fixture.queue().append_batch(&batch).unwrap();
+    }
+    // Returns how often each message succeeded.
+    let run = |fixture: &Fixture, is_down: bool| {
+        let successes: Arc<[AtomicU8]> = (0..MESSAGES).map(|_| AtomicU8::new(0)).collect();
+        let (dispatcher, noted) = (Dispatcher::new(&fixture.store), successes.clone());
+        let settings = subscription().workers(2).backoff(Backoff::fixed(SECOND));
+        let subscribed = dispatcher.subscribe(settings, move |delivery| {
+            if is_down && delivery.key().is_some() {
+                return Err("down".into());
+            }
+            noted[delivery.offset().0 as usize].fetch_add(1, Relaxed);
+            Ok(())
+        });
+        subscribed.unwrap().wait_idle(PATIENCE).unwrap();
+        dispatcher.shutdown(PATIENCE).unwrap();
+        Vec::from_iter(successes.iter().map(|count| count.load(Relaxed)))
+    };
+    let first_pair_unlike = |pair: [u8; 2], all: Vec<u8>| all.chunks(2).position(|two| two != pair);
+
+    assert_eq!(first_pair_unlike([0, 1], run(&fixture, true)), None);
+    let fixture = fixture.reopen();
+    assert_eq!(fixture.stats(GROUP).pending, MESSAGES as u64 / 2);
+    clock.advance(HOUR);
+    assert_eq!(first_pair_unlike([1, 0], run(&fixture, false)), None);
+    assert_eq!(fixture.stats(GROUP).pending, 0);
+}
+
+#[test]
+fn no_wake_up_is_lost_in_a_hundred_thousand_rounds() {
+    // With no flusher and no timer, nothing but the send can wake the subscription.
+    let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
+    let fixture = Fixture::with(options, TopicOptions::new().queues(2));
+    let (watched, producer) =
+        (Watched::new(&fixture, subscription(), |_| Ok(())), Producer::new(&fixture.store));
+    for round in 0..100_000 {
+        // The second of a key races with the first one's letting go of it.
+        let key = ["", "", "k", "k"][round % 4];
+        producer.send(TOPIC, Message::new(round.to_string()).key(key)).unwrap();
+        assert_eq!(watched.calls.take(), format!("{round}#1"));
+    }
+}
+
+#[test]
+fn ten_thousand_keys_with_backlogs_recover_one_after_another_without_a_rescan() {
+    const KEYS: u32 = 10_000;
+    const BACKLOG: u32 = 10;
+    let (fixture, clock) = on_manual_clock();
+    fixture.send((0..KEYS * BACKLOG).map(|number| format!("{}:{number}", number % KEYS)));
+    // The filter sees a message whenever the subscription comes to it in reading through the queue.
+    let scanned = Arc::new(AtomicU64::new(0));
+    let counter = scanned.clone();
+    let settings = subscription().filter(move |_| {
+        counter.fetch_add(1, Relaxed);
+        true
+    });
+    let watched = Watched::new(&fixture, settings, |delivery| {
+        let number = delivery.offset().0 as u32;
+        if number < KEYS && delivery.attempt() == 1 {
+            return Err(Failure::new("down").retry_after(SECOND * (number + 1)));
+        }
+        Ok(())
+    });
+    let idle = watched.dispatcher.wait_idle(PATIENCE).unwrap();
+    assert_eq!((idle.retrying, idle.held), (KEYS.into(), (KEYS * (BACKLOG - 1)).into()));
+    assert_eq!(calls(&watched).len(), KEYS as usize);
+
+    for key in 0..KEYS {
+        clock.advance(SECOND);
+        assert_eq!(watched.calls.take(), format!("{key}#2"));
+        for place in 1..BACKLOG {
+            assert_eq!(watched.calls.take(), format!("{}#1", key + place * KEYS));
+        }
+    }
+    assert_eq!(watched.dispatcher.wait_idle(PATIENCE).unwrap(), Idle::default());
+    assert_eq!((watched.calls.drain().len(), scanned.load(Relaxed)), (0, (KEYS * BACKLOG).into()));
+}
