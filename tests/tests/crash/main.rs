@@ -4,7 +4,9 @@
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
+mod aborts;
 mod history;
+mod letters;
 
 use ferrylog::{Durability, Error, Store, TopicOptions};
 use ferrylog_tests::{files, stored};
