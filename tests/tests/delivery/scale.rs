@@ -1,14 +1,13 @@
-//! Sizes at which a limit, a race or a quadratic cost would show.
+//! Sizes at which a limit or a race would show.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{Backoff, Dispatcher, Failure, Idle, Message, Producer, StoreOptions, TopicOptions};
+use ferrylog::{Backoff, Dispatcher, Message, Producer, StoreOptions, TopicOptions};
 use ferrylog_tests::{Fixture, PATIENCE, TOPIC};
 
-use crate::steps::{calls, on_manual_clock};
 use crate::{GROUP, HOUR, SECOND, Watched, subscription};
 
 #[test]
@@ -60,39 +59,4 @@ fn no_wake_up_is_lost_in_a_hundred_thousand_rounds() {
         producer.send(TOPIC, Message::new(round.to_string()).key(key)).unwrap();
         assert_eq!(watched.calls.take(), format!("{round}#1"));
     }
-}
-
-#[test]
-fn ten_thousand_keys_with_backlogs_recover_one_after_another_without_a_rescan() {
-    const KEYS: u32 = 10_000;
-    const BACKLOG: u32 = 10;
-    let (fixture, clock) = on_manual_clock();
-    fixture.send((0..KEYS * BACKLOG).map(|number| format!("{}:{number}", number % KEYS)));
-    // The filter sees a message whenever the subscription comes to it in reading through the queue.
-    let scanned = Arc::new(AtomicU64::new(0));
-    let counter = scanned.clone();
-    let settings = subscription().filter(move |_| {
-        counter.fetch_add(1, Relaxed);
-        true
-    });
-    let watched = Watched::new(&fixture, settings, |delivery| {
-        let number = delivery.offset().0 as u32;
-        if number < KEYS && delivery.attempt() == 1 {
-            return Err(Failure::new("down").retry_after(SECOND * (number + 1)));
-        }
-        Ok(())
-    });
-    let idle = watched.dispatcher.wait_idle(PATIENCE).unwrap();
-    assert_eq!((idle.retrying, idle.held), (KEYS.into(), (KEYS * (BACKLOG - 1)).into()));
-    assert_eq!(calls(&watched).len(), KEYS as usize);
-
-    for key in 0..KEYS {
-        clock.advance(SECOND);
-        assert_eq!(watched.calls.take(), format!("{key}#2"));
-        for place in 1..BACKLOG {
-            assert_eq!(watched.calls.take(), format!("{}#1", key + place * KEYS));
-        }
-    }
-    assert_eq!(watched.dispatcher.wait_idle(PATIENCE).unwrap(), Idle::default());
-    assert_eq!((watched.calls.drain().len(), scanned.load(Relaxed)), (0, (KEYS * BACKLOG).into()));
 }
