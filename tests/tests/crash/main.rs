@@ -7,6 +7,7 @@
 mod aborts;
 mod history;
 mod letters;
+mod unmarked;
 
 use ferrylog::{Durability, Error, Store, TopicOptions};
 use ferrylog_tests::{files, stored};
