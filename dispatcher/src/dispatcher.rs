@@ -103,7 +103,8 @@ impl Dispatcher {
 
     /// As [`Self::subscribe`], with no handler: the program takes each message when it is ready to.
     pub fn subscribe_pull(&self, subscription: Subscription) -> Result<Receiver> {
-        self.start(subscription.without_threads(), Front::Pull).map(Receiver::new)
+        let consumer = self.start(subscription.without_threads(), Front::Pull)?;
+        Ok(Receiver::new(consumer, self.clone()))
     }
 
     /// The arguments outlive the lock, since dropping them can run any code.

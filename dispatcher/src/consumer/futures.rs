@@ -72,13 +72,16 @@ async fn run(
     answer: Answer,
 ) {
     let outcome = async {
-        let mut call = pin!(call?);
-        poll_fn(|context| match caught(|| call.as_mut().poll(context)) {
-            Ok(Poll::Pending) => control.poll_cancelled(context).map(|()| Err("cancelled".into())),
-            Ok(Poll::Ready(outcome)) => Poll::Ready(outcome),
+        let mut call = pin!(Some(call?));
+        let poll = |context: &mut Context<'_>| match caught(|| {
+            call.as_mut().as_pin_mut().map(|call| call.poll(context))
+        }) {
+            Ok(Some(Poll::Ready(outcome))) => Poll::Ready(outcome),
+            Ok(_) => control.poll_cancelled(context).map(|()| Err("cancelled".into())),
             Err(panic) => Poll::Ready(Err(panic)),
-        })
-        .await
+        };
+        let outcome = poll_fn(poll).await;
+        outcome.and(caught(|| call.set(None)))
     };
     let outcome = outcome.await;
     // An error has stopped the subscription, and is returned at its end.

@@ -9,12 +9,15 @@ use std::time::Duration;
 use super::pull::{Answer, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
-use crate::{Delivery, Failure, Result};
+use crate::{Delivery, Dispatcher, Failure, Result};
 
 /// Takes a group's messages when the program asks for them. Its clones share the group, with each
-/// key's order kept. Dropping the last one unsubscribes.
+/// key's order kept. Each keeps its dispatcher running, and dropping the last one unsubscribes.
 #[derive(Clone)]
-pub struct Receiver(Arc<Subscribed>);
+pub struct Receiver {
+    subscribed: Arc<Subscribed>,
+    _dispatcher: Dispatcher,
+}
 
 /// Unsubscribes when dropped.
 pub(crate) struct Subscribed(pub Arc<Consumer>);
@@ -26,8 +29,8 @@ impl Drop for Subscribed {
 }
 
 impl Receiver {
-    pub(crate) fn new(consumer: Arc<Consumer>) -> Self {
-        Self(Arc::new(Subscribed(consumer)))
+    pub(crate) fn new(consumer: Arc<Consumer>, dispatcher: Dispatcher) -> Self {
+        Self { subscribed: Arc::new(Subscribed(consumer)), _dispatcher: dispatcher }
     }
 
     /// The next message, or `None` if none comes in time. No more leases are out at once than the
@@ -39,21 +42,21 @@ impl Receiver {
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
         // So that even with no time to wait, it finds whatever is there.
-        self.0.0.search_here();
+        self.subscribed.0.search_here();
         block_on(self.receive_async(), timeout).transpose()
     }
 
     /// As [`Self::receive`], on any async runtime, for as long as it takes. Dropping the future
     /// loses no message and costs no attempt.
     pub async fn receive_async(&self) -> Result<Lease> {
-        let mut taker = Taker::new(&self.0.0);
+        let mut taker = Taker::new(&self.subscribed.0);
         let (delivery, answer) = poll_fn(|context| taker.poll(context)).await?;
         Ok(Lease { delivery, answer })
     }
 
     /// The subscription's handle.
     pub fn handle(&self) -> SubscriptionHandle {
-        SubscriptionHandle(self.0.0.clone())
+        SubscriptionHandle(self.subscribed.0.clone())
     }
 }
 

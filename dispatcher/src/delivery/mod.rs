@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::scheduler::{Offer, Token};
+use crate::subscription::MAX_WAIT;
 use crate::{Error, QueueId, Record, Result};
 pub use batch::Batch;
 pub(crate) use control::{Control, Scope};
@@ -61,7 +62,7 @@ impl Delivery {
             Some(consumer) => {
                 consumer.upgrade().and_then(|consumer| consumer.extend(self.token, time))
             }
-            None => Instant::now().checked_add(time).filter(|_| !self.is_cancelled()),
+            None => Instant::now().checked_add(time.min(MAX_WAIT)).filter(|_| !self.is_cancelled()),
         };
         self.control.extend_to(deadline.ok_or(Error::LeaseExpired)?.max(self.deadline));
         Ok(())

@@ -6,6 +6,7 @@ use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use super::burial::MAX_UNMARKED;
 use super::{DeadLetter, Ledger, Verdict};
 use crate::log::Log;
 use crate::status::{self, Peek};
@@ -74,6 +75,44 @@ impl View {
                 .filter(|_| is_new)
         };
         uncopied.chain(copied).filter_map(move |found| found.map(&mut once_if_standing).transpose())
+    }
+
+    /// The status of each message or earlier letter that has a letter in `letters`, and is not yet
+    /// marked so.
+    pub fn unmarked(&self, letters: &Arc<Log>) -> Result<Vec<Status>> {
+        let mut of_letters = Peek::new(letters, letters.dir().to_owned(), &self.group)?;
+        let (mut of_messages, end, mut unmarked) =
+            (self.statuses()?, letters.visible_end(), Vec::new());
+        let start = of_letters.floor().max(Offset(end.0.saturating_sub(MAX_UNMARKED as u64)));
+        // Damage is for a listing to report.
+        for letter in letters
+            .records(start..end)
+            .flatten()
+            .filter_map(|copy| DeadLetter::decode(copy, letters.home.queue))
+        {
+            let offset = letter.record.offset();
+            let status = match letter.replaces {
+                Some(replaced) => of_letters.get(replaced)?,
+                None => of_messages.get(offset)?,
+            };
+            // Power loss may have given the offset to another message.
+            let is_its_source = || {
+                letter.replaces.is_some()
+                    || self
+                        .log
+                        .get(offset)
+                        .ok()
+                        .flatten()
+                        .is_some_and(|source| source.id() == letter.record.id())
+            };
+            if !status.is_finished()
+                && is_its_source()
+                && !of_letters.get(letter.copy.unwrap_or_default())?.is_finished()
+            {
+                unmarked.push(status);
+            }
+        }
+        Ok(unmarked)
     }
 
     fn uncopied(&self) -> Result<impl Iterator<Item = Unfinished> + use<>> {

@@ -4,9 +4,9 @@ use std::fmt;
 use std::time::SystemTime;
 
 use super::TopicState;
-use crate::group::{DEAD_DIR, Ledger};
+use crate::group::{DEAD_DIR, Ledger, View};
 use crate::log::{Log, WHOLE_LOG};
-use crate::{Loss, MessageId, Offset, QueueId, Result, status};
+use crate::{Loss, MessageId, Offset, QueueId, Result, Status, status};
 
 /// A topic's figures. While it is in use, they are not all from the same instant.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -64,6 +64,20 @@ pub struct GroupStats {
     pub lost: u64,
     /// What was dropped or damaged before the group had finished it.
     pub losses: Vec<Loss>,
+}
+
+impl GroupStats {
+    /// Takes out a message with this status, which has been counted as a dead letter too.
+    fn discount(&mut self, status: Status) {
+        let one_fewer = |count: &mut u64| *count = count.saturating_sub(1);
+        match status {
+            Status::Condemned { .. } => return one_fewer(&mut self.dead),
+            Status::InFlight(_) => one_fewer(&mut self.in_flight),
+            Status::Retry(..) => one_fewer(&mut self.retrying),
+            _ => {}
+        }
+        one_fewer(&mut self.pending);
+    }
 }
 
 /// The unfinished message that keeps a topic's oldest segment.
@@ -161,6 +175,12 @@ impl TopicState {
             stats.in_flight += counts.in_flight + dead.in_flight;
             stats.retrying += counts.retrying + dead.retrying;
             stats.dead = sum([stats.dead, dead.unfinished - redriven, counts.condemned]);
+            if dead.unfinished > 0 && counts.unfinished + redriven > 0 {
+                View::new(log, dir, name)
+                    .unmarked(&letters)?
+                    .into_iter()
+                    .for_each(|status| stats.discount(status));
+            }
             let oldest = counts.oldest.and_then(|offset| log.get(offset).ok().flatten());
             stats.oldest =
                 stats.oldest.into_iter().chain(oldest.map(|record| record.timestamp())).min();

@@ -5,11 +5,11 @@ use std::process::Command;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{MessageId, Stage, Topic};
+use ferrylog::{MessageId, Stage, StoreOptions, Topic};
 use ferrylog_tests::child::{Child, Ended};
 use ferrylog_tests::report::Report;
 use ferrylog_tests::workload::Name;
-use ferrylog_tests::{Fixture, GROUP};
+use ferrylog_tests::{Fixture, GROUP, TOPIC};
 
 use crate::kills;
 
@@ -103,6 +103,8 @@ fn kill_while_redriving(way: &str) {
         thread::sleep(Duration::from_micros(fastrand::u64(..2000)));
         lines.follow(child.kill());
         letters_seen += lines.check_the_store(&recovered_copy(&fixture).topic);
+        let unrecovered = StoreOptions::new().read_only(true).open(&dir).unwrap();
+        lines.check_the_store(&unrecovered.topic(TOPIC).unwrap());
     }
     lines.follow(start().finish());
     assert_eq!(lines.check_the_store(&recovered_copy(&fixture).topic), 0);

@@ -48,7 +48,7 @@ fn label(delivery: &Delivery) -> String {
     format!("{}#{}", str::from_utf8(delivery.body()).unwrap(), delivery.attempt())
 }
 
-/// Subscribes to pull, for as long as both are kept.
+/// Subscribes to pull.
 fn pull(fixture: &Fixture, subscription: Subscription) -> (Dispatcher, Receiver) {
     let dispatcher = Dispatcher::new(&fixture.store);
     let receiver = dispatcher.subscribe_pull(subscription).unwrap();

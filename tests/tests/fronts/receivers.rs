@@ -192,3 +192,33 @@ fn closing_the_store_wakes_every_waiting_receiver_with_an_error() {
         assert!(matches!(waiting.outcome(), Err(Error::Closed { what: "store" })));
     }
 }
+
+#[test]
+fn a_receiver_keeps_its_dispatcher_running() {
+    let fixture = Fixture::default();
+    let (_, receiver) = pull(&fixture, subscription());
+    fixture.send(["first"]);
+    expect(&receiver, "first#1").ack().unwrap();
+}
+
+/// A task that nothing owns but its waker, as when its executor is gone.
+struct Orphan(Mutex<Pin<Box<dyn Future<Output = ()> + Send>>>);
+
+impl Wake for Orphan {
+    fn wake(self: Arc<Self>) {}
+}
+
+#[test]
+fn waking_a_task_may_drop_its_receive() {
+    let fixture = Fixture::default();
+    let (dispatcher, receiver) = pull(&fixture, subscription());
+    let task =
+        Arc::new(Orphan(Mutex::new(Box::pin(async move { drop(receiver.receive_async().await) }))));
+    let waker = Waker::from(task.clone());
+    assert!(task.0.lock().unwrap().as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+    drop((task, waker));
+    let outcome = Inbox::default();
+    let reply = outcome.clone();
+    thread::spawn(move || reply.put(dispatcher.shutdown(PATIENCE)));
+    assert_eq!(outcome.take().unwrap().still_running, []);
+}

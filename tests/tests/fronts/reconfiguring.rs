@@ -161,3 +161,12 @@ fn an_adaptive_timeout_follows_the_calls_that_succeed_within_its_bounds() {
         assert_eq!(doubled, (2 * timeout).min(100) * SECOND);
     }
 }
+
+#[test]
+fn settings_made_afresh_keep_the_default_number_of_leases() {
+    let fixture = Fixture::default();
+    fixture.send(["message"; 300]);
+    let (_, receiver) = pull(&fixture, subscription());
+    receiver.handle().reconfigure(|_| subscription()).unwrap();
+    assert_eq!(available(&receiver).len(), 256);
+}

@@ -121,7 +121,7 @@ fn purging_a_message_with_no_letter_frees_its_key_and_its_room() {
     let rig = Rig::too_full_for_letters();
     assert_eq!(rig.group().purge(|letter| letter.copy.is_none()).unwrap(), 2);
     rig.topic.delete_group("slow").unwrap();
-    assert_eq!(rig.progress().take_letter_changes().freed, [Offset(0)]);
+    assert_eq!(rig.progress().take_letter_changes().freed, [Offset(0), Offset(1)]);
     rig.send(2, 200_000);
     assert_eq!(rig.after_power_cut().states()[..2], [Finished; 2]);
 }
