@@ -111,6 +111,10 @@ impl Active {
             );
         }
         match (self.pass.ask(want, scheduler.is_running()), gathered?) {
+            (_, Gathered::Nothing) => {
+                self.warn_once_if_at_limit();
+                Ok(Gathered::Nothing)
+            }
             (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
             (_, gathered) => Ok(gathered),
         }
@@ -183,7 +187,7 @@ impl Active {
         }
     }
 
-    pub fn warn_once_if_at_limit(&mut self) {
+    fn warn_once_if_at_limit(&mut self) {
         if !self.has_warned_of_limit
             && self.scheduler.as_ref().is_some_and(|scheduler| !scheduler.can_track_more())
         {

@@ -167,7 +167,8 @@ impl Backlog for Feed {
 
     #[inline]
     fn accepts(&self, record: &Record) -> bool {
-        self.tags.matches(record.tag()) && self.filter.run(record).unwrap_or(true)
+        (self.tags.is_all() || self.tags.matches(record.tag()))
+            && self.filter.run(record).unwrap_or(true)
     }
 
     #[inline]

@@ -201,7 +201,6 @@ impl Consumer {
         let may_do_chore = state.may_do_chore();
         let Some(active) = &mut state.active else { return };
         active.keep_alarm();
-        active.warn_once_if_at_limit();
         if let Some(scheduler) = &active.scheduler {
             if may_do_chore && scheduler.has_chore() {
                 self.waker.wake_by_ref();

@@ -181,7 +181,13 @@ impl<B: Backlog> Scheduler<B> {
     /// before whatever is unread.
     #[inline]
     pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&B::Message>) {
-        while !self.delays.due.is_empty() {
+        if !self.delays.due.is_empty() {
+            self.join_some_before(queue, next);
+        }
+    }
+
+    fn join_some_before(&mut self, queue: QueueId, next: Option<&B::Message>) {
+        loop {
             let offset = next.map_or_else(|| self.backlog.unread_from(queue), Envelope::offset);
             let mut all = self.delays.due.range((queue, SystemTime::UNIX_EPOCH, Offset(0))..);
             let first = all.next().filter(|&(&(due_in, due, _), &(_, end))| {

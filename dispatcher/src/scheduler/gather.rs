@@ -128,6 +128,10 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn source_in_turn(&self) -> Option<usize> {
+        // Mostly there are only unread messages.
+        if self.timers.is_empty() && self.ready.is_empty() && !self.has_letters_to_read() {
+            return self.can_give(Source::Unread).then_some(Source::Unread as usize);
+        }
         let mut in_turn = (0..SOURCES.len()).map(|step| (self.next_source + step) % SOURCES.len());
         in_turn.find(|&source| self.can_give(SOURCES[source]))
     }

@@ -15,6 +15,11 @@ use crate::{Error, Result};
 pub struct Tags(Option<Vec<String>>);
 
 impl Tags {
+    #[inline]
+    pub(crate) fn is_all(&self) -> bool {
+        self.0.is_none()
+    }
+
     /// Whether a message with this tag is chosen.
     #[inline]
     pub fn matches(&self, tag: Option<&str>) -> bool {
