@@ -11,7 +11,7 @@ mod ending;
 mod feed;
 mod futures;
 mod handle;
-mod inbox;
+
 mod lock;
 mod pull;
 mod receiver;

@@ -1,5 +1,6 @@
 mod batches;
 mod cases;
+mod letters;
 mod memory;
 mod model;
 mod oracle;

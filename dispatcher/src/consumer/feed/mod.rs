@@ -1,5 +1,8 @@
 //! The scheduler's [`Backlog`], on real queues.
 
+mod inbox;
+mod records;
+
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
@@ -9,10 +12,11 @@ use std::time::SystemTime;
 
 use ferrylog_storage::{LetterChanges, Progress, Status};
 
-use super::inbox::Inbox;
-use crate::scheduler::{Backlog, Changes, Envelope, Place};
+use crate::scheduler::{Backlog, Changes, Place};
 use crate::subscription::Hook;
-use crate::{Error, Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription, Tags};
+use crate::{Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription, Tags};
+use inbox::Inbox;
+use records::read;
 
 pub(super) struct Feed {
     lanes: Vec<Lane>,
@@ -102,62 +106,6 @@ impl Feed {
         let age =
             next.and_then(|record| record.timestamp().duration_since(SystemTime::UNIX_EPOCH).ok());
         age.map_or(0, |age| age.as_nanos() as u64)
-    }
-}
-
-/// The next record that is not damaged.
-#[inline]
-fn read(reader: &mut Reader, progress: &Progress, on_damage: OnDamage) -> Result<Option<Record>> {
-    reader.read().or_else(|error| read_past(error, reader, progress, on_damage))
-}
-
-#[cold]
-fn read_past(
-    mut error: Error,
-    reader: &mut Reader,
-    progress: &Progress,
-    on_damage: OnDamage,
-) -> Result<Option<Record>> {
-    while let Error::DamagedRecords { offsets, .. } = &error
-        && (on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())?)
-    {
-        progress.record_damage(offsets.clone())?;
-        reader.seek(offsets.end);
-        match reader.read() {
-            Err(next) => error = next,
-            record => return record,
-        }
-    }
-    Err(error)
-}
-
-impl Envelope for Record {
-    #[inline]
-    fn key(&self) -> Option<&str> {
-        self.key()
-    }
-
-    #[inline]
-    fn offset(&self) -> Offset {
-        self.offset()
-    }
-
-    #[inline]
-    fn body_len(&self) -> usize {
-        self.body().len()
-    }
-
-    fn sent(&self) -> SystemTime {
-        self.timestamp()
-    }
-
-    #[inline]
-    fn due(&self) -> Option<SystemTime> {
-        self.due()
-    }
-
-    fn is_due_by_time_of_day(&self) -> bool {
-        self.delay().is_none()
     }
 }
 

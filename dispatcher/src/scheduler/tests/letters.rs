@@ -1,0 +1,99 @@
+//! Dead letters, and the keys that they hold.
+
+use std::time::Duration;
+
+use ferrylog_storage::Status;
+
+use super::model::Model;
+use crate::scheduler::{Idle, Patience};
+use crate::{Failure, OnDead, QueueId};
+
+#[test]
+fn a_dead_letter_holds_its_key_even_after_a_restart() {
+    let mut model =
+        Model::with_keys(&["a", "a", "b"], |settings| settings.max_attempts(1).workers(1));
+    let call = model.expect(0, 1);
+    model.fail(&call, "no");
+    model.expect(2, 1);
+    model.restart();
+    let other = model.expect(2, 1);
+    model.succeed(&other);
+    model.expect_none();
+    assert_eq!(model.idle(Patience::Drained), Some(Idle { retrying: 0, held: 1, delayed: 0 }));
+}
+
+#[test]
+fn a_rejection_or_the_choice_to_go_on_holds_nothing() {
+    for (on_dead, attempts, failure) in
+        [(OnDead::Hold, 16, Failure::reject("bad")), (OnDead::Continue, 1, "no".into())]
+    {
+        let mut model = Model::with_keys(&["a", "a"], |settings| {
+            settings.max_attempts(attempts).on_dead(on_dead)
+        });
+        let call = model.expect(0, 1);
+        model.fail(&call, failure);
+        model.expect(1, 1);
+        assert_eq!(model.status(0), Status::Dead);
+    }
+}
+
+#[test]
+fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
+    let mut model = Model::with_keys(&["a", "b", "a", "b"], |settings| settings.max_attempts(1));
+    let calls = [model.expect(0, 1), model.expect(1, 1)];
+    for (call, failure) in calls.iter().zip([Failure::reject("bad"), "no".into()]) {
+        model.fail(call, failure);
+        let chore = model.scheduler.next_chore().unwrap();
+        model.do_chore(chore, false);
+    }
+    model.restart();
+    model.expect(2, 1);
+    model.expect_none();
+    // Nothing is left to hold the key once the message itself is dropped.
+    model.stored.borrow_mut().lose(QueueId(0), 0..2);
+    model.expect(3, 1);
+}
+
+#[test]
+fn a_message_runs_alone_after_two_crashes_and_is_dead_after_five() {
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings);
+    for is_suspect in [false, false, true, true, true] {
+        assert_eq!(model.expect(0, 1).is_suspect, is_suspect);
+        model.restart();
+    }
+    model.expect_none();
+    assert_eq!((model.status(0), model.letters().len()), (Status::Dead, 1));
+}
+
+#[test]
+fn a_redriven_letter_goes_before_the_messages_that_it_held() {
+    let mut model = Model::with_keys(&["a", "a"], |settings| settings.max_attempts(1));
+    for _ in 0..2 {
+        let call = model.expect(0, 1);
+        model.fail(&call, "no");
+        model.expect_none();
+        let letter = model.letters()[0];
+        model.stored.borrow_mut().redrive(letter);
+    }
+    model.restart();
+    assert_eq!(model.drain(), [0, 1]);
+}
+
+#[test]
+fn a_letter_that_is_redriven_again_while_its_call_hangs_is_not_forgotten() {
+    let mut model = Model::with_keys(&["a"], |settings| settings.max_attempts(1));
+    let call = model.expect(0, 1);
+    model.fail(&call, "no");
+    model.expect_none();
+    let letter = model.letters()[0];
+    model.stored.borrow_mut().redrive(letter);
+    let hung = model.expect(0, 1);
+    model.advance(Duration::from_secs(60));
+    // With no room for a new letter, it is the same one that stands again.
+    let chore = model.scheduler.next_chore().unwrap();
+    model.do_chore(chore, false);
+    model.stored.borrow_mut().redrive(letter);
+    model.expect_none();
+    model.fail(&hung, "no");
+    model.expect(0, 1);
+}
