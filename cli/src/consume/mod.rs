@@ -49,7 +49,10 @@ pub fn run(args: &Args) -> Result<()> {
         // A slow reader of the output is no reason to fail a message.
         let subscription = subscription.workers(1).oldest_first(true).timeout(Duration::MAX);
         let (format, ending) = (args.format, ending.clone());
-        dispatcher.subscribe(subscription, move |delivery| print(format, delivery, &ending))?
+        // A message can be given up on for the crashes of earlier runs.
+        dispatcher.subscribe(subscription.on_dead_letter(report), move |delivery| {
+            print(format, delivery, &ending)
+        })?
     };
     let drain = args.drain;
     thread::Builder::new()
@@ -68,7 +71,10 @@ fn wait(handle: &SubscriptionHandle, drain: bool) -> Result<()> {
         return Ok(handle.wait_stopped(Duration::MAX)?);
     }
     let held = handle.wait_drained(Duration::MAX)?.held;
-    ensure!(held == 0, "messages are held behind dead letters: {held}");
+    ensure!(
+        held == 0,
+        "messages are held behind dead letters: {held}; see `ferrylog dead` to redrive or purge those"
+    );
     Ok(())
 }
 

@@ -173,3 +173,15 @@ fn a_redriven_letter_is_delivered_under_its_id_before_what_it_held() {
     assert_eq!(shell.run(&format!("{DRAIN} --format json")).json(), sent);
     assert_eq!(shell.counts(), [0; 4]);
 }
+
+#[test]
+fn a_message_that_kept_killing_the_command_is_reported_as_a_dead_letter() {
+    let shell = Shell::with("", "fatal\n");
+    for _ in 0..5 {
+        let status = shell.command(&format!("{DRAIN} --exec kill -9 $PPID")).status().unwrap();
+        assert_eq!(status.code(), None);
+    }
+    let outcome = shell.run(DRAIN);
+    assert_eq!(outcome.succeeds(), "");
+    assert!(outcome.errors.contains("(interrupted); it is a dead letter"), "{}", outcome.errors);
+}

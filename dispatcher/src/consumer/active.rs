@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog_storage::GroupClaim;
 
@@ -11,8 +11,12 @@ use super::{Commons, Front};
 use crate::alarms::Alarm;
 use crate::delivery::Control;
 use crate::gate::{Pass, Want};
-use crate::scheduler::{Gathered, Offer, Scheduler, Token};
+use crate::scheduler::{Gathered, Offer, Scheduler, Token, earlier};
 use crate::{Position, Record, Result, Store, Subscription};
+
+/// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
+/// One that polls would otherwise never get its turn.
+const PLACE_KEPT_FOR: Duration = Duration::from_secs(5);
 
 pub(super) struct Active {
     /// `None` while the topic does not exist.
@@ -25,6 +29,7 @@ pub(super) struct Active {
     /// By the slot of each call's token.
     controls: Vec<Arc<Control>>,
     pass: Pass,
+    place_kept_until: Option<Instant>,
     claim: GroupClaim,
     commons: Arc<Commons>,
     waker: Waker,
@@ -51,6 +56,7 @@ impl Active {
             is_paused: false,
             controls: Vec::new(),
             pass: Pass::new(commons.gate.clone(), waker.clone()),
+            place_kept_until: None,
             claim,
             commons,
             waker,
@@ -97,9 +103,16 @@ impl Active {
     pub fn gather(&mut self, has_taker: bool, steps: usize) -> Result<Gathered> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(Gathered::Nothing) };
         let gathered = scheduler.gather(steps);
+        let is_suspect = matches!(gathered, Ok(Gathered::Call { is_suspect: true }));
+        let place_kept_until = self.place_kept_until.take();
+        if is_suspect && !has_taker && self.pass.wants_alone() {
+            let now = self.store.clock().monotonic();
+            self.place_kept_until =
+                Some(place_kept_until.unwrap_or(now + PLACE_KEPT_FOR)).filter(|&until| now < until);
+        }
         let want = match gathered {
-            Ok(Gathered::Call { is_suspect: true }) if has_taker => Want::Alone,
-            Ok(Gathered::Call { is_suspect: false }) if has_taker => Want::Share,
+            _ if is_suspect && (has_taker || self.place_kept_until.is_some()) => Want::Alone,
+            Ok(Gathered::Call { .. }) if has_taker => Want::Share,
             _ => Want::Nothing,
         };
         if want == Want::Alone && !self.pass.wants_alone() {
@@ -110,7 +123,7 @@ impl Active {
                 "all other calls make way for a message that was in flight at the last crashes"
             );
         }
-        match (self.pass.ask(want, scheduler.is_running()), gathered?) {
+        match (self.pass.ask(want, scheduler.is_running()) && has_taker, gathered?) {
             (_, Gathered::Nothing) => {
                 self.warn_once_if_at_limit();
                 Ok(Gathered::Nothing)
@@ -173,7 +186,8 @@ impl Active {
     /// is harmless, so a stream of quick calls sets one alarm for each timeout, not for each call.
     #[inline]
     pub fn keep_alarm(&mut self) {
-        if let Some(at) = self.scheduler.as_ref().and_then(Scheduler::next_alarm)
+        let wanted = self.scheduler.as_ref().and_then(Scheduler::next_alarm);
+        if let Some(at) = earlier(wanted, self.place_kept_until)
             && self.alarm.is_none_or(|alarm| at < alarm.at)
         {
             self.cancel_alarm();

@@ -7,7 +7,7 @@ use ferrylog_storage::{Progress, Verdict};
 use super::feed::Feed;
 use super::lock::Locked;
 use super::{Consumer, State};
-use crate::scheduler::{Chore, Setback};
+use crate::scheduler::{Chore, Scheduler, Setback};
 use crate::subscription::{Hooks, Redrive};
 use crate::{Clock, DeadLetter, Error, FailedAttempt, Next, Offset, Record};
 
@@ -26,17 +26,23 @@ impl Consumer {
     #[inline]
     pub(super) fn do_chore(&self, state: &mut Locked<'_>) -> bool {
         let has_chore = state.scheduler().is_some_and(|scheduler| scheduler.has_chore());
-        has_chore && state.may_do_chore() && self.do_next_chore(state).is_some()
+        has_chore
+            && state.may_do_chore()
+            && self.do_chosen_chore(state, Scheduler::next_chore).is_some()
     }
 
     #[cold]
-    fn do_next_chore(&self, state: &mut Locked<'_>) -> Option<()> {
+    pub(super) fn do_chosen_chore(
+        &self,
+        state: &mut Locked<'_>,
+        choose: impl FnOnce(&mut Scheduler<Feed>) -> Option<Chore<Feed>>,
+    ) -> Option<()> {
         let active = state.active.as_mut()?;
-        active.leave_gate_if_idle();
-        let (hooks, clock) = (active.subscription.hooks.clone(), active.store.clock());
         let scheduler = active.scheduler.as_mut()?;
-        let chore = scheduler.next_chore()?;
+        let chore = choose(scheduler)?;
         let queues = concerned_queues(&chore, scheduler.backlog());
+        let (hooks, clock) = (active.subscription.hooks.clone(), active.store.clock());
+        active.leave_gate_if_idle();
         state.chores_running += 1;
         self.call_for_help(state);
         match chore {

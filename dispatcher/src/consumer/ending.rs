@@ -87,7 +87,7 @@ impl Consumer {
 
     pub(super) fn end_if_stopped(&self, mut state: Locked<'_>) {
         let is_over = state.stop.is_some()
-            && state.workers == 0
+            && state.workers + state.chores_running == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
         let Some(active) = state.active.take_if(|_| is_over) else { return };
         // Unlocked, since the handler may own anything, even this subscription's dispatcher.

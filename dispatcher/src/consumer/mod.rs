@@ -90,7 +90,7 @@ struct State {
     /// Taken when the subscription has been stopped and its last call has returned.
     active: Option<Active>,
     workers: usize,
-    /// How many of those are doing a chore.
+
     chores_running: usize,
     /// One of them is reading past messages, and has only let go of the lock for a moment.
     is_searching: bool,

@@ -11,7 +11,7 @@ use super::lock::Locked;
 use super::{Consumer, State};
 use crate::delivery::Control;
 use crate::scheduler::{Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
-use crate::{Delivery, Error, Failure, Result};
+use crate::{Delivery, Error, Failure, Offset, Result};
 
 /// Those who wait for a call, oldest first. One that has been woken has no waker.
 #[derive(Default)]
@@ -106,10 +106,29 @@ pub(super) struct Answer {
 }
 
 impl Answer {
-    pub fn give(mut self, outcome: Result<(), Failure>) -> Result<()> {
+    /// Any dead letter, sync or hook that follows is left to a worker.
+    pub fn give(self, outcome: Result<(), Failure>) -> Result<()> {
+        self.give_then(outcome, |_, _, _| {})
+    }
+
+    /// Those are done here, so that the answer has taken effect on return.
+    pub fn give_and_file(self, outcome: Result<(), Failure>) -> Result<()> {
+        self.give_then(outcome, |consumer, state, token| {
+            consumer.do_chosen_chore(state, |scheduler| scheduler.chore_of(token));
+        })
+    }
+
+    fn give_then(
+        mut self,
+        outcome: Result<(), Failure>,
+        then: impl FnOnce(&Consumer, &mut Locked<'_>, Token),
+    ) -> Result<()> {
         let (consumer, mut state) = (&self.consumer, self.consumer.lock());
         let token = self.token.take().ok_or(Error::LeaseExpired)?;
-        let answered = consumer.answer(&mut state, token, outcome);
+        let answered = consumer.answer(&mut state, token, outcome).and_then(|()| {
+            then(consumer, &mut state, token);
+            state.result()
+        });
         consumer.pass_on(state);
         answered
     }
@@ -129,13 +148,16 @@ impl Drop for Answer {
 }
 
 impl Consumer {
-    /// Does on this thread all that a worker would to get a call ready, however long that takes.
+    /// Gets a call ready on this thread, reading as far as the messages that are there now.
     pub(super) fn search_here(&self) {
         let mut state = self.lock();
         self.catch_up(&mut state);
         self.tell(&mut state, Scheduler::follow_changes);
+        let mut ends: Option<Vec<Offset>> = None;
         while self.step(&mut state, |active| active.gather(true, LONG_SEARCH))
             == Some(Gathered::Yield)
+            && let Some(feed) = state.scheduler().map(|scheduler| scheduler.backlog())
+            && !feed.has_read_past(ends.get_or_insert_with(|| feed.ends()))
         {
             self.pause_search(&mut state);
         }

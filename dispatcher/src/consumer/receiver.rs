@@ -4,7 +4,7 @@ use std::fmt;
 use std::future::poll_fn;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::pull::{Answer, Taker};
 use super::{Consumer, SubscriptionHandle};
@@ -36,14 +36,17 @@ impl Receiver {
     /// The next message, or `None` if none comes in time. No more leases are out at once than the
     /// subscription has [`workers`](crate::Subscription::workers).
     ///
+    /// Even with no time to wait it finds a message that is there, so reading past a long run of blocked
+    /// or filtered ones can take it over the timeout.
+    ///
     /// # Errors
     ///
     /// [`Error::Closed`](crate::Error::Closed) once the subscription has stopped, or the error from
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
-        // So that even with no time to wait, it finds whatever is there.
+        let started = Instant::now();
         self.subscribed.0.search_here();
-        block_on(self.receive_async(), timeout).transpose()
+        block_on(self.receive_async(), timeout.saturating_sub(started.elapsed())).transpose()
     }
 
     /// As [`Self::receive`], on any async runtime, for as long as it takes. Dropping the future
@@ -78,19 +81,19 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// The message is done.
+    /// The message is done. For a redriven one, this waits for a sync.
     ///
     /// # Errors
     ///
     /// [`Error::LeaseExpired`](crate::Error::LeaseExpired) if it is too late.
     pub fn ack(self) -> Result<()> {
-        self.answer.give(Ok(()))
+        self.answer.give_and_file(Ok(()))
     }
 
-    /// The attempt has failed, as if a handler had returned `failure`. Errors are as for
-    /// [`Self::ack`].
+    /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and waits for
+    /// the sync of any dead letter. Errors are as for [`Self::ack`].
     pub fn fail(self, failure: impl Into<Failure>) -> Result<()> {
-        self.answer.give(Err(failure.into()))
+        self.answer.give_and_file(Err(failure.into()))
     }
 }
 

@@ -65,9 +65,8 @@ impl Consumer {
     fn begin_wait(&self, patience: Patience) -> oneshot::Receiver<Result<Idle>> {
         let ((reply, answer), mut state) = (oneshot::channel(), self.lock());
         self.attach(&mut state);
-        let queues =
-            state.scheduler().into_iter().flat_map(|scheduler| scheduler.backlog().queues());
-        let ends = queues.map(|progress| progress.queue().end()).collect();
+        let ends =
+            state.scheduler().map(|scheduler| scheduler.backlog().ends()).unwrap_or_default();
         state.waiters.push(Waiter { wait: Wait::new(ends, patience), reply });
         state.answer_waiters_if_stopped();
         state.answer_waiters();

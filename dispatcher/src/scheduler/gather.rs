@@ -165,6 +165,12 @@ impl<B: Backlog> Scheduler<B> {
             .any(|source| self.can_give(source))
     }
 
+    /// Or others could get into each batch first, and it would never fit.
+    pub(super) fn begin_next_call_with(&mut self, turn: Turn) {
+        self.ready.push_front(turn);
+        self.next_source = Source::Ready as usize;
+    }
+
     fn take_due(&mut self) -> Result<()> {
         let Some(((_, place), (key, probes))) = self.timers.pop_first() else { return Ok(()) };
         self.take(Turn { place, key, probes, has_waited: true })
@@ -245,6 +251,6 @@ impl<B: Backlog> Scheduler<B> {
 }
 
 #[inline]
-fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
+pub(crate) fn earlier(one: Option<Instant>, other: Option<Instant>) -> Option<Instant> {
     one.zip(other).map(|(one, other)| one.min(other)).or(one).or(other)
 }

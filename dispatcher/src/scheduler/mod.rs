@@ -44,7 +44,7 @@ pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
 use calls::Calls;
 pub(crate) use calls::{LeaseId, Token};
 use delays::Delays;
-pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH};
+pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH, earlier};
 pub use idle::Idle;
 pub(crate) use idle::{Patience, Wait};
 pub use insight::BlockedKey;
@@ -187,6 +187,16 @@ impl<B: Backlog> Scheduler<B> {
     #[inline]
     pub fn next_chore(&mut self) -> Option<Chore<B>> {
         self.chores.pop_front()
+    }
+
+    /// The chore that answering for a call with one message has just left, if any.
+    pub fn chore_of(&mut self, token: Token) -> Option<Chore<B>> {
+        let is_its_own = match self.chores.back()? {
+            Chore::File(setback) => setback.lease.0 == token,
+            Chore::Pardon { lease, .. } => lease.0 == token,
+            Chore::Report(_) | Chore::Sweep(_) => false,
+        };
+        is_its_own.then(|| self.chores.pop_back())?
     }
 
     #[inline]

@@ -130,13 +130,18 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Returns when the next probe is due.
     pub(super) fn prolong_outage(&mut self, now: Instant, asked: Option<Duration>) -> Instant {
-        // Calls that were running together report one and the same outage.
-        if let Some(outage) = self.pace.outage.filter(|outage| now < outage.next_probe) {
-            return outage.next_probe;
-        }
-        let probes = self.pace.outage.map_or(1, |outage| outage.probes.saturating_add(1));
-        let pause = asked.unwrap_or_else(|| self.policy.backoff.delay(probes, &mut self.random));
-        let next_probe = now + pause.max(MIN_PAUSE);
+        let (probes, next_probe) = match self.pace.outage {
+            // Calls that were running together report one and the same outage.
+            Some(Outage { probes, next_probe }) if now < next_probe => {
+                (probes, next_probe.max(now + asked.unwrap_or_default()))
+            }
+            outage => {
+                let probes = outage.map_or(1, |outage| outage.probes.saturating_add(1));
+                let pause =
+                    asked.unwrap_or_else(|| self.policy.backoff.delay(probes, &mut self.random));
+                (probes, now + pause.max(MIN_PAUSE))
+            }
+        };
         self.pace.outage = Some(Outage { probes, next_probe });
         self.follow_rate();
         next_probe

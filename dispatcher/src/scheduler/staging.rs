@@ -122,7 +122,7 @@ impl<B: Backlog> Scheduler<B> {
             return Ok(());
         }
         if !self.staging.has_room_for(&message, tries) {
-            self.ready.push_front(turn);
+            self.begin_next_call_with(turn);
             self.staging.close();
             return Ok(());
         }

@@ -139,7 +139,7 @@ impl Subscription {
     }
 
     /// In place of a number of attempts: a message is a dead letter once it fails this long after it
-    /// was sent, or was due.
+    /// was sent, or was due. Finding its destination unavailable is no failure, and can go on for ever.
     pub fn max_age(mut self, max_age: Duration) -> Self {
         self.policy.retry_limit = RetryLimit::Age(max_age);
         self
@@ -198,13 +198,13 @@ impl Subscription {
         self
     }
 
-    /// Calls `hook` after each failed attempt, on a worker, before the message is tried again.
+    /// Calls `hook` after each failed attempt, before the message is tried again.
     pub fn on_failure(mut self, hook: impl Fn(&FailedAttempt) + Send + Sync + 'static) -> Self {
         self.hooks.on_failure = Hook::new(hook);
         self
     }
 
-    /// Calls `hook`, on a worker, when a message has become a dead letter. A crash just before the
+    /// Calls `hook` when a message has become a dead letter. A crash just before the
     /// call can leave it out.
     pub fn on_dead_letter(mut self, hook: impl Fn(&FailedAttempt) + Send + Sync + 'static) -> Self {
         self.hooks.on_dead_letter = Hook::new(hook);

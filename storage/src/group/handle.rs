@@ -44,8 +44,8 @@ impl Group {
     /// Has the dead letters that `pick` chooses delivered again, to this group alone, under their
     /// original ids and with their attempts afresh. Returns how many, once that is durable.
     ///
-    /// A letter goes ahead of the messages that wait for its key. One that held them back does so
-    /// until it is finished.
+    /// A letter that holds its key is delivered first, and holds it until it is finished. Any other
+    /// takes its turn among the key's messages.
     ///
     /// # Errors
     ///

@@ -3,8 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Clock, Error, Failure, Offset, Receiver};
-use ferrylog_tests::{Fixture, GROUP, PATIENCE};
+use ferrylog::{Clock, Error, Failure, Offset, Receiver, Subscription};
+use ferrylog_storage::{Status, Tries};
+use ferrylog_tests::{Fixture, GROUP, PATIENCE, TOPIC};
 
 use crate::{HOUR, SECOND, available, expect, pull, subscription, with_clock};
 
@@ -148,4 +149,45 @@ fn an_ack_after_the_store_has_closed_is_an_error_and_the_message_comes_again() {
     receiver.handle().wait_stopped(PATIENCE).unwrap_err();
     let (_dispatcher, receiver) = pull(&fixture, subscription());
     let _again = expect(&receiver, "m#1");
+}
+
+#[test]
+fn an_answer_has_taken_effect_when_it_returns() {
+    let fixture = Fixture::default();
+    fixture.send(["k:bad", "k:good"]);
+    let (_, receiver) = pull(&fixture, subscription());
+    expect(&receiver, "bad#1").fail(Failure::reject("no")).unwrap();
+    let mut leases = available(&receiver);
+    assert_eq!((leases.len(), fixture.stats(GROUP).dead), (1, 1));
+    leases.remove(0).ack().unwrap();
+
+    let group = fixture.topic.group(GROUP).unwrap();
+    group.redrive(|_| true).unwrap();
+    expect(&receiver, "bad#1").ack().unwrap();
+    assert_eq!(group.stats().unwrap().pending, 0);
+}
+
+#[test]
+fn a_receiver_that_only_polls_gets_its_turn_to_run_a_suspect_but_does_not_keep_it_for_ever() {
+    for comes_back in [true, false] {
+        let (fixture, clock) = with_clock();
+        fixture.send(["first", "second"]);
+        let in_flight = Status::InFlight(Tries { failed: 0, interrupted: 1 });
+        fixture.progress(GROUP).set_status(Offset(0), in_flight).unwrap();
+        let (dispatcher, receiver) = pull(&fixture, subscription());
+        let neighbour = dispatcher.subscribe_pull(Subscription::new(TOPIC, "other")).unwrap();
+
+        let running = expect(&neighbour, "first#1");
+        assert!(available(&receiver).is_empty());
+        running.ack().unwrap();
+        assert!(
+            available(&neighbour).is_empty() && neighbour.handle().stats().unwrap().has_suspect
+        );
+        if comes_back {
+            assert_eq!(available(&receiver).len(), 1);
+        } else {
+            clock.advance(HOUR);
+        }
+        expect(&neighbour, "second#1").ack().unwrap();
+    }
 }

@@ -80,6 +80,17 @@ impl Feed {
         &self.lanes[queue.index()].progress
     }
 
+    pub fn ends(&self) -> Vec<Offset> {
+        self.queues().map(|progress| progress.queue().end()).collect()
+    }
+
+    /// Whether it is at or after all of these, and has gone on after one.
+    pub fn has_read_past(&self, ends: &[Offset]) -> bool {
+        let mut positions = self.lanes.iter().map(|lane| lane.unread.offset()).zip(ends);
+        positions.clone().all(|(next, &end)| next >= end)
+            && positions.any(|(next, &end)| next > end)
+    }
+
     pub fn queues(&self) -> impl Iterator<Item = &Progress> {
         self.lanes.iter().map(|lane| &lane.progress)
     }

@@ -88,6 +88,7 @@ impl Model {
             place,
             origin: place,
             key: Some(key).filter(|key| !key.is_empty()),
+            body_len: 1 + entries.len() % 3,
             sent: self.clock.wall(),
             due: None,
             is_delayed_by_duration: false,

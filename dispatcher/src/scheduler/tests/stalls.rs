@@ -66,3 +66,30 @@ fn a_wait_ends_when_the_limit_on_messages_lets_nothing_more_start() {
     assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, delayed: 0, held: 1 }));
     assert_eq!(model.idle(Patience::Drained), None);
 }
+
+#[test]
+fn a_message_that_does_not_fit_a_batch_begins_the_next() {
+    let mut model = Model::batching(&[], Batching::up_to(9).max_bytes(100), |settings| settings);
+    for body_len in [1, 100] {
+        model.send_delayed(0, "", MINUTE);
+        model.stored.borrow_mut().queues[0].last_mut().unwrap().body_len = body_len;
+    }
+    model.expect_none();
+    model.advance(MINUTE);
+    for _ in 0..50 {
+        model.send(0, "");
+    }
+    assert!(model.drain()[..5].contains(&1));
+}
+
+#[test]
+fn a_pause_that_is_asked_for_outlasts_a_shorter_one_that_has_begun() {
+    let mut model = Model::with_keys(&["a", "b"], |settings| settings);
+    let (first, second) = (model.expect(0, 1), model.expect(1, 1));
+    model.fail(&first, Failure::unavailable("down"));
+    model.fail(&second, Failure::unavailable("down").retry_after(MINUTE));
+    model.advance(MINUTE - Duration::from_millis(1));
+    model.expect_none();
+    model.advance(Duration::from_millis(1));
+    assert!(model.call().is_some());
+}

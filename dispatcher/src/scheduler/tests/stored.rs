@@ -17,6 +17,7 @@ pub struct Entry {
     /// Where the message is in its queue.
     pub origin: Place,
     pub key: Option<&'static str>,
+    pub body_len: usize,
     pub sent: SystemTime,
     pub due: Option<SystemTime>,
     pub is_delayed_by_duration: bool,
@@ -50,7 +51,7 @@ impl Envelope for Entry {
     }
 
     fn body_len(&self) -> usize {
-        1 + self.origin.offset.0 as usize % 3
+        self.body_len
     }
 
     fn sent(&self) -> SystemTime {
