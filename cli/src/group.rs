@@ -1,10 +1,10 @@
 //! `ferrylog group`.
 
 use anyhow::Result;
-use ferrylog::{GroupStats, Position, Topic, check_group_name};
+use ferrylog::{GroupStats, Position, Topic};
 
 use crate::consent::Consent;
-use crate::location::Location;
+use crate::location::{GroupLocation, Location};
 use crate::output::Listing;
 use crate::units::{counted, parse_position};
 use crate::{exit, stats};
@@ -39,12 +39,7 @@ pub struct ListArgs {
 #[derive(clap::Args)]
 pub struct SeekArgs {
     #[command(flatten)]
-    location: Location,
-    /// The topic
-    topic: String,
-    /// The consumer group, which must exist
-    #[arg(long, value_name = "G")]
-    group: String,
+    group: GroupLocation,
     /// The oldest message kept, the end, or a time such as 2026-03-01T12:00:00Z
     #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_position)]
     to: Position,
@@ -53,12 +48,7 @@ pub struct SeekArgs {
 #[derive(clap::Args)]
 pub struct DeleteArgs {
     #[command(flatten)]
-    location: Location,
-    /// The topic
-    topic: String,
-    /// The consumer group
-    #[arg(long, value_name = "G")]
-    group: String,
+    group: GroupLocation,
     #[command(flatten)]
     consent: Consent,
 }
@@ -86,25 +76,22 @@ pub fn find(topic: &Topic, group: &str) -> ferrylog::Result<GroupStats> {
     topic.group(group)?.stats()
 }
 
-fn seek(SeekArgs { location, topic, group: name, to }: &SeekArgs) -> Result<()> {
-    check_group_name(name)?;
-    let store = location.own(false)?;
-    let group = store.topic(topic)?.group(name)?;
+fn seek(SeekArgs { group, to }: &SeekArgs) -> Result<()> {
+    let (store, group) = group.own()?;
     group.seek(*to)?;
     let pending = counted(group.stats()?.pending, "message");
     store.close()?;
-    exit::report(format_args!("group {name:?} now has {pending} pending"));
+    exit::report(format_args!("group {:?} now has {pending} pending", group.name()));
     Ok(())
 }
 
-fn delete(DeleteArgs { location, topic: name, group, consent }: &DeleteArgs) -> Result<()> {
-    check_group_name(group)?;
+fn delete(DeleteArgs { group: location, consent }: &DeleteArgs) -> Result<()> {
     consent.check_obtainable()?;
-    let store = location.own(false)?;
-    let topic = store.topic(name)?;
+    let ((store, group), topic) = (location.own()?, &location.topic);
     consent.obtain(&format!(
-        "Delete group {group:?} of topic {name:?}, with its progress and its dead letters?"
+        "Delete group {:?} of topic {topic:?}, with its progress and its dead letters?",
+        group.name()
     ))?;
-    topic.delete_group(group)?;
+    store.topic(topic)?.delete_group(group.name())?;
     Ok(store.close()?)
 }

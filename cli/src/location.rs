@@ -1,11 +1,11 @@
-//! The STORE argument.
+//! The STORE argument, and those that name a group in it.
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use ferrylog::{Repair, Store, StoreOptions, Verification};
+use ferrylog::{Group, Repair, Store, StoreOptions, Verification, check_group_name};
 
 use crate::recovery;
 
@@ -65,4 +65,32 @@ impl Location {
 
 fn as_owner() -> StoreOptions {
     StoreOptions::new().wait_for_owner(WAIT_FOR_OWNER)
+}
+
+#[derive(clap::Args)]
+pub struct GroupLocation {
+    #[command(flatten)]
+    location: Location,
+    /// The topic
+    pub topic: String,
+    /// The consumer group
+    #[arg(long, value_name = "G")]
+    group: String,
+}
+
+impl GroupLocation {
+    pub fn view(&self) -> Result<Group> {
+        self.open(Location::view).map(|(_, group)| group)
+    }
+
+    pub fn own(&self) -> Result<(Store, Group)> {
+        self.open(|location| location.own(false))
+    }
+
+    fn open(&self, open: impl FnOnce(&Location) -> Result<Store>) -> Result<(Store, Group)> {
+        check_group_name(&self.group)?;
+        let store = open(&self.location)?;
+        let group = store.topic(&self.topic)?.group(&self.group)?;
+        Ok((store, group))
+    }
 }

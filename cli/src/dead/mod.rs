@@ -5,12 +5,11 @@ mod selection;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use ferrylog::{Group, Store, check_group_name};
 
 use crate::consent::Consent;
 use crate::damage::DamageReport;
 use crate::exit;
-use crate::location::Location;
+use crate::location::GroupLocation;
 use crate::output::Format;
 use crate::units::counted;
 use selection::Selection;
@@ -30,12 +29,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Letters {
     #[command(flatten)]
-    location: Location,
-    /// The topic
-    topic: String,
-    /// The consumer group
-    #[arg(long, value_name = "G")]
-    group: String,
+    group: GroupLocation,
     #[command(flatten)]
     filter: selection::Filter,
 }
@@ -68,8 +62,7 @@ pub fn run(command: &Command) -> Result<()> {
 }
 
 fn list(ListArgs { letters, format }: &ListArgs, damage: &DamageReport) -> Result<()> {
-    check_group_name(&letters.group)?;
-    let group = letters.location.view()?.topic(&letters.topic)?.group(&letters.group)?;
+    let group = letters.group.view()?;
     let mut out = BufWriter::new(io::stdout().lock());
     Selection::new(&letters.filter).visit(&group, damage, |letter| {
         format.print_letter(&mut out, letter).context("cannot print")
@@ -78,7 +71,7 @@ fn list(ListArgs { letters, format }: &ListArgs, damage: &DamageReport) -> Resul
 }
 
 fn redrive(letters: &Letters, damage: &DamageReport) -> Result<()> {
-    let (store, group) = letters.own()?;
+    let (store, group) = letters.group.own()?;
     let selection = Selection::new(&letters.filter);
     selection.survey(&group, damage)?;
     let redriven = group.redrive(|letter| selection.picks(letter)).context(
@@ -91,7 +84,7 @@ fn redrive(letters: &Letters, damage: &DamageReport) -> Result<()> {
 
 fn purge(PurgeArgs { letters, consent }: &PurgeArgs, damage: &DamageReport) -> Result<()> {
     consent.check_obtainable()?;
-    let (store, group) = letters.own()?;
+    let (store, group) = letters.group.own()?;
     let selection = Selection::new(&letters.filter);
     let picked = counted(selection.survey(&group, damage)?, "dead letter");
     consent.obtain(&format!("Delete {picked} of group {:?}?", group.name()))?;
@@ -101,13 +94,4 @@ fn purge(PurgeArgs { letters, consent }: &PurgeArgs, damage: &DamageReport) -> R
     store.close()?;
     exit::report(format_args!("purged {}", counted(purged, "dead letter")));
     Ok(())
-}
-
-impl Letters {
-    fn own(&self) -> Result<(Store, Group)> {
-        check_group_name(&self.group)?;
-        let store = self.location.own(false)?;
-        let group = store.topic(&self.topic)?.group(&self.group)?;
-        Ok((store, group))
-    }
 }
