@@ -1,5 +1,6 @@
 //! An agent with little flash records readings through an outage of its uplink. The outage spends
-//! no attempts, the topic stays under its cap, and every reading is either uploaded or reported lost.
+//! no attempts, the topic stays under its cap, and every reading is either uploaded or reported
+//! lost.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;

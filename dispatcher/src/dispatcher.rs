@@ -86,8 +86,8 @@ impl Dispatcher {
     /// As [`Self::subscribe`], with an async handler. Spawn the future that this returns, on any
     /// runtime: the calls run in it, and a call that times out is dropped.
     ///
-    /// The future completes once the subscription has stopped. Dropping it unsubscribes, at no cost in
-    /// attempts.
+    /// The future completes once the subscription has stopped. Dropping it unsubscribes, at no cost
+    /// in attempts.
     pub fn subscribe_async<H, F>(
         &self,
         subscription: Subscription,
@@ -143,8 +143,8 @@ impl Dispatcher {
         wait_for_all(&self.running()?, Patience::Idle, timeout)
     }
 
-    /// As [`Self::wait_idle`], but it waits through retries, delays and pauses too. All that is left
-    /// then is held behind dead letters.
+    /// As [`Self::wait_idle`], but it waits through retries, delays and pauses too. All that is
+    /// left then is held behind dead letters.
     pub fn wait_drained(&self, timeout: Duration) -> Result<Idle> {
         wait_for_all(&self.running()?, Patience::Drained, timeout)
     }
@@ -193,8 +193,9 @@ impl Dispatcher {
         Ok(Shutdown { still_running })
     }
 
-    /// As [`Self::shutdown`], on any async runtime. Async handlers need this form, if blocking would
-    /// keep them from being polled. Once it has been polled, it carries on even if it is dropped.
+    /// As [`Self::shutdown`], on any async runtime. Async handlers need this form, if blocking
+    /// would keep them from being polled. Once it has been polled, it carries on even if it is
+    /// dropped.
     pub async fn shutdown_async(&self, timeout: Duration) -> Result<Shutdown> {
         let ((reply, answer), dispatcher) = (oneshot::channel(), self.clone());
         self.0.stop();

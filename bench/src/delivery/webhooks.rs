@@ -1,5 +1,5 @@
-//! A webhook sender: how long the messages of healthy endpoints wait, beside endpoints that hang and
-//! a burst to one of them, and without those.
+//! A webhook sender: how long the messages of healthy endpoints wait, beside endpoints that hang
+//! and a burst to one of them, and without those.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;

@@ -48,7 +48,8 @@ impl<'a> Selection<'a> {
                     visit(&letter)?;
                 }
                 Ok(_) => {}
-                // The offsets are places in the log of letters, so only its file makes sense of them.
+                // The offsets are places in the log of letters, so only its file makes sense of
+                // them.
                 Err(error @ Error::DamagedRecords { .. }) => damage.add(error),
                 Err(error) => return Err(error.into()),
             }

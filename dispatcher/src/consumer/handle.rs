@@ -35,13 +35,13 @@ impl SubscriptionHandle {
         wait_for_all_async(slice::from_ref(&self.0), Patience::Drained).await
     }
 
-    /// Changes settings while it runs: `handle.reconfigure(|settings| settings.workers(8))`. Calls and
-    /// waits that have begun keep the timeout and the backoff that they got.
+    /// Changes settings while it runs: `handle.reconfigure(|settings| settings.workers(8))`. Calls
+    /// and waits that have begun keep the timeout and the backoff that they got.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidSetting`], and then nothing changes. The order, the start, the filters and the
-    /// hooks are fixed for as long as the group is subscribed.
+    /// [`Error::InvalidSetting`], and then nothing changes. The order, the start, the filters and
+    /// the hooks are fixed for as long as the group is subscribed.
     pub fn reconfigure(&self, change: impl FnOnce(Subscription) -> Subscription) -> Result<()> {
         let _reconfiguring = self.0.reconfiguring.lock();
         let old = self.0.lock().running()?.subscription.clone();

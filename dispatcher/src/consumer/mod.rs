@@ -3,7 +3,8 @@
 //! Whatever may give it work (an append, an alarm, a worker that sees more than it can take) wakes
 //! it, which sends it to the pool. A worker then does its chores, and takes one call after another
 //! until none is left. Where the program takes the calls itself, the worker only gets the next one
-//! ready. Nobody ever holds a message that they are not running, so a slow call keeps nothing waiting.
+//! ready. Nobody ever holds a message that they are not running, so a slow call keeps nothing
+//! waiting.
 
 mod active;
 mod chores;

@@ -36,8 +36,8 @@ impl Receiver {
     /// The next message, or `None` if none comes in time. No more leases are out at once than the
     /// subscription has [`workers`](crate::Subscription::workers).
     ///
-    /// Even with no time to wait it finds a message that is there, so reading past a long run of blocked
-    /// or filtered ones can take it over the timeout.
+    /// Even with no time to wait it finds a message that is there, so reading past a long run of
+    /// blocked or filtered ones can take it over the timeout.
     ///
     /// # Errors
     ///
@@ -90,8 +90,8 @@ impl Lease {
         self.answer.give_and_file(Ok(()))
     }
 
-    /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and waits for
-    /// the sync of any dead letter. Errors are as for [`Self::ack`].
+    /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and
+    /// waits for the sync of any dead letter. Errors are as for [`Self::ack`].
     pub fn fail(self, failure: impl Into<Failure>) -> Result<()> {
         self.answer.give_and_file(Err(failure.into()))
     }

@@ -51,8 +51,8 @@ impl Delivery {
         self.control.extended_to().unwrap_or(self.deadline)
     }
 
-    /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds for
-    /// the whole call.
+    /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds
+    /// for the whole call.
     ///
     /// # Errors
     ///

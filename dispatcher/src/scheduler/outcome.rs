@@ -86,8 +86,8 @@ impl<B: Backlog> Scheduler<B> {
         let Turn { place, key, probes, .. } = lease.turn;
         lease.is_being_filed = false;
         match lease.fate {
-            // With no key to hold, the retry need not wait for a call that hangs. It does wait for a
-            // second, or one message could come to take every slot.
+            // With no key to hold, the retry need not wait for a call that hangs. It does wait for
+            // a second, or one message could come to take every slot.
             Fate::Retry { due }
                 if key.is_none() && !has_returned && self.left_hanging.insert(place) =>
             {

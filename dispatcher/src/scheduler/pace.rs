@@ -1,4 +1,5 @@
-//! Whether a call may start: free slots, a pause, an outage, the rate limit, and a limit on messages.
+//! Whether a call may start: free slots, a pause, an outage, the rate limit, and a limit on
+//! messages.
 
 use std::time::{Duration, Instant};
 

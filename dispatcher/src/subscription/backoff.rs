@@ -31,7 +31,8 @@ impl Backoff {
     pub(crate) const LIMIT: Duration =
         Duration::from_secs(Due::MAX_DELAY.as_secs() * 4 / 5 / 86_400 * 86_400);
 
-    /// Waits that start at `first` and double up to `longest`. Up to 25% is added to each at random.
+    /// Waits that start at `first` and double up to `longest`. Up to 25% is added to each at
+    /// random.
     pub fn exponential(first: Duration, longest: Duration) -> Self {
         Self(Shape::Exponential { first, longest })
     }

@@ -31,6 +31,7 @@ pub enum OnDamage {
     /// It durably records them as a [`Loss`](crate::Loss), reports that, and goes on.
     #[default]
     Skip,
-    /// The subscription stops with [`Error::DamagedRecords`](crate::Error::DamagedRecords), and records nothing.
+    /// The subscription stops with [`Error::DamagedRecords`](crate::Error::DamagedRecords), and
+    /// records nothing.
     Stop,
 }

@@ -138,8 +138,9 @@ impl Subscription {
         self
     }
 
-    /// In place of a number of attempts: a message is a dead letter once it fails this long after it
-    /// was sent, or was due. Finding its destination unavailable is no failure, and can go on for ever.
+    /// In place of a number of attempts: a message is a dead letter once it fails this long after
+    /// it was sent, or was due. Finding its destination unavailable is no failure, and can go on
+    /// for ever.
     pub fn max_age(mut self, max_age: Duration) -> Self {
         self.policy.retry_limit = RetryLimit::Age(max_age);
         self

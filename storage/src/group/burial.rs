@@ -15,7 +15,8 @@ use crate::space::{Footprint, Need, Tenant};
 use crate::status::{Frozen, StatusIndex};
 use crate::{Error, Offset, Record, Result, Status};
 
-/// Each burial syncs the marks before it, so a crash leaves no letters unmarked but the last so many.
+/// Each burial syncs the marks before it, so a crash leaves no letters unmarked but the last so
+/// many.
 pub(super) const MAX_UNMARKED: usize = 1024;
 
 /// What a dead letter is a copy of.

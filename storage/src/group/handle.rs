@@ -49,8 +49,8 @@ impl Group {
     ///
     /// # Errors
     ///
-    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull) if there is
-    /// still no room to copy a letter that is picked. The others have been redriven.
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
+    /// if there is still no room to copy a letter that is picked. The others have been redriven.
     pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
         let (mut redriven, mut copied_all) = (0, Ok(()));
         for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
@@ -74,13 +74,15 @@ impl Group {
     ///
     /// A dead letter whose message is now to be delivered again is removed. The others stand. A
     /// crash can leave the group part of the way there: seek again. A backup that is being made
-    /// meanwhile may get neither such a letter nor its message's new status: make it before or after.
+    /// meanwhile may get neither such a letter nor its message's new status: make it before or
+    /// after.
     ///
     /// # Errors
     ///
     /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed.
-    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull) if it
-    /// would pass a dead letter that there is no room to copy: make room, or purge that first.
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
+    /// if it would pass a dead letter that there is no room to copy: make room, or purge that
+    /// first.
     pub fn seek(&self, position: Position) -> Result<()> {
         let Topic { store, state, .. } = &self.topic;
         let _claim = store.claim_group(&state.name, &self.name)?;

@@ -42,7 +42,8 @@ impl Progress {
         self.ledger.status.pending_before(end)
     }
 
-    /// A message's status. One that is lost, or dead and below the floor, reads as [`Status::Done`].
+    /// A message's status. One that is lost, or dead and below the floor, reads as
+    /// [`Status::Done`].
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
         self.ledger

@@ -100,7 +100,8 @@ impl Ledger {
         Ok(changed)
     }
 
-    /// Syncs what `change` did, even if it failed half way, and then tells the group's subscription.
+    /// Syncs what `change` did, even if it failed half way, and then tells the group's
+    /// subscription.
     fn announcing(&self, change: impl FnOnce(&mut LetterChanges) -> Result<u64>) -> Result<u64> {
         let mut new = LetterChanges::default();
         let (changed, synced) = (change(&mut new), self.sync());

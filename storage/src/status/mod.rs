@@ -174,7 +174,8 @@ impl StatusIndex {
         self.state.lock().condemned_within.is_some()
     }
 
-    /// Visits the messages before `end` that are [`Status::Condemned`], oldest first, until that fails.
+    /// Visits the messages before `end` that are [`Status::Condemned`], oldest first, until that
+    /// fails.
     pub fn each_condemned(
         &self,
         end: Offset,

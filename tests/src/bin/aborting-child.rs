@@ -1,9 +1,9 @@
 //! A process that one message takes down: `aborting-child DIR RUN`.
 //!
 //! Its dispatcher consumes the topic that has the message `poison`, and a second topic that it
-//! feeds itself. It prints `began BODY` and `returned BODY` around each call. In runs 1 and 2 no call
-//! returns, so that every worker has one in flight at the abort. From then on it does what it can to
-//! have a call run beside the poison.
+//! feeds itself. It prints `began BODY` and `returned BODY` around each call. In runs 1 and 2 no
+//! call returns, so that every worker has one in flight at the abort. From then on it does what it
+//! can to have a call run beside the poison.
 
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};

@@ -1,7 +1,8 @@
 //! A process to kill among its dead letters: `redriving-child DIR by-hand|by-schedule`.
 //!
-//! A message has one attempt, and fails its first [`Name::failures`] calls in this process. Each dead
-//! letter is soon redriven. It prints a line for each call, and exits once every message is done.
+//! A message has one attempt, and fails its first [`Name::failures`] calls in this process. Each
+//! dead letter is soon redriven. It prints a line for each call, and exits once every message is
+//! done.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};

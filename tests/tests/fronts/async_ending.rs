@@ -11,7 +11,8 @@ use tokio::task::JoinHandle;
 
 use crate::{Traced, expect, on_tokio, pull, subscription};
 
-/// A subscription whose call for `stuck` has started, and waits to be released. `never` is behind it.
+/// A subscription whose call for `stuck` has started, and waits to be released. `never` is behind
+/// it.
 struct Stuck {
     fixture: Fixture,
     dispatcher: Dispatcher,

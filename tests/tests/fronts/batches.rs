@@ -94,7 +94,8 @@ fn a_batch_waits_for_more_from_when_its_first_message_came() {
     for (body, then) in [("a", 9), ("b", 0), ("c", 1)] {
         fixture.send([body]);
         read.take();
-        // The filter runs under a lock that this needs too, so the message is in the batch after it.
+        // The filter runs under a lock that this needs too, so the message is in the batch after
+        // it.
         batched.dispatcher.wait_idle(Duration::ZERO).unwrap_err();
         clock.advance(then * SECOND);
     }

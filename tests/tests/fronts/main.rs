@@ -1,5 +1,5 @@
-//! The ways to take messages (in batches, by pulling, with async handlers), and to steer and watch a
-//! subscription while it runs.
+//! The ways to take messages (in batches, by pulling, with async handlers), and to steer and watch
+//! a subscription while it runs.
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 

@@ -18,7 +18,8 @@ pub enum Ending {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Trouble {
     AtRandom,
-    /// Nothing, in a short run. The tests of groups strike each step of a redrive, a purge and a seek.
+    /// Nothing, in a short run. The tests of groups strike each step of a redrive, a purge and a
+    /// seek.
     None,
     /// The same run, with one fault.
     At {

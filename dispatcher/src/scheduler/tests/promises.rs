@@ -62,7 +62,8 @@ impl Run {
             );
             let (attempt, due) = self.next_call.get(&message.place).copied().unwrap_or((1, now));
             assert!((attempt..=max_attempts).contains(&offer.attempt), "{message:?}");
-            // After a restart, a retry that finds a redriven letter ahead of it waits for that instead.
+            // After a restart, a retry that finds a redriven letter ahead of it waits for that
+            // instead.
             let has_been_in_line = matches!(message.status, Status::Waiting { .. })
                 && self.redriven.iter().any(|letter| oracle.share_order(letter, message));
             assert!(due <= now || has_been_in_line, "{message:?} cut its backoff short");
