@@ -88,7 +88,8 @@ impl Delays {
             }
             (self.waiting, self.revision) = (waiting.into(), self.revision + 1);
         }
-        self.last_check = (!self.waiting.is_empty()).then_some((wall, now));
+        let still_matters = self.waiting.iter().any(|Reverse(delayed)| delayed.is_by_time_of_day);
+        self.last_check = still_matters.then_some((wall, now));
     }
 
     pub fn forget_before(&mut self, floor: Place) {

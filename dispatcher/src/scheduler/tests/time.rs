@@ -178,3 +178,18 @@ fn a_wait_covers_a_delayed_message_that_falls_due_behind_a_later_one() {
     model.drain();
     assert_eq!(model.scheduler.idle(&mut wait).unwrap().unwrap(), Idle::default());
 }
+
+#[test]
+fn the_clock_is_not_watched_once_no_message_waits_for_a_time_of_day() {
+    let mut model = Model::with_keys(&[], |settings| settings);
+    let (started, place) = (model.now(), model.send(0, "a"));
+    let mut stored = model.stored.borrow_mut();
+    stored.entry(place).due = Some(stored.entry(place).sent + SECOND);
+    drop(stored);
+    model.send_delayed(0, "b", 3600 * SECOND);
+    model.expect_none();
+    model.advance(SECOND);
+    assert_eq!(model.drain(), [0]);
+    model.advance(60 * SECOND);
+    assert_eq!(model.scheduler.next_alarm(), Some(started + 3600 * SECOND));
+}
