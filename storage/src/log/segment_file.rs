@@ -69,6 +69,7 @@ impl SegmentFile {
             return Ok(());
         }
         self.file.truncate(end.position)?;
+        quota.context.reserve.note_freed();
         if quota.options().max_bytes.is_some() { self.file.sync() } else { Ok(()) }
     }
 }

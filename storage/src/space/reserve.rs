@@ -50,6 +50,8 @@ pub(crate) struct Reserve {
     drawing: AtomicUsize,
     /// The disk has been full, and no log has grown since.
     is_pressed: AtomicBool,
+    /// A segment has been trimmed since the disk's count was last looked at.
+    has_freed: AtomicBool,
 }
 
 #[derive(Default)]
@@ -75,6 +77,7 @@ impl Reserve {
             is_drawn_on: AtomicBool::new(false),
             drawing: AtomicUsize::new(0),
             is_pressed: AtomicBool::new(false),
+            has_freed: AtomicBool::new(false),
         }
     }
 
@@ -173,10 +176,18 @@ impl Reserve {
 
     /// The disk's count of free bytes may not yet show what the store has taken and freed.
     fn settle_if_in_doubt(&self, ballast: &mut Ballast, needed: u64) {
+        if self.has_freed.swap(false, Relaxed) {
+            ballast.unsettled.get_or_insert(0);
+        }
         if ballast.unsettled.is_some_and(|taken| self.has_less_than(needed.saturating_add(taken))) {
             best_effort(self.disk.settle(&self.dir));
             ballast.unsettled = None;
         }
+    }
+
+    /// It takes no lock, since a sender may hold that through a sync of the whole file system.
+    pub fn note_freed(&self) {
+        self.has_freed.store(true, Relaxed);
     }
 
     /// Gives back what the logs, now smaller, no longer call for.

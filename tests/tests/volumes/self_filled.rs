@@ -51,7 +51,7 @@ fn min_free_bytes_are_left_free(kind: FileSystem) {
     let backlog = Backlog::send_until_full(&store, BODY_BYTES);
     store.flush().unwrap();
     let free = volume.settled_available();
-    assert!((MIN_FREE_BYTES..MIN_FREE_BYTES + MIB).contains(&free), "{free} bytes are free");
+    assert!((MIN_FREE_BYTES..MIN_FREE_BYTES + MIB / 2).contains(&free), "{free} bytes are free");
 
     Consumer::start(&store).finish(&backlog);
     Backlog::default().send_all(&store, 1, BODY_BYTES);
