@@ -5,6 +5,7 @@
 
 pub mod table;
 
+use std::future::ready;
 use std::hint::black_box;
 use std::path::Path;
 use std::thread;
@@ -12,8 +13,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ferrylog::{
-    Delivery, Dispatcher, Durability, Message, Offset, Store, Subscription, Topic, TopicOptions,
+    Delivery, Dispatcher, Durability, Message, Offset, Producer, Store, Subscription, Topic,
+    TopicOptions,
 };
+use futures_executor::block_on;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tempfile::TempDir;
 
 /// The name of a store's one topic.
@@ -81,6 +85,26 @@ impl Bench {
         self.time_appends(threads * each, || {
             in_threads(threads, || self.append_untimed(each, body))
         })
+    }
+
+    /// As [`Self::append`], through a producer.
+    pub fn send(&self, messages: u64, body: &[u8]) -> Result<Duration> {
+        let producer = Producer::new(&self.store);
+        self.time_appends(messages, || {
+            for _ in 0..messages {
+                black_box(producer.send(black_box(TOPIC), Message::new(black_box(body)))?);
+            }
+            Ok(())
+        })
+    }
+
+    /// Sends from one task, which keeps `in_flight` futures under way.
+    pub fn send_async(&self, messages: u64, in_flight: usize, body: &[u8]) -> Result<Duration> {
+        let producer = Producer::new(&self.store);
+        let sends = stream::iter(0..messages)
+            .map(|_| producer.send_async(TOPIC, Message::new(black_box(body))))
+            .buffered(in_flight);
+        self.time_appends(messages, || Ok(block_on(sends.try_for_each(|_| ready(Ok(()))))?))
     }
 
     /// Appends batches of `size` messages to the first queue.

@@ -44,12 +44,16 @@ pub use consumer::{
 pub use delivery::{Batch, Delivery, FailedAttempt, Failure, FailureKind, Next};
 pub use dispatcher::{Dispatcher, Shutdown};
 pub use ferrylog_storage::{
-    Appended, AppendedBatch, Body, Clock, Damage, DeadLetter, Durability, Error, Found, Group,
-    GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position, Queue,
-    QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Stage, Store,
-    StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification, WhenFull,
-    check_group_name, check_topic_name,
+    AppendOptions, Appended, AppendedBatch, Body, Clock, Damage, DeadLetter, Durability, Error,
+    Found, Group, GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned,
+    Position, Queue, QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result,
+    Stage, Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict,
+    Verification, WhenFull, check_group_name, check_topic_name,
 };
-pub use producer::Producer;
+pub use producer::{
+    Answer, Broker, BrokerName, BrokerQueue, BrokerStats, Brokers, FaultAvoidance, Holder, Lookup,
+    NameServer, Parcel, Producer, ProducerOptions, ProducerStats, Receipt, Request, Route, Sending,
+    Target,
+};
 pub use scheduler::{BlockedKey, Idle};
 pub use subscription::{Backoff, Batching, OnDamage, OnDead, Order, Subscription, Tags};

@@ -28,7 +28,7 @@ pub enum Error {
     #[error("invalid {setting}: {rule}")]
     InvalidSetting { setting: &'static str, rule: String },
 
-    /// A key, tag or header holds a NUL character.
+    /// A key, tag, header or dedup id holds a NUL character.
     #[error("the {what} contains a NUL character")]
     ContainsNul { what: &'static str },
 
@@ -73,6 +73,10 @@ pub enum Error {
     )]
     QueueCountFixed { topic: String, actual: u32, requested: u32 },
 
+    /// A send named a queue that the topic does not have, or its selector picked none.
+    #[error("cannot pick a queue of topic {topic:?}: {detail}")]
+    NoSuchQueue { topic: String, detail: String },
+
     /// The group is subscribed already, or one of its calls is still running.
     #[error("group {group:?} of topic {topic:?} is already in use in this process")]
     GroupInUse { topic: String, group: String },
@@ -111,7 +115,12 @@ pub enum Error {
     #[error("syncing {path} failed: {cause}; check the disk and reopen the store")]
     SyncFailed { path: PathBuf, cause: Arc<io::Error> },
 
-    /// The message was written but not synced: it may or may not be there after a restart.
+    /// A broker or a name server could not be reached, or did not do what it was asked.
+    #[error("{what} is unavailable: {detail}")]
+    Unavailable { what: String, detail: String },
+
+    /// The message was written but not synced, or its broker did not answer. It may be delivered, and
+    /// it may be gone after a restart.
     #[error("the message may or may not be stored: {cause}")]
     OutcomeUnknown { cause: Box<Error> },
 
@@ -122,6 +131,10 @@ pub enum Error {
     /// A wait ran out.
     #[error("timed out after {after:?} waiting for {what}")]
     TimedOut { what: &'static str, after: Duration },
+
+    /// The call was told not to wait, and could not go on without.
+    #[error("the message would have to wait for {what}")]
+    WouldWait { what: &'static str },
 
     /// A lease ran out before it was answered or extended, and its message is tried again.
     #[error("the lease has expired")]

@@ -81,13 +81,15 @@ impl MessageId {
         Self { salt: segment.0.wrapping_add(timestamp.0), offset }
     }
 
+    #[inline]
     pub(crate) fn offset(self) -> Offset {
         self.offset
     }
 
-    /// The id of the following message in the same batch.
-    pub(crate) fn next_in_batch(self) -> Self {
-        Self { offset: self.offset + 1, ..self }
+    /// The id of the message that comes this many after it in the same batch.
+    #[inline]
+    pub(crate) fn later_in_batch(self, messages: u64) -> Self {
+        Self { offset: self.offset + messages, ..self }
     }
 
     pub(crate) fn to_bits(self) -> u128 {

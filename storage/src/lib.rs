@@ -58,7 +58,7 @@ pub use id::{MessageId, Offset, ParseIdError, QueueId};
 pub use loss::{Loss, LossCause};
 pub use message::{Body, Message};
 pub use name::{check_group_name, check_topic_name};
-pub use queue::{Appended, AppendedBatch, Queue};
+pub use queue::{AppendOptions, Appended, AppendedBatch, Queue};
 pub use reader::Reader;
 pub use record::Record;
 pub use status::{Due, Status, Tries};

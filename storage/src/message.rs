@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::record::{Delay, Draft, Field};
-use crate::{Error, Result};
+use crate::record::{Delay, Draft, Field, split_headers};
+use crate::{Durability, Error, Result};
 
 /// The bytes of a [`Message`], borrowed or owned.
 #[derive(Debug, Clone)]
@@ -43,7 +43,7 @@ impl From<String> for Body<'_> {
     }
 }
 
-/// A message to send: a body, and optionally a key, a tag, headers and a delay.
+/// A message to send: a body, and optionally a key, a tag, headers, a delay and a dedup id.
 ///
 /// ```
 /// # use ferrylog_storage::Message;
@@ -59,10 +59,12 @@ pub struct Message<'a> {
     headers: String,
     header_has_nul: bool,
     delay: Option<Delay>,
+    dedup_id: Cow<'a, str>,
+    durability: Durability,
 }
 
 impl<'a> Message<'a> {
-    /// The limit on a key, and on a tag.
+    /// The limit on a key, on a tag, and on a dedup id.
     pub const MAX_KEY_BYTES: usize = 1024;
     /// The limit on all header names and values together, counting two more bytes for each header.
     pub const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -77,6 +79,8 @@ impl<'a> Message<'a> {
             headers: String::new(),
             header_has_nul: false,
             delay: None,
+            dedup_id: Cow::Borrowed(""),
+            durability: Durability::Interval,
         }
     }
 
@@ -116,6 +120,45 @@ impl<'a> Message<'a> {
         self
     }
 
+    /// Makes it safe to send again. If its queue took a message with this id within the topic's
+    /// [window](crate::TopicOptions::dedup_for), nothing is stored, and the receipt is that first
+    /// message's. An empty id is no id.
+    pub fn dedup_id(mut self, id: impl Into<Cow<'a, str>>) -> Self {
+        self.dedup_id = id.into();
+        self
+    }
+
+    /// Has sending it wait for this durability, if that is more than its topic's.
+    pub fn durability(self, durability: Durability) -> Self {
+        Self { durability, ..self }
+    }
+
+    /// Copies what it borrows.
+    pub fn into_owned(self) -> Message<'static> {
+        let body = match self.body.0 {
+            Holder::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
+            Holder::Owned(bytes) => bytes,
+        };
+        let [key, tag, dedup_id] =
+            [self.key, self.tag, self.dedup_id].map(|text| Cow::Owned(text.into_owned()));
+        let Self { headers, header_has_nul, delay, durability, .. } = self;
+        Message {
+            body: body.into(),
+            key,
+            tag,
+            headers,
+            header_has_nul,
+            delay,
+            dedup_id,
+            durability,
+        }
+    }
+
+    /// The bytes that it takes in a log.
+    pub fn stored_bytes(&self) -> usize {
+        self.draft().encoded_len()
+    }
+
     /// The body.
     #[inline]
     pub fn get_body(&self) -> &[u8] {
@@ -126,17 +169,49 @@ impl<'a> Message<'a> {
     }
 
     /// The key, if there is one.
+    #[inline]
     pub fn get_key(&self) -> Option<&str> {
-        Some(&*self.key).filter(|key| !key.is_empty())
+        unless_empty(&self.key)
+    }
+
+    /// The tag, if there is one.
+    pub fn get_tag(&self) -> Option<&str> {
+        unless_empty(&self.tag)
+    }
+
+    /// The names and values of the headers, in the order they were added.
+    pub fn get_headers(&self) -> impl Iterator<Item = (&str, &str)> {
+        split_headers(&self.headers)
+    }
+
+    /// What [`Self::delay`] was given.
+    pub fn get_delay(&self) -> Option<Duration> {
+        self.delay?.duration()
+    }
+
+    /// What [`Self::delay_until`] was given.
+    pub fn get_delay_until(&self) -> Option<SystemTime> {
+        self.delay?.time_of_day().map(SystemTime::from)
+    }
+
+    /// The dedup id, if there is one.
+    #[inline]
+    pub fn get_dedup_id(&self) -> Option<&str> {
+        unless_empty(&self.dedup_id)
+    }
+
+    /// The least durability that it asks for.
+    #[inline]
+    pub fn get_durability(&self) -> Durability {
+        self.durability
     }
 
     #[inline]
     pub(crate) fn check(&self, max_body_bytes: usize) -> Result<()> {
         check_size("message body", self.get_body().len(), max_body_bytes)?;
-        for (what, text) in [("key", &self.key), ("tag", &self.tag)] {
-            check_size(what, text.len(), Self::MAX_KEY_BYTES)?;
-            if !text.is_empty() && text.contains('\0') {
-                return Err(Error::ContainsNul { what });
+        for (what, text) in [("key", &self.key), ("tag", &self.tag), ("dedup id", &self.dedup_id)] {
+            if !text.is_empty() {
+                check_label(what, text)?;
             }
         }
         if self.header_has_nul {
@@ -152,7 +227,18 @@ impl<'a> Message<'a> {
             .with(Field::Tag, self.tag.as_bytes())
             .with(Field::Headers, self.headers.as_bytes())
             .with(Field::Due, self.delay.as_ref().map_or(&[], |delay| &delay.0))
+            .with(Field::DedupId, self.dedup_id.as_bytes())
     }
+}
+
+#[inline]
+fn unless_empty(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+fn check_label(what: &'static str, text: &str) -> Result<()> {
+    check_size(what, text.len(), Message::MAX_KEY_BYTES)?;
+    if text.contains('\0') { Err(Error::ContainsNul { what }) } else { Ok(()) }
 }
 
 #[inline]

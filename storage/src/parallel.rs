@@ -23,8 +23,13 @@ impl Parallel {
         items: &[T],
         work: impl Fn(&T) -> Result<R> + Sync,
     ) -> Result<Vec<R>> {
+        self.map(items, work).into_iter().collect()
+    }
+
+    /// Runs `work` on every item, and returns the results in order.
+    pub fn map<T: Sync, R: Send>(self, items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
         let next = AtomicUsize::new(0);
-        let results: Mutex<Vec<(usize, Result<R>)>> = Mutex::default();
+        let results: Mutex<Vec<(usize, R)>> = Mutex::default();
         let take_turns = || {
             loop {
                 let index = next.fetch_add(1, Ordering::Relaxed);

@@ -44,6 +44,18 @@ pub const WORKLOADS: &[Workload] = &[
         ],
     },
     Workload {
+        name: "send-100",
+        unit: Unit::MessagesPerSecond,
+        ours: || rate(STREAM, Bench::new(1, Durability::Interval)?.send(STREAM, &BODY)),
+        baselines: &[("append-100", || stream(1))],
+    },
+    Workload {
+        name: "send-async",
+        unit: Unit::MessagesPerSecond,
+        ours: || rate(STREAM, Bench::new(1, Durability::Interval)?.send_async(STREAM, 1, &BODY)),
+        baselines: &[("append-100", || stream(1))],
+    },
+    Workload {
         name: "dispatch",
         unit: Unit::MessagesPerSecond,
         ours: || dispatch(0),
@@ -66,6 +78,18 @@ pub const WORKLOADS: &[Workload] = &[
         unit: Unit::MessagesPerSecond,
         ours: || synced(1, 16),
         baselines: &[("okaywal", || okaywal(16))],
+    },
+    Workload {
+        name: "sync-async-1",
+        unit: Unit::MessagesPerSecond,
+        ours: || synced_async(SYNCED, 1),
+        baselines: &[("sync-1", || synced(1, 1))],
+    },
+    Workload {
+        name: "sync-async-256",
+        unit: Unit::MessagesPerSecond,
+        ours: || synced_async(SYNCED * 32, 256),
+        baselines: &[("sync-1", || synced(1, 1))],
     },
     Workload {
         name: "many-queues",
@@ -105,6 +129,12 @@ fn synced(queues: u32, threads: u64) -> Result<f64> {
     let bench = Bench::new(queues, Durability::Sync)?;
     bench.append(SYNCED_LEAD_IN, &BODY)?;
     rate(SYNCED, bench.append_together(threads, SYNCED / threads, &BODY))
+}
+
+fn synced_async(messages: u64, in_flight: usize) -> Result<f64> {
+    let bench = Bench::new(1, Durability::Sync)?;
+    bench.append(SYNCED_LEAD_IN, &BODY)?;
+    rate(messages, bench.send_async(messages, in_flight, &BODY))
 }
 
 fn okaywal(threads: u64) -> Result<f64> {

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
-use ferrylog::{Appended, Durability, Error, Producer, Store, Topic, TopicOptions};
+use ferrylog::{Durability, Error, Producer, Receipt, Store, Topic, TopicOptions};
 use serde::Serialize;
 
 use super::Args;
@@ -13,7 +13,7 @@ use crate::input::json;
 use crate::output::{Format, print_json};
 
 #[derive(Serialize)]
-struct Receipt {
+struct ReceiptLine {
     line: u64,
     id: String,
     queue: u32,
@@ -34,7 +34,7 @@ pub struct Sender {
     store: Option<Store>,
     target: Option<Target>,
     /// Stored, by line, but not yet counted as sent.
-    unconfirmed: Vec<(u64, Appended)>,
+    unconfirmed: Vec<(u64, Receipt)>,
     /// The lines dealt with, empty ones included.
     pub lines: u64,
 }
@@ -112,20 +112,20 @@ impl Sender {
             return Ok(());
         }
         let mut out = BufWriter::new(io::stdout().lock());
-        let printed =
-            messages.into_iter().try_for_each(|(line, Appended { id, queue, offset, .. })| {
-                // Only a deduplication id could make a message a duplicate.
+        let printed = messages.into_iter().try_for_each(
+            |(line, Receipt { id, queue, offset, duplicate, .. })| {
                 print_json(
                     &mut out,
-                    &Receipt {
+                    &ReceiptLine {
                         line,
                         id: id.to_string(),
                         queue: queue.0,
                         offset: offset.0,
-                        duplicate: false,
+                        duplicate,
                     },
                 )
-            });
+            },
+        );
         printed.and_then(|()| out.flush()).context("cannot print receipts")
     }
 

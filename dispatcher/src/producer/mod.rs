@@ -1,132 +1,314 @@
-//! Sending: finds the topic, and picks one of its queues.
+//! Sending: finds the topic's brokers, picks a queue, and tries again.
+//!
+//! A send takes the [`shortcut`] if it can. Otherwise it takes a [`ticket`] into the [`transit`], which
+//! the [`courier`] runs.
 
-mod partition;
+mod broker;
+mod courier;
+mod errors;
+mod form;
+mod options;
+mod receipt;
+mod routing;
+mod sending;
+mod shortcut;
+mod stats;
+mod ticket;
+mod transit;
 
 use std::borrow::Borrow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+use std::{fmt, slice};
 
-use parking_lot::RwLock;
+use futures_channel::oneshot;
 
-use crate::{Appended, AppendedBatch, Error, Message, Queue, Result, Store, Topic, TopicOptions};
+use crate::blocking::block_on;
+use crate::{Clock, Error, Message, Result, Store, SystemClock};
+use broker::local::Sole;
+pub use broker::{
+    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Parcel, Request, Route,
+};
+use courier::Courier;
+use form::Form;
+pub use options::ProducerOptions;
+pub use receipt::Receipt;
+use receipt::Receipts;
+pub use routing::{BrokerQueue, FaultAvoidance, Target};
+pub use sending::Sending;
+pub use stats::{BrokerStats, ProducerStats};
+use ticket::Ticket;
+use transit::{Common, Outcome, Reply};
 
-/// Sends messages to the topics of a store.
+/// Sends messages to the topics of one store, or of several brokers.
 ///
-/// A message with a key always goes to the same queue; others take the queues in turn. A topic
-/// that does not exist is created by the first send.
-#[derive(Debug, Clone)]
-pub struct Producer {
-    store: Store,
-    new_topics: TopicOptions,
-    routes: Arc<RwLock<BTreeMap<String, Arc<Route>>>>,
-}
+/// A message with a key always goes to the same queue, and others take the queues in turn; a [`Target`]
+/// has other ways to pick. A topic that does not exist is created by the first send.
+///
+/// The sends that one thread makes to one queue, through a producer and its clones, are stored in the
+/// order of the calls, whatever their form. Those under way go on when the producer is dropped.
+///
+/// # Errors
+///
+/// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other error it is not.
+#[derive(Clone)]
+pub struct Producer(Arc<Inner>);
 
-#[derive(Debug)]
-struct Route {
-    topic: Topic,
-    /// Starts at random, so that short-lived producers do not all begin with queue 0.
-    turn: AtomicU64,
-}
-
-impl Route {
-    fn queue_for(&self, key: Option<&str>) -> &Queue {
-        let queues = self.topic.queues();
-        &queues[match key {
-            _ if queues.len() == 1 => 0,
-            Some(key) => partition::queue_for_key(key, queues.len()),
-            None => (self.turn.fetch_add(1, Ordering::Relaxed) % queues.len() as u64) as usize,
-        }]
-    }
+struct Inner {
+    courier: Arc<Courier>,
+    sole: Option<Arc<Sole>>,
 }
 
 impl Producer {
-    /// A producer for `store`.
+    /// A producer for one store, with the default options.
     pub fn new(store: &Store) -> Self {
-        Self { store: store.clone(), new_topics: TopicOptions::new(), routes: Arc::default() }
+        Self::with_options(store, ProducerOptions::new())
     }
 
-    /// Sets the options of the topics that this producer creates.
-    #[must_use]
-    pub fn create_topics_with(self, new_topics: TopicOptions) -> Self {
-        Self { new_topics, ..self }
+    /// A producer for one store.
+    pub fn with_options(store: &Store, options: ProducerOptions) -> Self {
+        let sole = Arc::new(Sole(store.clone()));
+        Self::build(sole.clone(), Some(sole), options)
     }
 
-    /// Sends a message. On return it is as safe as the topic's [`Durability`](crate::Durability)
-    /// says.
+    /// A producer for the brokers that a name server knows, such as a list of [`Brokers`].
+    pub fn with_name_server(
+        name_server: impl NameServer + 'static,
+        options: ProducerOptions,
+    ) -> Self {
+        Self::build(Arc::new(name_server), None, options)
+    }
+
+    fn build(
+        name_server: Arc<dyn NameServer>,
+        sole: Option<Arc<Sole>>,
+        options: ProducerOptions,
+    ) -> Self {
+        // At random, so that short-lived producers do not all begin with the same queue.
+        let (clock, first_turn): (Arc<dyn Clock>, u32) = match sole.as_deref() {
+            Some(Sole(store)) => (store.clock(), store.random() as u32),
+            None => (Arc::new(SystemClock), fastrand::u32(..)),
+        };
+        let clock = options.clock.clone().unwrap_or(clock);
+        let common = Common { options, is_sole: sole.is_some(), first_turn };
+        Self(Arc::new(Inner { courier: Courier::new(name_server, common, clock), sole }))
+    }
+
+    /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability) says, or
+    /// its own if that is more.
     ///
-    /// # Errors
-    ///
-    /// After any error but [`Error::OutcomeUnknown`], the message was not stored.
-    pub fn send<'a>(&self, topic: &str, message: impl Borrow<Message<'a>>) -> Result<Appended> {
-        let message = message.borrow();
-        self.with_route(topic, &[message], |route| {
-            route.queue_for(message.get_key()).append(message)
-        })
+    /// With one store, the calling thread writes and syncs by itself where it can, and the timeout does
+    /// not interrupt those system calls.
+    #[inline]
+    pub fn send<'a, 't>(
+        &self,
+        target: impl Into<Target<'t>>,
+        message: impl Borrow<Message<'a>>,
+    ) -> Result<Receipt> {
+        self.block(target.into(), slice::from_ref(message.borrow()), Form::Blocking)
     }
 
     /// Sends a message without waiting for the disk, even on a `Sync` topic.
     ///
-    /// On return it survives the death of the process; after [`Store::flush`], power loss too. So
-    /// one thread can share a sync among many messages.
-    pub fn send_deferred<'a>(
+    /// On return it survives the death of the process; after [`Store::flush`] or the store's next
+    /// background sync, power loss too.
+    pub fn send_deferred<'a, 't>(
         &self,
-        topic: &str,
+        target: impl Into<Target<'t>>,
         message: impl Borrow<Message<'a>>,
-    ) -> Result<Appended> {
-        let message = message.borrow();
-        self.with_route(topic, &[message], |route| {
-            route.queue_for(message.get_key()).append_deferred(message)
-        })
+    ) -> Result<Receipt> {
+        self.block(target.into(), slice::from_ref(message.borrow()), Form::Deferred)
     }
 
-    /// Sends messages to one queue as an atomic batch, as [`Queue::append_batch`] does. Those that
-    /// have a key must have the same one, which picks the queue.
-    pub fn send_batch<'a, M: Borrow<Message<'a>>>(
+    /// As [`Self::send`], without blocking on a sync, a full topic or a broker. It starts at the call,
+    /// and sends that are under way together share their syncs.
+    #[inline]
+    pub fn send_async<'a, 't>(
+        &self,
+        target: impl Into<Target<'t>>,
+        message: Message<'a>,
+    ) -> Sending<'a> {
+        self.start(target.into(), [message])
+    }
+
+    /// As [`Self::send_async`], for a caller who would rather lose a message than hold it.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic. The send
+    /// waits for no room later either: that, and whatever else takes time to find out, is the result of
+    /// the future.
+    pub fn try_send<'a, 't>(
+        &self,
+        target: impl Into<Target<'t>>,
+        message: impl Borrow<Message<'a>>,
+    ) -> Result<Sending<'static>> {
+        let (mut target, messages) = (target.into(), slice::from_ref(message.borrow()));
+        if let Some(sent) = self.0.shortcut(&mut target, messages, Form::Try) {
+            return sent.map(Ok).map(Sending::done);
+        }
+        let ticket = Ticket::take(&self.0.courier, target, messages, Form::Try)?;
+        Ok(ticket.post_for_future(messages))
+    }
+
+    /// Sends a message, and has `callback` called once with the result. It blocks only while the
+    /// producer's buffer is full.
+    ///
+    /// Callbacks run one at a time on a thread of the producer's, never within this call. One that sends
+    /// should use [`Self::try_send`], since it could otherwise wait for room that later callbacks hold.
+    ///
+    /// # Errors
+    ///
+    /// If the send is refused at once, or finds no room in time. `callback` is then not called.
+    pub fn send_then<'a, 't>(
+        &self,
+        target: impl Into<Target<'t>>,
+        message: impl Borrow<Message<'a>>,
+        callback: impl FnOnce(Result<Receipt>) + Send + 'static,
+    ) -> Result<()> {
+        let (target, messages) = (target.into(), slice::from_ref(message.borrow()));
+        if let (None, Some(table)) = (&self.0.sole, self.0.courier.tables.load().get(target.topic))
+        {
+            self.0.refresh_if_due(table);
+        }
+        let callback = |outcome: Outcome| {
+            callback(outcome.and_then(|(broker, places)| Receipt::of(broker, places.into_iter())));
+        };
+        self.wait_for_room(target, messages, Form::Async)?
+            .post(messages, Reply::Callback(Box::new(callback)))
+    }
+
+    /// Sends messages to one queue as an atomic batch: readers, and any crash, leave all of them or none.
+    /// Duplicates are left out.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidSetting`] if the messages have different keys or dedup ids, unless the topic has
+    /// one queue or `target` picks one.
+    pub fn send_batch<'a, 't, M: Borrow<Message<'a>>>(
+        &self,
+        target: impl Into<Target<'t>>,
+        messages: &[M],
+    ) -> Result<Vec<Receipt>> {
+        if messages.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.block(target.into(), messages, Form::Blocking)
+    }
+
+    /// [`Self::send_batch`] as [`Self::send_async`] would do it.
+    pub fn send_batch_async<'a, 't>(
+        &self,
+        target: impl Into<Target<'t>>,
+        messages: Vec<Message<'a>>,
+    ) -> Sending<'a, Vec<Receipt>> {
+        if messages.is_empty() {
+            return Sending::done(Ok(Vec::new()));
+        }
+        self.start(target.into(), messages)
+    }
+
+    /// Sends each message to its own queue, and returns each one's result. They share syncs and calls
+    /// to brokers, but any of them may fail, or be lost in a crash before the call returns.
+    pub fn send_each<'a, M: Borrow<Message<'a>>>(
         &self,
         topic: &str,
-        messages: &[M],
-    ) -> Result<AppendedBatch> {
-        let mut keys = messages.iter().filter_map(|message| message.borrow().get_key());
-        let key = keys.next();
-        if keys.any(|other| Some(other) != key) {
-            let rule = "its messages go to one queue, so they cannot have different keys".into();
-            return Err(Error::InvalidSetting { setting: "batch", rule });
-        }
-        self.with_route(topic, messages, |route| route.queue_for(key).append_batch(messages))
+        messages: impl IntoIterator<Item = M>,
+    ) -> Vec<Result<Receipt>> {
+        let post = |message: M| {
+            let (mut target, messages) = (Target::from(topic), slice::from_ref(message.borrow()));
+            match self.0.shortcut(&mut target, messages, Form::Async) {
+                Some(sent) => Ok(Sending::done(sent)),
+                None => (self.wait_for_room(target, messages, Form::Async))
+                    .map(|ticket| ticket.post_for_future(messages)),
+            }
+        };
+        let sendings: Vec<Result<Sending<'_>>> = messages.into_iter().map(post).collect();
+        sendings.into_iter().map(|sending| sending?.wait()).collect()
+    }
+
+    /// Returns once every send that was made before has ended, and its callback has returned.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TimedOut`]. The timeout is real time, whatever the producer's clock.
+    pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
+        let timed_out = Error::TimedOut { what: "sends to end", after: timeout };
+        block_on(self.wait_idle_async(), timeout).ok_or(timed_out)
+    }
+
+    /// As [`Self::wait_idle`], without blocking.
+    pub async fn wait_idle_async(&self) {
+        let (waiter, idle) = oneshot::channel();
+        self.0.courier.act(|transit, _| transit.watch_idle(waiter));
+        // The waiter is answered before it is dropped.
+        let _ = idle.await;
+    }
+
+    /// What it is holding, and which brokers are benched.
+    pub fn stats(&self) -> ProducerStats {
+        self.0.courier.act(|transit, now| transit.stats(now))
     }
 
     #[inline]
-    fn with_route<'a, M: Borrow<Message<'a>>, T>(
+    fn block<'a, M: Borrow<Message<'a>>, T: Receipts>(
         &self,
-        topic: &str,
+        mut target: Target<'_>,
         messages: &[M],
-        send: impl Fn(&Route) -> Result<T>,
+        form: Form,
     ) -> Result<T> {
-        match send(&*self.route(topic, messages)?) {
-            // The topic has been deleted since its route was found.
-            Err(Error::TopicNotFound { .. }) => {
-                self.routes.write().remove(topic);
-                send(&*self.route(topic, messages)?)
-            }
-            sent => sent,
+        match self.0.shortcut(&mut target, messages, form) {
+            Some(sent) => sent,
+            None => self.wait_for_room(target, messages, form)?.post_for_future(messages).wait(),
         }
     }
 
-    fn route<'a, M: Borrow<Message<'a>>>(&self, topic: &str, first: &[M]) -> Result<Arc<Route>> {
-        if let Some(route) = self.routes.read().get(topic) {
-            return Ok(route.clone());
+    fn wait_for_room<'a, M: Borrow<Message<'a>>>(
+        &self,
+        target: Target<'_>,
+        messages: &[M],
+        form: Form,
+    ) -> Result<Ticket> {
+        let ticket = Ticket::take(&self.0.courier, target, messages, form)?;
+        if ticket.has_room() {
+            Ok(ticket)
+        } else {
+            sending::wait(async { Ok(ticket.room().await) })
         }
-        let found = match self.store.topic(topic) {
-            Err(Error::TopicNotFound { .. }) => {
-                // A message that would be refused must not leave a topic behind.
-                self.new_topics.check_batch(first)?;
-                self.store.topic_or_create(topic, self.new_topics)?
-            }
-            found => found?,
-        };
-        // Half the range at most, so that the counter never wraps.
-        let route = Route { topic: found, turn: AtomicU64::new(self.store.random() >> 1) };
-        Ok(self.routes.write().entry(topic.to_owned()).or_insert(Arc::new(route)).clone())
+    }
+
+    #[inline]
+    fn start<'a, T: Receipts>(
+        &self,
+        mut target: Target<'_>,
+        messages: impl AsRef<[Message<'a>]> + Send + 'a,
+    ) -> Sending<'a, T> {
+        if let Some(sent) = self.0.shortcut(&mut target, messages.as_ref(), Form::Async) {
+            return Sending::done(sent);
+        }
+        match Ticket::take(&self.0.courier, target, messages.as_ref(), Form::Async) {
+            Err(error) => Sending::done(Err(error)),
+            Ok(ticket) if ticket.has_room() => ticket.post_for_future(messages.as_ref()),
+            Ok(ticket) => Sending::later(async move {
+                let sent = ticket.room().await.post_for_future(messages.as_ref());
+                drop(messages);
+                sent.await
+            }),
+        }
+    }
+}
+
+impl Drop for Inner {
+    fn drop(&mut self) {
+        self.courier.act(|transit, _| transit.abandon());
+    }
+}
+
+impl fmt::Debug for Producer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Producer")
+            .field("store", &self.0.sole.as_ref().map(|sole| &sole.0))
+            .field("options", &self.0.courier.common.options)
+            .finish_non_exhaustive()
     }
 }

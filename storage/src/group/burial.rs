@@ -10,7 +10,8 @@ use super::letters::{Filed, Letters};
 use super::{DeadLetter, Ledger, Verdict};
 use crate::error::best_effort;
 use crate::flusher::Flush;
-use crate::log::{Manner, ReadHead};
+use crate::log::ReadHead;
+use crate::queue::Manner;
 use crate::space::{Footprint, Need, Tenant};
 use crate::status::{Frozen, StatusIndex};
 use crate::{Error, Offset, Record, Result, Status};
@@ -75,7 +76,9 @@ impl Ledger {
                 }
                 self.status.log.context.reserve.draw(need, || {
                     let log = &self.letters()?.log;
-                    letter.with_draft(|draft| Ok(log.append(iter::once(draft), manner)?.offset()))
+                    letter.with_draft(|draft| {
+                        Ok(log.append(iter::once(draft), &manner.into())?.id.offset())
+                    })
                 })?
             }
         };

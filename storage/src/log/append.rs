@@ -6,66 +6,76 @@ use std::sync::atomic::Ordering;
 use super::layout::Header;
 use super::names::{FileKind, SegmentName};
 use super::runway::Demand;
-
 use super::tail::Tail;
 use super::{Log, Writer};
 use crate::clock::Timestamp;
 use crate::error::best_effort;
 use crate::id::SegmentId;
-
+use crate::queue::{DISK, Manner};
 use crate::record::{Draft, batch_len};
 use crate::space::Tenant;
-use crate::{Durability, Error, MessageId, Result};
+use crate::{AppendOptions, Durability, Error, MessageId, Result};
 
-/// How an append is made.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Manner {
-    /// It returns once it is as durable as the topic promises.
-    AsTopic,
-    /// It returns once it is in the page cache.
-    Deferred,
-    /// As `Deferred`, and whatever the cap says: more room is about to be freed than it takes.
-    Overdrawing,
+/// What a log says of the records that it has taken.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Taken {
+    /// The first one's.
+    pub id: MessageId,
+    pub timestamp: Timestamp,
+    /// Whether they must be synced to be as durable as was asked.
+    pub owes_sync: bool,
+}
+
+impl Writer {
+    /// Checks that the log takes appends, and says whether this one has to be synced.
+    #[inline]
+    pub(super) fn admit(&self, options: &AppendOptions<'_>) -> Result<bool> {
+        if let Some(refusal) = &self.refusal {
+            return Err(refusal.clone());
+        }
+        options.owes_sync(self.settings.durability)
+    }
 }
 
 impl Log {
-    /// Appends one or more records atomically, and returns the first one's id.
+    /// Appends one or more records atomically. It leaves any sync to the caller.
     #[inline]
     pub fn append<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
-        manner: Manner,
-    ) -> Result<MessageId> {
+        options: &AppendOptions<'_>,
+    ) -> Result<Taken> {
         let len = batch_len(drafts.clone())?;
-        let mut writer = self.writer.lock();
-        if let Some(refusal) = &writer.refusal {
-            return Err(refusal.clone());
-        }
-        let hidden_until_durable = writer.settings.durability == Durability::Sync;
-        let synced = hidden_until_durable && manner == Manner::AsTopic;
+        let mut writer = options.lock(&self.writer)?;
+        let synced = writer.admit(options)?;
         if self.home.tenant == Tenant::Messages {
             writer.settings.check_append(len)?;
-            self.context.reserve.admit_append()?;
+            if self.context.reserve.is_drawn_on() {
+                options.may_wait_for(DISK)?;
+                self.context.reserve.admit_growth(0)?;
+            }
         }
         let (records, limit) = (drafts.len() as u64, writer.settings.segment_bytes);
-        let overdraws = manner == Manner::Overdrawing;
+        let overdraws = options.manner == Manner::Overdrawing;
         let demand = Demand { len, records, pace: writer.pace.bytes(), synced, limit, overdraws };
         let first = writer.end;
         let end = first + records;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.
         let timestamp = Timestamp(self.context.clock.wall_nanos());
-        self.write(&mut writer, drafts, timestamp, demand).inspect_err(|error| match error {
-            Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
-            Error::OutcomeUnknown { cause } => writer.refusal = Some((**cause).clone()),
-            _ => {}
-        })?;
+        self.write(&mut writer, drafts, timestamp, demand, options).inspect_err(
+            |error| match error {
+                Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
+                Error::OutcomeUnknown { cause } => writer.refusal = Some((**cause).clone()),
+                _ => {}
+            },
+        )?;
         let id = MessageId::new(writer.last_segment, timestamp, first);
         writer.end = end;
 
         writer.pace.add(len);
         self.schedule_flush(&mut writer);
 
-        if hidden_until_durable {
+        if writer.settings.durability == Durability::Sync {
             drop(writer);
         } else {
             self.visible.store(end.0, Ordering::Release);
@@ -73,10 +83,7 @@ impl Log {
             drop(writer);
             watchers.wake();
         }
-        if synced {
-            self.sync_to(end).map_err(|cause| Error::OutcomeUnknown { cause: Box::new(cause) })?;
-        }
-        Ok(id)
+        Ok(Taken { id, timestamp, owes_sync: synced })
     }
 
     #[inline]
@@ -86,16 +93,23 @@ impl Log {
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         demand: Demand,
+        options: &AppendOptions<'_>,
     ) -> Result<()> {
         if writer.resumable.is_some() {
+            options.may_wait_for(DISK)?;
             self.resume(writer)?;
         }
         let Some(tail) =
             writer.tail.as_mut().filter(|tail| tail.end.position + demand.len <= demand.limit)
         else {
-            return self.roll(writer, drafts, timestamp, demand);
+            options.may_wait_for(DISK)?;
+            return self.roll(writer, drafts, timestamp, demand, options);
         };
+        if options.is_at_once && tail.must_grow_for(demand) {
+            options.may_wait_for(DISK)?;
+        }
         let way = tail.make_room(&self.context, demand)?;
+        options.check_last()?;
         tail.write(&self.context, drafts, timestamp, way).inspect_err(|_| writer.retire_tail())
     }
 
@@ -116,6 +130,7 @@ impl Log {
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         demand: Demand,
+        options: &AppendOptions<'_>,
     ) -> Result<()> {
         writer.retire_tail();
         let id = SegmentId(self.context.random.lock().u64(1..));
@@ -123,6 +138,7 @@ impl Log {
         let header = Header { name, predecessor: writer.last_segment };
         let filled = Tail::create(self, header, demand).and_then(|mut tail| {
             let way = tail.make_room(&self.context, demand)?;
+            options.check_last()?;
             tail.write(&self.context, drafts, timestamp, way).map(|()| tail)
         });
         let tail = filled.inspect_err(|_| {

@@ -1,9 +1,10 @@
 //! A commit log: a directory of segments, of which only the last is written.
 //!
-//! Locks are taken in the order `turn`, `writer`, `segments`, and then a segment's own.
+//! Locks are taken in the order `dedup`, `turn`, `writer`, `segments`, and then a segment's own.
 
 mod append;
 mod backup;
+mod dedup;
 mod examined;
 mod extent;
 mod index;
@@ -22,6 +23,7 @@ mod sync;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod window;
 
 use std::ops::Range;
 use std::path::Path;
@@ -37,7 +39,7 @@ use crate::message::check_size;
 use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
 use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
-pub(crate) use append::Manner;
+
 use extent::ExtentFile;
 use layout::Cursor;
 pub(crate) use layout::FIRST_POSITION;
@@ -50,6 +52,7 @@ use runway::Pace;
 use segment::Segment;
 use sync::{Turn, Written};
 use tail::Tail;
+use window::Window;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LogSettings {
@@ -93,6 +96,8 @@ pub(crate) struct Log {
     removed: Mutex<Vec<Arc<Segment>>>,
     extent: Mutex<ExtentFile>,
     losses: Mutex<Arc<Losses>>,
+    /// `None` until the ids that were stored before the log was opened have been read.
+    dedup: Mutex<Option<Window>>,
     writer: Mutex<Writer>,
     turn: Mutex<Turn>,
     turn_over: Condvar,
@@ -170,6 +175,7 @@ impl Log {
             removed: Mutex::default(),
             extent: Mutex::new(found.extent),
             losses: Mutex::new(Arc::new(found.losses)),
+            dedup: Mutex::new((end == found.first).then(Window::default)),
             writer: Mutex::new(writer),
             turn: Mutex::default(),
             turn_over: Condvar::new(),

@@ -7,12 +7,12 @@ use std::sync::atomic::Ordering;
 use super::losses::{Losses, WHOLE_LOG};
 use super::names::{FileKind, Listing};
 use super::segment::Segment;
-use super::{FIRST_POSITION, Log, Span};
+use super::{Log, Span};
 use crate::clock::Timestamp;
 use crate::error::{best_effort, if_found, if_intact};
 use crate::flusher::Flush;
-use crate::record::HEAD_BYTES;
-use crate::space::{Footprint, Need, Tenant};
+
+use crate::space::{Need, Tenant};
 use crate::{Loss, LossCause, Offset, Result, loss};
 
 impl Log {
@@ -116,13 +116,6 @@ impl Log {
     /// Some time at which the segment was written, to tell older segments from newer.
     pub fn age_rank(&self, span: &Span) -> Timestamp {
         self.newest_time(span, Timestamp(1))
-    }
-
-    /// Whether an append of this size would fit under the cap if every message were gone.
-    pub fn could_hold(&self, len: usize, records: usize) -> bool {
-        let bytes = (FIRST_POSITION + len).next_multiple_of(FIRST_POSITION);
-        let records = records + FIRST_POSITION / HEAD_BYTES;
-        self.home.quota.could_hold(Footprint::of_segment(bytes, records as u64))
     }
 
     /// Syncs and trims the segments that take no more records, if that is yet to be done.

@@ -63,7 +63,7 @@ pub(super) struct Plan {
     pub way: Way,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Clone, Default)]
 pub(super) struct Runway {
     prepared_end: usize,
     /// The size of the pages before `prepared_end`.

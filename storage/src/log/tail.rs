@@ -103,10 +103,21 @@ impl Tail {
         })
     }
 
+    #[inline]
+    fn is_cleared_for(&self, demand: Demand) -> bool {
+        !demand.synced && self.end.position + demand.len <= self.runway.cleared_end
+    }
+
+    #[inline]
+    pub fn must_grow_for(&self, demand: Demand) -> bool {
+        !self.is_cleared_for(demand)
+            && self.runway.clone().plan(self.end.position, demand).size > self.file.capacity()
+    }
+
     /// Makes room for an append, and says which way to write it. An error leaves the tail usable.
     #[inline]
     pub fn make_room(&mut self, context: &Context, demand: Demand) -> Result<Way> {
-        if !demand.synced && self.end.position + demand.len <= self.runway.cleared_end {
+        if self.is_cleared_for(demand) {
             return Ok(Way::Mapped);
         }
         let mut prepare =

@@ -24,6 +24,10 @@ impl Delay {
         u64::from_le_bytes(self.0).checked_sub(IS_RELATIVE).map(Duration::from_nanos)
     }
 
+    pub fn time_of_day(self) -> Option<Timestamp> {
+        Some(Timestamp(u64::from_le_bytes(self.0))).filter(|time| time.0 < IS_RELATIVE)
+    }
+
     /// For a record with this timestamp.
     pub fn due(self, appended: Timestamp) -> Timestamp {
         match u64::from_le_bytes(self.0) {

@@ -32,6 +32,11 @@ impl<'a> Draft<'a> {
         self
     }
 
+    /// The field's value; empty if it has none.
+    pub fn field(&self, field: Field) -> &'a [u8] {
+        self.fields[field.index()]
+    }
+
     #[inline]
     pub fn encoded_len(&self) -> usize {
         self.len

@@ -3,7 +3,7 @@
 //! A flag says that a field is there. Fields follow in the order of their flags, each as a
 //! LEB128 length and that many bytes.
 
-/// A field, by the number of its flag bit. Bit 7 is kept for a deduplication id.
+/// A field, by the number of its flag bit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Field {
     Key = 1,
@@ -15,12 +15,20 @@ pub(crate) enum Field {
     Verdict = 5,
     /// When the message is to be delivered.
     Due = 6,
+    DedupId = 7,
 }
 
 impl Field {
-    pub(super) const ALL: [Self; 6] =
-        [Self::Key, Self::Tag, Self::Headers, Self::OriginalId, Self::Verdict, Self::Due];
-    pub(super) const FLAGS: u32 = 0b111_1110;
+    pub(super) const ALL: [Self; 7] = [
+        Self::Key,
+        Self::Tag,
+        Self::Headers,
+        Self::OriginalId,
+        Self::Verdict,
+        Self::Due,
+        Self::DedupId,
+    ];
+    pub(super) const FLAGS: u32 = 0b1111_1110;
 
     #[inline]
     pub(super) fn flag(self) -> u32 {
@@ -35,7 +43,7 @@ impl Field {
 
     pub(super) fn is_well_formed(self, value: &[u8]) -> bool {
         match self {
-            Self::Key | Self::Tag | Self::Headers => {
+            Self::Key | Self::Tag | Self::Headers | Self::DedupId => {
                 value.is_ascii() || str::from_utf8(value).is_ok()
             }
             Self::OriginalId => value.len() == size_of::<u128>(),
@@ -71,4 +79,10 @@ pub(super) fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
         }
     }
     None
+}
+
+/// The names and values in a field of headers.
+pub(crate) fn split_headers(text: &str) -> impl Iterator<Item = (&str, &str)> {
+    let mut parts = text.split_terminator('\0');
+    std::iter::from_fn(move || parts.next().zip(parts.next()))
 }

@@ -15,7 +15,7 @@ use crate::id::SegmentId;
 use crate::{Error, Message, MessageId, Offset};
 pub(crate) use delay::Delay;
 pub(crate) use draft::{Draft, batch_len};
-pub(crate) use fields::Field;
+pub(crate) use fields::{Field, split_headers};
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
 
 /// The limit on the records of one append together, and so on any one record.
@@ -87,6 +87,10 @@ impl Record {
         self.timestamp.into()
     }
 
+    pub(crate) fn stamp(&self) -> Timestamp {
+        self.timestamp
+    }
+
     /// When the message is to be delivered, if that is later than it was appended.
     #[inline]
     pub fn due(&self) -> Option<SystemTime> {
@@ -121,10 +125,14 @@ impl Record {
         self.text(Field::Tag)
     }
 
+    /// The id by which a repeat of the message is known, if it was given one.
+    pub fn dedup_id(&self) -> Option<&str> {
+        self.text(Field::DedupId)
+    }
+
     /// The names and values of the headers, in the order they were added.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
-        let mut parts = self.text(Field::Headers).unwrap_or_default().split_terminator('\0');
-        std::iter::from_fn(move || parts.next().zip(parts.next()))
+        split_headers(self.text(Field::Headers).unwrap_or_default())
     }
 
     /// The value of the first header with this name.
@@ -218,16 +226,18 @@ mod tests {
             body: Vec<u8>,
             key in "[^\0]{0,100}",
             tag in "[^\0]{0,3}",
+            dedup_id in "[^\0]{0,3}",
             headers in prop::collection::vec(("[^\0]{0,9}", "[^\0]{0,3000}"), 0..4),
         ) {
-            let bare = Message::new(&body).key(&key).tag(&tag);
+            let bare = Message::new(&body).key(&key).tag(&tag).dedup_id(&dedup_id);
             let message =
                 headers.iter().fold(bare, |message, (name, value)| message.header(name, value));
-            let bytes = encode(&message);
-            assert_eq!(bytes.len(), message.draft().encoded_len());
+            let bytes = encode(&message.clone().into_owned());
+            assert_eq!(bytes.len(), message.stored_bytes());
 
             let record = decode(bytes).unwrap();
-            assert_eq!(record.body(), body);
+            assert_eq!((record.body(), record.dedup_id()), (&*body, message.get_dedup_id()));
+            assert!(record.headers().eq(message.get_headers()));
             assert_eq!((record.key().unwrap_or(""), record.tag().unwrap_or("")), (&*key, &*tag));
             assert!(record.headers().eq(headers.iter().map(|(name, value)| (&**name, &**value))));
         }

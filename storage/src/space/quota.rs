@@ -9,6 +9,8 @@ use std::time::Duration;
 use parking_lot::{Condvar, Mutex};
 
 use crate::context::Context;
+use crate::log::FIRST_POSITION;
+use crate::record::HEAD_BYTES;
 use crate::{Error, Result, TopicOptions, WhenFull};
 
 /// A status word, and the eighth by which its file may run ahead.
@@ -46,6 +48,12 @@ impl Footprint {
     pub fn of_segment(bytes: usize, messages: u64) -> Self {
         // The offsets of a lost segment count with the one before it, and have no status.
         Self { segments: 1, bytes: bytes as u64, messages: messages.min(bytes as u64) }
+    }
+
+    /// A segment that is no larger than this append needs.
+    pub fn of_append(len: usize, records: usize) -> Self {
+        let bytes = (FIRST_POSITION + len).next_multiple_of(FIRST_POSITION);
+        Self::of_segment(bytes, (records + FIRST_POSITION / HEAD_BYTES) as u64)
     }
 
     /// What a log of dead letters grows by at most, for `messages` records that take `bytes`.
@@ -147,6 +155,15 @@ impl Quota {
     /// Whether this segment would fit if every other message were gone.
     pub fn could_hold(&self, messages: Footprint) -> bool {
         Account { messages, ..*self.account.lock() }.is_within_cap(Tenant::Messages)
+    }
+
+    /// Whether these messages can fit only once others have been finished.
+    pub fn is_full_for(&self, messages: Footprint) -> bool {
+        let mut account = *self.account.lock();
+        account.messages.replace(Footprint::default(), messages);
+        let drops = account.options.when_full == WhenFull::DropOldest;
+        // Unless it is pressed, it may still be keeping segments for replay.
+        !drops && !account.is_within_cap(Tenant::Messages) && self.is_pressed()
     }
 
     /// Whether these dead letters would fit in place of this segment.

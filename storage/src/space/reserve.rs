@@ -114,10 +114,10 @@ impl Reserve {
         (BASE_BYTES + for_status).next_multiple_of(GROWTH_STEP_BYTES).min(self.max_bytes)
     }
 
-    /// Call this before every append: on a copy-on-write disk each one takes room.
+    /// If so, it must be made whole before any append: on a copy-on-write disk each one takes room.
     #[inline]
-    pub fn admit_append(&self) -> Result<()> {
-        if self.is_drawn_on.load(Relaxed) { self.admit_growth(0) } else { Ok(()) }
+    pub fn is_drawn_on(&self) -> bool {
+        self.is_drawn_on.load(Relaxed)
     }
 
     /// `Some` if room is to be left free. A log must then hold this from asking to grow until it
@@ -128,7 +128,7 @@ impl Reserve {
 
     /// Makes the reserve whole, and checks that a log may then take `bytes` more.
     #[cold]
-    pub(super) fn admit_growth(&self, bytes: u64) -> Result<()> {
+    pub fn admit_growth(&self, bytes: u64) -> Result<()> {
         let mut ballast = self.ballast.lock();
         let wanted = self.wanted_bytes();
         let lacking = wanted.saturating_sub(ballast.bytes);

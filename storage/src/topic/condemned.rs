@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use super::TopicState;
 use crate::group::Ledger;
-use crate::log::{Log, Manner};
+use crate::log::Log;
+use crate::queue::Manner;
 use crate::space::Footprint;
 use crate::{Error, Offset, Result};
 

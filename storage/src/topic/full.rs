@@ -1,7 +1,7 @@
 //! What an append does when it meets the topic's cap.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
 
@@ -29,6 +29,7 @@ impl TopicState {
         &self,
         append: impl Fn() -> Result<T>,
         could_fit: impl Fn() -> bool,
+        max_wait: Duration,
     ) -> Result<T> {
         let (started, _pressure) = (Instant::now(), self.quota.press());
         loop {
@@ -39,8 +40,11 @@ impl TopicState {
                 other => return other,
             };
             match self.options().when_full {
-                WhenFull::Block(timeout) if could_fit() && started.elapsed() < timeout => {
-                    self.quota.wait_for_change(seen, timeout.saturating_sub(started.elapsed()));
+                WhenFull::Block(timeout)
+                    if could_fit() && started.elapsed() < timeout.min(max_wait) =>
+                {
+                    let left = timeout.min(max_wait).saturating_sub(started.elapsed());
+                    self.quota.wait_for_change(seen, left);
                 }
                 WhenFull::DropOldest if could_fit() && self.drop_oldest(seen)? => {}
                 _ => {

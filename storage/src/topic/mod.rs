@@ -15,7 +15,7 @@ mod stats;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::{Group, Queue, QueueId, Result, Store, check_group_name};
+use crate::{Error, Group, Queue, QueueId, Result, Store, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
 pub use lookup::{Found, Stage};
 pub use options::{Durability, TopicOptions, WhenFull};
@@ -51,9 +51,24 @@ impl Topic {
         &self.queues
     }
 
+    /// The queue with this number.
+    #[inline]
+    pub fn queue(&self, id: QueueId) -> Result<&Queue> {
+        self.queues.get(id.index()).ok_or_else(|| Error::NoSuchQueue {
+            topic: self.name().to_owned(),
+            detail: format!("it has {}, and so no queue {id}", self.queues.len()),
+        })
+    }
+
     /// Its current settings.
     pub fn options(&self) -> TopicOptions {
         self.state.options()
+    }
+
+    /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
+    pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
+        let sync = |id: &QueueId| self.queue(*id).and_then(Queue::sync);
+        self.state.context.parallel.map(queues, sync)
     }
 
     /// A consumer group that exists. Subscribing creates one.
@@ -65,7 +80,7 @@ impl Topic {
 
     /// The stored messages that have this key, each with its [`Stage`] in every group. Keys have no
     /// index, so this reads the whole topic. After
-    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next message.
+    /// [`Error::DamagedRecords`] it goes on with the next message.
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
         self.clone().search(key.to_owned())
     }
@@ -75,7 +90,7 @@ impl Topic {
     ///
     /// # Errors
     ///
-    /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed or claimed.
+    /// [`Error::GroupInUse`] while it is subscribed or claimed.
     pub fn delete_group(&self, group: &str) -> Result<()> {
         let _claim = self.store.claim_group(self.name(), group)?;
         self.state.delete_group(group)

@@ -13,6 +13,7 @@ pub(super) const QUEUES: RangeInclusive<usize> = 1..=4096;
 const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 30;
 /// With all its fields, and as a dead letter, the largest message is still a legal batch.
 const MAX_BODY_BYTES: RangeInclusive<usize> = 1..=63 << 20;
+const DEDUP_IDS: RangeInclusive<usize> = 0..=100_000_000;
 const DEAD_LETTER_SEGMENT_BYTES: usize = 4 << 20;
 /// Room comes back a segment at a time, so each queue's share of a cap is cut into this many.
 const SEGMENTS_UNDER_CAP: u64 = 8;
@@ -61,6 +62,8 @@ pub struct TopicOptions {
     pub(crate) when_full: WhenFull,
     pub(crate) keep_for: Duration,
     pub(crate) keep_bytes: u64,
+    pub(crate) dedup_for: Duration,
+    pub(crate) dedup_ids: usize,
 }
 
 impl Default for TopicOptions {
@@ -74,6 +77,8 @@ impl Default for TopicOptions {
             when_full: WhenFull::Reject,
             keep_for: Duration::from_secs(72 * 3600),
             keep_bytes: 1 << 30,
+            dedup_for: Duration::from_secs(600),
+            dedup_ids: 100_000,
         }
     }
 }
@@ -135,6 +140,17 @@ impl TopicOptions {
         Self { keep_bytes, ..self }
     }
 
+    /// How long a queue remembers a [dedup id](Message::dedup_id); 10 minutes by default.
+    pub fn dedup_for(self, dedup_for: Duration) -> Self {
+        Self { dedup_for: dedup_for.min(FOR_EVER), ..self }
+    }
+
+    /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by default.
+    /// Each takes about 100 bytes of memory.
+    pub fn dedup_ids(self, dedup_ids: usize) -> Self {
+        Self { dedup_ids, ..self }
+    }
+
     /// See [`Self::queues`].
     pub fn get_queues(&self) -> u32 {
         self.queues
@@ -175,12 +191,23 @@ impl TopicOptions {
         self.keep_bytes
     }
 
+    /// See [`Self::dedup_for`].
+    pub fn get_dedup_for(&self) -> Duration {
+        self.dedup_for
+    }
+
+    /// See [`Self::dedup_ids`].
+    pub fn get_dedup_ids(&self) -> usize {
+        self.dedup_ids
+    }
+
     /// Checks that each setting is within its range.
     pub fn check(&self) -> Result<()> {
         for (setting, value, range) in [
             ("number of queues", self.queues as usize, QUEUES),
             ("segment size", self.segment_bytes, SEGMENT_BYTES),
             ("limit on message bodies", self.max_body_bytes, MAX_BODY_BYTES),
+            ("number of dedup ids", self.dedup_ids, DEDUP_IDS),
         ] {
             if !range.contains(&value) {
                 let rule = format!("{value} is not from {} to {}", range.start(), range.end());

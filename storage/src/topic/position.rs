@@ -7,7 +7,8 @@ use super::{STAGING_DIR, TopicState};
 use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::group::{IfCopied, Ledger};
-use crate::log::{Log, Manner};
+use crate::log::Log;
+use crate::queue::Manner;
 use crate::space::Need;
 use crate::{Error, Offset, Result, status};
 

@@ -54,9 +54,8 @@ impl TopicState {
                 keep_for: self.options().keep_for,
             };
             let mut remove_finished = || {
-                let keeps_nothing =
-                    disk_is_full || self.quota.is_pressed() || expiry.keep_for.is_zero();
-                let messages = self.expendable_messages(&expiry, keeps_nothing);
+                let is_pressed = disk_is_full || self.quota.is_pressed();
+                let messages = self.expendable_messages(&expiry, is_pressed);
                 let removed = self.remove(self.dismissed_letters(), woken);
                 self.remove(messages?, woken).and(removed)
             };
@@ -75,7 +74,9 @@ impl TopicState {
                 .collect();
             buried.into_iter().collect::<Result<()>>()?;
             let has_groups = !self.groups.lock().is_empty();
-            Ok(has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min()).flatten())
+            let of_segments = has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min());
+            let of_ids = self.logs.iter().filter_map(|log| log.forget_dedup_ids());
+            Ok(of_ids.chain(of_segments.flatten()).min())
         })
     }
 
@@ -90,7 +91,8 @@ impl TopicState {
         result
     }
 
-    fn expendable_messages(&self, expiry: &Expiry, keeps_nothing: bool) -> Result<Vec<Removal>> {
+    fn expendable_messages(&self, expiry: &Expiry, is_pressed: bool) -> Result<Vec<Removal>> {
+        let keeps_nothing = is_pressed || expiry.keep_for.is_zero();
         let keep_bytes = if keeps_nothing { 0 } else { self.options().keep_bytes };
         // Checked first, since it is rare and saves opening the groups.
         let may_remove = || {
@@ -133,6 +135,9 @@ impl TopicState {
                 kept_bytes -= bytes;
             }
         }
+        if !is_pressed {
+            removals.iter_mut().try_for_each(Removal::spare_dedup_ids)?;
+        }
         Ok(removals)
     }
 
@@ -162,6 +167,17 @@ impl Removal {
     fn finished(&self) -> Vec<Span> {
         let floor = self.indexes.iter().map(|index| index.floor()).min().unwrap_or_default();
         self.log.spans().take_while(|span| span.offsets.end <= floor).collect()
+    }
+
+    /// Dedup ids are stored nowhere else, so their segments outlast the window.
+    fn spare_dedup_ids(&mut self) -> Result<()> {
+        for (index, span) in self.log.spans().take(self.ends.len()).enumerate() {
+            if self.log.holds_dedup_ids(&span)? {
+                self.ends.truncate(index);
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn carry_out(&self) -> Result<()> {

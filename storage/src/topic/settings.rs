@@ -25,6 +25,8 @@ pub(super) fn save(disk: &dyn Disk, path: &Path, options: TopicOptions) -> Resul
         timeout.as_nanos() as u64,
         options.keep_for.as_nanos() as u64,
         options.keep_bytes,
+        options.dedup_for.as_nanos() as u64,
+        options.dedup_ids as u64,
     ];
     disk.replace_file(path, &MAGIC.encode(&words))
 }
@@ -40,6 +42,8 @@ pub(super) fn load(disk: &dyn Disk, path: &Path) -> Result<TopicOptions> {
         timeout,
         keep_for,
         keep_bytes,
+        dedup_for,
+        dedup_ids,
     ] = MAGIC.decode_array(&disk.read_file(path)?, path)?;
     let options = TopicOptions {
         queues: queues.try_into().unwrap_or(0),
@@ -55,6 +59,8 @@ pub(super) fn load(disk: &dyn Disk, path: &Path) -> Result<TopicOptions> {
         },
         keep_for: Duration::from_nanos(keep_for),
         keep_bytes,
+        dedup_for: Duration::from_nanos(dedup_for),
+        dedup_ids: dedup_ids.try_into().unwrap_or(usize::MAX),
     };
     options.check().map_err(|error| Error::damaged(path, error.to_string()))?;
     Ok(options)

@@ -62,7 +62,7 @@ fn send(store: &Store, mut next: Name, messages: u32, flushes: bool) -> Result<(
         let batch: Vec<Message<'_>> = names.iter().map(|name| name.message()).collect();
         let stored = match &batch[..] {
             [message] => vec![producer.send(TOPIC, message)?],
-            _ => producer.send_batch(TOPIC, &batch)?.collect(),
+            _ => producer.send_batch(TOPIC, &batch)?,
         };
         for (&name, stored) in names.iter().zip(stored) {
             report(Report::Sent {

@@ -39,6 +39,8 @@ fn a_message_over_a_limit() {
             (Message::new("").header("h", &long[..65_534]), "headers is too large"),
             (Message::new("").key("a\0"), "key contains a NUL"),
             (Message::new("").tag("a\0"), "tag contains a NUL"),
+            (Message::new("").dedup_id(&long[..1025]), "dedup id is too large"),
+            (Message::new("").dedup_id("a\0"), "dedup id contains a NUL"),
             (Message::new("").header("a", "b\0c\0d"), "header contains a NUL"),
         ] {
             refused(&fixture.path(), cause, || producer.send(topic, &message));
@@ -48,9 +50,10 @@ fn a_message_over_a_limit() {
         }
         let batch = vec![Message::new(&long[1..]); 16];
         refused(&fixture.path(), "batch is too large", || producer.send_batch(topic, &batch));
-        let batch = ["a", "b"].map(|key| Message::new("").key(key));
-        refused(&fixture.path(), "different keys", || producer.send_batch(topic, &batch));
     }
+    fixture.store.ensure_topic("spread", TopicOptions::new().queues(2)).unwrap();
+    let batch = ["a", "b"].map(|key| Message::new("").key(key));
+    refused(&fixture.path(), "different keys", || producer.send_batch("spread", &batch));
     let at_every_limit =
         Message::new(&long[1..]).key(&long[..1024]).tag(&long[..1024]).header("h", &long[..65_533]);
     producer.send(TOPIC, at_every_limit).unwrap();

@@ -1,6 +1,6 @@
 use std::thread;
 
-use ferrylog::{Message, Producer, QueueId, TopicOptions};
+use ferrylog::{Message, Producer, ProducerOptions, QueueId, TopicOptions};
 use ferrylog_tests::{Fixture, TOPIC};
 
 #[test]
@@ -30,10 +30,12 @@ fn first_sends_at_once_create_one_topic() {
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {
-                Producer::new(&fixture.store)
-                    .create_topics_with(options)
-                    .send("new", Message::new("m"))
-                    .unwrap()
+                Producer::with_options(
+                    &fixture.store,
+                    ProducerOptions::new().create_topics(options),
+                )
+                .send("new", Message::new("m"))
+                .unwrap()
             });
         }
     });

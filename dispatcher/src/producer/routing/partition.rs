@@ -3,8 +3,9 @@
 const SEED: u32 = 0x9747_b28c;
 const MULTIPLIER: u32 = 0x5bd1_e995;
 
-pub(super) fn queue_for_key(key: &str, queues: usize) -> usize {
-    (murmur2(key.as_bytes()) & 0x7fff_ffff) as usize % queues
+/// The key's queue is this, modulo the number of queues.
+pub(super) fn hash(key: &str) -> u32 {
+    murmur2(key.as_bytes()) & 0x7fff_ffff
 }
 
 fn murmur2(bytes: &[u8]) -> u32 {
@@ -35,6 +36,6 @@ mod tests {
         ] {
             assert_eq!(murmur2(key.as_bytes()) as i32, hash, "{key}");
         }
-        assert_eq!(queue_for_key("21", 1000), 340);
+        assert_eq!(hash("21") % 1000, 340);
     }
 }

@@ -1,0 +1,94 @@
+//! What a producer hands to a broker.
+
+use std::borrow::Borrow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
+
+use crate::{Message, QueueId};
+
+/// The sends to one topic that have been waiting for a broker: up to 1,024, and up to 4 MiB unless
+/// the first is larger.
+#[derive(Debug)]
+pub struct Request {
+    pub(in crate::producer) topic: Arc<str>,
+    pub(in crate::producer) parcels: Vec<Parcel>,
+}
+
+impl Request {
+    /// The topic.
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    /// The sends, oldest first.
+    pub fn parcels(&self) -> &[Parcel] {
+        &self.parcels
+    }
+
+    /// How long from the call somebody is still waiting for an answer.
+    pub fn timeout(&self) -> Duration {
+        self.parcels.iter().map(|parcel| parcel.time_left).max().unwrap_or_default()
+    }
+}
+
+/// One attempt at one send: a message, or an atomic batch.
+#[derive(Debug)]
+pub struct Parcel {
+    pub(in crate::producer) number: u64,
+    pub(in crate::producer) attempt: u32,
+    pub(in crate::producer) load: Arc<Load>,
+    pub(in crate::producer) queue: QueueId,
+    pub(in crate::producer) time_left: Duration,
+    pub(in crate::producer) max_wait_for_room: Duration,
+}
+
+impl Parcel {
+    /// The queue that it is for.
+    pub fn queue(&self) -> QueueId {
+        self.queue
+    }
+
+    /// Its messages; at least one.
+    pub fn messages(&self) -> &[Message<'static>] {
+        &self.load.messages
+    }
+
+    /// Whether it comes from [`send_deferred`](crate::Producer::send_deferred), and so wants no sync.
+    pub fn is_deferred(&self) -> bool {
+        self.load.is_deferred
+    }
+
+    /// How long it may wait on a full topic. That is no time if another broker could take it.
+    pub fn max_wait_for_room(&self) -> Duration {
+        self.max_wait_for_room
+    }
+
+    /// Passes the point of no return, unless the attempt has been called off.
+    pub(in crate::producer) fn commit(&self) -> bool {
+        let (open, committed) = (self.attempt << 1, self.attempt << 1 | 1);
+        let found = self.load.state.compare_exchange(open, committed, SeqCst, SeqCst);
+        found.is_ok() || found == Err(committed)
+    }
+}
+
+/// The messages of a send, shared by its attempts.
+#[derive(Debug)]
+pub(in crate::producer) struct Load {
+    pub messages: Vec<Message<'static>>,
+    pub is_deferred: bool,
+    /// The number of the attempt that may store them, and in the lowest bit whether it has begun to.
+    state: AtomicU32,
+}
+
+impl Load {
+    pub fn copy_of<'a, M: Borrow<Message<'a>>>(messages: &[M], is_deferred: bool) -> Arc<Self> {
+        let messages = messages.iter().map(|message| message.borrow().clone().into_owned());
+        Arc::new(Self { messages: messages.collect(), is_deferred, state: AtomicU32::new(0) })
+    }
+
+    /// Lets only this attempt commit from now on. Returns whether the one before had.
+    pub fn open_for(&self, attempt: u32) -> bool {
+        self.state.swap(attempt << 1, SeqCst) & 1 == 1
+    }
+}

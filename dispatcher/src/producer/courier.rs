@@ -1,0 +1,232 @@
+//! Runs the [`Transit`]: its lock, its timer, and the threads that do its jobs. No thread is started
+//! before a send needs one.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock, Weak};
+use std::task::Wake;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+
+use super::broker::local::{self, Written};
+use super::errors::{guarded, unavailable, unknown};
+use super::routing::{Link, Table};
+use super::transit::{Chore, Common, Effects, Fetched, Job, Transit};
+use crate::alarms::{Alarm, Alarms};
+use crate::pool::{self, Pool};
+use crate::subscription::caught;
+use crate::{Answer, Broker, BrokerName, Clock, Error, NameServer, Parcel, Request, Result};
+
+pub(super) const GONE: Error = Error::Closed { what: "producer" };
+
+pub(super) struct Courier {
+    pub common: Arc<Common>,
+    /// The route cache. Senders read it without a lock; it changes only under that of `state`.
+    pub tables: ArcSwap<BTreeMap<Arc<str>, Arc<Table>>>,
+    clock: Arc<dyn Clock>,
+    started: Instant,
+    state: Mutex<State>,
+    threads: OnceLock<Threads>,
+}
+
+struct State {
+    transit: Transit,
+    name_server: Option<Arc<dyn NameServer>>,
+    alarm: Option<Alarm>,
+}
+
+struct Threads {
+    pool: Pool,
+    alarms: Alarms,
+}
+
+impl Courier {
+    pub fn new(
+        name_server: Arc<dyn NameServer>,
+        common: Common,
+        clock: Arc<dyn Clock>,
+    ) -> Arc<Self> {
+        let common = Arc::new(common);
+        let transit = Transit::new(common.clone());
+        Arc::new(Self {
+            common,
+            tables: ArcSwap::default(),
+            started: clock.monotonic(),
+            clock,
+            state: Mutex::new(State { transit, name_server: Some(name_server), alarm: None }),
+            threads: OnceLock::new(),
+        })
+    }
+
+    pub fn now(&self) -> Duration {
+        self.clock.monotonic().saturating_duration_since(self.started)
+    }
+
+    /// Call this before any event that can lead to a job or a deadline.
+    pub fn start_threads(&self) -> Result<()> {
+        if self.threads.get().is_none() {
+            let threads =
+                Threads { pool: Pool::start()?, alarms: Alarms::start(self.clock.clone())? };
+            // Another thread may have been quicker.
+            let _ = self.threads.set(threads);
+        }
+        Ok(())
+    }
+
+    /// Passes an event to the transit, and does what comes of it.
+    pub fn act<T>(self: &Arc<Self>, event: impl FnOnce(&mut Transit, Duration) -> T) -> T {
+        let (result, effects) = self.decide(event);
+        self.carry_out(effects);
+        result
+    }
+
+    fn decide<T>(
+        self: &Arc<Self>,
+        event: impl FnOnce(&mut Transit, Duration) -> T,
+    ) -> (T, Effects) {
+        let mut state = self.state.lock();
+        let result = event(&mut state.transit, self.now());
+        let mut effects = state.transit.take_effects();
+        if !effects.tables.is_empty() {
+            let mut tables = BTreeMap::clone(&self.tables.load());
+            for (topic, table) in effects.tables.drain(..) {
+                match table {
+                    Some(table) => tables.insert(topic, table),
+                    None => tables.remove(&topic),
+                };
+            }
+            self.tables.store(Arc::new(tables));
+        }
+        if let Some((time, threads)) = effects.alarm.zip(self.threads.get()) {
+            let timer = Arc::new(Timer(Arc::downgrade(self)));
+            let alarm = threads.alarms.set(self.started + time, timer.into());
+            state.alarm.replace(alarm).into_iter().for_each(|later| threads.alarms.cancel(later));
+        }
+        // Before anybody is answered, so that whoever then drops a store's last handle closes it.
+        let brokers =
+            effects.is_over.then(|| (self.tables.swap(Arc::default()), state.name_server.take()));
+        drop(state);
+        drop(brokers);
+        (result, effects)
+    }
+
+    fn carry_out(self: &Arc<Self>, effects: Effects) {
+        for (job, threads) in
+            effects.jobs.into_iter().filter_map(|job| Some((job, self.threads.get()?)))
+        {
+            threads.pool.submit(Arc::new(Errand { courier: self.clone(), job }));
+        }
+        for (sender, outcome) in effects.replies {
+            if let Err(Err(error)) = sender.send(outcome) {
+                tracing::warn!(%error, "a send failed, and its future has been dropped");
+            }
+        }
+        effects.wakers.into_iter().for_each(|waker| waker.wake());
+        // A waiter may have given up.
+        effects.idle.into_iter().for_each(|waiter| waiter.send(()).unwrap_or_default());
+    }
+
+    /// Returns what comes of the job's last event.
+    fn run(self: &Arc<Self>, job: &Job) -> Option<Effects> {
+        match job {
+            Job::Chore(topic, Chore::Fetch) => self.fetch(topic),
+            Job::Chore(topic, Chore::Write(broker)) => self.write(topic, *broker),
+            Job::Chore(topic, Chore::Sync(broker)) => self.sync(topic, *broker),
+            Job::Callbacks => {
+                for (callback, outcome) in
+                    self.act(|transit, _| transit.take_callbacks()).into_values()
+                {
+                    if let Err(panic) = caught(|| callback(outcome)) {
+                        tracing::error!(reason = panic.reason(), "the callback of a send failed");
+                    }
+                }
+                Some(self.decide(|transit, _| transit.end_callbacks()).1)
+            }
+        }
+    }
+
+    fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Effects> {
+        let name_server = self.state.lock().name_server.clone()?;
+        let lookup =
+            self.act(|transit, _| transit.with_outlet(topic, |outlet| outlet.start_fetch()));
+        let route = guarded("the name server", || Fetched::of(name_server.route(&lookup)?, topic))
+            .flatten();
+        drop(name_server);
+        if let Err(error) = &route {
+            tracing::debug!(%topic, %error, "cannot fetch the route");
+        }
+        Some(self.decide(|transit, now| transit.take_route(topic, route, true, now)).1)
+    }
+
+    fn write(self: &Arc<Self>, topic: &Arc<str>, broker: BrokerName) -> Option<Effects> {
+        let call = self.act(|transit, now| {
+            transit.with_outlet(topic, |outlet| outlet.start_write(broker, now))
+        })?;
+        let answers = match &*call.link {
+            Link::Local(topic) => Ok(local::write(topic, &call.request)),
+            Link::Other(broker) => ask(&**broker, &call.request),
+        };
+        let end = |transit: &mut Transit, now: Duration| {
+            transit.with_outlet(topic, |outlet| outlet.end_write(broker, call, answers, now));
+        };
+        Some(self.decide(end).1)
+    }
+
+    fn sync(self: &Arc<Self>, topic: &Arc<str>, broker: BrokerName) -> Option<Effects> {
+        let (link, queues) =
+            self.act(|transit, _| transit.with_outlet(topic, |outlet| outlet.start_sync(broker)))?;
+        let failures = match &*link {
+            Link::Local(topic) => local::sync(topic, queues),
+            Link::Other(_) => BTreeMap::new(),
+        };
+        drop(link);
+        let end = |transit: &mut Transit, now: Duration| {
+            transit.with_outlet(topic, |outlet| outlet.end_sync(broker, &failures, now));
+        };
+        Some(self.decide(end).1)
+    }
+}
+
+/// Calls a broker that is not a local store, and trusts no answer that cannot be right.
+fn ask(broker: &dyn Broker, request: &Request) -> Result<Vec<Result<Written>>> {
+    let answers = guarded("the broker", || broker.send(request)).map_err(unknown)??;
+    let fits = |(parcel, answer): (&Parcel, &Answer)| {
+        answer.as_ref().ok().is_none_or(|places| places.len() == parcel.messages().len())
+    };
+    let parcels = request.parcels();
+    if !(1..=parcels.len()).contains(&answers.len()) || !parcels.iter().zip(&answers).all(fits) {
+        return Err(unknown(unavailable(
+            "the broker",
+            "its answers do not match what it was sent",
+        )));
+    }
+    let written = |answer: Answer| answer.map(|places| Written { places, owes_sync: false });
+    Ok(answers.into_iter().map(written).collect())
+}
+
+struct Errand {
+    courier: Arc<Courier>,
+    job: Job,
+}
+
+impl pool::Job for Errand {
+    fn run(self: Arc<Self>) {
+        let mut outcome = self.courier.run(&self.job);
+        // This thread goes on with one of the jobs that follow, which saves waking another.
+        while let Some(mut effects) = outcome {
+            let next = effects.jobs.pop();
+            self.courier.carry_out(effects);
+            outcome = next.and_then(|job| self.courier.run(&job));
+        }
+    }
+}
+
+/// It is weak, since whatever has a deadline keeps the courier alive by itself.
+struct Timer(Weak<Courier>);
+
+impl Wake for Timer {
+    fn wake(self: Arc<Self>) {
+        self.0.upgrade().iter().for_each(|courier| courier.act(Transit::expire));
+    }
+}

@@ -1,0 +1,51 @@
+//! What an error means for the send that met it.
+
+use crate::subscription::caught;
+use crate::{Error, Result};
+
+/// Where another attempt could succeed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Remedy {
+    /// The send itself is at fault, and the broker is not.
+    Nowhere,
+    /// The broker will say the same again.
+    Elsewhere,
+    Anywhere,
+}
+
+impl Remedy {
+    pub fn of(error: &Error) -> Self {
+        match error {
+            Error::InvalidName { .. }
+            | Error::InvalidSetting { .. }
+            | Error::ContainsNul { .. }
+            | Error::TooLarge { .. }
+            | Error::NoSuchQueue { .. } => Self::Nowhere,
+            // A full topic has waited already, for as long as its settings say.
+            Error::TopicFull { .. }
+            | Error::DiskFull { .. }
+            | Error::SyncFailed { .. }
+            | Error::NewerFormat { .. }
+            | Error::ReadOnly
+            | Error::Closed { .. } => Self::Elsewhere,
+            _ => Self::Anywhere,
+        }
+    }
+}
+
+pub(super) fn is_unknown(error: &Error) -> bool {
+    matches!(error, Error::OutcomeUnknown { .. })
+}
+
+pub(super) fn unknown(cause: Error) -> Error {
+    if is_unknown(&cause) { cause } else { Error::OutcomeUnknown { cause: Box::new(cause) } }
+}
+
+pub(super) fn unavailable(what: &str, detail: &str) -> Error {
+    Error::Unavailable { what: what.to_owned(), detail: detail.to_owned() }
+}
+
+/// Runs the user's code, and turns a panic into an error.
+pub(super) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
+    caught(code).map_err(|panic| unavailable(what, panic.reason()))
+}

@@ -1,0 +1,61 @@
+//! A send that is under way.
+
+use std::fmt;
+use std::future::{Future, Ready, ready};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use futures_util::future::{BoxFuture, Either};
+
+use super::courier::GONE;
+use crate::blocking::block_on;
+use crate::{Receipt, Result};
+
+/// The future of a send, for any async runtime. The send has its place in the order already, and goes
+/// on whether this is polled or not.
+///
+/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. One
+/// kind of send does depend on its future: one that found the producer's
+/// [buffer](crate::ProducerOptions::buffer_bytes) full waits in it for room, and is dropped with it.
+#[must_use = "only the future tells whether the message was stored"]
+pub struct Sending<'a, T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'a, Result<T>>>);
+
+impl<'a, T> Sending<'a, T> {
+    #[inline]
+    pub(super) fn done(result: Result<T>) -> Self {
+        Self(Either::Left(ready(result)))
+    }
+
+    pub(super) fn later(future: impl Future<Output = Result<T>> + Send + 'a) -> Self {
+        Self(Either::Right(Box::pin(future)))
+    }
+
+    /// Blocks until the send has ended, which it does by the producer's timeout.
+    pub fn wait(self) -> Result<T> {
+        match self.0 {
+            Either::Left(done) => done.into_inner(),
+            Either::Right(later) => wait(later),
+        }
+    }
+}
+
+/// For a future that the producer's timer ends.
+pub(super) fn wait<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
+    block_on(future, Duration::MAX).unwrap_or(Err(GONE))
+}
+
+impl<T> Future for Sending<'_, T> {
+    type Output = Result<T>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        Pin::new(&mut self.0).poll(context)
+    }
+}
+
+impl<T> fmt::Debug for Sending<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sending").finish_non_exhaustive()
+    }
+}

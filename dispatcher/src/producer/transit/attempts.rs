@@ -1,0 +1,165 @@
+//! What an outlet hands to a broker, and what it makes of the answers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Outlet;
+use super::lane::Unsynced;
+use crate::producer::broker::local::Written;
+use crate::producer::errors::is_unknown;
+use crate::producer::routing::Link;
+use crate::{BrokerName, Error, Parcel, QueueId, Request, Result};
+
+const MAX_REQUEST_PARCELS: usize = 1024;
+const MAX_REQUEST_BYTES: usize = 4 << 20;
+
+/// A call to a broker.
+pub(in crate::producer) struct Call {
+    pub link: Arc<Link>,
+    pub request: Request,
+    started: Duration,
+}
+
+impl Outlet {
+    /// `None` if no send is left for it, which ends the chore.
+    pub fn start_write(&mut self, broker: BrokerName, now: Duration) -> Option<Call> {
+        let lane = self.lanes.get_mut(&broker)?;
+        let (mut parcels, mut bytes) = (Vec::new(), 0);
+        while let Some(&number) = lane.waiting.first().filter(|_| !lane.is_stale) {
+            let Some((send, (_, queue))) =
+                self.sends.get(&number).and_then(|send| Some((send, send.place?)))
+            else {
+                break;
+            };
+            bytes += send.bytes;
+            if parcels.len() == MAX_REQUEST_PARCELS
+                || (bytes > MAX_REQUEST_BYTES && !parcels.is_empty())
+            {
+                break;
+            }
+            lane.waiting.pop_first();
+            let time_left = send.attempt_deadline.saturating_sub(now);
+            let has_untried = send.attempt < self.common.options.retries
+                && (self.table.as_ref()).is_some_and(|table| {
+                    table.members.len() > 1
+                        && table.has_other_than(
+                            &send.choice,
+                            &[&send.failed_on, &[broker][..]].concat(),
+                        )
+                });
+            // A little less than all, so that the sender hears why rather than of a timeout.
+            let max_wait_for_room = if send.waits_for_room && !has_untried {
+                time_left / 10 * 9
+            } else {
+                Duration::ZERO
+            };
+            let (attempt, load) = (send.attempt, send.load.clone());
+            parcels.push(Parcel { number, attempt, load, queue, time_left, max_wait_for_room });
+        }
+        lane.is_writing = !parcels.is_empty();
+        // Only a local store can be called off once it has been called.
+        if let Link::Other(_) = *lane.link {
+            for parcel in &parcels {
+                parcel.commit();
+            }
+        }
+        let request = Request { topic: self.topic.clone(), parcels };
+        lane.is_writing.then(|| Call { link: lane.link.clone(), request, started: now })
+    }
+
+    /// `answers` are for a prefix of the parcels.
+    pub fn end_write(
+        &mut self,
+        broker: BrokerName,
+        Call { link, request, started }: Call,
+        answers: Result<Vec<Result<Written>>>,
+        now: Duration,
+    ) {
+        let Some(lane) = self.lanes.get_mut(&broker) else { return };
+        lane.is_writing = false;
+        lane.health.note_latency(now.saturating_sub(started), now);
+        let fails_as_one = answers.is_err();
+        let mut answers = answers
+            .unwrap_or_else(|error| request.parcels.iter().map(|_| Err(error.clone())).collect());
+        lane.refusal = (answers.last().and_then(|last| last.as_ref().err()))
+            .filter(|error| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. }))
+            .cloned();
+        let is_current = |outlet: &Self, parcel: &Parcel| {
+            outlet.sends.get(&parcel.number).is_some_and(|send| send.attempt == parcel.attempt)
+        };
+        let (answered, untouched) =
+            request.parcels.split_at(answers.len().min(request.parcels.len()));
+        for parcel in untouched {
+            if is_current(self, parcel)
+                && let Some(lane) = self.lanes.get_mut(&broker)
+            {
+                parcel.load.open_for(parcel.attempt);
+                lane.waiting.insert(parcel.number);
+            }
+        }
+
+        // From the last, to know the queues in which a retry would come after a later send.
+        let mut passed: BTreeSet<QueueId> = BTreeSet::new();
+        let mut verdicts: Vec<(&Parcel, Result<Written>, bool)> =
+            Vec::with_capacity(answered.len());
+        answers.truncate(answered.len());
+        for (parcel, answer) in answered.iter().zip(answers).rev() {
+            let keeps_order = !passed.contains(&parcel.queue);
+            if answer.as_ref().err().is_none_or(|error| is_unknown(error) && !fails_as_one) {
+                passed.insert(parcel.queue);
+            }
+            verdicts.push((parcel, answer, keeps_order));
+        }
+        for (parcel, answer, keeps_order) in verdicts.into_iter().rev() {
+            match answer {
+                // Even from an attempt that was given up on: it may spare the next a second copy.
+                Ok(Written { places, owes_sync: false }) => {
+                    self.end(parcel.number, Ok((broker, places)))
+                }
+                _ if !is_current(self, parcel) => {}
+                Ok(Written { places, .. }) => {
+                    let unsynced = Unsynced { link: link.clone(), places, since: started };
+                    self.lanes.entry(broker).and_modify(|lane| {
+                        lane.unsynced.insert(parcel.number, unsynced);
+                    });
+                }
+                Err(error) => self.fail(parcel.number, error, keeps_order, now),
+            }
+        }
+    }
+
+    /// The store and the queues to sync. `None` if no send is left for it, which ends the chore.
+    pub fn start_sync(&mut self, broker: BrokerName) -> Option<(Arc<Link>, BTreeSet<QueueId>)> {
+        let lane = self.lanes.get_mut(&broker)?;
+        let oldest = lane.unsynced.values().next();
+        lane.syncing_since = oldest.map(|oldest| oldest.since);
+        let link = oldest?.link.clone();
+        lane.syncing = mem::take(&mut lane.unsynced);
+        if lane.syncing.values().any(|send| !Arc::ptr_eq(&send.link, &link)) {
+            let sends = mem::take(&mut lane.syncing).into_iter();
+            (lane.syncing, lane.unsynced) =
+                sends.partition(|(_, send)| Arc::ptr_eq(&send.link, &link));
+        }
+        let queues = lane.syncing.values().filter_map(|send| Some(send.places.first()?.queue));
+        Some((link, queues.collect()))
+    }
+
+    pub fn end_sync(
+        &mut self,
+        broker: BrokerName,
+        failures: &BTreeMap<QueueId, Error>,
+        now: Duration,
+    ) {
+        let Some(lane) = self.lanes.get_mut(&broker) else { return };
+        let since = lane.syncing_since.take().unwrap_or(now);
+        lane.health.note_latency(now.saturating_sub(since), now);
+        for (number, Unsynced { places, .. }) in mem::take(&mut lane.syncing) {
+            match places.first().and_then(|place| failures.get(&place.queue)) {
+                Some(error) => self.fail(number, error.clone(), false, now),
+                None => self.end(number, Ok((broker, places))),
+            }
+        }
+    }
+}

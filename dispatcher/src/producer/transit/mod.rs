@@ -1,0 +1,274 @@
+//! The sends that could not be finished on their caller's thread.
+//!
+//! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`] come
+//! out. A send waits for room in the buffer, then for its topic's route, then in its broker's lane, and
+//! on a local store perhaps for a sync. Sends are numbered as they are made, and each of those places
+//! serves the lowest number first.
+
+mod attempts;
+mod buffer;
+mod lane;
+mod outlet;
+mod pending;
+mod routes;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use futures_channel::oneshot::Sender;
+
+use super::routing::{Health, Table};
+use crate::{BrokerName, Error, ProducerOptions, ProducerStats, Result};
+use buffer::{Buffer, SEND_BYTES};
+pub(super) use outlet::{Chore, Outlet};
+pub(super) use pending::{Callback, Outcome, Pending, Reply};
+pub(super) use routes::Fetched;
+
+/// What all the topics of a producer share.
+pub(super) struct Common {
+    pub options: ProducerOptions,
+    /// Whether there is one local store for good, which leaves nothing to refresh and nobody to bench.
+    pub is_sole: bool,
+    pub first_turn: u32,
+}
+
+/// Work that may block.
+pub(super) enum Job {
+    Chore(Arc<str>, Chore),
+    Callbacks,
+}
+
+/// What is to be done about the events so far.
+#[derive(Default)]
+pub(super) struct Effects {
+    pub jobs: Vec<Job>,
+    pub tables: Vec<(Arc<str>, Option<Arc<Table>>)>,
+    pub replies: Vec<(Sender<Outcome>, Outcome)>,
+    pub wakers: Vec<Waker>,
+    pub idle: Vec<Sender<()>>,
+    /// When to call [`Transit::expire`], if that is sooner than was said before.
+    pub alarm: Option<Duration>,
+    /// No send is left and none can come, so all brokers are to be let go.
+    pub is_over: bool,
+}
+
+pub(super) struct Transit {
+    common: Arc<Common>,
+    next_number: u64,
+    outlets: BTreeMap<Arc<str>, Outlet>,
+    healths: BTreeMap<BrokerName, Arc<Health>>,
+    buffer: Buffer,
+    callbacks: BTreeMap<u64, (Callback, Outcome)>,
+    /// The lowest number among the callbacks that are being called.
+    calling_from: Option<u64>,
+    /// Those who wait for the sends below a number.
+    idle_waiters: Vec<(u64, Sender<()>)>,
+    alarm: Option<Duration>,
+    is_abandoned: bool,
+    effects: Effects,
+}
+
+/// A send's number, and its claim on the buffer.
+pub(super) struct Admission {
+    pub number: u64,
+    pub topic: Arc<str>,
+    pub bytes: usize,
+    pub deadline: Duration,
+    /// If not, it has its room.
+    pub is_in_line: bool,
+}
+
+impl Transit {
+    pub fn new(common: Arc<Common>) -> Self {
+        Self {
+            buffer: Buffer::new(common.options.buffer_bytes),
+            common,
+            next_number: 0,
+            outlets: BTreeMap::new(),
+            healths: BTreeMap::new(),
+            callbacks: BTreeMap::new(),
+            calling_from: None,
+            idle_waiters: Vec::new(),
+            alarm: None,
+            is_abandoned: false,
+            effects: Effects::default(),
+        }
+    }
+
+    /// Gives a new send its room, or if it `may_wait`, a place in the line for that.
+    pub fn admit(
+        &mut self,
+        topic: &str,
+        message_bytes: usize,
+        may_wait: bool,
+        now: Duration,
+    ) -> Result<Admission> {
+        let (number, bytes) = (self.next_number, message_bytes + SEND_BYTES);
+        let is_in_line = !self.buffer.try_take(bytes);
+        if is_in_line && !may_wait {
+            return Err(Error::WouldWait { what: buffer::ROOM });
+        }
+        self.next_number += 1;
+        let known = self.outlets.get_key_value(topic).map(|(topic, _)| topic.clone());
+        let (topic, deadline) =
+            (known.unwrap_or_else(|| topic.into()), now + self.common.options.timeout);
+        if is_in_line {
+            self.buffer.join(number, topic.clone(), bytes, deadline);
+            self.with_outlet(&topic, |outlet| outlet.in_line += 1);
+            self.set_alarm(deadline);
+        }
+        Ok(Admission { number, topic, bytes, deadline, is_in_line })
+    }
+
+    /// Ready once [`Self::post`] has room for it, or has given up on it.
+    pub fn poll_room(&mut self, admission: &Admission, waker: &Waker) -> Poll<()> {
+        self.buffer.poll(admission.number, waker)
+    }
+
+    pub fn post(&mut self, admission: Admission, send: Pending, now: Duration) -> Result<()> {
+        let Admission { number, topic, is_in_line, .. } = admission;
+        if is_in_line && !self.buffer.take_turn(number) {
+            return Err(Error::TimedOut { what: buffer::ROOM, after: self.common.options.timeout });
+        }
+        self.with_outlet(&topic, |outlet| {
+            outlet.in_line -= usize::from(is_in_line);
+            outlet.add(number, send, now);
+        });
+        Ok(())
+    }
+
+    /// For a send that will not be posted after all.
+    pub fn withdraw(&mut self, admission: Admission) {
+        if !admission.is_in_line {
+            self.buffer.give_back(admission.bytes);
+        } else if self.buffer.leave(admission.number) {
+            self.with_outlet(&admission.topic, |outlet| outlet.in_line -= 1);
+        }
+    }
+
+    /// Ends the attempts whose time is up.
+    pub fn expire(&mut self, now: Duration) {
+        self.alarm = None;
+        while let Some(topic) = self.buffer.expire_first(now, &mut self.effects.wakers) {
+            self.with_outlet(&topic, |outlet| outlet.in_line -= 1);
+        }
+        self.buffer.next_deadline().into_iter().for_each(|deadline| self.set_alarm(deadline));
+        let busy = self.outlets.iter().filter(|(_, outlet)| outlet.next_deadline().is_some());
+        for topic in Vec::from_iter(busy.map(|(topic, _)| topic.clone())) {
+            self.with_outlet(&topic, |outlet| outlet.expire(now));
+        }
+    }
+
+    /// `ends_fetch` is false for a route that a sender has found by itself.
+    pub fn take_route(
+        &mut self,
+        topic: &Arc<str>,
+        route: Result<Fetched>,
+        ends_fetch: bool,
+        now: Duration,
+    ) {
+        let mut healths = std::mem::take(&mut self.healths);
+        self.with_outlet(topic, |outlet| {
+            outlet.is_fetching &= !ends_fetch;
+            outlet.take_route(route, &mut healths, now);
+        });
+        self.healths = healths;
+    }
+
+    /// Passes an event to a topic's outlet, and takes up what comes of it.
+    pub fn with_outlet<T>(&mut self, topic: &Arc<str>, event: impl FnOnce(&mut Outlet) -> T) -> T {
+        let outlet = (self.outlets.entry(topic.clone()))
+            .or_insert_with(|| Outlet::new(topic.clone(), self.common.clone()));
+        let result = event(outlet);
+        outlet.plan(|chore| self.effects.jobs.push(Job::Chore(topic.clone(), chore)));
+        self.effects.tables.extend(outlet.take_new_table().map(|table| (topic.clone(), table)));
+        for (number, ended) in outlet.ended.drain(..) {
+            match ended.reply {
+                Reply::Future(sender) => {
+                    self.buffer.give_back(ended.bytes);
+                    self.effects.replies.push((sender, ended.outcome));
+                }
+                // It keeps a part of its room, or slow callbacks could pile up without limit.
+                Reply::Callback(callback) => {
+                    self.buffer.give_back(ended.bytes - SEND_BYTES);
+                    self.callbacks.insert(number, (callback, ended.outcome));
+                }
+            }
+        }
+        let deadline = outlet.next_deadline();
+        if outlet.is_blank() {
+            self.outlets.remove(topic);
+        }
+        deadline.into_iter().for_each(|deadline| self.set_alarm(deadline));
+        result
+    }
+
+    fn set_alarm(&mut self, time: Duration) {
+        if self.alarm.is_none_or(|alarm| time < alarm) {
+            (self.alarm, self.effects.alarm) = (Some(time), Some(time));
+        }
+    }
+
+    /// For [`Job::Callbacks`], which then calls [`Self::end_callbacks`].
+    pub fn take_callbacks(&mut self) -> BTreeMap<u64, (Callback, Outcome)> {
+        self.calling_from = self.callbacks.keys().next().copied();
+        self.buffer.give_back(self.callbacks.len() * SEND_BYTES);
+        std::mem::take(&mut self.callbacks)
+    }
+
+    pub fn end_callbacks(&mut self) {
+        self.calling_from = None;
+    }
+
+    /// `waiter` hears when every send so far has ended, and its callback has returned.
+    pub fn watch_idle(&mut self, waiter: Sender<()>) {
+        self.idle_waiters.push((self.next_number, waiter));
+    }
+
+    /// No new send can come.
+    pub fn abandon(&mut self) {
+        self.is_abandoned = true;
+    }
+
+    fn oldest(&self) -> Option<u64> {
+        let uncalled = [self.calling_from, self.callbacks.keys().next().copied()];
+        let sends = self.outlets.values().map(Outlet::oldest);
+        sends.chain(uncalled).chain([self.buffer.first_in_line()]).flatten().min()
+    }
+
+    /// Call this after every event.
+    pub fn take_effects(&mut self) -> Effects {
+        if let (None, Some(&first)) = (self.calling_from, self.callbacks.keys().next()) {
+            self.calling_from = Some(first);
+            self.effects.jobs.push(Job::Callbacks);
+        }
+        self.effects.wakers.extend(self.buffer.take_waker_with_room());
+        if !self.idle_waiters.is_empty() {
+            let oldest = self.oldest().unwrap_or(u64::MAX);
+            let is_done =
+                |(end, waiter): &mut (u64, Sender<()>)| *end <= oldest || waiter.is_canceled();
+            let done = self.idle_waiters.extract_if(.., is_done);
+            self.effects.idle.extend(done.map(|(_, waiter)| waiter));
+        }
+        if self.is_abandoned && self.waiting() == 0 {
+            self.outlets.clear();
+            self.effects.is_over = true;
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    fn waiting(&self) -> usize {
+        self.outlets.values().map(Outlet::waiting).sum()
+    }
+
+    pub fn stats(&self, now: Duration) -> ProducerStats {
+        let healths = self.healths.iter().filter(|_| !self.common.is_sole);
+        ProducerStats {
+            waiting: self.waiting(),
+            buffered_bytes: self.buffer.used(),
+            brokers: healths.map(|(&name, health)| health.stats(name, now)).collect(),
+        }
+    }
+}

@@ -1,0 +1,195 @@
+//! The sends in transit to one topic: where each is, and how it fails or ends.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lane::Lane;
+use super::pending::Ended;
+use super::{Common, Outcome, Pending};
+use crate::producer::errors::{Remedy, is_unknown, unknown};
+use crate::producer::routing::{Marks, Table};
+use crate::{BrokerName, Error};
+
+/// What an outlet wants done. It does not ask again before it has heard how that went.
+pub(in crate::producer) enum Chore {
+    Fetch,
+    Write(BrokerName),
+    Sync(BrokerName),
+}
+
+pub(in crate::producer) struct Outlet {
+    pub(super) topic: Arc<str>,
+    pub(super) common: Arc<Common>,
+    pub(super) table: Option<Arc<Table>>,
+    pub(super) has_new_table: bool,
+    pub(super) marks: Arc<Marks>,
+    pub(super) wants_fetch: bool,
+    pub(super) is_fetching: bool,
+    /// When a failure last caused a fetch.
+    pub(super) doubted_at: Option<Duration>,
+    /// How many of its sends are in line for the buffer.
+    pub(super) in_line: usize,
+    pub(super) sends: BTreeMap<u64, Box<Pending>>,
+    deadlines: BTreeSet<(Duration, u64)>,
+    pub(super) unrouted: BTreeSet<u64>,
+    pub(super) lanes: BTreeMap<BrokerName, Lane>,
+    pub(super) ended: Vec<(u64, Ended)>,
+}
+
+impl Outlet {
+    pub(super) fn new(topic: Arc<str>, common: Arc<Common>) -> Self {
+        Self {
+            topic,
+            marks: Arc::new(Marks::new(common.first_turn)),
+            common,
+            table: None,
+            has_new_table: false,
+            wants_fetch: false,
+            is_fetching: false,
+            doubted_at: None,
+            in_line: 0,
+            sends: BTreeMap::new(),
+            deadlines: BTreeSet::new(),
+            unrouted: BTreeSet::new(),
+            lanes: BTreeMap::new(),
+            ended: Vec::new(),
+        }
+    }
+
+    pub(super) fn add(&mut self, number: u64, send: Pending, now: Duration) {
+        self.sends.insert(number, Box::new(send));
+        self.place(number, now);
+    }
+
+    /// Puts a send that is nowhere into its lane, or among those that wait for a route.
+    pub(super) fn place(&mut self, number: u64, now: Duration) {
+        let Some(send) = self.sends.get_mut(&number) else { return };
+        let Pending { choice, load, failed_on, .. } = &mut **send;
+        let pick =
+            self.table.as_ref().map(|table| table.pick(choice, &load.messages, failed_on, now));
+        send.place = match pick.transpose() {
+            Ok(pick) => pick.flatten().map(|(member, queue)| (member.holder.name, queue)),
+            Err(error) => return self.end(number, Err(error)),
+        };
+        send.attempt_deadline = send.deadline;
+        match (send.place, &self.table) {
+            (Some((broker, _)), Some(table)) => {
+                if let Some(lane) = self.lanes.get_mut(&broker) {
+                    lane.waiting.insert(number);
+                }
+                // Or a frozen broker could use up the time of the attempts after this one.
+                if table.has_other_than(&send.choice, &[broker]) {
+                    let attempts_left = self.common.options.retries + 1 - send.attempt;
+                    send.attempt_deadline = now + send.deadline.saturating_sub(now) / attempts_left;
+                }
+            }
+            _ => drop(self.unrouted.insert(number)),
+        }
+        self.deadlines.insert((send.attempt_deadline, number));
+    }
+
+    /// Takes a send from wherever it waits. Returns whether it had been written.
+    pub(super) fn displace(&mut self, number: u64) -> bool {
+        let Some(send) = self.sends.get_mut(&number) else { return false };
+        self.deadlines.remove(&(send.attempt_deadline, number));
+        self.unrouted.remove(&number);
+        let lane = send.place.take().and_then(|(broker, _)| self.lanes.get_mut(&broker));
+        lane.is_some_and(|lane| lane.remove(number))
+    }
+
+    pub(super) fn end(&mut self, number: u64, outcome: Outcome) {
+        self.displace(number);
+        let Some(send) = self.sends.remove(&number) else { return };
+        send.load.open_for(send.attempt + 1);
+        let Pending { reply, bytes, is_in_doubt, .. } = *send;
+        let outcome = outcome.map_err(|error| if is_in_doubt { unknown(error) } else { error });
+        self.ended.push((number, Ended { reply, bytes, outcome }));
+    }
+
+    /// Ends the current attempt. `keeps_order` says whether another in the same queue would.
+    pub(super) fn fail(&mut self, number: u64, error: Error, keeps_order: bool, now: Duration) {
+        let broker = self.sends.get(&number).and_then(|send| send.place).map(|(broker, _)| broker);
+        let remedy = Remedy::of(&error);
+        if let Some(broker) = broker.filter(|_| remedy != Remedy::Nowhere) {
+            self.blame(broker, &error, now);
+        }
+        self.displace(number);
+        let Some(send) = self.sends.get_mut(&number) else { return };
+        send.attempt += 1;
+        send.load.open_for(send.attempt);
+        send.is_in_doubt |= is_unknown(&error);
+        send.failed_on.extend(broker);
+        let can_move = (self.table.as_ref().zip(broker))
+            .is_some_and(|(table, broker)| table.has_other_than(&send.choice, &[broker]));
+        let may_help = match remedy {
+            Remedy::Nowhere => false,
+            Remedy::Elsewhere => can_move,
+            Remedy::Anywhere => can_move || keeps_order,
+        };
+        if may_help && send.attempt <= self.common.options.retries && now < send.deadline {
+            self.place(number, now);
+        } else {
+            self.end(number, Err(error));
+        }
+    }
+
+    pub(super) fn expire(&mut self, now: Duration) {
+        while let Some(&(_, number)) = self.deadlines.first().filter(|(time, _)| *time <= now) {
+            let Some(send) = self.sends.get(&number) else { break };
+            let lane = send.place.and_then(|(broker, _)| self.lanes.get_mut(&broker));
+            let what = if lane.is_some() { "the broker" } else { "the topic's route" };
+            let timed_out = Error::TimedOut { what, after: self.common.options.timeout };
+            let has_begun = send.load.open_for(send.attempt + 1);
+            let (is_written, refusal) =
+                lane.map_or((false, None), |lane| (lane.remove(number), lane.refusal.clone()));
+            let error = if has_begun || is_written {
+                unknown(timed_out)
+            } else {
+                refusal.unwrap_or(timed_out)
+            };
+            self.fail(number, error, true, now);
+        }
+    }
+
+    /// Call this after every event.
+    pub(super) fn plan(&mut self, mut start: impl FnMut(Chore)) {
+        let needs_route =
+            !self.unrouted.is_empty() || self.lanes.values().any(|lane| lane.is_stale);
+        if !self.is_fetching && (self.wants_fetch || needs_route) {
+            (self.is_fetching, self.wants_fetch) = (true, false);
+            start(Chore::Fetch);
+        }
+        let members = self.table.as_ref().map_or(&[][..], |table| &table.members);
+        self.lanes.retain(|&broker, lane| {
+            if !lane.is_writing && !lane.is_stale && !lane.waiting.is_empty() {
+                lane.is_writing = true;
+                start(Chore::Write(broker));
+            }
+            if let (None, Some(oldest)) = (lane.syncing_since, lane.unsynced.values().next()) {
+                lane.syncing_since = Some(oldest.since);
+                start(Chore::Sync(broker));
+            }
+            let is_member = members.iter().any(|member| member.holder.name == broker);
+            lane.signal(is_member && self.in_line == 0 && self.unrouted.is_empty());
+            is_member || !lane.is_idle()
+        });
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.first().map(|(time, _)| *time)
+    }
+
+    pub(super) fn oldest(&self) -> Option<u64> {
+        self.sends.keys().next().copied()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.sends.len() + self.in_line
+    }
+
+    /// Whether there is nothing to remember, as after a send to a topic that does not exist.
+    pub(super) fn is_blank(&self) -> bool {
+        self.table.is_none() && self.lanes.is_empty() && self.waiting() == 0 && !self.is_fetching
+    }
+}

@@ -1,0 +1,66 @@
+//! One send in transit.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_channel::oneshot::Sender;
+
+use super::Admission;
+use crate::producer::broker::Load;
+use crate::producer::routing::Choice;
+use crate::{Appended, BrokerName, QueueId, Result};
+
+pub(in crate::producer) type Outcome = Result<(BrokerName, Vec<Appended>)>;
+pub(in crate::producer) type Callback = Box<dyn FnOnce(Outcome) + Send>;
+
+pub(in crate::producer) enum Reply {
+    Future(Sender<Outcome>),
+    Callback(Callback),
+}
+
+pub(in crate::producer) struct Pending {
+    pub(super) load: Arc<Load>,
+    pub(super) choice: Choice,
+    pub(super) reply: Reply,
+    pub(super) bytes: usize,
+    pub(super) waits_for_room: bool,
+    pub(super) deadline: Duration,
+    /// How many attempts have failed, which is the number of the current one.
+    pub(super) attempt: u32,
+    pub(super) attempt_deadline: Duration,
+    /// Where the current attempt goes, once that is known.
+    pub(super) place: Option<(BrokerName, QueueId)>,
+    pub(super) failed_on: Vec<BrokerName>,
+    /// Whether an earlier attempt may have stored it.
+    pub(super) is_in_doubt: bool,
+}
+
+impl Pending {
+    pub fn new(
+        admission: &Admission,
+        load: Arc<Load>,
+        choice: Choice,
+        reply: Reply,
+        waits_for_room: bool,
+    ) -> Self {
+        Self {
+            load,
+            choice,
+            reply,
+            bytes: admission.bytes,
+            waits_for_room,
+            deadline: admission.deadline,
+            attempt: 0,
+            attempt_deadline: admission.deadline,
+            place: None,
+            failed_on: Vec::new(),
+            is_in_doubt: false,
+        }
+    }
+}
+
+pub(super) struct Ended {
+    pub reply: Reply,
+    pub bytes: usize,
+    pub outcome: Outcome,
+}

@@ -1,0 +1,145 @@
+//! Appending to a queue: checking, making room, and syncing.
+
+use std::borrow::Borrow;
+use std::slice;
+use std::time::Duration;
+
+use super::appended::Ids;
+use crate::record::{Draft, batch_len};
+use crate::space::Footprint;
+use crate::{
+    AppendOptions, Appended, AppendedBatch, Durability, Error, Message, Offset, Queue, Result,
+};
+
+impl Queue {
+    /// Appends a message. On return it is as safe as the topic's [`Durability`] says, or the
+    /// message's if that is more.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicFull`] or [`Error::DiskFull`] if there is no room even with all that is finished
+    /// removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
+    #[inline]
+    pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
+        self.append_one(message.borrow(), AppendOptions::new())
+    }
+
+    /// Appends a message without waiting for the disk, even on a `Sync` topic.
+    ///
+    /// On return it survives the death of the process; after [`Self::sync`], power loss too. So
+    /// one thread can share a sync among many messages.
+    pub fn append_deferred<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
+        self.append_one(message.borrow(), AppendOptions::new().deferred())
+    }
+
+    /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
+    /// all of them or none. Duplicates are left out.
+    pub fn append_batch<'a, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+    ) -> Result<AppendedBatch> {
+        self.append_with(messages, AppendOptions::new())
+    }
+
+    /// As [`Self::append_batch`], with a say in what it waits for.
+    #[inline]
+    pub fn append_with<'a, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+        mut options: AppendOptions<'_>,
+    ) -> Result<AppendedBatch> {
+        let (max_body_bytes, mut has_dedup_id) = (self.topic.max_body_bytes(), false);
+        for message in messages.iter().map(Borrow::borrow) {
+            message.check(max_body_bytes)?;
+            has_dedup_id |= message.get_dedup_id().is_some();
+            if message.get_durability() == Durability::Sync {
+                options = options.raised();
+            }
+        }
+        if messages.is_empty() {
+            return Ok(self.batch(Ids::Listed(Default::default()), false));
+        }
+        let drafts = messages.iter().map(|message| message.borrow().draft());
+        if has_dedup_id {
+            return self.append_unless_repeated(drafts, &options);
+        }
+        let append = || self.log.append(drafts.clone(), &options);
+        let taken = self.making_room(drafts.clone(), &options, append)?;
+        let count = messages.len() as u64;
+        let owes_sync = taken.owes_sync && self.sync_or_owe(taken.id.offset() + count, &options)?;
+        Ok(self.batch(Ids::Consecutive { first: taken.id, indexes: 0..count }, owes_sync))
+    }
+
+    /// Whether the topic is at its cap, so that these messages cannot be appended before others are
+    /// finished. It reads nothing from the disk, and may say so a few KiB early.
+    pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
+        batch_len(messages.iter().map(|message| message.borrow().draft())).is_ok_and(|len| {
+            self.log.home.quota.is_full_for(Footprint::of_append(len, messages.len()))
+        })
+    }
+
+    #[inline]
+    fn append_one(&self, message: &Message<'_>, options: AppendOptions<'_>) -> Result<Appended> {
+        let appended = self.append_with(slice::from_ref(message), options)?.next();
+        // A batch has a place for each of its messages.
+        appended.ok_or_else(|| Error::NoSuchOffset { offset: self.end() })
+    }
+
+    fn append_unless_repeated<'a>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
+        options: &AppendOptions<'_>,
+    ) -> Result<AppendedBatch> {
+        let append = || self.log.append_unless_repeated(drafts.clone(), options);
+        let sifted = self.making_room(drafts.clone(), options, append)?;
+        // The first of a duplicate may have been sent with less durability than is asked now.
+        let end = sifted.ids.iter().map(|(id, _)| id.offset() + 1).max().unwrap_or_default();
+        let owes_sync = sifted.owes_sync && self.sync_or_owe(end, options)?;
+        Ok(self.batch(Ids::Listed(sifted.ids.into_iter()), owes_sync))
+    }
+
+    #[inline]
+    fn making_room<'a, T>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        options: &AppendOptions<'_>,
+        append: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        match append() {
+            Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, options, append),
+            appended => appended,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn append_when_full<'a, T>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        options: &AppendOptions<'_>,
+        append: impl Fn() -> Result<T>,
+    ) -> Result<T> {
+        options.may_wait_for("room")?;
+        let records = drafts.len();
+        let footprint = Footprint::of_append(batch_len(drafts)?, records);
+        self.topic.append_when_full(
+            || self.store.with_room_on_disk(&append),
+            || self.log.home.quota.could_hold(footprint),
+            options.max_wait_for_room.unwrap_or(Duration::MAX),
+        )
+    }
+
+    /// Returns whether the records before `end` are left for the caller to sync.
+    fn sync_or_owe(&self, end: Offset, options: &AppendOptions<'_>) -> Result<bool> {
+        if !options.leaves_sync {
+            let unknown = |cause: Error| Error::OutcomeUnknown { cause: Box::new(cause) };
+            self.log.sync_to(end).map_err(unknown)?;
+        }
+        Ok(options.leaves_sync)
+    }
+
+    #[inline]
+    fn batch(&self, ids: Ids, owes_sync: bool) -> AppendedBatch {
+        AppendedBatch { queue: self.id, ids, owes_sync }
+    }
+}

@@ -1,0 +1,77 @@
+//! Where messages were stored.
+
+use std::ops::Range;
+use std::vec;
+
+use crate::{MessageId, Offset, QueueId};
+
+/// Where a message was stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Appended {
+    /// The message's id.
+    pub id: MessageId,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Its place in that queue.
+    pub offset: Offset,
+    /// Whether it repeated a [dedup id](crate::Message::dedup_id). The id and the offset are then the
+    /// first message's.
+    pub duplicate: bool,
+}
+
+impl Appended {
+    /// For a broker that has been told this by another process. An id holds its offset.
+    #[inline]
+    pub fn new(id: MessageId, queue: QueueId, duplicate: bool) -> Self {
+        Self { id, queue, offset: id.offset(), duplicate }
+    }
+}
+
+/// Where each message of a batch was stored, in order.
+#[derive(Debug, Clone)]
+pub struct AppendedBatch {
+    pub(super) queue: QueueId,
+    pub(super) ids: Ids,
+    pub(super) owes_sync: bool,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Ids {
+    Consecutive {
+        first: MessageId,
+        indexes: Range<u64>,
+    },
+    /// Each with whether it is a duplicate.
+    Listed(vec::IntoIter<(MessageId, bool)>),
+}
+
+impl AppendedBatch {
+    /// Whether the sync was [left to the caller](crate::AppendOptions::leave_sync). If so, the
+    /// messages are not as durable as was asked until [`Queue::sync`](crate::Queue::sync) returns.
+    pub fn owes_sync(&self) -> bool {
+        self.owes_sync
+    }
+}
+
+impl Iterator for AppendedBatch {
+    type Item = Appended;
+
+    #[inline]
+    fn next(&mut self) -> Option<Appended> {
+        let (id, duplicate) = match &mut self.ids {
+            Ids::Consecutive { first, indexes } => (first.later_in_batch(indexes.next()?), false),
+            Ids::Listed(ids) => ids.next()?,
+        };
+        Some(Appended::new(id, self.queue, duplicate))
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        match &self.ids {
+            Ids::Consecutive { indexes, .. } => indexes.size_hint(),
+            Ids::Listed(ids) => ids.size_hint(),
+        }
+    }
+}
+
+impl ExactSizeIterator for AppendedBatch {}

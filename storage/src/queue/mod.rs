@@ -1,0 +1,99 @@
+//! One queue of a topic.
+
+mod append;
+mod appended;
+mod options;
+
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::SystemTime;
+
+use crate::flusher::Flush;
+use crate::log::Log;
+use crate::topic::TopicState;
+use crate::{Error, Offset, QueueId, Reader, Result, Store};
+pub use appended::{Appended, AppendedBatch};
+pub use options::AppendOptions;
+pub(crate) use options::{DISK, Manner};
+
+/// A queue: one commit log, which any number of threads may append to and read.
+#[derive(Clone)]
+pub struct Queue {
+    id: QueueId,
+    pub(crate) log: Arc<Log>,
+    topic: Arc<TopicState>,
+    pub(crate) store: Store,
+}
+
+impl Queue {
+    pub(crate) fn new(store: &Store, topic: &Arc<TopicState>, id: QueueId) -> Self {
+        Self { id, log: topic.logs[id.index()].clone(), topic: topic.clone(), store: store.clone() }
+    }
+
+    /// The queue's number in its topic.
+    pub fn id(&self) -> QueueId {
+        self.id
+    }
+
+    /// Runs a write that may neither wait for room nor drop messages to make some.
+    pub(crate) fn with_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        match self.store.with_room_on_disk(&write) {
+            Err(Error::TopicFull { .. }) => {
+                self.topic.make_room();
+                write()
+            }
+            written => written,
+        }
+    }
+
+    /// Returns once all that was appended before the call is on the disk.
+    pub fn sync(&self) -> Result<()> {
+        self.log.sync()
+    }
+
+    /// The offset of the oldest message kept.
+    pub fn first(&self) -> Offset {
+        self.log.first()
+    }
+
+    /// The offset after the last readable message. On a `Sync` topic, a message is readable only
+    /// once it is on the disk.
+    pub fn end(&self) -> Offset {
+        self.log.visible_end()
+    }
+
+    /// A reader that starts at `from`, or at the oldest message if that is later.
+    pub fn reader(&self, from: Offset) -> Reader {
+        Reader::new(self.clone(), from)
+    }
+
+    /// The offset of the first message stamped `time` or later; [`Self::end`] if there is none.
+    pub fn offset_at(&self, time: SystemTime) -> Result<Offset> {
+        self.log.offset_at(time.into())
+    }
+
+    /// Arranges to wake `waker` once, when the queue grows or the store closes. Returns false, and
+    /// arranges nothing, if `offset` is readable or the store closed already.
+    ///
+    /// The waker runs on the thread that appended or synced. It should be quick, and not write to
+    /// the store.
+    #[inline]
+    pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
+        self.log.watch(offset, waker)
+    }
+
+    /// Withdraws a waker given to [`Self::watch`].
+    pub fn unwatch(&self, waker: &Waker) {
+        self.log.unwatch(waker);
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("topic", &self.topic.name)
+            .field("id", &self.id)
+            .finish_non_exhaustive()
+    }
+}

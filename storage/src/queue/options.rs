@@ -1,0 +1,129 @@
+//! What an append may wait for.
+
+use std::fmt;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use crate::{Durability, Error, Result};
+
+pub(crate) const DISK: &str = "the disk";
+/// Long enough for many appends by other threads, but not for one that is held up by the disk.
+const BRIEFLY: Duration = Duration::from_micros(500);
+
+/// How durable an append has to be.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Manner {
+    /// As the topic promises.
+    #[default]
+    AsTopic,
+    /// On the disk.
+    Synced,
+    /// In the page cache.
+    Deferred,
+    /// As `Deferred`, and whatever the cap says: more room is about to be freed than it takes.
+    Overdrawing,
+}
+
+/// How [`Queue::append_with`](crate::Queue::append_with) waits. It is for those who build a sender on
+/// a queue; by default an append waits for all that it needs.
+#[derive(Clone, Copy, Default)]
+#[must_use]
+pub struct AppendOptions<'a> {
+    pub(crate) manner: Manner,
+    pub(crate) leaves_sync: bool,
+    pub(crate) is_at_once: bool,
+    pub(crate) max_wait_for_room: Option<Duration>,
+    last_check: Option<&'a dyn Fn() -> Result<()>>,
+}
+
+impl<'a> AppendOptions<'a> {
+    /// The defaults.
+    #[inline]
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks for no sync, whatever the topic or the message says.
+    #[inline]
+    pub fn deferred(self) -> Self {
+        Self { manner: Manner::Deferred, ..self }
+    }
+
+    /// Leaves a sync that is asked for to the caller, who can then make one for many appends.
+    /// [`AppendedBatch::owes_sync`](crate::AppendedBatch::owes_sync) says whether there is one.
+    pub fn leave_sync(self) -> Self {
+        Self { leaves_sync: true, ..self }
+    }
+
+    /// Only writes into memory, in room that the queue's file already has. Where it would need a
+    /// sync, more room, or more than 0.5 ms of another thread's turn, it is [`Error::WouldWait`].
+    #[inline]
+    pub fn at_once(self) -> Self {
+        Self { is_at_once: true, ..self }
+    }
+
+    /// Cuts short the wait of [`WhenFull::Block`](crate::WhenFull::Block).
+    #[inline]
+    pub fn max_wait_for_room(self, time: Duration) -> Self {
+        Self { max_wait_for_room: Some(time), ..self }
+    }
+
+    /// Calls `check` once there is room, just before the bytes are written. An error ends the append
+    /// with nothing stored, so another thread can call it off for certain. `check` must not use the
+    /// store, and is called again if the write has to be repeated.
+    pub fn last_check(self, check: &'a dyn Fn() -> Result<()>) -> Self {
+        Self { last_check: Some(check), ..self }
+    }
+
+    /// For a message that asks for a sync.
+    #[inline]
+    pub(crate) fn raised(self) -> Self {
+        if self.manner == Manner::AsTopic { Self { manner: Manner::Synced, ..self } } else { self }
+    }
+
+    #[inline]
+    pub(crate) fn owes_sync(&self, of_topic: Durability) -> Result<bool> {
+        let owes = self.manner == Manner::Synced
+            || (self.manner == Manner::AsTopic && of_topic == Durability::Sync);
+        if owes && !self.leaves_sync {
+            self.may_wait_for("a sync")?;
+        }
+        Ok(owes)
+    }
+
+    #[inline]
+    pub(crate) fn may_wait_for(&self, what: &'static str) -> Result<()> {
+        if self.is_at_once { Err(Error::WouldWait { what }) } else { Ok(()) }
+    }
+
+    #[inline]
+    pub(crate) fn lock<'m, T>(&self, mutex: &'m Mutex<T>) -> Result<MutexGuard<'m, T>> {
+        if !self.is_at_once {
+            return Ok(mutex.lock());
+        }
+        mutex.try_lock_for(BRIEFLY).ok_or(Error::WouldWait { what: "another append" })
+    }
+
+    #[inline]
+    pub(crate) fn check_last(&self) -> Result<()> {
+        self.last_check.map_or(Ok(()), |check| check())
+    }
+}
+
+impl From<Manner> for AppendOptions<'_> {
+    fn from(manner: Manner) -> Self {
+        Self { manner, ..Self::default() }
+    }
+}
+
+impl fmt::Debug for AppendOptions<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("AppendOptions")
+            .field("manner", &self.manner)
+            .field("leaves_sync", &self.leaves_sync)
+            .field("is_at_once", &self.is_at_once)
+            .field("max_wait_for_room", &self.max_wait_for_room)
+            .finish_non_exhaustive()
+    }
+}
