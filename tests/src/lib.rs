@@ -7,6 +7,7 @@ mod consuming;
 pub mod files;
 mod fixture;
 pub mod report;
+pub mod staged;
 pub mod stored;
 pub mod workload;
 

@@ -9,7 +9,6 @@ mod delay;
 mod flushing;
 mod format;
 mod lifetime;
-mod producer;
 mod read;
 mod recovery;
 mod status;
