@@ -36,6 +36,7 @@ pub use receipt::Receipt;
 use receipt::Receipts;
 pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use sending::Sending;
+use shortcut::Miss;
 pub use stats::{BrokerStats, ProducerStats};
 use ticket::Ticket;
 use transit::{Common, Outcome, Reply};
@@ -144,11 +145,12 @@ impl Producer {
         message: impl Borrow<Message<'a>>,
     ) -> Result<Sending<'static>> {
         let (mut target, messages) = (target.into(), slice::from_ref(message.borrow()));
-        if let Some(sent) = self.0.shortcut(&mut target, messages, Form::Try) {
-            return sent.map(Ok).map(Sending::done);
+        match self.0.shortcut(&mut target, messages, Form::Try) {
+            Ok(receipt) => Ok(Sending::done(Ok(receipt))),
+            Err(Miss::Failed(error)) => Err(*error),
+            Err(Miss::Detour) => Ok(Ticket::take(&self.0.courier, target, messages, Form::Try)?
+                .post_for_future(messages)),
         }
-        let ticket = Ticket::take(&self.0.courier, target, messages, Form::Try)?;
-        Ok(ticket.post_for_future(messages))
     }
 
     /// Sends a message, and has `callback` called once with the result. It blocks only while the
@@ -218,8 +220,9 @@ impl Producer {
         let post = |message: M| {
             let (mut target, messages) = (Target::from(topic), slice::from_ref(message.borrow()));
             match self.0.shortcut(&mut target, messages, Form::Async) {
-                Some(sent) => Ok(Sending::done(sent)),
-                None => (self.wait_for_room(target, messages, Form::Async))
+                Ok(receipt) => Ok(Sending::done(Ok(receipt))),
+                Err(Miss::Failed(error)) => Err(*error),
+                Err(Miss::Detour) => (self.wait_for_room(target, messages, Form::Async))
                     .map(|ticket| ticket.post_for_future(messages)),
             }
         };
@@ -258,8 +261,11 @@ impl Producer {
         form: Form,
     ) -> Result<T> {
         match self.0.shortcut(&mut target, messages, form) {
-            Some(sent) => sent,
-            None => self.wait_for_room(target, messages, form)?.post_for_future(messages).wait(),
+            Ok(receipts) => Ok(receipts),
+            Err(Miss::Failed(error)) => Err(*error),
+            Err(Miss::Detour) => {
+                self.wait_for_room(target, messages, form)?.post_for_future(messages).wait()
+            }
         }
     }
 
@@ -283,8 +289,10 @@ impl Producer {
         mut target: Target<'_>,
         messages: impl AsRef<[Message<'a>]> + Send + 'a,
     ) -> Sending<'a, T> {
-        if let Some(sent) = self.0.shortcut(&mut target, messages.as_ref(), Form::Async) {
-            return Sending::done(sent);
+        match self.0.shortcut(&mut target, messages.as_ref(), Form::Async) {
+            Ok(receipts) => return Sending::done(Ok(receipts)),
+            Err(Miss::Failed(error)) => return Sending::done(Err(*error)),
+            Err(Miss::Detour) => {}
         }
         match Ticket::take(&self.0.courier, target, messages.as_ref(), Form::Async) {
             Err(error) => Sending::done(Err(error)),

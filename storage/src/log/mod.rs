@@ -40,6 +40,7 @@ use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
 use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 
+pub(crate) use append::Taken;
 use extent::ExtentFile;
 use layout::Cursor;
 pub(crate) use layout::FIRST_POSITION;

@@ -1,14 +1,16 @@
 //! Appending to a queue: checking, making room, and syncing.
 
 use std::borrow::Borrow;
-use std::slice;
 use std::time::Duration;
+use std::{iter, slice};
 
 use super::appended::Ids;
+use crate::log::Taken;
 use crate::record::{Draft, batch_len};
 use crate::space::Footprint;
 use crate::{
-    AppendOptions, Appended, AppendedBatch, Durability, Error, Message, Offset, Queue, Result,
+    AppendOptions, Appended, AppendedBatch, Durability, Error, Message, MessageId, Offset, Queue,
+    Result,
 };
 
 impl Queue {
@@ -21,7 +23,7 @@ impl Queue {
     /// removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
     #[inline]
     pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
-        self.append_one(message.borrow(), AppendOptions::new())
+        self.append_with(message.borrow(), &AppendOptions::new())
     }
 
     /// Appends a message without waiting for the disk, even on a `Sync` topic.
@@ -29,7 +31,7 @@ impl Queue {
     /// On return it survives the death of the process; after [`Self::sync`], power loss too. So
     /// one thread can share a sync among many messages.
     pub fn append_deferred<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
-        self.append_one(message.borrow(), AppendOptions::new().deferred())
+        self.append_with(message.borrow(), &AppendOptions::new().deferred())
     }
 
     /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
@@ -38,36 +40,43 @@ impl Queue {
         &self,
         messages: &[M],
     ) -> Result<AppendedBatch> {
-        self.append_with(messages, AppendOptions::new())
+        self.append_batch_with(messages, &AppendOptions::new())
+    }
+
+    /// As [`Self::append`], with a say in what it waits for.
+    pub fn append_with(
+        &self,
+        message: &Message<'_>,
+        options: &AppendOptions<'_>,
+    ) -> Result<Appended> {
+        let messages = slice::from_ref(message);
+        let (options, has_dedup_id) = self.check(messages, *options)?;
+        let drafts = iter::once(message).map(Message::draft);
+        if has_dedup_id {
+            let appended = self.append_unless_repeated(drafts, &options)?.next();
+            // A batch has a place for each of its messages.
+            return appended.ok_or_else(|| Error::NoSuchOffset { offset: self.end() });
+        }
+        let (id, _) = self.append_all(drafts, &options)?;
+        Ok(Appended::new(id, self.id, false))
     }
 
     /// As [`Self::append_batch`], with a say in what it waits for.
-    #[inline]
-    pub fn append_with<'a, M: Borrow<Message<'a>>>(
+    pub fn append_batch_with<'a, M: Borrow<Message<'a>>>(
         &self,
         messages: &[M],
-        mut options: AppendOptions<'_>,
+        options: &AppendOptions<'_>,
     ) -> Result<AppendedBatch> {
-        let (max_body_bytes, mut has_dedup_id) = (self.topic.max_body_bytes(), false);
-        for message in messages.iter().map(Borrow::borrow) {
-            message.check(max_body_bytes)?;
-            has_dedup_id |= message.get_dedup_id().is_some();
-            if message.get_durability() == Durability::Sync {
-                options = options.raised();
-            }
-        }
-        if messages.is_empty() {
-            return Ok(self.batch(Ids::Listed(Default::default()), false));
-        }
+        let (options, has_dedup_id) = self.check(messages, *options)?;
         let drafts = messages.iter().map(|message| message.borrow().draft());
-        if has_dedup_id {
-            return self.append_unless_repeated(drafts, &options);
+        if messages.is_empty() {
+            Ok(self.batch(Ids::Listed(Default::default()), false))
+        } else if has_dedup_id {
+            self.append_unless_repeated(drafts, &options)
+        } else {
+            let (first, owes_sync) = self.append_all(drafts, &options)?;
+            Ok(self.batch(Ids::Consecutive { first, indexes: 0..messages.len() as u64 }, owes_sync))
         }
-        let append = || self.log.append(drafts.clone(), &options);
-        let taken = self.making_room(drafts.clone(), &options, append)?;
-        let count = messages.len() as u64;
-        let owes_sync = taken.owes_sync && self.sync_or_owe(taken.id.offset() + count, &options)?;
-        Ok(self.batch(Ids::Consecutive { first: taken.id, indexes: 0..count }, owes_sync))
     }
 
     /// Whether the topic is at its cap, so that these messages cannot be appended before others are
@@ -78,13 +87,38 @@ impl Queue {
         })
     }
 
-    #[inline]
-    fn append_one(&self, message: &Message<'_>, options: AppendOptions<'_>) -> Result<Appended> {
-        let appended = self.append_with(slice::from_ref(message), options)?.next();
-        // A batch has a place for each of its messages.
-        appended.ok_or_else(|| Error::NoSuchOffset { offset: self.end() })
+    /// Returns the options that the messages call for, and whether one has a dedup id.
+    #[inline(always)]
+    fn check<'a, 'o, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+        mut options: AppendOptions<'o>,
+    ) -> Result<(AppendOptions<'o>, bool)> {
+        let (max_body_bytes, mut has_dedup_id) = (self.topic.max_body_bytes(), false);
+        for message in messages.iter().map(Borrow::borrow) {
+            message.check(max_body_bytes)?;
+            has_dedup_id |= message.get_dedup_id().is_some();
+            if message.get_durability() == Durability::Sync {
+                options = options.raised();
+            }
+        }
+        Ok((options, has_dedup_id))
     }
 
+    /// Returns the first id, and whether a sync is left to the caller.
+    #[inline(always)]
+    fn append_all<'a>(
+        &self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
+        options: &AppendOptions<'_>,
+    ) -> Result<(MessageId, bool)> {
+        let count = drafts.len() as u64;
+        let Taken { id, owes_sync, .. } =
+            self.making_room(drafts.clone(), options, || self.log.append(drafts.clone(), options))?;
+        Ok((id, owes_sync && self.sync_or_owe(id.offset() + count, options)?))
+    }
+
+    #[inline(never)]
     fn append_unless_repeated<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
@@ -98,7 +132,7 @@ impl Queue {
         Ok(self.batch(Ids::Listed(sifted.ids.into_iter()), owes_sync))
     }
 
-    #[inline]
+    #[inline(always)]
     fn making_room<'a, T>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
@@ -107,7 +141,8 @@ impl Queue {
     ) -> Result<T> {
         match append() {
             Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, options, append),
-            appended => appended,
+            Err(error) => Err(error),
+            Ok(appended) => Ok(appended),
         }
     }
 

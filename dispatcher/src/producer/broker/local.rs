@@ -71,7 +71,7 @@ fn append(topic: &Topic, parcel: &Parcel, may_wait: Duration) -> Result<Written>
     let commit = || if parcel.commit() { Ok(()) } else { Err(timed_out.clone()) };
     let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&commit);
     let options = if parcel.is_deferred() { options.deferred() } else { options };
-    let batch = topic.queue(parcel.queue())?.append_with(parcel.messages(), options)?;
+    let batch = topic.queue(parcel.queue())?.append_batch_with(parcel.messages(), &options)?;
     Ok(Written { owes_sync: batch.owes_sync(), places: batch.collect() })
 }
 
@@ -91,6 +91,6 @@ pub(in crate::producer) struct Sole(pub Store);
 impl NameServer for Sole {
     fn route(&self, lookup: &Lookup) -> Result<Route> {
         let queues = self.0.queue_count(lookup)?;
-        Ok(Route::new([Holder::new(BrokerName::local(), Arc::new(self.0.clone()), queues)]))
+        Ok(Route::new([Holder::new(BrokerName::LOCAL, Arc::new(self.0.clone()), queues)]))
     }
 }

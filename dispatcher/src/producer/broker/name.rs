@@ -1,37 +1,44 @@
 //! What a broker is called.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::ops::Deref;
 use std::str::FromStr;
 
-use arrayvec::ArrayString;
+use parking_lot::Mutex;
 
 use crate::{Error, Result, check_topic_name};
 
+const MAX_BYTES: usize = 60;
+
+static KNOWN: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+
 /// A broker's name: 1 to 60 letters, digits, `.`, `_` or `-`, with no leading dot.
 ///
-/// It dereferences to `str`, and is `Copy`, so that a [`Receipt`](crate::Receipt) costs no allocation.
+/// It dereferences to `str`. The process keeps one copy of each name for good, so that a
+/// [`Receipt`](crate::Receipt) is small and costs no allocation.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct BrokerName(ArrayString<60>);
+pub struct BrokerName(&'static str);
 
 impl BrokerName {
     /// That of the store given to [`Producer::new`](crate::Producer::new).
-    pub(crate) fn local() -> Self {
-        Self(ArrayString::from("local").unwrap_or_default())
-    }
+    pub(crate) const LOCAL: Self = Self("local");
 }
 
 impl FromStr for BrokerName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let valid = ArrayString::from(name).ok().filter(|_| check_topic_name(name).is_ok());
-        valid.map(Self).ok_or_else(|| Error::InvalidSetting {
-            setting: "broker name",
-            rule: format!(
+        if name.len() > MAX_BYTES || check_topic_name(name).is_err() {
+            let rule = format!(
                 "{name:?} is not 1 to 60 letters, digits, '.', '_' or '-' with no leading dot"
-            ),
-        })
+            );
+            return Err(Error::InvalidSetting { setting: "broker name", rule });
+        }
+        let mut known = KNOWN.lock();
+        let name = known.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
+        known.insert(name);
+        Ok(Self(name))
     }
 }
 
@@ -39,7 +46,7 @@ impl Deref for BrokerName {
     type Target = str;
 
     fn deref(&self) -> &str {
-        &self.0
+        self.0
     }
 }
 

@@ -113,7 +113,7 @@ impl Table {
     }
 
     /// `failed` are the brokers of the send's earlier attempts. `None` if it needs a complete route.
-    #[inline]
+    #[inline(always)]
     pub fn pick<'a, M: Borrow<Message<'a>>>(
         &self,
         choice: &mut Choice,
@@ -126,6 +126,16 @@ impl Table {
         {
             return Ok(Some((only, QueueId(0))));
         }
+        self.pick_among_several(choice, messages, failed, now)
+    }
+
+    fn pick_among_several<'a, M: Borrow<Message<'a>>>(
+        &self,
+        choice: &mut Choice,
+        messages: &[M],
+        failed: &[BrokerName],
+        now: Duration,
+    ) -> Result<Option<Pick<'_>>> {
         if let Choice::Open = choice {
             let in_turn = || Choice::Turn(self.marks.take_turn(self.turns));
             *choice = Choice::by_key(messages).unwrap_or_else(in_turn);
