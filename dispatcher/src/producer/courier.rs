@@ -10,13 +10,16 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::broker::local::{self, Written};
-use super::errors::{guarded, unavailable, unknown};
+use super::errors::{guarded, logging_panics, unavailable, unknown};
 use super::routing::{Link, Table};
+use super::throttle::Throttle;
 use super::transit::{Chore, Common, Effects, Fetched, Job, Transit};
 use crate::alarms::{Alarm, Alarms};
 use crate::pool::{self, Pool};
-use crate::subscription::caught;
-use crate::{Answer, Broker, BrokerName, Clock, Error, NameServer, Parcel, Request, Result};
+
+use crate::{
+    Answer, Broker, BrokerName, Clock, Error, Lookup, NameServer, Parcel, Request, Result,
+};
 
 pub(super) const GONE: Error = Error::Closed { what: "producer" };
 
@@ -27,6 +30,7 @@ pub(super) struct Courier {
     clock: Arc<dyn Clock>,
     started: Instant,
     state: Mutex<State>,
+    throttle: Mutex<Throttle>,
     threads: OnceLock<Threads>,
 }
 
@@ -55,6 +59,7 @@ impl Courier {
             started: clock.monotonic(),
             clock,
             state: Mutex::new(State { transit, name_server: Some(name_server), alarm: None }),
+            throttle: Mutex::default(),
             threads: OnceLock::new(),
         })
     }
@@ -86,8 +91,9 @@ impl Courier {
         event: impl FnOnce(&mut Transit, Duration) -> T,
     ) -> (T, Effects) {
         let mut state = self.state.lock();
-        let result = event(&mut state.transit, self.now());
-        let mut effects = state.transit.take_effects();
+        let now = self.now();
+        let result = event(&mut state.transit, now);
+        let mut effects = state.transit.take_effects(now);
         if !effects.tables.is_empty() {
             let mut tables = BTreeMap::clone(&self.tables.load());
             for (topic, table) in effects.tables.drain(..) {
@@ -96,35 +102,41 @@ impl Courier {
                     None => tables.remove(&topic),
                 };
             }
-            self.tables.store(Arc::new(tables));
+            effects.litter.push(Box::new(self.tables.swap(Arc::new(tables))));
         }
         if let Some((time, threads)) = effects.alarm.zip(self.threads.get()) {
             let timer = Arc::new(Timer(Arc::downgrade(self)));
             let alarm = threads.alarms.set(self.started + time, timer.into());
             state.alarm.replace(alarm).into_iter().for_each(|later| threads.alarms.cancel(later));
         }
-        // Before anybody is answered, so that whoever then drops a store's last handle closes it.
-        let brokers =
-            effects.is_over.then(|| (self.tables.swap(Arc::default()), state.name_server.take()));
-        drop(state);
-        drop(brokers);
+        if effects.is_over {
+            let brokers = (self.tables.swap(Arc::default()), state.name_server.take());
+            effects.litter.push(Box::new(brokers));
+        }
         (result, effects)
     }
 
     fn carry_out(self: &Arc<Self>, effects: Effects) {
-        for (job, threads) in
-            effects.jobs.into_iter().filter_map(|job| Some((job, self.threads.get()?)))
-        {
+        let jobs = effects.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
+        for (job, threads) in jobs.filter_map(|job| Some((job, self.threads.get()?))) {
             threads.pool.submit(Arc::new(Errand { courier: self.clone(), job }));
         }
+        // Before anybody is answered, so that whoever then drops a store's last handle closes it.
+        effects
+            .litter
+            .into_iter()
+            .for_each(|litter| logging_panics("a destructor", || drop(litter)));
         for (sender, outcome) in effects.replies {
-            if let Err(Err(error)) = sender.send(outcome) {
-                tracing::warn!(%error, "a send failed, and its future has been dropped");
-            }
+            logging_panics("a waker", || {
+                if let Err(Err(error)) = sender.send(outcome) {
+                    tracing::warn!(%error, "a send failed, and its future has been dropped");
+                }
+            });
         }
-        effects.wakers.into_iter().for_each(|waker| waker.wake());
-        // A waiter may have given up.
-        effects.idle.into_iter().for_each(|waiter| waiter.send(()).unwrap_or_default());
+        for waiter in effects.signals {
+            // It may have given up.
+            logging_panics("a waker", || waiter.send(()).unwrap_or_default());
+        }
     }
 
     /// Returns what comes of the job's last event.
@@ -137,9 +149,7 @@ impl Courier {
                 for (callback, outcome) in
                     self.act(|transit, _| transit.take_callbacks()).into_values()
                 {
-                    if let Err(panic) = caught(|| callback(outcome)) {
-                        tracing::error!(reason = panic.reason(), "the callback of a send failed");
-                    }
+                    logging_panics("the callback of a send", || callback(outcome));
                 }
                 Some(self.decide(|transit, _| transit.end_callbacks()).1)
             }
@@ -148,10 +158,16 @@ impl Courier {
 
     fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Effects> {
         let name_server = self.state.lock().name_server.clone()?;
-        let lookup =
+        let (lookup, is_wanted) =
             self.act(|transit, _| transit.with_outlet(topic, |outlet| outlet.start_fetch()));
-        let route = guarded("the name server", || Fetched::of(name_server.route(&lookup)?, topic))
-            .flatten();
+        let fetch = || {
+            // If it exists anywhere it is wanted everywhere, or keys would move once it is.
+            if lookup.create.is_some() && !is_wanted {
+                drop(name_server.route(&Lookup { create: None, ..lookup.clone() })?);
+            }
+            Fetched::of(name_server.route(&lookup)?, topic)
+        };
+        let route = guarded("the name server", fetch).flatten();
         drop(name_server);
         if let Err(error) = &route {
             tracing::debug!(%topic, %error, "cannot fetch the route");
@@ -168,7 +184,7 @@ impl Courier {
             Link::Other(broker) => ask(&**broker, &call.request),
         };
         let end = |transit: &mut Transit, now: Duration| {
-            transit.with_outlet(topic, |outlet| outlet.end_write(broker, call, answers, now));
+            transit.with_outlet(topic, |outlet| outlet.end_write(broker, &call, answers, now));
         };
         Some(self.decide(end).1)
     }
@@ -212,12 +228,14 @@ struct Errand {
 
 impl pool::Job for Errand {
     fn run(self: Arc<Self>) {
-        let mut outcome = self.courier.run(&self.job);
+        let (courier, mut next) = (&self.courier, Some(self.job.clone()));
         // This thread goes on with one of the jobs that follow, which saves waking another.
-        while let Some(mut effects) = outcome {
-            let next = effects.jobs.pop();
-            self.courier.carry_out(effects);
-            outcome = next.and_then(|job| self.courier.run(&job));
+        while let Some(job) = next {
+            let mut effects = courier.run(&job).unwrap_or_default();
+            let mut throttle = courier.throttle.lock();
+            next = throttle.leave(&job).or_else(|| throttle.enter(effects.jobs.pop()?));
+            drop(throttle);
+            courier.carry_out(effects);
         }
     }
 }

@@ -19,8 +19,7 @@ impl Remedy {
             Error::InvalidName { .. }
             | Error::InvalidSetting { .. }
             | Error::ContainsNul { .. }
-            | Error::TooLarge { .. }
-            | Error::NoSuchQueue { .. } => Self::Nowhere,
+            | Error::TooLarge { .. } => Self::Nowhere,
             // A full topic has waited already, for as long as its settings say.
             Error::TopicFull { .. }
             | Error::DiskFull { .. }
@@ -48,4 +47,11 @@ pub(super) fn unavailable(what: &str, detail: &str) -> Error {
 /// Runs the user's code, and turns a panic into an error.
 pub(super) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
     caught(code).map_err(|panic| unavailable(what, panic.reason()))
+}
+
+/// The same for code that nobody waits for. A panic must not end the thread that serves other sends.
+pub(super) fn logging_panics(what: &str, code: impl FnOnce()) {
+    if let Err(panic) = caught(code) {
+        tracing::error!(reason = panic.reason(), "{what} failed");
+    }
 }

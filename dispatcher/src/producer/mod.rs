@@ -1,7 +1,7 @@
 //! Sending: finds the topic's brokers, picks a queue, and tries again.
 //!
-//! A send takes the [`shortcut`] if it can. Otherwise it takes a [`ticket`] into the [`transit`], which
-//! the [`courier`] runs.
+//! A send takes the [`shortcut`] if it can. Otherwise it goes into the [`transit`], which the
+//! [`courier`] runs, and holds a [`ticket`] if there is no room there yet.
 
 mod broker;
 mod courier;
@@ -13,10 +13,11 @@ mod routing;
 mod sending;
 mod shortcut;
 mod stats;
+mod throttle;
 mod ticket;
 mod transit;
 
-use std::borrow::Borrow;
+use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, slice};
@@ -124,11 +125,7 @@ impl Producer {
     /// As [`Self::send`], without blocking on a sync, a full topic or a broker. It starts at the call,
     /// and sends that are under way together share their syncs.
     #[inline]
-    pub fn send_async<'a, 't>(
-        &self,
-        target: impl Into<Target<'t>>,
-        message: Message<'a>,
-    ) -> Sending<'a> {
+    pub fn send_async<'t>(&self, target: impl Into<Target<'t>>, message: Message<'_>) -> Sending {
         self.start(target.into(), [message])
     }
 
@@ -143,13 +140,11 @@ impl Producer {
         &self,
         target: impl Into<Target<'t>>,
         message: impl Borrow<Message<'a>>,
-    ) -> Result<Sending<'static>> {
-        let (mut target, messages) = (target.into(), slice::from_ref(message.borrow()));
-        match self.0.shortcut(&mut target, messages, Form::Try) {
+    ) -> Result<Sending> {
+        let (mut target, message) = (target.into(), message.borrow());
+        match self.0.shortcut(&mut target, slice::from_ref(message), Form::Try) {
             Ok(receipt) => Ok(Sending::done(Ok(receipt))),
-            Err(Miss::Failed(error)) => Err(*error),
-            Err(Miss::Detour) => Ok(Ticket::take(&self.0.courier, target, messages, Form::Try)?
-                .post_for_future(messages)),
+            Err(miss) => self.detour(miss, target, [Cow::Borrowed(message)], Form::Try),
         }
     }
 
@@ -168,7 +163,7 @@ impl Producer {
         message: impl Borrow<Message<'a>>,
         callback: impl FnOnce(Result<Receipt>) + Send + 'static,
     ) -> Result<()> {
-        let (target, messages) = (target.into(), slice::from_ref(message.borrow()));
+        let (target, messages) = (target.into(), [Cow::Borrowed(message.borrow())]);
         if let (None, Some(table)) = (&self.0.sole, self.0.courier.tables.load().get(target.topic))
         {
             self.0.refresh_if_due(table);
@@ -176,8 +171,8 @@ impl Producer {
         let callback = |outcome: Outcome| {
             callback(outcome.and_then(|(broker, places)| Receipt::of(broker, places.into_iter())));
         };
-        self.wait_for_room(target, messages, Form::Async)?
-            .post(messages, Reply::Callback(Box::new(callback)))
+        let reply = Reply::Callback(Box::new(callback));
+        sending::wait(Ticket::room(self.0.courier.post(target, messages, Form::Async, reply)?))
     }
 
     /// Sends messages to one queue as an atomic batch: readers, and any crash, leave all of them or none.
@@ -199,11 +194,11 @@ impl Producer {
     }
 
     /// [`Self::send_batch`] as [`Self::send_async`] would do it.
-    pub fn send_batch_async<'a, 't>(
+    pub fn send_batch_async<'t>(
         &self,
         target: impl Into<Target<'t>>,
-        messages: Vec<Message<'a>>,
-    ) -> Sending<'a, Vec<Receipt>> {
+        messages: Vec<Message<'_>>,
+    ) -> Sending<Vec<Receipt>> {
         if messages.is_empty() {
             return Sending::done(Ok(Vec::new()));
         }
@@ -218,15 +213,14 @@ impl Producer {
         messages: impl IntoIterator<Item = M>,
     ) -> Vec<Result<Receipt>> {
         let post = |message: M| {
-            let (mut target, messages) = (Target::from(topic), slice::from_ref(message.borrow()));
-            match self.0.shortcut(&mut target, messages, Form::Async) {
+            let (mut target, message) = (Target::from(topic), message.borrow());
+            match self.0.shortcut(&mut target, slice::from_ref(message), Form::Async) {
                 Ok(receipt) => Ok(Sending::done(Ok(receipt))),
-                Err(Miss::Failed(error)) => Err(*error),
-                Err(Miss::Detour) => (self.wait_for_room(target, messages, Form::Async))
-                    .map(|ticket| ticket.post_for_future(messages)),
+                // It waits for room in the buffer, as a blocking send does.
+                Err(miss) => self.detour(miss, target, [Cow::Borrowed(message)], Form::Blocking),
             }
         };
-        let sendings: Vec<Result<Sending<'_>>> = messages.into_iter().map(post).collect();
+        let sendings: Vec<Result<Sending>> = messages.into_iter().map(post).collect();
         sendings.into_iter().map(|sending| sending?.wait()).collect()
     }
 
@@ -262,24 +256,10 @@ impl Producer {
     ) -> Result<T> {
         match self.0.shortcut(&mut target, messages, form) {
             Ok(receipts) => Ok(receipts),
-            Err(Miss::Failed(error)) => Err(*error),
-            Err(Miss::Detour) => {
-                self.wait_for_room(target, messages, form)?.post_for_future(messages).wait()
+            Err(miss) => {
+                let messages = messages.iter().map(|message| Cow::Borrowed(message.borrow()));
+                self.detour(miss, target, messages, form)?.wait()
             }
-        }
-    }
-
-    fn wait_for_room<'a, M: Borrow<Message<'a>>>(
-        &self,
-        target: Target<'_>,
-        messages: &[M],
-        form: Form,
-    ) -> Result<Ticket> {
-        let ticket = Ticket::take(&self.0.courier, target, messages, form)?;
-        if ticket.has_room() {
-            Ok(ticket)
-        } else {
-            sending::wait(async { Ok(ticket.room().await) })
         }
     }
 
@@ -287,22 +267,33 @@ impl Producer {
     fn start<'a, T: Receipts>(
         &self,
         mut target: Target<'_>,
-        messages: impl AsRef<[Message<'a>]> + Send + 'a,
-    ) -> Sending<'a, T> {
+        messages: impl AsRef<[Message<'a>]> + IntoIterator<Item = Message<'a>>,
+    ) -> Sending<T> {
         match self.0.shortcut(&mut target, messages.as_ref(), Form::Async) {
-            Ok(receipts) => return Sending::done(Ok(receipts)),
-            Err(Miss::Failed(error)) => return Sending::done(Err(*error)),
-            Err(Miss::Detour) => {}
+            Ok(receipts) => Sending::done(Ok(receipts)),
+            Err(miss) => {
+                (self.detour(miss, target, messages.into_iter().map(Cow::Owned), Form::Async))
+                    .unwrap_or_else(|error| Sending::done(Err(error)))
+            }
         }
-        match Ticket::take(&self.0.courier, target, messages.as_ref(), Form::Async) {
-            Err(error) => Sending::done(Err(error)),
-            Ok(ticket) if ticket.has_room() => ticket.post_for_future(messages.as_ref()),
-            Ok(ticket) => Sending::later(async move {
-                let sent = ticket.room().await.post_for_future(messages.as_ref());
-                drop(messages);
-                sent.await
-            }),
+    }
+
+    /// Leaves a send to the courier. One that may block returns only once it is in the buffer.
+    #[inline(never)]
+    fn detour<'m, 'a: 'm, T: Receipts>(
+        &self,
+        miss: Miss,
+        target: Target<'_>,
+        messages: impl IntoIterator<Item = Cow<'m, Message<'a>>>,
+        form: Form,
+    ) -> Result<Sending<T>> {
+        miss.check()?;
+        let (reply, outcome) = oneshot::channel();
+        let mut ticket = self.0.courier.post(target, messages, form, Reply::Future(reply))?;
+        if form.blocks() && ticket.is_some() {
+            sending::wait(Ticket::room(ticket.take()))?;
         }
+        Ok(Sending::later(ticket, outcome))
     }
 }
 

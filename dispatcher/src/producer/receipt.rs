@@ -1,11 +1,7 @@
 //! What a send returns.
 
 use super::errors::{unavailable, unknown};
-use super::shortcut::Miss;
-use crate::{
-    AppendOptions, Appended, BrokerName, Error, Message, MessageId, Offset, Queue, QueueId, Result,
-};
-use std::borrow::Borrow;
+use crate::{Appended, BrokerName, MessageId, Offset, QueueId, Result};
 
 /// Where a message was stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -34,34 +30,10 @@ impl Receipt {
 /// What a send of one message returns, or of a batch.
 pub(super) trait Receipts: Sized + Send + 'static {
     fn of(broker: BrokerName, places: impl Iterator<Item = Appended>) -> Result<Self>;
-
-    #[inline(always)]
-    fn append<'a, M: Borrow<Message<'a>>>(
-        broker: BrokerName,
-        queue: &Queue,
-        messages: &[M],
-        options: &AppendOptions<'_>,
-        miss: impl Fn(Error) -> Miss,
-    ) -> Result<Self, Miss> {
-        Ok(Self::of(broker, queue.append_batch_with(messages, options).map_err(miss)?)?)
-    }
 }
 
 impl Receipts for Receipt {
     #[inline(always)]
-    fn append<'a, M: Borrow<Message<'a>>>(
-        broker: BrokerName,
-        queue: &Queue,
-        messages: &[M],
-        options: &AppendOptions<'_>,
-        miss: impl Fn(Error) -> Miss,
-    ) -> Result<Self, Miss> {
-        match queue.append_with(messages[0].borrow(), options) {
-            Ok(appended) => Ok(Self::new(broker, appended)),
-            Err(error) => Err(miss(error)),
-        }
-    }
-
     fn of(broker: BrokerName, mut places: impl Iterator<Item = Appended>) -> Result<Self> {
         let missing = || unknown(unavailable("the broker", "it gave no receipt"));
         Ok(Self::new(broker, places.next().ok_or_else(missing)?))

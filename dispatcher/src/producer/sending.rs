@@ -6,29 +6,40 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use futures_channel::oneshot::Receiver;
 use futures_util::future::{BoxFuture, Either};
 
 use super::courier::GONE;
+use super::receipt::Receipts;
+use super::ticket::Ticket;
+use super::transit::Outcome;
 use crate::blocking::block_on;
 use crate::{Receipt, Result};
 
 /// The future of a send, for any async runtime. The send has its place in the order already, and goes
 /// on whether this is polled or not.
 ///
-/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. One
-/// kind of send does depend on its future: one that found the producer's
-/// [buffer](crate::ProducerOptions::buffer_bytes) full waits in it for room, and is dropped with it.
+/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. A send
+/// that is still waiting for room in the producer's [buffer](crate::ProducerOptions::buffer_bytes) is
+/// dropped with it; any other goes on.
 #[must_use = "only the future tells whether the message was stored"]
-pub struct Sending<'a, T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'a, Result<T>>>);
+pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Result<T>>>);
 
-impl<'a, T> Sending<'a, T> {
+impl<T> Sending<T> {
     #[inline]
     pub(super) fn done(result: Result<T>) -> Self {
         Self(Either::Left(ready(result)))
     }
 
-    pub(super) fn later(future: impl Future<Output = Result<T>> + Send + 'a) -> Self {
-        Self(Either::Right(Box::pin(future)))
+    pub(super) fn later(ticket: Option<Ticket>, outcome: Receiver<Outcome>) -> Self
+    where
+        T: Receipts,
+    {
+        Self(Either::Right(Box::pin(async {
+            Ticket::room(ticket).await?;
+            let (broker, places) = outcome.await.unwrap_or(Err(GONE))?;
+            T::of(broker, places.into_iter())
+        })))
     }
 
     /// Blocks until the send has ended, which it does by the producer's timeout.
@@ -45,7 +56,7 @@ pub(super) fn wait<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
     block_on(future, Duration::MAX).unwrap_or(Err(GONE))
 }
 
-impl<T> Future for Sending<'_, T> {
+impl<T> Future for Sending<T> {
     type Output = Result<T>;
 
     #[inline]
@@ -54,7 +65,7 @@ impl<T> Future for Sending<'_, T> {
     }
 }
 
-impl<T> fmt::Debug for Sending<'_, T> {
+impl<T> fmt::Debug for Sending<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Sending").finish_non_exhaustive()
     }

@@ -2,6 +2,7 @@
 //! producer's.
 
 use std::borrow::Borrow;
+use std::iter::once;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -21,6 +22,16 @@ pub(super) enum Miss {
     /// It is left to the courier, with nothing stored.
     Detour,
     Failed(Box<Error>),
+}
+
+impl Miss {
+    /// Passes if the send is still to be made.
+    pub fn check(self) -> Result<()> {
+        match self {
+            Self::Detour => Ok(()),
+            Self::Failed(error) => Err(*error),
+        }
+    }
 }
 
 impl From<Error> for Miss {
@@ -68,7 +79,13 @@ impl Inner {
         if !member.is_clear.load(Ordering::Acquire) {
             return Err(miss(Error::WouldWait { what: "earlier sends" }));
         }
-        let receipts = T::append(member.holder.name, queue, messages, &options, miss)?;
+        let broker = member.holder.name;
+        let receipts = match messages {
+            [message] => {
+                T::of(broker, once(queue.append_with(message.borrow(), &options).map_err(miss)?))
+            }
+            _ => T::of(broker, queue.append_batch_with(messages, &options).map_err(miss)?),
+        }?;
         if let Some(started) = started {
             let now = self.courier.now();
             member.health.note_latency(now.saturating_sub(started), now);

@@ -1,89 +1,60 @@
 //! How a send gets into the transit.
 
-use std::borrow::Borrow;
-use std::future::poll_fn;
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use futures_channel::oneshot;
+use futures_channel::oneshot::Receiver;
 
 use super::broker::Load;
-use super::courier::{Courier, GONE};
+use super::courier::Courier;
 use super::form::Form;
-use super::receipt::Receipts;
-use super::routing::Choice;
-use super::transit::{Admission, Pending, Reply};
-use crate::{Message, Result, Sending, Target, TopicOptions, check_topic_name};
+use super::transit::{Pending, ROOM, Reply};
+use crate::{Error, Message, Result, Target, TopicOptions, check_topic_name};
 
-/// A send that has its place in the order, and whose messages are yet to be copied. Dropping it gives
-/// up that place.
+/// A send's place in the line for the buffer. Dropping it withdraws the send, unless that is in.
 pub(super) struct Ticket {
     courier: Arc<Courier>,
-    form: Form,
-    unposted: Option<(Admission, Choice)>,
+    number: u64,
+    let_in: Receiver<()>,
+}
+
+impl Courier {
+    /// Gives a send its place in the order. Returns a ticket if it has to wait for room.
+    pub fn post<'m, 'a: 'm>(
+        self: &Arc<Self>,
+        Target { topic, choice }: Target<'_>,
+        messages: impl IntoIterator<Item = Cow<'m, Message<'a>>>,
+        form: Form,
+        reply: Reply,
+    ) -> Result<Option<Ticket>> {
+        check_topic_name(topic)?;
+        let messages = Vec::from_iter(messages);
+        // What no topic would take is not worth a wait or a copy.
+        TopicOptions::new().max_body_bytes(usize::MAX).check_batch(&messages)?;
+        self.start_threads()?;
+        let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
+        let load = Load::new(messages.collect(), form == Form::Deferred);
+        let in_line = self.act(|transit, now| {
+            let deadline = now + self.common.options.timeout;
+            transit.post(topic, Pending::new(load, choice, reply, form != Form::Try, deadline), now)
+        })?;
+        Ok(in_line.map(|(number, let_in)| Ticket { courier: self.clone(), number, let_in }))
+    }
 }
 
 impl Ticket {
-    pub fn take<'a, M: Borrow<Message<'a>>>(
-        courier: &Arc<Courier>,
-        Target { topic, choice }: Target<'_>,
-        messages: &[M],
-        form: Form,
-    ) -> Result<Self> {
-        check_topic_name(topic)?;
-        // What no topic would take is not worth a wait or a copy.
-        TopicOptions::new().max_body_bytes(usize::MAX).check_batch(messages)?;
-        courier.start_threads()?;
-        let bytes = |message: &M| message.borrow().stored_bytes() + size_of::<Message<'_>>();
-        let (bytes, may_wait) = (messages.iter().map(bytes).sum(), form != Form::Try);
-        let admission = courier.act(|transit, now| transit.admit(topic, bytes, may_wait, now))?;
-        Ok(Self { courier: courier.clone(), form, unposted: Some((admission, choice)) })
-    }
-
-    pub fn has_room(&self) -> bool {
-        self.unposted.as_ref().is_some_and(|(admission, _)| !admission.is_in_line)
-    }
-
-    /// Ends once it is worth calling [`Self::post`].
-    pub async fn room(mut self) -> Self {
-        let Self { courier, unposted, .. } = &mut self;
-        if let Some((admission, _)) =
-            unposted.as_mut().filter(|(admission, _)| admission.is_in_line)
-        {
-            poll_fn(|context| {
-                courier.act(|transit, _| transit.poll_room(admission, context.waker()))
-            })
-            .await;
-        }
-        self
-    }
-
-    pub fn post<'a, M: Borrow<Message<'a>>>(mut self, messages: &[M], reply: Reply) -> Result<()> {
-        let load = Load::copy_of(messages, self.form == Form::Deferred);
-        let (admission, choice) = self.unposted.take().ok_or(GONE)?;
-        let send = Pending::new(&admission, load, choice, reply, self.form != Form::Try);
-        self.courier.act(|transit, now| transit.post(admission, send, now))
-    }
-
-    /// Posts it at once, and gives the future of its receipts.
-    pub fn post_for_future<'a, M: Borrow<Message<'a>>, T: Receipts>(
-        self,
-        messages: &[M],
-    ) -> Sending<'static, T> {
-        let (sender, receiver) = oneshot::channel();
-        if let Err(error) = self.post(messages, Reply::Future(sender)) {
-            return Sending::done(Err(error));
-        }
-        Sending::later(async move {
-            let (broker, places) = receiver.await.unwrap_or(Err(GONE))?;
-            T::of(broker, places.into_iter())
-        })
+    /// Ends once the send is in the buffer. It gets there whether this is polled or not.
+    pub async fn room(ticket: Option<Self>) -> Result<()> {
+        let Some(mut ticket) = ticket else { return Ok(()) };
+        let after = ticket.courier.common.options.timeout;
+        (&mut ticket.let_in).await.map_err(|_| Error::TimedOut { what: ROOM, after })
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if let Some((admission, _)) = self.unposted.take() {
-            self.courier.act(|transit, _| transit.withdraw(admission));
+        if self.courier.act(|transit, _| transit.withdraw(self.number)) {
+            tracing::warn!("a send was dropped with its future, while it waited for {ROOM}");
         }
     }
 }

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -97,6 +98,7 @@ impl Catalog {
         let mut topics = self.topics.lock();
         check()?;
         topics.by_name.remove(&topic.name);
+        topic.is_deleted.store(true, Ordering::Relaxed);
         drop(topics);
         best_effort(TopicState::close_all(
             &self.context,

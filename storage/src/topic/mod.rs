@@ -14,6 +14,7 @@ mod stats;
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use crate::{Error, Group, Queue, QueueId, Result, Store, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
@@ -63,6 +64,11 @@ impl Topic {
     /// Its current settings.
     pub fn options(&self) -> TopicOptions {
         self.state.options()
+    }
+
+    /// Whether it has been deleted. A new topic of the same name needs a new handle.
+    pub fn is_deleted(&self) -> bool {
+        self.state.is_deleted.load(Ordering::Relaxed)
     }
 
     /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.

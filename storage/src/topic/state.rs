@@ -34,6 +34,7 @@ pub(crate) struct TopicState {
     /// Held to open or delete a group, change the settings, remove a segment or close. So no
     /// segment goes without every group's knowledge.
     upkeep: Mutex<()>,
+    pub is_deleted: AtomicBool,
     pub(super) groups: Mutex<Groups>,
     /// The queues whose oldest segment was found to be worth less than its dead letters, and at
     /// which change of the quota.
@@ -73,6 +74,7 @@ impl TopicState {
             max_body_bytes: AtomicUsize::new(options.max_body_bytes),
             settings_are_stored: AtomicBool::new(settings_are_stored),
             upkeep: Mutex::default(),
+            is_deleted: AtomicBool::new(false),
             refused_trades: Mutex::default(),
             groups: Mutex::new(groups.into_iter().map(|group| (group, None)).collect()),
         };

@@ -1,6 +1,5 @@
 //! What a producer hands to a broker.
 
-use std::borrow::Borrow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
@@ -82,9 +81,8 @@ pub(in crate::producer) struct Load {
 }
 
 impl Load {
-    pub fn copy_of<'a, M: Borrow<Message<'a>>>(messages: &[M], is_deferred: bool) -> Arc<Self> {
-        let messages = messages.iter().map(|message| message.borrow().clone().into_owned());
-        Arc::new(Self { messages: messages.collect(), is_deferred, state: AtomicU32::new(0) })
+    pub fn new(messages: Vec<Message<'static>>, is_deferred: bool) -> Arc<Self> {
+        Arc::new(Self { messages, is_deferred, state: AtomicU32::new(0) })
     }
 
     /// Lets only this attempt commit from now on. Returns whether the one before had.

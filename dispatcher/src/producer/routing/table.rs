@@ -22,6 +22,10 @@ impl Link {
         let local = holder.broker.as_store().and_then(|store| store.topic(topic).ok());
         Arc::new(local.map_or_else(|| Self::Other(holder.broker.clone()), Self::Local))
     }
+
+    fn is_deleted(&self) -> bool {
+        matches!(self, Self::Local(topic) if topic.is_deleted())
+    }
 }
 
 pub(in crate::producer) struct Member {
@@ -112,7 +116,7 @@ impl Table {
             && self.up().any(|member| !brokers.contains(&member.holder.name))
     }
 
-    /// `failed` are the brokers of the send's earlier attempts. `None` if it needs a complete route.
+    /// `failed` are the brokers of the send's earlier attempts. `None` if it needs a better route.
     #[inline(always)]
     pub fn pick<'a, M: Borrow<Message<'a>>>(
         &self,
@@ -146,6 +150,8 @@ impl Table {
             Choice::Hash(hash) if !self.keyed.is_empty() => {
                 self.keyed_at((hash % self.keyed.len() as u32) as usize).map(Some)
             }
+            // The queues of a deleted topic must not decide what is picked, or refused.
+            _ if self.members.iter().any(|member| member.link.is_deleted()) => Ok(None),
             _ => self.as_told(choice, messages.first().map(Borrow::borrow)).map(Some),
         }
     }
@@ -189,11 +195,14 @@ impl Table {
             (Choice::Selector(selector), Some(message)) => {
                 let index = caught(|| selector(&self.keyed, message))
                     .map_err(|panic| self.refusal(format!("the selector {}", panic.reason())))?;
-                *choice = Choice::Selected(index);
+                *choice = Choice::Selected { index, among: self.keyed.len() };
                 self.keyed_at(index)
             }
-            (Choice::Selected(index), _) => {
-                *choice = Choice::Selected(index);
+            (Choice::Selected { among, .. }, _) if among != self.keyed.len() => {
+                Err(self.refusal("its queues have changed since the selector ran".into()))
+            }
+            (selected @ Choice::Selected { index, .. }, _) => {
+                *choice = selected;
                 self.keyed_at(index)
             }
             _ if self.keyed.len() == 1 => self.keyed_at(0),

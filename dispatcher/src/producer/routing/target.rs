@@ -40,7 +40,10 @@ pub(in crate::producer) enum Choice {
     OnlyQueue,
     Named(Option<Box<str>>, QueueId),
     Selector(Box<Selector>),
-    Selected(usize),
+    Selected {
+        index: usize,
+        among: usize,
+    },
 }
 
 impl Choice {
@@ -70,7 +73,8 @@ impl<'t> Target<'t> {
     /// and `argument`. The list of queues is always the whole one, in the same order, whichever brokers
     /// are down. An index out of range, or a panic, is [`Error::NoSuchQueue`](crate::Error::NoSuchQueue).
     ///
-    /// The selector runs once, perhaps on another thread, and must not use the producer.
+    /// The selector runs once, perhaps on another thread and while other sends wait. So it must be quick,
+    /// and must not use the producer.
     ///
     /// ```
     /// # use ferrylog::{BrokerQueue, Message, Target};

@@ -73,7 +73,7 @@ impl Outlet {
     pub fn end_write(
         &mut self,
         broker: BrokerName,
-        Call { link, request, started }: Call,
+        &Call { ref link, ref request, started }: &Call,
         answers: Result<Vec<Result<Written>>>,
         now: Duration,
     ) {

@@ -25,7 +25,7 @@ pub(super) struct Lane {
     pub is_clear: Arc<AtomicBool>,
     pub waiting: BTreeSet<u64>,
     pub is_writing: bool,
-    /// The broker no longer has the topic, so the lane waits for a fresh route.
+    /// The topic is not what the route said, so the lane waits for a fresh route.
     pub is_stale: bool,
     /// What the broker said last, if that was a lack of room. It explains a timeout.
     pub refusal: Option<Error>,

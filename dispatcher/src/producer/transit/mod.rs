@@ -13,15 +13,17 @@ mod pending;
 mod routes;
 
 use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
-use std::task::{Poll, Waker};
+
 use std::time::Duration;
 
-use futures_channel::oneshot::Sender;
+use futures_channel::oneshot::{self, Receiver, Sender};
 
 use super::routing::{Health, Table};
 use crate::{BrokerName, Error, ProducerOptions, ProducerStats, Result};
-use buffer::{Buffer, SEND_BYTES};
+pub(super) use buffer::ROOM;
+use buffer::{Buffer, Place, SEND_BYTES};
 pub(super) use outlet::{Chore, Outlet};
 pub(super) use pending::{Callback, Outcome, Pending, Reply};
 pub(super) use routes::Fetched;
@@ -34,7 +36,18 @@ pub(super) struct Common {
     pub first_turn: u32,
 }
 
+impl Common {
+    /// The time for one attempt, if a send's timeout is shared out evenly.
+    fn even_share(&self) -> Duration {
+        self.options.timeout / (self.options.retries + 1)
+    }
+}
+
+/// Values whose `Drop` may be the user's code, and so must not run under the lock.
+pub(super) type Litter = Vec<Box<dyn Send>>;
+
 /// Work that may block.
+#[derive(Clone)]
 pub(super) enum Job {
     Chore(Arc<str>, Chore),
     Callbacks,
@@ -46,8 +59,8 @@ pub(super) struct Effects {
     pub jobs: Vec<Job>,
     pub tables: Vec<(Arc<str>, Option<Arc<Table>>)>,
     pub replies: Vec<(Sender<Outcome>, Outcome)>,
-    pub wakers: Vec<Waker>,
-    pub idle: Vec<Sender<()>>,
+    pub signals: Vec<Sender<()>>,
+    pub litter: Litter,
     /// When to call [`Transit::expire`], if that is sooner than was said before.
     pub alarm: Option<Duration>,
     /// No send is left and none can come, so all brokers are to be let go.
@@ -70,16 +83,6 @@ pub(super) struct Transit {
     effects: Effects,
 }
 
-/// A send's number, and its claim on the buffer.
-pub(super) struct Admission {
-    pub number: u64,
-    pub topic: Arc<str>,
-    pub bytes: usize,
-    pub deadline: Duration,
-    /// If not, it has its room.
-    pub is_in_line: bool,
-}
-
 impl Transit {
     pub fn new(common: Arc<Common>) -> Self {
         Self {
@@ -97,64 +100,58 @@ impl Transit {
         }
     }
 
-    /// Gives a new send its room, or if it `may_wait`, a place in the line for that.
-    pub fn admit(
+    /// Takes a send in. If it has to wait for room, returns its number and what tells when it is let in.
+    pub fn post(
         &mut self,
         topic: &str,
-        message_bytes: usize,
-        may_wait: bool,
+        send: Pending,
         now: Duration,
-    ) -> Result<Admission> {
-        let (number, bytes) = (self.next_number, message_bytes + SEND_BYTES);
-        let is_in_line = !self.buffer.try_take(bytes);
-        if is_in_line && !may_wait {
-            return Err(Error::WouldWait { what: buffer::ROOM });
-        }
-        self.next_number += 1;
+    ) -> Result<Option<(u64, Receiver<()>)>> {
         let known = self.outlets.get_key_value(topic).map(|(topic, _)| topic.clone());
-        let (topic, deadline) =
-            (known.unwrap_or_else(|| topic.into()), now + self.common.options.timeout);
-        if is_in_line {
-            self.buffer.join(number, topic.clone(), bytes, deadline);
-            self.with_outlet(&topic, |outlet| outlet.in_line += 1);
-            self.set_alarm(deadline);
+        let (topic, number) = (known.unwrap_or_else(|| topic.into()), self.next_number);
+        self.next_number += 1;
+        if self.buffer.try_take(send.bytes) {
+            self.with_outlet(&topic, |outlet| outlet.add(number, send, now));
+            return Ok(None);
         }
-        Ok(Admission { number, topic, bytes, deadline, is_in_line })
+        if !send.waits_for_room {
+            self.effects.litter.push(Box::new(send));
+            return Err(Error::WouldWait { what: ROOM });
+        }
+        self.with_outlet(&topic, |outlet| outlet.in_line += 1);
+        let (let_in, turn) = oneshot::channel();
+        self.buffer.line.insert(number, Place { topic, send, let_in });
+        Ok(Some((number, turn)))
     }
 
-    /// Ready once [`Self::post`] has room for it, or has given up on it.
-    pub fn poll_room(&mut self, admission: &Admission, waker: &Waker) -> Poll<()> {
-        self.buffer.poll(admission.number, waker)
+    /// Returns whether the send was still in line.
+    pub fn withdraw(&mut self, number: u64) -> bool {
+        self.buffer.line.remove(&number).map(|place| self.turn_away(place)).is_some()
     }
 
-    pub fn post(&mut self, admission: Admission, send: Pending, now: Duration) -> Result<()> {
-        let Admission { number, topic, is_in_line, .. } = admission;
-        if is_in_line && !self.buffer.take_turn(number) {
-            return Err(Error::TimedOut { what: buffer::ROOM, after: self.common.options.timeout });
-        }
-        self.with_outlet(&topic, |outlet| {
-            outlet.in_line -= usize::from(is_in_line);
-            outlet.add(number, send, now);
-        });
-        Ok(())
+    fn turn_away(&mut self, place: Place) {
+        self.with_outlet(&place.topic, |outlet| outlet.in_line -= 1);
+        self.effects.litter.push(Box::new(place));
     }
 
-    /// For a send that will not be posted after all.
-    pub fn withdraw(&mut self, admission: Admission) {
-        if !admission.is_in_line {
-            self.buffer.give_back(admission.bytes);
-        } else if self.buffer.leave(admission.number) {
-            self.with_outlet(&admission.topic, |outlet| outlet.in_line -= 1);
+    fn move_line(&mut self, now: Duration) {
+        while let Some((number, place, has_room)) = self.buffer.next_out(now) {
+            if !has_room {
+                self.turn_away(place);
+                continue;
+            }
+            self.with_outlet(&place.topic, |outlet| {
+                outlet.in_line -= 1;
+                outlet.add(number, place.send, now);
+            });
+            self.effects.signals.push(place.let_in);
         }
+        self.buffer.next_deadline().into_iter().for_each(|deadline| self.set_alarm(deadline));
     }
 
     /// Ends the attempts whose time is up.
     pub fn expire(&mut self, now: Duration) {
         self.alarm = None;
-        while let Some(topic) = self.buffer.expire_first(now, &mut self.effects.wakers) {
-            self.with_outlet(&topic, |outlet| outlet.in_line -= 1);
-        }
-        self.buffer.next_deadline().into_iter().for_each(|deadline| self.set_alarm(deadline));
         let busy = self.outlets.iter().filter(|(_, outlet)| outlet.next_deadline().is_some());
         for topic in Vec::from_iter(busy.map(|(topic, _)| topic.clone())) {
             self.with_outlet(&topic, |outlet| outlet.expire(now));
@@ -169,7 +166,7 @@ impl Transit {
         ends_fetch: bool,
         now: Duration,
     ) {
-        let mut healths = std::mem::take(&mut self.healths);
+        let mut healths = mem::take(&mut self.healths);
         self.with_outlet(topic, |outlet| {
             outlet.is_fetching &= !ends_fetch;
             outlet.take_route(route, &mut healths, now);
@@ -184,6 +181,7 @@ impl Transit {
         let result = event(outlet);
         outlet.plan(|chore| self.effects.jobs.push(Job::Chore(topic.clone(), chore)));
         self.effects.tables.extend(outlet.take_new_table().map(|table| (topic.clone(), table)));
+        self.effects.litter.append(&mut outlet.litter);
         for (number, ended) in outlet.ended.drain(..) {
             match ended.reply {
                 Reply::Future(sender) => {
@@ -215,7 +213,7 @@ impl Transit {
     pub fn take_callbacks(&mut self) -> BTreeMap<u64, (Callback, Outcome)> {
         self.calling_from = self.callbacks.keys().next().copied();
         self.buffer.give_back(self.callbacks.len() * SEND_BYTES);
-        std::mem::take(&mut self.callbacks)
+        mem::take(&mut self.callbacks)
     }
 
     pub fn end_callbacks(&mut self) {
@@ -235,28 +233,29 @@ impl Transit {
     fn oldest(&self) -> Option<u64> {
         let uncalled = [self.calling_from, self.callbacks.keys().next().copied()];
         let sends = self.outlets.values().map(Outlet::oldest);
-        sends.chain(uncalled).chain([self.buffer.first_in_line()]).flatten().min()
+        sends.chain(uncalled).chain([self.buffer.line.keys().next().copied()]).flatten().min()
     }
 
     /// Call this after every event.
-    pub fn take_effects(&mut self) -> Effects {
+    pub fn take_effects(&mut self, now: Duration) -> Effects {
+        self.move_line(now);
         if let (None, Some(&first)) = (self.calling_from, self.callbacks.keys().next()) {
             self.calling_from = Some(first);
             self.effects.jobs.push(Job::Callbacks);
         }
-        self.effects.wakers.extend(self.buffer.take_waker_with_room());
+
         if !self.idle_waiters.is_empty() {
             let oldest = self.oldest().unwrap_or(u64::MAX);
             let is_done =
                 |(end, waiter): &mut (u64, Sender<()>)| *end <= oldest || waiter.is_canceled();
             let done = self.idle_waiters.extract_if(.., is_done);
-            self.effects.idle.extend(done.map(|(_, waiter)| waiter));
+            self.effects.signals.extend(done.map(|(_, waiter)| waiter));
         }
         if self.is_abandoned && self.waiting() == 0 {
-            self.outlets.clear();
+            self.effects.litter.push(Box::new(mem::take(&mut self.outlets)));
             self.effects.is_over = true;
         }
-        std::mem::take(&mut self.effects)
+        mem::take(&mut self.effects)
     }
 
     fn waiting(&self) -> usize {

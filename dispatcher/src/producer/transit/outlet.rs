@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use super::lane::Lane;
 use super::pending::Ended;
-use super::{Common, Outcome, Pending};
+use super::{Common, Litter, Outcome, Pending};
 use crate::producer::errors::{Remedy, is_unknown, unknown};
-use crate::producer::routing::{Marks, Table};
+use crate::producer::routing::{Choice, Marks, Table};
 use crate::{BrokerName, Error};
 
 /// What an outlet wants done. It does not ask again before it has heard how that went.
+#[derive(Clone, Copy)]
 pub(in crate::producer) enum Chore {
     Fetch,
     Write(BrokerName),
@@ -35,6 +36,7 @@ pub(in crate::producer) struct Outlet {
     pub(super) unrouted: BTreeSet<u64>,
     pub(super) lanes: BTreeMap<BrokerName, Lane>,
     pub(super) ended: Vec<(u64, Ended)>,
+    pub(super) litter: Litter,
 }
 
 impl Outlet {
@@ -54,6 +56,7 @@ impl Outlet {
             unrouted: BTreeSet::new(),
             lanes: BTreeMap::new(),
             ended: Vec::new(),
+            litter: Vec::new(),
         }
     }
 
@@ -72,7 +75,7 @@ impl Outlet {
             Ok(pick) => pick.flatten().map(|(member, queue)| (member.holder.name, queue)),
             Err(error) => return self.end(number, Err(error)),
         };
-        send.attempt_deadline = send.deadline;
+        (send.attempt_start, send.attempt_deadline) = (now, send.deadline);
         match (send.place, &self.table) {
             (Some((broker, _)), Some(table)) => {
                 if let Some(lane) = self.lanes.get_mut(&broker) {
@@ -102,16 +105,22 @@ impl Outlet {
         self.displace(number);
         let Some(send) = self.sends.remove(&number) else { return };
         send.load.open_for(send.attempt + 1);
-        let Pending { reply, bytes, is_in_doubt, .. } = *send;
+        let Pending { reply, bytes, is_in_doubt, choice, .. } = *send;
+        if let Choice::Selector(selector) = choice {
+            self.litter.push(selector);
+        }
         let outcome = outcome.map_err(|error| if is_in_doubt { unknown(error) } else { error });
         self.ended.push((number, Ended { reply, bytes, outcome }));
     }
 
     /// Ends the current attempt. `keeps_order` says whether another in the same queue would.
     pub(super) fn fail(&mut self, number: u64, error: Error, keeps_order: bool, now: Duration) {
-        let broker = self.sends.get(&number).and_then(|send| send.place).map(|(broker, _)| broker);
-        let remedy = Remedy::of(&error);
-        if let Some(broker) = broker.filter(|_| remedy != Remedy::Nowhere) {
+        let Some(send) = self.sends.get(&number) else { return };
+        let (broker, remedy) = (send.place.map(|(broker, _)| broker), Remedy::of(&error));
+        // A send that has spent its time elsewhere, such as in line, shows nothing by running out here.
+        let had_no_chance = now >= send.attempt_deadline
+            && now.saturating_sub(send.attempt_start) < self.common.even_share() / 2;
+        if let Some(broker) = broker.filter(|_| remedy != Remedy::Nowhere && !had_no_chance) {
             self.blame(broker, &error, now);
         }
         self.displace(number);
@@ -172,7 +181,11 @@ impl Outlet {
             }
             let is_member = members.iter().any(|member| member.holder.name == broker);
             lane.signal(is_member && self.in_line == 0 && self.unrouted.is_empty());
-            is_member || !lane.is_idle()
+            let stays = is_member || !lane.is_idle();
+            if !stays {
+                self.litter.push(Box::new(lane.link.clone()));
+            }
+            stays
         });
     }
 

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use futures_channel::oneshot::Sender;
 
-use super::Admission;
+use super::buffer::SEND_BYTES;
 use crate::producer::broker::Load;
 use crate::producer::routing::Choice;
-use crate::{Appended, BrokerName, QueueId, Result};
+use crate::{Appended, BrokerName, Message, QueueId, Result};
 
 pub(in crate::producer) type Outcome = Result<(BrokerName, Vec<Appended>)>;
 pub(in crate::producer) type Callback = Box<dyn FnOnce(Outcome) + Send>;
@@ -27,6 +27,7 @@ pub(in crate::producer) struct Pending {
     pub(super) deadline: Duration,
     /// How many attempts have failed, which is the number of the current one.
     pub(super) attempt: u32,
+    pub(super) attempt_start: Duration,
     pub(super) attempt_deadline: Duration,
     /// Where the current attempt goes, once that is known.
     pub(super) place: Option<(BrokerName, QueueId)>,
@@ -37,21 +38,23 @@ pub(in crate::producer) struct Pending {
 
 impl Pending {
     pub fn new(
-        admission: &Admission,
         load: Arc<Load>,
         choice: Choice,
         reply: Reply,
         waits_for_room: bool,
+        deadline: Duration,
     ) -> Self {
+        let bytes = |message: &Message<'_>| message.stored_bytes() + size_of::<Message<'_>>();
         Self {
+            bytes: load.messages.iter().map(bytes).sum::<usize>() + SEND_BYTES,
             load,
             choice,
             reply,
-            bytes: admission.bytes,
             waits_for_room,
-            deadline: admission.deadline,
+            deadline,
             attempt: 0,
-            attempt_deadline: admission.deadline,
+            attempt_start: Duration::ZERO,
+            attempt_deadline: deadline,
             place: None,
             failed_on: Vec::new(),
             is_in_doubt: false,

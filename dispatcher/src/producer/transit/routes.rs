@@ -36,17 +36,14 @@ impl Outlet {
         self.wants_fetch |= !self.is_fetching;
     }
 
-    pub fn start_fetch(&mut self) -> Lookup {
+    /// Also says whether a send justifies creating the topic. One that would be refused must not leave
+    /// a topic behind.
+    pub fn start_fetch(&mut self) -> (Lookup, bool) {
         self.marks.cancel_refresh();
-        let options = &self.common.options;
-        // A send that would be refused must not leave a topic behind.
         let is_wanted = self.table.is_some()
             || self.sends.values().any(|send| self.refusal_by_new_topic(send).is_none());
-        Lookup {
-            topic: self.topic.to_string(),
-            create: options.new_topics.filter(|_| is_wanted),
-            timeout: options.timeout / (options.retries + 1),
-        }
+        let (create, timeout) = (self.common.options.new_topics, self.common.even_share());
+        (Lookup { topic: self.topic.to_string(), create, timeout }, is_wanted)
     }
 
     fn refusal_by_new_topic(&self, send: &Pending) -> Option<Error> {
@@ -66,6 +63,8 @@ impl Outlet {
             Ok(route) => self.install(route, healths),
             Err(error @ Error::TopicNotFound { .. }) => {
                 self.has_new_table |= self.table.take().is_some();
+                // Those in a lane must not get ahead of a retry, which now waits for a route.
+                self.lanes.values_mut().for_each(|lane| lane.is_stale = true);
                 Some(error)
             }
             Err(error) => Some(error),
@@ -102,6 +101,7 @@ impl Outlet {
         healths: &mut BTreeMap<BrokerName, Arc<Health>>,
     ) -> Option<Error> {
         if gap.is_some() && self.table.as_ref().is_some_and(|table| table.gap.is_none()) {
+            self.litter.push(Box::new(holders));
             return gap;
         }
         let avoidance = &self.common.options.fault_avoidance;
@@ -110,7 +110,7 @@ impl Outlet {
             let health = health.or_insert_with(|| Arc::new(Health::new(avoidance.clone()))).clone();
             let lane = self.lanes.entry(holder.name);
             let lane = lane.or_insert_with(|| Lane::new(link.clone(), health.clone()));
-            lane.link = link.clone();
+            self.litter.push(Box::new(mem::replace(&mut lane.link, link.clone())));
             Member { holder, link, health, is_clear: lane.is_clear.clone() }
         });
         let table =
@@ -127,7 +127,7 @@ impl Outlet {
     /// Benches a broker for a failed attempt, and doubts the route that led there.
     pub(super) fn blame(&mut self, broker: BrokerName, error: &Error, now: Duration) {
         let Some(lane) = self.lanes.get_mut(&broker) else { return };
-        if matches!(error, Error::TopicNotFound { .. }) {
+        if matches!(error, Error::TopicNotFound { .. } | Error::NoSuchQueue { .. }) {
             lane.is_stale = true;
         } else if !self.common.is_sole {
             lane.health.note_failure(error, now);

@@ -1,0 +1,48 @@
+//! A limit on the threads that a producer takes, however many topics it sends to.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::transit::{Chore, Job};
+use crate::BrokerName;
+
+/// For each broker, and for the name server, so that one that hangs holds up no other.
+const MAX_CALLS: usize = 64;
+
+#[derive(Default)]
+pub(super) struct Throttle(BTreeMap<Option<BrokerName>, Callee>);
+
+#[derive(Default)]
+struct Callee {
+    calls: usize,
+    waiting: VecDeque<Job>,
+}
+
+impl Throttle {
+    fn callee(&mut self, job: &Job) -> Option<&mut Callee> {
+        let broker = match job {
+            Job::Chore(_, Chore::Write(broker) | Chore::Sync(broker)) => Some(*broker),
+            Job::Chore(_, Chore::Fetch) => None,
+            Job::Callbacks => return None,
+        };
+        Some(self.0.entry(broker).or_default())
+    }
+
+    /// Gives the job back if it may run now.
+    pub fn enter(&mut self, job: Job) -> Option<Job> {
+        let Some(callee) = self.callee(&job) else { return Some(job) };
+        if callee.calls == MAX_CALLS {
+            callee.waiting.push_back(job);
+            return None;
+        }
+        callee.calls += 1;
+        Some(job)
+    }
+
+    /// Returns the job that may run in place of one that has ended.
+    pub fn leave(&mut self, job: &Job) -> Option<Job> {
+        let callee = self.callee(job)?;
+        let next = callee.waiting.pop_front();
+        callee.calls -= usize::from(next.is_none());
+        next
+    }
+}
