@@ -5,7 +5,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
 use ferrylog::testing::{ManualClock, TempStore};
-use ferrylog::{Answer, Broker, Error, Lookup, Request, Result};
+use ferrylog::{Answer, AppendOptions, Broker, Error, Lookup, Parcel, Request, Result};
 
 use crate::PATIENCE;
 
@@ -36,6 +36,7 @@ struct Script {
     outage: Option<Error>,
     is_frozen: bool,
     calls: usize,
+    timeouts: Vec<Duration>,
 }
 
 /// The error of a peer that cannot be reached.
@@ -82,6 +83,25 @@ impl Staged {
         let waited = self.changed.wait_timeout_while(self.script(), PATIENCE, is_early).unwrap().1;
         assert!(!waited.timed_out(), "call {calls} never came");
     }
+
+    /// The time that each of those calls was given.
+    pub fn timeouts(&self) -> Vec<Duration> {
+        self.script().timeouts.clone()
+    }
+
+    /// Unlike a store of this process, it stores even what the producer has given up on.
+    fn store_all(&self, request: &Request) -> Result<Vec<Answer>> {
+        let topic = self.store.topic(request.topic())?;
+        let store = |parcel: &Parcel| {
+            let options = AppendOptions::new().max_wait_for_room(parcel.max_wait_for_room());
+            let options = if parcel.is_deferred() { options.deferred() } else { options };
+            Ok(topic
+                .queue(parcel.queue())?
+                .append_batch_with(parcel.messages(), &options)?
+                .collect())
+        };
+        Ok(request.parcels().iter().map(store).collect())
+    }
 }
 
 impl Broker for Staged {
@@ -93,15 +113,16 @@ impl Broker for Staged {
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
         let mut script = self.script();
         script.calls += 1;
+        script.timeouts.push(request.timeout());
         self.changed.notify_all();
         let mut script = self.changed.wait_while(script, |script| script.is_frozen).unwrap();
         let act = script.outage.clone().map(Act::Refuse).or_else(|| script.next.pop_front());
         drop(script);
         match act {
-            None => self.store.send(request),
-            Some(Act::Take(time)) => self.store.send(request).inspect(|_| self.clock.advance(time)),
+            None => self.store_all(request),
+            Some(Act::Take(time)) => self.store_all(request).inspect(|_| self.clock.advance(time)),
             Some(Act::Refuse(error)) => Err(error),
-            Some(Act::LoseReply) => (self.store.send(request))
+            Some(Act::LoseReply) => (self.store_all(request))
                 .and(Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })),
         }
     }

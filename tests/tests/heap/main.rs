@@ -5,3 +5,4 @@
 mod allocator;
 mod blocked;
 mod recovering;
+mod sending;
