@@ -42,7 +42,7 @@ pub fn parse(line: &[u8]) -> Result<Parsed> {
             "tag" => parsed.tag = Some(scalar(value).with_context(in_field)?),
             "headers" => parsed.headers = headers(value).with_context(in_field)?,
             "delay" => parsed.delay = Some(duration(value).with_context(in_field)?),
-            "dedup_id" => bail!("the field {name:?} is not supported"),
+            "dedup_id" => parsed.dedup_id = Some(scalar(value).with_context(in_field)?),
             // What `read`, `consume` and `dead list` add, so that their output can be sent again.
             "id" | "queue" | "offset" | "timestamp" | "attempt" | "attempts" | "reason" => {}
             _ => bail!("unknown field {name:?}; the message itself goes in \"body\""),
@@ -58,6 +58,7 @@ pub struct Parsed {
     pub tag: Option<String>,
     pub headers: Vec<(String, String)>,
     pub delay: Option<Duration>,
+    pub dedup_id: Option<String>,
 }
 
 /// A string's content, or any other value as it was written.
@@ -148,7 +149,7 @@ mod tests {
             (r#"{"body": "a", "key": "b", "key": "c"}"#, "\"key\" appears twice"),
             (r#"{"body_base64": "!"}"#, "\"body_base64\""),
             (r#"{"body": "a", "key": [1]}"#, "a string or a number"),
-            (r#"{"body": "a", "dedup_id": "b"}"#, "\"dedup_id\" is not supported"),
+            (r#"{"body": "a", "dedup_id": true}"#, "\"dedup_id\": expected a string or a number"),
             (r#"["a"]"#, "expected a JSON object"),
             (r#"{"body": "a"},"#, "bad JSON at column 14"),
         ] {

@@ -94,10 +94,11 @@ impl Args {
                 self.label(Message::new(line), None, None, None).map(Some)
             }
             Format::Json if !line.trim_ascii().is_empty() => {
-                let json::Parsed { body, key, tag, headers, delay } = json::parse(line)?;
+                let json::Parsed { body, key, tag, headers, delay, dedup_id } = json::parse(line)?;
+                let message = Message::new(body).dedup_id(dedup_id.unwrap_or_default());
                 let message = headers
                     .iter()
-                    .fold(Message::new(body), |message, (name, value)| message.header(name, value));
+                    .fold(message, |message, (name, value)| message.header(name, value));
                 self.label(message, key, tag, delay).map(Some)
             }
             _ => Ok(None),

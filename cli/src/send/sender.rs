@@ -11,6 +11,7 @@ use crate::dropped::Starts;
 use crate::exit;
 use crate::input::json;
 use crate::output::{Format, print_json};
+use crate::units::counted;
 
 #[derive(Serialize)]
 struct ReceiptLine {
@@ -37,6 +38,7 @@ pub struct Sender {
     unconfirmed: Vec<(u64, Receipt)>,
     /// The lines dealt with, empty ones included.
     pub lines: u64,
+    duplicates: u64,
 }
 
 impl Sender {
@@ -46,7 +48,8 @@ impl Sender {
             store => Some(store?),
         };
         let topic_exists = store.as_ref().is_some_and(|store| store.topic(&args.topic).is_ok());
-        let mut sender = Self { args, store, target: None, unconfirmed: Vec::new(), lines: 0 };
+        let mut sender =
+            Self { args, store, target: None, unconfirmed: Vec::new(), lines: 0, duplicates: 0 };
         if topic_exists {
             sender.open_topic()?;
         }
@@ -93,7 +96,9 @@ impl Sender {
         if let (Some(Target { topic, producer, .. }), Some(message)) =
             (&self.target, self.args.message(line)?)
         {
-            self.unconfirmed.push((self.lines + 1, producer.send_deferred(topic.name(), message)?));
+            let receipt = producer.send_deferred(topic.name(), message)?;
+            self.duplicates += u64::from(receipt.duplicate);
+            self.unconfirmed.push((self.lines + 1, receipt));
         }
         self.lines += 1;
         Ok(())
@@ -132,6 +137,10 @@ impl Sender {
     /// Confirms what is stored, and puts it all on the disk.
     pub fn finish(&mut self) -> Result<()> {
         let confirmed = self.confirm();
+        if self.duplicates > 0 {
+            let duplicates = counted(self.duplicates, "duplicate");
+            exit::report(format_args!("skipped {duplicates}, by \"dedup_id\""));
+        }
         if let Some(Target { topic, starts, .. }) = &self.target {
             starts.report_drops_since(topic);
         }

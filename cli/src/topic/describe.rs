@@ -11,7 +11,7 @@ use crate::output::Out;
 use crate::table;
 use crate::units::{duration_text, size_text};
 
-const HEADINGS: [&str; 9] = [
+const HEADINGS: [&str; 11] = [
     "topic",
     "queues",
     "sync",
@@ -21,6 +21,8 @@ const HEADINGS: [&str; 9] = [
     "when-full",
     "keep-for",
     "keep-size",
+    "dedup-for",
+    "dedup-ids",
 ];
 
 pub fn print_table(out: &mut Out, topics: &[Topic]) -> io::Result<()> {
@@ -51,6 +53,8 @@ fn row(name: &str, options: TopicOptions) -> [String; HEADINGS.len()] {
         },
         period(options.get_keep_for()),
         keep_size(options).map_or(UNLIMITED.into(), size_text),
+        period(options.get_dedup_for()),
+        options.get_dedup_ids().to_string(),
     ]
 }
 
@@ -69,6 +73,8 @@ pub fn as_json(topic: &Topic) -> Value {
         "block_for_ms": block_for.and_then(milliseconds),
         "keep_for_ms": milliseconds(options.get_keep_for()),
         "keep_size": keep_size(options),
+        "dedup_for_ms": milliseconds(options.get_dedup_for()),
+        "dedup_ids": options.get_dedup_ids(),
     })
 }
 

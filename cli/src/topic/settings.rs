@@ -47,6 +47,12 @@ pub struct Settings {
     /// How much of those to keep at most [default: 1GiB]
     #[arg(long, value_name = "SIZE|unlimited", value_parser = parse_limit)]
     keep_size: Option<u64>,
+    /// How long a queue remembers a message's `dedup_id`; 0s turns that off [default: 10m]
+    #[arg(long, value_name = "D|forever", value_parser = parse_period)]
+    dedup_for: Option<Duration>,
+    /// How many of the latest ids each queue remembers at most [default: 100000]
+    #[arg(long, value_name = "N")]
+    dedup_ids: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -71,6 +77,8 @@ impl Settings {
         options = self.max_size.map_or(options, |Cap(bytes)| options.max_bytes(bytes));
         options = self.keep_for.into_iter().fold(options, TopicOptions::keep_for);
         options = self.keep_size.into_iter().fold(options, TopicOptions::keep_bytes);
+        options = self.dedup_for.into_iter().fold(options, TopicOptions::dedup_for);
+        options = self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids);
         Ok(options.when_full(self.when_full(options.get_when_full())?))
     }
 

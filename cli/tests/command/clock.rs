@@ -22,10 +22,14 @@ impl Clock for Stopped {
 
 impl Shell {
     pub fn send_at(&self, time: SystemTime, body: &str) {
+        self.send_message_at(time, Message::new(body));
+    }
+
+    pub fn send_message_at(&self, time: SystemTime, message: Message<'_>) {
         let options = StoreOptions::new().clock(Arc::new(Stopped(time)));
         let store = options.open(self.0.path().join("s")).unwrap();
         let topic = store.topic_or_create("t", TopicOptions::new()).unwrap();
-        topic.queues()[0].append(Message::new(body)).unwrap();
+        topic.queues()[0].append(message).unwrap();
         store.close().unwrap();
     }
 }

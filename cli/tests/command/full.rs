@@ -1,3 +1,5 @@
+use std::time::{Duration, Instant};
+
 use crate::{Shell, kilobyte_lines};
 
 /// With the group `g`.
@@ -22,6 +24,13 @@ fn a_full_topic_stops_the_send_and_the_lines_before_are_stored() {
         assert_eq!(shell.run("read s t").succeeds(), kilobyte_lines(0..stored));
         assert_eq!(str::from_utf8(&sent.out).unwrap().lines().count() as u64, stored);
     }
+}
+
+#[test]
+fn a_send_waits_for_as_long_as_the_topic_says_even_beyond_a_producers_3s() {
+    let (shell, started) = (capped("block --block-for 4s"), Instant::now());
+    shell.feed("send s t", kilobyte_lines(0..500)).fails(1, "is full");
+    assert!(started.elapsed() >= Duration::from_secs(4));
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod consume;
 mod crash;
 mod damage;
 mod dead;
+mod dedup;
 mod delay;
 mod follow;
 mod full;

@@ -3,7 +3,8 @@ use serde_json::{Value, json};
 use crate::{Shell, kilobyte_lines};
 
 const EVERY_FLAG: &str = "--queues 2 --sync --segment-size 128KiB --max-message-size 1000 \
-    --max-size 1.5MiB --when-full block --block-for 250ms --keep-for 90d --keep-size 10MB";
+    --max-size 1.5MiB --when-full block --block-for 250ms --keep-for 90d --keep-size 10MB \
+    --dedup-for 2h --dedup-ids 500";
 
 fn created(flags: &str) -> Shell {
     let shell = Shell::new();
@@ -24,14 +25,15 @@ fn every_setting_is_stored_and_listed() {
             "name": "t", "queues": 2, "sync": true, "segment_size": 131_072,
             "max_message_size": 1000, "max_size": 1_572_864, "when_full": "block",
             "block_for_ms": 250, "keep_for_ms": 7_776_000_000_u64, "keep_size": 10_000_000,
+            "dedup_for_ms": 7_200_000, "dedup_ids": 500,
         })
     );
     shell.run("topic create s plain").succeeds();
     assert_eq!(
         shell.run("topic list s").rows()[1..],
         [
-            "plain 1 no 64MiB 4MiB none reject 3d 1GiB",
-            "t 2 yes 128KiB 1KB 1536KiB block 250ms 90d 10MB"
+            "plain 1 no 64MiB 4MiB none reject 3d 1GiB 10m 100000",
+            "t 2 yes 128KiB 1KB 1536KiB block 250ms 90d 10MB 2h 500"
         ]
     );
 }
@@ -49,6 +51,9 @@ fn set_changes_only_what_is_given() {
         ("--max-size none", "max_size", Value::Null),
         ("--keep-for forever", "keep_for_ms", Value::Null),
         ("--keep-size unlimited --queues 2", "keep_size", Value::Null),
+        ("--dedup-for forever", "dedup_for_ms", Value::Null),
+        ("--dedup-for 0s", "dedup_for_ms", json!(0)),
+        ("--dedup-ids 0", "dedup_ids", json!(0)),
     ] {
         shell.run(&format!("topic set s t {flags}")).succeeds();
         expected[field] = value;
@@ -87,6 +92,8 @@ fn a_refused_create_leaves_no_store() {
         ("t --when-full reject --block-for 1s", "needs --when-full block"),
         ("t --keep-for 5", "--keep-for"),
         ("t --keep-size none", "0 to keep nothing"),
+        ("t --dedup-for 5", "--dedup-for"),
+        ("t --dedup-ids 100000001", "number of dedup ids"),
     ] {
         shell.run(&format!("topic create s {arguments}")).fails(2, cause);
         assert!(!shell.exists("s"), "{arguments}");
@@ -102,6 +109,7 @@ fn creating_again_succeeds_only_with_the_settings_that_the_topic_has() {
     }
     shell.run("topic create s t --no-sync").fails(1, "sync yes (not no); `ferrylog topic set`");
     shell.run("topic create s t --queues 3").fails(1, "queues 2 (not 3)");
+    shell.run("topic create s t --dedup-for 1h").fails(1, "dedup-for 2h (not 1h)");
     assert_eq!(settings(&shell), before);
 }
 
