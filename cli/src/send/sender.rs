@@ -1,9 +1,10 @@
 //! Sends lines, and confirms them in groups.
 
 use std::io::{self, BufWriter, Write};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ferrylog::{Durability, Error, Producer, Receipt, Store, Topic, TopicOptions};
+use ferrylog::{Durability, Error, Producer, ProducerOptions, Receipt, Store, Topic, TopicOptions};
 use serde::Serialize;
 
 use super::Args;
@@ -81,8 +82,9 @@ impl Sender {
                 topic.name()
             ));
         }
-        self.target =
-            Some(Target { starts: Starts::of(&topic), topic, producer: Producer::new(store) });
+        // Only the topic's `--block-for` limits a wait for room.
+        let producer = Producer::with_options(store, ProducerOptions::new().timeout(Duration::MAX));
+        self.target = Some(Target { starts: Starts::of(&topic), topic, producer });
         Ok(())
     }
 
