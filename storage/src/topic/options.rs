@@ -224,7 +224,8 @@ impl TopicOptions {
         Ok(())
     }
 
-    /// Checks that a topic with these settings would take these messages in one append.
+    /// Checks that a topic with these settings would take these messages in one append. The
+    /// settings themselves are for [`Self::check`].
     pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
         messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
         let len = batch_len(messages.iter().map(|message| message.borrow().draft()))?;
@@ -251,6 +252,7 @@ impl TopicOptions {
     }
 
     fn share_of_cap(self, shares: u64) -> usize {
-        self.max_bytes.and_then(|cap| usize::try_from(cap / shares).ok()).unwrap_or(usize::MAX)
+        let share = self.max_bytes.and_then(|cap| cap.checked_div(shares));
+        share.and_then(|bytes| usize::try_from(bytes).ok()).unwrap_or(usize::MAX)
     }
 }

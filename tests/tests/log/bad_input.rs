@@ -3,9 +3,11 @@
 use std::fmt::Debug;
 use std::fs;
 use std::path::Path;
+use std::time::Duration;
 
-use ferrylog::{Error, Message, Producer, Result, Store, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, TOPIC, files};
+use ferrylog::{Error, Message, Producer, Result, Store, StoreOptions, TopicOptions, WhenFull};
+use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_tests::{Fixture, GROUP, TOPIC, files, finish};
 
 #[track_caller]
 fn refused<T: Debug>(dir: &Path, cause: &str, call: impl FnOnce() -> Result<T>) -> Error {
@@ -14,6 +16,57 @@ fn refused<T: Debug>(dir: &Path, cause: &str, call: impl FnOnce() -> Result<T>) 
     assert!(error.to_string().contains(cause), "{error}");
     assert!(files::contents(dir) == before, "{error}, but something changed");
     error
+}
+
+#[test]
+fn no_topic_setting_panics_at_either_end_of_its_type() {
+    let ends = |options: TopicOptions, is_high: bool| {
+        let (number, time) = if is_high { (u64::MAX, Duration::MAX) } else { (0, Duration::ZERO) };
+        [
+            options.queues(number as u32),
+            options.segment_bytes(number as usize),
+            options.max_body_bytes(number as usize),
+            options.max_bytes(number),
+            options.when_full(WhenFull::Block(time)),
+            options.keep_for(time),
+            options.keep_bytes(number),
+            options.dedup_for(time),
+            options.dedup_ids(number as usize),
+        ]
+    };
+    let both = |options| [false, true].into_iter().flat_map(move |is_high| ends(options, is_high));
+    let batch = [Message::new("m").dedup_id("id")];
+    for options in both(TopicOptions::new().max_bytes(1 << 20)).flat_map(both) {
+        let store = SimulatedDisk::new(0).options().reserve_bytes(0).open("/ends").unwrap();
+        let sent = store.ensure_topic(TOPIC, options).map(|topic| {
+            assert!(!topic.queues()[0].is_full_for(&batch));
+            topic.queues()[0].append_batch(&batch).unwrap();
+            finish(&store.claim_group(TOPIC, GROUP).unwrap().open().unwrap()[0], 0..1);
+            store.reclaim().unwrap();
+        });
+        assert_eq!(
+            options.check_batch(&batch).and(options.check()).is_ok(),
+            sent.is_ok(),
+            "{options:?}"
+        );
+    }
+}
+
+#[test]
+fn no_store_setting_panics_at_either_end_of_its_type() {
+    for (number, time) in [(0, Duration::ZERO), (u64::MAX, Duration::MAX)] {
+        let options = StoreOptions::new().flush_interval(time).wait_for_owner(time);
+        let options = options.max_mapped_bytes(number as usize).reserve_bytes(number);
+        for min_free_bytes in [0, u64::MAX] {
+            let fixture = Fixture::with(options.clone(), TopicOptions::new());
+            fixture.store.close().unwrap();
+            let store =
+                options.clone().min_free_bytes(min_free_bytes).open(fixture.path()).unwrap();
+            let sent = store.topic(TOPIC).unwrap().queues()[0].append(Message::new("m"));
+            assert_eq!(sent.is_ok(), min_free_bytes == 0);
+            store.close().unwrap();
+        }
+    }
 }
 
 #[test]
@@ -56,7 +109,7 @@ fn a_message_over_a_limit() {
     refused(&fixture.path(), "different keys", || producer.send_batch("spread", &batch));
     let at_every_limit =
         Message::new(&long[1..]).key(&long[..1024]).tag(&long[..1024]).header("h", &long[..65_533]);
-    producer.send(TOPIC, at_every_limit).unwrap();
+    producer.send(TOPIC, at_every_limit.dedup_id(&long[..1024])).unwrap();
 }
 
 #[test]
@@ -67,6 +120,7 @@ fn settings_that_cannot_work() {
         ("new", options.queues(4097), "number of queues"),
         ("new", options.segment_bytes(1000), "segment size"),
         ("new", options.max_body_bytes(64 << 20), "limit on message bodies"),
+        ("new", options.dedup_ids(100_000_001), "number of dedup ids"),
         (TOPIC, options.queues(2), "cannot be changed to 2"),
     ] {
         refused(&fixture.path(), cause, || fixture.store.ensure_topic(topic, options));
