@@ -38,7 +38,7 @@ use crate::id::SegmentId;
 use crate::message::check_size;
 use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
-use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
+use crate::{AppendOptions, Durability, Error, Offset, QueueId, Result, TopicOptions};
 
 pub(crate) use append::Taken;
 use extent::ExtentFile;
@@ -275,6 +275,12 @@ impl Log {
     pub fn record_bytes(&self) -> u64 {
         self.writer.lock().tail.iter().for_each(Tail::note_end);
         self.segments.read().iter().map(|segment| segment.record_bytes()).sum()
+    }
+
+    /// The room in the last segment that is charged for already. `None` if an append is held up.
+    pub fn unused_bytes(&self) -> Option<usize> {
+        let writer = AppendOptions::new().at_once().lock(&self.writer).ok()?;
+        Some(writer.tail.as_ref().map_or(0, Tail::unused_bytes))
     }
 
     /// The segment with a readable record at `offset`, and where its readable records end.

@@ -241,6 +241,10 @@ impl Tail {
         Ok(())
     }
 
+    pub fn unused_bytes(&self) -> usize {
+        self.file.capacity().saturating_sub(self.end.position)
+    }
+
     pub fn note_end(&self) {
         self.segment.end_position.store(self.end.position, Ordering::Relaxed);
     }

@@ -80,10 +80,17 @@ impl Queue {
     }
 
     /// Whether the topic is at its cap, so that these messages cannot be appended before others are
-    /// finished. It reads nothing from the disk, and may say so a few KiB early.
+    /// finished. It reads nothing from the disk, and so takes none of them for a duplicate. It may
+    /// say so early, by up to 8 KiB and 6 KiB for each group.
     pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
+        let is_full_for =
+            |len| self.log.home.quota.is_full_for(Footprint::of_append(len, messages.len()));
         batch_len(messages.iter().map(|message| message.borrow().draft())).is_ok_and(|len| {
-            self.log.home.quota.is_full_for(Footprint::of_append(len, messages.len()))
+            is_full_for(len)
+                && self
+                    .log
+                    .unused_bytes()
+                    .is_some_and(|unused| len > unused && is_full_for(len - unused))
         })
     }
 
