@@ -63,6 +63,14 @@ mod tests {
     const MAGIC: Magic = Magic(b"ferrytst");
 
     #[test]
+    fn a_block_with_more_or_fewer_words_than_its_format_gives_is_damaged() {
+        for words in [&[1][..], &[1, 2, 3]] {
+            let read = MAGIC.decode_array::<2>(&MAGIC.encode(words), Path::new("block"));
+            assert!(read.unwrap_err().to_string().contains("wrong length"));
+        }
+    }
+
+    #[test]
     fn a_block_is_read_whole_or_not_at_all() {
         let path = Path::new("block");
         let block = MAGIC.encode(&[1, u64::MAX]);

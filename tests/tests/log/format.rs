@@ -59,6 +59,24 @@ fn the_example_is_what_is_written_but_for_the_checksum_of_another_segment() {
 }
 
 #[test]
+fn a_dedup_id_is_the_field_of_flag_7() {
+    let fixture = Fixture::default();
+    fixture.queue().append(Message::new("paid").dedup_id("id").key("k")).unwrap();
+    fixture.store.close().unwrap();
+    let record = fs::read(&files::segments(&fixture.path())[0]).unwrap().split_off(RECORD);
+    assert_eq!(record[12..16], [0b1000_0010, 0, 0, 0]);
+    assert_eq!(record[files::RECORD_HEAD..], *b"\x01k\x02idpaid");
+}
+
+#[test]
+fn the_dedup_window_is_the_tenth_and_eleventh_word_of_the_settings() {
+    let fixture = Fixture::new(TopicOptions::new().dedup_for(Duration::from_secs(2)).dedup_ids(7));
+    let settings = fs::read(fixture.path().join("topics/orders/settings")).unwrap();
+    let words = settings[16..].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+    assert_eq!(Vec::from_iter(words.skip(9).take(2)), [2_000_000_000, 7]);
+}
+
+#[test]
 fn a_record_with_an_unknown_flag_is_refused_by_name() {
     let mut segment = example();
     segment[RECORD + 13] = 1;
