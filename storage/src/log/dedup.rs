@@ -1,12 +1,12 @@
 //! Appends that leave out repeats. The log is all that is stored of them: the window of ids is read
-//! back from it when it is first needed.
+//! back from it when it is first needed, and when it is made wider.
 
 use std::collections::{HashMap, VecDeque};
-use std::ops::Range;
+use std::iter;
 use std::time::Duration;
 
-use super::window::{Bounds, Digest, Entry, Window};
-use super::{Log, Span};
+use super::window::{Bounds, Digest, Entry, Window, note_time};
+use super::{Log, Span, Taken};
 use crate::clock::Timestamp;
 use crate::queue::DISK;
 use crate::record::{Draft, Field};
@@ -19,6 +19,13 @@ pub(crate) struct Sifted {
     /// Each one's id, and whether that is the id of an earlier message which it repeats.
     pub ids: Vec<(MessageId, bool)>,
     pub owes_sync: bool,
+}
+
+/// What was read back from one segment.
+struct Found {
+    entries: VecDeque<Entry>,
+    /// The clock was this low after every earlier segment was written.
+    lowest: Timestamp,
 }
 
 enum Fate {
@@ -38,18 +45,18 @@ impl Log {
         options: &AppendOptions<'_>,
     ) -> Result<Sifted> {
         // Held until the new ids are in the window. Appends without an id never take it.
-        let mut slot = options.lock(&self.dedup)?;
-        if slot.is_none() {
+        let (mut window, bounds) = (options.lock(&self.dedup)?, self.dedup_bounds());
+        if window.is_short_of(bounds) {
             options.may_wait_for(DISK)?;
         }
-        let bounds = self.dedup_bounds();
-        let window = self.loaded(&mut slot, bounds)?;
+        self.fit(&mut window, bounds)?;
 
         let (mut fresh, mut fates) = (Vec::new(), Vec::new());
         let mut new_ids: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
             let (next, dedup_id) = (fresh.len() as u64, draft.field(Field::DedupId));
-            let digest = (!dedup_id.is_empty()).then(|| window.digest(dedup_id));
+            let digest =
+                (!dedup_id.is_empty() && !bounds.is_off()).then(|| window.digest(dedup_id));
             if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
                 fates.push(Fate::Repeats(first));
                 continue;
@@ -69,10 +76,13 @@ impl Log {
             Some(taken) => taken.owes_sync,
             None => options.lock(&self.writer)?.admit(options)?,
         };
-        for ((_, digest), index) in fresh.iter().zip(0..) {
-            if let Some((digest, taken)) = digest.zip(taken) {
-                let id = taken.id.later_in_batch(index);
-                window.push(Entry { digest, id, stamp: taken.timestamp }, bounds);
+        if let Some(Taken { id, timestamp: stamp, .. }) = taken {
+            window.end = id.offset() + fresh.len() as u64;
+            for ((_, digest), index) in fresh.iter().zip(0..) {
+                if let Some(digest) = *digest {
+                    let id = id.later_in_batch(index);
+                    window.push(Entry { digest, id, stamp, seen: stamp }, bounds);
+                }
             }
         }
         let ids = fates.into_iter().filter_map(|fate| match fate {
@@ -84,25 +94,25 @@ impl Log {
         Ok(Sifted { ids: ids.collect(), owes_sync })
     }
 
-    /// Whether the segment, or an earlier one, has an id that must be known after a restart.
-    pub fn holds_dedup_ids(&self, span: &Span) -> Result<bool> {
-        let (mut slot, bounds) = (self.dedup.lock(), self.dedup_bounds());
+    /// How much longer at least the segment has an id that must be known after a restart.
+    pub fn holds_dedup_ids_for(&self, span: &Span) -> Result<Option<Duration>> {
+        let (mut window, bounds) = (self.dedup.lock(), self.dedup_bounds());
         // A log that has no ids is never read further back than what is about to be removed.
-        if slot.is_none() && self.read_ids(span, &Window::default(), bounds, 1)?.is_empty() {
-            return Ok(false);
+        if window.is_short_of(bounds) && self.read_ids(span, &window, bounds, 1)?.entries.is_empty()
+        {
+            return Ok(None);
         }
-        Ok(self.loaded(&mut slot, bounds)?.remaining_before(span.offsets.end, bounds).is_some())
+        self.fit(&mut window, bounds)?;
+        Ok(window.remaining_in(&span.offsets, bounds))
     }
 
-    /// Frees the ids whose time is up. Returns how soon those of the oldest segment will be, or else
-    /// the rest.
+    /// Frees the ids whose time is up. Returns how soon that of the latest will be.
     pub fn forget_dedup_ids(&self) -> Option<Duration> {
-        // A sender that makes room comes here too, and must not wait for ids to be read back.
-        let Some(mut slot) = self.dedup.try_lock() else { return Some(LOOK_AGAIN) };
-        let (window, bounds) = (slot.as_mut()?, self.dedup_bounds());
+        // Other topics must not wait for these ids to be read back.
+        let Some(mut window) = self.dedup.try_lock() else { return Some(LOOK_AGAIN) };
+        let bounds = self.dedup_bounds();
         window.forget(bounds);
-        let ends = self.spans().map(|span| span.offsets.end).take(1).chain([Offset(u64::MAX)]);
-        ends.filter_map(|end| window.remaining_before(end, bounds)).next()
+        window.remaining_in(&(Offset(0)..window.end), bounds)
     }
 
     fn dedup_bounds(&self) -> Bounds {
@@ -110,41 +120,56 @@ impl Log {
         Bounds { now: Timestamp(now), time: options.dedup_for, ids: options.dedup_ids }
     }
 
-    fn loaded<'w>(&self, slot: &'w mut Option<Window>, bounds: Bounds) -> Result<&'w mut Window> {
-        let window = match slot {
-            Some(window) => window,
-            None => slot.insert(self.read_window(bounds)?),
-        };
+    /// Has the window hold just the ids within the bounds.
+    fn fit(&self, window: &mut Window, bounds: Bounds) -> Result<()> {
+        if window.is_short_of(bounds) {
+            self.read_window(window, bounds)?;
+        }
         window.forget(bounds);
-        Ok(window)
+        Ok(())
     }
 
     /// Reads from the newest segment back, until the window is full.
     #[cold]
-    fn read_window(&self, bounds: Bounds) -> Result<Window> {
-        let (mut window, mut wanted, mut found) = (Window::default(), bounds.ids, Vec::new());
-        for span in self.spans().collect::<Vec<Span>>().iter().rev() {
-            let entries = self.read_ids(span, &window, bounds, wanted)?;
-            wanted -= entries.len();
-            found.push(entries);
+    fn read_window(&self, window: &mut Window, bounds: Bounds) -> Result<()> {
+        // On a `Sync` topic, only then can the latest ids be read.
+        if self.visible_end() < window.end {
+            self.sync_to(window.end)?;
         }
-        found.into_iter().rev().flatten().for_each(|entry| window.push(entry, bounds));
-        Ok(window)
+        let (mut wanted, mut start, mut segments) = (bounds.ids, window.end, Vec::new());
+        let before = |end: Offset| self.span(Offset(end.0.checked_sub(1)?));
+        for span in iter::successors(before(window.end), |span| before(span.offsets.start)) {
+            let found = self.read_ids(&span, window, bounds, wanted)?;
+            (wanted, start) = (wanted - found.entries.len(), span.offsets.start);
+            segments.push(found);
+            if wanted == 0 {
+                break;
+            }
+        }
+        window.restart_at(start, bounds);
+        for Found { entries, lowest } in segments.into_iter().rev() {
+            window.note_time(lowest);
+            entries.into_iter().for_each(|entry| window.push(entry, bounds));
+        }
+        Ok(())
     }
 
-    /// The last `wanted` ids in a segment that count, of those from before the log was opened.
+    /// The last `wanted` ids in a segment that may count.
     fn read_ids(
         &self,
         span: &Span,
         window: &Window,
         bounds: Bounds,
         wanted: usize,
-    ) -> Result<VecDeque<Entry>> {
-        let mut entries = VecDeque::new();
-        let offsets = Range { end: span.offsets.end.min(self.findings.end), ..span.offsets };
-        let is_off = wanted == 0 || bounds.time.is_zero();
-        if is_off || offsets.is_empty() || self.newest_time(span, bounds.start()) < bounds.start() {
-            return Ok(entries);
+    ) -> Result<Found> {
+        let (mut entries, mut lowest) = (VecDeque::new(), bounds.now);
+        let offsets = span.offsets.start..span.offsets.end.min(window.end);
+        if offsets.is_empty() {
+            return Ok(Found { entries, lowest });
+        }
+        let newest = self.newest_time(span, bounds.start());
+        if newest < bounds.start() {
+            return Ok(Found { entries, lowest: newest });
         }
         for record in self.this.upgrade().iter().flat_map(|log| log.records(offsets.clone())) {
             let record = match record {
@@ -153,18 +178,17 @@ impl Log {
                 record => record?,
             };
             let (dedup_id, stamp) = (record.field(Field::DedupId), record.stamp());
+            lowest = lowest.min(stamp);
+            note_time(&mut entries, stamp);
             // The segment may just have been removed, and then this is a later one's record.
             if !dedup_id.is_empty() && stamp >= bounds.start() && offsets.contains(&record.offset())
             {
-                entries.push_back(Entry {
-                    digest: window.digest(dedup_id),
-                    id: record.id(),
-                    stamp,
-                });
+                let (digest, id) = (window.digest(dedup_id), record.id());
+                entries.push_back(Entry { digest, id, stamp, seen: stamp });
                 entries.drain(..entries.len().saturating_sub(wanted));
             }
         }
         self.leave_behind(offsets.start);
-        Ok(entries)
+        Ok(Found { entries, lowest })
     }
 }

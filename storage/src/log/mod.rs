@@ -97,8 +97,7 @@ pub(crate) struct Log {
     removed: Mutex<Vec<Arc<Segment>>>,
     extent: Mutex<ExtentFile>,
     losses: Mutex<Arc<Losses>>,
-    /// `None` until the ids that were stored before the log was opened have been read.
-    dedup: Mutex<Option<Window>>,
+    dedup: Mutex<Window>,
     writer: Mutex<Writer>,
     turn: Mutex<Turn>,
     turn_over: Condvar,
@@ -176,7 +175,7 @@ impl Log {
             removed: Mutex::default(),
             extent: Mutex::new(found.extent),
             losses: Mutex::new(Arc::new(found.losses)),
-            dedup: Mutex::new((end == found.first).then(Window::default)),
+            dedup: Mutex::new(Window::unread(found.first..end)),
             writer: Mutex::new(writer),
             turn: Mutex::default(),
             turn_over: Condvar::new(),

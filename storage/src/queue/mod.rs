@@ -41,7 +41,7 @@ impl Queue {
         match self.store.with_room_on_disk(&write) {
             Err(Error::TopicFull { .. }) => {
                 self.topic.make_room();
-                write()
+                self.topic.at_cost_of_ids(write)
             }
             written => written,
         }

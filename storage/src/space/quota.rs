@@ -95,6 +95,8 @@ pub(super) struct Account {
     letters: Footprint,
     /// How many writers have met the cap, and are trying to get past it.
     pressing: usize,
+    /// Whether retention last left a finished segment for its dedup ids.
+    spares_ids: bool,
     /// Counts the times that there may have come to be more room.
     changes: u64,
 }
@@ -125,8 +127,9 @@ impl Account {
 
 impl Quota {
     pub fn new(context: &Arc<Context>, topic: &str, options: TopicOptions) -> Arc<Self> {
-        let (messages, letters) = Default::default();
-        let account = Account { options, groups: 0, messages, letters, pressing: 0, changes: 0 };
+        let (messages, letters, spares_ids) = Default::default();
+        let account =
+            Account { options, groups: 0, messages, letters, pressing: 0, spares_ids, changes: 0 };
         Arc::new(Self {
             context: context.clone(),
             topic: topic.to_owned(),
@@ -147,6 +150,16 @@ impl Quota {
         self.account.lock().groups = groups as u64;
     }
 
+    /// Such a segment is room for whoever waits, who has to come and take it.
+    pub fn set_spares_ids(&self, spares_ids: bool) {
+        let mut account = self.account.lock();
+        account.spares_ids = spares_ids;
+        if spares_ids && account.pressing > 0 {
+            drop(account);
+            self.announce_change();
+        }
+    }
+
     /// The size of the segments that hold messages.
     pub fn log_bytes(&self) -> u64 {
         self.account.lock().messages.bytes
@@ -161,9 +174,9 @@ impl Quota {
     pub fn is_full_for(&self, messages: Footprint) -> bool {
         let mut account = *self.account.lock();
         account.messages.replace(Footprint::default(), messages);
-        let drops = account.options.when_full == WhenFull::DropOldest;
+        let can_free = account.spares_ids || account.options.when_full == WhenFull::DropOldest;
         // Unless it is pressed, it may still be keeping segments for replay.
-        !drops && !account.is_within_cap(Tenant::Messages) && self.is_pressed()
+        !can_free && !account.is_within_cap(Tenant::Messages) && self.is_pressed()
     }
 
     /// Whether these dead letters would fit in place of this segment.

@@ -15,7 +15,7 @@ use crate::disk::TRASH_DIR;
 use crate::error::best_effort;
 use crate::name::names_in;
 use crate::space::Need;
-use crate::topic::{STAGING_DIR, TopicDir, TopicState};
+use crate::topic::{GivingWay, STAGING_DIR, TopicDir, TopicState};
 use crate::watchers::Watchers;
 use crate::{Error, Result, TopicOptions};
 
@@ -25,6 +25,7 @@ pub(super) struct Catalog {
     /// Held while a topic is created or deleted, which must not hold up the use of the others.
     changing: Mutex<()>,
     pub topics: Mutex<Topics>,
+    giving_way: GivingWay,
 }
 
 #[derive(Default)]
@@ -38,7 +39,8 @@ pub(super) struct Topics {
 impl Catalog {
     pub fn open(context: Context, store: &Path) -> Result<Self> {
         let (context, dir) = (Arc::new(context), store.join(TOPICS_DIR));
-        let catalog = Self { context, dir, changing: Mutex::default(), topics: Mutex::default() };
+        let (changing, topics, giving_way) = Default::default();
+        let catalog = Self { context, dir, changing, topics, giving_way };
         let disk = &*catalog.context.disk;
         if !catalog.context.read_only {
             [STAGING_DIR, TRASH_DIR]
@@ -115,6 +117,12 @@ impl Catalog {
         }
         best_effort(self.context.reserve.trim());
         deleted
+    }
+
+    /// Runs `write`, at the cost of as many dedup ids as it takes to find room on the disk.
+    pub fn at_cost_of_ids<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        let is_full = |error: &Error| matches!(error, Error::DiskFull { .. });
+        self.giving_way.run(&self.all().unwrap_or_default(), is_full, write)
     }
 
     /// Removes what need not be kept. Returns how soon time alone may give it more to remove.

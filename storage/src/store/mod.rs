@@ -244,13 +244,13 @@ impl Store {
         }
     }
 
-    /// Runs `write`, and if it meets a full disk, once more with all that is finished removed.
+    /// Runs `write`, and if it meets a full disk, again with what is finished removed.
     pub(crate) fn with_room_on_disk<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
         match write() {
             Err(Error::DiskFull { .. }) => {
                 self.context().reserve.press();
                 best_effort(self.0.catalog.reclaim().map(drop));
-                write()
+                self.0.catalog.at_cost_of_ids(write)
             }
             written => written,
         }

@@ -10,6 +10,7 @@ use crate::group::Ledger;
 use crate::log::Log;
 use crate::queue::Manner;
 use crate::space::Footprint;
+use crate::watchers::Watchers;
 use crate::{Error, Offset, Result};
 
 impl TopicState {
@@ -17,7 +18,8 @@ impl TopicState {
     pub(super) fn bury_condemned(
         &self,
         log: &Log,
-        mut remove_finished: impl FnMut() -> Result<()>,
+        woken: &mut Vec<Watchers>,
+        mut remove_finished: impl FnMut(&mut Vec<Watchers>) -> Result<()>,
     ) -> Result<()> {
         let bury = |end: Offset, manner: Manner| {
             self.ledgers_for(log.home.queue)
@@ -27,15 +29,20 @@ impl TopicState {
         loop {
             let refusal = match bury(Offset(u64::MAX), Manner::Deferred) {
                 Err(error) if error.is_lack_of_room() => error,
-                buried => return buried.and_then(|()| remove_finished()),
+                buried => return buried.and_then(|()| remove_finished(woken)),
             };
             let (_pressure, first) = (self.quota.press(), log.first());
-            remove_finished()?;
+            remove_finished(woken)?;
+            if log.first() == first && self.give_way(woken)? {
+                continue;
+            }
             if log.first() == first
                 && let Some(end) = self.tradable_end(log)?
             {
                 bury(end, Manner::Overdrawing)?;
-                remove_finished()?;
+                remove_finished(woken)?;
+                // The room is spent, so the segment goes whatever ids it has.
+                while log.first() == first && self.give_way(woken)? {}
             }
             if log.first() == first {
                 return if matches!(refusal, Error::TopicFull { .. }) {

@@ -1,5 +1,6 @@
 //! What an append does when it meets the topic's cap.
 
+use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,7 +16,7 @@ use crate::watchers::Watchers;
 use crate::{Error, Loss, LossCause, Offset, Result, Status, WhenFull};
 
 impl TopicState {
-    /// Frees what room it can at no cost to any message.
+    /// Frees what room it can at no cost to any message or dedup id.
     pub fn make_room(&self) {
         let _pressure = self.quota.press();
         // The append is about to be tried again, and will report whatever is wrong.
@@ -23,10 +24,16 @@ impl TopicState {
         let _ = self.reclaim(false);
     }
 
+    /// Runs `write`, at the cost of as many dedup ids as it takes to stay under the cap.
+    pub fn at_cost_of_ids<T>(self: &Arc<Self>, write: impl Fn() -> Result<T>) -> Result<T> {
+        let is_full = |error: &Error| matches!(error, Error::TopicFull { .. });
+        self.giving_way.run(slice::from_ref(self), is_full, write)
+    }
+
     /// Tries `append` until there is room for it, as far as the topic's settings allow.
     /// `could_fit` says whether any removal of messages can help.
     pub fn append_when_full<T>(
-        &self,
+        self: &Arc<Self>,
         append: impl Fn() -> Result<T>,
         could_fit: impl Fn() -> bool,
         max_wait: Duration,
@@ -35,7 +42,8 @@ impl TopicState {
         loop {
             self.make_room();
             let seen = self.quota.changes();
-            let (topic, max_bytes) = match append() {
+            let appended = if could_fit() { self.at_cost_of_ids(&append) } else { append() };
+            let (topic, max_bytes) = match appended {
                 Err(Error::TopicFull { topic, max_bytes, .. }) => (topic, max_bytes),
                 other => return other,
             };

@@ -3,6 +3,7 @@
 mod condemned;
 mod directory;
 mod full;
+mod giving_way;
 mod groups;
 mod lookup;
 mod options;
@@ -18,6 +19,7 @@ use std::sync::atomic::Ordering;
 
 use crate::{Error, Group, Queue, QueueId, Result, Store, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
+pub(crate) use giving_way::GivingWay;
 pub use lookup::{Found, Stage};
 pub use options::{Durability, TopicOptions, WhenFull};
 pub use position::Position;

@@ -130,7 +130,7 @@ impl TopicOptions {
     }
 
     /// How long after its last append a segment that every group has finished is kept for replay;
-    /// 72 hours by default. Near the cap, or on a full disk, it goes at once.
+    /// 72 hours by default. Near the cap, or on a full disk, none is kept for that.
     pub fn keep_for(self, keep_for: Duration) -> Self {
         Self { keep_for: keep_for.min(FOR_EVER), ..self }
     }
@@ -140,13 +140,17 @@ impl TopicOptions {
         Self { keep_bytes, ..self }
     }
 
-    /// How long a queue remembers a [dedup id](Message::dedup_id); 10 minutes by default.
+    /// How long a queue remembers a [dedup id](Message::dedup_id); 10 minutes by default. Zero
+    /// turns deduplication off.
+    ///
+    /// An id is stored only in its message, whose segment is kept meanwhile. If the segment has to
+    /// go to make room, the id is known only until the store is closed.
     pub fn dedup_for(self, dedup_for: Duration) -> Self {
         Self { dedup_for: dedup_for.min(FOR_EVER), ..self }
     }
 
-    /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by default.
-    /// Each takes about 100 bytes of memory.
+    /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by
+    /// default. Each takes about 100 bytes of memory.
     pub fn dedup_ids(self, dedup_ids: usize) -> Self {
         Self { dedup_ids, ..self }
     }

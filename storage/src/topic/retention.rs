@@ -15,9 +15,11 @@ use crate::{Offset, QueueId, Result};
 
 /// On a full disk, a segment of this size takes no more messages.
 const MAX_PRESSED_SEGMENT_BYTES: u64 = 1 << 20;
+/// How soon a segment whose dedup ids could not be read is tried again.
+const READ_AGAIN: Duration = Duration::from_secs(60);
 
 /// A log, all who read it, and the ends of the segments that may go, in order.
-struct Removal {
+pub(super) struct Removal {
     log: Arc<Log>,
     indexes: Vec<Arc<StatusIndex>>,
     ends: Vec<Offset>,
@@ -53,13 +55,17 @@ impl TopicState {
                 now: Timestamp(self.context.clock.wall_nanos()),
                 keep_for: self.options().keep_for,
             };
-            let mut remove_finished = || {
+            let mut spared_for = None;
+            let mut remove_finished = |woken: &mut Vec<Watchers>| {
                 let is_pressed = disk_is_full || self.quota.is_pressed();
-                let messages = self.expendable_messages(&expiry, is_pressed);
+                let mut messages = self.expendable_messages(&expiry, is_pressed);
+                spared_for =
+                    messages.iter_mut().flatten().filter_map(Removal::spare_dedup_ids).min();
+                self.quota.set_spares_ids(spared_for.is_some());
                 let removed = self.remove(self.dismissed_letters(), woken);
                 self.remove(messages?, woken).and(removed)
             };
-            remove_finished()?;
+            remove_finished(woken)?;
             if disk_is_full {
                 self.logs.iter().for_each(|log| best_effort(seal_if_large(log)));
             }
@@ -70,13 +76,14 @@ impl TopicState {
                 condemning.iter().map(|ledger| ledger.status.log.home.queue).collect();
             let buried: Vec<Result<()>> = queues
                 .iter()
-                .map(|queue| self.bury_condemned(&self.logs[queue.index()], &mut remove_finished))
+                .map(|queue| &self.logs[queue.index()])
+                .map(|log| self.bury_condemned(log, woken, &mut remove_finished))
                 .collect();
             buried.into_iter().collect::<Result<()>>()?;
             let has_groups = !self.groups.lock().is_empty();
             let of_segments = has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min());
             let of_ids = self.logs.iter().filter_map(|log| log.forget_dedup_ids());
-            Ok(of_ids.chain(of_segments.flatten()).min())
+            Ok(of_ids.chain(spared_for).chain(of_segments.flatten()).min())
         })
     }
 
@@ -108,12 +115,7 @@ impl TopicState {
         // The finished segments that are young enough to keep: their age, queue, end and size.
         let mut kept: Vec<(Timestamp, usize, Offset, u64)> = Vec::new();
         for (queue, log) in self.logs.iter().enumerate() {
-            let indexes = self
-                .ledgers_for(log.home.queue)
-                .iter()
-                .map(|ledger| ledger.status.clone())
-                .collect();
-            let mut removal = Removal { log: log.clone(), indexes, ends: Vec::new() };
+            let mut removal = self.removal_from(log);
             let mut finished = removal.finished().into_iter().peekable();
             while let Some(span) =
                 finished.next_if(|span| keeps_nothing || expiry.remaining(log, span).is_none())
@@ -135,10 +137,40 @@ impl TopicState {
                 kept_bytes -= bytes;
             }
         }
-        if !is_pressed {
-            removals.iter_mut().try_for_each(Removal::spare_dedup_ids)?;
-        }
         Ok(removals)
+    }
+
+    /// One that removes nothing yet.
+    fn removal_from(&self, log: &Arc<Log>) -> Removal {
+        let ledgers = self.ledgers_for(log.home.queue);
+        let indexes = ledgers.iter().map(|ledger| ledger.status.clone()).collect();
+        Removal { log: log.clone(), indexes, ends: Vec::new() }
+    }
+
+    /// The first segment of each queue if it is finished, oldest first. Call this and the next
+    /// under the upkeep lock.
+    pub(super) fn oldest_finished(&self) -> Result<Vec<(Timestamp, Removal)>> {
+        self.open_all_groups()?;
+        let mut oldest = Vec::from_iter(self.logs.iter().filter_map(|log| {
+            let (removal, span) = (self.removal_from(log), log.spans().next()?);
+            let ends = vec![span.offsets.end];
+            (span.offsets.end <= removal.floor())
+                .then(|| (log.age_rank(&span), Removal { ends, ..removal }))
+        }));
+        oldest.sort_by_key(|(rank, _)| *rank);
+        Ok(oldest)
+    }
+
+    /// Removes the oldest finished segment, whatever ids it has. Returns whether one went.
+    pub(super) fn give_way(&self, woken: &mut Vec<Watchers>) -> Result<bool> {
+        for (_, removal) in self.oldest_finished()? {
+            let (log, first) = (removal.log.clone(), removal.log.first());
+            self.remove(vec![removal], woken)?;
+            if log.first() > first {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     fn dismissed_letters(&self) -> Vec<Removal> {
@@ -164,20 +196,28 @@ impl TopicState {
 }
 
 impl Removal {
+    fn floor(&self) -> Offset {
+        self.indexes.iter().map(|index| index.floor()).min().unwrap_or_default()
+    }
+
     fn finished(&self) -> Vec<Span> {
-        let floor = self.indexes.iter().map(|index| index.floor()).min().unwrap_or_default();
+        let floor = self.floor();
         self.log.spans().take_while(|span| span.offsets.end <= floor).collect()
     }
 
-    /// Dedup ids are stored nowhere else, so their segments outlast the window.
-    fn spare_dedup_ids(&mut self) -> Result<()> {
-        for (index, span) in self.log.spans().take(self.ends.len()).enumerate() {
-            if self.log.holds_dedup_ids(&span)? {
-                self.ends.truncate(index);
-                break;
-            }
-        }
-        Ok(())
+    /// Dedup ids are stored nowhere else, so their segments outlast the window. If that keeps one,
+    /// returns how soon to look again.
+    fn spare_dedup_ids(&mut self) -> Option<Duration> {
+        let held_for = |span: Span| {
+            self.log.holds_dedup_ids_for(&span).unwrap_or_else(|error| {
+                tracing::warn!(%error, "keeping a segment whose dedup ids cannot be read");
+                Some(READ_AGAIN)
+            })
+        };
+        let mut spans = self.log.spans().take(self.ends.len()).enumerate();
+        let (index, time) = spans.find_map(|(index, span)| Some((index, held_for(span)?)))?;
+        self.ends.truncate(index);
+        Some(time)
     }
 
     fn carry_out(&self) -> Result<()> {

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{STAGING_DIR, TopicDir};
+use super::{GivingWay, STAGING_DIR, TopicDir};
 use crate::context::Context;
 use crate::damage::MISSING_QUEUE;
 use crate::disk::TRASH_DIR;
@@ -39,6 +39,7 @@ pub(crate) struct TopicState {
     /// The queues whose oldest segment was found to be worth less than its dead letters, and at
     /// which change of the quota.
     pub(super) refused_trades: Mutex<BTreeMap<QueueId, u64>>,
+    pub(super) giving_way: GivingWay,
 }
 
 impl TopicState {
@@ -76,6 +77,7 @@ impl TopicState {
             upkeep: Mutex::default(),
             is_deleted: AtomicBool::new(false),
             refused_trades: Mutex::default(),
+            giving_way: GivingWay::default(),
             groups: Mutex::new(groups.into_iter().map(|group| (group, None)).collect()),
         };
         if !context.read_only {
