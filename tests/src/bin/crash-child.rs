@@ -1,9 +1,10 @@
-//! The process that the crash tests kill: `crash-child [--flush MILLIS] DIR RUN MESSAGES [GROUP]`.
+//! The process that the crash tests kill:
+//! `crash-child [--dedup] [--flush MILLIS] DIR RUN MESSAGES [GROUP]`.
 //!
 //! Each of its threads sends MESSAGES, while GROUP, if given, consumes. It prints a line for each
 //! send that has returned and each call of the handler, and exits once all is sent and handled.
 //! With `--flush`, background syncs start every MILLIS, and one thread also flushes the store now
-//! and then, and reports that.
+//! and then, and reports that. With `--dedup`, each message's name is its dedup id.
 
 use std::io::{self, Write};
 use std::time::Duration;
@@ -22,6 +23,7 @@ const SENDS_PER_FLUSH: u32 = 100;
 
 fn main() -> Result<()> {
     let mut args = env::args().skip(1).peekable();
+    let has_ids = args.next_if_eq("--dedup").is_some();
     let flushes = args.next_if_eq("--flush").is_some();
     let mut options = StoreOptions::new();
     if flushes {
@@ -43,7 +45,7 @@ fn main() -> Result<()> {
         .map(|sender| {
             let store = store.clone();
             let first = Name { run, sender, number: 0 };
-            thread::spawn(move || send(&store, first, messages, flushes && sender == 0))
+            thread::spawn(move || send(&store, first, messages, flushes && sender == 0, has_ids))
         })
         .collect();
     for sender in senders {
@@ -54,12 +56,15 @@ fn main() -> Result<()> {
     Ok(store.close()?)
 }
 
-fn send(store: &Store, mut next: Name, messages: u32, flushes: bool) -> Result<()> {
+fn send(store: &Store, mut next: Name, messages: u32, flushes: bool, has_ids: bool) -> Result<()> {
     let producer = Producer::new(store);
+    let message = |name: &Name| {
+        if has_ids { name.message().dedup_id(name.to_string()) } else { name.message() }
+    };
     let mut sends = 0;
     while next.number < messages {
         let names = next.batch();
-        let batch: Vec<Message<'_>> = names.iter().map(|name| name.message()).collect();
+        let batch: Vec<Message<'_>> = names.iter().map(message).collect();
         let stored = match &batch[..] {
             [message] => vec![producer.send(TOPIC, message)?],
             _ => producer.send_batch(TOPIC, &batch)?,

@@ -7,6 +7,7 @@
 mod aborts;
 mod history;
 mod letters;
+mod resending;
 mod unmarked;
 
 use ferrylog::{Durability, Error, Store, TopicOptions};

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::trial::Trial;
 use super::{consume, read};
-use crate::{Result, Store};
+use crate::{Message, Result, Store};
 
 /// Forged settings may ask for 4,096 queues, which is valid, and takes seconds.
 const MAX_QUEUES: usize = 8;
@@ -41,6 +41,8 @@ fn own(trial: &Trial) -> Result<()> {
     let store = trial.options().open(&trial.sample.path)?;
     for topic in store.topics()? {
         trial.judge(consume::topic(trial, &store, &topic));
+        // This has the dedup ids read back.
+        trial.judge(topic.queues()[0].append(Message::new("again").dedup_id("0")));
     }
     trial.judge(store.reclaim());
     store.close()

@@ -87,7 +87,8 @@ fn send(queue: &Queue, session: u64) -> Result<Offset> {
         // Its key needs two bytes of length.
         Message::new("shipped").key("k".repeat(130)).header("a", "").header("", "b"),
     ])?;
-    queue.append(Message::new("refunded").tag("payment").delay(Duration::from_secs(60)))?;
+    let refund = Message::new("refunded").tag("payment").dedup_id(session.to_string());
+    queue.append(refund.delay(Duration::from_secs(60)))?;
     if session == INDEXED_SESSION {
         queue.append_batch(&vec![Message::new(vec![b'x'; 4 << 10]); 5])?;
     }
