@@ -92,7 +92,10 @@ impl Staged {
     /// Unlike a store of this process, it stores even what the producer has given up on.
     fn store_all(&self, request: &Request) -> Result<Vec<Answer>> {
         let topic = self.store.topic(request.topic())?;
-        let store = |parcel: &Parcel| {
+        if topic.options().get_queues() != request.queues() {
+            return self.store.send(request);
+        }
+        let store = |parcel: &Parcel| -> Answer {
             let options = AppendOptions::new().max_wait_for_room(parcel.max_wait_for_room());
             let options = if parcel.is_deferred() { options.deferred() } else { options };
             Ok(topic
@@ -100,7 +103,14 @@ impl Staged {
                 .append_batch_with(parcel.messages(), &options)?
                 .collect())
         };
-        Ok(request.parcels().iter().map(store).collect())
+        let mut answers = Vec::new();
+        for parcel in request.parcels() {
+            answers.push(store(parcel));
+            if answers.last().is_some_and(Result::is_err) {
+                break;
+            }
+        }
+        Ok(answers)
     }
 }
 

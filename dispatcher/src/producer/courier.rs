@@ -151,7 +151,7 @@ impl Courier {
                 {
                     logging_panics("the callback of a send", || callback(outcome));
                 }
-                Some(self.decide(|transit, _| transit.end_callbacks()).1)
+                self.conclude((), |transit, (), _| transit.end_callbacks())
             }
         }
     }
@@ -168,11 +168,10 @@ impl Courier {
             Fetched::of(name_server.route(&lookup)?, topic)
         };
         let route = guarded("the name server", fetch).flatten();
-        drop(name_server);
         if let Err(error) = &route {
             tracing::debug!(%topic, %error, "cannot fetch the route");
         }
-        Some(self.decide(|transit, now| transit.take_route(topic, route, true, now)).1)
+        self.conclude(name_server, |transit, _, now| transit.take_route(topic, route, true, now))
     }
 
     fn write(self: &Arc<Self>, topic: &Arc<str>, broker: BrokerName) -> Option<Effects> {
@@ -183,10 +182,9 @@ impl Courier {
             Link::Local(topic) => Ok(local::write(topic, &call.request)),
             Link::Other(broker) => ask(&**broker, &call.request),
         };
-        let end = |transit: &mut Transit, now: Duration| {
-            transit.with_outlet(topic, |outlet| outlet.end_write(broker, &call, answers, now));
-        };
-        Some(self.decide(end).1)
+        self.conclude(call, |transit, call, now| {
+            transit.with_outlet(topic, |outlet| outlet.end_write(broker, call, answers, now));
+        })
     }
 
     fn sync(self: &Arc<Self>, topic: &Arc<str>, broker: BrokerName) -> Option<Effects> {
@@ -196,11 +194,20 @@ impl Courier {
             Link::Local(topic) => local::sync(topic, queues),
             Link::Other(_) => BTreeMap::new(),
         };
-        drop(link);
-        let end = |transit: &mut Transit, now: Duration| {
+        self.conclude(link, |transit, _, now| {
             transit.with_outlet(topic, |outlet| outlet.end_sync(broker, &failures, now));
-        };
-        Some(self.decide(end).1)
+        })
+    }
+
+    /// Passes on a job's last event. What the job has `held` may be the last handle to something.
+    fn conclude<H: Send + 'static>(
+        self: &Arc<Self>,
+        held: H,
+        event: impl FnOnce(&mut Transit, &H, Duration),
+    ) -> Option<Effects> {
+        let ((), mut effects) = self.decide(|transit, now| event(transit, &held, now));
+        effects.litter.push(Box::new(held));
+        Some(effects)
     }
 }
 

@@ -10,6 +10,8 @@ pub(super) enum Remedy {
     Nowhere,
     /// The broker will say the same again.
     Elsewhere,
+    /// The topic is not what the route said.
+    NewRoute,
     Anywhere,
 }
 
@@ -27,6 +29,7 @@ impl Remedy {
             | Error::NewerFormat { .. }
             | Error::ReadOnly
             | Error::Closed { .. } => Self::Elsewhere,
+            Error::TopicNotFound { .. } | Error::NoSuchQueue { .. } => Self::NewRoute,
             _ => Self::Anywhere,
         }
     }

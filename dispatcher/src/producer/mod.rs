@@ -48,7 +48,8 @@ use transit::{Common, Outcome, Reply};
 /// has other ways to pick. A topic that does not exist is created by the first send.
 ///
 /// The sends that one thread makes to one queue, through a producer and its clones, are stored in the
-/// order of the calls, whatever their form. Those under way go on when the producer is dropped.
+/// order of the calls, whatever their form; only a send that could go to any queue may be passed. Those
+/// under way go on when the producer is dropped.
 ///
 /// # Errors
 ///
@@ -133,9 +134,9 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic. The send
-    /// waits for no room later either: that, and whatever else takes time to find out, is the result of
-    /// the future.
+    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic. Whatever takes
+    /// time to find out is the result of the future. That may wait behind earlier sends, but never for
+    /// room of its own.
     pub fn try_send<'a, 't>(
         &self,
         target: impl Into<Target<'t>>,
@@ -206,7 +207,8 @@ impl Producer {
     }
 
     /// Sends each message to its own queue, and returns each one's result. They share syncs and calls
-    /// to brokers, but any of them may fail, or be lost in a crash before the call returns.
+    /// to brokers, but any of them may fail, or be lost in a crash before the call returns. Each has
+    /// its own timeout, which starts when the one before it is in the buffer.
     pub fn send_each<'a, M: Borrow<Message<'a>>>(
         &self,
         topic: &str,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::Inner;
 use super::broker::local::Sole;
-use super::errors::Remedy;
+use super::errors::{Remedy, is_unknown};
 use super::form::Form;
 use super::receipt::Receipts;
 use super::routing::{Link, Table};
@@ -73,7 +73,12 @@ impl Inner {
         let miss = |error: Error| {
             let is_stuck = form == Form::Try
                 && !table.has_other_than(&target.choice, &[member.holder.name])
-                && queue.is_full_for(messages);
+                && queue.is_full_for(messages)
+                // A repeat needs no room.
+                && messages.iter().all(|message| message.borrow().get_dedup_id().is_none());
+            if started.is_some() && is_unknown(&error) {
+                member.health.note_failure(&error, self.courier.now());
+            }
             self.miss(error, is_stuck)
         };
         if !member.is_clear.load(Ordering::Acquire) {

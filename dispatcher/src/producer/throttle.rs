@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::transit::{Chore, Job};
-use crate::BrokerName;
 
-/// For each broker, and for the name server, so that one that hangs holds up no other.
+/// Of each chore: lookups, and each broker's writes and syncs. So one that hangs holds up no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Throttle(BTreeMap<Option<BrokerName>, Callee>);
+pub(super) struct Throttle(BTreeMap<Chore, Callee>);
 
 #[derive(Default)]
 struct Callee {
@@ -19,12 +18,8 @@ struct Callee {
 
 impl Throttle {
     fn callee(&mut self, job: &Job) -> Option<&mut Callee> {
-        let broker = match job {
-            Job::Chore(_, Chore::Write(broker) | Chore::Sync(broker)) => Some(*broker),
-            Job::Chore(_, Chore::Fetch) => None,
-            Job::Callbacks => return None,
-        };
-        Some(self.0.entry(broker).or_default())
+        let Job::Chore(_, chore) = job else { return None };
+        Some(self.0.entry(*chore).or_default())
     }
 
     /// Gives the job back if it may run now.

@@ -51,12 +51,13 @@ impl<'a> AppendOptions<'a> {
     }
 
     /// Leaves a sync that is asked for to the caller, who can then make one for many appends.
-    /// [`AppendedBatch::owes_sync`](crate::AppendedBatch::owes_sync) says whether there is one.
+    /// [`AppendedBatch::owes_sync`](crate::AppendedBatch::owes_sync) says whether there is one, so this is
+    /// for [`Queue::append_batch_with`](crate::Queue::append_batch_with).
     pub fn leave_sync(self) -> Self {
         Self { leaves_sync: true, ..self }
     }
 
-    /// Only writes into memory, in room that the queue's file already has. Where it would need a
+    /// Only writes into the page cache, in room that the queue's file already has. Where it would need a
     /// sync, more room, or more than 0.5 ms of another thread's turn, it is [`Error::WouldWait`].
     #[inline]
     pub fn at_once(self) -> Self {

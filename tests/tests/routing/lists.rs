@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{
-    Answer, Broker, Brokers, Error, Lookup, NameServer, Producer, ProducerOptions, Request, Result,
-    Store, TopicOptions,
+    Answer, Broker, Brokers, Error, Lookup, NameServer, Producer, Request, Result, Store,
+    TopicOptions,
 };
 use ferrylog_tests::staged::{Staged, unreachable_peer};
 use ferrylog_tests::{Inbox, TOPIC};
@@ -30,6 +30,13 @@ impl<F: Fn() + Send + Sync> Broker for Hooked<F> {
 
 fn list(a: impl Broker + 'static, b: impl Broker + 'static) -> Brokers {
     Brokers::new().with("b", b).unwrap().with("a", a).unwrap()
+}
+
+/// A list waits for its brokers in real time.
+fn hurried(lookup: &Lookup) -> Lookup {
+    let mut lookup = lookup.clone();
+    lookup.timeout = Duration::from_millis(10);
+    lookup
 }
 
 fn staged() -> [Arc<Staged>; 2] {
@@ -136,9 +143,9 @@ fn a_broker_that_hangs_in_a_lookup_holds_up_no_other_and_is_asked_once() {
     };
     let (list, directory, clock) =
         (list(Hooked(a.clone(), hang), b.clone()), Directory::new(), ManualClock::new());
-    directory.set_with(move |lookup| list.route(lookup));
-    // Each lookup waits 100 ms of real time, and there are enough of them for a slow `b`.
-    let options = ProducerOptions::new().timeout(Duration::from_secs(100)).retries(999);
+    directory.set_with(move |lookup| list.route(&hurried(lookup)));
+    // There are enough lookups for a slow `b`.
+    let options = patient().retries(999);
     let producer = Producer::with_name_server(directory.clone(), options.clock(clock.clone()));
     until(|| {
         assert_eq!(spread(&producer), "bbbb");
@@ -150,4 +157,25 @@ fn a_broker_that_hangs_in_a_lookup_holds_up_no_other_and_is_asked_once() {
 
     drop(shut);
     assert_eq!([broker_of(&producer, "21").unwrap(), spread(&producer)], ["a", "aabb"]);
+}
+
+#[test]
+fn a_broker_that_hangs_is_asked_about_no_more_than_64_topics() {
+    let (store, asked, gate) =
+        (TempStore::new().unwrap(), Inbox::default(), Arc::new(Mutex::new(())));
+    let (noted, awaited, _shut) = (asked.clone(), gate.clone(), gate.lock().unwrap());
+    let hang = move || {
+        noted.put(());
+        drop(awaited.lock());
+    };
+    let (list, directory) =
+        (Brokers::new().with("a", Hooked(store.clone(), hang)).unwrap(), Directory::new());
+    directory.set_with(move |lookup| list.route(&hurried(lookup)));
+    let producer = Producer::with_name_server(directory, patient().retries(0).create_topics(None));
+    for topic in 0..64 {
+        let sent = producer.send(&topic.to_string(), keyless());
+        assert!(matches!(sent, Err(Error::TimedOut { .. })), "{sent:?}");
+        asked.take();
+    }
+    assert_unavailable(producer.send(TOPIC, keyless()), "unanswered");
 }

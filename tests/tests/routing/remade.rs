@@ -2,13 +2,15 @@
 
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{
-    BrokerQueue, Brokers, Error, Message, Producer, ProducerOptions, QueueId, Store, Target,
-    TopicOptions,
+    BrokerQueue, Brokers, Error, Message, NameServer, Producer, ProducerOptions, QueueId, Store,
+    Target, TopicOptions,
 };
 use ferrylog_tests::TOPIC;
-use ferrylog_tests::staged::Staged;
+use ferrylog_tests::staged::{Act, Staged};
 
-use crate::{keyed, keyless, outcome, patient, until};
+use crate::cluster::Cluster;
+use crate::directory::Directory;
+use crate::{HOUR, SECOND, keyed, keyless, outcome, patient, until};
 
 /// Runs a test with a producer for a store alone, and with one that has it in a list. Each has sent
 /// to a topic with this many queues, which has then been deleted.
@@ -78,12 +80,17 @@ fn deleting_it_on_one_store_of_two_fails_no_keyless_send() {
         let (a, b) = (TempStore::new().unwrap(), TempStore::new().unwrap());
         [&a, &b].into_iter().for_each(|store| make(store, 1));
         let list = Brokers::new().with("a", a.clone()).unwrap().with("b", b.clone()).unwrap();
-        let producer = Producer::with_name_server(list, patient().create_topics(new_topics));
+        let clock = ManualClock::new();
+        let options = patient().create_topics(new_topics).clock(clock.clone());
+        let producer = Producer::with_name_server(list, options);
         let send = || outcome(&producer, producer.send_async(TOPIC, keyless())).unwrap().broker;
         send();
         a.delete_topic(TOPIC).unwrap();
         match new_topics {
-            Some(_) => until(|| send() == "a"),
+            Some(_) => until(|| {
+                clock.advance(SECOND);
+                send() == "a"
+            }),
             None => (0..20).for_each(|_| assert_eq!(send(), "b")),
         }
         assert_eq!(a.topic(TOPIC).is_ok(), new_topics.is_some());
@@ -121,4 +128,84 @@ fn a_remote_broker_that_now_has_fewer_queues_fails_no_keyless_send() {
     for _ in 0..4 {
         assert_eq!(producer.send(TOPIC, keyless()).unwrap().queue, QueueId(0));
     }
+}
+
+#[test]
+fn a_remote_broker_that_now_has_more_queues_gets_no_key_in_its_old_queue() {
+    let remote = Staged::new(&ManualClock::new());
+    let list = Brokers::new().with("a", remote.clone()).unwrap();
+    let producer = Producer::with_name_server(list, patient());
+    producer.send(TOPIC, keyed("abc")).unwrap();
+    remote.store.delete_topic(TOPIC).unwrap();
+    make(&remote.store, 10);
+    assert_eq!(producer.send(TOPIC, keyed("abc")).unwrap().queue, QueueId(7));
+}
+
+#[test]
+fn a_send_that_waits_behind_a_call_picks_again_from_the_new_queues() {
+    let cluster = Cluster::new(&[1, 1]);
+    cluster.route([cluster.holder("a")]);
+    cluster["a"].set_frozen(true);
+    let _first = cluster.producer.send_async(TOPIC, keyless());
+    cluster["a"].await_calls(1);
+    cluster["a"].store.delete_topic(TOPIC).unwrap();
+    make(&cluster["a"].store, 10);
+    cluster.route([cluster.holder("a"), cluster.holder("b").without_keys()]);
+    cluster.clock.advance(30 * SECOND);
+    let frozen = cluster.directory.freeze();
+    let waiting = cluster.producer.send_async(TOPIC, keyed("abc"));
+    drop(frozen);
+    until(|| cluster.producer.stats().brokers.len() == 2);
+    cluster["a"].set_frozen(false);
+    assert_eq!(outcome(&cluster.producer, waiting).unwrap().queue, QueueId(7));
+}
+
+#[test]
+fn a_hashed_send_stays_behind_a_named_one_that_waits_for_the_new_route() {
+    let (a, b, directory) =
+        (TempStore::new().unwrap(), TempStore::new().unwrap(), Directory::new());
+    let list = Brokers::new().with("a", a.clone()).unwrap().with("b", b.clone()).unwrap();
+    directory.set_with(move |lookup| list.route(lookup));
+    let producer = Producer::with_name_server(directory.clone(), patient());
+    assert_eq!(producer.send(TOPIC, keyed("21")).unwrap().broker, "a");
+    b.delete_topic(TOPIC).unwrap();
+    let frozen = directory.freeze();
+    let named = producer.send_async(Target::queue_on(TOPIC, "a", QueueId(0)), keyed("21"));
+    let hashed = producer.send_async(TOPIC, keyed("21"));
+    until(|| directory.lookups() == 2);
+    drop(frozen);
+    assert_eq!([named, hashed].map(|sent| outcome(&producer, sent).unwrap().offset.0), [1, 2]);
+}
+
+#[test]
+fn a_broker_that_lacks_the_topic_though_the_route_is_fresh_is_benched() {
+    let cluster = Cluster::new(&[1, 1]);
+    cluster["a"].store.delete_topic(TOPIC).unwrap();
+    assert_eq!(cluster.spread(50), "b".repeat(50));
+    assert_eq!((cluster["a"].calls(), cluster.benched_for("a")), (2, Some(10 * SECOND)));
+    assert!(cluster.directory.lookups() <= 2);
+}
+
+#[test]
+fn if_no_new_route_comes_the_old_one_is_tried_again() {
+    let cluster = Cluster::new(&[1]);
+    cluster.spread(1);
+    let _frozen = cluster.directory.freeze();
+    cluster["a"].then(Act::Refuse(Error::TopicNotFound { topic: TOPIC.into() }));
+    let sending = cluster.producer.send_async(TOPIC, keyed("abc"));
+    until(|| cluster.directory.lookups() == 2);
+    cluster.clock.advance(2 * HOUR);
+    outcome(&cluster.producer, sending).unwrap();
+}
+
+#[test]
+fn a_producer_lets_go_of_deleted_topics() {
+    let store = TempStore::new().unwrap();
+    let producer = Producer::new(&store);
+    for topic in 0..50 {
+        producer.send(&topic.to_string(), keyless()).unwrap();
+        store.delete_topic(&topic.to_string()).unwrap();
+    }
+    let freed = -allocation_counter::measure(|| drop(producer)).bytes_current;
+    assert!(freed < 20_000, "it held {freed} bytes");
 }

@@ -1,6 +1,6 @@
 //! What each form does at the topic's cap.
 
-use ferrylog::{Error, WhenFull};
+use ferrylog::{Durability, Error, WhenFull};
 use ferrylog_tests::{PATIENCE, TOPIC};
 
 use crate::form::Form;
@@ -64,4 +64,12 @@ fn a_send_that_waits_for_room_holds_up_no_other_topic() {
     assert_eq!(rig.producer.stats().waiting, 1);
     rig.consume();
     waiting.wait().unwrap();
+}
+
+#[test]
+fn try_send_answers_a_repeat_on_a_full_topic() {
+    let rig = Rig::new(capped(WhenFull::Reject).durability(Durability::Sync));
+    rig.producer.send(TOPIC, message("m").dedup_id("1")).unwrap();
+    rig.fill();
+    assert!(Form::Try.send(&rig.producer, message("m").dedup_id("1")).unwrap().duplicate);
 }

@@ -180,3 +180,22 @@ fn parcels_that_a_broker_leaves_unanswered_come_again_in_order_and_cost_no_attem
     assert_eq!(sendings.map(|sending| sending.wait().unwrap().offset.0), [1, 2, 3]);
     assert_eq!(remote.stored(), ["a", "b", "c"]);
 }
+
+#[test]
+fn a_store_stops_at_a_parcel_that_it_refuses_so_that_a_lost_reply_hides_no_gap() {
+    let remote = Remote::scripted(options(), |call, broker, request| {
+        if call != 2 {
+            return broker.send(request);
+        }
+        broker.store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(100))?;
+        broker.store.send(request)?;
+        broker.store.ensure_topic(TOPIC, TopicOptions::new())?;
+        Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })
+    });
+    let _first = remote.freeze_on(FILLER);
+    let sendings =
+        [sized("a", 101), sized("b", 100)].map(|sent| remote.producer.send_async(TOPIC, sent));
+    remote.thaw();
+    assert!(sendings.into_iter().all(|sending| sending.wait().is_ok()));
+    assert_eq!(remote.stored(), ["a", "b"]);
+}

@@ -1,12 +1,12 @@
 //! A fixed list of brokers as a name server.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
-use crate::producer::errors::guarded;
+use crate::producer::errors::{guarded, unavailable};
 use crate::{Broker, BrokerName, Error, Holder, Lookup, NameServer, Result, Route, pool};
 
 /// A fixed list of brokers. A topic is spread over all of them, in the order of their names.
@@ -20,10 +20,20 @@ pub struct Brokers {
     replies: Arc<Replies>,
 }
 
+/// A broker with so many questions overdue is asked no more, since each holds a thread.
+const MAX_OVERDUE: usize = 64;
+
 #[derive(Default)]
 struct Replies {
-    by_topic: Mutex<BTreeMap<String, Poll>>,
+    book: Mutex<Book>,
     arrived: Condvar,
+}
+
+#[derive(Default)]
+struct Book {
+    by_topic: BTreeMap<String, Poll>,
+    /// The topics of each broker's questions that have outlasted their lookup.
+    overdue: BTreeMap<BrokerName, BTreeSet<String>>,
 }
 
 /// What the brokers have said of one topic.
@@ -46,7 +56,7 @@ struct Reply {
     /// Kept while the broker is down, so that it keeps its keys.
     queues: Option<u32>,
     error: Option<Error>,
-    /// A broker that hangs is not asked again, so it costs one thread.
+    /// A broker that hangs is not asked about the topic again.
     is_awaited: bool,
 }
 
@@ -81,8 +91,10 @@ impl Brokers {
         pool::spawn("ferrylog-route", move || {
             let answer = guarded("the broker", || broker.queue_count(&lookup)).flatten();
             drop(broker);
-            let mut by_topic = replies.by_topic.lock();
-            let reply = by_topic.entry(lookup.topic).or_default().replies.entry(name).or_default();
+            let mut book = replies.book.lock();
+            book.overdue.entry(name).or_default().remove(&lookup.topic);
+            let reply =
+                book.by_topic.entry(lookup.topic).or_default().replies.entry(name).or_default();
             let queues = answer.as_ref().ok().copied().or(reply.queues);
             *reply = Reply { queues, error: answer.err(), is_awaited: false };
             replies.arrived.notify_all();
@@ -120,22 +132,30 @@ impl NameServer for Brokers {
             let rule = "it has no broker".into();
             return Err(Error::InvalidSetting { setting: "list of brokers", rule });
         }
-        let mut by_topic = self.replies.by_topic.lock();
+        let mut book = self.replies.book.lock();
+        let Book { by_topic, overdue } = &mut *book;
         let poll = by_topic.entry(lookup.topic.clone()).or_default();
         poll.callers += 1;
         for (&name, broker) in &self.by_name {
             let reply = poll.replies.entry(name).or_default();
             if !reply.is_awaited {
-                reply.error = self.ask(name, broker.clone(), lookup.clone()).err();
+                reply.error = match overdue.entry(name).or_default().len() < MAX_OVERDUE {
+                    true => self.ask(name, broker.clone(), lookup.clone()).err(),
+                    false => Some(unavailable("the broker", "it leaves its lookups unanswered")),
+                };
                 reply.is_awaited = reply.error.is_none();
             }
         }
         self.replies.arrived.wait_while_for(
-            &mut by_topic,
-            |by_topic| by_topic.get(&lookup.topic).is_some_and(Poll::is_open),
+            &mut book,
+            |book| book.by_topic.get(&lookup.topic).is_some_and(Poll::is_open),
             lookup.timeout,
         );
+        let Book { by_topic, overdue } = &mut *book;
         let poll = by_topic.entry(lookup.topic.clone()).or_default();
+        for (&name, _) in poll.replies.iter().filter(|(_, reply)| reply.is_awaited) {
+            overdue.entry(name).or_default().insert(lookup.topic.clone());
+        }
         poll.callers -= 1;
         let route = self.route_from(&poll.replies, lookup);
         // Names that lead nowhere must not pile up.

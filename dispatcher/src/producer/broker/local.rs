@@ -30,6 +30,10 @@ impl Broker for Store {
 
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
         let topic = self.topic(request.topic())?;
+        if topic.options().get_queues() != request.queues {
+            let detail = format!("it has {}, and not {}", topic.queues().len(), request.queues);
+            return Err(Error::NoSuchQueue { topic: topic.name().to_owned(), detail });
+        }
         let written = write(&topic, request);
         let parcels = || request.parcels().iter().map(Parcel::queue);
         let owing = (parcels().zip(&written))
@@ -47,8 +51,8 @@ impl Broker for Store {
     }
 }
 
-/// Appends a prefix of the parcels. Only the first waits for room, or the answers to those before it
-/// would wait too.
+/// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to those
+/// before it would wait too.
 pub(in crate::producer) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
     let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
     for parcel in request.parcels() {
@@ -60,7 +64,11 @@ pub(in crate::producer) fn write(topic: &Topic, request: &Request) -> Vec<Result
             {
                 break;
             }
-            result => results.push(result),
+            Err(refusal) => {
+                results.push(Err(refusal));
+                break;
+            }
+            Ok(written) => results.push(Ok(written)),
         }
     }
     results

@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 use crate::{Error, Result, check_topic_name};
 
 const MAX_BYTES: usize = 60;
+const MAX_NAMES: usize = 1 << 16;
 
 static KNOWN: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 
 /// A broker's name: 1 to 60 letters, digits, `.`, `_` or `-`, with no leading dot.
 ///
 /// It dereferences to `str`. The process keeps one copy of each name for good, so that a
-/// [`Receipt`](crate::Receipt) is small and costs no allocation.
+/// [`Receipt`](crate::Receipt) is small and costs no allocation. It takes up to 65,536 of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct BrokerName(&'static str);
 
@@ -36,6 +37,10 @@ impl FromStr for BrokerName {
             return Err(Error::InvalidSetting { setting: "broker name", rule });
         }
         let mut known = KNOWN.lock();
+        if known.len() == MAX_NAMES && !known.contains(name) {
+            let rule = format!("this process has used {MAX_NAMES} others");
+            return Err(Error::InvalidSetting { setting: "broker name", rule });
+        }
         let name = known.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
         known.insert(name);
         Ok(Self(name))

@@ -11,6 +11,7 @@ use crate::{Message, QueueId};
 #[derive(Debug)]
 pub struct Request {
     pub(in crate::producer) topic: Arc<str>,
+    pub(in crate::producer) queues: u32,
     pub(in crate::producer) parcels: Vec<Parcel>,
 }
 
@@ -18,6 +19,12 @@ impl Request {
     /// The topic.
     pub fn topic(&self) -> &str {
         &self.topic
+    }
+
+    /// How many queues the producer believes the topic to have on this broker. If it has been made again
+    /// with another number, the keys have been sent to the wrong ones.
+    pub fn queues(&self) -> u32 {
+        self.queues
     }
 
     /// The sends, oldest first.

@@ -23,7 +23,7 @@ impl Link {
         Arc::new(local.map_or_else(|| Self::Other(holder.broker.clone()), Self::Local))
     }
 
-    fn is_deleted(&self) -> bool {
+    pub fn is_deleted(&self) -> bool {
         matches!(self, Self::Local(topic) if topic.is_deleted())
     }
 }
@@ -104,6 +104,12 @@ impl Table {
         });
         let turns = holders().filter(|holder| holder.is_up).map(|holder| holder.queues).sum();
         Self { keyed: keyed.collect(), turns, topic, members, gap, marks }
+    }
+
+    /// Whether it has the same queues, so that a pick from one holds for the other.
+    pub fn is_laid_out_as(&self, other: &Self) -> bool {
+        let layout = |Member { holder, .. }: &Member| (holder.name, holder.queues, holder.has_keys);
+        self.members.iter().map(layout).eq(other.members.iter().map(layout))
     }
 
     fn up(&self) -> impl Iterator<Item = &Member> + Clone {

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Outlet;
-use super::lane::Unsynced;
+use super::lane::{MAX_PARCELS, Unsynced};
 use crate::producer::broker::local::Written;
-use crate::producer::errors::is_unknown;
+
 use crate::producer::routing::Link;
 use crate::{BrokerName, Error, Parcel, QueueId, Request, Result};
 
-const MAX_REQUEST_PARCELS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
 /// A call to a broker.
@@ -27,14 +26,11 @@ impl Outlet {
     pub fn start_write(&mut self, broker: BrokerName, now: Duration) -> Option<Call> {
         let lane = self.lanes.get_mut(&broker)?;
         let (mut parcels, mut bytes) = (Vec::new(), 0);
-        while let Some(&number) = lane.waiting.first().filter(|_| !lane.is_stale) {
-            let Some((send, (_, queue))) =
-                self.sends.get(&number).and_then(|send| Some((send, send.place?)))
-            else {
-                break;
-            };
+        while let Some((number, send)) = lane.next(&self.sends, &self.unrouted)
+            && let Some((_, queue)) = send.place
+        {
             bytes += send.bytes;
-            if parcels.len() == MAX_REQUEST_PARCELS
+            if parcels.len() == lane.max_parcels
                 || (bytes > MAX_REQUEST_BYTES && !parcels.is_empty())
             {
                 break;
@@ -65,7 +61,7 @@ impl Outlet {
                 parcel.commit();
             }
         }
-        let request = Request { topic: self.topic.clone(), parcels };
+        let request = Request { topic: self.topic.clone(), queues: lane.queues, parcels };
         lane.is_writing.then(|| Call { link: lane.link.clone(), request, started: now })
     }
 
@@ -81,38 +77,20 @@ impl Outlet {
         lane.is_writing = false;
         lane.health.note_latency(now.saturating_sub(started), now);
         let fails_as_one = answers.is_err();
-        let mut answers = answers
+        let answers = answers
             .unwrap_or_else(|error| request.parcels.iter().map(|_| Err(error.clone())).collect());
         lane.refusal = (answers.last().and_then(|last| last.as_ref().err()))
             .filter(|error| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. }))
             .cloned();
+        let (parcels, answered) = (&request.parcels, answers.len());
+        lane.max_parcels =
+            if answered < parcels.len() { answered } else { MAX_PARCELS.min(2 * lane.max_parcels) };
         let is_current = |outlet: &Self, parcel: &Parcel| {
             outlet.sends.get(&parcel.number).is_some_and(|send| send.attempt == parcel.attempt)
         };
-        let (answered, untouched) =
-            request.parcels.split_at(answers.len().min(request.parcels.len()));
-        for parcel in untouched {
-            if is_current(self, parcel)
-                && let Some(lane) = self.lanes.get_mut(&broker)
-            {
-                parcel.load.open_for(parcel.attempt);
-                lane.waiting.insert(parcel.number);
-            }
-        }
-
-        // From the last, to know the queues in which a retry would come after a later send.
-        let mut passed: BTreeSet<QueueId> = BTreeSet::new();
-        let mut verdicts: Vec<(&Parcel, Result<Written>, bool)> =
-            Vec::with_capacity(answered.len());
-        answers.truncate(answered.len());
-        for (parcel, answer) in answered.iter().zip(answers).rev() {
-            let keeps_order = !passed.contains(&parcel.queue);
-            if answer.as_ref().err().is_none_or(|error| is_unknown(error) && !fails_as_one) {
-                passed.insert(parcel.queue);
-            }
-            verdicts.push((parcel, answer, keeps_order));
-        }
-        for (parcel, answer, keeps_order) in verdicts.into_iter().rev() {
+        for (index, (parcel, answer)) in parcels.iter().zip(answers).enumerate() {
+            // Otherwise a retry would come after a later send that may be stored.
+            let keeps_order = fails_as_one || index + 1 == answered;
             match answer {
                 // Even from an attempt that was given up on: it may spare the next a second copy.
                 Ok(Written { places, owes_sync: false }) => {
@@ -126,6 +104,14 @@ impl Outlet {
                     });
                 }
                 Err(error) => self.fail(parcel.number, error, keeps_order, now),
+            }
+        }
+        // They pick again, since the route or the bench may have changed during the call.
+        for parcel in parcels.iter().skip(answered) {
+            if is_current(self, parcel) {
+                parcel.load.open_for(parcel.attempt);
+                self.displace(parcel.number);
+                self.place(parcel.number, now);
             }
         }
     }

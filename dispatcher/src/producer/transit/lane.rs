@@ -8,8 +8,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use crate::producer::routing::{Health, Link};
+use super::Pending;
+use crate::producer::routing::{Choice, Health, Link};
 use crate::{Appended, Error};
+
+pub(super) const MAX_PARCELS: usize = 1024;
 
 /// A send that a local store has written.
 pub(super) struct Unsynced {
@@ -21,12 +24,14 @@ pub(super) struct Unsynced {
 
 pub(super) struct Lane {
     pub link: Arc<Link>,
+    /// How many the route says that the topic has here.
+    pub queues: u32,
     pub health: Arc<Health>,
     pub is_clear: Arc<AtomicBool>,
     pub waiting: BTreeSet<u64>,
     pub is_writing: bool,
-    /// The topic is not what the route said, so the lane waits for a fresh route.
-    pub is_stale: bool,
+    /// How many sends the next call may carry. It shrinks while the broker leaves some untouched.
+    pub max_parcels: usize,
     /// What the broker said last, if that was a lack of room. It explains a timeout.
     pub refusal: Option<Error>,
     pub unsynced: BTreeMap<u64, Unsynced>,
@@ -40,16 +45,28 @@ impl Lane {
     pub fn new(link: Arc<Link>, health: Arc<Health>) -> Self {
         Self {
             link,
+            queues: 0,
             health,
             is_clear: Arc::default(),
             waiting: BTreeSet::new(),
             is_writing: false,
-            is_stale: false,
+            max_parcels: MAX_PARCELS,
             refusal: None,
             unsynced: BTreeMap::new(),
             syncing: BTreeMap::new(),
             syncing_since: None,
         }
+    }
+
+    /// The next send to write, unless it must stay behind one that waits for a route.
+    pub fn next<'s>(
+        &self,
+        sends: &'s BTreeMap<u64, Box<Pending>>,
+        unrouted: &BTreeSet<u64>,
+    ) -> Option<(u64, &'s Pending)> {
+        let (&number, send) = sends.get_key_value(self.waiting.first()?)?;
+        let is_behind = unrouted.first().is_some_and(|&first| first < number);
+        (!is_behind || matches!(send.choice, Choice::Turn(_))).then_some((number, send))
     }
 
     /// Returns whether the send had been written.
@@ -59,7 +76,7 @@ impl Lane {
     }
 
     fn has_written_all(&self) -> bool {
-        self.waiting.is_empty() && !self.is_writing && !self.is_stale
+        self.waiting.is_empty() && !self.is_writing
     }
 
     pub fn is_idle(&self) -> bool {

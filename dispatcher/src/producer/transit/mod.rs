@@ -36,13 +36,6 @@ pub(super) struct Common {
     pub first_turn: u32,
 }
 
-impl Common {
-    /// The time for one attempt, if a send's timeout is shared out evenly.
-    fn even_share(&self) -> Duration {
-        self.options.timeout / (self.options.retries + 1)
-    }
-}
-
 /// Values whose `Drop` may be the user's code, and so must not run under the lock.
 pub(super) type Litter = Vec<Box<dyn Send>>;
 
@@ -172,6 +165,12 @@ impl Transit {
             outlet.take_route(route, &mut healths, now);
         });
         self.healths = healths;
+        // Or a program that makes and deletes topics would keep them all.
+        let obsolete = self.outlets.iter().filter(|(_, outlet)| outlet.is_obsolete());
+        for topic in Vec::from_iter(obsolete.map(|(topic, _)| topic.clone())) {
+            self.effects.litter.push(Box::new(self.outlets.remove(&topic)));
+            self.effects.tables.push((topic, None));
+        }
     }
 
     /// Passes an event to a topic's outlet, and takes up what comes of it.

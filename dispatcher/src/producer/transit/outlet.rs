@@ -8,11 +8,11 @@ use super::lane::Lane;
 use super::pending::Ended;
 use super::{Common, Litter, Outcome, Pending};
 use crate::producer::errors::{Remedy, is_unknown, unknown};
-use crate::producer::routing::{Choice, Marks, Table};
-use crate::{BrokerName, Error};
+use crate::producer::routing::{Marks, Table};
+use crate::{BrokerName, Error, QueueId};
 
 /// What an outlet wants done. It does not ask again before it has heard how that went.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::producer) enum Chore {
     Fetch,
     Write(BrokerName),
@@ -71,24 +71,38 @@ impl Outlet {
         let Pending { choice, load, failed_on, .. } = &mut **send;
         let pick =
             self.table.as_ref().map(|table| table.pick(choice, &load.messages, failed_on, now));
-        send.place = match pick.transpose() {
-            Ok(pick) => pick.flatten().map(|(member, queue)| (member.holder.name, queue)),
-            Err(error) => return self.end(number, Err(error)),
-        };
-        (send.attempt_start, send.attempt_deadline) = (now, send.deadline);
-        match (send.place, &self.table) {
-            (Some((broker, _)), Some(table)) => {
-                if let Some(lane) = self.lanes.get_mut(&broker) {
-                    lane.waiting.insert(number);
-                }
-                // Or a frozen broker could use up the time of the attempts after this one.
-                if table.has_other_than(&send.choice, &[broker]) {
-                    let attempts_left = self.common.options.retries + 1 - send.attempt;
-                    send.attempt_deadline = now + send.deadline.saturating_sub(now) / attempts_left;
-                }
+        match pick.transpose().map(Option::flatten) {
+            Ok(pick) => {
+                let place = pick.map(|(member, queue)| (member.holder.name, queue));
+                let can_move = self.can_leave(number, place.map(|(broker, _)| broker));
+                self.begin_attempt(number, place, can_move, now);
             }
-            _ => drop(self.unrouted.insert(number)),
+            Err(error) => self.end(number, Err(error)),
         }
+    }
+
+    /// Whether the send could go to another broker than this one.
+    fn can_leave(&self, number: u64, broker: Option<BrokerName>) -> bool {
+        (self.table.as_ref().zip(broker).zip(self.sends.get(&number)))
+            .is_some_and(|((table, broker), send)| table.has_other_than(&send.choice, &[broker]))
+    }
+
+    /// An attempt that `has_fallback` gets only its share of the time, or a frozen peer could use it all.
+    fn begin_attempt(
+        &mut self,
+        number: u64,
+        place: Option<(BrokerName, QueueId)>,
+        has_fallback: bool,
+        now: Duration,
+    ) {
+        let Some(send) = self.sends.get_mut(&number) else { return };
+        let shares = if has_fallback { self.common.options.retries + 1 - send.attempt } else { 1 };
+        send.attempt_deadline = now + send.deadline.saturating_sub(now) / shares;
+        (send.place, send.attempt_start) = (place, now);
+        match place.and_then(|(broker, _)| self.lanes.get_mut(&broker)) {
+            Some(lane) => lane.waiting.insert(number),
+            None => self.unrouted.insert(number),
+        };
         self.deadlines.insert((send.attempt_deadline, number));
     }
 
@@ -105,10 +119,8 @@ impl Outlet {
         self.displace(number);
         let Some(send) = self.sends.remove(&number) else { return };
         send.load.open_for(send.attempt + 1);
-        let Pending { reply, bytes, is_in_doubt, choice, .. } = *send;
-        if let Choice::Selector(selector) = choice {
-            self.litter.push(selector);
-        }
+        let Pending { reply, bytes, is_in_doubt, choice, load, .. } = *send;
+        self.litter.push(Box::new((choice, load)));
         let outcome = outcome.map_err(|error| if is_in_doubt { unknown(error) } else { error });
         self.ended.push((number, Ended { reply, bytes, outcome }));
     }
@@ -119,27 +131,30 @@ impl Outlet {
         let (broker, remedy) = (send.place.map(|(broker, _)| broker), Remedy::of(&error));
         // A send that has spent its time elsewhere, such as in line, shows nothing by running out here.
         let had_no_chance = now >= send.attempt_deadline
-            && now.saturating_sub(send.attempt_start) < self.common.even_share() / 2;
+            && now.saturating_sub(send.attempt_start)
+                < self.common.options.timeout / (self.common.options.retries + 1) / 2;
         if let Some(broker) = broker.filter(|_| remedy != Remedy::Nowhere && !had_no_chance) {
             self.blame(broker, &error, now);
         }
         self.displace(number);
+        let can_move = self.can_leave(number, broker);
         let Some(send) = self.sends.get_mut(&number) else { return };
         send.attempt += 1;
         send.load.open_for(send.attempt);
         send.is_in_doubt |= is_unknown(&error);
         send.failed_on.extend(broker);
-        let can_move = (self.table.as_ref().zip(broker))
-            .is_some_and(|(table, broker)| table.has_other_than(&send.choice, &[broker]));
         let may_help = match remedy {
             Remedy::Nowhere => false,
             Remedy::Elsewhere => can_move,
-            Remedy::Anywhere => can_move || keeps_order,
+            Remedy::Anywhere | Remedy::NewRoute => can_move || keeps_order,
         };
-        if may_help && send.attempt <= self.common.options.retries && now < send.deadline {
-            self.place(number, now);
-        } else {
+        if !may_help || send.attempt > self.common.options.retries || now >= send.deadline {
             self.end(number, Err(error));
+        } else if remedy == Remedy::NewRoute && !can_move {
+            // If no new route comes in time, the next attempt takes the old one.
+            self.begin_attempt(number, None, self.table.is_some(), now);
+        } else {
+            self.place(number, now);
         }
     }
 
@@ -163,15 +178,13 @@ impl Outlet {
 
     /// Call this after every event.
     pub(super) fn plan(&mut self, mut start: impl FnMut(Chore)) {
-        let needs_route =
-            !self.unrouted.is_empty() || self.lanes.values().any(|lane| lane.is_stale);
-        if !self.is_fetching && (self.wants_fetch || needs_route) {
+        if !self.is_fetching && (self.wants_fetch || !self.unrouted.is_empty()) {
             (self.is_fetching, self.wants_fetch) = (true, false);
             start(Chore::Fetch);
         }
         let members = self.table.as_ref().map_or(&[][..], |table| &table.members);
         self.lanes.retain(|&broker, lane| {
-            if !lane.is_writing && !lane.is_stale && !lane.waiting.is_empty() {
+            if !lane.is_writing && lane.next(&self.sends, &self.unrouted).is_some() {
                 lane.is_writing = true;
                 start(Chore::Write(broker));
             }
@@ -199,6 +212,12 @@ impl Outlet {
 
     pub(super) fn waiting(&self) -> usize {
         self.sends.len() + self.in_line
+    }
+
+    /// Whether all that it remembers is the way to a topic that has been deleted.
+    pub(super) fn is_obsolete(&self) -> bool {
+        let is_gone = |lane: &Lane| lane.link.is_deleted() && lane.is_idle();
+        self.lanes.values().all(is_gone) && self.waiting() == 0 && !self.is_fetching
     }
 
     /// Whether there is nothing to remember, as after a send to a topic that does not exist.

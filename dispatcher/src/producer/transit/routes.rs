@@ -7,12 +7,15 @@ use std::time::Duration;
 
 use super::lane::Lane;
 use super::{Outlet, Pending};
-use crate::producer::errors::unavailable;
+use crate::producer::errors::{Remedy, unavailable};
 use crate::producer::routing::{Health, Link, Member, Table};
 use crate::{BrokerName, Error, Holder, Lookup, Result, Route};
 
 /// However many sends fail, they cause a fetch no more often than this.
 const REFETCH_GAP: Duration = Duration::from_secs(1);
+
+/// So that a lookup which runs out leaves time for another, or for the send.
+const LOOKUPS_PER_TIMEOUT: u32 = 3;
 
 /// A route that makes sense, with the ways to its brokers.
 pub(in crate::producer) struct Fetched {
@@ -42,7 +45,8 @@ impl Outlet {
         self.marks.cancel_refresh();
         let is_wanted = self.table.is_some()
             || self.sends.values().any(|send| self.refusal_by_new_topic(send).is_none());
-        let (create, timeout) = (self.common.options.new_topics, self.common.even_share());
+        let (create, timeout) =
+            (self.common.options.new_topics, self.common.options.timeout / LOOKUPS_PER_TIMEOUT);
         (Lookup { topic: self.topic.to_string(), create, timeout }, is_wanted)
     }
 
@@ -59,12 +63,11 @@ impl Outlet {
         healths: &mut BTreeMap<BrokerName, Arc<Health>>,
         now: Duration,
     ) {
+        let before = self.table.clone();
         let lack = match route {
             Ok(route) => self.install(route, healths),
             Err(error @ Error::TopicNotFound { .. }) => {
                 self.has_new_table |= self.table.take().is_some();
-                // Those in a lane must not get ahead of a retry, which now waits for a route.
-                self.lanes.values_mut().for_each(|lane| lane.is_stale = true);
                 Some(error)
             }
             Err(error) => Some(error),
@@ -73,12 +76,11 @@ impl Outlet {
         self.marks.refresh_by(now + if lack.is_some() { period.min(REFETCH_GAP) } else { period });
 
         // The topic may be a new one of the same name, with other queues.
-        let stale = self.lanes.values_mut().filter(|lane| lane.is_stale);
+        let is_same = (before.as_ref().zip(self.table.as_ref()))
+            .is_some_and(|(before, table)| before.is_laid_out_as(table));
+        self.litter.push(Box::new(before));
         let mut numbers = self.unrouted.clone();
-        for lane in stale {
-            lane.is_stale = false;
-            numbers.extend(&lane.waiting);
-        }
+        numbers.extend(self.lanes.values().filter(|_| !is_same).flat_map(|lane| &lane.waiting));
         for number in numbers {
             self.displace(number);
             self.place(number, now);
@@ -111,6 +113,7 @@ impl Outlet {
             let lane = self.lanes.entry(holder.name);
             let lane = lane.or_insert_with(|| Lane::new(link.clone(), health.clone()));
             self.litter.push(Box::new(mem::replace(&mut lane.link, link.clone())));
+            lane.queues = holder.queues;
             Member { holder, link, health, is_clear: lane.is_clear.clone() }
         });
         let table =
@@ -126,15 +129,19 @@ impl Outlet {
 
     /// Benches a broker for a failed attempt, and doubts the route that led there.
     pub(super) fn blame(&mut self, broker: BrokerName, error: &Error, now: Duration) {
-        let Some(lane) = self.lanes.get_mut(&broker) else { return };
-        if matches!(error, Error::TopicNotFound { .. } | Error::NoSuchQueue { .. }) {
-            lane.is_stale = true;
-        } else if !self.common.is_sole {
+        let is_outdated = Remedy::of(error) == Remedy::NewRoute;
+        if self.common.is_sole {
+            self.wants_fetch |= is_outdated;
+            return;
+        }
+        let due = self.doubted_at.map(|time| time + REFETCH_GAP).filter(|&due| now < due);
+        match due {
+            Some(due) => self.marks.refresh_by(due),
+            None => (self.doubted_at, self.wants_fetch) = (Some(now), true),
+        }
+        // An outdated route is no fault of the broker's, unless fetching it again has not helped.
+        if let Some(lane) = self.lanes.get(&broker).filter(|_| !is_outdated || due.is_some()) {
             lane.health.note_failure(error, now);
-            match self.doubted_at.map(|time| time + REFETCH_GAP).filter(|&due| now < due) {
-                Some(due) => self.marks.refresh_by(due),
-                None => (self.doubted_at, self.wants_fetch) = (Some(now), true),
-            }
         }
     }
 }
