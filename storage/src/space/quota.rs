@@ -109,12 +109,16 @@ impl Account {
         }
     }
 
-    pub(super) fn is_within_cap(&self, tenant: Tenant) -> bool {
-        let Some(cap) = self.options.max_bytes else { return true };
+    fn cost_without_letters(&self) -> u64 {
         // A topic with no group has room for its first.
         let groups = self.groups.max(1);
         let small_files = u64::from(self.options.queues) * (groups + 1) * SMALL_FILE_BYTES;
-        let used = self.messages.cost(groups).saturating_add(self.letters.cost(1) + small_files);
+        self.messages.cost(groups).saturating_add(small_files)
+    }
+
+    pub(super) fn is_within_cap(&self, tenant: Tenant) -> bool {
+        let Some(cap) = self.options.max_bytes else { return true };
+        let used = self.cost_without_letters().saturating_add(self.letters.cost(1));
         match (tenant, self.options.when_full) {
             (Tenant::Messages, _) => used <= cap - cap / HEADROOM_SHARE,
             (_, WhenFull::DropOldest) => {
@@ -150,12 +154,14 @@ impl Quota {
         self.account.lock().groups = groups as u64;
     }
 
-    /// Such a segment is room for whoever waits, who has to come and take it.
     pub fn set_spares_ids(&self, spares_ids: bool) {
-        let mut account = self.account.lock();
-        account.spares_ids = spares_ids;
-        if spares_ids && account.pressing > 0 {
-            drop(account);
+        self.account.lock().spares_ids = spares_ids;
+    }
+
+    /// A segment that is kept for its ids is room for whoever waits, who has to come and take it.
+    pub fn offer_spared_room(&self) {
+        let Account { spares_ids, pressing, .. } = *self.account.lock();
+        if spares_ids && pressing > 0 {
             self.announce_change();
         }
     }
@@ -177,6 +183,14 @@ impl Quota {
         let can_free = account.spares_ids || account.options.when_full == WhenFull::DropOldest;
         // Unless it is pressed, it may still be keeping segments for replay.
         !can_free && !account.is_within_cap(Tenant::Messages) && self.is_pressed()
+    }
+
+    /// False if dead letters have all their share to themselves, so that no removal can help one.
+    pub fn may_crowd_out_letters(&self) -> bool {
+        let account = self.account.lock();
+        let TopicOptions { max_bytes, when_full, .. } = account.options;
+        let leaves_share = |cap| account.cost_without_letters() <= cap - cap / DEAD_LETTER_SHARE;
+        !(when_full == WhenFull::DropOldest && max_bytes.is_some_and(leaves_share))
     }
 
     /// Whether these dead letters would fit in place of this segment.

@@ -32,8 +32,11 @@ impl TopicState {
                 buried => return buried.and_then(|()| remove_finished(woken)),
             };
             let (_pressure, first) = (self.quota.press(), log.first());
+            let is_at_cap = matches!(refusal, Error::TopicFull { .. });
+            let needs_room_of_ids =
+                || log.first() == first && (!is_at_cap || self.quota.may_crowd_out_letters());
             remove_finished(woken)?;
-            if log.first() == first && self.give_way(woken)? {
+            if needs_room_of_ids() && self.give_way(woken)? {
                 continue;
             }
             if log.first() == first
@@ -42,14 +45,10 @@ impl TopicState {
                 bury(end, Manner::Overdrawing)?;
                 remove_finished(woken)?;
                 // The room is spent, so the segment goes whatever ids it has.
-                while log.first() == first && self.give_way(woken)? {}
+                while needs_room_of_ids() && self.give_way(woken)? {}
             }
             if log.first() == first {
-                return if matches!(refusal, Error::TopicFull { .. }) {
-                    Ok(())
-                } else {
-                    Err(refusal)
-                };
+                return if is_at_cap { Ok(()) } else { Err(refusal) };
             }
         }
     }

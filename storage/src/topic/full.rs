@@ -21,13 +21,14 @@ impl TopicState {
         let _pressure = self.quota.press();
         // The append is about to be tried again, and will report whatever is wrong.
         let _ = self.all_logs().iter().try_for_each(|log| log.settle());
-        let _ = self.reclaim(false);
+        // It offers no room to others, or senders who cannot take it would keep waking each other.
+        let _ = self.remove_expendable(false);
     }
 
-    /// Runs `write`, at the cost of as many dedup ids as it takes to stay under the cap.
-    pub fn at_cost_of_ids<T>(self: &Arc<Self>, write: impl Fn() -> Result<T>) -> Result<T> {
-        let is_full = |error: &Error| matches!(error, Error::TopicFull { .. });
-        self.giving_way.run(slice::from_ref(self), is_full, write)
+    /// Writes a dead letter, at the cost of as many dedup ids as it takes to stay under the cap.
+    pub fn at_cost_of_ids<T>(self: &Arc<Self>, bury: impl Fn() -> Result<T>) -> Result<T> {
+        let is_crowded_out = |error: &Error| is_full(error) && self.quota.may_crowd_out_letters();
+        self.giving_way.run(slice::from_ref(self), is_crowded_out, bury)
     }
 
     /// Tries `append` until there is room for it, as far as the topic's settings allow.
@@ -42,7 +43,8 @@ impl TopicState {
         loop {
             self.make_room();
             let seen = self.quota.changes();
-            let appended = if could_fit() { self.at_cost_of_ids(&append) } else { append() };
+            let lacks_room = |error: &Error| is_full(error) && could_fit();
+            let appended = self.giving_way.run(slice::from_ref(self), lacks_room, &append);
             let (topic, max_bytes) = match appended {
                 Err(Error::TopicFull { topic, max_bytes, .. }) => (topic, max_bytes),
                 other => return other,
@@ -133,4 +135,8 @@ impl TopicState {
         woken.extend(indexes.iter().map(|index| index.take_removal_watchers()));
         clear_away(log, &indexes)
     }
+}
+
+fn is_full(error: &Error) -> bool {
+    matches!(error, Error::TopicFull { .. })
 }

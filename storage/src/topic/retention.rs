@@ -50,6 +50,12 @@ impl Expiry {
 impl TopicState {
     /// Removes what need not be kept. Returns how soon time alone may give it more to remove.
     pub fn reclaim(&self, disk_is_full: bool) -> Result<Option<Duration>> {
+        let due = self.remove_expendable(disk_is_full);
+        self.quota.offer_spared_room();
+        due
+    }
+
+    pub(super) fn remove_expendable(&self, disk_is_full: bool) -> Result<Option<Duration>> {
         self.removing(|woken| {
             let expiry = Expiry {
                 now: Timestamp(self.context.clock.wall_nanos()),

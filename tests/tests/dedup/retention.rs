@@ -7,6 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog::{Clock, Error, Message, Offset, StoreOptions, TopicOptions, WhenFull};
+use ferrylog_storage::simulation::Fault;
 use ferrylog_storage::{Progress, Record, Status, Tries, Verdict};
 use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, TOPIC, Watched, finish, subscription};
 
@@ -180,14 +181,37 @@ fn a_sender_that_waits_takes_the_room_of_ids_once_they_are_finished() {
     sent.take().unwrap();
 }
 
+#[test]
+fn senders_that_wait_do_not_keep_waking_each_other_for_room_that_cannot_be_freed() {
+    let rig = Rig::with(TopicOptions::new().max_bytes(CAP));
+    send_until_refused(&rig);
+    rig.configure(|topic| topic.when_full(WhenFull::Block(Duration::from_millis(300))));
+    rig.finish_all();
+    rig.store.flush().unwrap();
+    let before = rig.disk.operations();
+    rig.disk.fail_at(before, Fault::ForGood);
+    thread::scope(|scope| {
+        for _ in 0..2 {
+            scope.spawn(|| rig.queue().append(large("")).unwrap_err());
+        }
+    });
+    let operations = rig.disk.operations() - before;
+    assert!(operations < 50, "{operations}");
+}
+
 /// A topic that is full of finished ids, and then a message whose letter has no room beside them.
 fn with_a_message_to_bury() -> (Rig, Progress, Record) {
     let rig = Rig::with(TopicOptions::new().max_bytes(CAP));
     churn(&rig, 8);
-    let sent = rig.queue().append(Message::new(vec![7; 150_000])).unwrap();
+    let (progress, record) = send_to_bury(&rig, 150_000);
+    (rig, progress, record)
+}
+
+fn send_to_bury(rig: &Rig, bytes: usize) -> (Progress, Record) {
+    let sent = rig.queue().append(Message::new(vec![7; bytes])).unwrap();
     let record = rig.queue().reader(sent.offset).read().unwrap().unwrap();
     let progress = rig.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
-    (rig, progress, record)
+    (progress, record)
 }
 
 #[test]
@@ -204,6 +228,34 @@ fn ids_give_way_to_a_dead_letter_that_is_copied_in_the_background() {
     progress.set_status(record.offset(), condemned).unwrap();
     assert!(rig.kept().ends_with("99 -"));
     assert_eq!(progress.floor(), rig.queue().end());
+}
+
+fn dropping() -> TopicOptions {
+    TopicOptions::new().max_bytes(CAP).when_full(WhenFull::DropOldest)
+}
+
+#[test]
+fn ids_give_way_to_a_dead_letter_within_its_share_of_a_topic_that_drops() {
+    let rig = Rig::with(dropping());
+    churn(&rig, 8);
+    let (progress, record) = send_to_bury(&rig, 120_000);
+    let first = rig.queue().first();
+    progress.bury(&record, &Verdict::new(1, "no")).unwrap();
+    assert!(rig.queue().first() > first);
+}
+
+#[test]
+fn no_id_gives_way_to_a_dead_letter_that_is_over_its_share() {
+    let rig = Rig::with(dropping());
+    rig.send_large("a b");
+    rig.finish_all();
+    let (progress, record) = send_to_bury(&rig, 150_000);
+    let refused = progress.bury(&record, &Verdict::new(1, "no"));
+    assert!(matches!(refused, Err(Error::TopicFull { .. })), "{refused:?}");
+    assert_eq!(rig.stored(), "a b -");
+    let condemned = Status::Condemned { tries: Tries::default(), holds: false };
+    progress.set_status(record.offset(), condemned).unwrap();
+    assert_eq!(rig.kept(), "a b -");
 }
 
 #[test]
