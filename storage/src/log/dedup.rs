@@ -13,6 +13,8 @@ use crate::record::{Draft, Field};
 use crate::{AppendOptions, Error, MessageId, Offset, Result};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// Retention holds the topic's upkeep and serves all topics, so it waits no longer for the window.
+const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// What became of the messages of one append.
 pub(crate) struct Sifted {
@@ -26,6 +28,8 @@ struct Found {
     entries: VecDeque<Entry>,
     /// The clock was this low after every earlier segment was written.
     lowest: Timestamp,
+    /// False if it is known to have none, not even one that no longer counts.
+    may_have_ids: bool,
 }
 
 enum Fate {
@@ -96,11 +100,20 @@ impl Log {
 
     /// How much longer at least the segment has an id that must be known after a restart.
     pub fn holds_dedup_ids_for(&self, span: &Span) -> Result<Option<Duration>> {
-        let (mut window, bounds) = (self.dedup.lock(), self.dedup_bounds());
+        let Some(mut window) = self.dedup.try_lock_for(MAX_WAIT) else {
+            return Ok(Some(LOOK_AGAIN));
+        };
+        let bounds = self.dedup_bounds();
         // A log that has no ids is never read further back than what is about to be removed.
-        if window.is_short_of(bounds) && self.read_ids(span, &window, bounds, 1)?.entries.is_empty()
-        {
-            return Ok(None);
+        if window.is_short_of(bounds) {
+            let found = self.read_ids(span, &window, bounds, 1)?;
+            // The tail stays if it has grown meanwhile, and must not be read again at every pass.
+            if !found.may_have_ids && span.offsets.end >= window.end {
+                window.end = window.end.min(span.offsets.start);
+            }
+            if found.entries.is_empty() {
+                return Ok(None);
+            }
         }
         self.fit(&mut window, bounds)?;
         Ok(window.remaining_in(&span.offsets, bounds))
@@ -137,9 +150,15 @@ impl Log {
             self.sync_to(window.end)?;
         }
         let (mut wanted, mut start, mut segments) = (bounds.ids, window.end, Vec::new());
+        let mut lowest = bounds.now;
         let before = |end: Offset| self.span(Offset(end.0.checked_sub(1)?));
         for span in iter::successors(before(window.end), |span| before(span.offsets.start)) {
-            let found = self.read_ids(&span, window, bounds, wanted)?;
+            let found = match self.read_ids(&span, window, bounds, wanted) {
+                // It is older than a record that has left the window, unless the clock went back.
+                Err(error) if error.is_failure_to_read() && lowest < bounds.start() => break,
+                found => found?,
+            };
+            lowest = lowest.min(found.lowest);
             (wanted, start) = (wanted - found.entries.len(), span.offsets.start);
             segments.push(found);
             if wanted == 0 {
@@ -147,7 +166,7 @@ impl Log {
             }
         }
         window.restart_at(start, bounds);
-        for Found { entries, lowest } in segments.into_iter().rev() {
+        for Found { entries, lowest, .. } in segments.into_iter().rev() {
             window.note_time(lowest);
             entries.into_iter().for_each(|entry| window.push(entry, bounds));
         }
@@ -162,14 +181,14 @@ impl Log {
         bounds: Bounds,
         wanted: usize,
     ) -> Result<Found> {
-        let (mut entries, mut lowest) = (VecDeque::new(), bounds.now);
+        let (mut entries, mut lowest, mut may_have_ids) = (VecDeque::new(), bounds.now, false);
         let offsets = span.offsets.start..span.offsets.end.min(window.end);
         if offsets.is_empty() {
-            return Ok(Found { entries, lowest });
+            return Ok(Found { entries, lowest, may_have_ids });
         }
         let newest = self.newest_time(span, bounds.start());
         if newest < bounds.start() {
-            return Ok(Found { entries, lowest: newest });
+            return Ok(Found { entries, lowest: newest, may_have_ids: true });
         }
         for record in self.this.upgrade().iter().flat_map(|log| log.records(offsets.clone())) {
             let record = match record {
@@ -179,6 +198,7 @@ impl Log {
             };
             let (dedup_id, stamp) = (record.field(Field::DedupId), record.stamp());
             lowest = lowest.min(stamp);
+            may_have_ids |= !dedup_id.is_empty();
             note_time(&mut entries, stamp);
             // The segment may just have been removed, and then this is a later one's record.
             if !dedup_id.is_empty() && stamp >= bounds.start() && offsets.contains(&record.offset())
@@ -189,6 +209,6 @@ impl Log {
             }
         }
         self.leave_behind(offsets.start);
-        Ok(Found { entries, lowest })
+        Ok(Found { entries, lowest, may_have_ids })
     }
 }

@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use ferrylog::{Message, StoreOptions, TopicOptions};
+use ferrylog_storage::simulation::Fault;
 use ferrylog_tests::Fixture;
-use ferrylog_tests::files::RECORD_HEAD;
+use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
 
 use crate::rig::{Rig, WINDOW, message};
 
@@ -68,6 +69,23 @@ fn ids_are_read_back_only_once() {
     // Nothing that is still mapped could hide a second reading.
     rig.segments().iter().for_each(|path| rig.disk.write(path, &[0; 64 << 10]));
     assert_eq!(rig.repeats("a b c"), "a b c");
+}
+
+/// As when a send comes in while retention reads the segment, which it then cannot remove.
+#[test]
+fn a_last_segment_without_ids_is_searched_only_once_however_often_it_stays() {
+    let stays = |step: u64| {
+        let rig = Rig::with(TopicOptions::new().keep_for(Duration::ZERO));
+        rig.send_large("-");
+        let rig = rig.reopen();
+        rig.finish_all();
+        rig.disk.fail_at(rig.disk.operations() + step, Fault::Once);
+        (rig.store.reclaim().is_err() && rig.queue().first().0 == 0).then_some(rig)
+    };
+    let rig = (0..100).find_map(stays).unwrap();
+    rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION);
+    rig.store.reclaim().unwrap();
+    assert_eq!(rig.queue().first().0, 1);
 }
 
 #[test]

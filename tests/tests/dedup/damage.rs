@@ -96,3 +96,11 @@ fn a_sector_that_cannot_be_read_keeps_the_segments_of_its_own_queue_only() {
     rig.store.reclaim().unwrap();
     assert_eq!(Vec::from_iter(rig.topic.queues().iter().map(|queue| queue.first().0)), [0, 1]);
 }
+
+#[test]
+fn a_sector_that_cannot_be_read_refuses_nothing_once_later_messages_have_left_the_window() {
+    let rig = filled(TopicOptions::new());
+    rig.at(WINDOW).send("f");
+    let rig = rig.reopen_after(|| rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION));
+    assert_eq!(rig.repeats("a e f"), "f");
+}

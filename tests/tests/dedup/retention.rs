@@ -304,3 +304,31 @@ fn a_segment_goes_without_being_asked_at_whatever_moment_its_last_id_ends() {
         assert_eq!(fixture.queue().first().0, 2);
     }
 }
+
+/// Holds up the append that wakes it.
+struct Slow {
+    woken: Inbox<()>,
+    released: Inbox<()>,
+}
+
+impl Wake for Slow {
+    fn wake(self: Arc<Self>) {
+        self.woken.put(());
+        self.released.take();
+    }
+}
+
+#[test]
+fn retention_does_not_wait_for_an_append_with_an_id_that_is_held_up() {
+    let rig = Rig::with(keeping_nothing());
+    rig.send_large("a");
+    rig.finish_all();
+    let slow = Arc::new(Slow { woken: Inbox::default(), released: Inbox::default() });
+    assert!(rig.queue().watch(Offset(1), &Waker::from(slow.clone())));
+    thread::scope(|scope| {
+        scope.spawn(|| rig.send_large("b"));
+        slow.woken.take();
+        assert_eq!(rig.kept(), "a b");
+        slow.released.put(());
+    });
+}
