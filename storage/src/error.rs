@@ -119,8 +119,8 @@ pub enum Error {
     #[error("{what} is unavailable: {detail}")]
     Unavailable { what: String, detail: String },
 
-    /// The message was written but not synced, or its broker did not answer. It may be delivered, and
-    /// it may be gone after a restart.
+    /// The message was written but not synced, or its broker did not answer. It may be delivered,
+    /// and it may be gone after a restart.
     #[error("the message may or may not be stored: {cause}")]
     OutcomeUnknown { cause: Box<Error> },
 

@@ -1,5 +1,5 @@
-//! Runs the [`Transit`]: its lock, its timer, and the threads that do its jobs. No thread is started
-//! before a send needs one.
+//! Runs the [`Transit`]: its lock, its timer, and the threads that do its jobs. No thread is
+//! started before a send needs one.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock, Weak};

@@ -52,7 +52,8 @@ pub(super) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
     caught(code).map_err(|panic| unavailable(what, panic.reason()))
 }
 
-/// The same for code that nobody waits for. A panic must not end the thread that serves other sends.
+/// The same for code that nobody waits for. A panic must not end the thread that serves other
+/// sends.
 pub(super) fn logging_panics(what: &str, code: impl FnOnce()) {
     if let Err(panic) = caught(code) {
         tracing::error!(reason = panic.reason(), "{what} failed");

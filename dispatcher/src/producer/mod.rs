@@ -44,16 +44,17 @@ use transit::{Common, Outcome, Reply};
 
 /// Sends messages to the topics of one store, or of several brokers.
 ///
-/// A message with a key always goes to the same queue, and others take the queues in turn; a [`Target`]
-/// has other ways to pick. A topic that does not exist is created by the first send.
+/// A message with a key always goes to the same queue, and others take the queues in turn; a
+/// [`Target`] has other ways to pick. A topic that does not exist is created by the first send.
 ///
-/// The sends that one thread makes to one queue, through a producer and its clones, are stored in the
-/// order of the calls, whatever their form; only a send that could go to any queue may be passed. Those
-/// under way go on when the producer is dropped.
+/// The sends that one thread makes to one queue, through a producer and its clones, are stored in
+/// the order of the calls, whatever their form; only a send that could go to any queue may be
+/// passed. Those under way go on when the producer is dropped.
 ///
 /// # Errors
 ///
-/// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other error it is not.
+/// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other error it is
+/// not.
 #[derive(Clone)]
 pub struct Producer(Arc<Inner>);
 
@@ -97,11 +98,11 @@ impl Producer {
         Self(Arc::new(Inner { courier: Courier::new(name_server, common, clock), sole }))
     }
 
-    /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability) says, or
-    /// its own if that is more.
+    /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability)
+    /// says, or its own if that is more.
     ///
-    /// With one store, the calling thread writes and syncs by itself where it can, and the timeout does
-    /// not interrupt those system calls.
+    /// With one store, the calling thread writes and syncs by itself where it can, and the timeout
+    /// does not interrupt those system calls.
     #[inline]
     pub fn send<'a, 't>(
         &self,
@@ -123,8 +124,8 @@ impl Producer {
         self.block(target.into(), slice::from_ref(message.borrow()), Form::Deferred)
     }
 
-    /// As [`Self::send`], without blocking on a sync, a full topic or a broker. It starts at the call,
-    /// and sends that are under way together share their syncs.
+    /// As [`Self::send`], without blocking on a sync, a full topic or a broker. It starts at the
+    /// call, and sends that are under way together share their syncs.
     #[inline]
     pub fn send_async<'t>(&self, target: impl Into<Target<'t>>, message: Message<'_>) -> Sending {
         self.start(target.into(), [message])
@@ -134,9 +135,9 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic. Whatever takes
-    /// time to find out is the result of the future. That may wait behind earlier sends, but never for
-    /// room of its own.
+    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic.
+    /// Whatever takes time to find out is the result of the future. That may wait behind earlier
+    /// sends, but never for room of its own.
     pub fn try_send<'a, 't>(
         &self,
         target: impl Into<Target<'t>>,
@@ -152,8 +153,9 @@ impl Producer {
     /// Sends a message, and has `callback` called once with the result. It blocks only while the
     /// producer's buffer is full.
     ///
-    /// Callbacks run one at a time on a thread of the producer's, never within this call. One that sends
-    /// should use [`Self::try_send`], since it could otherwise wait for room that later callbacks hold.
+    /// Callbacks run one at a time on a thread of the producer's, never within this call. One that
+    /// sends should use [`Self::try_send`], since it could otherwise wait for room that later
+    /// callbacks hold.
     ///
     /// # Errors
     ///
@@ -176,13 +178,13 @@ impl Producer {
         sending::wait(Ticket::room(self.0.courier.post(target, messages, Form::Async, reply)?))
     }
 
-    /// Sends messages to one queue as an atomic batch: readers, and any crash, leave all of them or none.
-    /// Duplicates are left out.
+    /// Sends messages to one queue as an atomic batch: readers, and any crash, leave all of them or
+    /// none. Duplicates are left out.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidSetting`] if the messages have different keys or dedup ids, unless the topic has
-    /// one queue or `target` picks one.
+    /// [`Error::InvalidSetting`] if the messages have different keys or dedup ids, unless the topic
+    /// has one queue or `target` picks one.
     pub fn send_batch<'a, 't, M: Borrow<Message<'a>>>(
         &self,
         target: impl Into<Target<'t>>,
@@ -206,9 +208,9 @@ impl Producer {
         self.start(target.into(), messages)
     }
 
-    /// Sends each message to its own queue, and returns each one's result. They share syncs and calls
-    /// to brokers, but any of them may fail, or be lost in a crash before the call returns. Each has
-    /// its own timeout, which starts when the one before it is in the buffer.
+    /// Sends each message to its own queue, and returns each one's result. They share syncs and
+    /// calls to brokers, but any of them may fail, or be lost in a crash before the call returns.
+    /// Each has its own timeout, which starts when the one before it is in the buffer.
     pub fn send_each<'a, M: Borrow<Message<'a>>>(
         &self,
         topic: &str,

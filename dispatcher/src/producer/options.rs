@@ -51,8 +51,8 @@ impl ProducerOptions {
         Self { retries: retries.min(MAX_RETRIES), ..self }
     }
 
-    /// The settings of a topic that a send creates; the default ones by default. With `None`, a send
-    /// to a missing topic is [`Error::TopicNotFound`](crate::Error::TopicNotFound).
+    /// The settings of a topic that a send creates; the default ones by default. With `None`, a
+    /// send to a missing topic is [`Error::TopicNotFound`](crate::Error::TopicNotFound).
     pub fn create_topics(self, options: impl Into<Option<TopicOptions>>) -> Self {
         Self { new_topics: options.into(), ..self }
     }
@@ -62,20 +62,21 @@ impl ProducerOptions {
         Self { fault_avoidance, ..self }
     }
 
-    /// How old a route may be before a send has it fetched again in the background; 30 s by default.
+    /// How old a route may be before a send has it fetched again in the background; 30 s by
+    /// default.
     pub fn refresh_routes_every(self, period: Duration) -> Self {
         Self { refresh_routes_every: period.min(MAX_WAIT), ..self }
     }
 
     /// How much memory the sends that wait for a broker may take together; 32 MiB by default. Each
-    /// counts as its messages and about 1 KiB more. A larger send is let in alone. Beyond that, sends
-    /// wait in line, each for only as long as its caller's thread or future does.
+    /// counts as its messages and about 1 KiB more. A larger send is let in alone. Beyond that,
+    /// sends wait in line, each for only as long as its caller's thread or future does.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }
 
-    /// The source of time for timeouts, benches and routes. By default it is that of the producer's one
-    /// store, or else the system's.
+    /// The source of time for timeouts, benches and routes. By default it is that of the producer's
+    /// one store, or else the system's.
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock: Some(clock), ..self }
     }

@@ -17,12 +17,12 @@ use super::transit::Outcome;
 use crate::blocking::block_on;
 use crate::{Receipt, Result};
 
-/// The future of a send, for any async runtime. The send has its place in the order already, and goes
-/// on whether this is polled or not.
+/// The future of a send, for any async runtime. The send has its place in the order already, and
+/// goes on whether this is polled or not.
 ///
-/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. A send
-/// that is still waiting for room in the producer's [buffer](crate::ProducerOptions::buffer_bytes) is
-/// dropped with it; any other goes on.
+/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. A
+/// send that is still waiting for room in the producer's
+/// [buffer](crate::ProducerOptions::buffer_bytes) is dropped with it; any other goes on.
 #[must_use = "only the future tells whether the message was stored"]
 pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Result<T>>>);
 

@@ -1,5 +1,5 @@
-//! Most sends to a local store are finished on their caller's thread, with no copy and no lock of the
-//! producer's.
+//! Most sends to a local store are finished on their caller's thread, with no copy and no lock of
+//! the producer's.
 
 use std::borrow::Borrow;
 use std::iter::once;
@@ -122,7 +122,8 @@ impl Inner {
         now
     }
 
-    /// Finds a topic of the one store, which takes no I/O, or creates it for a caller who can block.
+    /// Finds a topic of the one store, which takes no I/O, or creates it for a caller who can
+    /// block.
     #[cold]
     fn route_sole<'a, M: Borrow<Message<'a>>>(
         &self,

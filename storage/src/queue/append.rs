@@ -19,8 +19,8 @@ impl Queue {
     ///
     /// # Errors
     ///
-    /// [`Error::TopicFull`] or [`Error::DiskFull`] if there is no room even with all that is finished
-    /// removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
+    /// [`Error::TopicFull`] or [`Error::DiskFull`] if there is no room even with all that is
+    /// finished removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
     #[inline]
     pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
         self.append_with(message.borrow(), &AppendOptions::new())

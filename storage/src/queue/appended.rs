@@ -15,8 +15,8 @@ pub struct Appended {
     pub queue: QueueId,
     /// Its place in that queue.
     pub offset: Offset,
-    /// Whether it repeated a [dedup id](crate::Message::dedup_id). The id and the offset are then the
-    /// first message's.
+    /// Whether it repeated a [dedup id](crate::Message::dedup_id). The id and the offset are then
+    /// the first message's.
     pub duplicate: bool,
 }
 

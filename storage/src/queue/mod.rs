@@ -76,8 +76,8 @@ impl Queue {
     /// Arranges to wake `waker` once, when the queue grows or the store closes. Returns false, and
     /// arranges nothing, if `offset` is readable or the store closed already.
     ///
-    /// The waker runs on the thread that appended or synced. It should be quick, and not write to
-    /// the store.
+    /// The waker runs on the thread that appended or synced. It should be quick, and must not write
+    /// to the store: the append may still hold a lock.
     #[inline]
     pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
         self.log.watch(offset, waker)

@@ -25,8 +25,8 @@ pub(crate) enum Manner {
     Overdrawing,
 }
 
-/// How [`Queue::append_with`](crate::Queue::append_with) waits. It is for those who build a sender on
-/// a queue; by default an append waits for all that it needs.
+/// How [`Queue::append_with`](crate::Queue::append_with) waits. It is for those who build a sender
+/// on a queue; by default an append waits for all that it needs.
 #[derive(Clone, Copy, Default)]
 #[must_use]
 pub struct AppendOptions<'a> {
@@ -51,14 +51,15 @@ impl<'a> AppendOptions<'a> {
     }
 
     /// Leaves a sync that is asked for to the caller, who can then make one for many appends.
-    /// [`AppendedBatch::owes_sync`](crate::AppendedBatch::owes_sync) says whether there is one, so this is
-    /// for [`Queue::append_batch_with`](crate::Queue::append_batch_with).
+    /// [`AppendedBatch::owes_sync`](crate::AppendedBatch::owes_sync) says whether there is one, so
+    /// this is for [`Queue::append_batch_with`](crate::Queue::append_batch_with).
     pub fn leave_sync(self) -> Self {
         Self { leaves_sync: true, ..self }
     }
 
-    /// Only writes into the page cache, in room that the queue's file already has. Where it would need a
-    /// sync, more room, or more than 0.5 ms of another thread's turn, it is [`Error::WouldWait`].
+    /// Only writes into the page cache, in room that the queue's file already has. Where it would
+    /// need a sync, more room, or more than 0.5 ms of another thread's turn, it is
+    /// [`Error::WouldWait`].
     #[inline]
     pub fn at_once(self) -> Self {
         Self { is_at_once: true, ..self }
@@ -70,9 +71,9 @@ impl<'a> AppendOptions<'a> {
         Self { max_wait_for_room: Some(time), ..self }
     }
 
-    /// Calls `check` once there is room, just before the bytes are written. An error ends the append
-    /// with nothing stored, so another thread can call it off for certain. `check` must not use the
-    /// store, and is called again if the write has to be repeated.
+    /// Calls `check` once there is room, just before the bytes are written. An error ends the
+    /// append with nothing stored, so another thread can call it off for certain. `check` must not
+    /// use the store, and is called again if the write has to be repeated.
     pub fn last_check(self, check: &'a dyn Fn() -> Result<()>) -> Self {
         Self { last_check: Some(check), ..self }
     }

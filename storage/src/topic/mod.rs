@@ -73,7 +73,8 @@ impl Topic {
         self.state.is_deleted.load(Ordering::Relaxed)
     }
 
-    /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
+    /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same
+    /// order.
     pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
         let sync = |id: &QueueId| self.queue(*id).and_then(Queue::sync);
         self.state.context.parallel.map(queues, sync)

@@ -1,4 +1,5 @@
-//! Two stores on simulated disks as plain brokers, `good` and `bad`, and a record of all that was sent.
+//! Two stores on simulated disks as plain brokers, `good` and `bad`, and a record of all that was
+//! sent.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};

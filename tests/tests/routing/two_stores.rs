@@ -24,8 +24,8 @@ fn send_until_benched(pair: &Pair, form: Form, at_once: usize, bench: Duration) 
     assert_eq!(pair.send(form, 100), 0);
 }
 
-/// Holds a call to the bad disk, this many operations from now. The first inbox hears `true` when that
-/// begins, and the second ends it.
+/// Holds a call to the bad disk, this many operations from now. The first inbox hears `true` when
+/// that begins, and the second ends it.
 fn hold_disk(pair: &Pair, step: u64) -> (Inbox<bool>, Inbox<()>) {
     let (is_held, release) = (Inbox::default(), Inbox::default());
     let (noted, released) = (is_held.clone(), release.clone());

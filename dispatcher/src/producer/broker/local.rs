@@ -51,8 +51,8 @@ impl Broker for Store {
     }
 }
 
-/// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to those
-/// before it would wait too.
+/// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
+/// those before it would wait too.
 pub(in crate::producer) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
     let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
     for parcel in request.parcels() {

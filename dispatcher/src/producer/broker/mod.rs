@@ -33,17 +33,18 @@ pub trait Broker: Send + Sync {
     /// Stores the parcels in order, each whole or not at all, and as durably as the topic and its
     /// messages ask. A producer makes one call at a time for each topic, which is what keeps order.
     ///
-    /// It must stop at the first parcel that it does not store. Otherwise, were the answers lost, the retry
-    /// would put that parcel behind later ones.
+    /// It must stop at the first parcel that it does not store. Otherwise, were the answers lost,
+    /// the retry would put that parcel behind later ones.
     ///
-    /// The answers are in the same order. There may be fewer, but at least one: the other parcels must
-    /// then be untouched, and come again.
+    /// The answers are in the same order. There may be fewer, but at least one: the other parcels
+    /// must then be untouched, and come again.
     ///
     /// # Errors
     ///
     /// An error of the call counts for every parcel. Wherever a parcel may have been stored, now or
     /// later, the error must be [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
-    /// [`Error::NoSuchQueue`](crate::Error::NoSuchQueue) if the topic does not have [`Request::queues`].
+    /// [`Error::NoSuchQueue`](crate::Error::NoSuchQueue) if the topic does not have
+    /// [`Request::queues`].
     fn send(&self, request: &Request) -> Result<Vec<Answer>>;
 
     /// The store in this process that it stands for. A producer then appends to that by itself, and

@@ -8,7 +8,8 @@ use crate::{Broker, BrokerName, Error, Result, TopicOptions};
 
 /// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
 ///
-/// A producer calls it on a thread of its own, once at a time for each topic, and caches the answer.
+/// A producer calls it on a thread of its own, once at a time for each topic, and caches the
+/// answer.
 pub trait NameServer: Send + Sync {
     /// The topic's route, after creating the topic if that is asked for.
     ///
@@ -39,8 +40,8 @@ pub struct Lookup {
 
 /// The brokers that hold a topic.
 ///
-/// Keys are spread over their queues, broker by broker in this order. So for the topic's life, every
-/// route must have the same holders of keys in the same order, whether they are up or not.
+/// Keys are spread over their queues, broker by broker in this order. So for the topic's life,
+/// every route must have the same holders of keys in the same order, whether they are up or not.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Route {

@@ -21,8 +21,8 @@ impl Request {
         &self.topic
     }
 
-    /// How many queues the producer believes the topic to have on this broker. If it has been made again
-    /// with another number, the keys have been sent to the wrong ones.
+    /// How many queues the producer believes the topic to have on this broker. If it has been made
+    /// again with another number, the keys have been sent to the wrong ones.
     pub fn queues(&self) -> u32 {
         self.queues
     }
@@ -60,7 +60,8 @@ impl Parcel {
         &self.load.messages
     }
 
-    /// Whether it comes from [`send_deferred`](crate::Producer::send_deferred), and so wants no sync.
+    /// Whether it comes from [`send_deferred`](crate::Producer::send_deferred), and so wants no
+    /// sync.
     pub fn is_deferred(&self) -> bool {
         self.load.is_deferred
     }
@@ -83,7 +84,8 @@ impl Parcel {
 pub(in crate::producer) struct Load {
     pub messages: Vec<Message<'static>>,
     pub is_deferred: bool,
-    /// The number of the attempt that may store them, and in the lowest bit whether it has begun to.
+    /// The number of the attempt that may store them, and in the lowest bit whether it has begun
+    /// to.
     state: AtomicU32,
 }
 

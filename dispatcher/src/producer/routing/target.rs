@@ -18,9 +18,9 @@ pub struct BrokerQueue {
 
 /// A topic, and how to pick one of its queues.
 ///
-/// A topic's name alone is a target. A message with a key, or else with a dedup id, then goes to the
-/// queue that this hashes to, and others take the queues in turn. Only those others ever fail over:
-/// a send that is bound to a queue fails rather than break its order.
+/// A topic's name alone is a target. A message with a key, or else with a dedup id, then goes to
+/// the queue that this hashes to, and others take the queues in turn. Only those others ever fail
+/// over: a send that is bound to a queue fails rather than break its order.
 #[must_use]
 pub struct Target<'t> {
     pub(in crate::producer) topic: &'t str,
@@ -69,12 +69,13 @@ impl<'t> Target<'t> {
         Self { topic, choice: Choice::Named(Some(broker.into()), queue) }
     }
 
-    /// The queue whose index `selector` returns, given the queues, the message (of a batch, the first)
-    /// and `argument`. The list of queues is always the whole one, in the same order, whichever brokers
-    /// are down. An index out of range, or a panic, is [`Error::NoSuchQueue`](crate::Error::NoSuchQueue).
+    /// The queue whose index `selector` returns, given the queues, the message (of a batch, the
+    /// first) and `argument`. The list of queues is always the whole one, in the same order,
+    /// whichever brokers are down. An index out of range, or a panic, is
+    /// [`Error::NoSuchQueue`](crate::Error::NoSuchQueue).
     ///
-    /// The selector runs once, perhaps on another thread and while other sends wait. So it must be quick,
-    /// and must not use the producer.
+    /// The selector runs once, perhaps on another thread and while other sends wait. So it must be
+    /// quick, and must not use the producer.
     ///
     /// ```
     /// # use ferrylog::{BrokerQueue, Message, Target};

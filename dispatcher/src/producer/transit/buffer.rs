@@ -12,8 +12,8 @@ pub(in crate::producer) const ROOM: &str = "room in the producer's buffer";
 /// About what a send takes besides its messages.
 pub(super) const SEND_BYTES: usize = 1 << 10;
 
-/// A send in line. It stays only for as long as its caller holds a thread or a future for it, and that
-/// bounds the line.
+/// A send in line. It stays only for as long as its caller holds a thread or a future for it, and
+/// that bounds the line.
 pub(super) struct Place {
     pub topic: Arc<str>,
     pub send: Pending,

@@ -83,7 +83,8 @@ impl Lane {
         self.has_written_all() && self.unsynced.is_empty() && self.syncing_since.is_none()
     }
 
-    /// Opens or closes the way straight to the store. A send that is yet to pick its lane closes it.
+    /// Opens or closes the way straight to the store. A send that is yet to pick its lane closes
+    /// it.
     pub fn signal(&self, all_have_a_lane: bool) {
         self.is_clear.store(all_have_a_lane && self.has_written_all(), Ordering::Release);
     }

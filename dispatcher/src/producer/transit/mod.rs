@@ -1,9 +1,9 @@
 //! The sends that could not be finished on their caller's thread.
 //!
-//! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`] come
-//! out. A send waits for room in the buffer, then for its topic's route, then in its broker's lane, and
-//! on a local store perhaps for a sync. Sends are numbered as they are made, and each of those places
-//! serves the lowest number first.
+//! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`]
+//! come out. A send waits for room in the buffer, then for its topic's route, then in its broker's
+//! lane, and on a local store perhaps for a sync. Sends are numbered as they are made, and each of
+//! those places serves the lowest number first.
 
 mod attempts;
 mod buffer;
@@ -31,7 +31,8 @@ pub(super) use routes::Fetched;
 /// What all the topics of a producer share.
 pub(super) struct Common {
     pub options: ProducerOptions,
-    /// Whether there is one local store for good, which leaves nothing to refresh and nobody to bench.
+    /// Whether there is one local store for good, which leaves nothing to refresh and nobody to
+    /// bench.
     pub is_sole: bool,
     pub first_turn: u32,
 }
@@ -93,7 +94,8 @@ impl Transit {
         }
     }
 
-    /// Takes a send in. If it has to wait for room, returns its number and what tells when it is let in.
+    /// Takes a send in. If it has to wait for room, returns its number and what tells when it is
+    /// let in.
     pub fn post(
         &mut self,
         topic: &str,

@@ -87,7 +87,8 @@ impl Outlet {
             .is_some_and(|((table, broker), send)| table.has_other_than(&send.choice, &[broker]))
     }
 
-    /// An attempt that `has_fallback` gets only its share of the time, or a frozen peer could use it all.
+    /// An attempt that `has_fallback` gets only its share of the time, or a frozen peer could use
+    /// it all.
     fn begin_attempt(
         &mut self,
         number: u64,
@@ -129,7 +130,8 @@ impl Outlet {
     pub(super) fn fail(&mut self, number: u64, error: Error, keeps_order: bool, now: Duration) {
         let Some(send) = self.sends.get(&number) else { return };
         let (broker, remedy) = (send.place.map(|(broker, _)| broker), Remedy::of(&error));
-        // A send that has spent its time elsewhere, such as in line, shows nothing by running out here.
+        // A send that has spent its time elsewhere, such as in line, shows nothing by running out
+        // here.
         let had_no_chance = now >= send.attempt_deadline
             && now.saturating_sub(send.attempt_start)
                 < self.common.options.timeout / (self.common.options.retries + 1) / 2;

@@ -39,8 +39,8 @@ impl Outlet {
         self.wants_fetch |= !self.is_fetching;
     }
 
-    /// Also says whether a send justifies creating the topic. One that would be refused must not leave
-    /// a topic behind.
+    /// Also says whether a send justifies creating the topic. One that would be refused must not
+    /// leave a topic behind.
     pub fn start_fetch(&mut self) -> (Lookup, bool) {
         self.marks.cancel_refresh();
         let is_wanted = self.table.is_some()
