@@ -41,17 +41,36 @@ impl CheckpointFile {
 
     /// The floor may lie before the log's first offset.
     pub fn read(&self, log: &Log) -> Checkpoint {
-        let [floor, segment, completions] = self.slots.value().unwrap_or_default();
-        let floor = match Offset(floor) {
-            // The owner has moved on since this log was opened read-only.
-            floor if floor > log.visible_end() && log.context.read_only => log.visible_end(),
-            floor if Self::segment_before(log, floor) == Some(segment) || floor <= log.first() => {
-                floor
-            }
-            // The log has lost durable records, and the floor would claim their successors.
-            _ => log.first(),
-        };
+        let [.., completions] = self.slots.value().unwrap_or_default();
+        // If the log has lost durable records, the floor would claim their successors.
+        let floor = self.matching_floor(log).unwrap_or(log.first());
         Checkpoint { floor, completions: completions % MAX_COMPLETIONS }
+    }
+
+    /// The floor, for one whose log may be read-only, and so older than the checkpoint.
+    pub fn floor_beside_owner(&self, log: &Log) -> Result<Offset> {
+        if !log.context.read_only {
+            return Ok(self.read(log).floor);
+        }
+        let [floor, ..] = self.slots.value().unwrap_or_default();
+        if Offset(floor) > log.visible_end() {
+            return Ok(log.visible_end());
+        }
+        if let Some(floor) = self.matching_floor(log) {
+            return Ok(floor);
+        }
+        // Once the owner has removed all before the floor, the checkpoint names no segment, and the
+        // status files go. Only the log as it is now can tell that from a loss of records.
+        let now = Log::snapshot(&log.context, log.dir(), log.home.queue, log.home.tenant)?;
+        Ok(self.read(&now).floor.min(log.visible_end()))
+    }
+
+    /// The floor, if it speaks of the records that `log` has.
+    fn matching_floor(&self, log: &Log) -> Option<Offset> {
+        let [floor, segment, _] = self.slots.value().unwrap_or_default();
+        Some(Offset(floor)).filter(|&floor| {
+            Self::segment_before(log, floor) == Some(segment) || floor <= log.first()
+        })
     }
 
     /// Writes without syncing: recovery can start from any earlier checkpoint as well.

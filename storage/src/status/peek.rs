@@ -11,6 +11,7 @@ use super::survey::each_word;
 use crate::disk::{Access, File};
 use crate::error::if_found;
 use crate::log::{FileKind, Log, SegmentName};
+use crate::slots::SlotValue;
 use crate::{Offset, Result};
 
 pub(crate) struct Peek {
@@ -18,6 +19,8 @@ pub(crate) struct Peek {
     dir: PathBuf,
     lost: RangeSet<Offset>,
     floor: Offset,
+    /// What `floor` comes from. Checking it can take opening the log again, so that is done once.
+    checkpoint: Option<SlotValue>,
     /// The segment that was asked about last, if it has a file.
     last: Option<(SegmentName, Arc<dyn File>)>,
 }
@@ -26,7 +29,8 @@ impl Peek {
     /// For `group`, whose index of `log` is in `dir`.
     pub fn new(log: &Arc<Log>, dir: PathBuf, group: &str) -> Result<Self> {
         let lost = log.losses().gaps(group);
-        let mut peek = Self { log: log.clone(), dir, lost, floor: Offset(0), last: None };
+        let mut peek =
+            Self { log: log.clone(), dir, lost, floor: Offset(0), checkpoint: None, last: None };
         peek.read_floor().map(|()| peek)
     }
 
@@ -62,7 +66,10 @@ impl Peek {
 
     fn read_floor(&mut self) -> Result<()> {
         let file = CheckpointFile::open(&*self.log.context.disk, &self.dir, Access::Read)?;
-        self.floor = file.read(&self.log).floor;
+        if file.slots.value() != self.checkpoint {
+            self.floor = file.floor_beside_owner(&self.log)?;
+            self.checkpoint = file.slots.value();
+        }
         Ok(())
     }
 }

@@ -75,7 +75,7 @@ fn look<T>(
         let (disk, first) = (&*log.context.disk, log.first());
         // Listed first, since a file is removed only after a checkpoint has passed it.
         let names = list(disk, dir)?;
-        let floor = CheckpointFile::open(disk, dir, Access::Read)?.read(log).floor;
+        let floor = CheckpointFile::open(disk, dir, Access::Read)?.floor_beside_owner(log)?;
         let survey = Survey { log, dir, names: &names, lost: &log.losses().gaps(group) };
         let seen = read(&survey, floor.max(first)..log.visible_end())?;
         // The words of a segment that went meanwhile may have been passed over.

@@ -1,13 +1,13 @@
-//! Going through a group's letters while something else changes them.
+//! Going through a group's messages and letters while something else changes them.
 
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
-use ferrylog::{Error, Offset, Stage, TopicOptions};
+use ferrylog::{Error, Message, Offset, Stage, TopicOptions, WhenFull};
 use ferrylog_storage::simulation::step_background;
-use ferrylog_tests::finish;
+use ferrylog_tests::{TOPIC, finish};
 
-use crate::rig::{CONDEMNED, KEY, LARGE, Rig, of, verdict};
+use crate::rig::{CAP, CONDEMNED, KEY, LARGE, Rig, of, verdict};
 
 #[test]
 fn a_holder_that_dies_again_meanwhile_is_visited_once() {
@@ -103,4 +103,105 @@ fn a_message_that_dies_during_a_search_is_found_dead() {
     rig.bury([3]);
     step_background(&rig.store);
     assert_eq!(Vec::from_iter(stages), [Stage::Done, Stage::Dead, Stage::Done, Stage::Waiting]);
+}
+
+/// Has the owner reclaim at each step of `look`, which is given a read-only store.
+fn reclaim_at_each_step(prepare: impl Fn() -> Rig, look: impl Fn(&Rig)) {
+    for step in 0.. {
+        let rig = prepare();
+        let (reader, store, (acted, has_acted)) =
+            (rig.read_only(), rig.store.clone(), mpsc::channel());
+        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
+            store.reclaim().unwrap();
+            acted.send(()).unwrap();
+        });
+        println!("reclaiming at step {step}");
+        look(&reader);
+        rig.disk.interrupt_at(u64::MAX, || {});
+        if has_acted.try_recv().is_err() {
+            return;
+        }
+    }
+}
+
+/// Two letters that were redriven and handled, in a segment that is about to be reclaimed.
+fn with_finished_letters() -> Rig {
+    let rig = Rig::new();
+    rig.send(3, 10);
+    let copies = rig.bury(0..2);
+    rig.group().redrive(|_| true).unwrap();
+    copies.iter().for_each(|&copy| rig.progress().dismiss(copy).unwrap());
+    rig
+}
+
+#[test]
+fn a_finished_letter_that_is_reclaimed_meanwhile_is_found_done() {
+    reclaim_at_each_step(with_finished_letters, |reader| {
+        assert_eq!(reader.stages(), [Stage::Done, Stage::Done, Stage::Waiting]);
+    });
+}
+
+#[test]
+fn a_finished_letter_that_is_reclaimed_meanwhile_is_not_listed() {
+    reclaim_at_each_step(with_finished_letters, |reader| assert_eq!(reader.listed(), []));
+}
+
+#[test]
+fn a_finished_letter_that_is_reclaimed_meanwhile_is_not_counted() {
+    reclaim_at_each_step(with_finished_letters, |reader| {
+        let stats = reader.group().stats().unwrap();
+        assert_eq!((stats.dead, stats.pending), (0, 1));
+    });
+}
+
+#[test]
+fn a_finished_message_that_is_reclaimed_meanwhile_does_not_wait_again() {
+    let prepare = || {
+        let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+        rig.send(3, LARGE);
+        finish(&rig.progress(), 0..2);
+        rig
+    };
+    reclaim_at_each_step(prepare, |reader| assert_eq!(reader.group().stats().unwrap().pending, 1));
+    reclaim_at_each_step(prepare, |reader| {
+        let mut stages = reader.stages();
+        stages.retain(|stage| *stage != Stage::Done);
+        assert_eq!(stages, [Stage::Waiting]);
+    });
+}
+
+#[test]
+fn a_finished_message_does_not_wait_again_at_any_step_of_a_drop() {
+    for step in 0.. {
+        let rig = Rig::with(0, TopicOptions::new().max_bytes(CAP));
+        let append = || rig.queue().append(Message::new(vec![7; LARGE]).key(KEY));
+        while append().is_ok() {}
+        finish(&rig.progress(), [1]);
+        let dropping = rig.topic.options().when_full(WhenFull::DropOldest);
+        rig.store.ensure_topic(TOPIC, dropping).unwrap();
+        let (reader, (looked, seen)) = (rig.read_only(), mpsc::channel());
+        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
+            let mut found = reader.topic.find(KEY).map(Result::unwrap);
+            looked.send(found.find(|found| found.record.offset() == Offset(1))).unwrap();
+        });
+        append().unwrap();
+        rig.disk.interrupt_at(u64::MAX, || {});
+        assert_eq!(rig.queue().first(), Offset(2));
+        let Ok(found) = seen.try_recv() else { return };
+        assert!(found.is_none_or(|found| found.groups[0].1 == Stage::Done), "at step {step}");
+    }
+}
+
+#[test]
+fn a_floor_from_before_a_queue_was_lost_finishes_none_of_its_new_messages() {
+    let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+    rig.send(2, LARGE);
+    finish(&rig.progress(), 0..2);
+    rig.store.reclaim().unwrap();
+    assert_eq!(rig.queue().first(), Offset(2));
+    rig.store.close().unwrap();
+    rig.files(".extent").iter().for_each(|extent| rig.disk.remove(extent));
+    let rig = rig.after_kill();
+    rig.send(3, 10);
+    assert_eq!(rig.read_only().stages(), [Stage::Waiting; 3]);
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use ferrylog::{
-    DeadLetter, Group, Message, Offset, Queue, Record, Result, Store, StoreOptions, Topic,
+    DeadLetter, Group, Message, Offset, Queue, Record, Result, Stage, Store, StoreOptions, Topic,
     TopicOptions, Verdict,
 };
 use ferrylog_storage::simulation::SimulatedDisk;
@@ -117,6 +117,11 @@ impl Rig {
     /// The offsets of the messages that the group lists as dead letters.
     pub fn listed(&self) -> Vec<u64> {
         self.group().dead_letters().map(|letter| letter.unwrap().record.offset().0).collect()
+    }
+
+    /// What a search says of each message that it finds.
+    pub fn stages(&self) -> Vec<Stage> {
+        self.topic.find(KEY).map(|found| found.unwrap().groups[0].1).collect()
     }
 
     /// The state of each message sent to the first queue, which must have exactly one.
