@@ -97,10 +97,11 @@ impl Courier {
         if !effects.tables.is_empty() {
             let mut tables = BTreeMap::clone(&self.tables.load());
             for (topic, table) in effects.tables.drain(..) {
-                match table {
+                let before = match table {
                     Some(table) => tables.insert(topic, table),
                     None => tables.remove(&topic),
                 };
+                before.iter().for_each(|before| before.retire());
             }
             effects.litter.push(Box::new(self.tables.swap(Arc::new(tables))));
         }

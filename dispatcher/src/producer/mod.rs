@@ -35,6 +35,7 @@ use form::Form;
 pub use options::ProducerOptions;
 pub use receipt::Receipt;
 use receipt::Receipts;
+use routing::Pinned;
 pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use sending::Sending;
 use shortcut::Miss;
@@ -61,6 +62,7 @@ pub struct Producer(Arc<Inner>);
 struct Inner {
     courier: Arc<Courier>,
     sole: Option<Arc<Sole>>,
+    pinned: Pinned,
 }
 
 impl Producer {
@@ -95,7 +97,8 @@ impl Producer {
         };
         let clock = options.clock.clone().unwrap_or(clock);
         let common = Common { options, is_sole: sole.is_some(), first_turn };
-        Self(Arc::new(Inner { courier: Courier::new(name_server, common, clock), sole }))
+        let courier = Courier::new(name_server, common, clock);
+        Self(Arc::new(Inner { courier, sole, pinned: Pinned::default() }))
     }
 
     /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability)

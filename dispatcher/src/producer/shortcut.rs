@@ -49,13 +49,16 @@ impl Inner {
         messages: &[M],
         form: Form,
     ) -> Result<T, Miss> {
-        let mut tables = self.courier.tables.load();
-        let table = loop {
-            match tables.get(target.topic) {
-                Some(table) => break table,
-                None => self.route_sole(target.topic, messages, form)?,
-            }
-            tables = self.courier.tables.load();
+        let mut tables;
+        let table = match self.pinned.get(target.topic) {
+            Some(table) => table,
+            None => loop {
+                tables = self.courier.tables.load();
+                match tables.get(target.topic) {
+                    Some(table) => break self.pin(table),
+                    None => self.route_sole(target.topic, messages, form)?,
+                }
+            },
         };
         // With one store there is nothing to refresh or to steer round, so the clock is not read.
         let started = self.sole.is_none().then(|| self.refresh_if_due(table));
@@ -96,6 +99,14 @@ impl Inner {
             member.health.note_latency(now.saturating_sub(started), now);
         }
         Ok(receipts)
+    }
+
+    #[inline]
+    fn pin<'t>(&self, table: &'t Arc<Table>) -> &'t Table {
+        if self.sole.is_some() {
+            self.pinned.offer(table);
+        }
+        table
     }
 
     /// `is_stuck` is for a try-send whose topic is full, and which can go nowhere else.

@@ -12,6 +12,7 @@ mod foreign_code;
 mod form;
 mod full_topic;
 mod futures;
+mod gathering;
 mod lifetime;
 mod order;
 mod outcomes;

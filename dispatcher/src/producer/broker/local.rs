@@ -2,19 +2,31 @@
 //! no send waits behind a sync that it did not ask for.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::producer::errors::unknown;
+use crate::producer::errors::{is_unknown, unknown};
 use crate::{
-    Answer, AppendOptions, Appended, Broker, BrokerName, Error, Holder, Lookup, NameServer, Parcel,
-    QueueId, Request, Result, Route, Store, Topic, WhenFull,
+    Answer, AppendOptions, Appended, AppendedBatch, Broker, BrokerName, Durability, Error, Holder,
+    Lookup, Message, NameServer, Parcel, QueueId, Request, Result, Route, Store, Topic, WhenFull,
 };
+
+const MAX_RUN_PARCELS: usize = 64;
+/// Well under the least that a segment or a cap has room for, so that a run costs no more than its
+/// parts.
+const MAX_RUN_BYTES: usize = 32 << 10;
 
 /// A parcel that a broker has taken.
 pub(in crate::producer) struct Written {
     pub places: Vec<Appended>,
     pub owes_sync: bool,
+}
+
+impl Written {
+    fn take(batch: &mut AppendedBatch, parcel: &Parcel) -> Self {
+        Self { owes_sync: batch.owes_sync(), places: batch.take(parcel.messages().len()).collect() }
+    }
 }
 
 impl Broker for Store {
@@ -55,32 +67,63 @@ impl Broker for Store {
 /// those before it would wait too.
 pub(in crate::producer) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
     let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
-    for parcel in request.parcels() {
-        let may_wait = if results.is_empty() { parcel.max_wait_for_room() } else { Duration::ZERO };
-        match append(topic, parcel, may_wait) {
-            Err(Error::TopicFull { .. })
-                if may_wait < parcel.max_wait_for_room()
-                    && matches!(topic.options().get_when_full(), WhenFull::Block(_)) =>
-            {
-                break;
+    let runs = request.parcels().chunk_by(|one, next| manner(one) == manner(next));
+    for run in runs.flat_map(|run| run.chunks(MAX_RUN_PARCELS)) {
+        // Together they take one system call. If that is refused, each finds out for itself.
+        match (run.len() > 1 && is_small(run)).then(|| append(topic, run, Duration::ZERO)) {
+            Some(Ok(mut batch)) => {
+                results.extend(run.iter().map(|parcel| Ok(Written::take(&mut batch, parcel))));
+                continue;
             }
-            Err(refusal) => {
-                results.push(Err(refusal));
-                break;
+            Some(Err(error)) if is_unknown(&error) => {
+                results.extend(run.iter().map(|_| Err(error.clone())));
+                return results;
             }
-            Ok(written) => results.push(Ok(written)),
+            _ => {}
+        }
+        for parcel in run {
+            let wanted = parcel.max_wait_for_room();
+            let may_wait = if results.is_empty() { wanted } else { Duration::ZERO };
+            match append(topic, slice::from_ref(parcel), may_wait) {
+                Ok(mut batch) => results.push(Ok(Written::take(&mut batch, parcel))),
+                Err(Error::TopicFull { .. }) if may_wait < wanted && blocks(topic) => {
+                    return results;
+                }
+                Err(refusal) => {
+                    results.push(Err(refusal));
+                    return results;
+                }
+            }
         }
     }
     results
 }
 
-fn append(topic: &Topic, parcel: &Parcel, may_wait: Duration) -> Result<Written> {
-    let timed_out = Error::TimedOut { what: "the disk", after: parcel.time_left };
-    let commit = || if parcel.commit() { Ok(()) } else { Err(timed_out.clone()) };
+/// What parcels must have in common to be appended together.
+fn manner(parcel: &Parcel) -> (QueueId, bool, bool) {
+    let is_raised = |message: &Message<'_>| message.get_durability() == Durability::Sync;
+    (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(is_raised))
+}
+
+fn is_small(run: &[Parcel]) -> bool {
+    run.iter().flat_map(Parcel::messages).map(Message::stored_bytes).sum::<usize>() <= MAX_RUN_BYTES
+}
+
+fn blocks(topic: &Topic) -> bool {
+    matches!(topic.options().get_when_full(), WhenFull::Block(_))
+}
+
+/// The parcels have one [`manner`].
+fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<AppendedBatch> {
+    let commit = || match parcels.iter().find(|parcel| !parcel.commit()) {
+        Some(late) => Err(Error::TimedOut { what: "the disk", after: late.time_left }),
+        None => Ok(()),
+    };
+    let (queue, is_deferred, _) = parcels.first().map(manner).unwrap_or_default();
     let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&commit);
-    let options = if parcel.is_deferred() { options.deferred() } else { options };
-    let batch = topic.queue(parcel.queue())?.append_batch_with(parcel.messages(), &options)?;
-    Ok(Written { owes_sync: batch.owes_sync(), places: batch.collect() })
+    let options = if is_deferred { options.deferred() } else { options };
+    let messages = Vec::from_iter(parcels.iter().flat_map(Parcel::messages));
+    topic.queue(queue)?.append_batch_with(&messages, &options)
 }
 
 /// Returns the error for the sends to each queue that could not be synced.

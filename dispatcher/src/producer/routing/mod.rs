@@ -2,6 +2,7 @@
 
 mod bench;
 mod partition;
+mod pinned;
 mod table;
 mod target;
 #[cfg(test)]
@@ -9,6 +10,7 @@ mod tests;
 
 pub use bench::FaultAvoidance;
 pub(super) use bench::Health;
+pub(super) use pinned::Pinned;
 pub(super) use table::{Link, Marks, Member, Table};
 pub(super) use target::Choice;
 pub use target::{BrokerQueue, Target};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{BrokerQueue, Choice, Health, nanos};
 use crate::subscription::caught;
-use crate::{Broker, BrokerName, Error, Holder, Message, QueueId, Result, Topic};
+use crate::{Broker, BrokerName, Durability, Error, Holder, Message, QueueId, Result, Topic};
 
 /// The way to a topic on one broker.
 pub(in crate::producer) enum Link {
@@ -21,6 +21,10 @@ impl Link {
     pub fn to(holder: &Holder, topic: &str) -> Arc<Self> {
         let local = holder.broker.as_store().and_then(|store| store.topic(topic).ok());
         Arc::new(local.map_or_else(|| Self::Other(holder.broker.clone()), Self::Local))
+    }
+
+    pub fn syncs_all(&self) -> bool {
+        matches!(self, Self::Local(topic) if topic.options().get_durability() == Durability::Sync)
     }
 
     pub fn is_deleted(&self) -> bool {
@@ -84,6 +88,7 @@ pub(in crate::producer) struct Table {
     keyed: Vec<BrokerQueue>,
     /// How many queues take turns while nobody is benched.
     turns: u32,
+    is_current: AtomicBool,
 }
 
 impl Table {
@@ -103,7 +108,18 @@ impl Table {
                 .map(|queue| BrokerQueue { broker: holder.name, queue: QueueId(queue) })
         });
         let turns = holders().filter(|holder| holder.is_up).map(|holder| holder.queues).sum();
-        Self { keyed: keyed.collect(), turns, topic, members, gap, marks }
+        let is_current = AtomicBool::new(true);
+        Self { keyed: keyed.collect(), turns, topic, members, gap, marks, is_current }
+    }
+
+    /// Whether it is still in the cache.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        self.is_current.load(Relaxed)
+    }
+
+    pub fn retire(&self) {
+        self.is_current.store(false, Relaxed);
     }
 
     /// Whether it has the same queues, so that a pick from one holds for the other.

@@ -39,6 +39,8 @@ pub(super) struct Lane {
     pub syncing: BTreeMap<u64, Unsynced>,
     /// When the oldest of those was handed over.
     pub syncing_since: Option<Duration>,
+    /// Whether one that waits to be written may need no sync.
+    pub has_deferred: bool,
 }
 
 impl Lane {
@@ -55,6 +57,7 @@ impl Lane {
             unsynced: BTreeMap::new(),
             syncing: BTreeMap::new(),
             syncing_since: None,
+            has_deferred: false,
         }
     }
 
@@ -67,6 +70,12 @@ impl Lane {
         let (&number, send) = sends.get_key_value(self.waiting.first()?)?;
         let is_behind = unrouted.first().is_some_and(|&first| first < number);
         (!is_behind || matches!(send.choice, Choice::Turn(_))).then_some((number, send))
+    }
+
+    /// Sends that need the next sync gain nothing by being written during this one. Left to gather,
+    /// they take one call, and wake no thread.
+    pub fn gathers(&self) -> bool {
+        self.syncing_since.is_some() && !self.has_deferred && self.link.syncs_all()
     }
 
     /// Returns whether the send had been written.

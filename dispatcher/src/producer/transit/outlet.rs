@@ -101,7 +101,10 @@ impl Outlet {
         send.attempt_deadline = now + send.deadline.saturating_sub(now) / shares;
         (send.place, send.attempt_start) = (place, now);
         match place.and_then(|(broker, _)| self.lanes.get_mut(&broker)) {
-            Some(lane) => lane.waiting.insert(number),
+            Some(lane) => {
+                lane.has_deferred |= send.load.is_deferred;
+                lane.waiting.insert(number)
+            }
             None => self.unrouted.insert(number),
         };
         self.deadlines.insert((send.attempt_deadline, number));
@@ -186,13 +189,17 @@ impl Outlet {
         }
         let members = self.table.as_ref().map_or(&[][..], |table| &table.members);
         self.lanes.retain(|&broker, lane| {
-            if !lane.is_writing && lane.next(&self.sends, &self.unrouted).is_some() {
-                lane.is_writing = true;
-                start(Chore::Write(broker));
-            }
             if let (None, Some(oldest)) = (lane.syncing_since, lane.unsynced.values().next()) {
                 lane.syncing_since = Some(oldest.since);
                 start(Chore::Sync(broker));
+            }
+            lane.has_deferred &= !lane.waiting.is_empty();
+            if !lane.is_writing
+                && lane.next(&self.sends, &self.unrouted).is_some()
+                && !lane.gathers()
+            {
+                lane.is_writing = true;
+                start(Chore::Write(broker));
             }
             let is_member = members.iter().any(|member| member.holder.name == broker);
             lane.signal(is_member && self.in_line == 0 && self.unrouted.is_empty());
