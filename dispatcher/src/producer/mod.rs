@@ -49,8 +49,8 @@ use transit::{Common, Outcome, Reply};
 /// [`Target`] has other ways to pick. A topic that does not exist is created by the first send.
 ///
 /// The sends that one thread makes to one queue, through a producer and its clones, are stored in
-/// the order of the calls, whatever their form; only a send that could go to any queue may be
-/// passed. Those under way go on when the producer is dropped.
+/// the order of the calls, whatever their form; only a send that could go to any queue may pass or
+/// be passed. Those under way go on when the producer is dropped.
 ///
 /// # Errors
 ///

@@ -74,6 +74,10 @@ impl Inner {
         };
         let options = if form == Form::Deferred { options.deferred() } else { options };
         let miss = |error: Error| {
+            // Its limits are not those of the topic that has its name now.
+            if topic.is_deleted() && !is_unknown(&error) {
+                return Miss::Detour;
+            }
             let is_stuck = form == Form::Try
                 && !table.has_other_than(&target.choice, &[member.holder.name])
                 && queue.is_full_for(messages)

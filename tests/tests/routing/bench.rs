@@ -7,7 +7,7 @@ use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{Fixture, TOPIC};
 
 use crate::cluster::Cluster;
-use crate::{HOUR, NANOSECOND, SECOND, keyless, outcome, patient};
+use crate::{HOUR, NANOSECOND, SECOND, keyed, keyless, outcome, patient, until};
 
 fn millis(millis: u64) -> Duration {
     Duration::from_millis(millis)
@@ -187,4 +187,18 @@ fn a_send_that_has_spent_its_time_in_line_benches_nobody_by_running_out() {
     cluster.clock.advance(SECOND);
     assert!(outcome(&cluster.producer, hog).is_err() && late.wait().is_err());
     assert_eq!((cluster.stats("a").failures, cluster.stats("b").failures), (1, 0));
+}
+
+#[test]
+fn a_broker_is_not_benched_for_a_wait_behind_a_send_that_has_no_route() {
+    let cluster = Cluster::new(&[1, 1]);
+    cluster.turn_to_a();
+    let _frozen = cluster.directory.freeze();
+    cluster["b"].then(Act::Refuse(Error::TopicNotFound { topic: TOPIC.into() }));
+    let _unrouted = cluster.producer.send_async(TOPIC, keyed("abc"));
+    until(|| cluster.directory.lookups() == 2);
+    let [_held, sending] =
+        [keyed("21"), keyless()].map(|sent| cluster.producer.send_async(TOPIC, sent));
+    cluster.clock.advance(HOUR);
+    assert_eq!((&*sending.wait().unwrap().broker, cluster.benched_for("a")), ("b", None));
 }

@@ -1,5 +1,7 @@
 //! A topic that is deleted, and perhaps made again, under a producer that has its route.
 
+use std::sync::Once;
+
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{
     BrokerQueue, Brokers, Error, Message, NameServer, Producer, ProducerOptions, QueueId, Store,
@@ -10,7 +12,7 @@ use ferrylog_tests::staged::{Act, Staged};
 
 use crate::cluster::Cluster;
 use crate::directory::Directory;
-use crate::{HOUR, SECOND, keyed, keyless, outcome, patient, until};
+use crate::{HOUR, SECOND, assert_no_such_queue, keyed, keyless, outcome, patient, until};
 
 /// Runs a test with a producer for a store alone, and with one that has it in a list. Each has sent
 /// to a topic with this many queues, which has then been deleted.
@@ -181,9 +183,9 @@ fn a_hashed_send_stays_behind_a_named_one_that_waits_for_the_new_route() {
 fn a_broker_that_lacks_the_topic_though_the_route_is_fresh_is_benched() {
     let cluster = Cluster::new(&[1, 1]);
     cluster["a"].store.delete_topic(TOPIC).unwrap();
-    assert_eq!(cluster.spread(50), "b".repeat(50));
-    assert_eq!((cluster["a"].calls(), cluster.benched_for("a")), (2, Some(10 * SECOND)));
-    assert!(cluster.directory.lookups() <= 2);
+    until(|| cluster.spread(1) == "b" && cluster.benched_for("a") == Some(10 * SECOND));
+    assert_eq!(cluster.calls_during(|| drop(cluster.spread(50))), [0, 50]);
+    assert_eq!(cluster.directory.lookups(), 2);
 }
 
 #[test]
@@ -208,4 +210,65 @@ fn a_producer_lets_go_of_deleted_topics() {
     }
     let freed = -allocation_counter::measure(|| drop(producer)).bytes_current;
     assert!(freed < 20_000, "it held {freed} bytes");
+}
+
+#[test]
+fn a_send_whose_key_moves_during_its_call_fails_rather_than_land_behind_later_ones() {
+    let cluster = Cluster::new(&[1, 1, 1]);
+    cluster.route([cluster.holder("a"), cluster.holder("b")]);
+    cluster["b"].set_frozen(true);
+    let first = cluster.producer.send_async(TOPIC, keyed("abc"));
+    cluster["b"].await_calls(1);
+    cluster["b"].store.delete_topic(TOPIC).unwrap();
+    make(&cluster["b"].store, 2);
+    cluster.route([cluster.holder("a"), cluster.holder("b"), cluster.holder("c").without_keys()]);
+    cluster.clock.advance(30 * SECOND);
+    cluster.producer.send(TOPIC, keyed("21")).unwrap();
+    until(|| cluster.producer.stats().brokers.len() == 3);
+    assert_eq!(cluster.producer.send(TOPIC, keyed("abc")).unwrap().broker, "a");
+    cluster["b"].set_frozen(false);
+    assert_no_such_queue(outcome(&cluster.producer, first), "changed during the send");
+}
+
+#[test]
+fn making_it_again_on_both_stores_fails_no_keyless_send() {
+    let cluster = Cluster::new(&[1, 1]);
+    cluster.spread(1);
+    for name in ["a", "b"] {
+        cluster[name].store.delete_topic(TOPIC).unwrap();
+        make(&cluster[name].store, 2);
+    }
+    cluster.route([cluster.holder("a"), cluster.holder("b")]);
+    let frozen = cluster.directory.freeze();
+    let sending = cluster.producer.send_async(TOPIC, keyless());
+    until(|| cluster.calls().iter().sum::<usize>() >= 3 && cluster.directory.lookups() == 2);
+    drop(frozen);
+    outcome(&cluster.producer, sending).unwrap();
+}
+
+#[test]
+fn the_old_topics_limits_do_not_refuse_sends_to_the_new_one() {
+    let store = TempStore::new().unwrap();
+    store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(1)).unwrap();
+    let producer = Producer::with_options(&store, patient());
+    producer.send(TOPIC, keyless()).unwrap();
+    store.delete_topic(TOPIC).unwrap();
+    producer.send(TOPIC, Message::new("longer")).unwrap();
+}
+
+#[test]
+fn a_store_whose_topic_is_made_again_during_the_lookup_gets_no_key_in_its_old_queue() {
+    let (store, directory) = (TempStore::new().unwrap(), Directory::new());
+    let (list, handle) = (Brokers::new().with("a", store.clone()).unwrap(), store.clone());
+    let once = Once::new();
+    directory.set_with(move |lookup| {
+        let route = list.route(lookup);
+        once.call_once(|| {
+            handle.delete_topic(TOPIC).unwrap();
+            make(&handle, 10);
+        });
+        route
+    });
+    let producer = Producer::with_name_server(directory, patient());
+    assert_eq!(producer.send(TOPIC, keyed("abc")).unwrap().queue, QueueId(7));
 }

@@ -183,3 +183,13 @@ fn sends_behind_a_frozen_call_move_on_and_never_reach_that_broker() {
     outcome(&cluster.producer, first).unwrap();
     assert_eq!(cluster.send(to_a(), keyless()).unwrap().offset.0, 1);
 }
+
+#[test]
+fn of_two_closed_brokers_neither_is_asked_twice() {
+    let cluster = Cluster::new(&[1, 1]);
+    cluster.spread(1);
+    ["a", "b"]
+        .into_iter()
+        .for_each(|name| cluster[name].set_outage(Error::Closed { what: "store" }));
+    assert_eq!(cluster.calls_during(|| drop(cluster.send(TOPIC, keyless()).unwrap_err())), [1, 1]);
+}

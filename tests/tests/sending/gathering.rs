@@ -3,7 +3,7 @@
 use ferrylog::{Error, Message, Receipt, Result};
 use ferrylog_tests::TOPIC;
 
-use crate::rig::{FILLER, Rig};
+use crate::rig::{FILLER, Hold, Rig};
 use crate::{TIMEOUT, assert_fails, ended, is_unknown, message, sized, synced};
 
 /// Also returns how many operations of the disk followed the sync that was held.
@@ -51,4 +51,18 @@ fn one_that_times_out_behind_a_hung_sync_is_not_stored() {
     assert_fails!(ended(second), Error::TimedOut { .. });
     drop(hold);
     assert_eq!(rig.stored(), ["first"]);
+}
+
+#[test]
+fn those_that_a_call_leaves_behind_do_not_wait_for_another_sync() {
+    let rig = Rig::new(synced().max_body_bytes(100));
+    let (hold, _first) = (rig.hold_sync(), rig.producer.send_async(TOPIC, message(FILLER)));
+    hold.await_call();
+    let sent = [message("a"), sized("large", 101), sized("larger", 102)];
+    let [_a, _large, larger] = sent.map(|sent| rig.producer.send_async(TOPIC, sent));
+    // The first sync, the write of "a", and then its sync.
+    let next = Hold::at(&rig.disk, 2);
+    drop(hold);
+    next.await_call();
+    assert_fails!(ended(larger), Error::TooLarge { .. });
 }

@@ -12,7 +12,8 @@ use crate::{Broker, BrokerName, Error, Holder, Lookup, NameServer, Result, Route
 /// A fixed list of brokers. A topic is spread over all of them, in the order of their names.
 ///
 /// Keys are spread over that list, so adding, removing or renaming a broker moves keys. If the
-/// producer does not create topics, a topic is spread over the brokers that have it.
+/// producer does not create topics, a topic is spread over the brokers that have it. The list keeps
+/// about 1 KiB for each topic that it has found, so that a broker which is down keeps its keys.
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Brokers {

@@ -2,9 +2,9 @@
 //! no send waits behind a sync that it did not ask for.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::slice;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{iter, slice};
 
 use crate::producer::errors::{is_unknown, unknown};
 use crate::{
@@ -12,10 +12,8 @@ use crate::{
     Lookup, Message, NameServer, Parcel, QueueId, Request, Result, Route, Store, Topic, WhenFull,
 };
 
-const MAX_RUN_PARCELS: usize = 64;
-/// Well under the least that a segment or a cap has room for, so that a run costs no more than its
-/// parts.
-const MAX_RUN_BYTES: usize = 32 << 10;
+/// Half of the least size that a segment can be limited to.
+const MAX_RUN_BYTES: usize = 16 << 10;
 
 /// A parcel that a broker has taken.
 pub(in crate::producer) struct Written {
@@ -67,10 +65,9 @@ impl Broker for Store {
 /// those before it would wait too.
 pub(in crate::producer) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
     let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
-    let runs = request.parcels().chunk_by(|one, next| manner(one) == manner(next));
-    for run in runs.flat_map(|run| run.chunks(MAX_RUN_PARCELS)) {
+    for run in runs(request.parcels()) {
         // Together they take one system call. If that is refused, each finds out for itself.
-        match (run.len() > 1 && is_small(run)).then(|| append(topic, run, Duration::ZERO)) {
+        match (run.len() > 1).then(|| append(topic, run, Duration::ZERO)) {
             Some(Ok(mut batch)) => {
                 results.extend(run.iter().map(|parcel| Ok(Written::take(&mut batch, parcel))));
                 continue;
@@ -105,8 +102,17 @@ fn manner(parcel: &Parcel) -> (QueueId, bool, bool) {
     (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(is_raised))
 }
 
-fn is_small(run: &[Parcel]) -> bool {
-    run.iter().flat_map(Parcel::messages).map(Message::stored_bytes).sum::<usize>() <= MAX_RUN_BYTES
+/// Cuts parcels into those that can be appended together.
+fn runs(mut rest: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
+    iter::from_fn(move || {
+        let (first, mut bytes) = (manner(rest.first()?), 0);
+        let joins = |parcel: &&Parcel| {
+            bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
+            bytes <= MAX_RUN_BYTES && manner(parcel) == first
+        };
+        let len = rest.iter().take_while(joins).count().max(1);
+        rest.split_off(..len)
+    })
 }
 
 fn blocks(topic: &Topic) -> bool {
@@ -115,6 +121,9 @@ fn blocks(topic: &Topic) -> bool {
 
 /// The parcels have one [`manner`].
 fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<AppendedBatch> {
+    if topic.is_deleted() {
+        return Err(Error::TopicNotFound { topic: topic.name().to_owned() });
+    }
     let commit = || match parcels.iter().find(|parcel| !parcel.commit()) {
         Some(late) => Err(Error::TimedOut { what: "the disk", after: late.time_left }),
         None => Ok(()),

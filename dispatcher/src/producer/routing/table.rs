@@ -17,9 +17,11 @@ pub(in crate::producer) enum Link {
 }
 
 impl Link {
-    /// A store that cannot give the topic is left to say why when it is sent to.
+    /// A store that cannot give the topic as the route has it is left to say why when it is sent
+    /// to.
     pub fn to(holder: &Holder, topic: &str) -> Arc<Self> {
         let local = holder.broker.as_store().and_then(|store| store.topic(topic).ok());
+        let local = local.filter(|topic| topic.queues().len() == holder.queues as usize);
         Arc::new(local.map_or_else(|| Self::Other(holder.broker.clone()), Self::Local))
     }
 
@@ -250,7 +252,7 @@ impl Table {
         (queue.0 < *queues).then_some((member, queue)).ok_or_else(lacks)
     }
 
-    fn refusal(&self, detail: String) -> Error {
+    pub fn refusal(&self, detail: String) -> Error {
         Error::NoSuchQueue { topic: self.topic.to_string(), detail }
     }
 }

@@ -55,6 +55,7 @@ impl Outlet {
             parcels.push(Parcel { number, attempt, load, queue, time_left, max_wait_for_room });
         }
         lane.is_writing = !parcels.is_empty();
+        lane.must_write = !lane.waiting.is_empty();
         // Only a local store can be called off once it has been called.
         if let Link::Other(_) = *lane.link {
             for parcel in &parcels {
@@ -83,6 +84,7 @@ impl Outlet {
             .filter(|error| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. }))
             .cloned();
         let (parcels, answered) = (&request.parcels, answers.len());
+        lane.must_write |= answered < parcels.len();
         lane.max_parcels =
             if answered < parcels.len() { answered } else { MAX_PARCELS.min(2 * lane.max_parcels) };
         let is_current = |outlet: &Self, parcel: &Parcel| {

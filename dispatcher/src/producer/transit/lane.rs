@@ -39,8 +39,8 @@ pub(super) struct Lane {
     pub syncing: BTreeMap<u64, Unsynced>,
     /// When the oldest of those was handed over.
     pub syncing_since: Option<Duration>,
-    /// Whether one that waits to be written may need no sync.
-    pub has_deferred: bool,
+    /// Whether one that waits to be written needs no sync, or was left behind by a call.
+    pub must_write: bool,
 }
 
 impl Lane {
@@ -57,7 +57,7 @@ impl Lane {
             unsynced: BTreeMap::new(),
             syncing: BTreeMap::new(),
             syncing_since: None,
-            has_deferred: false,
+            must_write: false,
         }
     }
 
@@ -75,7 +75,7 @@ impl Lane {
     /// Sends that need the next sync gain nothing by being written during this one. Left to gather,
     /// they take one call, and wake no thread.
     pub fn gathers(&self) -> bool {
-        self.syncing_since.is_some() && !self.has_deferred && self.link.syncs_all()
+        self.syncing_since.is_some() && !self.must_write && self.link.syncs_all()
     }
 
     /// Returns whether the send had been written.

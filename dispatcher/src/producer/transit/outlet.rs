@@ -68,23 +68,20 @@ impl Outlet {
     /// Puts a send that is nowhere into its lane, or among those that wait for a route.
     pub(super) fn place(&mut self, number: u64, now: Duration) {
         let Some(send) = self.sends.get_mut(&number) else { return };
-        let Pending { choice, load, failed_on, .. } = &mut **send;
-        let pick =
-            self.table.as_ref().map(|table| table.pick(choice, &load.messages, failed_on, now));
-        match pick.transpose().map(Option::flatten) {
-            Ok(pick) => {
-                let place = pick.map(|(member, queue)| (member.holder.name, queue));
-                let can_move = self.can_leave(number, place.map(|(broker, _)| broker));
-                self.begin_attempt(number, place, can_move, now);
+        let Pending { choice, load, failed_on, tied_to, .. } = &mut **send;
+        let Some(table) = &self.table else { return self.begin_attempt(number, None, false, now) };
+        match table.pick(choice, &load.messages, failed_on, now) {
+            Ok(None) => self.begin_attempt(number, None, false, now),
+            Ok(Some((member, _))) if tied_to.is_some_and(|tie| tie != member.holder.name) => {
+                self.end(number, Err(table.refusal("its queues changed during the send".into())));
+            }
+            Ok(Some((member, queue))) => {
+                let broker = member.holder.name;
+                let can_move = table.has_other_than(choice, &[broker]);
+                self.begin_attempt(number, Some((broker, queue)), can_move, now);
             }
             Err(error) => self.end(number, Err(error)),
         }
-    }
-
-    /// Whether the send could go to another broker than this one.
-    fn can_leave(&self, number: u64, broker: Option<BrokerName>) -> bool {
-        (self.table.as_ref().zip(broker).zip(self.sends.get(&number)))
-            .is_some_and(|((table, broker), send)| table.has_other_than(&send.choice, &[broker]))
     }
 
     /// An attempt that `has_fallback` gets only its share of the time, or a frozen peer could use
@@ -102,7 +99,7 @@ impl Outlet {
         (send.place, send.attempt_start) = (place, now);
         match place.and_then(|(broker, _)| self.lanes.get_mut(&broker)) {
             Some(lane) => {
-                lane.has_deferred |= send.load.is_deferred;
+                lane.must_write |= send.load.is_deferred;
                 lane.waiting.insert(number)
             }
             None => self.unrouted.insert(number),
@@ -133,34 +130,51 @@ impl Outlet {
     pub(super) fn fail(&mut self, number: u64, error: Error, keeps_order: bool, now: Duration) {
         let Some(send) = self.sends.get(&number) else { return };
         let (broker, remedy) = (send.place.map(|(broker, _)| broker), Remedy::of(&error));
-        // A send that has spent its time elsewhere, such as in line, shows nothing by running out
-        // here.
-        let had_no_chance = now >= send.attempt_deadline
-            && now.saturating_sub(send.attempt_start)
-                < self.common.options.timeout / (self.common.options.retries + 1) / 2;
-        if let Some(broker) = broker.filter(|_| remedy != Remedy::Nowhere && !had_no_chance) {
+        let is_at_fault = |broker: &BrokerName| {
+            remedy != Remedy::Nowhere
+                && !(now >= send.attempt_deadline && self.is_excused(send, *broker, now))
+        };
+        if let Some(broker) = broker.filter(is_at_fault) {
             self.blame(broker, &error, now);
         }
         self.displace(number);
-        let can_move = self.can_leave(number, broker);
+
         let Some(send) = self.sends.get_mut(&number) else { return };
         send.attempt += 1;
         send.load.open_for(send.attempt);
         send.is_in_doubt |= is_unknown(&error);
         send.failed_on.extend(broker);
+        let has_other_than = |brokers: &[BrokerName]| {
+            broker.is_some()
+                && self
+                    .table
+                    .as_ref()
+                    .is_some_and(|table| table.has_other_than(&send.choice, brokers))
+        };
+        let (has_untried, retries) = (has_other_than(&send.failed_on), self.common.options.retries);
         let may_help = match remedy {
             Remedy::Nowhere => false,
-            Remedy::Elsewhere => can_move,
-            Remedy::Anywhere | Remedy::NewRoute => can_move || keeps_order,
+            Remedy::Elsewhere => has_untried,
+            Remedy::Anywhere | Remedy::NewRoute => keeps_order || has_other_than(broker.as_slice()),
         };
-        if !may_help || send.attempt > self.common.options.retries || now >= send.deadline {
+        if !may_help || send.attempt > retries || now >= send.deadline {
             self.end(number, Err(error));
-        } else if remedy == Remedy::NewRoute && !can_move {
+        } else if remedy == Remedy::NewRoute && (!has_untried || send.attempt == retries) {
             // If no new route comes in time, the next attempt takes the old one.
             self.begin_attempt(number, None, self.table.is_some(), now);
         } else {
             self.place(number, now);
         }
+    }
+
+    /// Whether a send that has run out of time spent it elsewhere: in line, or behind another's
+    /// route.
+    fn is_excused(&self, send: &Pending, broker: BrokerName, now: Duration) -> bool {
+        let even_share = self.common.options.timeout / (self.common.options.retries + 1);
+        let is_at_work = |lane: &Lane| lane.is_writing || lane.syncing_since.is_some();
+        let is_held_up =
+            !self.unrouted.is_empty() && !self.lanes.get(&broker).is_some_and(is_at_work);
+        is_held_up || now.saturating_sub(send.attempt_start) < even_share / 2
     }
 
     pub(super) fn expire(&mut self, now: Duration) {
@@ -193,7 +207,7 @@ impl Outlet {
                 lane.syncing_since = Some(oldest.since);
                 start(Chore::Sync(broker));
             }
-            lane.has_deferred &= !lane.waiting.is_empty();
+            lane.must_write &= !lane.waiting.is_empty();
             if !lane.is_writing
                 && lane.next(&self.sends, &self.unrouted).is_some()
                 && !lane.gathers()

@@ -32,6 +32,9 @@ pub(in crate::producer) struct Pending {
     /// Where the current attempt goes, once that is known.
     pub(super) place: Option<(BrokerName, QueueId)>,
     pub(super) failed_on: Vec<BrokerName>,
+    /// The broker that had it when the topic's queues changed. At any other, later sends may be
+    /// ahead.
+    pub(super) tied_to: Option<BrokerName>,
     /// Whether an earlier attempt may have stored it.
     pub(super) is_in_doubt: bool,
 }
@@ -57,6 +60,7 @@ impl Pending {
             attempt_deadline: deadline,
             place: None,
             failed_on: Vec::new(),
+            tied_to: None,
             is_in_doubt: false,
         }
     }

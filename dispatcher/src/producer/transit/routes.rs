@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::lane::Lane;
 use super::{Outlet, Pending};
 use crate::producer::errors::{Remedy, unavailable};
-use crate::producer::routing::{Health, Link, Member, Table};
+use crate::producer::routing::{Choice, Health, Link, Member, Table};
 use crate::{BrokerName, Error, Holder, Lookup, Result, Route};
 
 /// However many sends fail, they cause a fetch no more often than this.
@@ -80,7 +80,14 @@ impl Outlet {
             .is_some_and(|(before, table)| before.is_laid_out_as(table));
         self.litter.push(Box::new(before));
         let mut numbers = self.unrouted.clone();
-        numbers.extend(self.lanes.values().filter(|_| !is_same).flat_map(|lane| &lane.waiting));
+        if !is_same {
+            numbers.extend(self.lanes.values().flat_map(|lane| &lane.waiting));
+            for (number, send) in &mut self.sends {
+                if !numbers.contains(number) && !matches!(send.choice, Choice::Turn(_)) {
+                    send.tied_to = send.place.map(|(broker, _)| broker);
+                }
+            }
+        }
         for number in numbers {
             self.displace(number);
             self.place(number, now);
@@ -135,12 +142,13 @@ impl Outlet {
             return;
         }
         let due = self.doubted_at.map(|time| time + REFETCH_GAP).filter(|&due| now < due);
+        let is_fresh = due.is_some() && !self.is_fetching;
         match due {
             Some(due) => self.marks.refresh_by(due),
             None => (self.doubted_at, self.wants_fetch) = (Some(now), true),
         }
         // An outdated route is no fault of the broker's, unless fetching it again has not helped.
-        if let Some(lane) = self.lanes.get(&broker).filter(|_| !is_outdated || due.is_some()) {
+        if let Some(lane) = self.lanes.get(&broker).filter(|_| !is_outdated || is_fresh) {
             lane.health.note_failure(error, now);
         }
     }
