@@ -53,11 +53,10 @@ impl Marks {
         Self { turn: AtomicU32::new(first_turn), refresh_at: AtomicU64::new(u64::MAX) }
     }
 
-    /// The counter wraps at a multiple of `queues`, so that no queue is skipped or served twice.
+    /// The counter wraps to its place in the round, so that no queue is skipped or served twice.
     #[inline]
     fn take_turn(&self, queues: u32) -> u32 {
-        let is_last = |turn: u32| turn >= u32::MAX - queues && turn % queues == queues - 1;
-        let next = |turn: u32| Some(if is_last(turn) { 0 } else { turn.wrapping_add(1) });
+        let next = |turn: u32| turn.checked_add(1).or_else(|| Some(turn % queues + 1));
         let (Ok(turn) | Err(turn)) = self.turn.fetch_update(Relaxed, Relaxed, next);
         turn
     }
