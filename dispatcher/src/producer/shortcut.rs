@@ -12,9 +12,9 @@ use super::broker::local::Sole;
 use super::errors::{Remedy, is_unknown};
 use super::form::Form;
 use super::receipt::Receipts;
-use super::routing::{Link, Table};
+use super::routing::{Link, Member, Table};
 use super::transit::Fetched;
-use crate::{AppendOptions, Error, Lookup, Message, NameServer, Result, Target};
+use crate::{AppendOptions, Appended, Error, Lookup, Message, NameServer, Result, Target};
 
 /// Why a send did not take the shortcut. It is small, which keeps the results of those that do in
 /// registers.
@@ -73,36 +73,46 @@ impl Inner {
             false => AppendOptions::new().at_once(),
         };
         let options = if form == Form::Deferred { options.deferred() } else { options };
-        let miss = |error: Error| {
-            // Its limits are not those of the topic that has its name now.
-            if topic.is_deleted() && !is_unknown(&error) {
-                return Miss::Detour;
+        let error = match messages {
+            _ if !member.is_clear.load(Ordering::Acquire) => {
+                Error::WouldWait { what: "earlier sends" }
             }
-            let is_stuck = form == Form::Try
-                && !table.has_other_than(&target.choice, &[member.holder.name])
-                && queue.is_full_for(messages)
-                // A repeat needs no room.
-                && messages.iter().all(|message| message.borrow().get_dedup_id().is_none());
-            if started.is_some() && is_unknown(&error) {
-                member.health.note_failure(&error, self.courier.now());
-            }
-            self.miss(error, is_stuck)
+            [message] => match queue.append_with(message.borrow(), &options) {
+                Ok(place) => return self.stored(member, started, once(place)),
+                Err(error) => error,
+            },
+            _ => match queue.append_batch_with(messages, &options) {
+                Ok(places) => return self.stored(member, started, places),
+                Err(error) => error,
+            },
         };
-        if !member.is_clear.load(Ordering::Acquire) {
-            return Err(miss(Error::WouldWait { what: "earlier sends" }));
+        // Its limits are not those of the topic that has its name now.
+        if topic.is_deleted() && !is_unknown(&error) {
+            return Err(Miss::Detour);
         }
-        let broker = member.holder.name;
-        let receipts = match messages {
-            [message] => {
-                T::of(broker, once(queue.append_with(message.borrow(), &options).map_err(miss)?))
-            }
-            _ => T::of(broker, queue.append_batch_with(messages, &options).map_err(miss)?),
-        }?;
+        let is_stuck = form == Form::Try
+            && !table.has_other_than(&target.choice, &[member.holder.name])
+            && queue.is_full_for(messages)
+            // A repeat needs no room.
+            && messages.iter().all(|message| message.borrow().get_dedup_id().is_none());
+        if started.is_some() && is_unknown(&error) {
+            member.health.note_failure(&error, self.courier.now());
+        }
+        Err(self.miss(error, is_stuck))
+    }
+
+    #[inline(always)]
+    fn stored<T: Receipts>(
+        &self,
+        member: &Member,
+        started: Option<Duration>,
+        places: impl Iterator<Item = Appended>,
+    ) -> Result<T, Miss> {
         if let Some(started) = started {
             let now = self.courier.now();
             member.health.note_latency(now.saturating_sub(started), now);
         }
-        Ok(receipts)
+        Ok(T::of(member.holder.name, places)?)
     }
 
     #[inline]
