@@ -92,7 +92,7 @@ impl Bench {
         let producer = Producer::new(&self.store);
         self.time_appends(messages, || {
             for _ in 0..messages {
-                black_box(producer.send(black_box(TOPIC), Message::new(black_box(body)))?);
+                producer.send(black_box(TOPIC), Message::new(black_box(body)))?;
             }
             Ok(())
         })
