@@ -3,17 +3,17 @@
 //! Each function returns the time that the measured part took, having checked that its messages
 //! really arrived.
 
-pub mod table;
-
 use std::future::ready;
 use std::hint::black_box;
 use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ferrylog::{
-    Delivery, Dispatcher, Durability, Message, Offset, Producer, Store, Subscription, Topic,
+    Delivery, Dispatcher, Durability, Message, Offset, Producer, Queue, Store, Subscription, Topic,
     TopicOptions,
 };
 use futures_executor::block_on;
@@ -52,25 +52,42 @@ impl Bench {
         Ok(Self { store, topic, _dir: dir })
     }
 
-    fn stored(&self) -> u64 {
+    /// The messages in all its queues.
+    pub fn stored(&self) -> u64 {
         self.topic.queues().iter().map(|queue| queue.end().0).sum()
     }
 
-    fn time_appends(
+    /// Times `appends`, and then reads back the copies of `body` that it should have stored.
+    pub fn time_appends(
         &self,
         messages: u64,
+        body: &[u8],
         appends: impl FnOnce() -> Result<()>,
     ) -> Result<Duration> {
-        let (before, started) = (self.stored(), Instant::now());
-        appends()?;
-        let elapsed = started.elapsed();
-        ensure!(self.stored() == before + messages, "messages went missing");
+        let ends: Vec<Offset> = self.topic.queues().iter().map(Queue::end).collect();
+        let elapsed = timed(appends)?;
+        let mut arrived = 0;
+        for (queue, from) in self.topic.queues().iter().zip(ends) {
+            let mut reader = queue.reader(from);
+            while let Some(record) = reader.read()? {
+                arrived += u64::from(record.body() == body);
+            }
+        }
+        ensure!(arrived == messages, "{arrived} of {messages} messages were stored");
         Ok(elapsed)
     }
 
     /// Appends one message a call, to the queues in turn.
     pub fn append(&self, messages: u64, body: &[u8]) -> Result<Duration> {
-        self.time_appends(messages, || self.append_untimed(messages, body))
+        self.time_appends(messages, body, || self.append_untimed(messages, body))
+    }
+
+    /// As [`Self::append`], until all of it is on the disk.
+    pub fn append_and_sync(&self, messages: u64, body: &[u8]) -> Result<Duration> {
+        self.time_appends(messages, body, || {
+            self.append_untimed(messages, body)?;
+            Ok(self.store.flush()?)
+        })
     }
 
     fn append_untimed(&self, messages: u64, body: &[u8]) -> Result<()> {
@@ -82,7 +99,7 @@ impl Bench {
 
     /// As [`Self::append`], from several threads at once, with `each` messages from each.
     pub fn append_together(&self, threads: u64, each: u64, body: &[u8]) -> Result<Duration> {
-        self.time_appends(threads * each, || {
+        self.time_appends(threads * each, body, || {
             in_threads(threads, || self.append_untimed(each, body))
         })
     }
@@ -90,7 +107,7 @@ impl Bench {
     /// As [`Self::append`], through a producer.
     pub fn send(&self, messages: u64, body: &[u8]) -> Result<Duration> {
         let producer = Producer::new(&self.store);
-        self.time_appends(messages, || {
+        self.time_appends(messages, body, || {
             for _ in 0..messages {
                 producer.send(black_box(TOPIC), Message::new(black_box(body)))?;
             }
@@ -104,24 +121,24 @@ impl Bench {
         let sends = stream::iter(0..messages)
             .map(|_| producer.send_async(TOPIC, Message::new(black_box(body))))
             .buffered(in_flight);
-        self.time_appends(messages, || Ok(block_on(sends.try_for_each(|_| ready(Ok(()))))?))
+        self.time_appends(messages, body, || Ok(block_on(sends.try_for_each(|_| ready(Ok(()))))?))
     }
 
     /// Appends batches of `size` messages to the first queue.
     pub fn append_batches(&self, batches: u64, size: usize, body: &[u8]) -> Result<Duration> {
         let batch = vec![Message::new(body); size];
-        self.time_appends(batches * size as u64, || {
+        self.time_appends(batches * size as u64, body, || {
             (0..batches).try_for_each(|_| {
                 Ok(self.topic.queues()[0].append_batch(black_box(&batch)).map(drop)?)
             })
         })
     }
 
-    /// Stores a backlog over this many keys, or none, and syncs it.
+    /// Stores a backlog over this many keys, or none, in the queues in turn, and syncs it.
     pub fn fill(&self, messages: u64, keys: u64, body: &[u8]) -> Result<()> {
-        for number in 0..messages {
+        for (queue, number) in self.topic.queues().iter().cycle().zip(0..messages) {
             let key = number.checked_rem(keys).map(|key| format!("key-{key}")).unwrap_or_default();
-            self.topic.queues()[0].append(Message::new(body).key(key))?;
+            queue.append(Message::new(body).key(key))?;
         }
         Ok(self.store.flush()?)
     }
@@ -137,22 +154,42 @@ impl Bench {
         Ok(elapsed)
     }
 
-    /// Delivers all that is stored to an empty handler, as a new group, and syncs the status.
-    pub fn dispatch(&self) -> Result<Duration> {
-        let group = format!("group-{}", self.store.random());
-        let (dispatcher, started) = (Dispatcher::new(&self.store), Instant::now());
-        dispatcher.subscribe(Subscription::new(TOPIC, &group), |delivery: &Delivery| {
-            black_box(delivery.body());
-            Ok(())
+    /// A subscription by a group that has seen nothing yet.
+    pub fn new_group(&self) -> Subscription {
+        Subscription::new(TOPIC, format!("group-{}", self.store.random()))
+    }
+
+    /// Delivers all that is stored to a handler that only does `work`, and syncs the status.
+    pub fn dispatch(
+        &self,
+        subscription: Subscription,
+        work: impl Fn() + Send + Sync + 'static,
+    ) -> Result<Duration> {
+        let (dispatcher, calls) = (Dispatcher::new(&self.store), Arc::new(AtomicU64::new(0)));
+        let counted = calls.clone();
+        let elapsed = timed(|| {
+            dispatcher.subscribe(subscription, move |delivery: &Delivery| {
+                black_box(delivery.body());
+                work();
+                counted.fetch_add(1, Relaxed);
+                Ok(())
+            })?;
+            dispatcher.wait_idle(Duration::MAX)?;
+            Ok(dispatcher.shutdown(Duration::MAX).map(drop)?)
         })?;
-        dispatcher.wait_idle(Duration::MAX)?;
-        dispatcher.shutdown(Duration::MAX)?;
-        let elapsed = started.elapsed();
-        let is_done =
-            |stats: &ferrylog::GroupStats| stats.name == group && stats.pending + stats.dead == 0;
-        ensure!(self.topic.stats()?.groups.iter().any(is_done), "messages were not handled");
+        let (calls, stored) = (calls.load(Relaxed), self.stored());
+        ensure!(calls == stored, "{calls} calls for {stored} messages");
+        let groups = self.topic.stats()?.groups;
+        ensure!(groups.iter().all(|group| group.pending + group.dead == 0), "status is missing");
         Ok(elapsed)
     }
+}
+
+/// How long `work` takes.
+pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+    let started = Instant::now();
+    work()?;
+    Ok(started.elapsed())
 }
 
 /// Runs `work` on this many threads at once.

@@ -1,72 +1,108 @@
 //! Runs ferrylog and its peers in alternating rounds, and prints the medians.
 
-mod device;
+mod bare;
+mod cgroup;
+mod chart;
+mod child;
+mod idle;
+mod kernel;
+mod latency;
+mod memory;
 mod peers;
-mod workloads;
+mod recovery;
+mod report;
+mod rounds;
+mod small_writes;
+mod throughput;
 
-use std::hint::black_box;
-use std::iter;
+use std::fs;
+use std::path::PathBuf;
 
-use anyhow::Result;
-use clap::Parser;
+use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
-use ferrylog_bench::table;
+use clap::{Parser, value_parser};
 
-use workloads::{Round, Unit, WORKLOADS, Workload};
+use report::Row;
+use rounds::Rounds;
 
-const ROUNDS: usize = 5;
-/// Several times what a round puts in the page cache.
-const WARM_BYTES: usize = 2 << 30;
+type Workload = (&'static str, fn(Rounds) -> Result<Row>);
+
+const WORKLOADS: &[Workload] = &[
+    ("append-100", throughput::append_100),
+    ("append-1k", throughput::append_1k),
+    ("append-batch", throughput::append_batch),
+    ("read", throughput::read),
+    ("sync-1", throughput::sync_1),
+    ("sync-16", throughput::sync_16),
+    ("dispatch", throughput::dispatch),
+    ("dispatch-keyed", throughput::dispatch_keyed),
+    ("sustained", throughput::sustained),
+    ("many-queues", throughput::many_queues),
+    ("many-queues-synced", throughput::many_queues_synced),
+    ("send-100", throughput::send_100),
+    ("sync-async", throughput::sync_async),
+    ("slow-handlers", throughput::slow_handlers),
+    ("append-latency", latency::append),
+    ("delivery-latency", latency::delivery),
+    ("recovery", recovery::run),
+    ("memory", memory::run),
+    ("small-writes", small_writes::run),
+    ("idle", idle::run),
+];
 
 #[derive(Parser)]
 enum Command {
     /// Compare ferrylog with its peers
     Compare {
         /// The workloads to run; all by default
-        #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.name)))]
+        #[arg(value_parser = PossibleValuesParser::new(WORKLOADS.iter().map(|workload| workload.0)))]
         workloads: Vec<String>,
+        /// Print one JSON object for each workload
+        #[arg(long)]
+        json: bool,
+        /// How many rounds each side runs
+        #[arg(long, default_value_t = 5, value_parser = value_parser!(u8).range(1..))]
+        rounds: u8,
+        /// Draw the comparisons with peers into this SVG file
+        #[arg(long, value_name = "FILE")]
+        chart: Option<PathBuf>,
     },
+    #[command(hide = true)]
+    WriteUntilKilled { store: PathBuf },
+    #[command(hide = true)]
+    Drain { store: PathBuf, messages: u64, cgroup: Option<PathBuf> },
+    #[command(hide = true)]
+    Idle,
 }
 
 fn main() -> Result<()> {
-    let Command::Compare { workloads: chosen } = Command::parse();
-    table::heading();
-    for workload in WORKLOADS {
-        if chosen.is_empty() || chosen.iter().any(|name| name == workload.name) {
-            compare(workload)?;
+    match Command::parse() {
+        Command::Compare { workloads, json, rounds, chart } => {
+            let rows = compare(&workloads, Rounds::new(rounds), json)?;
+            chart.map_or(Ok(()), |path| {
+                fs::write(&path, chart::draw(&rows))
+                    .with_context(|| format!("cannot write {}", path.display()))
+            })
         }
+        Command::WriteUntilKilled { store } => recovery::write_until_killed(&store),
+        Command::Drain { store, messages, cgroup } => {
+            memory::drain(&store, messages, cgroup.as_deref())
+        }
+        Command::Idle => idle::watch(),
     }
-    Ok(())
 }
 
-fn compare(workload: &Workload) -> Result<()> {
-    let sides: Vec<Round> =
-        iter::once(workload.ours).chain(workload.baselines.iter().map(|side| side.1)).collect();
-    let mut figures: Vec<Vec<f64>> = vec![Vec::new(); sides.len()];
-    for _ in 0..ROUNDS {
-        for (round, figures) in sides.iter().zip(&mut figures) {
-            // A virtual machine hands unused memory back, and is slow to get it again.
-            black_box(vec![1_u8; WARM_BYTES]);
-            figures.push(round()?);
+fn compare(chosen: &[String], rounds: Rounds, json: bool) -> Result<Vec<(&'static str, Row)>> {
+    if !json {
+        println!("{}", report::heading());
+    }
+    let mut rows = Vec::new();
+    for &(name, run) in WORKLOADS {
+        if chosen.is_empty() || chosen.iter().any(|chosen| chosen == name) {
+            let row = run(rounds).with_context(|| format!("{name} failed"))?;
+            println!("{}", if json { row.json(name) } else { row.text(name) });
+            rows.push((name, row));
         }
     }
-    let medians: Vec<f64> = figures.into_iter().map(table::median).collect();
-    let row = |baseline| {
-        table::row(workload.name, medians[0], baseline, |figure| show(figure, workload.unit));
-    };
-    if workload.baselines.is_empty() {
-        row(None);
-    }
-    for (&(name, _), &theirs) in workload.baselines.iter().zip(&medians[1..]) {
-        row(Some((name, theirs)));
-    }
-    Ok(())
-}
-
-fn show(figure: f64, unit: Unit) -> String {
-    match unit {
-        Unit::MessagesPerSecond if figure >= 1e5 => format!("{:.2} M/s", figure / 1e6),
-        Unit::MessagesPerSecond => format!("{:.1} k/s", figure / 1e3),
-        Unit::BytesPerMessage => format!("{:.1} KiB each", figure / 1024.0),
-    }
+    Ok(rows)
 }

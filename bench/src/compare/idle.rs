@@ -1,19 +1,33 @@
-//! A thousand subscribed queues with nothing to do. It reads Linux's `/proc`.
+//! A thousand subscribed queues with nothing to do.
 
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use ferrylog::{Dispatcher, Message, Producer, Store, Subscription};
-use ferrylog_bench::{BODY, scratch_dir, table};
+use ferrylog_bench::{BODY, scratch_dir};
 use rustix::time::{ClockId, clock_gettime};
+
+use crate::report::{Row, Target::AtMost, Unit};
+use crate::rounds::Rounds;
+use crate::{child, kernel};
 
 const TOPICS: usize = 1_000;
 /// Long enough for the last flush and the last call's alarm to pass, and spare workers to end.
 const SETTLING: Duration = Duration::from_secs(40);
 const WATCHED: Duration = Duration::from_secs(20);
 
-pub fn run() -> Result<()> {
+/// One round is enough, since nothing should happen in it.
+pub fn run(_: Rounds) -> Result<Row> {
+    let [cores, written, wake_ups] = child::numbers_from(&mut child::command("idle")?)?;
+    Ok(Row::new(Unit::Cores, cores, ("the limit", 0.01))
+        .target(AtMost(1.0))
+        .provided(written == 0.0, format!("{written} bytes written"))
+        .provided(wake_ups == 0.0, format!("{wake_ups} wake-ups")))
+}
+
+/// Prints the share of a core that this process used, the bytes it wrote, and its wake-ups.
+pub fn watch() -> Result<()> {
     let dir = scratch_dir()?;
     let store = Store::open(dir.path())?;
     let (producer, dispatcher) = (Producer::new(&store), Dispatcher::new(&store));
@@ -31,13 +45,8 @@ pub fn run() -> Result<()> {
     thread::sleep(WATCHED);
     let after = Usage::now()?;
     let share = (after.cpu - before.cpu).as_secs_f64() / started.elapsed().as_secs_f64();
-    table::row("idle", share, None, |share| format!("{:.4}% CPU", share * 100.0));
-    table::row("idle", (after.written - before.written) as f64, None, |bytes| {
-        format!("{bytes} B written")
-    });
-    table::row("idle", after.wake_ups as f64 - before.wake_ups as f64, None, |count| {
-        format!("{count} wake-ups")
-    });
+    let wake_ups = after.wake_ups as f64 - before.wake_ups as f64;
+    println!("{share} {} {wake_ups}", after.written - before.written);
     Ok(dispatcher.shutdown(Duration::MAX).map(drop)?)
 }
 
@@ -55,18 +64,10 @@ impl Usage {
         for task in fs::read_dir("/proc/self/task")? {
             let task = task?;
             if task.file_name() != *std::process::id().to_string() {
-                wake_ups += field(
-                    &fs::read_to_string(task.path().join("status"))?,
-                    "voluntary_ctxt_switches:",
-                )?;
+                wake_ups += kernel::field(task.path().join("status"), "voluntary_ctxt_switches:")?;
             }
         }
-        let written = field(&fs::read_to_string("/proc/self/io")?, "write_bytes:")?;
+        let written = kernel::field("/proc/self/io", "write_bytes:")?;
         Ok(Self { cpu: clock_gettime(ClockId::ProcessCPUTime).try_into()?, written, wake_ups })
     }
-}
-
-fn field(text: &str, name: &str) -> Result<u64> {
-    let value = text.lines().find_map(|line| line.strip_prefix(name));
-    Ok(value.with_context(|| format!("the kernel reports no {name}"))?.trim().parse()?)
 }

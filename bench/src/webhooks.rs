@@ -1,5 +1,7 @@
 //! A webhook sender: how long the messages of healthy endpoints wait, beside endpoints that hang
 //! and a burst to one of them, and without those.
+//!
+//! It is a program of its own, so that no other workload pays for counting allocations.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread;
@@ -7,9 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow, ensure};
 use ferrylog::{Delivery, Dispatcher, Durability, Message, Producer, Store, Subscription};
-use ferrylog_bench::{BODY, Bench, TOPIC, table};
+use ferrylog_bench::{BODY, Bench, TOPIC};
+use peak_alloc::PeakAlloc;
 
-use crate::HEAP;
+#[global_allocator]
+static HEAP: PeakAlloc = PeakAlloc;
 
 const KEYS: u64 = 20_000;
 /// One key in so many hangs until the timeout.
@@ -28,20 +32,16 @@ struct Outcome {
     peak_heap_bytes: usize,
 }
 
-pub fn run() -> Result<()> {
-    let (calm, troubled) = (round(false)?, round(true)?);
-    for (name, rank) in [("webhooks p50", 0.5), ("webhooks p99", 0.99), ("webhooks p99.9", 0.999)] {
-        let at = |outcome: &Outcome| {
-            outcome.waits[(outcome.waits.len() as f64 * rank) as usize].as_secs_f64()
-        };
-        table::row(name, at(&troubled), Some(("no trouble", at(&calm))), |wait| {
-            format!("{:.2} ms", wait * 1e3)
-        });
+fn main() -> Result<()> {
+    println!("{:<10}{:>12}{:>12}{:>12}{:>14}", "", "median", "p99", "p99.9", "peak heap");
+    for (name, has_trouble) in [("calm", false), ("troubled", true)] {
+        let Outcome { waits, peak_heap_bytes } = round(has_trouble)?;
+        print!("{name:<10}");
+        for rank in [0.5, 0.99, 0.999] {
+            print!("{:>9.2} ms", waits[(waits.len() as f64 * rank) as usize].as_secs_f64() * 1e3);
+        }
+        println!("{:>10.1} MiB", peak_heap_bytes as f64 / f64::from(1 << 20));
     }
-    let heap = |outcome: &Outcome| outcome.peak_heap_bytes as f64;
-    table::row("webhooks heap", heap(&troubled), Some(("no trouble", heap(&calm))), |bytes| {
-        format!("{:.1} MiB", bytes / f64::from(1 << 20))
-    });
     Ok(())
 }
 

@@ -1,7 +1,8 @@
-//! What reaches the disk, by the device's own counter. The process's counts whole pages.
+//! Linux's counters.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use ferrylog_bench::scratch_dir;
@@ -10,7 +11,8 @@ use rustix::fs::{major, minor};
 const SECTOR_BYTES: u64 = 512;
 const SECTORS_WRITTEN_COLUMN: usize = 6;
 
-/// The bytes that the benchmarks' disk was given while `work` ran. Linux only.
+/// The bytes that the benchmarks' disk was given while `work` ran, by the device's own counter.
+/// The process's counts whole pages.
 pub fn bytes_written(work: impl FnOnce() -> Result<()>) -> Result<u64> {
     let device = fs::metadata(scratch_dir()?.path())?.dev();
     let path = format!("/sys/dev/block/{}:{}/stat", major(device), minor(device));
@@ -25,4 +27,11 @@ pub fn bytes_written(work: impl FnOnce() -> Result<()>) -> Result<u64> {
     let before = sectors()?;
     work()?;
     Ok((sectors()? - before) * SECTOR_BYTES)
+}
+
+/// The number after `name` in a file under `/proc`.
+pub fn field(path: impl AsRef<Path>, name: &str) -> Result<u64> {
+    let text = fs::read_to_string(path)?;
+    let value = text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next());
+    Ok(value.with_context(|| format!("the kernel reports no {name}"))?.parse()?)
 }

@@ -1,0 +1,9 @@
+//! The peers' side of each workload, each at its fastest setting with the same promise.
+
+pub mod commitlog;
+pub mod okaywal;
+pub mod sqlite;
+pub mod yaque;
+
+/// As ferrylog's, and larger than yaque's own default, so that it rolls less.
+const SEGMENT_BYTES: usize = 64 << 20;
