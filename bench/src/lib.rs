@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use ferrylog::{
-    Delivery, Dispatcher, Durability, Message, Offset, Producer, Queue, Store, Subscription, Topic,
-    TopicOptions,
+    Delivery, Dispatcher, Durability, Message, Offset, Producer, Queue, Reader, Store,
+    Subscription, Topic, TopicOptions,
 };
 use futures_executor::block_on;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -69,7 +69,7 @@ impl Bench {
         let mut arrived = 0;
         for (queue, from) in self.topic.queues().iter().zip(ends) {
             let mut reader = queue.reader(from);
-            while let Some(record) = reader.read()? {
+            while let Some(record) = reader.read_ref()? {
                 arrived += u64::from(record.body() == body);
             }
         }
@@ -143,14 +143,27 @@ impl Bench {
         Ok(self.store.flush()?)
     }
 
-    /// Reads the first queue from end to end.
+    /// Reads the first queue from end to end, borrowing each record.
     pub fn read(&self) -> Result<Duration> {
-        let (mut reader, started) = (self.topic.queues()[0].reader(Offset(0)), Instant::now());
-        while let Some(record) = reader.read()? {
-            black_box(record.body());
-        }
-        let elapsed = started.elapsed();
-        ensure!(reader.offset().0 == self.stored(), "messages went missing");
+        self.time_reads(|reader| {
+            Ok(reader.read_ref()?.map(|record| black_box(record.body()).len()))
+        })
+    }
+
+    /// The same with records that could be kept.
+    pub fn read_owned(&self) -> Result<Duration> {
+        self.time_reads(|reader| Ok(reader.read()?.map(|record| black_box(record.body()).len())))
+    }
+
+    fn time_reads(&self, read: impl Fn(&mut Reader) -> Result<Option<usize>>) -> Result<Duration> {
+        let (mut reader, mut messages) = (self.topic.queues()[0].reader(Offset(0)), 0);
+        let elapsed = timed(|| {
+            while read(&mut reader)?.is_some() {
+                messages += 1;
+            }
+            Ok(())
+        })?;
+        ensure!(messages == self.stored(), "messages went missing");
         Ok(elapsed)
     }
 

@@ -77,6 +77,7 @@ pub struct MessageId {
 impl MessageId {
     /// The timestamp keeps ids apart even when a disk is rolled back to a cleanly closed store,
     /// which then writes on into the same segment.
+    #[inline]
     pub(crate) fn new(segment: SegmentId, timestamp: Timestamp, offset: Offset) -> Self {
         Self { salt: segment.0.wrapping_add(timestamp.0), offset }
     }

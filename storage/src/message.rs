@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::record::{Delay, Draft, Field, split_headers};
+use crate::record::{Delay, Draft, Field, Fields, split_headers};
 use crate::{Durability, Error, Result};
 
 /// The bytes of a [`Message`], borrowed or owned.
@@ -206,7 +206,7 @@ impl<'a> Message<'a> {
         self.durability
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn check(&self, max_body_bytes: usize) -> Result<()> {
         check_size("message body", self.get_body().len(), max_body_bytes)?;
         for (what, text) in [("key", &self.key), ("tag", &self.tag), ("dedup id", &self.dedup_id)] {
@@ -220,14 +220,23 @@ impl<'a> Message<'a> {
         check_size("set of headers", self.headers.len(), Self::MAX_HEADER_BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn draft(&self) -> Draft<'_> {
-        Draft::new(self.get_body())
-            .with(Field::Key, self.key.as_bytes())
-            .with(Field::Tag, self.tag.as_bytes())
-            .with(Field::Headers, self.headers.as_bytes())
-            .with(Field::Due, self.delay.as_ref().map_or(&[], |delay| &delay.0))
-            .with(Field::DedupId, self.dedup_id.as_bytes())
+        Draft::new(self.get_body(), self)
+    }
+}
+
+impl Fields for Message<'_> {
+    #[inline(always)]
+    fn value(&self, field: Field) -> &[u8] {
+        match field {
+            Field::Key => self.key.as_bytes(),
+            Field::Tag => self.tag.as_bytes(),
+            Field::Headers => self.headers.as_bytes(),
+            Field::Due => self.delay.as_ref().map_or(&[], |delay| &delay.0),
+            Field::DedupId => self.dedup_id.as_bytes(),
+            Field::OriginalId | Field::Verdict => &[],
+        }
     }
 }
 

@@ -27,9 +27,16 @@ impl Reader {
     /// It passes over messages that were removed, by retention, a cap or a repair. At damage it
     /// returns [`Error::DamagedRecords`](crate::Error::DamagedRecords) and stays there; to go on,
     /// [seek](Self::seek) to the end of the range that the error names.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self) -> Result<Option<Record>> {
         self.head.read(&self.queue.log)
+    }
+
+    /// As [`Self::read`], but the record is only lent, which is faster for small ones. Clone it to
+    /// keep it.
+    #[inline(always)]
+    pub fn read_ref(&mut self) -> Result<Option<&Record>> {
+        self.head.read_ref(&self.queue.log)
     }
 
     /// The next record, waiting up to `timeout` for one to be appended.

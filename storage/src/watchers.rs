@@ -19,9 +19,11 @@ impl Watchers {
 
     /// Call this on watchers taken out from under their lock: a waker may run any code.
     #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn wake(self) {
-        if !self.0.is_empty() {
-            self.0.into_iter().for_each(Waker::wake);
-        }
+        self.0.into_iter().for_each(Waker::wake);
     }
 }

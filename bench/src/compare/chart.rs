@@ -26,7 +26,7 @@ pub fn draw(rows: &[(&str, Row)]) -> String {
         for (name, figure) in bars {
             let width = (figure / greatest * LONGEST_BAR).ceil() as usize;
             let paint = match name {
-                "ferrylog" => format!(r#"fill="{OURS}""#),
+                _ if name.starts_with("ferrylog") => format!(r#"fill="{OURS}""#),
                 crate::bare::NAME => format!(r#"fill="none" stroke="{PEER}""#),
                 _ => format!(r#"fill="{PEER}""#),
             };

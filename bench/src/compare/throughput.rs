@@ -60,12 +60,13 @@ pub fn append_batch(rounds: Rounds) -> Result<Row> {
 }
 
 pub fn read(rounds: Rounds) -> Result<Row> {
-    let [ours, commitlog, bare] = rounds.in_warm_memory().medians([
+    let [ours, owned, commitlog, bare] = rounds.in_warm_memory().medians([
         &|| rate(STREAM, backlog(STREAM, 0)?.read()),
+        &|| rate(STREAM, backlog(STREAM, 0)?.read_owned()),
         &|| rate(STREAM, commitlog::read(STREAM, &BODY)),
         &|| rate(STREAM, bare::read(STREAM, &BODY)),
     ])?;
-    let row = Row::against_peers(ours, [("commitlog", commitlog)]);
+    let row = Row::against_peers(ours, [("commitlog", commitlog)]).beside("ferrylog, owned", owned);
     Ok(row.beside(bare::NAME, bare).target(AtLeast(1.1)))
 }
 

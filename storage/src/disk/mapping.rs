@@ -97,7 +97,7 @@ impl Writer {
     /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
     #[inline]
     fn unpublished(&self, position: usize, len: usize, align: usize) -> Result<*mut u8> {
-        let Mapping { raw, published, file, .. } = &*self.0;
+        let Mapping { raw, published, .. } = &*self.0;
         // Only this writer changes `published`. The mapping starts on a page boundary.
         if position >= published.load(Ordering::Relaxed)
             && position.checked_add(len).is_some_and(|end| end <= raw.len())
@@ -105,12 +105,14 @@ impl Writer {
         {
             Ok(raw.as_mut_ptr().wrapping_add(position))
         } else {
-            Err(Error::io(
-                "write outside the mapped part of",
-                &file.path(),
-                io::ErrorKind::InvalidInput.into(),
-            ))
+            Err(self.out_of_bounds())
         }
+    }
+
+    #[cold]
+    fn out_of_bounds(&self) -> Error {
+        let cause = io::ErrorKind::InvalidInput.into();
+        Error::io("write outside the mapped part of", &self.0.file.path(), cause)
     }
 }
 
@@ -124,6 +126,8 @@ impl MapWriter for Writer {
         // SAFETY: the target is in bounds and unpublished, so no reference covers it (`bytes`
         // included), and `&mut self` excludes any other access.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        // The next store is likely to follow this one, and to be of its size.
+        prefetch_after(target, bytes.len());
         Ok(())
     }
 
@@ -145,6 +149,32 @@ impl MapWriter for Writer {
         published.store(end.clamp(published.load(Ordering::Relaxed), raw.len()), Ordering::Release);
     }
 }
+
+/// For one who has just been through `len` bytes at `start`: has the CPU fetch as many from a
+/// little further on. By itself it fetches too late, and stops at every 4 KiB.
+#[inline(always)]
+pub(crate) fn prefetch_after(start: *const u8, len: usize) {
+    const LINE_BYTES: usize = 64;
+    const LEAD_BYTES: usize = 768;
+    /// A longer copy runs at full speed anyway.
+    const MAX_BYTES: usize = 4 << 10;
+    let (ahead, mut done) = (start.wrapping_add(len.max(LEAD_BYTES)), 0);
+    while done < len && len <= MAX_BYTES {
+        prefetch(ahead.wrapping_add(done));
+        done += LINE_BYTES;
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn prefetch(address: *const u8) {
+    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+    // SAFETY: every x86-64 CPU has the instruction. It is a hint, which no address makes fault.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+fn prefetch(_: *const u8) {}
 
 #[cfg(test)]
 mod tests {

@@ -23,6 +23,7 @@ use crate::error::{best_effort, if_found};
 use crate::{Error, Result};
 pub(crate) use budget::{MapBudget, MapShare};
 pub(crate) use growing::{GrowingFile, Way};
+pub(crate) use mapping::prefetch_after;
 pub(crate) use os::OsDisk;
 
 /// The unit that a disk writes whole or not at all.

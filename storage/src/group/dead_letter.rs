@@ -109,7 +109,10 @@ impl DeadLetter {
         ]
         .concat();
         let id = self.record.id().to_bits().to_le_bytes();
-        use_it(self.record.draft().with(Field::OriginalId, &id).with(Field::Verdict, &verdict))
+        let [key, tag, headers] =
+            [Field::Key, Field::Tag, Field::Headers].map(|field| (field, self.record.field(field)));
+        let fields = [key, tag, headers, (Field::OriginalId, &id), (Field::Verdict, &verdict)];
+        use_it(Draft::new(self.record.body(), &fields))
     }
 
     /// This letter, unless `status` says that it is gone or on its way to a handler.

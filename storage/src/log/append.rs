@@ -3,12 +3,15 @@
 use std::mem;
 use std::sync::atomic::Ordering;
 
+use parking_lot::MutexGuard;
+
 use super::layout::Header;
 use super::names::{FileKind, SegmentName};
 use super::runway::Demand;
 use super::tail::Tail;
 use super::{Log, Writer};
 use crate::clock::Timestamp;
+use crate::disk::Way;
 use crate::error::best_effort;
 use crate::id::SegmentId;
 use crate::queue::{DISK, Manner};
@@ -35,11 +38,21 @@ impl Writer {
         }
         options.owes_sync(self.settings.durability)
     }
+
+    #[cold]
+    fn refuse_if_grave(&mut self, error: Error) -> Error {
+        match &error {
+            Error::SyncFailed { .. } => self.refusal = Some(error.clone()),
+            Error::OutcomeUnknown { cause } => self.refusal = Some((**cause).clone()),
+            _ => {}
+        }
+        error
+    }
 }
 
 impl Log {
     /// Appends one or more records atomically. It leaves any sync to the caller.
-    #[inline]
+    #[inline(always)]
     pub fn append<'a>(
         &self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
@@ -62,32 +75,35 @@ impl Log {
         let end = first + records;
         // Read under the lock, so that timestamps follow offsets unless the clock steps back.
         let timestamp = Timestamp(self.context.clock.wall_nanos());
-        self.write(&mut writer, drafts, timestamp, demand, options).inspect_err(
-            |error| match error {
-                Error::SyncFailed { .. } => writer.refusal = Some(error.clone()),
-                Error::OutcomeUnknown { cause } => writer.refusal = Some((**cause).clone()),
-                _ => {}
-            },
-        )?;
+        match writer.tail.as_mut().filter(|tail| tail.is_cleared_for(demand)) {
+            Some(tail) => {
+                options.check_last()?;
+                if let Err(error) = tail.write(&self.context, drafts, timestamp, Way::Mapped) {
+                    writer.retire_tail();
+                    return Err(writer.refuse_if_grave(error));
+                }
+            }
+            None => self
+                .make_room_and_write(&mut writer, drafts, timestamp, demand, options)
+                .map_err(|error| writer.refuse_if_grave(error))?,
+        }
         let id = MessageId::new(writer.last_segment, timestamp, first);
         writer.end = end;
 
         writer.pace.add(len);
         self.schedule_flush(&mut writer);
 
-        if writer.settings.durability == Durability::Sync {
-            drop(writer);
-        } else {
+        if writer.settings.durability != Durability::Sync {
             self.visible.store(end.0, Ordering::Release);
-            let watchers = mem::take(&mut writer.watchers);
-            drop(writer);
-            watchers.wake();
+            if !writer.watchers.is_empty() {
+                wake_watchers(writer);
+            }
         }
         Ok(Taken { id, timestamp, owes_sync: synced })
     }
 
-    #[inline]
-    fn write<'a>(
+    #[inline(never)]
+    fn make_room_and_write<'a>(
         &self,
         writer: &mut Writer,
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
@@ -149,4 +165,11 @@ impl Log {
         (writer.tail, writer.last_segment) = (Some(tail), id);
         Ok(())
     }
+}
+
+#[inline(never)]
+fn wake_watchers(mut writer: MutexGuard<'_, Writer>) {
+    let watchers = mem::take(&mut writer.watchers);
+    drop(writer);
+    watchers.wake();
 }

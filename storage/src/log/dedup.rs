@@ -58,7 +58,7 @@ impl Log {
         let (mut fresh, mut fates) = (Vec::new(), Vec::new());
         let mut new_ids: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
-            let (next, dedup_id) = (fresh.len() as u64, draft.field(Field::DedupId));
+            let (next, dedup_id) = (fresh.len() as u64, draft.fields.value(Field::DedupId));
             let digest =
                 (!dedup_id.is_empty() && !bounds.is_off()).then(|| window.digest(dedup_id));
             if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {

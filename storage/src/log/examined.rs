@@ -43,7 +43,7 @@ impl Examined {
         let mut scan =
             Scan::new(Content::new(dir, name, Source::Copied(context.disk.clone()), None), start);
         let mut end = start;
-        while let Some((head, _)) = scan.next()? {
+        while let Some(head) = scan.next()? {
             if head.ends_batch() {
                 end = scan.cursor;
             }

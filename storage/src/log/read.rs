@@ -10,7 +10,7 @@ use super::scan::Scan;
 use super::segment::{Content, Segment};
 use crate::clock::Timestamp;
 use crate::error::if_found;
-
+use crate::record::Outline;
 use crate::{Error, Offset, Record, Result};
 
 /// A place in a log, with whatever makes reading on from there cheap.
@@ -28,14 +28,34 @@ impl ReadHead {
     }
 
     /// The next record, or `None` at the end of the log. It passes over what has been removed.
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, log: &Log) -> Result<Option<Record>> {
-        if self.next < self.scan_end
-            && let Some(record) = self.read_in_place()?
-        {
-            return Ok(Some(record));
+        Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.give(outline)))
+    }
+
+    /// As [`Self::read`], and keeps the record.
+    #[inline(always)]
+    pub fn read_ref(&mut self, log: &Log) -> Result<Option<&Record>> {
+        Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.lend(outline)))
+    }
+
+    /// The outline is made in one place, and inline, since copying it would cost as much again.
+    #[inline(always)]
+    fn advance(&mut self, log: &Log) -> Result<Option<Outline>> {
+        loop {
+            if self.next < self.scan_end
+                && let Some(scan) =
+                    self.scan.as_mut().filter(|scan| scan.cursor.offset == self.next)
+                && let Some(Ok(outline)) = scan.checked_outline()
+            {
+                scan.pass(outline.len());
+                self.next = self.next + 1;
+                return Ok(Some(outline));
+            }
+            if !self.find_next(log)? {
+                return Ok(None);
+            }
         }
-        self.seek_and_read(log)
     }
 
     /// The record at exactly `offset`, unless it is damaged or gone.
@@ -52,29 +72,25 @@ impl ReadHead {
         self.scan.take_if(|scan| scan.content.name.base < log.first());
     }
 
-    /// `None` if the scan is not at an intact record with the offset `next`.
-    #[inline(always)]
-    fn read_in_place(&mut self) -> Result<Option<Record>> {
+    /// Whether the scan is at a readable record with the offset `next`, which it has then checked.
+    fn is_in_place(&mut self) -> Result<bool> {
         let offset = self.next;
         let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
-            return Ok(None);
+            return Ok(false);
         };
-        let (head, bytes) = match scan.next() {
-            Ok(Some(found)) => found,
-            Ok(None) => return Ok(None),
-            Err(error) => return if_found(Err(error)),
-        };
-        match Record::decode(bytes, head, scan.content.name.id, offset) {
-            Ok(record) => {
-                self.next = offset + 1;
-                Ok(Some(record))
-            }
-            Err(unreadable) => scan.refuse_if_newer(unreadable, offset).map(|()| None),
+        if_found(scan.check())?;
+        match scan.checked_outline() {
+            Some(Err(unreadable)) => scan.refuse_if_newer(unreadable, offset).map(|()| false),
+            outline => Ok(outline.is_some()),
         }
     }
 
+    /// Puts the scan in place. Returns false at the end of the log.
     #[inline(never)]
-    fn seek_and_read(&mut self, log: &Log) -> Result<Option<Record>> {
+    fn find_next(&mut self, log: &Log) -> Result<bool> {
+        if self.next < self.scan_end && self.is_in_place()? {
+            return Ok(true);
+        }
         loop {
             log.check_open()?;
             self.let_go_of_removed(log);
@@ -83,21 +99,19 @@ impl ReadHead {
                 if self.next < log.first() {
                     continue;
                 }
-                return Ok(None);
+                return Ok(false);
             };
             let is_open = if_found(self.skip_to_next(log, &segment, end))?.is_some();
-            if is_open && let Some(record) = self.read_in_place()? {
-                return Ok(Some(record));
+            if is_open && self.is_in_place()? {
+                return Ok(true);
             }
             if let Some(end) = log.end_of_removed(self.next)? {
                 self.next = end;
                 continue;
             }
             let intact = if_found(self.walk_to_next(log, end))?.unwrap_or(end);
-            if intact == self.next
-                && let Some(record) = self.read_in_place()?
-            {
-                return Ok(Some(record));
+            if intact == self.next && self.next < self.scan_end && self.is_in_place()? {
+                return Ok(true);
             }
             // The walk may have failed because the segment was removed just then.
             if log.end_of_removed(self.next)?.is_none() {

@@ -1,5 +1,6 @@
 //! Walks the records of one segment. Reading, seeking and recovery all go through it.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -7,39 +8,102 @@ use bytes::Bytes;
 use super::layout::Cursor;
 use super::names::FileKind;
 use super::segment::Content;
-use crate::record::{Checksum, HEAD_BYTES, Head, MAX_BATCH_BYTES, Unreadable};
+use crate::disk::prefetch_after;
+use crate::record::{Checksum, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Unreadable};
 use crate::{Error, Offset, Record, Result};
 
 /// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
 const CHUNK_BYTES: usize = 256 << 10;
+/// Reading in order checks this far ahead: the CPU overlaps checksums that come in a row.
+const CHECK_AHEAD_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]
 pub(super) struct Scan {
     pub content: Arc<Content>,
     pub cursor: Cursor,
-    window: Bytes,
+    window: Arc<Bytes>,
     window_start: usize,
     loaded_chunks: Vec<bool>,
+    /// The positions of a run of records in the window whose checksums hold.
+    checked: Range<usize>,
+    /// It points into `window`.
+    lent: Option<Record>,
 }
 
 impl Scan {
     pub fn new(content: Arc<Content>, cursor: Cursor) -> Self {
-        Self { content, cursor, window: Bytes::new(), window_start: 0, loaded_chunks: Vec::new() }
+        let (window, loaded_chunks) = Default::default();
+        Self { content, cursor, window, window_start: 0, loaded_chunks, checked: 0..0, lent: None }
     }
 
-    /// Moves past the record at the cursor and returns it, if an intact one is there.
-    #[inline]
-    pub fn next(&mut self) -> Result<Option<(Head, Bytes)>> {
-        let Some(head) = self.head()? else { return Ok(None) };
-        let len = head.len as usize;
-        let Some(start) = self.cover(len)? else { return Ok(None) };
-        let record = start..start + len;
-        let checksum = Checksum::at(self.content.name.id, self.cursor.position);
-        if !checksum.matches(&self.window[record.clone()]) {
-            return Ok(None);
-        }
+    /// Moves past the record at the cursor and returns its head, if an intact one is there.
+    pub fn next(&mut self) -> Result<Option<Head>> {
+        self.check()?;
+        Ok(self.checked_head().inspect(|head| self.pass(head.len as usize)))
+    }
+
+    /// The record at the cursor, if [`Self::check`] has found it intact.
+    #[inline(always)]
+    pub fn checked_outline(&self) -> Option<Result<Outline, Unreadable>> {
+        Some(self.outline(self.cursor, self.checked_head()?))
+    }
+
+    /// Moves past that record.
+    #[inline(always)]
+    pub fn pass(&mut self, len: usize) {
         self.cursor = self.cursor.after(len);
-        Ok(Some((head, self.window.slice(record))))
+        self.checked.start = self.cursor.position;
+    }
+
+    /// The record that it has just moved past.
+    #[inline(always)]
+    pub fn give(&self, outline: Outline) -> Record {
+        Record::new(&self.window, outline)
+    }
+
+    /// The same, with no reference to count.
+    #[inline(always)]
+    pub fn lend(&mut self, outline: Outline) -> &Record {
+        let record = self.lent.get_or_insert_with(|| Record::new(&self.window, outline));
+        record.outline = outline;
+        record
+    }
+
+    #[inline(always)]
+    fn checked_head(&self) -> Option<Head> {
+        if self.checked.start != self.cursor.position || self.checked.is_empty() {
+            return None;
+        }
+        let bytes = self.window.get(self.cursor.position - self.window_start..)?;
+        Some(Head::decode(bytes.first_chunk()?)).filter(|head| self.is_plausible(head))
+    }
+
+    #[inline(always)]
+    fn outline(&self, at: Cursor, head: Head) -> Result<Outline, Unreadable> {
+        let start = at.position - self.window_start;
+        Outline::decode(&self.window, start, head, self.content.name.id, at.offset)
+    }
+
+    /// Verifies the checksum of the record at the cursor, unless that is done.
+    pub fn check(&mut self) -> Result<()> {
+        if self.checked_head().is_some() {
+            return Ok(());
+        }
+        let position = self.cursor.position;
+        let ahead = if self.checked.end == position { CHECK_AHEAD_BYTES } else { 0 };
+        let Some(head) = self.head()? else { return Ok(()) };
+        let Some(start) = self.cover(head.len as usize)? else { return Ok(()) };
+        let (mut rest, mut end) = (&self.window[start..], position);
+        while end <= position + ahead
+            && let Some(len) = rest.first_chunk().map(|head| Head::decode(head).len as usize)
+            && let Some((record, later)) = rest.split_at_checked(len)
+            && Checksum::at(self.content.name.id, end).matches(record)
+        {
+            prefetch_after(record.as_ptr(), len);
+            (rest, end) = (later, end + len);
+        }
+        self.checked = position..end;
+        Ok(())
     }
 
     /// Moves on to `target` by heads alone. A damaged head stops it short.
@@ -98,9 +162,7 @@ impl Scan {
     /// As [`Self::next_intact`], and passes over records whose fields make no sense.
     pub fn next_readable(&mut self, end: Offset) -> Result<Option<Cursor>> {
         while let Some((at, head)) = self.next_intact(end)? {
-            let start = at.position - self.window_start;
-            let bytes = self.window.slice(start..start + head.len as usize);
-            match Record::decode(bytes, head, self.content.name.id, at.offset) {
+            match self.outline(at, head) {
                 Ok(_) => return Ok(Some(at)),
                 Err(unreadable) => self.refuse_if_newer(unreadable, at.offset)?,
             }
@@ -122,7 +184,7 @@ impl Scan {
 
     fn try_at(&mut self, at: Cursor, end: Offset) -> Result<Option<(Cursor, Head)>> {
         self.cursor = at;
-        Ok(if at.offset < end { self.next()?.map(|(head, _)| (at, head)) } else { None })
+        Ok(if at.offset < end { self.next()?.map(|head| (at, head)) } else { None })
     }
 
     /// Whether anything at all was written at the cursor.
@@ -130,13 +192,16 @@ impl Scan {
         Ok(self.any_head()?.is_some_and(|head| head.len != 0))
     }
 
-    /// The head at the cursor, if it is plausible. A length below a head's rules out zeroed space.
-    #[inline]
+    /// The head at the cursor, if it is plausible.
     fn head(&mut self) -> Result<Option<Head>> {
-        Ok(self.any_head()?.filter(|head| {
-            (HEAD_BYTES..=MAX_BATCH_BYTES).contains(&(head.len as usize))
-                && self.content.name.base + u64::from(head.offset_delta) == self.cursor.offset
-        }))
+        Ok(self.any_head()?.filter(|head| self.is_plausible(head)))
+    }
+
+    /// A length below a head's rules out zeroed space.
+    #[inline(always)]
+    fn is_plausible(&self, head: &Head) -> bool {
+        (HEAD_BYTES..=MAX_BATCH_BYTES).contains(&(head.len as usize))
+            && self.content.name.base + u64::from(head.offset_delta) == self.cursor.offset
     }
 
     #[inline]
@@ -168,9 +233,9 @@ impl Scan {
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
-        self.window = self.content.bytes(position..bytes.end, is_cold.then_some(bytes))?;
+        self.window = Arc::new(self.content.bytes(position..bytes.end, is_cold.then_some(bytes))?);
         self.loaded_chunks[chunks].fill(true);
-        self.window_start = position;
+        (self.window_start, self.checked, self.lent) = (position, 0..0, None);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use parking_lot::Mutex;
 
 use super::Log;
-use super::index::{Index, Indexer};
+use super::index::{Entry, Index, Indexer};
 use super::layout::{Cursor, FIRST_POSITION, Header, Watermark};
 use super::names::{FileKind, SegmentName};
 use super::runway::{Demand, HUGE_PAGE_BYTES, Runway};
@@ -103,19 +103,19 @@ impl Tail {
         })
     }
 
+    /// Whether it can be stored into the mapping, with no room to make.
     #[inline]
-    fn is_cleared_for(&self, demand: Demand) -> bool {
-        !demand.synced && self.end.position + demand.len <= self.runway.cleared_end
+    pub fn is_cleared_for(&self, demand: Demand) -> bool {
+        !demand.synced
+            && self.end.position + demand.len <= self.runway.cleared_end.min(demand.limit)
     }
 
-    #[inline]
     pub fn must_grow_for(&self, demand: Demand) -> bool {
         !self.is_cleared_for(demand)
             && self.runway.clone().plan(self.end.position, demand).size > self.file.capacity()
     }
 
     /// Makes room for an append, and says which way to write it. An error leaves the tail usable.
-    #[inline]
     pub fn make_room(&mut self, context: &Context, demand: Demand) -> Result<Way> {
         if self.is_cleared_for(demand) {
             return Ok(Way::Mapped);
@@ -131,7 +131,6 @@ impl Tail {
         }
     }
 
-    #[inline(never)]
     fn prepare(&mut self, context: &Context, demand: Demand) -> Result<Way> {
         let plan = self.runway.plan(self.end.position, demand);
         if plan.size > self.file.capacity() {
@@ -180,7 +179,7 @@ impl Tail {
 
     /// Writes the records into the room that was made for them, and publishes them together.
     /// After an error the tail must be retired, and after an unknown outcome the whole log.
-    #[inline]
+    #[inline(always)]
     pub fn write<'a>(
         &mut self,
         context: &Context,
@@ -188,17 +187,20 @@ impl Tail {
         timestamp: Timestamp,
         way: Way,
     ) -> Result<()> {
-        let Err(error) = self.write_records(context, drafts, timestamp, way) else { return Ok(()) };
-        // A write that stopped short may have left a valid record, if all that it lacks is zeros.
-        if !error.is_failure_to_open() {
-            self.file
-                .cut_off(self.end.position)
-                .map_err(|cause| Error::OutcomeUnknown { cause: Box::new(cause) })?;
-        }
-        Err(error)
+        self.write_records(context, drafts, timestamp, way).map_err(|error| self.undo(error))
     }
 
-    #[inline]
+    /// A write that stopped short may have left a valid record, if all that it lacks is zeros.
+    #[cold]
+    fn undo(&mut self, error: Error) -> Error {
+        if error.is_failure_to_open() {
+            return error;
+        }
+        let unknown = |cause: Error| Error::OutcomeUnknown { cause: Box::new(cause) };
+        self.file.cut_off(self.end.position).map_or_else(unknown, |()| error)
+    }
+
+    #[inline(always)]
     fn write_records<'a>(
         &mut self,
         context: &Context,
@@ -212,10 +214,9 @@ impl Tail {
         self.buffer.clear();
         while let Some(draft) = drafts.next() {
             if let Some(entry) = self.indexer.note(cursor, timestamp) {
-                self.content.index(&*context.disk, cursor.offset)?.entries.push(entry);
+                self.add_to_index(context, cursor, entry)?;
             }
             let is_last = drafts.len() == 0;
-            let start = self.buffer.len();
             draft.encode_front((cursor.offset - base) as u32, timestamp, is_last, &mut self.buffer);
             let (buffered, direct) = if draft.body.len() < BUFFER_BYTES {
                 (draft.body, &[][..])
@@ -223,10 +224,10 @@ impl Tail {
                 (&[][..], draft.body)
             };
             self.buffer.extend_from_slice(buffered);
-            Checksum::at(id, cursor.position).seal(&mut self.buffer[start..], direct);
             cursor = cursor.after(draft.encoded_len());
 
             if is_last || !direct.is_empty() || self.buffer.len() >= BUFFER_BYTES {
+                Checksum::seal_all(id, buffer_position, &mut self.buffer, direct);
                 // The head goes last, so that no record is valid before its last write.
                 if !direct.is_empty() {
                     self.file.write(cursor.position - direct.len(), direct, way)?;
@@ -238,6 +239,12 @@ impl Tail {
         }
         self.file.publish(cursor.position);
         self.end = cursor;
+        Ok(())
+    }
+
+    #[cold]
+    fn add_to_index(&self, context: &Context, cursor: Cursor, entry: Entry) -> Result<()> {
+        self.content.index(&*context.disk, cursor.offset)?.entries.push(entry);
         Ok(())
     }
 

@@ -51,7 +51,7 @@ impl Queue {
     ) -> Result<Appended> {
         let messages = slice::from_ref(message);
         let (options, has_dedup_id) = self.check(messages, *options)?;
-        let drafts = iter::once(message).map(Message::draft);
+        let drafts = iter::once(message.draft());
         if has_dedup_id {
             let appended = self.append_unless_repeated(drafts, &options)?.next();
             // A batch has a place for each of its messages.
@@ -121,7 +121,11 @@ impl Queue {
     ) -> Result<(MessageId, bool)> {
         let count = drafts.len() as u64;
         let Taken { id, owes_sync, .. } =
-            self.making_room(drafts.clone(), options, || self.log.append(drafts.clone(), options))?;
+            self.log.append(drafts.clone(), options).or_else(|error| {
+                self.make_room(error, drafts.clone(), options, || {
+                    self.log.append(drafts.clone(), options)
+                })
+            })?;
         Ok((id, owes_sync && self.sync_or_owe(id.offset() + count, options)?))
     }
 
@@ -132,35 +136,27 @@ impl Queue {
         options: &AppendOptions<'_>,
     ) -> Result<AppendedBatch> {
         let append = || self.log.append_unless_repeated(drafts.clone(), options);
-        let sifted = self.making_room(drafts.clone(), options, append)?;
+        let sifted =
+            append().or_else(|error| self.make_room(error, drafts.clone(), options, append))?;
         // The first of a duplicate may have been sent with less durability than is asked now.
         let end = sifted.ids.iter().map(|(id, _)| id.offset() + 1).max().unwrap_or_default();
         let owes_sync = sifted.owes_sync && self.sync_or_owe(end, options)?;
         Ok(self.batch(Ids::Listed(sifted.ids.into_iter()), owes_sync))
     }
 
-    #[inline(always)]
-    fn making_room<'a, T>(
-        &self,
-        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
-        options: &AppendOptions<'_>,
-        append: impl Fn() -> Result<T>,
-    ) -> Result<T> {
-        match append() {
-            Err(error) if error.is_lack_of_room() => self.append_when_full(drafts, options, append),
-            Err(error) => Err(error),
-            Ok(appended) => Ok(appended),
-        }
-    }
-
+    /// If `append` failed for lack of room, frees some or waits for it, and tries again.
     #[cold]
     #[inline(never)]
-    fn append_when_full<'a, T>(
+    fn make_room<'a, T>(
         &self,
+        error: Error,
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         options: &AppendOptions<'_>,
         append: impl Fn() -> Result<T>,
     ) -> Result<T> {
+        if !error.is_lack_of_room() {
+            return Err(error);
+        }
         options.may_wait_for("room")?;
         let records = drafts.len();
         let footprint = Footprint::of_append(batch_len(drafts)?, records);

@@ -7,34 +7,36 @@ use crate::Result;
 use crate::clock::Timestamp;
 use crate::message::check_size;
 
+/// What gives a draft its fields. An empty value stands for none.
+pub(crate) trait Fields {
+    fn value(&self, field: Field) -> &[u8];
+}
+
+impl<const N: usize> Fields for [(Field, &[u8]); N] {
+    fn value(&self, field: Field) -> &[u8] {
+        self.iter().find(|(known, _)| *known == field).map_or(&[], |(_, value)| value)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Draft<'a> {
     pub body: &'a [u8],
-    fields: [&'a [u8]; Field::ALL.len()],
+    pub fields: &'a dyn Fields,
     pub(super) flags: u32,
     len: usize,
 }
 
 impl<'a> Draft<'a> {
-    #[inline]
-    pub fn new(body: &'a [u8]) -> Self {
-        Self { body, fields: [&[]; Field::ALL.len()], flags: 0, len: HEAD_BYTES + body.len() }
-    }
-
-    /// Adds a field that is not there yet, unless its value is empty.
-    #[inline]
-    pub fn with(mut self, field: Field, value: &'a [u8]) -> Self {
-        if !value.is_empty() {
-            self.fields[field.index()] = value;
-            self.flags |= field.flag();
-            self.len += fields::encoded_len(value);
+    #[inline(always)]
+    pub fn new(body: &'a [u8], fields: &'a impl Fields) -> Self {
+        let (mut flags, mut len) = (0, HEAD_BYTES + body.len());
+        for field in Field::ALL {
+            let value = fields.value(field);
+            if !value.is_empty() {
+                (flags, len) = (flags | field.flag(), len + fields::encoded_len(value));
+            }
         }
-        self
-    }
-
-    /// The field's value; empty if it has none.
-    pub fn field(&self, field: Field) -> &'a [u8] {
-        self.fields[field.index()]
+        Self { body, fields, flags, len }
     }
 
     #[inline]
@@ -43,7 +45,7 @@ impl<'a> Draft<'a> {
     }
 
     /// Appends all that comes before the body, with the checksum still zero.
-    #[inline]
+    #[inline(always)]
     pub fn encode_front(
         &self,
         offset_delta: u32,
@@ -55,10 +57,8 @@ impl<'a> Draft<'a> {
         out.extend_from_slice(
             &Head { len: self.len as u32, offset_delta, flags, timestamp }.encode(),
         );
-        if self.flags != 0 {
-            for value in self.fields.iter().filter(|value| !value.is_empty()) {
-                fields::encode(value, out);
-            }
+        for field in Field::flagged(self.flags) {
+            fields::encode(self.fields.value(field), out);
         }
     }
 }

@@ -35,12 +35,18 @@ impl Field {
         1 << self as u32
     }
 
-    /// The field's place in [`Self::ALL`].
+    /// Those that these flags name, in order.
     #[inline]
-    pub(super) fn index(self) -> usize {
-        self as usize - 1
+    pub(super) fn flagged(flags: u32) -> impl Iterator<Item = Self> {
+        let mut left = flags & Self::FLAGS;
+        std::iter::from_fn(move || {
+            let field = Self::ALL.get(left.trailing_zeros() as usize - 1)?;
+            left &= !field.flag();
+            Some(*field)
+        })
     }
 
+    #[inline]
     pub(super) fn is_well_formed(self, value: &[u8]) -> bool {
         match self {
             Self::Key | Self::Tag | Self::Headers | Self::DedupId => {

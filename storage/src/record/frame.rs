@@ -59,7 +59,7 @@ impl Checksum {
     }
 
     /// Fills in the checksum of the record made of `front`, which starts with its head, and `rest`.
-    #[inline]
+    #[inline(always)]
     pub fn seal(self, front: &mut [u8], rest: &[u8]) {
         let (crc, covered) = front.split_at_mut(CRC_BYTES);
         let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
@@ -70,7 +70,23 @@ impl Checksum {
         crc.copy_from_slice(&hasher.finalize().to_le_bytes());
     }
 
-    #[inline]
+    /// Seals each of `records`, which start at `position`. The last of them ends with `rest`.
+    ///
+    /// It is a pass of its own, since the CPU is slow to read what it has only just written.
+    #[inline(always)]
+    pub fn seal_all(segment: SegmentId, mut position: usize, mut records: &mut [u8], rest: &[u8]) {
+        while let Some(len) = records.first_chunk().map(|head| Head::decode(head).len as usize) {
+            let checksum = Self::at(segment, position);
+            if len >= records.len() {
+                return checksum.seal(records, rest);
+            }
+            let (record, later) = records.split_at_mut(len);
+            checksum.seal(record, &[]);
+            (position, records) = (position + len, later);
+        }
+    }
+
+    #[inline(always)]
     pub fn matches(self, record: &[u8]) -> bool {
         record.split_first_chunk::<CRC_BYTES>().is_some_and(|(crc, covered)| {
             let mut hasher = crc32fast::Hasher::new_with_initial(self.0);

@@ -6,6 +6,7 @@ mod fields;
 mod frame;
 
 use std::fmt;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -14,7 +15,7 @@ use crate::clock::Timestamp;
 use crate::id::SegmentId;
 use crate::{Error, Message, MessageId, Offset};
 pub(crate) use delay::Delay;
-pub(crate) use draft::{Draft, batch_len};
+pub(crate) use draft::{Draft, Fields, batch_len};
 pub(crate) use fields::{Field, split_headers};
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
 
@@ -27,12 +28,21 @@ pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 /// the store is closed.
 #[derive(Clone)]
 pub struct Record {
-    bytes: Bytes,
+    /// A stretch of its segment, which it shares with its neighbours.
+    window: Arc<Bytes>,
+    pub(crate) outline: Outline,
+}
+
+/// All that is known of a record but its bytes, and where in their window those are.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Outline {
     segment: SegmentId,
     offset: Offset,
     timestamp: Timestamp,
     flags: u32,
+    start: u32,
     body_start: u32,
+    end: u32,
 }
 
 /// Why a record with a good checksum cannot be read.
@@ -42,60 +52,73 @@ pub(crate) enum Unreadable {
     MalformedField,
 }
 
-impl Record {
-    /// `bytes` are the whole record, and start with `head`.
-    #[inline]
-    pub(crate) fn decode(
-        bytes: Bytes,
+impl Outline {
+    /// `head` is at `start` in `window`, which holds the whole record.
+    #[inline(always)]
+    pub fn decode(
+        window: &[u8],
+        start: usize,
         head: Head,
         segment: SegmentId,
         offset: Offset,
     ) -> Result<Self, Unreadable> {
-        let Head { flags, timestamp, .. } = head;
+        let (Head { flags, timestamp, .. }, end) = (head, start + head.len as usize);
         let unknown = flags & !(Field::FLAGS | frame::BATCH_CONTINUES);
         if unknown != 0 {
             return Err(Unreadable::UnknownFlag { bit: unknown.trailing_zeros() });
         }
-        let mut body = bytes.get(HEAD_BYTES..).ok_or(Unreadable::MalformedField)?;
-        if flags & Field::FLAGS != 0 {
-            for field in Field::ALL.into_iter().filter(|field| flags & field.flag() != 0) {
-                (_, body) = fields::split(body)
-                    .filter(|(value, _)| field.is_well_formed(value))
-                    .ok_or(Unreadable::MalformedField)?;
-            }
+        let mut body = window.get(start + HEAD_BYTES..end).ok_or(Unreadable::MalformedField)?;
+        for field in Field::flagged(flags) {
+            (_, body) = fields::split(body)
+                .filter(|(value, _)| field.is_well_formed(value))
+                .ok_or(Unreadable::MalformedField)?;
         }
-        let body_start = (bytes.len() - body.len()) as u32;
-        Ok(Self { bytes, segment, offset, timestamp, flags, body_start })
+        let [start, body_start, end] = [start, end - body.len(), end].map(|at| at as u32);
+        Ok(Self { segment, offset, timestamp, flags, start, body_start, end })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
+    }
+}
+
+impl Record {
+    #[inline]
+    pub(crate) fn new(window: &Arc<Bytes>, outline: Outline) -> Self {
+        Self { window: window.clone(), outline }
     }
 
     /// The id that sending the message returned.
     pub fn id(&self) -> MessageId {
         match self.field(Field::OriginalId).first_chunk() {
             Some(original) => MessageId::from_bits(u128::from_le_bytes(*original)),
-            None => MessageId::new(self.segment, self.timestamp, self.offset),
+            None => {
+                MessageId::new(self.outline.segment, self.outline.timestamp, self.outline.offset)
+            }
         }
     }
 
     /// The record's place in its log.
     #[inline]
     pub fn offset(&self) -> Offset {
-        self.offset
+        self.outline.offset
     }
 
     /// When the record was appended.
     pub fn timestamp(&self) -> SystemTime {
-        self.timestamp.into()
+        self.outline.timestamp.into()
     }
 
     pub(crate) fn stamp(&self) -> Timestamp {
-        self.timestamp
+        self.outline.timestamp
     }
 
     /// When the message is to be delivered, if that is later than it was appended.
     #[inline]
     pub fn due(&self) -> Option<SystemTime> {
-        let due = Delay(*self.field(Field::Due).first_chunk()?).due(self.timestamp);
-        (due > self.timestamp).then(|| due.into())
+        let due = Delay(*self.field(Field::Due).first_chunk()?).due(self.outline.timestamp);
+        (due > self.outline.timestamp).then(|| due.into())
     }
 
     /// What [`Message::delay`] was given. `None` too for a message that is due at a time of day.
@@ -106,12 +129,12 @@ impl Record {
     /// The body.
     #[inline]
     pub fn body(&self) -> &[u8] {
-        &self.bytes[self.body_start as usize..]
+        &self.window[self.outline.body_start as usize..self.outline.end as usize]
     }
 
     /// The body as a handle of its own, without a copy.
     pub fn body_bytes(&self) -> Bytes {
-        self.bytes.slice(self.body_start as usize..)
+        self.window.slice_ref(self.body())
     }
 
     /// The key, if there is one.
@@ -150,25 +173,21 @@ impl Record {
     /// The field's value; empty if the record has none.
     #[inline]
     pub(crate) fn field(&self, field: Field) -> &[u8] {
-        if self.flags & field.flag() == 0 {
+        if self.outline.flags & field.flag() == 0 {
             return &[];
         }
-        let earlier = (self.flags & Field::FLAGS & (field.flag() - 1)).count_ones();
-        let first = fields::split(&self.bytes[HEAD_BYTES..]);
+        let earlier = (self.outline.flags & Field::FLAGS & (field.flag() - 1)).count_ones();
+        let first = fields::split(&self.window[self.outline.start as usize + HEAD_BYTES..]);
         let found = (0..earlier).fold(first, |found, _| fields::split(found?.1));
         found.map_or(&[], |(value, _)| value)
     }
 
     /// Makes a dead letter's copy stand for the message that was sent at this time.
     pub(crate) fn into_original(self, sent: Timestamp) -> Self {
-        Self { offset: self.id().offset(), timestamp: sent, ..self }
-    }
-
-    /// A draft of what the sender gave: body, key, tag and headers.
-    pub(crate) fn draft(&self) -> Draft<'_> {
-        [Field::Key, Field::Tag, Field::Headers]
-            .into_iter()
-            .fold(Draft::new(self.body()), |draft, field| draft.with(field, self.field(field)))
+        Self {
+            outline: Outline { offset: self.id().offset(), timestamp: sent, ..self.outline },
+            ..self
+        }
     }
 }
 
@@ -184,7 +203,9 @@ impl TryFrom<Message<'_>> for Record {
         let body_start = bytes.len() as u32;
         bytes.extend(draft.body);
         let (segment, flags) = (SegmentId(fastrand::u64(..)), draft.flags);
-        Ok(Self { bytes: bytes.into(), segment, offset: Offset(0), timestamp, flags, body_start })
+        let (offset, end) = (Offset(0), bytes.len() as u32);
+        let outline = Outline { segment, offset, timestamp, flags, start: 0, body_start, end };
+        Ok(Self { window: Arc::new(bytes.into()), outline })
     }
 }
 
@@ -192,7 +213,7 @@ impl fmt::Debug for Record {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Record")
             .field("id", &self.id())
-            .field("offset", &self.offset)
+            .field("offset", &self.outline.offset)
             .field("key", &self.key())
             .field("tag", &self.tag())
             .field("body_len", &self.body().len())
@@ -209,7 +230,8 @@ mod tests {
 
     fn decode(bytes: Vec<u8>) -> Result<Record, Unreadable> {
         let head = Head::decode(bytes.first_chunk().unwrap());
-        Record::decode(bytes.into(), head, SegmentId(1), Offset(0))
+        let outline = Outline::decode(&bytes, 0, head, SegmentId(1), Offset(0))?;
+        Ok(Record::new(&Arc::new(bytes.into()), outline))
     }
 
     fn encode(message: &Message) -> Vec<u8> {
