@@ -7,7 +7,7 @@ use std::future::ready;
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -178,20 +178,23 @@ impl Bench {
         subscription: Subscription,
         work: impl Fn() + Send + Sync + 'static,
     ) -> Result<Duration> {
-        let (dispatcher, calls) = (Dispatcher::new(&self.store), Arc::new(AtomicU64::new(0)));
-        let counted = calls.clone();
+        let flags = |queue: &Queue| (0..queue.end().0).map(|_| AtomicBool::new(false)).collect();
+        let arrived: Arc<[Vec<AtomicBool>]> = self.topic.queues().iter().map(flags).collect();
+        let (dispatcher, noted) = (Dispatcher::new(&self.store), arrived.clone());
         let elapsed = timed(|| {
             dispatcher.subscribe(subscription, move |delivery: &Delivery| {
                 black_box(delivery.body());
                 work();
-                counted.fetch_add(1, Relaxed);
+                noted[delivery.queue().index()][delivery.offset().0 as usize].store(true, Relaxed);
                 Ok(())
             })?;
             dispatcher.wait_idle(Duration::MAX)?;
             Ok(dispatcher.shutdown(Duration::MAX).map(drop)?)
         })?;
-        let (calls, stored) = (calls.load(Relaxed), self.stored());
-        ensure!(calls == stored, "{calls} calls for {stored} messages");
+        ensure!(
+            arrived.iter().flatten().all(|flag| flag.load(Relaxed)),
+            "messages were not handled"
+        );
         let groups = self.topic.stats()?.groups;
         ensure!(groups.iter().all(|group| group.pending + group.dead == 0), "status is missing");
         Ok(elapsed)

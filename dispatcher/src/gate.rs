@@ -61,11 +61,17 @@ impl Pass {
         self.number.is_some()
     }
 
+    /// Whether a call that is no suspect may start without asking.
+    #[inline]
+    pub fn has_share(&self) -> bool {
+        self.shares && self.number.is_none() && !self.gate.is_wanted()
+    }
+
     /// Whether the call may start. Call this too whenever the last running call may have ended.
     #[inline]
     pub fn ask(&mut self, want: Want, is_running: bool) -> bool {
         match (want, self.number) {
-            (Want::Share, None) if self.shares && !self.gate.is_wanted() => true,
+            (Want::Share, _) if self.has_share() => true,
             (Want::Nothing, None) if is_running || !self.shares => false,
             _ => self.ask_under_lock(want, is_running),
         }

@@ -12,7 +12,7 @@ use crate::alarms::Alarm;
 use crate::delivery::Control;
 use crate::gate::{Pass, Want};
 use crate::scheduler::{Gathered, Offer, Scheduler, Token, earlier};
-use crate::{Position, Record, Result, Store, Subscription};
+use crate::{Delivery, Position, Record, Result, Store, Subscription};
 
 /// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
 /// One that polls would otherwise never get its turn.
@@ -160,6 +160,25 @@ impl Active {
             None => self.controls.resize(token.slot + 1, control.clone()),
         }
         Ok(Some((token, deadline)))
+    }
+
+    /// Takes the success of a delivery, and [if it can](Scheduler::carry_on) makes it the next one.
+    #[inline(always)]
+    pub fn carry_on(&mut self, delivery: &mut Delivery) -> Result<bool> {
+        let Some(scheduler) = &mut self.scheduler else { return Ok(false) };
+        if !self.pass.has_share() || delivery.control.is_touched() {
+            return scheduler.returned(delivery.token, |_| Ok(())).map(|_| false);
+        }
+        let Some(call) = scheduler.carry_on(delivery.token, &mut delivery.offer)? else {
+            return Ok(false);
+        };
+        (delivery.token, delivery.deadline) = call;
+        Ok(true)
+    }
+
+    #[inline]
+    pub fn has_alarm_by(&self, time: Instant) -> bool {
+        self.alarm.is_some_and(|alarm| alarm.at <= time)
     }
 
     /// The controls of the calls that the scheduler has cancelled.

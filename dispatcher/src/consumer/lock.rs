@@ -29,7 +29,7 @@ impl Consumer {
 }
 
 impl Locked<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
         let put_off = self.has_put_off().then(|| mem::take(&mut self.afterwards.0));
         MutexGuard::unlocked(&mut self.0, || {

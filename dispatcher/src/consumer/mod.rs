@@ -12,10 +12,10 @@ mod ending;
 mod feed;
 mod futures;
 mod handle;
-
 mod lock;
 mod pull;
 mod receiver;
+mod standby;
 mod stats;
 mod waiting;
 mod worker;
@@ -44,6 +44,7 @@ pub use handle::SubscriptionHandle;
 use lock::Afterwards;
 use pull::Takers;
 pub use receiver::{Lease, Receiver};
+use standby::Starts;
 pub use stats::{RecentFailure, SubscriptionStats};
 use waiting::Waiter;
 pub(crate) use waiting::{wait_for_all, wait_for_all_async};
@@ -81,6 +82,7 @@ pub(crate) struct Consumer {
     /// It is in the pool's channel, and no worker has picked it up yet.
     is_woken: AtomicBool,
     state: Mutex<State>,
+    starts: Starts,
     /// Held from reading the settings to replacing them.
     reconfiguring: Mutex<()>,
     recent_failures: Mutex<VecDeque<RecentFailure>>,
@@ -91,7 +93,8 @@ struct State {
     /// Taken when the subscription has been stopped and its last call has returned.
     active: Option<Active>,
     workers: usize,
-
+    /// One of them has stepped aside, and will come back if it is needed.
+    has_standby: bool,
     chores_running: usize,
     /// One of them is reading past messages, and has only let go of the lock for a moment.
     is_searching: bool,
@@ -137,6 +140,7 @@ impl Consumer {
             commons: Arc::downgrade(&commons),
             is_woken: AtomicBool::new(false),
             state: Mutex::default(),
+            starts: Starts::default(),
             reconfiguring: Mutex::default(),
             recent_failures: Mutex::default(),
         });
@@ -155,13 +159,13 @@ impl Consumer {
     }
 
     /// Runs a step of the subscription, unless it has ended. An error from storage stops it.
-    #[inline]
+    #[inline(always)]
     fn step<T>(&self, state: &mut State, step: impl FnOnce(&mut Active) -> Result<T>) -> Option<T> {
         step(state.active.as_mut()?).map_err(|error| state.fail(&self.scope, error)).ok()
     }
 
     /// The same for a step of its scheduler.
-    #[inline]
+    #[inline(always)]
     fn tell<T>(
         &self,
         state: &mut State,

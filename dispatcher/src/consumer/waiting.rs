@@ -8,7 +8,7 @@ use futures_channel::oneshot::{self, Sender};
 use super::ending::UNSUBSCRIBED;
 use super::{Afterwards, Consumer, State, Stop};
 use crate::blocking::block_on;
-use crate::scheduler::{Patience, Wait};
+use crate::scheduler::{Patience, Place, Wait};
 use crate::{Durability, Error, Idle, Queue, Result, Store, Topic};
 
 /// It is checked on after each step, so that it needs no polling.
@@ -76,6 +76,12 @@ impl Consumer {
 }
 
 impl State {
+    /// Whether no wait can end while this message is with a handler.
+    #[inline]
+    pub(super) fn all_wait_for(&self, place: Place) -> bool {
+        self.waiters.iter().all(|waiter| waiter.wait.covers(place))
+    }
+
     #[inline]
     pub(super) fn answer_waiters(&mut self) {
         let Some(active) = &self.active else { return };

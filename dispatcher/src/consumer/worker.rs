@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use super::lock::Locked;
-use super::{Consumer, Front, Handler, State};
+use super::standby::Stint;
+use super::{Active, Consumer, Front, Handler, State};
 use crate::delivery::Control;
 use crate::pool::Job;
-use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token};
+use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Place, Scheduler, Token};
 use crate::subscription::caught;
 use crate::{Batch, Delivery, Record};
 
@@ -88,28 +89,71 @@ impl Consumer {
     /// For a worker that is about to let go of the lock.
     #[inline]
     pub(super) fn call_for_help(&self, state: &mut State) {
-        if state.scheduler().is_some_and(|scheduler| scheduler.has_work()) {
+        self.wake_if_there_is_work(state);
+        self.settle(state);
+    }
+
+    #[inline(always)]
+    fn wake_if_there_is_work(&self, state: &mut State) {
+        if !state.has_standby && state.scheduler().is_some_and(|scheduler| scheduler.has_work()) {
             self.waker.wake_by_ref();
         }
-        self.settle(state);
     }
 
     /// One hold of the lock both records a call's outcome and starts the next call.
     fn serve_singly(&self, state: &mut Locked<'_>, handler: Handler<Delivery>) {
         let (mut control, mut offers) = (Control::new(&self.scope), Vec::new());
+        let mut stint = Stint::default();
         while let Some((token, deadline)) = self.take_call(state, &mut control, &mut offers)
             && let Some(offer) = offers.pop()
         {
-            let mut outcome;
             // The control is lent, which saves counting its references.
-            (control, outcome) = state.unlocked(|| {
-                let delivery = Delivery { offer, deadline, token, control };
-                let outcome = caught(|| handler(&delivery)).flatten();
-                (delivery.control, outcome.err())
+            let mut delivery = Delivery { offer, deadline, token, control };
+            let is_in_the_way =
+                self.deliver_while_plain(state, &handler, &mut delivery, &mut stint);
+            Delivery { control, .. } = delivery;
+            if is_in_the_way && !self.step_aside(state) {
+                return;
+            }
+        }
+    }
+
+    /// Makes this call, and those that the scheduler's shortcut leads on to. Returns whether the
+    /// worker is only in the others' way.
+    fn deliver_while_plain(
+        &self,
+        state: &mut Locked<'_>,
+        handler: &Handler<Delivery>,
+        delivery: &mut Delivery,
+        stint: &mut Stint,
+    ) -> bool {
+        loop {
+            self.starts.count_one();
+            let has_company = state.workers > 1 + usize::from(state.has_standby);
+            let mut is_in_the_way = false;
+            let outcome = state.unlocked(|| {
+                let started = has_company.then(Instant::now);
+                let outcome = caught(|| handler(delivery)).flatten();
+                is_in_the_way =
+                    started.is_some_and(|started| stint.note_call(started.elapsed(), &self.starts));
+                outcome
             });
-            self.tell(state, |scheduler| {
-                scheduler.returned(token, |_| outcome.take().map_or(Ok(()), Err))
-            });
+            if outcome.is_err() || is_in_the_way {
+                let mut failure = outcome.err();
+                let outcome_of = |_| failure.take().map_or(Ok(()), Err);
+                self.tell(state, |scheduler| scheduler.returned(delivery.token, outcome_of));
+                return is_in_the_way;
+            }
+            if self.step(state, |active| active.carry_on(delivery)) != Some(true) {
+                return false;
+            }
+            self.wake_if_there_is_work(state);
+            // One call has taken another's place, so there is rarely anything to settle.
+            let has_alarm = |active: &Active| active.has_alarm_by(delivery.deadline);
+            let place = Place::new(delivery.queue(), delivery.offset());
+            if !(state.active.as_ref().is_some_and(has_alarm) && state.all_wait_for(place)) {
+                self.settle(state);
+            }
         }
     }
 

@@ -37,6 +37,7 @@ impl Delivery {
     }
 
     /// Its queue.
+    #[inline]
     pub fn queue(&self) -> QueueId {
         self.offer.queue
     }

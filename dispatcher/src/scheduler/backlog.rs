@@ -29,7 +29,7 @@ impl Place {
 
 /// What the scheduler reads of a message.
 pub(crate) trait Envelope {
-    fn key(&self) -> Option<&str>;
+    fn key(&self) -> Option<&[u8]>;
     /// In its queue, even if it was read from a dead letter.
     fn offset(&self) -> Offset;
     fn body_len(&self) -> usize;
@@ -52,17 +52,24 @@ pub(crate) struct Changes<L> {
 
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
-    type Message: Envelope;
+    type Message: Envelope + Clone;
     type Loss;
 
     /// Whether the message passes the group's filter.
     fn accepts(&self, message: &Self::Message) -> bool;
 
+    /// Whether it is known to, without running any code of the program's.
+    fn surely_accepts(&self, message: &Self::Message) -> bool;
+
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
 
-    /// Some queue that may give a message, and that message unless all it had is lost.
-    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Self::Message>)>>;
+    /// Some queue that may give a message, and what `take` makes of that message, unless all that
+    /// the queue had is lost.
+    fn next_unread<T>(
+        &mut self,
+        take: impl FnOnce(&Self::Message) -> T,
+    ) -> Result<Option<(QueueId, Option<T>)>>;
 
     /// Whether [`Self::next_unread`] is worth calling.
     fn has_unread(&self) -> bool;
@@ -83,6 +90,10 @@ pub(crate) trait Backlog {
     fn status(&self, place: Place) -> Result<Status>;
 
     fn set_status(&mut self, place: Place, status: Status) -> Result<()>;
+
+    /// Marks one message done. Then marks the next in flight and returns true, if its status is
+    /// [`Status::NEW`]. Neither is a dead letter.
+    fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool>;
 
     /// Every message of `queue` before this is finished or lost.
     fn floor(&self, queue: QueueId) -> Offset;

@@ -152,6 +152,26 @@ impl Calls {
         Token { slot: index, serial: slot.serial }
     }
 
+    /// A running call with one message of a queue, if nothing has happened to either.
+    #[inline(always)]
+    pub fn plain(&mut self, token: Token) -> Option<(&Call, Turn)> {
+        let Slot { call: Some(call), leases, .. } = self.slot(token)? else { return None };
+        let [Some(lease)] = leases.as_slice() else { return None };
+        let is_plain = call.state == CallState::Running
+            && lease.fate == Fate::Undecided
+            && !(call.is_probe || lease.is_being_filed || lease.turn.place.is_letter);
+        is_plain.then_some((call, lease.turn))
+    }
+
+    /// Ends a [plain](Self::plain) call, and gives its slot to a message's first attempt.
+    #[inline(always)]
+    pub fn renew(&mut self, token: Token, call: Call, turn: Turn) -> Option<Token> {
+        let slot = self.slot(token)?;
+        (slot.serial, slot.call) = (slot.serial + 1, Some(call));
+        *slot.leases.first_mut()? = Some(Lease::new(turn, turn.place.offset, Tries::default()));
+        Some(Token { serial: slot.serial, ..token })
+    }
+
     #[inline]
     fn slot(&mut self, token: Token) -> Option<&mut Slot> {
         self.slots.get_mut(token.slot).filter(|slot| slot.serial == token.serial)

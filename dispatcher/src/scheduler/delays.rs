@@ -52,6 +52,11 @@ impl Delays {
     }
 
     #[inline]
+    pub fn has_due(&self) -> bool {
+        !self.due.is_empty()
+    }
+
+    #[inline]
     pub fn next_end(&self) -> Option<Instant> {
         self.waiting.peek().map(|Reverse(first)| first.ends)
     }
@@ -147,7 +152,7 @@ impl<B: Backlog> Scheduler<B> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn has_delay_to_end(&self) -> bool {
         self.delays.next_end().is_some_and(|end| end <= self.clock.monotonic())
             || self.is_stuck_with_due()
@@ -156,7 +161,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Whether messages that are due wait for a reading that they themselves hold up.
     #[inline]
     pub(super) fn is_stuck_with_due(&self) -> bool {
-        !self.delays.due.is_empty() && !self.can_track_more()
+        self.delays.has_due() && !self.can_track_more()
     }
 
     pub(super) fn end_next_delay(&mut self) {
@@ -182,7 +187,7 @@ impl<B: Backlog> Scheduler<B> {
     /// before whatever is unread.
     #[inline]
     pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&B::Message>) {
-        if !self.delays.due.is_empty() {
+        if self.delays.has_due() {
             self.join_some_before(queue, next);
         }
     }

@@ -26,7 +26,7 @@ pub(crate) enum Gathered {
 }
 
 #[derive(Clone, Copy)]
-enum Source {
+pub(super) enum Source {
     Timers,
     Ready,
     Unread,
@@ -126,17 +126,21 @@ impl<B: Backlog> Scheduler<B> {
         self.staging.closes_at.is_some_and(|end| end <= self.clock.monotonic())
     }
 
-    #[inline]
-    fn source_in_turn(&self) -> Option<usize> {
+    #[inline(always)]
+    pub(super) fn source_in_turn(&self) -> Option<usize> {
         // Mostly there are only unread messages.
         if self.timers.is_empty() && self.ready.is_empty() && !self.has_letters_to_read() {
             return self.can_give(Source::Unread).then_some(Source::Unread as usize);
         }
+        self.source_among_many()
+    }
+
+    fn source_among_many(&self) -> Option<usize> {
         let mut in_turn = (0..SOURCES.len()).map(|step| (self.next_source + step) % SOURCES.len());
         in_turn.find(|&source| self.can_give(SOURCES[source]))
     }
 
-    #[inline]
+    #[inline(always)]
     fn can_give(&self, source: Source) -> bool {
         // Under a limit, a message on a timer has been taken up already.
         let may_take_new = || self.is_below_limit(self.timers.len());
@@ -198,7 +202,11 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn take_unread(&mut self) -> Result<()> {
-        let Some((queue, message)) = self.backlog.next_unread()? else { return Ok(()) };
+        let Some((queue, message)) = self.backlog.next_unread(Clone::clone)? else { return Ok(()) };
+        self.take_read(queue, message)
+    }
+
+    pub(super) fn take_read(&mut self, queue: QueueId, message: Option<B::Message>) -> Result<()> {
         if let Some(message) = message {
             self.join_due_before(queue, Some(&message));
             self.admit(queue, message)?;

@@ -67,7 +67,7 @@ impl Wait {
     }
 
     #[inline]
-    fn covers(&self, place: Place) -> bool {
+    pub fn covers(&self, place: Place) -> bool {
         place.is_letter || place.offset < self.ends[place.queue.index()]
     }
 

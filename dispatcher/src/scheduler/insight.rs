@@ -47,8 +47,10 @@ impl<B: Backlog> Scheduler<B> {
         }
         let mut blocked = Vec::new();
         for (Reverse(len), place, key) in longest.into_sorted_vec() {
-            let name =
-                self.backlog.fetch(place)?.and_then(|message| Some(message.key()?.to_owned()));
+            let name = self
+                .backlog
+                .fetch(place)?
+                .and_then(|message| Some(String::from_utf8_lossy(message.key()?).into()));
             let (queue, waiting, is_held) = (place.queue, len.get().into(), self.keys.is_held(key));
             blocked.extend(name.map(|key| BlockedKey { key, queue, waiting, is_held }));
         }

@@ -43,14 +43,14 @@ pub(super) struct KeyMaker {
 impl KeyMaker {
     /// What orders a message, if anything does.
     #[inline]
-    pub fn of(&self, queue: QueueId, key: Option<&str>) -> Option<Key> {
+    pub fn of(&self, queue: QueueId, key: Option<&[u8]>) -> Option<Key> {
         let text = match self.order {
             Order::Key => key?,
-            Order::Queue => "",
+            Order::Queue => &[],
             Order::None => return None,
         };
         let hasher = SipHasher13::new_with_keys(self.seed[0], self.seed[1] ^ u64::from(queue.0));
-        let (low, high) = hasher.hash(text.as_bytes()).as_u64();
+        let (low, high) = hasher.hash(text).as_u64();
         Some(Key(low, NonZeroU64::new(high).unwrap_or(NonZeroU64::MIN)))
     }
 }

@@ -44,7 +44,7 @@ impl Keys {
 
     /// What orders a message, if anything does.
     #[inline]
-    pub fn of(&self, queue: QueueId, key: Option<&str>) -> Option<Key> {
+    pub fn of(&self, queue: QueueId, key: Option<&[u8]>) -> Option<Key> {
         self.lines.maker.of(queue, key)
     }
 

@@ -48,10 +48,11 @@ impl Lines {
     }
 
     /// Makes `key` busy, and says whether it was free.
+    #[inline]
     pub fn occupy(&mut self, key: Key) -> bool {
-        let was_free = !self.busy.contains_key(&key);
-        self.busy.entry(key).or_default();
-        was_free
+        let Entry::Vacant(entry) = self.busy.entry(key) else { return false };
+        entry.insert(None);
+        true
     }
 
     /// Frees `key` and returns true, unless it has a line.

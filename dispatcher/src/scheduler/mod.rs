@@ -27,6 +27,7 @@ mod lines;
 mod outcome;
 mod pace;
 mod setback;
+mod shortcut;
 mod staging;
 #[cfg(test)]
 mod tests;

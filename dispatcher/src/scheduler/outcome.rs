@@ -9,7 +9,6 @@ use crate::{Failure, FailureKind, Offset, Result};
 impl<B: Backlog> Scheduler<B> {
     /// Takes a handler's answer for each message of a call, by its index. Returns false, and does
     /// nothing, if the token is stale or has been answered.
-    #[inline]
     pub fn returned(
         &mut self,
         token: Token,
@@ -45,8 +44,8 @@ impl<B: Backlog> Scheduler<B> {
         if was_running && is_probe && !is_unavailable {
             self.end_outage();
         }
-        if any_succeeded && self.policy.timeout.0 < self.policy.timeout.1 {
-            self.timeouts.note_success(self.clock.monotonic() - started);
+        if any_succeeded {
+            self.note_success(started);
         }
         Ok(true)
     }

@@ -176,21 +176,28 @@ impl<B: Backlog> Scheduler<B> {
             self.backlog.set_status(turn.place, Status::InFlight(*tries))?;
             failures = failures.max(tries.failed);
         }
-        // Read last, so that waiting for the disk comes out of no handler's time.
+        let call = self.begin_call(self.staging.leases.len(), failures, self.staging.has_retry);
+        self.staging.reset();
+        mem::swap(offers, &mut self.staging.offers);
+        Ok((self.calls.insert(call, &mut self.staging.leases), call.deadline))
+    }
+
+    /// For messages that are marked in flight, so that waiting for the disk comes out of no
+    /// handler's time.
+    #[inline(always)]
+    pub(super) fn begin_call(&mut self, messages: usize, failures: u16, is_retry: bool) -> Call {
         let started = self.clock.monotonic();
         let deadline = started + self.timeout(failures);
         if self.policy.rate.is_finite() {
-            self.spend_rate(started, self.staging.leases.len());
+            self.spend_rate(started, messages);
         }
-        let (is_retry, is_probe) = (self.staging.has_retry, self.pace.outage.is_some());
+        let is_probe = self.pace.outage.is_some();
         let call = Call { state: CallState::Running, started, deadline, is_retry, is_probe };
-        self.staging.reset();
-        mem::swap(offers, &mut self.staging.offers);
-        let token = self.calls.insert(call, &mut self.staging.leases);
         self.pace.count_start(&call);
-        self.timeouts.earliest =
-            Some(self.timeouts.earliest.map_or(deadline, |other| other.min(deadline)));
-        Ok((token, deadline))
+        if self.timeouts.earliest.is_none_or(|earliest| deadline < earliest) {
+            self.timeouts.earliest = Some(deadline);
+        }
+        call
     }
 
     /// Has what is staged gathered afresh, since some of it may be lost or finished.

@@ -25,7 +25,7 @@ pub(super) struct Timeouts {
 
 impl Timeouts {
     /// Only successes count, or a destination that hangs would stretch every other's timeout.
-    pub fn note_success(&mut self, took: Duration) {
+    fn note_success(&mut self, took: Duration) {
         match self.recent.get_mut(self.seen % WINDOW) {
             Some(oldest) => *oldest = took,
             None => self.recent.push(took),
@@ -49,6 +49,14 @@ impl<B: Backlog> Scheduler<B> {
         };
         let first = percentile.saturating_mul(HEADROOM).max(least);
         first.saturating_mul(1 << failures.min(31)).min(most)
+    }
+
+    /// For a call that began at `started`.
+    #[inline]
+    pub(super) fn note_success(&mut self, started: Instant) {
+        if self.policy.timeout.0 < self.policy.timeout.1 {
+            self.timeouts.note_success(self.clock.monotonic() - started);
+        }
     }
 
     /// Moves a running call's deadline to at least `time` from now, and returns it.

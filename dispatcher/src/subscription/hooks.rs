@@ -23,6 +23,11 @@ impl<T, R> Hook<T, R> {
         Self(Some(Arc::new(hook)))
     }
 
+    #[inline]
+    pub fn is_set(&self) -> bool {
+        self.0.is_some()
+    }
+
     /// `None` if there is no hook, or it panicked.
     #[inline]
     pub fn run(&self, event: &T) -> Option<R> {

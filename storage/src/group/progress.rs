@@ -61,6 +61,14 @@ impl Progress {
             .or_else(|error| self.retry_with_room(error, &move |index| index.set(offset, status)))
     }
 
+    /// Marks a message [`Status::InFlight`] and returns true, if its status is [`Status::NEW`].
+    /// Whatever that is, it first marks the message `after` [`Status::Done`].
+    #[inline]
+    pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
+        let start = |index: &StatusIndex| index.start_if_new(offset, after);
+        start(&self.ledger.status).or_else(|error| self.retry_with_room(error, &start))
+    }
+
     #[cold]
     #[inline(never)]
     fn retry_with_room<T>(

@@ -229,15 +229,18 @@ impl Log {
 
     /// Arranges to wake `waker` once, when the log grows or closes. Returns false, and arranges
     /// nothing, if `offset` is readable or the log closed already.
+    #[inline]
     pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
-        let must_wait = || self.visible_end() <= offset && self.check_open().is_ok();
-        must_wait() && {
-            let mut writer = self.writer.lock();
-            must_wait() && {
-                writer.watchers.add(waker);
-                true
-            }
+        self.visible_end() <= offset && self.watch_under_lock(offset, waker)
+    }
+
+    fn watch_under_lock(&self, offset: Offset, waker: &Waker) -> bool {
+        let mut writer = self.writer.lock();
+        let must_wait = self.visible_end() <= offset && self.check_open().is_ok();
+        if must_wait {
+            writer.watchers.add(waker);
         }
+        must_wait
     }
 
     /// Tells the watchers that the log is closed. It is a step apart from closing, so that the

@@ -26,7 +26,6 @@ pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 ///
 /// It points into the mapped log, so neither reading nor cloning copies it. It stays valid after
 /// the store is closed.
-#[derive(Clone)]
 pub struct Record {
     /// A stretch of its segment, which it shares with its neighbours.
     window: Arc<Bytes>,
@@ -143,6 +142,12 @@ impl Record {
         self.text(Field::Key)
     }
 
+    /// The key's bytes, which are quicker to get than its text.
+    #[inline]
+    pub fn key_bytes(&self) -> Option<&[u8]> {
+        Some(self.field(Field::Key)).filter(|key| !key.is_empty())
+    }
+
     /// The tag, if there is one.
     pub fn tag(&self) -> Option<&str> {
         self.text(Field::Tag)
@@ -206,6 +211,22 @@ impl TryFrom<Message<'_>> for Record {
         let (offset, end) = (Offset(0), bytes.len() as u32);
         let outline = Outline { segment, offset, timestamp, flags, start: 0, body_start, end };
         Ok(Self { window: Arc::new(bytes.into()), outline })
+    }
+}
+
+impl Clone for Record {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::new(&self.window, self.outline)
+    }
+
+    /// From a neighbour in the log, it has no reference to count.
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        if !Arc::ptr_eq(&self.window, &source.window) {
+            self.window = source.window.clone();
+        }
+        self.outline = source.outline;
     }
 }
 

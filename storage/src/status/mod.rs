@@ -134,17 +134,41 @@ impl StatusIndex {
     /// Does nothing to a message that is finished.
     #[inline]
     pub fn set(&self, offset: Offset, status: Status) -> Result<()> {
+        self.replace(&mut self.state.lock(), offset, status, is_unfinished).map(drop)
+    }
+
+    /// See [`Progress::start_if_new`](crate::Progress::start_if_new).
+    #[inline]
+    pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
         let state = &mut *self.state.lock();
+        if let Some(done) = after {
+            self.replace(state, done, Status::Done, is_unfinished)?;
+        }
+        self.replace(state, offset, Status::InFlight(Tries::default()), |old| old == Status::NEW)
+    }
+
+    /// Returns whether the message has a word, and `may_go` let its status go.
+    #[inline(always)]
+    fn replace(
+        &self,
+        state: &mut State,
+        offset: Offset,
+        status: Status,
+        may_go: impl FnOnce(Status) -> bool,
+    ) -> Result<bool> {
         state.check_usable()?;
         if state.has_no_word(offset) {
-            return Ok(());
+            return Ok(false);
         }
         let file = state.files.at(&self.log, offset)?;
         let (place, old) = (file.place(offset), file.read(offset)?);
+        if !may_go(old.decode(place)) {
+            return Ok(false);
+        }
         // Numbered and stored under one lock, so that a killed process leaves no gap.
         let word = Word::encode(status, state.completions + 1, place);
-        if word == old || old.decode(place).is_finished() {
-            return Ok(());
+        if word == old {
+            return Ok(true);
         }
         file.write(offset, word, &self.log)?;
         state.completions += u64::from(status == Status::Done);
@@ -160,7 +184,7 @@ impl StatusIndex {
         } else if matches!(status, Status::Condemned { .. }) {
             state.note_condemned(offset);
         }
-        Ok(())
+        Ok(true)
     }
 
     /// Whether every one of these messages is finished or condemned.
@@ -219,6 +243,11 @@ impl StatusIndex {
     }
 }
 
+#[inline]
+fn is_unfinished(status: Status) -> bool {
+    !status.is_finished()
+}
+
 impl State {
     #[inline]
     fn check_usable(&self) -> Result<()> {
@@ -236,7 +265,7 @@ impl State {
         Ok(file.read(offset)?.decode(file.place(offset)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn raise_floor(&mut self, log: &Log) -> Result<()> {
         while self.finished_from_floor > 0 {
             let floor = match self.lost.get(&self.floor).map(|lost| lost.end) {

@@ -3,8 +3,7 @@
 mod inbox;
 mod records;
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
@@ -20,9 +19,9 @@ use records::read;
 
 pub(super) struct Feed {
     lanes: Vec<Lane>,
-    /// The queues that may give a message and have one, lowest rank first.
-    turns: BinaryHeap<Reverse<(u64, QueueId)>>,
-    last_turn: u64,
+    /// The queues that may give a message and have one, in turn. With each is when that message
+    /// was sent, if the oldest goes first.
+    turns: VecDeque<(u64, QueueId)>,
     oldest_first: bool,
     on_damage: OnDamage,
     tags: Tags,
@@ -64,8 +63,7 @@ impl Feed {
         };
         Ok(Self {
             lanes: queues.iter().map(lane).collect(),
-            turns: BinaryHeap::new(),
-            last_turn: 0,
+            turns: VecDeque::new(),
             oldest_first: subscription.oldest_first,
             on_damage: subscription.on_damage,
             tags: subscription.tags.parse()?,
@@ -96,27 +94,38 @@ impl Feed {
     }
 
     #[inline]
+    fn has_wanted_tag(&self, record: &Record) -> bool {
+        self.tags.is_all() || self.tags.matches(record.tag())
+    }
+
+    #[inline(always)]
     fn await_turn(&mut self, queue: QueueId) {
         let lane = &self.lanes[queue.index()];
-        if !lane.progress.queue().watch(lane.unread.offset(), &lane.on_arrival) {
-            let rank = self.rank(queue);
-            self.turns.push(Reverse((rank, queue)));
+        if lane.progress.queue().watch(lane.unread.offset(), &lane.on_arrival) {
+            return;
+        }
+        if self.oldest_first {
+            self.take_turn_by_age(queue)
+        } else {
+            self.turns.push_back((0, queue))
         }
     }
 
-    #[inline]
-    fn rank(&mut self, queue: QueueId) -> u64 {
-        if !self.oldest_first {
-            self.last_turn += 1;
-            return self.last_turn;
+    fn take_arrivals(&mut self) {
+        while let Some(queue) = self.arrivals.take() {
+            self.await_turn(queue);
         }
+    }
+
+    fn take_turn_by_age(&mut self, queue: QueueId) {
         // A record that cannot be read goes first, and reports its error when its turn comes.
         let Lane { unread, revisit, .. } = &mut self.lanes[queue.index()];
         revisit.seek(unread.offset());
         let next = revisit.read().ok().flatten();
         let age =
             next.and_then(|record| record.timestamp().duration_since(SystemTime::UNIX_EPOCH).ok());
-        age.map_or(0, |age| age.as_nanos() as u64)
+        let turn = (age.map_or(0, |age| age.as_nanos() as u64), queue);
+        self.turns.insert(self.turns.partition_point(|other| *other < turn), turn);
     }
 }
 
@@ -126,26 +135,33 @@ impl Backlog for Feed {
 
     #[inline]
     fn accepts(&self, record: &Record) -> bool {
-        (self.tags.is_all() || self.tags.matches(record.tag()))
-            && self.filter.run(record).unwrap_or(true)
+        self.has_wanted_tag(record) && self.filter.run(record).unwrap_or(true)
     }
 
     #[inline]
+    fn surely_accepts(&self, record: &Record) -> bool {
+        !self.filter.is_set() && self.has_wanted_tag(record)
+    }
+
+    #[inline(always)]
     fn read_on(&mut self, queue: QueueId) {
         if !std::mem::replace(&mut self.lanes[queue.index()].may_give, true) {
             self.await_turn(queue);
         }
     }
 
-    #[inline]
-    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Record>)>> {
-        while let Some(queue) = self.arrivals.take() {
-            self.await_turn(queue);
+    #[inline(always)]
+    fn next_unread<T>(
+        &mut self,
+        take: impl FnOnce(&Record) -> T,
+    ) -> Result<Option<(QueueId, Option<T>)>> {
+        if self.arrivals.has_any() {
+            self.take_arrivals();
         }
-        let Some(Reverse((_, queue))) = self.turns.pop() else { return Ok(None) };
+        let Some((_, queue)) = self.turns.pop_front() else { return Ok(None) };
         let Lane { unread, progress, may_give, .. } = &mut self.lanes[queue.index()];
         *may_give = false;
-        Ok(Some((queue, read(unread, progress, self.on_damage)?)))
+        Ok(Some((queue, read(unread, progress, self.on_damage, take)?)))
     }
 
     #[inline]
@@ -173,7 +189,7 @@ impl Backlog for Feed {
             return Ok(progress.letter(place.offset)?.map(|letter| letter.record));
         }
         revisit.seek(place.offset);
-        Ok(read(revisit, progress, self.on_damage)?
+        Ok(read(revisit, progress, self.on_damage, Record::clone)?
             .filter(|record| record.offset() == place.offset))
     }
 
@@ -195,6 +211,15 @@ impl Backlog for Feed {
         } else {
             progress.set_status(place.offset, status)
         }
+    }
+
+    #[inline(always)]
+    fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool> {
+        let shares_index = done.queue == next.queue;
+        if !shares_index {
+            self.set_status(done, Status::Done)?;
+        }
+        self.progress(next.queue).start_if_new(next.offset, shares_index.then_some(done.offset))
     }
 
     fn floor(&self, queue: QueueId) -> Offset {

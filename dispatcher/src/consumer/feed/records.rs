@@ -7,40 +7,39 @@ use ferrylog_storage::Progress;
 use crate::scheduler::Envelope;
 use crate::{Error, Offset, OnDamage, Reader, Record, Result};
 
-/// The next record that is not damaged.
-#[inline]
-pub(super) fn read(
+/// What `take` makes of the next record that is not damaged.
+#[inline(always)]
+pub(super) fn read<T>(
     reader: &mut Reader,
     progress: &Progress,
     on_damage: OnDamage,
-) -> Result<Option<Record>> {
-    reader.read().or_else(|error| read_past(error, reader, progress, on_damage))
-}
-
-#[cold]
-fn read_past(
-    mut error: Error,
-    reader: &mut Reader,
-    progress: &Progress,
-    on_damage: OnDamage,
-) -> Result<Option<Record>> {
-    while let Error::DamagedRecords { offsets, .. } = &error
-        && (on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())?)
-    {
-        progress.record_damage(offsets.clone())?;
-        reader.seek(offsets.end);
-        match reader.read() {
-            Err(next) => error = next,
-            record => return record,
+    take: impl FnOnce(&Record) -> T,
+) -> Result<Option<T>> {
+    loop {
+        match reader.read_ref() {
+            Ok(record) => return Ok(record.map(take)),
+            Err(error) => reader.seek(end_of_damage(error, progress, on_damage)?),
         }
     }
-    Err(error)
+}
+
+/// Where to go on, if the error is about damage that may be passed.
+#[cold]
+fn end_of_damage(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<Offset> {
+    match &error {
+        Error::DamagedRecords { offsets, .. }
+            if on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())? =>
+        {
+            progress.record_damage(offsets.clone()).map(|()| offsets.end)
+        }
+        _ => Err(error),
+    }
 }
 
 impl Envelope for Record {
     #[inline]
-    fn key(&self) -> Option<&str> {
-        self.key()
+    fn key(&self) -> Option<&[u8]> {
+        self.key_bytes()
     }
 
     #[inline]

@@ -36,19 +36,26 @@ impl Backlog for Memory {
         !message.is_filtered_out
     }
 
+    fn surely_accepts(&self, message: &Entry) -> bool {
+        self.accepts(message)
+    }
+
     fn read_on(&mut self, queue: QueueId) {
         if !self.turns.contains(&queue) {
             self.turns.push(queue);
         }
     }
 
-    fn next_unread(&mut self) -> Result<Option<(QueueId, Option<Entry>)>> {
+    fn next_unread<T>(
+        &mut self,
+        take: impl FnOnce(&Entry) -> T,
+    ) -> Result<Option<(QueueId, Option<T>)>> {
         let Some(queue) = self.next_turn().map(|turn| self.turns.remove(turn)) else {
             return Ok(None);
         };
         let place = Place::new(queue, self.unread[queue.index()]);
         self.unread[queue.index()] = place.offset + 1;
-        Ok(Some((queue, self.fetch(place)?)))
+        Ok(Some((queue, self.fetch(place)?.as_ref().map(take))))
     }
 
     fn has_unread(&self) -> bool {
@@ -99,6 +106,15 @@ impl Backlog for Memory {
         );
         stored.set(place, status);
         Ok(())
+    }
+
+    fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool> {
+        self.set_status(done, Status::Done)?;
+        let is_new = self.status(next)? == Status::NEW;
+        if is_new {
+            self.set_status(next, Status::InFlight(Default::default()))?;
+        }
+        Ok(is_new)
     }
 
     fn floor(&self, queue: QueueId) -> Offset {

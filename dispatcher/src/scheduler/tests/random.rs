@@ -104,21 +104,25 @@ impl Run {
             Gathered::Call { .. } if self.random.u8(..10) == 0 => {}
             gathered => {
                 if let Some(call) = self.model.start(gathered) {
-                    self.check_start(&call);
-                    if is_gathered_now {
-                        self.check_share_of_retries(&call);
-                    }
-                    let now = self.model.now();
-                    for place in call.offers.iter().map(|offer| offer.message.place) {
-                        self.called_at.insert(place, now);
-                        self.next_call.entry(place).and_modify(|(_, due)| *due = now);
-                    }
-                    self.calls.push(call);
+                    self.note_start(call, is_gathered_now);
                 }
             }
         }
         assert!(was_expected, "no worker would have been woken for this");
         true
+    }
+
+    fn note_start(&mut self, call: Call, is_gathered_now: bool) {
+        self.check_start(&call);
+        if is_gathered_now {
+            self.check_share_of_retries(&call);
+        }
+        let now = self.model.now();
+        for place in call.offers.iter().map(|offer| offer.message.place) {
+            self.called_at.insert(place, now);
+            self.next_call.entry(place).and_modify(|(_, due)| *due = now);
+        }
+        self.calls.push(call);
     }
 
     fn outcome(&mut self) -> Result<(), Failure> {
@@ -133,11 +137,20 @@ impl Run {
     }
 
     fn finish_call(&mut self, may_fail: bool) {
-        let call = self.calls.swap_remove(self.random.usize(..self.calls.len()));
+        let mut call = self.calls.swap_remove(self.random.usize(..self.calls.len()));
         let outcomes: Vec<_> =
             call.offers.iter().map(|_| if may_fail { self.outcome() } else { Ok(()) }).collect();
         let succeeded = call.offers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         self.succeeded.extend(succeeded.map(|(offer, _)| offer.message.origin));
+        if let ([offer], [Ok(())], true) = (&mut *call.offers, &*outcomes, self.random.bool()) {
+            if let Some((token, deadline)) =
+                self.model.scheduler.carry_on(call.token, offer).unwrap()
+            {
+                assert!(!self.model.scheduler.returned(call.token, |_| Ok(())).unwrap());
+                self.note_start(Call { token, deadline, is_suspect: false, ..call }, true);
+            }
+            return;
+        }
         assert!(
             self.model.scheduler.returned(call.token, |index| outcomes[index].clone()).unwrap()
         );

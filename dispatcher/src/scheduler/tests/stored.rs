@@ -42,8 +42,8 @@ impl Entry {
 }
 
 impl Envelope for Entry {
-    fn key(&self) -> Option<&str> {
-        self.key
+    fn key(&self) -> Option<&[u8]> {
+        self.key.map(str::as_bytes)
     }
 
     fn offset(&self) -> Offset {

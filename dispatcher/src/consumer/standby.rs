@@ -1,0 +1,83 @@
+//! When calls are quicker than handing the lock from core to core, one worker outruns several.
+//!
+//! A worker that finds this steps aside. One such worker stands by: it naps, and comes back as soon
+//! as the others slow down. So a call that turns out slow holds up the rest for two naps at most.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Consumer;
+use super::lock::Locked;
+
+/// A worker judges by this many of its own calls.
+const STINT: u32 = 256;
+/// They must have taken less than this on average.
+const QUICK_CALL: Duration = Duration::from_nanos(500);
+/// The others must have started this many meanwhile, or they may all be stuck.
+const OTHERS_CALLS: u64 = 16;
+const NAP: Duration = Duration::from_micros(200);
+/// The standby stays away while calls start more often than this.
+const BRISK_INTERVAL: Duration = Duration::from_micros(1);
+
+/// Counts a subscription's calls. It changes under the lock, and the standby reads it without.
+#[derive(Default)]
+pub(super) struct Starts(AtomicU64);
+
+impl Starts {
+    #[inline]
+    pub fn count_one(&self) {
+        self.0.store(self.get() + 1, Relaxed);
+    }
+
+    #[inline]
+    fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+}
+
+/// One worker's latest calls in the company of other workers.
+#[derive(Default)]
+pub(super) struct Stint {
+    calls: u32,
+    spent: Duration,
+    starts_before: u64,
+}
+
+impl Stint {
+    /// Returns whether the worker is only in the others' way.
+    pub fn note_call(&mut self, took: Duration, starts: &Starts) -> bool {
+        if self.calls == 0 {
+            (self.spent, self.starts_before) = (Duration::ZERO, starts.get());
+        }
+        (self.calls, self.spent) = ((self.calls + 1) % STINT, self.spent + took);
+        self.calls == 0
+            && self.spent < QUICK_CALL * STINT
+            && starts.get() - self.starts_before >= u64::from(STINT) + OTHERS_CALLS
+    }
+}
+
+impl Consumer {
+    /// Returns whether this worker is to go on.
+    #[cold]
+    pub(super) fn step_aside(&self, state: &mut Locked<'_>) -> bool {
+        if !state.scheduler().is_some_and(|scheduler| scheduler.is_running()) {
+            return true;
+        }
+        self.settle(state);
+        if state.has_standby {
+            return false;
+        }
+        state.has_standby = true;
+        state.unlocked(|| while self.is_brisk_through_a_nap() {});
+        state.has_standby = false;
+        true
+    }
+
+    fn is_brisk_through_a_nap(&self) -> bool {
+        let (before, fell_asleep) = (self.starts.get(), Instant::now());
+        thread::sleep(NAP);
+        let starts = u32::try_from(self.starts.get() - before).unwrap_or(u32::MAX);
+        fell_asleep.elapsed() < BRISK_INTERVAL * starts
+    }
+}
