@@ -86,7 +86,10 @@ impl<B: Backlog> Scheduler<B> {
             return Ok(None);
         }
         self.next_source = Source::Unread as usize + 1;
-        match self.backlog.next_unread(|read| message.clone_from(read))? {
+        match self.backlog.next_unread(
+            #[inline(always)]
+            |read| message.clone_from(read),
+        )? {
             Some((queue, Some(()))) => Ok(Some(queue)),
             Some((queue, None)) => self.take_read(queue, None).map(|()| None),
             None => Ok(None),

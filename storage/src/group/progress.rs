@@ -65,8 +65,9 @@ impl Progress {
     /// Whatever that is, it first marks the message `after` [`Status::Done`].
     #[inline]
     pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
-        let start = |index: &StatusIndex| index.start_if_new(offset, after);
-        start(&self.ledger.status).or_else(|error| self.retry_with_room(error, &start))
+        self.ledger.status.start_if_new(offset, after).or_else(|error| {
+            self.retry_with_room(error, &move |index| index.start_if_new(offset, after))
+        })
     }
 
     #[cold]
