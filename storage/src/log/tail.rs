@@ -1,5 +1,6 @@
 //! The segment that is being appended to.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, LazyLock};
 
@@ -28,7 +29,13 @@ const BUFFER_BYTES: usize = 8 << 10;
 /// Never written, so it takes no memory.
 static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; HUGE_PAGE_BYTES]);
 
+thread_local! {
+    /// A thread's, not a queue's, so that it stays in the CPU's cache however many queues there are.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
 pub(super) struct Tail {
+    name: SegmentName,
     pub segment: Arc<Segment>,
     content: Arc<Content>,
     pub end: Cursor,
@@ -36,7 +43,6 @@ pub(super) struct Tail {
     unsynced: Arc<Mutex<Unsynced>>,
     runway: Runway,
     indexer: Indexer,
-    buffer: Vec<u8>,
     min_file_bytes: usize,
 }
 
@@ -90,6 +96,7 @@ impl Tail {
         let indexer = content.index(&*log.context.disk, end.offset)?.indexer;
         let unsynced = Unsynced::new(segment.clone(), content.clone(), segment_file);
         Ok(Self {
+            name: segment.name,
             segment,
             content,
             end,
@@ -97,7 +104,6 @@ impl Tail {
             unsynced: Arc::new(Mutex::new(unsynced)),
             runway: Runway::default(),
             indexer,
-            buffer: Vec::new(),
             // Dead letters are few, and every group has a log of them for every queue.
             min_file_bytes: if log.home.tenant == Tenant::Messages { MIN_FILE_BYTES } else { 0 },
         })
@@ -150,7 +156,7 @@ impl Tail {
     }
 
     fn grow(&mut self, context: &Context, needed: usize, demand: Demand) -> Result<()> {
-        let (capacity, records) = (self.file.capacity(), self.end.offset - self.segment.name.base);
+        let (capacity, records) = (self.file.capacity(), self.end.offset - self.name.base);
         let footprint = |capacity: usize, filled: usize, records: u64| {
             Footprint::of_segment(
                 capacity,
@@ -187,7 +193,13 @@ impl Tail {
         timestamp: Timestamp,
         way: Way,
     ) -> Result<()> {
-        self.write_records(context, drafts, timestamp, way).map_err(|error| self.undo(error))
+        // A thread that is ending may have none left.
+        let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
+        if let Err(error) = self.write_records(context, drafts, timestamp, way, &mut buffer) {
+            return Err(self.undo(error));
+        }
+        let _ = BUFFER.try_with(|kept| kept.set(buffer));
+        Ok(())
     }
 
     /// A write that stopped short may have left a valid record, if all that it lacks is zeros.
@@ -207,33 +219,33 @@ impl Tail {
         mut drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         way: Way,
+        buffer: &mut Vec<u8>,
     ) -> Result<()> {
-        let SegmentName { id, base } = self.content.name;
+        let SegmentName { id, base } = self.name;
         let mut cursor = self.end;
         let mut buffer_position = cursor.position;
-        self.buffer.clear();
         while let Some(draft) = drafts.next() {
             if let Some(entry) = self.indexer.note(cursor, timestamp) {
                 self.add_to_index(context, cursor, entry)?;
             }
             let is_last = drafts.len() == 0;
-            draft.encode_front((cursor.offset - base) as u32, timestamp, is_last, &mut self.buffer);
+            draft.encode_front((cursor.offset - base) as u32, timestamp, is_last, buffer);
             let (buffered, direct) = if draft.body.len() < BUFFER_BYTES {
                 (draft.body, &[][..])
             } else {
                 (&[][..], draft.body)
             };
-            self.buffer.extend_from_slice(buffered);
+            buffer.extend_from_slice(buffered);
             cursor = cursor.after(draft.encoded_len());
 
-            if is_last || !direct.is_empty() || self.buffer.len() >= BUFFER_BYTES {
-                Checksum::seal_all(id, buffer_position, &mut self.buffer, direct);
+            if is_last || !direct.is_empty() || buffer.len() >= BUFFER_BYTES {
+                Checksum::seal_all(id, buffer_position, buffer, direct);
                 // The head goes last, so that no record is valid before its last write.
                 if !direct.is_empty() {
                     self.file.write(cursor.position - direct.len(), direct, way)?;
                 }
-                self.file.write(buffer_position, &self.buffer, way)?;
-                self.buffer.clear();
+                self.file.write(buffer_position, buffer, way)?;
+                buffer.clear();
                 buffer_position = cursor.position;
             }
         }
