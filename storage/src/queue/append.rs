@@ -1,8 +1,8 @@
 //! Appending to a queue: checking, making room, and syncing.
 
 use std::borrow::Borrow;
+use std::slice;
 use std::time::Duration;
-use std::{iter, slice};
 
 use super::appended::Ids;
 use crate::log::Taken;
@@ -12,6 +12,23 @@ use crate::{
     AppendOptions, Appended, AppendedBatch, Durability, Error, Message, MessageId, Offset, Queue,
     Result,
 };
+
+/// What any message of an append asks for.
+#[derive(Default)]
+struct Asked {
+    sync: bool,
+    dedup: bool,
+}
+
+#[inline(always)]
+fn drafts<'a: 'm, 'm, M: Borrow<Message<'a>>>(
+    messages: &'m [M],
+) -> impl ExactSizeIterator<Item = Draft<'m>> + Clone {
+    messages.iter().map(
+        #[inline(always)]
+        |message| message.borrow().draft(),
+    )
+}
 
 impl Queue {
     /// Appends a message. On return it is as safe as the topic's [`Durability`] says, or the
@@ -50,14 +67,14 @@ impl Queue {
         options: &AppendOptions<'_>,
     ) -> Result<Appended> {
         let messages = slice::from_ref(message);
-        let (options, has_dedup_id) = self.check(messages, *options)?;
-        let drafts = iter::once(message.draft());
-        if has_dedup_id {
-            let appended = self.append_unless_repeated(drafts, &options)?.next();
+        let asked = self.check(messages)?;
+        let options = if asked.sync { &options.raised() } else { options };
+        if asked.dedup {
+            let appended = self.append_unless_repeated(drafts(messages), options)?.next();
             // A batch has a place for each of its messages.
             return appended.ok_or_else(|| Error::NoSuchOffset { offset: self.end() });
         }
-        let (id, _) = self.append_all(drafts, &options)?;
+        let (id, _) = self.append_all(drafts(messages), options)?;
         Ok(Appended::new(id, self.id, false))
     }
 
@@ -67,14 +84,14 @@ impl Queue {
         messages: &[M],
         options: &AppendOptions<'_>,
     ) -> Result<AppendedBatch> {
-        let (options, has_dedup_id) = self.check(messages, *options)?;
-        let drafts = messages.iter().map(|message| message.borrow().draft());
+        let asked = self.check(messages)?;
+        let options = if asked.sync { &options.raised() } else { options };
         if messages.is_empty() {
             Ok(self.batch(Ids::Listed(Default::default()), false))
-        } else if has_dedup_id {
-            self.append_unless_repeated(drafts, &options)
+        } else if asked.dedup {
+            self.append_unless_repeated(drafts(messages), options)
         } else {
-            let (first, owes_sync) = self.append_all(drafts, &options)?;
+            let (first, owes_sync) = self.append_all(drafts(messages), options)?;
             Ok(self.batch(Ids::Consecutive { first, indexes: 0..messages.len() as u64 }, owes_sync))
         }
     }
@@ -85,7 +102,7 @@ impl Queue {
     pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
         let is_full_for =
             |len| self.log.home.quota.is_full_for(Footprint::of_append(len, messages.len()));
-        batch_len(messages.iter().map(|message| message.borrow().draft())).is_ok_and(|len| {
+        batch_len(drafts(messages)).is_ok_and(|len| {
             is_full_for(len)
                 && self
                     .log
@@ -94,22 +111,15 @@ impl Queue {
         })
     }
 
-    /// Returns the options that the messages call for, and whether one has a dedup id.
     #[inline(always)]
-    fn check<'a, 'o, M: Borrow<Message<'a>>>(
-        &self,
-        messages: &[M],
-        mut options: AppendOptions<'o>,
-    ) -> Result<(AppendOptions<'o>, bool)> {
-        let (max_body_bytes, mut has_dedup_id) = (self.topic.max_body_bytes(), false);
+    fn check<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<Asked> {
+        let (max_body_bytes, mut asked) = (self.topic.max_body_bytes(), Asked::default());
         for message in messages.iter().map(Borrow::borrow) {
             message.check(max_body_bytes)?;
-            has_dedup_id |= message.get_dedup_id().is_some();
-            if message.get_durability() == Durability::Sync {
-                options = options.raised();
-            }
+            asked.dedup |= message.get_dedup_id().is_some();
+            asked.sync |= message.get_durability() == Durability::Sync;
         }
-        Ok((options, has_dedup_id))
+        Ok(asked)
     }
 
     /// Returns the first id, and whether a sync is left to the caller.

@@ -64,8 +64,11 @@ impl<'a> Draft<'a> {
 }
 
 /// The bytes that the records of one append take, unless that is over the limit.
-#[inline]
+#[inline(always)]
 pub(crate) fn batch_len<'a>(drafts: impl Iterator<Item = Draft<'a>>) -> Result<usize> {
-    let len = drafts.fold(0, |len: usize, draft| len.saturating_add(draft.len));
+    let mut len: usize = 0;
+    for draft in drafts {
+        len = len.saturating_add(draft.len);
+    }
     check_size("batch", len, MAX_BATCH_BYTES).map(|()| len)
 }
