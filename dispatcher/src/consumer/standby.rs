@@ -12,6 +12,8 @@ use super::lock::Locked;
 
 /// A worker judges by this many of its own calls.
 const STINT: u32 = 256;
+/// It times one in so many, since that costs as much as a quick call.
+const TIMED_ONE_IN: u32 = 16;
 /// They must have taken less than this on average.
 const QUICK_CALL: Duration = Duration::from_nanos(500);
 /// The others must have started this many meanwhile, or they may all be stuck.
@@ -45,14 +47,22 @@ pub(super) struct Stint {
 }
 
 impl Stint {
+    /// The time, if the next call is to be timed.
+    #[inline]
+    pub fn start_call(&self) -> Option<Instant> {
+        self.calls.is_multiple_of(TIMED_ONE_IN).then(Instant::now)
+    }
+
     /// Returns whether the worker is only in the others' way.
-    pub fn note_call(&mut self, took: Duration, starts: &Starts) -> bool {
+    #[inline]
+    pub fn end_call(&mut self, took: Option<Duration>, starts: &Starts) -> bool {
         if self.calls == 0 {
             (self.spent, self.starts_before) = (Duration::ZERO, starts.get());
         }
-        (self.calls, self.spent) = ((self.calls + 1) % STINT, self.spent + took);
+        self.calls = (self.calls + 1) % STINT;
+        self.spent += took.unwrap_or_default();
         self.calls == 0
-            && self.spent < QUICK_CALL * STINT
+            && self.spent < QUICK_CALL * (STINT / TIMED_ONE_IN)
             && starts.get() - self.starts_before >= u64::from(STINT) + OTHERS_CALLS
     }
 }

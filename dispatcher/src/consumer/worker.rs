@@ -132,10 +132,10 @@ impl Consumer {
             let has_company = state.workers > 1 + usize::from(state.has_standby);
             let mut is_in_the_way = false;
             let outcome = state.unlocked(|| {
-                let started = has_company.then(Instant::now);
+                let started = if has_company { stint.start_call() } else { None };
                 let outcome = caught(|| handler(delivery)).flatten();
-                is_in_the_way =
-                    started.is_some_and(|started| stint.note_call(started.elapsed(), &self.starts));
+                let took = started.map(|started| started.elapsed());
+                is_in_the_way = has_company && stint.end_call(took, &self.starts);
                 outcome
             });
             if outcome.is_err() || is_in_the_way {

@@ -16,6 +16,14 @@ pub(crate) struct Token {
     serial: u64,
 }
 
+impl Token {
+    /// The next call in the same slot.
+    #[inline]
+    pub(super) fn next(self) -> Self {
+        Self { serial: self.serial + 1, ..self }
+    }
+}
+
 /// Names one message of one call.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LeaseId(pub Token, pub usize);
@@ -165,11 +173,10 @@ impl Calls {
 
     /// Ends a [plain](Self::plain) call, and gives its slot to a message's first attempt.
     #[inline(always)]
-    pub fn renew(&mut self, token: Token, call: Call, turn: Turn) -> Option<Token> {
-        let slot = self.slot(token)?;
-        (slot.serial, slot.call) = (slot.serial + 1, Some(call));
-        *slot.leases.first_mut()? = Some(Lease::new(turn, turn.place.offset, Tries::default()));
-        Some(Token { serial: slot.serial, ..token })
+    pub fn renew(&mut self, token: Token, call: Call, turn: Turn) {
+        let slot = &mut self.slots[token.slot];
+        (slot.serial, slot.call) = (token.next().serial, Some(call));
+        slot.leases[0] = Some(Lease::new(turn, turn.place.offset, Tries::default()));
     }
 
     #[inline]

@@ -28,12 +28,8 @@ impl<B: Backlog> Scheduler<B> {
         self.pace.count_end(call);
         self.note_success(started);
         self.finished += 1;
-        match self.replace_if_plain(last, offer) {
-            Ok(Some(turn)) => {
-                self.read_on_unless_blocked(turn.place.queue);
-                let call = self.begin_call(1, 0, false);
-                Ok(self.calls.renew(token, call, turn).map(|token| (token, call.deadline)))
-            }
+        match self.replace_if_plain(token, last, offer) {
+            Ok(Some(deadline)) => Ok(Some((token.next(), deadline))),
             other => {
                 self.calls.end_lease(LeaseId(token, 0));
                 other.map(|_| None)
@@ -41,13 +37,14 @@ impl<B: Backlog> Scheduler<B> {
         }
     }
 
-    /// Finishes `last`. If it returns another message, that has its key and is marked in flight.
+    /// Finishes `last`. If another message takes its place, it returns that one's deadline.
     #[inline(always)]
     fn replace_if_plain(
         &mut self,
+        token: Token,
         last: Turn,
         offer: &mut Offer<B::Message>,
-    ) -> Result<Option<Turn>> {
+    ) -> Result<Option<Instant>> {
         // The last message is marked done only below, so that one lock serves both messages.
         let queue = match self.retire(last).and_then(|()| self.read_if_plain(&mut offer.message)) {
             Ok(Some(queue)) => queue,
@@ -65,7 +62,10 @@ impl<B: Backlog> Scheduler<B> {
             self.backlog.set_status(last.place, Status::Done)?;
         } else if self.backlog.finish_and_start(last.place, turn.place)? {
             (offer.queue, offer.attempt) = (queue, 1);
-            return Ok(Some(turn));
+            self.read_on_unless_blocked(queue);
+            let call = self.begin_call(1, 0, false);
+            self.calls.renew(token, call, turn);
+            return Ok(Some(call.deadline));
         } else if let Some(key) = turn.key {
             self.keys.lines.free(key);
         }
