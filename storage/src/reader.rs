@@ -39,6 +39,13 @@ impl Reader {
         self.head.read_ref(&self.queue.log)
     }
 
+    /// As [`Self::read`], in place of a record that is no longer needed, which is as fast as
+    /// [`Self::read_ref`]. Unless it returns true, `record` is left as it was.
+    #[inline(always)]
+    pub fn read_into(&mut self, record: &mut Record) -> Result<bool> {
+        self.head.read_into(&self.queue.log, record)
+    }
+
     /// The next record, waiting up to `timeout` for one to be appended.
     pub fn read_timeout(&mut self, timeout: Duration) -> Result<Option<Record>> {
         if let Some(record) = self.read()? {

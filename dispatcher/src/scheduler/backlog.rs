@@ -64,14 +64,16 @@ pub(crate) trait Backlog {
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
 
-    /// Some queue that may give a message, and what `take` makes of that message, unless all that
-    /// the queue had is lost.
-    fn next_unread<T>(
-        &mut self,
-        take: impl FnOnce(&Self::Message) -> T,
-    ) -> Result<Option<(QueueId, Option<T>)>>;
+    /// Some queue that may give a message. It must be read next.
+    fn next_queue(&mut self) -> Option<QueueId>;
 
-    /// Whether [`Self::next_unread`] is worth calling.
+    /// The next message of `queue`, unless all that it had is lost.
+    fn read(&mut self, queue: QueueId) -> Result<Option<Self::Message>>;
+
+    /// The same, in place of `message`. Returns whether there was one.
+    fn read_into(&mut self, queue: QueueId, message: &mut Self::Message) -> Result<bool>;
+
+    /// Whether [`Self::next_queue`] is worth calling.
     fn has_unread(&self) -> bool;
 
     /// The offset of the first message that `queue` has not given.

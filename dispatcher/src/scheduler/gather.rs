@@ -202,7 +202,8 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn take_unread(&mut self) -> Result<()> {
-        let Some((queue, message)) = self.backlog.next_unread(Clone::clone)? else { return Ok(()) };
+        let Some(queue) = self.backlog.next_queue() else { return Ok(()) };
+        let message = self.backlog.read(queue)?;
         self.take_read(queue, message)
     }
 

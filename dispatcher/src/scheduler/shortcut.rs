@@ -86,13 +86,10 @@ impl<B: Backlog> Scheduler<B> {
             return Ok(None);
         }
         self.next_source = Source::Unread as usize + 1;
-        match self.backlog.next_unread(
-            #[inline(always)]
-            |read| message.clone_from(read),
-        )? {
-            Some((queue, Some(()))) => Ok(Some(queue)),
-            Some((queue, None)) => self.take_read(queue, None).map(|()| None),
-            None => Ok(None),
+        let Some(queue) = self.backlog.next_queue() else { return Ok(None) };
+        if self.backlog.read_into(queue, message)? {
+            return Ok(Some(queue));
         }
+        self.take_read(queue, None).map(|()| None)
     }
 }

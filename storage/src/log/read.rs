@@ -39,6 +39,13 @@ impl ReadHead {
         Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.lend(outline)))
     }
 
+    /// As [`Self::read`], in place of `record`. Returns whether there was one.
+    #[inline(always)]
+    pub fn read_into(&mut self, log: &Log, record: &mut Record) -> Result<bool> {
+        let found = self.advance(log)?.zip(self.scan.as_mut());
+        Ok(found.map(|(outline, scan)| scan.give_into(outline, record)).is_some())
+    }
+
     /// The outline is made in one place, and inline, since copying it would cost as much again.
     #[inline(always)]
     fn advance(&mut self, log: &Log) -> Result<Option<Outline>> {

@@ -61,6 +61,12 @@ impl Scan {
         Record::new(&self.window, outline)
     }
 
+    /// The same, in place of another.
+    #[inline(always)]
+    pub fn give_into(&self, outline: Outline, record: &mut Record) {
+        record.replace(&self.window, outline);
+    }
+
     /// The same, with no reference to count.
     #[inline(always)]
     pub fn lend(&mut self, outline: Outline) -> &Record {

@@ -26,6 +26,7 @@ pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 ///
 /// It points into the mapped log, so neither reading nor cloning copies it. It stays valid after
 /// the store is closed.
+#[derive(Clone)]
 pub struct Record {
     /// A stretch of its segment, which it shares with its neighbours.
     window: Arc<Bytes>,
@@ -86,6 +87,15 @@ impl Record {
     #[inline]
     pub(crate) fn new(window: &Arc<Bytes>, outline: Outline) -> Self {
         Self { window: window.clone(), outline }
+    }
+
+    /// Becomes another record. For a neighbour, there is no reference to count.
+    #[inline(always)]
+    pub(crate) fn replace(&mut self, window: &Arc<Bytes>, outline: Outline) {
+        self.outline = outline;
+        if !Arc::ptr_eq(&self.window, window) {
+            self.window = window.clone();
+        }
     }
 
     /// The id that sending the message returned.
@@ -211,22 +221,6 @@ impl TryFrom<Message<'_>> for Record {
         let (offset, end) = (Offset(0), bytes.len() as u32);
         let outline = Outline { segment, offset, timestamp, flags, start: 0, body_start, end };
         Ok(Self { window: Arc::new(bytes.into()), outline })
-    }
-}
-
-impl Clone for Record {
-    #[inline]
-    fn clone(&self) -> Self {
-        Self::new(&self.window, self.outline)
-    }
-
-    /// From a neighbour in the log, it has no reference to count.
-    #[inline(always)]
-    fn clone_from(&mut self, source: &Self) {
-        if !Arc::ptr_eq(&self.window, &source.window) {
-            self.window = source.window.clone();
-        }
-        self.outline = source.outline;
     }
 }
 

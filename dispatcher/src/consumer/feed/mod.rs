@@ -15,7 +15,7 @@ use crate::scheduler::{Backlog, Changes, Place};
 use crate::subscription::Hook;
 use crate::{Loss, Offset, OnDamage, QueueId, Reader, Record, Result, Subscription, Tags};
 use inbox::Inbox;
-use records::read;
+use records::past_damage;
 
 pub(super) struct Feed {
     lanes: Vec<Lane>,
@@ -151,17 +151,31 @@ impl Backlog for Feed {
     }
 
     #[inline(always)]
-    fn next_unread<T>(
-        &mut self,
-        take: impl FnOnce(&Record) -> T,
-    ) -> Result<Option<(QueueId, Option<T>)>> {
+    fn next_queue(&mut self) -> Option<QueueId> {
         if self.arrivals.has_any() {
             self.take_arrivals();
         }
-        let Some((_, queue)) = self.turns.pop_front() else { return Ok(None) };
-        let Lane { unread, progress, may_give, .. } = &mut self.lanes[queue.index()];
-        *may_give = false;
-        Ok(Some((queue, read(unread, progress, self.on_damage, take)?)))
+        let (_, queue) = self.turns.pop_front()?;
+        self.lanes[queue.index()].may_give = false;
+        Some(queue)
+    }
+
+    #[inline]
+    fn read(&mut self, queue: QueueId) -> Result<Option<Record>> {
+        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
+        past_damage(unread, progress, self.on_damage, Reader::read)
+    }
+
+    #[inline(always)]
+    fn read_into(&mut self, queue: QueueId, record: &mut Record) -> Result<bool> {
+        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
+        past_damage(
+            unread,
+            progress,
+            self.on_damage,
+            #[inline(always)]
+            |reader| reader.read_into(record),
+        )
     }
 
     #[inline]
@@ -189,7 +203,7 @@ impl Backlog for Feed {
             return Ok(progress.letter(place.offset)?.map(|letter| letter.record));
         }
         revisit.seek(place.offset);
-        Ok(read(revisit, progress, self.on_damage, Record::clone)?
+        Ok(past_damage(revisit, progress, self.on_damage, Reader::read)?
             .filter(|record| record.offset() == place.offset))
     }
 

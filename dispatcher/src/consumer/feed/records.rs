@@ -7,17 +7,17 @@ use ferrylog_storage::Progress;
 use crate::scheduler::Envelope;
 use crate::{Error, Offset, OnDamage, Reader, Record, Result};
 
-/// What `take` makes of the next record that is not damaged.
+/// What `read` returns at the next record that is not damaged.
 #[inline(always)]
-pub(super) fn read<T>(
+pub(super) fn past_damage<T>(
     reader: &mut Reader,
     progress: &Progress,
     on_damage: OnDamage,
-    take: impl FnOnce(&Record) -> T,
-) -> Result<Option<T>> {
+    mut read: impl FnMut(&mut Reader) -> Result<T>,
+) -> Result<T> {
     loop {
-        match reader.read_ref() {
-            Ok(record) => return Ok(record.map(take)),
+        match read(reader) {
+            Ok(read) => return Ok(read),
             Err(error) => reader.seek(end_of_damage(error, progress, on_damage)?),
         }
     }

@@ -46,16 +46,18 @@ impl Backlog for Memory {
         }
     }
 
-    fn next_unread<T>(
-        &mut self,
-        take: impl FnOnce(&Entry) -> T,
-    ) -> Result<Option<(QueueId, Option<T>)>> {
-        let Some(queue) = self.next_turn().map(|turn| self.turns.remove(turn)) else {
-            return Ok(None);
-        };
+    fn next_queue(&mut self) -> Option<QueueId> {
+        self.next_turn().map(|turn| self.turns.remove(turn))
+    }
+
+    fn read(&mut self, queue: QueueId) -> Result<Option<Entry>> {
         let place = Place::new(queue, self.unread[queue.index()]);
         self.unread[queue.index()] = place.offset + 1;
-        Ok(Some((queue, self.fetch(place)?.as_ref().map(take))))
+        self.fetch(place)
+    }
+
+    fn read_into(&mut self, queue: QueueId, message: &mut Entry) -> Result<bool> {
+        Ok(self.read(queue)?.map(|read| *message = read).is_some())
     }
 
     fn has_unread(&self) -> bool {
