@@ -1,7 +1,7 @@
 //! Sizes at which a limit or a race would show.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
@@ -43,6 +43,29 @@ fn with_every_other_of_two_million_messages_done_exactly_the_rest_arrive_after_a
     assert_eq!(fixture.stats(GROUP).pending, MESSAGES as u64 / 2);
     clock.advance(HOUR);
     assert_eq!(first_pair_unlike([1, 0], run(&fixture, false)), None);
+    assert_eq!(fixture.stats(GROUP).pending, 0);
+}
+
+#[test]
+fn workers_that_stepped_aside_from_quick_calls_all_come_back_for_slow_ones() {
+    const WORKERS: usize = 4;
+    const QUICK_CALLS: usize = 20_000;
+    // With no flusher and no timer, nothing but the standby can bring them back.
+    let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
+    let fixture = Fixture::with(options, TopicOptions::new());
+    let stretch =
+        [vec![Message::new(""); QUICK_CALLS], vec![Message::new("slow"); WORKERS]].concat();
+    for _ in 0..25 {
+        fixture.queue().append_batch(&stretch).unwrap();
+    }
+    let (dispatcher, all_in_a_call) = (Dispatcher::new(&fixture.store), Barrier::new(WORKERS));
+    let subscribed = dispatcher.subscribe(subscription().workers(WORKERS), move |delivery| {
+        if !delivery.body().is_empty() {
+            all_in_a_call.wait();
+        }
+        Ok(())
+    });
+    subscribed.unwrap().wait_idle(PATIENCE).unwrap();
     assert_eq!(fixture.stats(GROUP).pending, 0);
 }
 

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
+use ferrylog::{Durability, Error, Message, Offset, Record, StoreOptions, TopicOptions};
 use ferrylog_tests::{
     Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts,
 };
@@ -37,6 +37,58 @@ fn seeking_works_with_the_index_whole_damaged_or_missing() {
         std::fs::remove_file(&indexes[1]).unwrap();
         std::fs::copy(&indexes[3], &indexes[2]).unwrap();
     }));
+}
+
+#[test]
+fn every_way_to_read_gives_the_same_records_and_stops_at_the_same_damage() {
+    let fixture = Fixture::without_flusher();
+    let key = |number: u64| ["", "clé"][number as usize % 2];
+    for number in 0..3000 {
+        fixture.queue().append(Message::new(format!("{number:100}")).key(key(number))).unwrap();
+    }
+    let fixture = fixture.reopen_after(|dir| {
+        files::edit(&files::segments(dir)[1], |bytes| {
+            let body = format!("{:100}", 700);
+            let at = bytes.windows(100).position(|bytes| bytes == body.as_bytes()).unwrap();
+            bytes[at] ^= 1;
+        });
+    });
+    let [mut owning, mut lending, mut reusing] =
+        [Offset(0); 3].map(|at| fixture.queue().reader(at));
+    let (mut reused, mut kept) = (Record::try_from(Message::new("other")).unwrap(), Vec::new());
+    for number in 0..3000 {
+        if number == 700 {
+            let errors = [
+                owning.read().err(),
+                lending.read_ref().err(),
+                reusing.read_into(&mut reused).err(),
+            ];
+            for error in errors {
+                let Some(Error::DamagedRecords { offsets, .. }) = error else {
+                    panic!("{error:?}")
+                };
+                assert_eq!(offsets, Offset(700)..Offset(701));
+            }
+            assert_eq!(reused.offset(), Offset(699));
+            for reader in [&mut owning, &mut lending, &mut reusing] {
+                reader.seek(Offset(701));
+            }
+            continue;
+        }
+        assert!(reusing.read_into(&mut reused).unwrap());
+        let lent = lending.read_ref().unwrap().unwrap().clone();
+        kept.push((number, [owning.read().unwrap().unwrap(), lent, reused.clone()]));
+    }
+    assert!(lending.read_ref().unwrap().is_none());
+    assert!(!reusing.read_into(&mut reused).unwrap());
+    assert_eq!(reused.offset(), Offset(2999));
+    for (number, records) in kept {
+        for record in &records {
+            assert_eq!((record.id(), record.offset()), (records[0].id(), Offset(number)));
+            assert_eq!(record.body(), format!("{number:100}").as_bytes());
+            assert_eq!(record.key_bytes().unwrap_or_default(), key(number).as_bytes());
+        }
+    }
 }
 
 #[test]

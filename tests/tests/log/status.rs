@@ -37,6 +37,25 @@ fn any_pattern_of_holes_survives_a_kill_and_a_close() {
 }
 
 #[test]
+fn only_a_new_message_is_started_and_the_one_before_is_finished_either_way() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(vec!["m"; 4]);
+    let (progress, in_flight) = (fixture.progress("g"), Status::InFlight(Tries::default()));
+    let tried = Status::Waiting { tries: Tries { failed: 1, interrupted: 0 }, next: None };
+    progress.set_status(Offset(2), tried).unwrap();
+
+    assert!(progress.start_if_new(Offset(0), None).unwrap());
+    assert!(!progress.start_if_new(Offset(0), None).unwrap());
+    assert!(progress.start_if_new(Offset(1), Some(Offset(0))).unwrap());
+    assert!(!progress.start_if_new(Offset(2), Some(Offset(1))).unwrap());
+    assert!(!progress.start_if_new(Offset(1), None).unwrap());
+    assert!(progress.start_if_new(Offset(3), None).unwrap());
+    let statuses = [0, 1, 2, 3].map(|offset| progress.status(Offset(offset)).unwrap());
+    assert_eq!(statuses, [Status::Done, Status::Done, tried, in_flight]);
+    assert_eq!(unfinished(&fixture.after_crash(|_| {}), "g"), [2, 3]);
+}
+
+#[test]
 fn files_below_the_floor_are_removed() {
     let fixture = Fixture::without_flusher();
     fixture.send(vec!["m"; 10_000]);
