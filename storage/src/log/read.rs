@@ -46,23 +46,21 @@ impl ReadHead {
         Ok(found.map(|(outline, scan)| scan.give_into(outline, record)).is_some())
     }
 
-    /// The outline is made in one place, and inline, since copying it would cost as much again.
+    /// The outline is made inline, since copying it would cost as much again.
     #[inline(always)]
     fn advance(&mut self, log: &Log) -> Result<Option<Outline>> {
-        loop {
-            if self.next < self.scan_end
-                && let Some(scan) =
-                    self.scan.as_mut().filter(|scan| scan.cursor.offset == self.next)
-                && let Some(Ok(outline)) = scan.checked_outline()
-            {
-                scan.pass(outline.len());
-                self.next = self.next + 1;
-                return Ok(Some(outline));
-            }
-            if !self.find_next(log)? {
-                return Ok(None);
-            }
-        }
+        let scan = self.scan.as_ref();
+        let scan = scan.filter(|scan| self.next < self.scan_end && scan.cursor.offset == self.next);
+        let outline = match scan.and_then(Scan::intact_outline) {
+            Some(Ok(outline)) => outline,
+            _ => match self.find_next(log)? {
+                Some(outline) => outline,
+                None => return Ok(None),
+            },
+        };
+        self.scan.iter_mut().for_each(|scan| scan.pass(outline.len()));
+        self.next = self.next + 1;
+        Ok(Some(outline))
     }
 
     /// The record at exactly `offset`, unless it is damaged or gone.
@@ -79,24 +77,24 @@ impl ReadHead {
         self.scan.take_if(|scan| scan.content.name.base < log.first());
     }
 
-    /// Whether the scan is at a readable record with the offset `next`, which it has then checked.
-    fn is_in_place(&mut self) -> Result<bool> {
+    /// The record that the scan is at, if that is readable and has the offset `next`.
+    fn in_place(&mut self) -> Result<Option<Outline>> {
         let offset = self.next;
         let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
-            return Ok(false);
+            return Ok(None);
         };
-        if_found(scan.check())?;
-        match scan.checked_outline() {
-            Some(Err(unreadable)) => scan.refuse_if_newer(unreadable, offset).map(|()| false),
-            outline => Ok(outline.is_some()),
-        }
+        if_found(scan.cover_record())?;
+        let outline = scan.intact_outline().transpose();
+        outline.or_else(|unreadable| scan.refuse_if_newer(unreadable, offset).map(|()| None))
     }
 
-    /// Puts the scan in place. Returns false at the end of the log.
+    /// Puts the scan at the next record and returns that, or `None` at the end of the log.
     #[inline(never)]
-    fn find_next(&mut self, log: &Log) -> Result<bool> {
-        if self.next < self.scan_end && self.is_in_place()? {
-            return Ok(true);
+    fn find_next(&mut self, log: &Log) -> Result<Option<Outline>> {
+        if self.next < self.scan_end
+            && let Some(outline) = self.in_place()?
+        {
+            return Ok(Some(outline));
         }
         loop {
             log.check_open()?;
@@ -106,19 +104,22 @@ impl ReadHead {
                 if self.next < log.first() {
                     continue;
                 }
-                return Ok(false);
+                return Ok(None);
             };
             let is_open = if_found(self.skip_to_next(log, &segment, end))?.is_some();
-            if is_open && self.is_in_place()? {
-                return Ok(true);
+            if is_open && let Some(outline) = self.in_place()? {
+                return Ok(Some(outline));
             }
             if let Some(end) = log.end_of_removed(self.next)? {
                 self.next = end;
                 continue;
             }
             let intact = if_found(self.walk_to_next(log, end))?.unwrap_or(end);
-            if intact == self.next && self.next < self.scan_end && self.is_in_place()? {
-                return Ok(true);
+            if intact == self.next
+                && self.next < self.scan_end
+                && let Some(outline) = self.in_place()?
+            {
+                return Ok(Some(outline));
             }
             // The walk may have failed because the segment was removed just then.
             if log.end_of_removed(self.next)?.is_none() {

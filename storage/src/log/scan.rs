@@ -1,6 +1,5 @@
 //! Walks the records of one segment. Reading, seeking and recovery all go through it.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -14,8 +13,6 @@ use crate::{Error, Offset, Record, Result};
 
 /// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
 const CHUNK_BYTES: usize = 256 << 10;
-/// Reading in order checks this far ahead: the CPU overlaps checksums that come in a row.
-const CHECK_AHEAD_BYTES: usize = 4 << 10;
 
 #[derive(Clone)]
 pub(super) struct Scan {
@@ -24,8 +21,6 @@ pub(super) struct Scan {
     window: Arc<Bytes>,
     window_start: usize,
     loaded_chunks: Vec<bool>,
-    /// The positions of a run of records in the window whose checksums hold.
-    checked: Range<usize>,
     /// It points into `window`.
     lent: Option<Record>,
 }
@@ -33,26 +28,32 @@ pub(super) struct Scan {
 impl Scan {
     pub fn new(content: Arc<Content>, cursor: Cursor) -> Self {
         let (window, loaded_chunks) = Default::default();
-        Self { content, cursor, window, window_start: 0, loaded_chunks, checked: 0..0, lent: None }
+        Self { content, cursor, window, window_start: 0, loaded_chunks, lent: None }
     }
 
     /// Moves past the record at the cursor and returns its head, if an intact one is there.
     pub fn next(&mut self) -> Result<Option<Head>> {
-        self.check()?;
-        Ok(self.checked_head().inspect(|head| self.pass(head.len as usize)))
+        self.cover_record()?;
+        Ok(self.intact_head().inspect(|head| self.pass(head.len as usize)))
     }
 
-    /// The record at the cursor, if [`Self::check`] has found it intact.
+    /// Makes the window hold the record at the cursor, if there is one.
+    pub fn cover_record(&mut self) -> Result<()> {
+        self.head()?.map_or(Ok(()), |head| self.cover(head.len as usize).map(drop))
+    }
+
+    /// The record at the cursor, if it is in the window and intact.
+    ///
+    /// Checking several ahead would be faster, but the file may go bad while a reader rests.
     #[inline(always)]
-    pub fn checked_outline(&self) -> Option<Result<Outline, Unreadable>> {
-        Some(self.outline(self.cursor, self.checked_head()?))
+    pub fn intact_outline(&self) -> Option<Result<Outline, Unreadable>> {
+        Some(self.outline(self.cursor, self.intact_head()?))
     }
 
     /// Moves past that record.
     #[inline(always)]
     pub fn pass(&mut self, len: usize) {
         self.cursor = self.cursor.after(len);
-        self.checked.start = self.cursor.position;
     }
 
     /// The record that it has just moved past.
@@ -76,40 +77,20 @@ impl Scan {
     }
 
     #[inline(always)]
-    fn checked_head(&self) -> Option<Head> {
-        if self.checked.start != self.cursor.position || self.checked.is_empty() {
-            return None;
-        }
-        let bytes = self.window.get(self.cursor.position - self.window_start..)?;
-        Some(Head::decode(bytes.first_chunk()?)).filter(|head| self.is_plausible(head))
+    fn intact_head(&self) -> Option<Head> {
+        let position = self.cursor.position;
+        let bytes = self.window.get(position.checked_sub(self.window_start)?..)?;
+        let head =
+            Some(Head::decode(bytes.first_chunk()?)).filter(|head| self.is_plausible(head))?;
+        let record = bytes.get(..head.len as usize)?;
+        prefetch_after(record.as_ptr(), record.len());
+        Checksum::at(self.content.name.id, position).matches(record).then_some(head)
     }
 
     #[inline(always)]
     fn outline(&self, at: Cursor, head: Head) -> Result<Outline, Unreadable> {
         let start = at.position - self.window_start;
         Outline::decode(&self.window, start, head, self.content.name.id, at.offset)
-    }
-
-    /// Verifies the checksum of the record at the cursor, unless that is done.
-    pub fn check(&mut self) -> Result<()> {
-        if self.checked_head().is_some() {
-            return Ok(());
-        }
-        let position = self.cursor.position;
-        let ahead = if self.checked.end == position { CHECK_AHEAD_BYTES } else { 0 };
-        let Some(head) = self.head()? else { return Ok(()) };
-        let Some(start) = self.cover(head.len as usize)? else { return Ok(()) };
-        let (mut rest, mut end) = (&self.window[start..], position);
-        while end <= position + ahead
-            && let Some(len) = rest.first_chunk().map(|head| Head::decode(head).len as usize)
-            && let Some((record, later)) = rest.split_at_checked(len)
-            && Checksum::at(self.content.name.id, end).matches(record)
-        {
-            prefetch_after(record.as_ptr(), len);
-            (rest, end) = (later, end + len);
-        }
-        self.checked = position..end;
-        Ok(())
     }
 
     /// Moves on to `target` by heads alone. A damaged head stops it short.
@@ -241,7 +222,7 @@ impl Scan {
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
         self.window = Arc::new(self.content.bytes(position..bytes.end, is_cold.then_some(bytes))?);
         self.loaded_chunks[chunks].fill(true);
-        (self.window_start, self.checked, self.lent) = (position, 0..0, None);
+        (self.window_start, self.lent) = (position, None);
         Ok(())
     }
 }

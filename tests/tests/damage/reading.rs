@@ -156,3 +156,29 @@ fn damaged_settings_or_a_damaged_marker_are_reported_and_keep_no_message_from_an
         }
     }
 }
+
+#[test]
+fn a_record_that_goes_bad_just_ahead_of_a_resting_reader_is_not_read() {
+    let fixture = three_segments();
+    let mut reader = fixture.queue().reader(Offset(0));
+    for _ in 0..2 {
+        reader.read_ref().unwrap().unwrap();
+    }
+    flip(&fixture.path(), 2, 100);
+    assert!(matches!(reader.read_ref(), Err(Error::DamagedRecords { .. })));
+}
+
+#[test]
+fn a_message_that_goes_bad_during_the_call_before_it_is_not_delivered() {
+    let fixture = three_segments();
+    let dir = fixture.path();
+    let watched = Watched::new(&fixture, subscription().workers(1), move |delivery| {
+        if delivery.offset() == Offset(2) {
+            flip(&dir, 3, 100);
+        }
+        Ok(())
+    });
+    watched.handle.wait_idle(PATIENCE).unwrap();
+    assert_eq!(watched.calls.drain().len() as u64, MESSAGES - 1);
+    assert_eq!(watched.losses.take().cause, LossCause::Damaged);
+}
