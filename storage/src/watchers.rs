@@ -17,12 +17,12 @@ impl Watchers {
         self.0.retain(|known| !known.will_wake(waker));
     }
 
-    /// Call this on watchers taken out from under their lock: a waker may run any code.
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
+    /// Call this on watchers taken out from under their lock: a waker may run any code.
     pub fn wake(self) {
         self.0.into_iter().for_each(Waker::wake);
     }

@@ -111,7 +111,9 @@ impl Consumer {
             let mut delivery = Delivery { offer, deadline, token, control };
             let is_in_the_way =
                 self.deliver_while_plain(state, &handler, &mut delivery, &mut stint);
-            Delivery { control, .. } = delivery;
+            control = delivery.control;
+            // Or a standby would keep the record's segment on the disk.
+            drop(delivery.offer);
             if is_in_the_way && !self.step_aside(state) {
                 return;
             }
