@@ -63,6 +63,7 @@ pub fn append(rounds: Rounds) -> Result<Row> {
         .beside("ferrylog median", at(0.5, &ours))
         .beside("ferrylog p99.9", at(0.999, &ours))
         .beside("ferrylog p99.99", at(0.9999, &ours))
+        .note("ferrylog's p99; time in the call")
         .target(AtMost(1.0)))
 }
 
@@ -78,7 +79,8 @@ fn our_appends() -> Result<Latencies> {
 
 fn commitlog_appends() -> Result<Latencies> {
     let (mut log, _dir) = commitlog::open(&BODY)?;
-    let each = time_each(|| Ok(log.append_msg(black_box(&BODY)).map(drop)?))?;
+    let mut buffer = Default::default();
+    let each = time_each(|| commitlog::append_batch(&mut log, &mut buffer, 1, &BODY))?;
     ensure!(commitlog::count(&log)? == u64::from(APPENDS.count), "commitlog lost messages");
     Ok(Latencies::new(each))
 }
@@ -96,6 +98,7 @@ pub fn delivery(rounds: Rounds) -> Result<Row> {
         .beside("channel p99.9", at(0.999, &bare))
         .beside("ferrylog median", at(0.5, &ours))
         .beside("ferrylog p99.9", at(0.999, &ours))
+        .note("ferrylog's p99; time since due")
         .target(AtMost(3.0)))
 }
 

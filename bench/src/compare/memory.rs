@@ -31,12 +31,13 @@ struct Drained {
 }
 
 pub fn run(rounds: Rounds) -> Result<Row> {
-    let [mut large, small] = rounds.alternate([&|| round(10_000_000), &|| round(1_000_000)])?;
+    let [large, small] = rounds.alternate([&|| round(10_000_000), &|| round(1_000_000)])?;
     let [ours, tenth] =
         [&large, &small].map(|rounds| median(rounds.iter().map(|round| round.anonymous_bytes)));
-    let limited = large.swap_remove(0).limited;
+    let limited =
+        large.into_iter().try_fold(0, |peak, round| round.limited.map(|used| used.max(peak)));
     let finding = match &limited {
-        Ok(peak) => format!("drained in a control group of 128 MiB, using {}", peak >> 20),
+        Ok(peak) => format!("drained in a control group of 128 MiB, using {} MiB", peak >> 20),
         Err(error) => format!("NOT drained in a control group: {error:#}"),
     };
     Ok(Row::new(Unit::Bytes, ours, ("the limit", HEAP_LIMIT))

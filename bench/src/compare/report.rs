@@ -84,6 +84,10 @@ impl Row {
         self
     }
 
+    pub fn note(self, note: &str) -> Self {
+        self.provided(true, note.to_owned())
+    }
+
     pub fn ratio(&self) -> f64 {
         self.ours / self.baseline.1
     }

@@ -4,7 +4,7 @@ use std::hint::black_box;
 
 use anyhow::Result;
 
-/// Several times what a round puts in the page cache.
+/// Several times what most rounds put in the page cache.
 const WARM_BYTES: usize = 2 << 30;
 
 /// One round of one side.

@@ -39,15 +39,21 @@ pub fn read(messages: u64, body: &[u8]) -> Result<Duration> {
 }
 
 fn fill(log: &mut CommitLog, batches: u64, size: usize, body: &[u8]) -> Result<()> {
-    let mut batch = MessageBuf::default();
-    for _ in 0..batches {
-        batch.clear();
-        for _ in 0..size {
-            batch.push(black_box(body)).map_err(|error| anyhow!("{error:?}"))?;
-        }
-        log.append(&mut batch)?;
+    let mut buffer = MessageBuf::default();
+    (0..batches).try_for_each(|_| append_batch(log, &mut buffer, size, body))
+}
+
+pub fn append_batch(
+    log: &mut CommitLog,
+    buffer: &mut MessageBuf,
+    size: usize,
+    body: &[u8],
+) -> Result<()> {
+    buffer.clear();
+    for _ in 0..size {
+        buffer.push(black_box(body)).map_err(|error| anyhow!("{error:?}"))?;
     }
-    Ok(())
+    Ok(log.append(buffer).map(drop)?)
 }
 
 /// Reads every message. `read` verifies the checksums.

@@ -1,4 +1,4 @@
-//! The peers' side of each workload, each at its fastest setting with the same promise.
+//! The peers' side of each workload, each at its fastest setting with a like promise.
 
 pub mod commitlog;
 pub mod okaywal;

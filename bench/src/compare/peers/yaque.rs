@@ -26,7 +26,7 @@ pub fn append_batches(batches: u64, size: usize, body: &[u8]) -> Result<Duration
     })
 }
 
-/// yaque keeps one cursor, saved every 250 messages, where ferrylog keeps each message's status.
+/// yaque keeps one cursor, saved every 250 messages by default, where ferrylog keeps each message's status.
 pub fn receive(messages: u64, body: &[u8]) -> Result<Duration> {
     let dir = scratch_dir()?;
     send_batch(&mut open(dir.path())?, messages.try_into()?, body)?;
