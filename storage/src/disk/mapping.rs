@@ -23,6 +23,8 @@ pub(super) struct Mapping {
     raw: MmapRaw,
     /// At most `raw.len()`, and never lowered.
     published: AtomicUsize,
+    /// What was published when the last sync began.
+    synced: AtomicUsize,
     /// Whether the kernel reads ahead of a fault by itself.
     reads_ahead: bool,
     file: Arc<dyn File>,
@@ -31,7 +33,8 @@ pub(super) struct Mapping {
 
 impl Mapping {
     pub fn published(raw: MmapRaw, file: Arc<dyn File>, _share: MapShare) -> Self {
-        Self { published: AtomicUsize::new(raw.len()), raw, reads_ahead: true, file, _share }
+        let [published, synced] = [raw.len(); 2].map(AtomicUsize::new);
+        Self { raw, published, synced, reads_ahead: true, file, _share }
     }
 
     /// The published part of `range`.
@@ -56,11 +59,29 @@ impl Map for Mapping {
     }
 
     fn sync(&self, len: usize) -> Result<()> {
+        let end = self.clip(0..len).end;
+        forget_page_table_entries(&self.raw, self.synced.swap(end, Ordering::Relaxed)..end);
         let flushed = self.raw.flush_range(0, len.min(self.raw.len()));
         flushed.map_err(|cause| Error::sync_failed(&self.file.path(), cause))?;
         if platform::MSYNC_REACHES_THE_MEDIUM { Ok(()) } else { self.file.sync() }
     }
 }
+
+/// A sync write-protects each page that was stored to, and interrupts the appender's core for every
+/// one. This has the same effect with one interrupt.
+#[cfg(target_os = "linux")]
+fn forget_page_table_entries(raw: &MmapRaw, range: Range<usize>) {
+    const MIN_BYTES: usize = 16 << 10;
+    if range.len() >= MIN_BYTES {
+        let advice = memmap2::UncheckedAdvice::DontNeed;
+        // SAFETY: the range is in bounds, and the mapping is shared with a file. Its pages stay in
+        // the page cache, as dirty as they were, so no byte changes under a view.
+        let _ = unsafe { raw.unchecked_advise_range(advice, range.start, range.len()) };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn forget_page_table_entries(_: &MmapRaw, _: Range<usize>) {}
 
 /// A published range, which keeps its mapping alive.
 struct View {
@@ -88,6 +109,7 @@ impl Writer {
         Self(Arc::new(Mapping {
             raw,
             published: AtomicUsize::new(0),
+            synced: AtomicUsize::new(0),
             reads_ahead: false,
             file,
             _share,
@@ -197,5 +219,23 @@ mod tests {
         assert!(writer.store_word(12, 1).is_err());
         drop(writer);
         assert_eq!(view, "hello");
+    }
+
+    #[test]
+    fn a_sync_changes_no_byte_whether_published_or_not() {
+        const LEN: usize = 256 << 10;
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsDisk::default().create(&dir.path().join("mapped")).unwrap();
+        file.reserve(LEN).unwrap();
+        let share = MapBudget::new(LEN).take(LEN).unwrap();
+        let mut writer = file.clone().map_for_writing(share).unwrap();
+        let bytes = Vec::from_iter((0..LEN).map(|index| (index % 251) as u8));
+        writer.store(0, &bytes).unwrap();
+        for end in [100_001, 200_003, LEN] {
+            writer.publish(end);
+            let view = writer.shared().view(0..end).unwrap();
+            writer.shared().sync(end).unwrap();
+            assert!(view == bytes[..end] && file.read(0, LEN).unwrap() == bytes);
+        }
     }
 }

@@ -8,6 +8,8 @@ use std::ops::Range;
 use crate::disk::Way;
 
 const SMALL_PAGE_BYTES: usize = 4 << 10;
+/// A smaller page saves less than the system calls that make it.
+const MIN_LARGE_PAGE_BYTES: usize = 128 << 10;
 pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A synced append is faster into blocks that were written before. This much is zeroed at once.
 const MAX_SYNCED_FILL_BYTES: usize = 256 << 10;
@@ -114,6 +116,7 @@ impl Runway {
 fn wanted_page(start: usize, demand: Demand) -> usize {
     let bytes = match demand {
         Demand { overdraws: true, .. } => 0,
+        Demand { synced: false, pace: ..MIN_LARGE_PAGE_BYTES, .. } => 0,
         Demand { synced: false, pace, .. } => pace.min(HUGE_PAGE_BYTES),
         Demand { len: ..=MAX_FILLED_APPEND_BYTES, .. } => (start / 4).min(MAX_SYNCED_FILL_BYTES),
         _ => 0,
