@@ -75,7 +75,8 @@ fn forget_page_table_entries(raw: &MmapRaw, range: Range<usize>) {
     if range.len() >= MIN_BYTES {
         let advice = memmap2::UncheckedAdvice::DontNeed;
         // SAFETY: the range is in bounds, and the mapping is shared with a file. Its pages stay in
-        // the page cache, as dirty as they were, so no byte changes under a view.
+        // the page cache, as dirty as they were, so no byte changes under a view, nor among the
+        // unpublished ones that share a page with it.
         let _ = unsafe { raw.unchecked_advise_range(advice, range.start, range.len()) };
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use crate::disk::Way;
 
 const SMALL_PAGE_BYTES: usize = 4 << 10;
-/// A smaller page saves less than the system calls that make it.
+/// A smaller page saves less than the system calls that make it. Tiny segments scale this down.
 const MIN_LARGE_PAGE_BYTES: usize = 128 << 10;
 pub(super) const HUGE_PAGE_BYTES: usize = 2 << 20;
 /// A synced append is faster into blocks that were written before. This much is zeroed at once.
@@ -116,7 +116,9 @@ impl Runway {
 fn wanted_page(start: usize, demand: Demand) -> usize {
     let bytes = match demand {
         Demand { overdraws: true, .. } => 0,
-        Demand { synced: false, pace: ..MIN_LARGE_PAGE_BYTES, .. } => 0,
+        Demand { synced: false, pace, limit, .. } if pace < MIN_LARGE_PAGE_BYTES.min(limit / 8) => {
+            0
+        }
         Demand { synced: false, pace, .. } => pace.min(HUGE_PAGE_BYTES),
         Demand { len: ..=MAX_FILLED_APPEND_BYTES, .. } => (start / 4).min(MAX_SYNCED_FILL_BYTES),
         _ => 0,
@@ -141,6 +143,14 @@ mod tests {
         let plan = Runway::default().plan(4096, unsynced(100));
         assert_eq!((plan.size, plan.way), (8192, Way::Mapped));
         assert!(plan.zero.is_empty() && plan.prefault_in_background.is_empty());
+    }
+
+    #[test]
+    fn large_pages_start_at_128_kib_or_an_eighth_of_the_segment() {
+        for (limit, least) in [(64 * MIB, 128 << 10), (64 << 10, 8 << 10)] {
+            let zero = |pace| Runway::default().plan(4096, Demand { limit, ..unsynced(pace) }).zero;
+            assert_eq!((zero(least - 1), zero(least)), (0..0, 4096..least));
+        }
     }
 
     #[test]
