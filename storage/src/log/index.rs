@@ -14,7 +14,7 @@ use crate::disk::Disk;
 use crate::{Error, Offset, Result};
 
 const MAGIC: Magic = Magic(b"ferryidx");
-/// A seek walks at most this far, and a full index is 0.3% of its segment.
+/// A seek walks at most this far, and a full index is 0.2% of its segment.
 pub(super) const STRIDE_BYTES: usize = 8 << 10;
 
 #[derive(Debug, Clone, Copy)]
@@ -50,14 +50,16 @@ impl Indexer {
 
 pub(super) struct Index {
     name: SegmentName,
-    pub entries: Vec<Entry>,
+    /// As in the file, which spares loading and saving a copy: the segment's id, and then two
+    /// words for each entry.
+    words: Vec<u64>,
     /// The state after the records that the index was made from. An appender goes on with a copy.
     pub indexer: Indexer,
 }
 
 impl Index {
     pub fn new(name: SegmentName) -> Self {
-        Self { name, entries: Vec::new(), indexer: Indexer::from(Self::origin(name)) }
+        Self { name, words: vec![name.id.0], indexer: Indexer::from(Self::origin(name)) }
     }
 
     fn origin(name: SegmentName) -> Entry {
@@ -69,14 +71,39 @@ impl Index {
         let path = content.path(FileKind::Index);
         let mut index =
             Self::load(disk, content.name, &path).unwrap_or_else(|_| Self::new(content.name));
-        index.entries.retain(|entry| entry.cursor.offset < end);
+        index.words.truncate(index.words_before(end));
         let last = index.last_where(|_| true);
         index.indexer = Indexer::from(last);
         let mut scan = Scan::new(content.clone(), last.cursor);
         while let Some((cursor, head)) = scan.next_intact(end)? {
-            index.entries.extend(index.indexer.note(cursor, head.timestamp));
+            if let Some(entry) = index.indexer.note(cursor, head.timestamp) {
+                index.push(entry);
+            }
         }
         Ok(index)
+    }
+
+    pub fn push(&mut self, Entry { cursor, highest_before }: Entry) {
+        let place = (cursor.offset - self.name.base) | (cursor.position as u64) << 32;
+        self.words.extend([place, highest_before.0]);
+    }
+
+    fn packed(&self) -> &[[u64; 2]] {
+        self.words[1..].as_chunks().0
+    }
+
+    fn unpack(&self, &[place, highest]: &[u64; 2]) -> Entry {
+        let offset = self.name.base + u64::from(place as u32);
+        let cursor = Cursor { offset, position: (place >> 32) as usize };
+        Entry { cursor, highest_before: Timestamp(highest) }
+    }
+
+    fn cursors(&self) -> impl Iterator<Item = Cursor> {
+        self.packed().iter().map(|packed| self.unpack(packed).cursor)
+    }
+
+    fn words_before(&self, end: Offset) -> usize {
+        1 + 2 * self.cursors().take_while(|cursor| cursor.offset < end).count()
     }
 
     /// The last record with an entry, and the highest timestamp before it.
@@ -96,34 +123,24 @@ impl Index {
     }
 
     fn last_where(&self, holds: impl Fn(&Entry) -> bool) -> Entry {
-        let passing = &self.entries[..self.entries.partition_point(holds)];
-        passing.last().copied().unwrap_or(Self::origin(self.name))
+        let passing = self.packed().partition_point(|packed| holds(&self.unpack(packed)));
+        self.packed()[..passing].last().map_or(Self::origin(self.name), |last| self.unpack(last))
     }
 
     /// The file's bytes, for the records before `end`.
     pub fn encode(&self, end: Offset) -> Vec<u8> {
-        let entries = self.entries.iter().take_while(|entry| entry.cursor.offset < end);
-        let words = entries.flat_map(|Entry { cursor, highest_before }| {
-            [(cursor.offset - self.name.base) | (cursor.position as u64) << 32, highest_before.0]
-        });
-        MAGIC.encode(&[self.name.id.0].into_iter().chain(words).collect::<Vec<u64>>())
+        MAGIC.encode(&self.words[..self.words_before(end)])
     }
 
     pub fn load(disk: &dyn Disk, name: SegmentName, path: &Path) -> Result<Self> {
         let words = MAGIC.decode(&disk.read_file(path)?, path)?;
-        let Some(words) = words.strip_prefix(&[name.id.0]) else {
+        if words.first() != Some(&name.id.0) {
             return Err(Error::damaged(path, "it is the index of another segment"));
-        };
-        let entries = words.as_chunks().0.iter().map(|&[place, highest]| Entry {
-            cursor: Cursor {
-                offset: name.base + u64::from(place as u32),
-                position: (place >> 32) as usize,
-            },
-            highest_before: Timestamp(highest),
-        });
-        if !entries.clone().all(|entry| entry.cursor.is_possible_in(name)) {
+        }
+        let index = Self { words, ..Self::new(name) };
+        if !index.cursors().all(|cursor| cursor.is_possible_in(name)) {
             return Err(Error::damaged(path, "it claims more records than there is room for"));
         }
-        Ok(Self { entries: entries.collect(), ..Self::new(name) })
+        Ok(index)
     }
 }

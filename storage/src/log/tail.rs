@@ -256,7 +256,7 @@ impl Tail {
 
     #[cold]
     fn add_to_index(&self, context: &Context, cursor: Cursor, entry: Entry) -> Result<()> {
-        self.content.index(&*context.disk, cursor.offset)?.entries.push(entry);
+        self.content.index(&*context.disk, cursor.offset)?.push(entry);
         Ok(())
     }
 

@@ -294,7 +294,8 @@ fn an_index_that_claims_more_records_than_there_is_room_for_is_damaged() {
     let name = SegmentName { base: Offset(0), id: SegmentId(1) };
     let mut index = Index::new(name);
     let cursor = Cursor { offset: Offset(1 << 30), position: SMALL_SEGMENT };
-    index.entries.extend(index.indexer.note(cursor, Timestamp(0)));
+    let entry = index.indexer.note(cursor, Timestamp(0)).unwrap();
+    index.push(entry);
     disk.write("/index", &index.encode(Offset(u64::MAX)));
     let loaded = Index::load(&*queue.log.context.disk, name, "/index".as_ref());
     assert!(matches!(loaded, Err(Error::Damaged { .. })));
