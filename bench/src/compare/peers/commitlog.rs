@@ -1,4 +1,4 @@
-//! commitlog: one `write` for each append, a mapped index, and CRC-32C. It never syncs.
+//! commitlog: one `write` for each append, a mapped index, and CRC-32C. It never syncs its records.
 
 use std::hint::black_box;
 use std::time::Duration;
