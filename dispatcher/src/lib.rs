@@ -52,8 +52,8 @@ pub use ferrylog_storage::{
 };
 pub use producer::{
     Answer, Broker, BrokerName, BrokerQueue, BrokerStats, Brokers, FaultAvoidance, Holder, Lookup,
-    NameServer, Parcel, Producer, ProducerOptions, ProducerStats, Receipt, Request, Route, Sending,
-    Target,
+    NameServer, Origin, Parcel, Producer, ProducerOptions, ProducerStats, Receipt, Request, Route,
+    Sending, Target,
 };
 pub use scheduler::{BlockedKey, Idle};
 pub use subscription::{Backoff, Batching, OnDamage, OnDead, Order, Subscription, Tags};

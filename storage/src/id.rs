@@ -87,6 +87,11 @@ impl MessageId {
         self.offset
     }
 
+    /// The segment that gives this id to a record with this timestamp.
+    pub(crate) fn segment_if_stamped(self, timestamp: Timestamp) -> SegmentId {
+        SegmentId(self.salt.wrapping_sub(timestamp.0))
+    }
+
     /// The id of the message that comes this many after it in the same batch.
     #[inline]
     pub(crate) fn later_in_batch(self, messages: u64) -> Self {

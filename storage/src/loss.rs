@@ -34,6 +34,11 @@ pub enum LossCause {
 }
 
 impl Loss {
+    /// For a client that has been told of it by another process.
+    pub fn new(queue: QueueId, offsets: Range<Offset>, messages: u64, cause: LossCause) -> Self {
+        Self { queue, offsets, messages, cause }
+    }
+
     /// The loss of `lost`, if that is not empty, named as reaching up to `end`.
     pub(crate) fn of(
         queue: QueueId,

@@ -10,8 +10,8 @@ use std::task::{Context, Poll, Waker};
 use super::lock::Locked;
 use super::{Consumer, State};
 use crate::delivery::Control;
-use crate::scheduler::{Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
-use crate::{Delivery, Error, Failure, Offset, Result};
+use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
+use crate::{Delivery, Error, Failure, Next, Offset, Result};
 
 /// Those who wait for a call, oldest first. One that has been woken has no waker.
 #[derive(Default)]
@@ -112,10 +112,19 @@ impl Answer {
     }
 
     /// Those are done here, so that the answer has taken effect on return.
-    pub fn give_and_file(self, outcome: Result<(), Failure>) -> Result<()> {
+    pub fn give_and_file(self, outcome: Result<(), Failure>) -> Result<Option<Next>> {
+        let mut next = None;
         self.give_then(outcome, |consumer, state, token| {
-            consumer.do_chosen_chore(state, |scheduler| scheduler.chore_of(token));
-        })
+            let Some(chore) = state.scheduler().and_then(|scheduler| scheduler.chore_of(token))
+            else {
+                return;
+            };
+            if let Chore::File(setback) = &chore {
+                next = Some(setback.next);
+            }
+            consumer.do_chosen_chore(state, |_| Some(chore));
+        })?;
+        Ok(next)
     }
 
     fn give_then(

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use super::pull::{Answer, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
-use crate::{Delivery, Dispatcher, Failure, Result};
+use crate::{Delivery, Dispatcher, Failure, Next, Result};
 
 /// Takes a group's messages when the program asks for them. Its clones share the group, with each
 /// key's order kept. Each keeps its dispatcher running, and dropping the last one unsubscribes.
@@ -87,12 +87,14 @@ impl Lease {
     ///
     /// [`Error::LeaseExpired`](crate::Error::LeaseExpired) if it is too late.
     pub fn ack(self) -> Result<()> {
-        self.answer.give_and_file(Ok(()))
+        self.answer.give_and_file(Ok(())).map(drop)
     }
 
     /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and
     /// waits for the sync of any dead letter. Errors are as for [`Self::ack`].
-    pub fn fail(self, failure: impl Into<Failure>) -> Result<()> {
+    ///
+    /// Returns what becomes of the message, unless a cap or damage has taken it meanwhile.
+    pub fn fail(self, failure: impl Into<Failure>) -> Result<Option<Next>> {
         self.answer.give_and_file(Err(failure.into()))
     }
 }

@@ -28,7 +28,7 @@ use crate::blocking::block_on;
 use crate::{Clock, Error, Message, Result, Store, SystemClock};
 use broker::local::Sole;
 pub use broker::{
-    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Parcel, Request, Route,
+    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Origin, Parcel, Request, Route,
 };
 use courier::Courier;
 use form::Form;
@@ -96,7 +96,7 @@ impl Producer {
             None => (Arc::new(SystemClock), fastrand::u32(..)),
         };
         let clock = options.clock.clone().unwrap_or(clock);
-        let common = Common { options, is_sole: sole.is_some(), first_turn };
+        let common = Common::new(options, sole.is_some(), first_turn);
         let courier = Courier::new(name_server, common, clock);
         Self(Arc::new(Inner { courier, sole, pinned: Pinned::default() }))
     }

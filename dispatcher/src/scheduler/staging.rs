@@ -115,7 +115,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Adds a message that has its key, and may be tried now, to the next call.
     #[inline]
     pub(super) fn stage(&mut self, turn: Turn, message: B::Message, status: Status) -> Result<()> {
-        let tries = tries_so_far(status);
+        let tries = self.tries_held_against(status);
         let lease = Lease::new(turn, message.offset(), tries);
         if tries.interrupted >= GUILTY_AT {
             self.condemn_interrupted(lease, message);
@@ -129,6 +129,12 @@ impl<B: Backlog> Scheduler<B> {
         self.staging.has_retry |= turn.has_waited;
         self.staging.push(lease, message);
         if self.staging.closed.is_some() { Ok(()) } else { self.await_more(turn) }
+    }
+
+    #[inline]
+    fn tries_held_against(&self, status: Status) -> Tries {
+        let tries = tries_so_far(status);
+        if self.policy.is_out_of_process { Tries { interrupted: 0, ..tries } } else { tries }
     }
 
     fn await_more(&mut self, last: Turn) -> Result<()> {
@@ -152,7 +158,7 @@ impl<B: Backlog> Scheduler<B> {
                 self.read_on_unless_blocked(place.queue);
             }
             let Some((message, status)) = self.fetch_unsettled(place)? else { continue };
-            let (tries, staging) = (tries_so_far(status), &mut self.staging);
+            let (tries, staging) = (self.tries_held_against(status), &mut self.staging);
             if matches!(status, Status::Retry(..)) || !staging.has_room_for(&message, tries) {
                 self.keys.give_back(key, place);
                 staging.close();

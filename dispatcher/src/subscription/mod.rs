@@ -56,6 +56,7 @@ impl Subscription {
             rate: f64::INFINITY,
             max_tracked: 1_000_000,
             limit: None,
+            is_out_of_process: false,
         };
         Self {
             topic: topic.into(),
@@ -190,6 +191,13 @@ impl Subscription {
     /// taken up.
     pub fn limit(mut self, messages: u64) -> Self {
         self.policy.limit = Some(messages);
+        self
+    }
+
+    /// Says that the work is done in another process, so that no message can have crashed this one.
+    /// One that was in flight at crashes then never runs alone, nor becomes a dead letter for that.
+    pub fn out_of_process(mut self, is_out_of_process: bool) -> Self {
+        self.policy.is_out_of_process = is_out_of_process;
         self
     }
 

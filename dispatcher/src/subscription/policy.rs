@@ -29,6 +29,7 @@ pub(crate) struct Policy {
     pub rate: f64,
     pub max_tracked: usize,
     pub limit: Option<u64>,
+    pub is_out_of_process: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

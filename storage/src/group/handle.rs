@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::view::or_error;
 use super::{DeadLetter, Ledger};
 use crate::queue::Manner;
-use crate::{GroupStats, Offset, Position, Result, Topic};
+use crate::{GroupStats, Offset, Position, QueueId, Result, Topic};
 
 /// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.
 #[derive(Clone)]
@@ -35,10 +35,21 @@ impl Group {
     /// oldest first. This changes nothing, and works on a store that is open read-only. After
     /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next letter.
     pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
-        let Self { topic, name } = self.clone();
-        let logs = topic.state.check_group_is_stored(&name).map(|()| topic.state.logs.clone());
-        let letters = move |log| topic.view(&log, &name).dead_letters();
-        or_error(logs.map(|logs| logs.into_iter().flat_map(letters)))
+        let (group, queues) = (self.clone(), 0..self.topic.queues().len() as u32);
+        let letters = queues.flat_map(move |queue| group.dead_letters_in(QueueId(queue), None));
+        or_error(self.topic.state.check_group_is_stored(&self.name).map(|()| letters))
+    }
+
+    /// Those of one queue: all, or only the ones whose [copy](DeadLetter::copy) is at `from` or
+    /// later. So a long list can be read in parts.
+    pub fn dead_letters_in(
+        &self,
+        queue: QueueId,
+        from: Option<Offset>,
+    ) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        let Self { topic, name } = self;
+        let queue = topic.state.check_group_is_stored(name).and_then(|()| topic.queue(queue));
+        or_error(queue.map(|queue| topic.view(&queue.log, name).dead_letters(from)))
     }
 
     /// Has the dead letters that `pick` chooses delivered again, to this group alone, under their

@@ -60,11 +60,12 @@ impl View {
     ///
     /// A burial copies before it marks, and this reads in the same direction. So a message that is
     /// being buried, or was when a crash came, is never missed, but may be met twice.
-    pub fn dead_letters(self) -> impl Iterator<Item = Result<DeadLetter>> {
-        let uncopied = or_error(self.uncopied());
-        let copied =
-            iter::once_with(move || or_error(self.letters(Offset(0)).map(|(letters, _)| letters)))
-                .flatten();
+    ///
+    /// With a place to start from, it gives only the letters from there on.
+    pub fn dead_letters(self, from: Option<Offset>) -> impl Iterator<Item = Result<DeadLetter>> {
+        let uncopied = from.is_none().then(|| or_error(self.uncopied())).into_iter().flatten();
+        let letters = move || self.letters(from.unwrap_or_default()).map(|(letters, _)| letters);
+        let copied = iter::once_with(move || or_error(letters())).flatten();
         let mut condemned = HashSet::new();
         let mut once_if_standing = move |(letter, status): (DeadLetter, Status)| {
             let is_new = match status {

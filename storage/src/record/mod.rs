@@ -98,6 +98,24 @@ impl Record {
         }
     }
 
+    /// The record of a message that another process has stored, under this id and at this time.
+    ///
+    /// # Errors
+    ///
+    /// If no store would take the message.
+    pub fn copy_of(message: &Message<'_>, id: MessageId, sent: SystemTime) -> Result<Self, Error> {
+        message.check(MAX_BATCH_BYTES)?;
+        let (draft, timestamp) = (message.draft(), sent.into());
+        let mut bytes = Vec::with_capacity(draft.encoded_len());
+        draft.encode_front(0, timestamp, true, &mut bytes);
+        let body_start = bytes.len() as u32;
+        bytes.extend(draft.body);
+        let (segment, flags) = (id.segment_if_stamped(timestamp), draft.flags);
+        let (offset, end) = (id.offset(), bytes.len() as u32);
+        let outline = Outline { segment, offset, timestamp, flags, start: 0, body_start, end };
+        Ok(Self { window: Arc::new(bytes.into()), outline })
+    }
+
     /// The id that sending the message returned.
     pub fn id(&self) -> MessageId {
         match self.field(Field::OriginalId).first_chunk() {
@@ -212,15 +230,8 @@ impl TryFrom<Message<'_>> for Record {
     type Error = Error;
 
     fn try_from(message: Message<'_>) -> Result<Self, Error> {
-        message.check(MAX_BATCH_BYTES)?;
-        let (draft, timestamp, mut bytes) = (message.draft(), SystemTime::now().into(), Vec::new());
-        draft.encode_front(0, timestamp, true, &mut bytes);
-        let body_start = bytes.len() as u32;
-        bytes.extend(draft.body);
-        let (segment, flags) = (SegmentId(fastrand::u64(..)), draft.flags);
-        let (offset, end) = (Offset(0), bytes.len() as u32);
-        let outline = Outline { segment, offset, timestamp, flags, start: 0, body_start, end };
-        Ok(Self { window: Arc::new(bytes.into()), outline })
+        let id = MessageId::new(SegmentId(fastrand::u64(..)), Timestamp(0), Offset(0));
+        Self::copy_of(&message, id, SystemTime::now())
     }
 }
 

@@ -81,7 +81,7 @@ impl GroupStats {
 }
 
 /// The unfinished message that keeps a topic's oldest segment.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pinned {
     /// The group that has not finished it.

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Clock, Error, Failure, Offset, Receiver, Subscription};
+use ferrylog::{Clock, Error, Failure, Next, Offset, Receiver, Subscription};
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{Fixture, GROUP, PATIENCE, TOPIC};
 
@@ -19,14 +19,16 @@ fn a_lease_is_failed_and_acked_from_another_thread() {
     fixture.send(["k:a", "k:b"]);
     let (_dispatcher, receiver) = pull(&fixture, subscription());
     let lease = expect(&receiver, "a#1");
-    thread::spawn(|| lease.fail("busy")).join().unwrap().unwrap();
+    let next = thread::spawn(|| lease.fail("busy")).join().unwrap().unwrap();
+    assert!(matches!(next, Some(Next::Retry(_))), "{next:?}");
 
     let lease = expect(&receiver, "a#2");
     assert_eq!(last_reason(&receiver), "busy");
     thread::spawn(|| lease.ack()).join().unwrap().unwrap();
     assert_eq!(fixture.stats(GROUP).pending, 1);
 
-    expect(&receiver, "b#1").fail(Failure::reject("malformed")).unwrap();
+    let next = expect(&receiver, "b#1").fail(Failure::reject("malformed")).unwrap();
+    assert_eq!(next, Some(Next::Dead { holds: false }));
     receiver.handle().wait_drained(PATIENCE).unwrap();
     assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).dead), (0, 1));
 }

@@ -66,7 +66,7 @@ fn receivers_on_several_threads_keep_each_key_in_order() {
             let fails = number.is_multiple_of(50) && lease.attempt() == 1;
             handled.extend((!fails).then_some(number));
             drop(handled);
-            if fails { lease.fail("once") } else { lease.ack() }.unwrap();
+            if fails { lease.fail("once").map(drop) } else { lease.ack() }.unwrap();
         }
     };
     thread::scope(|scope| {

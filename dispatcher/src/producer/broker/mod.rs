@@ -13,7 +13,7 @@ pub use list::Brokers;
 pub use name::BrokerName;
 pub use name_server::{Holder, Lookup, NameServer, Route};
 pub(super) use request::Load;
-pub use request::{Parcel, Request};
+pub use request::{Origin, Parcel, Request};
 
 /// Where each message of a [`Parcel`] was stored, or why none was.
 pub type Answer = Result<Vec<Appended>>;

@@ -13,9 +13,33 @@ pub struct Request {
     pub(in crate::producer) topic: Arc<str>,
     pub(in crate::producer) queues: u32,
     pub(in crate::producer) parcels: Vec<Parcel>,
+    pub(in crate::producer) origin: Origin,
+}
+
+/// What a broker in another process needs to tell a retry from a new send, and a call that has been
+/// given up on from the one that replaced it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Origin {
+    /// A random number that stands for the producer.
+    pub producer: u64,
+    /// It rises with each call of that producer. Only its latest to a topic is still waited for.
+    pub call: u64,
+    /// No parcel of this topic with a lower [number](Parcel::number) will come again.
+    pub settled_below: u64,
 }
 
 impl Request {
+    /// For a server, which passes on to its own broker what a producer has sent to it.
+    pub fn new(topic: &str, queues: u32, parcels: Vec<Parcel>) -> Self {
+        Self { topic: topic.into(), queues, parcels, origin: Origin::default() }
+    }
+
+    /// Which call of which producer it is.
+    pub fn origin(&self) -> Origin {
+        self.origin
+    }
+
     /// The topic.
     pub fn topic(&self) -> &str {
         &self.topic
@@ -47,9 +71,32 @@ pub struct Parcel {
     pub(in crate::producer) queue: QueueId,
     pub(in crate::producer) time_left: Duration,
     pub(in crate::producer) max_wait_for_room: Duration,
+    pub(in crate::producer) in_doubt_since: Option<u64>,
 }
 
 impl Parcel {
+    /// For [`Request::new`].
+    pub fn new(
+        queue: QueueId,
+        messages: Vec<Message<'static>>,
+        is_deferred: bool,
+        max_wait_for_room: Duration,
+    ) -> Self {
+        let (load, time_left) = (Load::new(messages, is_deferred), max_wait_for_room);
+        let in_doubt_since = None;
+        Self { number: 0, attempt: 0, load, queue, time_left, max_wait_for_room, in_doubt_since }
+    }
+
+    /// Names the send among its producer's, in every attempt.
+    pub fn number(&self) -> u64 {
+        self.number
+    }
+
+    /// The first [call](Origin::call) to this broker that may have stored it, if there was one.
+    pub fn in_doubt_since(&self) -> Option<u64> {
+        self.in_doubt_since
+    }
+
     /// The queue that it is for.
     pub fn queue(&self) -> QueueId {
         self.queue

@@ -3,14 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::Outlet;
 use super::lane::{MAX_PARCELS, Unsynced};
 use crate::producer::broker::local::Written;
-
 use crate::producer::routing::Link;
-use crate::{BrokerName, Error, Parcel, QueueId, Request, Result};
+use crate::{BrokerName, Error, Origin, Parcel, QueueId, Request, Result};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
@@ -26,6 +26,11 @@ impl Outlet {
     pub fn start_write(&mut self, broker: BrokerName, now: Duration) -> Option<Call> {
         let lane = self.lanes.get_mut(&broker)?;
         let (mut parcels, mut bytes) = (Vec::new(), 0);
+        let origin = Origin {
+            producer: self.common.id,
+            call: self.common.calls.fetch_add(1, Ordering::Relaxed),
+            settled_below: self.sends.keys().next().copied().unwrap_or_default(),
+        };
         while let Some((number, send)) = lane.next(&self.sends, &self.unrouted)
             && let Some((_, queue)) = send.place
         {
@@ -52,7 +57,16 @@ impl Outlet {
                 Duration::ZERO
             };
             let (attempt, load) = (send.attempt, send.load.clone());
-            parcels.push(Parcel { number, attempt, load, queue, time_left, max_wait_for_room });
+            let doubt = send.doubts.iter().find(|(doubted, _)| *doubted == Some(broker));
+            parcels.push(Parcel {
+                number,
+                attempt,
+                load,
+                queue,
+                time_left,
+                max_wait_for_room,
+                in_doubt_since: doubt.map(|&(_, call)| call),
+            });
         }
         lane.is_writing = !parcels.is_empty();
         lane.must_write = !lane.waiting.is_empty();
@@ -60,9 +74,10 @@ impl Outlet {
         if let Link::Other(_) = *lane.link {
             for parcel in &parcels {
                 parcel.commit();
+                self.sends.entry(parcel.number).and_modify(|send| send.call = origin.call);
             }
         }
-        let request = Request { topic: self.topic.clone(), queues: lane.queues, parcels };
+        let request = Request { topic: self.topic.clone(), queues: lane.queues, parcels, origin };
         lane.is_writing.then(|| Call { link: lane.link.clone(), request, started: now })
     }
 

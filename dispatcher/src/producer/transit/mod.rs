@@ -13,8 +13,10 @@ mod pending;
 mod routes;
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use std::time::Duration;
 
@@ -35,6 +37,16 @@ pub(super) struct Common {
     /// bench.
     pub is_sole: bool,
     pub first_turn: u32,
+    id: u64,
+    calls: AtomicU64,
+}
+
+impl Common {
+    pub fn new(options: ProducerOptions, is_sole: bool, first_turn: u32) -> Self {
+        // Seeded by the system, since producers on different machines must differ.
+        let id = RandomState::new().hash_one(());
+        Self { options, is_sole, first_turn, id, calls: AtomicU64::new(0) }
+    }
 }
 
 /// Values whose `Drop` may be the user's code, and so must not run under the lock.

@@ -120,9 +120,10 @@ impl Outlet {
         self.displace(number);
         let Some(send) = self.sends.remove(&number) else { return };
         send.load.open_for(send.attempt + 1);
-        let Pending { reply, bytes, is_in_doubt, choice, load, .. } = *send;
+        let Pending { reply, bytes, doubts, choice, load, .. } = *send;
         self.litter.push(Box::new((choice, load)));
-        let outcome = outcome.map_err(|error| if is_in_doubt { unknown(error) } else { error });
+        let outcome =
+            outcome.map_err(|error| if doubts.is_empty() { error } else { unknown(error) });
         self.ended.push((number, Ended { reply, bytes, outcome }));
     }
 
@@ -142,7 +143,7 @@ impl Outlet {
         let Some(send) = self.sends.get_mut(&number) else { return };
         send.attempt += 1;
         send.load.open_for(send.attempt);
-        send.is_in_doubt |= is_unknown(&error);
+        send.doubts.extend(is_unknown(&error).then_some((broker, send.call)));
         send.failed_on.extend(broker);
         let has_other_than = |brokers: &[BrokerName]| {
             broker.is_some()

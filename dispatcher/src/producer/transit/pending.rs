@@ -35,8 +35,10 @@ pub(in crate::producer) struct Pending {
     /// The broker that had it when the topic's queues changed. At any other, later sends may be
     /// ahead.
     pub(super) tied_to: Option<BrokerName>,
-    /// Whether an earlier attempt may have stored it.
-    pub(super) is_in_doubt: bool,
+    /// The last call that carried it.
+    pub(super) call: u64,
+    /// The brokers and calls of the earlier attempts that may have stored it.
+    pub(super) doubts: Vec<(Option<BrokerName>, u64)>,
 }
 
 impl Pending {
@@ -61,7 +63,8 @@ impl Pending {
             place: None,
             failed_on: Vec::new(),
             tied_to: None,
-            is_in_doubt: false,
+            call: 0,
+            doubts: Vec::new(),
         }
     }
 }
