@@ -102,7 +102,8 @@ impl Dispatcher {
     }
 
     /// As [`Self::subscribe`], with no handler: the program takes each message when it is ready to.
-    pub fn subscribe_pull(&self, subscription: Subscription) -> Result<Receiver> {
+    pub fn subscribe_pull(&self, mut subscription: Subscription) -> Result<Receiver> {
+        subscription.policy.is_pulled = true;
         let consumer = self.start(subscription.without_threads(), Front::Pull)?;
         Ok(Receiver::new(consumer, self.clone()))
     }

@@ -15,6 +15,9 @@ use crate::space::Reserve;
 /// A range that an appender will soon write, to be faulted in by another thread.
 pub(crate) type Prefault = (Arc<dyn Map>, Range<usize>);
 
+/// Is told how many more bytes of messages have been checked or copied.
+pub(crate) type Meter = Arc<dyn Fn(u64) + Send + Sync>;
+
 pub(crate) struct Context {
     pub disk: Arc<dyn Disk>,
     pub clock: Arc<dyn Clock>,
@@ -27,6 +30,7 @@ pub(crate) struct Context {
     pub reclaimer: Sender<()>,
     pub mappings: MapBudget,
     pub reserve: Reserve,
+    pub meter: Option<Meter>,
 }
 
 impl Context {
@@ -34,6 +38,7 @@ impl Context {
     pub fn read_only(disk: Arc<dyn Disk>, clock: Arc<dyn Clock>, parallel: Parallel) -> Self {
         Self {
             reserve: Reserve::none(disk.clone()),
+            meter: None,
             disk,
             clock,
             random: Mutex::new(fastrand::Rng::with_seed(0)),
@@ -47,12 +52,17 @@ impl Context {
         }
     }
 
+    pub fn count_progress(&self, bytes: u64) {
+        self.meter.iter().for_each(|meter| meter(bytes));
+    }
+
     pub fn wake_reclaimer(&self) {
         // If the channel is full, it is about to wake anyway.
         let _ = self.reclaimer.try_send(());
     }
 
     pub fn to_read_only(&self) -> Arc<Self> {
-        Arc::new(Self::read_only(self.disk.clone(), self.clock.clone(), self.parallel))
+        let context = Self::read_only(self.disk.clone(), self.clock.clone(), self.parallel);
+        Arc::new(Self { meter: self.meter.clone(), ..context })
     }
 }

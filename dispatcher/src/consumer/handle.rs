@@ -84,6 +84,11 @@ impl SubscriptionHandle {
         self.0.stop();
     }
 
+    /// Whether it starts no more calls, for any of the reasons in [`Self::wait_stopped`].
+    pub fn has_stopped(&self) -> bool {
+        self.0.lock().running().is_err()
+    }
+
     /// Waits until the subscription has stopped and its last call has returned. It stops on
     /// request, at its [`limit`](crate::Subscription::limit), or on an error from the store, which
     /// this returns.

@@ -156,7 +156,7 @@ impl<B: Backlog> Scheduler<B> {
     fn has_retry_to_give(&self) -> bool {
         self.timers.first_key_value().is_some_and(|(&(due, _), _)| {
             // Slow failures would otherwise come to fill every worker.
-            let has_share = self.pace.running_retries < (self.policy.workers / 2).max(1);
+            let has_share = self.pace.running_retries < (self.slots() / 2).max(1);
             self.is_below_limit(0)
                 && (has_share || !self.has_fresh())
                 && due <= self.clock.monotonic()

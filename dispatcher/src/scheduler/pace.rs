@@ -53,6 +53,12 @@ pub(super) struct Outage {
 }
 
 impl<B: Backlog> Scheduler<B> {
+    /// How many calls there could be at once. Of those who pull, only the next is known to exist.
+    #[inline]
+    pub(super) fn slots(&self) -> usize {
+        if self.policy.is_pulled { self.pace.running + 1 } else { self.policy.workers }
+    }
+
     /// Starts no more calls. Those that are running still time out, return and are filed.
     pub fn stop(&mut self) {
         self.pace.is_stopped = true;

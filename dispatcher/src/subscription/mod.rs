@@ -57,6 +57,7 @@ impl Subscription {
             max_tracked: 1_000_000,
             limit: None,
             is_out_of_process: false,
+            is_pulled: false,
         };
         Self {
             topic: topic.into(),
@@ -255,6 +256,7 @@ impl Subscription {
         if !self.has_chosen_workers {
             self.policy.workers = old.default_workers;
         }
+        self.policy.is_pulled = old.policy.is_pulled;
         let changes = [
             ("topic", self.topic != old.topic),
             ("group", self.group != old.group),

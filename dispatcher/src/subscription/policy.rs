@@ -30,6 +30,8 @@ pub(crate) struct Policy {
     pub max_tracked: usize,
     pub limit: Option<u64>,
     pub is_out_of_process: bool,
+    /// The program takes the calls, and may make far fewer at once than there are workers.
+    pub is_pulled: bool,
 }
 
 #[derive(Debug, Clone, Copy)]

@@ -32,6 +32,7 @@ impl Log {
             target.write(0, &Header { name, predecessor }.page(end))?;
             file.copy_to(&*target, FIRST_POSITION..end.position)?;
             target.sync()?;
+            self.context.count_progress(end.position as u64);
             if let Ok(index) = Index::load(disk, name, &name.path(&self.dir, FileKind::Index)) {
                 disk.swap_in(&name.path(copy, FileKind::Index), &index.encode(end.offset))?;
             }

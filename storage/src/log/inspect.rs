@@ -36,6 +36,7 @@ impl Log {
                 let path = segment.name.path(&self.dir, FileKind::Named);
                 self.report_records(&path, 0..0, segment.name.base..end, &mut part);
             }
+            self.context.count_progress(part.bytes);
             // The owner may have reclaimed it meanwhile.
             self.follow_owner()?;
             if end > self.first() {

@@ -190,6 +190,11 @@ impl Store {
         self.0.catalog.if_open().map(drop)
     }
 
+    /// As [`Self::check_open`], and [`Error::ReadOnly`] if this process is not its owner.
+    pub fn check_owned(&self) -> Result<()> {
+        self.while_open(|| Ok(()))
+    }
+
     /// Claims a consumer group of a topic. Neither need exist yet.
     ///
     /// # Errors
@@ -209,7 +214,7 @@ impl Store {
 
     /// Removes now what retention lets go. The store does this by itself, soon after any write.
     pub fn reclaim(&self) -> Result<()> {
-        self.while_open(|| Ok(()))?;
+        self.check_owned()?;
         self.0.catalog.reclaim().map(drop)
     }
 

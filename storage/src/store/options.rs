@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::directory::{self, Ownership};
 use super::{repair, verify};
-use crate::context::Context;
+use crate::context::{Context, Meter};
 use crate::disk::{Disk, OsDisk};
 use crate::parallel::Parallel;
 use crate::{Clock, Repair, Result, Store, SystemClock, Verification};
@@ -24,6 +24,7 @@ pub struct StoreOptions {
     pub(super) max_mapped_bytes: usize,
     pub(super) min_free_bytes: u64,
     pub(super) reserve_bytes: u64,
+    meter: Option<Meter>,
     pub(super) simulation: Option<Simulation>,
 }
 
@@ -49,6 +50,7 @@ impl Default for StoreOptions {
             },
             min_free_bytes: 0,
             reserve_bytes: 32 << 20,
+            meter: None,
             simulation: None,
         }
     }
@@ -105,6 +107,12 @@ impl StoreOptions {
         Self { reserve_bytes, ..self }
     }
 
+    /// Has verifying, repairing and backing up call `meter` with the size of each log file that they
+    /// have got through, so that a program can show their progress.
+    pub fn on_progress(self, meter: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self { meter: Some(Arc::new(meter)), ..self }
+    }
+
     /// Opens the store in the directory `path`, and recovers it if it was not closed.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let (context, path, ownership) = self.enter(path.as_ref())?;
@@ -145,7 +153,8 @@ impl StoreOptions {
         };
         let ownership = directory::enter(&*disk, path, self)?;
         let path = disk.canonical(path)?;
-        Ok((Context::read_only(disk, self.clock.clone(), parallel), path, ownership))
+        let context = Context::read_only(disk, self.clock.clone(), parallel);
+        Ok((Context { meter: self.meter.clone(), ..context }, path, ownership))
     }
 
     #[cfg(any(test, feature = "simulation"))]
