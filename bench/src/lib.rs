@@ -3,6 +3,8 @@
 //! Each function returns the time that the measured part took, having checked that its messages
 //! really arrived.
 
+pub mod rounds;
+
 use std::future::ready;
 use std::hint::black_box;
 use std::path::Path;

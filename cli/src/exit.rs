@@ -6,16 +6,21 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use ferrylog::Error;
+use ferrylog_net::Code;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
+
+use crate::location::TOKEN_VARIABLE;
+use crate::progress;
 
 pub const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
 const DAMAGE: u8 = 3;
 
 /// The tracing targets of the events that the commands report in their own words.
-const REPORTED_BY_COMMANDS: [&str; 4] =
-    ["ferrylog::attempt", "ferrylog::stopped", "ferrylog::loss", "ferrylog::recovery"];
+const REPORTED_BY_COMMANDS: [&str; 3] =
+    ["ferrylog::attempt", "ferrylog::stopped", "ferrylog::loss"];
+const RECOVERY: &str = "ferrylog::recovery";
 
 /// An error of the command's own that has another status than [`FAILURE`].
 #[derive(Debug)]
@@ -33,17 +38,27 @@ impl Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being
-/// closed.
+/// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being closed.
+/// It may quote a peer, so no control character gets through.
 pub fn report(message: impl Display) {
-    let _ = io::stderr().write_all(format!("ferrylog: {message}\n").as_bytes());
+    let mut line = String::from("ferrylog: ");
+    for character in message.to_string().chars() {
+        if character.is_control() {
+            line.extend(character.escape_default())
+        } else {
+            line.push(character)
+        }
+    }
+    line.push('\n');
+    let _ = progress::make_way(|| io::stderr().write_all(line.as_bytes()));
 }
 
-/// Reports the engine's other warnings.
-pub fn report_warnings() {
+/// Reports the engine's warnings. A broker has no words of its own for any but those of recovery.
+pub fn report_warnings(is_broker: bool) {
+    let reported = REPORTED_BY_COMMANDS.into_iter().filter(|_| !is_broker).chain([RECOVERY]);
     let wanted = Targets::new()
         .with_default(LevelFilter::WARN)
-        .with_targets(REPORTED_BY_COMMANDS.map(|target| (target, LevelFilter::OFF)));
+        .with_targets(reported.map(|target| (target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)
         .without_time()
@@ -55,19 +70,33 @@ pub fn report_warnings() {
 pub fn conclude(result: Result<()>) -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     report(format_args!("{error:#}"));
-    ExitCode::from(match error.downcast_ref() {
-        Some(Error::InvalidName { .. } | Error::InvalidSetting { .. }) => USAGE,
-        Some(Error::Damaged { .. } | Error::DamagedRecords { .. }) => DAMAGE,
-        Some(Error::Locked { .. }) => {
-            report("`read`, `stats`, `verify`, `backup` and the `list` commands open it read-only");
-            FAILURE
-        }
-        _ => match error.downcast_ref() {
-            Some(Problem::Usage(_)) => USAGE,
-            Some(Problem::Damage(_)) => DAMAGE,
-            None => FAILURE,
-        },
+    if let Some(Error::Locked { .. }) = error.downcast_ref() {
+        report("`read`, `stats`, `verify`, `backup` and the `list` commands open it read-only");
+        report(
+            "the others but `repair` and `serve` go through an owner that calls `Service::share`",
+        );
+    }
+    // The engine's error comes first, since one of a request may only be its context.
+    let code =
+        (error.downcast_ref::<Error>().map(|cause| ferrylog_net::Error::from(cause.clone())))
+            .or_else(|| error.downcast_ref().cloned())
+            .map(|cause| cause.code());
+    if code == Some(Code::Unauthorized) {
+        report(format_args!("set {TOKEN_VARIABLE} to the broker's token"));
+    }
+    ExitCode::from(match (code, error.downcast_ref()) {
+        (Some(Code::Invalid), _) | (_, Some(Problem::Usage(_))) => USAGE,
+        (Some(Code::Damaged), _) | (_, Some(Problem::Damage(_))) => DAMAGE,
+        _ => FAILURE,
     })
+}
+
+/// If both have failed, the first is reported and the second returned.
+pub fn both(first: Result<()>, second: Result<()>) -> Result<()> {
+    if let (Err(error), Err(_)) = (&first, &second) {
+        report(format_args!("{error:#}"));
+    }
+    second.and(first)
 }
 
 /// Whoever reads the output has seen enough, as `head` does. That is no failure.

@@ -1,12 +1,14 @@
 //! `ferrylog group`.
 
 use anyhow::Result;
-use ferrylog::{GroupStats, Position, Topic};
+use ferrylog::Position;
+use ferrylog_net::api::text::parse_position;
 
 use crate::consent::Consent;
 use crate::location::{GroupLocation, Location};
 use crate::output::Listing;
-use crate::units::{counted, parse_position};
+use crate::session::Session;
+use crate::units::counted;
 use crate::{exit, stats};
 
 #[derive(clap::Subcommand)]
@@ -61,37 +63,33 @@ pub fn run(command: &Command) -> Result<()> {
     }
 }
 
-fn list(args: &ListArgs) -> Result<()> {
-    let topic = args.location.view()?.topic(&args.topic)?;
-    let groups = match &args.group {
-        Some(group) => vec![find(&topic, group)?],
-        None => topic.stats()?.groups,
+fn list(ListArgs { location, topic, group, listing }: &ListArgs) -> Result<()> {
+    let store = location.view()?;
+    let groups = match group {
+        Some(group) => vec![store.group_stats(topic, group)?],
+        None => store.topic_stats(topic)?.groups,
     };
-    args.listing.print("groups", &groups, stats::json::group, |out, groups| {
-        stats::text::print_groups(out, "", groups)
-    })
-}
-
-pub fn find(topic: &Topic, group: &str) -> ferrylog::Result<GroupStats> {
-    topic.group(group)?.stats()
+    listing.print("groups", &groups, |out, groups| stats::text::print_groups(out, "", groups))
 }
 
 fn seek(SeekArgs { group, to }: &SeekArgs) -> Result<()> {
-    let (store, group) = group.own()?;
-    group.seek(*to)?;
-    let pending = counted(group.stats()?.pending, "message");
-    store.close()?;
-    exit::report(format_args!("group {:?} now has {pending} pending", group.name()));
+    let (location, topic, group) = group.checked()?;
+    let mut session = Session::brief(location, false)?;
+    let pending = counted(session.call(|store| store.seek(topic, group, *to))?.pending, "message");
+    session.close()?;
+    exit::report(format_args!("group {group:?} now has {pending} pending"));
     Ok(())
 }
 
-fn delete(DeleteArgs { group: location, consent }: &DeleteArgs) -> Result<()> {
+fn delete(DeleteArgs { group, consent }: &DeleteArgs) -> Result<()> {
     consent.check_obtainable()?;
-    let ((store, group), topic) = (location.own()?, &location.topic);
+    let (location, topic, group) = group.checked()?;
+    let mut session = Session::brief(location, false)?;
+    // So that nobody is asked about a group that is not there.
+    session.call(|store| store.group_stats(topic, group))?;
     consent.obtain(&format!(
-        "Delete group {:?} of topic {topic:?}, with its progress and its dead letters?",
-        group.name()
+        "Delete group {group:?} of topic {topic:?}, with its progress and its dead letters?"
     ))?;
-    store.topic(topic)?.delete_group(group.name())?;
-    Ok(store.close()?)
+    session.call(|store| store.delete_group(topic, group))?;
+    session.close()
 }

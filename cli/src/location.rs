@@ -1,20 +1,23 @@
 //! The STORE argument, and those that name a group in it.
 
+use std::env::{self, VarError};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::str::FromStr;
 
-use anyhow::{Result, ensure};
-use ferrylog::{Group, Repair, Store, StoreOptions, Verification, check_group_name};
+use anyhow::{Context, Result, anyhow, ensure};
+use clap::ValueHint;
+use ferrylog::{Store, StoreOptions, check_group_name, check_topic_name};
+use ferrylog_net::{Access, Client, ClientOptions, Service};
 
 use crate::recovery;
 
-/// Long enough for an owner that was just killed to be gone.
-const WAIT_FOR_OWNER: Duration = Duration::from_millis(500);
+pub const TOKEN_VARIABLE: &str = "FERRYLOG_TOKEN";
 
 #[derive(Clone, clap::Args)]
 pub struct Location {
-    /// The store's directory
+    /// The store's directory, or the URL of `ferrylog serve`
+    #[arg(value_hint = ValueHint::DirPath)]
     store: PathBuf,
 }
 
@@ -26,71 +29,63 @@ impl From<OsString> for Location {
 }
 
 impl Location {
-    pub fn own(&self, create: bool) -> Result<Store> {
-        let store = self.open(as_owner().create(create))?;
-        recovery::report_unclosed(store.recovery());
-        Ok(store)
+    /// For looking. A directory is opened read-only, as it is at this moment.
+    pub fn view(&self) -> Result<Box<dyn Access>> {
+        Ok(match self.broker()? {
+            Some(client) => Box::new(client),
+            None => Box::new(Service::new(&self.open(StoreOptions::new().read_only(true))?)),
+        })
     }
 
-    pub fn view(&self) -> Result<Store> {
-        self.open(StoreOptions::new().read_only(true))
-    }
-
-    /// Says nothing of the damage that [`Self::view`] has reported.
-    pub fn view_again(&self) -> Result<Store> {
-        Ok(StoreOptions::new().read_only(true).open(self.directory()?)?)
-    }
-
-    pub fn verify(&self) -> Result<Verification> {
-        Ok(StoreOptions::new().verify(self.directory()?)?)
-    }
-
-    pub fn repair(&self) -> Result<Repair> {
-        Ok(as_owner().repair(self.directory()?)?)
-    }
-
-    pub fn directory(&self) -> Result<&Path> {
-        let text = self.store.to_string_lossy();
-        ensure!(!text.is_empty(), "the directory's name is empty");
-        ensure!(!text.contains("://"), "{text} is a URL, and a store must be a directory");
-        Ok(&self.store)
-    }
-
-    fn open(&self, options: StoreOptions) -> Result<Store> {
+    pub fn open(&self, options: StoreOptions) -> Result<Store> {
         let store = options.open(self.directory()?)?;
         recovery::report_damage(store.recovery());
         Ok(store)
     }
+
+    /// `None` for a directory.
+    pub fn broker(&self) -> Result<Option<Client>> {
+        let Some(url) = self.url() else { return Ok(None) };
+        let token = secret_in(TOKEN_VARIABLE)?;
+        let options = token.into_iter().fold(ClientOptions::new(), ClientOptions::token);
+        Ok(Some(Client::with_options(url, options)?))
+    }
+
+    pub fn directory(&self) -> Result<&Path> {
+        ensure!(!self.store.as_os_str().is_empty(), "the directory's name is empty");
+        ensure!(self.url().is_none(), "this takes a directory, and that is a URL");
+        Ok(&self.store)
+    }
+
+    fn url(&self) -> Option<&str> {
+        self.store.to_str().filter(|text| text.contains("://"))
+    }
 }
 
-fn as_owner() -> StoreOptions {
-    StoreOptions::new().wait_for_owner(WAIT_FOR_OWNER)
+/// An empty variable is none. No error repeats its value.
+pub fn secret_in<T: FromStr<Err = ferrylog::Error>>(variable: &str) -> Result<Option<T>> {
+    match env::var(variable) {
+        Err(VarError::NotUnicode(_)) => Err(anyhow!("{variable} is not UTF-8")),
+        text => (text.ok().filter(|text| !text.is_empty()).map(|text| text.parse()).transpose())
+            .with_context(|| format!("in {variable}")),
+    }
 }
 
 #[derive(clap::Args)]
 pub struct GroupLocation {
     #[command(flatten)]
-    location: Location,
+    pub location: Location,
     /// The topic
     pub topic: String,
     /// The consumer group
     #[arg(long, value_name = "G")]
-    group: String,
+    pub group: String,
 }
 
 impl GroupLocation {
-    pub fn view(&self) -> Result<Group> {
-        self.open(Location::view).map(|(_, group)| group)
-    }
-
-    pub fn own(&self) -> Result<(Store, Group)> {
-        self.open(|location| location.own(false))
-    }
-
-    fn open(&self, open: impl FnOnce(&Location) -> Result<Store>) -> Result<(Store, Group)> {
-        check_group_name(&self.group)?;
-        let store = open(&self.location)?;
-        let group = store.topic(&self.topic)?.group(&self.group)?;
-        Ok((store, group))
+    /// Its parts, once the names are known to be good.
+    pub fn checked(&self) -> Result<(&Location, &str, &str)> {
+        check_topic_name(&self.topic).and(check_group_name(&self.group))?;
+        Ok((&self.location, &self.topic, &self.group))
     }
 }

@@ -1,12 +1,13 @@
 //! Messages and listings as text, on the way out.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 
 use anyhow::Context;
-use base64::prelude::{BASE64_STANDARD, Engine};
-use ferrylog::{DeadLetter, QueueId, Record};
-use serde::{Serialize, Serializer};
-use serde_json::{Value, json};
+use ferrylog::Record;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::Serialize;
+use serde_json::ser::Formatter;
 
 use crate::exit;
 
@@ -21,92 +22,54 @@ pub enum Format {
     Json,
 }
 
-#[derive(Serialize)]
-struct Json<'a> {
-    #[serde(flatten)]
-    body: Body<'a>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    key: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    tag: Option<&'a str>,
-    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_object")]
-    headers: Vec<(&'a str, &'a str)>,
-    id: String,
-    queue: u32,
-    offset: u64,
-    timestamp: String,
-    #[serde(flatten)]
-    history: Option<History<'a>>,
-}
-
-/// What a group has done with a message.
-#[derive(Serialize)]
-#[serde(untagged)]
-enum History<'a> {
-    Delivered { attempt: u32 },
-    Dead { attempts: u32, reason: &'a str },
-}
-
-#[derive(Serialize)]
-enum Body<'a> {
-    #[serde(rename = "body")]
-    Text(&'a str),
-    #[serde(rename = "body_base64")]
-    Binary(String),
-}
-
-fn as_object<S: Serializer>(pairs: &[(&str, &str)], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(pairs.iter().copied())
-}
-
 impl Format {
     /// Writes one message and its line end.
-    pub fn print(
+    pub fn print<J: Serialize>(
         self,
         out: &mut impl Write,
         record: &Record,
-        queue: QueueId,
-        attempt: Option<u32>,
+        json: impl FnOnce() -> J,
     ) -> io::Result<()> {
-        self.print_with(out, record, queue, attempt.map(|attempt| History::Delivered { attempt }))
-    }
-
-    pub fn print_letter(self, out: &mut impl Write, letter: &DeadLetter) -> io::Result<()> {
-        let DeadLetter { record, queue, verdict, .. } = letter;
-        let history = History::Dead { attempts: verdict.attempts, reason: &verdict.reason };
-        self.print_with(out, record, *queue, Some(history))
-    }
-
-    fn print_with(
-        self,
-        out: &mut impl Write,
-        record: &Record,
-        queue: QueueId,
-        history: Option<History<'_>>,
-    ) -> io::Result<()> {
-        if self == Self::Lines {
-            out.write_all(record.body())?;
-            return out.write_all(b"\n");
+        match self {
+            Self::Lines => out.write_all(record.body()).and_then(|()| out.write_all(b"\n")),
+            Self::Json => print_json(out, &json()),
         }
-        let binary = |_| Body::Binary(BASE64_STANDARD.encode(record.body()));
-        let json = Json {
-            body: str::from_utf8(record.body()).map_or_else(binary, Body::Text),
-            key: record.key(),
-            tag: record.tag(),
-            headers: record.headers().collect(),
-            id: record.id().to_string(),
-            queue: queue.0,
-            offset: record.offset().0,
-            timestamp: humantime::format_rfc3339_nanos(record.timestamp()).to_string(),
-            history,
-        };
-        print_json(out, &json)
     }
 }
 
 pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, value)?;
+    value.serialize(&mut serde_json::Serializer::with_formatter(&mut *out, TerminalSafe))?;
     out.write_all(b"\n")
+}
+
+/// Also escapes the control characters that JSON allows, since a terminal may act on them.
+struct TerminalSafe;
+
+impl Formatter for TerminalSafe {
+    fn write_string_fragment<W: Write + ?Sized>(
+        &mut self,
+        out: &mut W,
+        text: &str,
+    ) -> io::Result<()> {
+        if text.is_ascii() && !text.contains('\x7f') {
+            return out.write_all(text.as_bytes());
+        }
+        let mut written = 0;
+        for (at, control) in text.char_indices().filter(|(_, character)| character.is_control()) {
+            write!(out, "{}\\u{:04x}", &text[written..at], u32::from(control))?;
+            written = at + control.len_utf8();
+        }
+        out.write_all(&text.as_bytes()[written..])
+    }
+}
+
+/// With nothing to write, a closed pipe would go unnoticed, and `| head` would never end.
+pub fn check_output_is_read() -> io::Result<()> {
+    let out = io::stdout();
+    let mut polled = [PollFd::new(&out, PollFlags::OUT)];
+    let is_closed = poll(&mut polled, Some(&Timespec::default())).is_ok()
+        && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
+    if is_closed { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
 }
 
 /// Writes to standard output, for as long as anyone reads it.
@@ -119,21 +82,19 @@ pub fn print(write: impl FnOnce(&mut Out) -> io::Result<()>) -> anyhow::Result<(
 pub struct Listing {
     /// Print one JSON object
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 impl Listing {
     /// `plural` names the items, and is their field in the JSON object.
-    pub fn print<T>(
+    pub fn print<T: Serialize>(
         &self,
         plural: &str,
         items: &[T],
-        as_json: impl Fn(&T) -> Value,
         print_text: impl FnOnce(&mut Out, &[T]) -> io::Result<()>,
     ) -> anyhow::Result<()> {
         if self.json {
-            let items: Value = items.iter().map(as_json).collect();
-            print(|out| print_json(out, &json!({ plural: items })))
+            print(|out| print_json(out, &BTreeMap::from([(plural, items)])))
         } else if items.is_empty() {
             exit::report(format_args!("there are no {plural}"));
             Ok(())

@@ -1,9 +1,10 @@
-//! SIGINT and SIGTERM.
+//! SIGINT, SIGTERM and SIGHUP.
 
+use std::sync::Arc;
 use std::{process, thread};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use crate::exit;
@@ -20,4 +21,9 @@ pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
         process::exit(exit::FAILURE.into());
     };
     thread::Builder::new().spawn(wait).map(drop).context("cannot start a thread")
+}
+
+/// Operators send it to have a server read its file again, which the broker does unasked.
+pub fn survive_hangup() -> Result<()> {
+    signal_hook::flag::register(SIGHUP, Arc::default()).map(drop).context("cannot handle signals")
 }

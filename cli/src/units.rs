@@ -1,9 +1,7 @@
-//! Sizes, durations, times and counts as text.
+//! Sizes, durations and counts as text.
 
 use std::fmt::Display;
-use std::time::{Duration, SystemTime};
-
-use ferrylog::Position;
+use std::time::Duration;
 
 const BINARY_UNITS: [(&str, u128); 4] =
     [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
@@ -31,42 +29,15 @@ pub fn parse_size(text: &str) -> Result<u64, &'static str> {
     bytes().ok_or("the size has too many digits")
 }
 
+pub fn parse_memory_size(text: &str) -> Result<usize, &'static str> {
+    parse_size(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX))
+}
+
 fn bytes_in(unit: &str) -> Option<u128> {
     let initials = BINARY_UNITS.map(|(name, bytes)| (&name[..1], bytes));
     let mut units = [&BINARY_UNITS[..], &DECIMAL_UNITS, &initials, &[("B", 1), ("", 1)]].concat();
     units.retain(|(name, _)| name.eq_ignore_ascii_case(unit));
     units.first().map(|&(_, bytes)| bytes)
-}
-
-/// Reads `250ms`, `1.5s` or `1h 30m`.
-pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    const EXPECTED: &str = "expected a duration with its unit, such as 250ms, 5s or 72h";
-    // Term by term, since `humantime` can panic when its own sum overflows.
-    let is_one_term =
-        |this: &u8, next: &u8| !this.is_ascii_alphabetic() || next.is_ascii_alphabetic();
-    let mut total: Option<Duration> = None;
-    for term in text.trim().as_bytes().chunk_by(is_one_term) {
-        let term = str::from_utf8(term).ok().and_then(|term| humantime::parse_duration(term).ok());
-        let sum = total.unwrap_or_default().checked_add(term.ok_or(EXPECTED)?);
-        total = Some(sum.ok_or("the duration is too long")?);
-    }
-    total.ok_or(EXPECTED)
-}
-
-/// Reads RFC 3339. The zone is required, since a guess could be hours out.
-pub fn parse_time(text: &str) -> Option<SystemTime> {
-    text.parse::<jiff::Timestamp>().and_then(SystemTime::try_from).ok()
-}
-
-/// Reads `earliest`, `latest` or a time.
-pub fn parse_position(text: &str) -> Result<Position, String> {
-    match text {
-        "earliest" => Ok(Position::Earliest),
-        "latest" => Ok(Position::Latest),
-        _ => parse_time(text).map(Position::Time).ok_or_else(|| {
-            "expected earliest, latest, or a time with its zone such as 2026-03-01T12:00:00Z".into()
-        }),
-    }
 }
 
 /// Exact, so that it can be given back to a flag.
@@ -75,7 +46,15 @@ pub fn size_text(bytes: u64) -> String {
         .unwrap_or_else(|| bytes.to_string())
 }
 
-/// Exact too. Unlike `humantime`, it has no months of 30.44 days.
+/// For reading at a glance.
+pub fn rounded_size_text(bytes: u64) -> String {
+    match BINARY_UNITS.iter().find(|(_, unit)| u128::from(bytes) >= *unit) {
+        Some(&(name, unit)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
+        None => format!("{bytes} B"),
+    }
+}
+
+/// Exact. Unlike `humantime`, it has no months of 30.44 days.
 pub fn duration_text(duration: Duration) -> String {
     in_whole_units(duration.as_millis(), &MILLISECOND_UNITS)
         .filter(|_| duration.subsec_nanos().is_multiple_of(1_000_000))
@@ -107,6 +86,8 @@ pub fn counted<N: Display + PartialEq + From<u8>>(count: N, noun: &str) -> Strin
 
 #[cfg(test)]
 mod tests {
+    use ferrylog_net::api::text::parse_duration;
+
     use super::*;
 
     #[test]
@@ -136,17 +117,6 @@ mod tests {
     }
 
     #[test]
-    fn a_time_is_read_in_its_own_zone_and_refused_without_one() {
-        let time = Position::Time(SystemTime::UNIX_EPOCH + Duration::from_secs(3600));
-        for text in ["1970-01-01T01:00:00Z", "1970-01-01T03:00:00+02:00", "1970-01-01 01:00:00z"] {
-            assert_eq!(parse_position(text), Ok(time), "{text}");
-        }
-        for text in ["", "0", "1970-01-01", "1970-01-01T01:00:00", "1970-02-30T01:00:00Z"] {
-            assert!(parse_position(text).is_err(), "{text}");
-        }
-    }
-
-    #[test]
     fn durations_are_printed_as_they_are_read() {
         for text in ["0s", "250ms", "90s", "36h", "90d", "1ms 500us"] {
             assert_eq!(duration_text(parse_duration(text).unwrap()), text);
@@ -160,10 +130,8 @@ mod tests {
     }
 
     #[test]
-    fn what_is_no_duration_is_refused() {
-        for text in ["", " ", "5", "s", "-5s", "5s5", "5sé", "18446744073709551615s 1000000000ns"]
-        {
-            assert!(parse_duration(text).is_err(), "{text}");
-        }
+    fn a_size_is_rounded_to_one_decimal() {
+        let sizes = [0, 1023, 1024, 1536, (1 << 20) - 1, 5 << 30].map(rounded_size_text);
+        assert_eq!(sizes, ["0 B", "1023 B", "1.0 KiB", "1.5 KiB", "1024.0 KiB", "5.0 GiB"]);
     }
 }

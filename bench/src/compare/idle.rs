@@ -5,11 +5,11 @@ use std::{fs, thread};
 
 use anyhow::{Result, ensure};
 use ferrylog::{Dispatcher, Message, Producer, Store, Subscription};
+use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, scratch_dir};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::report::{Row, Target::AtMost, Unit};
-use crate::rounds::Rounds;
 use crate::{child, kernel};
 
 const TOPICS: usize = 1_000;

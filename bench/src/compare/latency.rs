@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ferrylog::{Delivery, Dispatcher, Durability, Message, Producer};
+use ferrylog_bench::rounds::{Rounds, median};
 use ferrylog_bench::{BODY, Bench, TOPIC};
 
 use crate::peers::commitlog;
 use crate::report::{Row, Target::AtMost, Unit};
-use crate::rounds::{Rounds, median};
 
 /// 200,000 a second for five seconds, which includes a roll.
 const APPENDS: Pace = Pace { interval: Duration::from_micros(5), count: 1_000_000 };

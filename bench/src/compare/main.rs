@@ -11,7 +11,6 @@ mod memory;
 mod peers;
 mod recovery;
 mod report;
-mod rounds;
 mod small_writes;
 mod throughput;
 
@@ -22,8 +21,8 @@ use anyhow::{Context, Result};
 use clap::builder::PossibleValuesParser;
 use clap::{Parser, value_parser};
 
+use ferrylog_bench::rounds::Rounds;
 use report::Row;
-use rounds::Rounds;
 
 type Workload = (&'static str, fn(Rounds) -> Result<Row>);
 

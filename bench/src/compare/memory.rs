@@ -9,12 +9,12 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrylog::{Delivery, Dispatcher, Durability, Store, Subscription};
+use ferrylog_bench::rounds::{Rounds, median};
 use ferrylog_bench::{BODY, Bench, TOPIC};
 use rustix::fs::{Advice, fadvise};
 
 use crate::cgroup::{self, Cgroup};
 use crate::report::{Row, Target::AtMost, Unit};
-use crate::rounds::{Rounds, median};
 use crate::{child, kernel};
 
 const KEYS: u64 = 10_000;

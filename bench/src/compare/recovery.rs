@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ferrylog::{Durability, Message, Store, StoreOptions};
+use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, Bench, TOPIC};
 
 use crate::child;
 use crate::report::{Row, Target::AtMost, Unit};
-use crate::rounds::Rounds;
 
 /// 8 MiB of bodies. Much more would hide the part of the time that grows with the store.
 const UNSYNCED: u64 = (8 << 20) / BODY.len() as u64;

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 use ferrylog::{Durability, TopicOptions};
+use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, Bench, TOPIC};
 
 use crate::kernel;
 use crate::report::{Row, Target::AtMost, Unit};
-use crate::rounds::Rounds;
 
 const MESSAGES: u64 = 1_000;
 /// The least that a sync can write.

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use anyhow::Result;
 use ferrylog::Durability;
+use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, Bench};
 
 use crate::bare;
 use crate::peers::{commitlog, okaywal, sqlite, yaque};
 use crate::report::{Row, Target::AtLeast};
-use crate::rounds::Rounds;
 
 const KIB_BODY: [u8; 1024] = [7; 1024];
 /// The bodies of an unsynced round: enough to meet the flusher and several rolls.

@@ -1,109 +1,138 @@
-//! `ferrylog consume`.
+//! `ferrylog consume`. It is one of the group's consumers even where it owns the store, so that
+//! another terminal can share the group.
 
-mod args;
-mod exec;
+mod report;
 
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::sync::Arc;
-use std::sync::mpsc::{self, Sender};
-use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
-use ferrylog::{
-    Delivery, Dispatcher, FailedAttempt, Failure, Next, SubscriptionHandle, TopicOptions,
-};
+use anyhow::{Context, Result, bail};
+use ferrylog::Failure;
+use ferrylog_net::api::{GroupStats, MessageJson, Receive, TopicSettings};
+use ferrylog_net::{Attempt, Consumer, Ending};
+use parking_lot::Mutex;
 
 use crate::damage::DamageReport;
+use crate::delivery::Delivery;
+use crate::location::Location;
 use crate::output::Format;
-use crate::{dropped, exit, signals};
-pub use args::Args;
+use crate::progress::Bar;
+use crate::session::Session;
+use crate::{exit, signals};
 
-/// Takes the reason to end the command. The first one counts.
-type Ending = Sender<Result<()>>;
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+    #[command(flatten)]
+    delivery: Delivery,
+    /// How to print a message
+    #[arg(long, value_enum, default_value_t)]
+    format: Format,
+    /// Exit once this many messages are done or dead
+    #[arg(long, value_name = "N")]
+    limit: Option<u64>,
+    /// Exit once every message is done or dead; with status 1 if some are held behind dead letters
+    #[arg(long)]
+    drain: bool,
+    /// Create the store and the topic if need be
+    #[arg(long)]
+    create: bool,
+}
 
 pub fn run(args: &Args) -> Result<()> {
-    let damage = Arc::new(DamageReport::default());
-    let losses = damage.clone();
-    let subscription = args.subscription()?.on_loss(move |loss| losses.add_loss(loss));
-    let store = args.location.own(args.create)?;
+    let Delivery { topic, group, workers, timeout, .. } = &args.delivery;
+    args.delivery.check()?;
+    let (handler, damage) = (args.delivery.handler()?, Arc::new(DamageReport::default()));
+    let sharing = report::sharing(topic, group, damage.clone());
+    let mut session = Session::shared(&args.location, args.create, sharing)?;
     if args.create {
-        store.topic_or_create(&args.topic, TopicOptions::new())?;
+        session.call(|store| store.topic_or_create(topic, &TopicSettings::default()))?;
     }
-    // The dispatcher would wait for a missing topic.
-    let topic = store.topic(&args.topic)?;
-    dropped::report_earlier_losses(&topic, &args.group);
+    let before = session.access().group_stats(topic, group).ok();
+    before.iter().for_each(report::earlier_losses);
 
-    let (ending, ended) = mpsc::channel();
-    let interrupted = ending.clone();
-    let outcome =
-        if args.drain { Err(anyhow!("interrupted before the group was drained")) } else { Ok(()) };
-    signals::on_interrupt(move || drop(interrupted.send(outcome)))?;
-
-    let dispatcher = Dispatcher::new(&store);
-    let handle = if let Some(command) = args.exec.clone() {
-        dispatcher.subscribe(subscription.on_failure(report), move |delivery| {
-            exec::handle(&command, delivery)
-        })?
-    } else {
+    let (mut consumer, mut request) = (Consumer::new(topic, group), args.delivery.request());
+    consumer = workers.iter().copied().fold(consumer, Consumer::workers);
+    consumer = timeout.iter().copied().fold(consumer, Consumer::timeout);
+    consumer = args.limit.into_iter().fold(consumer, Consumer::limit);
+    consumer = consumer.on_event(report::events(handler.is_some(), damage.clone()));
+    request.drain = args.drain;
+    if handler.is_none() {
         // A slow reader of the output is no reason to fail a message.
-        let subscription = subscription.workers(1).oldest_first(true).timeout(Duration::MAX);
-        let (format, ending) = (args.format, ending.clone());
-        // A message can be given up on for the crashes of earlier runs.
-        dispatcher.subscribe(subscription.on_dead_letter(report), move |delivery| {
-            print(format, delivery, &ending)
-        })?
-    };
-    let drain = args.drain;
-    thread::Builder::new()
-        .spawn(move || ending.send(wait(&handle, drain)))
-        .context("cannot start a thread")?;
+        consumer = consumer.workers(1).timeout(Duration::MAX);
+        // Or the next would be picked while a key is still held, and might not be the oldest.
+        request.settings.max_in_flight = Some(1);
+    }
+    let interrupted = consumer.clone();
+    signals::on_interrupt(move || interrupted.stop())?;
 
-    let outcome = ended.recv()?;
-    let shut_down = dispatcher.shutdown(Duration::MAX);
-    shut_down.and(store.close())?;
-    exit::unless_pipe_closed(outcome)?;
+    let (bar, unprinted) = (args.bar(&session, before), Mutex::new(None));
+    let ending = consume(&mut session, &consumer, &request, |attempt| {
+        let outcome = match &handler {
+            Some(handler) => handler.handle(&attempt.into()),
+            None => print(args.format, attempt).map_err(|error| {
+                consumer.stop();
+                Failure::unavailable(unprinted.lock().insert(error))
+            }),
+        };
+        outcome.inspect(|()| bar.inc(1))
+    });
+    drop(bar);
+    let printed = unprinted.into_inner().map_or(Ok(()), Err).context("cannot print");
+    let ended = ending.and_then(|ending| printed.and_then(|()| args.judge(ending)));
+    exit::both(exit::unless_pipe_closed(ended), session.close())?;
     damage.conclude()
 }
 
-fn wait(handle: &SubscriptionHandle, drain: bool) -> Result<()> {
-    if !drain {
-        return Ok(handle.wait_stopped(Duration::MAX)?);
+/// Goes on through any number of owners.
+fn consume(
+    session: &mut Session,
+    consumer: &Consumer,
+    request: &Receive,
+    handler: impl Fn(&Attempt<'_>) -> Result<(), Failure> + Sync,
+) -> Result<Ending> {
+    loop {
+        let mut request = request.clone();
+        // The owner cannot die without its store, nor need its leases end while it is suspended.
+        request.lease_ms = session.is_owner().then_some(u64::MAX);
+        let consumer = consumer.clone().request(request).reconnect(session.is_remote());
+        match consumer.run(session.access(), &handler) {
+            Err(error) if session.succeed_if_left(&error)? => {}
+            ending => return Ok(ending?),
+        }
     }
-    let held = handle.wait_drained(Duration::MAX)?.held;
-    ensure!(
-        held == 0,
-        "messages are held behind dead letters: {held}; see `ferrylog dead` to redrive or purge those"
-    );
-    Ok(())
 }
 
-fn print(format: Format, delivery: &Delivery, ending: &Ending) -> Result<(), Failure> {
+impl Args {
+    fn judge(&self, ending: Ending) -> Result<()> {
+        match ending {
+            Ending::Stopped if self.drain => bail!("interrupted before the group was drained"),
+            Ending::Drained { held: held @ 1.. } => bail!(
+                "messages are held behind dead letters: {held}; see `ferrylog dead` to redrive or purge those"
+            ),
+            _ => Ok(()),
+        }
+    }
+
+    /// For work that has an end, and whose output does not show its progress anyway.
+    fn bar(&self, session: &Session, group: Option<GroupStats>) -> Bar {
+        let stored = || Some(session.access().topic_stats(&self.delivery.topic).ok()?.messages);
+        Bar::of_messages("delivering", || {
+            let pending = self.drain.then(|| group.map(|group| group.pending).or_else(stored));
+            let total = pending.flatten().into_iter().chain(self.limit).min();
+            total.filter(|_| !io::stdout().is_terminal() || self.delivery.is_webhook())
+        })
+    }
+}
+
+fn print(format: Format, attempt: &Attempt<'_>) -> io::Result<()> {
+    let json =
+        || MessageJson::new(attempt, attempt.message.queue).delivered(attempt.message.attempt);
     // Gathered first, so that a message and its line end go out in one write.
     let mut text: Vec<u8> = Vec::new();
-    format.print(&mut text, delivery, delivery.queue(), Some(delivery.attempt()))?;
+    format.print(&mut text, attempt, json)?;
     let mut out = io::stdout().lock();
-    out.write_all(&text).and_then(|()| out.flush()).map_err(|error| {
-        let failure = Failure::unavailable(&error);
-        let _ = ending.send(Err(error).context("cannot print"));
-        failure
-    })
-}
-
-fn report(failed: &FailedAttempt) {
-    let FailedAttempt { record, queue, attempt, reason, next, .. } = failed;
-    let rounded = |delay: &Duration| {
-        humantime::format_duration(Duration::from_millis(delay.as_millis() as u64))
-    };
-    let next = match next {
-        Next::Retry(delay) => format!("retrying in {}", rounded(delay)),
-        Next::Pause(delay) => format!("pausing for {} at no cost in attempts", rounded(delay)),
-        Next::Dead { holds: true } => "it is a dead letter, and holds back what follows it".into(),
-        _ => "it is a dead letter".into(),
-    };
-    let key = record.key().map(|key| format!(", key {key:?}")).unwrap_or_default();
-    exit::report(format_args!(
-        "queue {queue}, offset {}{key}: attempt {attempt} failed ({reason}); {next}",
-        record.offset()
-    ));
+    out.write_all(&text).and_then(|()| out.flush())
 }

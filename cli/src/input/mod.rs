@@ -1,7 +1,7 @@
 //! Messages as text, on the way in.
 
 mod encoding;
-pub mod json;
 mod lines;
 
+pub use encoding::decode;
 pub use lines::Lines;

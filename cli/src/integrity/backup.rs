@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{figures, print_damage};
+use super::{figures, print_damage, verify, with_progress};
 use crate::exit::{self, Problem};
 use crate::location::Location;
 
@@ -15,9 +15,12 @@ pub struct Args {
 }
 
 pub fn run(Args { dir, dest }: &Args) -> Result<()> {
-    let (path, store) = (dest.directory()?, dir.view()?);
-    store.backup(path)?;
-    let copy = dest.verify().context("cannot verify the copy")?;
+    let path = dest.directory()?;
+    let store = with_progress("copying", dir, |options| {
+        let store = dir.open(options.read_only(true))?;
+        Ok(store.backup(path).map(|()| store)?)
+    })?;
+    let copy = verify(dest).context("cannot verify the copy")?;
     print_damage(&copy.damage)?;
     exit::report(format_args!("backed up to {}: {}", path.display(), figures(&copy)));
     // Some damage does not carry over, such as that to the marker.

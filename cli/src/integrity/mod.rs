@@ -4,13 +4,42 @@ pub mod backup;
 pub mod repair;
 pub mod verify;
 
+use std::fs;
 use std::io::Write;
+use std::path::Path;
 
 use anyhow::Result;
-use ferrylog::{Damage, Verification};
+use ferrylog::{Damage, StoreOptions, Verification};
+use indicatif::ProgressBar;
 
+use crate::location::Location;
 use crate::output;
+use crate::progress::Bar;
 use crate::units::counted;
+
+fn verify(store: &Location) -> Result<Verification> {
+    with_progress("verifying", store, |options| Ok(options.verify(store.directory()?)?))
+}
+
+fn with_progress<T>(
+    doing: &'static str,
+    store: &Location,
+    work: impl FnOnce(StoreOptions) -> Result<T>,
+) -> Result<T> {
+    let topics = store.directory()?.join("topics");
+    let bar = Bar::of_bytes(doing, || Some(log_bytes(&topics)));
+    let meter = ProgressBar::clone(&bar);
+    work(StoreOptions::new().on_progress(move |bytes| meter.inc(bytes)))
+}
+
+fn log_bytes(directory: &Path) -> u64 {
+    let bytes = |entry: fs::DirEntry| match (entry.metadata(), entry.path()) {
+        (Ok(found), path) if found.is_dir() => log_bytes(&path),
+        (Ok(found), path) if path.extension().is_some_and(|kind| kind == "log") => found.len(),
+        _ => 0,
+    };
+    fs::read_dir(directory).into_iter().flatten().flatten().map(bytes).sum()
+}
 
 fn print_damage(damage: &[Damage]) -> Result<()> {
     output::print(|out| damage.iter().try_for_each(|damage| writeln!(out, "{damage}")))

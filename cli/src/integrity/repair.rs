@@ -3,10 +3,11 @@
 use anyhow::{Result, ensure};
 use ferrylog::{Damage, Repair};
 
-use super::print_damage;
+use super::{print_damage, with_progress};
 use crate::consent::Consent;
 use crate::exit::{self, Problem};
 use crate::location::Location;
+use crate::session::WAIT_FOR_OWNER;
 use crate::units::counted;
 
 #[derive(clap::Args)]
@@ -20,7 +21,9 @@ pub struct Args {
 pub fn run(Args { dir, consent }: &Args) -> Result<()> {
     let path = dir.directory()?.display();
     consent.obtain(&format!("Repair {path}, and give up any messages that are damaged?"))?;
-    let repair = dir.repair()?;
+    let repair = with_progress("repairing", dir, |options| {
+        Ok(options.wait_for_owner(WAIT_FOR_OWNER).repair(dir.directory()?)?)
+    })?;
     print_damage(&repair.damage)?;
     exit::report(summary(&repair));
     ensure!(

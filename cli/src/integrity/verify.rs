@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{figures, print_damage};
+use super::{figures, print_damage, verify};
 use crate::exit::{self, Problem};
 use crate::location::Location;
 
@@ -13,7 +13,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let found = args.dir.verify()?;
+    let found = verify(&args.dir)?;
     print_damage(&found.damage)?;
     exit::report(figures(&found));
     ensure!(

@@ -1,14 +1,11 @@
 //! The flags of `ferrylog read`, and the messages that they pick.
 
-use std::str::FromStr;
-use std::time::SystemTime;
-
 use anyhow::{Context, Result};
-use ferrylog::{Offset, Queue, Record, Tags, Topic};
+use ferrylog::Tags;
+use ferrylog_net::api::{QueueStats, ReadQuery, Start};
 
 use crate::location::Location;
 use crate::output::Format;
-use crate::units::parse_time;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,8 +26,8 @@ pub struct Args {
     #[arg(long, value_name = "K")]
     key: Option<String>,
     /// Only messages with one of these tags, as in 'paid || refunded'
-    #[arg(long, value_name = "TAGS")]
-    tags: Option<Tags>,
+    #[arg(long, value_name = "TAGS", value_parser = checked_tags)]
+    tags: Option<String>,
     /// Stop after this many messages
     #[arg(long, value_name = "N")]
     pub limit: Option<u64>,
@@ -39,33 +36,23 @@ pub struct Args {
     pub follow: bool,
 }
 
-#[derive(Clone, Copy)]
-pub enum Start {
-    Offset(Offset),
-    Time(SystemTime),
-}
-
-impl FromStr for Start {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        (text.parse().ok().map(Offset).map(Self::Offset))
-            .or_else(|| parse_time(text).map(Self::Time))
-            .ok_or("expected an offset, or a time with its zone such as 2026-03-01T12:00:00Z")
-    }
-}
-
 impl Args {
-    pub fn queues<'a>(&self, topic: &'a Topic) -> Result<&'a [Queue]> {
-        let all = topic.queues();
+    pub fn queues<'a>(&self, all: &'a [QueueStats]) -> Result<&'a [QueueStats]> {
         let Some(queue) = self.queue else { return Ok(all) };
         all.get(queue..=queue).with_context(|| {
-            format!("topic {:?} has no queue {queue}; its last is {}", self.topic, all.len() - 1)
+            let last = all.len().saturating_sub(1);
+            format!("topic {:?} has no queue {queue}; its last is {last}", self.topic)
         })
     }
 
-    pub fn picks(&self, record: &Record) -> bool {
-        self.key.as_deref().is_none_or(|key| record.key().unwrap_or("") == key)
-            && self.tags.as_ref().is_none_or(|tags| tags.matches(record.tag()))
+    pub fn query(&self, from: Start, limit: u64) -> ReadQuery {
+        let mut query = ReadQuery::default();
+        (query.from, query.limit) = (Some(from), Some(limit.try_into().unwrap_or(usize::MAX)));
+        (query.key, query.tags) = (self.key.clone(), self.tags.clone());
+        query
     }
+}
+
+fn checked_tags(text: &str) -> ferrylog::Result<String> {
+    text.parse::<Tags>().map(|_| text.to_owned())
 }

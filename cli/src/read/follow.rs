@@ -1,17 +1,20 @@
-//! `--follow`. A read-only store is a snapshot, so it is opened again and again. That costs in
-//! proportion to the whole store, so while the files look the same it is done ever more rarely.
+//! `--follow`.
 
-use std::io;
 use std::sync::atomic::Ordering;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, mem, thread};
 
 use anyhow::Result;
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use ferrylog::StoreOptions;
+use ferrylog_net::{Client, Service};
 
 use super::stamps::Stamps;
 use super::{Args, Reading};
-use crate::signals;
+use crate::output::check_output_is_read;
+use crate::{exit, signals};
+
+/// A signal or a closed pipe is noticed between two such waits.
+const BROKER_WAIT: Duration = Duration::from_millis(500);
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(50);
 /// How long the files' times are trusted at most.
@@ -25,17 +28,42 @@ pub(super) fn run(reading: &mut Reading<'_>) -> Result<()> {
         is_interrupted.store(true, Ordering::Relaxed);
         main.unpark();
     })?;
-    reading.print_stored()?;
+    reading.print_stored(&*reading.args.location.view()?)?;
+    match reading.args.location.broker()? {
+        Some(client) => follow_broker(reading, &client),
+        None => follow_directory(reading),
+    }
+}
 
+fn follow_broker(reading: &mut Reading<'_>, client: &Client) -> Result<()> {
+    let mut is_in_outage = false;
+    while !reading.is_over() {
+        check_output_is_read()?;
+        match reading.print_added(client, BROKER_WAIT.as_millis() as u64) {
+            Err(error) if error.downcast_ref().is_some_and(ferrylog_net::Error::is_outage) => {
+                if !mem::replace(&mut is_in_outage, true) {
+                    exit::report(format_args!("{error}; waiting for it"));
+                }
+                thread::park_timeout(BROKER_WAIT);
+            }
+            printed => is_in_outage = printed.map(|()| false)?,
+        }
+    }
+    Ok(())
+}
+
+/// A read-only store is a snapshot, so it is opened again and again. That costs in proportion to the
+/// whole store, so while the files look the same it is done ever more rarely.
+fn follow_directory(reading: &mut Reading<'_>) -> Result<()> {
     let Args { location, topic, .. } = reading.args;
     let (directory, mut patience) = (location.directory()?, SHORTEST_PAUSE);
     while !reading.is_over() {
         // Taken first, so that no write falls between them and the snapshot.
         let stamps = Stamps::take(directory, topic, reading.places.iter().map(|place| place.queue));
         let started = Instant::now();
-        let snapshot = location.view_again()?.topic(topic)?;
+        let snapshot = Service::new(&StoreOptions::new().read_only(true).open(directory)?);
         let cost = started.elapsed();
-        reading.print_added(&snapshot)?;
+        reading.print_added(&snapshot, 0)?;
         // Its open files would keep the blocks of removed segments in use.
         drop(snapshot);
 
@@ -66,13 +94,4 @@ fn wait(reading: &Reading<'_>, stamps: &Stamps, patience: Duration) -> io::Resul
         pause = (2 * pause).min(REST_FACTOR * looked.elapsed()).max(SHORTEST_PAUSE);
     }
     Ok(Wake::Unchanged)
-}
-
-/// With nothing to write, a closed pipe would go unnoticed, and `| head` would never end.
-fn check_output_is_read() -> io::Result<()> {
-    let out = io::stdout();
-    let mut polled = [PollFd::new(&out, PollFlags::OUT)];
-    let is_closed = poll(&mut polled, Some(&Timespec::default())).is_ok()
-        && polled[0].revents().intersects(PollFlags::ERR | PollFlags::HUP);
-    if is_closed { Err(io::ErrorKind::BrokenPipe.into()) } else { Ok(()) }
 }

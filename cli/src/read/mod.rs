@@ -10,7 +10,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use ferrylog::Topic;
+use ferrylog_net::Access;
+use ferrylog_net::api::{Growth, QueueStats};
 
 use crate::damage::DamageReport;
 use crate::exit;
@@ -19,7 +20,10 @@ use place::Place;
 
 pub fn run(args: &Args) -> Result<()> {
     let mut reading = Reading::new(args);
-    let read = if args.follow { follow::run(&mut reading) } else { reading.print_stored() };
+    let read = match args.follow {
+        true => follow::run(&mut reading),
+        false => reading.print_stored(&*args.location.view()?),
+    };
     exit::unless_pipe_closed(read)?;
     reading.damage.conclude()
 }
@@ -28,6 +32,8 @@ struct Reading<'a> {
     args: &'a Args,
     /// One for each queue that is read, from the first snapshot on.
     places: Vec<Place>,
+    /// The sum of all queues' ends at the last look.
+    total: Option<u64>,
     remaining: u64,
     is_interrupted: Arc<AtomicBool>,
     damage: DamageReport,
@@ -38,6 +44,7 @@ impl<'a> Reading<'a> {
         Self {
             args,
             places: Vec::new(),
+            total: None,
             remaining: args.limit.unwrap_or(u64::MAX),
             is_interrupted: Arc::default(),
             damage: DamageReport::default(),
@@ -48,39 +55,45 @@ impl<'a> Reading<'a> {
         self.remaining == 0 || self.is_interrupted.load(Ordering::Relaxed)
     }
 
-    fn print_stored(&mut self) -> Result<()> {
-        let Args { location, topic, from, .. } = self.args;
-        let topic = location.view()?.topic(topic)?;
-        let places = self.args.queues(&topic)?.iter().map(|queue| Place::new(queue, *from));
-        self.places = places.collect::<Result<_>>()?;
-        self.print(&topic)
+    fn print_stored(&mut self, store: &dyn Access) -> Result<()> {
+        let queues = self.look(store, 0)?;
+        self.places = queues.iter().map(|queue| Place::new(queue, self.args.from)).collect();
+        self.print(store)
     }
 
-    /// Prints what a newer snapshot adds.
-    fn print_added(&mut self, topic: &Topic) -> Result<()> {
-        let queues = self.args.queues(topic)?;
-        ensure!(
-            queues.len() == self.places.len()
-                && self.places.iter_mut().zip(queues).all(|(place, queue)| place.carry_over(queue)),
-            "topic {:?} was deleted or replaced while it was being followed",
-            topic.name()
-        );
-        self.print(topic)
+    /// Prints what has come since, after waiting that long for anything to.
+    fn print_added(&mut self, store: &dyn Access, wait_ms: u64) -> Result<()> {
+        let (topic, queues) = (&self.args.topic, self.look(store, wait_ms)?);
+        let mut is_same = queues.len() == self.places.len();
+        for (place, queue) in self.places.iter_mut().zip(&queues) {
+            is_same &= place.carry_over(store, topic, queue)?;
+        }
+        ensure!(is_same, "topic {topic:?} was deleted or replaced while it was being followed");
+        self.print(store)
     }
 
-    fn print(&mut self, topic: &Topic) -> Result<()> {
+    /// The queues that are to be read.
+    fn look(&mut self, store: &dyn Access, wait_ms: u64) -> Result<Vec<QueueStats>> {
+        let mut growth = Growth::default();
+        (growth.total, growth.wait_ms) = (self.total, (wait_ms > 0).then_some(wait_ms));
+        let all = store.queues(&self.args.topic, &growth)?;
+        self.total = Some(all.iter().map(|queue| queue.end).fold(0, u64::saturating_add));
+        Ok(self.args.queues(&all)?.into())
+    }
+
+    fn print(&mut self, store: &dyn Access) -> Result<()> {
         let (args, mut out) = (self.args, BufWriter::new(io::stdout().lock()));
-        for (index, queue) in args.queues(topic)?.iter().enumerate() {
-            let mut reader = self.places[index].reader(queue);
+        for index in 0..self.places.len() {
             while !self.is_over()
-                && let Some(record) = self.places[index].read(queue, &mut reader, &self.damage)?
+                && let Some(messages) =
+                    self.places[index].read(store, args, self.remaining, &self.damage)?
             {
-                if args.picks(&record) {
+                for message in &messages {
                     args.format
-                        .print(&mut out, &record, queue.id(), None)
+                        .print(&mut out, &message.record, || message)
                         .context("cannot print")?;
-                    self.remaining -= 1;
                 }
+                self.remaining = self.remaining.saturating_sub(messages.len() as u64);
             }
         }
         out.flush().context("cannot print")

@@ -3,94 +3,86 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
-use ferrylog::{Error, MessageId, Offset, Queue, QueueId, Reader, Record};
+use ferrylog::{MessageId, QueueId};
+use ferrylog_net::Access;
+use ferrylog_net::api::{QueueStats, ReadQuery, Span, Start, Stored};
 
-use super::args::Start;
+use super::Args;
 use crate::damage::DamageReport;
 use crate::exit;
 use crate::units::counted;
 
 pub struct Place {
     pub queue: QueueId,
-    next: Offset,
+    next: Start,
     /// The time to start at, until a message has reached it. It may lie in the future.
     not_before: Option<SystemTime>,
-    /// The queue's end in the last snapshot.
-    end: Offset,
-    last_read: Option<(Offset, MessageId)>,
+    /// The queue's end at the last look.
+    end: u64,
+    last_read: Option<(u64, MessageId)>,
 }
 
 impl Place {
-    pub fn new(queue: &Queue, from: Option<Start>) -> Result<Self> {
+    pub fn new(&QueueStats { queue, first, end, .. }: &QueueStats, from: Option<Start>) -> Self {
         let (next, not_before) = match from {
-            None => (queue.first(), None),
-            Some(Start::Offset(offset)) => (offset.max(queue.first()), None),
-            Some(Start::Time(time)) => (queue.offset_at(time)?, Some(time)),
+            Some(Start::Time(time)) => (Start::Time(time), Some(time)),
+            Some(Start::Offset(offset)) => (Start::Offset(offset.max(first)), None),
+            _ => (Start::Offset(first), None),
         };
-        Ok(Self { queue: queue.id(), next, not_before, end: queue.end(), last_read: None })
+        Self { queue: QueueId(queue), next, not_before, end, last_read: None }
     }
 
-    /// Takes up a newer snapshot. Returns false if its offsets stand for other messages, as when
-    /// the topic was deleted and created again.
-    pub fn carry_over(&mut self, queue: &Queue) -> bool {
-        let is_still_there = |(offset, id)| match queue.reader(offset).read() {
-            Ok(Some(record)) if record.offset() == offset => record.id() == id,
-            // It was removed or damaged since, which proves nothing.
-            _ => true,
-        };
-        let old_end = std::mem::replace(&mut self.end, queue.end());
-        self.end == old_end || (self.end > old_end && self.last_read.is_none_or(is_still_there))
+    /// Takes up a newer look. Returns false if its offsets stand for other messages, as when the
+    /// topic was deleted and created again.
+    pub fn carry_over(
+        &mut self,
+        store: &dyn Access,
+        topic: &str,
+        now: &QueueStats,
+    ) -> Result<bool> {
+        let mut is_same = now.end >= self.end;
+        if let Some((offset, id)) = self.last_read.filter(|_| now.end > self.end) {
+            let mut query = ReadQuery::default();
+            (query.from, query.limit) = (Some(Start::Offset(offset)), Some(1));
+            let found = store.read(topic, self.queue, &query)?.messages;
+            // If it was removed or damaged since, that proves nothing.
+            is_same =
+                found.iter().all(|one| one.record.offset().0 != offset || one.record.id() == id);
+        }
+        self.end = now.end;
+        Ok(is_same)
     }
 
-    pub fn reader(&self, queue: &Queue) -> Reader {
-        queue.reader(self.next)
-    }
-
-    /// The next good record. Any before it that are damaged or gone are reported.
+    /// The next good messages that the flags pick, or `None` at the end. Any among them that are
+    /// damaged or gone are reported.
     pub fn read(
         &mut self,
-        queue: &Queue,
-        reader: &mut Reader,
+        store: &dyn Access,
+        args: &Args,
+        limit: u64,
         damage: &DamageReport,
-    ) -> Result<Option<Record>> {
-        loop {
-            let read = reader.read();
-            self.report_removed(
-                queue,
-                match &read {
-                    Ok(Some(record)) => record.offset(),
-                    _ => reader.offset(),
-                },
-            );
-            self.next = reader.offset();
-            match read {
-                Ok(Some(record)) => {
-                    self.last_read = Some((record.offset(), record.id()));
-                    self.not_before.take_if(|time| *time <= record.timestamp());
-                    if self.not_before.is_none() {
-                        return Ok(Some(record));
-                    }
-                }
-                Err(Error::DamagedRecords { offsets, .. }) => {
-                    damage.add_range(queue.id(), &offsets);
-                    self.next = offsets.end;
-                    reader.seek(offsets.end);
-                }
-                read => return Ok(read?),
-            }
+    ) -> Result<Option<Vec<Stored>>> {
+        if matches!(self.next, Start::Offset(next) if next >= self.end) {
+            return Ok(None);
         }
-    }
-
-    /// The owner keeps nothing for a reader. A gap that a repair left is old news, and is not told.
-    fn report_removed(&self, queue: &Queue, reached: Offset) {
-        let removed = reached.min(queue.first()) - self.next;
-        if removed > 0 {
+        let mut page = store.read(&args.topic, self.queue, &args.query(self.next, limit))?;
+        // The owner keeps nothing for a reader.
+        if let Some(Span { first, end }) = page.removed {
             exit::report(format_args!(
-                "queue {}: missed {} from offset {}, which retention or a cap removed",
-                queue.id(),
-                counted(removed, "message"),
-                self.next
+                "queue {}: missed {} from offset {first}, which retention or a cap removed",
+                self.queue,
+                counted(end.saturating_sub(first), "message"),
             ));
         }
+        page.damaged.iter().for_each(|span| damage.add_range(self.queue.0, span.first..span.end));
+        if let Some(Stored { record, .. }) = page.messages.last() {
+            self.last_read = Some((record.offset().0, record.id()));
+        }
+        page.messages.retain(|message| {
+            self.not_before.take_if(|time| *time <= message.record.timestamp());
+            self.not_before.is_none()
+        });
+        let before = std::mem::replace(&mut self.next, Start::Offset(page.next));
+        Ok((before != self.next).then_some(page.messages))
     }
 }

@@ -1,19 +1,20 @@
 //! The flags of `ferrylog send`, and the message that they make of a line.
 
-use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, Read};
+use std::fs::{File, Metadata};
+use std::io::{self, IsTerminal, Read};
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use ferrylog::{Message, TopicOptions, check_topic_name};
+use ferrylog_net::api::text::parse_duration;
+use ferrylog_net::api::{MessageFields, TopicSettings};
 use regex::bytes::Regex;
 
-use crate::input::json;
 use crate::location::Location;
 use crate::output::Format;
-use crate::units::parse_duration;
+use crate::progress::Bar;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,58 +52,60 @@ pub struct Args {
 
 impl Args {
     /// The settings of the topic, should it have to be created.
-    pub fn new_topic(&self) -> TopicOptions {
-        TopicOptions::new().queues(self.queues.unwrap_or(1))
+    pub fn new_topic(&self) -> TopicSettings {
+        let mut settings = TopicSettings::default();
+        settings.queues = self.queues;
+        settings
     }
 
-    pub fn check(&self) -> Result<()> {
+    /// Returns the options of a new topic.
+    pub fn check(&self) -> Result<TopicOptions> {
         check_topic_name(&self.topic)?;
-        self.new_topic().check()?;
-        Ok(self.new_topic().check_batch(&[self.label(Message::new(""), None, None, None)?])?)
+        let options = self.new_topic().apply_to(TopicOptions::new())?;
+        options.check_batch(&[self.label(MessageFields::default())?])?;
+        Ok(options)
     }
 
-    pub fn open_input(&self) -> Result<Box<dyn Read>> {
-        let Some(path) = self.file.as_ref().filter(|path| path.as_os_str() != "-") else {
-            return Ok(Box::new(io::stdin()));
+    /// With a bar for its progress.
+    pub fn open_input(&self) -> Result<(Box<dyn Read>, Bar)> {
+        let file = match self.file.as_ref().filter(|path| path.as_os_str() != "-") {
+            None => {
+                io::stdin().as_fd().try_clone_to_owned().context("cannot read the input")?.into()
+            }
+            Some(path) => {
+                ensure!(!path.is_dir(), "cannot read {}: it is a directory", path.display());
+                File::open(path).with_context(|| format!("cannot read {}", path.display()))?
+            }
         };
-        ensure!(!path.is_dir(), "cannot read {}: it is a directory", path.display());
-        Ok(Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?))
+        let size = file.metadata().ok().filter(Metadata::is_file).map(|file| file.len());
+        let prints = self.receipts && io::stdout().is_terminal();
+        let bar = Bar::of_bytes("sending", || size.filter(|_| !prints));
+        Ok((Box::new(bar.wrap_read(file)), bar))
     }
 
     /// Gives the message its own key, tag and delay, or else those that the flags call for.
-    fn label<'a>(
-        &'a self,
-        message: Message<'a>,
-        key: Option<String>,
-        tag: Option<String>,
-        delay: Option<Duration>,
-    ) -> Result<Message<'a>> {
-        let delay = delay.or(self.delay).filter(|delay| !delay.is_zero());
-        let message = delay.into_iter().fold(message, Message::delay);
-        let key = match (key, &self.key_regex) {
-            (None, Some(regex)) => key_in(message.get_body(), regex)?,
-            (key, _) => key,
+    fn label(&self, mut fields: MessageFields) -> Result<Message<'static>> {
+        fields.key = match (fields.key, &self.key_regex) {
+            (None, Some(regex)) => key_in(&fields.body, regex)?,
+            (key, _) => key.or_else(|| self.key.clone()),
         };
-        let message = message.key(key.map_or(self.key.as_deref().unwrap_or("").into(), Cow::Owned));
-        Ok(message.tag(tag.map_or(self.tag.as_deref().unwrap_or("").into(), Cow::Owned)))
+        fields.tag = fields.tag.or_else(|| self.tag.clone());
+        fields.delay = fields.delay.or(self.delay.filter(|_| fields.due.is_none()));
+        Ok(fields.into())
     }
 
     /// The line's message, or `None` if the line is empty.
-    pub fn message<'a>(&'a self, line: &'a [u8]) -> Result<Option<Message<'a>>> {
+    pub fn message(&self, line: &[u8]) -> Result<Option<Message<'static>>> {
+        let mut fields = MessageFields::default();
         match self.format {
-            Format::Lines if !line.is_empty() => {
-                self.label(Message::new(line), None, None, None).map(Some)
-            }
+            Format::Lines if !line.is_empty() => fields.body = line.into(),
+            // As text, since a bad line is no wrong usage.
             Format::Json if !line.trim_ascii().is_empty() => {
-                let json::Parsed { body, key, tag, headers, delay, dedup_id } = json::parse(line)?;
-                let message = Message::new(body).dedup_id(dedup_id.unwrap_or_default());
-                let message = headers
-                    .iter()
-                    .fold(message, |message, (name, value)| message.header(name, value));
-                self.label(message, key, tag, delay).map(Some)
+                fields = MessageFields::parse(line).map_err(|cause| anyhow!("{cause}"))?;
             }
-            _ => Ok(None),
+            _ => return Ok(None),
         }
+        self.label(fields).map(Some)
     }
 }
 

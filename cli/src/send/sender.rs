@@ -1,155 +1,231 @@
-//! Sends lines, and confirms them in groups.
+//! Gathers the lines that arrive together, and sends them as a batch.
 
 use std::io::{self, BufWriter, Write};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use ferrylog::{Durability, Error, Producer, ProducerOptions, Receipt, Store, Topic, TopicOptions};
+use ferrylog::{Error, TopicOptions, WhenFull};
+use ferrylog_net::api::{Batch, MAX_WAIT, MessageFields, Receipt};
+use ferrylog_net::{Code, ServiceOptions};
 use serde::Serialize;
 
 use super::Args;
 use crate::dropped::Starts;
 use crate::exit;
-use crate::input::json;
 use crate::output::{Format, print_json};
+use crate::session::Session;
 use crate::units::counted;
 
-#[derive(Serialize)]
-struct ReceiptLine {
-    line: u64,
-    id: String,
-    queue: u32,
-    offset: u64,
-    duplicate: bool,
-}
+const FULL_BATCH_BYTES: usize = 1 << 20;
+/// For a broker that is restarting, or busy.
+const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
+const PAUSE: Duration = Duration::from_millis(100);
 
-struct Target {
-    topic: Topic,
-    producer: Producer,
-    starts: Starts,
+#[derive(Serialize)]
+struct ReceiptLine<'a> {
+    line: u64,
+    #[serde(flatten)]
+    receipt: &'a Receipt,
 }
 
 /// The store and the topic are created only for a line that can be sent, so that bad input leaves
 /// nothing behind.
 pub struct Sender {
     args: Args,
-    store: Option<Store>,
-    target: Option<Target>,
-    /// Stored, by line, but not yet counted as sent.
-    unconfirmed: Vec<(u64, Receipt)>,
-    /// The lines dealt with, empty ones included.
+    session: Option<Session>,
+    /// The topic's, or until it exists those that it will get.
+    options: TopicOptions,
+    /// There once the topic exists.
+    starts: Option<Starts>,
+    batch: Batch,
+    batch_bytes: usize,
+    /// The line of each of the batch's messages.
+    numbers: Vec<u64>,
+    /// The lines that have been read, empty ones included.
     pub lines: u64,
     duplicates: u64,
 }
 
+pub fn not_sent(line: u64) -> String {
+    format!("line {line} was not sent (the lines before it are stored)")
+}
+
 impl Sender {
-    pub fn new(args: Args) -> Result<Self> {
-        let store = match args.location.own(false) {
+    pub fn new(args: Args, options: TopicOptions) -> Result<Self> {
+        let mut session = match Session::shared(&args.location, false, ServiceOptions::new()) {
             Err(error) if matches!(error.downcast_ref(), Some(Error::StoreNotFound { .. })) => None,
-            store => Some(store?),
+            session => Some(session?),
         };
-        let topic_exists = store.as_ref().is_some_and(|store| store.topic(&args.topic).is_ok());
-        let mut sender =
-            Self { args, store, target: None, unconfirmed: Vec::new(), lines: 0, duplicates: 0 };
-        if topic_exists {
+        let found = session.as_mut().map(|session| {
+            session.call(|store| match store.topic(&args.topic) {
+                Err(error) if error.code() == Code::TopicNotFound => Ok(false),
+                found => found.map(|_| true),
+            })
+        });
+        let mut batch = Batch::default();
+        batch.sync = args.sync;
+        let mut sender = Self {
+            args,
+            session,
+            options,
+            starts: None,
+            batch,
+            batch_bytes: 0,
+            numbers: Vec::new(),
+            lines: 0,
+            duplicates: 0,
+        };
+        if found.transpose()? == Some(true) {
             sender.open_topic()?;
         }
         Ok(sender)
     }
 
     pub fn max_line_bytes(&self) -> usize {
-        let body = self
-            .target
-            .as_ref()
-            .map_or(TopicOptions::DEFAULT_MAX_BODY_BYTES, |Target { topic, .. }| {
-                topic.options().get_max_body_bytes()
-            });
-        if self.args.format == Format::Json { json::max_line_bytes(body) } else { body }
+        let body = self.options.get_max_body_bytes();
+        if self.args.format == Format::Json { MessageFields::max_line_bytes(body) } else { body }
     }
 
     /// Creates whatever is missing.
     pub fn open_topic(&mut self) -> Result<()> {
-        if self.target.is_some() {
+        if self.starts.is_some() {
             return Ok(());
         }
-        let store = self.store.take().map_or_else(|| self.args.location.own(true), Ok)?;
-        let store = self.store.insert(store);
-        let topic = store.topic_or_create(&self.args.topic, self.args.new_topic())?;
-        let queues = topic.queues().len();
-        if self.args.queues.is_some_and(|wanted| wanted as usize != queues) {
-            exit::report(format_args!(
-                "--queues is ignored: topic {:?} exists, with {queues}",
-                topic.name()
-            ));
+        let args = &self.args;
+        let open = || Session::shared(&args.location, true, ServiceOptions::new());
+        let session = self.session.take().map_or_else(open, Ok)?;
+        let session = self.session.insert(session);
+        let topic = session.call(|store| store.topic_or_create(&args.topic, &args.new_topic()))?;
+        let queues = topic.options.get_queues();
+        if args.queues.is_some_and(|wanted| wanted != queues) {
+            let name = &topic.name;
+            exit::report(format_args!("--queues is ignored: topic {name:?} exists, with {queues}"));
         }
-        // Only the topic's `--block-for` limits a wait for room.
-        let producer = Producer::with_options(store, ProducerOptions::new().timeout(Duration::MAX));
-        self.target = Some(Target { starts: Starts::of(&topic), topic, producer });
+        (self.options, self.starts) = (topic.options, Some(Starts::of(session.access(), &topic)));
         Ok(())
     }
 
-    pub fn send(&mut self, line: &[u8]) -> Result<()> {
-        if self.target.is_none()
-            && let Some(first) = self.args.message(line)?
-        {
-            self.args.new_topic().check_batch(&[first])?;
+    pub fn gather(&mut self, line: &[u8]) -> Result<()> {
+        if let Some(message) = self.args.message(line)? {
+            self.options.check_batch(&[&message])?;
             self.open_topic()?;
-        }
-        if let (Some(Target { topic, producer, .. }), Some(message)) =
-            (&self.target, self.args.message(line)?)
-        {
-            let receipt = producer.send_deferred(topic.name(), message)?;
-            self.duplicates += u64::from(receipt.duplicate);
-            self.unconfirmed.push((self.lines + 1, receipt));
+            self.batch_bytes += message.stored_bytes();
+            self.batch.messages.push(message);
+            self.numbers.push(self.lines + 1);
         }
         self.lines += 1;
         Ok(())
     }
 
-    /// Syncs if need be, and prints the receipts.
-    pub fn confirm(&mut self) -> Result<()> {
-        let (Some(store), Some(Target { topic, .. })) = (&self.store, &self.target) else {
-            return Ok(());
-        };
-        let messages = std::mem::take(&mut self.unconfirmed);
-        if self.args.sync || topic.options().get_durability() == Durability::Sync {
-            store.flush()?;
-        }
-        if !self.args.receipts {
-            return Ok(());
-        }
-        let mut out = BufWriter::new(io::stdout().lock());
-        let printed = messages.into_iter().try_for_each(
-            |(line, Receipt { id, queue, offset, duplicate, .. })| {
-                print_json(
-                    &mut out,
-                    &ReceiptLine {
-                        line,
-                        id: id.to_string(),
-                        queue: queue.0,
-                        offset: offset.0,
-                        duplicate,
-                    },
-                )
-            },
-        );
-        printed.and_then(|()| out.flush()).context("cannot print receipts")
+    pub fn has_full_batch(&self) -> bool {
+        self.batch_bytes >= FULL_BATCH_BYTES
     }
 
-    /// Confirms what is stored, and puts it all on the disk.
+    /// Sends what has been gathered, and prints the receipts. After an error the rest is dropped.
+    pub fn send_gathered(&mut self) -> Result<()> {
+        let sent = self.send_batch();
+        self.batch.messages.clear();
+        self.numbers.clear();
+        self.batch_bytes = 0;
+        sent
+    }
+
+    fn send_batch(&mut self) -> Result<()> {
+        let mut stalled_since = Instant::now();
+        while let (Some(session), [_, ..]) = (&self.session, &self.numbers[..]) {
+            let error = match session.access().send(&self.args.topic, &self.batch) {
+                Ok(receipts) => return self.confirm(&receipts),
+                Err(error) => error,
+            };
+            if !error.receipts().is_empty() {
+                self.confirm(error.receipts())?;
+                stalled_since = Instant::now();
+            }
+            let (Some(&first), Some(&last)) = (self.numbers.first(), self.numbers.last()) else {
+                break;
+            };
+            let is_unknown = error.code() == Code::OutcomeUnknown;
+            let outcome = || match is_unknown {
+                true => {
+                    format!("lines {first} to {last} may or may not be stored (those before are)")
+                }
+                false => not_sent(first),
+            };
+            if !self.may_try_again(&error, stalled_since.elapsed()).with_context(outcome)? {
+                return Err(error).with_context(outcome);
+            }
+            if is_unknown {
+                exit::report(format_args!(
+                    "the store's owner ended unanswered: lines {first} to {last} may be stored twice"
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn may_try_again(
+        &mut self,
+        error: &ferrylog_net::Error,
+        stalled_for: Duration,
+    ) -> Result<bool> {
+        let Some(session) = &mut self.session else { return Ok(false) };
+        Ok(match (error.code(), self.options.get_when_full()) {
+            _ if session.succeed_if_left(error)? => true,
+            // One request waits for only so long.
+            (Code::TopicFull, WhenFull::Block(limit))
+                if MAX_WAIT < limit && stalled_for < limit =>
+            {
+                thread::sleep(PAUSE);
+                true
+            }
+            (Code::Unreachable | Code::Closed | Code::Busy, _) if stalled_for < WAIT_FOR_BROKER => {
+                thread::sleep(PAUSE);
+                true
+            }
+            _ => false,
+        })
+    }
+
+    /// Takes the first messages out of the batch.
+    fn confirm(&mut self, receipts: &[Receipt]) -> Result<()> {
+        let count = receipts.len().min(self.numbers.len());
+        self.batch.messages.drain(..count);
+        self.duplicates += receipts.iter().filter(|receipt| receipt.duplicate).count() as u64;
+        let lines: Vec<u64> = self.numbers.drain(..count).collect();
+        let (true, Some(last)) = (self.args.receipts, lines.last()) else { return Ok(()) };
+        let mut out = BufWriter::new(io::stdout().lock());
+        (lines.iter().zip(receipts))
+            .try_for_each(|(&line, receipt)| print_json(&mut out, &ReceiptLine { line, receipt }))
+            .and_then(|()| out.flush())
+            .with_context(|| format!("stopped after line {last}: cannot print receipts"))
+    }
+
+    /// Puts all that has been sent on the disk.
     pub fn finish(&mut self) -> Result<()> {
-        let confirmed = self.confirm();
         if self.duplicates > 0 {
             let duplicates = counted(self.duplicates, "duplicate");
             exit::report(format_args!("skipped {duplicates}, by \"dedup_id\""));
         }
-        if let Some(Target { topic, starts, .. }) = &self.target {
-            starts.report_drops_since(topic);
+        let (Some(session), topic) = (&mut self.session, &self.args.topic) else { return Ok(()) };
+        let mut synced = Ok(());
+        if let Some(starts) = &self.starts {
+            starts.report_drops_since(session.access(), topic);
+            // An owner syncs as it closes.
+            if !session.is_owner() {
+                synced = sync(session, topic);
+            }
         }
-        self.store
-            .iter()
-            .try_for_each(Store::close)
-            .context("some of the lines may not be on the disk")?;
-        confirmed
+        session.close().and(synced).context("some of the lines may not be on the disk")
+    }
+}
+
+/// A sync can be repeated, whatever became of the last.
+fn sync(session: &mut Session, topic: &str) -> Result<()> {
+    loop {
+        match session.access().sync(topic) {
+            Err(error) if session.succeed_if_left(&error)? => {}
+            synced => return Ok(synced?),
+        }
     }
 }

@@ -1,27 +1,44 @@
 //! The figures for people.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
-use ferrylog::{GroupStats, QueueStats, TopicStats};
+use ferrylog_net::api::{GroupStats, QueueStats, TopicStats};
 
-use super::oldest_age;
 use crate::output::Out;
 use crate::table;
-use crate::units::{age_text, counted};
+use crate::units::{age_text, counted, rounded_size_text};
 
 const INDENT: &str = "  ";
 
-pub fn print_topics(out: &mut Out, topics: &[TopicStats]) -> io::Result<()> {
-    topics.iter().try_for_each(|topic| print_topic(out, topic))
+/// `since` is how long ago some earlier figures were taken, and those.
+pub fn print_topics(
+    out: &mut Out,
+    topics: &[TopicStats],
+    since: Option<(Duration, &[TopicStats])>,
+) -> io::Result<()> {
+    topics.iter().try_for_each(|topic| {
+        let rate = since.and_then(|(time, earlier)| {
+            let earlier = earlier.iter().find(|earlier| earlier.name == topic.name)?;
+            Some((ever_sent(topic) - ever_sent(earlier)).max(0.0) / time.as_secs_f64())
+        });
+        print_topic(out, topic, rate)
+    })
 }
 
-fn print_topic(out: &mut Out, topic: &TopicStats) -> io::Result<()> {
-    let TopicStats { name, bytes, file_bytes, dropped, .. } = topic;
+fn ever_sent(topic: &TopicStats) -> f64 {
+    topic.queues.iter().map(|queue| queue.end as f64).sum()
+}
+
+fn print_topic(out: &mut Out, topic: &TopicStats, rate: Option<f64>) -> io::Result<()> {
+    let TopicStats { name, dropped, .. } = topic;
     let messages = counted(topic.messages, "message");
+    let [bytes, file_bytes] = [topic.bytes, topic.file_bytes].map(rounded_size_text);
     let dropped = if *dropped > 0 { format!(", {dropped} dropped") } else { String::new() };
-    writeln!(out, "topic {name}: {messages}, {bytes} bytes ({file_bytes} in files){dropped}")?;
+    let rate = rate.map(|rate| format!(", {rate:.0} sent a second")).unwrap_or_default();
+    writeln!(out, "topic {name}: {messages}, {bytes} ({file_bytes} in files){dropped}{rate}")?;
     let row = |queue: &QueueStats| {
-        [queue.queue.0.into(), queue.first.0, queue.end.0].map(|number| number.to_string())
+        [queue.queue.into(), queue.first, queue.end].map(|number| number.to_string())
     };
     table::print(out, INDENT, ["queue", "first", "end"], topic.queues.iter().map(row))?;
     topic.losses.iter().try_for_each(|loss| writeln!(out, "{INDENT}{loss}"))?;
@@ -36,7 +53,7 @@ pub fn print_groups(out: &mut Out, indent: &str, groups: &[GroupStats]) -> io::R
         let [pending, in_flight, retrying, dead, lost] =
             [group.pending, group.in_flight, group.retrying, group.dead, group.lost]
                 .map(|count| count.to_string());
-        let oldest = oldest_age(group).map_or("-".into(), age_text);
+        let oldest = group.oldest_age_ms.map(Duration::from_millis).map_or("-".into(), age_text);
         [group.name.clone(), pending, in_flight, retrying, dead, lost, oldest]
     };
     let headings = ["group", "pending", "in flight", "retrying", "dead", "lost", "oldest"];

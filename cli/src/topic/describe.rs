@@ -3,8 +3,8 @@
 use std::io;
 use std::time::Duration;
 
-use ferrylog::{Durability, Topic, TopicOptions, WhenFull};
-use serde_json::{Value, json};
+use ferrylog::{Durability, TopicOptions, WhenFull};
+use ferrylog_net::api::TopicInfo;
 
 use super::settings::{FOREVER, NO_CAP, UNLIMITED};
 use crate::output::Out;
@@ -25,8 +25,8 @@ const HEADINGS: [&str; 11] = [
     "dedup-ids",
 ];
 
-pub fn print_table(out: &mut Out, topics: &[Topic]) -> io::Result<()> {
-    table::print(out, "", HEADINGS, topics.iter().map(|topic| row(topic.name(), topic.options())))
+pub fn print_table(out: &mut Out, topics: &[TopicInfo]) -> io::Result<()> {
+    table::print(out, "", HEADINGS, topics.iter().map(|topic| row(&topic.name, topic.options)))
 }
 
 /// Such as `queues 4 (not 2), sync no (not yes)`.
@@ -56,26 +56,6 @@ fn row(name: &str, options: TopicOptions) -> [String; HEADINGS.len()] {
         period(options.get_dedup_for()),
         options.get_dedup_ids().to_string(),
     ]
-}
-
-pub fn as_json(topic: &Topic) -> Value {
-    let options = topic.options();
-    let (when_full, block_for) = when_full(options);
-    let milliseconds = |duration| finite(duration).map(|duration| duration.as_millis() as u64);
-    json!({
-        "name": topic.name(),
-        "queues": options.get_queues(),
-        "sync": options.get_durability() == Durability::Sync,
-        "segment_size": options.get_segment_bytes(),
-        "max_message_size": options.get_max_body_bytes(),
-        "max_size": options.get_max_bytes(),
-        "when_full": when_full,
-        "block_for_ms": block_for.and_then(milliseconds),
-        "keep_for_ms": milliseconds(options.get_keep_for()),
-        "keep_size": keep_size(options),
-        "dedup_for_ms": milliseconds(options.get_dedup_for()),
-        "dedup_ids": options.get_dedup_ids(),
-    })
 }
 
 fn when_full(options: TopicOptions) -> (&'static str, Option<Duration>) {

@@ -10,6 +10,7 @@ use crate::consent::Consent;
 use crate::exit::{self, Problem};
 use crate::location::Location;
 use crate::output::Listing;
+use crate::session::Session;
 use settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -68,19 +69,19 @@ pub fn run(command: &Command) -> Result<()> {
 fn create(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> {
     // Checked first, so that a refusal leaves no store behind.
     check_topic_name(topic)?;
-    let options = settings.apply_to(TopicOptions::new())?;
-    options.check()?;
+    let asked = settings.asked();
+    settings.check(TopicOptions::new())?;
 
-    let store = location.own(true)?;
-    let actual = store.topic_or_create(topic, options)?.options();
-    let wanted = settings.apply_to(actual)?;
+    let mut session = Session::brief(location, true)?;
+    let actual = session.call(|store| store.topic_or_create(topic, &asked))?.options;
+    let wanted = asked.apply_to(actual)?;
     ensure!(
         actual == wanted,
         "topic {topic:?} exists with {}; `ferrylog topic set` changes any setting but the queues",
         describe::differences(actual, wanted)
     );
     settings.warn_if_moot(actual);
-    Ok(store.close()?)
+    session.close()
 }
 
 fn set(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> {
@@ -88,18 +89,18 @@ fn set(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> 
         *settings != Settings::default(),
         Problem::Usage("name a setting to change; `ferrylog topic set --help` lists them")
     );
-    let store = location.own(false)?;
-    let options = settings.apply_to(store.topic(topic)?.options())?;
-    let file_bytes = store.ensure_topic(topic, options)?.stats()?.file_bytes;
+    let mut session = Session::brief(location, false)?;
+    settings.check(session.call(|store| store.topic(topic))?.options)?;
+    let options = session.call(|store| store.change_topic(topic, &settings.asked()))?.options;
     settings.warn_if_moot(options);
-    if options.get_when_full() == WhenFull::DropOldest
-        && options.get_max_bytes().is_some_and(|cap| cap < file_bytes)
+    if let (WhenFull::DropOldest, Some(cap)) = (options.get_when_full(), options.get_max_bytes())
+        && cap < session.call(|store| store.topic_stats(topic))?.file_bytes
     {
         exit::report(format_args!(
             "topic {topic:?} is over this cap: the next send drops whole segments, which may hold all its messages"
         ));
     }
-    Ok(store.close()?)
+    session.close()
 }
 
 fn list(args: &ListArgs) -> Result<()> {
@@ -108,15 +109,15 @@ fn list(args: &ListArgs) -> Result<()> {
         Some(topic) => vec![store.topic(topic)?],
         None => store.topics()?,
     };
-    args.listing.print("topics", &topics, describe::as_json, describe::print_table)
+    args.listing.print("topics", &topics, describe::print_table)
 }
 
 fn delete(DeleteArgs { location, topic, consent }: &DeleteArgs) -> Result<()> {
     consent.check_obtainable()?;
-    let store = location.own(false)?;
+    let mut session = Session::brief(location, false)?;
     // So that nobody is asked about a topic that is not there.
-    store.topic(topic)?;
+    session.call(|store| store.topic(topic))?;
     consent.obtain(&format!("Delete topic {topic:?}, with all its messages and groups?"))?;
-    store.delete_topic(topic)?;
-    Ok(store.close()?)
+    session.call(|store| store.delete_topic(topic))?;
+    session.close()
 }

@@ -2,20 +2,19 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
-use ferrylog::{Durability, TopicOptions, WhenFull};
+use anyhow::{Result, ensure};
+use ferrylog::{TopicOptions, WhenFull};
+use ferrylog_net::api::text::{millis, parse_duration};
+use ferrylog_net::api::{self, TopicSettings};
 
 use crate::exit::{self, Problem};
-use crate::units::{parse_duration, parse_size};
+use crate::units::{parse_memory_size, parse_size};
 
 pub const NO_CAP: &str = "none";
 pub const UNLIMITED: &str = "unlimited";
 pub const FOREVER: &str = "forever";
-const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(3);
 
 #[derive(Default, PartialEq, clap::Args)]
-#[command(after_help = "Sizes read like 64KiB, 1.5GiB, 10MB or 65536, and durations like 250ms, \
-                        5s or 72h. The defaults are those of a new topic.")]
 pub struct Settings {
     /// The number of queues, which is fixed for the topic's life [default: 1]
     #[arg(long, value_name = "N")]
@@ -66,34 +65,39 @@ enum Action {
 }
 
 impl Settings {
-    /// Changes only what a flag was given for.
-    pub fn apply_to(&self, mut options: TopicOptions) -> Result<TopicOptions> {
-        let durability =
-            self.sync.then_some(Durability::Sync).or(self.no_sync.then_some(Durability::Interval));
-        options = self.queues.into_iter().fold(options, TopicOptions::queues);
-        options = durability.into_iter().fold(options, TopicOptions::durability);
-        options = self.segment_size.into_iter().fold(options, TopicOptions::segment_bytes);
-        options = self.max_message_size.into_iter().fold(options, TopicOptions::max_body_bytes);
-        options = self.max_size.map_or(options, |Cap(bytes)| options.max_bytes(bytes));
-        options = self.keep_for.into_iter().fold(options, TopicOptions::keep_for);
-        options = self.keep_size.into_iter().fold(options, TopicOptions::keep_bytes);
-        options = self.dedup_for.into_iter().fold(options, TopicOptions::dedup_for);
-        options = self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids);
-        Ok(options.when_full(self.when_full(options.get_when_full())?))
+    /// Only what a flag was given for.
+    pub fn asked(&self) -> TopicSettings {
+        let period = |period: Duration| (period < Duration::MAX).then(|| millis(period));
+        let mut asked = TopicSettings::default();
+        asked.queues = self.queues;
+        asked.sync = (self.sync || self.no_sync).then_some(self.sync);
+        asked.segment_size = self.segment_size;
+        asked.max_message_size = self.max_message_size;
+        asked.max_size = self.max_size.map(|Cap(bytes)| bytes);
+        asked.when_full = self.when_full.map(|action| match action {
+            Action::Reject => api::WhenFull::Reject,
+            Action::Block => api::WhenFull::Block,
+            Action::DropOldest => api::WhenFull::DropOldest,
+        });
+        asked.block_for_ms = self.block_for.map(period);
+        asked.keep_for_ms = self.keep_for.map(period);
+        asked.keep_size = self.keep_size.map(Some);
+        asked.dedup_for_ms = self.dedup_for.map(period);
+        asked.dedup_ids = self.dedup_ids;
+        asked
     }
 
-    fn when_full(&self, current: WhenFull) -> Result<WhenFull> {
-        let chosen = match (self.when_full, current) {
-            (None, _) | (Some(Action::Block), WhenFull::Block(_)) => current,
-            (Some(Action::Block), _) => WhenFull::Block(DEFAULT_BLOCK_FOR),
-            (Some(Action::Reject), _) => WhenFull::Reject,
-            (Some(Action::DropOldest), _) => WhenFull::DropOldest,
+    /// Checks them as changes to these options.
+    pub fn check(&self, current: TopicOptions) -> Result<()> {
+        let blocks = match self.when_full {
+            Some(action) => action == Action::Block,
+            None => matches!(current.get_when_full(), WhenFull::Block(_)),
         };
-        match (self.block_for, chosen) {
-            (None, _) => Ok(chosen),
-            (Some(timeout), WhenFull::Block(_)) => Ok(WhenFull::Block(timeout)),
-            (Some(_), _) => bail!(Problem::Usage("--block-for needs --when-full block")),
-        }
+        ensure!(
+            blocks || self.block_for.is_none(),
+            Problem::Usage("--block-for needs --when-full block")
+        );
+        Ok(self.asked().apply_to(current).map(drop)?)
     }
 
     pub fn warn_if_moot(&self, options: TopicOptions) {
@@ -101,10 +105,6 @@ impl Settings {
             exit::report("--when-full has no effect until the topic has a --max-size");
         }
     }
-}
-
-fn parse_memory_size(text: &str) -> Result<usize, &'static str> {
-    parse_size(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX))
 }
 
 fn parse_cap(text: &str) -> Result<Cap, &'static str> {

@@ -1,4 +1,8 @@
-use crate::Shell;
+use std::process::{self, Stdio};
+
+use ferrylog::Store;
+
+use crate::{Outcome, Shell};
 
 fn assert_all_can_look(shell: &Shell) {
     for command in ["topic list s", "group list s t --json", "stats s"] {
@@ -28,10 +32,13 @@ fn looking_works_beside_a_consume() {
 }
 
 #[test]
-fn changing_is_refused_with_the_owners_pid() {
-    let shell = Shell::new();
-    let sender = shell.start_owner("one");
-    for command in [
+fn an_owner_that_does_not_share_is_named_with_the_alternatives() {
+    let shell = Shell::with("", "one\n");
+    let _owner = Store::open(shell.0.path().join("s")).unwrap();
+    let commands = [
+        "send s t",
+        "consume s t --group g",
+        "serve s --listen 127.0.0.1:0",
         "topic create s other",
         "topic set s t --sync",
         "topic delete s t --yes",
@@ -40,7 +47,11 @@ fn changing_is_refused_with_the_owners_pid() {
         "dead redrive s t --group g",
         "dead purge s t --group g --yes",
         "repair s --yes",
-    ] {
-        shell.run(command).fails(1, &format!("in use by process {}", sender.child.id()));
+    ];
+    // All at once, since each waits a little for the owner.
+    let running = commands.map(|command| shell.command(command).stderr(Stdio::piped()).spawn());
+    for child in running {
+        let outcome = Outcome::from(child.unwrap().wait_with_output().unwrap());
+        outcome.fails(1, &format!("in use by process {}", process::id())).fails(1, "share");
     }
 }

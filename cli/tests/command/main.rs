@@ -24,7 +24,7 @@ mod topic;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
@@ -59,6 +59,7 @@ impl Shell {
             .map_or((line, None), |(words, script)| (words, Some(script)));
         let mut command = Command::new(env!("CARGO_BIN_EXE_ferrylog"));
         command.current_dir(&self.0).args(words.split_whitespace());
+        command.env_remove("FERRYLOG_TOKEN").env_remove("FERRYLOG_WEBHOOK_SECRET");
         command.args(script.into_iter().flat_map(|script| ["--exec", script]));
         command
     }
@@ -69,16 +70,8 @@ impl Shell {
 
     fn feed(&self, line: &str, input: impl AsRef<[u8]>) -> Outcome {
         self.write("input", input);
-        let output = self
-            .command(line)
-            .stdin(fs::File::open(self.0.path().join("input")).unwrap())
-            .output()
-            .unwrap();
-        Outcome {
-            status: output.status.code().unwrap(),
-            out: output.stdout,
-            errors: String::from_utf8(output.stderr).unwrap(),
-        }
+        let input = fs::File::open(self.0.path().join("input")).unwrap();
+        Outcome::of(self.command(line).stdin(input))
     }
 
     fn start(&self, line: &str) -> Running {
@@ -86,14 +79,7 @@ impl Shell {
     }
 
     fn start_with(&self, line: &str, errors: Stdio) -> Running {
-        let mut child = self
-            .command(line)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(errors)
-            .spawn()
-            .unwrap();
-        Running { out: child.stdout.take().map(BufReader::new), child }
+        Running::start(self.command(line).stderr(errors))
     }
 
     /// A `send` that has stored this line, and goes on owning the store.
@@ -125,7 +111,17 @@ impl Shell {
     }
 }
 
+impl From<Output> for Outcome {
+    fn from(Output { status, stdout, stderr }: Output) -> Self {
+        Self { status: status.code().unwrap(), out: stdout, errors: String::from_utf8(stderr).unwrap() }
+    }
+}
+
 impl Outcome {
+    fn of(command: &mut Command) -> Self {
+        command.output().unwrap().into()
+    }
+
     /// Returns the output.
     #[track_caller]
     fn succeeds(&self) -> &str {
@@ -176,6 +172,11 @@ struct Running {
 }
 
 impl Running {
+    fn start(command: &mut Command) -> Self {
+        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        Self { out: child.stdout.take().map(BufReader::new), child }
+    }
+
     fn type_in(&mut self, text: &str) {
         self.child.stdin.as_mut().unwrap().write_all(text.as_bytes()).unwrap();
     }

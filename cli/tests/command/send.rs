@@ -79,7 +79,7 @@ fn a_refused_command_creates_nothing() {
         ("send s t missing.txt", 1, "cannot read missing.txt"),
         ("send s t .", 1, "it is a directory"),
         ("send . t", 1, "is not a ferrylog store"),
-        ("send s://host t", 1, "is a URL"),
+        ("send s://host t", 2, "invalid URL"),
         ("read s t", 1, "there is no store"),
         ("stats s", 1, "there is no store"),
         ("consume s t --group g", 1, "there is no store"),
@@ -97,7 +97,7 @@ fn a_refused_command_creates_nothing() {
 }
 
 #[test]
-fn a_line_is_sent_as_it_arrives_and_others_can_look_but_not_write() {
+fn a_line_is_sent_as_it_arrives_and_others_can_look_and_send() {
     let shell = Shell::new();
     let mut sender = shell.start("send s t --receipts --sync");
     for (line, text) in [(1, "a\n"), (3, "\nb\nunfinished")] {
@@ -109,11 +109,11 @@ fn a_line_is_sent_as_it_arrives_and_others_can_look_but_not_write() {
             json!({"line": line, "id": stored["id"], "queue": 0, "offset": stored["offset"], "duplicate": false})
         );
     }
-    shell.feed("send s t", "c\n").fails(1, &format!("in use by process {}", sender.child.id()));
+    shell.feed("send s t", "c\n").succeeds();
 
     sender.signal(Signal::INT);
     assert_eq!(sender.line(), None);
-    assert_eq!((sender.status(), shell.run("read s t").succeeds()), (Some(1), "a\nb\n"));
+    assert_eq!((sender.status(), shell.run("read s t").succeeds()), (Some(1), "a\nb\nc\n"));
 }
 
 #[test]

@@ -9,16 +9,18 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Instant;
 
-use ferrylog::{Delivery, Failure};
+use ferrylog::Failure;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process_group, waitid};
+
+use super::handler::Call;
 
 /// `EX_DATAERR` and `EX_UNAVAILABLE` of `sysexits.h`.
 const REJECT: i32 = 65;
 const UNAVAILABLE: i32 = 69;
 
-pub fn handle(command: &OsStr, delivery: &Delivery) -> Result<(), Failure> {
-    let status = run(command, delivery)
+pub fn handle(command: &OsStr, call: &Call<'_>) -> Result<(), Failure> {
+    let status = run(command, call)
         .map_err(|error| Failure::unavailable(format_args!("cannot run the command: {error}")))?
         .ok_or("timed out")?;
     match status.code() {
@@ -30,21 +32,21 @@ pub fn handle(command: &OsStr, delivery: &Delivery) -> Result<(), Failure> {
 }
 
 /// `None` if the command was killed at the deadline.
-fn run(command: &OsStr, delivery: &Delivery) -> io::Result<Option<ExitStatus>> {
+fn run(command: &OsStr, call: &Call<'_>) -> io::Result<Option<ExitStatus>> {
     let group = ProcessGroup::new()?;
     let mut child = shell(command)
         .process_group(group.id().as_raw_pid())
-        .stdin(file_holding(delivery.body())?)
-        .env("FERRYLOG_ID", delivery.id().to_string())
-        .env("FERRYLOG_TOPIC", delivery.topic())
-        .env("FERRYLOG_QUEUE", delivery.queue().to_string())
-        .env("FERRYLOG_OFFSET", delivery.offset().to_string())
-        .env("FERRYLOG_KEY", delivery.key().unwrap_or(""))
-        .env("FERRYLOG_TAG", delivery.tag().unwrap_or(""))
-        .env("FERRYLOG_ATTEMPT", delivery.attempt().to_string())
+        .stdin(file_holding(call.record.body())?)
+        .env("FERRYLOG_ID", call.record.id().to_string())
+        .env("FERRYLOG_TOPIC", call.topic)
+        .env("FERRYLOG_QUEUE", call.queue.to_string())
+        .env("FERRYLOG_OFFSET", call.record.offset().to_string())
+        .env("FERRYLOG_KEY", call.record.key().unwrap_or(""))
+        .env("FERRYLOG_TAG", call.record.tag().unwrap_or(""))
+        .env("FERRYLOG_ATTEMPT", call.attempt.to_string())
         .spawn()?;
 
-    let has_exited = exits_by(&child, delivery.deadline());
+    let has_exited = exits_by(&child, call.deadline);
     if !matches!(has_exited, Ok(true)) {
         group.kill();
         // It may have left the group.

@@ -10,13 +10,15 @@ const WARM_BYTES: usize = 2 << 30;
 /// One round of one side.
 pub type Side<'a, T = f64> = &'a dyn Fn() -> Result<T>;
 
-#[derive(Clone, Copy)]
+/// How often each side runs.
+#[derive(Debug, Clone, Copy)]
 pub struct Rounds {
     count: u8,
     warms_memory: bool,
 }
 
 impl Rounds {
+    /// So many rounds.
     pub fn new(count: u8) -> Self {
         Self { count, warms_memory: false }
     }
@@ -47,6 +49,7 @@ impl Rounds {
     }
 }
 
+/// Of at least one figure.
 pub fn median(figures: impl IntoIterator<Item = f64>) -> f64 {
     let mut figures: Vec<f64> = figures.into_iter().collect();
     figures.sort_by(f64::total_cmp);

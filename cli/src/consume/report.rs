@@ -1,0 +1,94 @@
+//! What `consume` says of failures and losses.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog::{FailedAttempt, QueueId, Record};
+use ferrylog_net::api::{GroupStats, Leased, Next};
+use ferrylog_net::{Event, ServiceOptions};
+
+use crate::damage::DamageReport;
+use crate::exit;
+use crate::units::counted;
+
+/// The reason of a message that the engine gives up on for the crashes of earlier runs.
+const INTERRUPTED: &str = "interrupted";
+
+/// Where the command owns the store, its own group's messages can crash it, and it hears of every
+/// loss before it ends.
+pub fn sharing(topic: &str, group: &str, damage: Arc<DamageReport>) -> ServiceOptions {
+    let own = (topic.to_owned(), group.to_owned());
+    ServiceOptions::new().prepare_groups(move |topic, group, subscription| {
+        if (topic, group) != (&own.0, &own.1) {
+            return subscription;
+        }
+        let damage = damage.clone();
+        (subscription.out_of_process(false))
+            .on_loss(move |loss| damage.add_loss(loss.into()))
+            .on_dead_letter(|FailedAttempt { record, queue, attempt, reason, next, .. }| {
+                if reason == INTERRUPTED {
+                    failure(record, *queue, *attempt, reason, Some(Next::of(*next)));
+                }
+            })
+    })
+}
+
+pub fn events(
+    tells_failures: bool,
+    damage: Arc<DamageReport>,
+) -> impl Fn(Event<'_>) + Send + Sync + 'static {
+    move |event| match event {
+        Event::Failed { message: Leased { record, queue, attempt, .. }, reason, fate }
+            if tells_failures =>
+        {
+            failure(record, *queue, *attempt, reason, fate.map(|fate| (fate.next, fate.after_ms)));
+        }
+        Event::TooLate { message } => exit::report(format_args!(
+            "{}: its lease ended before it was done, so it may come again",
+            place(&message.record, message.queue)
+        )),
+        Event::Lost(loss) => damage.add_loss(loss),
+        Event::Outage(error) => exit::report(format_args!("{error}; waiting for it")),
+        _ => {}
+    }
+}
+
+/// A consumer hears only of what is lost while it runs.
+pub fn earlier_losses(GroupStats { name, lost, .. }: &GroupStats) {
+    if *lost > 0 {
+        let lost = counted(*lost, "message");
+        exit::report(format_args!(
+            "group {name:?} has so far lost {lost}; `ferrylog stats` names them"
+        ));
+    }
+}
+
+fn failure(
+    record: &Record,
+    queue: QueueId,
+    attempt: u32,
+    reason: &str,
+    next: Option<(Next, Option<u64>)>,
+) {
+    let wait = |millis: Option<u64>| {
+        humantime::format_duration(Duration::from_millis(millis.unwrap_or(0)))
+    };
+    let next = match next {
+        Some((Next::Pause, after)) => format!("pausing for {} at no cost in attempts", wait(after)),
+        Some((Next::DeadAndHolding, _)) => {
+            "it is a dead letter, and holds back what follows it".into()
+        }
+        Some((Next::Dead, _)) => "it is a dead letter".into(),
+        Some((_, after)) => format!("retrying in {}", wait(after)),
+        None => "its lease had ended".into(),
+    };
+    exit::report(format_args!(
+        "{}: attempt {attempt} failed ({reason}); {next}",
+        place(record, queue)
+    ));
+}
+
+fn place(record: &Record, queue: QueueId) -> String {
+    let key = record.key().map(|key| format!(", key {key:?}")).unwrap_or_default();
+    format!("queue {queue}, offset {}{key}", record.offset())
+}

@@ -1,0 +1,173 @@
+//! How a group's messages are delivered. `consume` has this as flags, and `serve`'s file as keys.
+
+mod exec;
+mod handler;
+
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use ferrylog::{Position, Subscription};
+use ferrylog_net::api::text::{millis, parse_duration, parse_position};
+use ferrylog_net::api::{self, Receive};
+use ferrylog_net::{Endpoint, Webhook};
+use serde::{Deserialize, Deserializer};
+
+use crate::location::secret_in;
+pub use handler::Handler;
+
+const SECRET_VARIABLE: &str = "FERRYLOG_WEBHOOK_SECRET";
+
+#[derive(Clone, PartialEq, Deserialize, clap::Args)]
+#[serde(deny_unknown_fields)]
+pub struct Delivery {
+    /// The topic
+    pub topic: String,
+    /// The consumer group. Each group gets every message
+    #[arg(long, value_name = "G")]
+    pub group: String,
+    /// Run this by `sh -c` for each message instead of printing it
+    ///
+    /// The body is on standard input. FERRYLOG_ID, _TOPIC, _QUEUE, _OFFSET, _KEY, _TAG and _ATTEMPT
+    /// are in the environment. Exit status 0 is success, 65 rejects the message, 69 pauses the
+    /// group at no cost in attempts, and any other is retried.
+    #[arg(long, value_name = "CMD")]
+    #[serde(default, deserialize_with = "command")]
+    exec: Option<OsString>,
+    /// Post each message to this URL instead, signed if FERRYLOG_WEBHOOK_SECRET is set
+    ///
+    /// 2xx is success, and 400, 410, 413, 415 and 422 reject the message. No connection pauses the
+    /// group at no cost in attempts. Anything else is retried, no sooner than any Retry-After.
+    #[arg(long, value_name = "URL", conflicts_with = "exec")]
+    webhook: Option<String>,
+    /// No flag, since other users can see a command's arguments.
+    #[arg(skip)]
+    secret: Option<String>,
+    /// Which messages are handled one at a time, in order
+    #[arg(long, value_enum, default_value_t)]
+    #[serde(default)]
+    order: Order,
+    /// Take only the messages with these tags, as in 'paid || refunded'; the others count as done
+    #[arg(long, value_name = "TAGS")]
+    tags: Option<String>,
+    /// Where the group starts, if it is new [default: earliest]
+    #[arg(long, value_name = "earliest|latest|TIME", value_parser = parse_position)]
+    #[serde(default, deserialize_with = "position")]
+    from: Option<Position>,
+    /// Start at most this many attempts a second
+    #[arg(long, value_name = "N")]
+    rate: Option<f64>,
+    /// How many commands or posts run at once [default: one a core, at least 4]
+    #[arg(long, value_name = "N")]
+    pub workers: Option<usize>,
+    /// Give up on a command or a post after this long [default: 5s]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    #[serde(default, deserialize_with = "duration")]
+    pub timeout: Option<Duration>,
+    /// How many attempts a message gets before it is a dead letter [default: 16]
+    #[arg(long, value_name = "N")]
+    max_attempts: Option<u32>,
+    /// The first wait between attempts, which then doubles up to 5 minutes [default: 100ms]
+    #[arg(long, value_name = "D", value_parser = parse_duration)]
+    #[serde(default, deserialize_with = "duration")]
+    backoff: Option<Duration>,
+    /// What the messages ordered after a dead letter do
+    #[arg(long, value_enum, default_value_t)]
+    #[serde(default)]
+    on_dead: OnDead,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum Order {
+    #[default]
+    Key,
+    Queue,
+    None,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+enum OnDead {
+    #[default]
+    Hold,
+    Continue,
+}
+
+impl Delivery {
+    /// What a consumer asks of the group. Its workers and its timeout are its own affair.
+    pub fn request(&self) -> Receive {
+        let mut request = Receive::default();
+        request.order = match self.order {
+            Order::Key => api::Order::Key,
+            Order::Queue => api::Order::Queue,
+            Order::None => api::Order::None,
+        };
+        (request.tags, request.from) = (self.tags.clone(), self.from.unwrap_or_default());
+        request.settings.on_dead = Some(match self.on_dead {
+            OnDead::Hold => api::OnDead::Hold,
+            OnDead::Continue => api::OnDead::Continue,
+        });
+        request.settings.rate = self.rate;
+        request.settings.max_attempts = self.max_attempts;
+        request.settings.backoff_ms = self.backoff.map(millis);
+        request
+    }
+
+    pub fn check(&self) -> ferrylog::Result<()> {
+        self.subscription().check()
+    }
+
+    pub fn subscription(&self) -> Subscription {
+        let Receive { order, tags, from, settings, .. } = self.request();
+        // A call that times out is ended, so nothing need stand in for it.
+        let mut subscription = (settings.apply_to(Subscription::new(&self.topic, &self.group)))
+            .order(order.into())
+            .start_at(from)
+            .stand_ins(0)
+            .out_of_process(self.is_webhook());
+        subscription = tags.into_iter().fold(subscription, Subscription::tags);
+        subscription = self.workers.into_iter().fold(subscription, Subscription::workers);
+        self.timeout.into_iter().fold(subscription, Subscription::timeout)
+    }
+
+    pub fn is_webhook(&self) -> bool {
+        self.webhook.is_some()
+    }
+
+    pub fn handler(&self) -> Result<Option<Handler>> {
+        Ok(match (&self.exec, &self.webhook, &self.secret) {
+            (Some(_), Some(_), _) => bail!("it has both `exec` and `webhook`"),
+            (_, None, Some(_)) => bail!("`secret` is for a `webhook`"),
+            (command, None, None) => command.clone().map(Handler::Exec),
+            (None, Some(url), secret) => {
+                let secret = match secret {
+                    Some(secret) => Some(secret.parse()?),
+                    None => secret_in(SECRET_VARIABLE)?,
+                };
+                let endpoint = secret.into_iter().fold(Endpoint::new(url)?, Endpoint::signed);
+                Some(Handler::Webhook(Webhook::to(endpoint)))
+            }
+        })
+    }
+}
+
+fn command<'de, D: Deserializer<'de>>(from: D) -> Result<Option<OsString>, D::Error> {
+    parsed(from, |text| if text.contains('\0') { Err("it has a NUL") } else { Ok(text.into()) })
+}
+
+fn position<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Position>, D::Error> {
+    parsed(from, parse_position)
+}
+
+fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Duration>, D::Error> {
+    parsed(from, parse_duration)
+}
+
+fn parsed<'de, D: Deserializer<'de>, T, E: Display>(
+    from: D,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Option<T>, D::Error> {
+    parse(&String::deserialize(from)?).map(Some).map_err(serde::de::Error::custom)
+}

@@ -1,0 +1,92 @@
+//! The broker's file, and reading it again when it changes.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::Deserialize;
+use toml::Spanned;
+
+use crate::delivery::{Delivery, Handler};
+use crate::exit;
+use crate::input::decode;
+use crate::units::counted;
+
+const MAX_BYTES: u64 = 4 << 20;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Contents {
+    #[serde(default)]
+    subscription: Vec<Spanned<Delivery>>,
+}
+
+pub struct Config {
+    path: PathBuf,
+    /// The last good ones.
+    pub subscriptions: Vec<(Delivery, Handler)>,
+    /// What the last look found, and whether that has been dealt with.
+    seen: (Result<String, String>, bool),
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read(path).map_err(|cause| anyhow!(cause))?;
+        Ok(Self { path: path.into(), subscriptions: parse(path, &text)?, seen: (Ok(text), true) })
+    }
+
+    /// A change must be seen twice, since a file that is half written can look complete.
+    pub fn reload_if_changed(&mut self) {
+        let found = read(&self.path);
+        let is_same = found == self.seen.0;
+        let (_, was_dealt_with) = std::mem::replace(&mut self.seen, (found.clone(), is_same));
+        if was_dealt_with || !is_same {
+            return;
+        }
+        match found.map_err(|cause| anyhow!(cause)).and_then(|text| parse(&self.path, &text)) {
+            Ok(subscriptions) => {
+                let count = counted(subscriptions.len(), "subscription");
+                exit::report(format_args!("reloaded {}: {count}", self.path.display()));
+                self.subscriptions = subscriptions;
+            }
+            Err(error) => exit::report(format_args!("{error:#}; the old settings stay")),
+        }
+    }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let mut text = String::new();
+    (File::open(path).and_then(|file| decode(Box::new(file))))
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+    let fits = text.len() as u64 <= MAX_BYTES;
+    fits.then_some(text).ok_or_else(|| format!("{} is over the limit of 4 MiB", path.display()))
+}
+
+/// An error names its line but does not quote it, since it may hold a secret.
+fn parse(path: &Path, text: &str) -> Result<Vec<(Delivery, Handler)>> {
+    let bad = |at: usize, cause: &dyn std::fmt::Display| {
+        let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
+        anyhow!("{}, line {line}: {cause:#}", path.display())
+    };
+    let contents: Contents = toml::from_str(text)
+        .map_err(|error| bad(error.span().map_or(0, |span| span.start), &error.message()))?;
+    let mut checked: Vec<(Delivery, Handler)> = Vec::new();
+    for entry in contents.subscription {
+        let handler =
+            check(entry.get_ref(), &checked).map_err(|cause| bad(entry.span().start, &cause))?;
+        checked.push((entry.into_inner(), handler));
+    }
+    Ok(checked)
+}
+
+fn check(delivery: &Delivery, earlier: &[(Delivery, Handler)]) -> Result<Handler> {
+    let Delivery { topic, group, .. } = delivery;
+    delivery.check()?;
+    ensure!(
+        !earlier.iter().any(|(other, _)| (&other.topic, &other.group) == (topic, group)),
+        "group {group:?} of topic {topic:?} has a subscription already"
+    );
+    delivery.handler()?.context("a subscription needs `webhook` or `exec`")
+}

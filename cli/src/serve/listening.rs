@@ -1,0 +1,107 @@
+//! Where and how the broker listens.
+
+use std::fs;
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use ferrylog_net::api::text::parse_duration;
+use ferrylog_net::{HttpOptions, Identity};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use crate::exit;
+use crate::location::{TOKEN_VARIABLE, secret_in};
+use crate::units::parse_memory_size;
+
+/// For the store's files, webhooks and commands, which connections must not crowd out.
+const OTHER_DESCRIPTORS: u64 = 1024;
+
+#[derive(clap::Args)]
+pub struct Flags {
+    /// Where to listen. Any address but loopback needs a token in FERRYLOG_TOKEN
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7677", value_parser = resolve)]
+    listen: SocketAddr,
+    /// Speak HTTPS, with this chain of certificates in PEM form
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM form
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    tls_key: Option<PathBuf>,
+    /// The limit on a request's body, up to 256MiB
+    #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_body_limit)]
+    max_body: usize,
+    /// The limit on connections
+    #[arg(long, value_name = "N", default_value_t = 4096)]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
+    max_connections: u64,
+    /// How long a client may stall or be idle before its connection is closed, up to 1h
+    #[arg(long, value_name = "D", default_value = "10s", value_parser = parse_patience)]
+    client_timeout: Duration,
+}
+
+impl Flags {
+    /// Returns the socket, its options and its URL.
+    pub fn bind(&self) -> Result<(TcpListener, HttpOptions, String)> {
+        let options = HttpOptions::new()
+            .max_body_bytes(self.max_body)
+            .max_connections(make_room_for(self.max_connections) as usize)
+            .patience(self.client_timeout);
+        let mut options = secret_in(TOKEN_VARIABLE)?.into_iter().fold(options, HttpOptions::token);
+        (options.check_address(self.listen))
+            .with_context(|| format!("{TOKEN_VARIABLE} is not set"))?;
+        let scheme = if let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) {
+            options = options.tls(Identity::from_pem(&read(chain)?, &read(key)?)?);
+            "https"
+        } else {
+            if !self.listen.ip().is_loopback() {
+                exit::report("with no --tls-cert, the token and the messages travel unencrypted");
+            }
+            "http"
+        };
+        let cannot = || format!("cannot listen on {}", self.listen);
+        let socket = TcpListener::bind(self.listen).with_context(cannot)?;
+        // The standard library's backlog of 128 would drop some of many consumers that come at once.
+        rustix::net::listen(&socket, i32::from(i16::MAX)).with_context(cannot)?;
+        let url = format!("{scheme}://{}", socket.local_addr().with_context(cannot)?);
+        Ok((socket, options, url))
+    }
+}
+
+/// Raises the limit on descriptors. Returns how many connections there is room for.
+fn make_room_for(connections: u64) -> u64 {
+    let (limit, wanted) = (getrlimit(Resource::Nofile), connections + OTHER_DESCRIPTORS);
+    let Some(current) = limit.current.filter(|&current| current < wanted) else {
+        return connections;
+    };
+    let raised = limit.maximum.map_or(wanted, |most| most.min(wanted));
+    let set = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
+    let descriptors = if set.is_ok() { raised } else { current };
+    let room = descriptors.saturating_sub(OTHER_DESCRIPTORS).max(descriptors / 2).min(connections);
+    if room < connections {
+        exit::report(format_args!("`ulimit -n` leaves room for only {room} connections"));
+    }
+    room
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn resolve(text: &str) -> Result<SocketAddr, &'static str> {
+    let found = text.to_socket_addrs().into_iter().flatten();
+    found
+        .min_by_key(SocketAddr::is_ipv6)
+        .ok_or("expected an address and a port, such as 127.0.0.1:7677")
+}
+
+fn parse_body_limit(text: &str) -> Result<usize, &'static str> {
+    let bytes = parse_memory_size(text)?;
+    (1 << 10..=256 << 20).contains(&bytes).then_some(bytes).ok_or("it is not from 1KiB to 256MiB")
+}
+
+fn parse_patience(text: &str) -> Result<Duration, &'static str> {
+    let (time, range) =
+        (parse_duration(text)?, Duration::from_millis(10)..=Duration::from_secs(3600));
+    range.contains(&time).then_some(time).ok_or("it is not from 10ms to 1h")
+}

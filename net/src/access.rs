@@ -1,0 +1,101 @@
+//! All that can be asked of a store, here or elsewhere.
+
+use std::time::Duration;
+
+use ferrylog::{Position, QueueId};
+
+use crate::Result;
+use crate::api::{
+    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
+    TopicInfo, TopicSettings, TopicStats,
+};
+
+pub(crate) mod sealed {
+    pub trait Sealed {}
+}
+
+/// The broker's API. A `Service` does it in this process, and a `Client` asks another to.
+///
+/// Each method blocks. Only this crate implements the trait, so that it can grow.
+pub trait Access: sealed::Sealed + Send + Sync {
+    /// Succeeds if the store takes work.
+    fn health(&self) -> Result<()>;
+
+    /// Every topic with its settings, by name.
+    fn topics(&self) -> Result<Vec<TopicInfo>>;
+
+    /// A topic that exists.
+    fn topic(&self, topic: &str) -> Result<TopicInfo>;
+
+    /// The topic as it is, or a new one with these settings.
+    fn topic_or_create(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo>;
+
+    /// Changes the settings that are given, and no others.
+    fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo>;
+
+    /// Deletes a topic with its messages and groups, unless one of those has consumers.
+    fn delete_topic(&self, topic: &str) -> Result<()>;
+
+    /// The figures of every topic.
+    fn stats(&self) -> Result<Vec<TopicStats>>;
+
+    /// Those of one topic.
+    fn topic_stats(&self, topic: &str) -> Result<TopicStats>;
+
+    /// Stores messages in order, and stops at the first that is refused. The error then has the
+    /// [receipts](crate::Error::receipts) of those before it. A missing topic is created.
+    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>>;
+
+    /// Returns once all that has been sent to the topic is on the disk.
+    fn sync(&self, topic: &str) -> Result<()>;
+
+    /// Where each queue begins and ends, after waiting for one to grow if that is asked for.
+    fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>>;
+
+    /// The next part of a queue. It changes nothing.
+    fn read(&self, topic: &str, queue: QueueId, query: &ReadQuery) -> Result<Page>;
+
+    /// Leases messages to a consumer of the group, which is created if need be.
+    fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received>;
+
+    /// The messages of these leases are done.
+    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered>;
+
+    /// These attempts have failed.
+    fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered>;
+
+    /// Has each lease last for at least `time` from now.
+    fn extend(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        time: Duration,
+    ) -> Result<Answered>;
+
+    /// The figures of a group that exists.
+    fn group_stats(&self, topic: &str, group: &str) -> Result<GroupStats>;
+
+    /// How the group is being consumed, and the settings that an operator has given it.
+    fn live(&self, topic: &str, group: &str) -> Result<Live>;
+
+    /// Puts these settings in place of any that an operator gave before. They win over those of the
+    /// group's consumers, take effect at once, and last until the broker ends.
+    fn override_settings(&self, topic: &str, group: &str, settings: &GroupSettings) -> Result<()>;
+
+    /// Moves a group that has no consumers.
+    fn seek(&self, topic: &str, group: &str, to: Position) -> Result<GroupStats>;
+
+    /// Deletes a group that has no consumers, with its dead letters.
+    fn delete_group(&self, topic: &str, group: &str) -> Result<()>;
+
+    /// The next part of a group's dead letters.
+    fn dead_letters(&self, topic: &str, group: &str, query: &LetterQuery) -> Result<LetterPage>;
+
+    /// Has dead letters delivered again.
+    fn redrive(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed>;
+
+    /// Deletes dead letters, and lets go what they held back.
+    fn purge(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed>;
+}

@@ -1,0 +1,153 @@
+//! Why a request failed, in a form that crosses a network.
+
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{Pinned, Receipt};
+
+/// The result of a request.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// The kind of an error, for a program to act on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Code {
+    /// A name, a setting or the form of the request is wrong.
+    Invalid,
+    /// A key, tag, header or dedup id holds a NUL character.
+    ContainsNul,
+    /// The request, or a message, is over its limit.
+    TooLarge,
+    /// The request did not arrive in time.
+    TooSlow,
+    /// The token is missing or wrong.
+    Unauthorized,
+    /// It comes from a web page of another origin, or names a host that is not this one.
+    Forbidden,
+    /// The API has no such path, or the path no such method.
+    NoSuchRoute,
+    /// There is no such topic.
+    TopicNotFound,
+    /// There is no such group.
+    GroupNotFound,
+    /// There is no such queue.
+    NoSuchQueue,
+    /// An id matches no dead letter.
+    LetterNotFound,
+    /// The topic exists with other settings, or a later request has taken this one's place.
+    Conflict,
+    /// The group has consumers that are in the way.
+    GroupInUse,
+    /// The topic is at its cap.
+    TopicFull,
+    /// The broker's disk is full.
+    DiskFull,
+    /// The broker is at one of its limits. Try again shortly.
+    Busy,
+    /// The broker is shutting down.
+    Closed,
+    /// The client could not connect, so nothing was done.
+    Unreachable,
+    /// The request may or may not have taken effect.
+    OutcomeUnknown,
+    /// Stored bytes are damaged.
+    Damaged,
+    /// Any other failure.
+    #[serde(other)]
+    Failed,
+}
+
+/// Why a request failed. Unless the code is `outcome_unknown`, a send stored only the messages that
+/// it has receipts for.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+pub struct Error {
+    code: Code,
+    /// For people.
+    message: String,
+    /// Of the messages that were stored before the one that was refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    receipts: Vec<Receipt>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) limit: Option<Box<Limit>>,
+}
+
+/// The limit that a `too_large` or `topic_full` is about.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default)]
+pub(crate) struct Limit {
+    /// What it is a limit on.
+    pub what: String,
+    pub max_bytes: u64,
+    /// At least so many were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pinned: Option<Pinned>,
+}
+
+impl Error {
+    pub(crate) fn new(code: Code, message: impl Display) -> Self {
+        Self { code, message: message.to_string(), receipts: Vec::new(), limit: None }
+    }
+
+    /// Its kind.
+    pub fn code(&self) -> Code {
+        self.code
+    }
+
+    /// For a send, those of the messages that were stored before the one that was refused.
+    pub fn receipts(&self) -> &[Receipt] {
+        &self.receipts
+    }
+
+    /// Whether the broker is gone or going, rather than refusing.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.code, Code::Unreachable | Code::Closed | Code::Busy | Code::OutcomeUnknown)
+    }
+
+    #[cfg(feature = "server")]
+    pub(crate) fn after(self, receipts: Vec<Receipt>) -> Self {
+        Self { receipts, ..self }
+    }
+}
+
+impl From<ferrylog::Error> for Error {
+    fn from(error: ferrylog::Error) -> Self {
+        use ferrylog::Error as Cause;
+        let (code, limit) = match &error {
+            Cause::InvalidName { .. } | Cause::InvalidSetting { .. } => (Code::Invalid, None),
+            Cause::ContainsNul { .. } => (Code::ContainsNul, None),
+            &Cause::TooLarge { what, bytes, limit } => {
+                let (max_bytes, bytes) = (limit as u64, Some(bytes as u64));
+                (Code::TooLarge, Some(Limit { what: what.into(), max_bytes, bytes, pinned: None }))
+            }
+            Cause::TopicNotFound { .. } => (Code::TopicNotFound, None),
+            Cause::GroupNotFound { .. } => (Code::GroupNotFound, None),
+            Cause::NoSuchQueue { .. } => (Code::NoSuchQueue, None),
+            Cause::QueueCountFixed { .. } => (Code::Conflict, None),
+            Cause::GroupInUse { .. } => (Code::GroupInUse, None),
+            &Cause::TopicFull { max_bytes, ref pinned, .. } => {
+                let (what, pinned) = ("topic".into(), pinned.as_deref().map(Pinned::from));
+                (Code::TopicFull, Some(Limit { what, max_bytes, bytes: None, pinned }))
+            }
+            Cause::DiskFull { .. } => (Code::DiskFull, None),
+            Cause::TimedOut { .. } | Cause::WouldWait { .. } => (Code::Busy, None),
+            Cause::Closed { .. } => (Code::Closed, None),
+            Cause::OutcomeUnknown { .. } => (Code::OutcomeUnknown, None),
+            Cause::Damaged { .. } | Cause::DamagedRecords { .. } => (Code::Damaged, None),
+            _ => (Code::Failed, None),
+        };
+        Self { limit: limit.map(Box::new), ..Self::new(code, error) }
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}

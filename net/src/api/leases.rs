@@ -1,0 +1,244 @@
+//! Receiving messages, and answering for them.
+
+use std::fmt::{self, Display};
+use std::time::Duration;
+
+use ferrylog::{Failure, Position, QueueId, Record};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_with::As;
+use utoipa::ToSchema;
+
+use super::text::{Text, millis};
+use super::{GroupSettings, Loss, MessageJson, Order};
+
+/// Names one attempt at one message. It means nothing once that has ended, or to a broker that has
+/// restarted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, ToSchema)]
+#[schema(value_type = String, pattern = "^[0-9a-f]{32}$")]
+pub struct LeaseToken(pub(crate) u128);
+
+impl Display for LeaseToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:032x}", self.0)
+    }
+}
+
+impl Serialize for LeaseToken {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for LeaseToken {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        let number = u128::from_str_radix(&text, 16).ok().filter(|_| text.len() == 32);
+        number.map(Self).ok_or_else(|| D::Error::custom("a lease is 32 hexadecimal digits"))
+    }
+}
+
+/// A consumer's request for messages. All consumers of a group must ask for the same `order` and
+/// `tags`.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Receive {
+    /// The most messages to take; 1 by default. The reply ends early after about 4 MiB.
+    pub max: Option<usize>,
+    /// How long to wait if there is none, up to a minute.
+    pub wait_ms: u64,
+    /// Leases to acknowledge first, which saves a request.
+    pub ack: Vec<LeaseToken>,
+    /// Have each lease last for this long, if that is longer than the group's timeout.
+    pub lease_ms: Option<u64>,
+    /// Stop waiting once every message is done, dead, or held behind a dead letter.
+    pub drain: bool,
+    /// `key` by default.
+    pub order: Order,
+    /// Take only the messages with these tags, as in `paid || refunded`. The others count as done.
+    pub tags: Option<String>,
+    /// Where the group starts if it is new: `earliest`, the default, `latest`, or a time.
+    #[serde(with = "As::<Text>")]
+    #[schema(value_type = String, default = "earliest")]
+    pub from: Position,
+    /// The group goes by those of its latest request, where an operator has given no others.
+    pub settings: GroupSettings,
+}
+
+/// What a consumer gets.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Received {
+    /// Each with its `lease` and `attempt`. In an ordered group no two have the same key.
+    #[schema(value_type = Vec<MessageJson>)]
+    pub messages: Vec<Leased>,
+    /// How long those leases last. One that is not answered by then is a failed attempt.
+    pub lease_ms: u64,
+    /// Those in `ack` that were too late.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub expired: Vec<LeaseToken>,
+    /// What the group has lost to a cap or to damage. One of its consumers is told, once.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub losses: Vec<Loss>,
+    /// There if `drain` was asked for and has come about.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drained: Option<Drained>,
+}
+
+/// What is left of a group that is drained.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The messages that are held behind dead letters.
+    pub held: u64,
+}
+
+/// One attempt at one message.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Leased {
+    /// The message.
+    pub record: Record,
+    /// Its queue.
+    pub queue: QueueId,
+    /// Which attempt it is, from 1.
+    pub attempt: u32,
+    /// What to answer it with.
+    pub lease: LeaseToken,
+}
+
+impl Serialize for Leased {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut json = MessageJson::new(&self.record, self.queue).delivered(self.attempt);
+        json.lease = Some(self.lease);
+        json.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Leased {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let json = MessageJson::deserialize(deserializer)?;
+        let (record, queue) = json.to_record()?;
+        let (attempt, lease) =
+            json.attempt.zip(json.lease).ok_or_else(|| D::Error::missing_field("lease"))?;
+        Ok(Self { record, queue, attempt, lease })
+    }
+}
+
+/// Attempts that have failed.
+#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Fail {
+    /// Their leases.
+    pub leases: Vec<LeaseToken>,
+    /// What went wrong. A dead letter keeps the first 4 KiB.
+    #[serde(default)]
+    pub reason: String,
+    /// `error` by default.
+    #[serde(default)]
+    pub kind: FailureKind,
+    /// How long to wait, in place of the backoff.
+    #[serde(default)]
+    pub retry_after_ms: Option<u64>,
+}
+
+/// Whose fault a failure is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum FailureKind {
+    /// This attempt has failed, and another may succeed.
+    #[default]
+    Error,
+    /// None ever will. The message is a dead letter at once, and holds nothing back.
+    Reject,
+    /// The group's destination is down. The group pauses, and no attempt is spent.
+    Unavailable,
+    /// The same for this message's key alone.
+    KeyUnavailable,
+}
+
+impl Fail {
+    /// As a handler has reported it.
+    pub fn new(leases: Vec<LeaseToken>, failure: &Failure) -> Self {
+        let kind = match failure.kind() {
+            ferrylog::FailureKind::Rejected => FailureKind::Reject,
+            ferrylog::FailureKind::Unavailable => FailureKind::Unavailable,
+            ferrylog::FailureKind::KeyUnavailable => FailureKind::KeyUnavailable,
+            _ => FailureKind::Error,
+        };
+        let (reason, retry_after_ms) = (failure.reason().into(), failure.delay().map(millis));
+        Self { leases, reason, kind, retry_after_ms }
+    }
+
+    /// As a handler would have.
+    pub fn to_failure(&self) -> Failure {
+        const MAX_REASON_CHARS: usize = 4 << 10;
+        let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
+        let failure = match self.kind {
+            FailureKind::Error => Failure::new(reason),
+            FailureKind::Reject => Failure::reject(reason),
+            FailureKind::Unavailable => Failure::unavailable(reason),
+            FailureKind::KeyUnavailable => Failure::key_unavailable(reason),
+        };
+        self.retry_after_ms
+            .map(Duration::from_millis)
+            .into_iter()
+            .fold(failure, Failure::retry_after)
+    }
+}
+
+/// What came of answering or extending leases.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Answered {
+    /// Those that had expired or been answered before. Nothing was done for them.
+    pub expired: Vec<LeaseToken>,
+    /// After a failure, what becomes of each of the other messages.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub fates: Vec<Fate>,
+}
+
+/// What becomes of a message whose attempt has failed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Fate {
+    /// The attempt's lease.
+    pub lease: LeaseToken,
+    /// What follows.
+    pub next: Next,
+    /// After how long, unless it is a dead letter.
+    pub after_ms: Option<u64>,
+}
+
+/// What follows a failed attempt.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Next {
+    /// The same attempt again, after the group or the key has paused.
+    Pause,
+    /// Nothing: it is a dead letter.
+    Dead,
+    /// The same, and the messages that are ordered after it wait for it.
+    DeadAndHolding,
+    /// Another attempt.
+    #[serde(other)]
+    Retry,
+}
+
+impl Next {
+    /// What the engine has decided, and after how many milliseconds that follows.
+    pub fn of(next: ferrylog::Next) -> (Self, Option<u64>) {
+        match next {
+            ferrylog::Next::Retry(wait) => (Self::Retry, Some(millis(wait))),
+            ferrylog::Next::Pause(wait) | ferrylog::Next::PauseKey(wait) => {
+                (Self::Pause, Some(millis(wait)))
+            }
+            ferrylog::Next::Dead { holds: true } => (Self::DeadAndHolding, None),
+            _ => (Self::Dead, None),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! Sending messages.
+
+use std::fmt;
+use std::time::{Duration, SystemTime};
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use ferrylog::{Appended, Message, MessageId};
+use serde::de::{Error as _, SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_with::{As, DisplayFromStr, Map, Same};
+use utoipa::ToSchema;
+
+use super::MessageFields;
+use super::text::Text;
+
+/// Messages for one topic.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Batch {
+    /// Up to 100,000. A key picks a message's queue, and those without one take turns.
+    #[serde(with = "Messages")]
+    #[schema(value_type = Vec<NewMessage>)]
+    pub messages: Vec<Message<'static>>,
+    /// Answer only once they are on the disk, even if the topic does not ask for that.
+    #[serde(default)]
+    pub sync: bool,
+    /// Store all of them or none, even in a crash. They then go to one queue, and so must share
+    /// their key, unless the topic has no other queue or `queue` is given.
+    #[serde(default)]
+    pub atomic: bool,
+    /// The queue for all of them, whatever their keys.
+    #[serde(default)]
+    pub queue: Option<u32>,
+}
+
+impl Batch {
+    /// The limit on its messages.
+    pub const MAX_MESSAGES: usize = 100_000;
+
+    /// These messages, each on its own and as durable as the topic.
+    pub fn new(messages: Vec<Message<'static>>) -> Self {
+        Self { messages, ..Self::default() }
+    }
+}
+
+/// Where a message was stored.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct Receipt {
+    /// The message's id.
+    #[serde(with = "As::<DisplayFromStr>")]
+    #[schema(value_type = String)]
+    pub id: MessageId,
+    /// Its queue.
+    pub queue: u32,
+    /// Its place in that queue.
+    pub offset: u64,
+    /// Whether it repeated a dedup id, so that nothing was stored. The rest of the receipt is then
+    /// the first message's.
+    pub duplicate: bool,
+}
+
+impl From<Appended> for Receipt {
+    fn from(Appended { id, queue, offset, duplicate, .. }: Appended) -> Self {
+        Self { id, queue: queue.0, offset: offset.0, duplicate }
+    }
+}
+
+impl From<ferrylog::Receipt> for Receipt {
+    fn from(receipt: ferrylog::Receipt) -> Self {
+        Appended::new(receipt.id, receipt.queue, receipt.duplicate).into()
+    }
+}
+
+/// A message to send. It needs one of `body` and `body_base64`.
+// The client writes this, and `MessageFields` reads it.
+#[derive(Serialize, ToSchema)]
+#[schema(examples(json!({"body": "paid", "key": "order-17"})))]
+pub(crate) struct NewMessage<'a> {
+    /// A string. Any other JSON value is stored as its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Value, required = false)]
+    body: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    body_base64: Option<String>,
+    /// Messages with the same key are delivered in order. Up to 1 KiB; a number counts as its text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<&'a str>,
+    /// A label that groups can filter by. Up to 1 KiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tag: Option<&'a str>,
+    /// Up to 64 KiB in all.
+    #[serde(skip_serializing_if = "Vec::is_empty", with = "As::<Map<Same, Same>>")]
+    #[schema(value_type = std::collections::BTreeMap<String, String>, required = false)]
+    headers: Vec<(&'a str, &'a str)>,
+    /// Makes it safe to send again, within the topic's window. Up to 1 KiB.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    dedup_id: Option<&'a str>,
+    /// Deliver it this much later, as in `5s`.
+    #[serde(skip_serializing_if = "Option::is_none", with = "As::<Option<Text>>")]
+    #[schema(value_type = Option<String>, required = false)]
+    delay: Option<Duration>,
+    /// Or deliver it at this time.
+    #[serde(skip_serializing_if = "Option::is_none", with = "As::<Option<Text>>")]
+    #[schema(value_type = Option<String>, format = DateTime, required = false)]
+    due: Option<SystemTime>,
+}
+
+impl<'a> NewMessage<'a> {
+    fn new(message: &'a Message<'_>) -> Self {
+        // Escapes would make control characters six times as long.
+        let body = message.get_body();
+        let text = str::from_utf8(body).ok().filter(|_| is_free_of_escapes(body));
+        Self {
+            body: text,
+            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(body)),
+            key: message.get_key(),
+            tag: message.get_tag(),
+            headers: message.get_headers().collect(),
+            dedup_id: message.get_dedup_id(),
+            delay: message.get_delay(),
+            due: message.get_delay_until(),
+        }
+    }
+}
+
+/// It does not stop early, so that it is vectorised.
+fn is_free_of_escapes(bytes: &[u8]) -> bool {
+    !bytes.iter().fold(false, |any, &byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
+}
+
+/// A list of messages, which is refused as soon as it is too long.
+pub(super) struct Messages;
+
+impl Messages {
+    pub fn serialize<S: Serializer>(messages: &[Message<'_>], to: S) -> Result<S::Ok, S::Error> {
+        to.collect_seq(messages.iter().map(NewMessage::new))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<Vec<Message<'static>>, D::Error> {
+        from.deserialize_seq(Self)
+    }
+}
+
+impl<'de> Visitor<'de> for Messages {
+    type Value = Vec<Message<'static>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a list of messages")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+        let mut messages = Vec::new();
+        while let Some(fields) = list.next_element::<MessageFields>()? {
+            if messages.len() == Batch::MAX_MESSAGES {
+                return Err(A::Error::custom("a batch has at most 100,000 messages"));
+            }
+            messages.push(fields.into());
+        }
+        Ok(messages)
+    }
+}

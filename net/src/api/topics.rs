@@ -1,0 +1,204 @@
+//! A topic's settings.
+
+use std::time::Duration;
+
+use ferrylog::{Durability, TopicOptions};
+use serde::{Deserialize, Serialize};
+use serde_with::rust::double_option;
+use utoipa::openapi::{RefOr, Schema};
+use utoipa::{PartialSchema, ToSchema};
+
+use super::text::millis;
+
+const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(3);
+
+/// A topic and its settings.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(into = "TopicJson", try_from = "TopicJson")]
+#[non_exhaustive]
+pub struct TopicInfo {
+    /// Its name.
+    pub name: String,
+    /// Its settings. Across a network their durations are whole milliseconds.
+    pub options: TopicOptions,
+}
+
+#[derive(Serialize, Deserialize)]
+struct TopicJson {
+    name: String,
+    #[serde(flatten)]
+    settings: TopicSettings,
+}
+
+/// By hand, since a derived one would take over the settings' refusal of other fields.
+impl PartialSchema for TopicInfo {
+    fn schema() -> RefOr<Schema> {
+        let mut schema = TopicSettings::schema();
+        if let RefOr::T(Schema::Object(object)) = &mut schema {
+            object.properties.insert("name".into(), String::schema());
+            object.required = object.properties.keys().cloned().collect();
+            object.description = Some("A topic and all its settings.".into());
+            object.additional_properties = None;
+        }
+        schema
+    }
+}
+
+impl ToSchema for TopicInfo {}
+
+/// Settings of a topic. One that is absent stays as it is, and `null` means no limit.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct TopicSettings {
+    /// From 1, the default, to 4,096. It is fixed for the topic's life.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 4096)]
+    pub queues: Option<u32>,
+    /// Whether a message counts as sent only once it is on the disk; no by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync: Option<bool>,
+    /// The size that a log file grows to, from 64 KiB to 1 GiB; 64 MiB by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 65_536, maximum = 1_073_741_824)]
+    pub segment_size: Option<usize>,
+    /// The limit on a body, up to 63 MiB; 4 MiB by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1, maximum = 66_060_288)]
+    pub max_message_size: Option<usize>,
+    /// A cap on all the topic's files, of at least 256 KiB a queue; none by default.
+    #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
+    #[schema(value_type = Option<u64>)]
+    pub max_size: Option<Option<u64>>,
+    /// What a send does at the cap; `reject` by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub when_full: Option<WhenFull>,
+    /// How long `block` waits for room; 3 s by default. It is `null` too if the topic does not block.
+    #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
+    #[schema(value_type = Option<u64>)]
+    pub block_for_ms: Option<Option<u64>>,
+    /// How long to keep what every group has finished; 72 hours by default.
+    #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
+    #[schema(value_type = Option<u64>)]
+    pub keep_for_ms: Option<Option<u64>>,
+    /// How much of that to keep at most; 1 GiB by default.
+    #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
+    #[schema(value_type = Option<u64>)]
+    pub keep_size: Option<Option<u64>>,
+    /// How long a queue remembers a dedup id; 10 minutes by default, and 0 turns that off.
+    #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
+    #[schema(value_type = Option<u64>)]
+    pub dedup_for_ms: Option<Option<u64>>,
+    /// How many of the latest ids each queue remembers; 100,000 by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(maximum = 100_000_000)]
+    pub dedup_ids: Option<usize>,
+}
+
+/// What a send does when the topic is at its cap.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum WhenFull {
+    /// It fails.
+    Reject,
+    /// It waits, and then fails.
+    Block,
+    /// It removes the oldest segment, finished or not.
+    DropOldest,
+}
+
+impl TopicSettings {
+    /// Changes only what is given.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSetting`](ferrylog::Error::InvalidSetting) if the result cannot work.
+    pub fn apply_to(&self, options: TopicOptions) -> ferrylog::Result<TopicOptions> {
+        let durability = |sync| if sync { Durability::Sync } else { Durability::Interval };
+        let mut options = options.when_full(self.when_full(options.get_when_full())?);
+        options = self.queues.into_iter().fold(options, TopicOptions::queues);
+        options = self.sync.map(durability).into_iter().fold(options, TopicOptions::durability);
+        options = self.segment_size.into_iter().fold(options, TopicOptions::segment_bytes);
+        options = self.max_message_size.into_iter().fold(options, TopicOptions::max_body_bytes);
+        options = self.max_size.into_iter().fold(options, TopicOptions::max_bytes);
+        options = self.keep_for_ms.map(period).into_iter().fold(options, TopicOptions::keep_for);
+        options =
+            self.keep_size.map_or(options, |size| options.keep_bytes(size.unwrap_or(u64::MAX)));
+        options = self.dedup_for_ms.map(period).into_iter().fold(options, TopicOptions::dedup_for);
+        options = self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids);
+        options.check().map(|()| options)
+    }
+
+    fn when_full(&self, current: ferrylog::WhenFull) -> ferrylog::Result<ferrylog::WhenFull> {
+        use ferrylog::WhenFull::{Block, DropOldest, Reject};
+        let chosen = match (self.when_full, current) {
+            (None, _) | (Some(WhenFull::Block), Block(_)) => current,
+            (Some(WhenFull::Block), _) => Block(DEFAULT_BLOCK_FOR),
+            (Some(WhenFull::Reject), _) => Reject,
+            (Some(WhenFull::DropOldest), _) => DropOldest,
+        };
+        match (self.block_for_ms, chosen) {
+            (Some(time), Block(_)) => Ok(Block(period(time))),
+            (Some(Some(_)), _) => Err(ferrylog::Error::InvalidSetting {
+                setting: "time to block for",
+                rule: "the topic does not block when it is full".into(),
+            }),
+            _ => Ok(chosen),
+        }
+    }
+}
+
+/// Gives every setting.
+impl From<TopicOptions> for TopicSettings {
+    fn from(options: TopicOptions) -> Self {
+        let (when_full, block_for) = match options.get_when_full() {
+            ferrylog::WhenFull::Block(time) => (WhenFull::Block, finite_millis(time)),
+            ferrylog::WhenFull::DropOldest => (WhenFull::DropOldest, None),
+            _ => (WhenFull::Reject, None),
+        };
+        Self {
+            queues: Some(options.get_queues()),
+            sync: Some(options.get_durability() == Durability::Sync),
+            segment_size: Some(options.get_segment_bytes()),
+            max_message_size: Some(options.get_max_body_bytes()),
+            max_size: Some(options.get_max_bytes()),
+            when_full: Some(when_full),
+            block_for_ms: Some(block_for),
+            keep_for_ms: Some(finite_millis(options.get_keep_for())),
+            keep_size: Some(Some(options.get_keep_bytes()).filter(|&bytes| bytes < u64::MAX)),
+            dedup_for_ms: Some(finite_millis(options.get_dedup_for())),
+            dedup_ids: Some(options.get_dedup_ids()),
+        }
+    }
+}
+
+fn period(millis: Option<u64>) -> Duration {
+    millis.map_or(Duration::MAX, Duration::from_millis)
+}
+
+/// A topic stores "for ever" as the longest duration that it can.
+fn finite_millis(duration: Duration) -> Option<u64> {
+    let for_ever = TopicOptions::new().keep_for(Duration::MAX).get_keep_for();
+    (duration < for_ever).then(|| millis(duration))
+}
+
+impl From<&ferrylog::Topic> for TopicInfo {
+    fn from(topic: &ferrylog::Topic) -> Self {
+        Self { name: topic.name().to_owned(), options: topic.options() }
+    }
+}
+
+impl From<TopicInfo> for TopicJson {
+    fn from(TopicInfo { name, options }: TopicInfo) -> Self {
+        Self { name, settings: options.into() }
+    }
+}
+
+impl TryFrom<TopicJson> for TopicInfo {
+    type Error = ferrylog::Error;
+
+    fn try_from(TopicJson { name, settings }: TopicJson) -> ferrylog::Result<Self> {
+        Ok(Self { name, options: settings.apply_to(TopicOptions::new())? })
+    }
+}

@@ -1,0 +1,172 @@
+//! Each request, and its path.
+
+use std::time::Duration;
+
+use ferrylog::{Durability, Position, QueueId, check_group_name};
+use hyper::Method;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Client, check_messages, topic_path};
+use crate::access::sealed::Sealed;
+use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
+use crate::api::text::millis;
+use crate::api::{
+    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
+    Received, TopicInfo, TopicSettings, TopicStats,
+};
+use crate::{Access, Code, Error, Result};
+
+const NO_BODY: Option<&()> = None;
+
+impl Client {
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T> {
+        self.call(Method::GET, path, NO_BODY, Duration::ZERO)
+    }
+
+    fn post<T: DeserializeOwned>(&self, path: &str, body: &impl Serialize) -> Result<T> {
+        self.call(Method::POST, path, Some(body), Duration::ZERO)
+    }
+
+    fn delete(&self, path: &str) -> Result<()> {
+        self.call(Method::DELETE, path, NO_BODY, Duration::ZERO)
+    }
+}
+
+fn group_path(topic: &str, group: &str, rest: &str) -> ferrylog::Result<String> {
+    check_group_name(group)?;
+    topic_path(topic, &format!("/groups/{group}{rest}"))
+}
+
+fn with_query(path: &str, query: &impl Serialize) -> Result<String> {
+    let query = serde_urlencoded::to_string(query);
+    Ok(format!("{path}?{}", query.map_err(|cause| Error::new(Code::Invalid, cause))?))
+}
+
+fn held_for(wait_ms: u64) -> Duration {
+    Duration::from_millis(wait_ms).min(MAX_WAIT)
+}
+
+impl Sealed for Client {}
+
+impl Access for Client {
+    fn health(&self) -> Result<()> {
+        self.get::<Health>("/health").map(drop)
+    }
+
+    fn topics(&self) -> Result<Vec<TopicInfo>> {
+        Ok(self.get::<Topics>("/v1/topics")?.topics)
+    }
+
+    fn topic(&self, topic: &str) -> Result<TopicInfo> {
+        self.get(&topic_path(topic, "")?)
+    }
+
+    fn topic_or_create(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        match self.call(Method::PUT, &topic_path(topic, "")?, Some(settings), Duration::ZERO) {
+            Err(error) if error.code() == Code::Conflict => self.topic(topic),
+            created => created,
+        }
+    }
+
+    fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        self.call(Method::PATCH, &topic_path(topic, "")?, Some(settings), Duration::ZERO)
+    }
+
+    fn delete_topic(&self, topic: &str) -> Result<()> {
+        self.delete(&topic_path(topic, "")?)
+    }
+
+    fn stats(&self) -> Result<Vec<TopicStats>> {
+        Ok(self.get::<Stats>("/v1/stats")?.topics)
+    }
+
+    fn topic_stats(&self, topic: &str) -> Result<TopicStats> {
+        self.get(&topic_path(topic, "/stats")?)
+    }
+
+    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+        check_messages(&batch.messages)?;
+        let asks_for_sync =
+            batch.messages.iter().any(|one| one.get_durability() == Durability::Sync);
+        let raised = (asks_for_sync && !batch.sync).then(|| Batch { sync: true, ..batch.clone() });
+        let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
+        let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
+        if receipts.len() != batch.messages.len() {
+            let cause = format!("{} gave the wrong number of receipts", self.0.name);
+            return Err(Error::new(Code::OutcomeUnknown, cause));
+        }
+        Ok(receipts)
+    }
+
+    fn sync(&self, topic: &str) -> Result<()> {
+        self.call(Method::POST, &topic_path(topic, "/sync")?, NO_BODY, Duration::ZERO)
+    }
+
+    fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
+        let path = with_query(&topic_path(topic, "/queues")?, growth)?;
+        let wait = held_for(growth.wait_ms.unwrap_or(0));
+        Ok(self.call::<Queues>(Method::GET, &path, NO_BODY, wait)?.queues)
+    }
+
+    fn read(&self, topic: &str, queue: QueueId, query: &ReadQuery) -> Result<Page> {
+        self.get(&with_query(&topic_path(topic, &format!("/queues/{queue}/messages"))?, query)?)
+    }
+
+    fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {
+        let path = group_path(topic, group, "/receive")?;
+        self.call(Method::POST, &path, Some(request), held_for(request.wait_ms))
+    }
+
+    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {
+        self.post(&group_path(topic, group, "/ack")?, &Ack { leases: leases.into() })
+    }
+
+    fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered> {
+        self.post(&group_path(topic, group, "/fail")?, fail)
+    }
+
+    fn extend(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        time: Duration,
+    ) -> Result<Answered> {
+        let extend = Extend { leases: leases.into(), lease_ms: millis(time) };
+        self.post(&group_path(topic, group, "/extend")?, &extend)
+    }
+
+    fn group_stats(&self, topic: &str, group: &str) -> Result<GroupStats> {
+        self.get(&group_path(topic, group, "")?)
+    }
+
+    fn live(&self, topic: &str, group: &str) -> Result<Live> {
+        self.get(&group_path(topic, group, "/live")?)
+    }
+
+    fn override_settings(&self, topic: &str, group: &str, settings: &GroupSettings) -> Result<()> {
+        self.call(Method::PUT, &group_path(topic, group, "/live")?, Some(settings), Duration::ZERO)
+    }
+
+    fn seek(&self, topic: &str, group: &str, to: Position) -> Result<GroupStats> {
+        self.post(&group_path(topic, group, "/seek")?, &Seek { to })
+    }
+
+    fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
+        self.delete(&group_path(topic, group, "")?)
+    }
+
+    fn dead_letters(&self, topic: &str, group: &str, query: &LetterQuery) -> Result<LetterPage> {
+        self.get(&with_query(&group_path(topic, group, "/dead")?, query)?)
+    }
+
+    fn redrive(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
+        self.post(&group_path(topic, group, "/dead/redrive")?, filter)
+    }
+
+    fn purge(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
+        self.post(&group_path(topic, group, "/dead/purge")?, filter)
+    }
+}

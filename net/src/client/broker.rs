@@ -1,0 +1,145 @@
+//! The client as a producer's broker.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use ferrylog::{Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request};
+use hyper::Method;
+
+use super::{Client, check_messages, encode, topic_path};
+use crate::api::parcels::{self, Answer, Answers, Call, Route};
+use crate::api::text::millis;
+use crate::api::{MAX_WAIT, Receipt, TopicInfo, TopicSettings};
+use crate::{Code, Error, Result};
+
+/// Between attempts to reach a broker that may be restarting.
+const PAUSE: Duration = Duration::from_millis(50);
+/// What the engine's errors call the things that can be too large.
+const LIMITED: [&str; 7] =
+    ["message body", "key", "tag", "dedup id", "set of headers", "batch", "request"];
+
+impl Broker for Client {
+    fn queue_count(&self, lookup: &Lookup) -> ferrylog::Result<u32> {
+        let (topic, deadline) = (&lookup.topic, Instant::now() + lookup.timeout);
+        let (path, route_path) = (topic_path(topic, "")?, topic_path(topic, "/route")?);
+        let route = || self.call_by::<Route>(Method::GET, &route_path, Bytes::new(), deadline);
+        let found = route().or_else(|error| {
+            let options = lookup.create.filter(|_| error.code() == Code::TopicNotFound);
+            let settings = encode(Some(&TopicSettings::from(options.ok_or(error)?)))?;
+            match self.call_by::<TopicInfo>(Method::PUT, &path, settings, deadline) {
+                Err(error) if error.code() != Code::Conflict => Err(error),
+                _ => route(),
+            }
+        });
+        found.map(|route| route.queues).map_err(|error| match error.code() {
+            // No message was at stake.
+            Code::OutcomeUnknown => self.unavailable(&error),
+            _ => self.for_producer(error, topic),
+        })
+    }
+
+    fn send(&self, request: &Request) -> ferrylog::Result<Vec<ferrylog::Answer>> {
+        let (all, deadline) = (request.parcels(), Instant::now() + request.timeout());
+        let fit = all.iter().take_while(|parcel| check_messages(parcel.messages()).is_ok()).count();
+        if let (0, Some(first)) = (fit, all.first()) {
+            return Ok(vec![check_messages(first.messages()).map(|()| Vec::new())]);
+        }
+        let mut parcels = &all[..fit];
+        let answers = loop {
+            match self.call_with(request, parcels, deadline) {
+                Err(error) if error.code() == Code::TooLarge && parcels.len() > 1 => {
+                    parcels = &parcels[..parcels.len() / 2];
+                }
+                // It is the first parcel's own fault, and not that of those behind it.
+                Err(error) if error.code() == Code::TooLarge => break vec![Answer::Error(error)],
+                answers => {
+                    break answers.map_err(|error| self.for_producer(error, request.topic()))?;
+                }
+            }
+        };
+        let place =
+            |receipt: Receipt| Appended::new(receipt.id, QueueId(receipt.queue), receipt.duplicate);
+        let convert = |answer: Answer| match answer {
+            Answer::Receipts(receipts) => Ok(receipts.into_iter().map(place).collect()),
+            Answer::Error(error) => Err(self.for_producer(error, request.topic())),
+        };
+        Ok(answers.into_iter().map(convert).collect())
+    }
+}
+
+impl Client {
+    /// Parcels that have nowhere else to go wait for a broker that is restarting, as they would for
+    /// room.
+    fn call_with(
+        &self,
+        request: &Request,
+        parcels: &[Parcel],
+        deadline: Instant,
+    ) -> Result<Vec<Answer>> {
+        let (path, started) = (topic_path(request.topic(), "/parcels")?, Instant::now());
+        let patience = parcels.iter().map(Parcel::max_wait_for_room).min().unwrap_or_default();
+        let Origin { producer, call, settled_below, .. } = request.origin();
+        loop {
+            let parcels = parcels.iter().map(|parcel| wrap(parcel, started.elapsed())).collect();
+            let call = Call { producer, call, settled_below, queues: request.queues(), parcels };
+            match self.call_by(Method::POST, &path, encode(Some(&call))?, deadline) {
+                Err(error)
+                    if matches!(error.code(), Code::Unreachable | Code::Closed | Code::Busy)
+                        && started.elapsed() + 2 * PAUSE < patience.min(MAX_WAIT) =>
+                {
+                    thread::sleep(PAUSE);
+                }
+                answers => return answers.map(|Answers { answers }| answers),
+            }
+        }
+    }
+
+    /// The error that a store in this process would have given.
+    fn for_producer(&self, error: Error, topic: &str) -> ferrylog::Error {
+        use ferrylog::Error as Cause;
+        let (topic, limit) = (topic.to_owned(), error.limit.clone().unwrap_or_default());
+        let size = |bytes: u64| bytes.try_into().unwrap_or(usize::MAX);
+        match error.code() {
+            Code::Invalid => Cause::InvalidSetting { setting: "request", rule: error.to_string() },
+            Code::ContainsNul => Cause::ContainsNul { what: "message" },
+            Code::TooLarge => Cause::TooLarge {
+                what: LIMITED.into_iter().find(|what| *what == limit.what).unwrap_or("message"),
+                bytes: size(limit.bytes.unwrap_or(0)),
+                limit: size(limit.max_bytes),
+            },
+            Code::TopicNotFound => Cause::TopicNotFound { topic },
+            Code::NoSuchQueue => Cause::NoSuchQueue { topic, detail: error.to_string() },
+            Code::TopicFull => {
+                let pinned = limit.pinned.map(|pinned| Box::new(pinned.into()));
+                Cause::TopicFull { topic, max_bytes: limit.max_bytes, pinned }
+            }
+            Code::DiskFull => {
+                Cause::DiskFull { action: "send to", path: self.0.base.clone().into() }
+            }
+            Code::Closed => Cause::Closed { what: "broker" },
+            Code::OutcomeUnknown => {
+                Cause::OutcomeUnknown { cause: self.unavailable(&error).into() }
+            }
+            _ => self.unavailable(&error),
+        }
+    }
+
+    fn unavailable(&self, error: &Error) -> ferrylog::Error {
+        let (name, detail) = (&self.0.name, error.to_string());
+        ferrylog::Error::Unavailable { what: name.clone(), detail: detail.replace(name, "it") }
+    }
+}
+
+fn wrap(parcel: &Parcel, waited: Duration) -> parcels::Parcel {
+    let asks_for_sync =
+        parcel.messages().iter().any(|one| one.get_durability() == Durability::Sync);
+    parcels::Parcel {
+        number: parcel.number(),
+        in_doubt_since: parcel.in_doubt_since(),
+        queue: parcel.queue().0,
+        messages: parcel.messages().into(),
+        sync: if parcel.is_deferred() { Some(false) } else { asks_for_sync.then_some(true) },
+        wait_ms: millis(parcel.max_wait_for_room().saturating_sub(waited)),
+    }
+}

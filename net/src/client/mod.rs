@@ -1,0 +1,236 @@
+//! A broker in another process.
+
+mod access;
+mod broker;
+#[cfg(unix)]
+mod socket;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use hyper::{Method, Request, StatusCode};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::outbound::{self, Miss, Network};
+use crate::{Code, Error, Result, Token, runtime};
+
+/// The largest message fits, with every byte escaped.
+const MAX_REPLY_BYTES: usize = 512 << 20;
+
+/// A client of a broker. It is an [`Access`](crate::Access), and a [`Broker`](ferrylog::Broker) for
+/// a producer. It connects when it needs to, and its clones share their connections.
+///
+/// ```no_run
+/// use ferrylog::{Brokers, Message, Producer, ProducerOptions};
+/// use ferrylog_net::Client;
+///
+/// let brokers = Brokers::new().with("a", Client::new("http://127.0.0.1:7677")?)?;
+/// let producer = Producer::with_name_server(brokers, ProducerOptions::new());
+/// producer.send("orders", Message::new("paid").key("order-17"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Client(Arc<Inner>);
+
+struct Inner {
+    /// With no slash at its end.
+    base: String,
+    /// What errors call it.
+    name: String,
+    transport: Transport,
+    options: ClientOptions,
+}
+
+enum Transport {
+    Network(Box<Network>),
+    #[cfg(unix)]
+    Socket(Box<outbound::Pool<socket::Connector>>),
+}
+
+/// The settings of a [`Client`].
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct ClientOptions {
+    token: Option<Token>,
+    timeout: Duration,
+    #[cfg(feature = "tls")]
+    roots: Option<Vec<u8>>,
+}
+
+impl Default for ClientOptions {
+    fn default() -> Self {
+        Self {
+            token: None,
+            timeout: Duration::from_secs(30),
+            #[cfg(feature = "tls")]
+            roots: None,
+        }
+    }
+}
+
+impl ClientOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The broker's bearer token.
+    pub fn token(self, token: Token) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// How long a request may take beyond what it asks to wait; 30 s by default, and at most a day.
+    /// A producer's sends go by the producer's timeout.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(Duration::from_secs(86_400)), ..self }
+    }
+
+    /// Trusts these certificates, in PEM form, in place of the system's.
+    #[cfg(feature = "tls")]
+    pub fn trust(self, pem: impl Into<Vec<u8>>) -> Self {
+        Self { roots: Some(pem.into()), ..self }
+    }
+}
+
+impl Client {
+    /// A client with the default options. The URL may have the path at which a router is mounted.
+    pub fn new(url: &str) -> ferrylog::Result<Self> {
+        Self::with_options(url, ClientOptions::new())
+    }
+
+    /// As [`Self::new`], with options.
+    pub fn with_options(url: &str, options: ClientOptions) -> ferrylog::Result<Self> {
+        let url = outbound::parse_url(url)?;
+        if url.query().is_some() {
+            let rule = "that of a broker has no query".into();
+            return Err(ferrylog::Error::InvalidSetting { setting: "URL", rule });
+        }
+        let base = url.to_string().trim_end_matches('/').to_owned();
+        let network = Network::new();
+        #[cfg(feature = "tls")]
+        let network = network.trusting(options.roots.clone());
+        let (name, transport) =
+            (format!("the broker at {base}"), Transport::Network(network.into()));
+        Ok(Self(Arc::new(Inner { base, name, transport, options })))
+    }
+
+    /// A client of the process that owns the store in this directory, if that has
+    /// shared it.
+    #[cfg(unix)]
+    pub fn of_owner(directory: impl Into<std::path::PathBuf>, options: ClientOptions) -> Self {
+        let directory = directory.into();
+        Self(Arc::new(Inner {
+            base: "http://localhost".into(),
+            name: format!("the owner of {}", directory.display()),
+            transport: Transport::Socket(
+                outbound::pool(socket::Connector(directory.into())).into(),
+            ),
+            options,
+        }))
+    }
+
+    /// `wait` is how long the broker may hold the request on purpose.
+    fn call<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&impl Serialize>,
+        wait: Duration,
+    ) -> Result<T> {
+        self.call_by(method, path, encode(body)?, Instant::now() + self.0.options.timeout + wait)
+    }
+
+    fn call_by<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        deadline: Instant,
+    ) -> Result<T> {
+        let request = self.request(method, path, body)?;
+        let name = &self.0.name;
+        let (status, reply) =
+            runtime::block_on(self.exchange(request, deadline))?.map_err(|miss| match miss {
+                Miss::NotSent(cause) => {
+                    Error::new(Code::Unreachable, format!("cannot reach {name}: {cause}"))
+                }
+                Miss::NoReply(cause) => {
+                    Error::new(Code::OutcomeUnknown, format!("{name} did not answer: {cause}"))
+                }
+            })?;
+        let json = if status == StatusCode::NO_CONTENT { b"null" } else { &reply[..] };
+        let answer = match status.is_success() {
+            true => serde_json::from_slice(json).map(Ok),
+            false => serde_json::from_slice(json).map(Err),
+        };
+        answer.unwrap_or_else(|_| {
+            // It is a proxy's, or no broker's at all. Only a refusal says that nothing was done.
+            let code = match status {
+                StatusCode::PAYLOAD_TOO_LARGE => Code::TooLarge,
+                _ if status.is_client_error() || status.is_redirection() => Code::Failed,
+                _ => Code::OutcomeUnknown,
+            };
+            Err(Error::new(code, format!("{name} answered {status}, and not as ferrylog does")))
+        })
+    }
+
+    fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Request<Full<Bytes>>> {
+        let invalid = |cause: hyper::http::Error| Error::new(Code::Invalid, cause);
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.0.base));
+        if !body.is_empty() {
+            request = request.header(CONTENT_TYPE, "application/json");
+        }
+        if let Some(Token(token)) = &self.0.options.token {
+            let mut bearer = HeaderValue::try_from(format!("Bearer {token}"))
+                .map_err(|cause| invalid(cause.into()))?;
+            bearer.set_sensitive(true);
+            request = request.header(AUTHORIZATION, bearer);
+        }
+        request.body(Full::new(body)).map_err(invalid)
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Full<Bytes>>,
+        deadline: Instant,
+    ) -> Result<(StatusCode, Vec<u8>), Miss> {
+        let response = match &self.0.transport {
+            Transport::Network(network) => network.send(request, deadline).await,
+            #[cfg(unix)]
+            Transport::Socket(pool) => {
+                outbound::send(pool, request, deadline, socket::was_unread).await
+            }
+        }?;
+        let (status, mut reply) = (response.status(), Vec::new());
+        let read = outbound::read(response.into_body(), &mut reply, MAX_REPLY_BYTES, deadline);
+        read.await.map_err(Miss::NoReply)?;
+        Ok((status, reply))
+    }
+}
+
+fn encode(body: Option<&impl Serialize>) -> Result<Bytes> {
+    let json = body.map(serde_json::to_vec).transpose();
+    Ok(json.map_err(|cause| Error::new(Code::Invalid, cause))?.unwrap_or_default().into())
+}
+
+/// A name that passes has no character that means anything in a URL.
+fn topic_path(topic: &str, rest: &str) -> ferrylog::Result<String> {
+    ferrylog::check_topic_name(topic).map(|()| format!("/v1/topics/{topic}{rest}"))
+}
+
+/// What JSON could not carry, such as a NUL in a header, must be found here.
+fn check_messages(messages: &[ferrylog::Message<'_>]) -> ferrylog::Result<()> {
+    let any_topic = ferrylog::TopicOptions::new().max_body_bytes(usize::MAX);
+    messages.chunks(1).try_for_each(|message| any_topic.check_batch(message))
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Client").field(&self.0.name).finish()
+    }
+}

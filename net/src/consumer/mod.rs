@@ -1,0 +1,192 @@
+//! Calls a handler for the messages of a group that lives elsewhere.
+
+mod run;
+
+use std::fmt;
+use std::ops::Deref;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use ferrylog::{Failure, Record};
+
+use crate::api::{Fate, Leased, Loss, Receive};
+use crate::{Access, Error, Result};
+
+type Observer = dyn Fn(Event<'_>) + Send + Sync;
+
+/// One of a group's consumers, with threads that each take a message, call a handler and answer.
+/// Any number may share the group, in any processes, and each key's order holds.
+///
+/// It extends a message's lease for as long as the call is within its timeout. So the leases can be
+/// short, and a consumer that dies keeps its messages from the others for only that long.
+///
+/// ```no_run
+/// # #[cfg(feature = "client")] {
+/// use ferrylog_net::{Client, Consumer};
+///
+/// let client = Client::new("http://127.0.0.1:7677")?;
+/// Consumer::new("orders", "billing").workers(8).run(&client, |attempt| {
+///     println!("{:?} was {}", attempt.key(), str::from_utf8(attempt.body())?);
+///     Ok(())
+/// })?;
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Consumer {
+    topic: String,
+    group: String,
+    request: Receive,
+    workers: usize,
+    timeout: Duration,
+    limit: u64,
+    reconnects: bool,
+    observer: Option<Arc<Observer>>,
+    shared: Arc<Shared>,
+}
+
+/// What a consumer's clones have in common, and what carries over from one run to the next.
+#[derive(Default)]
+struct Shared {
+    is_stopped: AtomicBool,
+    finished: AtomicU64,
+}
+
+/// One attempt at one message. It dereferences to the message's [`Record`].
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Attempt<'a> {
+    /// The message's topic.
+    pub topic: &'a str,
+    /// The message, with its queue and the attempt's number.
+    pub message: &'a Leased,
+    /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
+    pub deadline: Instant,
+}
+
+impl Deref for Attempt<'_> {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.message.record
+    }
+}
+
+/// Something that a consumer has to tell.
+#[derive(Debug)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each comment explains its fields")]
+pub enum Event<'a> {
+    /// A call has failed. There is no `fate` if the broker could not be told in time.
+    Failed { message: &'a Leased, reason: &'a str, fate: Option<Fate> },
+    /// A call succeeded after its lease had ended, so its message comes again.
+    TooLate { message: &'a Leased },
+    /// The group has lost messages to a cap or to damage.
+    Lost(Loss),
+    /// The broker is away, and is being waited for. This is told once for each outage.
+    Outage(&'a Error),
+}
+
+/// Why a run has ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Ending {
+    /// It was told to.
+    Stopped,
+    /// It has finished as many messages as it was to.
+    LimitReached,
+    /// The request asked to [drain](Receive::drain), and only messages that dead letters hold are
+    /// left.
+    Drained {
+        /// How many.
+        held: u64,
+    },
+}
+
+impl Consumer {
+    /// The default settings for `group` on `topic`.
+    pub fn new(topic: impl Into<String>, group: impl Into<String>) -> Self {
+        Self {
+            topic: topic.into(),
+            group: group.into(),
+            request: Receive::default(),
+            workers: std::thread::available_parallelism().map_or(0, usize::from).max(4),
+            timeout: Duration::from_secs(5),
+            limit: u64::MAX,
+            reconnects: true,
+            observer: None,
+            shared: Arc::default(),
+        }
+    }
+
+    /// What it asks of the broker: the order, the tags, the group's settings and so on. It sets
+    /// `max`, `wait_ms` and `ack` by itself.
+    pub fn request(self, request: Receive) -> Self {
+        Self { request, ..self }
+    }
+
+    /// How many calls run at once, from 1 to 4,096; by default one for each core, and at least 4.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers: workers.clamp(1, 4096), ..self }
+    }
+
+    /// How long a call may take; 5 s by default, and [`Duration::MAX`] for no limit.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: timeout.min(Duration::from_secs(1 << 30)), ..self }
+    }
+
+    /// Ends once this many messages are done or dead by its calls, over all its runs.
+    pub fn limit(self, messages: u64) -> Self {
+        Self { limit: messages, ..self }
+    }
+
+    /// Whether a run waits for a broker that goes away, which is the default, or ends with the
+    /// error. One that cannot be reached at the start is an error either way.
+    pub fn reconnect(self, reconnects: bool) -> Self {
+        Self { reconnects, ..self }
+    }
+
+    /// Has events go to `observer`, in place of `tracing`.
+    pub fn on_event(self, observer: impl Fn(Event<'_>) + Send + Sync + 'static) -> Self {
+        Self { observer: Some(Arc::new(observer)), ..self }
+    }
+
+    /// Blocks until it is [stopped](Self::stop), drained or at its limit, and its calls have
+    /// returned. A handler that panics has failed.
+    ///
+    /// # Errors
+    ///
+    /// The first that the broker refuses a request with, such as for a topic that does not exist.
+    pub fn run(
+        &self,
+        broker: &dyn Access,
+        handler: impl Fn(&Attempt<'_>) -> Result<(), Failure> + Sync,
+    ) -> Result<Ending> {
+        run::run(self, broker, &handler)
+    }
+
+    /// Has any run of it, or of a clone, start no more calls. That takes up to a quarter of a second.
+    pub fn stop(&self) {
+        self.shared.is_stopped.store(true, Ordering::SeqCst);
+    }
+
+    fn tell(&self, event: Event<'_>) {
+        match &self.observer {
+            // A panic there must not take a worker down.
+            Some(observer) => drop(catch_unwind(AssertUnwindSafe(|| observer(event)))),
+            None => tracing::warn!(topic = self.topic, group = self.group, ?event),
+        }
+    }
+}
+
+impl fmt::Debug for Consumer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Consumer")
+            .field("topic", &self.topic)
+            .field("group", &self.group)
+            .finish_non_exhaustive()
+    }
+}

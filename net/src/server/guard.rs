@@ -1,0 +1,95 @@
+//! What every request must pass before it reaches a route.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::body::Body;
+use axum::extract::{MatchedPath, Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use percent_encoding::percent_decode_str;
+use subtle::ConstantTimeEq;
+
+use super::body::{self, Intake};
+use super::{HttpOptions, reply};
+use crate::{Code, Error, Result, Service, Token};
+
+pub(super) struct Guard {
+    service: Service,
+    intake: Intake,
+    options: HttpOptions,
+}
+
+pub(super) async fn admit(
+    State(guard): State<Arc<Guard>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let (head, mut body) = request.into_parts();
+    let route = head.extensions.get::<MatchedPath>().cloned();
+    let read = async {
+        guard.check(&head)?;
+        guard.intake.read(&mut body).await
+    };
+    let response = match read.await {
+        Ok((bytes, _room)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
+        Err(refusal) => {
+            body::discard(body);
+            refusal.into_response()
+        }
+    };
+    guard.service.0.metrics.count_request(route, response.status());
+    reply::finish(response).await
+}
+
+impl Guard {
+    pub fn new(service: Service, options: HttpOptions) -> Self {
+        Self { service, intake: Intake::new(&options), options }
+    }
+
+    fn check(&self, head: &Parts) -> Result<()> {
+        let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
+        let host = header(HOST.as_str()).or(head.uri.authority().map(Authority::as_str));
+        // A page's own name can be made to resolve to this machine, and is then the same origin.
+        if !self.options.allows_any_host() && !host.is_none_or(is_loopback) {
+            let refusal = "with no token set, the host must be localhost or a loopback address";
+            return Err(Error::new(Code::Forbidden, refusal));
+        }
+        let is_foreign = |origin: &str| origin.split_once("://").map(|(_, rest)| rest) != host;
+        if header(ORIGIN.as_str()).is_some_and(|origin| host.is_none() || is_foreign(origin))
+            || header("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"))
+        {
+            return Err(Error::new(Code::Forbidden, "a page of another origin may not call"));
+        }
+        if let Some(token) = &self.options.token
+            && head.uri.path() != "/health"
+            && !header(AUTHORIZATION.as_str()).is_some_and(|given| bears(given, token))
+        {
+            let refusal = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
+            return Err(Error::new(Code::Unauthorized, refusal));
+        }
+        // The parser would replace such bytes, and so change a key.
+        if percent_decode_str(head.uri.query().unwrap_or("")).decode_utf8().is_err() {
+            return Err(Error::new(Code::Invalid, "the query is not UTF-8"));
+        }
+        Ok(())
+    }
+}
+
+fn is_loopback(host: &str) -> bool {
+    let Ok(authority) = host.parse::<Authority>() else { return false };
+    let name = authority.host().trim_matches(['[', ']']);
+    name.eq_ignore_ascii_case("localhost")
+        || name.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+/// The time that it takes tells at most the token's length.
+fn bears(header: &str, Token(token): &Token) -> bool {
+    header.split_once(' ').is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && given.trim_ascii().as_bytes().ct_eq(token.as_bytes()).into()
+    })
+}

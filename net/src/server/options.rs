@@ -1,0 +1,87 @@
+//! Who may call, and how much they may ask.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use crate::Token;
+
+/// The guards and limits of a [`Service`](crate::Service)'s router or listener.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct HttpOptions {
+    pub(super) token: Option<Token>,
+    pub(super) is_guarded_elsewhere: bool,
+    pub(super) max_body_bytes: usize,
+    pub(super) max_connections: usize,
+    pub(super) patience: Duration,
+    #[cfg(feature = "tls")]
+    pub(super) identity: Option<super::Identity>,
+}
+
+impl Default for HttpOptions {
+    fn default() -> Self {
+        Self {
+            token: None,
+            is_guarded_elsewhere: false,
+            max_body_bytes: 16 << 20,
+            max_connections: 4096,
+            patience: Duration::from_secs(10),
+            #[cfg(feature = "tls")]
+            identity: None,
+        }
+    }
+}
+
+impl HttpOptions {
+    /// The defaults, which serve only this machine.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Asks for this bearer token in every request but that for health.
+    pub fn token(self, token: Token) -> Self {
+        Self { token: Some(token), ..self }
+    }
+
+    /// Serves any address and any host name with no token, because your own middleware or proxy
+    /// decides who may call.
+    pub fn guarded_elsewhere(self) -> Self {
+        Self { is_guarded_elsewhere: true, ..self }
+    }
+
+    /// The limit on a request's body, up to 256 MiB; 16 MiB by default.
+    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
+        Self { max_body_bytes: max_body_bytes.min(super::body::MAX_BYTES_IN_MEMORY), ..self }
+    }
+
+    /// The limit on a listener's connections, up to a million; 4,096 by default.
+    pub fn max_connections(self, max_connections: usize) -> Self {
+        Self { max_connections: max_connections.min(1_000_000), ..self }
+    }
+
+    /// How long a client may take to send a request's head, may leave a reply unread, and may keep
+    /// a connection idle; 10 s by default, and at most an hour. A body gets as long again, and a
+    /// second for each 64 KiB that arrives.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience: patience.min(Duration::from_secs(3600)), ..self }
+    }
+
+    /// Has a listener speak HTTPS.
+    #[cfg(feature = "tls")]
+    pub fn tls(self, identity: super::Identity) -> Self {
+        Self { identity: Some(identity), ..self }
+    }
+
+    /// Checks that it is safe to listen there, as [`Service::listen`](crate::Service::listen) does.
+    pub fn check_address(&self, address: SocketAddr) -> ferrylog::Result<()> {
+        if address.ip().to_canonical().is_loopback() || self.allows_any_host() {
+            return Ok(());
+        }
+        let rule = format!("other machines can reach {address}, so it needs a token");
+        Err(ferrylog::Error::InvalidSetting { setting: "address to listen on", rule })
+    }
+
+    pub(super) fn allows_any_host(&self) -> bool {
+        self.token.is_some() || self.is_guarded_elsewhere
+    }
+}

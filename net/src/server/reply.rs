@@ -1,0 +1,67 @@
+//! Errors as responses.
+
+use axum::Json;
+use axum::http::header::{
+    CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
+};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+
+use crate::{Code, Error};
+
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+
+impl IntoResponse for Error {
+    fn into_response(self) -> Response {
+        let header = match self.code() {
+            Code::Unauthorized => Some([(WWW_AUTHENTICATE, "Bearer")]),
+            Code::Busy | Code::Closed | Code::TopicFull => Some([(RETRY_AFTER, "1")]),
+            Code::TooSlow => Some([(CONNECTION, "close")]),
+            _ => None,
+        };
+        let status = status(self.code());
+        if matches!(status, StatusCode::INTERNAL_SERVER_ERROR | StatusCode::INSUFFICIENT_STORAGE) {
+            tracing::error!(error = self.to_string(), "a request failed");
+        }
+        (status, header, Json(self)).into_response()
+    }
+}
+
+fn status(code: Code) -> StatusCode {
+    match code {
+        Code::Invalid | Code::ContainsNul => StatusCode::BAD_REQUEST,
+        Code::Unauthorized => StatusCode::UNAUTHORIZED,
+        Code::Forbidden => StatusCode::FORBIDDEN,
+        Code::NoSuchRoute
+        | Code::TopicNotFound
+        | Code::GroupNotFound
+        | Code::NoSuchQueue
+        | Code::LetterNotFound => StatusCode::NOT_FOUND,
+        Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
+        Code::Conflict | Code::GroupInUse => StatusCode::CONFLICT,
+        Code::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
+        Code::TopicFull => StatusCode::TOO_MANY_REQUESTS,
+        Code::Busy | Code::Closed | Code::Unreachable => StatusCode::SERVICE_UNAVAILABLE,
+        Code::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        Code::OutcomeUnknown | Code::Damaged | Code::Failed => StatusCode::INTERNAL_SERVER_ERROR,
+    }
+}
+
+/// Gives axum's own refusals, of a path, a method or a query, the form that all others have.
+pub(super) async fn finish(mut response: Response) -> Response {
+    if response.status().is_client_error() && response.headers().get(CONTENT_TYPE) != Some(&JSON) {
+        let (mut head, body) = response.into_parts();
+        let text = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+        let error = match head.status {
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
+                Error::new(Code::NoSuchRoute, "there is no such request; /openapi.json lists them")
+            }
+            _ => Error::new(Code::Invalid, String::from_utf8_lossy(&text)),
+        };
+        head.headers.remove(CONTENT_LENGTH);
+        head.headers.remove(CONTENT_TYPE);
+        response = (head, Json(error)).into_response();
+    }
+    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}

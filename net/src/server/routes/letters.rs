@@ -1,0 +1,60 @@
+//! Dead letters.
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use bytes::Bytes;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::OfGroup;
+use crate::Result;
+use crate::api::{Changed, LetterFilter, LetterPage, LetterQuery};
+use crate::server::Context;
+use crate::server::body::parse;
+
+pub(super) fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new()
+        .routes(routes!(dead_letters))
+        .routes(routes!(redrive))
+        .routes(routes!(purge))
+}
+
+/// List a group's dead letters
+#[utoipa::path(get, path = "/v1/topics/{topic}/groups/{group}/dead", tag = "dead letters",
+    params(OfGroup, LetterQuery),
+    responses((status = OK, description = "The next part", body = LetterPage)))]
+async fn dead_letters(
+    State(context): State<Context>,
+    Path(OfGroup { topic, group }): Path<OfGroup>,
+    Query(query): Query<LetterQuery>,
+) -> Result<Json<LetterPage>> {
+    context.run(move |access| access.dead_letters(&topic, &group, &query)).await.map(Json)
+}
+
+/// Have dead letters delivered again
+///
+/// They go to this group alone, keep their ids, and start their attempts afresh.
+#[utoipa::path(post, path = "/v1/topics/{topic}/groups/{group}/dead/redrive", tag = "dead letters",
+    params(OfGroup), request_body = LetterFilter,
+    responses((status = OK, description = "That is on the disk", body = Changed)))]
+async fn redrive(
+    State(context): State<Context>,
+    Path(OfGroup { topic, group }): Path<OfGroup>,
+    body: Bytes,
+) -> Result<Json<Changed>> {
+    context.run(move |access| access.redrive(&topic, &group, &parse(&body)?)).await.map(Json)
+}
+
+/// Delete dead letters
+///
+/// The messages that they held back go on.
+#[utoipa::path(post, path = "/v1/topics/{topic}/groups/{group}/dead/purge", tag = "dead letters",
+    params(OfGroup), request_body = LetterFilter,
+    responses((status = OK, description = "That is on the disk", body = Changed)))]
+async fn purge(
+    State(context): State<Context>,
+    Path(OfGroup { topic, group }): Path<OfGroup>,
+    body: Bytes,
+) -> Result<Json<Changed>> {
+    context.run(move |access| access.purge(&topic, &group, &parse(&body)?)).await.map(Json)
+}

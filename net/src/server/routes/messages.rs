@@ -1,0 +1,158 @@
+//! Sending and reading.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use bytes::Bytes;
+use ferrylog::{Durability, Message, QueueId};
+use serde::Deserialize;
+use serde_with::As;
+use utoipa::IntoParams;
+use utoipa_axum::router::OpenApiRouter;
+use utoipa_axum::routes;
+
+use super::OfTopic;
+use crate::api::envelopes::{Queues, Receipts};
+use crate::api::parcels::{Answers, Call};
+use crate::api::text::Text;
+use crate::api::{Batch, Growth, Page, ReadQuery, Receipt};
+use crate::server::Context;
+use crate::server::body::parse;
+use crate::{Access, Result, Service};
+
+pub(super) fn routes() -> OpenApiRouter<Context> {
+    OpenApiRouter::new()
+        .routes(routes!(send_one))
+        .routes(routes!(send_many))
+        .routes(routes!(send_parcels))
+        .routes(routes!(sync))
+        .routes(routes!(queues))
+        .routes(routes!(read))
+}
+
+#[derive(Default, Deserialize, IntoParams)]
+#[serde(default, deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+struct Labels {
+    /// Messages with the same key are delivered in order.
+    key: Option<String>,
+    /// A label that groups can filter by.
+    tag: Option<String>,
+    /// Makes it safe to send again, within the topic's window.
+    dedup_id: Option<String>,
+    /// Deliver it this much later.
+    #[serde(with = "As::<Option<Text>>")]
+    #[param(value_type = Option<String>, example = "5s")]
+    delay: Option<Duration>,
+    /// Answer only once it is on the disk, even if the topic does not ask for that.
+    sync: Option<bool>,
+    /// Its queue, whatever its key.
+    queue: Option<u32>,
+}
+
+/// Send one message
+///
+/// The request's body is the message's, byte for byte. A missing topic is created.
+#[utoipa::path(post, path = "/v1/topics/{topic}/messages", tag = "messages",
+    params(OfTopic, Labels),
+    request_body(content = Option<String>, content_type = "application/octet-stream"),
+    responses((status = OK, description = "It is stored", body = Receipt)))]
+async fn send_one(
+    State(context): State<Context>,
+    Path(OfTopic { topic }): Path<OfTopic>,
+    Query(Labels { key, tag, dedup_id, delay, sync, queue }): Query<Labels>,
+    body: Bytes,
+) -> Result<Json<Receipt>> {
+    let [key, tag, dedup_id] = [key, tag, dedup_id].map(Option::unwrap_or_default);
+    let durability = if sync == Some(true) { Durability::Sync } else { Durability::Interval };
+    let message = Message::new(body).key(key).tag(tag).dedup_id(dedup_id).durability(durability);
+    let message = delay.into_iter().fold(message, Message::delay);
+    context.service.0.send_one(&topic, queue, message).await.map(Json)
+}
+
+/// Send many messages
+///
+/// They are stored in order, up to one that is refused. The error then has the `receipts` of those
+/// before it. A missing topic is created.
+#[utoipa::path(post, path = "/v1/topics/{topic}/batch", tag = "messages", params(OfTopic),
+    request_body = Batch,
+    responses((status = OK, description = "All are stored", body = Receipts)))]
+async fn send_many(
+    State(context): State<Context>,
+    Path(OfTopic { topic }): Path<OfTopic>,
+    body: Bytes,
+) -> Result<Response> {
+    let send = move |service: &Service| {
+        Ok(Json(Receipts { receipts: service.send(&topic, &parse(&body)?)? }).into_response())
+    };
+    context.run_send(send).await
+}
+
+/// Send as a producer that retries
+///
+/// A parcel that comes again is not stored again, and a call that has been overtaken is refused.
+#[utoipa::path(post, path = "/v1/topics/{topic}/parcels", tag = "messages", params(OfTopic),
+    request_body = Call,
+    responses((status = OK, description = "What became of them", body = Answers)))]
+async fn send_parcels(
+    State(context): State<Context>,
+    Path(OfTopic { topic }): Path<OfTopic>,
+    body: Bytes,
+) -> Result<Response> {
+    let send = move |Service(core): &Service| {
+        Ok(Json(Answers { answers: core.store_parcels(&topic, parse(&body)?)? }).into_response())
+    };
+    context.run_send(send).await
+}
+
+/// Put all that has been sent to a topic on the disk
+#[utoipa::path(post, path = "/v1/topics/{topic}/sync", tag = "messages", params(OfTopic),
+    responses((status = NO_CONTENT, description = "It is there")))]
+async fn sync(
+    State(context): State<Context>,
+    Path(OfTopic { topic }): Path<OfTopic>,
+) -> Result<StatusCode> {
+    context.run(move |access| access.sync(&topic)).await.map(|()| StatusCode::NO_CONTENT)
+}
+
+/// Where each queue begins and ends
+///
+/// It can wait for one to grow, so that a reader can follow the topic.
+#[utoipa::path(get, path = "/v1/topics/{topic}/queues", tag = "messages", params(OfTopic, Growth),
+    responses((status = OK, description = "In order", body = Queues)))]
+async fn queues(
+    State(context): State<Context>,
+    Path(OfTopic { topic }): Path<OfTopic>,
+    Query(growth): Query<Growth>,
+) -> Result<Json<Queues>> {
+    Ok(Json(Queues { queues: context.service.0.queues_once_grown(&topic, &growth).await? }))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct OfQueue {
+    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "orders")]
+    topic: String,
+    #[param(maximum = 4095, example = 0)]
+    queue: u32,
+}
+
+/// Read a queue
+///
+/// This changes nothing, and belongs to no group.
+#[utoipa::path(get, path = "/v1/topics/{topic}/queues/{queue}/messages", tag = "messages",
+    params(OfQueue, ReadQuery),
+    responses((status = OK, description = "The next part", body = Page)))]
+async fn read(
+    State(context): State<Context>,
+    Path(OfQueue { topic, queue }): Path<OfQueue>,
+    Query(query): Query<ReadQuery>,
+) -> Result<Response> {
+    let read = move |access: &dyn Access| {
+        Ok(Json(access.read(&topic, QueueId(queue), &query)?).into_response())
+    };
+    context.run(read).await
+}

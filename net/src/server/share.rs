@@ -1,0 +1,76 @@
+//! The socket in a store, by which the command reaches the store's owner.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::path::Path;
+use std::time::Duration;
+
+use ferrylog::Store;
+use tokio::net::{UnixListener, UnixSocket, UnixStream};
+
+use super::listener::Accept;
+use super::{HttpOptions, Listener};
+use crate::socket::{Address, FILE_NAME};
+use crate::{Code, Error, Result, Service, runtime};
+
+/// The largest batch fits, as base64.
+const MAX_BODY_BYTES: usize = 128 << 20;
+const BACKLOG: u32 = 1024;
+
+/// Removes the socket when it is dropped.
+#[derive(Debug)]
+pub(super) struct SocketFile(Store);
+
+impl Service {
+    /// Serves the API on a socket in the store's directory, so that the `ferrylog` command works
+    /// beside this program. Whoever may write to the directory may use it. Drop the listener before
+    /// you close the store, or the socket's file is left for the next owner to remove.
+    pub fn share(&self) -> Result<Listener> {
+        let store = &self.0.store;
+        store.check_owned()?;
+        let _entered = runtime::handle()?.enter();
+        let socket = bind(store.path()).map_err(|cause| {
+            let path = store.path().join(FILE_NAME);
+            Error::new(Code::Failed, format!("cannot listen on {}: {cause}", path.display()))
+        })?;
+        // A command that is suspended in its terminal keeps its connection.
+        let options = HttpOptions::new().max_body_bytes(MAX_BODY_BYTES).patience(Duration::MAX);
+        let mut listener = self.accept_from(socket, options);
+        listener._file = Some(SocketFile(store.clone()));
+        Ok(listener)
+    }
+}
+
+fn bind(store: &Path) -> io::Result<UnixListener> {
+    let (address, directory) = (Address::of(store)?, fs::metadata(store)?);
+    // Any that is there is a dead owner's, since this process has the lock.
+    let _ = fs::remove_file(&address.path);
+    let socket = UnixSocket::new_stream()?;
+    socket.bind(&address.path)?;
+    // Nobody can connect before it listens. Only root may give it away, and only a member to the
+    // group; another group must not get the rights of that one.
+    let (owner, group) = (Some(directory.uid()), Some(directory.gid()));
+    let has_group =
+        chown(&address.path, owner, group).or(chown(&address.path, None, group)).is_ok();
+    let mode = directory.mode() & if has_group { 0o777 } else { 0o707 };
+    fs::set_permissions(&address.path, Permissions::from_mode(mode))?;
+    socket.listen(BACKLOG)
+}
+
+impl Accept for UnixListener {
+    type Stream = UnixStream;
+
+    async fn next(&self) -> io::Result<UnixStream> {
+        Ok(self.accept().await?.0)
+    }
+}
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        // Otherwise it may be the next owner's.
+        if self.0.check_open().is_ok() {
+            let _ = fs::remove_file(self.0.path().join(FILE_NAME));
+        }
+    }
+}

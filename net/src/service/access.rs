@@ -1,0 +1,144 @@
+//! Each request, and what does it.
+
+use std::time::Duration;
+
+use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
+
+use super::{Service, Thread, letters, reading};
+use crate::access::sealed::Sealed;
+use crate::api::{
+    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
+    TopicInfo, TopicSettings, TopicStats,
+};
+use crate::{Access, Result, runtime};
+
+impl Service {
+    fn group(&self, topic: &str, group: &str) -> ferrylog::Result<Group> {
+        check_group_name(group)?;
+        self.0.store.topic(topic)?.group(group)
+    }
+}
+
+impl Sealed for Service {}
+
+impl Access for Service {
+    fn health(&self) -> Result<()> {
+        self.0.check_takes_work()
+    }
+
+    fn topics(&self) -> Result<Vec<TopicInfo>> {
+        Ok(self.0.store.topics()?.iter().map(TopicInfo::from).collect())
+    }
+
+    fn topic(&self, topic: &str) -> Result<TopicInfo> {
+        Ok(TopicInfo::from(&self.0.store.topic(topic)?))
+    }
+
+    fn topic_or_create(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        let options = settings.apply_to(TopicOptions::new())?;
+        Ok(TopicInfo::from(&self.0.store.topic_or_create(topic, options)?))
+    }
+
+    fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        let _changing = self.0.changing_topics.lock();
+        let options = settings.apply_to(self.0.store.topic(topic)?.options())?;
+        Ok(TopicInfo::from(&self.0.store.ensure_topic(topic, options)?))
+    }
+
+    fn delete_topic(&self, topic: &str) -> Result<()> {
+        let _changing = self.0.changing_topics.lock();
+        self.0.groups.delete(topic, None, || self.0.store.delete_topic(topic))
+    }
+
+    fn stats(&self) -> Result<Vec<TopicStats>> {
+        let stats = self.0.store.topics()?.into_iter().filter_map(|topic| match topic.stats() {
+            Err(_) if topic.is_deleted() => None,
+            stats => Some(stats.map(TopicStats::from)),
+        });
+        Ok(stats.collect::<ferrylog::Result<_>>()?)
+    }
+
+    fn topic_stats(&self, topic: &str) -> Result<TopicStats> {
+        Ok(self.0.store.topic(topic)?.stats()?.into())
+    }
+
+    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+        self.0.send(topic, batch)
+    }
+
+    fn sync(&self, topic: &str) -> Result<()> {
+        let topic = self.0.store.topic(topic)?;
+        let queues = Vec::from_iter(topic.queues().iter().map(ferrylog::Queue::id));
+        Ok(topic.sync_each(&queues).into_iter().collect::<ferrylog::Result<()>>()?)
+    }
+
+    fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
+        match growth.wait_ms {
+            Some(_) => runtime::block_on(self.0.queues_once_grown(topic, growth))?,
+            None => Ok(reading::extents(&self.0.store.topic(topic)?)),
+        }
+    }
+
+    fn read(&self, topic: &str, queue: QueueId, query: &ReadQuery) -> Result<Page> {
+        reading::page(self.0.store.topic(topic)?.queue(queue)?, query)
+    }
+
+    fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {
+        runtime::block_on(self.receive_on(Thread::This, topic, group, request.clone()))?
+    }
+
+    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {
+        self.0.groups.leases(topic, group)?.ack(leases)
+    }
+
+    fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered> {
+        self.0.groups.leases(topic, group)?.fail(&fail.leases, &fail.to_failure())
+    }
+
+    fn extend(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        time: Duration,
+    ) -> Result<Answered> {
+        Ok(self.0.groups.leases(topic, group)?.extend(leases, time))
+    }
+
+    fn group_stats(&self, topic: &str, group: &str) -> Result<GroupStats> {
+        Ok(self.group(topic, group)?.stats()?.into())
+    }
+
+    fn live(&self, topic: &str, group: &str) -> Result<Live> {
+        self.0.groups.live(topic, group)
+    }
+
+    fn override_settings(&self, topic: &str, group: &str, settings: &GroupSettings) -> Result<()> {
+        self.0.groups.override_settings(topic, group, settings)
+    }
+
+    fn seek(&self, topic: &str, group: &str, to: Position) -> Result<GroupStats> {
+        let found = self.group(topic, group)?;
+        self.0.groups.while_unsubscribed(topic, group, || found.seek(to))?;
+        Ok(found.stats()?.into())
+    }
+
+    fn delete_group(&self, topic: &str, group: &str) -> Result<()> {
+        self.group(topic, group)?;
+        self.0.groups.delete(topic, Some(group), || self.0.store.topic(topic)?.delete_group(group))
+    }
+
+    fn dead_letters(&self, topic: &str, group: &str, query: &LetterQuery) -> Result<LetterPage> {
+        let queues = self.0.store.topic(topic)?.options().get_queues();
+        letters::page(&self.group(topic, group)?, queues, query)
+    }
+
+    fn redrive(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
+        letters::change(&self.group(topic, group)?, filter, |group, pick| group.redrive(pick))
+    }
+
+    fn purge(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
+        letters::change(&self.group(topic, group)?, filter, |group, pick| group.purge(pick))
+    }
+}

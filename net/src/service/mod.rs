@@ -1,0 +1,188 @@
+//! A store's API, apart from HTTP.
+
+mod access;
+mod groups;
+mod leases;
+mod letters;
+mod reading;
+mod receiving;
+mod repeats;
+mod sending;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use ferrylog::{Producer, ProducerOptions, Record, Store, Subscription, SubscriptionHandle};
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use crate::api::MAX_WAIT;
+use crate::server::Metrics;
+use crate::{Code, Error, Result, runtime};
+use groups::{Groups, Prepare};
+pub(crate) use receiving::Thread;
+use repeats::Repeats;
+
+/// A reply takes no more messages once it has this much of them.
+const MAX_REPLY_BYTES: usize = 4 << 20;
+/// What requests that are under way get, even when a shutdown has used its time on leases.
+const LAST_GRACE: Duration = Duration::from_secs(1);
+
+/// Offers a store to other processes: on a [socket in the store](Self::share), on
+/// [an address](Self::listen), or as a [router](Self::router) in your own server. It is an
+/// [`Access`](crate::Access) too, so that this process can share a group with others.
+///
+/// ```
+/// # let dir = tempfile::tempdir()?;
+/// let store = ferrylog::Store::open(dir.path())?;
+/// // The `ferrylog` command now works on the directory, for as long as this is kept.
+/// let _socket = ferrylog_net::Service::new(&store).share()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Service(pub(crate) Arc<Core>);
+
+pub(crate) struct Core {
+    pub store: Store,
+    pub name: Option<String>,
+    pub producer: Producer,
+    pub metrics: Metrics,
+    groups: Groups,
+    repeats: Repeats,
+    /// Held from reading a topic's settings to writing them, or that could undo another's change.
+    changing_topics: Mutex<()>,
+    /// From then on nothing new is sent or leased.
+    closing: CancellationToken,
+    /// From then on no request is read.
+    pub closed: CancellationToken,
+    pub connections: TaskTracker,
+}
+
+/// The settings of a [`Service`].
+#[derive(Clone, Default)]
+#[must_use]
+pub struct ServiceOptions {
+    name: Option<String>,
+    prepare: Option<Prepare>,
+}
+
+impl ServiceOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// The broker's name, as a topic's route gives it.
+    pub fn name(self, name: ferrylog::BrokerName) -> Self {
+        Self { name: Some(name.to_string()), ..self }
+    }
+
+    /// Has a say in the subscription behind each group that consumers receive from, given its topic
+    /// and its name. It can add hooks, or change defaults. An `on_loss` takes the place of telling
+    /// the consumers.
+    pub fn prepare_groups(
+        self,
+        prepare: impl Fn(&str, &str, Subscription) -> Subscription + Send + Sync + 'static,
+    ) -> Self {
+        Self { prepare: Some(Arc::new(prepare)), ..self }
+    }
+}
+
+impl Service {
+    /// A service with the default options. It starts no thread before it is used.
+    pub fn new(store: &Store) -> Self {
+        Self::with_options(store, ServiceOptions::new())
+    }
+
+    /// As [`Self::new`], with options.
+    pub fn with_options(store: &Store, ServiceOptions { name, prepare }: ServiceOptions) -> Self {
+        Self(Arc::new(Core {
+            store: store.clone(),
+            name,
+            producer: Producer::with_options(store, ProducerOptions::new().timeout(MAX_WAIT)),
+            metrics: Metrics::default(),
+            groups: Groups::new(store, prepare),
+            repeats: Repeats::default(),
+            changing_topics: Mutex::default(),
+            closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            connections: TaskTracker::new(),
+        }))
+    }
+
+    /// Starts a subscription of your own, by calling `subscribe`, so that operators can watch it and
+    /// change its settings through the API. `subscription` must be for this topic and group.
+    ///
+    /// # Errors
+    ///
+    /// That of `subscribe`, or [`Code::GroupInUse`] if the group has consumers.
+    pub fn manage(
+        &self,
+        topic: &str,
+        group: &str,
+        subscription: Subscription,
+        subscribe: impl FnOnce(Subscription) -> ferrylog::Result<SubscriptionHandle>,
+    ) -> Result<SubscriptionHandle> {
+        self.0.groups.push(topic, group, subscription, subscribe)
+    }
+
+    /// Drains it. New sends and receives are refused at once. Leases that are out get up to
+    /// `timeout` to be answered, and the rest are given back at no cost in attempts. Then the store
+    /// is synced, and the listeners close once their requests have ended.
+    ///
+    /// It leaves alone the store, and the subscriptions that it [manages](Self::manage).
+    pub fn shutdown(&self, timeout: Duration) -> Result<()> {
+        let (core, started) = (&self.0, Instant::now());
+        core.closing.cancel();
+        let stopped = core.groups.shut_down(timeout);
+        core.closed.cancel();
+        core.connections.close();
+        let left = timeout.saturating_sub(started.elapsed()).max(LAST_GRACE);
+        if !core.connections.is_empty() {
+            let ended = async { tokio::time::timeout(left, core.connections.wait()).await };
+            if runtime::block_on(ended)?.is_err() {
+                tracing::warn!("some requests were still under way at the shutdown");
+            }
+        }
+        stopped
+    }
+}
+
+impl Core {
+    pub fn check_takes_work(&self) -> Result<()> {
+        if self.closing.is_cancelled() {
+            return Err(Error::new(Code::Closed, "the broker is shutting down"));
+        }
+        Ok(self.store.check_open()?)
+    }
+}
+
+/// About what a message adds to a reply.
+fn weight(record: &Record) -> usize {
+    let labels =
+        record.headers().flat_map(<[&str; 2]>::from).chain(record.key()).chain(record.tag());
+    record.body().len() + labels.map(str::len).sum::<usize>()
+}
+
+fn bounded_wait(millis: u64) -> Duration {
+    Duration::from_millis(millis).min(MAX_WAIT)
+}
+
+/// How many items a caller gets who asks for so many.
+fn page_size(asked: Option<usize>) -> usize {
+    asked.unwrap_or(100).min(10_000)
+}
+
+impl fmt::Debug for Service {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Service").field(&self.0.store).finish()
+    }
+}
+
+impl fmt::Debug for ServiceOptions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ServiceOptions").field("name", &self.name).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,109 @@
+//! Reading a queue a part at a time, and waiting for more.
+
+use std::future::poll_fn;
+use std::task::{Poll, Waker};
+
+use ferrylog::{Offset, Queue, Record, Tags, Topic};
+
+use super::{Core, MAX_REPLY_BYTES, bounded_wait, page_size, weight};
+use crate::Result;
+use crate::api::{Growth, Page, QueueStats, ReadQuery, Span, Start, Stored};
+
+/// So that a filter that matches nothing does not hold a thread for long.
+const MAX_LOOKED_AT: usize = 100_000;
+
+pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
+    let tags: Option<Tags> = query.tags.as_deref().map(str::parse).transpose()?;
+    let picks = |record: &Record| {
+        query.key.as_deref().is_none_or(|key| record.key().unwrap_or("") == key)
+            && tags.as_ref().is_none_or(|tags| tags.matches(record.tag()))
+    };
+    let mut next = match query.from {
+        None => queue.first(),
+        Some(Start::Offset(offset)) => Offset(offset),
+        Some(Start::Time(time)) => queue.offset_at(time)?,
+    };
+    let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(next), 0);
+    for _ in 0..MAX_LOOKED_AT {
+        if page.messages.len() >= page_size(query.limit) || bytes >= MAX_REPLY_BYTES {
+            break;
+        }
+        let read = reader.read();
+        let found = read.as_ref().ok().and_then(Option::as_ref).map(Record::offset);
+        // A gap that a repair left is old news, and is not told.
+        let kept_from = found.unwrap_or(reader.offset()).min(queue.first());
+        if next < kept_from {
+            page.removed = Some(Span { first: next.0, end: kept_from.0 });
+        }
+        next = reader.offset();
+        match read {
+            Ok(None) => break,
+            Ok(Some(record)) if picks(&record) => {
+                bytes += weight(&record);
+                page.messages.push(Stored { record, queue: queue.id() });
+            }
+            Ok(Some(_)) => {}
+            Err(ferrylog::Error::DamagedRecords { offsets, .. }) => {
+                page.damaged.push(Span { first: offsets.start.0, end: offsets.end.0 });
+                next = offsets.end;
+                reader.seek(next);
+            }
+            // The next request meets it again, with nothing in hand.
+            Err(_) if !page.messages.is_empty() => break,
+            Err(error) => return Err(error.into()),
+        }
+        // A page tells of one such span.
+        if page.removed.is_some() {
+            break;
+        }
+    }
+    Ok(Page { next: next.0, end: queue.end().0, ..page })
+}
+
+pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {
+    topic.queues().iter().map(QueueStats::from).collect()
+}
+
+impl Core {
+    pub async fn queues_once_grown(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
+        self.check_takes_work()?;
+        let watched = self.store.topic(topic)?;
+        let queues = extents(&watched);
+        if growth.total != Some(queues.iter().map(|queue| queue.end).sum()) {
+            return Ok(queues);
+        }
+        let mut watch = Watch { topic: &watched, waker: None };
+        let grown = poll_fn(|context| watch.poll(&queues, context.waker()));
+        let wait = bounded_wait(growth.wait_ms.unwrap_or(0));
+        let _ = tokio::time::timeout(wait, self.closing.run_until_cancelled(grown)).await;
+        Ok(extents(&self.store.topic(topic)?))
+    }
+}
+
+/// Withdraws its waker when it is dropped, or each wait on a quiet queue would leave one behind.
+struct Watch<'a> {
+    topic: &'a Topic,
+    waker: Option<Waker>,
+}
+
+impl Watch<'_> {
+    fn poll(&mut self, seen: &[QueueStats], waker: &Waker) -> Poll<()> {
+        self.withdraw();
+        let waker = self.waker.insert(waker.clone());
+        let mut queues = self.topic.queues().iter().zip(seen);
+        let must_wait = queues.all(|(queue, seen)| queue.watch(Offset(seen.end), waker));
+        if must_wait { Poll::Pending } else { Poll::Ready(()) }
+    }
+
+    fn withdraw(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            self.topic.queues().iter().for_each(|queue| queue.unwatch(&waker));
+        }
+    }
+}
+
+impl Drop for Watch<'_> {
+    fn drop(&mut self) {
+        self.withdraw();
+    }
+}

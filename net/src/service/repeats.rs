@@ -1,0 +1,160 @@
+//! Stores a producer's parcels once each, however often they come.
+//!
+//! The broker remembers the receipts of what a producer may still retry. That is in memory, since
+//! ids in the log would crowd out the users' own. So a parcel that is in doubt from before that
+//! memory began is not stored again: its outcome stays unknown.
+
+use std::collections::{BTreeMap, HashMap};
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrylog::{Broker, Durability, Message, QueueId, Request, Store};
+use parking_lot::Mutex;
+
+use super::{Core, bounded_wait};
+use crate::api::parcels::{Answer, Call, Parcel};
+use crate::api::{MAX_WAIT, Receipt};
+use crate::{Code, Error, Result};
+
+/// Beyond either, the lanes that have been quiet for longest are forgotten.
+const MAX_LANES: usize = 10_000;
+const MAX_RECEIPTS: usize = 1_000_000;
+
+#[derive(Default)]
+pub(super) struct Repeats(Mutex<Lanes>);
+
+#[derive(Default)]
+struct Lanes {
+    /// By producer and topic.
+    entries: HashMap<(u64, String), Entry>,
+    receipts: usize,
+}
+
+struct Entry {
+    /// Locked for the whole of a call, so that its retry waits for it.
+    lane: Arc<Mutex<Lane>>,
+    used: Instant,
+    receipts: usize,
+}
+
+/// The calls of one producer to one topic.
+struct Lane {
+    first_call: u64,
+    last_call: u64,
+    /// By number, for the parcels that were stored or may have been.
+    answers: BTreeMap<u64, Answer>,
+}
+
+impl Core {
+    pub fn store_parcels(&self, topic: &str, call: Call) -> Result<Vec<Answer>> {
+        self.check_takes_work()?;
+        if call.parcels.iter().any(|parcel| parcel.messages.is_empty()) {
+            return Err(Error::new(Code::Invalid, "a parcel has at least one message"));
+        }
+        let options = self.store.topic(topic)?.options();
+        let dedups = options.get_dedup_ids() > 0 && !options.get_dedup_for().is_zero();
+        let key = (call.producer, topic.to_owned());
+        let lane = self.repeats.0.lock().lane(&key, call.call);
+        let mut lane = (lane.try_lock_for(MAX_WAIT))
+            .ok_or_else(|| Error::new(Code::Busy, "an earlier call has not ended"))?;
+        let answers = lane.answer(&self.store, topic, call, dedups);
+        self.repeats.0.lock().weigh(&key, lane.receipts());
+        answers
+    }
+}
+
+impl Lanes {
+    fn lane(&mut self, key: &(u64, String), call: u64) -> Arc<Mutex<Lane>> {
+        let entry = self.entries.entry(key.clone()).or_insert_with(|| {
+            let lane = Lane { first_call: call, last_call: call, answers: BTreeMap::new() };
+            Entry { lane: Arc::new(Mutex::new(lane)), used: Instant::now(), receipts: 0 }
+        });
+        entry.used = Instant::now();
+        entry.lane.clone()
+    }
+
+    fn weigh(&mut self, key: &(u64, String), receipts: usize) {
+        if let Some(entry) = self.entries.get_mut(key) {
+            self.receipts = self.receipts - mem::replace(&mut entry.receipts, receipts) + receipts;
+        }
+        while (self.entries.len() > MAX_LANES || self.receipts > MAX_RECEIPTS)
+            && let Some((quietest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.used)
+            && let Some(forgotten) = self.entries.remove(&quietest.clone())
+        {
+            self.receipts -= forgotten.receipts;
+        }
+    }
+}
+
+impl Lane {
+    fn answer(
+        &mut self,
+        store: &Store,
+        topic: &str,
+        call: Call,
+        dedups: bool,
+    ) -> Result<Vec<Answer>> {
+        // The producer has given up on it, and may have sent its keys' next messages since.
+        if call.call < self.last_call {
+            return Err(Error::new(Code::Conflict, "a later call has taken this one's place"));
+        }
+        self.last_call = call.call;
+        self.answers = self.answers.split_off(&call.settled_below);
+
+        let recall = |parcel: &Parcel| self.recall(parcel, dedups);
+        let mut answers: Vec<Answer> = call.parcels.iter().map_while(recall).collect();
+        if answers.iter().any(|answer| matches!(answer, Answer::Error(_))) {
+            return Ok(answers);
+        }
+        let fresh = call.parcels.into_iter().skip(answers.len());
+        let (numbers, fresh): (Vec<u64>, Vec<ferrylog::Parcel>) = fresh
+            .take_while(|parcel| recall(parcel).is_none())
+            .map(|parcel| (parcel.number, for_store(parcel)))
+            .unzip();
+        if fresh.is_empty() {
+            return Ok(answers);
+        }
+        let stored = store.send(&Request::new(topic, call.queues, fresh));
+        for (number, result) in
+            numbers.into_iter().zip(stored.unwrap_or_else(|error| vec![Err(error)]))
+        {
+            let answer = match result {
+                Ok(places) => Answer::Receipts(places.into_iter().map(Receipt::from).collect()),
+                Err(error) => Answer::Error(error.into()),
+            };
+            if !matches!(&answer, Answer::Error(error) if error.code() != Code::OutcomeUnknown) {
+                self.answers.insert(number, answer.clone());
+            }
+            answers.push(answer);
+        }
+        Ok(answers)
+    }
+
+    /// The answer for a parcel that must not be stored now.
+    fn recall(&self, parcel: &Parcel, dedups: bool) -> Option<Answer> {
+        let is_forgotten = parcel.in_doubt_since.is_some_and(|call| call < self.first_call);
+        let has_id = |message: &Message<'_>| message.get_dedup_id().is_some();
+        let is_unsafe = is_forgotten && !(dedups && parcel.messages.iter().all(has_id));
+        let unknown = || {
+            let cause = "the broker has no record of the earlier attempt, as after a restart";
+            Answer::Error(Error::new(Code::OutcomeUnknown, cause))
+        };
+        self.answers.get(&parcel.number).cloned().or_else(|| is_unsafe.then(unknown))
+    }
+
+    fn receipts(&self) -> usize {
+        let count = |answer: &Answer| match answer {
+            Answer::Receipts(receipts) => receipts.len(),
+            Answer::Error(_) => 1,
+        };
+        self.answers.values().map(count).sum()
+    }
+}
+
+fn for_store(Parcel { queue, mut messages, sync, wait_ms, .. }: Parcel) -> ferrylog::Parcel {
+    if sync == Some(true) {
+        messages = messages.into_iter().map(|one| one.durability(Durability::Sync)).collect();
+    }
+    ferrylog::Parcel::new(QueueId(queue), messages, sync == Some(false), bounded_wait(wait_ms))
+}

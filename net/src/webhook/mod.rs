@@ -1,0 +1,207 @@
+//! A handler that posts each message to a URL.
+
+mod signature;
+
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use bytes::Bytes;
+use ferrylog::{Delivery, Failure, Record};
+use http_body_util::Full;
+use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
+use hyper::{Request, Uri};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+
+use crate::outbound::{self, Miss, Network};
+use crate::runtime;
+pub use signature::Secret;
+
+/// A shorter reply leaves its connection fit for the next message.
+const MAX_REPLY_BYTES: usize = 64 << 10;
+/// The status decides, so a body that stalls is not waited for.
+const TIME_FOR_REPLY_BODY: Duration = Duration::from_millis(250);
+const MAX_QUOTED_BYTES: usize = 200;
+/// A call ends this much before its deadline, or the engine would count a failure to connect as a
+/// timeout, and spend an attempt.
+const MAX_MARGIN: Duration = Duration::from_millis(250);
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+
+/// A URL to post to, and what to sign with.
+#[derive(Clone)]
+#[must_use]
+pub struct Endpoint {
+    url: Uri,
+    secret: Option<Secret>,
+}
+
+impl Endpoint {
+    /// An endpoint that gets no signature.
+    pub fn new(url: &str) -> ferrylog::Result<Self> {
+        Ok(Self { url: outbound::parse_url(url)?, secret: None })
+    }
+
+    /// Signs each message with this.
+    pub fn signed(self, secret: Secret) -> Self {
+        Self { secret: Some(secret), ..self }
+    }
+
+    /// The rest of a URL is often a secret, and so is kept out of errors.
+    fn host(&self) -> &str {
+        self.url.authority().map_or("", |authority| authority.as_str())
+    }
+}
+
+type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
+type Call = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
+
+/// Posts messages, signed as [Standard Webhooks](https://www.standardwebhooks.com) specifies.
+///
+/// | The endpoint | The message |
+/// |---|---|
+/// | answers 2xx | is done |
+/// | answers 400, 410, 413, 415 or 422 | is rejected |
+/// | cannot be connected to | loses no attempt; the group pauses, or with [`Self::by_key`] the key |
+/// | does anything else, a redirect included | is retried, no sooner than any `Retry-After` |
+#[derive(Clone)]
+pub struct Webhook {
+    network: Arc<Network>,
+    lookup: Arc<Lookup>,
+    is_by_key: bool,
+}
+
+impl Webhook {
+    /// Posts every message to one endpoint.
+    pub fn to(endpoint: Endpoint) -> Self {
+        Self { is_by_key: false, ..Self::by_key(move |_| Ok(endpoint.clone())) }
+    }
+
+    /// Posts each message to the endpoint of its key, or of `""` if it has none. `lookup` is asked
+    /// at every attempt, and must not block. If your users choose the URLs, it must also refuse
+    /// those that lead into your own network.
+    pub fn by_key(
+        lookup: impl Fn(&str) -> Result<Endpoint, Failure> + Send + Sync + 'static,
+    ) -> Self {
+        Self { network: Arc::new(Network::new()), lookup: Arc::new(lookup), is_by_key: true }
+    }
+
+    /// For [`Dispatcher::subscribe_async`](ferrylog::Dispatcher::subscribe_async), on any runtime.
+    pub fn async_handler(self) -> impl Fn(Delivery) -> Call + Send + Sync + 'static {
+        move |delivery| {
+            let webhook = self.clone();
+            Box::pin(async move {
+                let (topic, attempt) = (delivery.topic(), delivery.attempt());
+                runtime::within(webhook.call(&delivery, topic, attempt, delivery.deadline()))
+                    .await?
+            })
+        }
+    }
+
+    /// For [`Dispatcher::subscribe`](ferrylog::Dispatcher::subscribe).
+    pub fn handler(self) -> impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static {
+        move |delivery| {
+            self.post(delivery, delivery.topic(), delivery.attempt(), delivery.deadline())
+        }
+    }
+
+    /// Makes one attempt, and blocks until no later than `deadline`.
+    pub fn post(
+        &self,
+        record: &Record,
+        topic: &str,
+        attempt: u32,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        runtime::block_on(self.call(record, topic, attempt, deadline))?
+    }
+
+    async fn call(
+        &self,
+        record: &Record,
+        topic: &str,
+        attempt: u32,
+        deadline: Instant,
+    ) -> Result<(), Failure> {
+        let margin = (deadline.saturating_duration_since(Instant::now()) / 10).min(MAX_MARGIN);
+        let (endpoint, deadline) = ((self.lookup)(record.key().unwrap_or(""))?, deadline - margin);
+        let (request, host) = (request(&endpoint, record, topic, attempt)?, endpoint.host());
+        let response = self.network.send(request, deadline).await.map_err(|miss| match miss {
+            Miss::NotSent(cause) => {
+                let reason = format!("cannot connect to {host}: {cause}");
+                if self.is_by_key {
+                    Failure::key_unavailable(reason)
+                } else {
+                    Failure::unavailable(reason)
+                }
+            }
+            Miss::NoReply(cause) => Failure::new(format_args!("{host} did not answer: {cause}")),
+        })?;
+        let ((head, body), mut reply) = (response.into_parts(), Vec::new());
+        let deadline = deadline.min(Instant::now() + TIME_FOR_REPLY_BODY);
+        let _ = outbound::read(body, &mut reply, MAX_REPLY_BYTES, deadline).await;
+        if head.status.is_success() {
+            return Ok(());
+        }
+        let reason =
+            match String::from_utf8_lossy(&reply[..reply.len().min(MAX_QUOTED_BYTES)]).trim() {
+                "" => format!("{host} answered {}", head.status),
+                quoted => format!("{host} answered {}: {quoted:?}", head.status),
+            };
+        Err(match (head.status.as_u16(), head.headers.get(RETRY_AFTER).and_then(retry_after)) {
+            (400 | 410 | 413 | 415 | 422, _) => Failure::reject(reason),
+            (_, Some(wait)) => Failure::new(reason).retry_after(wait),
+            (_, None) => Failure::new(reason),
+        })
+    }
+}
+
+fn request(
+    endpoint: &Endpoint,
+    record: &Record,
+    topic: &str,
+    attempt: u32,
+) -> hyper::http::Result<Request<Full<Bytes>>> {
+    let id = record.id().to_string();
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+    let content_type = (record.headers())
+        .find(|(name, _)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str()))
+        .and_then(|(_, value)| HeaderValue::from_str(value).ok());
+    let mut request = Request::post(endpoint.url.clone())
+        .header(CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("application/json")))
+        .header(USER_AGENT, concat!("ferrylog/", env!("CARGO_PKG_VERSION")))
+        .header("webhook-id", &id)
+        .header("webhook-timestamp", now)
+        .header("ferrylog-attempt", attempt);
+    if let Some(secret) = &endpoint.secret {
+        request = request.header("webhook-signature", secret.sign(&id, now, record.body()));
+    }
+    let labels = [
+        ("ferrylog-topic", Some(topic)),
+        ("ferrylog-key", record.key()),
+        ("ferrylog-tag", record.tag()),
+    ];
+    for (name, text) in labels.into_iter().filter_map(|(name, text)| Some((name, text?))) {
+        request = request.header(name, utf8_percent_encode(text, ESCAPED).to_string());
+    }
+    request.body(Full::new(record.body_bytes()))
+}
+
+/// Seconds or a date. No wait at all would use up the attempts at once, so the backoff stands.
+fn retry_after(value: &HeaderValue) -> Option<Duration> {
+    let text = value.to_str().ok()?.trim();
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.parse().ok().map(Duration::from_secs).or_else(until).filter(|wait| !wait.is_zero())
+}
+
+impl fmt::Debug for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Endpoint").field("host", &self.host()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Webhook {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Webhook").field("is_by_key", &self.is_by_key).finish_non_exhaustive()
+    }
+}
