@@ -167,6 +167,16 @@ pub fn texts(queue: &Queue) -> Vec<String> {
         .collect()
 }
 
+/// Waits for something that gives no event, as in another process.
+#[track_caller]
+pub fn until(mut has_happened: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !has_happened() {
+        assert!(started.elapsed() < PATIENCE, "it did not happen");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
 /// Passes events from handlers to the test, or the other way.
 #[derive(Debug)]
 pub struct Inbox<T>(Sender<T>, Receiver<T>);

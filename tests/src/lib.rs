@@ -6,6 +6,7 @@ pub mod child;
 mod consuming;
 pub mod files;
 mod fixture;
+pub mod loopback;
 pub mod report;
 pub mod staged;
 pub mod stored;
@@ -14,7 +15,7 @@ pub mod workload;
 pub use consuming::{GROUP, Watched, finish, subscription};
 pub use fixture::{
     Fixture, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered,
-    numbered, read_all, read_past_damage, texts,
+    numbered, read_all, read_past_damage, texts, until,
 };
 
 /// Compiles and runs the samples in the manual.

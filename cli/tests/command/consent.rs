@@ -1,12 +1,5 @@
-use std::ffi::OsStr;
-use std::fs::File;
-use std::io::Write;
-use std::os::unix::ffi::OsStrExt;
-
-use rustix::fs::{Mode, OFlags};
-use rustix::pty::{self, OpenptFlags};
-
 use crate::Shell;
+use crate::terminal::Terminal;
 
 /// In an order in which each can succeed, with the status if it does.
 const DESTRUCTIVE: [(&str, i32); 4] = [
@@ -25,15 +18,9 @@ fn with_something_to_destroy() -> Shell {
 
 /// Runs the command on a terminal of its own, and returns its status.
 fn answer(shell: &Shell, command: &str, typed: &str) -> i32 {
-    let keyboard = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY).unwrap();
-    pty::grantpt(&keyboard).and_then(|()| pty::unlockpt(&keyboard)).unwrap();
-    let name = pty::ptsname(&keyboard, []).unwrap();
-    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
-    let open = || rustix::fs::open(OsStr::from_bytes(name.as_bytes()), flags, Mode::empty());
-    let mut command = shell.command(command);
-    command.stdin(open().unwrap()).stderr(open().unwrap());
-    let mut keyboard = File::from(keyboard);
-    keyboard.write_all(typed.as_bytes()).unwrap();
+    let (mut terminal, mut command) = (Terminal::new(), shell.command(command));
+    command.stdin(terminal.line()).stderr(terminal.line());
+    terminal.type_in(typed);
     command.output().unwrap().status.code().unwrap()
 }
 

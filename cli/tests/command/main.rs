@@ -3,7 +3,10 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod beside_owner;
+mod broker;
+mod by_url;
 mod clock;
+mod config;
 mod consent;
 mod consume;
 mod crash;
@@ -11,19 +14,28 @@ mod damage;
 mod dead;
 mod dedup;
 mod delay;
+mod failover;
 mod follow;
 mod full;
 mod group;
+mod help;
 mod integrity;
+mod outside_clients;
 mod read;
 mod recovery;
+mod screen;
 mod send;
+mod serve;
 mod stats;
 mod tamper;
+mod terminal;
 mod topic;
+mod two_terminals;
+mod webhook;
 
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
+use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -61,6 +73,15 @@ impl Shell {
         command.current_dir(&self.0).args(words.split_whitespace());
         command.env_remove("FERRYLOG_TOKEN").env_remove("FERRYLOG_WEBHOOK_SECRET");
         command.args(script.into_iter().flat_map(|script| ["--exec", script]));
+        command
+    }
+
+    /// For `sh`, which stops at the first failure and finds `ferrylog` by its name.
+    fn script(&self, text: &str) -> Command {
+        let binaries = Path::new(env!("CARGO_BIN_EXE_ferrylog")).parent().unwrap().display();
+        let mut command = Command::new("sh");
+        command.current_dir(&self.0).args(["-ec", text]);
+        command.env("PATH", format!("{binaries}:{}", std::env::var("PATH").unwrap()));
         command
     }
 
@@ -113,7 +134,11 @@ impl Shell {
 
 impl From<Output> for Outcome {
     fn from(Output { status, stdout, stderr }: Output) -> Self {
-        Self { status: status.code().unwrap(), out: stdout, errors: String::from_utf8(stderr).unwrap() }
+        Self {
+            status: status.code().unwrap(),
+            out: stdout,
+            errors: String::from_utf8(stderr).unwrap(),
+        }
     }
 }
 

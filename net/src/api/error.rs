@@ -108,9 +108,9 @@ impl Error {
         matches!(self.code, Code::Unreachable | Code::Closed | Code::Busy | Code::OutcomeUnknown)
     }
 
-    #[cfg(feature = "server")]
-    pub(crate) fn after(self, receipts: Vec<Receipt>) -> Self {
-        Self { receipts, ..self }
+    #[cfg(any(feature = "server", feature = "client"))]
+    pub(crate) fn after(self, earlier: Vec<Receipt>) -> Self {
+        Self { receipts: [earlier, self.receipts].concat(), ..self }
     }
 }
 

@@ -32,6 +32,19 @@ impl Client {
     fn delete(&self, path: &str) -> Result<()> {
         self.call(Method::DELETE, path, NO_BODY, Duration::ZERO)
     }
+
+    fn send_at_once(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+        let asks_for_sync =
+            batch.messages.iter().any(|one| one.get_durability() == Durability::Sync);
+        let raised = (asks_for_sync && !batch.sync).then(|| Batch { sync: true, ..batch.clone() });
+        let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
+        let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
+        if receipts.len() != batch.messages.len() {
+            let cause = format!("{} gave the wrong number of receipts", self.0.name);
+            return Err(Error::new(Code::OutcomeUnknown, cause));
+        }
+        Ok(receipts)
+    }
 }
 
 fn group_path(topic: &str, group: &str, rest: &str) -> ferrylog::Result<String> {
@@ -86,18 +99,27 @@ impl Access for Client {
         self.get(&topic_path(topic, "/stats")?)
     }
 
+    /// A batch that is too large for the broker goes in parts, unless it is atomic.
     fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
         check_messages(&batch.messages)?;
-        let asks_for_sync =
-            batch.messages.iter().any(|one| one.get_durability() == Durability::Sync);
-        let raised = (asks_for_sync && !batch.sync).then(|| Batch { sync: true, ..batch.clone() });
-        let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
-        let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
-        if receipts.len() != batch.messages.len() {
-            let cause = format!("{} gave the wrong number of receipts", self.0.name);
-            return Err(Error::new(Code::OutcomeUnknown, cause));
+        match self.send_at_once(topic, batch) {
+            Err(error)
+                if error.code() == Code::TooLarge
+                    && error.receipts().is_empty()
+                    && batch.messages.len() > 1
+                    && !batch.atomic =>
+            {
+                let (first, second) = batch.messages.split_at(batch.messages.len() / 2);
+                let send =
+                    |half: &[_]| self.send(topic, &Batch { messages: half.into(), ..*batch });
+                let receipts = send(first)?;
+                match send(second) {
+                    Ok(more) => Ok([receipts, more].concat()),
+                    Err(error) => Err(error.after(receipts)),
+                }
+            }
+            sent => sent,
         }
-        Ok(receipts)
     }
 
     fn sync(&self, topic: &str) -> Result<()> {

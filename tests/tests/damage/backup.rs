@@ -102,3 +102,17 @@ fn a_copy_does_not_pass_off_lost_settings_or_a_lost_queue_as_whole() {
     fixture.store.backup(&dir).unwrap();
     assert_eq!(StoreOptions::new().verify(&dir).unwrap().damage.len(), 3);
 }
+
+#[test]
+fn verifying_and_copying_tell_their_progress_file_by_file() {
+    let (fixture, steps) = (three_segments(), Inbox::default());
+    let noted = steps.clone();
+    let options = StoreOptions::new().read_only(true).on_progress(move |bytes| noted.put(bytes));
+    let verified = options.verify(fixture.path()).unwrap();
+    let checked = steps.drain();
+    assert_eq!(checked.len(), 3);
+    assert!(verified.bytes - checked.iter().sum::<u64>() < 1000, "the rest are settings");
+
+    options.open(fixture.path()).unwrap().backup(tempfile::tempdir().unwrap()).unwrap();
+    assert_eq!(steps.drain().len(), 3);
+}

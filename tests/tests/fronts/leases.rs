@@ -193,3 +193,32 @@ fn a_receiver_that_only_polls_gets_its_turn_to_run_a_suspect_but_does_not_keep_i
         expect(&neighbour, "second#1").ack().unwrap();
     }
 }
+
+#[test]
+fn work_that_is_done_in_another_process_is_not_suspected_of_crashes() {
+    let fixture = Fixture::default();
+    fixture.send(["first", "second"]);
+    let in_flight = Status::InFlight(Tries { failed: 0, interrupted: 9 });
+    fixture.progress(GROUP).set_status(Offset(0), in_flight).unwrap();
+    let (_dispatcher, receiver) = pull(&fixture, subscription().out_of_process(true));
+    assert_eq!((available(&receiver).len(), fixture.stats(GROUP).dead), (2, 0));
+}
+
+#[test]
+fn of_two_who_pull_only_one_gets_retries_while_there_are_fresh_messages() {
+    let (fixture, clock) = with_clock();
+    fixture.send(["failing"; 8]);
+    let (_dispatcher, receiver) = pull(&fixture, subscription().workers(1000));
+    for lease in [(); 8].map(|()| expect(&receiver, "failing#1")) {
+        lease.fail(Failure::new("slowly").retry_after(SECOND)).unwrap();
+    }
+    fixture.send(["fresh"; 8]);
+    clock.advance(SECOND);
+    let _slow = loop {
+        match receiver.receive(PATIENCE).unwrap().unwrap() {
+            lease if lease.attempt() == 1 => lease.ack().unwrap(),
+            retry => break retry,
+        }
+    };
+    (0..4).for_each(|_| expect(&receiver, "fresh#1").ack().unwrap());
+}

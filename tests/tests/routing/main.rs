@@ -18,12 +18,11 @@ mod selection;
 mod selectors;
 mod two_stores;
 
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{Error, Message, Producer, ProducerOptions, Receipt, Result, Sending};
-use ferrylog_tests::PATIENCE;
+use ferrylog_tests::{PATIENCE, until};
 
 const NANOSECOND: Duration = Duration::from_nanos(1);
 const SECOND: Duration = Duration::from_secs(1);
@@ -53,16 +52,6 @@ fn place(receipt: Receipt) -> String {
 fn outcome<T>(producer: &Producer, sending: Sending<T>) -> Result<T> {
     producer.wait_idle(PATIENCE).unwrap();
     sending.wait()
-}
-
-/// Waits for what a producer does in the background, and tells nobody of.
-#[track_caller]
-fn until(mut has_happened: impl FnMut() -> bool) {
-    let started = Instant::now();
-    while !has_happened() {
-        assert!(started.elapsed() < PATIENCE, "it never happened");
-        thread::yield_now();
-    }
 }
 
 #[track_caller]

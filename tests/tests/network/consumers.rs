@@ -1,0 +1,111 @@
+//! A handler that is fed from a broker.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Duration;
+
+use ferrylog::Failure;
+use ferrylog_net::{Access, Code, Consumer, Ending, Event};
+use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
+
+use crate::{Served, label, receive};
+
+fn draining() -> Consumer {
+    let mut request = receive();
+    request.drain = true;
+    Consumer::new(TOPIC, GROUP).request(request).timeout(Duration::MAX)
+}
+
+#[test]
+fn consumers_here_and_elsewhere_share_a_group_in_key_order() {
+    let (served, handled) = (Served::new(), Mutex::new(BTreeMap::<String, Vec<u32>>::new()));
+    served.fixture.send((0..700).map(|number| format!("{}:{}", number % 7, number / 7)));
+    let run = |broker: &dyn Access| {
+        draining().run(broker, |attempt| {
+            let number: u32 = str::from_utf8(attempt.body())?.parse()?;
+            if number.is_multiple_of(10) && attempt.message.attempt == 1 {
+                return Err("once".into());
+            }
+            handled.lock().unwrap().entry(attempt.key().unwrap().into()).or_default().push(number);
+            Ok(())
+        })
+    };
+    thread::scope(|scope| {
+        let brokers: [&dyn Access; 3] = [&served.client, &served.client, &served.service];
+        for consumer in brokers.map(|broker| scope.spawn(move || run(broker))) {
+            assert_eq!(consumer.join().unwrap().unwrap(), Ending::Drained { held: 0 });
+        }
+    });
+    let handled = Vec::from_iter(handled.into_inner().unwrap().into_values());
+    assert_eq!(handled, vec![Vec::from_iter(0..100); 7]);
+}
+
+#[test]
+fn a_limit_is_exact_and_counts_dead_letters() {
+    let (served, calls) = (Served::holding(["bad", "a", "b", "c", "d"]), Inbox::default());
+    let ending = draining().workers(8).limit(3).run(&served.client, |attempt| {
+        calls.put(());
+        if attempt.body() == b"bad" { Err(Failure::reject("no")) } else { Ok(()) }
+    });
+    let stats = served.fixture.stats(GROUP);
+    assert_eq!((ending.unwrap(), calls.drain().len()), (Ending::LimitReached, 3));
+    assert_eq!((stats.pending, stats.in_flight, stats.dead), (2, 0, 1));
+}
+
+#[test]
+fn a_panic_is_a_failed_attempt_and_is_told() {
+    let (served, events) = (Served::holding(["m"]), Inbox::default());
+    let noted = events.clone();
+    let consumer = draining().on_event(move |event| {
+        if let Event::Failed { message, reason, .. } = event {
+            noted.put(format!("{}: {reason}", label(message)));
+        }
+    });
+    let ending = consumer.run(&served.client, |attempt| {
+        assert_eq!(attempt.message.attempt, 2, "as the test intends");
+        Ok(())
+    });
+    assert_eq!(ending.unwrap(), Ending::Drained { held: 0 });
+    assert_eq!(events.drain(), ["m#1: the handler panicked"]);
+}
+
+#[test]
+fn a_long_call_keeps_its_lease() {
+    let (served, mut request) = (Served::holding(["m"]), receive());
+    (request.drain, request.settings.timeout_ms) = (true, Some(30));
+    let extensions = || {
+        let metrics = served.ask(crate::request("GET /metrics", ""));
+        let line = metrics.0.text().lines().find(|line| line.contains("/extend"));
+        line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
+    };
+    let calls = Inbox::default();
+    let ending = draining().request(request).run(&served.client, |attempt| {
+        calls.put(label(attempt.message));
+        for _ in 0..5 {
+            served.clock.advance(Duration::from_millis(20));
+            // The first may have been under way already.
+            let before: u32 = extensions();
+            until(|| extensions() >= before + 2);
+        }
+        Ok(())
+    });
+    assert_eq!((ending.unwrap(), calls.drain()), (Ending::Drained { held: 0 }, vec!["m#1".into()]));
+}
+
+#[test]
+fn a_stop_lets_the_running_call_finish_and_starts_no_other() {
+    let (served, consumer) = (Served::holding(["a", "b"]), draining().workers(1));
+    let ending = consumer.run(&served.client, |_| {
+        consumer.stop();
+        Ok(())
+    });
+    let stats = served.fixture.stats(GROUP);
+    assert_eq!((ending.unwrap(), stats.pending, stats.in_flight), (Ending::Stopped, 1, 0));
+}
+
+#[test]
+fn a_refusal_ends_the_run_before_any_call() {
+    let refusal = Consumer::new("missing", GROUP).run(&Served::new().client, |_| unreachable!());
+    assert_eq!(refusal.unwrap_err().code(), Code::TopicNotFound);
+}

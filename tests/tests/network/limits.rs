@@ -1,0 +1,97 @@
+//! Callers that ask too much, or take too long.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use ferrylog::{Message, TopicOptions};
+use ferrylog_net::{Access, HttpOptions};
+use ferrylog_tests::{PATIENCE, read_all, until};
+
+use crate::{MESSAGES, RECEIVE, Reply, Served, request};
+
+fn served(options: impl FnOnce(HttpOptions) -> HttpOptions) -> Served {
+    Served::with(TopicOptions::new(), options(HttpOptions::new().patience(PATIENCE)))
+}
+
+fn impatient() -> Served {
+    served(|options| options.patience(Duration::from_millis(500)))
+}
+
+fn head(header: &str) -> String {
+    format!("POST {MESSAGES} HTTP/1.1\r\nhost: localhost\r\n{header}\r\n\r\n")
+}
+
+/// Waits for the end of the connection, and returns how many bytes came.
+#[track_caller]
+fn bytes_until_closed(mut connection: TcpStream) -> usize {
+    let mut bytes = Vec::new();
+    if let Err(error) = connection.read_to_end(&mut bytes) {
+        assert_eq!(error.kind(), std::io::ErrorKind::ConnectionReset);
+    }
+    bytes.len()
+}
+
+#[test]
+fn a_body_that_is_too_large_is_refused_before_it_has_all_come() {
+    let served = served(|options| options.max_body_bytes(1000));
+    let announced = served.ask(head("content-length: 1000000000000"));
+    announced.refuses(413, "too_large");
+    assert_eq!(announced.json()["limit"]["max_bytes"], 1000);
+
+    let chunk = format!("258\r\n{}\r\n", "x".repeat(600));
+    served.ask(head("transfer-encoding: chunked") + &chunk + &chunk).refuses(413, "too_large");
+    assert!(read_all(served.fixture.queue()).is_empty());
+    assert_eq!(served.ask(request(&format!("POST {MESSAGES}"), &"x".repeat(1000))).status(), 200);
+}
+
+#[test]
+fn an_endless_head_is_refused() {
+    let served = Served::new();
+    let mut connection = served.connect("GET /health HTTP/1.1\r\nx: ");
+    while connection.write_all(&[b'x'; 4096]).is_ok() {}
+    served.client.health().unwrap();
+}
+
+#[test]
+fn a_connection_over_the_limit_is_told_so_until_another_ends() {
+    let served = served(|options| options.max_connections(2));
+    let health = request("GET /health", "");
+    let [first, _second] = [(); 2].map(|()| served.connect(&health));
+    assert_eq!([&first, &_second].map(|connection| Reply::on(connection).status()), [200; 2]);
+
+    let refusal = served.ask(&health);
+    refusal.refuses(503, "busy");
+    assert_eq!(refusal.0.headers["retry-after"], "1");
+    drop(first);
+    until(|| served.client.health().is_ok());
+}
+
+#[test]
+fn a_client_that_stalls_is_cut_off_and_stores_nothing() {
+    let served = impatient();
+    let [silent, in_head, in_body] =
+        ["".into(), "POST /v1/to".into(), head("content-length: 9") + "half"]
+            .map(|bytes| served.connect(bytes));
+    Reply::on(&in_body).refuses(408, "too_slow");
+    assert_eq!([silent, in_head, in_body].map(bytes_until_closed), [0; 3]);
+    assert!(read_all(served.fixture.queue()).is_empty());
+}
+
+#[test]
+fn a_client_that_leaves_its_replies_unread_is_cut_off() {
+    const REQUESTS: usize = 50;
+    let (served, body) = (impatient(), vec![b'x'; 3 << 20]);
+    served.fixture.queue().append(Message::new(&body)).unwrap();
+    let read = request("GET /v1/topics/orders/queues/0/messages", "");
+    let mut connection = served.connect(read.repeat(REQUESTS));
+    until(|| connection.write_all(b"\r\n").is_err());
+    assert!(bytes_until_closed(connection) < REQUESTS * body.len());
+}
+
+#[test]
+fn a_consumer_that_waits_is_not_a_slow_client() {
+    let served = impatient();
+    let reply = served.ask(request(&format!("POST {RECEIVE}"), r#"{"wait_ms": 1200}"#));
+    assert_eq!(reply.json()["messages"].as_array().map(Vec::len), Some(0));
+}

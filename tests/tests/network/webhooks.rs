@@ -1,0 +1,132 @@
+//! Posting messages to endpoints.
+
+use std::io::Write;
+use std::net::Shutdown;
+use std::time::{Duration, Instant};
+
+use ferrylog::testing::MadeUp;
+use ferrylog::{Dispatcher, Failure, FailureKind, Message};
+use ferrylog_net::{Endpoint, Webhook};
+use ferrylog_tests::loopback::{Peer, Port};
+use ferrylog_tests::{Fixture, GROUP, PATIENCE, subscription, until};
+
+fn post_within(time: Duration, url: &str, message: Message<'_>) -> Result<(), Failure> {
+    let delivery = MadeUp::new(message).unwrap().delivery();
+    Webhook::to(Endpoint::new(url).unwrap()).post(&delivery, "orders", 3, Instant::now() + time)
+}
+
+fn post(url: &str, body: &str) -> Result<(), Failure> {
+    post_within(PATIENCE, url, Message::new(body))
+}
+
+/// It answers with the status and the headers that are in the body.
+fn obedient() -> Peer {
+    Peer::answering(|request| request.text().into())
+}
+
+#[test]
+fn the_status_decides() {
+    let peer = obedient();
+    for (statuses, kind) in [
+        (&[200, 202, 299][..], None),
+        (&[400, 410, 413, 415, 422], Some(FailureKind::Rejected)),
+        (&[401, 404, 408, 429, 500, 503], Some(Failure::new("").kind())),
+    ] {
+        for status in statuses {
+            let failure = post(&peer.url, &format!("{status} Words")).err();
+            assert_eq!(failure.map(|failure| failure.kind()), kind, "{status}");
+        }
+    }
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date() {
+    let peer = obedient();
+    let wait =
+        |value| post(&peer.url, &format!("429 No\nretry-after: {value}")).unwrap_err().delay();
+    assert_eq!(wait("120"), Some(Duration::from_secs(120)));
+    assert!(wait("Fri, 01 Jan 2100 00:00:00 GMT") > Some(Duration::from_secs(86_400)));
+    for useless in ["0", "-1", "soon", "Thu, 01 Jan 2015 00:00:00 GMT"] {
+        assert_eq!(wait(useless), None);
+    }
+}
+
+#[test]
+fn a_redirect_is_not_followed() {
+    let (peer, elsewhere) = (obedient(), Peer::answering(|_| "200 OK".into()));
+    for status in [301, 302, 303, 307, 308] {
+        let failure = post(&peer.url, &format!("{status} Go\nlocation: {}", elsewhere.url));
+        assert_eq!(failure.unwrap_err().kind(), Failure::new("").kind());
+    }
+    assert!(elsewhere.requests.drain().is_empty());
+}
+
+#[test]
+fn an_endless_reply_is_cut_off_and_little_of_it_is_quoted() {
+    let peer = Peer::start(&Port::reserve(), |request, mut connection| {
+        write!(connection, "HTTP/1.1 {} Words\r\n\r\n", request.text()).unwrap();
+        while connection.write_all(&[0x1b; 4096]).is_ok() {}
+    });
+    post(&peer.url, "200").unwrap();
+    let failure = post(&format!("{}/secret?secret", peer.url), "500").unwrap_err();
+    let reason = failure.reason();
+    assert!(reason.len() < 2000 && !reason.contains('\x1b') && !reason.contains("secret"));
+}
+
+#[test]
+fn only_an_endpoint_that_never_saw_the_message_is_unavailable() {
+    let closed = Port::reserve();
+    assert_eq!(post(&closed.url(), "m").unwrap_err().kind(), FailureKind::Unavailable);
+
+    let hangs_up =
+        Peer::start(&Port::reserve(), |_, connection| connection.shutdown(Shutdown::Both).unwrap());
+    assert_eq!(post(&hangs_up.url, "m").unwrap_err().kind(), Failure::new("").kind());
+    let silent = Peer::start(&Port::reserve(), |_, _| {});
+    let failure = post_within(Duration::from_millis(200), &silent.url, Message::new("m"));
+    assert!(failure.unwrap_err().reason().contains("timed out"));
+}
+
+#[test]
+fn keys_tags_and_headers_stay_text() {
+    let (peer, text) = (Peer::answering(|_| "200 OK".into()), "é\r\nx-extra: 1");
+    let message = Message::new(b"\xff").key(text).tag(text).header("Content-Type", text);
+    post_within(PATIENCE, &peer.url, message).unwrap();
+    let request = peer.requests.take();
+    for (name, value) in [
+        ("ferrylog-key", "%C3%A9%0D%0Ax-extra%3A%201"),
+        ("ferrylog-tag", "%C3%A9%0D%0Ax-extra%3A%201"),
+        ("ferrylog-topic", "orders"),
+        ("ferrylog-attempt", "3"),
+        ("content-type", "application/json"),
+    ] {
+        assert_eq!(request.headers[name], value);
+    }
+    assert!(!request.headers.contains_key("x-extra") && request.body == b"\xff");
+
+    post_within(PATIENCE, &peer.url, Message::new("").header("Content-Type", "text/csv")).unwrap();
+    assert_eq!(peer.requests.take().headers["content-type"], "text/csv");
+}
+
+#[test]
+fn a_dead_endpoint_pauses_only_its_key_and_costs_no_attempt() {
+    let (fixture, dead) = (Fixture::default(), Port::reserve());
+    let alive = Peer::answering(|_| "200 OK".into());
+    fixture.send(["dead:1", "alive:2", "dead:3", "alive:4"]);
+    let urls = [dead.url(), alive.url.clone()];
+    let webhook =
+        Webhook::by_key(move |key| Ok(Endpoint::new(&urls[usize::from(key == "alive")])?));
+    let (dispatcher, subscription) = (Dispatcher::new(&fixture.store), subscription());
+    let subscription = subscription.max_attempts(1).timeout(PATIENCE).workers(1);
+    let (handle, calls) =
+        dispatcher.subscribe_async(subscription, webhook.async_handler()).unwrap();
+    std::thread::spawn(|| futures_executor::block_on(calls));
+    let next = |peer: &Peer| peer.requests.take().text().to_owned();
+
+    assert_eq!([next(&alive), next(&alive)], ["2", "4"]);
+    until(|| fixture.stats(GROUP).pending == 2);
+    assert!(!handle.stats().unwrap().is_unavailable);
+    let revived = Peer::answering_at(&dead, |_| "200 OK".into());
+    assert_eq!([next(&revived), next(&revived)], ["1", "3"]);
+    handle.wait_drained(PATIENCE).unwrap();
+    assert_eq!(fixture.stats(GROUP).dead, 0);
+}
