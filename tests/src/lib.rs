@@ -26,7 +26,9 @@ pub use fixture::{
 #[doc = include_str!("../../docs/dead-letters.md")]
 #[doc = include_str!("../../docs/delivery.md")]
 #[doc = include_str!("../../docs/producing.md")]
+#[doc = include_str!("../../docs/remote.md")]
 #[doc = include_str!("../../docs/space.md")]
 #[doc = include_str!("../../docs/storage.md")]
 #[doc = include_str!("../../docs/watching.md")]
+#[doc = include_str!("../../docs/webhooks.md")]
 struct Manual;
