@@ -116,6 +116,15 @@ impl Delivery {
     }
 
     pub fn check(&self) -> ferrylog::Result<()> {
+        // As from a variable that is not set. It would succeed for every message.
+        if self
+            .exec
+            .as_ref()
+            .is_some_and(|command| command.as_encoded_bytes().trim_ascii().is_empty())
+        {
+            let rule = "it is empty; to discard messages, use `true`".into();
+            return Err(ferrylog::Error::InvalidSetting { setting: "command", rule });
+        }
         self.subscription().check()
     }
 

@@ -13,12 +13,13 @@ pub struct Lines {
     input: BufReader<Box<dyn Read>>,
     max_bytes: usize,
     line: Vec<u8>,
+    has_met_line_feed: bool,
 }
 
 impl Lines {
     pub fn new(input: Box<dyn Read>, max_bytes: usize) -> Result<Self> {
         let input = BufReader::with_capacity(BUFFER_BYTES, encoding::decode(input)?);
-        Ok(Self { input, max_bytes, line: Vec::new() })
+        Ok(Self { input, max_bytes, line: Vec::new(), has_met_line_feed: false })
     }
 
     /// Whether [`Self::next`] might wait for input.
@@ -33,6 +34,13 @@ impl Lines {
         if self.input.by_ref().take(with_line_end).read_until(b'\n', &mut self.line)? == 0 {
             return Ok(None);
         }
+        self.has_met_line_feed |= self.line.ends_with(b"\n");
+        // Such a file would be stored as one message.
+        ensure!(
+            self.has_met_line_feed
+                || !self.line.strip_suffix(b"\r").is_some_and(|rest| rest.contains(&b'\r')),
+            r"the lines end in CR alone; convert them with `tr '\r' '\n'`"
+        );
         let line =
             self.line.strip_suffix(b"\r\n").or(self.line.strip_suffix(b"\n")).unwrap_or(&self.line);
         ensure!(
@@ -94,6 +102,12 @@ mod tests {
         ] {
             assert_lines(bytes, &["a", "", "\u{a0a}\u{1f680}", "12345678", "b\rc"]);
         }
+    }
+
+    #[test]
+    fn a_file_whose_lines_all_end_in_cr_is_refused() {
+        assert!(lines(&b"a\rb\r"[..])[0].contains("CR alone"));
+        assert_lines(b"a\rb\r\nc\rd\r".into(), &["a\rb", "c\rd\r"]);
     }
 
     #[test]

@@ -87,6 +87,7 @@ fn a_bad_file_stops_the_start_with_its_line_and_no_secret() {
     for (rest, cause) in [
         ("", "line 1: a subscription needs `webhook` or `exec`"),
         (&format!("{hook}exec = 'true'"), "line 1: it has both"),
+        ("exec = ''", "line 1: invalid command"),
         (&format!("{hook}timeout = 5"), "line 5: invalid type"),
         (&format!("{hook}workers = 0"), "line 1: invalid number of workers"),
         (&format!("{hook}secret = 'hunter2!'"), "line 1: invalid webhook secret"),

@@ -84,6 +84,7 @@ fn a_refused_command_creates_nothing() {
         ("stats s", 1, "there is no store"),
         ("consume s t --group g", 1, "there is no store"),
         ("consume s t --group g --create --workers 0", 2, "number of workers"),
+        ("consume s t --group g --create --exec  ", 2, "invalid command"),
         ("consume s t --group .g --create", 2, "invalid group name"),
         ("consume s t --group g --create --timeout 5", 2, "--timeout"),
     ] {
