@@ -23,6 +23,10 @@ impl Consent {
         Ok(())
     }
 
+    pub fn is_yet_to_be_asked(&self) -> bool {
+        !self.yes
+    }
+
     pub fn obtain(&self, question: &str) -> Result<()> {
         self.check_obtainable()?;
         if self.yes {

@@ -108,9 +108,8 @@ fn redrive(letters: &Letters, damage: &DamageReport) -> Result<()> {
 }
 
 fn purge(PurgeArgs { letters, consent }: &PurgeArgs, damage: &DamageReport) -> Result<()> {
-    consent.check_obtainable()?;
     let ((location, topic, group), mut dry_run) = (letters.group.checked()?, letters.filter());
-    let mut session = Session::brief(location, false)?;
+    let mut session = Session::asking(location, consent)?;
     dry_run.dry_run = true;
     let found = session.call(|store| store.purge(topic, group, &dry_run))?;
     found.damage.iter().for_each(|line| damage.add(line));

@@ -82,9 +82,8 @@ fn seek(SeekArgs { group, to }: &SeekArgs) -> Result<()> {
 }
 
 fn delete(DeleteArgs { group, consent }: &DeleteArgs) -> Result<()> {
-    consent.check_obtainable()?;
     let (location, topic, group) = group.checked()?;
-    let mut session = Session::brief(location, false)?;
+    let mut session = Session::asking(location, consent)?;
     // So that nobody is asked about a group that is not there.
     session.call(|store| store.group_stats(topic, group))?;
     consent.obtain(&format!(

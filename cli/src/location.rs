@@ -10,6 +10,7 @@ use clap::ValueHint;
 use ferrylog::{Store, StoreOptions, check_group_name, check_topic_name};
 use ferrylog_net::{Access, Client, ClientOptions, Service};
 
+use crate::exit::Problem;
 use crate::recovery;
 
 pub const TOKEN_VARIABLE: &str = "FERRYLOG_TOKEN";
@@ -53,7 +54,7 @@ impl Location {
 
     pub fn directory(&self) -> Result<&Path> {
         ensure!(!self.store.as_os_str().is_empty(), "the directory's name is empty");
-        ensure!(self.url().is_none(), "this takes a directory, and that is a URL");
+        ensure!(self.url().is_none(), Problem::Usage("this takes a directory, and that is a URL"));
         Ok(&self.store)
     }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use ferrylog::{Error, Store, StoreOptions};
 use ferrylog_net::{Access, Client, ClientOptions, Code, Listener, Service, ServiceOptions};
 
+use crate::consent::Consent;
 use crate::location::Location;
 use crate::recovery;
 
@@ -16,7 +17,7 @@ pub const WAIT_FOR_OWNER: Duration = Duration::from_secs(2);
 const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
 /// How long an owner that ends waits for the other commands' calls that are running.
-pub const DRAIN_FOR: Duration = Duration::from_secs(10);
+const DRAIN_FOR: Duration = Duration::from_secs(60);
 
 pub struct Session {
     location: Location,
@@ -40,6 +41,12 @@ impl Session {
     /// For a command that is soon over, and so lets the others wait.
     pub fn brief(location: &Location, create: bool) -> Result<Self> {
         Self::open(location, create, None)
+    }
+
+    /// For one that may wait for an answer at the terminal.
+    pub fn asking(location: &Location, consent: &Consent) -> Result<Self> {
+        consent.check_obtainable()?;
+        Self::open(location, false, consent.is_yet_to_be_asked().then(ServiceOptions::new))
     }
 
     pub fn shared(location: &Location, create: bool, options: ServiceOptions) -> Result<Self> {
@@ -83,16 +90,15 @@ impl Session {
         }
     }
 
-    /// If `error` is because the owner has left, takes over or finds who has, and returns true.
+    /// If `error` is because the owner has left or is leaving, takes over or finds who has, and
+    /// returns true.
     pub fn succeed_if_left(&mut self, error: &ferrylog_net::Error) -> Result<bool> {
-        let Role::Guest(owner) = &self.role else { return Ok(false) };
-        // An owner can also be alive, and not know the outcome of a sync.
-        let has_left = match error.code() {
-            Code::Closed | Code::Unreachable => true,
-            Code::OutcomeUnknown => owner.health().is_err(),
-            _ => false,
-        };
+        let is_leaving = error.code() == Code::Closed;
+        let has_left = matches!(self.role, Role::Guest(_)) && (is_leaving || error.is_unanswered());
         if has_left {
+            if is_leaving {
+                thread::sleep(LOOK_EVERY);
+            }
             self.role =
                 Role::find(&self.location, false, self.sharing.as_ref(), WAIT_FOR_SUCCESSOR)
                     .context("the store's owner has ended, and this cannot take over")?;
@@ -131,13 +137,16 @@ impl Role {
                 return Err(locked);
             };
             match probe.health() {
-                // It is on this machine, so no reply can be lost: it is worth waiting for.
-                Ok(()) => return Ok(Self::Guest(client(Duration::MAX)?)),
-                Err(error) if error.code() == Code::Closed || owner != Some(pid) => {
-                    (owner, since) = (Some(pid), Instant::now());
+                Err(error) if error.is_unanswered() || error.code() == Code::Busy => {
+                    if owner.replace(pid) != Some(pid) {
+                        since = Instant::now();
+                    } else if since.elapsed() >= patience {
+                        return Err(locked.context(error));
+                    }
                 }
-                Err(error) if since.elapsed() >= patience => return Err(locked.context(error)),
-                Err(_) => {}
+                // Even one that is draining takes sends. It is on this machine, so no reply can be
+                // lost: it is worth waiting for.
+                _ => return Ok(Self::Guest(client(Duration::MAX)?)),
             }
             thread::sleep(LOOK_EVERY);
         }

@@ -51,5 +51,5 @@ pub use {
 #[cfg(feature = "server")]
 pub use {
     server::{HttpOptions, Listener},
-    service::{Service, ServiceOptions},
+    service::{Managed, Service, ServiceOptions},
 };

@@ -8,7 +8,7 @@ use std::thread::available_parallelism;
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// These only move bytes. Work on the store has threads of its own.
+/// Whatever may wait for the disk has threads of its own.
 const MAX_THREADS: usize = 8;
 
 pub(crate) fn handle() -> ferrylog::Result<&'static Handle> {

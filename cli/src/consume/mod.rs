@@ -71,7 +71,7 @@ pub fn run(args: &Args) -> Result<()> {
     let (bar, unprinted) = (args.bar(&session, before), Mutex::new(None));
     let ending = consume(&mut session, &consumer, &request, |attempt| {
         let outcome = match &handler {
-            Some(handler) => handler.handle(&attempt.into()),
+            Some(handler) => handler.handle(&attempt.into(), || attempt.is_cancelled()),
             None => print(args.format, attempt).map_err(|error| {
                 consumer.stop();
                 Failure::unavailable(unprinted.lock().insert(error))
@@ -109,7 +109,7 @@ impl Args {
     fn judge(&self, ending: Ending) -> Result<()> {
         match ending {
             Ending::Stopped if self.drain => bail!("interrupted before the group was drained"),
-            Ending::Drained { held: held @ 1.. } => bail!(
+            Ending::Drained { held: held @ 1.., .. } => bail!(
                 "messages are held behind dead letters: {held}; see `ferrylog dead` to redrive or purge those"
             ),
             _ => Ok(()),

@@ -38,13 +38,13 @@ pub fn events(
     damage: Arc<DamageReport>,
 ) -> impl Fn(Event<'_>) + Send + Sync + 'static {
     move |event| match event {
-        Event::Failed { message: Leased { record, queue, attempt, .. }, reason, fate }
+        Event::Failed { message: Leased { record, queue, attempt, .. }, reason, fate, .. }
             if tells_failures =>
         {
             failure(record, *queue, *attempt, reason, fate.map(|fate| (fate.next, fate.after_ms)));
         }
-        Event::TooLate { message } => exit::report(format_args!(
-            "{}: its lease ended before it was done, so it may come again",
+        Event::TooLate { message, .. } => exit::report(format_args!(
+            "{}: it was handled, but that was not confirmed, so it may come again",
             place(&message.record, message.queue)
         )),
         Event::Lost(loss) => damage.add_loss(loss),

@@ -7,7 +7,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::Failure;
 use rustix::io::retry_on_intr;
@@ -18,11 +18,18 @@ use super::handler::Call;
 /// `EX_DATAERR` and `EX_UNAVAILABLE` of `sysexits.h`.
 const REJECT: i32 = 65;
 const UNAVAILABLE: i32 = 69;
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
-pub fn handle(command: &OsStr, call: &Call<'_>) -> Result<(), Failure> {
-    let status = run(command, call)
+pub fn handle(
+    command: &OsStr,
+    call: &Call<'_>,
+    is_cancelled: impl Fn() -> bool,
+) -> Result<(), Failure> {
+    let status = run(command, call, is_cancelled)
         .map_err(|error| Failure::unavailable(format_args!("cannot run the command: {error}")))?
-        .ok_or("timed out")?;
+        .ok_or_else(|| {
+            if Instant::now() < call.deadline { "its lease was lost" } else { "timed out" }
+        })?;
     match status.code() {
         Some(0) => Ok(()),
         Some(REJECT) => Err(Failure::reject(status)),
@@ -31,8 +38,12 @@ pub fn handle(command: &OsStr, call: &Call<'_>) -> Result<(), Failure> {
     }
 }
 
-/// `None` if the command was killed at the deadline.
-fn run(command: &OsStr, call: &Call<'_>) -> io::Result<Option<ExitStatus>> {
+/// `None` if the command was killed.
+fn run(
+    command: &OsStr,
+    call: &Call<'_>,
+    is_cancelled: impl Fn() -> bool,
+) -> io::Result<Option<ExitStatus>> {
     let group = ProcessGroup::new()?;
     let mut child = shell(command)
         .process_group(group.id().as_raw_pid())
@@ -46,7 +57,7 @@ fn run(command: &OsStr, call: &Call<'_>) -> io::Result<Option<ExitStatus>> {
         .env("FERRYLOG_ATTEMPT", call.attempt.to_string())
         .spawn()?;
 
-    let has_exited = exits_by(&child, call.deadline);
+    let has_exited = exits_by(&child, call.deadline, is_cancelled);
     if !matches!(has_exited, Ok(true)) {
         group.kill();
         // It may have left the group.
@@ -63,7 +74,7 @@ fn shell(command: &OsStr) -> Command {
 }
 
 /// Waits without reaping the child, so that its id still names it afterwards.
-fn exits_by(child: &Child, deadline: Instant) -> io::Result<bool> {
+fn exits_by(child: &Child, deadline: Instant, is_cancelled: impl Fn() -> bool) -> io::Result<bool> {
     let (pid, (exited, exit)) = (Pid::from_child(child), mpsc::channel());
     thread::Builder::new().spawn(move || {
         let _ = retry_on_intr(|| {
@@ -71,7 +82,15 @@ fn exits_by(child: &Child, deadline: Instant) -> io::Result<bool> {
         });
         exited.send(())
     })?;
-    Ok(exit.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_ok())
+    loop {
+        let left = deadline.saturating_duration_since(Instant::now());
+        if exit.recv_timeout(left.min(LOOK_EVERY)).is_ok() {
+            return Ok(true);
+        }
+        if left <= LOOK_EVERY || is_cancelled() {
+            return Ok(false);
+        }
+    }
 }
 
 /// A file rather than a pipe: the command need not read it, and never sees half a body.

@@ -25,10 +25,10 @@ pub struct Call<'a> {
 }
 
 impl Handler {
-    /// It returns by the call's deadline.
-    pub fn handle(&self, call: &Call<'_>) -> Result<(), Failure> {
+    /// It returns by the call's deadline. A command is also killed once `is_cancelled`.
+    pub fn handle(&self, call: &Call<'_>, is_cancelled: impl Fn() -> bool) -> Result<(), Failure> {
         match self {
-            Self::Exec(command) => exec::handle(command, call),
+            Self::Exec(command) => exec::handle(command, call, is_cancelled),
             Self::Webhook(webhook) => {
                 webhook.post(call.record, call.topic, call.attempt, call.deadline)
             }

@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ferrylog::{Error, TopicOptions, WhenFull};
-use ferrylog_net::api::{Batch, MAX_WAIT, MessageFields, Receipt};
-use ferrylog_net::{Code, ServiceOptions};
+use ferrylog_net::api::{Batch, MessageFields, Receipt};
+use ferrylog_net::{Access, Code, ServiceOptions};
 use serde::Serialize;
 
 use super::Args;
@@ -20,6 +20,8 @@ use crate::units::counted;
 const FULL_BATCH_BYTES: usize = 1 << 20;
 /// For a broker that is restarting, or busy.
 const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
+/// One request waits for no longer, so that the receipts of what it has stored come promptly.
+const WAIT_FOR_ROOM_MS: u64 = 500;
 const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Serialize)]
@@ -64,7 +66,7 @@ impl Sender {
             })
         });
         let mut batch = Batch::default();
-        batch.sync = args.sync;
+        (batch.sync, batch.must_exist, batch.wait_ms) = (args.sync, true, Some(WAIT_FOR_ROOM_MS));
         let mut sender = Self {
             args,
             session,
@@ -95,14 +97,18 @@ impl Sender {
         let args = &self.args;
         let open = || Session::shared(&args.location, true, ServiceOptions::new());
         let session = self.session.take().map_or_else(open, Ok)?;
-        let session = self.session.insert(session);
-        let topic = session.call(|store| store.topic_or_create(&args.topic, &args.new_topic()))?;
+        self.session = Some(session);
+        let (topic, starts) = self.persist(|store, args| {
+            let topic = store.topic_or_create(&args.topic, &args.new_topic())?;
+            let starts = Starts::of(store, &topic);
+            Ok((topic, starts))
+        })?;
         let queues = topic.options.get_queues();
-        if args.queues.is_some_and(|wanted| wanted != queues) {
+        if self.args.queues.is_some_and(|wanted| wanted != queues) {
             let name = &topic.name;
             exit::report(format_args!("--queues is ignored: topic {name:?} exists, with {queues}"));
         }
-        (self.options, self.starts) = (topic.options, Some(Starts::of(session.access(), &topic)));
+        (self.options, self.starts) = (topic.options, Some(starts));
         Ok(())
     }
 
@@ -164,6 +170,21 @@ impl Sender {
         Ok(())
     }
 
+    /// Makes a request that can be repeated, whatever became of the last.
+    fn persist<T>(
+        &mut self,
+        request: impl Fn(&dyn Access, &Args) -> ferrylog_net::Result<T>,
+    ) -> Result<T> {
+        let started = Instant::now();
+        loop {
+            let session = self.session.as_ref().context("the store is not open")?;
+            match request(session.access(), &self.args) {
+                Err(error) if self.may_try_again(&error, started.elapsed())? => {}
+                result => return Ok(result?),
+            }
+        }
+    }
+
     fn may_try_again(
         &mut self,
         error: &ferrylog_net::Error,
@@ -172,12 +193,9 @@ impl Sender {
         let Some(session) = &mut self.session else { return Ok(false) };
         Ok(match (error.code(), self.options.get_when_full()) {
             _ if session.succeed_if_left(error)? => true,
-            // One request waits for only so long.
-            (Code::TopicFull, WhenFull::Block(limit))
-                if MAX_WAIT < limit && stalled_for < limit =>
-            {
-                thread::sleep(PAUSE);
-                true
+            (Code::TopicFull, WhenFull::Block(limit)) => {
+                thread::sleep(PAUSE.min(limit.saturating_sub(stalled_for)));
+                stalled_for < limit
             }
             (Code::Unreachable | Code::Closed | Code::Busy, _) if stalled_for < WAIT_FOR_BROKER => {
                 thread::sleep(PAUSE);
@@ -207,25 +225,16 @@ impl Sender {
             let duplicates = counted(self.duplicates, "duplicate");
             exit::report(format_args!("skipped {duplicates}, by \"dedup_id\""));
         }
-        let (Some(session), topic) = (&mut self.session, &self.args.topic) else { return Ok(()) };
+        let Some(session) = &self.session else { return Ok(()) };
         let mut synced = Ok(());
         if let Some(starts) = &self.starts {
-            starts.report_drops_since(session.access(), topic);
+            starts.report_drops_since(session.access(), &self.args.topic);
             // An owner syncs as it closes.
-            if !session.is_owner() {
-                synced = sync(session, topic);
+            if !session.is_owner() && !self.args.sync {
+                synced = self.persist(|store, args| store.sync(&args.topic));
             }
         }
-        session.close().and(synced).context("some of the lines may not be on the disk")
-    }
-}
-
-/// A sync can be repeated, whatever became of the last.
-fn sync(session: &mut Session, topic: &str) -> Result<()> {
-    loop {
-        match session.access().sync(topic) {
-            Err(error) if session.succeed_if_left(&error)? => {}
-            synced => return Ok(synced?),
-        }
+        let closed = self.session.as_mut().map_or(Ok(()), Session::close);
+        closed.and(synced).context("some of the lines may not be on the disk")
     }
 }

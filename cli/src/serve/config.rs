@@ -24,6 +24,8 @@ struct Contents {
 
 pub struct Config {
     path: PathBuf,
+    /// A pipe can be read only once.
+    is_regular: bool,
     /// The last good ones.
     pub subscriptions: Vec<(Delivery, Handler)>,
     /// What the last look found, and whether that has been dealt with.
@@ -33,11 +35,19 @@ pub struct Config {
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let text = read(path).map_err(|cause| anyhow!(cause))?;
-        Ok(Self { path: path.into(), subscriptions: parse(path, &text)?, seen: (Ok(text), true) })
+        Ok(Self {
+            path: path.into(),
+            is_regular: path.is_file(),
+            subscriptions: parse(path, &text)?,
+            seen: (Ok(text), true),
+        })
     }
 
     /// A change must be seen twice, since a file that is half written can look complete.
     pub fn reload_if_changed(&mut self) {
+        if !self.is_regular {
+            return;
+        }
         let found = read(&self.path);
         let is_same = found == self.seen.0;
         let (_, was_dealt_with) = std::mem::replace(&mut self.seen, (found.clone(), is_same));

@@ -6,7 +6,7 @@ mod subscriptions;
 
 use std::path::PathBuf;
 use std::sync::mpsc::{self, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::ValueHint;
@@ -70,10 +70,8 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     exit::report("draining");
-    let started = Instant::now();
-    subscriptions.follow(&[]);
     let drained = service.shutdown(args.drain_timeout).map_err(Into::into);
-    let stopped = subscriptions.shut_down(args.drain_timeout.saturating_sub(started.elapsed()));
+    let stopped = subscriptions.give_up();
     drop(shared);
     exit::both(drained.and(stopped), store.close().map_err(Into::into))
 }

@@ -1,10 +1,12 @@
 //! Keeps the subscriptions that run in line with those that the file asks for.
 
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::time::Duration;
 
 use anyhow::Result;
-use ferrylog::{Dispatcher, Store, SubscriptionHandle};
-use ferrylog_net::Service;
+use ferrylog::{Dispatcher, Error, Store, SubscriptionHandle};
+use ferrylog_net::{Managed, Service};
 
 use crate::delivery::{Delivery, Handler};
 use crate::exit;
@@ -13,66 +15,74 @@ use crate::units::counted;
 pub struct Subscriptions {
     dispatcher: Dispatcher,
     service: Service,
-    running: Vec<(Delivery, SubscriptionHandle)>,
+    /// By topic and group.
+    groups: BTreeMap<(String, String), Pushed>,
     /// Those that could not be started at the last try, with why.
     complaints: Vec<String>,
+}
+
+struct Pushed {
+    managed: Managed,
+    /// What it was started with, until it is told to stop.
+    delivery: Option<Delivery>,
+    handle: Option<SubscriptionHandle>,
 }
 
 impl Subscriptions {
     pub fn new(store: &Store, service: &Service) -> Self {
         let (dispatcher, service) = (Dispatcher::new(store), service.clone());
-        Self { dispatcher, service, running: Vec::new(), complaints: Vec::new() }
+        Self { dispatcher, service, groups: BTreeMap::new(), complaints: Vec::new() }
     }
 
     /// One that has changed is stopped, and started again once its last call has returned. So call
-    /// this again and again.
+    /// this again and again. One that an error has stopped stays so, unless it is changed.
     pub fn follow(&mut self, wanted: &[(Delivery, Handler)]) {
-        let is_wanted = |delivery: &Delivery| wanted.iter().any(|(other, _)| other == delivery);
-        for (_, handle) in self.running.iter().filter(|(delivery, _)| !is_wanted(delivery)) {
-            handle.unsubscribe();
-        }
-        // One that an error has stopped stays so, unless it is changed.
-        self.running.retain(|(delivery, handle)| match handle.wait_stopped(Duration::ZERO) {
-            Ok(()) => false,
-            Err(ferrylog::Error::TimedOut { .. }) => true,
-            Err(_) => is_wanted(delivery),
+        self.groups.retain(|(topic, group), _| {
+            wanted.iter().any(|(other, _)| (&other.topic, &other.group) == (topic, group))
         });
-        let mut complaints: Vec<String> = Vec::new();
-        for (delivery, handler) in wanted {
-            let Delivery { topic, group, .. } = delivery;
-            if !self.running.iter().any(|(other, _)| (&other.topic, &other.group) == (topic, group))
-            {
-                match self.start(delivery, handler.clone()) {
-                    Ok(handle) => self.running.push((delivery.clone(), handle)),
-                    Err(error) => complaints.push(format!(
-                        "cannot subscribe group {group:?} of topic {topic:?} for now: {error}"
-                    )),
-                }
-            }
-        }
+        let complain = |(delivery, handler): &(Delivery, Handler)| {
+            let (Delivery { topic, group, .. }, error) =
+                (delivery, self.keep(delivery, handler).err()?);
+            Some(format!("cannot subscribe group {group:?} of topic {topic:?} for now: {error}"))
+        };
+        let complaints: Vec<String> = wanted.iter().filter_map(complain).collect();
         complaints.iter().filter(|line| !self.complaints.contains(line)).for_each(exit::report);
         self.complaints = complaints;
     }
 
-    fn start(&self, delivery: &Delivery, handler: Handler) -> Result<SubscriptionHandle> {
-        let subscribe = |subscription| {
-            self.dispatcher.subscribe(subscription, move |call| handler.handle(&call.into()))
+    fn keep(&mut self, delivery: &Delivery, handler: &Handler) -> Result<()> {
+        let pushed = match self.groups.entry((delivery.topic.clone(), delivery.group.clone())) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let managed = self.service.manage(&delivery.topic, &delivery.group)?;
+                entry.insert(Pushed { managed, delivery: None, handle: None })
+            }
         };
-        Ok(self.service.manage(
-            &delivery.topic,
-            &delivery.group,
-            delivery.subscription(),
-            subscribe,
-        )?)
+        if pushed.delivery.as_ref() == Some(delivery) {
+            return Ok(());
+        }
+        pushed.delivery = None;
+        if let Some(old) = &pushed.handle {
+            old.unsubscribe();
+            if let Err(Error::TimedOut { .. }) = old.wait_stopped(Duration::ZERO) {
+                return Ok(());
+            }
+        }
+        let handler = handler.clone();
+        pushed.handle = Some(pushed.managed.start(delivery.subscription(), |subscription| {
+            self.dispatcher
+                .subscribe(subscription, move |call| handler.handle(&call.into(), || false))
+        })?);
+        pushed.delivery = Some(delivery.clone());
+        Ok(())
     }
 
-    pub fn shut_down(self, timeout: Duration) -> Result<()> {
-        let left = self.dispatcher.shutdown(timeout)?.still_running.len();
+    /// On the calls that the service's drain has not seen the end of.
+    pub fn give_up(self) -> Result<()> {
+        let left = self.dispatcher.shutdown(Duration::ZERO)?.still_running.len();
         if left > 0 {
-            exit::report(format_args!(
-                "gave up on {}, at no cost in attempts",
-                counted(left, "call")
-            ));
+            let calls = counted(left, "call");
+            exit::report(format_args!("gave up on {calls}, at no cost in attempts"));
         }
         Ok(())
     }

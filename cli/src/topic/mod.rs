@@ -113,8 +113,7 @@ fn list(args: &ListArgs) -> Result<()> {
 }
 
 fn delete(DeleteArgs { location, topic, consent }: &DeleteArgs) -> Result<()> {
-    consent.check_obtainable()?;
-    let mut session = Session::brief(location, false)?;
+    let mut session = Session::asking(location, consent)?;
     // So that nobody is asked about a topic that is not there.
     session.call(|store| store.topic(topic))?;
     consent.obtain(&format!("Delete topic {topic:?}, with all its messages and groups?"))?;

@@ -113,7 +113,7 @@ fn what_is_no_broker_is_a_clear_error() {
         shell.run(&command.replace("URL", &other.url)).fails(1, "not as ferrylog does");
     }
     for command in ["verify URL", "repair URL --yes", "backup URL copy", "serve URL"] {
-        shell.run(&command.replace("URL", &closed.url())).fails(1, "takes a directory");
+        shell.run(&command.replace("URL", &closed.url())).fails(2, "takes a directory");
     }
     assert_eq!(fs::read_dir(&shell.0).unwrap().count(), 1, "something was left beside the input");
 }

@@ -7,6 +7,7 @@ use ferrylog_tests::loopback::Peer;
 use ferrylog_tests::until;
 
 use crate::Shell;
+use crate::broker::Broker;
 
 const SUBSCRIPTION: &str = "[[subscription]]\ntopic = 't'\ngroup = 'g'\n";
 
@@ -101,4 +102,16 @@ fn a_bad_file_stops_the_start_with_its_line_and_no_secret() {
     }
     shell.run("serve s --listen 127.0.0.1:0 --config /dev/zero").fails(1, "limit of 4 MiB");
     assert!(!shell.exists("s"));
+}
+
+#[test]
+fn a_file_that_is_a_pipe_is_read_once() {
+    let shell = Shell::with("", "a\n");
+    shell.configure(format!("{SUBSCRIPTION}timeout = '2m'\nexec = 'sleep 1; echo $(cat)'"));
+    let mut serve = shell.script(
+        "mkfifo pipe; cat f.toml > pipe & exec ferrylog serve s --listen 127.0.0.1:0 --config pipe",
+    );
+    let mut broker = Broker::start(&mut serve);
+    assert_eq!(broker.process.line().as_deref(), Some("a"));
+    assert!(!broker.stop().contains("reloaded"));
 }

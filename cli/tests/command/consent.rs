@@ -47,3 +47,14 @@ fn on_a_terminal_the_answer_decides() {
         assert_ne!(shell.topic_stats(), before, "{command}");
     }
 }
+
+#[test]
+fn others_can_send_while_a_question_waits() {
+    let (shell, mut terminal) = (Shell::with("", "one\n"), Terminal::new());
+    let mut command = shell.command("topic delete s t");
+    let mut asking = command.stdin(terminal.line()).stderr(terminal.line()).spawn().unwrap();
+    terminal.shows("[y/N]");
+    let sent = shell.feed("send s t", "two\n");
+    terminal.type_in("n\n");
+    assert_eq!((asking.wait().unwrap().code(), sent.status), (Some(1), 0));
+}

@@ -209,3 +209,20 @@ fn send_and_consume_wait_for_a_broker_that_restarts() {
     let page = broker.client().read("t", QueueId(0), &Default::default()).unwrap();
     assert_eq!(page.messages.len(), 2);
 }
+
+#[test]
+fn a_send_has_its_last_sync_made_by_the_broker_that_comes_next() {
+    let (shell, port) = (Shell::new(), Port::reserve());
+    let broker = serve_at(&shell, "s", &port);
+    let [mut plain, mut synced] = ["", "--sync"].map(|flag| {
+        let mut sender = shell.start(&format!("send {} t --receipts {flag}", port.url()));
+        sender.type_in("m\n");
+        sender.line().unwrap();
+        sender
+    });
+    broker.stop();
+    drop((plain.child.stdin.take(), synced.child.stdin.take()));
+    assert_eq!(synced.status(), Some(0));
+    let _broker = serve_at(&shell, "s", &port);
+    assert_eq!(plain.status(), Some(0));
+}

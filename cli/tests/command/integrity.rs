@@ -79,9 +79,9 @@ fn a_wrong_directory_is_refused_and_nothing_is_created() {
         ("backup nowhere copy", "there is no store"),
         ("backup s .", "a new or empty directory"),
         ("backup s s/copy", "outside the store"),
-        ("backup s copy://bucket", "is a URL"),
     ] {
         shell.run(command).fails(1, cause);
     }
+    shell.run("backup s copy://bucket").fails(2, "is a URL");
     assert!(!["nowhere", "copy", "copy:", "s/copy"].iter().any(|path| shell.exists(path)));
 }

@@ -1,6 +1,6 @@
 //! Starting and stopping the broker, and who may call it.
 
-use ferrylog_net::api::{Batch, Receive};
+use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, Code};
 use ferrylog_tests::until;
 use rustix::process::Signal;
@@ -66,7 +66,7 @@ fn an_address_that_is_taken_leaves_no_store_behind() {
 }
 
 #[test]
-fn sigterm_refuses_new_work_and_waits_for_the_leases_that_are_out() {
+fn sigterm_gives_no_more_leases_and_waits_for_those_that_are_out() {
     let shell = Shell::with("", "one\ntwo\n");
     let mut broker = shell.serve("--drain-timeout 2m");
     let (client, mut request) = (broker.client(), Receive::default());
@@ -75,7 +75,6 @@ fn sigterm_refuses_new_work_and_waits_for_the_leases_that_are_out() {
 
     broker.process.signal(Signal::TERM);
     until(|| client.health().is_err());
-    assert_eq!(client.send("t", &Batch::default()).unwrap_err().code(), Code::Closed);
     assert_eq!(client.receive("t", "g", &request).unwrap_err().code(), Code::Closed);
     assert_eq!(client.ack("t", "g", &[lease]).unwrap().expired, []);
     assert_eq!(broker.process.status(), Some(0));

@@ -5,11 +5,11 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 
 use ferrylog::Store;
-use ferrylog_net::Service;
+use ferrylog_net::{Access, Client, ClientOptions, Service};
 use ferrylog_tests::until;
 use rustix::process::Signal;
 
-use crate::Shell;
+use crate::{Running, Shell};
 
 const SOCKET: &str = "s/ferrylog-socket";
 
@@ -135,4 +135,70 @@ fn a_program_offers_the_same_with_one_call_however_long_its_path() {
     shell.feed(&format!("send {name} t"), "one\n").succeeds();
     assert_eq!(store.topic("t").unwrap().stats().unwrap().messages, 1);
     assert_eq!(shell.run(&format!("consume {name} t --group g --drain")).succeeds(), "one\n");
+}
+
+#[test]
+fn a_command_is_killed_with_the_owner_and_its_consumer_goes_on_under_any_successor() {
+    let shell = Shell::with("", "m\n");
+    let owner = shell.start_owner("n");
+    let mut busy = shell.start(
+        "consume s t --group g --order queue --drain --timeout 2m --exec \
+         echo $(cat); [ -e killed ] || { sleep 60; echo survived; }",
+    );
+    assert_eq!(busy.line().as_deref(), Some("m"));
+    let mut idle = shell.start("consume s t --group other");
+    idle.line().unwrap();
+
+    shell.write("killed", "");
+    drop(owner);
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| busy.line())), ["m", "n"]);
+    assert_eq!(busy.status(), Some(0));
+}
+
+#[test]
+fn an_owner_that_is_ending_still_takes_the_sends_of_the_calls_that_it_waits_for() {
+    let shell = Shell::new();
+    let mut owner = shell.start_owner("m");
+    let consume = "ferrylog consume s t --group g --drain --max-attempts 1 --timeout 30s --exec \
+        'echo has; until [ -e ending ]; do sleep 0.01; done; ferrylog send s out'";
+    let mut consumer = Running::start(&mut shell.script(&format!("exec {consume}")));
+    consumer.line().unwrap();
+
+    drop(owner.child.stdin.take());
+    let client = Client::of_owner(shell.0.path().join("s"), ClientOptions::new());
+    until(|| client.health().is_err());
+    shell.write("ending", "");
+    assert_eq!((consumer.status(), owner.status()), (Some(0), Some(0)));
+    assert_eq!(shell.run("read s out").succeeds(), "m\n");
+    assert_eq!(shell.run("dead list s t --group g").succeeds(), "");
+}
+
+#[test]
+fn a_send_that_waits_for_room_outlives_the_owner_and_stores_nothing_twice() {
+    let (shell, lines) = (Shell::new(), crate::kilobyte_lines(0..1000));
+    let create = "topic create s t --max-size 256KiB --when-full block --block-for forever";
+    shell.run(create).succeeds();
+    shell.run("consume s t --group g --drain").succeeds();
+    shell.write("lines", &lines);
+    let mut owner = shell.start_owner("first");
+    let mut sender = shell.start("send s t lines --receipts");
+    sender.line().unwrap();
+
+    drop(owner.child.stdin.take());
+    assert_eq!(owner.status(), Some(0));
+    std::thread::scope(|scope| {
+        scope.spawn(|| while sender.line().is_some() {});
+        let consumed = shell.run("consume s t --group g --limit 1001");
+        assert_eq!(consumed.succeeds(), format!("first\n{lines}"));
+    });
+    assert_eq!((sender.status(), shell.counts()), (Some(0), [0; 4]));
+}
+
+#[test]
+fn a_topic_that_is_deleted_under_a_send_does_not_come_back() {
+    let shell = Shell::new();
+    let mut sender = shell.start_owner("one");
+    shell.run("topic delete s t --yes").succeeds();
+    sender.type_in("two\n");
+    assert_eq!((sender.line(), sender.status()), (None, Some(1)));
 }

@@ -64,10 +64,7 @@ impl<'a> Taker<'a> {
             .then(|| consumer.start_here(&mut state))
             .flatten();
         let polled = match taken {
-            Some(delivery) => {
-                let answer = Answer { consumer: consumer.clone(), token: Some(delivery.token) };
-                Poll::Ready(Ok((delivery, answer)))
-            }
+            Some(taken) => Poll::Ready(Ok(taken)),
             None => state.running().err().map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
         };
         if polled.is_pending() {
@@ -172,6 +169,17 @@ impl Consumer {
         }
     }
 
+    pub(super) fn take_retry(self: &Arc<Self>) -> Result<Option<(Delivery, Answer)>> {
+        let mut state = self.lock();
+        state.running()?;
+        state.scheduler().into_iter().for_each(Scheduler::prefer_retry);
+        let is_ready = self.gather_here(&mut state, true)
+            && state.scheduler().is_some_and(|scheduler| scheduler.is_next_a_retry());
+        let taken = is_ready.then(|| self.start_here(&mut state)).flatten();
+        self.pass_on(state);
+        Ok(taken)
+    }
+
     /// Returns whether a call may start. A long search is left to a worker.
     fn gather_here(&self, state: &mut State, has_taker: bool) -> bool {
         let gathered = self.step(state, |active| active.gather(has_taker, SHORT_SEARCH));
@@ -181,11 +189,12 @@ impl Consumer {
         matches!(gathered, Some(Gathered::Call { .. }))
     }
 
-    fn start_here(&self, state: &mut State) -> Option<Delivery> {
+    fn start_here(self: &Arc<Self>, state: &mut State) -> Option<(Delivery, Answer)> {
         let (control, mut offers) = (Control::new(&self.scope), Vec::new());
         let (token, deadline) =
             self.step(state, |active| active.start(&control, &mut offers))??;
-        Some(Delivery { offer: offers.pop()?, deadline, token, control })
+        let delivery = Delivery { offer: offers.pop()?, deadline, token, control };
+        Some((delivery, Answer { consumer: self.clone(), token: Some(token) }))
     }
 
     fn answer(

@@ -13,6 +13,7 @@ const MAX_RETRIES: u32 = 1000;
 #[must_use]
 pub struct ProducerOptions {
     pub(super) timeout: Duration,
+    pub(super) max_wait_for_room: Duration,
     pub(super) retries: u32,
     pub(super) new_topics: Option<TopicOptions>,
     pub(super) fault_avoidance: FaultAvoidance,
@@ -25,6 +26,7 @@ impl Default for ProducerOptions {
     fn default() -> Self {
         Self {
             timeout: Duration::from_secs(3),
+            max_wait_for_room: Duration::MAX,
             retries: 2,
             new_topics: Some(TopicOptions::new()),
             fault_avoidance: FaultAvoidance::default(),
@@ -44,6 +46,11 @@ impl ProducerOptions {
     /// The time for one send, with all its attempts and all that it waits for; 3 s by default.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(MAX_WAIT), ..self }
+    }
+
+    /// How much of that a send may spend waiting on a full topic that blocks; all by default.
+    pub fn max_wait_for_room(self, max_wait_for_room: Duration) -> Self {
+        Self { max_wait_for_room, ..self }
     }
 
     /// How many more attempts follow one that fails, up to 1,000; 2 by default.

@@ -14,7 +14,9 @@ use super::form::Form;
 use super::receipt::Receipts;
 use super::routing::{Link, Member, Table};
 use super::transit::Fetched;
-use crate::{AppendOptions, Appended, Error, Lookup, Message, NameServer, Result, Target};
+use crate::{
+    AppendOptions, Appended, Error, Lookup, Message, NameServer, ProducerOptions, Result, Target,
+};
 
 /// Why a send did not take the shortcut. It is small, which keeps the results of those that do in
 /// registers.
@@ -69,7 +71,11 @@ impl Inner {
 
         // Where another broker could take over, no thread of the caller's may hang on this one.
         let options = match form.blocks() && started.is_none() {
-            true => AppendOptions::new().max_wait_for_room(self.courier.common.options.timeout),
+            true => {
+                let ProducerOptions { timeout, max_wait_for_room, .. } =
+                    self.courier.common.options;
+                AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room))
+            }
             false => AppendOptions::new().at_once(),
         };
         let options = if form == Form::Deferred { options.deferred() } else { options };

@@ -163,6 +163,23 @@ impl<B: Backlog> Scheduler<B> {
         })
     }
 
+    /// How many of the messages read so far wait for another attempt.
+    pub fn retrying(&self) -> usize {
+        self.timers.len() + usize::from(self.is_next_a_retry())
+    }
+
+    pub fn is_next_a_retry(&self) -> bool {
+        self.staging.has_retry
+    }
+
+    /// Lets one that is due go ahead of a fresh message that has been gathered.
+    pub fn prefer_retry(&mut self) {
+        if !self.is_next_a_retry() && self.has_retry_to_give() {
+            self.unstage();
+            self.next_source = Source::Timers as usize;
+        }
+    }
+
     fn has_fresh(&self) -> bool {
         [Source::Ready, Source::Unread, Source::Letters]
             .into_iter()

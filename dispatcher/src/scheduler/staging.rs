@@ -29,7 +29,7 @@ pub(super) struct Staging<M> {
     offers: Vec<Offer<M>>,
     leases: Vec<Option<Lease>>,
     body_bytes: usize,
-    has_retry: bool,
+    pub has_retry: bool,
     /// Where each key's last message is, if more of that key may follow it.
     runs: KeyMap<usize>,
     /// When a batch that is not full stops waiting for more.

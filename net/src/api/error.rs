@@ -72,6 +72,8 @@ pub struct Error {
     receipts: Vec<Receipt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<Box<Limit>>,
+    #[serde(skip)]
+    is_unanswered: bool,
 }
 
 /// The limit that a `too_large` or `topic_full` is about.
@@ -90,7 +92,18 @@ pub(crate) struct Limit {
 
 impl Error {
     pub(crate) fn new(code: Code, message: impl Display) -> Self {
-        Self { code, message: message.to_string(), receipts: Vec::new(), limit: None }
+        Self {
+            code,
+            message: message.to_string(),
+            receipts: Vec::new(),
+            limit: None,
+            is_unanswered: false,
+        }
+    }
+
+    #[cfg(feature = "client")]
+    pub(crate) fn unanswered(code: Code, message: impl Display) -> Self {
+        Self { is_unanswered: true, ..Self::new(code, message) }
     }
 
     /// Its kind.
@@ -101,6 +114,11 @@ impl Error {
     /// For a send, those of the messages that were stored before the one that was refused.
     pub fn receipts(&self) -> &[Receipt] {
         &self.receipts
+    }
+
+    /// Whether no reply came at all, so that the error is the client's own.
+    pub fn is_unanswered(&self) -> bool {
+        self.is_unanswered
     }
 
     /// Whether the broker is gone or going, rather than refusing.

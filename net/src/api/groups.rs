@@ -3,10 +3,11 @@
 use std::time::{Duration, SystemTime};
 
 use ferrylog::{Backoff, MessageId, Subscription, SubscriptionStats};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_with::{As, DisplayFromStr};
 use utoipa::ToSchema;
 
+use super::MAX_LEASE;
 use super::text::{Text, millis};
 
 /// Which messages are handled one at a time, in the order they were sent.
@@ -49,7 +50,7 @@ pub enum OnDead {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct GroupSettings {
-    /// How long an attempt may take, and so a lease lasts; 5 s by default.
+    /// How long an attempt may take, and so a lease lasts; 5 s by default, and at most 12 hours.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub timeout_ms: Option<u64>,
@@ -79,7 +80,7 @@ pub struct GroupSettings {
 impl GroupSettings {
     /// Changes only what is given. A pause is for the subscription's handle to make.
     pub fn apply_to(&self, mut subscription: Subscription) -> Subscription {
-        let timeout = self.timeout_ms.map(Duration::from_millis);
+        let timeout = self.timeout_ms.map(|millis| Duration::from_millis(millis).min(MAX_LEASE));
         let backoff = (self.backoff_ms.map(Duration::from_millis))
             .map(|first| Backoff::exponential(first, first.max(Backoff::DEFAULT_LONGEST)));
         let on_dead = self.on_dead.map(|on_dead| match on_dead {
@@ -100,9 +101,20 @@ impl GroupSettings {
 #[non_exhaustive]
 pub struct Live {
     /// Those that an operator has given it.
+    #[serde(deserialize_with = "known_settings")]
     pub settings: GroupSettings,
     /// How it is doing, once the broker has begun to deliver for it.
     pub running: Option<Running>,
+}
+
+/// A newer broker may have more, which a flattened struct is never shown.
+fn known_settings<'de, D: Deserializer<'de>>(from: D) -> Result<GroupSettings, D::Error> {
+    #[derive(Deserialize)]
+    struct Known {
+        #[serde(flatten)]
+        settings: GroupSettings,
+    }
+    Known::deserialize(from).map(|known| known.settings)
 }
 
 /// A group that the broker is delivering for.

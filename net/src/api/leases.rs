@@ -1,12 +1,13 @@
 //! Receiving messages, and answering for them.
 
 use std::fmt::{self, Display};
+use std::str::FromStr;
 use std::time::Duration;
 
 use ferrylog::{Failure, Position, QueueId, Record};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
-use serde_with::As;
+use serde_with::{As, DisplayFromStr};
 use utoipa::ToSchema;
 
 use super::text::{Text, millis};
@@ -30,11 +31,20 @@ impl Serialize for LeaseToken {
     }
 }
 
+impl FromStr for LeaseToken {
+    type Err = crate::Error;
+
+    fn from_str(text: &str) -> crate::Result<Self> {
+        let number = u128::from_str_radix(text, 16).ok().filter(|_| text.len() == 32);
+        let invalid =
+            || crate::Error::new(crate::Code::Invalid, "a lease is 32 hexadecimal digits");
+        number.map(Self).ok_or_else(invalid)
+    }
+}
+
 impl<'de> Deserialize<'de> for LeaseToken {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(deserializer)?;
-        let number = u128::from_str_radix(&text, 16).ok().filter(|_| text.len() == 32);
-        number.map(Self).ok_or_else(|| D::Error::custom("a lease is 32 hexadecimal digits"))
+        As::<DisplayFromStr>::deserialize(deserializer)
     }
 }
 
@@ -50,8 +60,12 @@ pub struct Receive {
     pub wait_ms: u64,
     /// Leases to acknowledge first, which saves a request.
     pub ack: Vec<LeaseToken>,
-    /// Have each lease last for this long, if that is longer than the group's timeout.
+    /// Have each lease last for this long, up to 12 hours, if that is longer than the group's timeout.
     pub lease_ms: Option<u64>,
+    /// While so many of the group's messages wait for another attempt, take only those, and wait
+    /// only for a moment. It is for a consumer that is to finish a few messages, and begin no more.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_retrying: Option<usize>,
     /// Stop waiting once every message is done, dead, or held behind a dead letter.
     pub drain: bool,
     /// `key` by default.

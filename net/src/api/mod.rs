@@ -1,7 +1,7 @@
 //! The requests and replies of the HTTP API, as [`Access`](crate::Access) takes and gives them.
 //!
 //! A request starts from its `Default`. The broker refuses a field that it does not know, and a
-//! client passes over one.
+//! client passes over one. The `ToSchema` implementations are for the crate's own use.
 
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod envelopes;
@@ -19,6 +19,8 @@ mod stats;
 pub mod text;
 mod topics;
 
+use std::time::Duration;
+
 pub use groups::{BlockedKey, GroupSettings, Live, OnDead, Order, RecentFailure, Running};
 pub use incoming::MessageFields;
 pub use leases::{
@@ -32,4 +34,6 @@ pub use stats::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 pub use topics::{TopicInfo, TopicSettings, WhenFull};
 
 /// The most that one request waits, for messages or for room.
-pub const MAX_WAIT: std::time::Duration = std::time::Duration::from_secs(60);
+pub const MAX_WAIT: Duration = Duration::from_secs(60);
+/// The most that a lease is given or extended for at once, and so that a dead consumer keeps it.
+pub const MAX_LEASE: Duration = Duration::from_secs(12 * 3600);

@@ -1,11 +1,11 @@
 //! What a producer and a broker say to each other.
 
 use ferrylog::Message;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
 use super::Receipt;
-use super::sending::{Messages, NewMessage};
+use super::sending::{Messages, NewMessage, bounded_list};
 use crate::Error;
 
 /// What a producer needs to pick among a topic's queues.
@@ -30,7 +30,13 @@ pub(crate) struct Call {
     pub settled_below: u64,
     /// How many queues the producer believes the topic to have.
     pub queues: u32,
+    /// With up to 100,000 messages in all.
+    #[serde(deserialize_with = "parcels")]
     pub parcels: Vec<Parcel>,
+}
+
+fn parcels<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Parcel>, D::Error> {
+    bounded_list(from, |parcel: &Parcel| parcel.messages.len().max(1))
 }
 
 /// Messages for one queue, which are stored whole or not at all.

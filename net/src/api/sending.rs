@@ -1,6 +1,7 @@
 //! Sending messages.
 
 use std::fmt;
+use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -32,6 +33,12 @@ pub struct Batch {
     /// The queue for all of them, whatever their keys.
     #[serde(default)]
     pub queue: Option<u32>,
+    /// How long they may wait on a topic that is full and blocks; a minute by default, and at most.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_ms: Option<u64>,
+    /// Refuse them if there is no such topic, rather than create it.
+    #[serde(default)]
+    pub must_exist: bool,
 }
 
 impl Batch {
@@ -130,7 +137,7 @@ fn is_free_of_escapes(bytes: &[u8]) -> bool {
     !bytes.iter().fold(false, |any, &byte| any | (byte < b' ') | (byte == b'"') | (byte == b'\\'))
 }
 
-/// A list of messages, which is refused as soon as it is too long.
+/// How a list of messages is written and read.
 pub(super) struct Messages;
 
 impl Messages {
@@ -141,25 +148,36 @@ impl Messages {
     pub fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Vec<Message<'static>>, D::Error> {
-        from.deserialize_seq(Self)
+        bounded_list::<_, MessageFields, _>(from, |_| 1)
     }
 }
 
-impl<'de> Visitor<'de> for Messages {
-    type Value = Vec<Message<'static>>;
+/// A list that is refused as soon as it has more messages than a batch may.
+pub(super) fn bounded_list<'de, D: Deserializer<'de>, Read: Deserialize<'de>, T: From<Read>>(
+    from: D,
+    messages_in: fn(&Read) -> usize,
+) -> Result<Vec<T>, D::Error> {
+    from.deserialize_seq(BoundedList(messages_in, PhantomData))
+}
+
+struct BoundedList<Read, T>(fn(&Read) -> usize, PhantomData<T>);
+
+impl<'de, Read: Deserialize<'de>, T: From<Read>> Visitor<'de> for BoundedList<Read, T> {
+    type Value = Vec<T>;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list of messages")
+        f.write_str("a list")
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-        let mut messages = Vec::new();
-        while let Some(fields) = list.next_element::<MessageFields>()? {
-            if messages.len() == Batch::MAX_MESSAGES {
-                return Err(A::Error::custom("a batch has at most 100,000 messages"));
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+        let (mut items, mut messages) = (Vec::new(), 0);
+        while let Some(item) = list.next_element::<Read>()? {
+            messages += self.0(&item);
+            if messages > Batch::MAX_MESSAGES {
+                return Err(A::Error::custom("a request has at most 100,000 messages"));
             }
-            messages.push(fields.into());
+            items.push(item.into());
         }
-        Ok(messages)
+        Ok(items)
     }
 }

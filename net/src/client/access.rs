@@ -1,13 +1,13 @@
 //! Each request, and its path.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrylog::{Durability, Position, QueueId, check_group_name};
 use hyper::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Client, check_messages, topic_path};
+use super::{Client, check_messages, encode, topic_path};
 use crate::access::sealed::Sealed;
 use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
 use crate::api::text::millis;
@@ -18,6 +18,7 @@ use crate::api::{
 };
 use crate::{Access, Code, Error, Result};
 
+const LEAST_TIME_TO_EXTEND: Duration = Duration::from_secs(1);
 const NO_BODY: Option<&()> = None;
 
 impl Client {
@@ -34,6 +35,10 @@ impl Client {
     }
 
     fn send_at_once(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+        if batch.messages.len() > Batch::MAX_MESSAGES {
+            return Err(Error::new(Code::TooLarge, "a request has at most 100,000 messages"));
+        }
+        check_messages(&batch.messages)?;
         let asks_for_sync =
             batch.messages.iter().any(|one| one.get_durability() == Durability::Sync);
         let raised = (asks_for_sync && !batch.sync).then(|| Batch { sync: true, ..batch.clone() });
@@ -99,12 +104,11 @@ impl Access for Client {
         self.get(&topic_path(topic, "/stats")?)
     }
 
-    /// A batch that is too large for the broker goes in parts, unless it is atomic.
+    /// A batch that cannot go as a whole goes in parts, unless it is atomic.
     fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
-        check_messages(&batch.messages)?;
         match self.send_at_once(topic, batch) {
             Err(error)
-                if error.code() == Code::TooLarge
+                if matches!(error.code(), Code::TooLarge | Code::ContainsNul)
                     && error.receipts().is_empty()
                     && batch.messages.len() > 1
                     && !batch.atomic =>
@@ -156,8 +160,11 @@ impl Access for Client {
         leases: &[LeaseToken],
         time: Duration,
     ) -> Result<Answered> {
-        let extend = Extend { leases: leases.into(), lease_ms: millis(time) };
-        self.post(&group_path(topic, group, "/extend")?, &extend)
+        let body = encode(Some(&Extend { leases: leases.into(), lease_ms: millis(time) }))?;
+        // The caller must have time to ask again before the leases end.
+        let timeout = (time / 5).max(LEAST_TIME_TO_EXTEND).min(self.0.options.timeout);
+        let path = group_path(topic, group, "/extend")?;
+        self.call_by(Method::POST, &path, body, Instant::now() + timeout)
     }
 
     fn group_stats(&self, topic: &str, group: &str) -> Result<GroupStats> {

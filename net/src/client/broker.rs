@@ -4,13 +4,16 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferrylog::{Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request};
+use ferrylog::{
+    Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request, TopicOptions,
+};
 use hyper::Method;
+use serde_json::{Value, json};
 
 use super::{Client, check_messages, encode, topic_path};
 use crate::api::parcels::{self, Answer, Answers, Call, Route};
 use crate::api::text::millis;
-use crate::api::{MAX_WAIT, Receipt, TopicInfo, TopicSettings};
+use crate::api::{Batch, MAX_WAIT, Receipt, TopicInfo, TopicSettings};
 use crate::{Code, Error, Result};
 
 /// Between attempts to reach a broker that may be restarting.
@@ -26,7 +29,7 @@ impl Broker for Client {
         let route = || self.call_by::<Route>(Method::GET, &route_path, Bytes::new(), deadline);
         let found = route().or_else(|error| {
             let options = lookup.create.filter(|_| error.code() == Code::TopicNotFound);
-            let settings = encode(Some(&TopicSettings::from(options.ok_or(error)?)))?;
+            let settings = encode(Some(&unusual_settings(options.ok_or(error)?)))?;
             match self.call_by::<TopicInfo>(Method::PUT, &path, settings, deadline) {
                 Err(error) if error.code() != Code::Conflict => Err(error),
                 _ => route(),
@@ -41,7 +44,14 @@ impl Broker for Client {
 
     fn send(&self, request: &Request) -> ferrylog::Result<Vec<ferrylog::Answer>> {
         let (all, deadline) = (request.parcels(), Instant::now() + request.timeout());
-        let fit = all.iter().take_while(|parcel| check_messages(parcel.messages()).is_ok()).count();
+        let mut messages = 0;
+        let fits = |parcel: &&Parcel| {
+            let is_first = messages == 0;
+            messages += parcel.messages().len();
+            (is_first || messages <= Batch::MAX_MESSAGES)
+                && check_messages(parcel.messages()).is_ok()
+        };
+        let fit = all.iter().take_while(fits).count();
         if let (0, Some(first)) = (fit, all.first()) {
             return Ok(vec![check_messages(first.messages()).map(|()| Vec::new())]);
         }
@@ -129,6 +139,16 @@ impl Client {
         let (name, detail) = (&self.0.name, error.to_string());
         ferrylog::Error::Unavailable { what: name.clone(), detail: detail.replace(name, "it") }
     }
+}
+
+/// An older broker would refuse a setting that it does not know, even at its default.
+fn unusual_settings(options: TopicOptions) -> Value {
+    let [mut wanted, usual] =
+        [options, TopicOptions::new()].map(|options| json!(TopicSettings::from(options)));
+    if let Some(settings) = wanted.as_object_mut() {
+        settings.retain(|name, value| usual[name] != *value);
+    }
+    wanted
 }
 
 fn wrap(parcel: &Parcel, waited: Duration) -> parcels::Parcel {

@@ -157,11 +157,12 @@ impl Client {
         let (status, reply) =
             runtime::block_on(self.exchange(request, deadline))?.map_err(|miss| match miss {
                 Miss::NotSent(cause) => {
-                    Error::new(Code::Unreachable, format!("cannot reach {name}: {cause}"))
+                    Error::unanswered(Code::Unreachable, format!("cannot reach {name}: {cause}"))
                 }
-                Miss::NoReply(cause) => {
-                    Error::new(Code::OutcomeUnknown, format!("{name} did not answer: {cause}"))
-                }
+                Miss::NoReply(cause) => Error::unanswered(
+                    Code::OutcomeUnknown,
+                    format!("{name} did not answer: {cause}"),
+                ),
             })?;
         let json = if status == StatusCode::NO_CONTENT { b"null" } else { &reply[..] };
         let answer = match status.is_success() {

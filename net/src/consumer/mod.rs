@@ -1,5 +1,6 @@
 //! Calls a handler for the messages of a group that lives elsewhere.
 
+mod held;
 mod run;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use ferrylog::{Failure, Record};
 
 use crate::api::{Fate, Leased, Loss, Receive};
 use crate::{Access, Error, Result};
+use held::Held;
 
 type Observer = dyn Fn(Event<'_>) + Send + Sync;
 
@@ -65,6 +67,15 @@ pub struct Attempt<'a> {
     pub message: &'a Leased,
     /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
     pub deadline: Instant,
+    held: &'a Held,
+}
+
+impl Attempt<'_> {
+    /// Whether its lease has ended, or could not be extended in time. The call should then stop,
+    /// since the message may be with another consumer.
+    pub fn is_cancelled(&self) -> bool {
+        !self.held.has(self.message.lease)
+    }
 }
 
 impl Deref for Attempt<'_> {
@@ -81,8 +92,10 @@ impl Deref for Attempt<'_> {
 #[allow(missing_docs, reason = "each comment explains its fields")]
 pub enum Event<'a> {
     /// A call has failed. There is no `fate` if the broker could not be told in time.
+    #[non_exhaustive]
     Failed { message: &'a Leased, reason: &'a str, fate: Option<Fate> },
-    /// A call succeeded after its lease had ended, so its message comes again.
+    /// A call succeeded, but the broker has not confirmed that, so its message may come again.
+    #[non_exhaustive]
     TooLate { message: &'a Leased },
     /// The group has lost messages to a cap or to damage.
     Lost(Loss),
@@ -100,6 +113,7 @@ pub enum Ending {
     LimitReached,
     /// The request asked to [drain](Receive::drain), and only messages that dead letters hold are
     /// left.
+    #[non_exhaustive]
     Drained {
         /// How many.
         held: u64,
@@ -123,7 +137,7 @@ impl Consumer {
     }
 
     /// What it asks of the broker: the order, the tags, the group's settings and so on. It sets
-    /// `max`, `wait_ms` and `ack` by itself.
+    /// `max`, `wait_ms`, `ack` and `max_retrying` by itself.
     pub fn request(self, request: Receive) -> Self {
         Self { request, ..self }
     }
@@ -138,7 +152,8 @@ impl Consumer {
         Self { timeout: timeout.min(Duration::from_secs(1 << 30)), ..self }
     }
 
-    /// Ends once this many messages are done or dead by its calls, over all its runs.
+    /// Ends once this many messages are done or dead by its calls, over all its runs. Messages that
+    /// wait for another attempt count as begun, so it begins no more than it is to finish.
     pub fn limit(self, messages: u64) -> Self {
         Self { limit: messages, ..self }
     }

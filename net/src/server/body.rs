@@ -6,32 +6,31 @@ use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use serde::de::DeserializeOwned;
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::HttpOptions;
+use super::{HttpOptions, Memory};
 use crate::{Code, Error, Result};
 
-pub(super) const MAX_BYTES_IN_MEMORY: usize = 256 << 20;
-/// So much of each body is not counted, or large sends that wait for room could keep out the
-/// acknowledgements that make it.
-const FREE_BYTES: usize = 64 << 10;
 const LEAST_BYTES_A_SECOND: usize = 64 << 10;
 const DISCARD_FOR: Duration = Duration::from_secs(2);
 
 pub(super) struct Intake {
     max_bytes: usize,
     patience: Duration,
-    room: Semaphore,
 }
 
 impl Intake {
     pub fn new(&HttpOptions { max_body_bytes, patience, .. }: &HttpOptions) -> Self {
-        Self { max_bytes: max_body_bytes, patience, room: Semaphore::new(MAX_BYTES_IN_MEMORY) }
+        Self { max_bytes: max_body_bytes, patience }
     }
 
     /// Room is taken as the bytes come, so that announcing a size costs the others nothing.
-    pub async fn read(&self, body: &mut Body) -> Result<(Bytes, Option<SemaphorePermit<'_>>)> {
+    pub async fn read<'a>(
+        &self,
+        body: &mut Body,
+        memory: &'a Memory,
+    ) -> Result<(Bytes, Option<SemaphorePermit<'a>>)> {
         let (started, mut bytes, mut room) = (Instant::now(), Vec::new(), None);
         loop {
             self.check_size(bytes.len() as u64 + body.size_hint().lower())?;
@@ -44,9 +43,7 @@ impl Intake {
             })?;
             let data = frame.into_data().unwrap_or_default();
             self.check_size((bytes.len() + data.len()) as u64)?;
-            let counted = (bytes.len() + data.len()).saturating_sub(FREE_BYTES).min(data.len());
-            let mut taken = (self.room.try_acquire_many(counted as u32))
-                .map_err(|_| Error::new(Code::Busy, "the broker holds 256 MiB of requests"))?;
+            let mut taken = memory.take_for_request(bytes.len(), data.len())?;
             room.into_iter().for_each(|earlier| taken.merge(earlier));
             room = Some(taken);
             bytes.extend_from_slice(&data);

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::body::Body;
+use axum::body::{Body, HttpBody};
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN};
 use axum::http::request::Parts;
@@ -30,9 +30,10 @@ pub(super) async fn admit(
 ) -> Response {
     let (head, mut body) = request.into_parts();
     let route = head.extensions.get::<MatchedPath>().cloned();
+    let core = &guard.service.0;
     let read = async {
-        guard.check(&head)?;
-        guard.intake.read(&mut body).await
+        guard.check(&head, !body.is_end_stream())?;
+        guard.intake.read(&mut body, &core.memory).await
     };
     let response = match read.await {
         Ok((bytes, _room)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
@@ -41,8 +42,8 @@ pub(super) async fn admit(
             refusal.into_response()
         }
     };
-    guard.service.0.metrics.count_request(route, response.status());
-    reply::finish(response).await
+    core.metrics.count_request(route, response.status());
+    reply::finish(response, &core.memory).await
 }
 
 impl Guard {
@@ -50,7 +51,7 @@ impl Guard {
         Self { service, intake: Intake::new(&options), options }
     }
 
-    fn check(&self, head: &Parts) -> Result<()> {
+    fn check(&self, head: &Parts, has_body: bool) -> Result<()> {
         let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = header(HOST.as_str()).or(head.uri.authority().map(Authority::as_str));
         // A page's own name can be made to resolve to this machine, and is then the same origin.
@@ -65,7 +66,7 @@ impl Guard {
             return Err(Error::new(Code::Forbidden, "a page of another origin may not call"));
         }
         if let Some(token) = &self.options.token
-            && head.uri.path() != "/health"
+            && (head.uri.path() != "/health" || has_body)
             && !header(AUTHORIZATION.as_str()).is_some_and(|given| bears(given, token))
         {
             let refusal = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";

@@ -147,6 +147,8 @@ async fn serve(
 ) {
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+    // Or it might copy a reply, which would then not be counted.
+    builder.writev(true);
     let mut connection =
         pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
     if stop.run_until_cancelled(connection.as_mut()).await.is_none() {

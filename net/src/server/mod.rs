@@ -3,6 +3,7 @@
 mod body;
 mod guard;
 mod listener;
+mod memory;
 mod metrics;
 mod openapi;
 mod options;
@@ -16,26 +17,24 @@ mod tls;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::{Router, middleware};
-use tokio::sync::Semaphore;
+use axum::response::{IntoResponse, Response};
+use axum::{Json, Router, middleware};
+use serde::Serialize;
 
+use crate::service::{Core, RoomWait, Step};
 use crate::{Access, Code, Error, Result, Service};
 use guard::Guard;
 pub use listener::Listener;
+pub(crate) use memory::Memory;
 pub(crate) use metrics::Metrics;
 pub use options::HttpOptions;
 #[cfg(feature = "tls")]
 pub use tls::Identity;
 
-/// Half of tokio's threads for blocking work. Sends that wait for room must leave some to the
-/// acknowledgements that make it.
-const MAX_SENDS_AT_ONCE: usize = 256;
-
 /// What each route is given.
 #[derive(Clone)]
 struct Context {
     service: Service,
-    sends: Arc<Semaphore>,
 }
 
 impl Context {
@@ -48,12 +47,31 @@ impl Context {
         blocking(move || work(&service)).await
     }
 
-    async fn run_send<T: Send + 'static>(
+    /// The same for a reply with messages, which is encoded there too.
+    async fn run_for_page<T: Serialize>(
         &self,
-        work: impl FnOnce(&Service) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let (service, turn) = (self.service.clone(), self.sends.clone().acquire_owned().await);
-        blocking(move || (work(&service), turn).0).await
+        work: impl FnOnce(&dyn Access) -> Result<T> + Send + 'static,
+    ) -> Result<Response> {
+        let _turn = self.service.0.memory.turn_for_page().await?;
+        self.run(|access| Ok(Json(work(access)?).into_response())).await
+    }
+
+    /// The same for a send, which has no thread between its tries.
+    async fn run_send(
+        &self,
+        mut try_once: impl FnMut(&Core, &mut RoomWait) -> Result<Step<Response>> + Send + 'static,
+    ) -> Result<Response> {
+        let mut wait = RoomWait::new();
+        loop {
+            let core = self.service.0.clone();
+            let step;
+            (step, try_once, wait) =
+                blocking(move || Ok((try_once(&core, &mut wait)?, try_once, wait))).await?;
+            match step {
+                Step::Done(response) => return Ok(response),
+                Step::AgainAfter(pause) => tokio::time::sleep(pause).await,
+            }
+        }
     }
 }
 
@@ -70,11 +88,10 @@ impl Service {
     /// It checks the token, the origin, the host and the size and pace of bodies. The address, TLS
     /// and the limits on connections are then for your server to see to.
     pub fn router(&self, options: &HttpOptions) -> Router {
-        let sends = Arc::new(Semaphore::new(MAX_SENDS_AT_ONCE));
         let guard = Arc::new(Guard::new(self.clone(), options.clone()));
         openapi::describe(routes::all())
             .layer(middleware::from_fn_with_state(guard, guard::admit))
             .layer(DefaultBodyLimit::disable())
-            .with_state(Context { service: self.clone(), sends })
+            .with_state(Context { service: self.clone() })
     }
 }

@@ -51,7 +51,7 @@ impl HttpOptions {
 
     /// The limit on a request's body, up to 256 MiB; 16 MiB by default.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes: max_body_bytes.min(super::body::MAX_BYTES_IN_MEMORY), ..self }
+        Self { max_body_bytes: max_body_bytes.min(super::memory::MAX_BYTES), ..self }
     }
 
     /// The limit on a listener's connections, up to a million; 4,096 by default.

@@ -7,6 +7,7 @@ use axum::http::header::{
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 
+use super::Memory;
 use crate::{Code, Error};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
@@ -47,21 +48,22 @@ fn status(code: Code) -> StatusCode {
     }
 }
 
-/// Gives axum's own refusals, of a path, a method or a query, the form that all others have.
-pub(super) async fn finish(mut response: Response) -> Response {
-    if response.status().is_client_error() && response.headers().get(CONTENT_TYPE) != Some(&JSON) {
-        let (mut head, body) = response.into_parts();
-        let text = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
-        let error = match head.status {
-            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
-                Error::new(Code::NoSuchRoute, "there is no such request; /openapi.json lists them")
-            }
-            _ => Error::new(Code::Invalid, String::from_utf8_lossy(&text)),
-        };
-        head.headers.remove(CONTENT_LENGTH);
-        head.headers.remove(CONTENT_TYPE);
-        response = (head, Json(error)).into_response();
+/// Counts the reply's memory. Gives axum's own refusals, of a path, a method or a query, the form
+/// that all others have.
+pub(super) async fn finish(response: Response, memory: &Memory) -> Response {
+    let (mut head, body) = response.into_parts();
+    let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
+    head.headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    if !head.status.is_client_error() || head.headers.get(CONTENT_TYPE) == Some(&JSON) {
+        return Response::from_parts(head, memory.count_reply(bytes).into());
     }
-    response.headers_mut().insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
-    response
+    let error = match head.status {
+        StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
+            Error::new(Code::NoSuchRoute, "there is no such request; /openapi.json lists them")
+        }
+        _ => Error::new(Code::Invalid, String::from_utf8_lossy(&bytes)),
+    };
+    head.headers.remove(CONTENT_LENGTH);
+    head.headers.remove(CONTENT_TYPE);
+    (head, Json(error)).into_response()
 }

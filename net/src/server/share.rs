@@ -2,7 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
 use std::path::Path;
 use std::time::Duration;
 
@@ -52,7 +52,7 @@ fn bind(store: &Path) -> io::Result<UnixListener> {
     // group; another group must not get the rights of that one.
     let (owner, group) = (Some(directory.uid()), Some(directory.gid()));
     let has_group =
-        chown(&address.path, owner, group).or(chown(&address.path, None, group)).is_ok();
+        lchown(&address.path, owner, group).or(lchown(&address.path, None, group)).is_ok();
     let mode = directory.mode() & if has_group { 0o777 } else { 0o707 };
     fs::set_permissions(&address.path, Permissions::from_mode(mode))?;
     socket.listen(BACKLOG)

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Service, Thread, letters, reading};
+use super::{RoomWait, Service, Step, Thread, letters, reading};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
@@ -64,7 +64,13 @@ impl Access for Service {
     }
 
     fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
-        self.0.send(topic, batch)
+        let (mut stored, mut wait) = (Vec::new(), RoomWait::new());
+        loop {
+            match self.0.try_send(topic, batch, &mut stored, &mut wait)? {
+                Step::Done(receipts) => return Ok(receipts),
+                Step::AgainAfter(pause) => std::thread::sleep(pause),
+            }
+        }
     }
 
     fn sync(&self, topic: &str) -> Result<()> {

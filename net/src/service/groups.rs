@@ -1,28 +1,26 @@
-//! The groups that the service delivers for, and the settings that they run with.
+//! The groups that the service delivers for.
 //!
-//! A group is subscribed at its first receive, and stays so until that is in someone's way. Its
-//! settings are its base, then what its latest consumer asked for, and then the operator's.
+//! A group is subscribed at its first receive, and stays so until that is in someone's way.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{
-    Dispatcher, Receiver, Store, Subscription, SubscriptionHandle, check_group_name,
-    check_topic_name,
-};
-use parking_lot::Mutex;
+use ferrylog::{Dispatcher, Store, Subscription, check_group_name, check_topic_name};
+use parking_lot::{Mutex, MutexGuard};
+use tokio_util::sync::CancellationToken;
 
 use super::leases::Leases;
-use crate::api::{GroupSettings, Live, Loss, Order, Receive, Running};
+use super::pulled::{Attendance, Pulled, Visit};
+use super::shutting_down;
+use super::slot::{Slot, Subscribed, TIME_TO_STOP};
+use crate::api::{GroupSettings, Live, Loss, Receive, Running};
 use crate::{Code, Error, Result};
 
 const MAX_GROUPS: usize = 10_000;
 const MAX_IN_FLIGHT: usize = 4096;
 /// Any more are only in the group's stats.
 const MAX_UNTOLD_LOSSES: usize = 1024;
-/// For a dead letter that is being synced, or a hook that is running.
-const TIME_TO_STOP: Duration = Duration::from_secs(10);
 
 pub(super) type Prepare = Arc<dyn Fn(&str, &str, Subscription) -> Subscription + Send + Sync>;
 
@@ -33,55 +31,42 @@ pub(super) struct Groups {
     store: Store,
     dispatcher: Dispatcher,
     prepare: Option<Prepare>,
+    closing: CancellationToken,
     /// Each has its own lock, since subscribing may sync.
     slots: Mutex<BTreeMap<Name, Arc<Mutex<Slot>>>>,
 }
 
-#[derive(Default)]
-struct Slot {
-    overrides: GroupSettings,
-    subscribed: Option<Subscribed>,
-}
-
-struct Subscribed {
-    handle: SubscriptionHandle,
-    base: Subscription,
-    asked: GroupSettings,
-    /// `None` if the program pushes to a handler.
-    pulled: Option<Arc<Pulled>>,
-}
-
-/// A group that consumers receive from. Each request for messages holds a reference to it.
-pub(super) struct Pulled {
-    pub receiver: Receiver,
-    pub leases: Arc<Leases>,
-    pub untold_losses: Arc<Mutex<Vec<Loss>>>,
-    order: Order,
-    tags: Option<String>,
-}
-
 impl Groups {
-    pub fn new(store: &Store, prepare: Option<Prepare>) -> Self {
+    pub fn new(store: &Store, prepare: Option<Prepare>, closing: CancellationToken) -> Self {
         let dispatcher = Dispatcher::new(store);
-        Self { store: store.clone(), dispatcher, prepare, slots: Mutex::default() }
+        Self { store: store.clone(), dispatcher, prepare, closing, slots: Mutex::default() }
+    }
+
+    /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
+    /// their leases must not be forgotten with them.
+    pub fn enter<'a>(&self, slot: &'a Mutex<Slot>) -> Result<MutexGuard<'a, Slot>> {
+        let mut slot = slot.lock();
+        if self.closing.is_cancelled() {
+            return Err(shutting_down());
+        }
+        slot.forget_if_stopped();
+        Ok(slot)
     }
 
     /// Subscribes the group as the consumer asks, unless others are using it otherwise.
-    pub fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Arc<Pulled>> {
+    pub fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Visit> {
         let slot = match self.find(topic, group)? {
             Some(slot) => slot,
             None => self.check_topic(topic).and_then(|()| self.add(topic, group))?,
         };
-        let slot = &mut *slot.lock();
-        slot.forget_if_stopped();
+        let slot = &mut *self.enter(&slot)?;
         if let Some(subscribed) = &mut slot.subscribed
-            && let Some(pulled) = subscribed.pulled.clone()
-            && (pulled.order, &pulled.tags) == (request.order, &request.tags)
+            && let Some(pulled) = subscribed.pulled.clone().filter(|pulled| pulled.suits(request))
         {
             if subscribed.asked != request.settings {
                 subscribed.configure(&request.settings, &slot.overrides)?;
             }
-            return Ok(pulled);
+            return Ok(pulled.visit());
         }
         // The dispatcher would wait for a missing topic.
         self.check_topic(topic)?;
@@ -90,11 +75,11 @@ impl Groups {
         subscription.check()?;
         slot.release(group, "with another order or other tags")?;
         let receiver = self.dispatcher.subscribe_pull(subscription)?;
-        let (handle, order, tags) = (receiver.handle(), request.order, request.tags.clone());
-        let pulled =
-            Arc::new(Pulled { receiver, leases: Leases::new(), untold_losses, order, tags });
-        slot.begin(handle, base, request.settings.clone(), Some(pulled.clone()))?;
-        Ok(pulled)
+        let (handle, asked) = (receiver.handle(), request.settings.clone());
+        let pulled = Pulled::new(receiver, request, untold_losses);
+        let visit = pulled.visit();
+        slot.begin(Subscribed { handle, base, asked, pulled: Some(pulled) })?;
+        Ok(visit)
     }
 
     fn base(
@@ -121,21 +106,6 @@ impl Groups {
         (untold_losses, self.prepare.iter().fold(base, prepare))
     }
 
-    pub fn push(
-        &self,
-        topic: &str,
-        group: &str,
-        base: Subscription,
-        subscribe: impl FnOnce(Subscription) -> ferrylog::Result<SubscriptionHandle>,
-    ) -> Result<SubscriptionHandle> {
-        let slot = self.add(topic, group)?;
-        let mut slot = slot.lock();
-        slot.release(group, "that receive from it")?;
-        let handle = subscribe(slot.overrides.apply_to(base.clone()))?;
-        slot.begin(handle.clone(), base, GroupSettings::default(), None)?;
-        Ok(handle)
-    }
-
     /// A group that nobody receives from has none, so that any token is too late.
     pub fn leases(&self, topic: &str, group: &str) -> Result<Arc<Leases>> {
         let pulled = self.find(topic, group)?.and_then(|slot| slot.lock().pulled().cloned());
@@ -149,18 +119,20 @@ impl Groups {
         let slot = self.find(topic, group)?.unwrap_or_default();
         self.check_topic(topic)?;
         let slot = slot.lock();
-        let waiting = slot.pulled().map(|pulled| Arc::strong_count(pulled) as u64 - 1);
+        let attendance = slot.pulled().map(|pulled| pulled.attendance());
         let handle = slot.subscribed.as_ref().map(|subscribed| subscribed.handle.clone());
         let settings = slot.overrides.clone();
         drop(slot);
         let running = match handle.map(|handle| handle.stats()) {
             None | Some(Err(ferrylog::Error::Closed { .. })) => None,
-            Some(stats) => Some(Running {
-                pushed: waiting.is_none(),
-                waiting_consumers: waiting.unwrap_or(0),
-                ..stats?.into()
-            }),
+            Some(stats) => Some(Running::from(stats?)),
         };
+        let running = running.map(|running| match attendance {
+            Some(Attendance { visits, is_paused, .. }) => {
+                Running { pushed: false, waiting_consumers: visits, paused: is_paused, ..running }
+            }
+            None => running,
+        });
         Ok(Live { settings, running })
     }
 
@@ -168,8 +140,7 @@ impl Groups {
         new.apply_to(Subscription::new(topic, group)).check()?;
         self.check_topic(topic)?;
         let slot = self.add(topic, group)?;
-        let mut slot = slot.lock();
-        slot.forget_if_stopped();
+        let mut slot = self.enter(&slot)?;
         if let Some(subscribed) = &mut slot.subscribed {
             subscribed.configure(&subscribed.asked.clone(), new)?;
         }
@@ -210,16 +181,25 @@ impl Groups {
         Ok(())
     }
 
-    /// No receive starts any more.
+    /// No subscription starts any more.
     pub fn shut_down(&self, timeout: Duration) -> Result<()> {
         let until = Instant::now() + timeout.min(Duration::from_secs(u32::MAX.into()));
-        let pulled = self.all().into_iter().filter_map(|(_, slot)| slot.lock().pulled().cloned());
-        let pulled: Vec<Arc<Pulled>> = pulled.collect();
         // Stopped first, so that a receive which is under way adds no lease after the wait.
-        pulled.iter().for_each(|pulled| pulled.receiver.handle().unsubscribe());
-        for Pulled { leases, .. } in pulled.iter().map(Arc::as_ref) {
-            leases.wait_until_none(until);
-            drop(leases.take_if(|_| true));
+        let stop = |(_, slot): (Name, Arc<Mutex<Slot>>)| {
+            let slot = slot.lock();
+            let Subscribed { handle, pulled, .. } = slot.subscribed.as_ref()?;
+            handle.unsubscribe();
+            Some((handle.clone(), pulled.as_ref().map(|pulled| pulled.leases.clone())))
+        };
+        for (handle, leases) in Vec::from_iter(self.all().into_iter().filter_map(stop)) {
+            match leases {
+                Some(leases) => {
+                    leases.wait_until_none(until);
+                    drop(leases.take_if(|_| true));
+                }
+                // How it has ended is for the program's own dispatcher to say.
+                None => drop(handle.wait_stopped(until.saturating_duration_since(Instant::now()))),
+            }
         }
         Ok(self.dispatcher.shutdown(TIME_TO_STOP).map(drop)?)
     }
@@ -237,7 +217,7 @@ impl Groups {
         Ok(self.slots.lock().get(&(topic.to_owned(), group.to_owned())).cloned())
     }
 
-    fn add(&self, topic: &str, group: &str) -> Result<Arc<Mutex<Slot>>> {
+    pub fn add(&self, topic: &str, group: &str) -> Result<Arc<Mutex<Slot>>> {
         check_topic_name(topic).and(check_group_name(group))?;
         let (name, mut slots) = ((topic.to_owned(), group.to_owned()), self.slots.lock());
         if slots.len() >= MAX_GROUPS && !slots.contains_key(&name) {
@@ -249,59 +229,5 @@ impl Groups {
             }
         }
         Ok(slots.entry(name).or_default().clone())
-    }
-}
-
-impl Slot {
-    fn pulled(&self) -> Option<&Arc<Pulled>> {
-        self.subscribed.as_ref()?.pulled.as_ref()
-    }
-
-    fn is_blank(&self) -> bool {
-        self.subscribed.is_none() && self.overrides == GroupSettings::default()
-    }
-
-    fn begin(
-        &mut self,
-        handle: SubscriptionHandle,
-        base: Subscription,
-        asked: GroupSettings,
-        pulled: Option<Arc<Pulled>>,
-    ) -> Result<()> {
-        let subscribed = self.subscribed.insert(Subscribed { handle, base, asked, pulled });
-        Ok(subscribed.follow_pause(&self.overrides)?)
-    }
-
-    /// One that an error has stopped is tried afresh by the next consumer.
-    fn forget_if_stopped(&mut self) {
-        self.subscribed.take_if(|subscribed| subscribed.handle.has_stopped());
-    }
-
-    /// Ends a subscription that nobody is receiving from. One that is pushed to is not ours to end,
-    /// and the store refuses whatever it is in the way of.
-    fn release(&mut self, group: &str, which: &str) -> Result<()> {
-        let Some(pulled) = self.pulled() else { return Ok(()) };
-        if Arc::strong_count(pulled) > 1 || pulled.leases.has_any() {
-            let refusal = format!("group {group:?} is in use: it has consumers {which}");
-            return Err(Error::new(Code::GroupInUse, refusal));
-        }
-        let handle = pulled.receiver.handle();
-        self.subscribed = None;
-        Ok(handle.wait_stopped(TIME_TO_STOP)?)
-    }
-}
-
-impl Subscribed {
-    fn configure(&mut self, asked: &GroupSettings, overrides: &GroupSettings) -> Result<()> {
-        self.handle.reconfigure(|_| overrides.apply_to(asked.apply_to(self.base.clone())))?;
-        self.asked = asked.clone();
-        Ok(self.follow_pause(overrides)?)
-    }
-
-    fn follow_pause(&self, overrides: &GroupSettings) -> ferrylog::Result<()> {
-        match overrides.paused.or(self.asked.paused) {
-            Some(true) => self.handle.pause(),
-            _ => self.handle.resume(),
-        }
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ferrylog::{Failure, Lease};
 use parking_lot::{Condvar, Mutex};
 
-use crate::api::{Answered, Fate, LeaseToken, Leased, Next};
+use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE, Next};
 use crate::{Result, runtime};
 
 /// How often expired leases are looked for while any is out. The engine ends them on time by
@@ -103,7 +103,7 @@ impl Leases {
     }
 
     pub fn extend(&self, tokens: &[LeaseToken], time: Duration) -> Answered {
-        let table = self.table.lock();
+        let (table, time) = (self.table.lock(), time.min(MAX_LEASE));
         let is_expired = |token: &LeaseToken| {
             table.out.get(token).is_none_or(|lease| lease.extend(time).is_err())
         };

@@ -4,26 +4,32 @@ mod access;
 mod groups;
 mod leases;
 mod letters;
+mod managed;
+mod pulled;
 mod reading;
 mod receiving;
 mod repeats;
+mod room;
 mod sending;
+mod slot;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{Producer, ProducerOptions, Record, Store, Subscription, SubscriptionHandle};
+use ferrylog::{Producer, ProducerOptions, Record, Store, Subscription};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::MAX_WAIT;
-use crate::server::Metrics;
+use crate::server::{Memory, Metrics};
 use crate::{Code, Error, Result, runtime};
 use groups::{Groups, Prepare};
+pub use managed::Managed;
 pub(crate) use receiving::Thread;
 use repeats::Repeats;
+pub(crate) use room::{RoomWait, Step};
 
 /// A reply takes no more messages once it has this much of them.
 const MAX_REPLY_BYTES: usize = 4 << 20;
@@ -49,11 +55,12 @@ pub(crate) struct Core {
     pub name: Option<String>,
     pub producer: Producer,
     pub metrics: Metrics,
+    pub memory: Memory,
     groups: Groups,
     repeats: Repeats,
     /// Held from reading a topic's settings to writing them, or that could undo another's change.
     changing_topics: Mutex<()>,
-    /// From then on nothing new is sent or leased.
+    /// From then on nothing new is leased, and nothing waits.
     closing: CancellationToken,
     /// From then on no request is read.
     pub closed: CancellationToken,
@@ -98,41 +105,27 @@ impl Service {
 
     /// As [`Self::new`], with options.
     pub fn with_options(store: &Store, ServiceOptions { name, prepare }: ServiceOptions) -> Self {
+        let closing = CancellationToken::new();
+        let options = ProducerOptions::new().timeout(MAX_WAIT).max_wait_for_room(Duration::ZERO);
         Self(Arc::new(Core {
             store: store.clone(),
             name,
-            producer: Producer::with_options(store, ProducerOptions::new().timeout(MAX_WAIT)),
+            producer: Producer::with_options(store, options),
             metrics: Metrics::default(),
-            groups: Groups::new(store, prepare),
+            memory: Memory::default(),
+            groups: Groups::new(store, prepare, closing.clone()),
             repeats: Repeats::default(),
             changing_topics: Mutex::default(),
-            closing: CancellationToken::new(),
+            closing,
             closed: CancellationToken::new(),
             connections: TaskTracker::new(),
         }))
     }
 
-    /// Starts a subscription of your own, by calling `subscribe`, so that operators can watch it and
-    /// change its settings through the API. `subscription` must be for this topic and group.
-    ///
-    /// # Errors
-    ///
-    /// That of `subscribe`, or [`Code::GroupInUse`] if the group has consumers.
-    pub fn manage(
-        &self,
-        topic: &str,
-        group: &str,
-        subscription: Subscription,
-        subscribe: impl FnOnce(Subscription) -> ferrylog::Result<SubscriptionHandle>,
-    ) -> Result<SubscriptionHandle> {
-        self.0.groups.push(topic, group, subscription, subscribe)
-    }
-
-    /// Drains it. New sends and receives are refused at once. Leases that are out get up to
-    /// `timeout` to be answered, and the rest are given back at no cost in attempts. Then the store
-    /// is synced, and the listeners close once their requests have ended.
-    ///
-    /// It leaves alone the store, and the subscriptions that it [manages](Self::manage).
+    /// Drains it. Nothing more is leased or [pushed](Self::manage), and nothing waits. The leases
+    /// and calls that are out get up to `timeout`, and the remaining leases are given back at no cost
+    /// in attempts. Sends are taken until then, since a handler may make them. Then the store is
+    /// synced, and the listeners close once their requests have ended.
     pub fn shutdown(&self, timeout: Duration) -> Result<()> {
         let (core, started) = (&self.0, Instant::now());
         core.closing.cancel();
@@ -151,12 +144,23 @@ impl Service {
 }
 
 impl Core {
+    /// Passes until a drain begins.
     pub fn check_takes_work(&self) -> Result<()> {
-        if self.closing.is_cancelled() {
-            return Err(Error::new(Code::Closed, "the broker is shutting down"));
-        }
-        Ok(self.store.check_open()?)
+        self.check_before(&self.closing)
     }
+
+    /// Passes until it ends.
+    fn check_takes_sends(&self) -> Result<()> {
+        self.check_before(&self.closed)
+    }
+
+    fn check_before(&self, stage: &CancellationToken) -> Result<()> {
+        if stage.is_cancelled() { Err(shutting_down()) } else { Ok(self.store.check_open()?) }
+    }
+}
+
+fn shutting_down() -> Error {
+    Error::new(Code::Closed, "the broker is shutting down")
 }
 
 /// About what a message adds to a reply.

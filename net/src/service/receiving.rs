@@ -2,18 +2,20 @@
 
 use std::mem;
 use std::pin::pin;
-use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use ferrylog::Lease;
 
-use super::groups::Pulled;
+use super::pulled::{Pulled, Visit};
 use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait, weight};
 use crate::api::text::millis;
-use crate::api::{Drained, Receive, Received};
+use crate::api::{Drained, MAX_LEASE, Receive, Received};
 use crate::server::blocking;
 use crate::{Error, Result};
+
+/// A request that wants only retries cannot wait in line, where it might be woken for any message.
+const MOMENT: Duration = Duration::from_millis(10);
 
 /// Where the part that may wait for the disk is done.
 pub(crate) enum Thread {
@@ -52,14 +54,19 @@ impl Core {
         topic: &str,
         group: &str,
         request: &Receive,
-    ) -> Result<(Received, Option<Arc<Pulled>>)> {
+    ) -> Result<(Received, Option<Visit>)> {
         let mut received = Received::default();
         if !request.ack.is_empty() {
             received.expired = self.groups.leases(topic, group)?.ack(&request.ack)?.expired;
         }
         let pulled = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
-            self.fill(&pulled, request, &mut received, || pulled.receiver.receive(Duration::ZERO))?;
+            self.fill(&pulled, request, &mut received, || {
+                match wants_only_retries(&pulled, request) {
+                    true => pulled.receiver.receive_retry(),
+                    false => pulled.receiver.receive(Duration::ZERO),
+                }
+            })?;
             Ok(pulled)
         });
         match pulled {
@@ -78,6 +85,10 @@ impl Core {
         received: &mut Received,
     ) -> Result<()> {
         if request.wait_ms == 0 && !request.drain {
+            return Ok(());
+        }
+        if wants_only_retries(pulled, request) {
+            tokio::time::sleep(bounded_wait(request.wait_ms).min(MOMENT)).await;
             return Ok(());
         }
         let (receiver, handle) = (&pulled.receiver, pulled.receiver.handle());
@@ -115,7 +126,7 @@ impl Core {
             };
             if let Some(lease_ms) = request.lease_ms {
                 // One that has expired already is found to be so when it is answered.
-                let _ = lease.extend(Duration::from_millis(lease_ms));
+                let _ = lease.extend(Duration::from_millis(lease_ms).min(MAX_LEASE));
             }
             bytes += weight(&lease);
             leases.push(lease);
@@ -125,6 +136,10 @@ impl Core {
         received.messages = pulled.leases.hand_out(leases);
         Ok(())
     }
+}
+
+fn wants_only_retries(pulled: &Pulled, request: &Receive) -> bool {
+    request.max_retrying.is_some_and(|most| pulled.receiver.retrying() >= most)
 }
 
 fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {

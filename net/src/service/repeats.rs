@@ -7,18 +7,19 @@
 use std::collections::{BTreeMap, HashMap};
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::{Broker, Durability, Message, QueueId, Request, Store};
 use parking_lot::Mutex;
 
-use super::{Core, bounded_wait};
+use super::{Core, RoomWait, Step};
 use crate::api::parcels::{Answer, Call, Parcel};
 use crate::api::{MAX_WAIT, Receipt};
 use crate::{Code, Error, Result};
 
-/// Beyond either, the lanes that have been quiet for longest are forgotten.
+/// Beyond this, the lane that has been quiet for longest is forgotten.
 const MAX_LANES: usize = 10_000;
+/// Beyond this the largest is, so that one producer cannot make it forget the others.
 const MAX_RECEIPTS: usize = 1_000_000;
 
 #[derive(Default)]
@@ -47,8 +48,28 @@ struct Lane {
 }
 
 impl Core {
-    pub fn store_parcels(&self, topic: &str, call: Call) -> Result<Vec<Answer>> {
-        self.check_takes_work()?;
+    /// Only the first parcel waits for room, or the answers to those before it would wait too.
+    pub fn try_parcels(
+        &self,
+        topic: &str,
+        call: Call,
+        wait: &RoomWait,
+    ) -> Result<Step<Vec<Answer>>> {
+        let waits = Vec::from_iter(call.parcels.iter().map(|parcel| parcel.wait_ms));
+        let mut answers = self.store_parcels(topic, call)?;
+        if let Some((Answer::Error(refusal), &wait_ms)) = answers.iter().zip(&waits).next_back() {
+            match wait.pause_after(refusal.clone(), self, topic, Some(wait_ms)) {
+                Ok(pause) if answers.len() == 1 => return Ok(Step::AgainAfter(pause)),
+                Err(error) if error.code() != Code::Closed => {}
+                Err(closed) if answers.len() == 1 => return Err(closed),
+                _ => drop(answers.pop()),
+            }
+        }
+        Ok(Step::Done(answers))
+    }
+
+    fn store_parcels(&self, topic: &str, call: Call) -> Result<Vec<Answer>> {
+        self.check_takes_sends()?;
         if call.parcels.iter().any(|parcel| parcel.messages.is_empty()) {
             return Err(Error::new(Code::Invalid, "a parcel has at least one message"));
         }
@@ -78,12 +99,20 @@ impl Lanes {
         if let Some(entry) = self.entries.get_mut(key) {
             self.receipts = self.receipts - mem::replace(&mut entry.receipts, receipts) + receipts;
         }
-        while (self.entries.len() > MAX_LANES || self.receipts > MAX_RECEIPTS)
-            && let Some((quietest, _)) = self.entries.iter().min_by_key(|(_, entry)| entry.used)
-            && let Some(forgotten) = self.entries.remove(&quietest.clone())
+        while let Some(key) = self.next_to_forget()
+            && let Some(forgotten) = self.entries.remove(&key)
         {
             self.receipts -= forgotten.receipts;
         }
+    }
+
+    fn next_to_forget(&self) -> Option<(u64, String)> {
+        let chosen = match self.entries.iter() {
+            all if self.receipts > MAX_RECEIPTS => all.max_by_key(|(_, entry)| entry.receipts),
+            all if all.len() > MAX_LANES => all.min_by_key(|(_, entry)| entry.used),
+            _ => None,
+        };
+        chosen.map(|(key, _)| key.clone())
     }
 }
 
@@ -152,9 +181,9 @@ impl Lane {
     }
 }
 
-fn for_store(Parcel { queue, mut messages, sync, wait_ms, .. }: Parcel) -> ferrylog::Parcel {
+fn for_store(Parcel { queue, mut messages, sync, .. }: Parcel) -> ferrylog::Parcel {
     if sync == Some(true) {
         messages = messages.into_iter().map(|one| one.durability(Durability::Sync)).collect();
     }
-    ferrylog::Parcel::new(QueueId(queue), messages, sync == Some(false), bounded_wait(wait_ms))
+    ferrylog::Parcel::new(QueueId(queue), messages, sync == Some(false), Duration::ZERO)
 }

@@ -1,47 +1,56 @@
 //! Storing what callers send.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::mem;
 
 use ferrylog::{Durability, Message, QueueId, Target};
 
-use super::Core;
+use super::{Core, RoomWait, Step};
 use crate::api::{Batch, Receipt};
 use crate::{Error, Result};
-
-/// On a topic that blocks, each message of a batch may wait. The caller must hear how far they have
-/// got before it gives up.
-const MAX_TIME: Duration = Duration::from_secs(20);
 
 fn target(topic: &str, queue: Option<u32>) -> Target<'_> {
     queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, QueueId(queue)))
 }
 
 impl Core {
-    pub(super) fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
-        self.check_takes_work()?;
-        ferrylog::check_topic_name(topic)?;
-        let mut receipts: Vec<Receipt> = Vec::with_capacity(batch.messages.len());
-        let sent = if batch.atomic {
-            let sent = self.producer.send_batch(target(topic, batch.queue), &batch.messages);
-            sent.map(|sent| receipts.extend(sent.into_iter().map(Receipt::from)))
-        } else {
-            // Deferred, so that they share their syncs.
-            let started = Instant::now();
-            batch.messages.iter().try_for_each(|message| {
-                if started.elapsed() > MAX_TIME {
-                    return Err(ferrylog::Error::TimedOut { what: "room", after: MAX_TIME });
-                }
-                let sent = self.producer.send_deferred(target(topic, batch.queue), message);
-                sent.map(|receipt| receipts.push(receipt.into()))
-            })
-        };
-        self.sync_if_owed(topic, batch, &receipts)
+    /// Stores as much as there is room for, of what `stored` has no receipt for yet.
+    pub fn try_send(
+        &self,
+        topic: &str,
+        batch: &Batch,
+        stored: &mut Vec<Receipt>,
+        wait: &mut RoomWait,
+    ) -> Result<Step<Vec<Receipt>>> {
+        let before = stored.len();
+        let sent = self.append(topic, batch, stored);
+        self.sync_if_owed(topic, batch, &stored[before..])
             .map_err(|cause| ferrylog::Error::OutcomeUnknown { cause: Box::new(cause) })?;
-        match sent {
-            Ok(()) => Ok(receipts),
-            Err(refusal) => Err(Error::from(refusal).after(receipts)),
+        let Err(refusal) = sent else { return Ok(Step::Done(mem::take(stored))) };
+        if stored.len() > before {
+            wait.note_progress();
         }
+        let pause = wait.pause_after(refusal, self, topic, batch.wait_ms);
+        pause.map(Step::AgainAfter).map_err(|error| error.after(mem::take(stored)))
+    }
+
+    fn append(&self, topic: &str, batch: &Batch, stored: &mut Vec<Receipt>) -> Result<()> {
+        self.check_takes_sends()?;
+        ferrylog::check_topic_name(topic)?;
+        if batch.must_exist {
+            self.store.topic(topic)?;
+        }
+        stored.reserve(batch.messages.len());
+        if batch.atomic {
+            let receipts = self.producer.send_batch(target(topic, batch.queue), &batch.messages)?;
+            stored.extend(receipts.into_iter().map(Receipt::from));
+            return Ok(());
+        }
+        for message in batch.messages.iter().skip(stored.len()) {
+            // Deferred, so that they share their syncs.
+            stored.push(self.producer.send_deferred(target(topic, batch.queue), message)?.into());
+        }
+        Ok(())
     }
 
     fn sync_if_owed(&self, topic: &str, batch: &Batch, stored: &[Receipt]) -> ferrylog::Result<()> {
@@ -67,7 +76,15 @@ impl Core {
         queue: Option<u32>,
         message: Message<'_>,
     ) -> Result<Receipt> {
-        self.check_takes_work()?;
-        Ok(self.producer.send_async(target(topic, queue), message).await?.into())
+        let wait = RoomWait::new();
+        loop {
+            self.check_takes_sends()?;
+            let pause = match self.producer.send_async(target(topic, queue), message.clone()).await
+            {
+                Ok(receipt) => return Ok(receipt.into()),
+                Err(refusal) => wait.pause_after(Error::from(refusal), self, topic, None)?,
+            };
+            tokio::time::sleep(pause).await;
+        }
     }
 }

@@ -7,14 +7,20 @@ use std::time::Duration;
 
 use ferrylog::Failure;
 use ferrylog_net::{Access, Code, Consumer, Ending, Event};
+use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
 
-use crate::{Served, label, receive};
+use crate::{HOUR, SECOND, Served, client, label, receive};
 
 fn draining() -> Consumer {
     let mut request = receive();
     request.drain = true;
     Consumer::new(TOPIC, GROUP).request(request).timeout(Duration::MAX)
+}
+
+#[track_caller]
+fn assert_drained(ending: ferrylog_net::Result<Ending>) {
+    assert!(matches!(ending, Ok(Ending::Drained { held: 0, .. })), "{ending:?}");
 }
 
 #[test]
@@ -34,7 +40,7 @@ fn consumers_here_and_elsewhere_share_a_group_in_key_order() {
     thread::scope(|scope| {
         let brokers: [&dyn Access; 3] = [&served.client, &served.client, &served.service];
         for consumer in brokers.map(|broker| scope.spawn(move || run(broker))) {
-            assert_eq!(consumer.join().unwrap().unwrap(), Ending::Drained { held: 0 });
+            assert_drained(consumer.join().unwrap());
         }
     });
     let handled = Vec::from_iter(handled.into_inner().unwrap().into_values());
@@ -66,7 +72,7 @@ fn a_panic_is_a_failed_attempt_and_is_told() {
         assert_eq!(attempt.message.attempt, 2, "as the test intends");
         Ok(())
     });
-    assert_eq!(ending.unwrap(), Ending::Drained { held: 0 });
+    assert_drained(ending);
     assert_eq!(events.drain(), ["m#1: the handler panicked"]);
 }
 
@@ -90,7 +96,8 @@ fn a_long_call_keeps_its_lease() {
         }
         Ok(())
     });
-    assert_eq!((ending.unwrap(), calls.drain()), (Ending::Drained { held: 0 }, vec!["m#1".into()]));
+    assert_drained(ending);
+    assert_eq!(calls.drain(), ["m#1"]);
 }
 
 #[test]
@@ -108,4 +115,40 @@ fn a_stop_lets_the_running_call_finish_and_starts_no_other() {
 fn a_refusal_ends_the_run_before_any_call() {
     let refusal = Consumer::new("missing", GROUP).run(&Served::new().client, |_| unreachable!());
     assert_eq!(refusal.unwrap_err().code(), Code::TopicNotFound);
+}
+
+#[test]
+fn under_a_limit_a_message_that_fails_is_retried_and_no_other_is_begun() {
+    let (served, calls) = (Served::holding(["1:a", "2:b", "3:c", "d"]), Inbox::default());
+    let ending = draining().limit(2).run(&served.client, |attempt| {
+        calls.put(label(attempt.message));
+        if attempt.message.attempt < 3 { Err("not yet".into()) } else { Ok(()) }
+    });
+    let mut calls = calls.drain();
+    calls.sort_unstable();
+    assert_eq!(ending.unwrap(), Ending::LimitReached);
+    assert_eq!(calls, ["a#1", "a#2", "a#3", "b#1", "b#2", "b#3"]);
+}
+
+#[test]
+fn a_call_hears_that_its_lease_is_lost_and_does_not_count_towards_the_limit() {
+    let (served, mut request) = (Served::holding(["m"]), receive());
+    request.settings.timeout_ms = Some(30);
+    let consumer = draining().request(request).workers(1).limit(1);
+    let ending = consumer.run(&served.client, |attempt| {
+        if attempt.message.attempt == 1 {
+            served.clock.advance(HOUR);
+            until(|| served.fixture.stats(GROUP).retrying == 1 && attempt.is_cancelled());
+        }
+        Ok(())
+    });
+    assert_eq!((ending.unwrap(), served.fixture.stats(GROUP).pending), (Ending::LimitReached, 0));
+}
+
+#[test]
+fn an_extension_that_gets_no_answer_is_given_up_while_the_lease_lasts() {
+    let silent = Peer::start(&Port::reserve(), |_, _| {});
+    let lease = "0".repeat(32).parse().unwrap();
+    let error = client(&silent.url).extend(TOPIC, GROUP, &[lease], 5 * SECOND).unwrap_err();
+    assert!(error.is_unanswered(), "{error}");
 }

@@ -110,3 +110,9 @@ fn nonsense_is_refused_in_json_and_makes_nothing() {
     let topics = served.client.stats().unwrap();
     assert_eq!((topics.len(), topics[0].groups.len()), (1, 0));
 }
+
+#[test]
+fn without_the_token_not_even_health_has_its_body_read() {
+    let unfinished = "GET /health HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1000000\r\n\r\n";
+    with_token().ask(unfinished).refuses(401, "unauthorized");
+}

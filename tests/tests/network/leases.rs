@@ -5,7 +5,7 @@ use std::thread;
 use ferrylog::Failure;
 use ferrylog_net::api::{Fail, Next, Order};
 use ferrylog_net::{Access, Code};
-use ferrylog_tests::{GROUP, TOPIC, until};
+use ferrylog_tests::{GROUP, PATIENCE, TOPIC, until};
 
 use crate::{HOUR, RECEIVE, SECOND, Served, labels, receive, request};
 
@@ -111,4 +111,40 @@ fn a_topic_that_is_made_again_has_its_groups_afresh() {
     served.client.delete_topic(TOPIC).unwrap();
     served.ask(request("POST /v1/topics/orders/messages", "new"));
     served.expect("new#1");
+}
+
+#[test]
+fn a_filter_passes_over_nothing_while_no_consumer_is_asking() {
+    let (served, mut filtered) = (Served::new(), receive());
+    filtered.tags = Some("other".into());
+    assert!(served.client.receive(TOPIC, GROUP, &filtered).unwrap().messages.is_empty());
+    served.fixture.send(["m"]);
+    // Time enough for a subscription that still ran to get there.
+    served.client.sync(TOPIC).unwrap();
+    assert!(!served.client.live(TOPIC, GROUP).unwrap().running.unwrap().paused);
+    served.expect("m#1");
+}
+
+#[test]
+fn no_lease_lasts_for_longer_than_twelve_hours() {
+    let (served, mut request) = (Served::holding(["m"]), receive());
+    (request.lease_ms, request.settings.timeout_ms) = (Some(u64::MAX), Some(u64::MAX));
+    let received = served.client.receive(TOPIC, GROUP, &request).unwrap();
+    assert_eq!(received.lease_ms, 12 * 3_600_000);
+    served.client.extend(TOPIC, GROUP, &[received.messages[0].lease], 100 * HOUR).unwrap();
+    served.clock.advance(12 * HOUR);
+    served.expect("m#2");
+}
+
+#[test]
+fn whatever_is_asked_during_a_drain_the_leases_can_be_answered() {
+    let served = Served::holding(["m"]);
+    let lease = served.expect("m#1");
+    thread::scope(|scope| {
+        scope.spawn(|| served.service.shutdown(PATIENCE).unwrap());
+        until(|| served.client.live(TOPIC, GROUP).unwrap().running.is_none());
+        let refusal = served.client.override_settings(TOPIC, GROUP, &Default::default());
+        assert_eq!(served.client.ack(TOPIC, GROUP, &[lease]).unwrap().expired, []);
+        assert_eq!(refusal.unwrap_err().code(), Code::Closed);
+    });
 }

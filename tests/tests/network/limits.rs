@@ -95,3 +95,35 @@ fn a_consumer_that_waits_is_not_a_slow_client() {
     let reply = served.ask(request(&format!("POST {RECEIVE}"), r#"{"wait_ms": 1200}"#));
     assert_eq!(reply.json()["messages"].as_array().map(Vec::len), Some(0));
 }
+
+#[test]
+fn replies_that_nobody_reads_take_only_so_much_memory() {
+    let (served, read) = (Served::new(), request("GET /v1/topics/orders/queues/0/messages", ""));
+    served
+        .fixture
+        .store
+        .ensure_topic(ferrylog_tests::TOPIC, TopicOptions::new().max_body_bytes(32 << 20))
+        .unwrap();
+    served.fixture.queue().append(Message::new(vec![b'x'; 32 << 20])).unwrap();
+    let unread = [(); 8].map(|()| served.connect(&read));
+    unread.iter().for_each(|connection| assert_eq!(connection.peek(&mut [0]).unwrap(), 1));
+
+    let head = |connection: TcpStream| std::io::read_to_string(connection.take(12)).unwrap();
+    assert_eq!(head(served.connect(&read)), "HTTP/1.1 503");
+    served.client.stats().unwrap();
+    drop(unread);
+    until(|| head(served.connect(&read)) == "HTTP/1.1 200");
+}
+
+#[test]
+fn a_producers_call_has_no_more_messages_than_a_batch() {
+    let (served, messages) = (Served::new(), [r#"{"body":""}"#; 60_000].join(","));
+    let parcel =
+        |number| format!(r#"{{"number": {number}, "queue": 0, "messages": [{messages}]}}"#);
+    let call = format!(
+        r#"{{"producer": 1, "call": 1, "settled_below": 0, "queues": 1, "parcels": [{}, {}]}}"#,
+        parcel(1),
+        parcel(2)
+    );
+    served.ask(request("POST /v1/topics/orders/parcels", &call)).refuses(400, "invalid");
+}

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod consumers;
+mod full_topics;
 mod guards;
 mod leases;
 mod limits;
@@ -19,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{StoreOptions, TopicOptions};
+use ferrylog::{Brokers, Producer, ProducerOptions, StoreOptions, TopicOptions};
 use ferrylog_net::api::{LeaseToken, Leased, Receive};
 use ferrylog_net::{Access, Client, ClientOptions, HttpOptions, Listener, Service};
 use ferrylog_tests::loopback::{Packet, Port};
@@ -59,6 +60,11 @@ impl Served {
         let served = Self::new();
         served.fixture.send(messages);
         served
+    }
+
+    fn producer(&self) -> Producer {
+        let brokers = Brokers::new().with("only", self.client.clone()).unwrap();
+        Producer::with_name_server(brokers, ProducerOptions::new().timeout(PATIENCE))
     }
 
     /// A connection on which these bytes have been sent.

@@ -1,17 +1,12 @@
 //! What is sent, and what is refused.
 
-use ferrylog::{Brokers, Error, Message, Producer, ProducerOptions, Record, TopicOptions};
+use ferrylog::{Error, Message, Record, TopicOptions};
 use ferrylog_net::api::Batch;
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, texts};
+use ferrylog_tests::{GROUP, TOPIC, read_all, texts};
 use proptest::prelude::*;
 
 use crate::{HOUR, Served, labels};
-
-fn producer(served: &Served) -> Producer {
-    let brokers = Brokers::new().with("only", served.client.clone()).unwrap();
-    Producer::with_name_server(brokers, ProducerOptions::new().timeout(PATIENCE))
-}
 
 fn batch<const N: usize>(bodies: [&'static str; N]) -> Batch {
     Batch::new(bodies.map(Message::new).into())
@@ -20,7 +15,7 @@ fn batch<const N: usize>(bodies: [&'static str; N]) -> Batch {
 #[test]
 fn any_message_comes_back_as_it_was_sent() {
     let served = Served::new();
-    let (producer, label) = (producer(&served), "[^\0]{0,9}");
+    let (producer, label) = (served.producer(), "[^\0]{0,9}");
     let bodies = prop_oneof![any::<Vec<u8>>(), "(?s).*".prop_map(String::into_bytes)];
     proptest!(|(body in bodies, key in label, tag in label, value in label)| {
         let message = Message::new(body).key(key).tag(tag).header("é\n", value);
@@ -46,7 +41,7 @@ fn any_message_comes_back_as_it_was_sent() {
 #[test]
 fn a_delay_and_a_dedup_id_cross_the_network() {
     let served = Served::new();
-    let (producer, message) = (producer(&served), Message::new("m").delay(HOUR).dedup_id("id"));
+    let (producer, message) = (served.producer(), Message::new("m").delay(HOUR).dedup_id("id"));
     let first = producer.send(TOPIC, &message).unwrap();
     let again = served.client.send(TOPIC, &Batch::new(vec![message])).unwrap()[0];
     assert_eq!((first.duplicate, again.duplicate, again.id), (false, true, first.id));
@@ -76,7 +71,7 @@ fn what_is_too_much_for_one_request_goes_in_several() {
 
     let refusal = served.client.send(TOPIC, &Batch::new(messages.clone())).unwrap_err();
     assert!(refusal.receipts().iter().map(|receipt| receipt.offset).eq(0..70));
-    let mut results = producer(&served).send_each(TOPIC, messages);
+    let mut results = served.producer().send_each(TOPIC, messages);
     assert!(matches!(results.remove(70), Err(Error::TooLarge { limit: 2000, .. })));
     assert!(results.iter().all(Result::is_ok));
     bodies.remove(70);
@@ -87,9 +82,18 @@ fn what_is_too_much_for_one_request_goes_in_several() {
 fn a_producer_hears_of_a_full_topic_as_from_a_store() {
     let served = Served::with(TopicOptions::new().max_bytes(256 << 10), HttpOptions::new());
     served.available();
-    let (producer, body) = (producer(&served), [0; 10_000]);
+    let (producer, body) = (served.producer(), [0; 10_000]);
     let error = (0..100).find_map(|_| producer.send(TOPIC, Message::new(&body)).err()).unwrap();
     let local = served.fixture.queue().append(Message::new(&body)).unwrap_err();
     assert!(matches!(error, Error::TopicFull { .. }), "{error}");
     assert_eq!(error.to_string(), local.to_string());
+}
+
+#[test]
+fn more_messages_than_a_batch_may_have_go_in_several() {
+    let (served, messages) = (Served::new(), vec![Message::new(""); Batch::MAX_MESSAGES + 1]);
+    assert_eq!(
+        served.client.send(TOPIC, &Batch::new(messages.clone())).unwrap().len(),
+        messages.len()
+    );
 }

@@ -1,9 +1,9 @@
 //! A group's live settings.
 
 use ferrylog::{Delivery, Dispatcher};
-use ferrylog_net::api::GroupSettings;
+use ferrylog_net::api::{GroupSettings, Live};
 use ferrylog_net::{Access, Code};
-use ferrylog_tests::{GROUP, Inbox, TOPIC, subscription};
+use ferrylog_tests::{GROUP, Inbox, PATIENCE, TOPIC, subscription};
 
 use crate::{Served, receive};
 
@@ -47,7 +47,8 @@ fn a_subscription_of_the_programs_own_can_be_watched_and_paused() {
         Ok(())
     };
     let subscribe = |subscription| dispatcher.subscribe(subscription, handler);
-    let handle = served.service.manage(TOPIC, GROUP, subscription(), subscribe).unwrap();
+    let managed = served.service.manage(TOPIC, GROUP).unwrap();
+    let handle = managed.start(subscription(), subscribe).unwrap();
 
     set(&served, |settings| settings.paused = Some(true)).unwrap();
     let running = served.client.live(TOPIC, GROUP).unwrap().running.unwrap();
@@ -55,4 +56,17 @@ fn a_subscription_of_the_programs_own_can_be_watched_and_paused() {
     served.fixture.send(["m"]);
     set(&served, |_| {}).unwrap();
     assert_eq!(handled.take(), b"m");
+
+    handle.unsubscribe();
+    handle.wait_stopped(PATIENCE).unwrap();
+    let refusal = served.client.receive(TOPIC, GROUP, &receive()).unwrap_err();
+    assert_eq!(refusal.code(), Code::GroupInUse);
+    drop(managed);
+    assert!(served.available().is_empty());
+}
+
+#[test]
+fn a_client_passes_over_a_setting_that_it_does_not_know() {
+    let live: Live = serde_json::from_str(r#"{"settings": {"rate": 2, "newer": 1}}"#).unwrap();
+    assert_eq!(live.settings.rate, Some(2.0));
 }

@@ -52,7 +52,7 @@ impl Outlet {
                 });
             // A little less than all, so that the sender hears why rather than of a timeout.
             let max_wait_for_room = if send.waits_for_room && !has_untried {
-                time_left / 10 * 9
+                (time_left / 10 * 9).min(self.common.options.max_wait_for_room)
             } else {
                 Duration::ZERO
             };

@@ -37,6 +37,7 @@ async fn receive(
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
 ) -> Result<Json<Received>> {
+    context.service.0.memory.check_room_for_reply()?;
     context.service.receive_on(Thread::Another, &topic, &group, parse(&body)?).await.map(Json)
 }
 

@@ -2,6 +2,7 @@
 
 use axum::Json;
 use axum::extract::{Path, Query, State};
+use axum::response::Response;
 use bytes::Bytes;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -27,8 +28,8 @@ async fn dead_letters(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     Query(query): Query<LetterQuery>,
-) -> Result<Json<LetterPage>> {
-    context.run(move |access| access.dead_letters(&topic, &group, &query)).await.map(Json)
+) -> Result<Response> {
+    context.run_for_page(move |access| access.dead_letters(&topic, &group, &query)).await
 }
 
 /// Have dead letters delivered again

@@ -15,13 +15,14 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfTopic;
+use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
 use crate::api::{Batch, Growth, Page, ReadQuery, Receipt};
 use crate::server::Context;
 use crate::server::body::parse;
-use crate::{Access, Result, Service};
+use crate::service::{Core, RoomWait};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -85,8 +86,10 @@ async fn send_many(
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
 ) -> Result<Response> {
-    let send = move |service: &Service| {
-        Ok(Json(Receipts { receipts: service.send(&topic, &parse(&body)?)? }).into_response())
+    let mut stored: Vec<Receipt> = Vec::new();
+    let send = move |core: &Core, wait: &mut RoomWait| {
+        let step = core.try_send(&topic, &parse(&body)?, &mut stored, wait)?;
+        Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
     };
     context.run_send(send).await
 }
@@ -102,8 +105,9 @@ async fn send_parcels(
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
 ) -> Result<Response> {
-    let send = move |Service(core): &Service| {
-        Ok(Json(Answers { answers: core.store_parcels(&topic, parse(&body)?)? }).into_response())
+    let send = move |core: &Core, wait: &mut RoomWait| {
+        let step = core.try_parcels(&topic, parse(&body)?, wait)?;
+        Ok(step.map(|answers| Json(Answers { answers }).into_response()))
     };
     context.run_send(send).await
 }
@@ -151,8 +155,5 @@ async fn read(
     Path(OfQueue { topic, queue }): Path<OfQueue>,
     Query(query): Query<ReadQuery>,
 ) -> Result<Response> {
-    let read = move |access: &dyn Access| {
-        Ok(Json(access.read(&topic, QueueId(queue), &query)?).into_response())
-    };
-    context.run(read).await
+    context.run_for_page(move |access| access.read(&topic, QueueId(queue), &query)).await
 }

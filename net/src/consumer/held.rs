@@ -1,0 +1,56 @@
+//! The leases of a consumer's running calls, and how long each is known to last.
+
+use std::collections::HashMap;
+use std::time::Instant;
+
+use ferrylog::MessageId;
+use parking_lot::Mutex;
+
+use crate::api::{LeaseToken, Leased};
+
+#[derive(Debug, Default)]
+pub(super) struct Held(Mutex<HashMap<LeaseToken, Call>>);
+
+#[derive(Debug)]
+struct Call {
+    id: MessageId,
+    deadline: Instant,
+    lease_end: Instant,
+}
+
+impl Held {
+    /// Any other lease on the same message is void, as after a restart of the broker.
+    pub fn add(&self, message: &Leased, deadline: Instant, lease_end: Instant) {
+        let (id, mut calls) = (message.record.id(), self.0.lock());
+        calls.retain(|_, call| call.id != id);
+        calls.insert(message.lease, Call { id, deadline, lease_end });
+    }
+
+    pub fn has(&self, lease: LeaseToken) -> bool {
+        self.0.lock().get(&lease).is_some_and(|call| Instant::now() < call.lease_end)
+    }
+
+    /// Those whose calls are within their timeout.
+    pub fn worth_extending(&self) -> Vec<LeaseToken> {
+        let (now, calls) = (Instant::now(), self.0.lock());
+        calls.iter().filter(|(_, call)| now < call.deadline).map(|(&lease, _)| lease).collect()
+    }
+
+    pub fn extend(&self, leases: &[LeaseToken], lease_end: Instant) {
+        let mut calls = self.0.lock();
+        for lease in leases {
+            calls.entry(*lease).and_modify(|call| call.lease_end = lease_end);
+        }
+    }
+
+    pub fn remove(&self, leases: &[LeaseToken]) {
+        let mut calls = self.0.lock();
+        for lease in leases {
+            calls.remove(lease);
+        }
+    }
+
+    pub fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
