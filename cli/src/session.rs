@@ -16,6 +16,7 @@ pub const WAIT_FOR_OWNER: Duration = Duration::from_secs(2);
 /// For another command that has won the race to take over, and is recovering the store.
 const WAIT_FOR_SUCCESSOR: Duration = Duration::from_secs(60);
 const LOOK_EVERY: Duration = Duration::from_millis(10);
+const PAUSE_DURING_DRAIN: Duration = Duration::from_millis(100);
 /// How long an owner that ends waits for the other commands' calls that are running.
 const DRAIN_FOR: Duration = Duration::from_secs(60);
 
@@ -97,7 +98,7 @@ impl Session {
         let has_left = matches!(self.role, Role::Guest(_)) && (is_leaving || error.is_unanswered());
         if has_left {
             if is_leaving {
-                thread::sleep(LOOK_EVERY);
+                thread::sleep(PAUSE_DURING_DRAIN);
             }
             self.role =
                 Role::find(&self.location, false, self.sharing.as_ref(), WAIT_FOR_SUCCESSOR)

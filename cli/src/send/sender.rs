@@ -191,6 +191,11 @@ impl Sender {
         stalled_for: Duration,
     ) -> Result<bool> {
         let Some(session) = &mut self.session else { return Ok(false) };
+        if error.code() == Code::TopicFull
+            && let Ok(topic) = session.access().topic(&self.args.topic)
+        {
+            self.options = topic.options;
+        }
         Ok(match (error.code(), self.options.get_when_full()) {
             _ if session.succeed_if_left(error)? => true,
             (Code::TopicFull, WhenFull::Block(limit)) => {

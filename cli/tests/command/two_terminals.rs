@@ -202,3 +202,17 @@ fn a_topic_that_is_deleted_under_a_send_does_not_come_back() {
     sender.type_in("two\n");
     assert_eq!((sender.line(), sender.status()), (None, Some(1)));
 }
+
+#[test]
+fn a_send_that_waits_for_room_goes_by_the_topics_settings_of_now() {
+    let shell = Shell::new();
+    let create = "topic create s t --max-size 256KiB --when-full block --block-for forever";
+    shell.run(create).succeeds();
+    shell.run("consume s t --group g --drain").succeeds();
+    shell.write("lines", crate::kilobyte_lines(0..1000));
+    let mut sender = shell.start("send s t lines --receipts");
+    sender.line().unwrap();
+    shell.run("topic set s t --when-full reject").succeeds();
+    until(|| sender.child.try_wait().unwrap().is_some());
+    assert_eq!(sender.status(), Some(1));
+}

@@ -89,6 +89,13 @@ impl Consumer {
         let is_over = state.stop.is_some()
             && state.workers + state.chores_running == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
+        // One that a taker has come upon is still to be reported, which a worker does.
+        if is_over
+            && state.result().is_ok()
+            && state.scheduler().is_some_and(|scheduler| scheduler.has_new_loss())
+        {
+            return self.waker.wake_by_ref();
+        }
         let Some(active) = state.active.take_if(|_| is_over) else { return };
         // Unlocked, since the handler may own anything, even this subscription's dispatcher.
         let _ = state.unlocked(|| caught(|| drop(active)));

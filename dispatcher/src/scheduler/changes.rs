@@ -21,6 +21,11 @@ impl<B: Backlog> Scheduler<B> {
         Ok(())
     }
 
+    /// Whether [`Self::follow_changes`] has a loss to find.
+    pub fn has_new_loss(&self) -> bool {
+        self.backlog.may_have_changes() && self.backlog.is_losing()
+    }
+
     #[cold]
     fn follow(&mut self, changes: Changes<B::Loss>) -> Result<()> {
         let Changes { queue, lost, redriven, freed } = changes;

@@ -162,7 +162,7 @@ impl Access for Client {
     ) -> Result<Answered> {
         let body = encode(Some(&Extend { leases: leases.into(), lease_ms: millis(time) }))?;
         // The caller must have time to ask again before the leases end.
-        let timeout = (time / 5).max(LEAST_TIME_TO_EXTEND).min(self.0.options.timeout);
+        let timeout = (time / 2).max(LEAST_TIME_TO_EXTEND).min(self.0.options.timeout);
         let path = group_path(topic, group, "/extend")?;
         self.call_by(Method::POST, &path, body, Instant::now() + timeout)
     }

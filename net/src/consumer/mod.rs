@@ -3,6 +3,7 @@
 mod held;
 mod run;
 
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -10,7 +11,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrylog::{Failure, Record};
+use ferrylog::{Failure, MessageId, Record};
+use parking_lot::Mutex;
 
 use crate::api::{Fate, Leased, Loss, Receive};
 use crate::{Access, Error, Result};
@@ -55,6 +57,8 @@ pub struct Consumer {
 struct Shared {
     is_stopped: AtomicBool,
     finished: AtomicU64,
+    /// Under a limit, the messages that have failed here and have not come back yet.
+    failed: Mutex<HashSet<MessageId>>,
 }
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
@@ -152,8 +156,8 @@ impl Consumer {
         Self { timeout: timeout.min(Duration::from_secs(1 << 30)), ..self }
     }
 
-    /// Ends once this many messages are done or dead by its calls, over all its runs. Messages that
-    /// wait for another attempt count as begun, so it begins no more than it is to finish.
+    /// Ends once this many messages are done or dead by its calls, over all its runs. It waits for
+    /// the retry of one that has failed, rather than begin more than it is to finish.
     pub fn limit(self, messages: u64) -> Self {
         Self { limit: messages, ..self }
     }

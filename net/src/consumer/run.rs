@@ -141,10 +141,10 @@ impl Run<'_> {
 
     /// Acknowledges `done`, or else waits a little for a message.
     fn ask(&self, done: Option<&Leased>, room: u64) -> Result<Received> {
-        let base = &self.consumer.request;
+        let (base, failed) = (&self.consumer.request, self.consumer.shared.failed.lock().len());
         let request = || Receive {
             max: Some((room > 0).into()),
-            max_retrying: usize::try_from(room).ok().filter(|_| self.consumer.limit < u64::MAX),
+            max_retrying: usize::try_from(room).ok().filter(|&room| (1..=failed).contains(&room)),
             wait_ms: if done.is_none() { POLL.as_millis() as u64 } else { 0 },
             ack: Vec::from_iter(done.map(|done| done.lease)),
             drain: base.drain && done.is_none(),
@@ -190,6 +190,7 @@ impl Run<'_> {
         }
         let now = Instant::now();
         let deadline = now + self.consumer.timeout;
+        self.consumer.shared.failed.lock().remove(&message.record.id());
         self.held.add(&message, deadline, now + lease);
         Some((message, deadline))
     }
@@ -203,6 +204,9 @@ impl Run<'_> {
         let is_dead = outcome.err().map(|failure| self.fail(&message, &failure));
         self.held.remove(&[message.lease]);
         let Some(is_dead) = is_dead else { return Some(message) };
+        if !is_dead && self.consumer.limit < u64::MAX {
+            self.consumer.shared.failed.lock().insert(message.record.id());
+        }
         self.end_turn(&mut self.state.lock(), is_dead);
         None
     }

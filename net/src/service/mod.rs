@@ -53,7 +53,8 @@ pub struct Service(pub(crate) Arc<Core>);
 pub(crate) struct Core {
     pub store: Store,
     pub name: Option<String>,
-    pub producer: Producer,
+    producer: Producer,
+    creating_producer: Producer,
     pub metrics: Metrics,
     pub memory: Memory,
     groups: Groups,
@@ -110,7 +111,8 @@ impl Service {
         Self(Arc::new(Core {
             store: store.clone(),
             name,
-            producer: Producer::with_options(store, options),
+            producer: Producer::with_options(store, options.clone().create_topics(None)),
+            creating_producer: Producer::with_options(store, options),
             metrics: Metrics::default(),
             memory: Memory::default(),
             groups: Groups::new(store, prepare, closing.clone()),
@@ -124,8 +126,8 @@ impl Service {
 
     /// Drains it. Nothing more is leased or [pushed](Self::manage), and nothing waits. The leases
     /// and calls that are out get up to `timeout`, and the remaining leases are given back at no cost
-    /// in attempts. Sends are taken until then, since a handler may make them. Then the store is
-    /// synced, and the listeners close once their requests have ended.
+    /// in attempts. Sends are taken until then, since a handler may make them. Then the listeners
+    /// close once their requests have ended, and the store is synced.
     pub fn shutdown(&self, timeout: Duration) -> Result<()> {
         let (core, started) = (&self.0, Instant::now());
         core.closing.cancel();
@@ -139,7 +141,8 @@ impl Service {
                 tracing::warn!("some requests were still under way at the shutdown");
             }
         }
-        stopped
+        let synced = core.store.check_owned().map_or(Ok(()), |()| core.store.flush());
+        stopped.and(synced.map_err(Error::from))
     }
 }
 

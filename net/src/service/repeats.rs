@@ -53,16 +53,16 @@ impl Core {
         &self,
         topic: &str,
         call: Call,
-        wait: &RoomWait,
+        wait: &mut RoomWait,
     ) -> Result<Step<Vec<Answer>>> {
         let waits = Vec::from_iter(call.parcels.iter().map(|parcel| parcel.wait_ms));
         let mut answers = self.store_parcels(topic, call)?;
-        if let Some((Answer::Error(refusal), &wait_ms)) = answers.iter().zip(&waits).next_back() {
-            match wait.pause_after(refusal.clone(), self, topic, Some(wait_ms)) {
-                Ok(pause) if answers.len() == 1 => return Ok(Step::AgainAfter(pause)),
-                Err(error) if error.code() != Code::Closed => {}
-                Err(closed) if answers.len() == 1 => return Err(closed),
-                _ => drop(answers.pop()),
+        if let Some((Answer::Error(refusal), &wait_ms)) = answers.iter().zip(&waits).next_back()
+            && let Ok(pause) = wait.pause_after(refusal.clone(), self, topic, Some(wait_ms))
+        {
+            answers.pop();
+            if answers.is_empty() {
+                return Ok(Step::AgainAfter(pause));
             }
         }
         Ok(Step::Done(answers))

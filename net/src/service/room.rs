@@ -33,12 +33,13 @@ pub(crate) struct RoomWait {
     started: Instant,
     /// The topic's limit is for each message.
     stalled_since: Instant,
+    pub(super) has_paused: bool,
 }
 
 impl RoomWait {
     pub fn new() -> Self {
         let started = Instant::now();
-        Self { started, stalled_since: started }
+        Self { started, stalled_since: started, has_paused: false }
     }
 
     pub(super) fn note_progress(&mut self) {
@@ -47,7 +48,7 @@ impl RoomWait {
 
     /// The pause before the next try, or else the error that the send ends with.
     pub(super) fn pause_after(
-        &self,
+        &mut self,
         refusal: Error,
         core: &Core,
         topic: &str,
@@ -57,13 +58,13 @@ impl RoomWait {
         let (Code::TopicFull, Ok(WhenFull::Block(limit))) = (refusal.code(), when_full) else {
             return Err(refusal);
         };
-        core.check_takes_work()?;
         let (asked, stalled) =
             (wait_ms.map_or(MAX_WAIT, super::bounded_wait), self.stalled_since.elapsed());
         let left = asked.saturating_sub(self.started.elapsed()).min(limit.saturating_sub(stalled));
-        if left.is_zero() {
+        if left.is_zero() || core.closing.is_cancelled() {
             return Err(refusal);
         }
+        self.has_paused = true;
         Ok((stalled / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left))
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ferrylog::{Durability, Message, QueueId, Target};
+use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
 use super::{Core, RoomWait, Step};
 use crate::api::{Batch, Receipt};
@@ -11,6 +11,25 @@ use crate::{Error, Result};
 
 fn target(topic: &str, queue: Option<u32>) -> Target<'_> {
     queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, QueueId(queue)))
+}
+
+fn append(
+    producer: &Producer,
+    topic: &str,
+    batch: &Batch,
+    stored: &mut Vec<Receipt>,
+) -> Result<()> {
+    stored.reserve(batch.messages.len() - stored.len());
+    if batch.atomic {
+        let receipts = producer.send_batch(target(topic, batch.queue), &batch.messages)?;
+        stored.extend(receipts.into_iter().map(Receipt::from));
+        return Ok(());
+    }
+    for message in &batch.messages[stored.len()..] {
+        // Deferred, so that they share their syncs.
+        stored.push(producer.send_deferred(target(topic, batch.queue), message)?.into());
+    }
+    Ok(())
 }
 
 impl Core {
@@ -23,7 +42,8 @@ impl Core {
         wait: &mut RoomWait,
     ) -> Result<Step<Vec<Receipt>>> {
         let before = stored.len();
-        let sent = self.append(topic, batch, stored);
+        let producer = self.producer_for(topic, !batch.must_exist && !wait.has_paused);
+        let sent = producer.and_then(|producer| append(producer, topic, batch, stored));
         self.sync_if_owed(topic, batch, &stored[before..])
             .map_err(|cause| ferrylog::Error::OutcomeUnknown { cause: Box::new(cause) })?;
         let Err(refusal) = sent else { return Ok(Step::Done(mem::take(stored))) };
@@ -34,30 +54,22 @@ impl Core {
         pause.map(Step::AgainAfter).map_err(|error| error.after(mem::take(stored)))
     }
 
-    fn append(&self, topic: &str, batch: &Batch, stored: &mut Vec<Receipt>) -> Result<()> {
+    /// A topic that is deleted under a send must not come back with other settings.
+    fn producer_for(&self, topic: &str, may_create: bool) -> Result<&Producer> {
         self.check_takes_sends()?;
-        ferrylog::check_topic_name(topic)?;
-        if batch.must_exist {
-            self.store.topic(topic)?;
+        match self.store.topic(topic) {
+            Err(ferrylog::Error::TopicNotFound { .. }) if may_create => Ok(&self.creating_producer),
+            found => Ok(found.map(|_| &self.producer)?),
         }
-        stored.reserve(batch.messages.len());
-        if batch.atomic {
-            let receipts = self.producer.send_batch(target(topic, batch.queue), &batch.messages)?;
-            stored.extend(receipts.into_iter().map(Receipt::from));
-            return Ok(());
-        }
-        for message in batch.messages.iter().skip(stored.len()) {
-            // Deferred, so that they share their syncs.
-            stored.push(self.producer.send_deferred(target(topic, batch.queue), message)?.into());
-        }
-        Ok(())
     }
 
     fn sync_if_owed(&self, topic: &str, batch: &Batch, stored: &[Receipt]) -> ferrylog::Result<()> {
-        if stored.is_empty() {
-            return Ok(());
-        }
-        let topic = self.store.topic(topic)?;
+        let topic = match self.store.topic(topic) {
+            _ if stored.is_empty() => return Ok(()),
+            // They have gone with it.
+            Err(ferrylog::Error::TopicNotFound { .. }) => return Ok(()),
+            found => found?,
+        };
         let mut asked = batch.messages.iter().map(Message::get_durability);
         if !(batch.sync
             || topic.options().get_durability() == Durability::Sync
@@ -76,11 +88,10 @@ impl Core {
         queue: Option<u32>,
         message: Message<'_>,
     ) -> Result<Receipt> {
-        let wait = RoomWait::new();
+        let mut wait = RoomWait::new();
         loop {
-            self.check_takes_sends()?;
-            let pause = match self.producer.send_async(target(topic, queue), message.clone()).await
-            {
+            let producer = self.producer_for(topic, !wait.has_paused)?;
+            let pause = match producer.send_async(target(topic, queue), message.clone()).await {
                 Ok(receipt) => return Ok(receipt.into()),
                 Err(refusal) => wait.pause_after(Error::from(refusal), self, topic, None)?,
             };

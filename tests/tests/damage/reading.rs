@@ -2,11 +2,14 @@
 
 use std::fs;
 
-use ferrylog::{Error, Failure, LossCause, Message, Offset, OnDamage, Order, TopicOptions};
+use ferrylog::{
+    Dispatcher, Error, Failure, LossCause, Message, Offset, OnDamage, Order, Subscription,
+    TopicOptions,
+};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{
-    Fixture, GROUP, PATIENCE, PER_SEGMENT, Watched, append_numbered, finish, numbered, read_all,
-    read_past_damage, subscription,
+    Fixture, GROUP, Inbox, PATIENCE, PER_SEGMENT, TOPIC, Watched, append_numbered, finish,
+    numbered, read_all, read_past_damage, subscription,
 };
 
 use crate::{MESSAGES, RECORD, all_but, flip, three_segments};
@@ -181,4 +184,21 @@ fn a_message_that_goes_bad_during_the_call_before_it_is_not_delivered() {
     watched.handle.wait_idle(PATIENCE).unwrap();
     assert_eq!(watched.calls.drain().len() as u64, MESSAGES - 1);
     assert_eq!(watched.losses.take().cause, LossCause::Damaged);
+}
+
+#[test]
+fn a_loss_is_reported_even_if_the_program_stops_as_soon_as_it_has_pulled_past_it() {
+    let fixture = three_segments().reopen_after(|dir| flip(dir, 1, 500));
+    let (dispatcher, losses) = (Dispatcher::new(&fixture.store), Inbox::default());
+    for round in 0..50 {
+        let noted = losses.clone();
+        let subscription = Subscription::new(TOPIC, round.to_string());
+        let receiver = dispatcher.subscribe_pull(subscription.on_loss(move |_| noted.put(())));
+        let receiver = receiver.unwrap();
+        receiver.receive(PATIENCE).unwrap().unwrap().ack().unwrap();
+        receiver.handle().unsubscribe();
+        receiver.handle().wait_stopped(PATIENCE).unwrap();
+        let lost = fixture.stats(&round.to_string()).lost;
+        assert_eq!((lost, losses.drain().len()), (1, 1), "round {round}");
+    }
 }

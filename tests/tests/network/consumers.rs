@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::Failure;
+use ferrylog_net::api::Fail;
 use ferrylog_net::{Access, Code, Consumer, Ending, Event};
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
@@ -137,8 +138,11 @@ fn a_call_hears_that_its_lease_is_lost_and_does_not_count_towards_the_limit() {
     let consumer = draining().request(request).workers(1).limit(1);
     let ending = consumer.run(&served.client, |attempt| {
         if attempt.message.attempt == 1 {
-            served.clock.advance(HOUR);
-            until(|| served.fixture.stats(GROUP).retrying == 1 && attempt.is_cancelled());
+            // An extension can still save a lease whose end has not been noticed.
+            until(|| {
+                served.clock.advance(HOUR);
+                served.fixture.stats(GROUP).retrying == 1 && attempt.is_cancelled()
+            });
         }
         Ok(())
     });
@@ -149,6 +153,22 @@ fn a_call_hears_that_its_lease_is_lost_and_does_not_count_towards_the_limit() {
 fn an_extension_that_gets_no_answer_is_given_up_while_the_lease_lasts() {
     let silent = Peer::start(&Port::reserve(), |_, _| {});
     let lease = "0".repeat(32).parse().unwrap();
-    let error = client(&silent.url).extend(TOPIC, GROUP, &[lease], 5 * SECOND).unwrap_err();
+    let error = client(&silent.url).extend(TOPIC, GROUP, &[lease], SECOND).unwrap_err();
     assert!(error.is_unanswered(), "{error}");
+}
+
+#[test]
+fn a_limit_does_not_wait_for_retries_that_others_have_begun() {
+    let served = Served::holding(["failed", "fresh"]);
+    let fail = Fail::new(vec![served.expect("failed#1")], &Failure::new("no").retry_after(HOUR));
+    served.client.fail(TOPIC, GROUP, &fail).unwrap();
+    let (consumer, calls) = (draining().limit(1), Inbox::default());
+    let (client, noted) = (served.client.clone(), calls.clone());
+    thread::spawn(move || {
+        consumer.run(&client, |attempt| {
+            noted.put(label(attempt.message));
+            Ok(())
+        })
+    });
+    assert_eq!(calls.take(), "fresh#1");
 }

@@ -77,7 +77,19 @@ fn any_number_that_wait_hold_up_nothing_else_and_are_answered_at_a_shutdown() {
     let leases = Vec::from_iter(served.available().iter().map(|message| message.lease));
     thread::scope(|scope| {
         scope.spawn(|| served.service.shutdown(PATIENCE).unwrap());
-        waiting.iter().for_each(|connection| Reply::on(connection).refuses(503, "closed"));
+        waiting.iter().for_each(|connection| Reply::on(connection).refuses(429, "topic_full"));
         served.client.ack(TOPIC, GROUP, &leases).unwrap();
     });
+}
+
+#[test]
+fn a_send_that_waits_does_not_make_its_topic_again() {
+    let served = blocking_for(Duration::MAX);
+    thread::scope(|scope| {
+        let sender = scope.spawn(|| served.client.send(TOPIC, &too_many()));
+        until(|| served.fixture.queue().is_full_for(&too_many().messages[..1]));
+        served.client.delete_topic(TOPIC).unwrap();
+        sender.join().unwrap().unwrap_err();
+    });
+    assert!(served.client.topics().unwrap().is_empty());
 }

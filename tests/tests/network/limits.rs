@@ -5,8 +5,9 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use ferrylog::{Message, TopicOptions};
+use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, HttpOptions};
-use ferrylog_tests::{PATIENCE, read_all, until};
+use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, until};
 
 use crate::{MESSAGES, RECEIVE, Reply, Served, request};
 
@@ -99,18 +100,16 @@ fn a_consumer_that_waits_is_not_a_slow_client() {
 #[test]
 fn replies_that_nobody_reads_take_only_so_much_memory() {
     let (served, read) = (Served::new(), request("GET /v1/topics/orders/queues/0/messages", ""));
-    served
-        .fixture
-        .store
-        .ensure_topic(ferrylog_tests::TOPIC, TopicOptions::new().max_body_bytes(32 << 20))
-        .unwrap();
+    served.fixture.store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(32 << 20)).unwrap();
     served.fixture.queue().append(Message::new(vec![b'x'; 32 << 20])).unwrap();
+    let mut acking = Receive::default();
+    acking.ack = vec![served.available()[0].lease];
     let unread = [(); 8].map(|()| served.connect(&read));
     unread.iter().for_each(|connection| assert_eq!(connection.peek(&mut [0]).unwrap(), 1));
 
     let head = |connection: TcpStream| std::io::read_to_string(connection.take(12)).unwrap();
     assert_eq!(head(served.connect(&read)), "HTTP/1.1 503");
-    served.client.stats().unwrap();
+    assert_eq!(served.client.receive(TOPIC, GROUP, &acking).unwrap().expired, []);
     drop(unread);
     until(|| head(served.connect(&read)) == "HTTP/1.1 200");
 }

@@ -37,8 +37,13 @@ async fn receive(
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
 ) -> Result<Json<Received>> {
-    context.service.0.memory.check_room_for_reply()?;
-    context.service.receive_on(Thread::Another, &topic, &group, parse(&body)?).await.map(Json)
+    let mut request: Receive = parse(&body)?;
+    match context.service.0.memory.check_room_for_reply() {
+        Err(busy) if request.ack.is_empty() => return Err(busy),
+        Err(_) => request.max = Some(0),
+        Ok(()) => {}
+    }
+    context.service.receive_on(Thread::Another, &topic, &group, request).await.map(Json)
 }
 
 /// Say that messages are done

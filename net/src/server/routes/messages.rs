@@ -22,7 +22,7 @@ use crate::api::text::Text;
 use crate::api::{Batch, Growth, Page, ReadQuery, Receipt};
 use crate::server::Context;
 use crate::server::body::parse;
-use crate::service::{Core, RoomWait};
+use crate::service::{Core, RoomWait, Step};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -86,9 +86,12 @@ async fn send_many(
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
 ) -> Result<Response> {
-    let mut stored: Vec<Receipt> = Vec::new();
+    let (mut parsed, mut stored): (Option<Batch>, Vec<Receipt>) = (None, Vec::new());
     let send = move |core: &Core, wait: &mut RoomWait| {
-        let step = core.try_send(&topic, &parse(&body)?, &mut stored, wait)?;
+        let batch = parsed.take().map_or_else(|| parse(&body), Ok)?;
+        let step = core.try_send(&topic, &batch, &mut stored, wait)?;
+        // Otherwise it is freed here, rather than on one of tokio's threads.
+        parsed = matches!(step, Step::AgainAfter(_)).then_some(batch);
         Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
     };
     context.run_send(send).await
