@@ -10,7 +10,7 @@ fn the_status_decides_and_the_secret_signs() {
     let shell = Shell::with("", "200\n410\n503\n");
     let peer = Peer::answering(|request| format!("{} Words", request.text()));
     let mut consume = shell.command(&format!(
-        "consume s t --group g --drain --max-attempts 2 --backoff 1ms --timeout 2m --webhook {}",
+        "consume s t --group g --drain --order queue --max-attempts 2 --timeout 2m --webhook {}",
         peer.url
     ));
     Outcome::of(consume.env("FERRYLOG_WEBHOOK_SECRET", "no secret!")).fails(2, "WEBHOOK_SECRET");
@@ -18,8 +18,7 @@ fn the_status_decides_and_the_secret_signs() {
 
     let requests = peer.requests.drain();
     assert!(requests.iter().all(|request| request.headers["webhook-signature"].starts_with("v1,")));
-    let mut bodies = Vec::from_iter(requests.iter().map(|request| request.text()));
-    bodies.sort_unstable();
+    let bodies = Vec::from_iter(requests.iter().map(|request| request.text()));
     assert_eq!(bodies, ["200", "410", "503", "503"]);
     assert_eq!(shell.run("dead list s t --group g").succeeds(), "410\n503\n");
 }
