@@ -7,11 +7,11 @@ use std::time::Duration;
 
 use ferrylog::Failure;
 use ferrylog_net::api::Fail;
-use ferrylog_net::{Access, Code, Consumer, Ending, Event};
+use ferrylog_net::{Access, Client, ClientOptions, Code, Consumer, Ending, Event};
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
 
-use crate::{HOUR, SECOND, Served, client, label, receive};
+use crate::{HOUR, SECOND, Served, label, receive};
 
 fn draining() -> Consumer {
     let mut request = receive();
@@ -150,11 +150,13 @@ fn a_call_hears_that_its_lease_is_lost_and_does_not_count_towards_the_limit() {
 }
 
 #[test]
-fn an_extension_that_gets_no_answer_is_given_up_while_the_lease_lasts() {
+fn an_extension_that_gets_no_answer_does_not_take_the_clients_whole_timeout() {
     let silent = Peer::start(&Port::reserve(), |_, _| {});
-    let lease = "0".repeat(32).parse().unwrap();
-    let error = client(&silent.url).extend(TOPIC, GROUP, &[lease], SECOND).unwrap_err();
-    assert!(error.is_unanswered(), "{error}");
+    let client = Client::with_options(&silent.url, ClientOptions::new().timeout(HOUR)).unwrap();
+    let (lease, results) = ("0".repeat(32).parse().unwrap(), Inbox::default());
+    let noted = results.clone();
+    thread::spawn(move || noted.put(client.extend(TOPIC, GROUP, &[lease], SECOND)));
+    assert!(results.take().unwrap_err().is_unanswered());
 }
 
 #[test]

@@ -10,16 +10,16 @@ use crate::rig::Rig;
 use crate::{ended, labels, message, options, sized, synced};
 
 /// It covers so many sectors that few power cuts leave all of them by luck.
-fn plain(label: &str) -> Message<'static> {
+pub fn plain(label: &str) -> Message<'static> {
     sized(label, 20_000)
 }
 
-fn raised(label: &str) -> Message<'static> {
+pub fn raised(label: &str) -> Message<'static> {
     plain(label).durability(Durability::Sync)
 }
 
 /// What is left after `work` and a power cut, on the least lucky of several disks.
-fn survivors(topic: TopicOptions, work: impl Fn(&Rig)) -> Vec<String> {
+pub fn survivors(topic: TopicOptions, work: impl Fn(&Rig)) -> Vec<String> {
     let outcomes = (0..6).map(|seed| {
         let rig = Rig::on(SimulatedDisk::new(seed), topic, options());
         work(&rig);

@@ -20,6 +20,7 @@ mod random;
 mod receipts;
 mod remote;
 mod rig;
+mod served;
 mod timeouts;
 
 use std::pin::pin;
