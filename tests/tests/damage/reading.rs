@@ -49,8 +49,10 @@ fn a_ruined_header_page_costs_no_record() {
 #[test]
 fn a_hole_costs_the_records_that_it_touches() {
     let hole = FIRST_POSITION + 10 * RECORD + 100..FIRST_POSITION + 14 * RECORD + 1;
-    let damaged = three_segments()
-        .reopen_after(|dir| files::edit(&files::segments(dir)[0], |bytes| bytes[hole].fill(0xff)));
+    // The last byte is of a CRC, so it may already have any value that is written over it.
+    let invert = |bytes: &mut Vec<u8>| bytes[hole].iter_mut().for_each(|byte| *byte = !*byte);
+    let damaged =
+        three_segments().reopen_after(|dir| files::edit(&files::segments(dir)[0], invert));
     assert_eq!(read_past_damage(damaged.queue()), (all_but(&[10, 11, 12, 13, 14]), vec![10..15]));
 }
 
