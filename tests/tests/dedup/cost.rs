@@ -92,6 +92,8 @@ fn a_last_segment_without_ids_is_searched_only_once_however_often_it_stays() {
 fn memory_is_bounded_by_the_number_of_ids_however_long_they_are() {
     const IDS: usize = 10_000;
     let fixture = without_flusher(TopicOptions::new().dedup_ids(IDS));
+    // The first append of a process allocates what all of its stores share.
+    fixture.queue().append(Message::new("")).unwrap();
     let sending = allocation_counter::measure(|| {
         for id in 0..5 * IDS {
             fixture.queue().append(Message::new("").dedup_id(format!("{id:300}"))).unwrap();
