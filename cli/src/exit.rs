@@ -10,7 +10,7 @@ use ferrylog_net::Code;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
-use crate::location::TOKEN_VARIABLE;
+use crate::environment::TOKEN_VARIABLE;
 use crate::progress;
 
 pub const FAILURE: u8 = 1;
@@ -56,8 +56,10 @@ pub fn report(message: impl Display) {
 /// Reports the engine's warnings. A broker has no words of its own for any but those of recovery.
 pub fn report_warnings(is_broker: bool) {
     let reported = REPORTED_BY_COMMANDS.into_iter().filter(|_| !is_broker).chain([RECOVERY]);
+    // The NATS client says again, and at every attempt to connect, what the relay reports.
     let wanted = Targets::new()
         .with_default(LevelFilter::WARN)
+        .with_target("async_nats", LevelFilter::OFF)
         .with_targets(reported.map(|target| (target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

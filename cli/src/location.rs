@@ -1,19 +1,15 @@
 //! The STORE argument, and those that name a group in it.
 
-use std::env::{self, VarError};
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueHint;
 use ferrylog::{Store, StoreOptions, check_group_name, check_topic_name};
-use ferrylog_net::{Access, Client, ClientOptions, Service};
+use ferrylog_net::{Access, Client, Service};
 
 use crate::exit::Problem;
-use crate::recovery;
-
-pub const TOKEN_VARIABLE: &str = "FERRYLOG_TOKEN";
+use crate::{environment, recovery};
 
 #[derive(Clone, clap::Args)]
 pub struct Location {
@@ -47,9 +43,7 @@ impl Location {
     /// `None` for a directory.
     pub fn broker(&self) -> Result<Option<Client>> {
         let Some(url) = self.url() else { return Ok(None) };
-        let token = secret_in(TOKEN_VARIABLE)?;
-        let options = token.into_iter().fold(ClientOptions::new(), ClientOptions::token);
-        Ok(Some(Client::with_options(url, options)?))
+        Ok(Some(Client::with_options(url, environment::for_brokers()?)?))
     }
 
     pub fn directory(&self) -> Result<&Path> {
@@ -60,15 +54,6 @@ impl Location {
 
     fn url(&self) -> Option<&str> {
         self.store.to_str().filter(|text| text.contains("://"))
-    }
-}
-
-/// An empty variable is none. No error repeats its value.
-pub fn secret_in<T: FromStr<Err = ferrylog::Error>>(variable: &str) -> Result<Option<T>> {
-    match env::var(variable) {
-        Err(VarError::NotUnicode(_)) => Err(anyhow!("{variable} is not UTF-8")),
-        text => (text.ok().filter(|text| !text.is_empty()).map(|text| text.parse()).transpose())
-            .with_context(|| format!("in {variable}")),
     }
 }
 

@@ -6,6 +6,7 @@ mod damage;
 mod dead;
 mod delivery;
 mod dropped;
+mod environment;
 mod examples;
 mod exit;
 mod group;
@@ -46,7 +47,7 @@ enum Command {
     /// Print stored messages, each queue in order, and change nothing
     #[command(after_help = examples::READ)]
     Read(read::Args),
-    /// Deliver messages as a consumer group: print them, run a command, or post them
+    /// Deliver messages as a consumer group: print them, run a command, post them, or relay them
     #[command(after_help = examples::CONSUME)]
     Consume(consume::Args),
     /// Show topics, queues, groups and lag
@@ -76,7 +77,7 @@ enum Command {
     /// It exits with 3 if it finds damage in either. The store may be in use.
     #[command(after_help = examples::INTEGRITY)]
     Backup(backup::Args),
-    /// Offer a store over HTTP, and push its messages to webhooks and commands
+    /// Offer a store over HTTP, and push its messages to webhooks, commands and NATS
     #[command(after_help = examples::SERVE)]
     Serve(serve::Args),
     /// Print a script that completes these commands in a shell

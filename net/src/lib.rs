@@ -5,7 +5,9 @@
 //! | `server` | `Service`: a store's HTTP API, to mount, to listen with, or to offer to the command |
 //! | `client` | `Client`: that API from Rust, as a producer's broker or a `Consumer`'s source |
 //! | `webhook` | `Webhook`: a handler that posts each message, signed as Standard Webhooks specifies |
-//! | `tls` | HTTPS for those |
+//! | `etcd` | `Etcd`: a name server that brokers join, and that holds their groups' settings |
+//! | `nats` | `Relay`: a handler that publishes each message to NATS JetStream |
+//! | `tls` | TLS for those |
 //!
 //! No caller needs an async runtime. The crate starts one of its own when it first needs it.
 
@@ -17,11 +19,13 @@ pub mod api;
 mod client;
 #[cfg(feature = "api")]
 mod consumer;
-#[cfg(all(feature = "tls", any(feature = "server", feature = "client", feature = "webhook")))]
-mod crypto;
+#[cfg(any(feature = "webhook", feature = "nats"))]
+mod handler;
 #[cfg(any(feature = "client", feature = "webhook"))]
 mod outbound;
-#[cfg(any(feature = "server", feature = "client", feature = "webhook"))]
+#[cfg(feature = "nats")]
+mod relay;
+#[cfg(any(feature = "server", feature = "client", feature = "webhook", feature = "nats"))]
 mod runtime;
 #[cfg(feature = "server")]
 mod server;
@@ -29,6 +33,8 @@ mod server;
 mod service;
 #[cfg(all(unix, any(feature = "server", feature = "client")))]
 mod socket;
+#[cfg(feature = "tls")]
+mod tls;
 #[cfg(any(feature = "server", feature = "client"))]
 mod token;
 #[cfg(feature = "webhook")]
@@ -36,8 +42,10 @@ mod webhook;
 
 #[cfg(feature = "client")]
 pub use client::{Client, ClientOptions};
-#[cfg(all(feature = "server", feature = "tls"))]
-pub use server::Identity;
+#[cfg(feature = "nats")]
+pub use relay::{Relay, RelayOptions};
+#[cfg(feature = "tls")]
+pub use tls::{Identity, Tls};
 #[cfg(any(feature = "server", feature = "client"))]
 pub use token::Token;
 #[cfg(feature = "webhook")]

@@ -1,5 +1,6 @@
-//! NATS JetStream's side: one server, a stream in files, and NATS's own client.
+//! NATS JetStream's side: its servers, a stream in files, and NATS's own client.
 
+use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -9,6 +10,7 @@ use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{self, Context, stream};
 use ferrylog_bench::TOPIC;
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::runtime::Runtime;
 
 use crate::process::Server;
 use crate::{BATCH, BODY, MESSAGES};
@@ -16,20 +18,66 @@ use crate::{BATCH, BODY, MESSAGES};
 /// Its client keeps sending while so many batches are unanswered. ferrylog's has one out at a time.
 const BATCHES_UNDER_WAY: usize = 4;
 
-fn with_stream(
-    round: impl AsyncFnOnce(&Context, stream::Stream) -> Result<Duration>,
-) -> Result<Duration> {
+const TIME_TO_ELECT: Duration = Duration::from_secs(60);
+
+/// Servers with one stream, of which each has a copy.
+pub struct Cluster {
+    /// The address of the server that leads the stream.
+    pub leader: String,
+    /// Connected to that one.
+    pub context: Context,
+    pub runtime: Runtime,
+    _servers: Vec<Server>,
+}
+
+impl Cluster {
+    pub fn start(nodes: usize) -> Result<Self> {
+        let free_port =
+            |_| Ok(format!("nats://{}", TcpListener::bind("127.0.0.1:0")?.local_addr()?));
+        let routes: Vec<String> = (0..nodes).map(free_port).collect::<Result<_>>()?;
+        let servers: Vec<Server> =
+            (0..nodes).map(|node| start(node, &routes)).collect::<Result<_>>()?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let connect = async |server: &Server| {
+            anyhow::Ok(jetstream::new(async_nats::connect(&server.address).await?))
+        };
+        let find_leader = async || {
+            let config =
+                stream::Config { name: TOPIC.into(), num_replicas: nodes, ..Default::default() };
+            let mut stream = connect(&servers[0]).await?.create_stream(config).await?;
+            let leader = stream.info().await?.cluster.clone().and_then(|cluster| cluster.leader);
+            let node: usize = leader.filter(|_| nodes > 1).map_or(Ok(0), |name| name.parse())?;
+            anyhow::Ok((servers[node].address.clone(), connect(&servers[node]).await?))
+        };
+        let started = Instant::now();
+        loop {
+            match runtime.block_on(find_leader()) {
+                Ok((leader, context)) => {
+                    return Ok(Self { leader, context, runtime, _servers: servers });
+                }
+                Err(error) if started.elapsed() > TIME_TO_ELECT => return Err(error),
+                Err(_) => std::thread::sleep(Duration::from_millis(250)),
+            }
+        }
+    }
+
+    pub fn stored(&self) -> Result<u64> {
+        let stream = self.runtime.block_on(self.context.get_stream(TOPIC))?;
+        Ok(stream.cached_info().state.messages)
+    }
+}
+
+fn start(node: usize, routes: &[String]) -> Result<Server> {
     let command = |directory: &Path| {
         let mut command = Command::new("nats-server");
         command.args(["-js", "-a", "127.0.0.1", "-p", "-1", "-sd"]).arg(directory);
+        if routes.len() > 1 {
+            command.args(["--name", &node.to_string(), "--cluster_name", TOPIC]);
+            command.args(["--cluster", &routes[node], "--routes", &routes.join(",")]);
+        }
         Ok(command)
     };
-    let server = Server::start(command, "Listening for client connections on ")?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let context = jetstream::new(async_nats::connect(&server.address).await?);
-        let config = stream::Config { name: TOPIC.into(), ..Default::default() };
-        round(&context, context.create_stream(config).await?).await
-    })
+    Server::start(command, "Listening for client connections on ")
 }
 
 /// It has no batches, so this keeps that many acknowledgements outstanding.
@@ -41,19 +89,19 @@ async fn publish(context: &Context, messages: usize, batch: usize) -> Result<()>
 }
 
 pub fn send(messages: usize, batch: usize) -> Result<Duration> {
-    with_stream(async |context, mut stream| {
-        let started = Instant::now();
-        publish(context, messages, batch).await?;
-        let (time, stored) = (started.elapsed(), stream.info().await?.state.messages);
-        ensure!(stored == messages as u64, "{stored} of {messages} messages were stored");
-        Ok(time)
-    })
+    let (cluster, started) = (Cluster::start(1)?, Instant::now());
+    cluster.runtime.block_on(publish(&cluster.context, messages, batch))?;
+    let (time, stored) = (started.elapsed(), cluster.stored()?);
+    ensure!(stored == messages as u64, "{stored} of {messages} messages were stored");
+    Ok(time)
 }
 
 /// Each message is acknowledged without waiting. The time ends when the server has them all.
 pub fn receive() -> Result<Duration> {
-    with_stream(async |context, stream| {
-        publish(context, MESSAGES, BATCH).await?;
+    let cluster = Cluster::start(1)?;
+    cluster.runtime.block_on(async {
+        publish(&cluster.context, MESSAGES, BATCH).await?;
+        let stream = cluster.context.get_stream(TOPIC).await?;
         let config = pull::Config {
             durable_name: Some(TOPIC.into()),
             max_ack_pending: (BATCH * BATCHES_UNDER_WAY) as i64,

@@ -46,7 +46,7 @@ fn start() -> Result<(Server, Client)> {
     setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?;
     let command = |directory: &Path| {
         let mut command = Command::new(env::current_exe()?);
-        command.arg(directory);
+        command.arg("serve").arg(directory);
         Ok(command)
     };
     let server = Server::start(command, ANNOUNCEMENT)?;

@@ -42,7 +42,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let Delivery { topic, group, workers, timeout, .. } = &args.delivery;
+    let Delivery { topic, group, timeout, .. } = &args.delivery;
     args.delivery.check()?;
     let (handler, damage) = (args.delivery.handler()?, Arc::new(DamageReport::default()));
     let sharing = report::sharing(topic, group, damage.clone());
@@ -54,7 +54,8 @@ pub fn run(args: &Args) -> Result<()> {
     before.iter().for_each(report::earlier_losses);
 
     let (mut consumer, mut request) = (Consumer::new(topic, group), args.delivery.request());
-    consumer = workers.iter().copied().fold(consumer, Consumer::workers);
+    let split = handler.as_ref().zip(args.delivery.workers()).map(|(by, all)| by.split(all));
+    consumer = split.iter().map(|&(threads, _)| threads).fold(consumer, Consumer::workers);
     consumer = timeout.iter().copied().fold(consumer, Consumer::timeout);
     consumer = args.limit.into_iter().fold(consumer, Consumer::limit);
     consumer = consumer.on_event(report::events(handler.is_some(), damage.clone()));
@@ -69,15 +70,20 @@ pub fn run(args: &Args) -> Result<()> {
     signals::on_interrupt(move || interrupted.stop())?;
 
     let (bar, unprinted) = (args.bar(&session, before), Mutex::new(None));
-    let ending = consume(&mut session, &consumer, &request, |attempt| {
-        let outcome = match &handler {
-            Some(handler) => handler.handle(&attempt.into(), || attempt.is_cancelled()),
-            None => print(args.format, attempt).map_err(|error| {
-                consumer.stop();
-                Failure::unavailable(unprinted.lock().insert(error))
-            }),
+    let print = |attempt: &Attempt<'_>| {
+        print(args.format, attempt).map_err(|error| {
+            consumer.stop();
+            Failure::unavailable(unprinted.lock().insert(error))
+        })
+    };
+    let max_batch = split.map_or(1, |(_, max_batch)| max_batch);
+    let ending = consume(&mut session, &consumer, &request, max_batch, |attempts| {
+        let outcomes = match &handler {
+            Some(handler) => handler.handle(attempts),
+            None => attempts.iter().map(print).collect(),
         };
-        outcome.inspect(|()| bar.inc(1))
+        bar.inc(outcomes.iter().flatten().count() as u64);
+        outcomes
     });
     drop(bar);
     let printed = unprinted.into_inner().map_or(Ok(()), Err).context("cannot print");
@@ -91,14 +97,15 @@ fn consume(
     session: &mut Session,
     consumer: &Consumer,
     request: &Receive,
-    handler: impl Fn(&Attempt<'_>) -> Result<(), Failure> + Sync,
+    max_batch: usize,
+    handler: impl Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync,
 ) -> Result<Ending> {
     loop {
         let mut request = request.clone();
         // The owner cannot die without its store, nor need its leases end while it is suspended.
         request.lease_ms = session.is_owner().then_some(u64::MAX);
         let consumer = consumer.clone().request(request).reconnect(session.is_remote());
-        match consumer.run(session.access(), &handler) {
+        match consumer.run_batches(session.access(), max_batch, &handler) {
             Err(error) if session.succeed_if_left(&error)? => {}
             ending => return Ok(ending?),
         }
@@ -122,7 +129,7 @@ impl Args {
         Bar::of_messages("delivering", || {
             let pending = self.drain.then(|| group.map(|group| group.pending).or_else(stored));
             let total = pending.flatten().into_iter().chain(self.limit).min();
-            total.filter(|_| !io::stdout().is_terminal() || self.delivery.is_webhook())
+            total.filter(|_| !io::stdout().is_terminal() || self.delivery.is_remote())
         })
     }
 }

@@ -1,11 +1,12 @@
 //! What `consume` says of failures and losses.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use ferrylog::{FailedAttempt, QueueId, Record};
-use ferrylog_net::api::{GroupStats, Leased, Next};
+use ferrylog_net::api::{Fate, GroupStats, Leased, Next};
 use ferrylog_net::{Event, ServiceOptions};
+use parking_lot::Mutex;
 
 use crate::damage::DamageReport;
 use crate::exit;
@@ -37,9 +38,10 @@ pub fn events(
     tells_failures: bool,
     damage: Arc<DamageReport>,
 ) -> impl Fn(Event<'_>) + Send + Sync + 'static {
+    let pause = Pause::default();
     move |event| match event {
         Event::Failed { message: Leased { record, queue, attempt, .. }, reason, fate, .. }
-            if tells_failures =>
+            if tells_failures && !pause.is_repeated_by(reason, fate) =>
         {
             failure(record, *queue, *attempt, reason, fate.map(|fate| (fate.next, fate.after_ms)));
         }
@@ -50,6 +52,24 @@ pub fn events(
         Event::Lost(loss) => damage.add_loss(loss),
         Event::Outage(error) => exit::report(format_args!("{error}; waiting for it")),
         _ => {}
+    }
+}
+
+/// The last one that was reported, with its reason and its middle.
+#[derive(Default)]
+struct Pause(Mutex<Option<(String, Instant)>>);
+
+impl Pause {
+    /// One outage meets all that is under way, which may be thousands of messages.
+    fn is_repeated_by(&self, reason: &str, fate: Option<Fate>) -> bool {
+        let Some(Fate { next: Next::Pause, after_ms, .. }) = fate else { return false };
+        let (mut last, now) = (self.0.lock(), Instant::now());
+        let is_same = last.as_ref().is_some_and(|(why, middle)| why == reason && now < *middle);
+        if !is_same {
+            let half = Duration::from_millis(after_ms.unwrap_or(0) / 2);
+            *last = now.checked_add(half).map(|middle| (reason.into(), middle));
+        }
+        is_same
     }
 }
 

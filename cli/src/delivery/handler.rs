@@ -3,16 +3,21 @@
 use std::ffi::OsString;
 use std::time::Instant;
 
-use ferrylog::{Delivery, Failure, QueueId, Record};
+use ferrylog::{Delivery, Dispatcher, Failure, QueueId, Record, Subscription, SubscriptionHandle};
 use ferrylog_net::api::Leased;
-use ferrylog_net::{Attempt, Webhook};
+use ferrylog_net::{Attempt, Relay, Webhook};
 
 use super::exec;
+
+/// So that one batch is published while another is acknowledged and replaced.
+const MAX_RELAY_THREADS: usize = 4;
+const MIN_RELAY_BATCH: usize = 64;
 
 #[derive(Clone)]
 pub enum Handler {
     Exec(OsString),
     Webhook(Webhook),
+    Relay(Relay),
 }
 
 /// One attempt at one message, whether it was pushed or received.
@@ -25,13 +30,43 @@ pub struct Call<'a> {
 }
 
 impl Handler {
-    /// It returns by the call's deadline. A command is also killed once `is_cancelled`.
-    pub fn handle(&self, call: &Call<'_>, is_cancelled: impl Fn() -> bool) -> Result<(), Failure> {
+    /// Has the dispatcher push to it.
+    pub fn subscribe(
+        self,
+        dispatcher: &Dispatcher,
+        subscription: Subscription,
+    ) -> ferrylog::Result<SubscriptionHandle> {
         match self {
-            Self::Exec(command) => exec::handle(command, call, is_cancelled),
-            Self::Webhook(webhook) => {
-                webhook.post(call.record, call.topic, call.attempt, call.deadline)
+            Self::Exec(command) => dispatcher.subscribe(subscription, move |delivery| {
+                exec::handle(&command, &delivery.into(), || false)
+            }),
+            Self::Webhook(webhook) => dispatcher.subscribe(subscription, webhook.handler()),
+            Self::Relay(relay) => relay.subscribe(dispatcher, subscription),
+        }
+    }
+
+    /// How many threads a consumer needs for so many messages at once, and the size of their batches.
+    pub fn split(&self, workers: usize) -> (usize, usize) {
+        let threads = match self {
+            Self::Relay(_) => (workers / MIN_RELAY_BATCH).clamp(1, MAX_RELAY_THREADS),
+            _ => workers,
+        };
+        (threads, workers / threads)
+    }
+
+    /// Handles what a consumer has received, and returns by its deadline.
+    pub fn handle(&self, attempts: &[Attempt<'_>]) -> Vec<Result<(), Failure>> {
+        let each = attempts.iter();
+        match self {
+            Self::Exec(command) => {
+                each.map(|one| exec::handle(command, &one.into(), || one.is_cancelled())).collect()
             }
+            Self::Webhook(webhook) => each
+                .map(|one| webhook.post(one, one.topic, one.message.attempt, one.deadline))
+                .collect(),
+            Self::Relay(relay) => attempts.first().map_or_else(Vec::new, |first| {
+                relay.publish_each(each.map(|one| &one.message.record), first.deadline)
+            }),
         }
     }
 }

@@ -7,17 +7,18 @@ use std::ffi::OsString;
 use std::fmt::Display;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use ferrylog::{Position, Subscription};
 use ferrylog_net::api::text::{millis, parse_duration, parse_position};
 use ferrylog_net::api::{self, Receive};
-use ferrylog_net::{Endpoint, Webhook};
+use ferrylog_net::{Endpoint, Relay, Webhook};
 use serde::{Deserialize, Deserializer};
 
-use crate::location::secret_in;
+use crate::environment::{self, secret_in};
 pub use handler::Handler;
 
 const SECRET_VARIABLE: &str = "FERRYLOG_WEBHOOK_SECRET";
+const PUBLISHES_UNDER_WAY: usize = 1024;
 
 #[derive(Clone, PartialEq, Deserialize, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -44,6 +45,16 @@ pub struct Delivery {
     /// No flag, since other users can see a command's arguments.
     #[arg(skip)]
     secret: Option<String>,
+    /// Publish each message to NATS JetStream instead. Several URLs have commas between them
+    ///
+    /// A message is done once a stream has acknowledged it, and is rejected if it is too large. No
+    /// connection or no stream pauses the group at no cost in attempts. FERRYLOG_NATS_USER and
+    /// _PASSWORD, or _TOKEN, say who connects; _CA, _CERT and _KEY name the files for TLS.
+    #[arg(long, value_name = "URL", conflicts_with_all = ["exec", "webhook"], requires = "subject")]
+    nats: Option<String>,
+    /// The subject to publish to
+    #[arg(long, value_name = "S", requires = "nats")]
+    subject: Option<String>,
     /// Which messages are handled one at a time, in order
     #[arg(long, value_enum, default_value_t)]
     #[serde(default)]
@@ -58,10 +69,10 @@ pub struct Delivery {
     /// Start at most this many attempts a second
     #[arg(long, value_name = "N")]
     rate: Option<f64>,
-    /// How many commands or posts run at once [default: one a core, at least 4]
+    /// How many messages are handled at once [default: one a core, at least 4; 1024 with --nats]
     #[arg(long, value_name = "N")]
-    pub workers: Option<usize>,
-    /// Give up on a command or a post after this long [default: 5s]
+    workers: Option<usize>,
+    /// Give up on a command, a post or a publish after this long [default: 5s]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     #[serde(default, deserialize_with = "duration")]
     pub timeout: Option<Duration>,
@@ -135,30 +146,41 @@ impl Delivery {
             .order(order.into())
             .start_at(from)
             .stand_ins(0)
-            .out_of_process(self.is_webhook());
+            .out_of_process(self.is_remote());
         subscription = tags.into_iter().fold(subscription, Subscription::tags);
-        subscription = self.workers.into_iter().fold(subscription, Subscription::workers);
+        subscription = self.workers().into_iter().fold(subscription, Subscription::workers);
         self.timeout.into_iter().fold(subscription, Subscription::timeout)
     }
 
-    pub fn is_webhook(&self) -> bool {
-        self.webhook.is_some()
+    pub fn workers(&self) -> Option<usize> {
+        self.workers.or(self.nats.as_ref().map(|_| PUBLISHES_UNDER_WAY))
+    }
+
+    /// Whether the messages are handled on another machine.
+    pub fn is_remote(&self) -> bool {
+        self.webhook.is_some() || self.nats.is_some()
     }
 
     pub fn handler(&self) -> Result<Option<Handler>> {
-        Ok(match (&self.exec, &self.webhook, &self.secret) {
-            (Some(_), Some(_), _) => bail!("it has both `exec` and `webhook`"),
-            (_, None, Some(_)) => bail!("`secret` is for a `webhook`"),
-            (command, None, None) => command.clone().map(Handler::Exec),
-            (None, Some(url), secret) => {
+        let Self { exec, webhook, secret, nats, subject, .. } = self;
+        ensure!(secret.is_none() || webhook.is_some(), "`secret` is for a `webhook`");
+        ensure!(nats.is_some() == subject.is_some(), "`nats` and `subject` go together");
+        Ok(Some(match (exec, webhook, nats.as_ref().zip(subject.as_ref())) {
+            (None, None, None) => return Ok(None),
+            (Some(command), None, None) => Handler::Exec(command.clone()),
+            (None, Some(url), None) => {
                 let secret = match secret {
                     Some(secret) => Some(secret.parse()?),
                     None => secret_in(SECRET_VARIABLE)?,
                 };
                 let endpoint = secret.into_iter().fold(Endpoint::new(url)?, Endpoint::signed);
-                Some(Handler::Webhook(Webhook::to(endpoint)))
+                Handler::Webhook(Webhook::to(endpoint))
             }
-        })
+            (None, None, Some((servers, subject))) => {
+                Handler::Relay(Relay::with_options(servers, subject, environment::for_nats()?)?)
+            }
+            _ => bail!("it has more than one of `exec`, `webhook` and `nats`"),
+        }))
     }
 }
 

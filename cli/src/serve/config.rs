@@ -98,5 +98,5 @@ fn check(delivery: &Delivery, earlier: &[(Delivery, Handler)]) -> Result<Handler
         !earlier.iter().any(|(other, _)| (&other.topic, &other.group) == (topic, group)),
         "group {group:?} of topic {topic:?} has a subscription already"
     );
-    delivery.handler()?.context("a subscription needs `webhook` or `exec`")
+    delivery.handler()?.context("a subscription needs `webhook`, `exec` or `nats`")
 }

@@ -1,17 +1,16 @@
 //! Where and how the broker listens.
 
-use std::fs;
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use ferrylog_net::HttpOptions;
 use ferrylog_net::api::text::parse_duration;
-use ferrylog_net::{HttpOptions, Identity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::environment::{TOKEN_VARIABLE, identity, secret_in};
 use crate::exit;
-use crate::location::{TOKEN_VARIABLE, secret_in};
 use crate::units::parse_memory_size;
 
 /// For the store's files, webhooks and commands, which connections must not crowd out.
@@ -51,7 +50,7 @@ impl Flags {
         (options.check_address(self.listen))
             .with_context(|| format!("{TOKEN_VARIABLE} is not set"))?;
         let scheme = if let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            options = options.tls(Identity::from_pem(&read(chain)?, &read(key)?)?);
+            options = options.tls(identity(chain, key)?);
             "https"
         } else {
             if !self.listen.ip().is_loopback() {
@@ -82,10 +81,6 @@ fn make_room_for(connections: u64) -> u64 {
         exit::report(format_args!("`ulimit -n` leaves room for only {room} connections"));
     }
     room
-}
-
-fn read(path: &Path) -> Result<Vec<u8>> {
-    fs::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn resolve(text: &str) -> Result<SocketAddr, &'static str> {

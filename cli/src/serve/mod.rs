@@ -29,7 +29,7 @@ pub struct Args {
     dir: Location,
     #[command(flatten)]
     listening: listening::Flags,
-    /// A TOML file of subscriptions, to webhooks or commands. It is read again when it changes
+    /// A TOML file of subscriptions, to webhooks, commands or NATS. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// The broker's name, as a topic's route gives it

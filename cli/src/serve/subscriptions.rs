@@ -68,10 +68,8 @@ impl Subscriptions {
                 return Ok(());
             }
         }
-        let handler = handler.clone();
         pushed.handle = Some(pushed.managed.start(delivery.subscription(), |subscription| {
-            self.dispatcher
-                .subscribe(subscription, move |call| handler.handle(&call.into(), || false))
+            handler.clone().subscribe(&self.dispatcher, subscription)
         })?);
         pushed.delivery = Some(delivery.clone());
         Ok(())

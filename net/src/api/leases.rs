@@ -141,7 +141,7 @@ impl<'de> Deserialize<'de> for Leased {
 }
 
 /// Attempts that have failed.
-#[derive(Debug, Clone, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Fail {

@@ -59,7 +59,7 @@ pub struct ClientOptions {
     token: Option<Token>,
     timeout: Duration,
     #[cfg(feature = "tls")]
-    roots: Option<Vec<u8>>,
+    tls: crate::Tls,
 }
 
 impl Default for ClientOptions {
@@ -68,7 +68,7 @@ impl Default for ClientOptions {
             token: None,
             timeout: Duration::from_secs(30),
             #[cfg(feature = "tls")]
-            roots: None,
+            tls: crate::Tls::new(),
         }
     }
 }
@@ -90,10 +90,10 @@ impl ClientOptions {
         Self { timeout: timeout.min(Duration::from_secs(86_400)), ..self }
     }
 
-    /// Trusts these certificates, in PEM form, in place of the system's.
+    /// How to connect to an `https` URL.
     #[cfg(feature = "tls")]
-    pub fn trust(self, pem: impl Into<Vec<u8>>) -> Self {
-        Self { roots: Some(pem.into()), ..self }
+    pub fn tls(self, tls: crate::Tls) -> Self {
+        Self { tls, ..self }
     }
 }
 
@@ -113,7 +113,7 @@ impl Client {
         let base = url.to_string().trim_end_matches('/').to_owned();
         let network = Network::new();
         #[cfg(feature = "tls")]
-        let network = network.trusting(options.roots.clone());
+        let network = network.with_tls(options.tls.clone());
         let (name, transport) =
             (format!("the broker at {base}"), Transport::Network(network.into()));
         Ok(Self(Arc::new(Inner { base, name, transport, options })))

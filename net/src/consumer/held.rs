@@ -1,6 +1,6 @@
 //! The leases of a consumer's running calls, and how long each is known to last.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Instant;
 
 use ferrylog::MessageId;
@@ -20,10 +20,12 @@ struct Call {
 
 impl Held {
     /// Any other lease on the same message is void, as after a restart of the broker.
-    pub fn add(&self, message: &Leased, deadline: Instant, lease_end: Instant) {
-        let (id, mut calls) = (message.record.id(), self.0.lock());
-        calls.retain(|_, call| call.id != id);
-        calls.insert(message.lease, Call { id, deadline, lease_end });
+    pub fn add(&self, messages: &[Leased], deadline: Instant, lease_end: Instant) {
+        let call = |message: &Leased| Call { id: message.record.id(), deadline, lease_end };
+        let ids: HashSet<MessageId> = messages.iter().map(|one| one.record.id()).collect();
+        let mut calls = self.0.lock();
+        calls.retain(|_, call| !ids.contains(&call.id));
+        calls.extend(messages.iter().map(|message| (message.lease, call(message))));
     }
 
     pub fn has(&self, lease: LeaseToken) -> bool {

@@ -184,7 +184,19 @@ impl Consumer {
         broker: &dyn Access,
         handler: impl Fn(&Attempt<'_>) -> Result<(), Failure> + Sync,
     ) -> Result<Ending> {
-        run::run(self, broker, &handler)
+        self.run_batches(broker, 1, |attempts| attempts.iter().map(&handler).collect())
+    }
+
+    /// As [`Self::run`], but a call gets as many messages as are there, up to `max`, for the price
+    /// of one request. None of them is ordered after another. The handler returns each one's result,
+    /// and the timeout is for the whole call.
+    pub fn run_batches(
+        &self,
+        broker: &dyn Access,
+        max: usize,
+        handler: impl Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync,
+    ) -> Result<Ending> {
+        run::run(self, broker, max.clamp(1, 4096) as u64, &handler)
     }
 
     /// Has any run of it, or of a clone, start no more calls. That takes up to a quarter of a second.

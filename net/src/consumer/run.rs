@@ -1,8 +1,9 @@
 //! One run of a consumer.
 //!
-//! A worker acknowledges one message and takes the next in a single request. When there is none,
+//! A worker acknowledges one call's messages and takes the next in one request. When there are none,
 //! one worker at a time waits at the broker, and the others wait for that one.
 
+use std::iter::repeat_with;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
@@ -20,13 +21,15 @@ use crate::{Access, Code, Error, Result};
 /// So it is short.
 const POLL: Duration = Duration::from_millis(250);
 const SHORTEST_BEAT: Duration = Duration::from_millis(5);
+const PANICKED: &str = "the handler panicked";
 
-type Handler<'a> = dyn Fn(&Attempt<'_>) -> Result<(), Failure> + Sync + 'a;
+type Handler<'a> = dyn Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync + 'a;
 
 struct Run<'a> {
     consumer: &'a Consumer,
     broker: &'a dyn Access,
     handler: &'a Handler<'a>,
+    max_batch: u64,
     held: Held,
     state: Mutex<State>,
     /// A worker may be able to ask for a message.
@@ -46,13 +49,22 @@ struct State {
     have_workers_ended: bool,
 }
 
+/// What a worker may ask for.
+#[derive(Clone, Copy)]
+struct Claim {
+    count: u64,
+    max_retrying: Option<usize>,
+}
+
 pub(super) fn run(
     consumer: &Consumer,
     broker: &dyn Access,
+    max_batch: u64,
     handler: &Handler<'_>,
 ) -> Result<Ending> {
     let (state, may_ask, beat) = (Mutex::default(), Condvar::new(), Condvar::new());
-    let run = Run { consumer, broker, handler, held: Held::default(), state, may_ask, beat };
+    let held = Held::default();
+    let run = Run { consumer, broker, handler, max_batch, held, state, may_ask, beat };
     if consumer.shared.is_stopped.load(SeqCst) {
         return Ok(Ending::Stopped);
     }
@@ -77,48 +89,45 @@ pub(super) fn run(
 
 impl Run<'_> {
     fn work(&self) {
-        let mut done: Option<Leased> = None;
+        let mut done: Vec<Leased> = Vec::new();
         loop {
-            let (is_poller, room) = (done.is_none(), self.claim(done.is_none()));
-            if is_poller && room == 0 {
+            let (is_poller, claim) = (done.is_empty(), self.claim(done.is_empty()));
+            if is_poller && claim.count == 0 {
                 return;
             }
-            let received = self.ask(done.as_ref(), room);
-            let is_confirmed = received.as_ref().is_ok_and(|received| received.expired.is_empty());
-            if let (Some(message), false) = (&done, is_confirmed) {
-                self.consumer.tell(Event::TooLate { message });
-            }
+            let received = self.ask(&done, claim);
+            let is_late = |message: &&Leased| {
+                received.as_ref().ok().is_none_or(|got| got.expired.contains(&message.lease))
+            };
+            let late = Vec::from_iter(done.iter().filter(is_late));
+            late.iter().for_each(|message| self.consumer.tell(Event::TooLate { message }));
             let mut state = self.state.lock();
-            if is_poller {
-                state.has_poller = false;
-            } else {
-                self.end_turn(&mut state, is_confirmed);
-            }
-            let message = match received {
-                Ok(received) => self.note(&mut state, received),
+            state.has_poller &= !is_poller;
+            self.end_turns(&mut state, done.len(), done.len() - late.len());
+            let call = match received {
+                Ok(received) => self.note(&mut state, received, claim),
                 Err(error) => {
                     self.end(&mut state, Err(error));
                     None
                 }
             };
-            state.busy -= u64::from(room > 0 && message.is_none());
+            state.busy -= claim.count - call.as_ref().map_or(0, |(batch, _)| batch.len() as u64);
             // A poller that got nothing asks again by itself.
-            if is_poller == message.is_some() {
+            if is_poller == call.is_some() {
                 self.may_ask.notify_one();
             }
             drop(state);
-            done = message.and_then(|(message, deadline)| self.call(message, deadline));
+            done = call.map(|(batch, deadline)| self.call(batch, deadline)).unwrap_or_default();
         }
     }
 
-    fn end_turn(&self, state: &mut State, is_finished: bool) {
-        state.busy -= 1;
-        self.consumer.shared.finished.fetch_add(is_finished.into(), SeqCst);
+    fn end_turns(&self, state: &mut State, turns: usize, finished: usize) {
+        state.busy -= turns as u64;
+        self.consumer.shared.finished.fetch_add(finished as u64, SeqCst);
     }
 
-    /// How many more messages the limit has room for, if this worker may ask for one of them, or
-    /// else 0. The poller waits until it may, or the run ends.
-    fn claim(&self, as_poller: bool) -> u64 {
+    /// The poller waits until it may ask for a message, or the run ends.
+    fn claim(&self, as_poller: bool) -> Claim {
         let (Consumer { limit, shared, .. }, mut state) = (self.consumer, self.state.lock());
         loop {
             let finished = shared.finished.load(SeqCst);
@@ -129,25 +138,29 @@ impl Run<'_> {
             }
             let room = limit.saturating_sub(finished + state.busy);
             if room > 0 && state.ending.is_none() && !(as_poller && state.has_poller) {
-                (state.busy, state.has_poller) = (state.busy + 1, state.has_poller || as_poller);
-                return room;
+                // The limit keeps room for those that have failed, and are to come again.
+                let failed = shared.failed.lock().len() as u64;
+                let count = room.saturating_sub(failed).clamp(1, self.max_batch);
+                (state.busy, state.has_poller) =
+                    (state.busy + count, state.has_poller || as_poller);
+                return Claim { count, max_retrying: (room <= failed).then_some(room as usize) };
             }
             if !as_poller || state.ending.is_some() {
-                return 0;
+                return Claim { count: 0, max_retrying: None };
             }
             self.may_ask.wait(&mut state);
         }
     }
 
     /// Acknowledges `done`, or else waits a little for a message.
-    fn ask(&self, done: Option<&Leased>, room: u64) -> Result<Received> {
-        let (base, failed) = (&self.consumer.request, self.consumer.shared.failed.lock().len());
+    fn ask(&self, done: &[Leased], claim: Claim) -> Result<Received> {
+        let base = &self.consumer.request;
         let request = || Receive {
-            max: Some((room > 0).into()),
-            max_retrying: usize::try_from(room).ok().filter(|&room| (1..=failed).contains(&room)),
-            wait_ms: if done.is_none() { POLL.as_millis() as u64 } else { 0 },
-            ack: Vec::from_iter(done.map(|done| done.lease)),
-            drain: base.drain && done.is_none(),
+            max: Some(claim.count as usize),
+            max_retrying: claim.max_retrying,
+            wait_ms: if done.is_empty() { POLL.as_millis() as u64 } else { 0 },
+            ack: done.iter().map(|done| done.lease).collect(),
+            drain: base.drain && done.is_empty(),
             ..base.clone()
         };
         self.through_outages(|| self.receive(request()))
@@ -178,48 +191,77 @@ impl Run<'_> {
         }
     }
 
-    /// Returns the message, if there is one, and the deadline of its call.
-    fn note(&self, state: &mut State, mut received: Received) -> Option<(Leased, Instant)> {
-        if let Some(drained) = received.drained {
+    /// Returns the messages, if there are any, and the deadline of their call.
+    fn note(
+        &self,
+        state: &mut State,
+        Received { mut messages, lease_ms, drained, .. }: Received,
+        claim: Claim,
+    ) -> Option<(Vec<Leased>, Instant)> {
+        if let Some(drained) = drained {
             self.end(state, Ok(Ending::Drained { held: drained.held }));
         }
-        let (message, lease) =
-            (received.messages.pop()?, Duration::from_millis(received.lease_ms).min(MAX_LEASE));
+        messages.truncate(claim.count as usize);
+        messages.first()?;
+        let lease = Duration::from_millis(lease_ms).min(MAX_LEASE);
         if state.lease.replace(lease).is_none_or(|known| lease < known / 10 * 9) {
             self.beat.notify_one();
         }
-        let now = Instant::now();
+        let (now, mut failed) = (Instant::now(), self.consumer.shared.failed.lock());
         let deadline = now + self.consumer.timeout;
-        self.consumer.shared.failed.lock().remove(&message.record.id());
-        self.held.add(&message, deadline, now + lease);
-        Some((message, deadline))
-    }
-
-    /// Returns the message if it is done, and so is yet to be acknowledged.
-    fn call(&self, message: Leased, deadline: Instant) -> Option<Leased> {
-        let attempt =
-            Attempt { topic: &self.consumer.topic, message: &message, deadline, held: &self.held };
-        let outcome = catch_unwind(AssertUnwindSafe(|| (self.handler)(&attempt)));
-        let outcome = outcome.unwrap_or_else(|_| Err("the handler panicked".into()));
-        let is_dead = outcome.err().map(|failure| self.fail(&message, &failure));
-        self.held.remove(&[message.lease]);
-        let Some(is_dead) = is_dead else { return Some(message) };
-        if !is_dead && self.consumer.limit < u64::MAX {
-            self.consumer.shared.failed.lock().insert(message.record.id());
+        for message in &messages {
+            failed.remove(&message.record.id());
         }
-        self.end_turn(&mut self.state.lock(), is_dead);
-        None
+        self.held.add(&messages, deadline, now + lease);
+        Some((messages, deadline))
     }
 
-    /// Returns whether the message is a dead letter now.
-    fn fail(&self, message: &Leased, failure: &Failure) -> bool {
-        let (Consumer { topic, group, .. }, fail) =
-            (self.consumer, Fail::new(vec![message.lease], failure));
+    /// Returns the messages that are done, and so are yet to be acknowledged.
+    fn call(&self, messages: Vec<Leased>, deadline: Instant) -> Vec<Leased> {
+        let (topic, held) = (&self.consumer.topic, &self.held);
+        let attempts = messages.iter().map(|message| Attempt { topic, message, deadline, held });
+        let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
+        let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
+        let outcomes = outcomes.into_iter().flatten().chain(repeat_with(|| Err(lack.into())));
+        let leases = Vec::from_iter(messages.iter().map(|message| message.lease));
+        let (mut done, mut failed) = (Vec::new(), Vec::new());
+        for (message, outcome) in messages.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(()) => done.push(message),
+                Err(failure) => failed.push((message, Fail::new(Vec::new(), &failure))),
+            }
+        }
+        let dead = failed.chunk_by(|(_, one), (_, other)| one == other).map(|all| self.fail(all));
+        let dead: usize = dead.sum();
+        self.held.remove(&leases);
+        if !failed.is_empty() {
+            self.end_turns(&mut self.state.lock(), failed.len(), dead);
+        }
+        done
+    }
+
+    /// Of messages that have failed in the same way. Returns how many are dead letters now.
+    fn fail(&self, failed: &[(Leased, Fail)]) -> usize {
+        let (Consumer { topic, group, limit, shared, .. }, [(_, how), ..]) =
+            (self.consumer, failed)
+        else {
+            return 0;
+        };
+        let fail =
+            Fail { leases: failed.iter().map(|(one, _)| one.lease).collect(), ..how.clone() };
         let answered = self.through_outages(|| self.broker.fail(topic, group, &fail));
         let answered = answered.map_err(|error| self.end(&mut self.state.lock(), Err(error)));
-        let fate = answered.ok().and_then(|mut answered| answered.fates.pop());
-        self.consumer.tell(Event::Failed { message, reason: failure.reason(), fate });
-        fate.is_some_and(|fate| matches!(fate.next, Next::Dead | Next::DeadAndHolding))
+        let (fates, mut dead) = (answered.unwrap_or_default().fates, 0);
+        for (message, _) in failed {
+            let fate = fates.iter().find(|fate| fate.lease == message.lease).copied();
+            self.consumer.tell(Event::Failed { message, reason: &fail.reason, fate });
+            if fate.is_some_and(|fate| matches!(fate.next, Next::Dead | Next::DeadAndHolding)) {
+                dead += 1;
+            } else if *limit < u64::MAX {
+                shared.failed.lock().insert(message.record.id());
+            }
+        }
+        dead
     }
 
     /// Extends the leases of all calls that are in time, three times in the life of one.

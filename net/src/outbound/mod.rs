@@ -1,8 +1,5 @@
 //! Making an HTTP request. It follows no redirect, and goes through no proxy.
 
-#[cfg(feature = "tls")]
-mod tls;
-
 use std::error::Error;
 use std::fmt::Display;
 use std::iter;
@@ -39,10 +36,9 @@ pub(crate) struct Network {
     plain: Pool<HttpConnector>,
     /// Made when it is first needed, since that reads the system's certificates.
     #[cfg(feature = "tls")]
-    secure: std::sync::OnceLock<Result<Pool<tls::Connector>, String>>,
-    /// In PEM form, in place of the system's.
+    secure: std::sync::OnceLock<Pool<hyper_rustls::HttpsConnector<HttpConnector>>>,
     #[cfg(feature = "tls")]
-    roots: Option<Vec<u8>>,
+    tls: crate::Tls,
 }
 
 impl Network {
@@ -52,13 +48,24 @@ impl Network {
             #[cfg(feature = "tls")]
             secure: Default::default(),
             #[cfg(feature = "tls")]
-            roots: None,
+            tls: crate::Tls::new(),
         }
     }
 
     #[cfg(all(feature = "tls", feature = "client"))]
-    pub fn trusting(self, roots: Option<Vec<u8>>) -> Self {
-        Self { roots, ..self }
+    pub fn with_tls(self, tls: crate::Tls) -> Self {
+        Self { tls, ..self }
+    }
+
+    #[cfg(feature = "tls")]
+    fn secure(&self) -> Result<&Pool<hyper_rustls::HttpsConnector<HttpConnector>>, String> {
+        if let Some(secure) = self.secure.get() {
+            return Ok(secure);
+        }
+        let mut tcp = tcp();
+        tcp.enforce_http(false);
+        let https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(self.tls.config()?);
+        Ok(self.secure.get_or_init(|| pool(https.https_only().enable_http1().wrap_connector(tcp))))
     }
 
     pub async fn send(
@@ -68,10 +75,7 @@ impl Network {
     ) -> Result<Response<Incoming>, Miss> {
         #[cfg(feature = "tls")]
         if request.uri().scheme_str() == Some("https") {
-            let secure =
-                self.secure.get_or_init(|| tls::connector(self.roots.as_deref()).map(pool));
-            let secure = secure.as_ref().map_err(|cause| Miss::NotSent(cause.clone()))?;
-            return send(secure, request, deadline, |_| false).await;
+            return send(self.secure().map_err(Miss::NotSent)?, request, deadline, |_| false).await;
         }
         send(&self.plain, request, deadline, |_| false).await
     }

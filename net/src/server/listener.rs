@@ -129,7 +129,7 @@ async fn greet(
     let stream = Box::pin(stream);
     #[cfg(feature = "tls")]
     if let Some(identity) = &options.identity {
-        let handshake = timeout(options.patience, identity.0.accept(stream));
+        let handshake = timeout(options.patience, identity.acceptor.accept(stream));
         if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
             serve(stream, router, options.patience, stop).await;
         }

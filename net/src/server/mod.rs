@@ -11,8 +11,6 @@ mod reply;
 mod routes;
 #[cfg(unix)]
 mod share;
-#[cfg(feature = "tls")]
-mod tls;
 
 use std::sync::Arc;
 
@@ -28,8 +26,6 @@ pub use listener::Listener;
 pub(crate) use memory::Memory;
 pub(crate) use metrics::Metrics;
 pub use options::HttpOptions;
-#[cfg(feature = "tls")]
-pub use tls::Identity;
 
 /// What each route is given.
 #[derive(Clone)]

@@ -15,7 +15,7 @@ pub struct HttpOptions {
     pub(super) max_connections: usize,
     pub(super) patience: Duration,
     #[cfg(feature = "tls")]
-    pub(super) identity: Option<super::Identity>,
+    pub(super) identity: Option<crate::Identity>,
 }
 
 impl Default for HttpOptions {
@@ -68,7 +68,7 @@ impl HttpOptions {
 
     /// Has a listener speak HTTPS.
     #[cfg(feature = "tls")]
-    pub fn tls(self, identity: super::Identity) -> Self {
+    pub fn tls(self, identity: crate::Identity) -> Self {
         Self { identity: Some(identity), ..self }
     }
 

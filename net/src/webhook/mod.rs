@@ -3,7 +3,6 @@
 mod signature;
 
 use std::fmt;
-use std::pin::Pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -14,6 +13,7 @@ use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
 use hyper::{Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use crate::handler::{Call, ahead_of};
 use crate::outbound::{self, Miss, Network};
 use crate::runtime;
 pub use signature::Secret;
@@ -23,9 +23,6 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 /// The status decides, so a body that stalls is not waited for.
 const TIME_FOR_REPLY_BODY: Duration = Duration::from_millis(250);
 const MAX_QUOTED_BYTES: usize = 200;
-/// A call ends this much before its deadline, or the engine would count a failure to connect as a
-/// timeout, and spend an attempt.
-const MAX_MARGIN: Duration = Duration::from_millis(250);
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 /// A URL to post to, and what to sign with.
@@ -54,7 +51,6 @@ impl Endpoint {
 }
 
 type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
-type Call = Pin<Box<dyn Future<Output = Result<(), Failure>> + Send>>;
 
 /// Posts messages, signed as [Standard Webhooks](https://www.standardwebhooks.com) specifies.
 ///
@@ -123,8 +119,7 @@ impl Webhook {
         attempt: u32,
         deadline: Instant,
     ) -> Result<(), Failure> {
-        let margin = (deadline.saturating_duration_since(Instant::now()) / 10).min(MAX_MARGIN);
-        let (endpoint, deadline) = ((self.lookup)(record.key().unwrap_or(""))?, deadline - margin);
+        let (endpoint, deadline) = ((self.lookup)(record.key().unwrap_or(""))?, ahead_of(deadline));
         let (request, host) = (request(&endpoint, record, topic, attempt)?, endpoint.host());
         let response = self.network.send(request, deadline).await.map_err(|miss| match miss {
             Miss::NotSent(cause) => {

@@ -5,7 +5,7 @@ use std::net::TcpListener;
 use axum::Router;
 use ferrylog::Message;
 use ferrylog_net::api::Batch;
-use ferrylog_net::{Access, Client, ClientOptions, Code, HttpOptions, Identity, Service};
+use ferrylog_net::{Access, Client, ClientOptions, Code, HttpOptions, Identity, Service, Tls};
 use ferrylog_tests::loopback::Port;
 use ferrylog_tests::{Fixture, GROUP, TOPIC};
 
@@ -39,6 +39,6 @@ fn a_certificate_must_be_trusted() {
         let url = format!("https://{}", port.address);
         Client::with_options(&url, options).unwrap().health().map_err(|error| error.code())
     };
-    assert_eq!(health(ClientOptions::new().trust(chain)), Ok(()));
+    assert_eq!(health(ClientOptions::new().tls(Tls::new().trust(chain))), Ok(()));
     assert_eq!(health(ClientOptions::new()), Err(Code::Unreachable));
 }

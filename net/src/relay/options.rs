@@ -1,0 +1,99 @@
+//! Where a relay connects to, and as whom.
+
+use std::fmt;
+
+use async_nats::{ConnectOptions, ServerAddr};
+use percent_encoding::percent_decode_str;
+
+use crate::Tls;
+
+/// The settings of a [`Relay`](crate::Relay).
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct RelayOptions {
+    login: Option<Login>,
+    tls: Option<Tls>,
+}
+
+#[derive(Clone)]
+enum Login {
+    User(String, String),
+    Token(String),
+}
+
+impl RelayOptions {
+    /// The defaults.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Logs in as this user, unless a URL says otherwise.
+    pub fn user(self, name: impl Into<String>, password: impl Into<String>) -> Self {
+        Self { login: Some(Login::User(name.into(), password.into())), ..self }
+    }
+
+    /// Logs in with this token instead.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { login: Some(Login::Token(token.into())), ..self }
+    }
+
+    /// Connects only with TLS, and in this way.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
+    /// No error repeats a URL, which may hold a secret.
+    pub(super) fn resolve(self, urls: &str) -> ferrylog::Result<Servers> {
+        let is_fit = |server: &ServerAddr| {
+            let url = server.clone().into_inner();
+            !server.is_websocket() && !server.host().is_empty() && matches!(url.path(), "" | "/")
+        };
+        let parse = |url: &str| url.trim().parse().ok().filter(is_fit);
+        let addresses: Vec<ServerAddr> =
+            urls.split(',').map(parse).collect::<Option<_>>().ok_or_else(|| {
+                let rule = "that of NATS is nats://HOST:PORT or tls://HOST:PORT".into();
+                ferrylog::Error::InvalidSetting { setting: "URL", rule }
+            })?;
+        let login = addresses.iter().find_map(Login::in_url).or(self.login);
+        let tls =
+            self.tls.or_else(|| addresses.iter().any(ServerAddr::tls_required).then(Tls::new));
+        Ok(Servers { addresses, options: Self { login, tls } })
+    }
+}
+
+impl Login {
+    fn in_url(server: &ServerAddr) -> Option<Self> {
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let name = decode(server.username()?);
+        Some(match server.password() {
+            Some(password) => Self::User(name, decode(password)),
+            None => Self::Token(name),
+        })
+    }
+}
+
+#[derive(Clone)]
+pub(super) struct Servers {
+    pub addresses: Vec<ServerAddr>,
+    options: RelayOptions,
+}
+
+impl Servers {
+    pub fn connect_options(&self) -> Result<ConnectOptions, String> {
+        let options = match self.options.login.clone() {
+            Some(Login::User(name, password)) => {
+                ConnectOptions::with_user_and_password(name, password)
+            }
+            Some(Login::Token(token)) => ConnectOptions::with_token(token),
+            None => ConnectOptions::new(),
+        };
+        let tls = self.options.tls.as_ref().map(Tls::config).transpose()?;
+        Ok(tls.into_iter().fold(options, ConnectOptions::tls_client_config))
+    }
+}
+
+impl fmt::Debug for Login {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Login(..)")
+    }
+}
