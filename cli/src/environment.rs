@@ -6,7 +6,7 @@ use std::path::Path;
 use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
-use ferrylog_net::{ClientOptions, Identity, RelayOptions, Tls};
+use ferrylog_net::{ClientOptions, EtcdOptions, Identity, RelayOptions, Tls};
 
 pub const TOKEN_VARIABLE: &str = "FERRYLOG_TOKEN";
 
@@ -23,6 +23,13 @@ pub fn secret_in<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
 
 pub fn for_brokers() -> Result<ClientOptions> {
     Ok(secret_in(TOKEN_VARIABLE)?.into_iter().fold(ClientOptions::new(), ClientOptions::token))
+}
+
+pub fn for_etcd() -> Result<EtcdOptions> {
+    let options = EtcdOptions::new().brokers(for_brokers()?);
+    let options = tls("FERRYLOG_ETCD")?.into_iter().fold(options, EtcdOptions::tls);
+    let as_user = |options: EtcdOptions, (name, password)| options.user(name, password);
+    Ok(user("FERRYLOG_ETCD")?.into_iter().fold(options, as_user))
 }
 
 pub fn for_nats() -> Result<RelayOptions> {

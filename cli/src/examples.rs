@@ -7,12 +7,14 @@ Examples:
   ferrylog stats data
 
 STORE is a directory, or the URL of `ferrylog serve`; FERRYLOG_TOKEN has that broker's token.
+For `send` and `topic` it may be etcd://HOST:PORT, which means all the brokers that have joined there.
 Durations read like 250ms, 5s or 72h, and sizes like 64KiB, 1.5GiB or 65536.";
 
 pub const SEND: &str = r#"Examples:
   ferrylog send data logs app.log --queues 4 --key-regex 'user=(\w+)'
   echo '{"body": "paid", "key": "order-17"}' | ferrylog send data orders --format json --receipts
-  tail -f app.log | ferrylog send http://127.0.0.1:7677 logs"#;
+  tail -f app.log | ferrylog send http://127.0.0.1:7677 logs
+  tail -f app.log | ferrylog send etcd://127.0.0.1:2379 logs"#;
 
 pub const READ: &str = "\
 Examples:
@@ -23,7 +25,8 @@ Examples:
 pub const CONSUME: &str = r#"Examples:
   ferrylog consume data orders --group audit --drain
   ferrylog consume data orders --group mail --workers 8 --drain --exec 'echo "$FERRYLOG_KEY: $(cat)"'
-  ferrylog consume http://127.0.0.1:7677 orders --group shop --webhook https://example.com/hook"#;
+  ferrylog consume http://127.0.0.1:7677 orders --group shop --webhook https://example.com/hook
+  ferrylog consume data orders --group relay --nats nats://127.0.0.1:4222 --subject shop.orders"#;
 
 pub const STATS: &str = "\
 Examples:
@@ -63,8 +66,15 @@ Examples:
   ferrylog serve data --config ferrylog.toml
   curl -d paid 'http://127.0.0.1:7677/v1/topics/orders/messages?key=order-17'
   FERRYLOG_TOKEN=$(cat token) ferrylog serve data --listen 0.0.0.0:7677 --tls-cert c.pem --tls-key k.pem
+  ferrylog serve data --name a --etcd etcd://127.0.0.1:2379
 
 The broker describes its API at /openapi.json.";
+
+pub const BROKERS: &str = "\
+Examples:
+  ferrylog brokers etcd://127.0.0.1:2379 --json
+
+FERRYLOG_ETCD_USER and _PASSWORD say who connects; _CA, _CERT and _KEY name the files for TLS.";
 
 pub const COMPLETIONS: &str = "\
 Examples:

@@ -60,6 +60,7 @@ pub fn report_warnings(is_broker: bool) {
     let wanted = Targets::new()
         .with_default(LevelFilter::WARN)
         .with_target("async_nats", LevelFilter::OFF)
+        .with_target("ferrylog_net::etcd", LevelFilter::INFO)
         .with_targets(reported.map(|target| (target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer()
         .with_writer(io::stderr)

@@ -6,10 +6,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use clap::ValueHint;
 use ferrylog::{Store, StoreOptions, check_group_name, check_topic_name};
-use ferrylog_net::{Access, Client, Service};
+use ferrylog_net::{Access, Client, Etcd, Service};
 
 use crate::exit::Problem;
 use crate::{environment, recovery};
+
+const ONE_BROKER: &str = "only `send` and `topic` take all the brokers of an etcd; \
+    give the URL of one, which `ferrylog brokers` lists";
 
 #[derive(Clone, clap::Args)]
 pub struct Location {
@@ -43,7 +46,14 @@ impl Location {
     /// `None` for a directory.
     pub fn broker(&self) -> Result<Option<Client>> {
         let Some(url) = self.url() else { return Ok(None) };
+        ensure!(!is_of_etcd(url), Problem::Usage(ONE_BROKER));
         Ok(Some(Client::with_options(url, environment::for_brokers()?)?))
+    }
+
+    /// `None` for a directory, or for one broker.
+    pub fn cluster(&self) -> Result<Option<Etcd>> {
+        let Some(url) = self.url().filter(|url| is_of_etcd(url)) else { return Ok(None) };
+        Ok(Some(Etcd::with_options(url, environment::for_etcd()?)?))
     }
 
     pub fn directory(&self) -> Result<&Path> {
@@ -55,6 +65,10 @@ impl Location {
     fn url(&self) -> Option<&str> {
         self.store.to_str().filter(|text| text.contains("://"))
     }
+}
+
+fn is_of_etcd(url: &str) -> bool {
+    url.starts_with("etcd://") || url.starts_with("etcds://")
 }
 
 #[derive(clap::Args)]

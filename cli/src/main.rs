@@ -1,5 +1,6 @@
 //! The `ferrylog` command.
 
+mod brokers;
 mod consent;
 mod consume;
 mod damage;
@@ -80,6 +81,9 @@ enum Command {
     /// Offer a store over HTTP, and push its messages to webhooks, commands and NATS
     #[command(after_help = examples::SERVE)]
     Serve(serve::Args),
+    /// List the brokers that have joined an etcd
+    #[command(after_help = examples::BROKERS)]
+    Brokers(brokers::Args),
     /// Print a script that completes these commands in a shell
     #[command(after_help = examples::COMPLETIONS)]
     Completions {
@@ -104,6 +108,7 @@ fn main() -> ExitCode {
         Command::Repair(args) => repair::run(&args),
         Command::Backup(args) => backup::run(&args),
         Command::Serve(args) => serve::run(&args),
+        Command::Brokers(args) => brokers::run(&args),
         Command::Completions { shell } => print_completions(shell),
     })
 }

@@ -53,7 +53,7 @@ pub use ferrylog_storage::{
 pub use producer::{
     Answer, Broker, BrokerName, BrokerQueue, BrokerStats, Brokers, FaultAvoidance, Holder, Lookup,
     NameServer, Origin, Parcel, Producer, ProducerOptions, ProducerStats, Receipt, Request, Route,
-    Sending, Target,
+    RouteChanges, Sending, Target,
 };
 pub use scheduler::{BlockedKey, Idle};
 pub use subscription::{Backoff, Batching, OnDamage, OnDead, Order, Subscription, Tags};

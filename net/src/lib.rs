@@ -19,6 +19,8 @@ pub mod api;
 mod client;
 #[cfg(feature = "api")]
 mod consumer;
+#[cfg(feature = "etcd")]
+mod etcd;
 #[cfg(any(feature = "webhook", feature = "nats"))]
 mod handler;
 #[cfg(any(feature = "client", feature = "webhook"))]
@@ -42,6 +44,10 @@ mod webhook;
 
 #[cfg(feature = "client")]
 pub use client::{Client, ClientOptions};
+#[cfg(all(feature = "etcd", feature = "server"))]
+pub use etcd::Membership;
+#[cfg(feature = "etcd")]
+pub use etcd::{BrokerInfo, Etcd, EtcdOptions};
 #[cfg(feature = "nats")]
 pub use relay::{Relay, RelayOptions};
 #[cfg(feature = "tls")]

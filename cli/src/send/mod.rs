@@ -1,10 +1,14 @@
 //! `ferrylog send`.
 
 mod args;
+mod gathered;
 mod sender;
+mod to_cluster;
+mod to_store;
 
 use std::process;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -12,7 +16,11 @@ use parking_lot::Mutex;
 use crate::input::Lines;
 use crate::{exit, signals};
 pub use args::Args;
-use sender::{Sender, not_sent};
+use gathered::not_sent;
+use sender::Sender;
+
+/// For a broker that is restarting, or busy.
+const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<()> {
     let new_topic = args.check()?;

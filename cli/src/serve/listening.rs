@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use ferrylog_net::HttpOptions;
 use ferrylog_net::api::text::parse_duration;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
 
 use crate::environment::{TOKEN_VARIABLE, identity, secret_in};
 use crate::exit;
@@ -40,8 +41,7 @@ pub struct Flags {
 }
 
 impl Flags {
-    /// Returns the socket, its options and its URL.
-    pub fn bind(&self) -> Result<(TcpListener, HttpOptions, String)> {
+    pub fn bind(&self) -> Result<Bound> {
         let options = HttpOptions::new()
             .max_body_bytes(self.max_body)
             .max_connections(make_room_for(self.max_connections) as usize)
@@ -58,12 +58,36 @@ impl Flags {
             }
             "http"
         };
-        let cannot = || format!("cannot listen on {}", self.listen);
-        let socket = TcpListener::bind(self.listen).with_context(cannot)?;
-        // The standard library's backlog of 128 would drop some of many consumers that come at once.
-        rustix::net::listen(&socket, i32::from(i16::MAX)).with_context(cannot)?;
-        let url = format!("{scheme}://{}", socket.local_addr().with_context(cannot)?);
-        Ok((socket, options, url))
+        let bind = || {
+            let socket = Socket::new(Domain::for_address(self.listen), Type::STREAM, None)?;
+            socket.set_reuse_address(true)?;
+            socket.bind(&self.listen.into())?;
+            let address = socket.local_addr()?.as_socket().unwrap_or(self.listen);
+            std::io::Result::Ok(Bound { socket, address, scheme, options })
+        };
+        bind().with_context(|| format!("cannot listen on {}", self.listen))
+    }
+}
+
+/// A socket that has its address, and still refuses connections.
+pub struct Bound {
+    socket: Socket,
+    pub address: SocketAddr,
+    scheme: &'static str,
+    options: HttpOptions,
+}
+
+impl Bound {
+    pub fn url(&self) -> String {
+        format!("{}://{}", self.scheme, self.address)
+    }
+
+    /// From now on connections wait to be accepted.
+    pub fn listen(self) -> Result<(TcpListener, HttpOptions)> {
+        // The usual backlog of 128 would drop some of many consumers that come at once.
+        (self.socket.listen(i16::MAX.into()))
+            .with_context(|| format!("cannot listen on {}", self.address))?;
+        Ok((self.socket.into(), self.options))
     }
 }
 

@@ -1,6 +1,7 @@
 //! `ferrylog serve`.
 
 mod config;
+mod joining;
 mod listening;
 mod subscriptions;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use clap::ValueHint;
 use ferrylog::{BrokerName, StoreOptions};
 use ferrylog_net::api::text::parse_duration;
-use ferrylog_net::{Service, ServiceOptions};
+use ferrylog_net::{Membership, Service, ServiceOptions};
 
 use crate::location::Location;
 use crate::session::WAIT_FOR_OWNER;
@@ -32,9 +33,11 @@ pub struct Args {
     /// A TOML file of subscriptions, to webhooks, commands or NATS. It is read again when it changes
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// The broker's name, as a topic's route gives it
+    /// The broker's name, as a topic's route gives it. Keys belong to the name
     #[arg(long, value_name = "NAME")]
     name: Option<BrokerName>,
+    #[command(flatten)]
+    joining: joining::Flags,
     /// How long SIGINT or SIGTERM waits for the messages that are out
     #[arg(long, value_name = "D", default_value = "10s", value_parser = parse_duration)]
     drain_timeout: Duration,
@@ -44,7 +47,8 @@ pub fn run(args: &Args) -> Result<()> {
     // First, so that a refusal leaves no store behind.
     args.dir.directory()?;
     let mut config = args.config.as_deref().map(Config::load).transpose()?;
-    let (socket, options, url) = args.listening.bind()?;
+    let socket = args.listening.bind()?;
+    let (url, joining) = (socket.url(), args.joining.prepare(&socket)?);
     let (interrupt, interrupted) = mpsc::channel();
     signals::on_interrupt(move || interrupt.send(()).unwrap_or(()))?;
     signals::survive_hangup()?;
@@ -53,6 +57,9 @@ pub fn run(args: &Args) -> Result<()> {
     recovery::report_unclosed(store.recovery());
     let named = args.name.into_iter().fold(ServiceOptions::new(), ServiceOptions::name);
     let service = Service::with_options(&store, named);
+    let joined = joining.map(|joining| joining.join(&service)).transpose();
+    let opened = joined.and_then(|membership| Ok((membership, socket.listen()?)));
+    let (membership, (socket, options)) = opened.inspect_err(|_| drop(store.close()))?;
     let mut subscriptions = Subscriptions::new(&store, &service);
     // Before any consumer can come and take their groups.
     config.iter().for_each(|config| subscriptions.follow(&config.subscriptions));
@@ -60,18 +67,18 @@ pub fn run(args: &Args) -> Result<()> {
     let _listener = service.listen(socket, &options)?;
     exit::report(format_args!("listening on {url}"));
 
-    match &mut config {
-        None => interrupted.recv()?,
-        Some(config) => {
-            while interrupted.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-                config.reload_if_changed();
-                subscriptions.follow(&config.subscriptions);
-            }
+    let is_member = || membership.as_ref().map_or(Ok(()), Membership::check);
+    let rest = if config.is_some() || membership.is_some() { LOOK_EVERY } else { Duration::MAX };
+    while interrupted.recv_timeout(rest) == Err(RecvTimeoutError::Timeout) && is_member().is_ok() {
+        if let Some(config) = &mut config {
+            config.reload_if_changed();
+            subscriptions.follow(&config.subscriptions);
         }
     }
     exit::report("draining");
     let drained = service.shutdown(args.drain_timeout).map_err(Into::into);
     let stopped = subscriptions.give_up();
-    drop(shared);
-    exit::both(drained.and(stopped), store.close().map_err(Into::into))
+    let ended = exit::both(is_member().map_err(Into::into), drained.and(stopped));
+    drop((shared, membership));
+    exit::both(ended, store.close().map_err(Into::into))
 }

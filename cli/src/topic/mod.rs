@@ -1,6 +1,7 @@
 //! `ferrylog topic`.
 
 mod describe;
+mod place;
 mod settings;
 
 use anyhow::{Result, ensure};
@@ -11,6 +12,7 @@ use crate::exit::{self, Problem};
 use crate::location::Location;
 use crate::output::Listing;
 use crate::session::Session;
+use place::Place;
 use settings::Settings;
 
 #[derive(clap::Subcommand)]
@@ -72,8 +74,8 @@ fn create(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<(
     let asked = settings.asked();
     settings.check(TopicOptions::new())?;
 
-    let mut session = Session::brief(location, true)?;
-    let actual = session.call(|store| store.topic_or_create(topic, &asked))?.options;
+    let mut place = Place::open(location, || Session::brief(location, true))?;
+    let actual = place.topic_or_create(topic, &asked)?.options;
     let wanted = asked.apply_to(actual)?;
     ensure!(
         actual == wanted,
@@ -81,7 +83,7 @@ fn create(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<(
         describe::differences(actual, wanted)
     );
     settings.warn_if_moot(actual);
-    session.close()
+    place.close()
 }
 
 fn set(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> {
@@ -89,34 +91,36 @@ fn set(SettingsArgs { location, topic, settings }: &SettingsArgs) -> Result<()> 
         *settings != Settings::default(),
         Problem::Usage("name a setting to change; `ferrylog topic set --help` lists them")
     );
-    let mut session = Session::brief(location, false)?;
-    settings.check(session.call(|store| store.topic(topic))?.options)?;
-    let options = session.call(|store| store.change_topic(topic, &settings.asked()))?.options;
+    let mut place = Place::open(location, || Session::brief(location, false))?;
+    settings.check(place.topic(topic)?.options)?;
+    let options = place.change_topic(topic, &settings.asked())?.options;
     settings.warn_if_moot(options);
     if let (WhenFull::DropOldest, Some(cap)) = (options.get_when_full(), options.get_max_bytes())
+        && let Place::Store(session) = &mut place
         && cap < session.call(|store| store.topic_stats(topic))?.file_bytes
     {
         exit::report(format_args!(
             "topic {topic:?} is over this cap: the next send drops whole segments, which may hold all its messages"
         ));
     }
-    session.close()
+    place.close()
 }
 
 fn list(args: &ListArgs) -> Result<()> {
-    let store = args.location.view()?;
-    let topics = match &args.topic {
-        Some(topic) => vec![store.topic(topic)?],
-        None => store.topics()?,
+    let topics = match (args.location.cluster()?, &args.topic) {
+        (Some(etcd), Some(topic)) => vec![etcd.topic(topic)?],
+        (Some(etcd), None) => etcd.topics()?,
+        (None, Some(topic)) => vec![args.location.view()?.topic(topic)?],
+        (None, None) => args.location.view()?.topics()?,
     };
     args.listing.print("topics", &topics, describe::print_table)
 }
 
 fn delete(DeleteArgs { location, topic, consent }: &DeleteArgs) -> Result<()> {
-    let mut session = Session::asking(location, consent)?;
+    let mut place = Place::open(location, || Session::asking(location, consent))?;
     // So that nobody is asked about a topic that is not there.
-    session.call(|store| store.topic(topic))?;
+    place.topic(topic)?;
     consent.obtain(&format!("Delete topic {topic:?}, with all its messages and groups?"))?;
-    session.call(|store| store.delete_topic(topic))?;
-    session.close()
+    place.delete_topic(topic)?;
+    place.close()
 }

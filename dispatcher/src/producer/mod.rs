@@ -28,7 +28,8 @@ use crate::blocking::block_on;
 use crate::{Clock, Error, Message, Result, Store, SystemClock};
 use broker::local::Sole;
 pub use broker::{
-    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Origin, Parcel, Request, Route,
+    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Origin, Parcel, Request,
+    Route, RouteChanges,
 };
 use courier::Courier;
 use form::Form;
@@ -97,7 +98,8 @@ impl Producer {
         };
         let clock = options.clock.clone().unwrap_or(clock);
         let common = Common::new(options, sole.is_some(), first_turn);
-        let courier = Courier::new(name_server, common, clock);
+        let courier = Courier::new(name_server.clone(), common, clock);
+        name_server.follow(RouteChanges(Arc::downgrade(&courier)));
         Self(Arc::new(Inner { courier, sole, pinned: Pinned::default() }))
     }
 

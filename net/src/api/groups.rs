@@ -94,15 +94,32 @@ impl GroupSettings {
         subscription = self.rate.into_iter().fold(subscription, Subscription::rate);
         self.max_in_flight.into_iter().fold(subscription, Subscription::workers)
     }
+
+    /// These, and those of `other` that these leave open.
+    #[must_use]
+    pub fn or(&self, other: &Self) -> Self {
+        Self {
+            timeout_ms: self.timeout_ms.or(other.timeout_ms),
+            max_attempts: self.max_attempts.or(other.max_attempts),
+            backoff_ms: self.backoff_ms.or(other.backoff_ms),
+            on_dead: self.on_dead.or(other.on_dead),
+            rate: self.rate.or(other.rate),
+            max_in_flight: self.max_in_flight.or(other.max_in_flight),
+            paused: self.paused.or(other.paused),
+        }
+    }
 }
 
 /// What the broker knows of a group beyond what is stored.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Live {
-    /// Those that an operator has given it.
+    /// Those that an operator has given it on this broker.
     #[serde(deserialize_with = "known_settings")]
     pub settings: GroupSettings,
+    /// Those that all brokers have from etcd. They count where the former leave a setting open.
+    #[serde(default, deserialize_with = "known_settings")]
+    pub shared_settings: GroupSettings,
     /// How it is doing, once the broker has begun to deliver for it.
     pub running: Option<Running>,
 }

@@ -37,3 +37,7 @@ pub use topics::{TopicInfo, TopicSettings, WhenFull};
 pub const MAX_WAIT: Duration = Duration::from_secs(60);
 /// The most that a lease is given or extended for at once, and so that a dead consumer keeps it.
 pub const MAX_LEASE: Duration = Duration::from_secs(12 * 3600);
+
+/// Names the broker that a request is for. Any other refuses it.
+#[cfg(any(feature = "server", feature = "client"))]
+pub(crate) const BROKER_HEADER: &str = "ferrylog-broker";

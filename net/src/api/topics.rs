@@ -130,6 +130,17 @@ impl TopicSettings {
         options.check().map(|()| options)
     }
 
+    /// Those that are not at their defaults. An older broker would refuse a setting that it does not
+    /// know, even at its default.
+    #[cfg(feature = "client")]
+    pub(crate) fn unusual(options: TopicOptions) -> serde_json::Map<String, serde_json::Value> {
+        let [wanted, usual] =
+            [options, TopicOptions::new()].map(|options| serde_json::json!(Self::from(options)));
+        let mut wanted = wanted.as_object().cloned().unwrap_or_default();
+        wanted.retain(|name, value| usual[name] != *value);
+        wanted
+    }
+
     fn when_full(&self, current: ferrylog::WhenFull) -> ferrylog::Result<ferrylog::WhenFull> {
         use ferrylog::WhenFull::{Block, DropOldest, Reject};
         let chosen = match (self.when_full, current) {

@@ -45,7 +45,7 @@ impl Client {
         let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
         let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
         if receipts.len() != batch.messages.len() {
-            let cause = format!("{} gave the wrong number of receipts", self.0.name);
+            let cause = format!("{} gave the wrong number of receipts", self.name());
             return Err(Error::new(Code::OutcomeUnknown, cause));
         }
         Ok(receipts)

@@ -4,11 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferrylog::{
-    Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request, TopicOptions,
-};
+use ferrylog::{Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request};
 use hyper::Method;
-use serde_json::{Value, json};
 
 use super::{Client, check_messages, encode, topic_path};
 use crate::api::parcels::{self, Answer, Answers, Call, Route};
@@ -29,7 +26,7 @@ impl Broker for Client {
         let route = || self.call_by::<Route>(Method::GET, &route_path, Bytes::new(), deadline);
         let found = route().or_else(|error| {
             let options = lookup.create.filter(|_| error.code() == Code::TopicNotFound);
-            let settings = encode(Some(&unusual_settings(options.ok_or(error)?)))?;
+            let settings = encode(Some(&TopicSettings::unusual(options.ok_or(error)?)))?;
             match self.call_by::<TopicInfo>(Method::PUT, &path, settings, deadline) {
                 Err(error) if error.code() != Code::Conflict => Err(error),
                 _ => route(),
@@ -79,6 +76,11 @@ impl Broker for Client {
 }
 
 impl Client {
+    #[cfg(feature = "etcd")]
+    pub(crate) fn topic_by(&self, topic: &str, deadline: Instant) -> Result<TopicInfo> {
+        self.call_by(Method::GET, &topic_path(topic, "")?, Bytes::new(), deadline)
+    }
+
     /// Parcels that have nowhere else to go wait for a broker that is restarting, as they would for
     /// room.
     fn call_with(
@@ -124,9 +126,7 @@ impl Client {
                 let pinned = limit.pinned.map(|pinned| Box::new(pinned.into()));
                 Cause::TopicFull { topic, max_bytes: limit.max_bytes, pinned }
             }
-            Code::DiskFull => {
-                Cause::DiskFull { action: "send to", path: self.0.base.clone().into() }
-            }
+            Code::DiskFull => Cause::DiskFull { action: "send to", path: self.name().into() },
             Code::Closed => Cause::Closed { what: "broker" },
             Code::OutcomeUnknown => {
                 Cause::OutcomeUnknown { cause: self.unavailable(&error).into() }
@@ -136,19 +136,9 @@ impl Client {
     }
 
     fn unavailable(&self, error: &Error) -> ferrylog::Error {
-        let (name, detail) = (&self.0.name, error.to_string());
-        ferrylog::Error::Unavailable { what: name.clone(), detail: detail.replace(name, "it") }
+        let (name, detail) = (self.name(), error.to_string());
+        ferrylog::Error::Unavailable { detail: detail.replace(&name, "it"), what: name }
     }
-}
-
-/// An older broker would refuse a setting that it does not know, even at its default.
-fn unusual_settings(options: TopicOptions) -> Value {
-    let [mut wanted, usual] =
-        [options, TopicOptions::new()].map(|options| json!(TopicSettings::from(options)));
-    if let Some(settings) = wanted.as_object_mut() {
-        settings.retain(|name, value| usual[name] != *value);
-    }
-    wanted
 }
 
 fn wrap(parcel: &Parcel, waited: Duration) -> parcels::Parcel {

@@ -10,12 +10,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use ferrylog::BrokerName;
 use http_body_util::Full;
 use hyper::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use hyper::{Method, Request, StatusCode};
+use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::api::BROKER_HEADER;
 use crate::outbound::{self, Miss, Network};
 use crate::{Code, Error, Result, Token, runtime};
 
@@ -38,12 +41,18 @@ const MAX_REPLY_BYTES: usize = 512 << 20;
 pub struct Client(Arc<Inner>);
 
 struct Inner {
-    /// With no slash at its end.
-    base: String,
-    /// What errors call it.
-    name: String,
+    address: RwLock<Address>,
+    /// The name that the broker must have, where another may come to have its address.
+    member: Option<BrokerName>,
     transport: Transport,
     options: ClientOptions,
+}
+
+struct Address {
+    /// With no slash at its end, or why there is none.
+    base: Result<String, String>,
+    /// What errors call it.
+    name: String,
 }
 
 enum Transport {
@@ -105,18 +114,36 @@ impl Client {
 
     /// As [`Self::new`], with options.
     pub fn with_options(url: &str, options: ClientOptions) -> ferrylog::Result<Self> {
-        let url = outbound::parse_url(url)?;
-        if url.query().is_some() {
-            let rule = "that of a broker has no query".into();
-            return Err(ferrylog::Error::InvalidSetting { setting: "URL", rule });
-        }
-        let base = url.to_string().trim_end_matches('/').to_owned();
+        let base = base_of(url)?;
+        let address = Address { name: format!("the broker at {base}"), base: Ok(base) };
+        Ok(Self::across_network(address, None, options))
+    }
+
+    /// A client that is yet to hear where its broker is.
+    #[cfg(feature = "etcd")]
+    pub(crate) fn of_member(member: BrokerName, options: ClientOptions) -> Self {
+        let (name, base) = (format!("broker {member:?}"), Err("it is no member".into()));
+        Self::across_network(Address { base, name }, Some(member), options)
+    }
+
+    /// For such a client, and for any request of its that is waiting to try again.
+    #[cfg(feature = "etcd")]
+    pub(crate) fn move_to(&self, url: &str) {
+        let name = format!("broker {:?} at {url:?}", self.0.member.as_deref().unwrap_or(""));
+        *self.0.address.write() =
+            Address { base: base_of(url).map_err(|bad| bad.to_string()), name };
+    }
+
+    fn across_network(
+        address: Address,
+        member: Option<BrokerName>,
+        options: ClientOptions,
+    ) -> Self {
         let network = Network::new();
         #[cfg(feature = "tls")]
         let network = network.with_tls(options.tls.clone());
-        let (name, transport) =
-            (format!("the broker at {base}"), Transport::Network(network.into()));
-        Ok(Self(Arc::new(Inner { base, name, transport, options })))
+        let transport = Transport::Network(network.into());
+        Self(Arc::new(Inner { address: address.into(), member, transport, options }))
     }
 
     /// A client of the process that owns the store in this directory, if that has
@@ -125,13 +152,20 @@ impl Client {
     pub fn of_owner(directory: impl Into<std::path::PathBuf>, options: ClientOptions) -> Self {
         let directory = directory.into();
         Self(Arc::new(Inner {
-            base: "http://localhost".into(),
-            name: format!("the owner of {}", directory.display()),
+            address: RwLock::new(Address {
+                base: Ok("http://localhost".into()),
+                name: format!("the owner of {}", directory.display()),
+            }),
+            member: None,
             transport: Transport::Socket(
                 outbound::pool(socket::Connector(directory.into())).into(),
             ),
             options,
         }))
+    }
+
+    fn name(&self) -> String {
+        self.0.address.read().name.clone()
     }
 
     /// `wait` is how long the broker may hold the request on purpose.
@@ -153,12 +187,10 @@ impl Client {
         deadline: Instant,
     ) -> Result<T> {
         let request = self.request(method, path, body)?;
-        let name = &self.0.name;
+        let name = self.name();
         let (status, reply) =
             runtime::block_on(self.exchange(request, deadline))?.map_err(|miss| match miss {
-                Miss::NotSent(cause) => {
-                    Error::unanswered(Code::Unreachable, format!("cannot reach {name}: {cause}"))
-                }
+                Miss::NotSent(cause) => self.unreachable(&cause),
                 Miss::NoReply(cause) => Error::unanswered(
                     Code::OutcomeUnknown,
                     format!("{name} did not answer: {cause}"),
@@ -180,9 +212,18 @@ impl Client {
         })
     }
 
+    fn unreachable(&self, cause: &str) -> Error {
+        Error::unanswered(Code::Unreachable, format!("cannot reach {}: {cause}", self.name()))
+    }
+
     fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Request<Full<Bytes>>> {
         let invalid = |cause: hyper::http::Error| Error::new(Code::Invalid, cause);
-        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.0.base));
+        let base = self.0.address.read().base.clone();
+        let base = base.map_err(|cause| self.unreachable(&cause))?;
+        let mut request = Request::builder().method(method).uri(base + path);
+        if let Some(member) = &self.0.member {
+            request = request.header(BROKER_HEADER, &**member);
+        }
         if !body.is_empty() {
             request = request.header(CONTENT_TYPE, "application/json");
         }
@@ -214,6 +255,15 @@ impl Client {
     }
 }
 
+fn base_of(url: &str) -> ferrylog::Result<String> {
+    let url = outbound::parse_url(url)?;
+    if url.query().is_some() {
+        let rule = "that of a broker has no query".into();
+        return Err(ferrylog::Error::InvalidSetting { setting: "URL", rule });
+    }
+    Ok(url.to_string().trim_end_matches('/').to_owned())
+}
+
 fn encode(body: Option<&impl Serialize>) -> Result<Bytes> {
     let json = body.map(serde_json::to_vec).transpose();
     Ok(json.map_err(|cause| Error::new(Code::Invalid, cause))?.unwrap_or_default().into())
@@ -232,6 +282,6 @@ fn check_messages(messages: &[ferrylog::Message<'_>]) -> ferrylog::Result<()> {
 
 impl fmt::Debug for Client {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Client").field(&self.0.name).finish()
+        f.debug_tuple("Client").field(&self.name()).finish()
     }
 }

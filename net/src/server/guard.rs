@@ -15,6 +15,7 @@ use subtle::ConstantTimeEq;
 
 use super::body::{self, Intake};
 use super::{HttpOptions, reply};
+use crate::api::BROKER_HEADER;
 use crate::{Code, Error, Result, Service, Token};
 
 pub(super) struct Guard {
@@ -71,6 +72,10 @@ impl Guard {
         {
             let refusal = "the token is missing or wrong; send `Authorization: Bearer TOKEN`";
             return Err(Error::new(Code::Unauthorized, refusal));
+        }
+        // It has the address of one that has died or moved, whose keys must not land here.
+        if header(BROKER_HEADER).is_some_and(|name| self.service.0.name.as_deref() != Some(name)) {
+            return Err(Error::new(Code::Closed, "another broker has this address now"));
         }
         // The parser would replace such bytes, and so change a key.
         if percent_decode_str(head.uri.query().unwrap_or("")).decode_utf8().is_err() {

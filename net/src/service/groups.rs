@@ -27,7 +27,7 @@ pub(super) type Prepare = Arc<dyn Fn(&str, &str, Subscription) -> Subscription +
 /// A topic, and one of its groups.
 type Name = (String, String);
 
-pub(super) struct Groups {
+pub(crate) struct Groups {
     store: Store,
     dispatcher: Dispatcher,
     prepare: Option<Prepare>,
@@ -37,14 +37,14 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn new(store: &Store, prepare: Option<Prepare>, closing: CancellationToken) -> Self {
+    pub(super) fn new(store: &Store, prepare: Option<Prepare>, closing: CancellationToken) -> Self {
         let dispatcher = Dispatcher::new(store);
         Self { store: store.clone(), dispatcher, prepare, closing, slots: Mutex::default() }
     }
 
     /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
     /// their leases must not be forgotten with them.
-    pub fn enter<'a>(&self, slot: &'a Mutex<Slot>) -> Result<MutexGuard<'a, Slot>> {
+    pub(super) fn enter<'a>(&self, slot: &'a Mutex<Slot>) -> Result<MutexGuard<'a, Slot>> {
         let mut slot = slot.lock();
         if self.closing.is_cancelled() {
             return Err(shutting_down());
@@ -54,24 +54,25 @@ impl Groups {
     }
 
     /// Subscribes the group as the consumer asks, unless others are using it otherwise.
-    pub fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Visit> {
+    pub(super) fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Visit> {
         let slot = match self.find(topic, group)? {
             Some(slot) => slot,
             None => self.check_topic(topic).and_then(|()| self.add(topic, group))?,
         };
         let slot = &mut *self.enter(&slot)?;
+        let overrides = slot.overrides();
         if let Some(subscribed) = &mut slot.subscribed
             && let Some(pulled) = subscribed.pulled.clone().filter(|pulled| pulled.suits(request))
         {
             if subscribed.asked != request.settings {
-                subscribed.configure(&request.settings, &slot.overrides)?;
+                subscribed.configure(&request.settings, &overrides)?;
             }
             return Ok(pulled.visit());
         }
         // The dispatcher would wait for a missing topic.
         self.check_topic(topic)?;
         let (untold_losses, base) = self.base(topic, group, request);
-        let subscription = slot.overrides.apply_to(request.settings.apply_to(base.clone()));
+        let subscription = overrides.apply_to(request.settings.apply_to(base.clone()));
         subscription.check()?;
         slot.release(group, "with another order or other tags")?;
         let receiver = self.dispatcher.subscribe_pull(subscription)?;
@@ -107,7 +108,7 @@ impl Groups {
     }
 
     /// A group that nobody receives from has none, so that any token is too late.
-    pub fn leases(&self, topic: &str, group: &str) -> Result<Arc<Leases>> {
+    pub(super) fn leases(&self, topic: &str, group: &str) -> Result<Arc<Leases>> {
         let pulled = self.find(topic, group)?.and_then(|slot| slot.lock().pulled().cloned());
         match pulled {
             Some(pulled) => Ok(pulled.leases.clone()),
@@ -121,7 +122,7 @@ impl Groups {
         let slot = slot.lock();
         let attendance = slot.pulled().map(|pulled| pulled.attendance());
         let handle = slot.subscribed.as_ref().map(|subscribed| subscribed.handle.clone());
-        let settings = slot.overrides.clone();
+        let (settings, shared_settings) = (slot.own.clone(), slot.shared.clone());
         drop(slot);
         let running = match handle.map(|handle| handle.stats()) {
             None | Some(Err(ferrylog::Error::Closed { .. })) => None,
@@ -133,7 +134,7 @@ impl Groups {
             }
             None => running,
         });
-        Ok(Live { settings, running })
+        Ok(Live { settings, shared_settings, running })
     }
 
     pub fn override_settings(&self, topic: &str, group: &str, new: &GroupSettings) -> Result<()> {
@@ -141,11 +142,18 @@ impl Groups {
         self.check_topic(topic)?;
         let slot = self.add(topic, group)?;
         let mut slot = self.enter(&slot)?;
-        if let Some(subscribed) = &mut slot.subscribed {
-            subscribed.configure(&subscribed.asked.clone(), new)?;
-        }
-        slot.overrides = new.clone();
-        Ok(())
+        let shared = slot.shared.clone();
+        slot.set_overrides(new.clone(), shared)
+    }
+
+    /// These are for a group of any broker, so neither it nor its topic need exist here.
+    #[cfg(feature = "etcd")]
+    pub fn share_settings(&self, topic: &str, group: &str, new: GroupSettings) -> Result<()> {
+        new.apply_to(Subscription::new(topic, group)).check()?;
+        let slot = self.add(topic, group)?;
+        let mut slot = self.enter(&slot)?;
+        let own = slot.own.clone();
+        slot.set_overrides(own, new)
     }
 
     /// Consumers that come meanwhile wait for `work`.
@@ -177,7 +185,9 @@ impl Groups {
             slot.release(group, "that must stop first")?;
         }
         delete()?;
-        locked.iter_mut().for_each(|(_, slot)| **slot = Slot::default());
+        for (_, slot) in &mut locked {
+            **slot = Slot { shared: slot.shared.clone(), ..Slot::default() };
+        }
         Ok(())
     }
 
@@ -217,7 +227,7 @@ impl Groups {
         Ok(self.slots.lock().get(&(topic.to_owned(), group.to_owned())).cloned())
     }
 
-    pub fn add(&self, topic: &str, group: &str) -> Result<Arc<Mutex<Slot>>> {
+    pub(super) fn add(&self, topic: &str, group: &str) -> Result<Arc<Mutex<Slot>>> {
         check_topic_name(topic).and(check_group_name(group))?;
         let (name, mut slots) = ((topic.to_owned(), group.to_owned()), self.slots.lock());
         if slots.len() >= MAX_GROUPS && !slots.contains_key(&name) {

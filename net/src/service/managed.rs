@@ -43,7 +43,7 @@ impl Managed {
         subscribe: impl FnOnce(Subscription) -> ferrylog::Result<SubscriptionHandle>,
     ) -> Result<SubscriptionHandle> {
         let mut slot = self.service.0.groups.enter(&self.slot)?;
-        let handle = subscribe(slot.overrides.apply_to(subscription.clone()))?;
+        let handle = subscribe(slot.overrides().apply_to(subscription.clone()))?;
         let (base, asked) = (subscription, Default::default());
         slot.begin(Subscribed { handle: handle.clone(), base, asked, pulled: None })?;
         Ok(handle)

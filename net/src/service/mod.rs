@@ -57,12 +57,12 @@ pub(crate) struct Core {
     creating_producer: Producer,
     pub metrics: Metrics,
     pub memory: Memory,
-    groups: Groups,
+    pub groups: Groups,
     repeats: Repeats,
     /// Held from reading a topic's settings to writing them, or that could undo another's change.
     changing_topics: Mutex<()>,
     /// From then on nothing new is leased, and nothing waits.
-    closing: CancellationToken,
+    pub closing: CancellationToken,
     /// From then on no request is read.
     pub closed: CancellationToken,
     pub connections: TaskTracker,

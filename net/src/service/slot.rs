@@ -1,5 +1,5 @@
 //! What the service knows of one group. Its settings are its base, then what its latest consumer
-//! asked for, and then the operator's.
+//! asked for, then those that all brokers share, and then the operator's for this one.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,7 +15,8 @@ pub(super) const TIME_TO_STOP: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub(super) struct Slot {
-    pub overrides: GroupSettings,
+    pub own: GroupSettings,
+    pub shared: GroupSettings,
     pub subscribed: Option<Subscribed>,
     /// The program keeps it for a handler of its own, also between two subscriptions.
     pub is_managed: bool,
@@ -34,12 +35,26 @@ impl Slot {
         self.subscribed.as_ref()?.pulled.as_ref()
     }
 
+    /// What wins over the program's and the consumers' settings.
+    pub fn overrides(&self) -> GroupSettings {
+        self.own.or(&self.shared)
+    }
+
+    pub fn set_overrides(&mut self, own: GroupSettings, shared: GroupSettings) -> Result<()> {
+        if let Some(subscribed) = &mut self.subscribed {
+            subscribed.configure(&subscribed.asked.clone(), &own.or(&shared))?;
+        }
+        (self.own, self.shared) = (own, shared);
+        Ok(())
+    }
+
     pub fn is_blank(&self) -> bool {
-        self.subscribed.is_none() && self.overrides == GroupSettings::default()
+        self.subscribed.is_none() && self.overrides() == GroupSettings::default()
     }
 
     pub fn begin(&mut self, subscribed: Subscribed) -> Result<()> {
-        Ok(self.subscribed.insert(subscribed).follow_pause(&self.overrides)?)
+        let overrides = self.overrides();
+        Ok(self.subscribed.insert(subscribed).follow_pause(&overrides)?)
     }
 
     /// One that an error has stopped is tried afresh by the next consumer.

@@ -1,5 +1,6 @@
 //! What holds queues, and what knows where they are.
 
+mod changes;
 mod list;
 pub(super) mod local;
 mod name;
@@ -9,6 +10,7 @@ mod request;
 use std::sync::Arc;
 
 use crate::{Appended, Result, Store};
+pub use changes::RouteChanges;
 pub use list::Brokers;
 pub use name::BrokerName;
 pub use name_server::{Holder, Lookup, NameServer, Route};

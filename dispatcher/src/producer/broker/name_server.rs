@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broker, BrokerName, Error, Result, TopicOptions};
+use crate::{Broker, BrokerName, Error, Result, RouteChanges, TopicOptions};
 
 /// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
 ///
@@ -18,11 +18,21 @@ pub trait NameServer: Send + Sync {
     /// [`Error::TopicNotFound`] has the producer forget the topic's route. After any other error it
     /// goes on with the one that it has.
     fn route(&self, lookup: &Lookup) -> Result<Route>;
+
+    /// Each producer calls this once. A name server that hears of changes can keep `changes`, and
+    /// pass them on. Otherwise a route is fetched again only when it is old, or after a failure.
+    fn follow(&self, changes: RouteChanges) {
+        drop(changes);
+    }
 }
 
 impl<N: NameServer + ?Sized> NameServer for Arc<N> {
     fn route(&self, lookup: &Lookup) -> Result<Route> {
         (**self).route(lookup)
+    }
+
+    fn follow(&self, changes: RouteChanges) {
+        (**self).follow(changes);
     }
 }
 

@@ -187,6 +187,15 @@ impl Transit {
         }
     }
 
+    /// Has the route of one topic, or of each, fetched again if it is in use.
+    pub fn outdate(&mut self, only: Option<&str>) {
+        let topics = match only {
+            Some(topic) => Vec::from_iter(self.outlets.get(topic).map(|one| one.topic.clone())),
+            None => self.outlets.keys().cloned().collect(),
+        };
+        topics.iter().for_each(|topic| self.with_outlet(topic, Outlet::outdate));
+    }
+
     /// Passes an event to a topic's outlet, and takes up what comes of it.
     pub fn with_outlet<T>(&mut self, topic: &Arc<str>, event: impl FnOnce(&mut Outlet) -> T) -> T {
         let outlet = (self.outlets.entry(topic.clone()))

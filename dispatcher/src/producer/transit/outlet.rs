@@ -27,6 +27,8 @@ pub(in crate::producer) struct Outlet {
     pub(super) marks: Arc<Marks>,
     pub(super) wants_fetch: bool,
     pub(super) is_fetching: bool,
+    /// Whether the name server has asked for the next fetch.
+    pub(super) is_outdated: bool,
     /// When a failure last caused a fetch.
     pub(super) doubted_at: Option<Duration>,
     /// How many of its sends are in line for the buffer.
@@ -49,6 +51,7 @@ impl Outlet {
             has_new_table: false,
             wants_fetch: false,
             is_fetching: false,
+            is_outdated: false,
             doubted_at: None,
             in_line: 0,
             sends: BTreeMap::new(),

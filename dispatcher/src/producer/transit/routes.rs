@@ -39,11 +39,18 @@ impl Outlet {
         self.wants_fetch |= !self.is_fetching;
     }
 
+    /// A fetch that is under way may have missed the change.
+    pub(super) fn outdate(&mut self) {
+        (self.wants_fetch, self.is_outdated) = (true, true);
+    }
+
     /// Also says whether a send justifies creating the topic. One that would be refused must not
     /// leave a topic behind.
     pub fn start_fetch(&mut self) -> (Lookup, bool) {
         self.marks.cancel_refresh();
-        let is_wanted = self.table.is_some()
+        // News that the topic has been deleted is no reason to make it again.
+        let is_only_news = mem::take(&mut self.is_outdated) && self.sends.is_empty();
+        let is_wanted = (self.table.is_some() && !is_only_news)
             || self.sends.values().any(|send| self.refusal_by_new_topic(send).is_none());
         let (create, timeout) =
             (self.common.options.new_topics, self.common.options.timeout / LOOKUPS_PER_TIMEOUT);

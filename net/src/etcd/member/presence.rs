@@ -1,0 +1,193 @@
+//! Holding a broker's name, by a lease.
+
+use std::fs;
+use std::hash::{BuildHasher, RandomState};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use tokio::time::{sleep, timeout};
+
+use super::Broker;
+use crate::etcd::gateway::{Entry, Gateway, Write};
+use crate::etcd::view::{CLAIMS, Claim, LAYOUTS, MEMBERS, Member, SETTINGS, View, decode, encode};
+use crate::server::blocking;
+use crate::{Access, Client, Code, Error, Result};
+
+pub(super) const RETRY_EVERY: Duration = Duration::from_millis(250);
+/// etcd rounds a lease's time down, and looks for lapsed ones twice a second.
+const TIME_TO_LAPSE: Duration = Duration::from_millis(2500);
+const TIME_TO_LEAVE: Duration = Duration::from_secs(2);
+const TIME_FOR_RIVAL: Duration = Duration::from_secs(1);
+
+pub(super) struct Presence {
+    broker: Arc<Broker>,
+    /// 0 until it has one.
+    lease: i64,
+    /// The last view in which it was a member.
+    memory: Option<Arc<View>>,
+    pub has_arrived: bool,
+}
+
+impl Presence {
+    pub fn new(broker: Arc<Broker>) -> Self {
+        Self { broker, lease: 0, memory: None, has_arrived: false }
+    }
+
+    /// Returns only if another broker has the name.
+    pub async fn keep(&mut self) -> Error {
+        let (core, etcd) = (self.broker.service.0.clone(), self.broker.etcd.0.clone());
+        let (mut mirror, mut renew_at, mut complaint) = (etcd.mirror.clone(), Instant::now(), None);
+        let mut is_draining = false;
+        loop {
+            let view = tokio::select! {
+                view = mirror.next(renew_at.saturating_duration_since(Instant::now())) => view,
+                () = core.closing.cancelled(), if !is_draining => {
+                    is_draining = true;
+                    None
+                }
+            };
+            let is_as_it_should_be = view.as_ref().is_some_and(|view| self.is_shown_in(view));
+            self.remember(view);
+            let started = Instant::now();
+            let outcome = match is_as_it_should_be {
+                true if started < renew_at => continue,
+                true => self.renew().await,
+                false => self.assert().await,
+            };
+            renew_at = started + if outcome.is_ok() { etcd.options.lease / 3 } else { RETRY_EVERY };
+            match outcome {
+                Err(error) if error.code() == Code::Conflict => return error,
+                // The mirror reports that.
+                Err(error) if error.code() == Code::Unreachable => {}
+                Err(error) if complaint.replace(error.to_string()) != Some(error.to_string()) => {
+                    tracing::warn!("cannot stay alive: {error}");
+                }
+                Err(_) => {}
+                Ok(()) => complaint = None,
+            }
+        }
+    }
+
+    /// Makes etcd show the broker as it is now.
+    pub async fn assert(&mut self) -> Result<()> {
+        let [claim_key, member_key] = [CLAIMS, MEMBERS].map(|folder| self.key_in(folder));
+        loop {
+            self.renew().await?;
+            let seen = self.gateway().read(&[&claim_key, &member_key]).await?;
+            if self.is_shown_in(&seen) {
+                return Ok(());
+            }
+            if let Some(rival) =
+                seen.entries.get(&claim_key).filter(|held| !self.broker.holds(held))
+            {
+                self.outlast(rival).await?;
+                continue;
+            }
+            if !seen.entries.contains_key(&member_key) {
+                self.restore().await?;
+            }
+            let claim = Write::put(claim_key.clone(), encode(&self.claim()));
+            let member =
+                Write::put(member_key.clone(), encode(&Member { url: self.broker.url.clone() }));
+            let writes = [Write { lease: self.lease, ..claim }, member];
+            if self.gateway().write_if(&seen, &claim_key, &writes).await? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Frees the name at once, if etcd is there.
+    pub async fn leave(&self) {
+        if self.lease != 0 {
+            drop(timeout(TIME_TO_LEAVE, self.gateway().revoke(self.lease)).await);
+        }
+    }
+
+    async fn renew(&mut self) -> Result<()> {
+        if self.lease == 0 || !self.gateway().renew(self.lease).await? {
+            let lease = self.gateway().grant(self.broker.etcd.0.options.lease).await?;
+            if std::mem::replace(&mut self.lease, lease) != 0 && self.has_arrived {
+                tracing::warn!("this broker's lease in etcd had lapsed; it registers again");
+            }
+        }
+        Ok(())
+    }
+
+    fn claim(&self) -> Claim {
+        let ready = self.has_arrived && self.broker.service.0.check_takes_work().is_ok();
+        Claim { url: self.broker.url.clone(), store: self.broker.store.clone(), ready }
+    }
+
+    fn is_shown_in(&self, view: &View) -> bool {
+        let name = &self.broker.name;
+        view.entries.get(&self.key_in(CLAIMS)).is_some_and(|held| held.lease == self.lease)
+            && view.get(CLAIMS, name) == Some(self.claim())
+            && view.get(MEMBERS, name) == Some(Member { url: self.broker.url.clone() })
+    }
+
+    /// Returns once the rival's claim has lapsed or changed hands, and fails if it proves alive.
+    async fn outlast(&self, rival: &Entry) -> Result<()> {
+        let (name, key) = (self.broker.name.parse()?, self.key_in(CLAIMS));
+        let url = decode(&rival.value).map(|Claim { url, .. }| url).unwrap_or_default();
+        let options = self.broker.etcd.0.options.brokers.clone().timeout(TIME_FOR_RIVAL);
+        let client = Client::of_member(name, options);
+        client.move_to(&url);
+        if url == self.broker.url || blocking(move || client.health()).await.is_err() {
+            let wait = self.gateway().time_left(rival.lease).await?.saturating_add(TIME_TO_LAPSE);
+            tracing::info!(
+                "waiting for the lease of the last broker {name:?}, at {url:?}, to lapse"
+            );
+            let started = Instant::now();
+            while started.elapsed() < wait {
+                sleep(RETRY_EVERY).await;
+                let seen = self.gateway().read(&[&key]).await?;
+                if seen.entries.get(&key).is_none_or(|held| held.lease != rival.lease) {
+                    return Ok(());
+                }
+            }
+        }
+        let refusal = format!("the name {name:?} is taken by a live broker, at {url:?}");
+        Err(Error::new(Code::Conflict, refusal))
+    }
+
+    fn remember(&mut self, view: Option<Arc<View>>) {
+        let is_member = |view: &Arc<View>| view.entries.contains_key(&self.key_in(MEMBERS));
+        self.memory = view.filter(is_member).or(self.memory.take());
+    }
+
+    /// An etcd that has forgotten a member has lost its data. The layouts go back before any broker
+    /// shows as alive, or a producer would make new ones and move keys.
+    async fn restore(&self) -> Result<()> {
+        let Some(memory) = &self.memory else { return Ok(()) };
+        tracing::warn!("etcd has forgotten this broker, which puts back what it remembers");
+        for folder in [LAYOUTS, SETTINGS] {
+            for (name, entry) in memory.under(folder) {
+                let write = [Write::put(format!("{folder}{name}"), entry.value.clone())];
+                self.gateway().write_if(&View::default(), &write[0].key, &write).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn key_in(&self, folder: &str) -> String {
+        format!("{folder}{}", self.broker.name)
+    }
+
+    fn gateway(&self) -> &Gateway {
+        &self.broker.etcd.0.gateway
+    }
+}
+
+/// A copy is made at another time. Where that is not known, no earlier process has the same stamp.
+pub(super) fn stamp_of(directory: &Path) -> String {
+    let known = fs::metadata(directory).ok().and_then(|found| {
+        let made = found.created().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?;
+        #[cfg(unix)]
+        let number = std::os::unix::fs::MetadataExt::ino(&found);
+        #[cfg(not(unix))]
+        let number = 0;
+        Some(format!("{:x}-{number:x}", made.as_nanos()))
+    });
+    known.unwrap_or_else(|| format!("{:x}", RandomState::new().hash_one(())))
+}

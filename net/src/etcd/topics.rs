@@ -1,0 +1,249 @@
+//! Creating, changing and deleting a topic on every broker.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use ferrylog::{TopicOptions, check_topic_name};
+
+use super::Etcd;
+use super::gateway::Write;
+use super::view::{CLAIMS, LAYOUTS, Layout, MEMBERS, Share, View, decode, encode, holdings_of};
+use crate::api::{TopicInfo, TopicSettings};
+use crate::{Access, Client, Code, Error, Result, runtime};
+
+/// For the brokers to say what they have, and to make what they lack.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+impl Etcd {
+    /// The topics that every broker is to have, by name, with the settings that one gets there.
+    pub fn topics(&self) -> Result<Vec<TopicInfo>> {
+        let view = runtime::block_on(self.0.gateway.snapshot())??;
+        view.under(LAYOUTS).map(|(topic, _)| self.info(&view, topic)).collect()
+    }
+
+    /// One of those.
+    pub fn topic(&self, topic: &str) -> Result<TopicInfo> {
+        self.info(&self.read_about(topic)?, topic)
+    }
+
+    /// The topic as it is, or a new one with these settings, whose keys are spread over the brokers
+    /// that are alive. If some brokers have it already, they alone get its keys, and it keeps the
+    /// settings of the first.
+    pub fn topic_or_create(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        let deadline = Instant::now() + PATIENCE;
+        let view = self.lay_out(topic, Some(settings.apply_to(TopicOptions::new())?), deadline)?;
+        // A broker that is late gets no send without a key until it has the topic.
+        drop(self.once_everywhere(topic, deadline));
+        self.info(&view, topic)
+    }
+
+    /// Changes the settings that are given, for every broker that has the topic or joins later.
+    /// After an error some may have changed, and it can be called again.
+    pub fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
+        let (view, layout) = self.change_layout(topic, |layout| {
+            let old = self.options(topic, layout)?;
+            let (new, queues) = (settings.apply_to(old)?, old.get_queues());
+            if new.get_queues() != queues {
+                let refusal = format!("topic {topic:?} has {queues} queues, and that is fixed");
+                return Err(Error::new(Code::Conflict, refusal));
+            }
+            layout.settings = TopicSettings::unusual(new);
+            Ok(())
+        })?;
+        self.at_each(&view, topic, |client| client.change_topic(topic, settings).map(drop))?;
+        Ok(TopicInfo { name: topic.to_owned(), options: self.options(topic, &layout)? })
+    }
+
+    /// Deletes the topic from every broker, with its messages and groups. All that have it must be
+    /// alive. If one refuses, the topic stays, and is empty on those that did not.
+    pub fn delete_topic(&self, topic: &str) -> Result<()> {
+        let view = self.read_about(topic)?;
+        if let Some(away) = view.holders(topic).into_keys().find(|name| !view.is_ready(name)) {
+            let refusal = format!("broker {away:?} has topic {topic:?}, and is not alive");
+            return Err(Error::new(Code::Conflict, refusal));
+        }
+        let mark = |is_deleting: bool| {
+            self.change_layout(topic, |layout| {
+                layout.deleting = is_deleting;
+                Ok(())
+            })
+        };
+        // Without the mark, a producer would lay it out afresh over the brokers that still had it.
+        let (view, _) = mark(true)?;
+        if let Err(refusal) = self.at_each(&view, topic, |client| client.delete_topic(topic)) {
+            return mark(false).and(Err(refusal));
+        }
+        let writes = [layout_key(topic), holdings_of(topic)].map(Write::delete);
+        self.write_layout(&view, topic, &writes).map(drop)
+    }
+
+    /// Returns a view in which the topic has a layout. The first to write one decides it for good.
+    pub(super) fn lay_out(
+        &self,
+        topic: &str,
+        create: Option<TopicOptions>,
+        deadline: Instant,
+    ) -> Result<View> {
+        loop {
+            let view = self.read_about(topic)?;
+            if self.layout(&view, topic)?.is_some() {
+                return Ok(view);
+            }
+            let layout = self.propose(&view, topic, create, deadline)?;
+            self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
+        }
+    }
+
+    fn propose(
+        &self,
+        view: &View,
+        topic: &str,
+        create: Option<TopicOptions>,
+        deadline: Instant,
+    ) -> Result<Layout> {
+        let (mut holders, mut found) = (view.holders(topic), None);
+        let (mut has_answer, mut silence) = (false, None);
+        for (name, answer) in self.ask_about(view, topic, deadline) {
+            match answer {
+                Ok(TopicInfo { options, .. }) => {
+                    holders.insert(name, options.get_queues());
+                    found = found.or(Some(options));
+                }
+                Err(error) if error.code() == Code::TopicNotFound => drop(holders.remove(name)),
+                Err(error) => {
+                    silence = Some(error);
+                    continue;
+                }
+            }
+            has_answer = true;
+        }
+        let none_alive =
+            || Error::new(Code::Unreachable, format!("no broker is alive in {}", self.0.gateway));
+        let options = match (found, holders.keys().next()) {
+            _ if !has_answer => return Err(silence.unwrap_or_else(none_alive)),
+            (Some(options), _) => options,
+            (None, Some(away)) => {
+                let cause = format!("only broker {away:?} has topic {topic:?}, and it is away");
+                return Err(Error::new(Code::Unreachable, cause));
+            }
+            (None, None) => {
+                let options = create.ok_or_else(|| not_found(topic))?;
+                holders.extend(view.ready_brokers().map(|name| (name, options.get_queues())));
+                options
+            }
+        };
+        let keys = holders.into_iter().map(|(name, queues)| Share { broker: name.into(), queues });
+        let settings = TopicSettings::unusual(options);
+        Ok(Layout { keys: keys.collect(), settings, deleting: false })
+    }
+
+    /// What etcd has of a broker's topics may be a second old, so those that are alive are asked.
+    fn ask_about<'v>(
+        &self,
+        view: &'v View,
+        topic: &str,
+        deadline: Instant,
+    ) -> BTreeMap<&'v str, Result<TopicInfo>> {
+        let by = Instant::now() + deadline.saturating_duration_since(Instant::now()) / 2;
+        thread::scope(|scope| {
+            let ask = |name: &'v str| {
+                let client = self.client(view, name.parse().ok()?);
+                let asking = thread::Builder::new();
+                Some((name, asking.spawn_scoped(scope, move || client.topic_by(topic, by)).ok()?))
+            };
+            let asked = Vec::from_iter(view.ready_brokers().filter_map(ask));
+            asked
+                .into_iter()
+                .filter_map(|(name, asking)| Some((name, asking.join().ok()?)))
+                .collect()
+        })
+    }
+
+    /// The mirror, once every broker that is alive has the topic, or at the deadline.
+    pub(super) fn once_everywhere(&self, topic: &str, deadline: Instant) -> Result<Arc<View>> {
+        let is_everywhere = |view: &View| {
+            let holders = view.holders(topic);
+            view.entries.contains_key(&layout_key(topic))
+                && view.ready_brokers().all(|name| holders.contains_key(name))
+        };
+        // The route must be back before the producer gives up on it.
+        let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
+        runtime::block_on(self.0.mirror.view(patience, is_everywhere))?
+    }
+
+    /// Returns the first error, after trying every broker that has the topic or is alive.
+    fn at_each(
+        &self,
+        view: &View,
+        topic: &str,
+        work: impl Fn(&Client) -> Result<()>,
+    ) -> Result<()> {
+        let mut names = view.holders(topic);
+        names.extend(view.ready_brokers().map(|name| (name, 0)));
+        let at = |name: &str| match work(&self.client(view, name.parse()?)) {
+            Err(error) if error.code() != Code::TopicNotFound => {
+                Err(Error::new(error.code(), format!("on broker {name:?}: {error}")))
+            }
+            _ => Ok(()),
+        };
+        Vec::from_iter(names.into_keys().map(at)).into_iter().collect()
+    }
+
+    /// Returns a view that has the new layout.
+    fn change_layout(
+        &self,
+        topic: &str,
+        change: impl Fn(&mut Layout) -> Result<()>,
+    ) -> Result<(View, Layout)> {
+        loop {
+            let view = self.read_about(topic)?;
+            let mut layout = self.layout(&view, topic)?.ok_or_else(|| not_found(topic))?;
+            let old = encode(&layout);
+            change(&mut layout)?;
+            if encode(&layout) == old {
+                return Ok((view, layout));
+            }
+            self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
+        }
+    }
+
+    fn read_about(&self, topic: &str) -> Result<View> {
+        check_topic_name(topic)?;
+        let keys = [&layout_key(topic), &holdings_of(topic), MEMBERS, CLAIMS];
+        runtime::block_on(self.0.gateway.read(&keys))?
+    }
+
+    fn write_layout(&self, seen: &View, topic: &str, writes: &[Write]) -> Result<bool> {
+        runtime::block_on(self.0.gateway.write_if(seen, &layout_key(topic), writes))?
+    }
+
+    /// One that cannot be read is an error, since a new one would move keys.
+    pub(super) fn layout(&self, view: &View, topic: &str) -> Result<Option<Layout>> {
+        let found = view.entries.get(&layout_key(topic)).map(|entry| decode(&entry.value));
+        found.transpose().map_err(|cause| self.unreadable(topic, &cause))
+    }
+
+    fn info(&self, view: &View, topic: &str) -> Result<TopicInfo> {
+        let layout = self.layout(view, topic)?.ok_or_else(|| not_found(topic))?;
+        Ok(TopicInfo { name: topic.to_owned(), options: self.options(topic, &layout)? })
+    }
+
+    fn options(&self, topic: &str, layout: &Layout) -> Result<TopicOptions> {
+        layout.options().map_err(|cause| self.unreadable(topic, &cause))
+    }
+
+    fn unreadable(&self, topic: &str, cause: &str) -> Error {
+        let key = self.0.gateway.full_name(&layout_key(topic));
+        Error::new(Code::Failed, format!("cannot read {key:?} in etcd: {cause}"))
+    }
+}
+
+fn layout_key(topic: &str) -> String {
+    format!("{LAYOUTS}{topic}")
+}
+
+fn not_found(topic: &str) -> Error {
+    ferrylog::Error::TopicNotFound { topic: topic.to_owned() }.into()
+}
