@@ -1,14 +1,19 @@
 //! Joining the other brokers, in etcd.
 
+use std::net::TcpListener;
+use std::sync::mpsc::Receiver;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use ferrylog_net::api::text::parse_duration;
-use ferrylog_net::{Client, Etcd, Membership, Service};
+use ferrylog_net::{Client, Etcd, HttpOptions, Membership, Service};
 
 use super::listening::Bound;
 use crate::environment;
 use crate::exit::Problem;
+
+const LOOK_EVERY: Duration = Duration::from_millis(10);
 
 #[derive(clap::Args)]
 #[group(id = "joining")]
@@ -50,8 +55,23 @@ impl Flags {
 }
 
 impl Joining {
-    pub fn join(self, service: &Service) -> Result<Membership> {
-        self.etcd.join(service, &self.url).context("cannot register")
+    /// Producers come as soon as it has joined, so nothing may stand between the two.
+    pub fn join_and_listen(
+        self,
+        service: &Service,
+        socket: Bound,
+        interrupted: &Receiver<()>,
+    ) -> Result<(Option<Membership>, (TcpListener, HttpOptions))> {
+        let service = service.clone();
+        let join = move || {
+            let membership = self.etcd.join(&service, &self.url).context("cannot register")?;
+            Ok((Some(membership), socket.listen()?))
+        };
+        let joining = thread::Builder::new().spawn(join).context("cannot start a thread")?;
+        while !joining.is_finished() {
+            ensure!(interrupted.recv_timeout(LOOK_EVERY).is_err(), "interrupted while registering");
+        }
+        joining.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     }
 }
 

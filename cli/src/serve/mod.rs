@@ -57,8 +57,10 @@ pub fn run(args: &Args) -> Result<()> {
     recovery::report_unclosed(store.recovery());
     let named = args.name.into_iter().fold(ServiceOptions::new(), ServiceOptions::name);
     let service = Service::with_options(&store, named);
-    let joined = joining.map(|joining| joining.join(&service)).transpose();
-    let opened = joined.and_then(|membership| Ok((membership, socket.listen()?)));
+    let opened = match joining {
+        Some(joining) => joining.join_and_listen(&service, socket, &interrupted),
+        None => socket.listen().map(|listening| (None, listening)),
+    };
     let (membership, (socket, options)) = opened.inspect_err(|_| drop(store.close()))?;
     let mut subscriptions = Subscriptions::new(&store, &service);
     // Before any consumer can come and take their groups.

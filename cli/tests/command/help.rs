@@ -3,7 +3,7 @@ use std::fs;
 use crate::{Outcome, Shell};
 
 const COMMANDS: &str =
-    "send read consume stats topic group dead verify repair backup serve completions";
+    "send read consume stats topic group dead verify repair backup serve brokers completions";
 
 #[test]
 fn every_command_has_examples_that_work() {

@@ -14,13 +14,16 @@ mod damage;
 mod dead;
 mod dedup;
 mod delay;
+mod etcd;
 mod failover;
 mod follow;
 mod full;
 mod group;
 mod help;
 mod integrity;
+mod nats;
 mod outside_clients;
+mod outside_server;
 mod read;
 mod recovery;
 mod screen;
@@ -71,7 +74,11 @@ impl Shell {
             .map_or((line, None), |(words, script)| (words, Some(script)));
         let mut command = Command::new(env!("CARGO_BIN_EXE_ferrylog"));
         command.current_dir(&self.0).args(words.split_whitespace());
-        command.env_remove("FERRYLOG_TOKEN").env_remove("FERRYLOG_WEBHOOK_SECRET");
+        for (name, _) in std::env::vars_os() {
+            if name.as_encoded_bytes().starts_with(b"FERRYLOG_") {
+                command.env_remove(name);
+            }
+        }
         command.args(script.into_iter().flat_map(|script| ["--exec", script]));
         command
     }
@@ -209,6 +216,11 @@ impl Running {
     /// The next line. `None` once the command and all that it started have ended.
     fn line(&mut self) -> Option<String> {
         self.out.as_mut()?.lines().next().map(Result::unwrap)
+    }
+
+    /// The lines on its standard error, which must have been piped.
+    fn errors(&mut self) -> impl Iterator<Item = String> + use<> {
+        BufReader::new(self.child.stderr.take().unwrap()).lines().map(Result::unwrap)
     }
 
     fn signal(&self, signal: Signal) {

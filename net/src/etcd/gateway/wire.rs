@@ -7,9 +7,10 @@ use serde::{Deserialize, Deserializer};
 use serde_with::{As, DisplayFromStr};
 
 /// Codes of gRPC.
-const RESOURCE_EXHAUSTED: u32 = 8;
-const DEADLINE_EXCEEDED: u32 = 4;
 const CANCELLED: u32 = 1;
+const DEADLINE_EXCEEDED: u32 = 4;
+const PERMISSION_DENIED: u32 = 7;
+const RESOURCE_EXHAUSTED: u32 = 8;
 const UNAUTHENTICATED: u32 = 16;
 
 /// A key with its value.
@@ -67,9 +68,10 @@ impl Status {
             || (self.code == RESOURCE_EXHAUSTED && self.message.contains("too many requests"))
     }
 
-    /// etcd's own client goes by these words too, since their code is that of any bad argument.
+    /// A caller with a certificate and no token is denied. The other two have the code of any bad
+    /// argument, and so only their words tell.
     pub fn wants_login(&self) -> bool {
-        self.code == UNAUTHENTICATED
+        matches!(self.code, UNAUTHENTICATED | PERMISSION_DENIED)
             || self.message.ends_with("user name is empty")
             || self.message.ends_with("revision of auth store is old")
     }
