@@ -34,6 +34,7 @@ pub(crate) async fn within<T>(work: impl Future<Output = T>) -> ferrylog::Result
 }
 
 /// Unlike tokio's own, it may be called from a task: that then has no budget to run out of.
+#[allow(dead_code, reason = "a relay alone has no use for it")]
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> ferrylog::Result<T> {
     pollster::block_on(tokio::task::unconstrained(within(work)))
 }

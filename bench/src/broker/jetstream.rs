@@ -1,6 +1,5 @@
 //! NATS JetStream's side: its servers, a stream in files, and NATS's own client.
 
-use std::net::TcpListener;
 use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
@@ -10,6 +9,7 @@ use async_nats::jetstream::consumer::pull;
 use async_nats::jetstream::{self, Context, stream};
 use ferrylog_bench::TOPIC;
 use futures_util::{StreamExt, TryStreamExt};
+use tokio::net::TcpSocket;
 use tokio::runtime::Runtime;
 
 use crate::process::Server;
@@ -32,9 +32,9 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn start(nodes: usize) -> Result<Self> {
-        let free_port =
-            |_| Ok(format!("nats://{}", TcpListener::bind("127.0.0.1:0")?.local_addr()?));
-        let routes: Vec<String> = (0..nodes).map(free_port).collect::<Result<_>>()?;
+        let ports: Vec<TcpSocket> = (0..nodes).map(|_| reserve_port()).collect::<Result<_>>()?;
+        let route = |port: &TcpSocket| Ok(format!("nats://{}", port.local_addr()?));
+        let routes: Vec<String> = ports.iter().map(route).collect::<Result<_>>()?;
         let servers: Vec<Server> =
             (0..nodes).map(|node| start(node, &routes)).collect::<Result<_>>()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -65,6 +65,14 @@ impl Cluster {
         let stream = self.runtime.block_on(self.context.get_stream(TOPIC))?;
         Ok(stream.cached_info().state.messages)
     }
+}
+
+/// A server can listen on it, but the system gives it to nobody else.
+fn reserve_port() -> Result<TcpSocket> {
+    let socket = TcpSocket::new_v4()?;
+    socket.set_reuseaddr(true)?;
+    socket.bind(([127, 0, 0, 1], 0).into())?;
+    Ok(socket)
 }
 
 fn start(node: usize, routes: &[String]) -> Result<Server> {

@@ -3,25 +3,24 @@
 //! Publishes overlap only where the engine's leases do. Were two of one key under way, a change of
 //! the stream's leader could lose the first and keep the second.
 
+mod connection;
 mod headers;
-mod link;
 mod options;
+mod pump;
 mod reply;
 
 use std::fmt;
-use std::sync::Arc;
 use std::time::Instant;
 
-use async_nats::{Request, RequestErrorKind, Subject};
 use ferrylog::{Delivery, Dispatcher, Failure, Record, Subscription, SubscriptionHandle};
-use futures_util::future::join_all;
-use tokio::time::timeout_at;
+use futures_channel::oneshot;
+use futures_util::FutureExt;
+use tokio::sync::mpsc;
 
 use crate::handler::{Call, ahead_of};
 use crate::runtime;
-use link::Link;
 pub use options::RelayOptions;
-use reply::Reply;
+use pump::Publish;
 
 /// A server closes the connection over a protocol line of more than 4 KiB.
 const MAX_SUBJECT_BYTES: usize = 1024;
@@ -46,8 +45,7 @@ const MAX_SUBJECT_BYTES: usize = 1024;
 /// ```
 #[derive(Clone)]
 pub struct Relay {
-    link: Arc<Link>,
-    subject: Subject,
+    pump: mpsc::UnboundedSender<Publish>,
 }
 
 impl Relay {
@@ -68,7 +66,9 @@ impl Relay {
         options: RelayOptions,
     ) -> ferrylog::Result<Self> {
         check_subject(subject)?;
-        Ok(Self { link: Arc::new(Link::new(options.resolve(servers)?)), subject: subject.into() })
+        let (servers, (pump, publishes)) = (options.resolve(servers)?, mpsc::unbounded_channel());
+        runtime::handle()?.spawn(pump::run(servers, subject.into(), publishes));
+        Ok(Self { pump })
     }
 
     /// Starts relaying, on this crate's runtime. The subscription's `workers`, 256 by default, are
@@ -88,13 +88,7 @@ impl Relay {
 
     /// For [`Dispatcher::subscribe_async`], on any runtime.
     pub fn async_handler(self) -> impl Fn(Delivery) -> Call + Send + Sync + 'static {
-        let relay = Arc::new(self);
-        move |delivery| {
-            let relay = relay.clone();
-            Box::pin(async move {
-                runtime::within(relay.publish(&delivery, ahead_of(delivery.deadline()))).await?
-            })
-        }
+        move |delivery| Box::pin(self.publish(&delivery, ahead_of(delivery.deadline())))
     }
 
     /// Makes one attempt at each record, and blocks until no later than `deadline`. They are all
@@ -106,45 +100,23 @@ impl Relay {
     ) -> Vec<Result<(), Failure>> {
         let deadline = ahead_of(deadline);
         let calls = Vec::from_iter(records.into_iter().map(|one| self.publish(one, deadline)));
-        let count = calls.len();
-        runtime::block_on(join_all(calls))
-            .unwrap_or_else(|cause| vec![Err(Failure::unavailable(cause)); count])
+        // The last first, which saves waking this thread for each.
+        let mut outcomes = Vec::from_iter(calls.into_iter().rev().map(pollster::block_on));
+        outcomes.reverse();
+        outcomes
     }
 
-    async fn publish(&self, record: &Record, deadline: Instant) -> Result<(), Failure> {
-        let (link, subject) = (&self.link, &self.subject);
-        let request =
-            Request::new().headers(headers::of(record)).payload(record.body_bytes()).timeout(None);
-        let exchange =
-            link.while_up(async |client| client.send_request(subject.clone(), request).await);
-        let reply = match timeout_at(deadline.into(), exchange).await {
-            Ok(Ok(Ok(reply))) => Reply::read(&reply.payload),
-            Ok(Ok(Err(error))) => match error.kind() {
-                RequestErrorKind::MaxPayloadExceeded => Reply::TooLarge(error.to_string()),
-                RequestErrorKind::NoResponders => Reply::Outage(format!(
-                    "no stream takes subject \"{subject}\", or its stream has no leader"
-                )),
-                _ => Reply::Outage(error.to_string()),
-            },
-            Ok(Err(trouble)) => Reply::Outage(trouble),
-            Err(_) => Reply::Outage("no acknowledgement came in time".into()),
-        };
-        match reply {
-            Reply::Stored => {
-                link.end_outage();
-                Ok(())
-            }
-            Reply::TooLarge(cause) => {
-                Err(Failure::reject(format_args!("it is too large for {link}: {cause}")))
-            }
-            Reply::InDoubt => Err(Failure::key_unavailable(format_args!(
-                "{link} has not yet decided on an earlier attempt"
-            ))
-            .retry_after(link::SETTLING_TIME)),
-            Reply::Outage(cause) => {
-                Err(Failure::unavailable(format_args!("{link}: {cause}")).retry_after(link.pause()))
-            }
-        }
+    /// It starts at the call.
+    fn publish(
+        &self,
+        record: &Record,
+        deadline: Instant,
+    ) -> impl Future<Output = Result<(), Failure>> + use<> {
+        let (answer, outcome) = oneshot::channel();
+        drop(self.pump.send(Publish { record: record.clone(), deadline, answer }));
+        outcome.map(|outcome| {
+            outcome.unwrap_or_else(|_| Err(Failure::unavailable("the relay has ended")))
+        })
     }
 }
 
@@ -162,6 +134,6 @@ fn check_subject(subject: &str) -> ferrylog::Result<()> {
 
 impl fmt::Debug for Relay {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Relay({:?} of {})", self.subject.as_str(), self.link)
+        f.debug_struct("Relay").finish_non_exhaustive()
     }
 }

@@ -72,7 +72,6 @@ impl Login {
     }
 }
 
-#[derive(Clone)]
 pub(super) struct Servers {
     pub addresses: Vec<ServerAddr>,
     options: RelayOptions,
@@ -89,6 +88,14 @@ impl Servers {
         };
         let tls = self.options.tls.as_ref().map(Tls::config).transpose()?;
         Ok(tls.into_iter().fold(options, ConnectOptions::tls_client_config))
+    }
+}
+
+/// With no secret of a URL.
+impl fmt::Display for Servers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let hosts = self.addresses.iter().map(|one| format!("{}:{}", one.host(), one.port()));
+        write!(f, "NATS at {}", Vec::from_iter(hosts).join(","))
     }
 }
 

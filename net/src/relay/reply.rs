@@ -14,6 +14,7 @@ pub(super) enum Reply {
     TooLarge(String),
     /// An earlier attempt has been proposed to the cluster, and may yet be lost.
     InDoubt,
+    NoStream,
     /// Only its size can be a message's own fault, since it has no say in the server's headers.
     Outage(String),
 }

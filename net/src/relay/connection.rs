@@ -1,0 +1,109 @@
+//! A connection to NATS, with an inbox for the acknowledgements.
+
+use std::time::Duration;
+
+use async_nats::connection::State;
+use async_nats::{Client, Event, PublishErrorKind, StatusCode, Subject, Subscriber};
+use ferrylog::Record;
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
+use tokio::task::unconstrained;
+
+use super::headers;
+use super::options::Servers;
+use super::reply::Reply;
+
+pub(super) const RECONNECT_EVERY: Duration = Duration::from_millis(500);
+/// A server that is silent for three of these is left for another.
+const PING_EVERY: Duration = Duration::from_secs(3);
+/// The client knows the whole cluster, and so reconnects by itself. But while it does, it does not
+/// notice that it has been dropped.
+const MAX_RECONNECTS: usize = 64;
+/// The first few attempts come at once, since a cluster has other servers.
+const PROMPT_RECONNECTS: usize = 4;
+const MAX_UNWRITTEN: usize = 1 << 16;
+const LOST: &str = "the connection was lost";
+
+pub(super) struct Connection {
+    client: Client,
+    inbox: String,
+    replies: Subscriber,
+    events: mpsc::UnboundedReceiver<Event>,
+}
+
+pub(super) enum News {
+    /// To the publish with this number.
+    Reply(u64, Reply),
+    /// The publishes that are under way may get no reply.
+    Trouble(String),
+    /// The client has given up.
+    End,
+}
+
+impl Connection {
+    pub async fn open(servers: &Servers) -> Result<Self, String> {
+        let (tell, events) = mpsc::unbounded_channel();
+        let client = (servers.connect_options()?)
+            .name(concat!("ferrylog ", env!("CARGO_PKG_VERSION")))
+            .ping_interval(PING_EVERY)
+            .max_reconnects(MAX_RECONNECTS.max(servers.addresses.len()))
+            .reconnect_delay_callback(|turn| RECONNECT_EVERY * u32::from(turn > PROMPT_RECONNECTS))
+            .client_capacity(MAX_UNWRITTEN)
+            .event_callback(move |event| {
+                let _ = tell.send(event);
+                std::future::ready(())
+            })
+            .connect(&servers.addresses[..])
+            .await
+            .map_err(|cause| cause.to_string())?;
+        let inbox = client.new_inbox() + ".";
+        let replies = client.subscribe(format!("{inbox}*")).await.map_err(|_| LOST)?;
+        Ok(Self { client, inbox, replies, events })
+    }
+
+    /// Never waits. The error stands for the reply.
+    pub fn publish(&self, subject: &Subject, number: u64, record: &Record) -> Result<(), Reply> {
+        if self.client.connection_state() != State::Connected {
+            return Err(Reply::Outage(LOST.into()));
+        }
+        let (inbox, headers) = (format!("{}{number}", self.inbox), headers::of(record));
+        let publish = (self.client).publish_with_reply_and_headers(
+            subject.clone(),
+            inbox,
+            headers,
+            record.body_bytes(),
+        );
+        match unconstrained(publish).now_or_never() {
+            Some(Ok(())) => Ok(()),
+            Some(Err(error)) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
+                Err(Reply::TooLarge(error.to_string()))
+            }
+            Some(Err(error)) => Err(Reply::Outage(error.to_string())),
+            None => Err(Reply::Outage("the server is not reading".into())),
+        }
+    }
+
+    /// It can be cancelled at no loss.
+    pub async fn news(&mut self) -> News {
+        loop {
+            let reply = tokio::select! {
+                biased;
+                reply = self.replies.next() => reply,
+                event = self.events.recv() => match event {
+                    Some(Event::Disconnected) => return News::Trouble(LOST.into()),
+                    Some(Event::ServerError(cause)) => {
+                        return News::Trouble(format!("{:?}", cause.to_string()));
+                    }
+                    Some(_) => continue,
+                    None => None,
+                },
+            };
+            let Some(reply) = reply else { return News::End };
+            if let Some(Ok(number)) = reply.subject.strip_prefix(&self.inbox).map(str::parse) {
+                let is_unheard = reply.status == Some(StatusCode::NO_RESPONDERS);
+                let reply = if is_unheard { Reply::NoStream } else { Reply::read(&reply.payload) };
+                return News::Reply(number, reply);
+            }
+        }
+    }
+}
