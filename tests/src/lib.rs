@@ -21,11 +21,13 @@ pub use fixture::{
 /// Compiles and runs the samples in the manual.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
+#[doc = include_str!("../../docs/cluster.md")]
 #[doc = include_str!("../../docs/consumers.md")]
 #[doc = include_str!("../../docs/damage.md")]
 #[doc = include_str!("../../docs/dead-letters.md")]
 #[doc = include_str!("../../docs/delivery.md")]
 #[doc = include_str!("../../docs/producing.md")]
+#[doc = include_str!("../../docs/relay.md")]
 #[doc = include_str!("../../docs/remote.md")]
 #[doc = include_str!("../../docs/space.md")]
 #[doc = include_str!("../../docs/storage.md")]

@@ -24,6 +24,8 @@ pub struct ToStore {
     session: Option<Session>,
     /// There once the topic does.
     starts: Option<Starts>,
+    /// As last heard, since an owner that has said that it is full may be gone a moment later.
+    when_full: WhenFull,
 }
 
 impl Destination for ToStore {
@@ -43,7 +45,7 @@ impl Destination for ToStore {
             let topic = store.topic_or_create(&args.topic, &args.new_topic())?;
             Ok((topic.options, Starts::of(store, &topic)))
         })?;
-        self.starts = Some(starts);
+        (self.starts, self.when_full) = (Some(starts), options.get_when_full());
         Ok(options)
     }
 
@@ -102,7 +104,7 @@ impl ToStore {
             Err(error) if matches!(error.downcast_ref(), Some(Error::StoreNotFound { .. })) => None,
             session => Some(session?),
         };
-        Ok(Self { session, starts: None })
+        Ok(Self { session, starts: None, when_full: WhenFull::Reject })
     }
 
     /// Makes a request that can be repeated, whatever became of the last.
@@ -128,11 +130,14 @@ impl ToStore {
         stalled_for: Duration,
     ) -> Result<bool> {
         let Some(session) = &mut self.session else { return Ok(false) };
-        let full = (error.code() == Code::TopicFull).then(|| session.access().topic(&args.topic));
-        let when_full = full.and_then(Result::ok).map(|topic| topic.options.get_when_full());
-        Ok(match (error.code(), when_full) {
+        if error.code() == Code::TopicFull
+            && let Ok(topic) = session.access().topic(&args.topic)
+        {
+            self.when_full = topic.options.get_when_full();
+        }
+        Ok(match (error.code(), self.when_full) {
             _ if session.succeed_if_left(error)? => true,
-            (_, Some(WhenFull::Block(limit))) => {
+            (Code::TopicFull, WhenFull::Block(limit)) => {
                 thread::sleep(PAUSE.min(limit.saturating_sub(stalled_for)));
                 stalled_for < limit
             }

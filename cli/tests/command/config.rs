@@ -86,8 +86,8 @@ fn a_bad_file_stops_the_start_with_its_line_and_no_secret() {
     let shell = Shell::new();
     let hook = "webhook = 'http://127.0.0.1/hunter2'\n";
     for (rest, cause) in [
-        ("", "line 1: a subscription needs `webhook` or `exec`"),
-        (&format!("{hook}exec = 'true'"), "line 1: it has both"),
+        ("", "line 1: a subscription needs `webhook`, `exec` or `nats`"),
+        (&format!("{hook}exec = 'true'"), "line 1: it has more than one"),
         ("exec = ''", "line 1: invalid command"),
         (&format!("{hook}timeout = 5"), "line 5: invalid type"),
         (&format!("{hook}workers = 0"), "line 1: invalid number of workers"),

@@ -11,7 +11,6 @@ use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, Client};
 use ferrylog_tests::loopback::Port;
 use ferrylog_tests::{Inbox, PATIENCE, until};
-use rustix::process::{Pid, Signal, WaitOptions, waitpid};
 
 use crate::Shell;
 use crate::broker::Broker;
@@ -144,8 +143,7 @@ fn sends_without_a_key_avoid_a_frozen_and_then_killed_broker_and_return_to_it() 
     let bench = || (of_b().failures, of_b().benched_for.is_some());
     until(|| takers(3) == "abc");
 
-    b.process.signal(Signal::STOP);
-    waitpid(Some(Pid::from_child(&b.process.child)), WaitOptions::UNTRACED).unwrap();
+    b.process.freeze();
     assert_eq!((takers(100), bench()), ("ac".into(), (1, true)));
 
     drop(b);

@@ -2,7 +2,7 @@ use std::io::{self, Write};
 use std::process::Stdio;
 use std::thread;
 
-use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+use rustix::process::Signal;
 
 use crate::{Running, Shell, kilobyte_lines};
 
@@ -21,8 +21,7 @@ fn outcome(mut follower: Running) -> (Option<i32>, String, String) {
 }
 
 fn behind_its_back(follower: &Running, change: impl FnOnce()) {
-    follower.signal(Signal::STOP);
-    waitpid(Some(Pid::from_child(&follower.child)), WaitOptions::UNTRACED).unwrap();
+    follower.freeze();
     change();
     follower.signal(Signal::CONT);
 }

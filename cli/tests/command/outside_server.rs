@@ -61,6 +61,10 @@ impl Server {
         self.process.take().unwrap().status();
     }
 
+    pub fn freeze(&self) {
+        self.process.as_ref().unwrap().freeze();
+    }
+
     pub fn signal(&self, signal: Signal) {
         self.process.as_ref().unwrap().signal(signal);
     }

@@ -1,13 +1,13 @@
 //! A handler that is fed from a broker.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
 use ferrylog::Failure;
 use ferrylog_net::api::Fail;
-use ferrylog_net::{Access, Client, ClientOptions, Code, Consumer, Ending, Event};
+use ferrylog_net::{Access, Attempt, Client, ClientOptions, Code, Consumer, Ending, Event};
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
 
@@ -58,6 +58,50 @@ fn a_limit_is_exact_and_counts_dead_letters() {
     let stats = served.fixture.stats(GROUP);
     assert_eq!((ending.unwrap(), calls.drain().len()), (Ending::LimitReached, 3));
     assert_eq!((stats.pending, stats.in_flight, stats.dead), (2, 0, 1));
+}
+
+#[test]
+fn a_batch_has_one_message_of_each_key_and_a_result_for_each() {
+    let served = Served::holding(["x:bad", "y:once", "z:ok", "w:unanswered", "y:next", "x:last"]);
+    let calls = Inbox::default();
+    let ending = draining().workers(1).run_batches(&served.client, 4, |attempts| {
+        calls.put(Vec::from_iter(attempts.iter().map(|attempt| label(attempt.message))));
+        let outcome = |attempt: &Attempt<'_>| match &*label(attempt.message) {
+            "bad#1" => Some(Err(Failure::reject("no"))),
+            "once#1" => Some(Err("not now".into())),
+            "unanswered#1" => None,
+            _ => Some(Ok(())),
+        };
+        attempts.iter().map_while(outcome).collect()
+    });
+    assert_drained(ending);
+    let mut calls = calls.drain();
+    calls[1].sort();
+    assert_eq!(
+        Vec::from_iter(calls.iter().map(|call| call.join(" "))),
+        ["bad#1 once#1 ok#1 unanswered#1", "last#1 once#2 unanswered#2", "next#1"]
+    );
+    assert_eq!(served.fixture.stats(GROUP).dead, 1);
+}
+
+#[test]
+fn batches_begin_no_more_than_the_limit_even_if_some_fail() {
+    let (served, begun) = (Served::new(), Inbox::default());
+    served.fixture.send((0..100).map(|number| number.to_string()));
+    let ending = draining().workers(1).limit(25).run_batches(&served.client, 10, |attempts| {
+        let outcome = |attempt: &Attempt<'_>| {
+            begun.put(attempt.offset());
+            let is_ready = attempt.message.attempt > 1 || attempt.offset().0.is_multiple_of(2);
+            if is_ready { Ok(()) } else { Err("once".into()) }
+        };
+        attempts.iter().map(outcome).collect()
+    });
+    assert_eq!(ending.unwrap(), Ending::LimitReached);
+    let stats = served.fixture.stats(GROUP);
+    assert_eq!(
+        (BTreeSet::from_iter(begun.drain()).len(), stats.pending, stats.retrying),
+        (25, 75, 0)
+    );
 }
 
 #[test]

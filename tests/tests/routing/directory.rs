@@ -1,8 +1,8 @@
 //! A name server that answers as a test tells it to.
 
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
-use ferrylog::{Lookup, NameServer, Result, Route};
+use ferrylog::{Lookup, NameServer, Result, Route, RouteChanges};
 use ferrylog_tests::staged::unreachable_peer;
 
 type Answer = Arc<dyn Fn(&Lookup) -> Result<Route> + Send + Sync>;
@@ -10,13 +10,18 @@ type Answer = Arc<dyn Fn(&Lookup) -> Result<Route> + Send + Sync>;
 pub struct Directory {
     answer: Mutex<Answer>,
     lookups: Mutex<usize>,
+    changes: OnceLock<RouteChanges>,
 }
 
 impl Directory {
     /// It is down until it is given an answer.
     pub fn new() -> Arc<Self> {
         let answer: Answer = Arc::new(|_| Err(unreachable_peer()));
-        Arc::new(Self { answer: Mutex::new(answer), lookups: Mutex::new(0) })
+        Arc::new(Self {
+            answer: Mutex::new(answer),
+            lookups: Mutex::default(),
+            changes: OnceLock::new(),
+        })
     }
 
     pub fn set(&self, answer: Result<Route>) {
@@ -33,6 +38,11 @@ impl Directory {
         self.answer.lock().unwrap()
     }
 
+    /// Those of its first producer.
+    pub fn changes(&self) -> &RouteChanges {
+        self.changes.get().unwrap()
+    }
+
     /// How many have begun.
     pub fn lookups(&self) -> usize {
         *self.lookups.lock().unwrap()
@@ -44,5 +54,9 @@ impl NameServer for Directory {
         *self.lookups.lock().unwrap() += 1;
         let answer = self.answer.lock().unwrap().clone();
         answer(lookup)
+    }
+
+    fn follow(&self, changes: RouteChanges) {
+        self.changes.get_or_init(|| changes);
     }
 }

@@ -8,6 +8,7 @@ mod creation;
 mod directory;
 mod holders;
 mod lists;
+mod news;
 mod nonsense;
 mod order;
 mod pair;

@@ -35,7 +35,7 @@ fn brokers_come_and_go_and_so_does_etcd_and_no_key_moves() {
     assert_eq!([keyed(&producer), keyed(&cluster.producer())], [keys.clone(), keys.clone()]);
 
     // A frozen broker takes connections, so a send that went there would hang.
-    b.process.signal(Signal::STOP);
+    b.process.freeze();
     soon(|| cluster.alive() == "ac");
     assert_eq!(keyless(&cluster.producer()), "ac");
     drop(b);
@@ -94,7 +94,7 @@ fn a_broker_whose_name_is_taken_while_it_is_frozen_stops() {
     let cluster = Cluster::new();
     let mut old = cluster.serve("a", "--lease 2s");
     cluster.run("send ETCD t --queues 3", "lost\n").succeeds();
-    old.process.signal(Signal::STOP);
+    old.process.freeze();
     let line = format!("serve new --name a --listen 127.0.0.1:0 --etcd {}", cluster.url);
     let new = crate::broker::Broker::start(&mut cluster.shell.command(&line));
     assert_eq!(new.client().topic("t").unwrap().options.get_queues(), 3);

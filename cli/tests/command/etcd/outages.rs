@@ -22,7 +22,7 @@ fn changes_that_are_compacted_before_a_broker_hears_of_them_still_reach_it() {
     cluster.control(r#"put /ferrylog/settings/t/old {"max_attempts":3}"#);
     soon(|| attempts(&broker, "old") == Some(3));
 
-    broker.process.signal(Signal::STOP);
+    broker.process.freeze();
     cluster.members[0].kill();
     cluster.start_etcd();
     cluster.control("del /ferrylog/settings/t/old");
@@ -61,7 +61,7 @@ fn a_member_of_etcd_that_freezes_is_left_for_the_next() {
     let (a, producer) = (cluster.serve("a", ""), cluster.producer());
     assert_eq!(places(&keyed(&producer)), "a0");
 
-    cluster.members[0].signal(Signal::STOP);
+    cluster.members[0].freeze();
     let _b = cluster.serve("b", "");
     cluster.url = format!("etcd://{}", cluster.members[1].port.address);
     cluster.control(r#"put /ferrylog/settings/t/g {"max_attempts":3}"#);

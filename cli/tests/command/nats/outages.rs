@@ -44,7 +44,7 @@ fn no_server_no_stream_a_full_stream_and_a_frozen_server_are_waited_out() {
     dispatcher.wait_drained(PATIENCE).unwrap();
 
     // It stores this one when it wakes, and then gets it again.
-    nats.nodes[0].signal(Signal::STOP);
+    nats.nodes[0].freeze();
     send("3");
     pauses_for("no acknowledgement came in time");
     nats.nodes[0].signal(Signal::CONT);
