@@ -45,7 +45,7 @@ pub fn run(args: &Args) -> Result<()> {
     let Delivery { topic, group, timeout, .. } = &args.delivery;
     args.delivery.check()?;
     let (handler, damage) = (args.delivery.handler()?, Arc::new(DamageReport::default()));
-    let sharing = report::sharing(topic, group, damage.clone());
+    let sharing = report::sharing(&args.delivery, damage.clone());
     let mut session = Session::shared(&args.location, args.create, sharing)?;
     if args.create {
         session.call(|store| store.topic_or_create(topic, &TopicSettings::default()))?;

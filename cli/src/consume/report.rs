@@ -9,22 +9,23 @@ use ferrylog_net::{Event, ServiceOptions};
 use parking_lot::Mutex;
 
 use crate::damage::DamageReport;
+use crate::delivery::Delivery;
 use crate::exit;
 use crate::units::counted;
 
 /// The reason of a message that the engine gives up on for the crashes of earlier runs.
 const INTERRUPTED: &str = "interrupted";
 
-/// Where the command owns the store, its own group's messages can crash it, and it hears of every
-/// loss before it ends.
-pub fn sharing(topic: &str, group: &str, damage: Arc<DamageReport>) -> ServiceOptions {
-    let own = (topic.to_owned(), group.to_owned());
+/// Where the command owns the store, the messages that are handled on this machine can crash it, and
+/// it hears of every loss before it ends.
+pub fn sharing(delivery: &Delivery, damage: Arc<DamageReport>) -> ServiceOptions {
+    let (own, is_remote) = ((delivery.topic.clone(), delivery.group.clone()), delivery.is_remote());
     ServiceOptions::new().prepare_groups(move |topic, group, subscription| {
         if (topic, group) != (&own.0, &own.1) {
             return subscription;
         }
         let damage = damage.clone();
-        (subscription.out_of_process(false))
+        (subscription.out_of_process(is_remote))
             .on_loss(move |loss| damage.add_loss(loss.into()))
             .on_dead_letter(|FailedAttempt { record, queue, attempt, reason, next, .. }| {
                 if reason == INTERRUPTED {

@@ -19,6 +19,9 @@ pub use handler::Handler;
 
 const SECRET_VARIABLE: &str = "FERRYLOG_WEBHOOK_SECRET";
 const PUBLISHES_UNDER_WAY: usize = 1024;
+/// The most there can be. Only a lease that ends with its relay costs one, and that is no fault of
+/// the message's.
+const RELAY_ATTEMPTS: u32 = 16_383;
 
 #[derive(Clone, PartialEq, Deserialize, clap::Args)]
 #[serde(deny_unknown_fields)]
@@ -76,7 +79,7 @@ pub struct Delivery {
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     #[serde(default, deserialize_with = "duration")]
     pub timeout: Option<Duration>,
-    /// How many attempts a message gets before it is a dead letter [default: 16]
+    /// How many attempts a message gets before it is a dead letter [default: 16; 16383 with --nats]
     #[arg(long, value_name = "N")]
     max_attempts: Option<u32>,
     /// The first wait between attempts, which then doubles up to 5 minutes [default: 100ms]
@@ -121,7 +124,8 @@ impl Delivery {
             OnDead::Continue => api::OnDead::Continue,
         });
         request.settings.rate = self.rate;
-        request.settings.max_attempts = self.max_attempts;
+        request.settings.max_attempts =
+            self.max_attempts.or(self.nats.as_ref().map(|_| RELAY_ATTEMPTS));
         request.settings.backoff_ms = self.backoff.map(millis);
         request
     }

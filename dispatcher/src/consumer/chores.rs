@@ -84,9 +84,12 @@ impl Consumer {
         hooks: &Hooks,
         clock: &dyn Clock,
     ) -> Option<Offset> {
-        let Setback { place, message: record, attempt, reason, next, is_final, .. } = setback;
+        let Setback { place, message: record, attempt, reason, next, is_final, is_news, .. } =
+            setback;
         let (topic, group, id) = (&self.scope.topic, &self.scope.group, record.id());
-        tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
+        if is_news {
+            tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
+        }
         let mut letter = None;
         if let Next::Dead { holds } = next {
             let mut verdict = Verdict::new(attempt, &reason).holding(holds);

@@ -79,6 +79,8 @@ pub(crate) struct Setback<M> {
     pub next: Next,
     /// If it is dead, no schedule is to redrive it.
     pub is_final: bool,
+    /// Not if it has only met an outage that a call beside it has reported.
+    pub is_news: bool,
 }
 
 /// A message that has its key.

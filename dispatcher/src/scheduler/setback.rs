@@ -35,6 +35,7 @@ impl<B: Backlog> Scheduler<B> {
                 .is_ok_and(|age| age >= most),
             RetryLimit::None => false,
         };
+        let is_known = self.pace.outage.is_some_and(|outage| now < outage.next_probe);
         let (next, retry): (Next, Option<(Duration, Status)>) = match failure.kind() {
             FailureKind::Rejected => (Next::Dead { holds: false }, None),
             FailureKind::Error if is_spent => (Next::Dead { holds }, None),
@@ -61,7 +62,10 @@ impl<B: Backlog> Scheduler<B> {
             fate = Fate::Retry { due: now + delay };
         }
         let (is_final, reason) = (failure.kind() == FailureKind::Rejected, failure.into_reason());
-        self.file(fate, Setback { lease: id, place, message, attempt, reason, next, is_final });
+        let is_news = !(is_known && matches!(next, Next::Pause(_)));
+        let setback =
+            Setback { lease: id, place, message, attempt, reason, next, is_final, is_news };
+        self.file(fate, setback);
         Ok(())
     }
 
@@ -81,7 +85,7 @@ impl<B: Backlog> Scheduler<B> {
         let (reason, next) = ("interrupted".into(), Next::Dead { holds });
         self.file(
             Fate::Dead { holds, letter: None },
-            Setback { lease, place, message, attempt, reason, next, is_final: true },
+            Setback { lease, place, message, attempt, reason, next, is_final: true, is_news: true },
         );
     }
 

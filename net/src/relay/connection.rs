@@ -16,9 +16,8 @@ use super::reply::Reply;
 pub(super) const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 /// A server that is silent for three of these is left for another.
 const PING_EVERY: Duration = Duration::from_secs(3);
-/// The client knows the whole cluster, and so reconnects by itself. But while it does, it does not
-/// notice that it has been dropped.
-const MAX_RECONNECTS: usize = 64;
+/// As good as never. A client that is reconnecting does not notice that it has been dropped.
+const NEVER: Duration = Duration::from_secs(1 << 30);
 /// The first few attempts come at once, since a cluster has other servers.
 const PROMPT_RECONNECTS: usize = 4;
 const MAX_UNWRITTEN: usize = 1 << 16;
@@ -29,6 +28,8 @@ pub(super) struct Connection {
     inbox: String,
     replies: Subscriber,
     events: mpsc::UnboundedReceiver<Event>,
+    /// Why it is not connected, whenever it is not.
+    trouble: String,
 }
 
 pub(super) enum News {
@@ -36,18 +37,24 @@ pub(super) enum News {
     Reply(u64, Reply),
     /// The publishes that are under way may get no reply.
     Trouble(String),
-    /// The client has given up.
     End,
 }
 
 impl Connection {
-    pub async fn open(servers: &Servers) -> Result<Self, String> {
+    /// From then on the client reconnects by itself, since it knows the whole cluster. A ping waits
+    /// behind the publishes, and so is given the `patience` that they are.
+    pub async fn open(servers: &Servers, patience: Duration) -> Result<Self, String> {
         let (tell, events) = mpsc::unbounded_channel();
+        let listener = tell.clone();
+        let pause = move |turn: usize| match listener.is_closed() {
+            true => NEVER,
+            false => RECONNECT_EVERY * u32::from(turn > PROMPT_RECONNECTS),
+        };
         let client = (servers.connect_options()?)
             .name(concat!("ferrylog ", env!("CARGO_PKG_VERSION")))
-            .ping_interval(PING_EVERY)
-            .max_reconnects(MAX_RECONNECTS.max(servers.addresses.len()))
-            .reconnect_delay_callback(|turn| RECONNECT_EVERY * u32::from(turn > PROMPT_RECONNECTS))
+            .ping_interval(PING_EVERY.max(patience / 2))
+            .max_reconnects(None)
+            .reconnect_delay_callback(pause)
             .client_capacity(MAX_UNWRITTEN)
             .event_callback(move |event| {
                 let _ = tell.send(event);
@@ -58,13 +65,13 @@ impl Connection {
             .map_err(|cause| cause.to_string())?;
         let inbox = client.new_inbox() + ".";
         let replies = client.subscribe(format!("{inbox}*")).await.map_err(|_| LOST)?;
-        Ok(Self { client, inbox, replies, events })
+        Ok(Self { client, inbox, replies, events, trouble: LOST.into() })
     }
 
     /// Never waits. The error stands for the reply.
     pub fn publish(&self, subject: &Subject, number: u64, record: &Record) -> Result<(), Reply> {
         if self.client.connection_state() != State::Connected {
-            return Err(Reply::Outage(LOST.into()));
+            return Err(Reply::Outage(self.trouble.clone()));
         }
         let (inbox, headers) = (format!("{}{number}", self.inbox), headers::of(record));
         let publish = (self.client).publish_with_reply_and_headers(
@@ -90,7 +97,14 @@ impl Connection {
                 biased;
                 reply = self.replies.next() => reply,
                 event = self.events.recv() => match event {
-                    Some(Event::Disconnected) => return News::Trouble(LOST.into()),
+                    Some(Event::Disconnected) => {
+                        self.trouble = LOST.into();
+                        return News::Trouble(LOST.into());
+                    }
+                    Some(Event::ClientError(cause)) => {
+                        self.trouble = format!("{LOST}, and then: {cause}");
+                        continue;
+                    }
                     Some(Event::ServerError(cause)) => {
                         return News::Trouble(format!("{:?}", cause.to_string()));
                     }

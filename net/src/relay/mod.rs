@@ -8,6 +8,7 @@ mod headers;
 mod options;
 mod pump;
 mod reply;
+mod window;
 
 use std::fmt;
 use std::time::Instant;
@@ -113,7 +114,8 @@ impl Relay {
         deadline: Instant,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
         let (answer, outcome) = oneshot::channel();
-        drop(self.pump.send(Publish { record: record.clone(), deadline, answer }));
+        let patience = deadline.saturating_duration_since(Instant::now());
+        drop(self.pump.send(Publish { record: record.clone(), deadline, patience, answer }));
         outcome.map(|outcome| {
             outcome.unwrap_or_else(|_| Err(Failure::unavailable("the relay has ended")))
         })

@@ -46,12 +46,16 @@ impl RelayOptions {
     pub(super) fn resolve(self, urls: &str) -> ferrylog::Result<Servers> {
         let is_fit = |server: &ServerAddr| {
             let url = server.clone().into_inner();
-            !server.is_websocket() && !server.host().is_empty() && matches!(url.path(), "" | "/")
+            let is_bare =
+                matches!(url.path(), "" | "/") && url.query().or(url.fragment()).is_none();
+            is_bare && !server.is_websocket() && !server.host().is_empty()
         };
-        let parse = |url: &str| url.trim().parse().ok().filter(is_fit);
+        // A comma in a password would turn what comes before it into a host.
+        let is_whole = |url: &str| url.contains("://") || !urls.contains('@');
+        let parse = |url: &str| url.trim().parse().ok().filter(is_fit).filter(|_| is_whole(url));
         let addresses: Vec<ServerAddr> =
             urls.split(',').map(parse).collect::<Option<_>>().ok_or_else(|| {
-                let rule = "that of NATS is nats://HOST:PORT or tls://HOST:PORT".into();
+                let rule = "that of NATS is nats://HOST:PORT or tls://HOST:PORT, with any login percent-encoded".into();
                 ferrylog::Error::InvalidSetting { setting: "URL", rule }
             })?;
         let login = addresses.iter().find_map(Login::in_url).or(self.login);

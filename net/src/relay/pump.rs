@@ -1,7 +1,7 @@
 //! The task that makes a relay's publishes, and answers each by its deadline. A request of the
 //! client's own would cost a timer each, and be kept for good if no reply came.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::mem;
 use std::pin::{Pin, pin};
 use std::time::{Duration, Instant};
@@ -15,18 +15,22 @@ use tokio::time::{Sleep, sleep};
 use super::connection::{Connection, News, RECONNECT_EVERY};
 use super::options::Servers;
 use super::reply::Reply;
+use super::window::Window;
 
-/// For a cluster to commit or to drop what has been proposed to it.
-const SETTLING_TIME: Duration = Duration::from_millis(500);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// Far below a stream's window for duplicates, which a backoff of minutes would overshoot.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// About what the protocol adds to a body.
+const FRAME_BYTES: usize = 150;
 const AT_ONCE: usize = 256;
 const IDLE: Duration = Duration::from_secs(86_400);
+const CROWDED: &str = "earlier publishes have used up the time of this one";
 
 pub(super) struct Publish {
     pub record: Record,
     pub deadline: Instant,
+    /// The time that it was given.
+    pub patience: Duration,
     pub answer: oneshot::Sender<Result<(), Failure>>,
 }
 
@@ -34,9 +38,11 @@ struct Pump<'a> {
     servers: &'a Servers,
     subject: Subject,
     line: Line,
-    /// By the number that its reply bears.
-    waiting: HashMap<u64, Publish>,
+    unsent: VecDeque<Publish>,
+    /// By the number that its reply bears, and with when it was sent.
+    sent: HashMap<u64, (Publish, Instant)>,
     next_number: u64,
+    window: Window,
     /// No later than the first deadline.
     alarm: Pin<Box<Sleep>>,
     outage_since: Option<Instant>,
@@ -51,52 +57,36 @@ enum Line {
 
 /// Connects at the first publish, and ends with the relay.
 pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedReceiver<Publish>) {
-    let mut arrivals = Vec::new();
-    if from.recv_many(&mut arrivals, AT_ONCE).await == 0 {
-        return;
-    }
-    let (line, waiting, alarm) = (Line::Untried, HashMap::new(), Box::pin(sleep(IDLE)));
-    let mut pump = Pump {
-        servers: &servers,
-        subject,
-        line,
-        waiting,
-        next_number: 0,
-        alarm,
-        outage_since: None,
-    };
+    let Some(first) = from.recv().await else { return };
+    let (patience, mut arrivals) = (first.patience, vec![first]);
     let connect = async |pause: Duration| {
         sleep(pause).await;
-        Connection::open(&servers).await
+        Connection::open(&servers, patience).await
     };
-    let (mut connecting, mut is_wanted) = (pin!(connect(Duration::ZERO)), true);
-    while is_wanted || !pump.waiting.is_empty() {
+    let (mut pump, mut connecting) = (Pump::new(&servers, subject), pin!(connect(Duration::ZERO)));
+    let mut is_wanted = true;
+    while is_wanted || !pump.sent.is_empty() || !pump.unsent.is_empty() {
         arrivals.drain(..).for_each(|publish| pump.take(publish));
+        pump.send();
         let news = async {
             match &mut pump.line {
                 Line::Up(connection) => Ok(connection.news().await),
                 _ => Err(connecting.as_mut().await),
             }
         };
-        let ending = tokio::select! {
+        let mut ending = None;
+        tokio::select! {
             biased;
-            () = &mut pump.alarm => {
-                pump.expire();
-                None
-            }
-            count = from.recv_many(&mut arrivals, AT_ONCE), if is_wanted => {
-                is_wanted = count > 0;
-                None
-            }
+            () = &mut pump.alarm => pump.expire(),
+            count = from.recv_many(&mut arrivals, AT_ONCE), if is_wanted => is_wanted = count > 0,
             news = news => match news {
-                Ok(news) => pump.hear(news),
-                Err(Ok(connection)) => {
-                    pump.begin(connection);
-                    None
-                }
-                Err(Err(cause)) => Some(format!("cannot connect: {cause}")),
+                Ok(News::Reply(number, reply)) => pump.settle(number, reply),
+                Ok(News::Trouble(cause)) => pump.fail_all(&cause),
+                Ok(News::End) => ending = Some("the client has ended".into()),
+                Err(Ok(connection)) => pump.line = Line::Up(connection.into()),
+                Err(Err(cause)) => ending = Some(format!("cannot connect: {cause}")),
             },
-        };
+        }
         if let Some(cause) = ending {
             pump.fail_all(&cause);
             pump.line = Line::Down(cause);
@@ -105,56 +95,85 @@ pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedR
     }
 }
 
-impl Pump<'_> {
-    fn take(&mut self, publish: Publish) {
-        self.next_number += 1;
-        let sent = match &self.line {
-            Line::Untried => Ok(()),
-            Line::Up(line) => line.publish(&self.subject, self.next_number, &publish.record),
-            Line::Down(cause) => Err(Reply::Outage(cause.clone())),
-        };
-        if let Err(reply) = sent {
-            return self.answer(publish, reply);
+impl Publish {
+    fn bytes(&self) -> usize {
+        self.record.body().len() + FRAME_BYTES
+    }
+}
+
+impl<'a> Pump<'a> {
+    fn new(servers: &'a Servers, subject: Subject) -> Self {
+        Self {
+            servers,
+            subject,
+            line: Line::Untried,
+            unsent: VecDeque::new(),
+            sent: HashMap::new(),
+            next_number: 0,
+            window: Window::new(),
+            alarm: Box::pin(sleep(IDLE)),
+            outage_since: None,
         }
+    }
+
+    fn take(&mut self, publish: Publish) {
         if publish.deadline < self.alarm.deadline().into_std() {
             self.alarm.as_mut().reset(publish.deadline.into());
         }
-        self.waiting.insert(self.next_number, publish);
+        self.unsent.push_back(publish);
     }
 
-    fn begin(&mut self, connection: Connection) {
-        self.line = Line::Up(connection.into());
-        let mut early = Vec::from_iter(mem::take(&mut self.waiting));
-        early.sort_by_key(|(number, _)| *number);
-        early.into_iter().for_each(|(_, publish)| self.take(publish));
-    }
-
-    /// Returns why the connection has ended, if it has.
-    fn hear(&mut self, news: News) -> Option<String> {
-        match news {
-            News::Reply(number, reply) => {
-                let publish = self.waiting.remove(&number)?;
+    fn send(&mut self) {
+        while self.window.has_room()
+            && !matches!(self.line, Line::Untried)
+            && let Some(publish) = self.unsent.pop_front()
+        {
+            let (now, number) = (Instant::now(), self.next_number);
+            let is_late = now + publish.patience / 2 > publish.deadline && !self.sent.is_empty();
+            let sent = match &self.line {
+                Line::Down(cause) => Err(Reply::Outage(cause.clone())),
+                Line::Up(line) if !is_late => line.publish(&self.subject, number, &publish.record),
+                _ => Err(Reply::Outage(CROWDED.into())),
+            };
+            if let Err(reply) = sent {
                 self.answer(publish, reply);
+                continue;
             }
-            News::Trouble(cause) => self.fail_all(&cause),
-            News::End => return Some("no server could be reconnected to".into()),
+            self.window.open(publish.bytes());
+            self.sent.insert(number, (publish, now));
+            self.next_number += 1;
         }
-        None
+    }
+
+    fn settle(&mut self, number: u64, reply: Reply) {
+        let Some((publish, sent_at)) = self.sent.remove(&number) else { return };
+        let was_prompt = reply == Reply::Stored && sent_at.elapsed() < publish.patience / 4;
+        self.window.close(publish.bytes(), was_prompt);
+        self.answer(publish, reply);
     }
 
     fn expire(&mut self) {
         let now = Instant::now();
-        let late = Vec::from_iter(self.waiting.extract_if(|_, publish| publish.deadline <= now));
-        for (_, publish) in late {
-            self.answer(publish, Reply::Outage("no acknowledgement came in time".into()));
-        }
-        let first = self.waiting.values().map(|publish| publish.deadline).min();
+        self.fail_if(|publish| publish.deadline <= now, "no acknowledgement came in time");
+        let all = self.sent.values().map(|(publish, _)| publish).chain(&self.unsent);
+        let first = all.map(|publish| publish.deadline).min();
         self.alarm.as_mut().reset(first.unwrap_or(now + IDLE).into());
     }
 
     fn fail_all(&mut self, cause: &str) {
-        for publish in mem::take(&mut self.waiting).into_values() {
-            self.answer(publish, Reply::Outage(cause.into()));
+        self.fail_if(|_| true, cause);
+    }
+
+    fn fail_if(&mut self, is_over: impl Fn(&Publish) -> bool, cause: &str) {
+        let sent = self.sent.iter().filter(|(_, (publish, _))| is_over(publish));
+        for number in Vec::from_iter(sent.map(|(&number, _)| number)) {
+            self.settle(number, Reply::Outage(cause.into()));
+        }
+        for publish in mem::take(&mut self.unsent) {
+            match is_over(&publish) {
+                true => self.answer(publish, Reply::Outage(cause.into())),
+                false => self.unsent.push_back(publish),
+            }
         }
     }
 
@@ -174,10 +193,9 @@ impl Pump<'_> {
             Reply::TooLarge(cause) => {
                 Err(Failure::reject(format_args!("it is too large for {servers}: {cause}")))
             }
-            Reply::InDoubt => {
-                let reason = format!("{servers} has not yet decided on an earlier attempt");
-                Err(Failure::key_unavailable(reason).retry_after(SETTLING_TIME))
-            }
+            Reply::InDoubt => Err(Failure::key_unavailable(format_args!(
+                "{servers} knows its id from an attempt that is undecided, or found the stream full"
+            ))),
             Reply::NoStream => Err(outage(&format!(
                 "no stream takes subject \"{subject}\", or its stream has no leader"
             ))),

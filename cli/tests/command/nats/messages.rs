@@ -101,6 +101,8 @@ fn publishes_overlap_as_far_as_the_order_allows() {
         nats.runtime.block_on(async {
             let client = async_nats::connect(nats.url()).await.unwrap();
             let mut publishes = client.subscribe(SUBJECT).await.unwrap();
+            // A round trip, so that the server has the subscription.
+            client.request("nobody", "".into()).await.unwrap_err();
             let subscription = Subscription::new("t", format!("g{at_once}")).order(order);
             let relay = Relay::new(&nats.url(), SUBJECT).unwrap();
             let handle = relay.subscribe(&dispatcher, subscription.timeout(PATIENCE)).unwrap();
@@ -158,6 +160,8 @@ fn what_cannot_work_is_refused() {
         ("--nats nats://127.0.0.1:1 --subject a.*", "invalid subject"),
         ("--nats nats://127.0.0.1:1 --subject a..b", "invalid subject"),
         ("--nats http://me:hush@127.0.0.1:1 --subject a", "nats://HOST:PORT"),
+        ("--nats nats://127.0.0.1:1,hush@127.0.0.1:1 --subject a", "percent-encoded"),
+        ("--nats nats://127.0.0.1:1#hush@127.0.0.1:1 --subject a", "percent-encoded"),
         ("--nats nats://127.0.0.1:1, --subject a", "nats://HOST:PORT"),
         ("--nats nats://127.0.0.1:1 --subject a --exec true", "cannot be used with"),
     ] {

@@ -1,5 +1,9 @@
 //! Whatever is wrong with the destination costs no message an attempt.
 
+use std::io::{self, Read};
+use std::net::{TcpListener, TcpStream};
+use std::process::Stdio;
+use std::thread;
 use std::time::Duration;
 
 use async_nats::jetstream::stream;
@@ -7,11 +11,12 @@ use ferrylog::testing::TempStore;
 use ferrylog::{Dispatcher, Message, Next, Producer, Subscription};
 use ferrylog_net::Relay;
 use ferrylog_tests::loopback::Port;
-use ferrylog_tests::{Inbox, PATIENCE};
+use ferrylog_tests::{Inbox, PATIENCE, until};
 use rustix::process::Signal;
 
 use super::{Nats, SUBJECT};
 use crate::Shell;
+use crate::broker::Broker;
 
 #[test]
 #[ignore = "needs nats-server"]
@@ -60,16 +65,72 @@ fn no_server_no_stream_a_full_stream_and_a_frozen_server_are_waited_out() {
 }
 
 #[test]
+#[ignore = "needs nats-server"]
+fn a_slow_link_carries_little_twice() {
+    const BYTES: usize = 20_000;
+    const MESSAGES: usize = 200;
+    let (nats, link) = (Nats::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (server, near_end) = (nats.nodes[0].port.address, link.local_addr().unwrap());
+    let carried = thread::spawn(move || {
+        let (mut near, mut far) = (link.accept().unwrap().0, TcpStream::connect(server).unwrap());
+        let (mut back, mut from) = (near.try_clone().unwrap(), far.try_clone().unwrap());
+        thread::spawn(move || io::copy(&mut from, &mut back));
+        let mut carry = || io::copy(&mut (&mut near).take(BYTES as u64), &mut far).unwrap_or(0);
+        // A megabyte a second.
+        let rounds =
+            std::iter::repeat_with(|| (thread::sleep(Duration::from_millis(20)), carry()).1);
+        rounds.take_while(|&bytes| bytes > 0).sum::<u64>()
+    });
+    let shell = Shell::with("", &format!("{}\n", "x".repeat(BYTES)).repeat(MESSAGES));
+    let line = nats.relaying("--drain --timeout 1s");
+    shell.run(&line.replace(&server.to_string(), &near_end.to_string())).succeeds();
+    assert_eq!(nats.info().state.messages, MESSAGES as u64);
+    let carried = carried.join().unwrap() as usize;
+    assert!(carried < 2 * BYTES * MESSAGES, "{carried}");
+}
+
+#[test]
 fn an_outage_is_reported_once_for_all_that_was_under_way() {
     let (shell, port) = (Shell::with("", &"x\n".repeat(200)), Port::reserve());
     let url = format!("nats://me:hush@{}", port.address);
     let line = format!("consume s t --group g --nats {url} --subject a --max-attempts 1");
-    let mut relay = shell.start_with(&line, std::process::Stdio::piped());
-    let mut errors = relay.errors();
-    let first = errors.next().unwrap();
-    assert!(first.contains("cannot connect") && first.contains("at no cost"), "{first}");
+    let mut relay = shell.start_with(&line, Stdio::piped());
+    shell.write(
+        "file",
+        format!("[[subscription]]\ntopic='t'\ngroup='g'\nnats='{url}'\nsubject='a'"),
+    );
+    shell.feed("send other t", "x\n".repeat(200)).succeeds();
+    let broker =
+        Broker::start(&mut shell.command("serve other --listen 127.0.0.1:0 --config file"));
+
+    // The pauses double, so there are few before one of a second or two.
+    let is_long = |line: &String| {
+        ["for 1s", "for 2s", "for 3s", "for 4s", "for 5s"].iter().any(|time| line.contains(time))
+    };
+    let early = Vec::from_iter(relay.errors().take_while(|line| !is_long(line)));
+    assert!(early[0].contains("cannot connect") && early[0].contains("at no cost"), "{early:?}");
+    for said in [early.join("\n"), broker.stop()] {
+        assert!(said.lines().count() < 25 && !said.contains("hush"), "{said}");
+    }
     relay.signal(Signal::TERM);
-    let rest = Vec::from_iter(errors);
-    assert!(rest.len() < 100 && !(first + &rest.concat()).contains("hush"), "{rest:?}");
     assert_eq!((relay.status(), shell.counts()), (Some(0), [200, 0, 0, 0]));
+}
+
+#[test]
+fn no_message_is_blamed_for_the_deaths_of_its_relay() {
+    let (shell, silent) = (Shell::with("", "x\n"), TcpListener::bind("127.0.0.1:0").unwrap());
+    let url = format!("nats://{}", silent.local_addr().unwrap());
+    silent.set_nonblocking(true).unwrap();
+    for _ in 0..8 {
+        let line = format!("consume s t --group g --nats {url} --subject a --timeout 1h --drain");
+        let mut relay = shell.start(&line);
+        // It connects once it has the message.
+        let mut call = None;
+        until(|| {
+            assert!(relay.child.try_wait().unwrap().is_none(), "it has given up on the message");
+            call = silent.accept().ok();
+            call.is_some()
+        });
+        drop(relay);
+    }
 }
