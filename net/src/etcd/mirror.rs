@@ -11,6 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::gateway::{Change, Gateway};
+use super::recovery;
 use super::view::{HOLDINGS, LAYOUTS, SETTINGS, View};
 use crate::{Code, Error, Result, runtime};
 
@@ -64,6 +65,12 @@ impl Mirror {
         latest.borrow().clone().unwrap_or_else(unanswered)
     }
 
+    /// That of the latest view.
+    #[cfg(feature = "server")]
+    pub fn revision(&self) -> i64 {
+        self.latest.borrow().iter().flatten().next().map_or(0, |view| view.revision)
+    }
+
     /// The next view that this clone has not had, or the same again after some time.
     #[cfg(feature = "server")]
     pub async fn next(&mut self, patience: Duration) -> Option<Arc<View>> {
@@ -74,9 +81,9 @@ impl Mirror {
 
 impl Keeper {
     async fn run(&self) {
-        let mut is_lost = false;
+        let (mut is_lost, mut owes_data) = (false, false);
         loop {
-            match self.gateway.snapshot().await {
+            match self.read_all(&mut owes_data).await {
                 Ok(view) => {
                     if std::mem::take(&mut is_lost) {
                         tracing::info!("{} is back", self.gateway);
@@ -93,6 +100,23 @@ impl Keeper {
             }
             sleep(RETRY_EVERY).await;
         }
+    }
+
+    /// Nobody here is shown an etcd that has lost data before that has been put back.
+    async fn read_all(&self, owes_data: &mut bool) -> Result<View> {
+        let (found, remembered) = (self.gateway.snapshot().await?, self.latest.borrow().clone());
+        let Some(Ok(remembered)) = remembered else { return Ok(found) };
+        *owes_data |= found.revision < remembered.revision;
+        if !*owes_data {
+            return Ok(found);
+        }
+        match recovery::put_back(&self.gateway, &remembered, &found).await {
+            Err(outage) if outage.code() == Code::Unreachable => return Err(outage),
+            Err(refusal) => tracing::warn!("cannot put it back: {refusal}"),
+            Ok(()) => {}
+        }
+        *owes_data = false;
+        self.gateway.snapshot().await
     }
 
     /// Returns once a change may have been missed.

@@ -8,6 +8,7 @@ mod gateway;
 mod member;
 mod mirror;
 mod options;
+mod recovery;
 mod routes;
 mod topics;
 mod view;

@@ -9,8 +9,10 @@ use ferrylog::{TopicOptions, check_topic_name};
 
 use super::Etcd;
 use super::gateway::Write;
-use super::view::{CLAIMS, LAYOUTS, Layout, MEMBERS, Share, View, decode, encode, holdings_of};
-use crate::api::{TopicInfo, TopicSettings};
+use super::view::{
+    CLAIMS, LAYOUTS, Layout, MEMBERS, Member, Share, View, decode, encode, holdings_of,
+};
+use crate::api::{GroupStats, Running, TopicInfo, TopicSettings};
 use crate::{Access, Client, Code, Error, Result, runtime};
 
 /// For the brokers to say what they have, and to make what they lack.
@@ -43,6 +45,7 @@ impl Etcd {
     /// After an error some may have changed, and it can be called again.
     pub fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
         let (view, layout) = self.change_layout(topic, |layout| {
+            check_stays(layout, topic)?;
             let old = self.options(topic, layout)?;
             let (new, queues) = (settings.apply_to(old)?, old.get_queues());
             if new.get_queues() != queues {
@@ -56,27 +59,38 @@ impl Etcd {
         Ok(TopicInfo { name: topic.to_owned(), options: self.options(topic, &layout)? })
     }
 
-    /// Deletes the topic from every broker, with its messages and groups. All that have it must be
-    /// alive. If one refuses, the topic stays, and is empty on those that did not.
+    /// Deletes the topic from every broker, with its messages and groups. It is refused, and deletes
+    /// nothing, if one that has it is not alive or has consumers of it.
+    ///
+    /// If one fails all the same, the topic is left marked: it takes no sends until this is repeated.
     pub fn delete_topic(&self, topic: &str) -> Result<()> {
         let view = self.read_about(topic)?;
-        if let Some(away) = view.holders(topic).into_keys().find(|name| !view.is_ready(name)) {
+        let layout = self.layout(&view, topic)?.ok_or_else(|| not_found(topic))?;
+        let keyed = layout.keys.iter().map(|share| &*share.broker);
+        let members = keyed.filter(|name| view.get::<Member>(MEMBERS, name).is_some());
+        let mut holders = view.holders(topic).into_keys().chain(members);
+        if let Some(away) = holders.find(|name| !view.is_ready(name)) {
             let refusal = format!("broker {away:?} has topic {topic:?}, and is not alive");
             return Err(Error::new(Code::Conflict, refusal));
         }
-        let mark = |is_deleting: bool| {
-            self.change_layout(topic, |layout| {
-                layout.deleting = is_deleting;
-                Ok(())
-            })
-        };
+        self.at_each(&view, topic, |client| check_unused(client, topic))?;
+
         // Without the mark, a producer would lay it out afresh over the brokers that still had it.
-        let (view, _) = mark(true)?;
-        if let Err(refusal) = self.at_each(&view, topic, |client| client.delete_topic(topic)) {
-            return mark(false).and(Err(refusal));
+        let (mut view, _) = self.change_layout(topic, |layout| {
+            layout.deleting = true;
+            Ok(())
+        })?;
+        self.at_each(&view, topic, |client| client.delete_topic(topic)).map_err(|error| {
+            let rest =
+                "the others may have deleted it, and it takes no sends until it is deleted again";
+            Error::new(error.code(), format!("{error}; {rest}"))
+        })?;
+        while self.layout(&view, topic)?.is_some_and(|layout| layout.deleting) {
+            let writes = [layout_key(topic), holdings_of(topic)].map(Write::delete);
+            self.write_layout(&view, topic, &writes)?;
+            view = self.read_about(topic)?;
         }
-        let writes = [layout_key(topic), holdings_of(topic)].map(Write::delete);
-        self.write_layout(&view, topic, &writes).map(drop)
+        Ok(())
     }
 
     /// Returns a view in which the topic has a layout. The first to write one decides it for good.
@@ -88,8 +102,8 @@ impl Etcd {
     ) -> Result<View> {
         loop {
             let view = self.read_about(topic)?;
-            if self.layout(&view, topic)?.is_some() {
-                return Ok(view);
+            if let Some(layout) = self.layout(&view, topic)? {
+                return check_stays(&layout, topic).map(|()| view);
             }
             let layout = self.propose(&view, topic, create, deadline)?;
             self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
@@ -104,7 +118,7 @@ impl Etcd {
         deadline: Instant,
     ) -> Result<Layout> {
         let (mut holders, mut found) = (view.holders(topic), None);
-        let (mut has_answer, mut silence) = (false, None);
+        let (mut has_answer, mut silences) = (false, BTreeMap::new());
         for (name, answer) in self.ask_about(view, topic, deadline) {
             match answer {
                 Ok(TopicInfo { options, .. }) => {
@@ -113,7 +127,7 @@ impl Etcd {
                 }
                 Err(error) if error.code() == Code::TopicNotFound => drop(holders.remove(name)),
                 Err(error) => {
-                    silence = Some(error);
+                    silences.insert(name, error);
                     continue;
                 }
             }
@@ -122,7 +136,9 @@ impl Etcd {
         let none_alive =
             || Error::new(Code::Unreachable, format!("no broker is alive in {}", self.0.gateway));
         let options = match (found, holders.keys().next()) {
-            _ if !has_answer => return Err(silence.unwrap_or_else(none_alive)),
+            _ if !has_answer => {
+                return Err(silences.into_values().next().unwrap_or_else(none_alive));
+            }
             (Some(options), _) => options,
             (None, Some(away)) => {
                 let cause = format!("only broker {away:?} has topic {topic:?}, and it is away");
@@ -130,7 +146,15 @@ impl Etcd {
             }
             (None, None) => {
                 let options = create.ok_or_else(|| not_found(topic))?;
-                holders.extend(view.ready_brokers().map(|name| (name, options.get_queues())));
+                for name in view.ready_brokers() {
+                    // As when it has just been killed, and its lease has yet to lapse.
+                    match silences.get(name).filter(|error| error.code() == Code::Unreachable) {
+                        Some(error) => {
+                            tracing::warn!("{error}; it gets no keys of topic {topic:?}")
+                        }
+                        None => drop(holders.insert(name, options.get_queues())),
+                    }
+                }
                 options
             }
         };
@@ -242,6 +266,21 @@ impl Etcd {
 
 fn layout_key(topic: &str) -> String {
     format!("{LAYOUTS}{topic}")
+}
+
+fn check_stays(layout: &Layout, topic: &str) -> Result<()> {
+    let refusal = format!("topic {topic:?} is being deleted; if that has stopped, delete it again");
+    if layout.deleting { Err(Error::new(Code::Conflict, refusal)) } else { Ok(()) }
+}
+
+fn check_unused(client: &Client, topic: &str) -> Result<()> {
+    for GroupStats { name, in_flight, .. } in client.topic_stats(topic)?.groups {
+        let is_in_use = |group: Running| group.pushed || group.waiting_consumers + in_flight > 0;
+        if client.live(topic, &name)?.running.is_some_and(is_in_use) {
+            return Err(Error::new(Code::GroupInUse, format!("group {name:?} is in use")));
+        }
+    }
+    Ok(())
 }
 
 fn not_found(topic: &str) -> Error {

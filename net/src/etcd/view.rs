@@ -52,7 +52,7 @@ pub(super) struct Layout {
     pub deleting: bool,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Share {
     pub broker: String,
     pub queues: u32,
@@ -105,7 +105,10 @@ impl View {
 
     /// How many queues each broker has of the topic.
     pub fn holders(&self, topic: &str) -> BTreeMap<&str, u32> {
-        let queues = |entry: &Entry| decode(&entry.value).ok().map(|Holding { queues }| queues);
+        let can_be = |queues: &u32| TopicOptions::new().queues(*queues).check().is_ok();
+        let queues = |entry: &Entry| {
+            decode(&entry.value).ok().map(|Holding { queues }| queues).filter(can_be)
+        };
         let folder = holdings_of(topic);
         self.under(&folder).filter_map(|(name, entry)| Some((name, queues(entry)?))).collect()
     }

@@ -7,15 +7,18 @@ use std::time::Duration;
 use ferrylog::{Message, Producer, ProducerOptions};
 use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, Etcd};
+use ferrylog_tests::PATIENCE;
 use ferrylog_tests::loopback::Port;
 use rustix::process::Signal;
 
 use super::{Cluster, key_on, keyed, keyless, place, places, soon};
-use crate::Outcome;
+use crate::{Outcome, Running};
 
-fn hasty(cluster: &Cluster) -> Producer {
-    let options = ProducerOptions::new().timeout(Duration::from_secs(1)).retries(0);
-    Producer::with_name_server(Etcd::new(&cluster.url).unwrap(), options)
+/// Why a send fails that does not wait for its broker.
+fn refusal(cluster: &Cluster, message: &Message<'_>) -> String {
+    let options = ProducerOptions::new().timeout(PATIENCE).max_wait_for_room(Duration::ZERO);
+    let producer = Producer::with_name_server(Etcd::new(&cluster.url).unwrap(), options);
+    producer.send("t", message).unwrap_err().to_string()
 }
 
 #[test]
@@ -41,7 +44,7 @@ fn brokers_come_and_go_and_so_does_etcd_and_no_key_moves() {
     drop(b);
     assert_eq!(keyless(&producer), "ac");
     let stranded = Message::new("stranded").key(key_on('b', &keys));
-    assert!(hasty(&cluster).send("t", &stranded).is_err());
+    assert!(refusal(&cluster, &stranded).starts_with(r#"broker "b" at"#));
 
     // It comes back on another port, while a send is waiting for it.
     let waiting = producer.send_async("t", stranded);
@@ -125,6 +128,35 @@ fn a_killed_broker_starts_again_in_its_place_without_waiting_for_its_lease() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_lease_that_an_election_has_renewed_is_not_taken_for_a_sign_of_life() {
+    let mut cluster = Cluster::planned(3, "http");
+    cluster.start_etcd();
+    drop(cluster.serve("a", "--lease 6s"));
+    let mut heir = Running::start(cluster.serving("a", "").stderr(Stdio::piped()));
+    let mut errors = heir.errors();
+    errors.next().unwrap();
+    // Each moves the end of the lease, until that is beyond what the heir first expected.
+    let members = cluster.control("member list");
+    for member in members.lines().cycle().take(5) {
+        cluster.control(&format!("move-leader {}", member.split(',').next().unwrap()));
+        std::thread::sleep(Duration::from_secs(1));
+    }
+    assert!(errors.any(|line| line.contains("listening on")));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_broker_that_has_just_been_killed_gets_no_keys_of_a_new_topic() {
+    let (cluster, port) = (Cluster::new(), Port::reserve());
+    let _a = cluster.serve("a", "");
+    drop(cluster.serve("b", &format!("--lease 1h --listen {}", port.address)));
+    let outcome = cluster.run("send ETCD t --key k", "x\n");
+    assert!(outcome.fails(0, "gets no keys").errors.contains(r#"broker "b""#));
+    assert_eq!(places(&keyed(&cluster.producer())), "a0");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_draining_broker_keeps_its_name_but_is_not_alive_and_a_stopped_one_frees_it() {
     let cluster = Cluster::new();
     let mut broker = cluster.serve("a", "--lease 1h --drain-timeout 1h");
@@ -165,7 +197,8 @@ fn a_broker_at_the_address_of_a_dead_one_gets_none_of_its_keys() {
     cluster.run("send ETCD t --key k", "first\n").succeeds();
     drop(dead);
     let heir = cluster.serve("b", &flags);
-    assert!(hasty(&cluster).send("t", Message::new("second").key("k")).is_err());
+    assert!(refusal(&cluster, &Message::new("second").key("k")).contains("closed"));
+    cluster.run("topic set ETCD t --sync", "").fails(1, "another broker has this address");
     assert_eq!(heir.client().topic_stats("t").unwrap().messages, 0);
 }
 

@@ -35,22 +35,62 @@ fn changes_that_are_compacted_before_a_broker_hears_of_them_still_reach_it() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn the_brokers_put_back_what_etcd_has_lost() {
+fn what_etcd_has_lost_is_put_back_and_never_acted_on() {
     let mut cluster = Cluster::new();
-    let (_b, producer) = (cluster.serve("b", ""), cluster.producer());
-    let keys = keyed(&producer);
+    let (_b, c) = (cluster.serve("b", ""), cluster.serve("c", ""));
+    let keys = keyed(&cluster.producer());
+    c.stop();
     cluster.control(r#"put /ferrylog/settings/t/g {"max_attempts":3}"#);
     let a = cluster.serve("a", "");
-    soon(|| keyless(&producer) == "ab");
 
     cluster.members[0].kill();
     fs::remove_dir_all(cluster.members[0].path("data")).unwrap();
     cluster.start_etcd();
-    assert_eq!(keyed(&producer), keys);
-    soon(|| cluster.alive() == "ab" && attempts(&a, "g") == Some(3));
-    let newcomer = cluster.producer();
-    assert_eq!(keyed(&newcomer), keys);
-    soon(|| keyless(&newcomer) == "ab");
+    a.says("has lost data");
+    soon(|| cluster.alive() == "ab" && cluster.run("brokers ETCD", "").rows().len() == 4);
+    cluster.run("topic delete ETCD t --yes", "").fails(1, r#"broker "c" has topic "t""#);
+    let _c = cluster.serve("c", "");
+    assert_eq!((keyed(&cluster.producer()), attempts(&a, "g")), (keys, Some(3)));
+    assert!(!a.stop().contains("are gone"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_topic_that_is_newer_than_etcds_backup_keeps_its_keys() {
+    let mut cluster = Cluster::new();
+    let (_b, _c) = (cluster.serve("b", ""), cluster.serve("c", ""));
+    cluster.serve("a", "").stop();
+    let [backup, data] = ["backup", "data"].map(|name| cluster.members[0].path(name));
+    cluster.control(&format!("snapshot save {}", backup.display()));
+    let keys = keyed(&cluster.producer());
+    let _a = cluster.serve("a", "");
+
+    cluster.members[0].kill();
+    fs::remove_dir_all(&data).unwrap();
+    let peer = cluster.members[0].peer_port.url();
+    cluster.control(&format!(
+        "snapshot restore {} --data-dir {} --name 0 --initial-cluster 0={peer} \
+         --initial-advertise-peer-urls {peer}",
+        backup.display(),
+        data.display()
+    ));
+    cluster.start_etcd();
+    soon(|| cluster.alive() == "abc");
+    assert_eq!(keyed(&cluster.producer()), keys);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_broker_that_was_forgotten_on_purpose_brings_nothing_back() {
+    let cluster = Cluster::new();
+    cluster.control(r#"put /ferrylog/settings/t/g {"paused":true}"#);
+    let broker = cluster.serve("a", "");
+    broker.process.freeze();
+    cluster.control("del --prefix /ferrylog/");
+    broker.process.signal(Signal::CONT);
+    broker.says("are gone");
+    soon(|| cluster.alive() == "a");
+    assert_eq!(cluster.control("get /ferrylog/settings/t/g"), "");
 }
 
 #[test]

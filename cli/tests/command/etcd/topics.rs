@@ -117,15 +117,15 @@ fn a_topic_is_changed_and_deleted_everywhere_or_stays() {
     request.lease_ms = Some(3_600_000);
     let lease = b.client().receive("t", "g", &request).unwrap().messages[0].lease;
     cluster.run("topic delete ETCD t --yes", "").fails(1, r#"on broker "b": group "g" is in use"#);
-    let has_it = |broker: &Broker| broker.client().topic("t").is_ok();
-    soon(|| has_it(&a) && has_it(&c) && keyless(&cluster.producer()) == "abc");
-    assert_eq!(keyed(&cluster.producer()), keys);
+    let stored = [&a, &b].map(|broker| broker.client().topic_stats("t").unwrap().messages);
+    assert_eq!((stored.iter().sum::<u64>(), keyed(&producer)), (keys.len() as u64, keys));
 
     b.client().ack("t", "g", &[lease]).unwrap();
     c.stop();
     cluster.run("topic delete ETCD t --yes", "").fails(1, r#"broker "c" has topic "t""#);
     let c = cluster.serve("c", "");
     cluster.run("topic delete ETCD t --yes", "").succeeds();
+    let has_it = |broker: &Broker| broker.client().topic("t").is_ok();
     // The producer hears of this, and has no reason to make the topic again.
     let d = cluster.serve("d", "");
     assert!(![&a, &b, &c, &d].into_iter().any(has_it));
@@ -136,12 +136,29 @@ fn a_topic_is_changed_and_deleted_everywhere_or_stays() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_deletion_that_was_cut_short_says_so_and_can_be_finished() {
+    let cluster = Cluster::new();
+    let broker = cluster.serve("a", "");
+    cluster.run("send ETCD t", "old\n").succeeds();
+    cluster
+        .control(r#"put /ferrylog/topics/t {"keys":[{"broker":"a","queues":1}],"deleting":true}"#);
+    for line in ["send ETCD t", "topic create ETCD t", "topic set ETCD t --sync"] {
+        cluster.run(line, "x\n").fails(1, "delete it again");
+    }
+    cluster.run("topic delete ETCD t --yes", "").succeeds();
+    cluster.run("send ETCD t", "new\n").succeeds();
+    assert_eq!(cluster.shell.run(&format!("read {} t", broker.url)).succeeds(), "new\n");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_layout_that_cannot_be_read_stops_its_own_topic_alone() {
     let cluster = Cluster::new();
     let broker = cluster.serve("a", "");
     for key in ["topics/bad", "alive/x", "brokers/x", "queues/t/x", "queues/t", "what/else"] {
         cluster.control(&format!("put /ferrylog/{key} ?"));
     }
+    cluster.control(r#"put /ferrylog/queues/t/y {"queues":0}"#);
     broker.says(r#"cannot make topic "bad""#);
     let error = cluster.producer().send("bad", Message::new("x")).unwrap_err();
     assert!(error.to_string().contains("/ferrylog/topics/bad"), "{error}");

@@ -7,16 +7,29 @@ use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 
 use super::Gateway;
-use super::wire::Streamed;
+use super::wire::{Header, Streamed};
 use crate::Result;
 
 #[derive(Deserialize)]
-struct Lease {
+pub(in crate::etcd) struct Lease {
+    header: Header,
     #[serde(rename = "ID", with = "As::<DisplayFromStr>")]
     id: i64,
     /// Absent or negative if it has lapsed.
     #[serde(rename = "TTL", with = "As::<DisplayFromStr>", default)]
     seconds: i64,
+}
+
+impl Lease {
+    /// Rounded down to whole seconds.
+    pub fn time_left(&self) -> Duration {
+        Duration::from_secs(self.seconds.try_into().unwrap_or(0))
+    }
+
+    /// It changes with etcd's leader.
+    pub fn term(&self) -> u64 {
+        self.header.raft_term
+    }
 }
 
 impl Gateway {
@@ -30,10 +43,8 @@ impl Gateway {
         Ok(self.call::<Streamed<Lease>>("lease/keepalive", of(lease)).await?.result.seconds > 0)
     }
 
-    /// Rounded down to whole seconds.
-    pub async fn time_left(&self, lease: i64) -> Result<Duration> {
-        let Lease { seconds, .. } = self.call("lease/timetolive", of(lease)).await?;
-        Ok(Duration::from_secs(seconds.try_into().unwrap_or(0)))
+    pub async fn look_at(&self, lease: i64) -> Result<Lease> {
+        self.call("lease/timetolive", of(lease)).await
     }
 
     pub async fn revoke(&self, lease: i64) -> Result<()> {

@@ -33,6 +33,9 @@ pub(in crate::etcd) struct Entry {
 pub(super) struct Header {
     #[serde(with = "As::<DisplayFromStr>")]
     pub revision: i64,
+    #[cfg(feature = "server")]
+    #[serde(with = "As::<DisplayFromStr>")]
+    pub raft_term: u64,
 }
 
 /// A line of a reply that may have several.

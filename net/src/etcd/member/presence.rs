@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Broker;
 use crate::etcd::gateway::{Entry, Gateway, Write};
-use crate::etcd::view::{CLAIMS, Claim, LAYOUTS, MEMBERS, Member, SETTINGS, View, decode, encode};
+use crate::etcd::view::{CLAIMS, Claim, MEMBERS, Member, View, decode, encode};
 use crate::server::blocking;
 use crate::{Access, Client, Code, Error, Result};
 
@@ -24,14 +24,12 @@ pub(super) struct Presence {
     broker: Arc<Broker>,
     /// 0 until it has one.
     lease: i64,
-    /// The last view in which it was a member.
-    memory: Option<Arc<View>>,
     pub has_arrived: bool,
 }
 
 impl Presence {
     pub fn new(broker: Arc<Broker>) -> Self {
-        Self { broker, lease: 0, memory: None, has_arrived: false }
+        Self { broker, lease: 0, has_arrived: false }
     }
 
     /// Returns only if another broker has the name.
@@ -48,7 +46,6 @@ impl Presence {
                 }
             };
             let is_as_it_should_be = view.as_ref().is_some_and(|view| self.is_shown_in(view));
-            self.remember(view);
             let started = Instant::now();
             let outcome = match is_as_it_should_be {
                 true if started < renew_at => continue,
@@ -74,18 +71,22 @@ impl Presence {
         let [claim_key, member_key] = [CLAIMS, MEMBERS].map(|folder| self.key_in(folder));
         loop {
             self.renew().await?;
+            let known = self.broker.etcd.0.mirror.revision();
             let seen = self.gateway().read(&[&claim_key, &member_key]).await?;
+            // Nobody is to show as alive before the layouts have been put back.
+            if seen.revision < known {
+                return Err(Error::new(Code::Unreachable, "etcd has lost data"));
+            }
             if self.is_shown_in(&seen) {
                 return Ok(());
             }
-            if let Some(rival) =
-                seen.entries.get(&claim_key).filter(|held| !self.broker.holds(held))
-            {
+            // A twin that came later has the same stamp, but not the same lease.
+            let is_own = |held: &Entry| {
+                held.lease == self.lease || (!self.has_arrived && self.broker.holds(held))
+            };
+            if let Some(rival) = seen.entries.get(&claim_key).filter(|held| !is_own(held)) {
                 self.outlast(rival).await?;
                 continue;
-            }
-            if !seen.entries.contains_key(&member_key) {
-                self.restore().await?;
             }
             let claim = Write::put(claim_key.clone(), encode(&self.claim()));
             let member =
@@ -134,40 +135,31 @@ impl Presence {
         let client = Client::of_member(name, options);
         client.move_to(&url);
         if url == self.broker.url || blocking(move || client.health()).await.is_err() {
-            let wait = self.gateway().time_left(rival.lease).await?.saturating_add(TIME_TO_LAPSE);
             tracing::info!(
                 "waiting for the lease of the last broker {name:?}, at {url:?}, to lapse"
             );
-            let started = Instant::now();
-            while started.elapsed() < wait {
+            let mut lease = self.gateway().look_at(rival.lease).await?;
+            let mut started = Instant::now();
+            loop {
                 sleep(RETRY_EVERY).await;
+                let is_overdue =
+                    started.elapsed() > lease.time_left().saturating_add(TIME_TO_LAPSE);
                 let seen = self.gateway().read(&[&key]).await?;
                 if seen.entries.get(&key).is_none_or(|held| held.lease != rival.lease) {
                     return Ok(());
+                }
+                if is_overdue {
+                    let now = self.gateway().look_at(rival.lease).await?;
+                    // A new leader of etcd renews every lease.
+                    if now.term() == lease.term() {
+                        break;
+                    }
+                    (lease, started) = (now, Instant::now());
                 }
             }
         }
         let refusal = format!("the name {name:?} is taken by a live broker, at {url:?}");
         Err(Error::new(Code::Conflict, refusal))
-    }
-
-    fn remember(&mut self, view: Option<Arc<View>>) {
-        let is_member = |view: &Arc<View>| view.entries.contains_key(&self.key_in(MEMBERS));
-        self.memory = view.filter(is_member).or(self.memory.take());
-    }
-
-    /// An etcd that has forgotten a member has lost its data. The layouts go back before any broker
-    /// shows as alive, or a producer would make new ones and move keys.
-    async fn restore(&self) -> Result<()> {
-        let Some(memory) = &self.memory else { return Ok(()) };
-        tracing::warn!("etcd has forgotten this broker, which puts back what it remembers");
-        for folder in [LAYOUTS, SETTINGS] {
-            for (name, entry) in memory.under(folder) {
-                let write = [Write::put(format!("{folder}{name}"), entry.value.clone())];
-                self.gateway().write_if(&View::default(), &write[0].key, &write).await?;
-            }
-        }
-        Ok(())
     }
 
     fn key_in(&self, folder: &str) -> String {

@@ -1,0 +1,31 @@
+//! An etcd whose revision has gone back has lost its data, or has been restored from a backup.
+
+use super::gateway::{Gateway, Write};
+use super::view::{HOLDINGS, LAYOUTS, Layout, MEMBERS, SETTINGS, View, decode};
+use crate::Result;
+
+/// Writes each lasting key that `found` lacks, as it is `remembered`. The layouts go first, since a
+/// producer that met a topic without one would spread its keys afresh.
+pub(super) async fn put_back(gateway: &Gateway, remembered: &View, found: &View) -> Result<()> {
+    tracing::warn!("{gateway} has lost data; putting back what this process remembers");
+    for folder in [LAYOUTS, SETTINGS, MEMBERS, HOLDINGS] {
+        for (name, entry) in remembered.under(folder) {
+            let key = format!("{folder}{name}");
+            let keys = |value: &[u8]| decode(value).ok().map(|layout: Layout| layout.keys);
+            match found.entries.get(&key) {
+                None => {
+                    let write = Write::put(key.clone(), entry.value.clone());
+                    gateway.write_if(found, &key, &[write]).await?;
+                }
+                Some(other) if folder == LAYOUTS && keys(&other.value) != keys(&entry.value) => {
+                    let old = String::from_utf8_lossy(&entry.value);
+                    tracing::error!(
+                        "the keys of topic {name:?} have moved; its layout was {old:?}"
+                    );
+                }
+                Some(_) => {}
+            }
+        }
+    }
+    Ok(())
+}
