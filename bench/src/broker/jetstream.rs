@@ -44,7 +44,10 @@ impl Cluster {
         let find_leader = async || {
             let config =
                 stream::Config { name: TOPIC.into(), num_replicas: nodes, ..Default::default() };
-            let mut stream = connect(&servers[0]).await?.create_stream(config).await?;
+            let mut context = connect(&servers[0]).await?;
+            // A cluster that has no leader yet does not answer.
+            context.set_timeout(Duration::from_secs(1));
+            let mut stream = context.create_stream(config).await?;
             let leader = stream.info().await?.cluster.clone().and_then(|cluster| cluster.leader);
             let node: usize = leader.filter(|_| nodes > 1).map_or(Ok(0), |name| name.parse())?;
             anyhow::Ok((servers[node].address.clone(), connect(&servers[node]).await?))

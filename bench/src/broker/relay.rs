@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use async_nats::HeaderMap;
 use async_nats::header::NATS_MESSAGE_ID;
+use async_nats::{HeaderMap, jetstream};
 use ferrylog::{Dispatcher, Durability, Message, Producer, Subscription};
 use ferrylog_bench::{Bench, TOPIC};
 use ferrylog_net::Relay;
@@ -42,7 +42,11 @@ impl Work {
     /// `labelled` gives each message an id and a key, as the relay does.
     pub fn publish(self, labelled: bool) -> Result<Duration> {
         let cluster = Cluster::start(self.nodes)?;
-        let (context, started) = (&cluster.context, Instant::now());
+        // As many threads as the relay has, which is quicker than one.
+        let runtime = tokio::runtime::Runtime::new()?;
+        let connect = async { async_nats::connect(&cluster.leader).await.map(jetstream::new) };
+        let context = &runtime.block_on(connect)?;
+        let started = Instant::now();
         let publish = async |number: usize| {
             let mut headers = HeaderMap::new();
             if labelled {
@@ -52,7 +56,7 @@ impl Work {
             anyhow::Ok(context.publish_with_headers(TOPIC, headers, BODY[..].into()).await?.await?)
         };
         let acks = stream::iter(0..self.messages).map(publish).buffer_unordered(self.window);
-        cluster.runtime.block_on(acks.try_for_each(async |_| Ok(())))?;
+        runtime.block_on(acks.try_for_each(async |_| Ok(())))?;
         self.check(&cluster, started.elapsed())
     }
 
