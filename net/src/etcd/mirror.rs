@@ -106,7 +106,7 @@ impl Keeper {
     async fn read_all(&self, owes_data: &mut bool) -> Result<View> {
         let (found, remembered) = (self.gateway.snapshot().await?, self.latest.borrow().clone());
         let Some(Ok(remembered)) = remembered else { return Ok(found) };
-        *owes_data |= found.revision < remembered.revision;
+        *owes_data = *owes_data || recovery::is_needed(&self.gateway, &remembered, &found).await?;
         if !*owes_data {
             return Ok(found);
         }

@@ -1,8 +1,20 @@
-//! An etcd whose revision has gone back has lost its data, or has been restored from a backup.
+//! An etcd that has lost its data, or has been restored from a backup.
 
 use super::gateway::{Gateway, Write};
 use super::view::{HOLDINGS, LAYOUTS, Layout, MEMBERS, SETTINGS, View, decode};
 use crate::Result;
+
+/// A key that is missing may have been deleted, and the revision may have caught up. But if any
+/// write that is remembered has been undone, the latest has.
+pub(super) async fn is_needed(gateway: &Gateway, remembered: &View, found: &View) -> Result<bool> {
+    match remembered.entries.iter().max_by_key(|(_, entry)| entry.revision) {
+        _ if found.revision < remembered.revision => Ok(true),
+        Some((key, latest)) if found.entries.get(key) != Some(latest) => {
+            Ok(!gateway.has_had(key, latest).await?)
+        }
+        _ => Ok(false),
+    }
+}
 
 /// Writes each lasting key that `found` lacks, as it is `remembered`. The layouts go first, since a
 /// producer that met a topic without one would spread its keys afresh.

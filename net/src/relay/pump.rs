@@ -24,7 +24,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const FRAME_BYTES: usize = 150;
 const AT_ONCE: usize = 256;
 const IDLE: Duration = Duration::from_secs(86_400);
-const CROWDED: &str = "earlier publishes have used up the time of this one";
+const CROWDED: &str = "half of its time passed before it could be sent";
 
 pub(super) struct Publish {
     pub record: Record,
@@ -129,7 +129,7 @@ impl<'a> Pump<'a> {
             && let Some(publish) = self.unsent.pop_front()
         {
             let (now, number) = (Instant::now(), self.next_number);
-            let is_late = now + publish.patience / 2 > publish.deadline && !self.sent.is_empty();
+            let is_late = now + publish.patience / 2 > publish.deadline;
             let sent = match &self.line {
                 Line::Down(cause) => Err(Reply::Outage(cause.clone())),
                 Line::Up(line) if !is_late => line.publish(&self.subject, number, &publish.record),

@@ -3,13 +3,13 @@
 use std::io::{self, Read};
 use std::net::{TcpListener, TcpStream};
 use std::process::Stdio;
-use std::thread;
+use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use async_nats::jetstream::stream;
 use ferrylog::testing::TempStore;
 use ferrylog::{Dispatcher, Message, Next, Producer, Subscription};
-use ferrylog_net::Relay;
+use ferrylog_net::{Access, Relay};
 use ferrylog_tests::loopback::Port;
 use ferrylog_tests::{Inbox, PATIENCE, until};
 use rustix::process::Signal;
@@ -64,29 +64,42 @@ fn no_server_no_stream_a_full_stream_and_a_frozen_server_are_waited_out() {
     assert_eq!(nats.bodies(), ["1", "2", "3", "4"]);
 }
 
-#[test]
-#[ignore = "needs nats-server"]
-fn a_slow_link_carries_little_twice() {
-    const BYTES: usize = 20_000;
-    const MESSAGES: usize = 200;
-    let (nats, link) = (Nats::new(), TcpListener::bind("127.0.0.1:0").unwrap());
-    let (server, near_end) = (nats.nodes[0].port.address, link.local_addr().unwrap());
-    let carried = thread::spawn(move || {
+/// A way to the server at a megabyte a second. Returns its URL, and in the end the bytes carried.
+fn slow_link(nats: &Nats) -> (String, JoinHandle<u64>) {
+    let (link, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), nats.nodes[0].port.address);
+    let url = format!("nats://{}", link.local_addr().unwrap());
+    let carry = move || {
         let (mut near, mut far) = (link.accept().unwrap().0, TcpStream::connect(server).unwrap());
         let (mut back, mut from) = (near.try_clone().unwrap(), far.try_clone().unwrap());
         thread::spawn(move || io::copy(&mut from, &mut back));
-        let mut carry = || io::copy(&mut (&mut near).take(BYTES as u64), &mut far).unwrap_or(0);
-        // A megabyte a second.
-        let rounds =
-            std::iter::repeat_with(|| (thread::sleep(Duration::from_millis(20)), carry()).1);
-        rounds.take_while(|&bytes| bytes > 0).sum::<u64>()
-    });
-    let shell = Shell::with("", &format!("{}\n", "x".repeat(BYTES)).repeat(MESSAGES));
-    let line = nats.relaying("--drain --timeout 1s");
-    shell.run(&line.replace(&server.to_string(), &near_end.to_string())).succeeds();
-    assert_eq!(nats.info().state.messages, MESSAGES as u64);
-    let carried = carried.join().unwrap() as usize;
-    assert!(carried < 2 * BYTES * MESSAGES, "{carried}");
+        let round = || {
+            thread::sleep(Duration::from_millis(20));
+            io::copy(&mut (&mut near).take(20_000), &mut far).unwrap_or(0)
+        };
+        std::iter::repeat_with(round).take_while(|&bytes| bytes > 0).sum()
+    };
+    (url, thread::spawn(carry))
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_slow_link_carries_little_twice() {
+    // The rate gives each message a deadline of its own.
+    for (bytes, messages, rate) in [(20_000, 200, ""), (200_000, 30, "rate = 25")] {
+        let (nats, line) = (Nats::new(), format!("{}\n", "x".repeat(bytes)));
+        let (shell, (url, carried)) = (Shell::with("", &line.repeat(messages)), slow_link(&nats));
+        let keys = format!("topic='t'\ngroup='g'\nnats='{url}'\nsubject='{SUBJECT}'\ntimeout='1s'");
+        shell.write("file", format!("[[subscription]]\n{keys}\n{rate}"));
+        let broker = shell.serve("--config file");
+        until(|| {
+            thread::sleep(Duration::from_millis(50));
+            broker.client().group_stats("t", "g").is_ok_and(|group| group.pending == 0)
+        });
+        broker.stop();
+        assert_eq!(nats.info().state.messages, messages as u64);
+        let carried = carried.join().unwrap() as usize;
+        assert!(carried < bytes * messages * 3 / 2, "{carried} for {messages} of {bytes}");
+    }
 }
 
 #[test]

@@ -82,6 +82,16 @@ impl Gateway {
         Ok(View { revision: header.revision, entries: entries.collect() })
     }
 
+    /// Whether this write is part of etcd's history, or may have been before a compaction.
+    pub async fn has_had(&self, key: &str, entry: &Entry) -> Result<bool> {
+        let mut range = self.range(key);
+        range["revision"] = entry.revision.to_string().into();
+        match self.call::<Page>("kv/range", range).await {
+            Err(refusal) if refusal.to_string().contains("has been compacted") => Ok(true),
+            page => Ok(page?.kvs.contains(entry)),
+        }
+    }
+
     /// Makes all the writes if `guard` is still as `seen` has it, and otherwise none. It also
     /// returns false if it has made them, but lost the reply.
     pub async fn write_if(&self, seen: &View, guard: &str, writes: &[Write]) -> Result<bool> {

@@ -73,7 +73,7 @@ impl Presence {
             self.renew().await?;
             let known = self.broker.etcd.0.mirror.revision();
             let seen = self.gateway().read(&[&claim_key, &member_key]).await?;
-            // Nobody is to show as alive before the layouts have been put back.
+            // An empty etcd is to show nobody as alive before the layouts have been put back.
             if seen.revision < known {
                 return Err(Error::new(Code::Unreachable, "etcd has lost data"));
             }
