@@ -4,6 +4,7 @@
 //! to change something, and so goes on while etcd is away.
 
 mod gateway;
+mod layout;
 #[cfg(feature = "server")]
 mod member;
 mod mirror;

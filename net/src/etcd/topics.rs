@@ -1,17 +1,13 @@
 //! Creating, changing and deleting a topic on every broker.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
-use ferrylog::{TopicOptions, check_topic_name};
+use ferrylog::TopicOptions;
 
 use super::Etcd;
 use super::gateway::Write;
-use super::view::{
-    CLAIMS, LAYOUTS, Layout, MEMBERS, Member, Share, View, decode, encode, holdings_of,
-};
+use super::layout::{check_stays, layout_key, not_found};
+use super::view::{LAYOUTS, Layout, MEMBERS, Member, View, encode, holdings_of};
 use crate::api::{GroupStats, Running, TopicInfo, TopicSettings};
 use crate::{Access, Client, Code, Error, Result, runtime};
 
@@ -93,110 +89,6 @@ impl Etcd {
         Ok(())
     }
 
-    /// Returns a view in which the topic has a layout. The first to write one decides it for good.
-    pub(super) fn lay_out(
-        &self,
-        topic: &str,
-        create: Option<TopicOptions>,
-        deadline: Instant,
-    ) -> Result<View> {
-        loop {
-            let view = self.read_about(topic)?;
-            if let Some(layout) = self.layout(&view, topic)? {
-                return check_stays(&layout, topic).map(|()| view);
-            }
-            let layout = self.propose(&view, topic, create, deadline)?;
-            self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
-        }
-    }
-
-    fn propose(
-        &self,
-        view: &View,
-        topic: &str,
-        create: Option<TopicOptions>,
-        deadline: Instant,
-    ) -> Result<Layout> {
-        let (mut holders, mut found) = (view.holders(topic), None);
-        let (mut has_answer, mut silences) = (false, BTreeMap::new());
-        for (name, answer) in self.ask_about(view, topic, deadline) {
-            match answer {
-                Ok(TopicInfo { options, .. }) => {
-                    holders.insert(name, options.get_queues());
-                    found = found.or(Some(options));
-                }
-                Err(error) if error.code() == Code::TopicNotFound => drop(holders.remove(name)),
-                Err(error) => {
-                    silences.insert(name, error);
-                    continue;
-                }
-            }
-            has_answer = true;
-        }
-        let none_alive =
-            || Error::new(Code::Unreachable, format!("no broker is alive in {}", self.0.gateway));
-        let options = match (found, holders.keys().next()) {
-            _ if !has_answer => {
-                return Err(silences.into_values().next().unwrap_or_else(none_alive));
-            }
-            (Some(options), _) => options,
-            (None, Some(away)) => {
-                let cause = format!("only broker {away:?} has topic {topic:?}, and it is away");
-                return Err(Error::new(Code::Unreachable, cause));
-            }
-            (None, None) => {
-                let options = create.ok_or_else(|| not_found(topic))?;
-                for name in view.ready_brokers() {
-                    // As when it has just been killed, and its lease has yet to lapse.
-                    match silences.get(name).filter(|error| error.code() == Code::Unreachable) {
-                        Some(error) => {
-                            tracing::warn!("{error}; it gets no keys of topic {topic:?}")
-                        }
-                        None => drop(holders.insert(name, options.get_queues())),
-                    }
-                }
-                options
-            }
-        };
-        let keys = holders.into_iter().map(|(name, queues)| Share { broker: name.into(), queues });
-        let settings = TopicSettings::unusual(options);
-        Ok(Layout { keys: keys.collect(), settings, deleting: false })
-    }
-
-    /// What etcd has of a broker's topics may be a second old, so those that are alive are asked.
-    fn ask_about<'v>(
-        &self,
-        view: &'v View,
-        topic: &str,
-        deadline: Instant,
-    ) -> BTreeMap<&'v str, Result<TopicInfo>> {
-        let by = Instant::now() + deadline.saturating_duration_since(Instant::now()) / 2;
-        thread::scope(|scope| {
-            let ask = |name: &'v str| {
-                let client = self.client(view, name.parse().ok()?);
-                let asking = thread::Builder::new();
-                Some((name, asking.spawn_scoped(scope, move || client.topic_by(topic, by)).ok()?))
-            };
-            let asked = Vec::from_iter(view.ready_brokers().filter_map(ask));
-            asked
-                .into_iter()
-                .filter_map(|(name, asking)| Some((name, asking.join().ok()?)))
-                .collect()
-        })
-    }
-
-    /// The mirror, once every broker that is alive has the topic, or at the deadline.
-    pub(super) fn once_everywhere(&self, topic: &str, deadline: Instant) -> Result<Arc<View>> {
-        let is_everywhere = |view: &View| {
-            let holders = view.holders(topic);
-            view.entries.contains_key(&layout_key(topic))
-                && view.ready_brokers().all(|name| holders.contains_key(name))
-        };
-        // The route must be back before the producer gives up on it.
-        let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
-        runtime::block_on(self.0.mirror.view(patience, is_everywhere))?
-    }
-
     /// Returns the first error, after trying every broker that has the topic or is alive.
     fn at_each(
         &self,
@@ -233,22 +125,6 @@ impl Etcd {
         }
     }
 
-    fn read_about(&self, topic: &str) -> Result<View> {
-        check_topic_name(topic)?;
-        let keys = [&layout_key(topic), &holdings_of(topic), MEMBERS, CLAIMS];
-        runtime::block_on(self.0.gateway.read(&keys))?
-    }
-
-    fn write_layout(&self, seen: &View, topic: &str, writes: &[Write]) -> Result<bool> {
-        runtime::block_on(self.0.gateway.write_if(seen, &layout_key(topic), writes))?
-    }
-
-    /// One that cannot be read is an error, since a new one would move keys.
-    pub(super) fn layout(&self, view: &View, topic: &str) -> Result<Option<Layout>> {
-        let found = view.entries.get(&layout_key(topic)).map(|entry| decode(&entry.value));
-        found.transpose().map_err(|cause| self.unreadable(topic, &cause))
-    }
-
     fn info(&self, view: &View, topic: &str) -> Result<TopicInfo> {
         let layout = self.layout(view, topic)?.ok_or_else(|| not_found(topic))?;
         Ok(TopicInfo { name: topic.to_owned(), options: self.options(topic, &layout)? })
@@ -257,20 +133,6 @@ impl Etcd {
     fn options(&self, topic: &str, layout: &Layout) -> Result<TopicOptions> {
         layout.options().map_err(|cause| self.unreadable(topic, &cause))
     }
-
-    fn unreadable(&self, topic: &str, cause: &str) -> Error {
-        let key = self.0.gateway.full_name(&layout_key(topic));
-        Error::new(Code::Failed, format!("cannot read {key:?} in etcd: {cause}"))
-    }
-}
-
-fn layout_key(topic: &str) -> String {
-    format!("{LAYOUTS}{topic}")
-}
-
-fn check_stays(layout: &Layout, topic: &str) -> Result<()> {
-    let refusal = format!("topic {topic:?} is being deleted; if that has stopped, delete it again");
-    if layout.deleting { Err(Error::new(Code::Conflict, refusal)) } else { Ok(()) }
 }
 
 fn check_unused(client: &Client, topic: &str) -> Result<()> {
@@ -281,8 +143,4 @@ fn check_unused(client: &Client, topic: &str) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn not_found(topic: &str) -> Error {
-    ferrylog::Error::TopicNotFound { topic: topic.to_owned() }.into()
 }

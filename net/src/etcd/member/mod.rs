@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 /// Keeps a broker alive in etcd, with every topic and with its groups' settings. Dropping it frees
-/// the name, and waits a few seconds at most for that. The broker stays a member, and keeps its keys.
+/// the name, and waits up to 2 s for that. The broker stays a member, and keeps its keys.
 #[must_use = "dropping it ends the broker's lease"]
 pub struct Membership {
     stop: CancellationToken,
@@ -47,8 +47,8 @@ struct Broker {
 }
 
 impl Broker {
-    /// Whether a claim is its own, or that of an earlier process in its place. That one is dead,
-    /// since only one can own a store.
+    /// Whether a claim is for its store and its URL. An earlier process that made such a claim is
+    /// dead, since only one can own a store.
     fn holds(&self, claim: &Entry) -> bool {
         decode(&claim.value)
             .is_ok_and(|Claim { url, store, .. }| (&url, &store) == (&self.url, &self.store))

@@ -6,6 +6,7 @@ use ferrylog::Topic;
 
 use super::Broker;
 use crate::etcd::gateway::Write;
+use crate::etcd::layout::layout_key;
 use crate::etcd::view::{CLAIMS, Holding, LAYOUTS, Layout, View, decode, encode, holdings_of};
 use crate::{Code, Error, Result, runtime};
 
@@ -42,7 +43,7 @@ pub(super) fn take(broker: &Broker, view: &View) -> Result<BTreeSet<String>> {
 
 /// It asks etcd itself, since the mirror may not know yet that the topic is being deleted.
 fn make(broker: &Broker, topic: &str) -> Result<()> {
-    let (etcd, key) = (&broker.etcd, format!("{LAYOUTS}{topic}"));
+    let (etcd, key) = (&broker.etcd, layout_key(topic));
     let view = runtime::block_on(etcd.0.gateway.read(&[&key]))??;
     let Some(layout) = etcd.layout(&view, topic)?.filter(|layout| !layout.deleting) else {
         return Ok(());
