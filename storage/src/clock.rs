@@ -11,6 +11,7 @@ pub trait Clock: Debug + Send + Sync {
 
     /// [`Self::wall`] in nanoseconds since 1970. Every append asks for it, so a clock may have a
     /// shorter way to it than this default.
+    #[doc(hidden)]
     fn wall_nanos(&self) -> u64 {
         Timestamp::from(self.wall()).0
     }

@@ -13,6 +13,9 @@ use crate::{Offset, Pinned};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. After any error but [`Error::OutcomeUnknown`], an append stored nothing.
+///
+/// There may be more variants in a later release, and more fields in those that only a store makes.
+/// A `what`, an `action` or a `detail` is for people, and may be reworded.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message explains its fields")]
@@ -22,6 +25,7 @@ pub enum Error {
         "invalid {what} name {name:?}: use 1 to 127 letters, digits, '.', '_' or '-', \
          and no leading dot"
     )]
+    #[non_exhaustive]
     InvalidName { what: &'static str, name: String },
 
     /// An option has a value that cannot work.
@@ -38,18 +42,22 @@ pub enum Error {
 
     /// There is no store to open read-only, or to open without creating one.
     #[error("there is no store at {path}")]
+    #[non_exhaustive]
     StoreNotFound { path: PathBuf },
 
     /// A backup needs a new or empty directory outside the store.
     #[error("cannot back up to {path}: a backup needs a new or empty directory outside the store")]
+    #[non_exhaustive]
     InvalidDestination { path: PathBuf },
 
     /// The path holds something else.
     #[error("{path} is not a ferrylog store; a new store needs a new or empty directory")]
+    #[non_exhaustive]
     NotAStore { path: PathBuf },
 
     /// A later release wrote this file.
     #[error("{path} needs a newer ferrylog: it uses {feature}")]
+    #[non_exhaustive]
     NewerFormat { path: PathBuf, feature: String },
 
     /// Another owner has the store open.
@@ -57,6 +65,7 @@ pub enum Error {
         "the store at {path} is in use by {}; stop that owner, or open the store read-only",
         pid.map_or("another process".into(), |pid| format!("process {pid}"))
     )]
+    #[non_exhaustive]
     Locked { path: PathBuf, pid: Option<u32> },
 
     /// The store has no such topic.
@@ -65,12 +74,14 @@ pub enum Error {
 
     /// The topic has no such group.
     #[error("topic {topic:?} has no group {group:?}")]
+    #[non_exhaustive]
     GroupNotFound { topic: String, group: String },
 
     /// A topic's number of queues is fixed for its life.
     #[error(
         "the number of queues of topic {topic:?} is {actual}, and cannot be changed to {requested}"
     )]
+    #[non_exhaustive]
     QueueCountFixed { topic: String, actual: u32, requested: u32 },
 
     /// A send named a queue that the topic does not have, or its selector picked none.
@@ -79,19 +90,23 @@ pub enum Error {
 
     /// The group is subscribed already, or one of its calls is still running.
     #[error("group {group:?} of topic {topic:?} is already in use in this process")]
+    #[non_exhaustive]
     GroupInUse { topic: String, group: String },
 
     /// The queue holds no message at this offset.
     #[error("the queue has no message at offset {offset}")]
+    #[non_exhaustive]
     NoSuchOffset { offset: Offset },
 
     /// The records at these offsets are missing or fail their checksums. The next good one, if
     /// there is any, is at `offsets.end` or in a later segment.
     #[error("{path} is damaged: {} cannot be read", OffsetsText(offsets))]
+    #[non_exhaustive]
     DamagedRecords { path: PathBuf, offsets: Range<Offset> },
 
     /// Stored bytes other than records are missing or fail their checksum.
     #[error("{path} is damaged: {detail}")]
+    #[non_exhaustive]
     Damaged { path: PathBuf, detail: String },
 
     /// The topic has reached its [`max_bytes`](crate::TopicOptions::max_bytes).
@@ -113,6 +128,7 @@ pub enum Error {
     /// A sync failed. A second try could report success for data that is gone, so the log or
     /// index refuses writes with this error until the store is opened again.
     #[error("syncing {path} failed: {cause}; check the disk and reopen the store")]
+    #[non_exhaustive]
     SyncFailed { path: PathBuf, cause: Arc<io::Error> },
 
     /// A broker or a name server could not be reached, or did not do what it was asked.

@@ -42,6 +42,7 @@ mod reader;
 mod recent;
 mod record;
 #[cfg(any(test, feature = "simulation"))]
+#[doc(hidden)]
 pub mod simulation;
 mod slots;
 mod space;
@@ -53,12 +54,12 @@ mod watchers;
 pub use clock::{Clock, SystemClock};
 pub use damage::{Damage, Repair, Verification};
 pub use error::{Error, Result};
-pub use group::{DeadLetter, Group, GroupClaim, LetterChanges, Progress, Verdict};
+pub use group::{DeadLetter, Group, GroupClaim, Progress, Verdict};
 pub use id::{MessageId, Offset, ParseIdError, QueueId};
 pub use loss::{Loss, LossCause};
 pub use message::{Body, Message};
 pub use name::{check_group_name, check_topic_name};
-pub use queue::{AppendOptions, Appended, AppendedBatch, Queue};
+pub use queue::{Appended, AppendedBatch, Queue};
 pub use reader::Reader;
 pub use record::Record;
 pub use status::{Due, Status, Tries};
@@ -67,3 +68,11 @@ pub use topic::{
     Durability, Found, GroupStats, Pinned, Position, QueueStats, Stage, Topic, TopicOptions,
     TopicStats, WhenFull,
 };
+
+/// What ferrylog's other crates need of this one. Like all that is hidden from the documentation,
+/// it may change in any release: those crates depend on an exact version.
+#[doc(hidden)]
+pub mod plumbing {
+    pub use crate::group::LetterChanges;
+    pub use crate::queue::AppendOptions;
+}

@@ -35,6 +35,7 @@ pub enum LossCause {
 
 impl Loss {
     /// For a client that has been told of it by another process.
+    #[doc(hidden)]
     pub fn new(queue: QueueId, offsets: Range<Offset>, messages: u64, cause: LossCause) -> Self {
         Self { queue, offsets, messages, cause }
     }

@@ -41,6 +41,7 @@ impl Reader {
 
     /// As [`Self::read`], in place of a record that is no longer needed, which is as fast as
     /// [`Self::read_ref`]. Unless it returns true, `record` is left as it was.
+    #[doc(hidden)]
     #[inline(always)]
     pub fn read_into(&mut self, record: &mut Record) -> Result<bool> {
         self.head.read_into(&self.queue.log, record)

@@ -4,8 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::time::Duration;
 
+use ferrylog::broker::{Answer, Broker, Lookup, Parcel, Request};
 use ferrylog::testing::{ManualClock, TempStore};
-use ferrylog::{Answer, AppendOptions, Broker, Error, Lookup, Parcel, Request, Result};
+use ferrylog::{Error, Result};
+use ferrylog_storage::plumbing::AppendOptions;
 
 use crate::PATIENCE;
 

@@ -59,12 +59,14 @@ impl Receiver {
 
     /// A message that has failed before, if its next attempt is due. It does not wait, and is for a
     /// program that wants to finish what it has begun before it takes on more.
+    #[doc(hidden)]
     pub fn receive_retry(&self) -> Result<Option<Lease>> {
         self.subscribed.0.search_here();
         Ok(self.subscribed.0.take_retry()?.map(|(delivery, answer)| Lease { delivery, answer }))
     }
 
     /// How many of the messages read so far wait for another attempt.
+    #[doc(hidden)]
     pub fn retrying(&self) -> usize {
         self.subscribed.0.search_here();
         self.subscribed.0.lock().scheduler().map_or(0, |scheduler| scheduler.retrying())

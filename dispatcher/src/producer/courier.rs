@@ -17,9 +17,8 @@ use super::transit::{Chore, Common, Effects, Fetched, Job, Transit};
 use crate::alarms::{Alarm, Alarms};
 use crate::pool::{self, Pool};
 
-use crate::{
-    Answer, Broker, BrokerName, Clock, Error, Lookup, NameServer, Parcel, Request, Result,
-};
+use crate::broker::{Answer, Broker, Lookup, NameServer, Parcel, Request};
+use crate::{BrokerName, Clock, Error, Result};
 
 pub(super) const GONE: Error = Error::Closed { what: "producer" };
 

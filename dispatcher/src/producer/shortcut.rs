@@ -14,9 +14,9 @@ use super::form::Form;
 use super::receipt::Receipts;
 use super::routing::{Link, Member, Table};
 use super::transit::Fetched;
-use crate::{
-    AppendOptions, Appended, Error, Lookup, Message, NameServer, ProducerOptions, Result, Target,
-};
+use crate::broker::{Lookup, NameServer};
+use crate::{Appended, Error, Message, ProducerOptions, Result, Target};
+use ferrylog_storage::plumbing::AppendOptions;
 
 /// Why a send did not take the shortcut. It is small, which keeps the results of those that do in
 /// registers.

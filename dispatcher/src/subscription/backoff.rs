@@ -26,6 +26,7 @@ impl Default for Backoff {
 
 impl Backoff {
     /// The longest wait by default.
+    #[doc(hidden)]
     pub const DEFAULT_LONGEST: Duration = Duration::from_secs(5 * 60);
     /// With its jitter, this is still a delay that the status index can hold.
     pub(crate) const LIMIT: Duration =

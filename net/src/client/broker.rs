@@ -4,7 +4,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferrylog::{Appended, Broker, Durability, Lookup, Origin, Parcel, QueueId, Request};
+use ferrylog::broker::{Broker, Lookup, Origin, Parcel, Request};
+use ferrylog::{Appended, Durability, QueueId};
 use hyper::Method;
 
 use super::{Client, check_messages, encode, topic_path};
@@ -39,7 +40,7 @@ impl Broker for Client {
         })
     }
 
-    fn send(&self, request: &Request) -> ferrylog::Result<Vec<ferrylog::Answer>> {
+    fn send(&self, request: &Request) -> ferrylog::Result<Vec<ferrylog::broker::Answer>> {
         let (all, deadline) = (request.parcels(), Instant::now() + request.timeout());
         let mut messages = 0;
         let fits = |parcel: &&Parcel| {

@@ -25,7 +25,7 @@ use crate::{Code, Error, Result, Token, runtime};
 /// The largest message fits, with every byte escaped.
 const MAX_REPLY_BYTES: usize = 512 << 20;
 
-/// A client of a broker. It is an [`Access`](crate::Access), and a [`Broker`](ferrylog::Broker) for
+/// A client of a broker. It is an [`Access`](crate::Access), and a [`Broker`](ferrylog::broker::Broker) for
 /// a producer. It connects when it needs to, and its clones share their connections.
 ///
 /// ```no_run

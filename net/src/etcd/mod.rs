@@ -32,7 +32,7 @@ use options::Site;
 use view::{MEMBERS, Member, View};
 
 /// The brokers that have joined under one prefix of an etcd cluster. It is a
-/// [`NameServer`](ferrylog::NameServer), and its clones share their connections.
+/// [`NameServer`](ferrylog::broker::NameServer), and its clones share their connections.
 ///
 /// Every broker has every topic. A topic's keys stay with those that were alive when it was created;
 /// sends without a key go to all that are alive now.

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use ferrylog::{Error, Holder, Lookup, NameServer, Result, Route, RouteChanges, check_topic_name};
+use ferrylog::broker::{Holder, Lookup, NameServer, Route, RouteChanges};
+use ferrylog::{Error, Result, check_topic_name};
 
 use super::Etcd;
 use super::view::{Layout, View};

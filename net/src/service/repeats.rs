@@ -9,7 +9,8 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{Broker, Durability, Message, QueueId, Request, Store};
+use ferrylog::broker::{Broker, Request};
+use ferrylog::{Durability, Message, QueueId, Store};
 use parking_lot::Mutex;
 
 use super::{Core, RoomWait, Step};
@@ -137,7 +138,7 @@ impl Lane {
             return Ok(answers);
         }
         let fresh = call.parcels.into_iter().skip(answers.len());
-        let (numbers, fresh): (Vec<u64>, Vec<ferrylog::Parcel>) = fresh
+        let (numbers, fresh): (Vec<u64>, Vec<ferrylog::broker::Parcel>) = fresh
             .take_while(|parcel| recall(parcel).is_none())
             .map(|parcel| (parcel.number, for_store(parcel)))
             .unzip();
@@ -181,9 +182,9 @@ impl Lane {
     }
 }
 
-fn for_store(Parcel { queue, mut messages, sync, .. }: Parcel) -> ferrylog::Parcel {
+fn for_store(Parcel { queue, mut messages, sync, .. }: Parcel) -> ferrylog::broker::Parcel {
     if sync == Some(true) {
         messages = messages.into_iter().map(|one| one.durability(Durability::Sync)).collect();
     }
-    ferrylog::Parcel::new(QueueId(queue), messages, sync == Some(false), Duration::ZERO)
+    ferrylog::broker::Parcel::new(QueueId(queue), messages, sync == Some(false), Duration::ZERO)
 }

@@ -42,6 +42,7 @@ impl Group {
 
     /// Those of one queue: all, or only the ones whose [copy](DeadLetter::copy) is at `from` or
     /// later. So a long list can be read in parts.
+    #[doc(hidden)]
     pub fn dead_letters_in(
         &self,
         queue: QueueId,

@@ -6,6 +6,7 @@ mod dead_letter;
 mod handle;
 mod ledger;
 mod letters;
+mod plumbing;
 mod progress;
 mod redrive;
 mod view;

@@ -14,10 +14,11 @@ use crate::clock::Timestamp;
 use crate::disk::Way;
 use crate::error::best_effort;
 use crate::id::SegmentId;
+use crate::queue::AppendOptions;
 use crate::queue::{DISK, Manner};
 use crate::record::{Draft, batch_len};
 use crate::space::Tenant;
-use crate::{AppendOptions, Durability, Error, MessageId, Result};
+use crate::{Durability, Error, MessageId, Result};
 
 /// What a log says of the records that it has taken.
 #[derive(Debug, Clone, Copy)]

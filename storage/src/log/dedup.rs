@@ -8,9 +8,10 @@ use std::time::Duration;
 use super::window::{Bounds, Digest, Entry, Window, note_time};
 use super::{Log, Span, Taken};
 use crate::clock::Timestamp;
+use crate::queue::AppendOptions;
 use crate::queue::DISK;
 use crate::record::{Draft, Field};
-use crate::{AppendOptions, Error, MessageId, Offset, Result};
+use crate::{Error, MessageId, Offset, Result};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 /// Retention holds the topic's upkeep and serves all topics, so it waits no longer for the window.

@@ -36,9 +36,10 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use crate::context::Context;
 use crate::id::SegmentId;
 use crate::message::check_size;
+use crate::queue::AppendOptions;
 use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
-use crate::{AppendOptions, Durability, Error, Offset, QueueId, Result, TopicOptions};
+use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 
 pub(crate) use append::Taken;
 use extent::ExtentFile;

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::appended::Ids;
 use crate::log::Taken;
+use crate::queue::AppendOptions;
 use crate::record::{Draft, batch_len};
 use crate::space::Footprint;
 use crate::{
-    AppendOptions, Appended, AppendedBatch, Durability, Error, Message, MessageId, Offset, Queue,
-    Result,
+    Appended, AppendedBatch, Durability, Error, Message, MessageId, Offset, Queue, Result,
 };
 
 /// What any message of an append asks for.
@@ -61,6 +61,7 @@ impl Queue {
     }
 
     /// As [`Self::append`], with a say in what it waits for.
+    #[doc(hidden)]
     pub fn append_with(
         &self,
         message: &Message<'_>,
@@ -79,6 +80,7 @@ impl Queue {
     }
 
     /// As [`Self::append_batch`], with a say in what it waits for.
+    #[doc(hidden)]
     pub fn append_batch_with<'a, M: Borrow<Message<'a>>>(
         &self,
         messages: &[M],
@@ -99,6 +101,7 @@ impl Queue {
     /// Whether the topic is at its cap, so that these messages cannot be appended before others are
     /// finished. It reads nothing from the disk, and so takes none of them for a duplicate. It may
     /// say so early, by up to 8 KiB and 6 KiB for each group.
+    #[doc(hidden)]
     pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
         let is_full_for =
             |len| self.log.home.quota.is_full_for(Footprint::of_append(len, messages.len()));

@@ -103,6 +103,7 @@ impl Record {
     /// # Errors
     ///
     /// If no store would take the message.
+    #[doc(hidden)]
     pub fn copy_of(message: &Message<'_>, id: MessageId, sent: SystemTime) -> Result<Self, Error> {
         message.check(MAX_BATCH_BYTES)?;
         let (draft, timestamp) = (message.draft(), sent.into());
@@ -171,6 +172,7 @@ impl Record {
     }
 
     /// The key's bytes, which are quicker to get than its text.
+    #[doc(hidden)]
     #[inline]
     pub fn key_bytes(&self) -> Option<&[u8]> {
         Some(self.field(Field::Key)).filter(|key| !key.is_empty())

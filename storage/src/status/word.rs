@@ -7,6 +7,7 @@ use crate::id::SegmentId;
 
 /// How far a message has got with one group.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Status {
     /// Not being tried, and free to be.
     Waiting {
@@ -46,6 +47,7 @@ impl Status {
     }
 
     /// Whether a dead letter with this status is on its way to a handler.
+    #[doc(hidden)]
     #[inline]
     pub fn is_redriven(self) -> bool {
         matches!(self, Self::Redriven(_) | Self::InFlight(_) | Self::Retry(..))

@@ -32,7 +32,7 @@ pub enum Stage {
     /// It waits for another attempt.
     Retrying {
         /// How many have failed.
-        failures: u32,
+        attempts: u32,
     },
     /// It is a dead letter.
     Dead,
@@ -45,7 +45,7 @@ impl Stage {
         match status {
             Status::Waiting { .. } | Status::Redriven(_) => Self::Waiting,
             Status::InFlight(_) => Self::InFlight,
-            Status::Retry(tries, _) => Self::Retrying { failures: tries.failed.into() },
+            Status::Retry(tries, _) => Self::Retrying { attempts: tries.failed.into() },
             Status::Condemned { .. } => Self::Dead,
             // Whether it is still dead is for its letter to say.
             Status::Dead | Status::Done => Self::Done,

@@ -75,6 +75,7 @@ impl Topic {
 
     /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same
     /// order.
+    #[doc(hidden)]
     pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
         let sync = |id: &QueueId| self.queue(*id).and_then(Queue::sync);
         self.state.context.parallel.map(queues, sync)

@@ -72,7 +72,7 @@ impl Default for TopicOptions {
             queues: 1,
             durability: Durability::Interval,
             segment_bytes: 64 << 20,
-            max_body_bytes: Self::DEFAULT_MAX_BODY_BYTES,
+            max_body_bytes: 4 << 20,
             max_bytes: None,
             when_full: WhenFull::Reject,
             keep_for: Duration::from_secs(72 * 3600),
@@ -84,9 +84,6 @@ impl Default for TopicOptions {
 }
 
 impl TopicOptions {
-    /// The limit on a message's body, unless another is set.
-    pub const DEFAULT_MAX_BODY_BYTES: usize = 4 << 20;
-
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
@@ -230,6 +227,7 @@ impl TopicOptions {
 
     /// Checks that a topic with these settings would take these messages in one append. The
     /// settings themselves are for [`Self::check`].
+    #[doc(hidden)]
     pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
         messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
         let len = batch_len(messages.iter().map(|message| message.borrow().draft()))?;

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrylog::{AppendOptions, Appended, Durability, Error, Message, Result, TopicOptions};
+use ferrylog::{Appended, Durability, Error, Message, Result, TopicOptions};
+use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_storage::simulation::{Fault, step_background};
 use ferrylog_tests::read_all;
 

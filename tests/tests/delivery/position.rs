@@ -116,7 +116,7 @@ fn find_follows_a_message_through_every_stage_of_a_running_subscription() {
         watched.dispatcher.wait_idle(PATIENCE).unwrap();
         assert_eq!(stages()[1..], afterwards);
     };
-    check_a_call("stuck#1", Err("no".into()), [Stage::Retrying { failures: 1 }, Stage::Waiting]);
+    check_a_call("stuck#1", Err("no".into()), [Stage::Retrying { attempts: 1 }, Stage::Waiting]);
     clock.advance(MINUTE);
     check_a_call("stuck#2", Err("no".into()), [Stage::Dead, Stage::Waiting]);
     group(&fixture).redrive(|_| true).unwrap();

@@ -6,7 +6,8 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, TopicOptions, Verdict};
-use ferrylog_storage::{LetterChanges, Status, Tries};
+use ferrylog_storage::plumbing::LetterChanges;
+use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::TOPIC;
 
 use crate::rig::State::{Finished, Redriven, Standing};

@@ -23,7 +23,7 @@ fn find_gives_each_message_of_a_key_with_its_stage_in_every_group() {
         rig.progress().set_status(Offset(offset), status).unwrap();
     }
     use Stage::*;
-    let stages = [Done, Waiting, Dead, Dead, Done, InFlight, Retrying { failures: 3 }, Waiting];
+    let stages = [Done, Waiting, Dead, Dead, Done, InFlight, Retrying { attempts: 3 }, Waiting];
     let expected = stages.map(|stage| vec![(GROUP.to_owned(), stage), ("mail".to_owned(), Done)]);
     for topic in [rig.read_only().topic, rig.topic] {
         assert_eq!(Vec::from_iter(topic.find(KEY).map(|found| found.unwrap().groups)), expected);

@@ -5,10 +5,10 @@ use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrylog::broker::{Holder, Route};
 use ferrylog::testing::ManualClock;
 use ferrylog::{
-    BrokerStats, Holder, Message, Producer, ProducerOptions, QueueId, Receipt, Result, Route,
-    Target, TopicOptions,
+    BrokerStats, Message, Producer, ProducerOptions, QueueId, Receipt, Result, Target, TopicOptions,
 };
 use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::{Act, Staged};

@@ -4,10 +4,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, RwLock};
 use std::thread;
 
+use ferrylog::broker::NameServer;
 use ferrylog::testing::{ManualClock, TempStore};
-use ferrylog::{
-    Brokers, Error, Message, NameServer, Producer, QueueId, Store, Target, TopicOptions,
-};
+use ferrylog::{Brokers, Error, Message, Producer, QueueId, Store, Target, TopicOptions};
 use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::Staged;
 

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
-use ferrylog::{Lookup, NameServer, Result, Route, RouteChanges};
+use ferrylog::Result;
+use ferrylog::broker::{Lookup, NameServer, Route, RouteChanges};
 use ferrylog_tests::staged::unreachable_peer;
 
 type Answer = Arc<dyn Fn(&Lookup) -> Result<Route> + Send + Sync>;

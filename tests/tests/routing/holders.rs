@@ -1,6 +1,7 @@
 //! What a route can say of its brokers: that one takes no keys, is down, has left, or is missing.
 
-use ferrylog::{BrokerQueue, Message, QueueId, Route, Target};
+use ferrylog::broker::Route;
+use ferrylog::{BrokerQueue, Message, QueueId, Target};
 use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::unreachable_peer;
 

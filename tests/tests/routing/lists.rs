@@ -3,11 +3,9 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use ferrylog::broker::{Answer, Broker, Lookup, NameServer, Request};
 use ferrylog::testing::{ManualClock, TempStore};
-use ferrylog::{
-    Answer, Broker, Brokers, Error, Lookup, NameServer, Producer, Request, Result, Store,
-    TopicOptions,
-};
+use ferrylog::{Brokers, Error, Producer, Result, Store, TopicOptions};
 use ferrylog_tests::staged::{Staged, unreachable_peer};
 use ferrylog_tests::{Inbox, TOPIC};
 

@@ -1,6 +1,7 @@
 //! A name server that tells of changes.
 
-use ferrylog::{Error, Route};
+use ferrylog::Error;
+use ferrylog::broker::Route;
 use ferrylog_tests::{Inbox, TOPIC};
 
 use crate::cluster::Cluster;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use ferrylog::{Answer, Broker, Error, Holder, Lookup, Request, Result, Route, Store};
+use ferrylog::broker::{Answer, Broker, Holder, Lookup, Request, Route};
+use ferrylog::{Error, Result, Store};
 use ferrylog_tests::TOPIC;
 
 use crate::cluster::Cluster;

@@ -2,7 +2,8 @@
 
 use std::sync::Mutex;
 
-use ferrylog::{Error, FaultAvoidance, Message, ProducerOptions, Route};
+use ferrylog::broker::Route;
+use ferrylog::{Error, FaultAvoidance, Message, ProducerOptions};
 use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{Inbox, TOPIC};
 

@@ -2,10 +2,11 @@
 
 use std::sync::Once;
 
+use ferrylog::broker::NameServer;
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{
-    BrokerQueue, Brokers, Error, Message, NameServer, Producer, ProducerOptions, QueueId, Store,
-    Target, TopicOptions,
+    BrokerQueue, Brokers, Error, Message, Producer, ProducerOptions, QueueId, Store, Target,
+    TopicOptions,
 };
 use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::{Act, Staged};

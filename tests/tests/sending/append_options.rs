@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use ferrylog::{AppendOptions, AppendedBatch, Error, Message, Result, TopicOptions, WhenFull};
+use ferrylog::{AppendedBatch, Error, Message, Result, TopicOptions, WhenFull};
+use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_tests::SMALL_SEGMENT;
 
 use crate::rig::{Rig, capped};

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use ferrylog::{Broker, Durability, Error, Producer, QueueId, Target, TopicOptions, WhenFull};
+use ferrylog::broker::Broker;
+use ferrylog::{Durability, Error, Producer, QueueId, Target, TopicOptions, WhenFull};
 use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{Fixture, PATIENCE, SMALL_SEGMENT, TOPIC};
 

@@ -1,6 +1,7 @@
 //! Errors tell "not stored" from "outcome unknown".
 
-use ferrylog::{Broker, Error, TopicOptions};
+use ferrylog::broker::Broker;
+use ferrylog::{Error, TopicOptions};
 use ferrylog_storage::simulation::Fault;
 use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC};

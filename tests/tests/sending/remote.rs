@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
+use ferrylog::broker::{Answer, Broker, Lookup, Request};
 use ferrylog::testing::ManualClock;
-use ferrylog::{
-    Answer, Broker, Brokers, Lookup, Producer, ProducerOptions, Queue, Request, Result, Sending,
-    Store, TopicOptions,
-};
+use ferrylog::{Brokers, Producer, ProducerOptions, Queue, Result, Sending, Store, TopicOptions};
 use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::Staged;
 

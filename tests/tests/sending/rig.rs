@@ -8,9 +8,9 @@ use std::{iter, thread};
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{
-    AppendOptions, Error, Message, Producer, ProducerOptions, Queue, Store, Topic, TopicOptions,
-    WhenFull,
+    Error, Message, Producer, ProducerOptions, Queue, Store, Topic, TopicOptions, WhenFull,
 };
+use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_storage::simulation::{SimulatedDisk, step_background};
 use ferrylog_tests::{GROUP, Inbox, SMALL_SEGMENT, TOPIC, finish};
 

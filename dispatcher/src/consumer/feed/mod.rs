@@ -9,7 +9,8 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::SystemTime;
 
-use ferrylog_storage::{LetterChanges, Progress, Status};
+use ferrylog_storage::plumbing::LetterChanges;
+use ferrylog_storage::{Progress, Status};
 
 use crate::scheduler::{Backlog, Changes, Place};
 use crate::subscription::Hook;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::broker::{Broker, Holder, Lookup, NameServer, Route};
 use crate::producer::errors::{guarded, unavailable};
-use crate::{Broker, BrokerName, Error, Holder, Lookup, NameServer, Result, Route, pool};
+use crate::{BrokerName, Error, Result, pool};
 
 /// A fixed list of brokers. A topic is spread over all of them, in the order of their names.
 ///

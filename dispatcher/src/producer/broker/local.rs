@@ -6,11 +6,13 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{iter, slice};
 
+use crate::broker::{Answer, Broker, Holder, Lookup, NameServer, Parcel, Request, Route};
 use crate::producer::errors::{is_unknown, unknown};
 use crate::{
-    Answer, AppendOptions, Appended, AppendedBatch, Broker, BrokerName, Durability, Error, Holder,
-    Lookup, Message, NameServer, Parcel, QueueId, Request, Result, Route, Store, Topic, WhenFull,
+    Appended, AppendedBatch, BrokerName, Durability, Error, Message, QueueId, Result, Store, Topic,
+    WhenFull,
 };
+use ferrylog_storage::plumbing::AppendOptions;
 
 /// Half of the least size that a segment can be limited to.
 const MAX_RUN_BYTES: usize = 16 << 10;

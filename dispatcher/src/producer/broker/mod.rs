@@ -51,6 +51,7 @@ pub trait Broker: Send + Sync {
 
     /// The store in this process that it stands for. A producer then appends to that by itself, and
     /// does not call [`Self::send`].
+    #[doc(hidden)]
     fn as_store(&self) -> Option<&Store> {
         None
     }

@@ -4,7 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Broker, BrokerName, Error, Result, RouteChanges, TopicOptions};
+use crate::broker::{Broker, RouteChanges};
+use crate::{BrokerName, Error, Result, TopicOptions};
 
 /// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
 ///

@@ -31,6 +31,7 @@ pub struct Origin {
 
 impl Request {
     /// For a server, which passes on to its own broker what a producer has sent to it.
+    #[doc(hidden)]
     pub fn new(topic: &str, queues: u32, parcels: Vec<Parcel>) -> Self {
         Self { topic: topic.into(), queues, parcels, origin: Origin::default() }
     }
@@ -76,6 +77,7 @@ pub struct Parcel {
 
 impl Parcel {
     /// For [`Request::new`].
+    #[doc(hidden)]
     pub fn new(
         queue: QueueId,
         messages: Vec<Message<'static>>,

@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use super::{BrokerQueue, Choice, Health, nanos};
+use crate::broker::{Broker, Holder};
 use crate::subscription::caught;
-use crate::{Broker, BrokerName, Durability, Error, Holder, Message, QueueId, Result, Topic};
+use crate::{BrokerName, Durability, Error, Message, QueueId, Result, Topic};
 
 /// The way to a topic on one broker.
 pub(in crate::producer) enum Link {

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Choice, FaultAvoidance, Health, Link, Marks, Member, Table};
+use crate::broker::Holder;
 use crate::testing::TempStore;
-use crate::{Holder, Message, Store};
+use crate::{Message, Store};
 
 /// A route over brokers with these numbers of queues.
 fn table(store: &Store, queues: &[u32], first_turn: u32) -> Table {

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use super::Outlet;
 use super::lane::{MAX_PARCELS, Unsynced};
+use crate::broker::{Origin, Parcel, Request};
 use crate::producer::broker::local::Written;
 use crate::producer::routing::Link;
-use crate::{BrokerName, Error, Origin, Parcel, QueueId, Request, Result};
+use crate::{BrokerName, Error, QueueId, Result};
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use super::lane::Lane;
 use super::{Outlet, Pending};
+use crate::broker::{Holder, Lookup, Route};
 use crate::producer::errors::{Remedy, unavailable};
 use crate::producer::routing::{Choice, Health, Link, Member, Table};
-use crate::{BrokerName, Error, Holder, Lookup, Result, Route};
+use crate::{BrokerName, Error, Result};
 
 /// However many sends fail, they cause a fetch no more often than this.
 const REFETCH_GAP: Duration = Duration::from_secs(1);

@@ -1,0 +1,47 @@
+//! What ferrylog's other crates need of a store, and no user does.
+
+use std::task::Waker;
+
+use crate::{Result, Store};
+
+#[doc(hidden)]
+impl Store {
+    /// A number from the store's source of randomness, which a simulation seeds.
+    pub fn random(&self) -> u64 {
+        self.context().random.lock().u64(..)
+    }
+
+    /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
+    /// and arranges nothing, if the topic `name` exists or the store closed already.
+    pub fn watch_topic(&self, name: &str, waker: &Waker) -> bool {
+        let mut topics = self.0.catalog.topics.lock();
+        let must_wait = !topics.closed && !topics.by_name.contains_key(name);
+        if must_wait {
+            topics.watchers.add(waker);
+        }
+        must_wait
+    }
+
+    /// Arranges to wake `waker` when the store closes, unless it is closed already.
+    pub fn watch_close(&self, waker: &Waker) -> Result<()> {
+        self.0.catalog.if_open()?.close_watchers.add(waker);
+        Ok(())
+    }
+
+    /// Withdraws a waker given to [`Self::watch_topic`] or [`Self::watch_close`].
+    pub fn unwatch(&self, waker: &Waker) {
+        let mut topics = self.0.catalog.topics.lock();
+        topics.watchers.remove(waker);
+        topics.close_watchers.remove(waker);
+    }
+
+    /// [`Error::Closed`] if the store is closed.
+    pub fn check_open(&self) -> Result<()> {
+        self.0.catalog.if_open().map(drop)
+    }
+
+    /// As [`Self::check_open`], and [`Error::ReadOnly`] if this process is not its owner.
+    pub fn check_owned(&self) -> Result<()> {
+        self.while_open(|| Ok(()))
+    }
+}
