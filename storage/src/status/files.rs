@@ -1,5 +1,6 @@
 //! The files of a status index: one for each segment of the log, one word for each record.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -33,6 +34,8 @@ pub(super) struct MappedFile {
     end: Offset,
     words: GrowingFile,
     dirty: bool,
+    /// A sync has taken up its changes, and has not succeeded yet.
+    awaits_sync: bool,
 }
 
 impl MappedFile {
@@ -87,12 +90,19 @@ pub(super) struct Files {
     /// In order.
     pub on_disk: Vec<SegmentName>,
     mapped: Vec<MappedFile>,
-    pub directory_changed: bool,
+    directory_changed: bool,
+    directory_awaits_sync: bool,
 }
 
 impl Files {
     pub fn new(dir: &Path, on_disk: Vec<SegmentName>) -> Self {
-        Self { dir: dir.to_owned(), on_disk, mapped: Vec::new(), directory_changed: false }
+        Self {
+            dir: dir.to_owned(),
+            on_disk,
+            mapped: Vec::new(),
+            directory_changed: false,
+            directory_awaits_sync: false,
+        }
     }
 
     /// The file with the word for `offset`, created if need be.
@@ -113,14 +123,15 @@ impl Files {
             return Ok(index);
         }
         if self.mapped.len() >= MAX_MAPPED_FILES {
-            self.mapped.retain(|file| file.dirty);
+            self.mapped.retain(|file| file.dirty || file.awaits_sync);
         }
         let words = log.context.reserve.draw(Need::Progress, || {
             let file = self.open_or_create(log, name)?;
             let capacity = file.size()?.max(MIN_FILE_BYTES).next_multiple_of(WORD_BYTES);
             GrowingFile::new(file, capacity, &log.context.mappings)
         })?;
-        self.mapped.push(MappedFile { name, end: span.offsets.end, words, dirty: false });
+        let end = span.offsets.end;
+        self.mapped.push(MappedFile { name, end, words, dirty: false, awaits_sync: false });
         Ok(self.mapped.len() - 1)
     }
 
@@ -135,12 +146,19 @@ impl Files {
         Ok(file)
     }
 
-    pub fn take_changes(&mut self) -> Changes {
-        let dirty = self
-            .mapped
-            .iter_mut()
-            .filter_map(|file| std::mem::take(&mut file.dirty).then(|| file.words.map()));
-        Changes { maps: dirty.collect(), directory: std::mem::take(&mut self.directory_changed) }
+    /// What a sync must cover. It is given again until [`Self::note_synced`].
+    pub fn changes(&mut self) -> Changes {
+        self.directory_awaits_sync |= mem::take(&mut self.directory_changed);
+        let maps = self.mapped.iter_mut().filter_map(|file| {
+            file.awaits_sync |= mem::take(&mut file.dirty);
+            file.awaits_sync.then(|| file.words.map())
+        });
+        Changes { maps: maps.collect(), directory: self.directory_awaits_sync }
+    }
+
+    pub fn note_synced(&mut self) {
+        self.directory_awaits_sync = false;
+        self.mapped.iter_mut().for_each(|file| file.awaits_sync = false);
     }
 
     /// Unmaps the files of the segments that start before `base`, and returns their names.

@@ -29,7 +29,7 @@ impl StatusIndex {
         let mut state = self.state.lock();
         // In case an error kept it from rising at the time.
         best_effort(state.raise_floor(&self.log));
-        let (changes, writes) = (state.files.take_changes(), state.writes);
+        let (changes, writes) = (state.files.changes(), state.writes);
         // A floor beyond what is durable would claim the messages that replace lost ones.
         let floor = state.floor.min(self.log.durable_end());
         let checkpoint = Checkpoint { floor, completions: state.completions };
@@ -40,15 +40,15 @@ impl StatusIndex {
         });
         let mut state = self.state.lock();
         match &synced {
-            Ok(()) => state.synced_writes = writes,
+            Ok(()) => {
+                state.synced_writes = writes;
+                state.files.note_synced();
+            }
             Err(failure @ Error::SyncFailed { .. }) => {
                 (syncer.ended, state.refusal) = (Some(failure.clone()), Some(failure.clone()));
             }
-            // The directory could not be opened, which can be tried again.
-            Err(_) => {
-                state.files.directory_changed = true;
-                self.schedule_flush(&mut state);
-            }
+            // A file or the directory could not be opened, which can be tried again.
+            Err(_) => self.schedule_flush(&mut state),
         }
         synced.map(|()| checkpoint)
     }

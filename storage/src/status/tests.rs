@@ -4,7 +4,7 @@
 
 use std::io::ErrorKind;
 
-use crate::simulation::{Call, SimulatedDisk};
+use crate::simulation::{Call, NO_DESCRIPTOR, SimulatedDisk};
 use crate::{Error, Message, Offset, Progress, Status, Store, TopicOptions, Verdict};
 
 fn progress_through(store: &Store, messages: usize) -> Progress {
@@ -36,6 +36,25 @@ fn a_failed_sync_stops_the_index() {
         assert!(matches!(store.flush(), Err(Error::SyncFailed { .. })));
     }
     assert!(matches!(progress.set_status(Offset(1), Status::Done), Err(Error::SyncFailed { .. })));
+}
+
+#[test]
+fn a_sync_that_found_no_descriptor_is_made_by_the_next_flush() {
+    for seed in 0..8 {
+        let (disk, path) = (SimulatedDisk::new(seed), format!("/postponed-{seed}"));
+        let store = disk.options().open(&path).unwrap();
+        let progress = progress_through(&store, 2);
+        store.flush().unwrap();
+        progress.set_status(Offset(1), Status::Done).unwrap();
+        disk.fail_once(Call::Sync, 0, NO_DESCRIPTOR);
+        assert!(matches!(store.flush(), Err(Error::Io { .. })));
+        store.flush().unwrap();
+        disk.cut_power();
+        drop((progress, store));
+
+        let progress = progress_through(&disk.options().open(&path).unwrap(), 0);
+        assert_eq!(progress.status(Offset(1)).unwrap(), Status::Done, "seed {seed}");
+    }
 }
 
 #[test]
