@@ -4,20 +4,41 @@
 //! reaches them. Bytes from there on belong to the mapping's only [`Writer`].
 //!
 //! What no mapping can enforce is that a system call leaves the file under a view alone. The engine
-//! views only records, and changes none that is published. The exception is recovery after a failed
-//! sync, which trims off records that never reached the disk, even if the last run still views
-//! them.
+//! lends out only records, and neither rewrites nor cuts off one that is published. A repair zeroes
+//! the bytes between them. After a failed sync the kernel may forget records that are still viewed,
+//! so that they read as zeros; their file is then [never cut short](is_stranded).
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use memmap2::MmapRaw;
+use parking_lot::Mutex;
 
 use super::{File, Map, MapShare, MapWriter, platform};
 use crate::{Error, Result};
+
+/// The [identities](File::identity) of the mapped files whose sync has failed in this process.
+static STRANDED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+/// Whether a view may reach beyond the end that recovery finds in this file. Views outlive their
+/// store, and cutting the file there would have them raise a signal.
+pub(super) fn is_stranded(file: &dyn File) -> bool {
+    let is_empty = STRANDED.lock().is_empty();
+    !is_empty && file.identity().is_ok_and(|identity| STRANDED.lock().contains(&identity))
+}
+
+fn strand_if_failed(file: &dyn File, synced: Result<()>) -> Result<()> {
+    if let Err(Error::SyncFailed { .. }) = synced
+        && let Ok(identity) = file.identity()
+    {
+        STRANDED.lock().insert(identity);
+    }
+    synced
+}
 
 pub(super) struct Mapping {
     raw: MmapRaw,
@@ -62,8 +83,12 @@ impl Map for Mapping {
         let end = self.clip(0..len).end;
         forget_page_table_entries(&self.raw, self.synced.swap(end, Ordering::Relaxed)..end);
         let flushed = self.raw.flush_range(0, len.min(self.raw.len()));
-        flushed.map_err(|cause| Error::sync_failed(&self.file.path(), cause))?;
-        if platform::MSYNC_REACHES_THE_MEDIUM { Ok(()) } else { self.file.sync() }
+        let synced = match flushed {
+            Err(cause) => Err(Error::sync_failed(&self.file.path(), cause)),
+            Ok(()) if platform::MSYNC_REACHES_THE_MEDIUM => Ok(()),
+            Ok(()) => self.file.sync(),
+        };
+        strand_if_failed(&*self.file, synced)
     }
 }
 
@@ -94,6 +119,7 @@ impl AsRef<[u8]> for View {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: `clip` kept the range within the published bytes. They lie inside the mapping,
         // which lives as long as `self`; its acquiring load saw them written; no store follows.
+        // The module's comment has why no system call changes them.
         unsafe {
             let start = self.mapping.raw.as_ptr().add(self.range.start);
             std::slice::from_raw_parts(start, self.range.len())
@@ -147,7 +173,8 @@ impl MapWriter for Writer {
     fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()> {
         let target = self.unpublished(position, bytes.len(), 1)?;
         // SAFETY: the target is in bounds and unpublished, so no reference covers it (`bytes`
-        // included), and `&mut self` excludes any other access.
+        // included), and `&mut self` excludes any other access. The mapping is writable, and the
+        // file backs it: `GrowingFile` reserves before it maps, and stores nothing after a cut.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         // The next store is likely to follow this one, and to be of its size.
         prefetch_after(target, bytes.len());
@@ -156,8 +183,10 @@ impl MapWriter for Writer {
 
     fn store_word(&mut self, position: usize, word: u64) -> Result<()> {
         let target = self.unpublished(position, 8, 8)?;
-        // SAFETY: as in `store`, and the target is aligned. Volatile keeps it a single store.
-        unsafe { target.cast::<u64>().write_volatile(word.to_le()) };
+        // SAFETY: as in `store`, and the target is aligned.
+        let target = unsafe { AtomicU64::from_ptr(target.cast()) };
+        // Atomic so that it is one store on 32-bit systems too, which a kill cannot tear.
+        target.store(word.to_le(), Ordering::Relaxed);
         Ok(())
     }
 
@@ -201,7 +230,27 @@ fn prefetch(_: *const u8) {}
 
 #[cfg(test)]
 mod tests {
-    use crate::disk::{Disk, MapBudget, OsDisk};
+    use std::io::ErrorKind;
+
+    use crate::Error;
+    use crate::disk::{Access, Disk, MapBudget, OsDisk};
+
+    #[test]
+    fn a_file_whose_sync_failed_is_not_cut_short_under_a_view() {
+        const LEN: usize = 256 << 10;
+        let (dir, disk) = (tempfile::tempdir().unwrap(), OsDisk::default());
+        let path = dir.path().join("mapped");
+        let file = disk.create(&path).unwrap();
+        file.write(0, &[7; LEN]).unwrap();
+        let map = file.clone().map(MapBudget::new(LEN).take(LEN).unwrap()).unwrap();
+        let view = map.view(0..LEN).unwrap();
+        let failure = Error::sync_failed(&path, ErrorKind::Other.into());
+        assert!(super::strand_if_failed(&*file, Err(failure)).is_err());
+
+        assert!(disk.open(&path, Access::Write).unwrap().truncate(0).is_err());
+        assert_eq!(view.last(), Some(&7));
+        disk.create(&dir.path().join("other")).unwrap().truncate(0).unwrap();
+    }
 
     #[test]
     fn a_byte_is_either_writable_or_readable() {

@@ -8,7 +8,7 @@ use std::{fs, io};
 use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use super::mapping::{Mapping, Writer};
+use super::mapping::{Mapping, Writer, is_stranded};
 use super::{Access, File, Map, MapShare, MapWriter, platform};
 use crate::clock::Timestamp;
 use crate::recent::Recent;
@@ -136,6 +136,10 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
+        if is_stranded(self) {
+            let cause = io::Error::other("records in it may be in use since a sync failed");
+            return Err(Error::io("truncate", &self.path(), cause));
+        }
         self.allocated.fetch_min(size, Relaxed);
         self.call("truncate", |file| file.set_len(size as u64))
     }
