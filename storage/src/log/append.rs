@@ -161,7 +161,7 @@ impl Log {
         let tail = filled.inspect_err(|_| {
             best_effort(self.context.disk.remove(&name.path(&self.dir, FileKind::Pending)));
         })?;
-        tail.segment.newest.store(timestamp.0, Ordering::Relaxed);
+        tail.segment.seen_time.store(timestamp.0, Ordering::Relaxed);
         self.segments.write().push(tail.segment.clone());
         (writer.tail, writer.last_segment) = (Some(tail), id);
         Ok(())

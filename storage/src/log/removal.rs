@@ -96,9 +96,11 @@ impl Log {
         let Some((segment, end)) = self.readable_segment(span.offsets.start) else {
             return Timestamp(0);
         };
-        let seen = Timestamp(segment.newest.load(Ordering::Relaxed));
-        let is_complete = segment.is_dated.load(Ordering::Relaxed);
-        if seen >= enough || is_complete {
+        if let Some(&newest) = segment.newest_time.get() {
+            return newest;
+        }
+        let seen = Timestamp(segment.seen_time.load(Ordering::Relaxed));
+        if seen >= enough {
             return seen;
         }
         let newest = match if_found(self.newest_in(&segment, end)) {
@@ -108,8 +110,10 @@ impl Log {
             Err(_) => return Timestamp(self.context.clock.wall_nanos()),
         };
         segment.close_once_idle(&self.context);
-        segment.newest.store(newest.0, Ordering::Relaxed);
-        segment.is_dated.store(self.has_segment_at(end), Ordering::Relaxed);
+        segment.seen_time.fetch_max(newest.0, Ordering::Relaxed);
+        if self.has_segment_at(end) {
+            segment.newest_time.get_or_init(|| newest);
+        }
         newest
     }
 
@@ -171,6 +175,8 @@ impl Log {
         }
         self.save_first(self.first())?;
         while let Some(segment) = removed.last() {
+            // Not every system deletes a file that is mapped.
+            segment.close_once_idle(&self.context);
             for kind in [FileKind::Index, FileKind::Named] {
                 self.context.disk.remove(&segment.name.path(&self.dir, kind))?;
             }

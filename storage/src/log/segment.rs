@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock, Weak};
 
 use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -11,6 +11,7 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use super::index::Index;
 use super::layout::{Cursor, FIRST_POSITION, Header};
 use super::names::{FileKind, SegmentName};
+use crate::clock::Timestamp;
 use crate::context::Context;
 use crate::disk::{Access, Disk, Map};
 use crate::space::{Charge, Footprint};
@@ -22,10 +23,10 @@ pub(super) struct Segment {
     pub charge: Mutex<Charge>,
     /// Where its records end, at the most. In the tail it trails the appends.
     pub end_position: AtomicUsize,
-    /// The highest timestamp that has been seen in it.
-    pub newest: AtomicU64,
-    /// Whether `newest` is final.
-    pub is_dated: AtomicBool,
+    /// Some timestamp in it, or 0. It saves reading the segment where a lower bound will do.
+    pub seen_time: AtomicU64,
+    /// Its highest timestamp, once it has been read after its last append.
+    pub newest_time: OnceLock<Timestamp>,
     content: Mutex<Weak<Content>>,
 }
 
@@ -35,8 +36,8 @@ impl Segment {
             name,
             charge: Mutex::new(charge),
             end_position: AtomicUsize::new(FIRST_POSITION),
-            newest: AtomicU64::new(0),
-            is_dated: AtomicBool::new(false),
+            seen_time: AtomicU64::new(0),
+            newest_time: OnceLock::new(),
             content: Mutex::default(),
         })
     }
