@@ -93,10 +93,10 @@ struct State {
     /// Taken when the subscription has been stopped and its last call has returned.
     active: Option<Active>,
     workers: usize,
-    /// One of them has stepped aside, and will come back if it is needed.
+    /// A worker has stepped aside, and will come back if it is needed.
     has_standby: bool,
     chores_running: usize,
-    /// One of them is reading past messages, and has only let go of the lock for a moment.
+    /// A worker is reading past messages, and has only let go of the lock for a moment.
     is_searching: bool,
     takers: Takers,
     waiters: Vec<Waiter>,
@@ -118,7 +118,7 @@ impl Wake for WakeConsumer {
 
     fn wake_by_ref(self: &Arc<Self>) {
         if let Some(consumer) = self.0.upgrade()
-            && !consumer.is_woken.swap(true, Ordering::SeqCst)
+            && !consumer.is_woken.swap(true, Ordering::AcqRel)
             && let Some(commons) = consumer.commons.upgrade()
         {
             commons.pool.submit(consumer);

@@ -1,7 +1,7 @@
 //! Waiting for subscriptions to catch up with what has been sent.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot::{self, Sender};
 
@@ -28,11 +28,13 @@ pub(crate) fn wait_for_all(
     patience: Patience,
     timeout: Duration,
 ) -> Result<Idle> {
+    let started = Instant::now();
     for (_, topic) in consumers.iter().filter_map(|consumer| consumer.topic_if_synced()) {
         topic.queues().iter().try_for_each(Queue::sync)?;
     }
     let timed_out = Error::TimedOut { what: "messages to be handled", after: timeout };
-    block_on(answers(consumers, patience), timeout).unwrap_or(Err(timed_out))
+    block_on(answers(consumers, patience), timeout.saturating_sub(started.elapsed()))
+        .unwrap_or(Err(timed_out))
 }
 
 pub(crate) async fn wait_for_all_async(

@@ -16,8 +16,9 @@ use crate::{Batch, Delivery, Record};
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
         let mut state = self.lock();
-        // Before looking, so that whatever happens after the look wakes it again.
-        self.is_woken.store(false, Ordering::SeqCst);
+        // Before looking, so that whatever happens after the look wakes it again. It is a swap, to
+        // see all that was done by those who found the flag set and so did not submit it.
+        self.is_woken.swap(false, Ordering::AcqRel);
         let Some(front) = state.active.as_ref().map(|active| active.front.clone()) else { return };
         state.workers += 1;
         self.catch_up(&mut state);

@@ -197,6 +197,7 @@ impl Subscription {
 
     /// Says that the work is done in another process, so that no message can have crashed this one.
     /// One that was in flight at crashes then never runs alone, nor becomes a dead letter for that.
+    /// Once true, it stays so for as long as the group is subscribed.
     pub fn out_of_process(mut self, is_out_of_process: bool) -> Self {
         self.policy.is_out_of_process = is_out_of_process;
         self
@@ -257,6 +258,7 @@ impl Subscription {
             self.policy.workers = old.default_workers;
         }
         self.policy.is_pulled = old.policy.is_pulled;
+        self.policy.is_out_of_process |= old.policy.is_out_of_process;
         let changes = [
             ("topic", self.topic != old.topic),
             ("group", self.group != old.group),
@@ -284,5 +286,17 @@ impl fmt::Debug for Subscription {
             .field("group", &self.group)
             .field("policy", &self.policy)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn new_settings_do_not_bring_the_work_back_into_this_process() {
+        let base = Subscription::new("orders", "relay");
+        let running = base.clone().out_of_process(true);
+        assert!(base.workers(2).succeed(&running).unwrap().policy.is_out_of_process);
     }
 }

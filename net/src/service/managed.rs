@@ -37,6 +37,8 @@ impl Service {
 impl Managed {
     /// Gives `subscribe` the subscription, with any settings of the operator's. It must be for this
     /// group, and any earlier one must have stopped.
+    ///
+    /// Set all else on `subscription`, hooks included: each change of the operator's starts from that.
     pub fn start(
         &self,
         subscription: Subscription,

@@ -20,6 +20,7 @@ impl Pinned {
     #[inline]
     pub fn offer(&self, table: &Arc<Table>) {
         if let Some(slot) = self.0.iter().find(|slot| slot.get().is_none())
+            && table.is_current()
             && self.get(&table.topic).is_none()
         {
             slot.get_or_init(|| table.clone());
