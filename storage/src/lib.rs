@@ -75,4 +75,5 @@ pub use topic::{
 pub mod plumbing {
     pub use crate::group::LetterChanges;
     pub use crate::queue::AppendOptions;
+    pub use crate::topic::Stamps;
 }

@@ -31,7 +31,7 @@ fn is_valid(name: &str) -> bool {
 }
 
 /// Spells `Orders` as `+orders`, so that it stays apart from `orders` where case is ignored.
-/// A final dot, which Windows would drop, is followed by `+`.
+/// A `+` also follows a final dot, which Windows would drop, and the name of one of its devices.
 pub(crate) fn to_dir_name(name: &str) -> String {
     let mut dir = String::new();
     for character in name.chars() {
@@ -43,7 +43,18 @@ pub(crate) fn to_dir_name(name: &str) -> String {
     if dir.ends_with('.') {
         dir.push('+');
     }
+    let stem = dir.find('.').unwrap_or(dir.len());
+    if is_windows_device(&dir[..stem]) {
+        dir.insert(stem, '+');
+    }
     dir
+}
+
+fn is_windows_device(stem: &str) -> bool {
+    match stem.as_bytes() {
+        [b'c', b'o', b'm', digit] | [b'l', b'p', b't', digit] => digit.is_ascii_digit(),
+        _ => ["aux", "con", "nul", "prn"].contains(&stem),
+    }
 }
 
 /// The names that the directories in `parent` stand for, in order.
@@ -84,6 +95,16 @@ mod tests {
             assert!(dir.len() <= 255 && !dir.ends_with('.'));
             assert_eq!(dir, dir.to_lowercase());
             assert_eq!(from_dir_name(&dir), Some(name));
+        }
+    }
+
+    #[test]
+    fn no_directory_has_the_name_of_a_windows_device() {
+        for (name, dir) in [("con", "con+"), ("nul.x", "nul+.x"), ("lpt1.", "lpt1+.+")] {
+            assert_eq!((&*to_dir_name(name), from_dir_name(dir)), (dir, Some(name.into())));
+        }
+        for name in ["console", "com", "com10", "x.con"] {
+            assert_eq!(to_dir_name(name), name);
         }
     }
 

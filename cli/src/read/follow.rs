@@ -7,8 +7,8 @@ use std::{io, mem, thread};
 use anyhow::Result;
 use ferrylog::StoreOptions;
 use ferrylog_net::{Client, Service};
+use ferrylog_storage::plumbing::Stamps;
 
-use super::stamps::Stamps;
 use super::{Args, Reading};
 use crate::output::check_output_is_read;
 use crate::{exit, signals};

@@ -3,7 +3,6 @@
 mod args;
 mod follow;
 mod place;
-mod stamps;
 
 use std::io::{self, BufWriter, Write};
 use std::sync::Arc;

@@ -12,14 +12,15 @@ use crate::error::if_found;
 use crate::space::Need;
 use crate::{Error, Result, StoreOptions};
 
-pub(super) const TOPICS_DIR: &str = "topics";
+pub(crate) const TOPICS_DIR: &str = "topics";
 pub(super) const MARKER_FILE: &str = "ferrylog-store";
 /// It is there from when an owner opens the store until it has closed it.
 pub(super) const OPEN_FLAG_FILE: &str = "ferrylog-open";
 const LOCK_FILE: &str = "ferrylog-lock";
 const MAGIC: Magic = Magic(b"ferrysto");
-/// What may be in a directory before it is a store: a creation cut short, or a fresh volume.
-const HARMLESS_ENTRIES: [&str; 3] = [LOCK_FILE, "ferrylog-store.tmp", "lost+found"];
+/// What may be in a directory before it is a store: a creation cut short, a fresh volume, or what
+/// the Finder of macOS leaves.
+const HARMLESS_ENTRIES: [&str; 4] = [LOCK_FILE, "ferrylog-store.tmp", "lost+found", ".DS_Store"];
 const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Held for as long as the store is owned.

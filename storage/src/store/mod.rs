@@ -25,6 +25,7 @@ use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_n
 use background::Background;
 use catalog::Catalog;
 use directory::Ownership;
+pub(crate) use directory::TOPICS_DIR;
 pub use options::StoreOptions;
 pub use recovery::{QueueRecovery, Recovery};
 

@@ -10,7 +10,7 @@ use super::{repair, verify};
 use crate::context::{Context, Meter};
 use crate::disk::{Disk, OsDisk};
 use crate::parallel::Parallel;
-use crate::{Clock, Repair, Result, Store, SystemClock, Verification};
+use crate::{Clock, Error, Repair, Result, Store, SystemClock, Verification};
 
 /// Options for opening a [`Store`]. They are not stored.
 #[derive(Clone)]
@@ -35,6 +35,11 @@ pub(super) struct Simulation {
     pub seed: u64,
 }
 
+fn default_max_mapped_bytes() -> usize {
+    // Windows will not shrink a mapped file, nor rename the directory that holds one.
+    if cfg!(windows) { 0 } else { usize::try_from(64_u64 << 30).unwrap_or(1 << 30) }
+}
+
 impl Default for StoreOptions {
     fn default() -> Self {
         Self {
@@ -43,11 +48,7 @@ impl Default for StoreOptions {
             flush_interval: Duration::from_millis(100),
             wait_for_owner: Duration::ZERO,
             clock: Arc::new(SystemClock),
-            max_mapped_bytes: if cfg!(target_pointer_width = "64") {
-                usize::MAX >> 28
-            } else {
-                1 << 30
-            },
+            max_mapped_bytes: default_max_mapped_bytes(),
             min_free_bytes: 0,
             reserve_bytes: 32 << 20,
             meter: None,
@@ -89,14 +90,16 @@ impl StoreOptions {
         Self { clock, ..self }
     }
 
-    /// How many bytes of its files the store may have mapped at once; 64 GiB by default, or 1 GiB
-    /// on a 32-bit system. Beyond that it reads and writes by system calls, which is slower.
+    /// How many bytes of its files the store may have mapped at once; 64 GiB by default, 1 GiB on a
+    /// 32-bit system, and none on Windows. Beyond that it reads and writes by system calls, which is
+    /// slower.
     pub fn max_mapped_bytes(self, max_mapped_bytes: usize) -> Self {
         Self { max_mapped_bytes, ..self }
     }
 
     /// How much of the disk to leave free for other programs; nothing by default. A send that would
     /// take more is [`Error::DiskFull`](crate::Error::DiskFull). Finishing messages may still use it.
+    /// Windows does not support this.
     pub fn min_free_bytes(self, min_free_bytes: u64) -> Self {
         Self { min_free_bytes, ..self }
     }
@@ -147,6 +150,10 @@ impl StoreOptions {
 
     /// The path comes back absolute, so that it holds if the program changes its working directory.
     fn enter(&self, path: &Path) -> Result<(Context, PathBuf, Option<Ownership>)> {
+        if cfg!(windows) && self.min_free_bytes > 0 {
+            let rule = "it is not supported on Windows".into();
+            return Err(Error::InvalidSetting { setting: "least free space", rule });
+        }
         let (disk, parallel): (Arc<dyn Disk>, Parallel) = match &self.simulation {
             Some(simulation) => (simulation.disk.clone(), Parallel::NONE),
             None => (Arc::new(OsDisk::default()), Parallel::WIDE),

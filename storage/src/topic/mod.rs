@@ -10,6 +10,7 @@ mod options;
 mod position;
 mod retention;
 mod settings;
+mod stamps;
 mod state;
 mod stats;
 
@@ -23,6 +24,7 @@ pub(crate) use giving_way::GivingWay;
 pub use lookup::{Found, Stage};
 pub use options::{Durability, TopicOptions, WhenFull};
 pub use position::Position;
+pub use stamps::Stamps;
 pub(crate) use state::TopicState;
 pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 

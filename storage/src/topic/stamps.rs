@@ -1,4 +1,4 @@
-//! A cheap sign that a topic may have grown: the times and sizes of a few of its files.
+//! For a process that follows a store which another owns: a cheap sign that a topic may have grown.
 //!
 //! It is only a hint. A write through a mapping need not move a file's time until the owner's next
 //! flush, and never does if the owner is killed first.
@@ -7,24 +7,29 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use ferrylog::QueueId;
+use super::TopicDir;
+use crate::QueueId;
+use crate::store::TOPICS_DIR;
 
 type Stamp = Option<(SystemTime, u64)>;
 
+/// What some files of a topic looked like.
+#[derive(Debug)]
 pub struct Stamps(Vec<(Stamp, PathBuf)>);
 
 impl Stamps {
     /// Of each queue's directory, which a new segment changes, and of its newest segment.
     pub fn take(store: &Path, topic: &str, queues: impl Iterator<Item = QueueId>) -> Self {
-        let parent = store.join("topics").join(directory_name(topic)).join("queues");
+        let topic = TopicDir::new(&store.join(TOPICS_DIR), topic);
         let mut stamps = Vec::new();
-        for directory in queues.map(|queue| parent.join(queue.to_string())) {
+        for directory in queues.map(|queue| topic.queue(queue)) {
             stamps.push((stamp(&directory), directory.clone()));
             stamps.extend(newest_segment(&directory).map(|segment| (stamp(&segment), segment)));
         }
         Self(stamps)
     }
 
+    /// Whether any of them looks different now.
     pub fn have_changed(&self) -> bool {
         self.0.iter().any(|(taken, path)| stamp(path) != *taken)
     }
@@ -40,22 +45,10 @@ fn newest_segment(directory: &Path) -> Option<PathBuf> {
     paths.filter(|path| path.extension().is_some_and(|kind| kind == "log" || kind == "new")).max()
 }
 
-/// As `docs/format.md` has it.
-fn directory_name(topic: &str) -> String {
-    let mut name = String::new();
-    for character in topic.chars() {
-        name.extend(character.is_ascii_uppercase().then_some('+'));
-        name.push(character.to_ascii_lowercase());
-    }
-    name.extend(topic.ends_with('.').then_some('+'));
-    name
-}
-
 #[cfg(test)]
 mod tests {
-    use ferrylog::{Message, Store, TopicOptions};
-
     use super::*;
+    use crate::{Message, Store, TopicOptions};
 
     #[test]
     fn they_change_with_their_own_topic_and_no_other() {
