@@ -10,6 +10,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use crate::{Clock, Result, pool};
 
+/// As good as for ever, yet it can be added to any instant.
+pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
+
 /// When an alarm rings, and a number that tells it from others at the same instant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Alarm {

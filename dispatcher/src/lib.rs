@@ -32,6 +32,7 @@ mod consumer;
 mod delivery;
 mod dispatcher;
 mod gate;
+mod panics;
 mod pool;
 mod producer;
 mod scheduler;

@@ -23,9 +23,9 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
+use crate::alarms::FOREVER;
 use crate::delivery::{Control, Scope};
 use crate::scheduler::{Offer, Token};
-use crate::subscription::MAX_WAIT;
 use crate::{Batch, Clock, Delivery, Error, Message, QueueId, Record, Result, Store, StoreOptions};
 
 /// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
@@ -100,8 +100,8 @@ impl ManualClock {
     /// due.
     pub fn advance(&self, time: Duration) {
         let mut hands = self.0.lock();
-        hands.wall += time.min(MAX_WAIT);
-        hands.monotonic += time.min(MAX_WAIT);
+        hands.wall += time.min(FOREVER);
+        hands.monotonic += time.min(FOREVER);
         let watchers = hands.watchers.clone();
         drop(hands);
         watchers.into_iter().for_each(Waker::wake);
@@ -161,7 +161,7 @@ impl MadeUp {
 
     /// Sets how far off its deadline is.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(MAX_WAIT), ..self }
+        Self { timeout: timeout.min(FOREVER), ..self }
     }
 
     /// Has it cancelled already.

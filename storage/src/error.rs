@@ -9,6 +9,10 @@ use std::time::Duration;
 use crate::loss::OffsetsText;
 use crate::{Offset, Pinned};
 
+/// The actions whose failures the engine tells apart.
+pub(crate) const OPEN: &str = "open";
+pub(crate) const READ: &str = "read";
+
 /// The result of a ferrylog call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -168,6 +172,16 @@ pub enum Error {
 impl Error {
     pub(crate) const STORE_CLOSED: Self = Self::Closed { what: "store" };
 
+    /// This, as the cause of an [`Error::OutcomeUnknown`], unless it is one.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn into_unknown(self) -> Self {
+        match self {
+            Self::OutcomeUnknown { .. } => self,
+            cause => Self::OutcomeUnknown { cause: Box::new(cause) },
+        }
+    }
+
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
         let path = path.to_owned();
         match cause.kind() {
@@ -188,12 +202,12 @@ impl Error {
 
     /// Whether the file could not be opened, so that the call did nothing at all.
     pub(crate) fn is_failure_to_open(&self) -> bool {
-        matches!(self, Self::Io { action: "open", .. })
+        matches!(self, Self::Io { action: OPEN, .. })
     }
 
     /// Whether it may be a bad sector.
     pub(crate) fn is_failure_to_read(&self) -> bool {
-        matches!(self, Self::Io { action: "read", .. })
+        matches!(self, Self::Io { action: READ, .. })
     }
 
     pub(crate) fn is_lack_of_room(&self) -> bool {
@@ -211,6 +225,13 @@ pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
         Err(error) if error.is_io(io::ErrorKind::NotFound) => Ok(None),
         other => other.map(Some),
     }
+}
+
+/// Looks again if a file vanished during the look. The store's owner can remove one between another
+/// process listing and opening it.
+pub(crate) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
+    const MAX_TRIES: usize = 100;
+    (1..MAX_TRIES).find_map(|_| if_found(look()).transpose()).unwrap_or_else(look)
 }
 
 /// Turns damage to a file's metadata into `None`.

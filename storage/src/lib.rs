@@ -37,6 +37,7 @@ mod loss;
 mod message;
 mod name;
 mod parallel;
+mod pinned;
 mod queue;
 mod reader;
 mod recent;
@@ -49,6 +50,7 @@ mod space;
 mod status;
 mod store;
 mod topic;
+mod topic_options;
 mod watchers;
 
 pub use clock::{Clock, SystemClock};
@@ -59,21 +61,20 @@ pub use id::{MessageId, Offset, ParseIdError, QueueId};
 pub use loss::{Loss, LossCause};
 pub use message::{Body, Message};
 pub use name::{check_group_name, check_topic_name};
+pub use pinned::Pinned;
 pub use queue::{Appended, AppendedBatch, Queue};
 pub use reader::Reader;
 pub use record::Record;
 pub use status::{Due, Status, Tries};
 pub use store::{QueueRecovery, Recovery, Store, StoreOptions};
-pub use topic::{
-    Durability, Found, GroupStats, Pinned, Position, QueueStats, Stage, Topic, TopicOptions,
-    TopicStats, WhenFull,
-};
+pub use topic::{Found, GroupStats, Position, QueueStats, Stage, Topic, TopicStats};
+pub use topic_options::{Durability, TopicOptions, WhenFull};
 
 /// What ferrylog's other crates need of this one. Like all that is hidden from the documentation,
 /// it may change in any release: those crates depend on an exact version.
 #[doc(hidden)]
 pub mod plumbing {
     pub use crate::group::LetterChanges;
-    pub use crate::queue::AppendOptions;
+    pub use crate::log::AppendOptions;
     pub use crate::topic::Stamps;
 }

@@ -7,7 +7,7 @@ use futures_channel::oneshot;
 use super::lock::Locked;
 use super::{Active, Consumer, State};
 use crate::delivery::Scope;
-use crate::subscription::caught;
+use crate::panics::caught;
 use crate::{Error, Offset, QueueId, Result};
 
 pub(super) const UNSUBSCRIBED: Error = Error::Closed { what: "subscription" };
@@ -89,7 +89,7 @@ impl Consumer {
         let is_over = state.stop.is_some()
             && state.workers + state.chores_running == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
-        // One that a taker has come upon is still to be reported, which a worker does.
+        // A loss that a taker has come upon is still to be reported, which a worker does.
         if is_over
             && state.result().is_ok()
             && state.scheduler().is_some_and(|scheduler| scheduler.has_new_loss())

@@ -9,10 +9,10 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::Consumer;
-use super::pull::{Answer, Taker};
+use super::pull::{Responder, Taker};
 use super::receiver::Subscribed;
 use crate::delivery::Control;
-use crate::subscription::caught;
+use crate::panics::caught;
 use crate::{Delivery, Failure, Result};
 
 /// Other tasks get a turn after this many calls have started, or have ended.
@@ -52,7 +52,7 @@ where
 fn take_calls(
     taker: &mut Taker<'_>,
     context: &Context<'_>,
-    mut start: impl FnMut(Delivery, Answer),
+    mut start: impl FnMut(Delivery, Responder),
 ) -> bool {
     for _ in 0..MAX_AT_ONCE {
         match taker.poll(context) {
@@ -69,7 +69,7 @@ fn take_calls(
 async fn run(
     control: Arc<Control>,
     call: Result<impl Future<Output = Result<(), Failure>>, Failure>,
-    answer: Answer,
+    answer: Responder,
 ) {
     let outcome = async {
         let mut call = pin!(Some(call?));

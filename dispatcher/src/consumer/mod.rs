@@ -202,7 +202,7 @@ impl Consumer {
 
     /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.
     #[inline]
-    fn settle(&self, state: &mut State) {
+    fn after_change(&self, state: &mut State) {
         let may_do_chore = state.may_do_chore();
         let Some(active) = &mut state.active else { return };
         active.keep_alarm();

@@ -57,7 +57,7 @@ impl<'a> Taker<'a> {
     }
 
     /// An error means that the subscription has stopped.
-    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<(Delivery, Answer)>> {
+    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<(Delivery, Responder)>> {
         let (consumer, mut state) = (self.consumer, self.consumer.lock());
         let taken = consumer
             .gather_here(&mut state, true)
@@ -73,7 +73,7 @@ impl<'a> Taker<'a> {
             let old = waiting
                 .insert(*self.number.get_or_insert(*last_number), Some(context.waker().clone()));
             state.discard(old);
-            consumer.settle(&mut state);
+            consumer.after_change(&mut state);
             consumer.end_if_stopped(state);
         } else {
             self.leave(state);
@@ -97,12 +97,12 @@ impl Drop for Taker<'_> {
 }
 
 /// The right and the duty to say how a call went.
-pub(super) struct Answer {
+pub(super) struct Responder {
     consumer: Arc<Consumer>,
     token: Option<Token>,
 }
 
-impl Answer {
+impl Responder {
     /// Any dead letter, sync or hook that follows is left to a worker.
     pub fn give(self, outcome: Result<(), Failure>) -> Result<()> {
         self.give_then(outcome, |_, _, _| {})
@@ -140,7 +140,7 @@ impl Answer {
     }
 }
 
-impl Drop for Answer {
+impl Drop for Responder {
     fn drop(&mut self) {
         let Some(token) = self.token else { return };
         let mut state = self.consumer.lock();
@@ -169,7 +169,7 @@ impl Consumer {
         }
     }
 
-    pub(super) fn take_retry(self: &Arc<Self>) -> Result<Option<(Delivery, Answer)>> {
+    pub(super) fn take_retry(self: &Arc<Self>) -> Result<Option<(Delivery, Responder)>> {
         let mut state = self.lock();
         state.running()?;
         state.scheduler().into_iter().for_each(Scheduler::prefer_retry);
@@ -189,12 +189,12 @@ impl Consumer {
         matches!(gathered, Some(Gathered::Call { .. }))
     }
 
-    fn start_here(self: &Arc<Self>, state: &mut State) -> Option<(Delivery, Answer)> {
+    fn start_here(self: &Arc<Self>, state: &mut State) -> Option<(Delivery, Responder)> {
         let (control, mut offers) = (Control::new(&self.scope), Vec::new());
         let (token, deadline) =
             self.step(state, |active| active.start(&control, &mut offers))??;
         let delivery = Delivery { offer: offers.pop()?, deadline, token, control };
-        Some((delivery, Answer { consumer: self.clone(), token: Some(token) }))
+        Some((delivery, Responder { consumer: self.clone(), token: Some(token) }))
     }
 
     fn answer(
@@ -216,7 +216,7 @@ impl Consumer {
         if self.gather_here(&mut state, has_taker) {
             state.wake_a_taker();
         }
-        self.settle(&mut state);
+        self.after_change(&mut state);
         self.end_if_stopped(state);
     }
 }

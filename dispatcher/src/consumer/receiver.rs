@@ -6,7 +6,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::pull::{Answer, Taker};
+use super::pull::{Responder, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
 use crate::{Delivery, Dispatcher, Failure, Next, Result};
@@ -92,7 +92,7 @@ impl fmt::Debug for Receiver {
 #[must_use = "dropping a lease fails its attempt"]
 pub struct Lease {
     delivery: Delivery,
-    answer: Answer,
+    answer: Responder,
 }
 
 impl Lease {

@@ -74,7 +74,7 @@ impl Consumer {
         if !state.scheduler().is_some_and(|scheduler| scheduler.is_running()) {
             return true;
         }
-        self.settle(state);
+        self.after_change(state);
         if state.has_standby {
             return false;
         }

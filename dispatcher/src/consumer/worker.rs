@@ -8,9 +8,9 @@ use super::lock::Locked;
 use super::standby::Stint;
 use super::{Active, Consumer, Front, Handler, State};
 use crate::delivery::Control;
+use crate::panics::caught;
 use crate::pool::Job;
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Place, Scheduler, Token};
-use crate::subscription::caught;
 use crate::{Batch, Delivery, Record};
 
 impl Job for Consumer {
@@ -28,7 +28,7 @@ impl Job for Consumer {
             Front::Pull | Front::Async => {
                 if self.get_call_ready(&mut state, |state| state.takers.has_any()) {
                     state.wake_a_taker();
-                    self.settle(&mut state);
+                    self.after_change(&mut state);
                 }
             }
         }
@@ -53,7 +53,7 @@ impl Consumer {
                 Some(Gathered::Call { .. }) => return true,
                 Some(Gathered::Yield) if !state.is_searching => self.pause_search(state),
                 _ => {
-                    self.settle(state);
+                    self.after_change(state);
                     return false;
                 }
             }
@@ -62,7 +62,7 @@ impl Consumer {
 
     /// One search at a time is as fast as many.
     pub(super) fn pause_search(&self, state: &mut Locked<'_>) {
-        self.settle(state);
+        self.after_change(state);
         state.is_searching = true;
         state.let_others_in();
         state.is_searching = false;
@@ -91,7 +91,7 @@ impl Consumer {
     #[inline]
     pub(super) fn call_for_help(&self, state: &mut State) {
         self.wake_if_there_is_work(state);
-        self.settle(state);
+        self.after_change(state);
     }
 
     #[inline(always)]
@@ -155,7 +155,7 @@ impl Consumer {
             let has_alarm = |active: &Active| active.has_alarm_by(delivery.deadline);
             let place = Place::new(delivery.queue(), delivery.offset());
             if !(state.active.as_ref().is_some_and(has_alarm) && state.all_wait_for(place)) {
-                self.settle(state);
+                self.after_change(state);
             }
         }
     }

@@ -9,8 +9,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use crate::alarms::FOREVER;
 use crate::scheduler::{Offer, Token};
-use crate::subscription::MAX_WAIT;
 use crate::{Error, QueueId, Record, Result};
 pub use batch::Batch;
 pub(crate) use control::{Control, Scope};
@@ -63,7 +63,7 @@ impl Delivery {
             Some(consumer) => {
                 consumer.upgrade().and_then(|consumer| consumer.extend(self.token, time))
             }
-            None => Instant::now().checked_add(time.min(MAX_WAIT)).filter(|_| !self.is_cancelled()),
+            None => Instant::now().checked_add(time.min(FOREVER)).filter(|_| !self.is_cancelled()),
         };
         self.control.extend_to(deadline.ok_or(Error::LeaseExpired)?.max(self.deadline));
         Ok(())

@@ -10,10 +10,10 @@ use arc_swap::ArcSwap;
 use parking_lot::Mutex;
 
 use super::broker::local::{self, Written};
-use super::errors::{guarded, logging_panics, unavailable, unknown};
+use super::errors::{guarded, logging_panics, unavailable};
 use super::routing::{Link, Table};
 use super::throttle::Throttle;
-use super::transit::{Chore, Common, Effects, Fetched, Job, Transit};
+use super::transit::{Common, Effects, Fetched, Job, Step, Transit};
 use crate::alarms::{Alarm, Alarms};
 use crate::pool::{self, Pool};
 
@@ -142,9 +142,9 @@ impl Courier {
     /// Returns what comes of the job's last event.
     fn run(self: &Arc<Self>, job: &Job) -> Option<Effects> {
         match job {
-            Job::Chore(topic, Chore::Fetch) => self.fetch(topic),
-            Job::Chore(topic, Chore::Write(broker)) => self.write(topic, *broker),
-            Job::Chore(topic, Chore::Sync(broker)) => self.sync(topic, *broker),
+            Job::Step(topic, Step::Fetch) => self.fetch(topic),
+            Job::Step(topic, Step::Write(broker)) => self.write(topic, *broker),
+            Job::Step(topic, Step::Sync(broker)) => self.sync(topic, *broker),
             Job::Callbacks => {
                 for (callback, outcome) in
                     self.act(|transit, _| transit.take_callbacks()).into_values()
@@ -213,16 +213,15 @@ impl Courier {
 
 /// Calls a broker that is not a local store, and trusts no answer that cannot be right.
 fn ask(broker: &dyn Broker, request: &Request) -> Result<Vec<Result<Written>>> {
-    let answers = guarded("the broker", || broker.send(request)).map_err(unknown)??;
+    let answers = guarded("the broker", || broker.send(request)).map_err(Error::into_unknown)??;
     let fits = |(parcel, answer): (&Parcel, &Answer)| {
         answer.as_ref().ok().is_none_or(|places| places.len() == parcel.messages().len())
     };
     let parcels = request.parcels();
     if !(1..=parcels.len()).contains(&answers.len()) || !parcels.iter().zip(&answers).all(fits) {
-        return Err(unknown(unavailable(
-            "the broker",
-            "its answers do not match what it was sent",
-        )));
+        return Err(
+            unavailable("the broker", "its answers do not match what it was sent").into_unknown()
+        );
     }
     let written = |answer: Answer| answer.map(|places| Written { places, owes_sync: false });
     Ok(answers.into_iter().map(written).collect())

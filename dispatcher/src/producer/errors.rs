@@ -1,6 +1,6 @@
 //! What an error means for the send that met it.
 
-use crate::subscription::caught;
+use crate::panics::caught;
 use crate::{Error, Result};
 
 /// Where another attempt could succeed.
@@ -37,10 +37,6 @@ impl Remedy {
 
 pub(super) fn is_unknown(error: &Error) -> bool {
     matches!(error, Error::OutcomeUnknown { .. })
-}
-
-pub(super) fn unknown(cause: Error) -> Error {
-    if is_unknown(&cause) { cause } else { Error::OutcomeUnknown { cause: Box::new(cause) } }
 }
 
 pub(super) fn unavailable(what: &str, detail: &str) -> Error {

@@ -36,7 +36,7 @@ use form::Form;
 pub use options::ProducerOptions;
 pub use receipt::Receipt;
 use receipt::Receipts;
-use routing::Pinned;
+use routing::FirstRoutes;
 pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use sending::Sending;
 use shortcut::Miss;
@@ -63,7 +63,7 @@ pub struct Producer(Arc<Inner>);
 struct Inner {
     courier: Arc<Courier>,
     sole: Option<Arc<Sole>>,
-    pinned: Pinned,
+    first_routes: FirstRoutes,
 }
 
 impl Producer {
@@ -100,7 +100,7 @@ impl Producer {
         let common = Common::new(options, sole.is_some(), first_turn);
         let courier = Courier::new(name_server.clone(), common, clock);
         name_server.follow(RouteChanges(Arc::downgrade(&courier)));
-        Self(Arc::new(Inner { courier, sole, pinned: Pinned::default() }))
+        Self(Arc::new(Inner { courier, sole, first_routes: FirstRoutes::default() }))
     }
 
     /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability)

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::subscription::MAX_WAIT;
+use crate::alarms::FOREVER;
 use crate::{Clock, FaultAvoidance, TopicOptions};
 
 const MAX_RETRIES: u32 = 1000;
@@ -45,7 +45,7 @@ impl ProducerOptions {
 
     /// The time for one send, with all its attempts and all that it waits for; 3 s by default.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(MAX_WAIT), ..self }
+        Self { timeout: timeout.min(FOREVER), ..self }
     }
 
     /// How much of that a send may spend waiting on a full topic that blocks; all by default.
@@ -72,7 +72,7 @@ impl ProducerOptions {
     /// How old a route may be before a send has it fetched again in the background; 30 s by
     /// default.
     pub fn refresh_routes_every(self, period: Duration) -> Self {
-        Self { refresh_routes_every: period.min(MAX_WAIT), ..self }
+        Self { refresh_routes_every: period.min(FOREVER), ..self }
     }
 
     /// How much memory the sends that wait for a broker may take together; 32 MiB by default. Each

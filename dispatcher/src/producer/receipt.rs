@@ -1,6 +1,6 @@
 //! What a send returns.
 
-use super::errors::{unavailable, unknown};
+use super::errors::unavailable;
 use crate::{Appended, BrokerName, MessageId, Offset, QueueId, Result};
 
 /// Where a message was stored.
@@ -35,7 +35,7 @@ pub(super) trait Receipts: Sized + Send + 'static {
 impl Receipts for Receipt {
     #[inline(always)]
     fn of(broker: BrokerName, mut places: impl Iterator<Item = Appended>) -> Result<Self> {
-        let missing = || unknown(unavailable("the broker", "it gave no receipt"));
+        let missing = || unavailable("the broker", "it gave no receipt").into_unknown();
         Ok(Self::new(broker, places.next().ok_or_else(missing)?))
     }
 }

@@ -10,7 +10,6 @@ use futures_channel::oneshot::Receiver;
 use futures_util::future::{BoxFuture, Either};
 
 use super::courier::GONE;
-use super::errors::unknown;
 use super::receipt::Receipts;
 use super::ticket::Ticket;
 use super::transit::Outcome;
@@ -38,7 +37,7 @@ impl<T> Sending<T> {
     {
         Self(Either::Right(Box::pin(async {
             Ticket::room(ticket).await?;
-            let (broker, places) = outcome.await.unwrap_or_else(|_| Err(unknown(GONE)))?;
+            let (broker, places) = outcome.await.unwrap_or_else(|_| Err(GONE.into_unknown()))?;
             T::of(broker, places.into_iter())
         })))
     }

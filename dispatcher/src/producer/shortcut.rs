@@ -52,7 +52,7 @@ impl Inner {
         form: Form,
     ) -> Result<T, Miss> {
         let mut tables;
-        let table = match self.pinned.get(target.topic) {
+        let table = match self.first_routes.get(target.topic) {
             Some(table) => table,
             None => loop {
                 tables = self.courier.tables.load();
@@ -124,7 +124,7 @@ impl Inner {
     #[inline]
     fn pin<'t>(&self, table: &'t Arc<Table>) -> &'t Table {
         if self.sole.is_some() {
-            self.pinned.offer(table);
+            self.first_routes.offer(table);
         }
         table
     }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::transit::{Chore, Job};
+use super::transit::{Job, Step};
 
 /// Of each chore: lookups, and each broker's writes and syncs. So one that hangs holds up no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Throttle(BTreeMap<Chore, Callee>);
+pub(super) struct Throttle(BTreeMap<Step, Callee>);
 
 #[derive(Default)]
 struct Callee {
@@ -18,7 +18,7 @@ struct Callee {
 
 impl Throttle {
     fn callee(&mut self, job: &Job) -> Option<&mut Callee> {
-        let Job::Chore(_, chore) = job else { return None };
+        let Job::Step(_, chore) = job else { return None };
         Some(self.0.entry(*chore).or_default())
     }
 

@@ -10,9 +10,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog_storage::Status;
 
-use super::key::Key;
+use super::key_hash::Key;
 use super::{Backlog, Envelope, Place, Scheduler, Turn};
-use crate::subscription::MAX_WAIT;
+use crate::alarms::FOREVER;
 use crate::{Offset, QueueId, Result};
 
 /// The two clocks are taken to have kept step unless they differ by this much.
@@ -89,7 +89,7 @@ impl Delays {
             {
                 delayed.ends = delayed
                     .ends
-                    .min(now + delayed.due.duration_since(wall).unwrap_or_default().min(MAX_WAIT));
+                    .min(now + delayed.due.duration_since(wall).unwrap_or_default().min(FOREVER));
             }
             (self.waiting, self.revision) = (waiting.into(), self.revision + 1);
         }
@@ -147,7 +147,7 @@ impl<B: Backlog> Scheduler<B> {
         if delayed.is_by_time_of_day {
             self.delays.last_check.get_or_insert((wall, now));
         }
-        let ends = self.delays.steady(due, now + left.min(MAX_WAIT));
+        let ends = self.delays.steady(due, now + left.min(FOREVER));
         self.delays.waiting.push(Reverse(Delayed { ends, ..delayed }));
         Ok(())
     }

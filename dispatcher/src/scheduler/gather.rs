@@ -186,7 +186,8 @@ impl<B: Backlog> Scheduler<B> {
             .any(|source| self.can_give(source))
     }
 
-    /// Or others could get into each batch first, and it would never fit.
+    /// Puts `turn` first. Otherwise others could get into each batch before it, and it would never
+    /// fit.
     pub(super) fn begin_next_call_with(&mut self, turn: Turn) {
         self.ready.push_front(turn);
         self.next_source = Source::Ready as usize;

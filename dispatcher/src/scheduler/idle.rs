@@ -4,7 +4,7 @@ use std::iter::Sum;
 use std::time::Instant;
 
 use super::calls::{CallState, Fate};
-use super::key::Key;
+use super::key_hash::Key;
 use super::{Backlog, Place, Scheduler};
 use crate::{Offset, QueueId, Result};
 

@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::key::{Key, KeyMaker, KeyMap};
+use super::key_hash::{Key, KeyMaker, KeyMap};
 use super::lines::Lines;
 use super::{Backlog, Place};
 use crate::{Offset, QueueId, Result};

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use super::key::Key;
+use super::key_hash::Key;
 use super::{Backlog, Chore, Envelope, Place, Scheduler, Turn};
 use crate::{Offset, QueueId, Result};
 

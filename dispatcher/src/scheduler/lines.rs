@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 
 use ferrylog_storage::Status;
 
-use super::key::{Key, KeyMaker, KeyMap};
+use super::key_hash::{Key, KeyMaker, KeyMap};
 use super::{Backlog, Envelope, Place, is_settled, tries_so_far};
 use crate::{Offset, QueueId, Result};
 

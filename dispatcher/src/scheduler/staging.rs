@@ -8,7 +8,7 @@ use std::time::Instant;
 use ferrylog_storage::{Status, Tries};
 
 use super::calls::{Call, CallState, Lease};
-use super::key::{Key, KeyMap};
+use super::key_hash::{Key, KeyMap};
 use super::{Backlog, Envelope, Gathered, Scheduler, Token, Turn, tries_so_far};
 use crate::{Batching, Order, QueueId, Result};
 

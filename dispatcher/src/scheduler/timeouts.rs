@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use super::calls::CallState;
 use super::{Backlog, LeaseId, Scheduler, Token, waiting};
-use crate::subscription::MAX_WAIT;
+use crate::alarms::FOREVER;
 use crate::{Failure, Result};
 
 /// An adaptive timeout goes by this many successful calls.
@@ -63,7 +63,7 @@ impl<B: Backlog> Scheduler<B> {
     pub fn extend(&mut self, token: Token, time: Duration) -> Option<Instant> {
         let (call, _) =
             self.calls.call(token).filter(|(call, _)| call.state == CallState::Running)?;
-        call.deadline = call.deadline.max(self.clock.monotonic() + time.min(MAX_WAIT));
+        call.deadline = call.deadline.max(self.clock.monotonic() + time.min(FOREVER));
         Some(call.deadline)
     }
 

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::alarms::FOREVER;
+
 /// When a batch goes to its handler: once it is full, by count or by bytes, or has waited long
 /// enough for more.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,6 +31,6 @@ impl Batching {
 
     /// How long the first message of a batch waits for others.
     pub fn max_wait(self, max_wait: Duration) -> Self {
-        Self { max_wait: max_wait.min(super::MAX_WAIT), ..self }
+        Self { max_wait: max_wait.min(FOREVER), ..self }
     }
 }

@@ -1,9 +1,8 @@
 //! The program's own code, other than the handler. None of it may take a worker down.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use crate::panics::caught;
 use crate::{FailedAttempt, Failure, Loss, Record};
 
 type Code<T, R> = dyn Fn(&T) -> R + Send + Sync;
@@ -54,17 +53,4 @@ impl<T, R> PartialEq for Hook<T, R> {
         let address = |hook: &Self| hook.0.as_ref().map(|hook| Arc::as_ptr(hook).cast::<()>());
         address(self) == address(other)
     }
-}
-
-/// Turns a panic into a failure.
-#[inline]
-pub(crate) fn caught<T>(code: impl FnOnce() -> T) -> Result<T, Failure> {
-    catch_unwind(AssertUnwindSafe(code)).map_err(|panic| describe(&*panic))
-}
-
-#[cold]
-fn describe(panic: &(dyn Any + Send)) -> Failure {
-    let text = panic.downcast_ref::<String>().map(String::as_str);
-    let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    format_args!("panicked: {text}").into()
 }

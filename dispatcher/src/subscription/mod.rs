@@ -11,12 +11,13 @@ use std::fmt;
 use std::thread::available_parallelism;
 use std::time::Duration;
 
+use crate::alarms::FOREVER;
 use crate::{FailedAttempt, Loss, Position, Record, Result, check_group_name, check_topic_name};
 pub use backoff::Backoff;
 pub use batching::Batching;
 pub use choices::{OnDamage, OnDead, Order};
-pub(crate) use hooks::{Hook, Hooks, caught};
-pub(crate) use policy::{MAX_WAIT, Policy, Redrive, RetryLimit};
+pub(crate) use hooks::{Hook, Hooks};
+pub(crate) use policy::{Policy, Redrive, RetryLimit};
 pub use tags::Tags;
 
 /// How many calls are out at once by default, where they take no thread of the pool.
@@ -130,7 +131,7 @@ impl Subscription {
     /// `least` to `most`. It is `most` until 16 have succeeded, and doubles for each failed attempt
     /// at a message.
     pub fn adaptive_timeout(mut self, least: Duration, most: Duration) -> Self {
-        self.policy.timeout = (least.min(MAX_WAIT), most.min(MAX_WAIT));
+        self.policy.timeout = (least.min(FOREVER), most.min(FOREVER));
         self
     }
 
@@ -170,8 +171,7 @@ impl Subscription {
     /// Redrives a dead letter once it has been one this long, unless it has been redriven `rounds`
     /// times already. Letters that are [final](crate::Verdict::is_final) are left alone.
     pub fn redrive_after(mut self, after: Duration, rounds: u32) -> Self {
-        self.policy.redrive =
-            (rounds > 0).then_some(Redrive { after: after.min(MAX_WAIT), rounds });
+        self.policy.redrive = (rounds > 0).then_some(Redrive { after: after.min(FOREVER), rounds });
         self
     }
 

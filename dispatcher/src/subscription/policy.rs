@@ -11,8 +11,6 @@ use crate::{Backoff, Batching, Error, OnDead, Order, Result};
 const MAX_WORKERS: usize = 4096;
 /// One message a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
-/// As good as for ever, yet it can be added to any instant.
-pub(crate) const MAX_WAIT: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 #[derive(Debug, Clone)]
 pub(crate) struct Policy {

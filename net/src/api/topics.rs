@@ -188,10 +188,8 @@ fn period(millis: Option<u64>) -> Duration {
     millis.map_or(Duration::MAX, Duration::from_millis)
 }
 
-/// A topic stores "for ever" as the longest duration that it can.
 fn finite_millis(duration: Duration) -> Option<u64> {
-    let for_ever = TopicOptions::new().keep_for(Duration::MAX).get_keep_for();
-    (duration < for_ever).then(|| millis(duration))
+    (duration < TopicOptions::FOREVER).then(|| millis(duration))
 }
 
 impl From<&ferrylog::Topic> for TopicInfo {

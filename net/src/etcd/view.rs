@@ -105,7 +105,7 @@ impl View {
 
     /// How many queues each broker has of the topic.
     pub fn holders(&self, topic: &str) -> BTreeMap<&str, u32> {
-        let can_be = |queues: &u32| TopicOptions::new().queues(*queues).check().is_ok();
+        let can_be = |queues: &u32| (1..=TopicOptions::MAX_QUEUES).contains(queues);
         let queues = |entry: &Entry| {
             decode(&entry.value).ok().map(|Holding { queues }| queues).filter(can_be)
         };

@@ -45,7 +45,7 @@ impl Core {
         let producer = self.producer_for(topic, !batch.must_exist && !wait.has_paused);
         let sent = producer.and_then(|producer| append(producer, topic, batch, stored));
         self.sync_if_owed(topic, batch, &stored[before..])
-            .map_err(|cause| ferrylog::Error::OutcomeUnknown { cause: Box::new(cause) })?;
+            .map_err(ferrylog::Error::into_unknown)?;
         let Err(refusal) = sent else { return Ok(Step::Done(mem::take(stored))) };
         if stored.len() > before {
             wait.note_progress();

@@ -19,6 +19,7 @@ use memmap2::MmapRaw;
 use parking_lot::Mutex;
 
 use super::{File, Map, MapShare, MapWriter, platform};
+use crate::error::READ;
 use crate::{Error, Result};
 
 /// The [identities](File::identity) of the mapped files whose sync has failed in this process.
@@ -72,7 +73,7 @@ impl Map for Mapping {
 
     fn load(&self, range: Range<usize>) -> Result<()> {
         platform::load(&self.raw, self.clip(range), self.reads_ahead)
-            .map_err(|cause| Error::io("read", &self.file.path(), cause))
+            .map_err(|cause| Error::io(READ, &self.file.path(), cause))
     }
 
     fn prefault(&self, range: Range<usize>) {

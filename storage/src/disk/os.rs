@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::os_file::OsFile;
 use super::{Access, Disk, File, Lock, platform};
+use crate::error::OPEN;
 use crate::error::{best_effort, if_found};
 use crate::recent::Recent;
 use crate::{Error, Result};
@@ -69,7 +70,7 @@ impl Disk for OsDisk {
         if !platform::CAN_SYNC_DIRS {
             return Ok(());
         }
-        let handle = fs::File::open(dir).map_err(|cause| Error::io("open", dir, cause))?;
+        let handle = fs::File::open(dir).map_err(|cause| Error::io(OPEN, dir, cause))?;
         handle.sync_all().map_err(|cause| Error::sync_failed(dir, cause))
     }
 

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use super::mapping::{Mapping, Writer, is_stranded};
 use super::{Access, File, Map, MapShare, MapWriter, platform};
 use crate::clock::Timestamp;
+use crate::error::{OPEN, READ};
 use crate::recent::Recent;
 use crate::{Error, Result};
 
@@ -34,7 +35,7 @@ struct State {
 impl OsFile {
     pub fn open_descriptor(path: &Path, access: Access) -> Result<fs::File> {
         let file = fs::File::options().read(true).write(access == Access::Write).open(path);
-        let file = file.map_err(|cause| Error::io("open", path, cause))?;
+        let file = file.map_err(|cause| Error::io(OPEN, path, cause))?;
         platform::disable_read_ahead(&file);
         Ok(file)
     }
@@ -145,7 +146,7 @@ impl File for OsFile {
     }
 
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
-        self.call("read", |file| {
+        self.call(READ, |file| {
             let mut bytes = vec![0; len];
             let mut filled = 0;
             while filled < len {

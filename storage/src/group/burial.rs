@@ -10,14 +10,14 @@ use super::letters::{Filed, Letters};
 use super::{DeadLetter, Ledger, Verdict};
 use crate::error::best_effort;
 use crate::flusher::Flush;
+use crate::log::Manner;
 use crate::log::ReadHead;
-use crate::queue::Manner;
 use crate::space::{Footprint, Need, Tenant};
 use crate::status::{Frozen, StatusIndex};
 use crate::{Error, Offset, Record, Result, Status};
 
-/// Each burial syncs the marks before it, so a crash leaves no letters unmarked but the last so
-/// many.
+/// The most letters whose sources a crash can leave unmarked, since each burial syncs the marks of
+/// those before it.
 pub(super) const MAX_UNMARKED: usize = 1024;
 
 /// What a dead letter is a copy of.
@@ -202,12 +202,12 @@ impl Ledger {
 
     /// Durably marks the source of every letter. Call this before finishing a letter, for it is
     /// what would mark its source again after a power cut.
-    pub(super) fn settle(&self) -> Result<()> {
+    pub(super) fn sync_marks(&self) -> Result<()> {
         self.complete_burials().and_then(|()| self.sync())
     }
 
     pub fn dismiss(&self, copy: Offset) -> Result<()> {
-        self.settle()?;
+        self.sync_marks()?;
         let letters = self.letters()?;
         letters.set(copy, Status::Done)?;
         letters.sync()

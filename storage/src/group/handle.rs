@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::view::or_error;
 use super::{DeadLetter, Ledger};
-use crate::queue::Manner;
+use crate::log::Manner;
 use crate::{GroupStats, Offset, Position, QueueId, Result, Topic};
 
 /// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.

@@ -46,7 +46,7 @@ impl Ledger {
 
     pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
         // Or power loss could bring back an earlier message of a key, and not the purged one.
-        self.settle()?;
+        self.sync_marks()?;
         self.announcing(|changes| {
             let mut purged = 0;
             self.each_condemned(Offset(u64::MAX), |letter| {
@@ -84,7 +84,7 @@ impl Ledger {
         let Some(index) = self.letters_unless_closed()? else { return Ok(0) };
         // A letter that is redriven here may die again before the last is read.
         let end = index.log.visible_end();
-        self.settle()?;
+        self.sync_marks()?;
         let (mut letters, mut changed) = (self.unfinished_letters(), 0);
         while let Some(filed) = letters.read_before(end)? {
             let Filed { copy, status: seen, .. } = filed;
@@ -104,7 +104,8 @@ impl Ledger {
     /// subscription.
     fn announcing(&self, change: impl FnOnce(&mut LetterChanges) -> Result<u64>) -> Result<u64> {
         let mut new = LetterChanges::default();
-        let (changed, synced) = (change(&mut new), self.sync());
+        let changed = change(&mut new);
+        let synced = self.sync();
         if new != LetterChanges::default() {
             self.announce(new);
         }

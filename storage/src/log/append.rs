@@ -5,17 +5,17 @@ use std::sync::atomic::Ordering;
 
 use parking_lot::MutexGuard;
 
+use super::AppendOptions;
 use super::layout::Header;
 use super::names::{FileKind, SegmentName};
 use super::runway::Demand;
 use super::tail::Tail;
+use super::{DISK, Manner};
 use super::{Log, Writer};
 use crate::clock::Timestamp;
 use crate::disk::Way;
 use crate::error::best_effort;
 use crate::id::SegmentId;
-use crate::queue::AppendOptions;
-use crate::queue::{DISK, Manner};
 use crate::record::{Draft, batch_len};
 use crate::space::Tenant;
 use crate::{Durability, Error, MessageId, Result};

@@ -5,11 +5,11 @@ use std::collections::{HashMap, VecDeque};
 use std::iter;
 use std::time::Duration;
 
-use super::window::{Bounds, Digest, Entry, Window, note_time};
+use super::AppendOptions;
+use super::DISK;
+use super::dedup_window::{Bounds, Digest, Entry, Window, note_time};
 use super::{Log, Span, Taken};
 use crate::clock::Timestamp;
-use crate::queue::AppendOptions;
-use crate::queue::DISK;
 use crate::record::{Draft, Field};
 use crate::{Error, MessageId, Offset, Result};
 
@@ -25,7 +25,7 @@ pub(crate) struct Sifted {
 }
 
 /// What was read back from one segment.
-struct Found {
+struct SegmentIds {
     entries: VecDeque<Entry>,
     /// The clock was this low after every earlier segment was written.
     lowest: Timestamp,
@@ -167,7 +167,7 @@ impl Log {
             }
         }
         window.restart_at(start, bounds);
-        for Found { entries, lowest, .. } in segments.into_iter().rev() {
+        for SegmentIds { entries, lowest, .. } in segments.into_iter().rev() {
             window.note_time(lowest);
             entries.into_iter().for_each(|entry| window.push(entry, bounds));
         }
@@ -181,15 +181,15 @@ impl Log {
         window: &Window,
         bounds: Bounds,
         wanted: usize,
-    ) -> Result<Found> {
+    ) -> Result<SegmentIds> {
         let (mut entries, mut lowest, mut may_have_ids) = (VecDeque::new(), bounds.now, false);
         let offsets = span.offsets.start..span.offsets.end.min(window.end);
         if offsets.is_empty() {
-            return Ok(Found { entries, lowest, may_have_ids });
+            return Ok(SegmentIds { entries, lowest, may_have_ids });
         }
         let newest = self.newest_time(span, bounds.start());
         if newest < bounds.start() {
-            return Ok(Found { entries, lowest: newest, may_have_ids: true });
+            return Ok(SegmentIds { entries, lowest: newest, may_have_ids: true });
         }
         for record in self.this.upgrade().iter().flat_map(|log| log.records(offsets.clone())) {
             let record = match record {
@@ -210,6 +210,6 @@ impl Log {
             }
         }
         self.leave_behind(offsets.start);
-        Ok(Found { entries, lowest, may_have_ids })
+        Ok(SegmentIds { entries, lowest, may_have_ids })
     }
 }

@@ -2,14 +2,18 @@
 //!
 //! Locks are taken in the order `dedup`, `turn`, `writer`, `segments`, and then a segment's own.
 
+mod age;
 mod append;
+mod append_options;
 mod backup;
 mod dedup;
+mod dedup_window;
 mod examined;
 mod extent;
 mod index;
 mod inspect;
 mod layout;
+mod losing;
 mod losses;
 mod names;
 mod read;
@@ -23,7 +27,6 @@ mod sync;
 mod tail;
 #[cfg(test)]
 mod tests;
-mod window;
 
 use std::ops::Range;
 use std::path::Path;
@@ -36,12 +39,14 @@ use parking_lot::{Condvar, Mutex, RwLock};
 use crate::context::Context;
 use crate::id::SegmentId;
 use crate::message::check_size;
-use crate::queue::AppendOptions;
 use crate::space::{Charge, Quota, Tenant};
 use crate::watchers::Watchers;
 use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 
 pub(crate) use append::Taken;
+pub use append_options::AppendOptions;
+pub(crate) use append_options::{DISK, Manner};
+use dedup_window::Window;
 use extent::ExtentFile;
 use layout::Cursor;
 pub(crate) use layout::FIRST_POSITION;
@@ -54,7 +59,6 @@ use runway::Pace;
 use segment::Segment;
 use sync::{Turn, Written};
 use tail::Tail;
-use window::Window;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct LogSettings {
@@ -149,7 +153,7 @@ impl Log {
             .map(|(found, offset)| {
                 let segment = Segment::new(found.name, Charge::new(&home.quota, home.tenant));
                 let end = Cursor { offset, position: found.end_position };
-                segment.settle(end, found.file_bytes);
+                segment.record_final_size(end, found.file_bytes);
                 (segment, end)
             })
             .collect();

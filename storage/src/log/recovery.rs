@@ -12,13 +12,10 @@ use super::losses::Losses;
 use super::names::{FileKind, Listing, SegmentName};
 use crate::context::Context;
 use crate::disk::DRAFT_SUFFIX;
-use crate::error::{best_effort, if_found};
+use crate::error::{beside_owner, best_effort, if_found};
 use crate::id::SegmentId;
 use crate::space::{Need, Quota};
 use crate::{Error, Offset, QueueId, Result};
-
-/// Beside an owner, a segment can be reclaimed between listing and opening it.
-const MAX_READ_ONLY_TRIES: usize = 100;
 
 /// What recovery found, and did, in one log.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +28,7 @@ pub(crate) struct Findings {
     pub damage: Vec<Error>,
 }
 
-pub(super) struct Found {
+pub(super) struct FoundSegment {
     pub name: SegmentName,
     /// Where its records end, at the most.
     pub end_position: usize,
@@ -40,7 +37,7 @@ pub(super) struct Found {
 
 pub(super) struct Recovered {
     pub first: Offset,
-    pub segments: Vec<Found>,
+    pub segments: Vec<FoundSegment>,
     /// Whether appends may go on in the last segment. After an unclean end they may not: stale
     /// records could turn valid again, and stale status would claim the new messages.
     pub resumable: bool,
@@ -52,13 +49,7 @@ pub(super) struct Recovered {
 pub(super) fn recover(home: &Home, dir: &Arc<Path>) -> Result<Recovered> {
     let context = &home.quota.context;
     let once = || context.reserve.draw(Need::Progress, || recover_once(home, dir));
-    for _ in 0..if context.read_only { MAX_READ_ONLY_TRIES } else { 0 } {
-        match once() {
-            Err(error) if error.is_io(ErrorKind::NotFound) => {}
-            recovered => return recovered,
-        }
-    }
-    once()
+    if context.read_only { beside_owner(once) } else { once() }
 }
 
 fn recover_once(Home { quota, queue, .. }: &Home, dir: &Arc<Path>) -> Result<Recovered> {
@@ -78,7 +69,7 @@ fn recover_once(Home { quota, queue, .. }: &Home, dir: &Arc<Path>) -> Result<Rec
         for &name in named.iter().filter(|name| (log.first..last.base).contains(&name.base)) {
             let size = if_found(context.disk.size(&name.path(dir, FileKind::Named)))?;
             let file_bytes = size.flatten().unwrap_or(0) as usize;
-            log.segments.push(Found { name, end_position: file_bytes, file_bytes });
+            log.segments.push(FoundSegment { name, end_position: file_bytes, file_bytes });
         }
         log.segments.dedup_by_key(|found| found.name.base);
     }
@@ -146,7 +137,7 @@ impl Recovered {
             segment.make_durable(quota, dir)?;
         }
         let Examined { end: Cursor { offset, position }, file_bytes, .. } = segment;
-        self.segments.push(Found { name, end_position: position, file_bytes });
+        self.segments.push(FoundSegment { name, end_position: position, file_bytes });
         self.resumable = segment.was_closed;
         self.findings.end = offset;
         self.findings.salvaged += segment.salvaged;
@@ -161,7 +152,7 @@ impl Recovered {
         if self.first < start {
             let name = SegmentName { base: self.first, id: SegmentId(0) };
             self.report_missing(name, dir, self.first, start);
-            self.segments.insert(0, Found { name, end_position: 0, file_bytes: 0 });
+            self.segments.insert(0, FoundSegment { name, end_position: 0, file_bytes: 0 });
         }
     }
 

@@ -1,68 +1,18 @@
-//! Taking segments off the start of a log, and recording what that or damage has cost.
+//! Taking segments off the start of a log.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use super::Log;
 use super::losses::{Losses, WHOLE_LOG};
 use super::names::{FileKind, Listing};
 use super::segment::Segment;
-use super::{Log, Span};
-use crate::clock::Timestamp;
 use crate::error::{best_effort, if_found, if_intact};
 use crate::flusher::Flush;
-
-use crate::space::{Need, Tenant};
-use crate::{Loss, LossCause, Offset, Result, loss};
+use crate::space::Need;
+use crate::{Loss, Offset, Result};
 
 impl Log {
-    pub fn losses(&self) -> Arc<Losses> {
-        self.losses.lock().clone()
-    }
-
-    /// Durably changes the record of losses.
-    pub fn change_losses(&self, change: impl FnOnce(&mut Losses)) -> Result<()> {
-        let mut current = self.losses.lock();
-        let mut losses = Losses::clone(&current);
-        change(&mut losses);
-        if losses != **current {
-            self.check_open()?;
-            self.context
-                .reserve
-                .draw(Need::Removal, || losses.save(&*self.context.disk, &self.dir))?;
-            *current = Arc::new(losses);
-        }
-        Ok(())
-    }
-
-    /// Records that damaged records are gone for every reader.
-    pub fn record_gap(&self, offsets: Range<Offset>) -> Result<()> {
-        let (cause, first) = (self.damage_cause(), self.first());
-        self.change_losses(|losses| {
-            for offsets in losses.gaps(WHOLE_LOG).gaps(&offsets) {
-                let messages = offsets.end - offsets.start;
-                losses.add(
-                    WHOLE_LOG,
-                    Loss { queue: self.home.queue, offsets, messages, cause },
-                    first,
-                );
-            }
-        })
-    }
-
-    pub fn damage_cause(&self) -> LossCause {
-        match self.home.tenant {
-            Tenant::Messages => LossCause::Damaged,
-            Tenant::DeadLetters => LossCause::DamagedDeadLetters,
-        }
-    }
-
-    /// How many messages it holds.
-    pub fn message_count(&self) -> u64 {
-        let offsets = self.first()..self.visible_end();
-        loss::count(&self.losses().gaps(WHOLE_LOG).gaps(&offsets).collect())
-    }
-
     /// If `offset` was reclaimed, dropped or repaired away, the next offset that was not.
     pub(super) fn end_of_removed(&self, offset: Offset) -> Result<Option<Offset>> {
         self.follow_owner()?;
@@ -91,41 +41,10 @@ impl Log {
         Ok(())
     }
 
-    /// The highest timestamp in the segment, or any lower one that is at least `enough`.
-    pub fn newest_time(&self, span: &Span, enough: Timestamp) -> Timestamp {
-        let Some((segment, end)) = self.readable_segment(span.offsets.start) else {
-            return Timestamp(0);
-        };
-        if let Some(&newest) = segment.newest_time.get() {
-            return newest;
-        }
-        let seen = Timestamp(segment.seen_time.load(Ordering::Relaxed));
-        if seen >= enough {
-            return seen;
-        }
-        let newest = match if_found(self.newest_in(&segment, end)) {
-            // A segment that is missing has nothing to replay, and counts as old.
-            Ok(newest) => newest.unwrap_or(seen),
-            // The fault may pass, so it counts as young until it can be read.
-            Err(_) => return Timestamp(self.context.clock.wall_nanos()),
-        };
-        segment.close_once_idle(&self.context);
-        segment.seen_time.fetch_max(newest.0, Ordering::Relaxed);
-        if self.has_segment_at(end) {
-            segment.newest_time.get_or_init(|| newest);
-        }
-        newest
-    }
-
-    /// Some time at which the segment was written, to tell older segments from newer.
-    pub fn age_rank(&self, span: &Span) -> Timestamp {
-        self.newest_time(span, Timestamp(1))
-    }
-
     /// Syncs and trims the segments that take no more records, if that is yet to be done.
-    pub fn settle(&self) -> Result<()> {
-        let is_settled = self.writer.lock().retired.is_empty();
-        if is_settled { Ok(()) } else { self.flush() }
+    pub fn flush_retired(&self) -> Result<()> {
+        let has_none = self.writer.lock().retired.is_empty();
+        if has_none { Ok(()) } else { self.flush() }
     }
 
     /// Readies all before `end` for removal, and returns false if a segment no longer ends there.
@@ -137,12 +56,12 @@ impl Log {
         } else if !self.has_segment_at(end) {
             return Ok(false);
         }
-        let is_settled = writer.retired.first().is_none_or(|written| written.end.offset > end);
+        let is_flushed = writer.retired.first().is_none_or(|written| written.end.offset > end);
         drop(writer);
-        if is_settled { Ok(true) } else { self.flush().map(|()| true) }
+        if is_flushed { Ok(true) } else { self.flush().map(|()| true) }
     }
 
-    fn has_segment_at(&self, base: Offset) -> bool {
+    pub(super) fn has_segment_at(&self, base: Offset) -> bool {
         self.segments.read().binary_search_by_key(&base, |segment| segment.name.base).is_ok()
     }
 

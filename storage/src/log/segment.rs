@@ -43,9 +43,9 @@ impl Segment {
     }
 
     /// Records its size, now that it takes no more records.
-    pub fn settle(&self, end: Cursor, file_bytes: usize) {
+    pub fn record_final_size(&self, end: Cursor, file_bytes: usize) {
         self.end_position.store(end.position, Ordering::Relaxed);
-        self.charge.lock().settle(Footprint::of_segment(file_bytes, end.offset - self.name.base));
+        self.charge.lock().set(Footprint::of_segment(file_bytes, end.offset - self.name.base));
     }
 
     /// Where its records end at the most, if the last is before `offset`.
@@ -87,7 +87,7 @@ impl Segment {
     /// Lets go of its room. A removed file keeps its blocks for as long as it is mapped.
     pub fn release(&self, context: &Context) {
         self.close_once_idle(context);
-        self.charge.lock().settle(Footprint::default());
+        self.charge.lock().set(Footprint::default());
     }
 }
 
@@ -157,9 +157,7 @@ impl Content {
         end: Offset,
     ) -> Result<MappedMutexGuard<'_, Index>> {
         let mut index = self.index.lock();
-        if index.is_none() {
-            *index = Some(Index::restore(disk, self, end)?);
-        }
-        Ok(MutexGuard::map(index, |index| index.get_or_insert_with(|| Index::new(self.name))))
+        let loaded = index.take().map_or_else(|| Index::restore(disk, self, end), Ok)?;
+        Ok(MutexGuard::map(index, |index| index.insert(loaded)))
     }
 }

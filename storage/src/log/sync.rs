@@ -48,7 +48,9 @@ impl Unsynced {
     fn finish(&mut self, quota: &Quota, watermark: Watermark) {
         best_effort(self.file.mark(watermark));
         let end = watermark.end;
-        best_effort(self.file.trim(end, quota).map(|()| self.segment.settle(end, end.position)));
+        best_effort(
+            self.file.trim(end, quota).map(|()| self.segment.record_final_size(end, end.position)),
+        );
         best_effort(self.save_index(&*quota.context.disk, end, STRIDE_BYTES));
     }
 }

@@ -171,7 +171,7 @@ impl Tail {
             self.segment.charge.lock().request(capacity, after, demand.overdraws)
         });
         if let Err(error) = grown {
-            self.segment.charge.lock().settle(footprint(capacity, self.end.position, records));
+            self.segment.charge.lock().set(footprint(capacity, self.end.position, records));
             return Err(error);
         }
         if let Some(_turn) = turn {
@@ -208,8 +208,7 @@ impl Tail {
         if error.is_failure_to_open() {
             return error;
         }
-        let unknown = |cause: Error| Error::OutcomeUnknown { cause: Box::new(cause) };
-        self.file.cut_off(self.end.position).map_or_else(unknown, |()| error)
+        self.file.cut_off(self.end.position).map_or_else(Error::into_unknown, |()| error)
     }
 
     #[inline(always)]

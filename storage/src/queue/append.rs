@@ -5,8 +5,8 @@ use std::slice;
 use std::time::Duration;
 
 use super::appended::Ids;
+use crate::log::AppendOptions;
 use crate::log::Taken;
-use crate::queue::AppendOptions;
 use crate::record::{Draft, batch_len};
 use crate::space::Footprint;
 use crate::{
@@ -183,8 +183,7 @@ impl Queue {
     /// Returns whether the records before `end` are left for the caller to sync.
     fn sync_or_owe(&self, end: Offset, options: &AppendOptions<'_>) -> Result<bool> {
         if !options.leaves_sync {
-            let unknown = |cause: Error| Error::OutcomeUnknown { cause: Box::new(cause) };
-            self.log.sync_to(end).map_err(unknown)?;
+            self.log.sync_to(end).map_err(Error::into_unknown)?;
         }
         Ok(options.leaves_sync)
     }

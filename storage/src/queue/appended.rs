@@ -47,7 +47,7 @@ pub(super) enum Ids {
 }
 
 impl AppendedBatch {
-    /// Whether the sync was [left to the caller](crate::queue::AppendOptions::leave_sync). If so, the
+    /// Whether the sync was [left to the caller](crate::log::AppendOptions::leave_sync). If so, the
     /// messages are not as durable as was asked until [`Queue::sync`](crate::Queue::sync) returns.
     #[doc(hidden)]
     pub fn owes_sync(&self) -> bool {

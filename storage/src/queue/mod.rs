@@ -2,7 +2,6 @@
 
 mod append;
 mod appended;
-mod options;
 
 use std::fmt;
 use std::sync::Arc;
@@ -14,8 +13,6 @@ use crate::log::Log;
 use crate::topic::TopicState;
 use crate::{Error, Offset, QueueId, Reader, Result, Store};
 pub use appended::{Appended, AppendedBatch};
-pub use options::AppendOptions;
-pub(crate) use options::{DISK, Manner};
 
 /// A queue: one commit log, which any number of threads may append to and read.
 #[derive(Clone)]

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use crate::Error;
+use crate::error::OPEN;
 
 /// A call fails with this to say that the file could not be reopened for it.
 pub(crate) const NO_DESCRIPTOR: ErrorKind = ErrorKind::ResourceBusy;
@@ -26,7 +27,7 @@ impl Call {
         match (self, cause.kind()) {
             (_, NO_DESCRIPTOR)
             | (Self::Sync | Self::SyncDir, ErrorKind::NotFound | ErrorKind::NotADirectory) => {
-                Error::io("open", path, cause)
+                Error::io(OPEN, path, cause)
             }
             (Self::Sync | Self::SyncDir, _) => Error::sync_failed(path, cause),
             _ => Error::io(action, path, cause),

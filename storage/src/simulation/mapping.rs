@@ -12,6 +12,7 @@ use super::call::{Call, eio};
 use super::machine::Machine;
 use super::process::Pin;
 use crate::disk::{File, Map, MapShare, MapWriter};
+use crate::error::READ;
 use crate::{Error, Result};
 
 const WORD_BYTES: usize = size_of::<u64>();
@@ -55,7 +56,7 @@ impl Mapping {
 impl Map for Mapping {
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
         let range = self.clip(range);
-        let bytes = self.touch("read", range.clone(), |machine| {
+        let bytes = self.touch(READ, range.clone(), |machine| {
             Ok(machine.tree.file(self.pin.inode)?.peek(range))
         })?;
         Ok(Bytes::from_owner(View { bytes, _mapping: self }))
@@ -71,7 +72,7 @@ impl Map for Mapping {
             }
             file.check_readable(range)
         });
-        loaded.map_err(|cause| Call::Other.error("read", &self.file.path(), cause))
+        loaded.map_err(|cause| Call::Other.error(READ, &self.file.path(), cause))
     }
 
     fn prefault(&self, _: Range<usize>) {

@@ -22,13 +22,13 @@ impl Charge {
     }
 
     /// Records a size that is a fact already.
-    pub fn settle(&mut self, footprint: Footprint) {
+    pub fn set(&mut self, footprint: Footprint) {
         let quota = self.quota.clone();
         self.book(&mut quota.account.lock(), footprint);
     }
 
     /// Asks for the segment to take this size, from `capacity`. If the file then fails to grow, or
-    /// this fails, the caller settles.
+    /// this fails, the caller sets the old size again.
     pub fn request(
         &mut self,
         capacity: usize,
@@ -68,6 +68,6 @@ impl Charge {
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.settle(Footprint::default());
+        self.set(Footprint::default());
     }
 }

@@ -4,8 +4,9 @@ use std::path::Path;
 
 use super::checkpoint::{CheckpointFile, FILE_NAME};
 use super::files::position;
-use super::survey::{beside_owner, each_word, list};
+use super::survey::{each_word, list};
 use crate::disk::{Access, COPY_BYTES, Disk};
+use crate::error::beside_owner;
 use crate::log::FileKind;
 use crate::slots::Slots;
 use crate::{Offset, Result};

@@ -12,6 +12,7 @@ mod survey;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod value;
 mod word;
 
 use std::ops::Range;
@@ -35,10 +36,10 @@ pub(crate) use restart::restart_at;
 use survey::Survey;
 pub(crate) use survey::{are_finished, condemned, count};
 use sync::Syncer;
+pub use value::{Due, Status, Tries};
 use word::Word;
 #[cfg(any(test, feature = "simulation"))]
 pub(crate) use word::seal_word;
-pub use word::{Due, Status, Tries};
 
 pub(crate) struct StatusIndex {
     this: Weak<Self>,

@@ -11,13 +11,11 @@ use super::files::{WORD_BYTES, position};
 use super::word::{Place, Word};
 use super::{Status, Tries};
 use crate::disk::{Access, Disk, File};
-use crate::error::if_found;
+use crate::error::{beside_owner, if_found};
 use crate::log::{FileKind, Log, SegmentName};
 use crate::{Error, Offset, Result, loss};
 
 const READ_BYTES: usize = 256 << 10;
-/// A file can be removed between listing and opening it. A fresh look then has the new floor.
-const MAX_TRIES: usize = 100;
 
 /// Some messages, by status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -86,11 +84,6 @@ fn look<T>(
             Ok(seen)
         }
     })
-}
-
-/// Looks again if a file vanished during the look.
-pub(super) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
-    (1..MAX_TRIES).find_map(|_| if_found(look()).transpose()).unwrap_or_else(look)
 }
 
 /// The segments that have a status file in `dir`, in order.

@@ -4,11 +4,11 @@ mod background;
 mod backup;
 mod catalog;
 mod directory;
-mod flushing;
+mod flush_async;
 mod options;
 mod plumbing;
-mod recovery;
 mod repair;
+mod report;
 mod verify;
 
 use std::path::{Path, PathBuf};
@@ -27,7 +27,7 @@ use catalog::Catalog;
 use directory::Ownership;
 pub(crate) use directory::TOPICS_DIR;
 pub use options::StoreOptions;
-pub use recovery::{QueueRecovery, Recovery};
+pub use report::{QueueRecovery, Recovery};
 
 /// A directory of topics.
 ///
@@ -40,7 +40,7 @@ struct Shared {
     path: PathBuf,
     catalog: Arc<Catalog>,
     recovery: Recovery,
-    flush_requests: Mutex<flushing::Requests>,
+    flush_requests: Mutex<flush_async::Requests>,
     /// `None` once closed. Whatever opens files holds it for reading, so closing misses none.
     session: RwLock<Option<Session>>,
 }

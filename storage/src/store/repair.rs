@@ -14,7 +14,8 @@ use crate::topic::TopicState;
 use crate::{Damage, Repair, Result};
 
 const SET_ASIDE_DIR: &str = "set-aside";
-/// Bad sectors hide other damage in their directory, and in a topic's settings all of the topic's.
+/// Mending can uncover more: a bad sector hides other damage in its directory, and one in a topic's
+/// settings hides all damage in that topic.
 const MAX_ROUNDS: usize = 3;
 
 /// Deals with the bytes. The caller holds the store's lock, and has not opened it.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::TopicState;
 use crate::group::Ledger;
 use crate::log::Log;
-use crate::queue::Manner;
+use crate::log::Manner;
 use crate::space::Footprint;
 use crate::watchers::Watchers;
 use crate::{Error, Offset, Result};

@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use super::options::QUEUES;
 use super::settings;
 use crate::disk::{Disk, parent};
 use crate::error::if_found;
 use crate::name::{names_in, to_dir_name};
+use crate::topic_options::QUEUES;
 use crate::{Durability, Error, QueueId, Result, TopicOptions};
 
 /// Where a topic or a group is built. No name of either starts with a dot.

@@ -6,21 +6,21 @@ use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
 
+use super::TopicState;
 use super::retention::clear_away;
 use super::stats::Oldest;
-use super::{Pinned, TopicState};
 use crate::flusher::Flush;
 use crate::log::{Log, WHOLE_LOG};
 use crate::status::StatusIndex;
 use crate::watchers::Watchers;
-use crate::{Error, Loss, LossCause, Offset, Result, Status, WhenFull};
+use crate::{Error, Loss, LossCause, Offset, Pinned, Result, Status, WhenFull};
 
 impl TopicState {
     /// Frees what room it can at no cost to any message or dedup id.
     pub fn make_room(&self) {
         let _pressure = self.quota.press();
         // The append is about to be tried again, and will report whatever is wrong.
-        let _ = self.all_logs().iter().try_for_each(|log| log.settle());
+        let _ = self.all_logs().iter().try_for_each(|log| log.flush_retired());
         // It offers no room to others, or senders who cannot take it would keep waking each other.
         let _ = self.remove_expendable(false);
     }

@@ -6,7 +6,6 @@ mod full;
 mod giving_way;
 mod groups;
 mod lookup;
-mod options;
 mod position;
 mod retention;
 mod settings;
@@ -18,15 +17,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use crate::{Error, Group, Queue, QueueId, Result, Store, check_group_name};
+use crate::{Error, Group, Queue, QueueId, Result, Store, TopicOptions, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
 pub(crate) use giving_way::GivingWay;
 pub use lookup::{Found, Stage};
-pub use options::{Durability, TopicOptions, WhenFull};
 pub use position::Position;
 pub use stamps::Stamps;
 pub(crate) use state::TopicState;
-pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
+pub use stats::{GroupStats, QueueStats, TopicStats};
 
 /// A topic of a [`Store`].
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::group::{IfCopied, Ledger};
 use crate::log::Log;
-use crate::queue::Manner;
+use crate::log::Manner;
 use crate::space::Need;
 use crate::{Error, Offset, Result, status};
 

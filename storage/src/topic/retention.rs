@@ -238,7 +238,8 @@ impl Removal {
     }
 }
 
-/// Or one more message could keep a finished segment that holds all the room there is.
+/// Ends the last segment if it is large. Otherwise one more message could keep a finished segment
+/// that holds all the room there is.
 fn seal_if_large(log: &Log) -> Result<()> {
     match log.visible_end().0.checked_sub(1).and_then(|last| log.span(Offset(last))) {
         Some(last) if last.file_bytes >= MAX_PRESSED_SEGMENT_BYTES => {

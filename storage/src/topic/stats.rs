@@ -1,12 +1,11 @@
 //! What a topic holds, and how far its groups have got.
 
-use std::fmt;
 use std::time::SystemTime;
 
 use super::TopicState;
 use crate::group::{DEAD_DIR, Ledger, View};
 use crate::log::{Log, WHOLE_LOG};
-use crate::{Loss, MessageId, Offset, QueueId, Result, Status, status};
+use crate::{Loss, Offset, Pinned, QueueId, Result, Status, status};
 
 /// A topic's figures. While it is in use, they are not all from the same instant.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -80,22 +79,6 @@ impl GroupStats {
     }
 }
 
-/// The unfinished message that keeps a topic's oldest segment.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Pinned {
-    /// The group that has not finished it.
-    pub group: String,
-    /// Its queue.
-    pub queue: QueueId,
-    /// Its place there.
-    pub offset: Offset,
-    /// Its id, unless it cannot be read.
-    pub id: Option<MessageId>,
-    /// Whether the group has given up on it, and there is no room for its dead letter.
-    pub is_dead: bool,
-}
-
 /// One group's first unfinished message in one log.
 pub(super) struct Oldest<'a> {
     pub group: &'a str,
@@ -113,16 +96,6 @@ impl Pinned {
             aged.min_by_key(|(rank, oldest)| (*rank, oldest.offset))?;
         let id = log.get(offset).ok().flatten().map(|record| record.id());
         Some(Self { group: group.to_owned(), queue: log.home.queue, offset, id, is_dead })
-    }
-}
-
-impl fmt::Display for Pinned {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { group, queue, offset, id, is_dead } = self;
-        let state =
-            if *is_dead { "has no room for the dead letter of" } else { "has not finished" };
-        write!(f, "group {group:?} {state} offset {offset} of queue {queue}")?;
-        id.map_or(Ok(()), |id| write!(f, " (message {id})"))
     }
 }
 

@@ -19,7 +19,7 @@ use inbox::Inbox;
 use records::past_damage;
 
 pub(super) struct Feed {
-    lanes: Vec<Lane>,
+    lanes: Vec<QueueFeed>,
     /// The queues that may give a message and have one, in turn. With each is when that message
     /// was sent, if the oldest goes first.
     turns: VecDeque<(u64, QueueId)>,
@@ -33,7 +33,7 @@ pub(super) struct Feed {
     removals: Arc<Inbox>,
 }
 
-struct Lane {
+struct QueueFeed {
     progress: Progress,
     unread: Reader,
     /// For going back to a message, without losing the place of `unread`.
@@ -53,7 +53,7 @@ impl Feed {
                 (progress.queue().id(), progress.queue().reader(progress.floor()));
             // Looking starts the watch, and finds what was lost while nobody was subscribed.
             removals.put(queue);
-            Lane {
+            QueueFeed {
                 progress: progress.clone(),
                 revisit: unread.clone(),
                 unread,
@@ -120,7 +120,7 @@ impl Feed {
 
     fn take_turn_by_age(&mut self, queue: QueueId) {
         // A record that cannot be read goes first, and reports its error when its turn comes.
-        let Lane { unread, revisit, .. } = &mut self.lanes[queue.index()];
+        let QueueFeed { unread, revisit, .. } = &mut self.lanes[queue.index()];
         revisit.seek(unread.offset());
         let next = revisit.read().ok().flatten();
         let age =
@@ -163,13 +163,13 @@ impl Backlog for Feed {
 
     #[inline]
     fn read(&mut self, queue: QueueId) -> Result<Option<Record>> {
-        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
+        let QueueFeed { unread, progress, .. } = &mut self.lanes[queue.index()];
         past_damage(unread, progress, self.on_damage, Reader::read)
     }
 
     #[inline(always)]
     fn read_into(&mut self, queue: QueueId, record: &mut Record) -> Result<bool> {
-        let Lane { unread, progress, .. } = &mut self.lanes[queue.index()];
+        let QueueFeed { unread, progress, .. } = &mut self.lanes[queue.index()];
         past_damage(
             unread,
             progress,
@@ -199,7 +199,7 @@ impl Backlog for Feed {
     }
 
     fn fetch(&mut self, place: Place) -> Result<Option<Record>> {
-        let Lane { revisit, progress, .. } = &mut self.lanes[place.queue.index()];
+        let QueueFeed { revisit, progress, .. } = &mut self.lanes[place.queue.index()];
         if place.is_letter {
             return Ok(progress.letter(place.offset)?.map(|letter| letter.record));
         }

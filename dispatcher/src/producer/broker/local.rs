@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{iter, slice};
 
 use crate::broker::{Answer, Broker, Holder, Lookup, NameServer, Parcel, Request, Route};
-use crate::producer::errors::{is_unknown, unknown};
+use crate::producer::errors::is_unknown;
 use crate::{
     Appended, AppendedBatch, BrokerName, Durability, Error, Message, QueueId, Result, Store, Topic,
     WhenFull,
@@ -144,7 +144,7 @@ pub(in crate::producer) fn sync(
 ) -> BTreeMap<QueueId, Error> {
     let queues = Vec::from_iter(queues);
     let results = queues.iter().zip(topic.sync_each(&queues));
-    results.filter_map(|(&queue, result)| Some((queue, unknown(result.err()?)))).collect()
+    results.filter_map(|(&queue, result)| Some((queue, result.err()?.into_unknown()))).collect()
 }
 
 /// The name server of a producer that has one store.

@@ -75,7 +75,7 @@ impl Route {
     pub(in crate::producer) fn check(&self) -> Result<(), &'static str> {
         let mut names: Vec<BrokerName> = self.holders.iter().map(|holder| holder.name).collect();
         names.sort_unstable();
-        let can_be = |holder: &Holder| TopicOptions::new().queues(holder.queues).check().is_ok();
+        let can_be = |holder: &Holder| (1..=TopicOptions::MAX_QUEUES).contains(&holder.queues);
         if names.is_empty() {
             Err("its route has no broker")
         } else if names.windows(2).any(|pair| pair[0] == pair[1]) {

@@ -1,16 +1,16 @@
 //! Picking a queue: what the sender asks for, the cached route, and the bench.
 
-mod bench;
+mod first_routes;
+mod health;
 mod partition;
-mod pinned;
 mod table;
 mod target;
 #[cfg(test)]
 mod tests;
 
-pub use bench::FaultAvoidance;
-pub(super) use bench::Health;
-pub(super) use pinned::Pinned;
+pub(super) use first_routes::FirstRoutes;
+pub use health::FaultAvoidance;
+pub(super) use health::Health;
 pub(super) use table::{Link, Marks, Member, Table};
 pub(super) use target::Choice;
 pub use target::{BrokerQueue, Target};

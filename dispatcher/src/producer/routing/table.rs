@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{BrokerQueue, Choice, Health, nanos};
 use crate::broker::{Broker, Holder};
-use crate::subscription::caught;
+use crate::panics::caught;
 use crate::{BrokerName, Durability, Error, Message, QueueId, Result, Topic};
 
 /// The way to a topic on one broker.

@@ -14,7 +14,7 @@ pub(super) const SEND_BYTES: usize = 1 << 10;
 
 /// A send in line. It stays only for as long as its caller holds a thread or a future for it, and
 /// that bounds the line.
-pub(super) struct Place {
+pub(super) struct Queued {
     pub topic: Arc<str>,
     pub send: Pending,
     /// It is dropped unused if the send never gets in.
@@ -25,7 +25,7 @@ pub(super) struct Buffer {
     limit: usize,
     used: usize,
     /// Nobody passes those in line, which keeps order and lets no large send starve.
-    pub line: BTreeMap<u64, Place>,
+    pub line: BTreeMap<u64, Queued>,
 }
 
 impl Buffer {
@@ -58,7 +58,7 @@ impl Buffer {
     }
 
     /// The first in line, if its wait is over, and whether that is because it has been given room.
-    pub fn next_out(&mut self, now: Duration) -> Option<(u64, Place, bool)> {
+    pub fn next_out(&mut self, now: Duration) -> Option<(u64, Queued, bool)> {
         let first = &self.line.values().next()?.send;
         let (is_in_time, bytes) = (now < first.deadline, first.bytes);
         if is_in_time && !self.take(bytes) {

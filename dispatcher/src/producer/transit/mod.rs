@@ -25,8 +25,8 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 use super::routing::{Health, Table};
 use crate::{BrokerName, Error, ProducerOptions, ProducerStats, Result};
 pub(super) use buffer::ROOM;
-use buffer::{Buffer, Place, SEND_BYTES};
-pub(super) use outlet::{Chore, Outlet};
+use buffer::{Buffer, Queued, SEND_BYTES};
+pub(super) use outlet::{Outlet, Step};
 pub(super) use pending::{Callback, Outcome, Pending, Reply};
 pub(super) use routes::Fetched;
 
@@ -55,7 +55,7 @@ pub(super) type Litter = Vec<Box<dyn Send>>;
 /// Work that may block.
 #[derive(Clone)]
 pub(super) enum Job {
-    Chore(Arc<str>, Chore),
+    Step(Arc<str>, Step),
     Callbacks,
 }
 
@@ -127,7 +127,7 @@ impl Transit {
         }
         self.with_outlet(&topic, |outlet| outlet.in_line += 1);
         let (let_in, turn) = oneshot::channel();
-        self.buffer.line.insert(number, Place { topic, send, let_in });
+        self.buffer.line.insert(number, Queued { topic, send, let_in });
         Ok(Some((number, turn)))
     }
 
@@ -136,7 +136,7 @@ impl Transit {
         self.buffer.line.remove(&number).map(|place| self.turn_away(place)).is_some()
     }
 
-    fn turn_away(&mut self, place: Place) {
+    fn turn_away(&mut self, place: Queued) {
         self.with_outlet(&place.topic, |outlet| outlet.in_line -= 1);
         self.effects.litter.push(Box::new(place));
     }
@@ -201,7 +201,7 @@ impl Transit {
         let outlet = (self.outlets.entry(topic.clone()))
             .or_insert_with(|| Outlet::new(topic.clone(), self.common.clone()));
         let result = event(outlet);
-        outlet.plan(|chore| self.effects.jobs.push(Job::Chore(topic.clone(), chore)));
+        outlet.plan(|chore| self.effects.jobs.push(Job::Step(topic.clone(), chore)));
         self.effects.tables.extend(outlet.take_new_table().map(|table| (topic.clone(), table)));
         self.effects.litter.append(&mut outlet.litter);
         for (number, ended) in outlet.ended.drain(..) {

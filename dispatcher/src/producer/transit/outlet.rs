@@ -7,13 +7,13 @@ use std::time::Duration;
 use super::lane::Lane;
 use super::pending::Ended;
 use super::{Common, Litter, Outcome, Pending};
-use crate::producer::errors::{Remedy, is_unknown, unknown};
+use crate::producer::errors::{Remedy, is_unknown};
 use crate::producer::routing::{Marks, Table};
 use crate::{BrokerName, Error, QueueId};
 
 /// What an outlet wants done. It does not ask again before it has heard how that went.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::producer) enum Chore {
+pub(in crate::producer) enum Step {
     Fetch,
     Write(BrokerName),
     Sync(BrokerName),
@@ -126,7 +126,7 @@ impl Outlet {
         let Pending { reply, bytes, doubts, choice, load, .. } = *send;
         self.litter.push(Box::new((choice, load)));
         let outcome =
-            outcome.map_err(|error| if doubts.is_empty() { error } else { unknown(error) });
+            outcome.map_err(|error| if doubts.is_empty() { error } else { error.into_unknown() });
         self.ended.push((number, Ended { reply, bytes, outcome }));
     }
 
@@ -191,7 +191,7 @@ impl Outlet {
             let (is_written, refusal) =
                 lane.map_or((false, None), |lane| (lane.remove(number), lane.refusal.clone()));
             let error = if has_begun || is_written {
-                unknown(timed_out)
+                timed_out.into_unknown()
             } else {
                 refusal.unwrap_or(timed_out)
             };
@@ -200,16 +200,16 @@ impl Outlet {
     }
 
     /// Call this after every event.
-    pub(super) fn plan(&mut self, mut start: impl FnMut(Chore)) {
+    pub(super) fn plan(&mut self, mut start: impl FnMut(Step)) {
         if !self.is_fetching && (self.wants_fetch || !self.unrouted.is_empty()) {
             (self.is_fetching, self.wants_fetch) = (true, false);
-            start(Chore::Fetch);
+            start(Step::Fetch);
         }
         let members = self.table.as_ref().map_or(&[][..], |table| &table.members);
         self.lanes.retain(|&broker, lane| {
             if let (None, Some(oldest)) = (lane.syncing_since, lane.unsynced.values().next()) {
                 lane.syncing_since = Some(oldest.since);
-                start(Chore::Sync(broker));
+                start(Step::Sync(broker));
             }
             lane.must_write &= !lane.waiting.is_empty();
             if !lane.is_writing
@@ -217,7 +217,7 @@ impl Outlet {
                 && !lane.gathers()
             {
                 lane.is_writing = true;
-                start(Chore::Write(broker));
+                start(Step::Write(broker));
             }
             let is_member = members.iter().any(|member| member.holder.name == broker);
             lane.signal(is_member && self.in_line == 0 && self.unrouted.is_empty());

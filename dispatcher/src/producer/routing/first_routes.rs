@@ -8,9 +8,9 @@ use std::sync::{Arc, OnceLock};
 use super::Table;
 
 #[derive(Default)]
-pub(in crate::producer) struct Pinned([OnceLock<Arc<Table>>; 4]);
+pub(in crate::producer) struct FirstRoutes([OnceLock<Arc<Table>>; 4]);
 
-impl Pinned {
+impl FirstRoutes {
     #[inline(always)]
     pub fn get(&self, topic: &str) -> Option<&Table> {
         let mut tables = self.0.iter().map_while(OnceLock::get);

@@ -9,7 +9,7 @@ use crate::record::batch_len;
 use crate::space::Tenant;
 use crate::{Error, Message, QueueId, Result};
 
-pub(super) const QUEUES: RangeInclusive<usize> = 1..=4096;
+pub(crate) const QUEUES: RangeInclusive<usize> = 1..=TopicOptions::MAX_QUEUES as usize;
 const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 30;
 /// With all its fields, and as a dead letter, the largest message is still a legal batch.
 const MAX_BODY_BYTES: RangeInclusive<usize> = 1..=63 << 20;
@@ -18,8 +18,6 @@ const DEAD_LETTER_SEGMENT_BYTES: usize = 4 << 20;
 /// Room comes back a segment at a time, so each queue's share of a cap is cut into this many.
 const SEGMENTS_UNDER_CAP: u64 = 8;
 const MIN_CAP_BYTES_PER_QUEUE: u64 = 256 << 10;
-/// What is stored of a duration: 584 years.
-const FOR_EVER: Duration = Duration::from_nanos(u64::MAX);
 
 /// What a message survives once sending it has returned. It always survives the death of the
 /// process.
@@ -84,6 +82,11 @@ impl Default for TopicOptions {
 }
 
 impl TopicOptions {
+    /// The most queues that a topic can have.
+    pub const MAX_QUEUES: u32 = 4096;
+    /// The longest duration that a topic stores, 584 years. A longer one is cut to this.
+    pub const FOREVER: Duration = Duration::from_nanos(u64::MAX);
+
     /// The defaults.
     pub fn new() -> Self {
         Self::default()
@@ -120,7 +123,7 @@ impl TopicOptions {
     /// What a send does at the cap; [`WhenFull::Reject`] by default.
     pub fn when_full(self, when_full: WhenFull) -> Self {
         let when_full = match when_full {
-            WhenFull::Block(timeout) => WhenFull::Block(timeout.min(FOR_EVER)),
+            WhenFull::Block(timeout) => WhenFull::Block(timeout.min(Self::FOREVER)),
             other => other,
         };
         Self { when_full, ..self }
@@ -129,7 +132,7 @@ impl TopicOptions {
     /// How long after its last append a segment that every group has finished is kept for replay;
     /// 72 hours by default. Near the cap, or on a full disk, none is kept for that.
     pub fn keep_for(self, keep_for: Duration) -> Self {
-        Self { keep_for: keep_for.min(FOR_EVER), ..self }
+        Self { keep_for: keep_for.min(Self::FOREVER), ..self }
     }
 
     /// How much is kept for replay at most; 1 GiB by default.
@@ -143,7 +146,7 @@ impl TopicOptions {
     /// An id is stored only in its message, whose segment is kept meanwhile. If the segment has to
     /// go to make room, the id is known only until the store is closed.
     pub fn dedup_for(self, dedup_for: Duration) -> Self {
-        Self { dedup_for: dedup_for.min(FOR_EVER), ..self }
+        Self { dedup_for: dedup_for.min(Self::FOREVER), ..self }
     }
 
     /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by

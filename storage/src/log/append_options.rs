@@ -25,8 +25,7 @@ pub(crate) enum Manner {
     Overdrawing,
 }
 
-/// How [`Queue::append_with`](crate::Queue::append_with) waits. It is for those who build a sender
-/// on a queue; by default an append waits for all that it needs.
+/// What a producer lets an append wait for. By default it waits for all that it needs.
 #[derive(Clone, Copy, Default)]
 #[must_use]
 pub struct AppendOptions<'a> {
