@@ -17,7 +17,7 @@ pub struct Args {
 pub fn run(Args { etcd, listing }: &Args) -> Result<()> {
     let brokers = Etcd::with_options(etcd, environment::for_etcd()?)?.brokers()?;
     let row = |BrokerInfo { name, url, alive, topics, .. }: &BrokerInfo| {
-        let [name, url] = [name, url].map(|text| text.escape_debug().to_string());
+        let [name, url] = [&**name, url].map(|text| text.escape_debug().to_string());
         [name, url, if *alive { "yes" } else { "no" }.into(), topics.len().to_string()]
     };
     listing.print("brokers", &brokers, |out, brokers| {

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Result, ensure};
+use ferrylog::{Offset, QueueId};
 use ferrylog_net::api::{Loss, LossCause};
 
 use crate::exit::{self, Problem};
@@ -20,8 +21,8 @@ impl DamageReport {
         exit::report(damage);
     }
 
-    pub fn add_range(&self, queue: u32, offsets: Range<u64>) {
-        self.add(match (offsets.start, offsets.end.saturating_sub(1)) {
+    pub fn add_range(&self, queue: QueueId, offsets: Range<Offset>) {
+        self.add(match (offsets.start.0, offsets.end.0.saturating_sub(1)) {
             (first, last) if first >= last => format!("queue {queue}: offset {first} is damaged"),
             (first, last) => format!("queue {queue}: offsets {first} to {last} are damaged"),
         });
@@ -32,7 +33,7 @@ impl DamageReport {
             return self.add_range(loss.queue, loss.first..loss.end);
         }
         // What a cap drops is worth a line, but is no damage.
-        self.has_any.fetch_or(loss.cause != LossCause::Dropped, Ordering::Relaxed);
+        self.has_any.fetch_or(loss.cause == LossCause::DamagedDeadLetters, Ordering::Relaxed);
         exit::report(loss);
     }
 

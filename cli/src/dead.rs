@@ -83,7 +83,7 @@ fn list(ListArgs { letters, format }: &ListArgs, damage: &DamageReport) -> Resul
     query.limit = Some(usize::MAX);
     loop {
         let page = store.dead_letters(topic, group, &query)?;
-        page.damage.iter().for_each(|line| damage.add(line));
+        page.damaged.iter().for_each(|place| damage.add(&place.message));
         for letter in page.letters.iter().filter(|letter| picks(&letter.record)) {
             unmatched.remove(&letter.record.id());
             format.print(&mut out, &letter.record, || letter).context("cannot print")?;
@@ -101,7 +101,7 @@ fn redrive(letters: &Letters, damage: &DamageReport) -> Result<()> {
     let (location, topic, group) = letters.group.checked()?;
     let mut session = Session::brief(location, false)?;
     let redriven = session.call(|store| store.redrive(topic, group, &letters.filter()))?;
-    redriven.damage.iter().for_each(|line| damage.add(line));
+    redriven.damaged.iter().for_each(|place| damage.add(&place.message));
     session.close()?;
     exit::report(format_args!("redrove {}", counted(redriven.letters, "dead letter")));
     Ok(())
@@ -112,7 +112,7 @@ fn purge(PurgeArgs { letters, consent }: &PurgeArgs, damage: &DamageReport) -> R
     let mut session = Session::asking(location, consent)?;
     dry_run.dry_run = true;
     let found = session.call(|store| store.purge(topic, group, &dry_run))?;
-    found.damage.iter().for_each(|line| damage.add(line));
+    found.damaged.iter().for_each(|place| damage.add(&place.message));
     consent
         .obtain(&format!("Delete {} of group {group:?}?", counted(found.letters, "dead letter")))?;
     let purged = session.call(|store| store.purge(topic, group, &letters.filter()))?;

@@ -21,7 +21,7 @@ impl Starts {
         let mut drops = store.topic_stats(topic).map(|stats| stats.losses).unwrap_or_default();
         drops.retain(|loss| loss.cause == LossCause::Dropped);
         let is_new = |loss: &Loss| {
-            starts.get(loss.queue as usize).is_some_and(|start| start.first < loss.end)
+            starts.get(loss.queue.index()).is_some_and(|start| start.first < loss.end)
         };
         if drops.iter().any(is_new) {
             let total = drops.iter().map(|loss| loss.messages).fold(0, u64::saturating_add);

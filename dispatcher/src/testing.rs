@@ -10,7 +10,7 @@
 //! }
 //!
 //! let delivery = MadeUp::new(Message::new("lots").key("order-17"))?.attempt(3).delivery();
-//! assert_eq!(charge(&delivery).unwrap_err().kind(), FailureKind::Rejected);
+//! assert_eq!(charge(&delivery).unwrap_err().kind(), FailureKind::Reject);
 //! # Ok::<(), ferrylog::Error>(())
 //! ```
 

@@ -1,14 +1,15 @@
 //! All that can be asked of a store, here or elsewhere.
 
+use std::fmt::Debug;
 use std::time::Duration;
 
 use ferrylog::{Position, QueueId};
 
 use crate::Result;
 use crate::api::{
-    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    TopicInfo, TopicSettings, TopicStats,
+    SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
 
 pub(crate) mod sealed {
@@ -18,7 +19,25 @@ pub(crate) mod sealed {
 /// The broker's API. A `Service` does it in this process, and a `Client` asks another to.
 ///
 /// Each method blocks. Only this crate implements the trait, so that it can grow.
-pub trait Access: sealed::Sealed + Send + Sync {
+///
+/// ```no_run
+/// # #[cfg(feature = "client")] {
+/// use ferrylog_net::api::LetterFilter;
+/// use ferrylog_net::{Access, Client};
+///
+/// let broker = Client::new("http://127.0.0.1:7677")?;
+/// if broker.group_stats("orders", "billing")?.dead > 0 {
+///     broker.redrive("orders", "billing", &LetterFilter::default())?;
+/// }
+/// # }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// An error's [`code`](crate::Error::code) says what kind it is. After
+/// [`OutcomeUnknown`](crate::Code::OutcomeUnknown) the request may have taken effect.
+pub trait Access: sealed::Sealed + Debug + Send + Sync {
     /// Succeeds if the store takes work.
     fn health(&self) -> Result<()>;
 
@@ -45,7 +64,7 @@ pub trait Access: sealed::Sealed + Send + Sync {
 
     /// Stores messages in order, and stops at the first that is refused. The error then has the
     /// [receipts](crate::Error::receipts) of those before it. A missing topic is created.
-    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>>;
+    fn send(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>>;
 
     /// Returns once all that has been sent to the topic is on the disk.
     fn sync(&self, topic: &str) -> Result<()>;

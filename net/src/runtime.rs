@@ -38,3 +38,14 @@ pub(crate) async fn within<T>(work: impl Future<Output = T>) -> ferrylog::Result
 pub(crate) fn block_on<T>(work: impl Future<Output = T>) -> ferrylog::Result<T> {
     pollster::block_on(tokio::task::unconstrained(within(work)))
 }
+
+/// Does work that may block on a thread of its own.
+#[cfg(feature = "server")]
+pub(crate) async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> crate::Result<T> + Send + 'static,
+) -> crate::Result<T> {
+    let done = tokio::task::spawn_blocking(work).await;
+    done.map_err(|cause| {
+        crate::Error::new(crate::Code::OutcomeUnknown, format!("it was cut short: {cause}"))
+    })?
+}

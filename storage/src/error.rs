@@ -90,7 +90,7 @@ pub enum Error {
 
     /// A send named a queue that the topic does not have, or its selector picked none.
     #[error("cannot pick a queue of topic {topic:?}: {detail}")]
-    NoSuchQueue { topic: String, detail: String },
+    QueueNotFound { topic: String, detail: String },
 
     /// The group is subscribed already, or one of its calls is still running.
     #[error("group {group:?} of topic {topic:?} is already in use in this process")]
@@ -100,7 +100,7 @@ pub enum Error {
     /// The queue holds no message at this offset.
     #[error("the queue has no message at offset {offset}")]
     #[non_exhaustive]
-    NoSuchOffset { offset: Offset },
+    OffsetNotFound { offset: Offset },
 
     /// The records at these offsets are missing or fail their checksums. The next good one, if
     /// there is any, is at `offsets.end` or in a later segment.

@@ -10,7 +10,7 @@ use std::{env, thread};
 use anyhow::{Result, ensure};
 use ferrylog::{Brokers, Message, Producer, ProducerOptions, Store};
 use ferrylog_bench::{TOPIC, timed};
-use ferrylog_net::api::{Batch, Receive, TopicSettings};
+use ferrylog_net::api::{Receive, SendBatch, TopicSettings};
 use ferrylog_net::{Access, Client, HttpOptions, Service};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -61,13 +61,13 @@ fn send_all(client: &Client, messages: usize, batch: usize, keys: Option<usize>)
         None => Message::new(&BODY),
     };
     for first in (0..messages).step_by(batch) {
-        client.send(TOPIC, &Batch::new((first..first + batch).map(message).collect()))?;
+        client.send(TOPIC, &SendBatch::new((first..first + batch).map(message).collect()))?;
     }
     Ok(())
 }
 
 fn check_stored(client: &Client, messages: usize) -> Result<()> {
-    let stored: u64 = client.topic_stats(TOPIC)?.queues.iter().map(|queue| queue.end).sum();
+    let stored: u64 = client.topic_stats(TOPIC)?.queues.iter().map(|queue| queue.end.0).sum();
     ensure!(stored == messages as u64, "{stored} of {messages} messages were stored");
     Ok(())
 }
@@ -128,7 +128,7 @@ pub fn receive(keys: Option<usize>) -> Result<Duration> {
     send_all(&client, MESSAGES, BATCH, keys)?;
     client.sync(TOPIC)?;
     let (mut request, mut arrived) = (Receive::default(), 0);
-    request.max = Some(BATCH);
+    request.limit = Some(BATCH);
     let time = timed(|| {
         loop {
             let messages = client.receive(TOPIC, GROUP, &request)?.messages;

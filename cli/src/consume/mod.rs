@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ferrylog::Failure;
-use ferrylog_net::api::{GroupStats, MessageJson, Receive, TopicSettings};
+use ferrylog_net::api::{GroupStats, MessageJson, TopicSettings};
 use ferrylog_net::{Attempt, Consumer, Ending};
 use parking_lot::Mutex;
 
@@ -53,18 +53,19 @@ pub fn run(args: &Args) -> Result<()> {
     let before = session.access().group_stats(topic, group).ok();
     before.iter().for_each(report::earlier_losses);
 
-    let (mut consumer, mut request) = (Consumer::new(topic, group), args.delivery.request());
+    let mut consumer = args.delivery.consumer().drain(args.drain);
     let split = handler.as_ref().zip(args.delivery.workers()).map(|(by, all)| by.split(all));
     consumer = split.iter().map(|&(threads, _)| threads).fold(consumer, Consumer::workers);
     consumer = timeout.iter().copied().fold(consumer, Consumer::timeout);
     consumer = args.limit.into_iter().fold(consumer, Consumer::limit);
     consumer = consumer.on_event(report::events(handler.is_some(), damage.clone()));
-    request.drain = args.drain;
     if handler.is_none() {
         // A slow reader of the output is no reason to fail a message.
         consumer = consumer.workers(1).timeout(Duration::MAX);
         // Or the next would be picked while a key is still held, and might not be the oldest.
-        request.settings.max_in_flight = Some(1);
+        let mut settings = args.delivery.group_settings();
+        settings.max_in_flight = Some(1);
+        consumer = consumer.group_settings(settings);
     }
     let interrupted = consumer.clone();
     signals::on_interrupt(move || interrupted.stop())?;
@@ -77,7 +78,7 @@ pub fn run(args: &Args) -> Result<()> {
         })
     };
     let max_batch = split.map_or(1, |(_, max_batch)| max_batch);
-    let ending = consume(&mut session, &consumer, &request, max_batch, |attempts| {
+    let ending = consume(&mut session, &consumer, max_batch, |attempts| {
         let outcomes = match &handler {
             Some(handler) => handler.handle(attempts),
             None => attempts.iter().map(print).collect(),
@@ -96,15 +97,13 @@ pub fn run(args: &Args) -> Result<()> {
 fn consume(
     session: &mut Session,
     consumer: &Consumer,
-    request: &Receive,
     max_batch: usize,
     handler: impl Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync,
 ) -> Result<Ending> {
     loop {
-        let mut request = request.clone();
         // The owner cannot die without its store, nor need its leases end while it is suspended.
-        request.lease_ms = session.is_owner().then_some(u64::MAX);
-        let consumer = consumer.clone().request(request).reconnect(session.is_remote());
+        let lease = if session.is_owner() { Duration::MAX } else { Duration::ZERO };
+        let consumer = consumer.clone().lease(lease).reconnect(session.is_remote());
         match consumer.run_batches(session.access(), max_batch, &handler) {
             Err(error) if session.succeed_if_left(&error)? => {}
             ending => return Ok(ending?),
@@ -135,8 +134,7 @@ impl Args {
 }
 
 fn print(format: Format, attempt: &Attempt<'_>) -> io::Result<()> {
-    let json =
-        || MessageJson::new(attempt, attempt.message.queue).delivered(attempt.message.attempt);
+    let json = || MessageJson::new(attempt, attempt.queue()).delivered(attempt.attempt());
     // Gathered first, so that a message and its line end go out in one write.
     let mut text: Vec<u8> = Vec::new();
     format.print(&mut text, attempt, json)?;

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{FailedAttempt, QueueId, Record};
-use ferrylog_net::api::{Fate, GroupStats, Leased, Next};
+use ferrylog::{FailedAttempt, Next, QueueId, Record};
+use ferrylog_net::api::text::millis;
+use ferrylog_net::api::{GroupStats, Leased};
 use ferrylog_net::{Event, ServiceOptions};
 use parking_lot::Mutex;
 
@@ -29,7 +30,7 @@ pub fn sharing(delivery: &Delivery, damage: Arc<DamageReport>) -> ServiceOptions
             .on_loss(move |loss| damage.add_loss(loss.into()))
             .on_dead_letter(|FailedAttempt { record, queue, attempt, reason, next, .. }| {
                 if reason == INTERRUPTED {
-                    failure(record, *queue, *attempt, reason, Some(Next::of(*next)));
+                    failure(record, *queue, *attempt, reason, Some(*next));
                 }
             })
     })
@@ -41,17 +42,17 @@ pub fn events(
 ) -> impl Fn(Event<'_>) + Send + Sync + 'static {
     let pause = Pause::default();
     move |event| match event {
-        Event::Failed { message: Leased { record, queue, attempt, .. }, reason, fate, .. }
-            if tells_failures && !pause.is_repeated_by(reason, fate) =>
+        Event::Failed { message: Leased { record, queue, attempt, .. }, reason, next, .. }
+            if tells_failures && !pause.is_repeated_by(reason, next) =>
         {
-            failure(record, *queue, *attempt, reason, fate.map(|fate| (fate.next, fate.after_ms)));
+            failure(record, *queue, *attempt, reason, next);
         }
         Event::TooLate { message, .. } => exit::report(format_args!(
             "{}: it was handled, but that was not confirmed, so it may come again",
             place(&message.record, message.queue)
         )),
-        Event::Lost(loss) => damage.add_loss(loss),
-        Event::Outage(error) => exit::report(format_args!("{error}; waiting for it")),
+        Event::Lost { loss, .. } => damage.add_loss(loss),
+        Event::Outage { error, .. } => exit::report(format_args!("{error}; waiting for it")),
         _ => {}
     }
 }
@@ -62,13 +63,12 @@ struct Pause(Mutex<Option<(String, Instant)>>);
 
 impl Pause {
     /// One outage meets all that is under way, which may be thousands of messages.
-    fn is_repeated_by(&self, reason: &str, fate: Option<Fate>) -> bool {
-        let Some(Fate { next: Next::Pause, after_ms, .. }) = fate else { return false };
+    fn is_repeated_by(&self, reason: &str, next: Option<Next>) -> bool {
+        let Some(Next::Pause(wait) | Next::PauseKey(wait)) = next else { return false };
         let (mut last, now) = (self.0.lock(), Instant::now());
         let is_same = last.as_ref().is_some_and(|(why, middle)| why == reason && now < *middle);
         if !is_same {
-            let half = Duration::from_millis(after_ms.unwrap_or(0) / 2);
-            *last = now.checked_add(half).map(|middle| (reason.into(), middle));
+            *last = now.checked_add(wait / 2).map(|middle| (reason.into(), middle));
         }
         is_same
     }
@@ -84,24 +84,18 @@ pub fn earlier_losses(GroupStats { name, lost, .. }: &GroupStats) {
     }
 }
 
-fn failure(
-    record: &Record,
-    queue: QueueId,
-    attempt: u32,
-    reason: &str,
-    next: Option<(Next, Option<u64>)>,
-) {
-    let wait = |millis: Option<u64>| {
-        humantime::format_duration(Duration::from_millis(millis.unwrap_or(0)))
-    };
+fn failure(record: &Record, queue: QueueId, attempt: u32, reason: &str, next: Option<Next>) {
+    let text = |wait: Duration| humantime::format_duration(Duration::from_millis(millis(wait)));
     let next = match next {
-        Some((Next::Pause, after)) => format!("pausing for {} at no cost in attempts", wait(after)),
-        Some((Next::DeadAndHolding, _)) => {
+        Some(Next::Retry(wait)) => format!("retrying in {}", text(wait)),
+        Some(Next::Pause(wait) | Next::PauseKey(wait)) => {
+            format!("pausing for {} at no cost in attempts", text(wait))
+        }
+        Some(Next::Dead { holds: true }) => {
             "it is a dead letter, and holds back what follows it".into()
         }
-        Some((Next::Dead, _)) => "it is a dead letter".into(),
-        Some((_, after)) => format!("retrying in {}", wait(after)),
-        None => "its lease had ended".into(),
+        Some(Next::Dead { holds: false }) => "it is a dead letter".into(),
+        _ => "its lease had ended".into(),
     };
     exit::report(format_args!(
         "{}: attempt {attempt} failed ({reason}); {next}",

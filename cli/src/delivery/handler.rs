@@ -4,7 +4,6 @@ use std::ffi::OsString;
 use std::time::Instant;
 
 use ferrylog::{Delivery, Dispatcher, Failure, QueueId, Record, Subscription, SubscriptionHandle};
-use ferrylog_net::api::Leased;
 use ferrylog_net::{Attempt, Relay, Webhook};
 
 use super::exec;
@@ -61,12 +60,8 @@ impl Handler {
             Self::Exec(command) => {
                 each.map(|one| exec::handle(command, &one.into(), || one.is_cancelled())).collect()
             }
-            Self::Webhook(webhook) => each
-                .map(|one| webhook.post(one, one.topic, one.message.attempt, one.deadline))
-                .collect(),
-            Self::Relay(relay) => attempts.first().map_or_else(Vec::new, |first| {
-                relay.publish_each(each.map(|one| &one.message.record), first.deadline)
-            }),
+            Self::Webhook(webhook) => each.map(|one| webhook.post(one)).collect(),
+            Self::Relay(relay) => relay.publish_each(attempts),
         }
     }
 }
@@ -79,9 +74,9 @@ impl<'a> From<&'a Delivery> for Call<'a> {
     }
 }
 
-impl<'a> From<&Attempt<'a>> for Call<'a> {
-    fn from(&Attempt { topic, message, deadline, .. }: &Attempt<'a>) -> Self {
-        let Leased { record, queue, attempt, .. } = message;
-        Self { record, topic, queue: *queue, attempt: *attempt, deadline }
+impl<'a> From<&'a Attempt<'_>> for Call<'a> {
+    fn from(call: &'a Attempt<'_>) -> Self {
+        let (queue, attempt, deadline) = (call.queue(), call.attempt(), call.deadline());
+        Self { record: call, topic: call.topic(), queue, attempt, deadline }
     }
 }

@@ -10,8 +10,8 @@ use std::time::Duration;
 use anyhow::{Result, bail, ensure};
 use ferrylog::{Position, Subscription};
 use ferrylog_net::api::text::{millis, parse_duration, parse_position};
-use ferrylog_net::api::{self, Receive};
-use ferrylog_net::{Endpoint, Relay, Webhook};
+use ferrylog_net::api::{self, GroupSettings};
+use ferrylog_net::{Consumer, Endpoint, Relay, Webhook};
 use serde::{Deserialize, Deserializer};
 
 use crate::environment::{self, secret_in};
@@ -110,24 +110,33 @@ enum OnDead {
 }
 
 impl Delivery {
-    /// What a consumer asks of the group. Its workers and its timeout are its own affair.
-    pub fn request(&self) -> Receive {
-        let mut request = Receive::default();
-        request.order = match self.order {
+    /// With what it asks of the group. Its workers and its timeout are its own affair.
+    pub fn consumer(&self) -> Consumer {
+        let consumer = Consumer::new(&self.topic, &self.group)
+            .order(self.order())
+            .start_at(self.from.unwrap_or_default())
+            .group_settings(self.group_settings());
+        self.tags.iter().fold(consumer, Consumer::tags)
+    }
+
+    fn order(&self) -> api::Order {
+        match self.order {
             Order::Key => api::Order::Key,
             Order::Queue => api::Order::Queue,
             Order::None => api::Order::None,
-        };
-        (request.tags, request.from) = (self.tags.clone(), self.from.unwrap_or_default());
-        request.settings.on_dead = Some(match self.on_dead {
+        }
+    }
+
+    pub fn group_settings(&self) -> GroupSettings {
+        let mut settings = GroupSettings::default();
+        settings.on_dead = Some(match self.on_dead {
             OnDead::Hold => api::OnDead::Hold,
             OnDead::Continue => api::OnDead::Continue,
         });
-        request.settings.rate = self.rate;
-        request.settings.max_attempts =
-            self.max_attempts.or(self.nats.as_ref().map(|_| RELAY_ATTEMPTS));
-        request.settings.backoff_ms = self.backoff.map(millis);
-        request
+        settings.rate = self.rate;
+        settings.max_attempts = self.max_attempts.or(self.nats.as_ref().map(|_| RELAY_ATTEMPTS));
+        settings.backoff_ms = self.backoff.map(millis);
+        settings
     }
 
     pub fn check(&self) -> ferrylog::Result<()> {
@@ -144,14 +153,14 @@ impl Delivery {
     }
 
     pub fn subscription(&self) -> Subscription {
-        let Receive { order, tags, from, settings, .. } = self.request();
+        let settings = self.group_settings();
         // A call that times out is ended, so nothing need stand in for it.
         let mut subscription = (settings.apply_to(Subscription::new(&self.topic, &self.group)))
-            .order(order.into())
-            .start_at(from)
+            .order(self.order().into())
+            .start_at(self.from.unwrap_or_default())
             .stand_ins(0)
             .out_of_process(self.is_remote());
-        subscription = tags.into_iter().fold(subscription, Subscription::tags);
+        subscription = self.tags.iter().fold(subscription, Subscription::tags);
         subscription = self.workers().into_iter().fold(subscription, Subscription::workers);
         self.timeout.into_iter().fold(subscription, Subscription::timeout)
     }

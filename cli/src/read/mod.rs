@@ -76,7 +76,7 @@ impl<'a> Reading<'a> {
         let mut growth = Growth::default();
         (growth.total, growth.wait_ms) = (self.total, (wait_ms > 0).then_some(wait_ms));
         let all = store.queues(&self.args.topic, &growth)?;
-        self.total = Some(all.iter().map(|queue| queue.end).fold(0, u64::saturating_add));
+        self.total = Some(all.iter().map(|queue| queue.end.0).fold(0, u64::saturating_add));
         Ok(self.args.queues(&all)?.into())
     }
 

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
-use ferrylog::{MessageId, QueueId};
+use ferrylog::{MessageId, Offset, QueueId};
 use ferrylog_net::Access;
 use ferrylog_net::api::{QueueStats, ReadQuery, Span, Start, Stored};
 
@@ -18,8 +18,8 @@ pub struct Place {
     /// The time to start at, until a message has reached it. It may lie in the future.
     not_before: Option<SystemTime>,
     /// The queue's end at the last look.
-    end: u64,
-    last_read: Option<(u64, MessageId)>,
+    end: Offset,
+    last_read: Option<(Offset, MessageId)>,
 }
 
 impl Place {
@@ -29,7 +29,7 @@ impl Place {
             Some(Start::Offset(offset)) => (Start::Offset(offset.max(first)), None),
             _ => (Start::Offset(first), None),
         };
-        Self { queue: QueueId(queue), next, not_before, end, last_read: None }
+        Self { queue, next, not_before, end, last_read: None }
     }
 
     /// Takes up a newer look. Returns false if its offsets stand for other messages, as when the
@@ -47,7 +47,7 @@ impl Place {
             let found = store.read(topic, self.queue, &query)?.messages;
             // If it was removed or damaged since, that proves nothing.
             is_same =
-                found.iter().all(|one| one.record.offset().0 != offset || one.record.id() == id);
+                found.iter().all(|one| one.record.offset() != offset || one.record.id() == id);
         }
         self.end = now.end;
         Ok(is_same)
@@ -67,16 +67,16 @@ impl Place {
         }
         let mut page = store.read(&args.topic, self.queue, &args.query(self.next, limit))?;
         // The owner keeps nothing for a reader.
-        if let Some(Span { first, end }) = page.removed {
+        if let Some(Span { first, end, .. }) = page.removed {
             exit::report(format_args!(
                 "queue {}: missed {} from offset {first}, which retention or a cap removed",
                 self.queue,
-                counted(end.saturating_sub(first), "message"),
+                counted(end.0.saturating_sub(first.0), "message"),
             ));
         }
-        page.damaged.iter().for_each(|span| damage.add_range(self.queue.0, span.first..span.end));
+        page.damaged.iter().for_each(|span| damage.add_range(self.queue, span.first..span.end));
         if let Some(Stored { record, .. }) = page.messages.last() {
-            self.last_read = Some((record.offset().0, record.id()));
+            self.last_read = Some((record.offset(), record.id()));
         }
         page.messages.retain(|message| {
             self.not_before.take_if(|time| *time <= message.record.timestamp());

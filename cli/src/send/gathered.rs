@@ -4,7 +4,7 @@ use std::io::{self, BufWriter, Write};
 
 use anyhow::{Context, Result};
 use ferrylog::Message;
-use ferrylog_net::api::{Batch, Receipt};
+use ferrylog_net::api::{Receipt, SendBatch};
 use serde::Serialize;
 
 use crate::output::print_json;
@@ -13,7 +13,7 @@ const FULL_BYTES: usize = 1 << 20;
 
 #[derive(Default)]
 pub struct Gathered {
-    pub batch: Batch,
+    pub batch: SendBatch,
     /// The line of each of the batch's messages.
     pub numbers: Vec<u64>,
     bytes: usize,

@@ -29,7 +29,7 @@ pub struct Flags {
     advertise: Option<String>,
     /// How long etcd takes it for alive after it was last heard from, from 2s to 1h [default: 5s]
     #[arg(long, value_name = "D", requires = "etcd", value_parser = parse_lease)]
-    lease: Option<Duration>,
+    etcd_lease: Option<Duration>,
 }
 
 pub struct Joining {
@@ -49,7 +49,8 @@ impl Flags {
         );
         let url = self.advertise.clone().unwrap_or_else(|| socket.url());
         Client::new(&url).context("in --advertise")?;
-        let options = self.lease.iter().fold(environment::for_etcd()?, |all, &one| all.lease(one));
+        let options =
+            self.etcd_lease.iter().fold(environment::for_etcd()?, |all, &one| all.lease(one));
         Ok(Some(Joining { etcd: Etcd::with_options(etcd, options)?, url }))
     }
 }

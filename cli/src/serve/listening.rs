@@ -30,7 +30,7 @@ pub struct Flags {
     tls_key: Option<PathBuf>,
     /// The limit on a request's body, up to 256MiB
     #[arg(long, value_name = "SIZE", default_value = "16MiB", value_parser = parse_body_limit)]
-    max_body: usize,
+    max_request_size: usize,
     /// The limit on connections
     #[arg(long, value_name = "N", default_value_t = 4096)]
     #[arg(value_parser = clap::value_parser!(u64).range(1..=1_000_000))]
@@ -43,9 +43,9 @@ pub struct Flags {
 impl Flags {
     pub fn bind(&self) -> Result<Bound> {
         let options = HttpOptions::new()
-            .max_body_bytes(self.max_body)
+            .max_request_bytes(self.max_request_size)
             .max_connections(make_room_for(self.max_connections) as usize)
-            .patience(self.client_timeout);
+            .client_timeout(self.client_timeout);
         let mut options = secret_in(TOKEN_VARIABLE)?.into_iter().fold(options, HttpOptions::token);
         (options.check_address(self.listen))
             .with_context(|| format!("{TOKEN_VARIABLE} is not set"))?;

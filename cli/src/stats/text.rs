@@ -27,7 +27,7 @@ pub fn print_topics(
 }
 
 fn ever_sent(topic: &TopicStats) -> f64 {
-    topic.queues.iter().map(|queue| queue.end as f64).sum()
+    topic.queues.iter().map(|queue| queue.end.0 as f64).sum()
 }
 
 fn print_topic(out: &mut Out, topic: &TopicStats, rate: Option<f64>) -> io::Result<()> {
@@ -38,7 +38,7 @@ fn print_topic(out: &mut Out, topic: &TopicStats, rate: Option<f64>) -> io::Resu
     let rate = rate.map(|rate| format!(", {rate:.0} sent a second")).unwrap_or_default();
     writeln!(out, "topic {name}: {messages}, {bytes} ({file_bytes} in files){dropped}{rate}")?;
     let row = |queue: &QueueStats| {
-        [queue.queue.into(), queue.first, queue.end].map(|number| number.to_string())
+        [queue.queue.0.into(), queue.first.0, queue.end.0].map(|number| number.to_string())
     };
     table::print(out, INDENT, ["queue", "first", "end"], topic.queues.iter().map(row))?;
     topic.losses.iter().try_for_each(|loss| writeln!(out, "{INDENT}{loss}"))?;

@@ -16,7 +16,7 @@ const HEADINGS: [&str; 11] = [
     "queues",
     "sync",
     "segment-size",
-    "max-message-size",
+    "max-body-size",
     "max-size",
     "when-full",
     "keep-for",

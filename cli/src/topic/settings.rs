@@ -30,7 +30,7 @@ pub struct Settings {
     segment_size: Option<usize>,
     /// The limit on a message's body, up to 63MiB [default: 4MiB]
     #[arg(long, value_name = "SIZE", value_parser = parse_memory_size)]
-    max_message_size: Option<usize>,
+    max_body_size: Option<usize>,
     /// A cap on all the topic's files, of at least 256KiB a queue [default: none]
     #[arg(long, value_name = "SIZE|none", value_parser = parse_cap)]
     max_size: Option<Cap>,
@@ -72,7 +72,7 @@ impl Settings {
         asked.queues = self.queues;
         asked.sync = (self.sync || self.no_sync).then_some(self.sync);
         asked.segment_size = self.segment_size;
-        asked.max_message_size = self.max_message_size;
+        asked.max_body_size = self.max_body_size;
         asked.max_size = self.max_size.map(|Cap(bytes)| bytes);
         asked.when_full = self.when_full.map(|action| match action {
             Action::Reject => api::WhenFull::Reject,

@@ -97,7 +97,7 @@ fn damage_is_named_and_passed_as_in_a_directory() {
 #[test]
 fn a_file_goes_through_a_broker_that_takes_less_than_a_batch_at_once() {
     let (shell, lines) = (Shell::new(), crate::kilobyte_lines(0..3000));
-    let broker = shell.serve("--max-body 64KiB");
+    let broker = shell.serve("--max-request-size 64KiB");
     shell.feed(&format!("send {} t", broker.url), &lines).succeeds();
     let too_long = format!("fits\n{}\nnever\n", "x".repeat(100_000));
     shell.feed(&format!("send {} t", broker.url), too_long).fails(1, "line 2 was not sent");

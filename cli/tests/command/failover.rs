@@ -49,7 +49,7 @@ fn send_until(stop: &AtomicBool, producer: &Producer, key: usize) -> [Vec<String
 /// Returns each delivery. None may follow an acknowledgement that was confirmed.
 fn receive_until(stop: &AtomicBool, client: &Client, progress: &Inbox<()>) -> Vec<String> {
     let (mut delivered, mut done, mut request) = (Vec::new(), BTreeSet::new(), Receive::default());
-    (request.max, request.wait_ms) = (Some(KEYS), 100);
+    (request.limit, request.wait_ms) = (Some(KEYS), 100);
     request.settings.timeout_ms = Some(PATIENCE.as_millis() as u64);
     loop {
         request.drain = stop.load(SeqCst);

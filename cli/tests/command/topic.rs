@@ -2,7 +2,7 @@ use serde_json::{Value, json};
 
 use crate::{Shell, kilobyte_lines};
 
-const EVERY_FLAG: &str = "--queues 2 --sync --segment-size 128KiB --max-message-size 1000 \
+const EVERY_FLAG: &str = "--queues 2 --sync --segment-size 128KiB --max-body-size 1000 \
     --max-size 1.5MiB --when-full block --block-for 250ms --keep-for 90d --keep-size 10MB \
     --dedup-for 2h --dedup-ids 500";
 
@@ -23,7 +23,7 @@ fn every_setting_is_stored_and_listed() {
         settings(&shell),
         json!({
             "name": "t", "queues": 2, "sync": true, "segment_size": 131_072,
-            "max_message_size": 1000, "max_size": 1_572_864, "when_full": "block",
+            "max_body_size": 1000, "max_size": 1_572_864, "when_full": "block",
             "block_for_ms": 250, "keep_for_ms": 7_776_000_000_u64, "keep_size": 10_000_000,
             "dedup_for_ms": 7_200_000, "dedup_ids": 500,
         })
@@ -87,7 +87,7 @@ fn a_refused_create_leaves_no_store() {
         ("t --queues 0", "number of queues"),
         ("t --segment-size 63KiB", "segment size"),
         ("t --segment-size big", "expected a size"),
-        ("t --max-message-size 1GiB", "message bodies"),
+        ("t --max-body-size 1GiB", "message bodies"),
         ("t --queues 2 --max-size 256KiB", "too small"),
         ("t --when-full reject --block-for 1s", "needs --when-full block"),
         ("t --keep-for 5", "--keep-for"),

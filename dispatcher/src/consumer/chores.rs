@@ -101,7 +101,7 @@ impl Consumer {
             match buried {
                 Ok(copy) => letter = Some(copy),
                 // It has been dropped meanwhile, and is reported as lost.
-                Err(Error::NoSuchOffset { .. }) => return None,
+                Err(Error::OffsetNotFound { .. }) => return None,
                 Err(error) => {
                     tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue")
                 }

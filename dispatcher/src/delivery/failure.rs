@@ -26,7 +26,7 @@ pub enum FailureKind {
     /// By [`Failure::new`], or from an error.
     Error,
     /// By [`Failure::reject`].
-    Rejected,
+    Reject,
     /// By [`Failure::unavailable`].
     Unavailable,
     /// By [`Failure::key_unavailable`].
@@ -42,7 +42,7 @@ impl Failure {
     /// No attempt will ever succeed. The message becomes a dead letter at once, and holds back
     /// nothing.
     pub fn reject(reason: impl Display) -> Self {
-        Self::of(FailureKind::Rejected, reason)
+        Self::of(FailureKind::Reject, reason)
     }
 
     /// The fault is not the message's: the group's destination is down. No attempt is spent. The

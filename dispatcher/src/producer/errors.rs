@@ -29,7 +29,7 @@ impl Remedy {
             | Error::NewerFormat { .. }
             | Error::ReadOnly
             | Error::Closed { .. } => Self::Elsewhere,
-            Error::TopicNotFound { .. } | Error::NoSuchQueue { .. } => Self::NewRoute,
+            Error::TopicNotFound { .. } | Error::QueueNotFound { .. } => Self::NewRoute,
             _ => Self::Anywhere,
         }
     }

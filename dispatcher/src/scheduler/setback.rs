@@ -37,7 +37,7 @@ impl<B: Backlog> Scheduler<B> {
         };
         let is_known = self.pace.outage.is_some_and(|outage| now < outage.next_probe);
         let (next, retry): (Next, Option<(Duration, Status)>) = match failure.kind() {
-            FailureKind::Rejected => (Next::Dead { holds: false }, None),
+            FailureKind::Reject => (Next::Dead { holds: false }, None),
             FailureKind::Error if is_spent => (Next::Dead { holds }, None),
             FailureKind::Error => {
                 let delay = backoff(attempt);
@@ -61,7 +61,7 @@ impl<B: Backlog> Scheduler<B> {
             self.backlog.set_status(place, status)?;
             fate = Fate::Retry { due: now + delay };
         }
-        let (is_final, reason) = (failure.kind() == FailureKind::Rejected, failure.into_reason());
+        let (is_final, reason) = (failure.kind() == FailureKind::Reject, failure.into_reason());
         let is_news = !(is_known && matches!(next, Next::Pause(_)));
         let setback =
             Setback { lease: id, place, message, attempt, reason, next, is_final, is_news };

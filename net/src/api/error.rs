@@ -11,7 +11,7 @@ use super::{Pinned, Receipt};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The kind of an error, for a program to act on.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Code {
@@ -28,13 +28,13 @@ pub enum Code {
     /// It comes from a web page of another origin, or names a host that is not this one.
     Forbidden,
     /// The API has no such path, or the path no such method.
-    NoSuchRoute,
+    PathNotFound,
     /// There is no such topic.
     TopicNotFound,
     /// There is no such group.
     GroupNotFound,
     /// There is no such queue.
-    NoSuchQueue,
+    QueueNotFound,
     /// An id matches no dead letter.
     LetterNotFound,
     /// The topic exists with other settings, or a later request has taken this one's place.
@@ -80,7 +80,8 @@ pub struct Error {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Limit {
-    /// What it is a limit on.
+    /// What it is a limit on: `body`, `key`, `tag`, `dedup_id`, `headers`, `batch`, `request`,
+    /// `topic` or `other`.
     pub what: String,
     pub max_bytes: u64,
     /// At least so many were asked for.
@@ -89,6 +90,17 @@ pub(crate) struct Limit {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pinned: Option<Pinned>,
 }
+
+/// The things that can be too large, in a reply and in the engine's errors.
+pub(crate) const LIMITED: [(&str, &str); 7] = [
+    ("body", "message body"),
+    ("key", "key"),
+    ("tag", "tag"),
+    ("dedup_id", "dedup id"),
+    ("headers", "set of headers"),
+    ("batch", "batch"),
+    ("request", "request"),
+];
 
 impl Error {
     pub(crate) fn new(code: Code, message: impl Display) -> Self {
@@ -139,12 +151,14 @@ impl From<ferrylog::Error> for Error {
             Cause::InvalidName { .. } | Cause::InvalidSetting { .. } => (Code::Invalid, None),
             Cause::ContainsNul { .. } => (Code::ContainsNul, None),
             &Cause::TooLarge { what, bytes, limit } => {
+                let known = LIMITED.iter().find(|(_, words)| *words == what);
+                let what = known.map_or("other", |(name, _)| name);
                 let (max_bytes, bytes) = (limit as u64, Some(bytes as u64));
                 (Code::TooLarge, Some(Limit { what: what.into(), max_bytes, bytes, pinned: None }))
             }
             Cause::TopicNotFound { .. } => (Code::TopicNotFound, None),
             Cause::GroupNotFound { .. } => (Code::GroupNotFound, None),
-            Cause::NoSuchQueue { .. } => (Code::NoSuchQueue, None),
+            Cause::QueueNotFound { .. } => (Code::QueueNotFound, None),
             Cause::QueueCountFixed { .. } => (Code::Conflict, None),
             Cause::GroupInUse { .. } => (Code::GroupInUse, None),
             &Cause::TopicFull { max_bytes, ref pinned, .. } => {

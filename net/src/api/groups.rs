@@ -2,13 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Backoff, MessageId, Subscription, SubscriptionStats};
-use serde::{Deserialize, Deserializer, Serialize};
+use ferrylog::{Backoff, MessageId, Subscription};
+use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 use utoipa::ToSchema;
 
 use super::MAX_LEASE;
-use super::text::{Text, millis};
+use super::later::known_settings;
+use super::text::Text;
 
 /// Which messages are handled one at a time, in the order they were sent.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -79,6 +80,7 @@ pub struct GroupSettings {
 
 impl GroupSettings {
     /// Changes only what is given. A pause is for the subscription's handle to make.
+    #[doc(hidden)]
     pub fn apply_to(&self, mut subscription: Subscription) -> Subscription {
         let timeout = self.timeout_ms.map(|millis| Duration::from_millis(millis).min(MAX_LEASE));
         let backoff = (self.backoff_ms.map(Duration::from_millis))
@@ -96,6 +98,7 @@ impl GroupSettings {
     }
 
     /// These, and those of `other` that these leave open.
+    #[doc(hidden)]
     #[must_use]
     pub fn or(&self, other: &Self) -> Self {
         Self {
@@ -122,16 +125,6 @@ pub struct Live {
     pub shared_settings: GroupSettings,
     /// How it is doing, once the broker has begun to deliver for it.
     pub running: Option<Running>,
-}
-
-/// A newer broker may have more, which a flattened struct is never shown.
-fn known_settings<'de, D: Deserializer<'de>>(from: D) -> Result<GroupSettings, D::Error> {
-    #[derive(Deserialize)]
-    struct Known {
-        #[serde(flatten)]
-        settings: GroupSettings,
-    }
-    Known::deserialize(from).map(|known| known.settings)
 }
 
 /// A group that the broker is delivering for.
@@ -190,9 +183,10 @@ pub struct RecentFailure {
     pub reason: String,
 }
 
-/// As for a group that is pushed to.
-impl From<SubscriptionStats> for Running {
-    fn from(stats: SubscriptionStats) -> Self {
+impl Running {
+    /// As for a group that is pushed to.
+    #[cfg(feature = "server")]
+    pub(crate) fn of(stats: ferrylog::SubscriptionStats) -> Self {
         let blocked = |ferrylog::BlockedKey { key, waiting, is_held, .. }| BlockedKey {
             key,
             waiting,
@@ -204,7 +198,7 @@ impl From<SubscriptionStats> for Running {
         Self {
             pushed: true,
             waiting_consumers: 0,
-            timeout_ms: millis(stats.timeout),
+            timeout_ms: super::text::millis(stats.timeout),
             paused: stats.is_paused,
             unavailable: stats.is_unavailable,
             delayed: stats.delayed,

@@ -15,10 +15,11 @@ use super::text::{parse_duration, parse_time};
 use crate::{Code, Error, Result};
 
 /// What replies add to a message. They are passed over, so that one can be sent again.
-const ADDED_FIELDS: [&str; 7] =
-    ["id", "queue", "offset", "timestamp", "attempt", "attempts", "reason"];
+const ADDED_FIELDS: [&str; 8] =
+    ["id", "queue", "offset", "timestamp", "attempt", "lease", "attempts", "reason"];
 
 /// The fields of a message that is to be sent. One that is absent or `null` is `None`.
+#[doc(hidden)]
 #[derive(Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is the part of a `Message` that has its name")]

@@ -50,12 +50,12 @@ impl<'de> Deserialize<'de> for LeaseToken {
 
 /// A consumer's request for messages. All consumers of a group must ask for the same `order` and
 /// `tags`.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Receive {
     /// The most messages to take; 1 by default. The reply ends early after about 4 MiB.
-    pub max: Option<usize>,
+    pub limit: Option<usize>,
     /// How long to wait if there is none, up to a minute.
     pub wait_ms: u64,
     /// Leases to acknowledge first, which saves a request.
@@ -178,7 +178,7 @@ impl Fail {
     /// As a handler has reported it.
     pub fn new(leases: Vec<LeaseToken>, failure: &Failure) -> Self {
         let kind = match failure.kind() {
-            ferrylog::FailureKind::Rejected => FailureKind::Reject,
+            ferrylog::FailureKind::Reject => FailureKind::Reject,
             ferrylog::FailureKind::Unavailable => FailureKind::Unavailable,
             ferrylog::FailureKind::KeyUnavailable => FailureKind::KeyUnavailable,
             _ => FailureKind::Error,
@@ -188,7 +188,8 @@ impl Fail {
     }
 
     /// As a handler would have.
-    pub fn to_failure(&self) -> Failure {
+    #[cfg(feature = "server")]
+    pub(crate) fn to_failure(&self) -> Failure {
         const MAX_REASON_CHARS: usize = 4 << 10;
         let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
         let failure = match self.kind {
@@ -225,6 +226,8 @@ pub struct Fate {
     pub next: Next,
     /// After how long, unless it is a dead letter.
     pub after_ms: Option<u64>,
+    /// Whether it is a dead letter that the messages ordered after it wait for.
+    pub holds: bool,
 }
 
 /// What follows a failed attempt.
@@ -232,27 +235,43 @@ pub struct Fate {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Next {
-    /// The same attempt again, after the group or the key has paused.
+    /// Another attempt.
+    Retry,
+    /// The same attempt again, after the whole group has paused.
     Pause,
+    /// The same attempt again, after its key has paused.
+    PauseKey,
     /// Nothing: it is a dead letter.
     Dead,
-    /// The same, and the messages that are ordered after it wait for it.
-    DeadAndHolding,
-    /// Another attempt.
+    /// Something that only a later release knows.
     #[serde(other)]
-    Retry,
+    Unknown,
 }
 
-impl Next {
-    /// What the engine has decided, and after how many milliseconds that follows.
-    pub fn of(next: ferrylog::Next) -> (Self, Option<u64>) {
-        match next {
-            ferrylog::Next::Retry(wait) => (Self::Retry, Some(millis(wait))),
-            ferrylog::Next::Pause(wait) | ferrylog::Next::PauseKey(wait) => {
-                (Self::Pause, Some(millis(wait)))
-            }
-            ferrylog::Next::Dead { holds: true } => (Self::DeadAndHolding, None),
-            _ => (Self::Dead, None),
+impl Fate {
+    /// What the engine has decided.
+    #[cfg(feature = "server")]
+    pub(crate) fn of(lease: LeaseToken, decided: ferrylog::Next) -> Self {
+        let (next, after) = match decided {
+            ferrylog::Next::Retry(wait) => (Next::Retry, Some(wait)),
+            ferrylog::Next::Pause(wait) => (Next::Pause, Some(wait)),
+            ferrylog::Next::PauseKey(wait) => (Next::PauseKey, Some(wait)),
+            ferrylog::Next::Dead { .. } => (Next::Dead, None),
+            _ => (Next::Unknown, None),
+        };
+        let holds = decided == ferrylog::Next::Dead { holds: true };
+        Self { lease, next, after_ms: after.map(millis), holds }
+    }
+
+    /// The same in the engine's terms, unless it is unknown.
+    pub(crate) fn decided(self) -> Option<ferrylog::Next> {
+        let wait = Duration::from_millis(self.after_ms.unwrap_or(0));
+        match self.next {
+            Next::Retry => Some(ferrylog::Next::Retry(wait)),
+            Next::Pause => Some(ferrylog::Next::Pause(wait)),
+            Next::PauseKey => Some(ferrylog::Next::PauseKey(wait)),
+            Next::Dead => Some(ferrylog::Next::Dead { holds: self.holds }),
+            Next::Unknown => None,
         }
     }
 }

@@ -11,7 +11,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::MessageJson;
 
 /// Which part of a group's dead letters to list.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
@@ -29,17 +29,25 @@ pub struct LetterQuery {
 pub struct LetterPage {
     /// Each with its `attempts` and `reason`.
     #[schema(value_type = Vec<MessageJson>)]
-    pub letters: Vec<Letter>,
+    pub letters: Vec<DeadLetter>,
     /// Where to go on, if there are more.
     pub next: Option<String>,
-    /// A line for each damaged place that it passed over.
-    pub damage: Vec<String>,
+    /// What it passed over because it cannot be read.
+    pub damaged: Vec<DamagedLetters>,
+}
+
+/// A damaged place in a group's dead letters.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
+pub struct DamagedLetters {
+    /// For people: the file, and the places in it.
+    pub message: String,
 }
 
 /// A message that a group gave up on.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
-pub struct Letter {
+pub struct DeadLetter {
     /// The message.
     pub record: Record,
     /// Its queue.
@@ -50,14 +58,14 @@ pub struct Letter {
     pub reason: String,
 }
 
-impl Serialize for Letter {
+impl Serialize for DeadLetter {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let json = MessageJson::new(&self.record, self.queue);
         json.dead(self.attempts, &self.reason).serialize(serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Letter {
+impl<'de> Deserialize<'de> for DeadLetter {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let json = MessageJson::deserialize(deserializer)?;
         let (record, queue) = json.to_record()?;
@@ -68,7 +76,7 @@ impl<'de> Deserialize<'de> for Letter {
 
 /// Which dead letters to redrive or purge. A list that is absent narrows nothing, so `{}` is all of
 /// them. One that is empty matches none.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct LetterFilter {
@@ -85,6 +93,7 @@ pub struct LetterFilter {
 
 impl LetterFilter {
     /// The test of whether it picks a letter.
+    #[doc(hidden)]
     pub fn picker(&self) -> impl Fn(&Record) -> bool + use<'_> {
         let keys: Option<HashSet<&str>> =
             self.keys.as_ref().map(|keys| keys.iter().map(String::as_str).collect());
@@ -96,6 +105,7 @@ impl LetterFilter {
     }
 
     /// Names those of its ids that no letter of the group has matched, if there are any.
+    #[doc(hidden)]
     pub fn describe_unmatched(&self, group: &str, ids: HashSet<MessageId>) -> Option<String> {
         let mut ids: Vec<String> = ids.iter().map(MessageId::to_string).collect();
         ids.sort_unstable();
@@ -111,6 +121,6 @@ impl LetterFilter {
 pub struct Changed {
     /// How many letters it changed, or in a dry run would.
     pub letters: u64,
-    /// A line for each damaged place. Those letters are recorded as lost.
-    pub damage: Vec<String>,
+    /// What cannot be read. Those letters are recorded as lost.
+    pub damaged: Vec<DamagedLetters>,
 }

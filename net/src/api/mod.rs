@@ -1,21 +1,25 @@
 //! The requests and replies of the HTTP API, as [`Access`](crate::Access) takes and gives them.
 //!
-//! A request starts from its `Default`. The broker refuses a field that it does not know, and a
-//! client passes over one. The `ToSchema` implementations are for the crate's own use.
+//! A request starts from its `Default`. The broker refuses a field that it does not know. A
+//! client passes over one, and reads a value that it does not know as `Unknown`. The
+//! implementations of `utoipa`'s traits are for the crate's own use, and may change in any release.
 
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod envelopes;
 pub(crate) mod error;
 mod groups;
 mod incoming;
+mod later;
 mod leases;
 mod letters;
+mod number;
 mod outgoing;
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod parcels;
 mod reading;
 mod sending;
 mod stats;
+#[doc(hidden)]
 pub mod text;
 mod topics;
 
@@ -26,10 +30,10 @@ pub use incoming::MessageFields;
 pub use leases::{
     Answered, Drained, Fail, FailureKind, Fate, LeaseToken, Leased, Next, Receive, Received,
 };
-pub use letters::{Changed, Letter, LetterFilter, LetterPage, LetterQuery};
+pub use letters::{Changed, DamagedLetters, DeadLetter, LetterFilter, LetterPage, LetterQuery};
 pub use outgoing::MessageJson;
 pub use reading::{Growth, Page, ReadQuery, Span, Start, Stored};
-pub use sending::{Batch, Receipt};
+pub use sending::{Receipt, SendBatch};
 pub use stats::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 pub use topics::{TopicInfo, TopicSettings, WhenFull};
 

@@ -17,6 +17,7 @@ pub(super) type Headers<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[schema(as = Message)]
 #[must_use]
+#[doc(hidden)]
 pub struct MessageJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<Cow<'a, str>>,

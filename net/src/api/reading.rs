@@ -4,16 +4,18 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 use std::time::SystemTime;
 
-use ferrylog::{QueueId, Record};
+use ferrylog::{Offset, QueueId, Record};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr};
 use utoipa::{IntoParams, ToSchema};
 
 use super::MessageJson;
+use super::number::Number;
 use super::text::{parse_time, time_text};
+use crate::{Code, Error};
 
 /// Which messages of a queue to read.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]
@@ -35,17 +37,20 @@ pub struct ReadQuery {
 #[non_exhaustive]
 pub enum Start {
     /// At this offset.
-    Offset(u64),
+    Offset(Offset),
     /// At the first message stamped this time or later.
     Time(SystemTime),
 }
 
 impl FromStr for Start {
-    type Err = &'static str;
+    type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        (text.parse().map(Self::Offset).or_else(|_| parse_time(text).map(Self::Time)))
-            .map_err(|_| "expected an offset, or a time with its zone such as 2026-03-01T12:00:00Z")
+        const EXPECTED: &str =
+            "expected an offset, or a time with its zone such as 2026-03-01T12:00:00Z";
+        let offset = text.parse().map(|number| Self::Offset(Offset(number)));
+        (offset.or_else(|_| parse_time(text).map(Self::Time)))
+            .map_err(|_| Error::new(Code::Invalid, EXPECTED))
     }
 }
 
@@ -67,9 +72,13 @@ pub struct Page {
     #[schema(value_type = Vec<MessageJson>)]
     pub messages: Vec<Stored>,
     /// The offset to go on from.
-    pub next: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub next: Offset,
     /// The offset after the queue's last message.
-    pub end: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub end: Offset,
     /// What it passed over because retention or a cap has removed it.
     pub removed: Option<Span>,
     /// What it passed over because it cannot be read.
@@ -78,11 +87,16 @@ pub struct Page {
 
 /// Offsets in a queue.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[non_exhaustive]
 pub struct Span {
     /// The first of them.
-    pub first: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub first: Offset,
     /// The one after the last.
-    pub end: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub end: Offset,
 }
 
 /// A message that has been read.
@@ -109,7 +123,7 @@ impl<'de> Deserialize<'de> for Stored {
 }
 
 /// A wait for any queue of a topic to grow.
-#[derive(Debug, Clone, Default, Serialize, Deserialize, IntoParams)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
 #[serde(default, deny_unknown_fields)]
 #[into_params(parameter_in = Query)]
 #[non_exhaustive]

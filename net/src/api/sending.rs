@@ -5,20 +5,21 @@ use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use ferrylog::{Appended, Message, MessageId};
+use ferrylog::{Appended, Message, MessageId, Offset, QueueId};
 use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr, Map, Same};
 use utoipa::ToSchema;
 
 use super::MessageFields;
+use super::number::Number;
 use super::text::Text;
 
 /// Messages for one topic.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 #[non_exhaustive]
-pub struct Batch {
+pub struct SendBatch {
     /// Up to 100,000. A key picks a message's queue, and those without one take turns.
     #[serde(with = "Messages")]
     #[schema(value_type = Vec<NewMessage>)]
@@ -31,8 +32,9 @@ pub struct Batch {
     #[serde(default)]
     pub atomic: bool,
     /// The queue for all of them, whatever their keys.
-    #[serde(default)]
-    pub queue: Option<u32>,
+    #[serde(default, with = "As::<Option<Number>>")]
+    #[schema(value_type = Option<u32>)]
+    pub queue: Option<QueueId>,
     /// How long they may wait on a topic that is full and blocks; a minute by default, and at most.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wait_ms: Option<u64>,
@@ -41,7 +43,7 @@ pub struct Batch {
     pub must_exist: bool,
 }
 
-impl Batch {
+impl SendBatch {
     /// The limit on its messages.
     pub const MAX_MESSAGES: usize = 100_000;
 
@@ -60,9 +62,13 @@ pub struct Receipt {
     #[schema(value_type = String)]
     pub id: MessageId,
     /// Its queue.
-    pub queue: u32,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u32)]
+    pub queue: QueueId,
     /// Its place in that queue.
-    pub offset: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub offset: Offset,
     /// Whether it repeated a dedup id, so that nothing was stored. The rest of the receipt is then
     /// the first message's.
     pub duplicate: bool,
@@ -70,7 +76,7 @@ pub struct Receipt {
 
 impl From<Appended> for Receipt {
     fn from(Appended { id, queue, offset, duplicate, .. }: Appended) -> Self {
-        Self { id, queue: queue.0, offset: offset.0, duplicate }
+        Self { id, queue, offset, duplicate }
     }
 }
 
@@ -173,7 +179,7 @@ impl<'de, Read: Deserialize<'de>, T: From<Read>> Visitor<'de> for BoundedList<Re
         let (mut items, mut messages) = (Vec::new(), 0);
         while let Some(item) = list.next_element::<Read>()? {
             messages += self.0(&item);
-            if messages > Batch::MAX_MESSAGES {
+            if messages > SendBatch::MAX_MESSAGES {
                 return Err(A::Error::custom("a request has at most 100,000 messages"));
             }
             items.push(item.into());

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{As, DisplayFromStr};
 use utoipa::ToSchema;
 
+use super::number::Number;
 use super::text::millis;
 
 /// A topic's figures. While it is in use, they are not all from the same instant.
@@ -38,11 +39,17 @@ pub struct TopicStats {
 #[non_exhaustive]
 pub struct QueueStats {
     /// The queue's number.
-    pub queue: u32,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u32)]
+    pub queue: QueueId,
     /// The oldest message kept.
-    pub first: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub first: Offset,
     /// The offset after the last message.
-    pub end: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub end: Offset,
 }
 
 /// A group's messages by status, over all queues.
@@ -72,11 +79,17 @@ pub struct GroupStats {
 #[non_exhaustive]
 pub struct Loss {
     /// Their queue.
-    pub queue: u32,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u32)]
+    pub queue: QueueId,
     /// They lie at this offset or later,
-    pub first: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub first: Offset,
     /// and before this one.
-    pub end: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub end: Offset,
     /// How many they are, exactly.
     pub messages: u64,
     /// What became of them.
@@ -90,11 +103,13 @@ pub struct Loss {
 pub enum LossCause {
     /// A cap removed them.
     Dropped,
+    /// Their records are damaged or missing.
+    Damaged,
     /// They were dead letters whose copies are damaged. The offsets are those of the copies.
     DamagedDeadLetters,
-    /// Their records are damaged or missing.
+    /// Something that only a later release knows.
     #[serde(other)]
-    Damaged,
+    Unknown,
 }
 
 /// The unfinished message that keeps a topic's oldest segment.
@@ -104,9 +119,13 @@ pub struct Pinned {
     /// The group that has not finished it.
     pub group: String,
     /// Its queue.
-    pub queue: u32,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u32)]
+    pub queue: QueueId,
     /// Its place there.
-    pub offset: u64,
+    #[serde(with = "As::<Number>")]
+    #[schema(value_type = u64)]
+    pub offset: Offset,
     /// Its id, unless it cannot be read.
     #[serde(with = "As::<Option<DisplayFromStr>>")]
     #[schema(value_type = Option<String>)]
@@ -119,9 +138,9 @@ pub struct Pinned {
 impl From<ferrylog::TopicStats> for TopicStats {
     fn from(topic: ferrylog::TopicStats) -> Self {
         let queue = |queue: &ferrylog::QueueStats| QueueStats {
-            queue: queue.queue.0,
-            first: queue.first.0,
-            end: queue.end.0,
+            queue: queue.queue,
+            first: queue.first,
+            end: queue.end,
         };
         Self {
             name: topic.name,
@@ -139,7 +158,7 @@ impl From<ferrylog::TopicStats> for TopicStats {
 
 impl From<&ferrylog::Queue> for QueueStats {
     fn from(queue: &ferrylog::Queue) -> Self {
-        Self { queue: queue.id().0, first: queue.first().0, end: queue.end().0 }
+        Self { queue: queue.id(), first: queue.first(), end: queue.end() }
     }
 }
 
@@ -164,10 +183,11 @@ impl From<&ferrylog::Loss> for Loss {
         let cause = match cause {
             ferrylog::LossCause::Dropped => LossCause::Dropped,
             ferrylog::LossCause::DamagedDeadLetters => LossCause::DamagedDeadLetters,
-            _ => LossCause::Damaged,
+            ferrylog::LossCause::Damaged => LossCause::Damaged,
+            _ => LossCause::Unknown,
         };
-        let (first, end) = (offsets.start.0, offsets.end.0);
-        Self { queue: queue.0, first, end, messages: *messages, cause }
+        let (first, end) = (offsets.start, offsets.end);
+        Self { queue: *queue, first, end, messages: *messages, cause }
     }
 }
 
@@ -177,23 +197,27 @@ impl Display for Loss {
             LossCause::Dropped => ferrylog::LossCause::Dropped,
             LossCause::DamagedDeadLetters => ferrylog::LossCause::DamagedDeadLetters,
             LossCause::Damaged => ferrylog::LossCause::Damaged,
+            LossCause::Unknown => {
+                let Self { queue, first, messages, .. } = self;
+                return write!(f, "queue {queue}, from offset {first}: {messages} lost");
+            }
         };
-        let offsets = Offset(self.first)..Offset(self.end);
-        ferrylog::Loss::new(QueueId(self.queue), offsets, self.messages, cause).fmt(f)
+        let offsets = self.first..self.end;
+        ferrylog::Loss::new(self.queue, offsets, self.messages, cause).fmt(f)
     }
 }
 
 impl From<&ferrylog::Pinned> for Pinned {
     fn from(pinned: &ferrylog::Pinned) -> Self {
         let ferrylog::Pinned { group, queue, offset, id, is_dead, .. } = pinned.clone();
-        Self { group, queue: queue.0, offset: offset.0, id, dead: is_dead }
+        Self { group, queue, offset, id, dead: is_dead }
     }
 }
 
 impl From<Pinned> for ferrylog::Pinned {
     fn from(Pinned { group, queue, offset, id, dead }: Pinned) -> Self {
         let mut pinned = Self::default();
-        (pinned.group, pinned.queue, pinned.offset) = (group, QueueId(queue), Offset(offset));
+        (pinned.group, pinned.queue, pinned.offset) = (group, queue, offset);
         (pinned.id, pinned.is_dead) = (id, dead);
         pinned
     }

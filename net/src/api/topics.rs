@@ -8,25 +8,27 @@ use serde_with::rust::double_option;
 use utoipa::openapi::{RefOr, Schema};
 use utoipa::{PartialSchema, ToSchema};
 
+use super::later::known_settings;
 use super::text::millis;
 
 const DEFAULT_BLOCK_FOR: Duration = Duration::from_secs(3);
 
 /// A topic and its settings.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(into = "TopicJson", try_from = "TopicJson")]
+#[serde(into = "TopicJson", from = "TopicJson")]
 #[non_exhaustive]
 pub struct TopicInfo {
     /// Its name.
     pub name: String,
-    /// Its settings. Across a network their durations are whole milliseconds.
+    /// Its settings. Across a network their durations are whole milliseconds, and one whose value
+    /// only a later release knows reads as its default.
     pub options: TopicOptions,
 }
 
 #[derive(Serialize, Deserialize)]
 struct TopicJson {
     name: String,
-    #[serde(flatten)]
+    #[serde(flatten, deserialize_with = "known_settings")]
     settings: TopicSettings,
 }
 
@@ -65,7 +67,7 @@ pub struct TopicSettings {
     /// The limit on a body, up to 63 MiB; 4 MiB by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 66_060_288)]
-    pub max_message_size: Option<usize>,
+    pub max_body_size: Option<usize>,
     /// A cap on all the topic's files, of at least 256 KiB a queue; none by default.
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
@@ -105,6 +107,7 @@ pub enum WhenFull {
     /// It waits, and then fails.
     Block,
     /// It removes the oldest segment, finished or not.
+    #[serde(alias = "drop_oldest")]
     DropOldest,
 }
 
@@ -115,19 +118,23 @@ impl TopicSettings {
     ///
     /// [`InvalidSetting`](ferrylog::Error::InvalidSetting) if the result cannot work.
     pub fn apply_to(&self, options: TopicOptions) -> ferrylog::Result<TopicOptions> {
+        let options = self.overlay(options.when_full(self.when_full(options.get_when_full())?));
+        options.check().map(|()| options)
+    }
+
+    /// All but what happens when it is full, and whatever the limits.
+    fn overlay(&self, mut options: TopicOptions) -> TopicOptions {
         let durability = |sync| if sync { Durability::Sync } else { Durability::Interval };
-        let mut options = options.when_full(self.when_full(options.get_when_full())?);
         options = self.queues.into_iter().fold(options, TopicOptions::queues);
         options = self.sync.map(durability).into_iter().fold(options, TopicOptions::durability);
         options = self.segment_size.into_iter().fold(options, TopicOptions::segment_bytes);
-        options = self.max_message_size.into_iter().fold(options, TopicOptions::max_body_bytes);
+        options = self.max_body_size.into_iter().fold(options, TopicOptions::max_body_bytes);
         options = self.max_size.into_iter().fold(options, TopicOptions::max_bytes);
         options = self.keep_for_ms.map(period).into_iter().fold(options, TopicOptions::keep_for);
         options =
             self.keep_size.map_or(options, |size| options.keep_bytes(size.unwrap_or(u64::MAX)));
         options = self.dedup_for_ms.map(period).into_iter().fold(options, TopicOptions::dedup_for);
-        options = self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids);
-        options.check().map(|()| options)
+        self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids)
     }
 
     /// Those that are not at their defaults. An older broker would refuse a setting that it does not
@@ -172,7 +179,7 @@ impl From<TopicOptions> for TopicSettings {
             queues: Some(options.get_queues()),
             sync: Some(options.get_durability() == Durability::Sync),
             segment_size: Some(options.get_segment_bytes()),
-            max_message_size: Some(options.get_max_body_bytes()),
+            max_body_size: Some(options.get_max_body_bytes()),
             max_size: Some(options.get_max_bytes()),
             when_full: Some(when_full),
             block_for_ms: Some(block_for),
@@ -204,10 +211,10 @@ impl From<TopicInfo> for TopicJson {
     }
 }
 
-impl TryFrom<TopicJson> for TopicInfo {
-    type Error = ferrylog::Error;
-
-    fn try_from(TopicJson { name, settings }: TopicJson) -> ferrylog::Result<Self> {
-        Ok(Self { name, options: settings.apply_to(TopicOptions::new())? })
+/// A later release may allow more than this one would.
+impl From<TopicJson> for TopicInfo {
+    fn from(TopicJson { name, settings }: TopicJson) -> Self {
+        let when_full = settings.when_full(Default::default()).unwrap_or_default();
+        Self { name, options: settings.overlay(TopicOptions::new().when_full(when_full)) }
     }
 }

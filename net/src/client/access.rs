@@ -12,9 +12,9 @@ use crate::access::sealed::Sealed;
 use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
 use crate::api::text::millis;
 use crate::api::{
-    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
-    Received, TopicInfo, TopicSettings, TopicStats,
+    Received, SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Code, Error, Result};
 
@@ -34,14 +34,15 @@ impl Client {
         self.call(Method::DELETE, path, NO_BODY, Duration::ZERO)
     }
 
-    fn send_at_once(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
-        if batch.messages.len() > Batch::MAX_MESSAGES {
+    fn send_at_once(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>> {
+        if batch.messages.len() > SendBatch::MAX_MESSAGES {
             return Err(Error::new(Code::TooLarge, "a request has at most 100,000 messages"));
         }
         check_messages(&batch.messages)?;
         let asks_for_sync =
             batch.messages.iter().any(|one| one.get_durability() == Durability::Sync);
-        let raised = (asks_for_sync && !batch.sync).then(|| Batch { sync: true, ..batch.clone() });
+        let raised =
+            (asks_for_sync && !batch.sync).then(|| SendBatch { sync: true, ..batch.clone() });
         let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
         let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
         if receipts.len() != batch.messages.len() {
@@ -105,7 +106,7 @@ impl Access for Client {
     }
 
     /// A batch that cannot go as a whole goes in parts, unless it is atomic.
-    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+    fn send(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>> {
         match self.send_at_once(topic, batch) {
             Err(error)
                 if matches!(error.code(), Code::TooLarge | Code::ContainsNul)
@@ -115,7 +116,7 @@ impl Access for Client {
             {
                 let (first, second) = batch.messages.split_at(batch.messages.len() / 2);
                 let send =
-                    |half: &[_]| self.send(topic, &Batch { messages: half.into(), ..*batch });
+                    |half: &[_]| self.send(topic, &SendBatch { messages: half.into(), ..*batch });
                 let receipts = send(first)?;
                 match send(second) {
                     Ok(more) => Ok([receipts, more].concat()),
@@ -176,7 +177,12 @@ impl Access for Client {
     }
 
     fn override_settings(&self, topic: &str, group: &str, settings: &GroupSettings) -> Result<()> {
-        self.call(Method::PUT, &group_path(topic, group, "/live")?, Some(settings), Duration::ZERO)
+        self.call(
+            Method::PUT,
+            &group_path(topic, group, "/settings")?,
+            Some(settings),
+            Duration::ZERO,
+        )
     }
 
     fn seek(&self, topic: &str, group: &str, to: Position) -> Result<GroupStats> {

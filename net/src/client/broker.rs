@@ -5,20 +5,18 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use ferrylog::broker::{Broker, Lookup, Origin, Parcel, Request};
-use ferrylog::{Appended, Durability, QueueId};
+use ferrylog::{Appended, Durability};
 use hyper::Method;
 
 use super::{Client, check_messages, encode, topic_path};
+use crate::api::error::LIMITED;
 use crate::api::parcels::{self, Answer, Answers, Call, Route};
 use crate::api::text::millis;
-use crate::api::{Batch, MAX_WAIT, Receipt, TopicInfo, TopicSettings};
+use crate::api::{MAX_WAIT, Receipt, SendBatch, TopicInfo, TopicSettings};
 use crate::{Code, Error, Result};
 
 /// Between attempts to reach a broker that may be restarting.
 const PAUSE: Duration = Duration::from_millis(50);
-/// What the engine's errors call the things that can be too large.
-const LIMITED: [&str; 7] =
-    ["message body", "key", "tag", "dedup id", "set of headers", "batch", "request"];
 
 impl Broker for Client {
     fn queue_count(&self, lookup: &Lookup) -> ferrylog::Result<u32> {
@@ -46,7 +44,7 @@ impl Broker for Client {
         let fits = |parcel: &&Parcel| {
             let is_first = messages == 0;
             messages += parcel.messages().len();
-            (is_first || messages <= Batch::MAX_MESSAGES)
+            (is_first || messages <= SendBatch::MAX_MESSAGES)
                 && check_messages(parcel.messages()).is_ok()
         };
         let fit = all.iter().take_while(fits).count();
@@ -66,8 +64,7 @@ impl Broker for Client {
                 }
             }
         };
-        let place =
-            |receipt: Receipt| Appended::new(receipt.id, QueueId(receipt.queue), receipt.duplicate);
+        let place = |receipt: Receipt| Appended::new(receipt.id, receipt.queue, receipt.duplicate);
         let convert = |answer: Answer| match answer {
             Answer::Receipts(receipts) => Ok(receipts.into_iter().map(place).collect()),
             Answer::Error(error) => Err(self.for_producer(error, request.topic())),
@@ -117,21 +114,20 @@ impl Client {
             Code::Invalid => Cause::InvalidSetting { setting: "request", rule: error.to_string() },
             Code::ContainsNul => Cause::ContainsNul { what: "message" },
             Code::TooLarge => Cause::TooLarge {
-                what: LIMITED.into_iter().find(|what| *what == limit.what).unwrap_or("message"),
+                what: (LIMITED.iter().find(|(name, _)| *name == limit.what))
+                    .map_or("message", |(_, words)| words),
                 bytes: size(limit.bytes.unwrap_or(0)),
                 limit: size(limit.max_bytes),
             },
             Code::TopicNotFound => Cause::TopicNotFound { topic },
-            Code::NoSuchQueue => Cause::NoSuchQueue { topic, detail: error.to_string() },
+            Code::QueueNotFound => Cause::QueueNotFound { topic, detail: error.to_string() },
             Code::TopicFull => {
                 let pinned = limit.pinned.map(|pinned| Box::new(pinned.into()));
                 Cause::TopicFull { topic, max_bytes: limit.max_bytes, pinned }
             }
             Code::DiskFull => Cause::DiskFull { action: "send to", path: self.name().into() },
             Code::Closed => Cause::Closed { what: "broker" },
-            Code::OutcomeUnknown => {
-                Cause::OutcomeUnknown { cause: self.unavailable(&error).into() }
-            }
+            Code::OutcomeUnknown => self.unavailable(&error).into_unknown(),
             _ => self.unavailable(&error),
         }
     }

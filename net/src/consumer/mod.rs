@@ -11,10 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrylog::{Failure, MessageId, Record};
+use ferrylog::{Failure, MessageId, Next, Position, QueueId, Record};
 use parking_lot::Mutex;
 
-use crate::api::{Fate, Leased, Loss, Receive};
+use crate::api::text::millis;
+use crate::api::{GroupSettings, Leased, Loss, Order, Receive};
 use crate::{Access, Error, Result};
 use held::Held;
 
@@ -63,18 +64,39 @@ struct Shared {
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Attempt<'a> {
-    /// The message's topic.
-    pub topic: &'a str,
-    /// The message, with its queue and the attempt's number.
-    pub message: &'a Leased,
-    /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
-    pub deadline: Instant,
+    consumer: &'a Consumer,
+    message: &'a Leased,
+    deadline: Instant,
     held: &'a Held,
 }
 
 impl Attempt<'_> {
+    /// The topic that the message is from.
+    pub fn topic(&self) -> &str {
+        &self.consumer.topic
+    }
+
+    /// The group that it is delivered to.
+    pub fn group(&self) -> &str {
+        &self.consumer.group
+    }
+
+    /// Its queue.
+    pub fn queue(&self) -> QueueId {
+        self.message.queue
+    }
+
+    /// Which attempt this is, from 1.
+    pub fn attempt(&self) -> u32 {
+        self.message.attempt
+    }
+
+    /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
+    pub fn deadline(&self) -> Instant {
+        self.deadline
+    }
+
     /// Whether its lease has ended, or could not be extended in time. The call should then stop,
     /// since the message may be with another consumer.
     pub fn is_cancelled(&self) -> bool {
@@ -95,16 +117,18 @@ impl Deref for Attempt<'_> {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each comment explains its fields")]
 pub enum Event<'a> {
-    /// A call has failed. There is no `fate` if the broker could not be told in time.
+    /// A call has failed. There is no `next` if the broker could not be told in time.
     #[non_exhaustive]
-    Failed { message: &'a Leased, reason: &'a str, fate: Option<Fate> },
+    Failed { message: &'a Leased, reason: &'a str, next: Option<Next> },
     /// A call succeeded, but the broker has not confirmed that, so its message may come again.
     #[non_exhaustive]
     TooLate { message: &'a Leased },
     /// The group has lost messages to a cap or to damage.
-    Lost(Loss),
+    #[non_exhaustive]
+    Lost { loss: Loss },
     /// The broker is away, and is being waited for. This is told once for each outage.
-    Outage(&'a Error),
+    #[non_exhaustive]
+    Outage { error: &'a Error },
 }
 
 /// Why a run has ended.
@@ -115,8 +139,7 @@ pub enum Ending {
     Stopped,
     /// It has finished as many messages as it was to.
     LimitReached,
-    /// The request asked to [drain](Receive::drain), and only messages that dead letters hold are
-    /// left.
+    /// It was to [drain](Consumer::drain), and only messages that dead letters hold are left.
     #[non_exhaustive]
     Drained {
         /// How many.
@@ -140,10 +163,42 @@ impl Consumer {
         }
     }
 
-    /// What it asks of the broker: the order, the tags, the group's settings and so on. It sets
-    /// `max`, `wait_ms`, `ack` and `max_retrying` by itself.
-    pub fn request(self, request: Receive) -> Self {
-        Self { request, ..self }
+    /// Which messages run one at a time; [`Order::Key`] by default. A group's consumers must agree.
+    pub fn order(mut self, order: Order) -> Self {
+        self.request.order = order;
+        self
+    }
+
+    /// Takes only the messages whose tag fits this expression, such as `paid || refunded`. The others
+    /// count as done. A group's consumers must agree.
+    pub fn tags(mut self, expression: impl Into<String>) -> Self {
+        self.request.tags = Some(expression.into());
+        self
+    }
+
+    /// Where the group starts if it is new; [`Position::Earliest`] by default.
+    pub fn start_at(mut self, start: Position) -> Self {
+        self.request.from = start;
+        self
+    }
+
+    /// The settings that it asks of the whole group, such as its attempts and backoff. Their timeout
+    /// is how long a lease lasts without word from this consumer.
+    pub fn group_settings(mut self, settings: GroupSettings) -> Self {
+        self.request.settings = settings;
+        self
+    }
+
+    /// Has its leases last at least this long, up to 12 hours, whatever the group's timeout.
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.request.lease_ms = Some(millis(lease));
+        self
+    }
+
+    /// Whether a run ends once every message is done, dead, or held behind a dead letter.
+    pub fn drain(mut self, drain: bool) -> Self {
+        self.request.drain = drain;
+        self
     }
 
     /// How many calls run at once, from 1 to 4,096; by default one for each core, and at least 4.
@@ -156,7 +211,7 @@ impl Consumer {
         Self { timeout: timeout.min(Duration::from_secs(1 << 30)), ..self }
     }
 
-    /// Ends once this many messages are done or dead by its calls, over all its runs. It waits for
+    /// Ends once this many messages are done or dead by its calls, over its runs one after another. It waits for
     /// the retry of one that has failed, rather than begin more than it is to finish.
     pub fn limit(self, messages: u64) -> Self {
         Self { limit: messages, ..self }
@@ -199,7 +254,7 @@ impl Consumer {
         run::run(self, broker, max.clamp(1, 4096) as u64, &handler)
     }
 
-    /// Has any run of it, or of a clone, start no more calls. That takes up to a quarter of a second.
+    /// Has any run of it, or of a clone, start no more calls, for good. That takes up to a quarter of a second.
     pub fn stop(&self) {
         self.shared.is_stopped.store(true, Ordering::SeqCst);
     }

@@ -9,12 +9,12 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferrylog::Failure;
+use ferrylog::{Failure, Next};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::held::Held;
 use super::{Attempt, Consumer, Ending, Event};
-use crate::api::{Fail, Leased, MAX_LEASE, Next, Receive, Received};
+use crate::api::{Fail, Leased, MAX_LEASE, Receive, Received};
 use crate::{Access, Code, Error, Result};
 
 /// A wait is never broken off, since a message might be on its way and would then cost an attempt.
@@ -69,7 +69,7 @@ pub(super) fn run(
         return Ok(Ending::Stopped);
     }
     // It takes nothing, but creates the group and has any refusal come before a thread starts.
-    run.receive(Receive { max: Some(0), ..consumer.request.clone() })?;
+    run.receive(Receive { limit: Some(0), ..consumer.request.clone() })?;
     thread::scope(|scope| {
         let start = |work: fn(&Run<'_>)| {
             let run = &run;
@@ -156,7 +156,7 @@ impl Run<'_> {
     fn ask(&self, done: &[Leased], claim: Claim) -> Result<Received> {
         let base = &self.consumer.request;
         let request = || Receive {
-            max: Some(claim.count as usize),
+            limit: Some(claim.count as usize),
             max_retrying: claim.max_retrying,
             wait_ms: if done.is_empty() { POLL.as_millis() as u64 } else { 0 },
             ack: done.iter().map(|done| done.lease).collect(),
@@ -168,7 +168,7 @@ impl Run<'_> {
 
     fn receive(&self, request: Receive) -> Result<Received> {
         let received = self.broker.receive(&self.consumer.topic, &self.consumer.group, &request)?;
-        received.losses.iter().for_each(|&loss| self.consumer.tell(Event::Lost(loss)));
+        received.losses.iter().for_each(|&loss| self.consumer.tell(Event::Lost { loss }));
         Ok(received)
     }
 
@@ -185,7 +185,7 @@ impl Run<'_> {
             drop(state);
             let Some(outage) = outage.filter(|_| waits) else { return result };
             if !was_in_outage {
-                self.consumer.tell(Event::Outage(outage));
+                self.consumer.tell(Event::Outage { error: outage });
             }
             thread::sleep(POLL);
         }
@@ -218,8 +218,8 @@ impl Run<'_> {
 
     /// Returns the messages that are done, and so are yet to be acknowledged.
     fn call(&self, messages: Vec<Leased>, deadline: Instant) -> Vec<Leased> {
-        let (topic, held) = (&self.consumer.topic, &self.held);
-        let attempts = messages.iter().map(|message| Attempt { topic, message, deadline, held });
+        let (consumer, held) = (self.consumer, &self.held);
+        let attempts = messages.iter().map(|message| Attempt { consumer, message, deadline, held });
         let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
         let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
         let outcomes = outcomes.into_iter().flatten().chain(repeat_with(|| Err(lack.into())));
@@ -253,9 +253,10 @@ impl Run<'_> {
         let answered = answered.map_err(|error| self.end(&mut self.state.lock(), Err(error)));
         let (fates, mut dead) = (answered.unwrap_or_default().fates, 0);
         for (message, _) in failed {
-            let fate = fates.iter().find(|fate| fate.lease == message.lease).copied();
-            self.consumer.tell(Event::Failed { message, reason: &fail.reason, fate });
-            if fate.is_some_and(|fate| matches!(fate.next, Next::Dead | Next::DeadAndHolding)) {
+            let fate = fates.iter().find(|fate| fate.lease == message.lease);
+            let next = fate.and_then(|fate| fate.decided());
+            self.consumer.tell(Event::Failed { message, reason: &fail.reason, next });
+            if matches!(next, Some(Next::Dead { .. })) {
                 dead += 1;
             } else if *limit < u64::MAX {
                 shared.failed.lock().insert(message.record.id());

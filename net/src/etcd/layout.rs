@@ -6,6 +6,7 @@ use std::thread;
 use std::time::Instant;
 
 use ferrylog::{TopicOptions, check_topic_name};
+use serde_json::Map;
 
 use super::Etcd;
 use super::gateway::Write;
@@ -79,9 +80,13 @@ impl Etcd {
                 options
             }
         };
-        let keys = holders.into_iter().map(|(name, queues)| Share { broker: name.into(), queues });
+        let keys = holders.into_iter().map(|(name, queues)| Share {
+            broker: name.into(),
+            queues,
+            later: Map::new(),
+        });
         let settings = TopicSettings::unusual(options);
-        Ok(Layout { keys: keys.collect(), settings, deleting: false })
+        Ok(Layout { keys: keys.collect(), settings, deleting: false, later: Map::new() })
     }
 
     /// What etcd has of a broker's topics may be a second old, so those that are alive are asked.

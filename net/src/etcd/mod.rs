@@ -21,6 +21,7 @@ use std::sync::Arc;
 use ferrylog::BrokerName;
 use parking_lot::Mutex;
 use serde::Serialize;
+use serde_with::{As, DisplayFromStr};
 
 use crate::{Client, Result, runtime};
 use gateway::Gateway;
@@ -61,7 +62,8 @@ struct Inner {
 #[non_exhaustive]
 pub struct BrokerInfo {
     /// Its name.
-    pub name: String,
+    #[serde(with = "As::<DisplayFromStr>")]
+    pub name: BrokerName,
     /// Where it listens, or last did.
     pub url: String,
     /// Whether its lease is running, and it is neither starting nor draining.
@@ -92,7 +94,7 @@ impl Etcd {
         let info = |(name, _): (&str, _)| {
             let Member { url } = view.get(MEMBERS, name)?;
             let topics = view.topics_of(name).map(|(topic, _)| topic.to_owned()).collect();
-            Some(BrokerInfo { name: name.to_owned(), url, alive: view.is_ready(name), topics })
+            Some(BrokerInfo { name: name.parse().ok()?, url, alive: view.is_ready(name), topics })
         };
         Ok(view.under(MEMBERS).filter_map(info).collect())
     }

@@ -50,12 +50,17 @@ pub(super) struct Layout {
     /// No broker is to make it again, and no producer to send to it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub deleting: bool,
+    /// What a later release has added, which a change must keep.
+    #[serde(flatten)]
+    pub later: Map<String, Value>,
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
 pub(super) struct Share {
     pub broker: String,
     pub queues: u32,
+    #[serde(flatten)]
+    pub later: Map<String, Value>,
 }
 
 /// A topic that a broker does have.

@@ -92,15 +92,14 @@ impl Relay {
         move |delivery| Box::pin(self.publish(&delivery, ahead_of(delivery.deadline())))
     }
 
-    /// Makes one attempt at each record, and blocks until no later than `deadline`. They are all
-    /// under way at once, and so keep no order among themselves.
-    pub fn publish_each<'r>(
-        &self,
-        records: impl IntoIterator<Item = &'r Record>,
-        deadline: Instant,
-    ) -> Vec<Result<(), Failure>> {
-        let deadline = ahead_of(deadline);
-        let calls = Vec::from_iter(records.into_iter().map(|one| self.publish(one, deadline)));
+    /// For [`Consumer::run_batches`](crate::Consumer::run_batches). It blocks until no later than
+    /// their deadline. They are all under way at once, and so keep no order among themselves.
+    #[cfg(feature = "api")]
+    pub fn publish_each(&self, attempts: &[crate::Attempt<'_>]) -> Vec<Result<(), Failure>> {
+        let Some(deadline) = attempts.first().map(|first| ahead_of(first.deadline())) else {
+            return Vec::new();
+        };
+        let calls = Vec::from_iter(attempts.iter().map(|one| self.publish(one, deadline)));
         // The last first, which saves waking this thread for each.
         let mut outcomes = Vec::from_iter(calls.into_iter().rev().map(pollster::block_on));
         outcomes.reverse();

@@ -9,7 +9,8 @@ use serde::de::DeserializeOwned;
 use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::{HttpOptions, Memory};
+use super::HttpOptions;
+use crate::service::memory::Memory;
 use crate::{Code, Error, Result};
 
 const LEAST_BYTES_A_SECOND: usize = 64 << 10;
@@ -21,8 +22,8 @@ pub(super) struct Intake {
 }
 
 impl Intake {
-    pub fn new(&HttpOptions { max_body_bytes, patience, .. }: &HttpOptions) -> Self {
-        Self { max_bytes: max_body_bytes, patience }
+    pub fn new(&HttpOptions { max_request_bytes, client_timeout, .. }: &HttpOptions) -> Self {
+        Self { max_bytes: max_request_bytes, patience: client_timeout }
     }
 
     /// Room is taken as the bytes come, so that announcing a size costs the others nothing.

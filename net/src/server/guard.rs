@@ -13,8 +13,9 @@ use axum::response::{IntoResponse, Response};
 use percent_encoding::percent_decode_str;
 use subtle::ConstantTimeEq;
 
+use super::HttpOptions;
 use super::body::{self, Intake};
-use super::{HttpOptions, reply};
+use super::reply::{self, Refusal};
 use crate::api::BROKER_HEADER;
 use crate::{Code, Error, Result, Service, Token};
 
@@ -40,7 +41,7 @@ pub(super) async fn admit(
         Ok((bytes, _room)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
         Err(refusal) => {
             body::discard(body);
-            refusal.into_response()
+            Refusal(refusal).into_response()
         }
     };
     core.metrics.count_request(route, response.status());
@@ -77,12 +78,23 @@ impl Guard {
         if header(BROKER_HEADER).is_some_and(|name| self.service.0.name.as_deref() != Some(name)) {
             return Err(Error::new(Code::Closed, "another broker has this address now"));
         }
+        // Passing over it could turn `?dry_run=true` into a purge, now or for a newer client.
+        if head.uri.query().is_some_and(|query| !query.is_empty()) && !takes_query(head) {
+            return Err(Error::new(Code::Invalid, "this request takes no query; use its body"));
+        }
         // The parser would replace such bytes, and so change a key.
         if percent_decode_str(head.uri.query().unwrap_or("")).decode_utf8().is_err() {
             return Err(Error::new(Code::Invalid, "the query is not UTF-8"));
         }
         Ok(())
     }
+}
+
+/// Those that do take one refuse a parameter that they do not know. Monitors may add any.
+fn takes_query(head: &Parts) -> bool {
+    let Some(route) = head.extensions.get::<MatchedPath>() else { return true };
+    let ends = ["/messages", "/queues", "/dead", "/health", "/metrics", "/openapi.json"];
+    ends.iter().any(|end| route.as_str().ends_with(end))
 }
 
 fn is_loopback(host: &str) -> bool {

@@ -17,6 +17,7 @@ use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::reply::Refusal;
 use super::{HttpOptions, body};
 use crate::{Code, Error, Result, Service, runtime};
 
@@ -93,7 +94,7 @@ async fn accept(
     let refuse = async move |request: axum::extract::Request| {
         body::discard(request.into_body());
         let refusal = format!("the broker has {limit} connections, which is its limit");
-        ([(CONNECTION, "close")], Error::new(Code::Busy, refusal))
+        ([(CONNECTION, "close")], Refusal(Error::new(Code::Busy, refusal)))
     };
     loop {
         let stream = match socket.next().await {
@@ -107,7 +108,7 @@ async fn accept(
         };
         let (options, stop) = (options.clone(), stop.clone());
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let router = router.get_or_insert_with(|| service.router(&options)).clone();
+            let router = router.get_or_insert_with(|| service.routes(&options)).clone();
             let served = async move { (greet(stream, router, &options, stop).await, place) };
             service.0.connections.spawn(served);
         } else if let Ok(place) = refusals.clone().try_acquire_owned() {
@@ -125,28 +126,31 @@ async fn greet(
     stop: CancellationToken,
 ) {
     let mut stream = TimeoutWriter::new(stream);
-    stream.set_timeout(Some(options.patience));
+    stream.set_timeout(Some(options.client_timeout));
     let stream = Box::pin(stream);
     #[cfg(feature = "tls")]
     if let Some(identity) = &options.identity {
-        let handshake = timeout(options.patience, identity.acceptor.accept(stream));
+        let handshake = timeout(options.client_timeout, identity.acceptor.accept(stream));
         if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
-            serve(stream, router, options.patience, stop).await;
+            serve(stream, router, options.client_timeout, stop).await;
         }
         return;
     }
-    serve(stream, router, options.patience, stop).await;
+    serve(stream, router, options.client_timeout, stop).await;
 }
 
 /// A connection's errors are its client's affair.
 async fn serve(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
-    patience: Duration,
+    client_timeout: Duration,
     stop: CancellationToken,
 ) {
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(patience).max_buf_size(MAX_HEAD_BYTES);
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(client_timeout)
+        .max_buf_size(MAX_HEAD_BYTES);
     // Or it might copy a reply, which would then not be counted.
     builder.writev(true);
     let mut connection =

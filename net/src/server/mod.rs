@@ -3,8 +3,6 @@
 mod body;
 mod guard;
 mod listener;
-mod memory;
-mod metrics;
 mod openapi;
 mod options;
 mod reply;
@@ -12,20 +10,24 @@ mod routes;
 #[cfg(unix)]
 mod share;
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router, middleware};
+use axum::{BoxError, Json, Router, middleware};
+use bytes::Bytes;
+use hyper::Request;
+use hyper::body::Body;
 use serde::Serialize;
 
+use crate::runtime::blocking;
 use crate::service::{Core, RoomWait, Step};
-use crate::{Access, Code, Error, Result, Service};
+use crate::{Access, Result, Service};
 use guard::Guard;
 pub use listener::Listener;
-pub(crate) use memory::Memory;
-pub(crate) use metrics::Metrics;
 pub use options::HttpOptions;
+use reply::Reply;
 
 /// What each route is given.
 #[derive(Clone)]
@@ -38,16 +40,16 @@ impl Context {
     async fn run<T: Send + 'static>(
         &self,
         work: impl FnOnce(&dyn Access) -> Result<T> + Send + 'static,
-    ) -> Result<T> {
+    ) -> Reply<T> {
         let service = self.service.clone();
-        blocking(move || work(&service)).await
+        Ok(blocking(move || work(&service)).await?)
     }
 
     /// The same for a reply with messages, which is encoded there too.
     async fn run_for_page<T: Serialize>(
         &self,
         work: impl FnOnce(&dyn Access) -> Result<T> + Send + 'static,
-    ) -> Result<Response> {
+    ) -> Reply<Response> {
         let _turn = self.service.0.memory.turn_for_page().await?;
         self.run(|access| Ok(Json(work(access)?).into_response())).await
     }
@@ -56,7 +58,7 @@ impl Context {
     async fn run_send(
         &self,
         mut try_once: impl FnMut(&Core, &mut RoomWait) -> Result<Step<Response>> + Send + 'static,
-    ) -> Result<Response> {
+    ) -> Reply<Response> {
         let mut wait = RoomWait::new();
         loop {
             let core = self.service.0.clone();
@@ -71,19 +73,31 @@ impl Context {
     }
 }
 
-pub(crate) async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    let done = tokio::task::spawn_blocking(work).await;
-    done.map_err(|cause| Error::new(Code::OutcomeUnknown, format!("it was cut short: {cause}")))?
-}
-
 impl Service {
-    /// The API as an axum router, to merge into or nest in your own.
+    /// The API as a `tower` service, to mount in a server of your own. With axum, that is
+    /// `Router::nest_service`.
     ///
     /// It checks the token, the origin, the host and the size and pace of bodies. The address, TLS
-    /// and the limits on connections are then for your server to see to.
-    pub fn router(&self, options: &HttpOptions) -> Router {
+    /// and the limits on connections are then for your server to see to. It needs a tokio runtime.
+    pub fn router<B>(
+        &self,
+        options: &HttpOptions,
+    ) -> impl tower_service::Service<
+        Request<B>,
+        Response = Response<impl Body<Data = Bytes, Error: Into<BoxError>> + Send + use<B>>,
+        Error = Infallible,
+        Future: Send,
+    > + Clone
+    + Send
+    + Sync
+    + use<B>
+    where
+        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
+    {
+        self.routes(options)
+    }
+
+    fn routes(&self, options: &HttpOptions) -> Router {
         let guard = Arc::new(Guard::new(self.clone(), options.clone()));
         openapi::describe(routes::all())
             .layer(middleware::from_fn_with_state(guard, guard::admit))

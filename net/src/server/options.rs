@@ -11,9 +11,9 @@ use crate::Token;
 pub struct HttpOptions {
     pub(super) token: Option<Token>,
     pub(super) is_guarded_elsewhere: bool,
-    pub(super) max_body_bytes: usize,
+    pub(super) max_request_bytes: usize,
     pub(super) max_connections: usize,
-    pub(super) patience: Duration,
+    pub(super) client_timeout: Duration,
     #[cfg(feature = "tls")]
     pub(super) identity: Option<crate::Identity>,
 }
@@ -23,9 +23,9 @@ impl Default for HttpOptions {
         Self {
             token: None,
             is_guarded_elsewhere: false,
-            max_body_bytes: 16 << 20,
+            max_request_bytes: 16 << 20,
             max_connections: 4096,
-            patience: Duration::from_secs(10),
+            client_timeout: Duration::from_secs(10),
             #[cfg(feature = "tls")]
             identity: None,
         }
@@ -50,8 +50,8 @@ impl HttpOptions {
     }
 
     /// The limit on a request's body, up to 256 MiB; 16 MiB by default.
-    pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes: max_body_bytes.min(super::memory::MAX_BYTES), ..self }
+    pub fn max_request_bytes(self, max_request_bytes: usize) -> Self {
+        Self { max_request_bytes: max_request_bytes.min(crate::service::memory::MAX_BYTES), ..self }
     }
 
     /// The limit on a listener's connections, up to a million; 4,096 by default.
@@ -62,8 +62,8 @@ impl HttpOptions {
     /// How long a client may take to send a request's head, may leave a reply unread, and may keep
     /// a connection idle; 10 s by default, and at most an hour. A body gets as long again, and a
     /// second for each 64 KiB that arrives.
-    pub fn patience(self, patience: Duration) -> Self {
-        Self { patience: patience.min(Duration::from_secs(3600)), ..self }
+    pub fn client_timeout(self, client_timeout: Duration) -> Self {
+        Self { client_timeout: client_timeout.min(Duration::from_secs(3600)), ..self }
     }
 
     /// Has a listener speak HTTPS.

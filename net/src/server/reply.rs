@@ -7,24 +7,37 @@ use axum::http::header::{
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 
-use super::Memory;
+use crate::service::memory::Memory;
 use crate::{Code, Error};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
-impl IntoResponse for Error {
+/// What a route returns.
+pub(super) type Reply<T> = Result<T, Refusal>;
+
+/// An error that axum can send. It is a type apart, which keeps axum out of the crate's API.
+pub(super) struct Refusal(pub Error);
+
+impl From<Error> for Refusal {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl IntoResponse for Refusal {
     fn into_response(self) -> Response {
-        let header = match self.code() {
+        let Self(error) = self;
+        let header = match error.code() {
             Code::Unauthorized => Some([(WWW_AUTHENTICATE, "Bearer")]),
             Code::Busy | Code::Closed | Code::TopicFull => Some([(RETRY_AFTER, "1")]),
             Code::TooSlow => Some([(CONNECTION, "close")]),
             _ => None,
         };
-        let status = status(self.code());
+        let status = status(error.code());
         if matches!(status, StatusCode::INTERNAL_SERVER_ERROR | StatusCode::INSUFFICIENT_STORAGE) {
-            tracing::error!(error = self.to_string(), "a request failed");
+            tracing::error!(error = error.to_string(), "a request failed");
         }
-        (status, header, Json(self)).into_response()
+        (status, header, Json(error)).into_response()
     }
 }
 
@@ -33,10 +46,10 @@ fn status(code: Code) -> StatusCode {
         Code::Invalid | Code::ContainsNul => StatusCode::BAD_REQUEST,
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
-        Code::NoSuchRoute
+        Code::PathNotFound
         | Code::TopicNotFound
         | Code::GroupNotFound
-        | Code::NoSuchQueue
+        | Code::QueueNotFound
         | Code::LetterNotFound => StatusCode::NOT_FOUND,
         Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
         Code::Conflict | Code::GroupInUse => StatusCode::CONFLICT,
@@ -59,7 +72,7 @@ pub(super) async fn finish(response: Response, memory: &Memory) -> Response {
     }
     let error = match head.status {
         StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {
-            Error::new(Code::NoSuchRoute, "there is no such request; /openapi.json lists them")
+            Error::new(Code::PathNotFound, "there is no such request; /openapi.json lists them")
         }
         _ => Error::new(Code::Invalid, String::from_utf8_lossy(&bytes)),
     };

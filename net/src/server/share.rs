@@ -35,7 +35,8 @@ impl Service {
             Error::new(Code::Failed, format!("cannot listen on {}: {cause}", path.display()))
         })?;
         // A command that is suspended in its terminal keeps its connection.
-        let options = HttpOptions::new().max_body_bytes(MAX_BODY_BYTES).patience(Duration::MAX);
+        let options =
+            HttpOptions::new().max_request_bytes(MAX_BODY_BYTES).client_timeout(Duration::MAX);
         let mut listener = self.accept_from(socket, options);
         listener._file = Some(SocketFile(store.clone()));
         Ok(listener)

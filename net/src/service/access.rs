@@ -7,9 +7,9 @@ use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 use super::{RoomWait, Service, Step, Thread, letters, reading};
 use crate::access::sealed::Sealed;
 use crate::api::{
-    Answered, Batch, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    TopicInfo, TopicSettings, TopicStats,
+    SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Result, runtime};
 
@@ -63,7 +63,7 @@ impl Access for Service {
         Ok(self.0.store.topic(topic)?.stats()?.into())
     }
 
-    fn send(&self, topic: &str, batch: &Batch) -> Result<Vec<Receipt>> {
+    fn send(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>> {
         let (mut stored, mut wait) = (Vec::new(), RoomWait::new());
         loop {
             match self.0.try_send(topic, batch, &mut stored, &mut wait)? {

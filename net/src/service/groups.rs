@@ -126,7 +126,7 @@ impl Groups {
         drop(slot);
         let running = match handle.map(|handle| handle.stats()) {
             None | Some(Err(ferrylog::Error::Closed { .. })) => None,
-            Some(stats) => Some(Running::from(stats?)),
+            Some(stats) => Some(Running::of(stats?)),
         };
         let running = running.map(|running| match attendance {
             Some(Attendance { visits, is_paused, .. }) => {

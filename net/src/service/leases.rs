@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use ferrylog::{Failure, Lease};
 use parking_lot::{Condvar, Mutex};
 
-use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE, Next};
+use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE};
 use crate::{Result, runtime};
 
 /// How often expired leases are looked for while any is out. The engine ends them on time by
@@ -87,13 +87,7 @@ impl Leases {
         let mut answered = Answered::default();
         for (token, lease) in taken {
             match lease.map_or(Err(ferrylog::Error::LeaseExpired), &give) {
-                Ok(next) => {
-                    answered.fates.extend(next.map(Next::of).map(|(next, after_ms)| Fate {
-                        lease: token,
-                        next,
-                        after_ms,
-                    }))
-                }
+                Ok(next) => answered.fates.extend(next.map(|next| Fate::of(token, next))),
                 Err(ferrylog::Error::LeaseExpired) => answered.expired.push(token),
                 Err(error) => return Err(error.into()),
             }

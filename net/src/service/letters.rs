@@ -7,7 +7,7 @@ use std::str::FromStr;
 use ferrylog::{DeadLetter, Group, MessageId, Offset, QueueId};
 
 use super::{MAX_REPLY_BYTES, page_size, weight};
-use crate::api::{Changed, Letter, LetterFilter, LetterPage, LetterQuery};
+use crate::api::{self, Changed, DamagedLetters, LetterFilter, LetterPage, LetterQuery};
 use crate::{Code, Error, Result};
 
 /// A place in the list. Within a queue, messages that have no copy yet come first.
@@ -52,7 +52,7 @@ pub(super) fn page(group: &Group, queues: u32, query: &LetterQuery) -> Result<Le
     });
     let (mut page, mut bytes) = (LetterPage::default(), 0);
     for found in letters {
-        let Some(letter) = past_damage(found, &mut page.damage)? else { continue };
+        let Some(letter) = past_damage(found, &mut page.damaged)? else { continue };
         let at = Cursor::at(&letter);
         if at < from {
             continue;
@@ -64,7 +64,7 @@ pub(super) fn page(group: &Group, queues: u32, query: &LetterQuery) -> Result<Le
         let DeadLetter { record, queue, verdict, .. } = letter;
         bytes += weight(&record) + verdict.reason.len();
         let (attempts, reason) = (verdict.attempts, verdict.reason);
-        page.letters.push(Letter { record, queue, attempts, reason });
+        page.letters.push(api::DeadLetter { record, queue, attempts, reason });
     }
     Ok(page)
 }
@@ -79,7 +79,7 @@ pub(super) fn change(
     let (picks, mut changed) = (filter.picker(), Changed::default());
     let mut unmatched: HashSet<MessageId> = filter.ids.iter().flatten().copied().collect();
     for found in group.dead_letters() {
-        if let Some(DeadLetter { record, .. }) = past_damage(found, &mut changed.damage)?
+        if let Some(DeadLetter { record, .. }) = past_damage(found, &mut changed.damaged)?
             && picks(&record)
         {
             unmatched.remove(&record.id());
@@ -100,11 +100,13 @@ pub(super) fn change(
 
 fn past_damage(
     found: ferrylog::Result<DeadLetter>,
-    damage: &mut Vec<String>,
+    damaged: &mut Vec<DamagedLetters>,
 ) -> Result<Option<DeadLetter>> {
     match found {
         // The offsets are places in the log of letters, so only its file makes sense of them.
-        Err(error @ ferrylog::Error::DamagedRecords { .. }) => damage.push(error.to_string()),
+        Err(error @ ferrylog::Error::DamagedRecords { .. }) => {
+            damaged.push(DamagedLetters { message: error.to_string() })
+        }
         found => return Ok(Some(found?)),
     }
     Ok(None)

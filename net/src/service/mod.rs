@@ -1,10 +1,12 @@
-//! A store's API, apart from HTTP.
+//! A store's API, and what its requests have in common. `server` puts it on HTTP.
 
 mod access;
 mod groups;
 mod leases;
 mod letters;
 mod managed;
+pub(crate) mod memory;
+pub(crate) mod metrics;
 mod pulled;
 mod reading;
 mod receiving;
@@ -23,10 +25,11 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::MAX_WAIT;
-use crate::server::{Memory, Metrics};
 use crate::{Code, Error, Result, runtime};
 use groups::{Groups, Prepare};
 pub use managed::Managed;
+use memory::Memory;
+use metrics::Metrics;
 pub(crate) use receiving::Thread;
 use repeats::Repeats;
 pub(crate) use room::{RoomWait, Step};

@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::task::{Poll, Waker};
 
-use ferrylog::{Offset, Queue, Record, Tags, Topic};
+use ferrylog::{Queue, Record, Tags, Topic};
 
 use super::{Core, MAX_REPLY_BYTES, bounded_wait, page_size, weight};
 use crate::Result;
@@ -20,7 +20,7 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
     };
     let mut next = match query.from {
         None => queue.first(),
-        Some(Start::Offset(offset)) => Offset(offset),
+        Some(Start::Offset(offset)) => offset,
         Some(Start::Time(time)) => queue.offset_at(time)?,
     };
     let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(next), 0);
@@ -33,7 +33,7 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         // A gap that a repair left is old news, and is not told.
         let kept_from = found.unwrap_or(reader.offset()).min(queue.first());
         if next < kept_from {
-            page.removed = Some(Span { first: next.0, end: kept_from.0 });
+            page.removed = Some(Span { first: next, end: kept_from });
         }
         next = reader.offset();
         match read {
@@ -44,7 +44,7 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
             }
             Ok(Some(_)) => {}
             Err(ferrylog::Error::DamagedRecords { offsets, .. }) => {
-                page.damaged.push(Span { first: offsets.start.0, end: offsets.end.0 });
+                page.damaged.push(Span { first: offsets.start, end: offsets.end });
                 next = offsets.end;
                 reader.seek(next);
             }
@@ -57,7 +57,7 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
             break;
         }
     }
-    Ok(Page { next: next.0, end: queue.end().0, ..page })
+    Ok(Page { next, end: queue.end(), ..page })
 }
 
 pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {
@@ -69,7 +69,7 @@ impl Core {
         self.check_takes_work()?;
         let watched = self.store.topic(topic)?;
         let queues = extents(&watched);
-        if growth.total != Some(queues.iter().map(|queue| queue.end).sum()) {
+        if growth.total != Some(queues.iter().map(|queue| queue.end.0).sum()) {
             return Ok(queues);
         }
         let mut watch = Watch { topic: &watched, waker: None };
@@ -91,7 +91,7 @@ impl Watch<'_> {
         self.withdraw();
         let waker = self.waker.insert(waker.clone());
         let mut queues = self.topic.queues().iter().zip(seen);
-        let must_wait = queues.all(|(queue, seen)| queue.watch(Offset(seen.end), waker));
+        let must_wait = queues.all(|(queue, seen)| queue.watch(seen.end, waker));
         if must_wait { Poll::Pending } else { Poll::Ready(()) }
     }
 

@@ -11,7 +11,7 @@ use super::pulled::{Pulled, Visit};
 use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait, weight};
 use crate::api::text::millis;
 use crate::api::{Drained, MAX_LEASE, Receive, Received};
-use crate::server::blocking;
+use crate::runtime::blocking;
 use crate::{Error, Result};
 
 /// A request that wants only retries cannot wait in line, where it might be woken for any message.
@@ -40,7 +40,7 @@ impl Service {
             Thread::Another => blocking(begin).await,
         }?;
         let Some(pulled) = pulled else { return Ok(received) };
-        if received.messages.is_empty() && request.max != Some(0) {
+        if received.messages.is_empty() && request.limit != Some(0) {
             self.0.wait(&pulled, &request, &mut received).await?;
         }
         received.losses = mem::take(&mut pulled.untold_losses.lock());
@@ -117,7 +117,7 @@ impl Core {
         mut next: impl FnMut() -> ferrylog::Result<Option<Lease>>,
     ) -> Result<()> {
         let (mut leases, mut bytes): (Vec<Lease>, usize) = (Vec::new(), 0);
-        while leases.len() < request.max.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
+        while leases.len() < request.limit.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
             let lease = match next() {
                 Ok(Some(lease)) => lease,
                 Err(error) if leases.is_empty() => return Err(error.into()),

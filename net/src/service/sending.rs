@@ -6,17 +6,17 @@ use std::mem;
 use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
 use super::{Core, RoomWait, Step};
-use crate::api::{Batch, Receipt};
+use crate::api::{Receipt, SendBatch};
 use crate::{Error, Result};
 
-fn target(topic: &str, queue: Option<u32>) -> Target<'_> {
-    queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, QueueId(queue)))
+fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
+    queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, queue))
 }
 
 fn append(
     producer: &Producer,
     topic: &str,
-    batch: &Batch,
+    batch: &SendBatch,
     stored: &mut Vec<Receipt>,
 ) -> Result<()> {
     stored.reserve(batch.messages.len() - stored.len());
@@ -37,7 +37,7 @@ impl Core {
     pub fn try_send(
         &self,
         topic: &str,
-        batch: &Batch,
+        batch: &SendBatch,
         stored: &mut Vec<Receipt>,
         wait: &mut RoomWait,
     ) -> Result<Step<Vec<Receipt>>> {
@@ -63,7 +63,12 @@ impl Core {
         }
     }
 
-    fn sync_if_owed(&self, topic: &str, batch: &Batch, stored: &[Receipt]) -> ferrylog::Result<()> {
+    fn sync_if_owed(
+        &self,
+        topic: &str,
+        batch: &SendBatch,
+        stored: &[Receipt],
+    ) -> ferrylog::Result<()> {
         let topic = match self.store.topic(topic) {
             _ if stored.is_empty() => return Ok(()),
             // They have gone with it.
@@ -77,7 +82,7 @@ impl Core {
         {
             return Ok(());
         }
-        let queues = BTreeSet::from_iter(stored.iter().map(|receipt| QueueId(receipt.queue)));
+        let queues = BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue));
         topic.sync_each(&Vec::from_iter(queues)).into_iter().collect()
     }
 
@@ -85,7 +90,7 @@ impl Core {
     pub async fn send_one(
         &self,
         topic: &str,
-        queue: Option<u32>,
+        queue: Option<QueueId>,
         message: Message<'_>,
     ) -> Result<Receipt> {
         let mut wait = RoomWait::new();

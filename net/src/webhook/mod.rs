@@ -97,19 +97,16 @@ impl Webhook {
     /// For [`Dispatcher::subscribe`](ferrylog::Dispatcher::subscribe).
     pub fn handler(self) -> impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static {
         move |delivery| {
-            self.post(delivery, delivery.topic(), delivery.attempt(), delivery.deadline())
+            let (topic, attempt) = (delivery.topic(), delivery.attempt());
+            runtime::block_on(self.call(delivery, topic, attempt, delivery.deadline()))?
         }
     }
 
-    /// Makes one attempt, and blocks until no later than `deadline`.
-    pub fn post(
-        &self,
-        record: &Record,
-        topic: &str,
-        attempt: u32,
-        deadline: Instant,
-    ) -> Result<(), Failure> {
-        runtime::block_on(self.call(record, topic, attempt, deadline))?
+    /// For a [`Consumer`](crate::Consumer)'s handler. It blocks until no later than the deadline.
+    #[cfg(feature = "api")]
+    pub fn post(&self, attempt: &crate::Attempt<'_>) -> Result<(), Failure> {
+        let (topic, number) = (attempt.topic(), attempt.attempt());
+        runtime::block_on(self.call(attempt, topic, number, attempt.deadline()))?
     }
 
     async fn call(

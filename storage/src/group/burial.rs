@@ -47,7 +47,7 @@ impl Ledger {
 
     /// Replaces a redriven letter with one that has this verdict.
     pub fn bury_again(&self, copy: Offset, verdict: &Verdict) -> Result<Offset> {
-        let old = self.letter(copy)?.ok_or(Error::NoSuchOffset { offset: copy })?;
+        let old = self.letter(copy)?.ok_or(Error::OffsetNotFound { offset: copy })?;
         let rounds = old.rounds.saturating_add(1);
         self.bury_as(&DeadLetter { verdict: verdict.clone(), rounds, replaces: Some(copy), ..old })
     }
@@ -72,7 +72,7 @@ impl Ledger {
                 // It has been counted as lost or has its letter, and must not be counted twice.
                 let (index, offset) = self.place_of(source)?;
                 if index.get(offset)?.is_finished() {
-                    return Err(Error::NoSuchOffset { offset });
+                    return Err(Error::OffsetNotFound { offset });
                 }
                 self.status.log.context.reserve.draw(need, || {
                     let log = &self.letters()?.log;

@@ -76,7 +76,7 @@ impl Progress {
     ///
     /// # Errors
     ///
-    /// [`Error::NoSuchOffset`] beyond the queue's end. [`Error::DiskFull`] if even the store's
+    /// [`Error::OffsetNotFound`] beyond the queue's end. [`Error::DiskFull`] if even the store's
     /// reserve is spent.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
@@ -105,7 +105,7 @@ impl Progress {
     /// [`Status::Dead`]. Returns the offset of the copy.
     ///
     /// If there is no room for the copy, mark the message [`Status::Condemned`]. If it is finished
-    /// or lost, the error is [`Error::NoSuchOffset`].
+    /// or lost, the error is [`Error::OffsetNotFound`].
     pub fn bury(&self, record: &Record, verdict: &Verdict) -> Result<Offset> {
         self.queue.with_room(|| self.ledger.bury(record, verdict))
     }

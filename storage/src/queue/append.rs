@@ -73,7 +73,7 @@ impl Queue {
         if asked.dedup {
             let appended = self.append_unless_repeated(drafts(messages), options)?.next();
             // A batch has a place for each of its messages.
-            return appended.ok_or_else(|| Error::NoSuchOffset { offset: self.end() });
+            return appended.ok_or_else(|| Error::OffsetNotFound { offset: self.end() });
         }
         let (id, _) = self.append_all(drafts(messages), options)?;
         Ok(Appended::new(id, self.id, false))

@@ -116,7 +116,7 @@ impl Files {
 
     #[inline(never)]
     fn locate(&mut self, log: &Log, offset: Offset) -> Result<usize> {
-        let span = log.span(offset).ok_or(Error::NoSuchOffset { offset })?;
+        let span = log.span(offset).ok_or(Error::OffsetNotFound { offset })?;
         let name = span.name;
         if let Some(index) = self.mapped.iter().position(|file| file.name == name) {
             self.mapped[index].end = span.offsets.end;

@@ -57,7 +57,7 @@ impl Topic {
     /// The queue with this number.
     #[inline]
     pub fn queue(&self, id: QueueId) -> Result<&Queue> {
-        self.queues.get(id.index()).ok_or_else(|| Error::NoSuchQueue {
+        self.queues.get(id.index()).ok_or_else(|| Error::QueueNotFound {
             topic: self.name().to_owned(),
             detail: format!("it has {}, and so no queue {id}", self.queues.len()),
         })

@@ -97,5 +97,5 @@ fn a_made_up_batch_tells_which_messages_were_failed() {
     assert_eq!(batch.iter().map(label).collect::<Vec<_>>(), ["a#1", "b#1"]);
     batch.fail(1, Failure::reject("malformed"));
     let failed = batch.into_failures().into_iter().map(|(index, failure)| (index, failure.kind()));
-    assert_eq!(Vec::from_iter(failed), [(1, FailureKind::Rejected)]);
+    assert_eq!(Vec::from_iter(failed), [(1, FailureKind::Reject)]);
 }

@@ -57,7 +57,7 @@ fn a_letter_that_two_threads_bury_again_is_replaced_once() {
             progress.bury_again(copy, &verdict()).err()
         };
         let errors: Vec<Error> = copies.iter().filter_map(bury_again).collect();
-        errors.iter().all(|error| matches!(error, Error::NoSuchOffset { .. }))
+        errors.iter().all(|error| matches!(error, Error::OffsetNotFound { .. }))
     };
     thread::scope(|scope| {
         scope.spawn(|| assert!(bury_all_again()));

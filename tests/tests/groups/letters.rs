@@ -68,7 +68,7 @@ fn a_redriven_letter_is_pending_and_holds_its_key_until_it_is_finished() {
     progress.dismiss(copy).unwrap();
     assert_eq!((rig.group().stats().unwrap().pending, holders(&progress)), (0, vec![0]));
     assert!(progress.letter(copy).unwrap().is_none());
-    assert!(matches!(progress.bury_again(copy, &verdict()), Err(Error::NoSuchOffset { .. })));
+    assert!(matches!(progress.bury_again(copy, &verdict()), Err(Error::OffsetNotFound { .. })));
 }
 
 #[test]

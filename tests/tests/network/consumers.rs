@@ -11,12 +11,17 @@ use ferrylog_net::{Access, Attempt, Client, ClientOptions, Code, Consumer, Endin
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
 
-use crate::{HOUR, SECOND, Served, label, receive};
+use crate::{HOUR, SECOND, Served, receive};
+
+fn label(attempt: &Attempt<'_>) -> String {
+    format!("{}#{}", str::from_utf8(attempt.body()).unwrap(), attempt.attempt())
+}
 
 fn draining() -> Consumer {
-    let mut request = receive();
-    request.drain = true;
-    Consumer::new(TOPIC, GROUP).request(request).timeout(Duration::MAX)
+    Consumer::new(TOPIC, GROUP)
+        .group_settings(receive().settings)
+        .drain(true)
+        .timeout(Duration::MAX)
 }
 
 #[track_caller]
@@ -31,7 +36,7 @@ fn consumers_here_and_elsewhere_share_a_group_in_key_order() {
     let run = |broker: &dyn Access| {
         draining().run(broker, |attempt| {
             let number: u32 = str::from_utf8(attempt.body())?.parse()?;
-            if number.is_multiple_of(10) && attempt.message.attempt == 1 {
+            if number.is_multiple_of(10) && attempt.attempt() == 1 {
                 return Err("once".into());
             }
             handled.lock().unwrap().entry(attempt.key().unwrap().into()).or_default().push(number);
@@ -65,8 +70,8 @@ fn a_batch_has_one_message_of_each_key_and_a_result_for_each() {
     let served = Served::holding(["x:bad", "y:once", "z:ok", "w:unanswered", "y:next", "x:last"]);
     let calls = Inbox::default();
     let ending = draining().workers(1).run_batches(&served.client, 4, |attempts| {
-        calls.put(Vec::from_iter(attempts.iter().map(|attempt| label(attempt.message))));
-        let outcome = |attempt: &Attempt<'_>| match &*label(attempt.message) {
+        calls.put(Vec::from_iter(attempts.iter().map(|attempt| label(attempt))));
+        let outcome = |attempt: &Attempt<'_>| match &*label(attempt) {
             "bad#1" => Some(Err(Failure::reject("no"))),
             "once#1" => Some(Err("not now".into())),
             "unanswered#1" => None,
@@ -91,7 +96,7 @@ fn batches_begin_no_more_than_the_limit_even_if_some_fail() {
     let ending = draining().workers(1).limit(25).run_batches(&served.client, 10, |attempts| {
         let outcome = |attempt: &Attempt<'_>| {
             begun.put(attempt.offset());
-            let is_ready = attempt.message.attempt > 1 || attempt.offset().0.is_multiple_of(2);
+            let is_ready = attempt.attempt() > 1 || attempt.offset().0.is_multiple_of(2);
             if is_ready { Ok(()) } else { Err("once".into()) }
         };
         attempts.iter().map(outcome).collect()
@@ -114,7 +119,7 @@ fn a_panic_is_a_failed_attempt_and_is_told() {
         }
     });
     let ending = consumer.run(&served.client, |attempt| {
-        assert_eq!(attempt.message.attempt, 2, "as the test intends");
+        assert_eq!(attempt.attempt(), 2, "as the test intends");
         Ok(())
     });
     assert_drained(ending);
@@ -124,15 +129,15 @@ fn a_panic_is_a_failed_attempt_and_is_told() {
 #[test]
 fn a_long_call_keeps_its_lease() {
     let (served, mut request) = (Served::holding(["m"]), receive());
-    (request.drain, request.settings.timeout_ms) = (true, Some(30));
+    request.settings.timeout_ms = Some(30);
     let extensions = || {
         let metrics = served.ask(crate::request("GET /metrics", ""));
         let line = metrics.0.text().lines().find(|line| line.contains("/extend"));
         line.map_or(0, |line| line.rsplit(' ').next().unwrap().parse().unwrap())
     };
     let calls = Inbox::default();
-    let ending = draining().request(request).run(&served.client, |attempt| {
-        calls.put(label(attempt.message));
+    let ending = draining().group_settings(request.settings).run(&served.client, |attempt| {
+        calls.put(label(attempt));
         for _ in 0..5 {
             served.clock.advance(Duration::from_millis(20));
             // The first may have been under way already.
@@ -166,8 +171,8 @@ fn a_refusal_ends_the_run_before_any_call() {
 fn under_a_limit_a_message_that_fails_is_retried_and_no_other_is_begun() {
     let (served, calls) = (Served::holding(["1:a", "2:b", "3:c", "d"]), Inbox::default());
     let ending = draining().limit(2).run(&served.client, |attempt| {
-        calls.put(label(attempt.message));
-        if attempt.message.attempt < 3 { Err("not yet".into()) } else { Ok(()) }
+        calls.put(label(attempt));
+        if attempt.attempt() < 3 { Err("not yet".into()) } else { Ok(()) }
     });
     let mut calls = calls.drain();
     calls.sort_unstable();
@@ -179,9 +184,9 @@ fn under_a_limit_a_message_that_fails_is_retried_and_no_other_is_begun() {
 fn a_call_hears_that_its_lease_is_lost_and_does_not_count_towards_the_limit() {
     let (served, mut request) = (Served::holding(["m"]), receive());
     request.settings.timeout_ms = Some(30);
-    let consumer = draining().request(request).workers(1).limit(1);
+    let consumer = draining().group_settings(request.settings).workers(1).limit(1);
     let ending = consumer.run(&served.client, |attempt| {
-        if attempt.message.attempt == 1 {
+        if attempt.attempt() == 1 {
             // An extension can still save a lease whose end has not been noticed.
             until(|| {
                 served.clock.advance(HOUR);
@@ -212,7 +217,7 @@ fn a_limit_does_not_wait_for_retries_that_others_have_begun() {
     let (client, noted) = (served.client.clone(), calls.clone());
     thread::spawn(move || {
         consumer.run(&client, |attempt| {
-            noted.put(label(attempt.message));
+            noted.put(label(attempt));
             Ok(())
         })
     });

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::{Message, TopicOptions, WhenFull};
-use ferrylog_net::api::Batch;
+use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Code, HttpOptions};
 use ferrylog_tests::{GROUP, PATIENCE, TOPIC, numbered, until};
 
@@ -12,15 +12,15 @@ use crate::{MESSAGES, Reply, Served, request};
 
 fn blocking_for(time: Duration) -> Served {
     let topic = TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::Block(time));
-    let served = Served::with(topic, HttpOptions::new().patience(PATIENCE));
+    let served = Served::with(topic, HttpOptions::new().client_timeout(PATIENCE));
     // The group keeps all that it has not finished.
     served.available();
     served
 }
 
 /// More than the topic has room for.
-fn too_many() -> Batch {
-    Batch::new(numbered(0..500).map(Message::new).collect())
+fn too_many() -> SendBatch {
+    SendBatch::new(numbered(0..500).map(Message::new).collect())
 }
 
 #[test]

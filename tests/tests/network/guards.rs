@@ -90,8 +90,8 @@ fn no_caller_can_name_a_webhook_or_a_command() {
 fn nonsense_is_refused_in_json_and_makes_nothing() {
     let served = Served::new();
     for (line, body, status, code) in [
-        ("GET /v2/stats", "", 404, "no_such_route"),
-        ("DELETE /v1/stats", "", 405, "no_such_route"),
+        ("GET /v2/stats", "", 404, "path_not_found"),
+        ("DELETE /v1/stats", "", 405, "path_not_found"),
         ("POST /v1/topics/..%2Fout/messages", "m", 400, "invalid"),
         ("POST /v1/topics/new/messages?key=%ff", "m", 400, "invalid"),
         ("POST /v1/topics/new/messages?key=%00", "m", 400, "contains_nul"),
@@ -100,7 +100,7 @@ fn nonsense_is_refused_in_json_and_makes_nothing() {
         ("POST /v1/topics/new/batch", "[[]]", 400, "invalid"),
         ("PUT /v1/topics/new", r#"{"queues": 0}"#, 400, "invalid"),
         ("POST /v1/topics/new/groups/g/receive", "", 404, "topic_not_found"),
-        ("GET /v1/topics/orders/queues/1/messages", "", 404, "no_such_queue"),
+        ("GET /v1/topics/orders/queues/1/messages", "", 404, "queue_not_found"),
         ("GET /v1/topics/orders/groups/g", "", 404, "group_not_found"),
         ("POST /v1/topics/orders/groups/g/receive", r#"{"tags": "||"}"#, 400, "invalid"),
         ("POST /v1/topics/orders/groups/g/ack", r#"{"leases": ["x"]}"#, 400, "invalid"),

@@ -12,11 +12,11 @@ use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, until};
 use crate::{MESSAGES, RECEIVE, Reply, Served, request};
 
 fn served(options: impl FnOnce(HttpOptions) -> HttpOptions) -> Served {
-    Served::with(TopicOptions::new(), options(HttpOptions::new().patience(PATIENCE)))
+    Served::with(TopicOptions::new(), options(HttpOptions::new().client_timeout(PATIENCE)))
 }
 
 fn impatient() -> Served {
-    served(|options| options.patience(Duration::from_millis(500)))
+    served(|options| options.client_timeout(Duration::from_millis(500)))
 }
 
 fn head(header: &str) -> String {

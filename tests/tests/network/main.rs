@@ -44,7 +44,7 @@ struct Served {
 
 impl Served {
     fn new() -> Self {
-        Self::with(TopicOptions::new(), HttpOptions::new().patience(PATIENCE))
+        Self::with(TopicOptions::new(), HttpOptions::new().client_timeout(PATIENCE))
     }
 
     fn with(topic: TopicOptions, options: HttpOptions) -> Self {
@@ -88,7 +88,7 @@ impl Served {
     #[track_caller]
     fn expect(&self, expected: &str) -> LeaseToken {
         let mut request = receive();
-        (request.max, request.wait_ms) = (Some(1), 60_000);
+        (request.limit, request.wait_ms) = (Some(1), 60_000);
         let messages = self.client.receive(TOPIC, GROUP, &request).unwrap().messages;
         assert_eq!(labels(&messages), [expected]);
         messages[0].lease
@@ -107,7 +107,7 @@ fn client(url: &str) -> Client {
 /// For all that there is, with retries that need no time to pass.
 fn receive() -> Receive {
     let mut request = Receive::default();
-    (request.max, request.settings.backoff_ms) = (Some(usize::MAX), Some(0));
+    (request.limit, request.settings.backoff_ms) = (Some(usize::MAX), Some(0));
     request
 }
 

@@ -4,7 +4,7 @@ use std::net::TcpListener;
 
 use axum::Router;
 use ferrylog::Message;
-use ferrylog_net::api::Batch;
+use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Client, ClientOptions, Code, HttpOptions, Identity, Service, Tls};
 use ferrylog_tests::loopback::Port;
 use ferrylog_tests::{Fixture, GROUP, TOPIC};
@@ -17,12 +17,12 @@ async fn the_router_nests_in_another_and_keeps_its_guards() {
     let queue = Service::new(&fixture.store).router(&HttpOptions::new().token(token()));
     let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/queue/", socket.local_addr().unwrap());
-    tokio::spawn(axum::serve(socket, Router::new().nest("/queue", queue)).into_future());
+    tokio::spawn(axum::serve(socket, Router::new().nest_service("/queue", queue)).into_future());
 
     client(&url).health().unwrap();
     assert_eq!(client(&url).stats().unwrap_err().code(), Code::Unauthorized);
     let client = Client::with_options(&url, ClientOptions::new().token(token())).unwrap();
-    client.send(TOPIC, &Batch::new(vec![Message::new("m")])).unwrap();
+    client.send(TOPIC, &SendBatch::new(vec![Message::new("m")])).unwrap();
     assert_eq!(labels(&client.receive(TOPIC, GROUP, &receive()).unwrap().messages), ["m#1"]);
 }
 

@@ -1,15 +1,15 @@
 //! What is sent, and what is refused.
 
 use ferrylog::{Error, Message, Record, TopicOptions};
-use ferrylog_net::api::Batch;
+use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Code, HttpOptions};
 use ferrylog_tests::{GROUP, TOPIC, read_all, texts};
 use proptest::prelude::*;
 
 use crate::{HOUR, Served, labels};
 
-fn batch<const N: usize>(bodies: [&'static str; N]) -> Batch {
-    Batch::new(bodies.map(Message::new).into())
+fn batch<const N: usize>(bodies: [&'static str; N]) -> SendBatch {
+    SendBatch::new(bodies.map(Message::new).into())
 }
 
 #[test]
@@ -21,7 +21,7 @@ fn any_message_comes_back_as_it_was_sent() {
         let message = Message::new(body).key(key).tag(tag).header("é\n", value);
         let ids = [
             served.fixture.queue().append(message.clone()).unwrap().id,
-            served.client.send(TOPIC, &Batch::new(vec![message.clone()])).unwrap()[0].id,
+            served.client.send(TOPIC, &SendBatch::new(vec![message.clone()])).unwrap()[0].id,
             producer.send(TOPIC, message).unwrap().id,
         ];
         let parts = |record: &Record| {
@@ -43,7 +43,7 @@ fn a_delay_and_a_dedup_id_cross_the_network() {
     let served = Served::new();
     let (producer, message) = (served.producer(), Message::new("m").delay(HOUR).dedup_id("id"));
     let first = producer.send(TOPIC, &message).unwrap();
-    let again = served.client.send(TOPIC, &Batch::new(vec![message])).unwrap()[0];
+    let again = served.client.send(TOPIC, &SendBatch::new(vec![message])).unwrap()[0];
     assert_eq!((first.duplicate, again.duplicate, again.id), (false, true, first.id));
     assert_eq!(labels(&served.available()), [""; 0]);
     served.clock.advance(HOUR);
@@ -69,7 +69,7 @@ fn what_is_too_much_for_one_request_goes_in_several() {
     bodies[70] = "x".repeat(2000);
     let messages = Vec::from_iter(bodies.iter().cloned().map(Message::new));
 
-    let refusal = served.client.send(TOPIC, &Batch::new(messages.clone())).unwrap_err();
+    let refusal = served.client.send(TOPIC, &SendBatch::new(messages.clone())).unwrap_err();
     assert!(refusal.receipts().iter().map(|receipt| receipt.offset).eq(0..70));
     let mut results = served.producer().send_each(TOPIC, messages);
     assert!(matches!(results.remove(70), Err(Error::TooLarge { limit: 2000, .. })));
@@ -91,9 +91,9 @@ fn a_producer_hears_of_a_full_topic_as_from_a_store() {
 
 #[test]
 fn more_messages_than_a_batch_may_have_go_in_several() {
-    let (served, messages) = (Served::new(), vec![Message::new(""); Batch::MAX_MESSAGES + 1]);
+    let (served, messages) = (Served::new(), vec![Message::new(""); SendBatch::MAX_MESSAGES + 1]);
     assert_eq!(
-        served.client.send(TOPIC, &Batch::new(messages.clone())).unwrap().len(),
+        served.client.send(TOPIC, &SendBatch::new(messages.clone())).unwrap().len(),
         messages.len()
     );
 }

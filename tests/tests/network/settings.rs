@@ -16,7 +16,7 @@ fn set(served: &Served, change: impl FnOnce(&mut GroupSettings)) -> ferrylog_net
 #[test]
 fn the_operators_win_over_a_consumers_until_they_are_taken_back() {
     let (served, mut request) = (Served::holding(["a", "b", "c"]), receive());
-    (request.max, request.settings.timeout_ms) = (Some(1), Some(1000));
+    (request.limit, request.settings.timeout_ms) = (Some(1), Some(1000));
     let lease_ms = || served.client.receive(TOPIC, GROUP, &request).unwrap().lease_ms;
     assert_eq!(lease_ms(), 1000);
 

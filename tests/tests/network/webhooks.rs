@@ -2,7 +2,7 @@
 
 use std::io::Write;
 use std::net::Shutdown;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use ferrylog::testing::MadeUp;
 use ferrylog::{Dispatcher, Failure, FailureKind, Message};
@@ -11,8 +11,9 @@ use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{Fixture, GROUP, PATIENCE, subscription, until};
 
 fn post_within(time: Duration, url: &str, message: Message<'_>) -> Result<(), Failure> {
-    let delivery = MadeUp::new(message).unwrap().delivery();
-    Webhook::to(Endpoint::new(url).unwrap()).post(&delivery, "orders", 3, Instant::now() + time)
+    let delivery = MadeUp::new(message).unwrap().subscription("orders", GROUP).attempt(3);
+    let delivery = delivery.timeout(time).delivery();
+    Webhook::to(Endpoint::new(url).unwrap()).handler()(&delivery)
 }
 
 fn post(url: &str, body: &str) -> Result<(), Failure> {
@@ -29,7 +30,7 @@ fn the_status_decides() {
     let peer = obedient();
     for (statuses, kind) in [
         (&[200, 202, 299][..], None),
-        (&[400, 410, 413, 415, 422], Some(FailureKind::Rejected)),
+        (&[400, 410, 413, 415, 422], Some(FailureKind::Reject)),
         (&[401, 404, 408, 429, 500, 503], Some(Failure::new("").kind())),
     ] {
         for status in statuses {

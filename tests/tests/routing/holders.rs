@@ -6,7 +6,7 @@ use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::unreachable_peer;
 
 use crate::cluster::Cluster;
-use crate::{assert_no_such_queue, assert_unavailable, keyed, keyless, place};
+use crate::{assert_queue_not_found, assert_unavailable, keyed, keyless, place};
 
 fn last_queue() -> Target<'static> {
     Target::selected(TOPIC, |queues: &[BrokerQueue], _: &Message, ()| queues.len() - 1, ())
@@ -31,8 +31,8 @@ fn a_broker_that_joins_without_keys_takes_turns_and_moves_no_key() {
 fn a_key_is_refused_if_no_broker_takes_keys() {
     let cluster = Cluster::new(&[1]);
     cluster.route([cluster.holder("a").without_keys()]);
-    assert_no_such_queue(cluster.send(TOPIC, keyed("k")), "no broker takes its keys");
-    assert_no_such_queue(cluster.send(last_queue(), keyless()), "no broker takes its keys");
+    assert_queue_not_found(cluster.send(TOPIC, keyed("k")), "no broker takes its keys");
+    assert_queue_not_found(cluster.send(last_queue(), keyless()), "no broker takes its keys");
     assert_eq!((&*cluster.spread(1), cluster.stored("a")), ("a", vec![1]));
 }
 
@@ -75,7 +75,7 @@ fn a_broker_that_has_left_the_route_gets_no_more_sends() {
     cluster.refresh();
     assert_eq!(cluster.spread(4), "aaaa");
     let named = cluster.send(Target::queue_on(TOPIC, "b", QueueId(0)), keyless());
-    assert_no_such_queue(named, "not on a broker \"b\"");
+    assert_queue_not_found(named, "not on a broker \"b\"");
 }
 
 #[test]

@@ -62,7 +62,8 @@ fn assert_unavailable(sent: Result<Receipt>, because: &str) {
 }
 
 #[track_caller]
-fn assert_no_such_queue(sent: Result<Receipt>, because: &str) {
-    let fits = matches!(&sent, Err(Error::NoSuchQueue { detail, .. }) if detail.contains(because));
+fn assert_queue_not_found(sent: Result<Receipt>, because: &str) {
+    let fits =
+        matches!(&sent, Err(Error::QueueNotFound { detail, .. }) if detail.contains(because));
     assert!(fits, "{sent:?}");
 }

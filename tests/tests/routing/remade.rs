@@ -13,7 +13,7 @@ use ferrylog_tests::staged::{Act, Staged};
 
 use crate::cluster::Cluster;
 use crate::directory::Directory;
-use crate::{HOUR, SECOND, assert_no_such_queue, keyed, keyless, outcome, patient, until};
+use crate::{HOUR, SECOND, assert_queue_not_found, keyed, keyless, outcome, patient, until};
 
 /// Runs a test with a producer for a store alone, and with one that has it in a list. Each has sent
 /// to a topic with this many queues, which has then been deleted.
@@ -73,7 +73,7 @@ fn a_queue_that_only_the_old_topic_had_cannot_be_named() {
     after_deletion(4, patient(), |store, producer| {
         make(store, 2);
         let sent = producer.send(Target::queue(TOPIC, QueueId(3)), keyless());
-        assert!(matches!(sent, Err(Error::NoSuchQueue { .. })), "{sent:?}");
+        assert!(matches!(sent, Err(Error::QueueNotFound { .. })), "{sent:?}");
     });
 }
 
@@ -228,7 +228,7 @@ fn a_send_whose_key_moves_during_its_call_fails_rather_than_land_behind_later_on
     until(|| cluster.producer.stats().brokers.len() == 3);
     assert_eq!(cluster.producer.send(TOPIC, keyed("abc")).unwrap().broker, "a");
     cluster["b"].set_frozen(false);
-    assert_no_such_queue(outcome(&cluster.producer, first), "changed during the send");
+    assert_queue_not_found(outcome(&cluster.producer, first), "changed during the send");
 }
 
 #[test]

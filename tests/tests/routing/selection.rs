@@ -8,7 +8,7 @@ use ferrylog::{Brokers, Message, Producer, ProducerOptions, QueueId, Target, Top
 use ferrylog_tests::{Fixture, TOPIC};
 
 use crate::cluster::Cluster;
-use crate::{assert_no_such_queue, keyed, keyless, patient, place};
+use crate::{assert_queue_not_found, keyed, keyless, patient, place};
 
 #[test]
 fn messages_without_a_key_take_the_queues_in_turn() {
@@ -104,7 +104,7 @@ fn a_named_queue_wins_over_the_key() {
     for target in [Target::queue(TOPIC, QueueId(2)), Target::queue_on(TOPIC, "local", QueueId(2))] {
         assert_eq!(place(producer.send(target, keyed("abc")).unwrap()), "local2");
     }
-    assert_no_such_queue(
+    assert_queue_not_found(
         producer.send(Target::queue(TOPIC, QueueId(10)), keyless()),
         "no queue 10",
     );
@@ -120,9 +120,9 @@ fn among_several_brokers_a_queue_is_named_with_its_broker() {
     let on =
         |broker, queue| cluster.send(Target::queue_on(TOPIC, broker, QueueId(queue)), keyless());
     assert_eq!(place(on("b", 2).unwrap()), "b2");
-    assert_no_such_queue(on("a", 1), "no queue 1");
-    assert_no_such_queue(on("z", 0), "not on a broker \"z\"");
-    assert_no_such_queue(cluster.send(Target::queue(TOPIC, QueueId(0)), keyless()), "name one");
+    assert_queue_not_found(on("a", 1), "no queue 1");
+    assert_queue_not_found(on("z", 0), "not on a broker \"z\"");
+    assert_queue_not_found(cluster.send(Target::queue(TOPIC, QueueId(0)), keyless()), "name one");
     assert_eq!((cluster.calls(), cluster.stored("b")), (vec![0, 1], vec![0, 0, 1]));
 }
 

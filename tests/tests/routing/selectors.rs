@@ -7,7 +7,7 @@ use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{Fixture, Inbox, TOPIC};
 
 use crate::cluster::Cluster;
-use crate::{assert_no_such_queue, keyed, keyless, outcome, place};
+use crate::{assert_queue_not_found, keyed, keyless, outcome, place};
 
 /// Picks this index, and notes what it saw as `queues body`.
 fn watched(index: usize, seen: &Inbox<String>) -> Target<'static> {
@@ -99,7 +99,7 @@ fn a_batch_goes_where_the_selector_puts_its_first_message() {
 fn a_selector_is_asked_even_where_there_is_one_queue() {
     let (fixture, seen) = (Fixture::default(), Inbox::default());
     let sent = Producer::new(&fixture.store).send(watched(1, &seen), keyless());
-    assert_no_such_queue(sent, "index 1");
+    assert_queue_not_found(sent, "index 1");
     assert_eq!(seen.drain(), ["local0 m"]);
 }
 
@@ -108,7 +108,7 @@ fn an_answer_out_of_range_or_a_panic_is_an_error_that_stores_nothing() {
     let fixture = Fixture::new(TopicOptions::new().queues(3));
     let producer = Producer::new(&fixture.store);
     for (target, complaint) in bad_selectors() {
-        assert_no_such_queue(producer.send(target, keyless()), complaint);
+        assert_queue_not_found(producer.send(target, keyless()), complaint);
     }
     producer.send(TOPIC, keyless()).unwrap();
     assert_eq!(fixture.topic.stats().unwrap().messages, 1);
@@ -122,7 +122,7 @@ fn a_selector_that_fails_on_the_producers_thread_harms_no_other_send() {
     let good = producer.send_async(TOPIC, keyless());
     drop(frozen);
     outcome(producer, good).unwrap();
-    bad.into_iter().for_each(|(sending, why)| assert_no_such_queue(sending.wait(), why));
+    bad.into_iter().for_each(|(sending, why)| assert_queue_not_found(sending.wait(), why));
     assert_eq!(cluster.calls().iter().sum::<usize>(), 1);
     assert!(producer.stats().brokers.iter().all(|stats| stats.failures == 0));
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
 use ferrylog::{Brokers, Message, Producer, TopicOptions};
-use ferrylog_net::api::Batch;
+use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Client, Code, HttpOptions, Listener, Service};
 use ferrylog_storage::simulation::Fault;
 use ferrylog_tests::TOPIC;
@@ -39,7 +39,7 @@ impl Served {
     }
 
     fn send_batch(&self, sent: Message<'static>, sync: bool, atomic: bool) {
-        let mut batch = Batch::new(vec![sent]);
+        let mut batch = SendBatch::new(vec![sent]);
         (batch.sync, batch.atomic) = (sync, atomic);
         self.client.send(TOPIC, &batch).unwrap();
     }
@@ -62,7 +62,9 @@ const WAYS: [(&str, Way); 8] = [
     ("batch", |served, sync| served.send_batch(m(false), sync, false)),
     ("atomic", |served, sync| served.send_batch(m(false), sync, true)),
     ("raised", |served, sync| served.send_batch(m(sync), false, false)),
-    ("here", |served, sync| drop(served.service.send(TOPIC, &Batch::new(vec![m(sync)])).unwrap())),
+    ("here", |served, sync| {
+        drop(served.service.send(TOPIC, &SendBatch::new(vec![m(sync)])).unwrap())
+    }),
     ("producer", |served, sync| served.produce(m(sync))),
     ("later", |served, sync| {
         served.send_batch(m(false), false, false);
@@ -90,7 +92,7 @@ fn a_confirmed_send_survives_a_power_cut_if_it_or_its_topic_asks_for_that() {
 
 #[test]
 fn a_batch_whose_sync_fails_has_an_unknown_outcome_and_no_receipt() {
-    let send = |rig: &Rig| Served::new(rig).client.send(TOPIC, &Batch::new(vec![message("m")]));
+    let send = |rig: &Rig| Served::new(rig).client.send(TOPIC, &SendBatch::new(vec![message("m")]));
     let (steps, rig) = (Rig::new(synced()).steps(|rig| drop(send(rig))), Rig::new(synced()));
     rig.disk.fail_at(rig.disk.operations() + steps.end - 1, Fault::Once);
     let error = send(&rig).unwrap_err();

@@ -25,7 +25,7 @@ fn refusal(cluster: &Cluster, message: &Message<'_>) -> String {
 #[ignore = "needs etcd"]
 fn brokers_come_and_go_and_so_does_etcd_and_no_key_moves() {
     let mut cluster = Cluster::new();
-    let (b, c) = (cluster.serve("b", "--lease 2s"), cluster.serve("c", ""));
+    let (b, c) = (cluster.serve("b", "--etcd-lease 2s"), cluster.serve("c", ""));
     cluster.run("topic create ETCD t --queues 2", "").succeeds();
     let producer = cluster.producer();
     let keys = keyed(&producer);
@@ -79,7 +79,7 @@ fn brokers_come_and_go_and_so_does_etcd_and_no_key_moves() {
 #[ignore = "needs etcd"]
 fn two_live_brokers_cannot_share_a_name() {
     let cluster = Cluster::new();
-    let first = cluster.serve("a", "--lease 2s");
+    let first = cluster.serve("a", "--etcd-lease 2s");
     let again = |flags: &str| {
         cluster.run(&format!("serve other --name a --listen 127.0.0.1:0 --etcd ETCD {flags}"), "")
     };
@@ -95,7 +95,7 @@ fn two_live_brokers_cannot_share_a_name() {
 #[ignore = "needs etcd"]
 fn a_broker_whose_name_is_taken_while_it_is_frozen_stops() {
     let cluster = Cluster::new();
-    let mut old = cluster.serve("a", "--lease 2s");
+    let mut old = cluster.serve("a", "--etcd-lease 2s");
     cluster.run("send ETCD t --queues 3", "lost\n").succeeds();
     old.process.freeze();
     let line = format!("serve new --name a --listen 127.0.0.1:0 --etcd {}", cluster.url);
@@ -113,7 +113,7 @@ fn a_broker_whose_name_is_taken_while_it_is_frozen_stops() {
 #[ignore = "needs etcd"]
 fn a_killed_broker_starts_again_in_its_place_without_waiting_for_its_lease() {
     let (cluster, port) = (Cluster::new(), Port::reserve());
-    let flags = format!("--lease 1h --listen {}", port.address);
+    let flags = format!("--etcd-lease 1h --listen {}", port.address);
     drop(cluster.serve("a", &flags));
     drop(cluster.serve("a", &flags));
 
@@ -131,7 +131,7 @@ fn a_killed_broker_starts_again_in_its_place_without_waiting_for_its_lease() {
 fn a_lease_that_an_election_has_renewed_is_not_taken_for_a_sign_of_life() {
     let mut cluster = Cluster::planned(3, "http");
     cluster.start_etcd();
-    drop(cluster.serve("a", "--lease 6s"));
+    drop(cluster.serve("a", "--etcd-lease 6s"));
     let mut heir = Running::start(cluster.serving("a", "").stderr(Stdio::piped()));
     let mut errors = heir.errors();
     errors.next().unwrap();
@@ -149,7 +149,7 @@ fn a_lease_that_an_election_has_renewed_is_not_taken_for_a_sign_of_life() {
 fn a_broker_that_has_just_been_killed_gets_no_keys_of_a_new_topic() {
     let (cluster, port) = (Cluster::new(), Port::reserve());
     let _a = cluster.serve("a", "");
-    drop(cluster.serve("b", &format!("--lease 1h --listen {}", port.address)));
+    drop(cluster.serve("b", &format!("--etcd-lease 1h --listen {}", port.address)));
     let outcome = cluster.run("send ETCD t --key k", "x\n");
     assert!(outcome.fails(0, "gets no keys").errors.contains(r#"broker "b""#));
     assert_eq!(places(&keyed(&cluster.producer())), "a0");
@@ -159,7 +159,7 @@ fn a_broker_that_has_just_been_killed_gets_no_keys_of_a_new_topic() {
 #[ignore = "needs etcd"]
 fn a_draining_broker_keeps_its_name_but_is_not_alive_and_a_stopped_one_frees_it() {
     let cluster = Cluster::new();
-    let mut broker = cluster.serve("a", "--lease 1h --drain-timeout 1h");
+    let mut broker = cluster.serve("a", "--etcd-lease 1h --drain-timeout 1h");
     cluster.run("send ETCD t", "held\n").succeeds();
     let mut request = Receive::default();
     request.lease_ms = Some(3_600_000);
@@ -210,7 +210,7 @@ fn what_cannot_work_is_refused_before_there_is_a_store() {
         (etcd.clone(), "--name"),
         ("--name a --etcd nats://127.0.0.1".into(), "must begin with etcd"),
         (format!("--name a {etcd} --advertise here"), "in --advertise"),
-        (format!("--name a {etcd} --lease 1s"), "from 2s to 1h"),
+        (format!("--name a {etcd} --etcd-lease 1s"), "from 2s to 1h"),
     ] {
         shell.run(&format!("serve s --listen 127.0.0.1:0 {flags}")).fails(2, cause);
     }

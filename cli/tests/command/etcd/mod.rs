@@ -105,7 +105,7 @@ impl Cluster {
     /// The names of those that are.
     fn alive(&self) -> String {
         let brokers = Etcd::new(&self.url).unwrap().brokers().unwrap_or_default();
-        brokers.into_iter().filter(|one| one.alive).map(|one| one.name).collect()
+        brokers.into_iter().filter(|one| one.alive).map(|one| one.name.to_string()).collect()
     }
 }
 

@@ -17,7 +17,7 @@ fn attempts(broker: &Broker, group: &str) -> Option<u32> {
 #[ignore = "needs etcd"]
 fn changes_that_are_compacted_before_a_broker_hears_of_them_still_reach_it() {
     let mut cluster = Cluster::new();
-    let broker = cluster.serve("a", "--lease 1h");
+    let broker = cluster.serve("a", "--etcd-lease 1h");
     cluster.run("topic create ETCD t", "").succeeds();
     cluster.control(r#"put /ferrylog/settings/t/old {"max_attempts":3}"#);
     soon(|| attempts(&broker, "old") == Some(3));

@@ -1,7 +1,7 @@
 //! A group's settings, for every broker.
 
 use ferrylog_net::Access;
-use ferrylog_net::api::{Batch, GroupSettings, LetterQuery, Receive};
+use ferrylog_net::api::{GroupSettings, LetterQuery, Receive, SendBatch};
 
 use super::{Cluster, soon};
 use crate::broker::Broker;
@@ -59,8 +59,8 @@ fn they_win_over_a_consumers_and_lose_to_an_operators_on_one_broker() {
     cluster.control("put /ferrylog/settings/no-group {}");
     let broker = cluster.serve("a", "");
     let (client, mut request) = (broker.client(), Receive::default());
-    client.send("t", &Batch::new(vec![ferrylog::Message::new("x"); 5])).unwrap();
-    (request.max, request.settings.timeout_ms) = (Some(5), Some(1000));
+    client.send("t", &SendBatch::new(vec![ferrylog::Message::new("x"); 5])).unwrap();
+    (request.limit, request.settings.timeout_ms) = (Some(5), Some(1000));
     let received = client.receive("t", "g", &request).unwrap().messages;
     assert_eq!((received.len(), timeout_ms(&broker)), (1, Some(70_000)));
 

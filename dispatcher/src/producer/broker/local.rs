@@ -44,7 +44,7 @@ impl Broker for Store {
         let topic = self.topic(request.topic())?;
         if topic.options().get_queues() != request.queues {
             let detail = format!("it has {}, and not {}", topic.queues().len(), request.queues);
-            return Err(Error::NoSuchQueue { topic: topic.name().to_owned(), detail });
+            return Err(Error::QueueNotFound { topic: topic.name().to_owned(), detail });
         }
         let written = write(&topic, request);
         let parcels = || request.parcels().iter().map(Parcel::queue);

@@ -45,7 +45,7 @@ pub trait Broker: Send + Sync {
     ///
     /// An error of the call counts for every parcel. Wherever a parcel may have been stored, now or
     /// later, the error must be [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
-    /// [`Error::NoSuchQueue`](crate::Error::NoSuchQueue) if the topic does not have
+    /// [`Error::QueueNotFound`](crate::Error::QueueNotFound) if the topic does not have
     /// [`Request::queues`].
     fn send(&self, request: &Request) -> Result<Vec<Answer>>;
 

@@ -253,7 +253,7 @@ impl Table {
     }
 
     pub fn refusal(&self, detail: String) -> Error {
-        Error::NoSuchQueue { topic: self.topic.to_string(), detail }
+        Error::QueueNotFound { topic: self.topic.to_string(), detail }
     }
 }
 

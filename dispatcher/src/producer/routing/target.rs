@@ -72,7 +72,7 @@ impl<'t> Target<'t> {
     /// The queue whose index `selector` returns, given the queues, the message (of a batch, the
     /// first) and `argument`. The list of queues is always the whole one, in the same order,
     /// whichever brokers are down. An index out of range, or a panic, is
-    /// [`Error::NoSuchQueue`](crate::Error::NoSuchQueue).
+    /// [`Error::QueueNotFound`](crate::Error::QueueNotFound).
     ///
     /// The selector runs once, perhaps on another thread and while other sends wait. So it must be
     /// quick, and must not use the producer.

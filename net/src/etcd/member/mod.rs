@@ -17,7 +17,7 @@ use tokio_util::sync::CancellationToken;
 use super::Etcd;
 use super::gateway::Entry;
 use super::view::{Claim, View, decode};
-use crate::server::blocking;
+use crate::runtime::blocking;
 use crate::{Client, Code, Error, Result, Service, runtime};
 use presence::Presence;
 use settings::Settings;

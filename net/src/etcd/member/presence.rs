@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::Broker;
 use crate::etcd::gateway::{Entry, Gateway, Write};
 use crate::etcd::view::{CLAIMS, Claim, MEMBERS, Member, View, decode, encode};
-use crate::server::blocking;
+use crate::runtime::blocking;
 use crate::{Access, Client, Code, Error, Result};
 
 pub(super) const RETRY_EVERY: Duration = Duration::from_millis(250);

@@ -9,11 +9,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
-use crate::Result;
 use crate::api::envelopes::{Ack, Extend};
 use crate::api::{Answered, Fail, Receive, Received};
 use crate::server::Context;
 use crate::server::body::parse;
+use crate::server::reply::Reply;
 use crate::service::Thread;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
@@ -36,14 +36,14 @@ async fn receive(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Received>> {
+) -> Reply<Json<Received>> {
     let mut request: Receive = parse(&body)?;
     match context.service.0.memory.check_room_for_reply() {
-        Err(busy) if request.ack.is_empty() => return Err(busy),
-        Err(_) => request.max = Some(0),
+        Err(busy) if request.ack.is_empty() => return Err(busy.into()),
+        Err(_) => request.limit = Some(0),
         Ok(()) => {}
     }
-    context.service.receive_on(Thread::Another, &topic, &group, request).await.map(Json)
+    Ok(Json(context.service.receive_on(Thread::Another, &topic, &group, request).await?))
 }
 
 /// Say that messages are done
@@ -54,7 +54,7 @@ async fn ack(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Answered>> {
+) -> Reply<Json<Answered>> {
     let Ack { leases } = parse(&body)?;
     context.run(move |access| access.ack(&topic, &group, &leases)).await.map(Json)
 }
@@ -67,7 +67,7 @@ async fn fail(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Answered>> {
+) -> Reply<Json<Answered>> {
     context.run(move |access| access.fail(&topic, &group, &parse(&body)?)).await.map(Json)
 }
 
@@ -79,7 +79,7 @@ async fn extend(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Answered>> {
+) -> Reply<Json<Answered>> {
     let Extend { leases, lease_ms } = parse(&body)?;
     let time = Duration::from_millis(lease_ms);
     context.run(move |access| access.extend(&topic, &group, &leases, time)).await.map(Json)

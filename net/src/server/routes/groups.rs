@@ -8,16 +8,18 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
+use crate::Access;
 use crate::api::envelopes::Seek;
 use crate::api::{GroupSettings, GroupStats, Live};
 use crate::server::Context;
 use crate::server::body::parse;
-use crate::{Access, Result};
+use crate::server::reply::Reply;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
         .routes(routes!(group_stats, delete_group))
-        .routes(routes!(live, override_settings))
+        .routes(routes!(live))
+        .routes(routes!(override_settings))
         .routes(routes!(seek))
 }
 
@@ -27,7 +29,7 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 async fn group_stats(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-) -> Result<Json<GroupStats>> {
+) -> Reply<Json<GroupStats>> {
     context.run(move |access| access.group_stats(&topic, &group)).await.map(Json)
 }
 
@@ -39,7 +41,7 @@ async fn group_stats(
 async fn delete_group(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-) -> Result<StatusCode> {
+) -> Reply<StatusCode> {
     context.run(move |access| access.delete_group(&topic, &group)).await?;
     Ok(StatusCode::NO_CONTENT)
 }
@@ -50,7 +52,7 @@ async fn delete_group(
 async fn live(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-) -> Result<Json<Live>> {
+) -> Reply<Json<Live>> {
     context.run(move |access| access.live(&topic, &group)).await.map(Json)
 }
 
@@ -58,14 +60,14 @@ async fn live(
 ///
 /// They replace any that were set before, win over those of consumers and of the broker's file, and
 /// last until the broker ends. `{}` takes them all back.
-#[utoipa::path(put, path = "/v1/topics/{topic}/groups/{group}/live", tag = "groups",
+#[utoipa::path(put, path = "/v1/topics/{topic}/groups/{group}/settings", tag = "groups",
     params(OfGroup), request_body = GroupSettings,
     responses((status = NO_CONTENT, description = "They are in force")))]
 async fn override_settings(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<StatusCode> {
+) -> Reply<StatusCode> {
     let set = move |access: &dyn Access| access.override_settings(&topic, &group, &parse(&body)?);
     context.run(set).await.map(|()| StatusCode::NO_CONTENT)
 }
@@ -81,7 +83,7 @@ async fn seek(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<GroupStats>> {
+) -> Reply<Json<GroupStats>> {
     let Seek { to } = parse(&body)?;
     context.run(move |access| access.seek(&topic, &group, to)).await.map(Json)
 }

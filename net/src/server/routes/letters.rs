@@ -8,10 +8,11 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
-use crate::Result;
 use crate::api::{Changed, LetterFilter, LetterPage, LetterQuery};
 use crate::server::Context;
 use crate::server::body::parse;
+use crate::server::reply::Reply;
+use crate::{Code, Error};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -28,7 +29,7 @@ async fn dead_letters(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     Query(query): Query<LetterQuery>,
-) -> Result<Response> {
+) -> Reply<Response> {
     context.run_for_page(move |access| access.dead_letters(&topic, &group, &query)).await
 }
 
@@ -42,13 +43,13 @@ async fn redrive(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Changed>> {
+) -> Reply<Json<Changed>> {
     context.run(move |access| access.redrive(&topic, &group, &parse(&body)?)).await.map(Json)
 }
 
 /// Delete dead letters
 ///
-/// The messages that they held back go on.
+/// The messages that they held back go on. Unlike others, this request must have a body.
 #[utoipa::path(post, path = "/v1/topics/{topic}/groups/{group}/dead/purge", tag = "dead letters",
     params(OfGroup), request_body = LetterFilter,
     responses((status = OK, description = "That is on the disk", body = Changed)))]
@@ -56,6 +57,10 @@ async fn purge(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Bytes,
-) -> Result<Json<Changed>> {
+) -> Reply<Json<Changed>> {
+    if body.trim_ascii().is_empty() {
+        let refusal = "say which letters to delete; `{}` is all of them";
+        return Err(Error::new(Code::Invalid, refusal).into());
+    }
     context.run(move |access| access.purge(&topic, &group, &parse(&body)?)).await.map(Json)
 }

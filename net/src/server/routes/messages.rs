@@ -15,13 +15,13 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfTopic;
-use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
-use crate::api::{Batch, Growth, Page, ReadQuery, Receipt};
+use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch};
 use crate::server::Context;
 use crate::server::body::parse;
+use crate::server::reply::Reply;
 use crate::service::{Core, RoomWait, Step};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
@@ -66,12 +66,12 @@ async fn send_one(
     Path(OfTopic { topic }): Path<OfTopic>,
     Query(Labels { key, tag, dedup_id, delay, sync, queue }): Query<Labels>,
     body: Bytes,
-) -> Result<Json<Receipt>> {
+) -> Reply<Json<Receipt>> {
     let [key, tag, dedup_id] = [key, tag, dedup_id].map(Option::unwrap_or_default);
     let durability = if sync == Some(true) { Durability::Sync } else { Durability::Interval };
     let message = Message::new(body).key(key).tag(tag).dedup_id(dedup_id).durability(durability);
     let message = delay.into_iter().fold(message, Message::delay);
-    context.service.0.send_one(&topic, queue, message).await.map(Json)
+    Ok(Json(context.service.0.send_one(&topic, queue.map(QueueId), message).await?))
 }
 
 /// Send many messages
@@ -79,14 +79,14 @@ async fn send_one(
 /// They are stored in order, up to one that is refused. The error then has the `receipts` of those
 /// before it. A missing topic is created.
 #[utoipa::path(post, path = "/v1/topics/{topic}/batch", tag = "messages", params(OfTopic),
-    request_body = Batch,
+    request_body = SendBatch,
     responses((status = OK, description = "All are stored", body = Receipts)))]
 async fn send_many(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
-) -> Result<Response> {
-    let (mut parsed, mut stored): (Option<Batch>, Vec<Receipt>) = (None, Vec::new());
+) -> Reply<Response> {
+    let (mut parsed, mut stored): (Option<SendBatch>, Vec<Receipt>) = (None, Vec::new());
     let send = move |core: &Core, wait: &mut RoomWait| {
         let batch = parsed.take().map_or_else(|| parse(&body), Ok)?;
         let step = core.try_send(&topic, &batch, &mut stored, wait)?;
@@ -107,7 +107,7 @@ async fn send_parcels(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
-) -> Result<Response> {
+) -> Reply<Response> {
     let send = move |core: &Core, wait: &mut RoomWait| {
         let step = core.try_parcels(&topic, parse(&body)?, wait)?;
         Ok(step.map(|answers| Json(Answers { answers }).into_response()))
@@ -121,7 +121,7 @@ async fn send_parcels(
 async fn sync(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Result<StatusCode> {
+) -> Reply<StatusCode> {
     context.run(move |access| access.sync(&topic)).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -134,7 +134,7 @@ async fn queues(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     Query(growth): Query<Growth>,
-) -> Result<Json<Queues>> {
+) -> Reply<Json<Queues>> {
     Ok(Json(Queues { queues: context.service.0.queues_once_grown(&topic, &growth).await? }))
 }
 
@@ -157,6 +157,6 @@ async fn read(
     State(context): State<Context>,
     Path(OfQueue { topic, queue }): Path<OfQueue>,
     Query(query): Query<ReadQuery>,
-) -> Result<Response> {
+) -> Reply<Response> {
     context.run_for_page(move |access| access.read(&topic, QueueId(queue), &query)).await
 }

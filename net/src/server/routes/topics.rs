@@ -13,7 +13,8 @@ use crate::api::parcels::Route;
 use crate::api::{TopicInfo, TopicSettings, TopicStats};
 use crate::server::Context;
 use crate::server::body::parse;
-use crate::{Access, Code, Error, Result};
+use crate::server::reply::Reply;
+use crate::{Access, Code, Error};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -26,7 +27,7 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 /// Every topic, with its settings
 #[utoipa::path(get, path = "/v1/topics", tag = "topics",
     responses((status = OK, description = "By name", body = Topics)))]
-async fn list_topics(State(context): State<Context>) -> Result<Json<Topics>> {
+async fn list_topics(State(context): State<Context>) -> Reply<Json<Topics>> {
     Ok(Json(Topics { topics: context.run(|access| access.topics()).await? }))
 }
 
@@ -36,7 +37,7 @@ async fn list_topics(State(context): State<Context>) -> Result<Json<Topics>> {
 async fn get_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Result<Json<TopicInfo>> {
+) -> Reply<Json<TopicInfo>> {
     context.run(move |access| access.topic(&topic)).await.map(Json)
 }
 
@@ -50,7 +51,7 @@ async fn create_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
-) -> Result<Json<TopicInfo>> {
+) -> Reply<Json<TopicInfo>> {
     let create = move |access: &dyn Access| {
         let settings: TopicSettings = parse(&body)?;
         let found = access.topic_or_create(&topic, &settings)?;
@@ -73,7 +74,7 @@ async fn change_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Bytes,
-) -> Result<Json<TopicInfo>> {
+) -> Reply<Json<TopicInfo>> {
     context.run(move |access| access.change_topic(&topic, &parse(&body)?)).await.map(Json)
 }
 
@@ -85,7 +86,7 @@ async fn change_topic(
 async fn delete_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Result<StatusCode> {
+) -> Reply<StatusCode> {
     context.run(move |access| access.delete_topic(&topic)).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -95,7 +96,7 @@ async fn delete_topic(
 async fn topic_stats(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Result<Json<TopicStats>> {
+) -> Reply<Json<TopicStats>> {
     context.run(move |access| access.topic_stats(&topic)).await.map(Json)
 }
 
@@ -105,7 +106,7 @@ async fn topic_stats(
 async fn route(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Result<Json<Route>> {
+) -> Reply<Json<Route>> {
     let broker = context.service.0.name.clone();
     let TopicInfo { name, options } = context.run(move |access| access.topic(&topic)).await?;
     Ok(Json(Route { topic: name, broker, queues: options.get_queues() }))

@@ -20,7 +20,7 @@ const OF_TOPICS: [Figure<TopicStats>; 5] = [
         topic.file_bytes as f64
     }),
     ("sent_total", "Messages ever stored.", |topic| {
-        topic.queues.iter().map(|queue| queue.end as f64).sum()
+        topic.queues.iter().map(|queue| queue.end.0 as f64).sum()
     }),
     ("dropped_total", "Messages that a cap or a repair removed.", |topic| topic.dropped as f64),
 ];
@@ -43,13 +43,13 @@ pub(crate) struct Metrics {
 }
 
 impl Metrics {
-    pub(super) fn count_request(&self, route: Option<MatchedPath>, status: StatusCode) {
+    pub(crate) fn count_request(&self, route: Option<MatchedPath>, status: StatusCode) {
         let route = route.as_ref().map_or("none", MatchedPath::as_str).to_owned();
         *self.requests.lock().entry((route, status)).or_default() += 1;
     }
 }
 
-pub(super) fn render(service: &Service) -> Result<String> {
+pub(crate) fn render(service: &Service) -> Result<String> {
     gather(service, &service.stats()?).map_err(|cause| Error::new(Code::Failed, cause))
 }
 

@@ -9,7 +9,7 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 use crate::{Code, Error, Result};
 
 /// For the bodies of requests, and again for replies.
-pub(super) const MAX_BYTES: usize = 256 << 20;
+pub(crate) const MAX_BYTES: usize = 256 << 20;
 /// So much of each request is not counted, or large sends that wait for room could keep out the
 /// acknowledgements that make it.
 const FREE_BYTES: usize = 64 << 10;
@@ -31,14 +31,14 @@ impl Default for Memory {
 
 impl Memory {
     /// For `more` bytes of a request that has `had` so many.
-    pub(super) fn take_for_request(&self, had: usize, more: usize) -> Result<SemaphorePermit<'_>> {
+    pub(crate) fn take_for_request(&self, had: usize, more: usize) -> Result<SemaphorePermit<'_>> {
         let counted = (had + more).saturating_sub(FREE_BYTES).min(more);
         (self.requests.try_acquire_many(counted as u32))
             .map_err(|_| Error::new(Code::Busy, "the broker holds 256 MiB of requests"))
     }
 
     /// Comes before a reply with messages is made, since it would be too late to refuse leases.
-    pub(super) fn check_room_for_reply(&self) -> Result<()> {
+    pub(crate) fn check_room_for_reply(&self) -> Result<()> {
         if self.replies.load(Relaxed) >= MAX_BYTES {
             return Err(Error::new(Code::Busy, "the broker holds 256 MiB of unread replies"));
         }
@@ -46,13 +46,13 @@ impl Memory {
     }
 
     /// The same, and a turn to make it in.
-    pub(super) async fn turn_for_page(&self) -> Result<impl Sized> {
+    pub(crate) async fn turn_for_page(&self) -> Result<impl Sized> {
         let turn = self.pages.acquire().await;
         self.check_room_for_reply().map(|()| turn)
     }
 
     /// It is counted until it has been written.
-    pub(super) fn count_reply(&self, bytes: Bytes) -> Bytes {
+    pub(crate) fn count_reply(&self, bytes: Bytes) -> Bytes {
         self.replies.fetch_add(bytes.len(), Relaxed);
         Bytes::from_owner(Counted(bytes, self.replies.clone()))
     }
