@@ -46,15 +46,15 @@ pub use consumer::{
 pub use delivery::{Batch, Delivery, FailedAttempt, Failure, FailureKind, Next};
 pub use dispatcher::{Dispatcher, Shutdown};
 pub use ferrylog_storage::{
-    Appended, AppendedBatch, Body, Clock, Damage, DeadLetter, Durability, Error, Found, Group,
-    GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position, Queue,
-    QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Stage, Store,
-    StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification, WhenFull,
-    check_group_name, check_topic_name,
+    Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,
+    Group, GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position,
+    Queue, QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Stage,
+    Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification,
+    WhenFull, check_group_name, check_topic_name,
 };
 pub use producer::{
     BrokerName, BrokerQueue, BrokerStats, Brokers, FaultAvoidance, Producer, ProducerOptions,
     ProducerStats, Receipt, Sending, Target,
 };
 pub use scheduler::{BlockedKey, Idle};
-pub use subscription::{Backoff, Batching, OnDamage, OnDead, Order, Subscription, Tags};
+pub use subscription::{Backoff, Batching, OnDamage, OnDead, OnTimeout, Order, Subscription, Tags};

@@ -67,8 +67,8 @@ pub(crate) struct SegmentId(pub u64);
 
 /// Identifies one message for good, in any store. Receivers can deduplicate by it.
 ///
-/// As text it is 32 hexadecimal digits.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// As text it is 32 hexadecimal digits. The order of ids means nothing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MessageId {
     salt: u64,
     offset: Offset,

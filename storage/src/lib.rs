@@ -53,6 +53,7 @@ mod topic;
 mod topic_options;
 mod watchers;
 
+pub use bytes::Bytes;
 pub use clock::{Clock, SystemClock};
 pub use damage::{Damage, Repair, Verification};
 pub use error::{Error, Result};

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 
 use crate::record::{Delay, Draft, Field, Fields, split_headers};
-use crate::{Durability, Error, Result};
+use crate::{Durability, Error, Record, Result};
 
 /// The bytes of a [`Message`], borrowed or owned.
 #[derive(Debug, Clone)]
@@ -49,6 +49,9 @@ impl From<String> for Body<'_> {
 /// # use ferrylog_storage::Message;
 /// let message = Message::new("paid").key("order-17").tag("payment").header("currency", "EUR");
 /// ```
+///
+/// It borrows what it is given by reference. To keep one in a struct, make it a `Message<'static>`
+/// with [`Self::into_owned`].
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Message<'a> {
@@ -223,6 +226,17 @@ impl<'a> Message<'a> {
     #[inline(always)]
     pub(crate) fn draft(&self) -> Draft<'_> {
         Draft::new(self.get_body(), self)
+    }
+}
+
+/// For sending a stored message on: its body, key, tag, headers and dedup id, with no delay.
+impl<'a> From<&'a Record> for Message<'a> {
+    fn from(record: &'a Record) -> Self {
+        let message = Self::new(record.body())
+            .key(record.key().unwrap_or(""))
+            .tag(record.tag().unwrap_or(""))
+            .dedup_id(record.dedup_id().unwrap_or(""));
+        record.headers().fold(message, |message, (name, value)| message.header(name, value))
     }
 }
 

@@ -9,11 +9,22 @@ use crate::blocking::block_on;
 use crate::scheduler::Patience;
 use crate::{Error, Idle, Result, Subscription, SubscriptionStats};
 
-/// Controls a running subscription. Dropping it changes nothing.
+/// Controls a running subscription. Dropping it changes nothing, and it does not keep its
+/// [`Dispatcher`](crate::Dispatcher) running.
 #[derive(Clone)]
 pub struct SubscriptionHandle(pub(crate) Arc<Consumer>);
 
 impl SubscriptionHandle {
+    /// The topic that it consumes.
+    pub fn topic(&self) -> &str {
+        &self.0.scope.topic
+    }
+
+    /// The group that it consumes as.
+    pub fn group(&self) -> &str {
+        &self.0.scope.group
+    }
+
     /// As [`Dispatcher::wait_idle`](crate::Dispatcher::wait_idle), for this subscription alone.
     pub fn wait_idle(&self, timeout: Duration) -> Result<Idle> {
         wait_for_all(slice::from_ref(&self.0), Patience::Idle, timeout)

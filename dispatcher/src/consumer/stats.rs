@@ -28,6 +28,8 @@ pub struct SubscriptionStats {
     pub recent_failures: Vec<RecentFailure>,
     /// The timeout that a first attempt gets now.
     pub timeout: Duration,
+    /// Whether its topic does not exist yet, as when the name is misspelt.
+    pub is_waiting_for_topic: bool,
     /// Whether it has been [paused](crate::SubscriptionHandle::pause).
     pub is_paused: bool,
     /// Whether it is probing a destination that is [unavailable](crate::Failure::unavailable).
@@ -86,8 +88,9 @@ impl Consumer {
         drop(state);
         let name = &self.scope.group;
         match store.topic(&self.scope.topic).and_then(|topic| topic.group(name)?.stats()) {
-            Err(Error::TopicNotFound { .. } | Error::GroupNotFound { .. }) => {
-                stats.group.name = name.clone()
+            Err(missing @ (Error::TopicNotFound { .. } | Error::GroupNotFound { .. })) => {
+                stats.is_waiting_for_topic = matches!(missing, Error::TopicNotFound { .. });
+                stats.group.name = name.clone();
             }
             group => stats.group = group?,
         }

@@ -7,9 +7,26 @@ use crate::{Backoff, QueueId, Record};
 
 /// A handler's answer that it did not handle the message.
 ///
-/// `?` makes one from any error. It counts as a failed attempt, and the message is retried.
-// Not `Display`, or the conversion from every `Display` would clash with the one from itself.
+/// `?` makes one from any error. It counts as a failed attempt, and the message is retried. The
+/// constructors ask for other outcomes:
+///
+/// ```
+/// use ferrylog::{Delivery, Failure};
+///
+/// # fn charge(_: u64) -> std::io::Result<()> { Ok(()) }
+/// fn bill(delivery: &Delivery) -> Result<(), Failure> {
+///     let cents = str::from_utf8(delivery.body())?.parse().map_err(Failure::give_up)?;
+///     charge(cents).map_err(|error| match error.kind() {
+///         std::io::ErrorKind::ConnectionRefused => Failure::unavailable(error),
+///         _ => Failure::new(error),
+///     })
+/// }
+/// ```
+///
+/// Anything that is `Display` converts into it, so it cannot be that itself. Print its
+/// [`reason`](Self::reason).
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "a handler must return it"]
 pub struct Failure(Box<Details>);
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,6 +42,8 @@ struct Details {
 pub enum FailureKind {
     /// By [`Failure::new`], or from an error.
     Error,
+    /// By [`Failure::give_up`].
+    GiveUp,
     /// By [`Failure::reject`].
     Reject,
     /// By [`Failure::unavailable`].
@@ -39,8 +58,14 @@ impl Failure {
         Self::of(FailureKind::Error, reason)
     }
 
-    /// No attempt will ever succeed. The message becomes a dead letter at once, and holds back
-    /// nothing.
+    /// More attempts are pointless until something is mended. The message becomes a dead letter as if
+    /// they had run out, and so by default [holds back](crate::OnDead) the rest of its key.
+    pub fn give_up(reason: impl Display) -> Self {
+        Self::of(FailureKind::GiveUp, reason)
+    }
+
+    /// The message can be done without. It becomes a dead letter at once, and **the rest of its key
+    /// goes on**, whatever [`OnDead`](crate::OnDead) says.
     pub fn reject(reason: impl Display) -> Self {
         Self::of(FailureKind::Reject, reason)
     }
@@ -62,7 +87,6 @@ impl Failure {
     }
 
     /// Waits this long, up to 19 days, in place of the backoff.
-    #[must_use]
     pub fn retry_after(mut self, delay: Duration) -> Self {
         self.0.delay = Some(delay.min(Backoff::LIMIT));
         self

@@ -216,6 +216,7 @@ impl Producer {
     /// Sends each message to its own queue, and returns each one's result. They share syncs and
     /// calls to brokers, but any of them may fail, or be lost in a crash before the call returns.
     /// Each has its own timeout, which starts when the one before it is in the buffer.
+    #[must_use = "any of the sends may have failed"]
     pub fn send_each<'a, M: Borrow<Message<'a>>>(
         &self,
         topic: &str,

@@ -38,6 +38,7 @@ impl<B: Backlog> Scheduler<B> {
         let is_known = self.pace.outage.is_some_and(|outage| now < outage.next_probe);
         let (next, retry): (Next, Option<(Duration, Status)>) = match failure.kind() {
             FailureKind::Reject => (Next::Dead { holds: false }, None),
+            FailureKind::GiveUp => (Next::Dead { holds }, None),
             FailureKind::Error if is_spent => (Next::Dead { holds }, None),
             FailureKind::Error => {
                 let delay = backoff(attempt);

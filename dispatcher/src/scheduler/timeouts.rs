@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use super::calls::CallState;
 use super::{Backlog, LeaseId, Scheduler, Token, waiting};
 use crate::alarms::FOREVER;
-use crate::{Failure, Result};
+use crate::{Failure, OnTimeout, Result};
 
 /// An adaptive timeout goes by this many successful calls.
 const WINDOW: usize = 128;
@@ -81,8 +81,11 @@ impl<B: Backlog> Scheduler<B> {
             late.into_iter().map(|(token, call)| (self.cancel(token), call)).collect();
         let has_cancelled = !late.is_empty();
         for (leases, call) in late {
-            let timed_out =
-                Failure::from(format_args!("timed out after {:?}", call.deadline - call.started));
+            let reason = format!("timed out after {:?}", call.deadline - call.started);
+            let timed_out = match self.policy.on_timeout {
+                OnTimeout::Fail => Failure::new(reason),
+                OnTimeout::Unavailable => Failure::unavailable(reason),
+            };
             for id in leases {
                 match self.calls.lease(id) {
                     // Left in flight, it would count as having crashed.

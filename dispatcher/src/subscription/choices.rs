@@ -17,11 +17,24 @@ pub enum Order {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnDead {
-    /// They wait, so that a refund never overtakes its payment.
+    /// They wait, so that a refund never overtakes its payment. A message that the handler
+    /// [rejects](crate::Failure::reject) holds nothing back even so.
     #[default]
     Hold,
     /// They go on without it.
     Continue,
+}
+
+/// Whose fault it is when a call runs out of time.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum OnTimeout {
+    /// The message's: the attempt has failed.
+    #[default]
+    Fail,
+    /// The destination's, as with [`Failure::unavailable`](crate::Failure::unavailable). So a link
+    /// that hangs costs no attempts, but nor does a message that always hangs.
+    Unavailable,
 }
 
 /// What a group does at messages that it has not finished, and whose records are damaged.

@@ -15,7 +15,7 @@ use crate::alarms::FOREVER;
 use crate::{FailedAttempt, Loss, Position, Record, Result, check_group_name, check_topic_name};
 pub use backoff::Backoff;
 pub use batching::Batching;
-pub use choices::{OnDamage, OnDead, Order};
+pub use choices::{OnDamage, OnDead, OnTimeout, Order};
 pub(crate) use hooks::{Hook, Hooks};
 pub(crate) use policy::{Policy, Redrive, RetryLimit};
 pub use tags::Tags;
@@ -26,7 +26,22 @@ const WORKERS_WITHOUT_THREADS: usize = 256;
 /// How a consumer group takes the messages of a topic. Each group gets every message.
 ///
 /// These settings live in the program, not in the store. Most can be
-/// [changed](crate::SubscriptionHandle::reconfigure) while it runs.
+/// [changed](crate::SubscriptionHandle::reconfigure) while it runs. Setting one again replaces it,
+/// and that goes for the filter and each hook too.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use ferrylog::{Backoff, Subscription};
+///
+/// let billing = Subscription::new("orders", "billing")
+///     .tags("paid || refunded")
+///     .timeout(Duration::from_secs(30))
+///     .max_attempts(5)
+///     .backoff(Backoff::fixed(Duration::from_secs(60)))
+///     .on_dead_letter(|dead| eprintln!("{} is dead: {}", dead.record.id(), dead.reason));
+/// # billing.check().unwrap();
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct Subscription {
@@ -50,6 +65,7 @@ impl Subscription {
             workers: available_parallelism().map_or(0, usize::from).max(4),
             stand_ins: None,
             timeout: (Duration::from_secs(5), Duration::from_secs(5)),
+            on_timeout: OnTimeout::default(),
             retry_limit: RetryLimit::Attempts(16),
             backoff: Backoff::default(),
             on_dead: OnDead::default(),
@@ -132,6 +148,12 @@ impl Subscription {
     /// at a message.
     pub fn adaptive_timeout(mut self, least: Duration, most: Duration) -> Self {
         self.policy.timeout = (least.min(FOREVER), most.min(FOREVER));
+        self
+    }
+
+    /// What a call that times out counts as; [`OnTimeout::Fail`] by default.
+    pub fn on_timeout(mut self, on_timeout: OnTimeout) -> Self {
+        self.policy.on_timeout = on_timeout;
         self
     }
 

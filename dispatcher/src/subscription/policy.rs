@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use ferrylog_storage::Tries;
 
-use crate::{Backoff, Batching, Error, OnDead, Order, Result};
+use crate::{Backoff, Batching, Error, OnDead, OnTimeout, Order, Result};
 
 const MAX_WORKERS: usize = 4096;
 /// One message a day.
@@ -19,6 +19,7 @@ pub(crate) struct Policy {
     pub stand_ins: Option<usize>,
     /// The least and the most. It adapts if they differ.
     pub timeout: (Duration, Duration),
+    pub on_timeout: OnTimeout,
     pub retry_limit: RetryLimit,
     pub backoff: Backoff,
     pub on_dead: OnDead,

@@ -4,7 +4,8 @@ use std::str::FromStr;
 
 use crate::{Error, Result};
 
-/// A tag expression: `*` for every message, or tags with `||` between them.
+/// A tag expression: `*` for every message, or tags with `||` between them. It cannot name a tag
+/// that has `*`, `|`, `&&` or a comma in it: use a [filter](crate::Subscription::filter) for that.
 ///
 /// ```
 /// let tags: ferrylog::Tags = "paid || refunded".parse()?;
@@ -38,7 +39,9 @@ impl FromStr for Tags {
             let fault = match tag.trim() {
                 "" => "a tag is missing",
                 tag if tag.contains('*') => "'*' must stand alone",
-                tag if tag.contains('|') || tag.contains("&&") => "'||' is the only operator",
+                tag if tag.contains(['|', ',']) || tag.contains("&&") => {
+                    "'||' is the only operator"
+                }
                 tag => return Ok(tag.to_owned()),
             };
             let rule = format!("in {expression:?}, {fault}; write 'a || b', or '*' for all");
@@ -64,7 +67,9 @@ mod tests {
 
     #[test]
     fn a_malformed_expression_is_refused_by_name() {
-        for expression in ["", " ", "a ||", "|| a", "a | b", "a ||| b", "a && b", "a || *", "a*"] {
+        for expression in
+            ["", " ", "a ||", "|| a", "a | b", "a,b", "a ||| b", "a && b", "a || *", "a*"]
+        {
             let error = expression.parse::<Tags>().unwrap_err().to_string();
             assert!(error.starts_with("invalid tag expression"), "{expression:?}: {error}");
         }

@@ -166,7 +166,9 @@ pub enum FailureKind {
     /// This attempt has failed, and another may succeed.
     #[default]
     Error,
-    /// None ever will. The message is a dead letter at once, and holds nothing back.
+    /// The message is a dead letter at once, as if its attempts had run out.
+    GiveUp,
+    /// It is a dead letter at once, and holds nothing back.
     Reject,
     /// The group's destination is down. The group pauses, and no attempt is spent.
     Unavailable,
@@ -178,6 +180,7 @@ impl Fail {
     /// As a handler has reported it.
     pub fn new(leases: Vec<LeaseToken>, failure: &Failure) -> Self {
         let kind = match failure.kind() {
+            ferrylog::FailureKind::GiveUp => FailureKind::GiveUp,
             ferrylog::FailureKind::Reject => FailureKind::Reject,
             ferrylog::FailureKind::Unavailable => FailureKind::Unavailable,
             ferrylog::FailureKind::KeyUnavailable => FailureKind::KeyUnavailable,
@@ -194,6 +197,7 @@ impl Fail {
         let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
         let failure = match self.kind {
             FailureKind::Error => Failure::new(reason),
+            FailureKind::GiveUp => Failure::give_up(reason),
             FailureKind::Reject => Failure::reject(reason),
             FailureKind::Unavailable => Failure::unavailable(reason),
             FailureKind::KeyUnavailable => Failure::key_unavailable(reason),

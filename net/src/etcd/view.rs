@@ -140,3 +140,14 @@ pub(super) fn decode<T: DeserializeOwned>(value: &[u8]) -> Result<T, String> {
     (serde_json::from_slice::<Map<String, Value>>(value).and_then(T::deserialize))
         .map_err(|bad| bad.to_string())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_layout_keeps_what_a_later_release_has_added() {
+        let later = br#"{"keys":[{"broker":"a","queues":1,"zone":2}],"settings":{},"replicas":3}"#;
+        assert_eq!(encode(&decode::<Layout>(later).unwrap()), later);
+    }
+}

@@ -1,5 +1,7 @@
 //! Making an HTTP request. It follows no redirect, and goes through no proxy.
 
+mod census;
+
 use std::error::Error;
 use std::fmt::Display;
 use std::iter;
@@ -8,14 +10,20 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy::connect::{Connect, HttpConnector, capture_connection};
 use hyper_util::client::legacy::{Builder, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout_at;
 
+use census::{Census, Connector};
+
 /// Below the 5 s after which common servers close an idle connection, or a request could cross that.
 const KEEP_IDLE_FOR: Duration = Duration::from_secs(4);
+
+/// With thousands of endpoints, keeping each one's connection would leave the store no descriptors.
+const MAX_IDLE_CONNECTIONS: usize = 256;
 
 pub(crate) type Pool<C> = Client<C, Full<Bytes>>;
 
@@ -33,18 +41,21 @@ pub(crate) fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {
 
 /// Connections over TCP, with TLS where the URL asks for it.
 pub(crate) struct Network {
-    plain: Pool<HttpConnector>,
+    census: Census,
+    plain: Pool<Connector>,
     /// Made when it is first needed, since that reads the system's certificates.
     #[cfg(feature = "tls")]
-    secure: std::sync::OnceLock<Pool<hyper_rustls::HttpsConnector<HttpConnector>>>,
+    secure: std::sync::OnceLock<Pool<hyper_rustls::HttpsConnector<Connector>>>,
     #[cfg(feature = "tls")]
     tls: crate::Tls,
 }
 
 impl Network {
     pub fn new() -> Self {
+        let census = Census::default();
         Self {
-            plain: pool(tcp()),
+            plain: pool(census.connector(tcp())),
+            census,
             #[cfg(feature = "tls")]
             secure: Default::default(),
             #[cfg(feature = "tls")]
@@ -58,21 +69,26 @@ impl Network {
     }
 
     #[cfg(feature = "tls")]
-    fn secure(&self) -> Result<&Pool<hyper_rustls::HttpsConnector<HttpConnector>>, String> {
+    fn secure(&self) -> Result<&Pool<hyper_rustls::HttpsConnector<Connector>>, String> {
         if let Some(secure) = self.secure.get() {
             return Ok(secure);
         }
         let mut tcp = tcp();
         tcp.enforce_http(false);
+        let tcp = self.census.connector(tcp);
         let https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(self.tls.config()?);
         Ok(self.secure.get_or_init(|| pool(https.https_only().enable_http1().wrap_connector(tcp))))
     }
 
     pub async fn send(
         &self,
-        request: Request<Full<Bytes>>,
+        mut request: Request<Full<Bytes>>,
         deadline: Instant,
     ) -> Result<Response<Incoming>, Miss> {
+        if self.census.idle() >= MAX_IDLE_CONNECTIONS {
+            request.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        let _request = self.census.begin_request();
         #[cfg(feature = "tls")]
         if request.uri().scheme_str() == Some("https") {
             return send(self.secure().map_err(Miss::NotSent)?, request, deadline, |_| false).await;
@@ -146,6 +162,10 @@ pub(crate) fn parse_url(url: &str) -> ferrylog::Result<Uri> {
     fn invalid(rule: impl Display) -> ferrylog::Error {
         ferrylog::Error::InvalidSetting { setting: "URL", rule: rule.to_string() }
     }
+    const NO_SCHEME: &str = "it must begin with http:// or https://, and a host";
+    if !url.contains("://") {
+        return Err(invalid(NO_SCHEME));
+    }
     let url: Uri = url.parse().map_err(invalid)?;
     let has_bad_port = |authority: &str| {
         let port = authority.rsplit_once(':').filter(|(_, port)| !port.ends_with(']'));
@@ -160,6 +180,6 @@ pub(crate) fn parse_url(url: &str) -> ferrylog::Result<Uri> {
         }
         (_, Some(authority)) if has_bad_port(authority) => Err(invalid("its port is not one")),
         (Some("http" | "https"), _) if url.host().is_some_and(|host| !host.is_empty()) => Ok(url),
-        _ => Err(invalid("it must begin with http:// or https://, and a host")),
+        _ => Err(invalid(NO_SCHEME)),
     }
 }

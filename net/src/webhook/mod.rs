@@ -1,5 +1,6 @@
 //! A handler that posts each message to a URL.
 
+mod endpoint;
 mod signature;
 
 use std::fmt;
@@ -9,13 +10,14 @@ use std::time::{Duration, Instant, SystemTime};
 use bytes::Bytes;
 use ferrylog::{Delivery, Failure, Record};
 use http_body_util::Full;
+use hyper::Request;
 use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
-use hyper::{Request, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::handler::{Call, ahead_of};
 use crate::outbound::{self, Miss, Network};
 use crate::runtime;
+pub use endpoint::Endpoint;
 pub use signature::Secret;
 
 /// A shorter reply leaves its connection fit for the next message.
@@ -24,31 +26,6 @@ const MAX_REPLY_BYTES: usize = 64 << 10;
 const TIME_FOR_REPLY_BODY: Duration = Duration::from_millis(250);
 const MAX_QUOTED_BYTES: usize = 200;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
-/// A URL to post to, and what to sign with.
-#[derive(Clone)]
-#[must_use]
-pub struct Endpoint {
-    url: Uri,
-    secret: Option<Secret>,
-}
-
-impl Endpoint {
-    /// An endpoint that gets no signature.
-    pub fn new(url: &str) -> ferrylog::Result<Self> {
-        Ok(Self { url: outbound::parse_url(url)?, secret: None })
-    }
-
-    /// Signs each message with this.
-    pub fn signed(self, secret: Secret) -> Self {
-        Self { secret: Some(secret), ..self }
-    }
-
-    /// The rest of a URL is often a secret, and so is kept out of errors.
-    fn host(&self) -> &str {
-        self.url.authority().map_or("", |authority| authority.as_str())
-    }
-}
 
 type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
 
@@ -60,11 +37,24 @@ type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
 /// | answers 400, 410, 413, 415 or 422 | is rejected |
 /// | cannot be connected to | loses no attempt; the group pauses, or with [`Self::by_key`] the key |
 /// | does anything else, a redirect included | is retried, no sooner than any `Retry-After` |
+///
+/// ```
+/// use ferrylog::{Dispatcher, Store, Subscription};
+/// use ferrylog_net::{Endpoint, Webhook};
+///
+/// # let dir = tempfile::tempdir()?;
+/// let dispatcher = Dispatcher::new(&Store::open(dir.path())?);
+/// let shop = Endpoint::new("http://127.0.0.1:8080/hook")?.signed("whsec_c2VjcmV0".parse()?);
+/// dispatcher.subscribe(Subscription::new("orders", "shop"), Webhook::to(shop).handler())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
+#[must_use]
 pub struct Webhook {
     network: Arc<Network>,
     lookup: Arc<Lookup>,
     is_by_key: bool,
+    waits_out_outages: bool,
 }
 
 impl Webhook {
@@ -79,7 +69,19 @@ impl Webhook {
     pub fn by_key(
         lookup: impl Fn(&str) -> Result<Endpoint, Failure> + Send + Sync + 'static,
     ) -> Self {
-        Self { network: Arc::new(Network::new()), lookup: Arc::new(lookup), is_by_key: true }
+        Self {
+            network: Arc::new(Network::new()),
+            lookup: Arc::new(lookup),
+            is_by_key: true,
+            waits_out_outages: true,
+        }
+    }
+
+    /// Whether an endpoint that cannot be connected to is waited for without end, which is the
+    /// default. If not, that is a failed attempt like any other, so that the messages of one that is
+    /// gone for good become dead letters.
+    pub fn wait_out_outages(self, waits_out_outages: bool) -> Self {
+        Self { waits_out_outages, ..self }
     }
 
     /// For [`Dispatcher::subscribe_async`](ferrylog::Dispatcher::subscribe_async), on any runtime.
@@ -121,10 +123,10 @@ impl Webhook {
         let response = self.network.send(request, deadline).await.map_err(|miss| match miss {
             Miss::NotSent(cause) => {
                 let reason = format!("cannot connect to {host}: {cause}");
-                if self.is_by_key {
-                    Failure::key_unavailable(reason)
-                } else {
-                    Failure::unavailable(reason)
+                match (self.waits_out_outages, self.is_by_key) {
+                    (true, true) => Failure::key_unavailable(reason),
+                    (true, false) => Failure::unavailable(reason),
+                    (false, _) => Failure::new(reason),
                 }
             }
             Miss::NoReply(cause) => Failure::new(format_args!("{host} did not answer: {cause}")),
@@ -176,7 +178,9 @@ fn request(
     for (name, text) in labels.into_iter().filter_map(|(name, text)| Some((name, text?))) {
         request = request.header(name, utf8_percent_encode(text, ESCAPED).to_string());
     }
-    request.body(Full::new(record.body_bytes()))
+    let mut request = request.body(Full::new(record.body_bytes()))?;
+    request.headers_mut().extend(endpoint.headers.clone());
+    Ok(request)
 }
 
 /// Seconds or a date. No wait at all would use up the attempts at once, so the backoff stands.
@@ -184,12 +188,6 @@ fn retry_after(value: &HeaderValue) -> Option<Duration> {
     let text = value.to_str().ok()?.trim();
     let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     text.parse().ok().map(Duration::from_secs).or_else(until).filter(|wait| !wait.is_zero())
-}
-
-impl fmt::Debug for Endpoint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Endpoint").field("host", &self.host()).finish_non_exhaustive()
-    }
 }
 
 impl fmt::Debug for Webhook {

@@ -109,9 +109,11 @@ impl DeadLetter {
         ]
         .concat();
         let id = self.record.id().to_bits().to_le_bytes();
-        let [key, tag, headers] =
-            [Field::Key, Field::Tag, Field::Headers].map(|field| (field, self.record.field(field)));
-        let fields = [key, tag, headers, (Field::OriginalId, &id), (Field::Verdict, &verdict)];
+        let [key, tag, headers, dedup_id] =
+            [Field::Key, Field::Tag, Field::Headers, Field::DedupId]
+                .map(|field| (field, self.record.field(field)));
+        let fields =
+            [key, tag, headers, dedup_id, (Field::OriginalId, &id), (Field::Verdict, &verdict)];
         use_it(Draft::new(self.record.body(), &fields))
     }
 

@@ -25,7 +25,8 @@ pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 /// A stored message, with its checksum verified.
 ///
 /// It points into the mapped log, so neither reading nor cloning copies it. It stays valid after
-/// the store is closed.
+/// the store is closed, and after its segment is removed. Only if a sync fails before it is on the
+/// disk can the kernel forget its bytes.
 #[derive(Clone)]
 pub struct Record {
     /// A stretch of its segment, which it shares with its neighbours.
@@ -285,7 +286,8 @@ mod tests {
             let bytes = encode(&message.clone().into_owned());
             assert_eq!(bytes.len(), message.stored_bytes());
 
-            let record = decode(bytes).unwrap();
+            let record = decode(bytes.clone()).unwrap();
+            assert_eq!(encode(&Message::from(&record)), bytes);
             assert_eq!((record.body(), record.dedup_id()), (&*body, message.get_dedup_id()));
             assert!(record.headers().eq(message.get_headers()));
             assert_eq!((record.key().unwrap_or(""), record.tag().unwrap_or("")), (&*key, &*tag));

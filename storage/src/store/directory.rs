@@ -53,9 +53,15 @@ pub(super) fn enter(
     (!options.read_only).then(|| lock(disk, dir, options.wait_for_owner)).transpose()
 }
 
-/// Readies the directory for its owner, if `context` is one's. Returns whether the last owner
-/// closed it, and any damage to the marker.
-pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error>)> {
+/// How the directory was found.
+pub(super) struct Beginning {
+    pub was_created: bool,
+    pub was_closed: bool,
+    pub marker_damage: Option<Error>,
+}
+
+/// Readies the directory for its owner, if `context` is one's.
+pub(super) fn begin(context: &Context, dir: &Path) -> Result<Beginning> {
     let (disk, flag) = (&*context.disk, dir.join(OPEN_FLAG_FILE));
     // Read again, since another process may have created the store before the lock was taken.
     let marker = match read_marker(disk, dir)? {
@@ -75,12 +81,13 @@ pub(super) fn begin(context: &Context, dir: &Path) -> Result<(bool, Option<Error
         disk.sync_dir(dir)?;
         disk.sync_dir(&dir.join(TOPICS_DIR))?;
     }
-    let damage = match marker {
+    let was_created = matches!(marker, Marker::Vacant);
+    let marker_damage = match marker {
         Marker::Vacant | Marker::Intact => None,
         Marker::Damaged(damage) | Marker::Unreadable(damage) => Some(damage),
         Marker::Missing => Some(Error::damaged(&dir.join(MARKER_FILE), "it is missing")),
     };
-    Ok((was_closed, damage))
+    Ok(Beginning { was_created, was_closed, marker_damage })
 }
 
 /// Records that the owner has synced everything, and will write no more.

@@ -76,9 +76,9 @@ impl Store {
                 .map(|(context, chores)| (context, Some(chores)))?,
             None => (context, None),
         };
-        let (was_closed, marker_damage) = directory::begin(&context, &path)?;
+        let beginning = directory::begin(&context, &path)?;
         let catalog = Arc::new(Catalog::open(context, &path)?);
-        let recovery = Recovery::new(was_closed, marker_damage, &catalog.all()?);
+        let recovery = Recovery::new(beginning, &catalog.all()?);
         let background =
             chores.map(|chores| Background::start(chores, &catalog, options)).transpose()?;
         let session = RwLock::new(Some(Session {

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::directory::Beginning;
 use crate::topic::TopicState;
 use crate::{Error, Offset, QueueId};
 
@@ -9,6 +10,8 @@ use crate::{Error, Offset, QueueId};
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Recovery {
+    /// Whether there was no store, so that this one is new.
+    pub was_created: bool,
     /// Whether the last owner closed the store. If not, each queue may have lost an unsynced end to
     /// a power cut. It is false too for a backup, and beside a live owner.
     pub was_closed: bool,
@@ -41,12 +44,15 @@ pub struct QueueRecovery {
 
 impl Recovery {
     pub(super) fn new(
-        was_closed: bool,
-        marker_damage: Option<Error>,
+        Beginning { was_created, was_closed, marker_damage }: Beginning,
         topics: &[Arc<TopicState>],
     ) -> Self {
-        let mut recovery =
-            Self { was_closed, queues: Vec::new(), damage: Vec::from_iter(marker_damage) };
+        let mut recovery = Self {
+            was_created,
+            was_closed,
+            queues: Vec::new(),
+            damage: Vec::from_iter(marker_damage),
+        };
         for topic in topics {
             recovery.damage.extend_from_slice(&topic.damage);
             for log in &topic.logs {

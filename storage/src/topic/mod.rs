@@ -81,7 +81,25 @@ impl Topic {
         self.state.context.parallel.map(queues, sync)
     }
 
-    /// A consumer group that exists. Subscribing creates one.
+    /// The consumer group of this name, durably created at `start` if there is none. From then on
+    /// the topic keeps what the group has not finished, so call this for each group before any of
+    /// them subscribes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`], or [`Error::InvalidSetting`] if the topic's cap is too small for
+    /// another group.
+    pub fn ensure_group(&self, name: &str, start: Position) -> Result<Group> {
+        check_group_name(name)?;
+        self.store.while_open(|| self.state.open_group(name, start))?;
+        Ok(Group::new(self.clone(), name.to_owned()))
+    }
+
+    /// A consumer group that exists. Subscribing creates one, as does [`Self::ensure_group`].
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GroupNotFound`] if there is none.
     pub fn group(&self, name: &str) -> Result<Group> {
         check_group_name(name)?;
         self.state.check_group_is_stored(name)?;

@@ -50,6 +50,7 @@ pub struct GroupStats {
     /// The group's name.
     pub name: String,
     /// The group's lag: neither done nor dead. It includes the next two, and redriven dead letters.
+    #[doc(alias = "lag")]
     pub pending: u64,
     /// With an attempt running, or cut short by a crash.
     pub in_flight: u64,

@@ -1,7 +1,7 @@
 //! Messages with ids that become dead letters.
 
 use ferrylog::{Delivery, Failure, TopicOptions};
-use ferrylog_tests::{Fixture, GROUP, PATIENCE, Watched, subscription};
+use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, Watched, subscription};
 
 use crate::rig::{message, repeat_of};
 
@@ -35,4 +35,20 @@ fn two_messages_with_one_id_make_two_letters() {
     }
     let watched = Watched::new(&fixture, subscription(), reject);
     assert_eq!((calls(&watched).len(), fixture.stats(GROUP).dead), (3, 3));
+}
+
+#[test]
+fn a_letter_keeps_its_id_through_each_round() {
+    let (fixture, seen) = (Fixture::default(), Inbox::default());
+    fixture.queue().append(message("a")).unwrap();
+    let noted = seen.clone();
+    let watched = Watched::new(&fixture, subscription(), move |delivery| {
+        noted.put(delivery.dedup_id().map(str::to_owned));
+        reject(delivery)
+    });
+    for _ in 0..3 {
+        calls(&watched);
+        assert_eq!(seen.take().as_deref(), Some("a"));
+        fixture.topic.group(GROUP).unwrap().redrive(|_| true).unwrap();
+    }
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ferrylog::{
-    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, OnDamage, Subscription,
-    TopicOptions,
+    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, OnDamage, OnDead,
+    Subscription, TopicOptions,
 };
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
@@ -164,4 +164,19 @@ fn a_wait_reports_a_message_that_cannot_be_made_durable() {
     fixture.queue().append_deferred(Message::new("m")).unwrap();
     std::fs::remove_file(&files::segments(&fixture.path())[0]).unwrap();
     assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Io { .. })));
+}
+
+#[test]
+fn giving_up_spends_no_more_attempts_and_holds_the_key_as_the_group_chose() {
+    for (on_dead, calls) in
+        [(OnDead::Hold, &["payment#1"][..]), (OnDead::Continue, &["payment#1", "refund#1"])]
+    {
+        let fixture = Fixture::default();
+        fixture.send(["order:payment", "order:refund"]);
+        let settings = subscription().on_dead(on_dead);
+        let watched = Watched::new(&fixture, settings, |_| Err(Failure::give_up("unreadable")));
+        watched.dispatcher.wait_drained(PATIENCE).unwrap();
+        assert_eq!(watched.calls.drain(), calls);
+        assert_eq!(fixture.stats(GROUP).dead, calls.len() as u64);
+    }
 }

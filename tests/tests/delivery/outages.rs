@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use ferrylog::{Backoff, Failure};
-use ferrylog_tests::Inbox;
+use ferrylog::{Backoff, Failure, OnTimeout};
+use ferrylog_tests::{Inbox, until};
 
 use crate::steps::{NONE, calls, calls_after_exactly, on_manual_clock, restart};
 use crate::{GROUP, HOUR, MINUTE, SECOND, Watched, stuck_until, subscription};
@@ -78,4 +78,27 @@ fn the_pause_of_a_key_outlasts_a_restart() {
     assert_eq!(calls(&watched), NONE);
     clock.advance(2 * SECOND);
     assert_eq!(calls(&watched), ["first#1", "behind#1"]);
+}
+
+#[test]
+fn a_link_that_hangs_costs_no_attempt_where_a_timeout_means_an_outage() {
+    let ((fixture, clock), outcomes) = (on_manual_clock(), Inbox::default());
+    fixture.send(["k:stuck", "k:behind"]);
+    let settings = (subscription().max_attempts(1).backoff(Backoff::fixed(MINUTE)))
+        .timeout(SECOND)
+        .on_timeout(OnTimeout::Unavailable);
+    let watched = Watched::new(&fixture, settings, stuck_until(&outcomes));
+    for _ in 0..3 {
+        assert_eq!(watched.calls.take(), "stuck#1");
+        clock.advance(SECOND);
+        until(|| watched.handle.stats().unwrap().overdue_calls == 1);
+        assert!(watched.handle.stats().unwrap().is_unavailable);
+        outcomes.put(Err("too late".into()));
+        until(|| watched.handle.stats().unwrap().overdue_calls == 0);
+        clock.advance(MINUTE);
+    }
+    outcomes.put(Ok(()));
+    assert_eq!(calls(&watched), ["stuck#1", "behind#1"]);
+    let stats = watched.handle.stats().unwrap();
+    assert_eq!((stats.is_unavailable, stats.group.pending, stats.group.dead), (false, 0, 0));
 }

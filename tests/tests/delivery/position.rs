@@ -122,3 +122,20 @@ fn find_follows_a_message_through_every_stage_of_a_running_subscription() {
     group(&fixture).redrive(|_| true).unwrap();
     check_a_call("stuck#1", Ok(()), [Stage::Done, Stage::Done]);
 }
+
+#[test]
+fn a_group_that_is_declared_keeps_its_messages_until_it_subscribes() {
+    let fixture = Fixture::new(ferrylog::TopicOptions::new().keep_bytes(0));
+    fixture.send(["before"]);
+    fixture.topic.ensure_group("mail", Position::Latest).unwrap();
+    let fixture = fixture.after_crash(|_| {});
+    ferrylog_tests::append_numbered(fixture.queue(), 0..200);
+    let billing = Watched::new(&fixture, subscription(), |_| Ok(()));
+    billing.dispatcher.wait_drained(PATIENCE).unwrap();
+    fixture.store.flush().and_then(|()| fixture.store.reclaim()).unwrap();
+
+    for (group, pending) in [("mail", 200), (GROUP, 0)] {
+        let again = fixture.topic.ensure_group(group, Position::Earliest).unwrap();
+        assert_eq!(again.stats().unwrap().pending, pending);
+    }
+}

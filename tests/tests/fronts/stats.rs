@@ -145,3 +145,14 @@ fn it_says_when_it_has_stopped_reading_ahead() {
     expect(&receiver, "m#1").ack().unwrap();
     assert!(!once_idle(&receiver).is_at_max_tracked);
 }
+
+#[test]
+fn a_subscription_to_a_missing_topic_says_so() {
+    let fixture = Fixture::default();
+    let (_dispatcher, receiver) = pull(&fixture, ferrylog::Subscription::new("odrers", "billing"));
+    let handle = receiver.handle();
+    assert_eq!((handle.topic(), handle.group()), ("odrers", "billing"));
+    assert!(handle.stats().unwrap().is_waiting_for_topic);
+    fixture.store.ensure_topic("odrers", Default::default()).unwrap();
+    assert!(!handle.stats().unwrap().is_waiting_for_topic);
+}

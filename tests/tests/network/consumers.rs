@@ -115,7 +115,7 @@ fn a_panic_is_a_failed_attempt_and_is_told() {
     let noted = events.clone();
     let consumer = draining().on_event(move |event| {
         if let Event::Failed { message, reason, .. } = event {
-            noted.put(format!("{}: {reason}", label(message)));
+            noted.put(format!("{}: {reason}", crate::label(message)));
         }
     });
     let ending = consumer.run(&served.client, |attempt| {

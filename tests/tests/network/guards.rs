@@ -116,3 +116,30 @@ fn without_the_token_not_even_health_has_its_body_read() {
     let unfinished = "GET /health HTTP/1.1\r\nhost: localhost\r\ncontent-length: 1000000\r\n\r\n";
     with_token().ask(unfinished).refuses(401, "unauthorized");
 }
+
+#[test]
+fn every_request_refuses_a_parameter_that_it_does_not_know() {
+    let served = Served::holding(["m"]);
+    let description = served.ask(request("GET /openapi.json", "")).json();
+    let paths = description["paths"].as_object().unwrap();
+    for (path, methods) in paths.iter().filter(|(path, _)| path.starts_with("/v1/")) {
+        let path =
+            path.replace("{topic}", "orders").replace("{group}", "g").replace("{queue}", "0");
+        for method in methods.as_object().unwrap().keys() {
+            let start = format!("{} {path}?dry_run=true", method.to_uppercase());
+            served.ask(request(&start, "{}")).refuses(400, "invalid");
+        }
+    }
+    assert_eq!(served.available().len(), 1);
+    served
+        .ask(request("POST /v1/topics/orders/groups/billing/dead/purge", ""))
+        .refuses(400, "invalid");
+}
+
+#[test]
+fn a_broker_that_is_guarded_elsewhere_takes_any_host_but_no_foreign_page() {
+    let served = Served::with(Default::default(), HttpOptions::new().guarded_elsewhere());
+    assert_eq!(served.ask(request("GET /v1/topics\nhost: queue.example", "")).status(), 200);
+    let foreign = "GET /v1/topics\nhost: queue.example\norigin: http://other.example";
+    served.ask(request(foreign, "")).refuses(403, "forbidden");
+}

@@ -35,7 +35,7 @@ fn bytes_until_closed(mut connection: TcpStream) -> usize {
 
 #[test]
 fn a_body_that_is_too_large_is_refused_before_it_has_all_come() {
-    let served = served(|options| options.max_body_bytes(1000));
+    let served = served(|options| options.max_request_bytes(1000));
     let announced = served.ask(head("content-length: 1000000000000"));
     announced.refuses(413, "too_large");
     assert_eq!(announced.json()["limit"]["max_bytes"], 1000);

@@ -5,6 +5,7 @@
 mod consumers;
 mod full_topics;
 mod guards;
+mod later;
 mod leases;
 mod limits;
 mod lost_replies;

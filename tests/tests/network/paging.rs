@@ -18,7 +18,7 @@ fn large_messages_end_a_page_and_a_receive_early() {
     let mut query = ReadQuery::default();
     for (messages, next) in [(2, 2), (2, 4), (1, 5), (0, 5)] {
         let page = served.client.read(TOPIC, QueueId(0), &query).unwrap();
-        assert_eq!((page.messages.len(), page.next, page.end), (messages, next, 5));
+        assert_eq!((page.messages.len(), page.next.0, page.end.0), (messages, next, 5));
         assert_eq!(served.available().len(), messages);
         query.from = Some(Start::Offset(page.next));
     }
@@ -34,7 +34,7 @@ fn a_wait_for_growth_ends_with_a_message_in_any_queue() {
         served.fixture.topic.queues()[2].append(Message::new("m")).unwrap();
         reader.join().unwrap()
     });
-    assert_eq!(Vec::from_iter(queues.iter().map(|queue| queue.end)), [0, 0, 1]);
+    assert_eq!(Vec::from_iter(queues.iter().map(|queue| queue.end.0)), [0, 0, 1]);
 }
 
 #[test]

@@ -64,13 +64,13 @@ fn a_batch_is_stored_up_to_a_refusal_unless_it_is_atomic() {
 
 #[test]
 fn what_is_too_much_for_one_request_goes_in_several() {
-    let served = Served::with(TopicOptions::new(), HttpOptions::new().max_body_bytes(2000));
+    let served = Served::with(TopicOptions::new(), HttpOptions::new().max_request_bytes(2000));
     let mut bodies = Vec::from_iter((0..100).map(|number| format!("{number:500}")));
     bodies[70] = "x".repeat(2000);
     let messages = Vec::from_iter(bodies.iter().cloned().map(Message::new));
 
     let refusal = served.client.send(TOPIC, &SendBatch::new(messages.clone())).unwrap_err();
-    assert!(refusal.receipts().iter().map(|receipt| receipt.offset).eq(0..70));
+    assert!(refusal.receipts().iter().map(|receipt| receipt.offset.0).eq(0..70));
     let mut results = served.producer().send_each(TOPIC, messages);
     assert!(matches!(results.remove(70), Err(Error::TooLarge { limit: 2000, .. })));
     assert!(results.iter().all(Result::is_ok));

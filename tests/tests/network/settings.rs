@@ -1,7 +1,7 @@
 //! A group's live settings.
 
 use ferrylog::{Delivery, Dispatcher};
-use ferrylog_net::api::{GroupSettings, Live};
+use ferrylog_net::api::GroupSettings;
 use ferrylog_net::{Access, Code};
 use ferrylog_tests::{GROUP, Inbox, PATIENCE, TOPIC, subscription};
 
@@ -63,10 +63,4 @@ fn a_subscription_of_the_programs_own_can_be_watched_and_paused() {
     assert_eq!(refusal.code(), Code::GroupInUse);
     drop(managed);
     assert!(served.available().is_empty());
-}
-
-#[test]
-fn a_client_passes_over_a_setting_that_it_does_not_know() {
-    let live: Live = serde_json::from_str(r#"{"settings": {"rate": 2, "newer": 1}}"#).unwrap();
-    assert_eq!(live.settings.rate, Some(2.0));
 }

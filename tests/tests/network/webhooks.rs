@@ -5,7 +5,7 @@ use std::net::Shutdown;
 use std::time::Duration;
 
 use ferrylog::testing::MadeUp;
-use ferrylog::{Dispatcher, Failure, FailureKind, Message};
+use ferrylog::{Delivery, Dispatcher, Failure, FailureKind, Message};
 use ferrylog_net::{Endpoint, Webhook};
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{Fixture, GROUP, PATIENCE, subscription, until};
@@ -130,4 +130,49 @@ fn a_dead_endpoint_pauses_only_its_key_and_costs_no_attempt() {
     assert_eq!([next(&revived), next(&revived)], ["1", "3"]);
     handle.wait_drained(PATIENCE).unwrap();
     assert_eq!(fixture.stats(GROUP).dead, 0);
+}
+
+fn delivery(key: &str) -> Delivery {
+    MadeUp::new(Message::new("").key(key)).unwrap().timeout(PATIENCE).delivery()
+}
+
+#[test]
+fn an_endpoint_that_is_gone_can_cost_attempts() {
+    let gone = Port::reserve();
+    let webhook = Webhook::to(Endpoint::new(&gone.url()).unwrap()).wait_out_outages(false);
+    assert_eq!(webhook.handler()(&delivery("k")).unwrap_err().kind(), FailureKind::Error);
+}
+
+#[test]
+fn an_endpoint_gets_its_own_headers_but_none_that_would_change_the_request() {
+    let peer = Peer::answering(|_| "200 OK".into());
+    let with = |name: &str, value: &str| Endpoint::new(&peer.url).unwrap().header(name, value);
+    let endpoint = with("Authorization", "Bearer x").unwrap().header("content-type", "text/csv");
+    Webhook::to(endpoint.unwrap()).handler()(&delivery("k")).unwrap();
+    let headers = peer.requests.take().headers;
+    assert_eq!([&headers["authorization"], &headers["content-type"]], ["Bearer x", "text/csv"]);
+
+    for (name, value) in
+        [("a b", ""), ("a", "secret\r\n"), ("Content-Length", "0"), ("webhook-id", "")]
+    {
+        let refusal = with(name, value).unwrap_err().to_string();
+        assert!(refusal.contains(name) && !refusal.contains("secret"), "{refusal}");
+    }
+}
+
+/// A pool tells endpoints apart by their text, so zeros before the port make many of one.
+#[test]
+fn idle_connections_are_limited_over_all_endpoints() {
+    let peer = Peer::answering(|_| "200 OK".into());
+    let port = peer.url.rsplit(':').next().unwrap().to_owned();
+    let handler = Webhook::by_key(move |zeros| {
+        Ok(Endpoint::new(&format!("http://127.0.0.1:{zeros}{port}"))?)
+    })
+    .handler();
+    for host in 0..300 {
+        handler(&delivery(&"0".repeat(host))).unwrap();
+    }
+    let requests = peer.requests.drain();
+    assert!(requests[..256].iter().all(|request| !request.headers.contains_key("connection")));
+    assert!(requests[256..].iter().any(|request| request.headers.contains_key("connection")));
 }
