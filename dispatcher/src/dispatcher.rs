@@ -22,7 +22,8 @@ const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
 
 /// Pushes a store's messages to handlers, on a pool of threads.
 ///
-/// Dropping its last clone stops new deliveries without waiting for those that are running.
+/// Keep it for as long as it is to deliver. Dropping its last clone stops new deliveries, without
+/// waiting for those that are running. The [crate's page](crate) has an example.
 #[derive(Clone)]
 pub struct Dispatcher(Arc<Shared>);
 
@@ -73,6 +74,20 @@ impl Dispatcher {
     }
 
     /// As [`Self::subscribe`], with several messages to a call. The timeout is for the whole call.
+    ///
+    /// ```
+    /// use ferrylog::{Batching, Failure, Subscription};
+    ///
+    /// # fn upload(_: Vec<&[u8]>) -> std::io::Result<()> { Ok(()) }
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = ferrylog::Store::open(dir.path())?;
+    /// # let dispatcher = ferrylog::Dispatcher::new(&store);
+    /// let subscription = Subscription::new("readings", "cloud");
+    /// dispatcher.subscribe_batch(subscription, Batching::up_to(500), |batch| {
+    ///     upload(batch.iter().map(|reading| reading.body()).collect()).map_err(Failure::unavailable)
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn subscribe_batch(
         &self,
         subscription: Subscription,
@@ -88,6 +103,22 @@ impl Dispatcher {
     ///
     /// The future completes once the subscription has stopped. Dropping it unsubscribes, at no cost
     /// in attempts.
+    ///
+    /// ```
+    /// use ferrylog::{Delivery, Subscription};
+    ///
+    /// # async fn post(_: &[u8]) -> std::io::Result<()> { Ok(()) }
+    /// # #[tokio::main(flavor = "current_thread")]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = ferrylog::Store::open(dir.path())?;
+    /// # let dispatcher = ferrylog::Dispatcher::new(&store);
+    /// let handler = |delivery: Delivery| async move { Ok(post(delivery.body()).await?) };
+    /// let (handle, calls) = dispatcher.subscribe_async(Subscription::new("events", "hooks"), handler)?;
+    /// tokio::spawn(calls);
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn subscribe_async<H, F>(
         &self,
         subscription: Subscription,
@@ -102,6 +133,22 @@ impl Dispatcher {
     }
 
     /// As [`Self::subscribe`], with no handler: the program takes each message when it is ready to.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    ///
+    /// use ferrylog::Subscription;
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = ferrylog::Store::open(dir.path())?;
+    /// # let dispatcher = ferrylog::Dispatcher::new(&store);
+    /// let receiver = dispatcher.subscribe_pull(Subscription::new("orders", "mail"))?;
+    /// while let Some(lease) = receiver.receive(Duration::from_millis(10))? {
+    ///     println!("{:?}", lease.key());
+    ///     lease.ack()?;
+    /// }
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn subscribe_pull(&self, mut subscription: Subscription) -> Result<Receiver> {
         subscription.policy.is_pulled = true;
         let consumer = self.start(subscription.without_threads(), Front::Pull)?;

@@ -24,6 +24,20 @@
 //! dispatcher.shutdown(Duration::from_secs(5))?;
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
+//!
+//! A send that has returned survives the death of the process. To have it survive power loss too,
+//! ask for [`Durability::Sync`], for the [topic](TopicOptions::durability) or the
+//! [message](Message::durability).
+//!
+//! | To | Start at |
+//! |---|---|
+//! | set a topic's queues, cap and retention | [`Store::ensure_topic`], [`TopicOptions`] |
+//! | send in batches, or without blocking | [`Producer`], [`Message`] |
+//! | set order, timeouts and retries | [`Subscription`], [`Failure`] |
+//! | take batches, run async handlers, or pull | [`Dispatcher`] |
+//! | see a group's lag, and redrive its dead letters | [`Topic::group`], [`Group`] |
+//! | read a queue as a log | [`Queue`], [`Reader`] |
+//! | test a handler | the module `testing`, behind the feature of that name |
 
 mod alarms;
 mod blocking;

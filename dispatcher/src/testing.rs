@@ -127,7 +127,7 @@ impl Clock for ManualClock {
     }
 }
 
-/// Makes a [`Delivery`] that comes from no store.
+/// Makes a [`Delivery`] that comes from no store. The [module's page](self) has an example.
 #[must_use]
 pub struct MadeUp {
     offer: Offer<Record>,
@@ -138,6 +138,10 @@ pub struct MadeUp {
 
 impl MadeUp {
     /// The first attempt at `message`, from the topic `topic` to the group `group`, with 5 s to go.
+    ///
+    /// # Errors
+    ///
+    /// If no store would take the message.
     pub fn new(message: Message<'_>) -> Result<Self> {
         Ok(Self {
             offer: Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 },

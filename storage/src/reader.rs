@@ -11,6 +11,24 @@ use crate::log::ReadHead;
 use crate::{Offset, Queue, Record, Result};
 
 /// A position in a queue. Reading changes nothing in the store.
+///
+/// This one goes on past damage:
+///
+/// ```
+/// # use ferrylog_storage::{Error, Offset, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let mut reader = topic.queues()[0].reader(Offset(0));
+/// loop {
+///     match reader.read() {
+///         Ok(Some(record)) => println!("{}: {:?}", record.offset(), record.key()),
+///         Ok(None) => break,
+///         Err(Error::DamagedRecords { offsets, .. }) => reader.seek(offsets.end),
+///         Err(error) => return Err(error.into()),
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Reader {
     queue: Queue,

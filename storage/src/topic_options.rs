@@ -49,6 +49,12 @@ pub enum WhenFull {
 }
 
 /// The settings of a topic. They are stored with it.
+///
+/// ```
+/// # use ferrylog_storage::{Durability, TopicOptions, WhenFull};
+/// let orders = TopicOptions::new().durability(Durability::Sync);
+/// let readings = TopicOptions::new().max_bytes(200 << 20).when_full(WhenFull::DropOldest);
+/// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct TopicOptions {
@@ -120,7 +126,8 @@ impl TopicOptions {
         Self { max_bytes: max_bytes.into(), ..self }
     }
 
-    /// What a send does at the cap; [`WhenFull::Reject`] by default.
+    /// What a send does at the cap; [`WhenFull::Reject`] by default. Without a
+    /// [cap](Self::max_bytes) this has no effect, not even on a full disk.
     pub fn when_full(self, when_full: WhenFull) -> Self {
         let when_full = match when_full {
             WhenFull::Block(timeout) => WhenFull::Block(timeout.min(Self::FOREVER)),

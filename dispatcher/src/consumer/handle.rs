@@ -11,6 +11,19 @@ use crate::{Error, Idle, Result, Subscription, SubscriptionStats};
 
 /// Controls a running subscription. Dropping it changes nothing, and it does not keep its
 /// [`Dispatcher`](crate::Dispatcher) running.
+///
+/// ```
+/// use ferrylog::Subscription;
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let store = ferrylog::Store::open(dir.path())?;
+/// # let dispatcher = ferrylog::Dispatcher::new(&store);
+/// let handle = dispatcher.subscribe(Subscription::new("orders", "mail"), |_| Ok(()))?;
+/// if handle.stats()?.group.pending > 10_000 {
+///     handle.reconfigure(|settings| settings.workers(64))?;
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct SubscriptionHandle(pub(crate) Arc<Consumer>);
 

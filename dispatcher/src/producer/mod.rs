@@ -53,6 +53,19 @@ use transit::{Common, Outcome, Reply};
 /// the order of the calls, whatever their form; only a send that could go to any queue may pass or
 /// be passed. Those under way go on when the producer is dropped.
 ///
+/// ```
+/// use ferrylog::{Message, Producer};
+///
+/// # let dir = tempfile::tempdir()?;
+/// # let store = ferrylog::Store::open(dir.path())?;
+/// let producer = Producer::new(&store);
+/// let paid = Message::new("paid").key("order-17").dedup_id("order-17/paid");
+/// let first = producer.send("orders", &paid)?;
+/// let again = producer.send("orders", &paid)?;
+/// assert!(again.duplicate && again.id == first.id);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
 /// # Errors
 ///
 /// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other error it is
@@ -108,6 +121,15 @@ impl Producer {
     ///
     /// With one store, the calling thread writes and syncs by itself where it can, and the timeout
     /// does not interrupt those system calls.
+    ///
+    /// # Errors
+    ///
+    /// | Error | Sending again |
+    /// |---|---|
+    /// | [`Error::InvalidName`], [`Error::TooLarge`], [`Error::ContainsNul`] | cannot help |
+    /// | [`Error::TopicFull`], [`Error::DiskFull`], [`Error::TimedOut`], [`Error::Unavailable`] | may work later |
+    /// | [`Error::SyncFailed`], [`Error::Closed`] | needs the store to be opened again |
+    /// | [`Error::OutcomeUnknown`] | may store a second copy, unless the message has a dedup id |
     #[inline]
     pub fn send<'a, 't>(
         &self,

@@ -108,6 +108,10 @@ impl ClientOptions {
 
 impl Client {
     /// A client with the default options. The URL may have the path at which a router is mounted.
+    ///
+    /// # Errors
+    ///
+    /// [`InvalidSetting`](ferrylog::Error::InvalidSetting) for a bad URL. It does not connect yet.
     pub fn new(url: &str) -> ferrylog::Result<Self> {
         Self::with_options(url, ClientOptions::new())
     }

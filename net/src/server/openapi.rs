@@ -12,7 +12,10 @@ use super::Context;
 
 #[derive(utoipa::OpenApi)]
 #[openapi(
-    info(title = "ferrylog", description = "Send to topics, and receive as groups."),
+    info(
+        title = "ferrylog",
+        description = "Send to topics, and receive as groups. A later release may add fields and values to any reply."
+    ),
     components(schemas(crate::Error))
 )]
 struct Head;

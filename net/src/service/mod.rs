@@ -131,6 +131,10 @@ impl Service {
     /// and calls that are out get up to `timeout`, and the remaining leases are given back at no cost
     /// in attempts. Sends are taken until then, since a handler may make them. Then the listeners
     /// close once their requests have ended, and the store is synced.
+    ///
+    /// # Errors
+    ///
+    /// The sync's, or the error from the store that stopped a group. It is drained all the same.
     pub fn shutdown(&self, timeout: Duration) -> Result<()> {
         let (core, started) = (&self.0, Instant::now());
         core.closing.cancel();

@@ -9,6 +9,18 @@ use crate::log::Manner;
 use crate::{GroupStats, Offset, Position, QueueId, Result, Topic};
 
 /// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.
+///
+/// ```
+/// # use ferrylog_storage::{Position, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let billing = topic.ensure_group("billing", Position::Earliest)?;
+/// for letter in billing.dead_letters() {
+///     println!("{}", letter?.verdict.reason);
+/// }
+/// billing.redrive(|letter| letter.record.key() == Some("order-17"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Group {
     topic: Topic,

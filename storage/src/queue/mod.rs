@@ -15,6 +15,17 @@ use crate::{Error, Offset, QueueId, Reader, Result, Store};
 pub use appended::{Appended, AppendedBatch};
 
 /// A queue: one commit log, which any number of threads may append to and read.
+///
+/// ```
+/// # use ferrylog_storage::{Message, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let queue = &topic.queues()[0];
+/// let appended = queue.append(Message::new("paid"))?;
+/// queue.sync()?; // now it survives power loss too
+/// assert!(queue.reader(appended.offset).read()?.is_some_and(|record| record.id() == appended.id));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Queue {
     id: QueueId,
@@ -45,6 +56,10 @@ impl Queue {
     }
 
     /// Returns once all that was appended before the call is on the disk.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SyncFailed`], after which the queue takes no appends until the store is opened again.
     pub fn sync(&self) -> Result<()> {
         self.log.sync()
     }

@@ -33,6 +33,18 @@ pub use report::{QueueRecovery, Recovery};
 ///
 /// It is closed by [`Store::close`], or when its last clone and the last handle from it are
 /// dropped. Only `close` can report an error.
+///
+/// ```
+/// # use ferrylog_storage::{Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// let store = Store::open(dir.path())?;
+/// if !store.recovery().was_closed {
+///     eprintln!("the last run did not end cleanly: {:?}", store.recovery());
+/// }
+/// store.ensure_topic("orders", TopicOptions::new())?;
+/// store.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
 
@@ -111,6 +123,10 @@ impl Store {
     }
 
     /// A topic that exists.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicNotFound`] if there is none.
     pub fn topic(&self, name: &str) -> Result<Topic> {
         check_topic_name(name)?;
         Ok(Topic::new(self, &self.0.catalog.get(name)?))
@@ -122,10 +138,12 @@ impl Store {
     }
 
     /// Creates the topic, or gives it these settings. A service can call this at every start.
+    /// It sets them all: to change one and keep the rest, start from [`Topic::options`].
     ///
     /// # Errors
     ///
-    /// [`Error::QueueCountFixed`] if the topic has another number of queues.
+    /// [`Error::QueueCountFixed`] if the topic has another number of queues, and
+    /// [`Error::InvalidName`] or [`Error::InvalidSetting`].
     pub fn ensure_topic(&self, name: &str, options: TopicOptions) -> Result<Topic> {
         let topic = self.topic_or_create(name, options)?;
         self.while_open(|| topic.state.configure(options))?;
@@ -157,7 +175,8 @@ impl Store {
         deleted
     }
 
-    /// Claims a consumer group of a topic. Neither need exist yet.
+    /// Claims a consumer group of a topic, to record its progress without a dispatcher. Neither need
+    /// exist yet. The types for this are in the crate `ferrylog-storage`.
     ///
     /// # Errors
     ///
@@ -167,6 +186,10 @@ impl Store {
     }
 
     /// Returns once every message and status written before the call is on the disk.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SyncFailed`], after which the store must be opened again. Any other can be tried again.
     pub fn flush(&self) -> Result<()> {
         let mut parts: Vec<_> =
             self.0.catalog.all()?.iter().flat_map(|topic| topic.parts()).collect();
@@ -183,6 +206,10 @@ impl Store {
     /// Copies the store to a new or empty directory, while it stays in use. The copy holds all that
     /// was sent before the call, and opens as after a power cut. A copy that was cut short does not
     /// open at all.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidDestination`] if the directory is in the store, or is not empty.
     pub fn backup(&self, destination: impl AsRef<Path>) -> Result<()> {
         self.check_open()?;
         backup::back_up(self.context(), self.path(), destination.as_ref())
@@ -190,6 +217,10 @@ impl Store {
 
     /// Syncs everything and frees the lock, even if that fails or other handles live. Writing and
     /// starting to read are [`Error::Closed`] from then on; records that were read stay valid.
+    ///
+    /// # Errors
+    ///
+    /// That of the last sync. The next owner then recovers the store as after a crash.
     pub fn close(&self) -> Result<()> {
         self.0.close()
     }

@@ -13,6 +13,15 @@ use crate::parallel::Parallel;
 use crate::{Clock, Error, Repair, Result, Store, SystemClock, Verification};
 
 /// Options for opening a [`Store`]. They are not stored.
+///
+/// ```
+/// # use ferrylog_storage::{Store, StoreOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let _owner = Store::open(dir.path())?;
+/// // It works beside the store's owner, which may be another process.
+/// let snapshot = StoreOptions::new().read_only(true).open(dir.path())?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 #[must_use]
 pub struct StoreOptions {
@@ -80,7 +89,7 @@ impl StoreOptions {
     }
 
     /// How long to wait for an outgoing owner before failing with
-    /// [`Error::Locked`](crate::Error::Locked); by default not at all.
+    /// [`Error::Locked`]; by default not at all.
     pub fn wait_for_owner(self, wait_for_owner: Duration) -> Self {
         Self { wait_for_owner, ..self }
     }
@@ -98,7 +107,7 @@ impl StoreOptions {
     }
 
     /// How much of the disk to leave free for other programs; nothing by default. A send that would
-    /// take more is [`Error::DiskFull`](crate::Error::DiskFull). Finishing messages may still use it.
+    /// take more is [`Error::DiskFull`]. Finishing messages may still use it.
     /// Windows does not support this.
     pub fn min_free_bytes(self, min_free_bytes: u64) -> Self {
         Self { min_free_bytes, ..self }
@@ -117,6 +126,10 @@ impl StoreOptions {
     }
 
     /// Opens the store in the directory `path`, and recovers it if it was not closed.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Store::open`], and [`Error::StoreNotFound`] if it may not create one.
     pub fn open(&self, path: impl AsRef<Path>) -> Result<Store> {
         let (context, path, ownership) = self.enter(path.as_ref())?;
         Store::open_entered(context, path, ownership, self)
@@ -124,6 +137,10 @@ impl StoreOptions {
 
     /// Reads the whole store at `path`, and checks every byte that it relies on. This changes
     /// nothing, and works while another process owns the store.
+    ///
+    /// # Errors
+    ///
+    /// Only if it cannot look at all, as with [`Error::StoreNotFound`]. Damage is in the result.
     pub fn verify(&self, path: impl AsRef<Path>) -> Result<Verification> {
         let (context, path, _) = self.clone().read_only(true).enter(path.as_ref())?;
         verify::verify(&context, &path)
@@ -135,6 +152,10 @@ impl StoreOptions {
     /// that they held become a [`Loss`](crate::Loss), and readers pass over them. Indexes are
     /// rebuilt. A topic that has lost its settings gets ones that sync every send and remove
     /// nothing, until it is given others.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Locked`] while the store is open.
     pub fn repair(&self, path: impl AsRef<Path>) -> Result<Repair> {
         let (context, path, ownership) =
             self.clone().read_only(false).create(false).enter(path.as_ref())?;

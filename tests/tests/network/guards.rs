@@ -78,7 +78,7 @@ fn an_address_that_others_can_reach_needs_a_token() {
 fn no_caller_can_name_a_webhook_or_a_command() {
     let served = Served::new();
     for field in [r#"{"webhook": "x"}"#, r#"{"exec": "x"}"#] {
-        let live = "PUT /v1/topics/orders/groups/billing/live";
+        let live = "PUT /v1/topics/orders/groups/billing/settings";
         served.ask(request(live, field)).refuses(400, "invalid");
         for body in [field, &format!(r#"{{"settings": {field}}}"#)] {
             served.ask(request(&format!("POST {RECEIVE}"), body)).refuses(400, "invalid");

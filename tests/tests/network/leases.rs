@@ -74,12 +74,14 @@ fn each_kind_of_failure_has_its_fate() {
     };
     assert_eq!(fail("m#1", Failure::new("busy").retry_after(SECOND)), (Next::Retry, Some(1000)));
     assert_eq!(fail("m#2", Failure::unavailable("down")).0, Next::Pause);
-    assert_eq!(fail("m#2", Failure::key_unavailable("down")).0, Next::Pause);
+    assert_eq!(fail("m#2", Failure::key_unavailable("down")).0, Next::PauseKey);
     assert_eq!(fail("m#2", Failure::reject("malformed")), (Next::Dead, None));
-    served.expect("next#1");
+    let give_up = Fail::new(vec![served.expect("next#1")], &Failure::give_up("unreadable"));
+    let fate = served.client.fail(TOPIC, GROUP, &give_up).unwrap().fates[0];
+    assert_eq!((fate.next, fate.holds), (Next::Dead, true));
 
     let letters = served.client.dead_letters(TOPIC, GROUP, &Default::default()).unwrap().letters;
-    assert_eq!((letters.len(), letters[0].attempts, &*letters[0].reason), (1, 2, "malformed"));
+    assert_eq!((letters.len(), letters[0].attempts, &*letters[0].reason), (2, 2, "malformed"));
 }
 
 #[test]
