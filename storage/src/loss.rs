@@ -67,7 +67,8 @@ impl fmt::Display for Loss {
         };
         let Self { queue, messages, offsets, .. } = self;
         let plural = if *messages == 1 { "" } else { "s" };
-        write!(f, "queue {queue}, {}: {messages} {noun}{plural} {fate}", OffsetsText(offsets))
+        let log = if self.cause == LossCause::DamagedDeadLetters { " of its letters" } else { "" };
+        write!(f, "queue {queue}, {}{log}: {messages} {noun}{plural} {fate}", OffsetsText(offsets))
     }
 }
 
