@@ -8,7 +8,7 @@
 //! | `etcd` | `Etcd`: a name server that brokers join, and that holds their groups' settings |
 //! | `nats` | `Relay`: a handler that publishes each message to NATS JetStream |
 //! | `tls` | TLS for those |
-//! | `api` | only the types of the requests and replies; `server` and `client` turn it on |
+//! | `api` | the requests and replies, `Access` and `Consumer`; `server` and `client` turn it on |
 //!
 //! No caller needs an async runtime. The crate starts one of its own when it first needs it.
 

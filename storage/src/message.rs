@@ -229,13 +229,13 @@ impl<'a> Message<'a> {
     }
 }
 
-/// For sending a stored message on: its body, key, tag, headers and dedup id, with no delay.
+/// For sending a stored message on: its body, key, tag and headers. With its dedup id it might be
+/// taken for a repeat and not stored, so that is left out, as is any delay.
 impl<'a> From<&'a Record> for Message<'a> {
     fn from(record: &'a Record) -> Self {
         let message = Self::new(record.body())
             .key(record.key().unwrap_or(""))
-            .tag(record.tag().unwrap_or(""))
-            .dedup_id(record.dedup_id().unwrap_or(""));
+            .tag(record.tag().unwrap_or(""));
         record.headers().fold(message, |message, (name, value)| message.header(name, value))
     }
 }

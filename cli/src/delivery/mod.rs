@@ -119,11 +119,11 @@ impl Delivery {
         self.tags.iter().fold(consumer, Consumer::tags)
     }
 
-    fn order(&self) -> api::Order {
+    fn order(&self) -> ferrylog::Order {
         match self.order {
-            Order::Key => api::Order::Key,
-            Order::Queue => api::Order::Queue,
-            Order::None => api::Order::None,
+            Order::Key => ferrylog::Order::Key,
+            Order::Queue => ferrylog::Order::Queue,
+            Order::None => ferrylog::Order::None,
         }
     }
 
@@ -156,7 +156,7 @@ impl Delivery {
         let settings = self.group_settings();
         // A call that times out is ended, so nothing need stand in for it.
         let mut subscription = (settings.apply_to(Subscription::new(&self.topic, &self.group)))
-            .order(self.order().into())
+            .order(self.order())
             .start_at(self.from.unwrap_or_default())
             .stand_ins(0)
             .out_of_process(self.is_remote());

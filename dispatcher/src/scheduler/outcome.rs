@@ -4,7 +4,7 @@ use ferrylog_storage::Status;
 
 use super::calls::{CallState, Fate, Lease};
 use super::{Backlog, Chore, LeaseId, Place, Scheduler, Token, Turn, waiting};
-use crate::{Failure, FailureKind, Offset, Result};
+use crate::{Failure, FailureKind, Offset, OnTimeout, Result};
 
 impl<B: Backlog> Scheduler<B> {
     /// Takes a handler's answer for each message of a call, by its index. Returns false, and does
@@ -41,7 +41,10 @@ impl<B: Backlog> Scheduler<B> {
             }
             self.end_if_complete(id)?;
         }
-        if was_running && is_probe && !is_unavailable {
+        // Its timeout was taken for an outage, and the destination was only slow.
+        let was_only_late =
+            !was_running && any_succeeded && self.policy.on_timeout == OnTimeout::Unavailable;
+        if (was_running && is_probe && !is_unavailable) || was_only_late {
             self.end_outage();
         }
         if any_succeeded {

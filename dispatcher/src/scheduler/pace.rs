@@ -98,7 +98,7 @@ impl<B: Backlog> Scheduler<B> {
         !is_stopped
             && !is_paused
             && *running < workers
-            && *running_probes == 0
+            && (*running_probes == 0 || self.pace.outage.is_none())
             && self.calls.len() < workers + self.policy.stand_ins.unwrap_or(workers)
     }
 

@@ -40,11 +40,13 @@ impl Timeouts {
 
 impl<B: Backlog> Scheduler<B> {
     /// For a message that has failed this often. Each failure doubles an adaptive timeout, or a
-    /// destination that has turned slow could never show that by a success.
+    /// destination that has turned slow could never show that by a success. A probe counts no
+    /// failures, and so gets the longest.
     #[inline]
     pub fn timeout(&self, failures: u16) -> Duration {
         let (least, most) = self.policy.timeout;
-        let Some(percentile) = self.timeouts.percentile.filter(|_| least < most) else {
+        let adapts = least < most && self.pace.outage.is_none();
+        let Some(percentile) = self.timeouts.percentile.filter(|_| adapts) else {
             return most;
         };
         let first = percentile.saturating_mul(HEADROOM).max(least);

@@ -35,6 +35,17 @@ impl From<Order> for ferrylog::Order {
     }
 }
 
+impl From<ferrylog::Order> for Order {
+    fn from(order: ferrylog::Order) -> Self {
+        match order {
+            ferrylog::Order::Key => Self::Key,
+            ferrylog::Order::None => Self::None,
+            // The strictest stands for any other.
+            _ => Self::Queue,
+        }
+    }
+}
+
 /// What a message that has run out of attempts does to those ordered after it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "snake_case")]

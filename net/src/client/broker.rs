@@ -74,9 +74,19 @@ impl Broker for Client {
 }
 
 impl Client {
+    /// For settings that are to be passed on, so none may read as its default for being unknown.
     #[cfg(feature = "etcd")]
     pub(crate) fn topic_by(&self, topic: &str, deadline: Instant) -> Result<TopicInfo> {
-        self.call_by(Method::GET, &topic_path(topic, "")?, Bytes::new(), deadline)
+        use serde_json::{Map, Value, json};
+        let given: Map<String, Value> =
+            self.call_by(Method::GET, &topic_path(topic, "")?, Bytes::new(), deadline)?;
+        let is_whole = |info: &TopicInfo| {
+            let known = json!(info);
+            given.iter().all(|(name, value)| known.get(name).is_none_or(|known| known == value))
+        };
+        let later =
+            || Error::new(Code::Failed, format!("topic {topic:?} has a later release's settings"));
+        serde::Deserialize::deserialize(&given).ok().filter(is_whole).ok_or_else(later)
     }
 
     /// Parcels that have nowhere else to go wait for a broker that is restarting, as they would for

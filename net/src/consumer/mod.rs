@@ -11,11 +11,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrylog::{Failure, MessageId, Next, Position, QueueId, Record};
+use ferrylog::{Failure, MessageId, Next, Order, Position, QueueId, Record};
 use parking_lot::Mutex;
 
 use crate::api::text::millis;
-use crate::api::{GroupSettings, Leased, Loss, Order, Receive};
+use crate::api::{GroupSettings, Leased, Loss, Receive};
 use crate::{Access, Error, Result};
 use held::Held;
 
@@ -165,7 +165,7 @@ impl Consumer {
 
     /// Which messages run one at a time; [`Order::Key`] by default. A group's consumers must agree.
     pub fn order(mut self, order: Order) -> Self {
-        self.request.order = order;
+        self.request.order = order.into();
         self
     }
 

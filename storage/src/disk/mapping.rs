@@ -6,9 +6,8 @@
 //! What no mapping can enforce is that a system call leaves the file under a view alone. The engine
 //! lends out only records, and neither rewrites nor cuts off one that is published. A repair zeroes
 //! the bytes between them. After a failed sync the kernel may forget records that are still viewed,
-//! so that they read as zeros; their file is then [never cut short](is_stranded).
+//! so that they read as zeros; their file is then [not cut short](super::stranded).
 
-use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,30 +15,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use memmap2::MmapRaw;
-use parking_lot::Mutex;
 
+use super::os_file::OsFile;
 use super::{File, Map, MapShare, MapWriter, platform};
 use crate::error::READ;
 use crate::{Error, Result};
-
-/// The [identities](File::identity) of the mapped files whose sync has failed in this process.
-static STRANDED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
-
-/// Whether a view may reach beyond the end that recovery finds in this file. Views outlive their
-/// store, and cutting the file there would have them raise a signal.
-pub(super) fn is_stranded(file: &dyn File) -> bool {
-    let is_empty = STRANDED.lock().is_empty();
-    !is_empty && file.identity().is_ok_and(|identity| STRANDED.lock().contains(&identity))
-}
-
-fn strand_if_failed(file: &dyn File, synced: Result<()>) -> Result<()> {
-    if let Err(Error::SyncFailed { .. }) = synced
-        && let Ok(identity) = file.identity()
-    {
-        STRANDED.lock().insert(identity);
-    }
-    synced
-}
 
 pub(super) struct Mapping {
     raw: MmapRaw,
@@ -49,12 +29,12 @@ pub(super) struct Mapping {
     synced: AtomicUsize,
     /// Whether the kernel reads ahead of a fault by itself.
     reads_ahead: bool,
-    file: Arc<dyn File>,
+    file: Arc<OsFile>,
     _share: MapShare,
 }
 
 impl Mapping {
-    pub fn published(raw: MmapRaw, file: Arc<dyn File>, _share: MapShare) -> Self {
+    pub fn published(raw: MmapRaw, file: Arc<OsFile>, _share: MapShare) -> Self {
         let [published, synced] = [raw.len(); 2].map(AtomicUsize::new);
         Self { raw, published, synced, reads_ahead: true, file, _share }
     }
@@ -84,12 +64,8 @@ impl Map for Mapping {
         let end = self.clip(0..len).end;
         forget_page_table_entries(&self.raw, self.synced.swap(end, Ordering::Relaxed)..end);
         let flushed = self.raw.flush_range(0, len.min(self.raw.len()));
-        let synced = match flushed {
-            Err(cause) => Err(Error::sync_failed(&self.file.path(), cause)),
-            Ok(()) if platform::MSYNC_REACHES_THE_MEDIUM => Ok(()),
-            Ok(()) => self.file.sync(),
-        };
-        strand_if_failed(&*self.file, synced)
+        flushed.map_err(|cause| self.file.sync_failed(cause))?;
+        if platform::MSYNC_REACHES_THE_MEDIUM { Ok(()) } else { self.file.sync() }
     }
 }
 
@@ -132,7 +108,7 @@ pub(super) struct Writer(Arc<Mapping>);
 
 impl Writer {
     /// `raw` must have been mapped writable.
-    pub fn new(raw: MmapRaw, file: Arc<dyn File>, _share: MapShare) -> Self {
+    pub fn new(raw: MmapRaw, file: Arc<OsFile>, _share: MapShare) -> Self {
         platform::keep_pages_small(&raw);
         Self(Arc::new(Mapping {
             raw,
@@ -231,27 +207,7 @@ fn prefetch(_: *const u8) {}
 
 #[cfg(test)]
 mod tests {
-    use std::io::ErrorKind;
-
-    use crate::Error;
-    use crate::disk::{Access, Disk, MapBudget, OsDisk};
-
-    #[test]
-    fn a_file_whose_sync_failed_is_not_cut_short_under_a_view() {
-        const LEN: usize = 256 << 10;
-        let (dir, disk) = (tempfile::tempdir().unwrap(), OsDisk::default());
-        let path = dir.path().join("mapped");
-        let file = disk.create(&path).unwrap();
-        file.write(0, &[7; LEN]).unwrap();
-        let map = file.clone().map(MapBudget::new(LEN).take(LEN).unwrap()).unwrap();
-        let view = map.view(0..LEN).unwrap();
-        let failure = Error::sync_failed(&path, ErrorKind::Other.into());
-        assert!(super::strand_if_failed(&*file, Err(failure)).is_err());
-
-        assert!(disk.open(&path, Access::Write).unwrap().truncate(0).is_err());
-        assert_eq!(view.last(), Some(&7));
-        disk.create(&dir.path().join("other")).unwrap().truncate(0).unwrap();
-    }
+    use crate::disk::{Disk, MapBudget, OsDisk};
 
     #[test]
     fn a_byte_is_either_writable_or_readable() {

@@ -10,6 +10,7 @@ mod mapping;
 mod os;
 mod os_file;
 mod platform;
+mod stranded;
 mod unmapped;
 
 use std::io::ErrorKind;

@@ -8,7 +8,8 @@ use std::{fs, io};
 use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use super::mapping::{Mapping, Writer, is_stranded};
+use super::mapping::{Mapping, Writer};
+use super::stranded::Stranded;
 use super::{Access, File, Map, MapShare, MapWriter, platform};
 use crate::clock::Timestamp;
 use crate::error::{OPEN, READ};
@@ -30,6 +31,9 @@ struct State {
     descriptor: Weak<fs::File>,
     /// A reader cannot count on reopening, as the store's owner may rename or remove the file.
     pinned: Option<Arc<fs::File>>,
+    was_mapped: bool,
+    /// Each mapping keeps its `OsFile`, so this lasts for as long as there can be a view.
+    stranded: Option<Stranded>,
 }
 
 impl OsFile {
@@ -42,8 +46,13 @@ impl OsFile {
 
     pub fn for_reading(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
         let file = Arc::new(file);
-        let state =
-            State { path: path.into(), descriptor: Arc::downgrade(&file), pinned: Some(file) };
+        let state = State {
+            path: path.into(),
+            descriptor: Arc::downgrade(&file),
+            pinned: Some(file),
+            was_mapped: false,
+            stranded: None,
+        };
         Self { state: Mutex::new(state), descriptors: descriptors.clone(), allocated: 0.into() }
     }
 
@@ -53,6 +62,16 @@ impl OsFile {
             descriptors.keep(file);
         }
         opened
+    }
+
+    /// Every failure to sync it, in whatever way, comes through here.
+    pub fn sync_failed(&self, cause: io::Error) -> Error {
+        let identity = self.identity();
+        let mut state = self.state.lock();
+        if state.was_mapped && state.stranded.is_none() {
+            state.stranded = identity.ok().map(Stranded::new);
+        }
+        Error::sync_failed(&state.path, cause)
     }
 
     fn descriptor(&self) -> Result<Arc<fs::File>> {
@@ -137,7 +156,7 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
-        if is_stranded(self) {
+        if Stranded::includes(|| self.identity().ok()) {
             let cause = io::Error::other("records in it may be in use since a sync failed");
             return Err(Error::io("truncate", &self.path(), cause));
         }
@@ -167,7 +186,7 @@ impl File for OsFile {
     }
 
     fn sync(&self) -> Result<()> {
-        self.descriptor()?.sync_data().map_err(|cause| Error::sync_failed(&self.path(), cause))
+        self.descriptor()?.sync_data().map_err(|cause| self.sync_failed(cause))
     }
 
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>> {
@@ -180,6 +199,7 @@ impl File for OsFile {
 
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
         let raw = self.call("map", |file| MmapOptions::new().len(share.bytes).map_raw(file))?;
+        self.state.lock().was_mapped = true;
         Ok(Box::new(Writer::new(raw, self, share)))
     }
 }
@@ -190,5 +210,34 @@ impl Drop for OsFile {
         if let (None, Some(file)) = (&state.pinned, state.descriptor.upgrade()) {
             self.descriptors.forget(&*file);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::disk::MapBudget;
+
+    #[test]
+    fn a_file_whose_sync_failed_is_not_cut_short_while_it_can_be_viewed() {
+        const LEN: usize = 256 << 10;
+        let (named, descriptors) =
+            (tempfile::NamedTempFile::new().unwrap(), Arc::new(Recent::new(1)));
+        let open = || {
+            let file = OsFile::open_descriptor(named.path(), Access::Write).unwrap();
+            Arc::new(OsFile::for_writing(named.path(), file, &descriptors))
+        };
+        let (file, share) = (open(), MapBudget::new(LEN).take(LEN).unwrap());
+        file.write(0, &[7; LEN]).unwrap();
+        let mut writer = file.clone().map_for_writing(share).unwrap();
+        writer.publish(LEN);
+        let view = writer.shared().view(0..LEN).unwrap();
+        file.sync_failed(io::ErrorKind::Other.into());
+        drop((file, writer));
+
+        assert!(open().truncate(0).is_err());
+        assert_eq!(view.last(), Some(&7));
+        drop(view);
+        open().truncate(0).unwrap();
     }
 }

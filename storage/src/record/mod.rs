@@ -286,8 +286,8 @@ mod tests {
             let bytes = encode(&message.clone().into_owned());
             assert_eq!(bytes.len(), message.stored_bytes());
 
-            let record = decode(bytes.clone()).unwrap();
-            assert_eq!(encode(&Message::from(&record)), bytes);
+            let record = decode(bytes).unwrap();
+            assert_eq!(encode(&Message::from(&record)), encode(&message.clone().dedup_id("")));
             assert_eq!((record.body(), record.dedup_id()), (&*body, message.get_dedup_id()));
             assert!(record.headers().eq(message.get_headers()));
             assert_eq!((record.key().unwrap_or(""), record.tag().unwrap_or("")), (&*key, &*tag));

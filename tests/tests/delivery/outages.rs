@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use ferrylog::{Backoff, Failure, OnTimeout};
+use ferrylog::{Backoff, Clock, Failure, OnTimeout};
 use ferrylog_tests::{Inbox, until};
 
 use crate::steps::{NONE, calls, calls_after_exactly, on_manual_clock, restart};
@@ -101,4 +101,37 @@ fn a_link_that_hangs_costs_no_attempt_where_a_timeout_means_an_outage() {
     assert_eq!(calls(&watched), ["stuck#1", "behind#1"]);
     let stats = watched.handle.stats().unwrap();
     assert_eq!((stats.is_unavailable, stats.group.pending, stats.group.dead), (false, 0, 0));
+}
+
+#[test]
+fn a_late_success_ends_the_outage_that_its_timeout_began() {
+    let ((fixture, clock), outcomes) = (on_manual_clock(), Inbox::default());
+    fixture.send(["k:stuck", "k:behind"]);
+    let settings = (subscription().backoff(Backoff::fixed(MINUTE)))
+        .timeout(SECOND)
+        .on_timeout(OnTimeout::Unavailable);
+    let watched = Watched::new(&fixture, settings, stuck_until(&outcomes));
+    assert_eq!(watched.calls.take(), "stuck#1");
+    clock.advance(SECOND);
+    until(|| watched.handle.stats().unwrap().overdue_calls == 1);
+    outcomes.put(Ok(()));
+    until(|| watched.handle.stats().unwrap().overdue_calls == 0);
+    assert!(!watched.handle.stats().unwrap().is_unavailable);
+    assert_eq!(calls(&watched), ["behind#1"]);
+}
+
+#[test]
+fn a_probe_gets_the_longest_adaptive_timeout() {
+    let (fixture, clock) = on_manual_clock();
+    fixture.send(["m"; 16]);
+    let settings = subscription().backoff(Backoff::fixed(MINUTE)).adaptive_timeout(SECOND, HOUR);
+    let receiver = ferrylog::Dispatcher::new(&fixture.store).subscribe_pull(settings).unwrap();
+    let take = || receiver.receive(ferrylog_tests::PATIENCE).unwrap().unwrap();
+    (0..16).for_each(|_| take().ack().unwrap());
+    fixture.send(["slow"]);
+    let first = take();
+    assert_eq!(first.deadline() - clock.monotonic(), SECOND);
+    first.fail(Failure::unavailable("slow")).unwrap();
+    clock.advance(MINUTE);
+    assert_eq!(take().deadline() - clock.monotonic(), HOUR);
 }

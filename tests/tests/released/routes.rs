@@ -50,6 +50,28 @@ fn every_released_route_field_and_value_is_still_there() {
     assert!(missing(&released(), &shrunk, "").len() >= 2);
 }
 
+#[test]
+fn no_released_request_needs_more_than_it_did() {
+    let (released, current) = (released(), current());
+    for (name, old) in released["components"]["schemas"].as_object().unwrap() {
+        if old["additionalProperties"] == false {
+            assert_eq!(
+                current["components"]["schemas"][name]["required"], old["required"],
+                "{name}"
+            );
+        }
+    }
+    let required = |request: &Value| {
+        let parameters = request["parameters"].as_array().into_iter().flatten();
+        parameters.filter(|parameter| parameter["required"] == true).count()
+    };
+    for (path, methods) in released["paths"].as_object().unwrap() {
+        for (method, old) in methods.as_object().unwrap() {
+            assert_eq!(required(&current["paths"][path][method]), required(old), "{method} {path}");
+        }
+    }
+}
+
 /// A broker refuses a field that it does not know, so a later one must be left out unless it is used.
 #[test]
 fn a_default_request_has_only_fields_that_every_released_broker_knows() {

@@ -10,7 +10,7 @@ use super::memory::Memory;
 use super::model::{Call, Model};
 use super::stored::Entry;
 use crate::scheduler::{Chore, Gathered, LONG_SEARCH, Patience, Place, Wait};
-use crate::{Batching, Failure, Next, OnDead, Order, QueueId};
+use crate::{Batching, Failure, Next, OnDead, OnTimeout, Order, QueueId};
 
 const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
 
@@ -46,6 +46,11 @@ impl Run {
         let model = Model::new(2, batching, |settings| {
             settings
                 .order([Order::Key, Order::Key, Order::Queue, Order::None][random.usize(..4)])
+                .on_timeout(if random.u8(..4) == 0 {
+                    OnTimeout::Unavailable
+                } else {
+                    OnTimeout::Fail
+                })
                 .on_dead(if random.bool() { OnDead::Hold } else { OnDead::Continue })
                 .workers(random.usize(1..5))
                 .max_attempts(random.u32(1..5))
@@ -128,7 +133,8 @@ impl Run {
     fn outcome(&mut self) -> Result<(), Failure> {
         match self.random.u8(..24) {
             0..14 => Ok(()),
-            14..20 => Err("no".into()),
+            14..19 => Err("no".into()),
+            19 => Err(Failure::give_up("stuck")),
             20 => Err(Failure::new("busy").retry_after(Duration::from_millis(700))),
             21 => Err(Failure::reject("bad")),
             22 => Err(Failure::key_unavailable("down")),
