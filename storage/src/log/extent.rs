@@ -36,6 +36,20 @@ impl Extent {
         };
         entries.iter().filter_map(parse).max()
     }
+
+    /// Where a log starts, though its owner may be renaming the extent, which a listing can miss.
+    pub fn first_now(disk: &dyn Disk, dir: &Path) -> Result<Offset> {
+        const MAX_LISTINGS: usize = 16;
+        for _ in 0..MAX_LISTINGS {
+            let entries = disk.list(dir)?;
+            match Self::among(&entries) {
+                Some(extent) => return Ok(extent.first),
+                None if entries.is_empty() => break,
+                None => {}
+            }
+        }
+        Ok(Offset(0))
+    }
 }
 
 /// The extent that the directory has now, if any.

@@ -89,6 +89,7 @@ pub(super) struct Listing {
     pub entries: Vec<String>,
     /// The newest segment that surely has no unlisted one before it.
     pub last_named: Option<SegmentName>,
+    /// Its end surely has no unlisted segment before it either.
     pub extent: Option<Extent>,
 }
 
@@ -96,10 +97,16 @@ impl Listing {
     pub fn read(disk: &dyn Disk, dir: &Path, may_change: bool) -> Result<Self> {
         let mut entries = disk.list(dir)?;
         let last_named = FileKind::Named.among(&entries).pop();
+        let mut extent = Extent::among(&entries);
         if may_change {
-            // A listing can miss a file that the owner renames meanwhile. The next one will not.
+            // A listing can miss a file that the owner creates or renames meanwhile. The next has
+            // every segment that this one vouches for, but for those that are removed by its end.
             entries.extend(disk.list(dir)?);
+            let (seen, first) = (extent.unwrap_or_default(), Extent::first_now(disk, dir)?);
+            if first > seen.first {
+                extent = Some(Extent { first, end: seen.end.max(first) });
+            }
         }
-        Ok(Self { extent: Extent::among(&entries), entries, last_named })
+        Ok(Self { entries, last_named, extent })
     }
 }

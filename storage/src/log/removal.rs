@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::Log;
+use super::extent::Extent;
 use super::losses::{Losses, WHOLE_LOG};
-use super::names::{FileKind, Listing};
+use super::names::FileKind;
 use super::segment::Segment;
 use crate::error::{best_effort, if_found, if_intact};
 use crate::flusher::Flush;
@@ -27,9 +28,7 @@ impl Log {
         }
         let disk = &*self.context.disk;
         // With no directory, the whole topic has been deleted.
-        let listing = if_found(Listing::read(disk, &self.dir, true))?;
-        let first =
-            listing.map_or(self.visible_end(), |listing| listing.extent.unwrap_or_default().first);
+        let first = if_found(Extent::first_now(disk, &self.dir))?.unwrap_or(self.visible_end());
         if first > self.first() {
             if let Some(losses) =
                 if_found(if_intact(Losses::load(disk, &self.dir, self.home.queue)))?.flatten()

@@ -1,7 +1,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, Message, Offset, Record, StoreOptions, TopicOptions};
+use ferrylog::{Durability, Error, Message, Offset, Record, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_tests::{
     Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts,
 };
@@ -167,4 +167,33 @@ fn a_read_only_store_opens_whole_while_segments_are_being_named() {
             assert_eq!(read_all(&view.topic(TOPIC).unwrap().queues()[0]).len(), 400);
         }
     });
+}
+
+/// A listing takes several calls, and misses some of what is created or renamed between them.
+#[test]
+fn a_snapshot_finds_no_damage_beside_an_owner_who_rolls_and_removes() {
+    let topic = TopicOptions::new().durability(Durability::Sync);
+    let fixture = Fixture::new(topic.max_bytes(1 << 20).when_full(WhenFull::DropOldest));
+    fixture.send(["first"]);
+    // Strangers with long names, to make each listing long.
+    let extent = files::extent(&fixture.path());
+    for number in 0..1000 {
+        std::fs::write(extent.with_file_name(format!("{number:0200}")), "").unwrap();
+    }
+    thread::scope(|scope| {
+        let owner = scope.spawn(|| {
+            for _ in 0..1000 {
+                fixture.queue().append(Message::new(&[7; 40_000])).unwrap();
+            }
+        });
+        while !owner.is_finished() {
+            let view = StoreOptions::new().read_only(true).open(fixture.path()).unwrap();
+            read_all(&view.topic(TOPIC).unwrap().queues()[0]);
+            let damage = &view.recovery().damage;
+            assert!(damage.is_empty(), "{damage:?}");
+            let damage = StoreOptions::new().verify(fixture.path()).unwrap().damage;
+            assert!(damage.is_empty(), "{damage:?}");
+        }
+    });
+    assert!(fixture.queue().first() > Offset(0));
 }
