@@ -37,18 +37,25 @@ impl Extent {
         entries.iter().filter_map(parse).max()
     }
 
-    /// Where a log starts, though its owner may be renaming the extent, which a listing can miss.
-    pub fn first_now(disk: &dyn Disk, dir: &Path) -> Result<Offset> {
-        const MAX_LISTINGS: usize = 16;
+    /// Finds it though the log's owner may be renaming it, which a listing can miss.
+    pub fn beside_owner(disk: &dyn Disk, dir: &Path) -> Result<Option<Self>> {
+        const MAX_LISTINGS: usize = 1000;
+        /// A segment comes or goes between two renames, so these cannot all have missed it.
+        const EQUAL_LISTINGS: usize = 3;
+        let (mut last, mut equal) = (Vec::new(), 0);
         for _ in 0..MAX_LISTINGS {
-            let entries = disk.list(dir)?;
-            match Self::among(&entries) {
-                Some(extent) => return Ok(extent.first),
-                None if entries.is_empty() => break,
-                None => {}
+            let mut entries = disk.list(dir)?;
+            if let Some(extent) = Self::among(&entries) {
+                return Ok(Some(extent));
             }
+            entries.sort_unstable();
+            equal = if entries == last { equal + 1 } else { 1 };
+            if equal == EQUAL_LISTINGS {
+                break;
+            }
+            last = entries;
         }
-        Ok(Offset(0))
+        Ok(None)
     }
 }
 

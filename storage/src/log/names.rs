@@ -89,24 +89,24 @@ pub(super) struct Listing {
     pub entries: Vec<String>,
     /// The newest segment that surely has no unlisted one before it.
     pub last_named: Option<SegmentName>,
-    /// Its end surely has no unlisted segment before it either.
     pub extent: Option<Extent>,
 }
 
 impl Listing {
-    pub fn read(disk: &dyn Disk, dir: &Path, may_change: bool) -> Result<Self> {
-        let mut entries = disk.list(dir)?;
+    pub fn read(disk: &dyn Disk, dir: &Path) -> Result<Self> {
+        let entries = disk.list(dir)?;
         let last_named = FileKind::Named.among(&entries).pop();
-        let mut extent = Extent::among(&entries);
-        if may_change {
-            // A listing can miss a file that the owner creates or renames meanwhile. The next has
-            // every segment that this one vouches for, but for those that are removed by its end.
-            entries.extend(disk.list(dir)?);
-            let (seen, first) = (extent.unwrap_or_default(), Extent::first_now(disk, dir)?);
-            if first > seen.first {
-                extent = Some(Extent { first, end: seen.end.max(first) });
-            }
-        }
+        Ok(Self { extent: Extent::among(&entries), entries, last_named })
+    }
+
+    /// A listing can miss a file that the owner creates or renames meanwhile. So each step here
+    /// finds all that the last one vouched for, and the final one says which of that was removed.
+    pub fn beside_owner(disk: &dyn Disk, dir: &Path) -> Result<Self> {
+        let before = Extent::beside_owner(disk, dir)?.unwrap_or_default();
+        let Self { mut entries, last_named, .. } = Self::read(disk, dir)?;
+        entries.extend(disk.list(dir)?);
+        let extent = Extent::beside_owner(disk, dir)?
+            .map(|after| Extent { end: before.end.max(after.first), ..after });
         Ok(Self { entries, last_named, extent })
     }
 }

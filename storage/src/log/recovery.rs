@@ -54,7 +54,8 @@ pub(super) fn recover(home: &Home, dir: &Arc<Path>) -> Result<Recovered> {
 
 fn recover_once(Home { quota, queue, .. }: &Home, dir: &Arc<Path>) -> Result<Recovered> {
     let context = &*quota.context;
-    let listing = match Listing::read(&*context.disk, dir, context.read_only) {
+    let list = if context.read_only { Listing::beside_owner } else { Listing::read };
+    let listing = match list(&*context.disk, dir) {
         Err(error) if context.read_only && error.is_io(ErrorKind::NotFound) => Listing::default(),
         listing => listing?,
     };

@@ -28,7 +28,8 @@ impl Log {
         }
         let disk = &*self.context.disk;
         // With no directory, the whole topic has been deleted.
-        let first = if_found(Extent::first_now(disk, &self.dir))?.unwrap_or(self.visible_end());
+        let extent = if_found(Extent::beside_owner(disk, &self.dir))?;
+        let first = extent.map_or(self.visible_end(), |extent| extent.unwrap_or_default().first);
         if first > self.first() {
             if let Some(losses) =
                 if_found(if_intact(Losses::load(disk, &self.dir, self.home.queue)))?.flatten()

@@ -186,9 +186,14 @@ fn a_snapshot_finds_no_damage_beside_an_owner_who_rolls_and_removes() {
                 fixture.queue().append(Message::new(&[7; 40_000])).unwrap();
             }
         });
-        while !owner.is_finished() {
+        let mut is_last = false;
+        while !is_last {
+            is_last = owner.is_finished();
+            let stored = fixture.queue().end();
             let view = StoreOptions::new().read_only(true).open(fixture.path()).unwrap();
-            read_all(&view.topic(TOPIC).unwrap().queues()[0]);
+            let queue = view.topic(TOPIC).unwrap().queues()[0].clone();
+            assert!(queue.end() >= stored);
+            read_all(&queue);
             let damage = &view.recovery().damage;
             assert!(damage.is_empty(), "{damage:?}");
             let damage = StoreOptions::new().verify(fixture.path()).unwrap().damage;
