@@ -1,8 +1,10 @@
 //! Looking at a store's files, and harming them.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::path::{Path, PathBuf};
+use std::{fs, mem};
+
+use crate::until;
 
 /// Where the first record of a segment starts.
 pub const FIRST_POSITION: usize = 4096;
@@ -43,12 +45,15 @@ pub fn contents(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
     walk(dir).into_iter().map(|path| (path.clone(), fs::read(path).ok())).collect()
 }
 
-/// Copies all that is under `from` into `to`.
+/// Copies all that is under `from` into `to`, as it was at one moment. A store's own threads may be
+/// at work on the files, so they are read until two readings agree.
 pub fn copy_tree(from: &Path, to: &Path) {
-    for path in walk(from) {
+    let mut seen = contents(from);
+    until(|| mem::replace(&mut seen, contents(from)) == seen);
+    fs::create_dir_all(to).unwrap();
+    for (path, bytes) in seen {
         let target = to.join(path.strip_prefix(from).unwrap());
-        if path.is_dir() { fs::create_dir(target) } else { fs::copy(&path, target).map(drop) }
-            .unwrap();
+        bytes.map_or_else(|| fs::create_dir(&target), |bytes| fs::write(&target, bytes)).unwrap();
     }
 }
 

@@ -32,7 +32,6 @@ pub struct Fixture {
     /// Its topic.
     pub topic: Topic,
     options: StoreOptions,
-    is_still: bool,
     dir: TempDir,
 }
 
@@ -56,25 +55,22 @@ impl Fixture {
 
     /// The same, with these options for the topic.
     pub fn still(topic: TopicOptions) -> Self {
-        Self::still_with(StoreOptions::new(), topic.segment_bytes(SMALL_SEGMENT))
-    }
-
-    /// With these options, and a flusher that never runs.
-    pub fn still_with(options: StoreOptions, topic: TopicOptions) -> Self {
-        Self { is_still: true, ..Self::with(options.flush_interval(Duration::MAX), topic) }
+        Self::with(
+            StoreOptions::new().flush_interval(Duration::MAX),
+            topic.segment_bytes(SMALL_SEGMENT),
+        )
     }
 
     /// With exactly these options.
     pub fn with(options: StoreOptions, topic: TopicOptions) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let store = options.open(&dir).unwrap();
-        let topic = store.ensure_topic(TOPIC, topic).unwrap();
-        Self { topic, store, options, is_still: false, dir }
+        Self { topic: store.ensure_topic(TOPIC, topic).unwrap(), store, options, dir }
     }
 
-    fn open(options: StoreOptions, is_still: bool, dir: TempDir) -> Self {
+    fn open(options: StoreOptions, dir: TempDir) -> Self {
         let store = options.open(&dir).unwrap();
-        Self { topic: store.topic(TOPIC).unwrap(), store, options, is_still, dir }
+        Self { topic: store.topic(TOPIC).unwrap(), store, options, dir }
     }
 
     /// Closes the store and opens it again.
@@ -86,17 +82,16 @@ impl Fixture {
     pub fn reopen_after(self, meddle: impl FnOnce(&Path)) -> Self {
         self.store.close().unwrap();
         meddle(self.dir.path());
-        Self::open(self.options, self.is_still, self.dir)
+        Self::open(self.options, self.dir)
     }
 
     /// Opens a copy of the files as they are now, which is what a killed process leaves. `harm`
     /// is given the copy's directory first, to do what a power cut or a bad disk might.
     pub fn after_crash(&self, harm: impl FnOnce(&Path)) -> Self {
-        assert!(self.is_still, "a flusher may change the files while they are copied");
         let copy = tempfile::tempdir().unwrap();
         files::copy_tree(self.dir.path(), copy.path());
         harm(copy.path());
-        Self::open(self.options.clone(), self.is_still, copy)
+        Self::open(self.options.clone(), copy)
     }
 
     /// The store's directory.

@@ -81,7 +81,7 @@ fn recovered_copy(fixture: &Fixture) -> Fixture {
 }
 
 fn kill_while_redriving(way: &str) {
-    let (fixture, mut lines) = (Fixture::without_flusher(), Lines(BTreeMap::new()));
+    let (fixture, mut lines) = (Fixture::default(), Lines(BTreeMap::new()));
     // Each round has two recoveries, and a sync for every step of every letter.
     let kills = kills().div_ceil(2);
     // Of each three, one succeeds at once, one dies twice and one dies once.

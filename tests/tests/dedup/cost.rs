@@ -10,7 +10,7 @@ use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
 use crate::rig::{Rig, WINDOW, message};
 
 fn without_flusher(topic: TopicOptions) -> Fixture {
-    Fixture::still_with(StoreOptions::new(), topic)
+    Fixture::with(StoreOptions::new().flush_interval(Duration::MAX), topic)
 }
 
 /// How many operations on the disk the first send after a restart takes, once `fill` has run.

@@ -125,7 +125,7 @@ fn find_follows_a_message_through_every_stage_of_a_running_subscription() {
 
 #[test]
 fn a_group_that_is_declared_keeps_its_messages_until_it_subscribes() {
-    let fixture = Fixture::still(ferrylog::TopicOptions::new().keep_bytes(0));
+    let fixture = Fixture::new(ferrylog::TopicOptions::new().keep_bytes(0));
     fixture.send(["before"]);
     fixture.topic.ensure_group("mail", Position::Latest).unwrap();
     let fixture = fixture.after_crash(|_| {});

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, Barrier};
+use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{Backoff, Dispatcher, Message, Producer, StoreOptions, TopicOptions};
@@ -50,8 +51,8 @@ fn workers_that_stepped_aside_from_quick_calls_all_come_back_for_slow_ones() {
     const WORKERS: usize = 4;
     const QUICK_CALLS: usize = 20_000;
     // With no flusher and no timer, nothing but the standby can bring them back.
-    let options = StoreOptions::new().clock(ManualClock::new());
-    let fixture = Fixture::still_with(options, TopicOptions::new());
+    let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
+    let fixture = Fixture::with(options, TopicOptions::new());
     let stretch =
         [vec![Message::new(""); QUICK_CALLS], vec![Message::new("slow"); WORKERS]].concat();
     for _ in 0..25 {
@@ -71,8 +72,8 @@ fn workers_that_stepped_aside_from_quick_calls_all_come_back_for_slow_ones() {
 #[test]
 fn no_wake_up_is_lost_in_a_hundred_thousand_rounds() {
     // With no flusher and no timer, nothing but the send can wake the subscription.
-    let options = StoreOptions::new().clock(ManualClock::new());
-    let fixture = Fixture::still_with(options, TopicOptions::new().queues(2));
+    let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
+    let fixture = Fixture::with(options, TopicOptions::new().queues(2));
     let (watched, producer) =
         (Watched::new(&fixture, subscription(), |_| Ok(())), Producer::new(&fixture.store));
     for round in 0..100_000 {

@@ -46,8 +46,8 @@ fn a_healthy_key_passes_a_million_of_a_failing_one_with_a_flat_heap_and_no_busy_
     let heap = Heap::take_over();
     let clock = Arc::new(CountingClock { manual: ManualClock::new(), readings: 0.into() });
     // The flusher would read the clock too.
-    let options = StoreOptions::new().clock(clock.clone());
-    let mut fixture = Fixture::still_with(options, TopicOptions::new());
+    let options = StoreOptions::new().clock(clock.clone()).flush_interval(Duration::MAX);
+    let mut fixture = Fixture::with(options, TopicOptions::new());
     let batch = vec![Message::new("failing").key("failing"); 1000];
     for _ in 0..BACKLOG / 1000 {
         fixture.queue().append_batch(&batch).unwrap();

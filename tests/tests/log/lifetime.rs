@@ -102,7 +102,7 @@ fn a_waker_may_use_the_store_that_is_closing() {
 
 #[test]
 fn only_a_new_store_reports_that_it_was_created() {
-    let fixture = Fixture::without_flusher();
+    let fixture = Fixture::default();
     assert!(fixture.store.recovery().was_created);
     assert!(!fixture.after_crash(|_| {}).store.recovery().was_created);
     assert!(!fixture.reopen().store.recovery().was_created);

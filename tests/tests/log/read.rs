@@ -9,7 +9,7 @@ use ferrylog_tests::{
 #[test]
 fn seeking_works_with_the_index_whole_damaged_or_missing() {
     let (clock, options) = SetClock::with_options();
-    let fixture = Fixture::still_with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
     // Every so often the clock steps back.
     let seconds: Vec<u64> = (0..3000).map(|number| 1000 + number - number / 700 * 300).collect();
     for (number, &second) in seconds.iter().enumerate() {

@@ -1,8 +1,8 @@
 //! Writes a small store with every kind of file, record, status and loss.
 
+use std::fs;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
-use std::{fs, mem};
 
 use ferrylog::{
     Durability, Error, Message, Offset, Position, Record, Store, StoreOptions, TopicOptions,
@@ -10,7 +10,7 @@ use ferrylog::{
 };
 use ferrylog_storage::{Due, Progress, Status, Tries};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
-use ferrylog_tests::{SMALL_SEGMENT, SetClock, append_numbered, finish, until};
+use ferrylog_tests::{SMALL_SEGMENT, SetClock, append_numbered, finish};
 
 /// In seconds since 1970.
 pub const WRITTEN_AT: u64 = 1_800_000_000;
@@ -100,7 +100,7 @@ pub fn write(target: &Path) {
     // It is never synced, and so is left in a segment that has no lasting name yet.
     store.topic(READINGS).unwrap().queues()[0].append(Message::new(&[b'.'; 40_000])).unwrap();
 
-    copy_once_still(dir.path(), &target.join("store"));
+    files::copy_tree(dir.path(), &target.join("store"));
     fs::write(target.join("ids.txt"), ids).unwrap();
     fit_for_git(&target.join("store"));
 }
@@ -173,17 +173,6 @@ fn leave_each_status(store: &Store, now: SystemTime) {
     set("retry", retry);
     set("done-early", Status::Done);
     set("condemned", condemned);
-}
-
-/// The store's own thread may still be at work on the files.
-fn copy_once_still(from: &Path, to: &Path) {
-    let mut contents = files::contents(from);
-    until(|| mem::replace(&mut contents, files::contents(from)) == contents);
-    fs::create_dir_all(to).unwrap();
-    for (path, bytes) in contents {
-        let target = to.join(path.strip_prefix(from).unwrap());
-        bytes.map_or_else(|| fs::create_dir(&target), |bytes| fs::write(&target, bytes)).unwrap();
-    }
 }
 
 /// Drops what only holds room, and puts a file in each empty directory.
