@@ -89,7 +89,8 @@ fn a_store_that_is_being_written_can_be_read_from_outside() {
     let mut history = History::new(four_queues(Durability::Sync));
     let path = history.path().to_owned();
     for _ in 0..5 {
-        history.run_and_kill_after(ENDLESS, Some("billing"), 50, |_| {
+        // Not endless, or a reader that is slower than the writer would have ever more to read.
+        history.run_and_kill_after(3000, Some("billing"), 50, |_| {
             let counts: Vec<usize> = (0..3).map(|_| stored::by_name(&path).len()).collect();
             assert!(counts[0] > 0 && counts.is_sorted(), "{counts:?}");
         });
