@@ -46,7 +46,7 @@ fn main() -> Result<()> {
 }
 
 fn round(has_trouble: bool) -> Result<Outcome> {
-    let bench = Bench::new(1, Durability::default())?;
+    let bench = Bench::new(1, Durability::Interval)?;
     let (dispatcher, waits) = (Dispatcher::new(&bench.store), Arc::new(Mutex::new(Vec::new())));
     HEAP.reset_peak_usage();
     let (started, noted) = (Instant::now(), waits.clone());

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use ferrylog::{
-    Backoff, Batch, Batching, Dispatcher, Failure, Message, Order, Producer, Store, Subscription,
-    TopicOptions, WhenFull,
+    Backoff, Batch, Batching, Dispatcher, Durability, Failure, Message, Order, Producer, Store,
+    Subscription, TopicOptions, WhenFull,
 };
 
 const READINGS: u64 = 10_000;
@@ -22,7 +22,8 @@ fn main() -> Result<()> {
     let dir = tempfile::tempdir()?;
     let store = Store::open(dir.path())?;
     let capped = TopicOptions::new().max_bytes(CAP_BYTES).when_full(WhenFull::DropOldest);
-    let topic = store.ensure_topic("readings", capped)?;
+    // A sync for each reading would wear the flash. A power cut may take the last tenth of a second.
+    let topic = store.ensure_topic("readings", capped.durability(Durability::Interval))?;
 
     let (uplink, cloud) = mpsc::channel();
     let (probed, probes) = mpsc::channel();

@@ -13,8 +13,8 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 use ferrylog::{
-    Backoff, Delivery, Dispatcher, Durability, Failure, GroupStats, Message, Producer, Store,
-    StoreOptions, Subscription, TopicOptions,
+    Backoff, Delivery, Dispatcher, Failure, GroupStats, Message, Producer, Store, StoreOptions,
+    Subscription, TopicOptions,
 };
 
 const ORDERS: usize = 250;
@@ -39,7 +39,7 @@ fn main() -> Result<()> {
 
 fn send_orders(dir: &Path) -> Result<()> {
     let store = Store::open(dir)?;
-    store.ensure_topic("orders", TopicOptions::new().queues(4).durability(Durability::Sync))?;
+    store.ensure_topic("orders", TopicOptions::new().queues(4))?;
     let producer = Producer::new(&store);
     for event in EVENTS {
         for order in 0..ORDERS {

@@ -25,9 +25,8 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! A send that has returned survives the death of the process. To have it survive power loss too,
-//! ask for [`Durability::Sync`], for the [topic](TopicOptions::durability) or the
-//! [message](Message::durability).
+//! A send that has returned is on the disk. To trade the last moments before a power cut for speed,
+//! use [`Producer::send_deferred`], or give the topic [`Durability::Interval`].
 //!
 //! | To | Start at |
 //! |---|---|

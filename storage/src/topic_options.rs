@@ -24,12 +24,13 @@ const MIN_CAP_BYTES_PER_QUEUE: u64 = 256 << 10;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// A background sync starts every [`flush_interval`](crate::StoreOptions::flush_interval).
-    /// Power loss can take the end of each queue, sent since the last completed sync began.
-    #[default]
+    /// Sending waits for no sync. One starts in the background every
+    /// [`flush_interval`](crate::StoreOptions::flush_interval), and power loss can take the end of
+    /// each queue, sent since the last completed sync began.
     Interval,
     /// Sending waits for a sync, which concurrent senders share. Power loss takes nothing, and
     /// a message is not readable before it is durable.
+    #[default]
     Sync,
 }
 
@@ -52,7 +53,7 @@ pub enum WhenFull {
 ///
 /// ```
 /// # use ferrylog_storage::{Durability, TopicOptions, WhenFull};
-/// let orders = TopicOptions::new().durability(Durability::Sync);
+/// let clicks = TopicOptions::new().durability(Durability::Interval);
 /// let readings = TopicOptions::new().max_bytes(200 << 20).when_full(WhenFull::DropOldest);
 /// ```
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -74,7 +75,7 @@ impl Default for TopicOptions {
     fn default() -> Self {
         Self {
             queues: 1,
-            durability: Durability::Interval,
+            durability: Durability::default(),
             segment_bytes: 64 << 20,
             max_body_bytes: 4 << 20,
             max_bytes: None,
@@ -103,7 +104,7 @@ impl TopicOptions {
         Self { queues, ..self }
     }
 
-    /// What a sent message survives; [`Durability::Interval`] by default.
+    /// What a sent message survives; [`Durability::Sync`] by default.
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }
     }

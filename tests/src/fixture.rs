@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, Sender};
 use ferrylog::{
-    Clock, Error, GroupStats, Message, Offset, Producer, Queue, Record, Store, StoreOptions, Topic,
-    TopicOptions,
+    Clock, Durability, Error, GroupStats, Message, Offset, Producer, Queue, Record, Store,
+    StoreOptions, Topic, TopicOptions,
 };
 use ferrylog_storage::Progress;
 use tempfile::TempDir;
@@ -24,6 +24,12 @@ pub const PER_SEGMENT: u64 = 60;
 /// How long to wait for an event before calling it lost. No passing test comes near it.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
+/// Options for a topic that is written through its mapping, and synced only when the test or the
+/// flusher says so.
+pub fn unsynced() -> TopicOptions {
+    TopicOptions::new().durability(Durability::Interval)
+}
+
 /// A store with one topic.
 #[derive(Debug)]
 pub struct Fixture {
@@ -37,7 +43,7 @@ pub struct Fixture {
 
 impl Default for Fixture {
     fn default() -> Self {
-        Self::new(TopicOptions::new())
+        Self::new(unsynced())
     }
 }
 
@@ -50,7 +56,7 @@ impl Fixture {
     /// With small segments and a flusher that never runs, so that files change only when the test
     /// says so.
     pub fn without_flusher() -> Self {
-        Self::still(TopicOptions::new())
+        Self::still(unsynced())
     }
 
     /// The same, with these options for the topic.

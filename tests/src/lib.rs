@@ -15,7 +15,7 @@ pub mod workload;
 pub use consuming::{GROUP, Watched, finish, subscription};
 pub use fixture::{
     Fixture, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered,
-    numbered, read_all, read_past_damage, texts, until,
+    numbered, read_all, read_past_damage, texts, unsynced, until,
 };
 
 /// Compiles and runs the samples in the manual.

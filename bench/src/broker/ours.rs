@@ -1,4 +1,4 @@
-//! ferrylog's side: a service and a client with default settings.
+//! ferrylog's side: a service and a client with default settings, on a topic that is not synced.
 
 use std::io::Write;
 use std::net::{TcpListener, TcpStream};
@@ -51,7 +51,10 @@ fn start() -> Result<(Server, Client)> {
     };
     let server = Server::start(command, ANNOUNCEMENT)?;
     let client = Client::new(&format!("http://{}", server.address))?;
-    client.topic_or_create(TOPIC, &TopicSettings::default())?;
+    // JetStream does not sync before it answers either.
+    let mut unsynced = TopicSettings::default();
+    unsynced.sync = Some(false);
+    client.topic_or_create(TOPIC, &unsynced)?;
     Ok((server, client))
 }
 

@@ -68,7 +68,7 @@ pub fn append(rounds: Rounds) -> Result<Row> {
 }
 
 fn our_appends() -> Result<Latencies> {
-    let (bench, mut each) = (Bench::new(1, Durability::default())?, Vec::new());
+    let (bench, mut each) = (Bench::new(1, Durability::Interval)?, Vec::new());
     let queue = &bench.topic.queues()[0];
     bench.time_appends(APPENDS.count.into(), &BODY, || {
         each = time_each(|| Ok(queue.append(Message::new(black_box(&BODY))).map(drop)?))?;
@@ -103,7 +103,7 @@ pub fn delivery(rounds: Rounds) -> Result<Row> {
 }
 
 fn our_deliveries() -> Result<Latencies> {
-    let bench = Bench::new(1, Durability::default())?;
+    let bench = Bench::new(1, Durability::Interval)?;
     let (producer, dispatcher) = (Producer::new(&bench.store), Dispatcher::new(&bench.store));
     let arrivals: Arc<[OnceLock<Instant>]> = (0..SENDS.count).map(|_| OnceLock::new()).collect();
     let noted = arrivals.clone();

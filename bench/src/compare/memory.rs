@@ -48,7 +48,7 @@ pub fn run(rounds: Rounds) -> Result<Row> {
 }
 
 fn round(messages: u64) -> Result<Drained> {
-    let bench = Bench::new(1, Durability::default())?;
+    let bench = Bench::new(1, Durability::Interval)?;
     bench.fill(messages, KEYS, &BODY)?;
     bench.store.close()?;
     evict(bench.store.path())?;

@@ -171,7 +171,7 @@ fn rate(messages: u64, elapsed: Result<Duration>) -> Result<f64> {
 }
 
 fn unsynced(queues: u32) -> Result<Bench> {
-    Bench::new(queues, Durability::default())
+    Bench::new(queues, Durability::Interval)
 }
 
 fn synced(queues: u32) -> Result<Bench> {

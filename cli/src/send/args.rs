@@ -42,7 +42,7 @@ pub struct Args {
     /// The number of queues, if this creates the topic [default: 1]
     #[arg(long, value_name = "N")]
     pub queues: Option<u32>,
-    /// Count a message as sent only once it is on the disk
+    /// Count a message as sent only once it is on the disk, even on a --no-sync topic
     #[arg(long)]
     pub sync: bool,
     /// Print a JSON receipt for each message once it is sent

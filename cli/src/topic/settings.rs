@@ -19,10 +19,10 @@ pub struct Settings {
     /// The number of queues, which is fixed for the topic's life [default: 1]
     #[arg(long, value_name = "N")]
     queues: Option<u32>,
-    /// Count a message as sent only once it is on the disk
+    /// Count a message as sent only once it is on the disk [default]
     #[arg(long, overrides_with = "no_sync")]
     sync: bool,
-    /// Sync in the background instead [default]
+    /// Sync in the background instead: faster, but power loss can take the last messages
     #[arg(long)]
     no_sync: bool,
     /// The size that a log file grows to, from 64KiB to 1GiB [default: 64MiB]

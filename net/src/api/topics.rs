@@ -57,7 +57,7 @@ pub struct TopicSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1, maximum = 4096)]
     pub queues: Option<u32>,
-    /// Whether a message counts as sent only once it is on the disk; no by default.
+    /// Whether a message counts as sent only once it is on the disk; yes by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sync: Option<bool>,
     /// The size that a log file grows to, from 64 KiB to 1 GiB; 64 MiB by default.

@@ -29,11 +29,15 @@ fn in_place(options: TopicOptions) -> (SimulatedDisk, Store, Queue) {
 }
 
 fn copy_on_write() -> (SimulatedDisk, Store, Queue) {
-    queue_on(SimulatedDisk::copy_on_write(0), TopicOptions::new())
+    queue_on(SimulatedDisk::copy_on_write(0), unsynced())
 }
 
 fn synced() -> TopicOptions {
     TopicOptions::new().durability(Durability::Sync)
+}
+
+fn unsynced() -> TopicOptions {
+    TopicOptions::new().durability(Durability::Interval)
 }
 
 fn bodies(queue: &Queue) -> Vec<Vec<u8>> {
@@ -49,7 +53,7 @@ fn bodies_after_reopening(disk: &SimulatedDisk, store: Store) -> Vec<Vec<u8>> {
 
 #[test]
 fn streaming_makes_under_one_system_call_in_a_thousand_appends() {
-    let (disk, _store, queue) = in_place(TopicOptions::new());
+    let (disk, _store, queue) = in_place(unsynced());
     for _ in 0..200_000 {
         queue.append(Message::new(&[7; 100])).unwrap();
     }
@@ -58,7 +62,7 @@ fn streaming_makes_under_one_system_call_in_a_thousand_appends() {
 
 #[test]
 fn a_roll_makes_no_append_wait_for_a_sync() {
-    let (disk, _store, queue) = in_place(TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    let (disk, _store, queue) = in_place(unsynced().segment_bytes(SMALL_SEGMENT));
     for _ in 0..10 {
         queue.append(Message::new(&[7; 40_000])).unwrap();
     }
@@ -134,7 +138,7 @@ fn a_rename_that_fails_is_tried_again_by_the_next_sync() {
 #[test]
 fn a_roll_that_fails_at_any_step_stores_nothing_and_can_be_repeated() {
     for call in [Call::Create, Call::Reserve, Call::Map, Call::Write] {
-        let (disk, store, queue) = in_place(TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+        let (disk, store, queue) = in_place(unsynced().segment_bytes(SMALL_SEGMENT));
         queue.append(Message::new(&[1; 40_000])).unwrap();
         disk.on_call(move |made| if made == call { Err(StorageFull.into()) } else { Ok(()) });
         let refused = queue.append(Message::new(&[2; 40_000]));
@@ -274,7 +278,7 @@ fn a_passing_lack_of_descriptors_stops_nothing() {
 
 #[test]
 fn no_append_goes_into_a_segment_that_claims_more_records_than_it_has_room_for() {
-    let (disk, store, queue) = in_place(TopicOptions::new());
+    let (disk, store, queue) = in_place(unsynced());
     queue.append(Message::new("first")).unwrap();
     let path = queue.log.spans().next().unwrap().name.path(queue.log.dir(), FileKind::Named);
     store.close().unwrap();
@@ -283,14 +287,14 @@ fn no_append_goes_into_a_segment_that_claims_more_records_than_it_has_room_for()
     let [_, position, identity] = slots.value().unwrap();
     slots.write(&*file, [1 << 40, position, identity]).unwrap();
 
-    let (_disk, _store, queue) = queue_on(disk, TopicOptions::new());
+    let (_disk, _store, queue) = queue_on(disk, unsynced());
     let offset = queue.append(Message::new("second")).unwrap().offset;
     assert_eq!(queue.reader(offset).read().unwrap().unwrap().body(), b"second");
 }
 
 #[test]
 fn an_index_that_claims_more_records_than_there_is_room_for_is_damaged() {
-    let (disk, _store, queue) = in_place(TopicOptions::new());
+    let (disk, _store, queue) = in_place(unsynced());
     let name = SegmentName { base: Offset(0), id: SegmentId(1) };
     let mut index = Index::new(name);
     let cursor = Cursor { offset: Offset(1 << 30), position: SMALL_SEGMENT };

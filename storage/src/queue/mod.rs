@@ -22,7 +22,6 @@ pub use appended::{Appended, AppendedBatch};
 /// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
 /// let queue = &topic.queues()[0];
 /// let appended = queue.append(Message::new("paid"))?;
-/// queue.sync()?; // now it survives power loss too
 /// assert!(queue.reader(appended.offset).read()?.is_some_and(|record| record.id() == appended.id));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

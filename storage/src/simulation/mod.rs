@@ -14,15 +14,14 @@
 //! let disk = SimulatedDisk::new(7);
 //! let store = disk.options().open("/store")?;
 //! let topic = store.ensure_topic("readings", TopicOptions::new())?;
-//! topic.queues()[0].append(Message::new("flushed"))?;
-//! store.flush()?;
-//! topic.queues()[0].append(Message::new("may be lost"))?;
+//! topic.queues()[0].append(Message::new("synced"))?;
+//! topic.queues()[0].append_deferred(Message::new("may be lost"))?;
 //!
 //! disk.cut_power();
 //!
 //! let store = disk.options().open("/store")?;
 //! let first = store.topic("readings")?.queues()[0].reader(Offset(0)).read()?;
-//! assert!(first.is_some_and(|record| record.body() == b"flushed"));
+//! assert!(first.is_some_and(|record| record.body() == b"synced"));
 //! assert_eq!(disk.signals(), 0);
 //! # Ok::<(), ferrylog_storage::Error>(())
 //! ```

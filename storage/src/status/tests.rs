@@ -5,10 +5,11 @@
 use std::io::ErrorKind;
 
 use crate::simulation::{Call, NO_DESCRIPTOR, SimulatedDisk};
-use crate::{Error, Message, Offset, Progress, Status, Store, TopicOptions, Verdict};
+use crate::{Durability, Error, Message, Offset, Progress, Status, Store, TopicOptions, Verdict};
 
 fn progress_through(store: &Store, messages: usize) -> Progress {
-    let topic = store.ensure_topic("t", TopicOptions::new()).unwrap();
+    let topic =
+        store.ensure_topic("t", TopicOptions::new().durability(Durability::Interval)).unwrap();
     topic.queues()[0].append_batch(&vec![Message::new("m"); messages]).unwrap();
     store.claim_group("t", "g").unwrap().open().unwrap().remove(0)
 }

@@ -8,7 +8,7 @@ use crate::disk::{Disk, parent};
 use crate::error::if_found;
 use crate::name::{names_in, to_dir_name};
 use crate::topic_options::QUEUES;
-use crate::{Durability, Error, QueueId, Result, TopicOptions};
+use crate::{Error, QueueId, Result, TopicOptions};
 
 /// Where a topic or a group is built. No name of either starts with a dot.
 pub(crate) const STAGING_DIR: &str = ".new";
@@ -107,9 +107,5 @@ impl TopicDir {
 
 /// Settings that break no promise, whatever the real ones were.
 fn cautious(queues: u32) -> TopicOptions {
-    TopicOptions::new()
-        .queues(queues)
-        .durability(Durability::Sync)
-        .keep_for(Duration::MAX)
-        .keep_bytes(u64::MAX)
+    TopicOptions::new().queues(queues).keep_for(Duration::MAX).keep_bytes(u64::MAX)
 }

@@ -11,7 +11,7 @@ mod resending;
 mod unmarked;
 
 use ferrylog::{Durability, Error, Store, TopicOptions};
-use ferrylog_tests::{files, stored};
+use ferrylog_tests::{files, stored, unsynced};
 use history::History;
 
 const ENDLESS: u32 = u32::MAX;
@@ -75,7 +75,7 @@ fn sending_and_consuming_at_once_survive_kills() {
 
 #[test]
 fn another_process_owns_the_store_until_it_is_killed() {
-    let mut history = History::new(TopicOptions::new());
+    let mut history = History::new(unsynced());
     let path = history.path().to_owned();
     history.run_and_kill_after(ENDLESS, None, 1, |child| {
         let error = Store::open(&path).unwrap_err();

@@ -4,16 +4,17 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 use std::{fs, thread};
 
-use ferrylog::{Error, Failure, Message, Offset, Store, StoreOptions, TopicOptions};
+use ferrylog::{Error, Failure, Message, Offset, Store, StoreOptions};
 use ferrylog_tests::{
     Fixture, GROUP, Inbox, TOPIC, Watched, numbered, read_all, read_past_damage, subscription,
+    unsynced,
 };
 
 use crate::{all_but, flip, three_segments};
 
 #[test]
 fn a_copy_made_under_load_is_whole_and_skips_nothing() {
-    let fixture = Fixture::new(TopicOptions::new().keep_for(Duration::ZERO));
+    let fixture = Fixture::new(unsynced().keep_for(Duration::ZERO));
     let (handled, mut done) = (Inbox::default(), BTreeSet::new());
     let noted = handled.clone();
     let _watched = Watched::new(&fixture, subscription(), move |delivery| {
@@ -94,8 +95,7 @@ fn a_destination_that_holds_something_or_lies_in_the_store_is_refused() {
 
 #[test]
 fn a_copy_does_not_pass_off_lost_settings_or_a_lost_queue_as_whole() {
-    let (fixture, dir) =
-        (Fixture::new(TopicOptions::new().queues(2)), tempfile::tempdir().unwrap());
+    let (fixture, dir) = (Fixture::new(unsynced().queues(2)), tempfile::tempdir().unwrap());
     fs::write(fixture.path().join("topics/orders/settings"), "garbage").unwrap();
     fs::write(fixture.path().join("topics/orders/queues/1/losses"), "garbage").unwrap();
     fs::remove_dir(fixture.path().join("topics/orders/queues/0")).unwrap();

@@ -3,9 +3,9 @@
 use std::sync::mpsc;
 use std::time::Duration;
 
-use ferrylog::{Message, Offset, Store, TopicOptions, WhenFull};
+use ferrylog::{Message, Offset, Store, WhenFull};
 use ferrylog_storage::simulation::SimulatedDisk;
-use ferrylog_tests::{SMALL_SEGMENT, TOPIC, finish};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, finish, unsynced};
 
 fn send(store: &Store, messages: usize) {
     for _ in 0..messages {
@@ -16,7 +16,7 @@ fn send(store: &Store, messages: usize) {
 /// One synced segment and two that are not, of two messages each. The last is unfinished.
 fn owner(disk: &SimulatedDisk, path: &str) -> Store {
     let store = disk.options().reserve_bytes(0).open(path).unwrap();
-    let options = TopicOptions::new().segment_bytes(SMALL_SEGMENT).keep_for(Duration::ZERO);
+    let options = unsynced().segment_bytes(SMALL_SEGMENT).keep_for(Duration::ZERO);
     store
         .ensure_topic(TOPIC, options.max_bytes(512 << 10).when_full(WhenFull::DropOldest))
         .unwrap();

@@ -4,12 +4,11 @@ use std::fs;
 
 use ferrylog::{
     Dispatcher, Error, Failure, LossCause, Message, Offset, OnDamage, Order, Subscription,
-    TopicOptions,
 };
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{
     Fixture, GROUP, Inbox, PATIENCE, PER_SEGMENT, TOPIC, Watched, append_numbered, finish,
-    numbered, read_all, read_past_damage, subscription,
+    numbered, read_all, read_past_damage, subscription, unsynced,
 };
 
 use crate::{MESSAGES, RECORD, all_but, flip, three_segments};
@@ -74,7 +73,7 @@ fn a_segment_deleted_by_hand_is_named_and_its_offsets_are_not_given_out_again() 
 #[test]
 fn a_group_records_the_loss_reports_it_and_goes_on_in_every_queue() {
     for order in [Order::Key, Order::Queue] {
-        let fixture = Fixture::still(TopicOptions::new().queues(2));
+        let fixture = Fixture::still(unsynced().queues(2));
         for queue in fixture.topic.queues() {
             append_numbered(queue, 0..MESSAGES);
         }

@@ -3,10 +3,11 @@
 use std::path::Path;
 use std::{fs, thread};
 
-use ferrylog::{Durability, Error, Offset, Repair, StoreOptions, TopicOptions, WhenFull};
+use ferrylog::{Durability, Error, Offset, Repair, StoreOptions, WhenFull};
 use ferrylog_tests::files::{self, FIRST_POSITION};
 use ferrylog_tests::{
     Fixture, PER_SEGMENT, TOPIC, Watched, finish, numbered, read_past_damage, subscription,
+    unsynced,
 };
 
 use crate::{MESSAGES, RECORD, all_but, flip, three_segments};
@@ -84,9 +85,8 @@ fn indexes_headers_and_the_marker_are_rebuilt_at_no_cost() {
 
 #[test]
 fn lost_settings_are_rebuilt_from_the_logs_so_as_to_break_no_promise() {
-    let fixture = Fixture::new(
-        TopicOptions::new().queues(3).max_bytes(1 << 20).when_full(WhenFull::DropOldest),
-    );
+    let fixture =
+        Fixture::new(unsynced().queues(3).max_bytes(1 << 20).when_full(WhenFull::DropOldest));
     let repaired = fixture.reopen_after(|dir| {
         fs::write(dir.join("topics/orders/settings"), "garbage").unwrap();
         repair(dir);
@@ -118,8 +118,7 @@ fn a_repair_needs_the_store_to_itself() {
 
 #[test]
 fn verify_finds_nothing_beside_an_owner_that_sends_consumes_and_removes() {
-    let fixture =
-        Fixture::new(TopicOptions::new().max_bytes(1 << 20).when_full(WhenFull::DropOldest));
+    let fixture = Fixture::new(unsynced().max_bytes(1 << 20).when_full(WhenFull::DropOldest));
     let _watched = Watched::new(&fixture, subscription(), |delivery| {
         if delivery.offset().0 % 200 == 0 { Err(ferrylog::Failure::reject("no")) } else { Ok(()) }
     });

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use ferrylog::{Error, Offset, Queue, StoreOptions, TopicOptions};
+use ferrylog::{Error, Offset, Queue, StoreOptions};
 use ferrylog_storage::Verdict;
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::files::FIRST_POSITION;
-use ferrylog_tests::{TOPIC, append_numbered, finish, read_past_damage};
+use ferrylog_tests::{TOPIC, append_numbered, finish, read_past_damage, unsynced};
 
 use crate::RECORD;
 
@@ -20,7 +20,7 @@ impl Small {
     fn new(path: &'static str) -> Self {
         let small = Self { disk: SimulatedDisk::new(0), path };
         let store = small.options().open(path).unwrap();
-        let queue = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap().queues()[0].clone();
+        let queue = store.ensure_topic(TOPIC, unsynced()).unwrap().queues()[0].clone();
         append_numbered(&queue, 0..12);
         let progress = store.claim_group(TOPIC, "g").unwrap().open().unwrap().remove(0);
         finish(&progress, 1..7);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrylog::{Appended, Error, TopicOptions};
-use ferrylog_tests::read_all;
+use ferrylog::{Appended, Error};
+use ferrylog_tests::{read_all, unsynced};
 
 use crate::rig::{Rig, message, repeat_of, with_and_without_restart};
 
@@ -43,7 +43,7 @@ fn a_batch_of_nothing_but_repeats_does_not_touch_the_disk() {
 
 #[test]
 fn the_new_ids_of_a_batch_push_out_none_that_it_repeats() {
-    let rig = Rig::with(TopicOptions::new().dedup_ids(1));
+    let rig = Rig::with(unsynced().dedup_ids(1));
     rig.send("a");
     batch(&rig, ["b", "c", "a", "b"]);
     assert_eq!(rig.stored(), "a b c");
@@ -51,7 +51,7 @@ fn the_new_ids_of_a_batch_push_out_none_that_it_repeats() {
 
 #[test]
 fn with_no_window_a_batch_keeps_its_repeats() {
-    for off in [TopicOptions::new().dedup_for(Duration::ZERO), TopicOptions::new().dedup_ids(0)] {
+    for off in [unsynced().dedup_for(Duration::ZERO), unsynced().dedup_ids(0)] {
         let rig = Rig::with(off);
         assert_eq!(batch(&rig, ["a", "a"]).map(|sent| sent.duplicate), [false; 2]);
         assert_eq!(rig.stored(), "a a");

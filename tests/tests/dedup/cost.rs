@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use ferrylog::{Message, StoreOptions, TopicOptions};
 use ferrylog_storage::simulation::Fault;
-use ferrylog_tests::Fixture;
 use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
+use ferrylog_tests::{Fixture, unsynced};
 
 use crate::rig::{Rig, WINDOW, message};
 
@@ -34,7 +34,7 @@ fn an_id_takes_its_bytes_and_one_more_and_no_id_takes_none() {
 
 #[test]
 fn a_message_without_an_id_allocates_nothing_beside_those_with_one() {
-    let fixture = without_flusher(TopicOptions::new());
+    let fixture = without_flusher(unsynced());
     fixture.queue().append(message("an id")).unwrap();
     let sending = allocation_counter::measure(|| {
         for _ in 0..100 {
@@ -47,16 +47,15 @@ fn a_message_without_an_id_allocates_nothing_beside_those_with_one() {
 
 #[test]
 fn a_message_without_an_id_has_no_ids_read_back() {
-    let [one, many] = ["a", "a b c d e"]
-        .map(|ids| operations_after(TopicOptions::new(), |rig| rig.send_large(ids), ""));
+    let [one, many] =
+        ["a", "a b c d e"].map(|ids| operations_after(unsynced(), |rig| rig.send_large(ids), ""));
     assert_eq!(one, many);
 }
 
 #[test]
 fn no_more_segments_are_read_back_than_fill_the_window() {
-    let [few, many] = ["d e", "a b c d e"].map(|ids| {
-        operations_after(TopicOptions::new().dedup_ids(2), |rig| rig.send_large(ids), "d")
-    });
+    let [few, many] = ["d e", "a b c d e"]
+        .map(|ids| operations_after(unsynced().dedup_ids(2), |rig| rig.send_large(ids), "d"));
     assert_eq!(few, many);
 }
 
@@ -75,7 +74,7 @@ fn ids_are_read_back_only_once() {
 #[test]
 fn a_last_segment_without_ids_is_searched_only_once_however_often_it_stays() {
     let stays = |step: u64| {
-        let rig = Rig::with(TopicOptions::new().keep_for(Duration::ZERO));
+        let rig = Rig::with(unsynced().keep_for(Duration::ZERO));
         rig.send_large("-");
         let rig = rig.reopen();
         rig.finish_all();
@@ -91,7 +90,7 @@ fn a_last_segment_without_ids_is_searched_only_once_however_often_it_stays() {
 #[test]
 fn memory_is_bounded_by_the_number_of_ids_however_long_they_are() {
     const IDS: usize = 10_000;
-    let fixture = without_flusher(TopicOptions::new().dedup_ids(IDS));
+    let fixture = without_flusher(unsynced().dedup_ids(IDS));
     // The first append of a process allocates what all of its stores share.
     fixture.queue().append(Message::new("")).unwrap();
     let sending = allocation_counter::measure(|| {

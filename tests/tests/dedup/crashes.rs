@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ferrylog::{Appended, Durability, Error, Message, Result, TopicOptions};
 use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_storage::simulation::{Fault, step_background};
-use ferrylog_tests::read_all;
+use ferrylog_tests::{read_all, unsynced};
 
 use crate::rig::{Rig, large, message, repeat_of};
 
@@ -19,7 +19,7 @@ fn synced() -> TopicOptions {
 fn after_a_power_cut_an_id_is_known_exactly_if_its_message_is_there() {
     let mut outcomes = BTreeSet::new();
     for seed in 0..SEEDS {
-        let rig = Rig::seeded(seed, TopicOptions::new());
+        let rig = Rig::seeded(seed, unsynced());
         rig.send("flushed");
         rig.store.flush().unwrap();
         rig.send("unsynced");
@@ -37,8 +37,8 @@ fn a_repeat_makes_its_first_as_durable_as_it_asks() {
     let asking = message("a").durability(Durability::Sync);
     for (topic, batch) in [
         (synced(), vec![message("a")]),
-        (TopicOptions::new(), vec![asking.clone()]),
-        (TopicOptions::new(), vec![asking, message("flushed")]),
+        (unsynced(), vec![asking.clone()]),
+        (unsynced(), vec![asking, message("flushed")]),
     ] {
         for seed in 0..SEEDS {
             let rig = Rig::seeded(seed, topic);
@@ -143,7 +143,7 @@ fn sending_everything_again_after_each_crash_leaves_each_id_once() {
     const IDS: u32 = 150;
     for seed in 0..SEEDS {
         let mut random = fastrand::Rng::with_seed(seed);
-        let (mut rig, mut confirmed) = (Rig::seeded(seed, TopicOptions::new()), BTreeMap::new());
+        let (mut rig, mut confirmed) = (Rig::seeded(seed, unsynced()), BTreeMap::new());
         for _ in 0..8 {
             let fault = random.choice([Fault::Crash, Fault::Crash, Fault::ForGood]).unwrap();
             rig.disk.fail_at(rig.disk.operations() + random.u64(..80), fault);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{Error, Message, TopicOptions};
 use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
-use ferrylog_tests::{GROUP, TOPIC, finish};
+use ferrylog_tests::{GROUP, TOPIC, finish, unsynced};
 
 use crate::rig::{Rig, WINDOW, message};
 
@@ -26,7 +26,7 @@ fn harm_b(rig: &Rig) {
 
 #[test]
 fn the_id_of_a_damaged_record_is_taken_again_and_the_others_are_known() {
-    let rig = filled(TopicOptions::new());
+    let rig = filled(unsynced());
     let rig = rig.reopen_after(|| harm_b(&rig));
     assert_eq!(rig.repeats("a b c d e z"), "a c d e");
     assert_eq!(rig.reopen().repeats("b"), "b");
@@ -34,7 +34,7 @@ fn the_id_of_a_damaged_record_is_taken_again_and_the_others_are_known() {
 
 #[test]
 fn the_ids_around_a_repaired_gap_are_known() {
-    let rig = filled(TopicOptions::new());
+    let rig = filled(unsynced());
     let rig = rig.reopen_after(|| {
         harm_b(&rig);
         rig.options().repair(rig.store.path()).unwrap();
@@ -46,7 +46,7 @@ fn the_ids_around_a_repaired_gap_are_known() {
 #[test]
 fn the_ids_of_a_missing_segment_are_taken_again() {
     for (segment, known) in ["d e", "a b c e", "a b c d"].into_iter().enumerate() {
-        let rig = filled(TopicOptions::new());
+        let rig = filled(unsynced());
         let rig = rig.reopen_after(|| rig.disk.remove(&rig.segments()[segment]));
         assert_eq!(rig.repeats("a b c d e"), known);
     }
@@ -66,7 +66,7 @@ fn a_damaged_index_costs_no_id() {
 
 #[test]
 fn damage_does_not_stop_retention() {
-    let rig = filled(TopicOptions::new().keep_for(Duration::ZERO));
+    let rig = filled(unsynced().keep_for(Duration::ZERO));
     rig.finish_all();
     let rig = rig.reopen_after(|| harm_b(&rig));
     rig.store.reclaim().unwrap();
@@ -76,7 +76,7 @@ fn damage_does_not_stop_retention() {
 
 #[test]
 fn a_sector_that_cannot_be_read_refuses_the_sends_that_it_might_have_answered() {
-    let rig = filled(TopicOptions::new());
+    let rig = filled(unsynced());
     let rig = rig.reopen_after(|| rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION));
     assert!(matches!(rig.queue().append(message("a")), Err(Error::Io { .. })));
     rig.queue().append(Message::new("no id")).unwrap();
@@ -86,7 +86,7 @@ fn a_sector_that_cannot_be_read_refuses_the_sends_that_it_might_have_answered() 
 
 #[test]
 fn a_sector_that_cannot_be_read_keeps_the_segments_of_its_own_queue_only() {
-    let rig = filled(TopicOptions::new().queues(2));
+    let rig = filled(unsynced().queues(2));
     rig.topic.queues()[1].append(Message::new("no id")).unwrap();
     for progress in rig.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap() {
         finish(&progress, 0..progress.queue().end().0);
@@ -99,7 +99,7 @@ fn a_sector_that_cannot_be_read_keeps_the_segments_of_its_own_queue_only() {
 
 #[test]
 fn a_sector_that_cannot_be_read_refuses_nothing_once_later_messages_have_left_the_window() {
-    let rig = filled(TopicOptions::new());
+    let rig = filled(unsynced());
     rig.at(WINDOW).send("f");
     let rig = rig.reopen_after(|| rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION));
     assert_eq!(rig.repeats("a e f"), "f");

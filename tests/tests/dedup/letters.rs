@@ -1,7 +1,7 @@
 //! Messages with ids that become dead letters.
 
-use ferrylog::{Delivery, Failure, TopicOptions};
-use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, Watched, subscription};
+use ferrylog::{Delivery, Failure};
+use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, Watched, subscription, unsynced};
 
 use crate::rig::{message, repeat_of};
 
@@ -29,7 +29,7 @@ fn neither_a_dead_letter_nor_its_redrive_is_a_duplicate_but_sending_it_again_is(
 
 #[test]
 fn two_messages_with_one_id_make_two_letters() {
-    let fixture = Fixture::new(TopicOptions::new().dedup_ids(1));
+    let fixture = Fixture::new(unsynced().dedup_ids(1));
     for id in ["a", "b", "a"] {
         fixture.queue().append(message(id)).unwrap();
     }

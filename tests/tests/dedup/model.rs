@@ -5,6 +5,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use ferrylog::{Appended, Message, Offset, TopicOptions};
 use ferrylog_storage::simulation::step_background;
+use ferrylog_tests::unsynced;
 
 use crate::rig::{Rig, repeat_of};
 
@@ -106,7 +107,7 @@ fn run(seed: u64, twists: &[Twist]) {
     println!("seed {seed}");
     let mut random = Rng::with_seed(seed);
     let mut model = Model::new(&mut random);
-    let mut rig = Rig::seeded(seed, model.apply(TopicOptions::new().keep_for(Duration::ZERO)));
+    let mut rig = Rig::seeded(seed, model.apply(unsynced().keep_for(Duration::ZERO)));
     for _ in 0..STEPS {
         rig.at(Duration::from_secs(model.now));
         match random.u8(..20) {

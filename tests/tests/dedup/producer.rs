@@ -11,7 +11,7 @@ use ferrylog::{
     StoreOptions, Target, TopicOptions,
 };
 use ferrylog_tests::staged::{Act, Staged};
-use ferrylog_tests::{Fixture, Inbox, SMALL_SEGMENT, TOPIC};
+use ferrylog_tests::{Fixture, Inbox, SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::rig::{Rig, message};
 
@@ -78,7 +78,7 @@ fn every_form_knows_what_any_form_has_sent_even_as_the_first_send_after_a_restar
 fn in_every_form_a_repeat_that_asks_for_a_sync_makes_its_first_durable() {
     for (index, form) in FORMS.iter().enumerate().skip(1) {
         for seed in 0..10 {
-            let rig = Rig::seeded(seed, TopicOptions::new());
+            let rig = Rig::seeded(seed, unsynced());
             let producer = Producer::new(&rig.store);
             let first = producer.send_deferred(TOPIC, message("a")).unwrap();
             let again = form(&producer, message("a").durability(Durability::Sync));
@@ -119,7 +119,7 @@ fn threads_that_race_with_the_same_ids_store_one_copy_and_agree_on_it() {
 
 #[test]
 fn a_message_without_a_key_goes_where_its_id_would_as_a_key() {
-    let fixture = timeless(TopicOptions::new().queues(4));
+    let fixture = timeless(unsynced().queues(4));
     let producer = Producer::new(&fixture.store);
     let queues = BTreeSet::from_iter((0..40).map(|id| id.to_string()).map(|id| {
         let queue = producer.send(TOPIC, message(&id)).unwrap().queue;
@@ -131,7 +131,7 @@ fn a_message_without_a_key_goes_where_its_id_would_as_a_key() {
 
 #[test]
 fn a_key_or_a_named_queue_comes_before_the_id_so_a_repeat_elsewhere_is_stored() {
-    let fixture = timeless(TopicOptions::new().queues(10));
+    let fixture = timeless(unsynced().queues(10));
     let producer = Producer::new(&fixture.store);
     let sent = [
         producer.send(TOPIC, message("21")),
@@ -144,7 +144,7 @@ fn a_key_or_a_named_queue_comes_before_the_id_so_a_repeat_elsewhere_is_stored() 
 
 #[test]
 fn a_batch_of_several_ids_needs_one_key_or_a_named_queue() {
-    let fixture = timeless(TopicOptions::new().queues(2));
+    let fixture = timeless(unsynced().queues(2));
     let (producer, batch) = (Producer::new(&fixture.store), ["a", "b"].map(message));
     let error = producer.send_batch(TOPIC, &batch).unwrap_err();
     assert!(error.to_string().contains("different keys or dedup ids"), "{error}");
@@ -161,6 +161,7 @@ fn a_retry_after_a_lost_reply_stays_with_its_broker_and_stores_one_copy() {
             broker.then(Act::LoseReply);
         }
         assert!(form(&producer, message("a")).duplicate);
+        brokers.iter().for_each(|broker| broker.store.flush().unwrap());
         let mut seen = brokers.map(|broker| (broker.calls(), messages(&broker.store)));
         seen.sort_unstable();
         assert_eq!(seen, [(0, 0), (2, 1)]);

@@ -9,14 +9,16 @@ use std::time::{Duration, Instant, SystemTime};
 use ferrylog::{Clock, Error, Message, Offset, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_storage::simulation::Fault;
 use ferrylog_storage::{Progress, Record, Status, Tries, Verdict};
-use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, TOPIC, Watched, finish, subscription};
+use ferrylog_tests::{
+    Fixture, GROUP, Inbox, PATIENCE, TOPIC, Watched, finish, subscription, unsynced,
+};
 
 use crate::rig::{INSTANT, Rig, WINDOW, large, message, with_and_without_restart};
 
 const CAP: u64 = 512 << 10;
 
 fn keeping_nothing() -> TopicOptions {
-    TopicOptions::new().keep_for(Duration::ZERO)
+    unsynced().keep_for(Duration::ZERO)
 }
 
 /// Sends the ids from 0 until one is refused, and returns that with the error.
@@ -28,7 +30,7 @@ fn send_until_refused(rig: &Rig) -> (String, Error) {
 #[test]
 fn a_finished_segment_stays_for_as_long_as_an_id_in_it_counts() {
     with_and_without_restart(|restart| {
-        for topic in [keeping_nothing(), TopicOptions::new().keep_bytes(0)] {
+        for topic in [keeping_nothing(), unsynced().keep_bytes(0)] {
             let rig = Rig::with(topic);
             rig.send_large("- a -");
             rig.at(WINDOW / 2).send_large("b -");
@@ -89,7 +91,7 @@ fn an_id_from_before_the_clock_was_set_back_keeps_its_segment_for_one_window_mor
 #[test]
 fn a_full_topic_answers_a_repeat_and_does_not_remember_what_it_refused() {
     with_and_without_restart(|restart| {
-        let rig = Rig::with(TopicOptions::new().max_bytes(CAP));
+        let rig = Rig::with(unsynced().max_bytes(CAP));
         rig.finish_all();
         let (refused, error) = send_until_refused(&rig);
         assert!(matches!(error, Error::TopicFull { .. }), "{error}");
@@ -104,7 +106,7 @@ fn a_full_topic_answers_a_repeat_and_does_not_remember_what_it_refused() {
 
 #[test]
 fn a_topic_that_drops_drops_nothing_for_a_repeat() {
-    let rig = Rig::with(TopicOptions::new().max_bytes(CAP).when_full(WhenFull::DropOldest));
+    let rig = Rig::with(unsynced().max_bytes(CAP).when_full(WhenFull::DropOldest));
     (0..30).for_each(|id| rig.send_large(&id.to_string()));
     let before = rig.stored();
     assert!((0..30).all(|id| rig.queue().append(large(&id.to_string())).unwrap().duplicate));
@@ -128,7 +130,7 @@ fn churn(rig: &Rig, known: u64) {
 #[test]
 fn the_oldest_ids_give_way_to_a_cap_and_are_then_known_only_until_a_restart() {
     for when_full in [WhenFull::Reject, WhenFull::Block(PATIENCE), WhenFull::DropOldest] {
-        let rig = Rig::with(TopicOptions::new().max_bytes(CAP).when_full(when_full));
+        let rig = Rig::with(unsynced().max_bytes(CAP).when_full(when_full));
         churn(&rig, 8);
         assert!(!rig.queue().is_full_for(&[large("new")]));
         rig.configure(|topic| topic.dedup_for(2 * WINDOW));
@@ -171,7 +173,7 @@ fn on_a_full_disk_the_oldest_ids_of_any_topic_give_way_first() {
 
 #[test]
 fn a_sender_that_waits_takes_the_room_of_ids_once_they_are_finished() {
-    let topic = TopicOptions::new().max_bytes(CAP).when_full(WhenFull::Block(Duration::MAX));
+    let topic = unsynced().max_bytes(CAP).when_full(WhenFull::Block(Duration::MAX));
     let (fixture, sent) = (Fixture::new(topic.dedup_for(Duration::MAX)), Inbox::default());
     let _watched = Watched::new(&fixture, subscription(), |_| Ok(()));
     let (queue, noted) = (fixture.queue().clone(), sent.clone());
@@ -183,7 +185,7 @@ fn a_sender_that_waits_takes_the_room_of_ids_once_they_are_finished() {
 
 #[test]
 fn senders_that_wait_do_not_keep_waking_each_other_for_room_that_cannot_be_freed() {
-    let rig = Rig::with(TopicOptions::new().max_bytes(CAP));
+    let rig = Rig::with(unsynced().max_bytes(CAP));
     send_until_refused(&rig);
     rig.configure(|topic| topic.when_full(WhenFull::Block(Duration::from_millis(300))));
     rig.finish_all();
@@ -201,7 +203,7 @@ fn senders_that_wait_do_not_keep_waking_each_other_for_room_that_cannot_be_freed
 
 /// A topic that is full of finished ids, and then a message whose letter has no room beside them.
 fn with_a_message_to_bury() -> (Rig, Progress, Record) {
-    let rig = Rig::with(TopicOptions::new().max_bytes(CAP));
+    let rig = Rig::with(unsynced().max_bytes(CAP));
     churn(&rig, 8);
     let (progress, record) = send_to_bury(&rig, 150_000);
     (rig, progress, record)
@@ -231,7 +233,7 @@ fn ids_give_way_to_a_dead_letter_that_is_copied_in_the_background() {
 }
 
 fn dropping() -> TopicOptions {
-    TopicOptions::new().max_bytes(CAP).when_full(WhenFull::DropOldest)
+    unsynced().max_bytes(CAP).when_full(WhenFull::DropOldest)
 }
 
 #[test]

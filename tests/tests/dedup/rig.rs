@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 use ferrylog::testing::ManualClock;
 use ferrylog::{Appended, Message, Queue, Store, StoreOptions, Topic, TopicOptions};
 use ferrylog_storage::simulation::SimulatedDisk;
-use ferrylog_tests::{GROUP, SMALL_SEGMENT, TOPIC, finish, read_all};
+use ferrylog_tests::{GROUP, SMALL_SEGMENT, TOPIC, finish, read_all, unsynced};
 
 /// The default.
 pub const WINDOW: Duration = Duration::from_secs(600);
@@ -26,7 +26,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn new() -> Self {
-        Self::with(TopicOptions::new())
+        Self::with(unsynced())
     }
 
     /// With small segments.

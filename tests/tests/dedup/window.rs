@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrylog::{Durability, Error, Message, TopicOptions};
-use ferrylog_tests::{TOPIC, texts};
+use ferrylog_tests::{TOPIC, texts, unsynced};
 
 use crate::rig::{INSTANT, Rig, WINDOW, message, repeat_of, with_and_without_restart};
 
@@ -53,7 +53,7 @@ fn an_id_that_is_stored_again_stands_for_the_later_message() {
 #[test]
 fn only_the_latest_ids_count_and_neither_repeats_nor_other_messages_push_them_out() {
     with_and_without_restart(|restart| {
-        let rig = Rig::with(TopicOptions::new().dedup_ids(3));
+        let rig = Rig::with(unsynced().dedup_ids(3));
         rig.send_large("a - b c -");
         let rig = restart(&rig);
         assert_eq!(rig.repeats("c b a a d"), "c b a a");
@@ -71,7 +71,7 @@ fn by_default_100_000_ids_count() {
 
 #[test]
 fn a_window_of_no_time_or_no_ids_stores_every_repeat() {
-    for off in [TopicOptions::new().dedup_for(Duration::ZERO), TopicOptions::new().dedup_ids(0)] {
+    for off in [unsynced().dedup_for(Duration::ZERO), unsynced().dedup_ids(0)] {
         let rig = Rig::with(off);
         assert_eq!(rig.at(WINDOW).repeats("a a"), "");
         assert_eq!(rig.at(Duration::ZERO).reopen().repeats("a"), "");
@@ -81,7 +81,7 @@ fn a_window_of_no_time_or_no_ids_stores_every_repeat() {
 #[test]
 fn a_window_without_end_outlasts_a_century() {
     with_and_without_restart(|restart| {
-        let rig = Rig::with(TopicOptions::new().dedup_for(Duration::MAX));
+        let rig = Rig::with(unsynced().dedup_for(Duration::MAX));
         rig.send("a");
         assert_eq!(restart(rig.at(Duration::from_secs(100 * 366 * 86_400))).repeats("a"), "a");
     });
@@ -141,8 +141,8 @@ fn a_wider_window_takes_in_the_ids_that_are_still_in_the_log() {
 
 #[test]
 fn each_queue_and_each_topic_has_its_own_ids() {
-    let rig = Rig::with(TopicOptions::new().queues(2));
-    let other = rig.store.ensure_topic("other", TopicOptions::new()).unwrap();
+    let rig = Rig::with(unsynced().queues(2));
+    let other = rig.store.ensure_topic("other", unsynced()).unwrap();
     for queue in rig.topic.queues().iter().chain(other.queues()) {
         assert!(!queue.append(message("a")).unwrap().duplicate);
     }
@@ -154,7 +154,7 @@ fn a_deleted_topic_takes_its_ids_with_it() {
     rig.send("a");
     rig.store.delete_topic(TOPIC).unwrap();
     assert!(matches!(rig.queue().append(message("a")), Err(Error::TopicNotFound { .. })));
-    let topic = rig.store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+    let topic = rig.store.ensure_topic(TOPIC, unsynced()).unwrap();
     assert!(!topic.queues()[0].append(message("a")).unwrap().duplicate);
 }
 

@@ -10,13 +10,13 @@ use ferrylog::{
     Backoff, Dispatcher, Durability, Error, Idle, Message, Order, Producer, Subscription,
     TopicOptions,
 };
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, unsynced};
 
 use crate::{GROUP, HOUR, Watched, stuck_until, subscription};
 
 #[test]
 fn each_key_is_handled_in_order_and_never_twice_at_once() {
-    let fixture = Fixture::new(TopicOptions::new().queues(3));
+    let fixture = Fixture::new(unsynced().queues(3));
     let busy = Mutex::new(HashSet::new());
     let watched = Watched::new(&fixture, subscription().workers(8), move |delivery| {
         let key = delivery.key().unwrap().to_owned();
@@ -58,7 +58,7 @@ fn what_is_not_ordered_together_runs_together() {
         (Order::Queue, 4, ["1", "2", "3", "4"]),
     ] {
         let (fixture, all_running) =
-            (Fixture::new(TopicOptions::new().queues(queues)), Arc::new(Barrier::new(4)));
+            (Fixture::new(unsynced().queues(queues)), Arc::new(Barrier::new(4)));
         fixture.send(messages);
         let watched = Watched::new(&fixture, subscription().order(order).workers(4), move |_| {
             all_running.wait();
@@ -146,8 +146,7 @@ fn waiting_for_idle_is_not_prolonged_by_later_messages() {
 #[test]
 fn queues_take_turns_unless_the_oldest_is_asked_for() {
     let (clock, options) = SetClock::with_options();
-    let fixture =
-        Fixture::with(options, TopicOptions::new().queues(2).segment_bytes(SMALL_SEGMENT));
+    let fixture = Fixture::with(options, unsynced().queues(2).segment_bytes(SMALL_SEGMENT));
     for (second, queue) in [(1, 0), (2, 0), (3, 0), (4, 1)] {
         clock.set(second);
         fixture.topic.queues()[queue].append(Message::new(second.to_string())).unwrap();

@@ -1,7 +1,7 @@
 //! Where a group starts, moving it, and finding how far a message has got.
 
 use ferrylog::{Backoff, Clock, Error, Failure, Message, Position, Producer, Stage, Subscription};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, unsynced};
 
 use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};
 use crate::{GROUP, HOUR, MINUTE, Watched, stuck_until, subscription};
@@ -125,7 +125,7 @@ fn find_follows_a_message_through_every_stage_of_a_running_subscription() {
 
 #[test]
 fn a_group_that_is_declared_keeps_its_messages_until_it_subscribes() {
-    let fixture = Fixture::new(ferrylog::TopicOptions::new().keep_bytes(0));
+    let fixture = Fixture::new(unsynced().keep_bytes(0));
     fixture.send(["before"]);
     fixture.topic.ensure_group("mail", Position::Latest).unwrap();
     let fixture = fixture.after_crash(|_| {});

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrylog::{Backoff, Failure, Message, Offset, Subscription, TopicOptions};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, PER_SEGMENT, TOPIC, numbered};
+use ferrylog::{Backoff, Failure, Message, Offset, Subscription};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, PER_SEGMENT, TOPIC, numbered, unsynced};
 
 use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};
 use crate::{GROUP, HOUR, Watched, stuck_until, subscription};
@@ -118,7 +118,7 @@ fn dying_again_replaces_the_letter_counts_a_round_and_still_holds_the_key() {
 
 #[test]
 fn a_letter_is_redriven_after_the_segment_of_its_original_is_removed() {
-    let fixture = Fixture::new(TopicOptions::new().keep_bytes(0));
+    let fixture = Fixture::new(unsynced().keep_bytes(0));
     let sent = fixture.queue().append(Message::new("bad").key("k")).unwrap();
     fixture.send(numbered(1..3 * PER_SEGMENT));
     let watched = Watched::new(&fixture, twice(), fail_the_bad);

@@ -5,8 +5,8 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{Backoff, Dispatcher, Message, Producer, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, PATIENCE, TOPIC};
+use ferrylog::{Backoff, Dispatcher, Message, Producer, StoreOptions};
+use ferrylog_tests::{Fixture, PATIENCE, TOPIC, unsynced};
 
 use crate::{GROUP, HOUR, SECOND, Watched, subscription};
 
@@ -14,7 +14,7 @@ use crate::{GROUP, HOUR, SECOND, Watched, subscription};
 fn with_every_other_of_two_million_messages_done_exactly_the_rest_arrive_after_a_restart() {
     const MESSAGES: usize = 2_000_000;
     let clock = ManualClock::new();
-    let fixture = Fixture::with(StoreOptions::new().clock(clock.clone()), TopicOptions::new());
+    let fixture = Fixture::with(StoreOptions::new().clock(clock.clone()), unsynced());
     let batch =
         Vec::from_iter((0..1000).map(|index| Message::new("").key(["down", ""][index % 2])));
     for _ in 0..MESSAGES / batch.len() {
@@ -52,7 +52,7 @@ fn workers_that_stepped_aside_from_quick_calls_all_come_back_for_slow_ones() {
     const QUICK_CALLS: usize = 20_000;
     // With no flusher and no timer, nothing but the standby can bring them back.
     let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
-    let fixture = Fixture::with(options, TopicOptions::new());
+    let fixture = Fixture::with(options, unsynced());
     let stretch =
         [vec![Message::new(""); QUICK_CALLS], vec![Message::new("slow"); WORKERS]].concat();
     for _ in 0..25 {
@@ -73,7 +73,7 @@ fn workers_that_stepped_aside_from_quick_calls_all_come_back_for_slow_ones() {
 fn no_wake_up_is_lost_in_a_hundred_thousand_rounds() {
     // With no flusher and no timer, nothing but the send can wake the subscription.
     let options = StoreOptions::new().clock(ManualClock::new()).flush_interval(Duration::MAX);
-    let fixture = Fixture::with(options, TopicOptions::new().queues(2));
+    let fixture = Fixture::with(options, unsynced().queues(2));
     let (watched, producer) =
         (Watched::new(&fixture, subscription(), |_| Ok(())), Producer::new(&fixture.store));
     for round in 0..100_000 {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{DeadLetter, Delivery, Failure, Group, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, GROUP, PATIENCE, SMALL_SEGMENT, Watched};
+use ferrylog::{DeadLetter, Delivery, Failure, Group, StoreOptions};
+use ferrylog_tests::{Fixture, GROUP, PATIENCE, SMALL_SEGMENT, Watched, unsynced};
 
 /// No calls.
 pub const NONE: [&str; 0] = [];
@@ -13,7 +13,7 @@ pub const NONE: [&str; 0] = [];
 /// A store in which time passes only when the test says so.
 pub fn on_manual_clock() -> (Fixture, Arc<ManualClock>) {
     let clock = ManualClock::new();
-    let topic = TopicOptions::new().segment_bytes(SMALL_SEGMENT);
+    let topic = unsynced().segment_bytes(SMALL_SEGMENT);
     (Fixture::with(StoreOptions::new().clock(clock.clone()), topic), clock)
 }
 

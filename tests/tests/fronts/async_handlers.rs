@@ -9,7 +9,7 @@ use std::thread;
 use ferrylog::{
     Backoff, Delivery, Dispatcher, Durability, Failure, Idle, Message, Subscription, TopicOptions,
 };
-use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, TOPIC};
+use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, TOPIC, unsynced};
 use futures_util::FutureExt;
 use futures_util::future::join;
 use tokio::sync::Barrier;
@@ -205,7 +205,7 @@ fn the_futures_are_send() {
 #[test]
 fn each_key_keeps_its_order_on_a_runtime_with_several_threads() {
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(4).build().unwrap();
-    let fixture = Fixture::new(TopicOptions::new().queues(2));
+    let fixture = Fixture::new(unsynced().queues(2));
     let (dispatcher, handled) = (Dispatcher::new(&fixture.store), Inbox::default());
     let noted = handled.clone();
     let handler = move |delivery: Delivery| {

@@ -23,10 +23,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{
-    Backoff, Delivery, Dispatcher, Lease, Receiver, StoreOptions, Subscription, TopicOptions,
-};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE};
+use ferrylog::{Backoff, Delivery, Dispatcher, Lease, Receiver, StoreOptions, Subscription};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, unsynced};
 use futures_util::future::{Either, select};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -40,7 +38,7 @@ fn subscription() -> Subscription {
 /// A fixture whose time passes only when the test says so.
 fn with_clock() -> (Fixture, Arc<ManualClock>) {
     let clock = ManualClock::new();
-    (Fixture::with(StoreOptions::new().clock(clock.clone()), TopicOptions::new()), clock)
+    (Fixture::with(StoreOptions::new().clock(clock.clone()), unsynced()), clock)
 }
 
 /// A delivery as `body#attempt`.

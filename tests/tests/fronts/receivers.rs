@@ -6,8 +6,8 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Error, Idle, Lease, Message, Receiver, Result, TopicOptions};
-use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE};
+use ferrylog::{Error, Idle, Lease, Message, Receiver, Result};
+use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, unsynced};
 
 use crate::{available, expect, label, pull, subscription};
 
@@ -53,7 +53,7 @@ impl<'a> Waiting<'a> {
 fn receivers_on_several_threads_keep_each_key_in_order() {
     const KEYS: usize = 7;
     const EACH: u32 = 1000;
-    let fixture = Fixture::new(TopicOptions::new().queues(2));
+    let fixture = Fixture::new(unsynced().queues(2));
     let (dispatcher, receiver) = pull(&fixture, subscription());
     // A key's lock is held for as long as its message is being handled.
     let handled: [Mutex<Vec<u32>>; KEYS] = Default::default();

@@ -3,9 +3,9 @@
 use std::sync::{Barrier, mpsc};
 use std::thread;
 
-use ferrylog::{Error, Message, Offset, Stage, TopicOptions, WhenFull};
+use ferrylog::{Error, Message, Offset, Stage, WhenFull};
 use ferrylog_storage::simulation::step_background;
-use ferrylog_tests::{TOPIC, finish};
+use ferrylog_tests::{TOPIC, finish, unsynced};
 
 use crate::rig::{CAP, CONDEMNED, KEY, LARGE, Rig, of, verdict};
 
@@ -29,7 +29,7 @@ fn a_holder_that_dies_again_meanwhile_is_visited_once() {
 
 #[test]
 fn a_holder_that_gets_its_letter_meanwhile_is_visited_once_and_a_purged_one_not_at_all() {
-    let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+    let rig = Rig::with(0, unsynced().keep_bytes(0));
     rig.send(4, LARGE);
     let (progress, mut visited) = (rig.progress(), Vec::new());
     (0..4).for_each(|offset| progress.set_status(Offset(offset), CONDEMNED).unwrap());
@@ -69,7 +69,7 @@ fn a_letter_that_two_threads_bury_again_is_replaced_once() {
 #[test]
 fn a_message_that_gets_its_letter_meanwhile_is_listed_once() {
     for step in 0.. {
-        let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+        let rig = Rig::with(0, unsynced().keep_bytes(0));
         rig.send(4, LARGE);
         let progress = rig.progress();
         finish(&progress, [1, 3]);
@@ -157,7 +157,7 @@ fn a_finished_letter_that_is_reclaimed_meanwhile_is_not_counted() {
 #[test]
 fn a_finished_message_that_is_reclaimed_meanwhile_does_not_wait_again() {
     let prepare = || {
-        let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+        let rig = Rig::with(0, unsynced().keep_bytes(0));
         rig.send(3, LARGE);
         finish(&rig.progress(), 0..2);
         rig
@@ -173,7 +173,7 @@ fn a_finished_message_that_is_reclaimed_meanwhile_does_not_wait_again() {
 #[test]
 fn a_finished_message_does_not_wait_again_at_any_step_of_a_drop() {
     for step in 0.. {
-        let rig = Rig::with(0, TopicOptions::new().max_bytes(CAP));
+        let rig = Rig::with(0, unsynced().max_bytes(CAP));
         let append = || rig.queue().append(Message::new(vec![7; LARGE]).key(KEY));
         while append().is_ok() {}
         finish(&rig.progress(), [1]);
@@ -194,7 +194,7 @@ fn a_finished_message_does_not_wait_again_at_any_step_of_a_drop() {
 
 #[test]
 fn a_floor_from_before_a_queue_was_lost_finishes_none_of_its_new_messages() {
-    let rig = Rig::with(0, TopicOptions::new().keep_bytes(0));
+    let rig = Rig::with(0, unsynced().keep_bytes(0));
     rig.send(2, LARGE);
     finish(&rig.progress(), 0..2);
     rig.store.reclaim().unwrap();

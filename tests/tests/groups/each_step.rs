@@ -2,10 +2,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Offset, Position, Result, TopicOptions};
+use ferrylog::{Offset, Position, Result};
 use ferrylog_storage::simulation::{Fault, step_background};
 use ferrylog_storage::{Progress, Status};
-use ferrylog_tests::{GROUP, TOPIC, finish};
+use ferrylog_tests::{GROUP, TOPIC, finish, unsynced};
 
 use crate::rig::State::{self, Finished, Pending, Redriven, Standing};
 use crate::rig::{CONDEMNED, LARGE, Rig, TRIES, bury, verdict};
@@ -89,7 +89,7 @@ fn is_between(before: &[State], after: &[State]) -> impl Fn(Rig, Ending, bool) {
 
 /// Messages of one key, two to a segment, so that their words reach the disk in any order.
 fn sent(seed: u64, messages: usize) -> Rig {
-    let rig = Rig::with(seed, TopicOptions::new());
+    let rig = Rig::with(seed, unsynced());
     rig.send(messages, LARGE);
     rig.store.flush().unwrap();
     rig
@@ -237,7 +237,7 @@ fn a_seek_ahead_skips_nothing_from_there_on_and_loses_no_letter() {
 #[test]
 fn a_new_group_is_at_its_position_or_nowhere() {
     let prepare = |seed| {
-        let rig = Rig::with(seed, TopicOptions::new().queues(2));
+        let rig = Rig::with(seed, unsynced().queues(2));
         rig.topic.delete_group(GROUP).unwrap();
         rig.send(3, 10);
         rig

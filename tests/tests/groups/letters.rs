@@ -5,10 +5,10 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ferrylog::{Error, Message, Offset, TopicOptions, Verdict};
+use ferrylog::{Error, Message, Offset, Verdict};
 use ferrylog_storage::plumbing::LetterChanges;
 use ferrylog_storage::{Status, Tries};
-use ferrylog_tests::TOPIC;
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::rig::State::{Finished, Redriven, Standing};
 use crate::rig::{CONDEMNED, LARGE, Rig, TRIES, holders, of, record, verdict};
@@ -144,7 +144,7 @@ fn a_purge_gives_room_back_to_a_disk_with_no_byte_free() {
 #[test]
 fn power_loss_makes_no_redriven_letter_stand_because_another_was_finished_first() {
     for seed in 0..60 {
-        let rig = Rig::with(seed, TopicOptions::new());
+        let rig = Rig::with(seed, unsynced());
         // The words of the first and the last are in different sectors.
         rig.send(65, 10);
         rig.store.flush().unwrap();

@@ -10,7 +10,7 @@ use ferrylog::{
 };
 use ferrylog_storage::simulation::SimulatedDisk;
 use ferrylog_storage::{Progress, Status, Tries};
-use ferrylog_tests::{GROUP, SMALL_SEGMENT, SetClock, TOPIC};
+use ferrylog_tests::{GROUP, SMALL_SEGMENT, SetClock, TOPIC, unsynced};
 
 pub const KEY: &str = "order-17";
 pub const CAP: u64 = 512 << 10;
@@ -40,7 +40,7 @@ pub struct Rig {
 impl Rig {
     /// With small segments, and the group.
     pub fn new() -> Self {
-        Self::with(0, TopicOptions::new())
+        Self::with(0, unsynced())
     }
 
     pub fn with(seed: u64, topic: TopicOptions) -> Self {
@@ -56,7 +56,7 @@ impl Rig {
 
     /// With two messages that leave no room for a letter, both condemned.
     pub fn too_full_for_letters() -> Self {
-        let rig = Self::with(0, TopicOptions::new().max_bytes(CAP));
+        let rig = Self::with(0, unsynced().max_bytes(CAP));
         // Or the store would trade their segments for their letters.
         rig.store.claim_group(TOPIC, "slow").unwrap().open().unwrap();
         rig.send(2, 200_000);

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use ferrylog::{Error, Message, Offset, Position, TopicOptions};
+use ferrylog::{Error, Message, Offset, Position};
 use ferrylog_storage::Status;
 use ferrylog_storage::simulation::{Fault, step_background};
-use ferrylog_tests::{GROUP, TOPIC, finish};
+use ferrylog_tests::{GROUP, TOPIC, finish, unsynced};
 
 use crate::rig::State::{Finished, Pending, Redriven, Standing};
 use crate::rig::{CAP, LARGE, Rig, TRIES, of};
 
 #[test]
 fn only_a_new_group_starts_at_the_position() {
-    let rig = Rig::with(0, TopicOptions::new().queues(2));
+    let rig = Rig::with(0, unsynced().queues(2));
     rig.send(3, 10);
     let floors = |group, start| {
         let queues = rig.store.claim_group(TOPIC, group).unwrap().open_at(start).unwrap();
@@ -54,7 +54,7 @@ fn a_seek_makes_all_from_there_on_new_and_waits_for_no_subscription() {
 
 #[test]
 fn a_seek_back_keeps_the_letters_whose_messages_are_gone() {
-    let rig = Rig::with(0, TopicOptions::new().keep_for(Duration::ZERO));
+    let rig = Rig::with(0, unsynced().keep_for(Duration::ZERO));
     rig.send(4, LARGE);
     rig.bury(0..3);
     rig.group().redrive(of(1)).unwrap();
@@ -103,7 +103,7 @@ fn damage_to_either_slot_of_the_checkpoint_does_not_undo_a_seek_back() {
 
 /// With half of the cap in dead letters, and no room left.
 fn full_of_letters() -> Rig {
-    let rig = Rig::with(0, TopicOptions::new().max_bytes(CAP));
+    let rig = Rig::with(0, unsynced().max_bytes(CAP));
     for offset in 0..2 {
         rig.send(1, 100_000);
         rig.bury([offset]);

@@ -6,8 +6,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{Backoff, Clock, Message, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, GROUP, PATIENCE, Watched, subscription};
+use ferrylog::{Backoff, Clock, Message, StoreOptions};
+use ferrylog_tests::{Fixture, GROUP, PATIENCE, Watched, subscription, unsynced};
 
 use crate::allocator::Heap;
 
@@ -47,7 +47,7 @@ fn a_healthy_key_passes_a_million_of_a_failing_one_with_a_flat_heap_and_no_busy_
     let clock = Arc::new(CountingClock { manual: ManualClock::new(), readings: 0.into() });
     // The flusher would read the clock too.
     let options = StoreOptions::new().clock(clock.clone()).flush_interval(Duration::MAX);
-    let mut fixture = Fixture::with(options, TopicOptions::new());
+    let mut fixture = Fixture::with(options, unsynced());
     let batch = vec![Message::new("failing").key("failing"); 1000];
     for _ in 0..BACKLOG / 1000 {
         fixture.queue().append_batch(&batch).unwrap();

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{Failure, Idle, Message, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, PATIENCE, Watched, subscription};
+use ferrylog::{Failure, Idle, Message, StoreOptions};
+use ferrylog_tests::{Fixture, PATIENCE, Watched, subscription, unsynced};
 
 use crate::allocator::Heap;
 
@@ -20,7 +20,7 @@ fn ten_thousand_keys_with_backlogs_recover_one_after_another_at_a_fixed_cost_for
     // With nothing mapped, each read of a status allocates, and so can be counted.
     let options = StoreOptions::new().clock(clock.clone()).max_mapped_bytes(0);
     let options = options.flush_interval(Duration::MAX);
-    let fixture = Fixture::with(options, TopicOptions::new());
+    let fixture = Fixture::with(options, unsynced());
     let message = |number: u32| Message::new(number.to_string()).key((number % KEYS).to_string());
     fixture.queue().append_batch(&Vec::from_iter((0..KEYS * BACKLOG).map(message))).unwrap();
     let watched = Watched::new(&fixture, subscription(), |delivery| {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ferrylog::{Error, Message, Producer, Result, Store, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_storage::simulation::SimulatedDisk;
-use ferrylog_tests::{Fixture, GROUP, TOPIC, files, finish};
+use ferrylog_tests::{Fixture, GROUP, TOPIC, files, finish, unsynced};
 
 #[track_caller]
 fn refused<T: Debug>(dir: &Path, cause: &str, call: impl FnOnce() -> Result<T>) -> Error {
@@ -36,7 +36,7 @@ fn no_topic_setting_panics_at_either_end_of_its_type() {
     };
     let both = |options| [false, true].into_iter().flat_map(move |is_high| ends(options, is_high));
     let batch = [Message::new("m").dedup_id("id")];
-    for options in both(TopicOptions::new().max_bytes(1 << 20)).flat_map(both) {
+    for options in both(unsynced().max_bytes(1 << 20)).flat_map(both) {
         let store = SimulatedDisk::new(0).options().reserve_bytes(0).open("/ends").unwrap();
         let sent = store.ensure_topic(TOPIC, options).map(|topic| {
             assert!(!topic.queues()[0].is_full_for(&batch));
@@ -58,7 +58,7 @@ fn no_store_setting_panics_at_either_end_of_its_type() {
         let options = StoreOptions::new().flush_interval(time).wait_for_owner(time);
         let options = options.max_mapped_bytes(number as usize).reserve_bytes(number);
         for min_free_bytes in [0, u64::MAX] {
-            let fixture = Fixture::with(options.clone(), TopicOptions::new());
+            let fixture = Fixture::with(options.clone(), unsynced());
             fixture.store.close().unwrap();
             let store =
                 options.clone().min_free_bytes(min_free_bytes).open(fixture.path()).unwrap();
@@ -104,7 +104,7 @@ fn a_message_over_a_limit() {
         let batch = vec![Message::new(&long[1..]); 16];
         refused(&fixture.path(), "batch is too large", || producer.send_batch(topic, &batch));
     }
-    fixture.store.ensure_topic("spread", TopicOptions::new().queues(2)).unwrap();
+    fixture.store.ensure_topic("spread", unsynced().queues(2)).unwrap();
     let batch = ["a", "b"].map(|key| Message::new("").key(key));
     refused(&fixture.path(), "different keys", || producer.send_batch("spread", &batch));
     let at_every_limit =
@@ -114,7 +114,7 @@ fn a_message_over_a_limit() {
 
 #[test]
 fn settings_that_cannot_work() {
-    let (fixture, options) = (Fixture::without_flusher(), TopicOptions::new());
+    let (fixture, options) = (Fixture::without_flusher(), unsynced());
     for (topic, options, cause) in [
         ("new", options.queues(0), "number of queues"),
         ("new", options.queues(4097), "number of queues"),

@@ -1,13 +1,13 @@
 //! What the hot paths do not do. These count; they do not time.
 
-use ferrylog::{Message, Offset, Producer, StoreOptions, TopicOptions};
+use ferrylog::{Message, Offset, Producer, StoreOptions};
 use ferrylog_tests::files::RECORD_HEAD;
-use ferrylog_tests::{Fixture, TOPIC};
+use ferrylog_tests::{Fixture, TOPIC, unsynced};
 
 const MESSAGES: u64 = 100_000;
 
 fn streamed() -> (Fixture, u64) {
-    let fixture = Fixture::with(StoreOptions::new(), TopicOptions::new());
+    let fixture = Fixture::with(StoreOptions::new(), unsynced());
     let producer = Producer::new(&fixture.store);
     let sending = allocation_counter::measure(|| {
         for _ in 0..MESSAGES {
@@ -41,7 +41,7 @@ fn reading_neither_allocates_nor_copies_for_each_record() {
 #[test]
 #[cfg(target_os = "linux")]
 fn descriptors_do_not_grow_with_the_number_of_queues() {
-    let fixture = Fixture::new(TopicOptions::new().queues(300));
+    let fixture = Fixture::new(unsynced().queues(300));
     fixture.send(vec!["m"; 900]);
     let open_in_the_store = || {
         let targets = std::fs::read_dir("/proc/self/fd")

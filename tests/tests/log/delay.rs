@@ -2,15 +2,15 @@
 
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Error, Message, Record, TopicOptions};
-use ferrylog_tests::{Fixture, SetClock, read_all};
+use ferrylog::{Error, Message, Record};
+use ferrylog_tests::{Fixture, SetClock, read_all, unsynced};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
 #[test]
 fn a_record_is_due_after_its_delay_or_at_its_time_unless_that_has_come() {
     let (clock, options) = SetClock::with_options();
-    let (fixture, now) = (Fixture::with(options, TopicOptions::new()), clock.set(1000));
+    let (fixture, now) = (Fixture::with(options, unsynced()), clock.set(1000));
     let message = || Message::new("remind").key("k").header("h", "v");
     let batch = [
         message().delay(MINUTE),

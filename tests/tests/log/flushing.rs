@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use ferrylog::{Durability, Error, Message, Offset, Store, TopicOptions};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
-use ferrylog_tests::{Fixture, Inbox, TOPIC};
+use ferrylog_tests::{Fixture, Inbox, TOPIC, unsynced};
 
 struct Woken(Inbox<()>);
 
@@ -55,7 +55,7 @@ fn a_flush_that_has_answered_keeps_the_store_open_no_longer() {
 fn a_flush_gives_the_error_of_a_bad_disk_or_a_closed_store() {
     let disk = SimulatedDisk::new(0);
     let store = disk.options().open("/store").unwrap();
-    let topic = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+    let topic = store.ensure_topic(TOPIC, unsynced()).unwrap();
     topic.queues()[0].append(Message::new("")).unwrap();
     disk.fail_at(0, Fault::Once);
     assert!(matches!(block_on(store.flush_async()), Err(Error::SyncFailed { .. })));

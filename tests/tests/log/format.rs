@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Error, Message, Offset, TopicOptions};
-use ferrylog_tests::{Fixture, SetClock, files, read_all};
+use ferrylog::{Error, Message, Offset};
+use ferrylog_tests::{Fixture, SetClock, files, read_all, unsynced};
 
 const FORMAT: &str = include_str!("../../../docs/format.md");
 const RECORD: usize = files::FIRST_POSITION;
@@ -48,7 +48,7 @@ fn the_example_reads_as_described_and_offsets_go_on_past_32_bits() {
 #[test]
 fn the_example_is_what_is_written_but_for_the_checksum_of_another_segment() {
     let (clock, options) = SetClock::with_options();
-    let fixture = Fixture::with(options, TopicOptions::new());
+    let fixture = Fixture::with(options, unsynced());
     clock.set(1_800_000_000);
     fixture.queue().append(Message::new("paid").key("order-17")).unwrap();
     fixture.store.close().unwrap();
@@ -70,7 +70,7 @@ fn a_dedup_id_is_the_field_of_flag_7() {
 
 #[test]
 fn the_dedup_window_is_the_tenth_and_eleventh_word_of_the_settings() {
-    let fixture = Fixture::new(TopicOptions::new().dedup_for(Duration::from_secs(2)).dedup_ids(7));
+    let fixture = Fixture::new(unsynced().dedup_for(Duration::from_secs(2)).dedup_ids(7));
     let settings = fs::read(fixture.path().join("topics/orders/settings")).unwrap();
     let words = settings[16..].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
     assert_eq!(Vec::from_iter(words.skip(9).take(2)), [2_000_000_000, 7]);

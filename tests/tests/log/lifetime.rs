@@ -5,7 +5,7 @@ use std::task::Wake;
 use std::thread;
 
 use ferrylog::{Durability, Error, Message, Offset, Store, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, read_all, texts};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, read_all, texts, unsynced};
 
 #[test]
 fn closing_frees_the_lock_while_handles_and_bodies_live() {
@@ -28,8 +28,7 @@ fn a_queue_keeps_its_store_open_and_the_last_handle_closes_it() {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("not/yet/there");
     let queue =
-        Store::open(&path).unwrap().ensure_topic(TOPIC, TopicOptions::new()).unwrap().queues()[0]
-            .clone();
+        Store::open(&path).unwrap().ensure_topic(TOPIC, unsynced()).unwrap().queues()[0].clone();
     queue.append(Message::new("one")).unwrap();
     drop(queue);
     assert_eq!(texts(&Store::open(&path).unwrap().topic(TOPIC).unwrap().queues()[0]), ["one"]);
@@ -76,12 +75,12 @@ fn settings_are_stored_and_names_that_differ_in_case_are_two_topics() {
     let fixture = Fixture::default();
     let options = TopicOptions::new().durability(Durability::Sync).max_body_bytes(3);
     fixture.store.ensure_topic(TOPIC, options).unwrap();
-    fixture.store.ensure_topic("Orders", TopicOptions::new().queues(3)).unwrap();
+    fixture.store.ensure_topic("Orders", unsynced().queues(3)).unwrap();
     assert!(matches!(fixture.queue().append(Message::new("four")), Err(Error::TooLarge { .. })));
 
     let topics = fixture.reopen().store.topics().unwrap();
     let found: Vec<_> = topics.iter().map(|topic| (topic.name(), topic.options())).collect();
-    assert_eq!(found, [("Orders", TopicOptions::new().queues(3)), (TOPIC, options)]);
+    assert_eq!(found, [("Orders", unsynced().queues(3)), (TOPIC, options)]);
 }
 
 #[test]

@@ -3,13 +3,13 @@ use std::time::Duration;
 
 use ferrylog::{Durability, Error, Message, Offset, Record, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_tests::{
-    Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts,
+    Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts, unsynced,
 };
 
 #[test]
 fn seeking_works_with_the_index_whole_damaged_or_missing() {
     let (clock, options) = SetClock::with_options();
-    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    let fixture = Fixture::with(options, unsynced().segment_bytes(SMALL_SEGMENT));
     // Every so often the clock steps back.
     let seconds: Vec<u64> = (0..3000).map(|number| 1000 + number - number / 700 * 300).collect();
     for (number, &second) in seconds.iter().enumerate() {
@@ -149,7 +149,7 @@ fn a_read_only_store_sees_what_is_there_and_changes_nothing() {
     let view = StoreOptions::new().read_only(true).open(fixture.path()).unwrap();
     let queue = view.topic(TOPIC).unwrap().queues()[0].clone();
     assert!(matches!(queue.append(Message::new("d")), Err(Error::ReadOnly)));
-    assert!(matches!(view.ensure_topic("other", TopicOptions::new()), Err(Error::ReadOnly)));
+    assert!(matches!(view.ensure_topic("other", unsynced()), Err(Error::ReadOnly)));
     assert!(matches!(view.claim_group(TOPIC, "billing"), Err(Error::ReadOnly)));
     assert_eq!(texts(&queue), bodies);
     view.close().unwrap();

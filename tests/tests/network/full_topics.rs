@@ -3,15 +3,15 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Message, TopicOptions, WhenFull};
+use ferrylog::{Message, WhenFull};
 use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{GROUP, PATIENCE, TOPIC, numbered, until};
+use ferrylog_tests::{GROUP, PATIENCE, TOPIC, numbered, unsynced, until};
 
 use crate::{MESSAGES, Reply, Served, request};
 
 fn blocking_for(time: Duration) -> Served {
-    let topic = TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::Block(time));
+    let topic = unsynced().max_bytes(256 << 10).when_full(WhenFull::Block(time));
     let served = Served::with(topic, HttpOptions::new().client_timeout(PATIENCE));
     // The group keeps all that it has not finished.
     served.available();

@@ -2,14 +2,13 @@
 
 use std::net::TcpListener;
 
-use ferrylog::TopicOptions;
 use ferrylog_net::{Access, Client, ClientOptions, Code, HttpOptions, Service};
-use ferrylog_tests::{Fixture, read_all};
+use ferrylog_tests::{Fixture, read_all, unsynced};
 
 use crate::{MESSAGES, RECEIVE, Served, request};
 
 fn with_token() -> Served {
-    Served::with(TopicOptions::new(), HttpOptions::new().token("sesame".parse().unwrap()))
+    Served::with(unsynced(), HttpOptions::new().token("sesame".parse().unwrap()))
 }
 
 #[test]

@@ -4,15 +4,15 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use ferrylog::{Message, TopicOptions};
+use ferrylog::Message;
 use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, HttpOptions};
-use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, until};
+use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, unsynced, until};
 
 use crate::{MESSAGES, RECEIVE, Reply, Served, request};
 
 fn served(options: impl FnOnce(HttpOptions) -> HttpOptions) -> Served {
-    Served::with(TopicOptions::new(), options(HttpOptions::new().client_timeout(PATIENCE)))
+    Served::with(unsynced(), options(HttpOptions::new().client_timeout(PATIENCE)))
 }
 
 fn impatient() -> Served {
@@ -100,7 +100,7 @@ fn a_consumer_that_waits_is_not_a_slow_client() {
 #[test]
 fn replies_that_nobody_reads_take_only_so_much_memory() {
     let (served, read) = (Served::new(), request("GET /v1/topics/orders/queues/0/messages", ""));
-    served.fixture.store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(32 << 20)).unwrap();
+    served.fixture.store.ensure_topic(TOPIC, unsynced().max_body_bytes(32 << 20)).unwrap();
     served.fixture.queue().append(Message::new(vec![b'x'; 32 << 20])).unwrap();
     let mut acking = Receive::default();
     acking.ack = vec![served.available()[0].lease];

@@ -25,7 +25,7 @@ use ferrylog::{Brokers, Producer, ProducerOptions, StoreOptions, TopicOptions};
 use ferrylog_net::api::{LeaseToken, Leased, Receive};
 use ferrylog_net::{Access, Client, ClientOptions, HttpOptions, Listener, Service};
 use ferrylog_tests::loopback::{Packet, Port};
-use ferrylog_tests::{Fixture, GROUP, PATIENCE, TOPIC};
+use ferrylog_tests::{Fixture, GROUP, PATIENCE, TOPIC, unsynced};
 use serde_json::Value;
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -45,7 +45,7 @@ struct Served {
 
 impl Served {
     fn new() -> Self {
-        Self::with(TopicOptions::new(), HttpOptions::new().client_timeout(PATIENCE))
+        Self::with(unsynced(), HttpOptions::new().client_timeout(PATIENCE))
     }
 
     fn with(topic: TopicOptions, options: HttpOptions) -> Self {

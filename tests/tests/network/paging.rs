@@ -2,10 +2,10 @@
 
 use std::thread;
 
-use ferrylog::{Failure, Message, QueueId, TopicOptions};
+use ferrylog::{Failure, Message, QueueId};
 use ferrylog_net::api::{Fail, Growth, LetterFilter, LetterQuery, ReadQuery, Start};
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{GROUP, TOPIC};
+use ferrylog_tests::{GROUP, TOPIC, unsynced};
 
 use crate::Served;
 
@@ -26,7 +26,7 @@ fn large_messages_end_a_page_and_a_receive_early() {
 
 #[test]
 fn a_wait_for_growth_ends_with_a_message_in_any_queue() {
-    let served = Served::with(TopicOptions::new().queues(3), HttpOptions::new());
+    let served = Served::with(unsynced().queues(3), HttpOptions::new());
     let mut growth = Growth::default();
     (growth.total, growth.wait_ms) = (Some(0), Some(60_000));
     let queues = thread::scope(|scope| {
@@ -39,7 +39,7 @@ fn a_wait_for_growth_ends_with_a_message_in_any_queue() {
 
 #[test]
 fn pages_of_any_size_give_each_dead_letter_once() {
-    let served = Served::with(TopicOptions::new().queues(3), HttpOptions::new());
+    let served = Served::with(unsynced().queues(3), HttpOptions::new());
     served.fixture.send((0..20).map(|number| format!("{number}:m")));
     let leases = Vec::from_iter(served.available().iter().map(|message| message.lease));
     served.client.fail(TOPIC, GROUP, &Fail::new(leases, &Failure::reject("no"))).unwrap();

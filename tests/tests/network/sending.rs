@@ -1,9 +1,9 @@
 //! What is sent, and what is refused.
 
-use ferrylog::{Error, Message, Record, TopicOptions};
+use ferrylog::{Error, Message, Record};
 use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{GROUP, TOPIC, read_all, texts};
+use ferrylog_tests::{GROUP, TOPIC, read_all, texts, unsynced};
 use proptest::prelude::*;
 
 use crate::{HOUR, Served, labels};
@@ -52,7 +52,7 @@ fn a_delay_and_a_dedup_id_cross_the_network() {
 
 #[test]
 fn a_batch_is_stored_up_to_a_refusal_unless_it_is_atomic() {
-    let served = Served::with(TopicOptions::new().max_body_bytes(5), HttpOptions::new());
+    let served = Served::with(unsynced().max_body_bytes(5), HttpOptions::new());
     let mut batch = batch(["a", "b", "too large", "c"]);
     for (is_atomic, stored) in [(true, 0), (false, 2)] {
         batch.atomic = is_atomic;
@@ -64,7 +64,7 @@ fn a_batch_is_stored_up_to_a_refusal_unless_it_is_atomic() {
 
 #[test]
 fn what_is_too_much_for_one_request_goes_in_several() {
-    let served = Served::with(TopicOptions::new(), HttpOptions::new().max_request_bytes(2000));
+    let served = Served::with(unsynced(), HttpOptions::new().max_request_bytes(2000));
     let mut bodies = Vec::from_iter((0..100).map(|number| format!("{number:500}")));
     bodies[70] = "x".repeat(2000);
     let messages = Vec::from_iter(bodies.iter().cloned().map(Message::new));
@@ -80,7 +80,7 @@ fn what_is_too_much_for_one_request_goes_in_several() {
 
 #[test]
 fn a_producer_hears_of_a_full_topic_as_from_a_store() {
-    let served = Served::with(TopicOptions::new().max_bytes(256 << 10), HttpOptions::new());
+    let served = Served::with(unsynced().max_bytes(256 << 10), HttpOptions::new());
     served.available();
     let (producer, body) = (served.producer(), [0; 10_000]);
     let error = (0..100).find_map(|_| producer.send(TOPIC, Message::new(&body)).err()).unwrap();

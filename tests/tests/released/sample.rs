@@ -32,8 +32,9 @@ pub fn settings() -> [(&'static str, TopicOptions); 3] {
         .keep_bytes(5 << 20)
         .dedup_for(24 * HOUR)
         .dedup_ids(77);
-    let readings = TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::DropOldest);
-    let unused = TopicOptions::new().when_full(WhenFull::Block(HOUR));
+    let unsynced = TopicOptions::new().durability(Durability::Interval);
+    let readings = unsynced.max_bytes(256 << 10).when_full(WhenFull::DropOldest);
+    let unused = unsynced.when_full(WhenFull::Block(HOUR));
     [(ORDERS, orders), (UNUSED, unused), (READINGS, readings)]
 }
 

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use ferrylog::{Error, FaultAvoidance, Message, Producer, QueueId, Target, TopicOptions};
+use ferrylog::{Error, FaultAvoidance, Message, Producer, QueueId, Target};
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Fixture, TOPIC};
+use ferrylog_tests::{Fixture, TOPIC, unsynced};
 
 use crate::cluster::Cluster;
 use crate::{HOUR, NANOSECOND, SECOND, keyed, keyless, outcome, patient, until};
@@ -93,7 +93,7 @@ fn a_quicker_answer_does_not_cut_a_bench_short() {
 #[test]
 fn a_message_that_is_itself_at_fault_is_not_retried_and_benches_nobody() {
     let cluster = Cluster::new(&[1, 1]);
-    cluster["a"].store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(10)).unwrap();
+    cluster["a"].store.ensure_topic(TOPIC, unsynced().max_body_bytes(10)).unwrap();
     cluster.turn_to_a();
     let calls = cluster.calls_during(|| {
         let sent = cluster.send(TOPIC, Message::new("over ten bytes"));
@@ -127,7 +127,7 @@ fn a_benched_broker_keeps_its_keys() {
 #[test]
 fn a_bench_holds_for_every_topic() {
     let cluster = Cluster::new(&[1, 1]);
-    cluster["b"].store.ensure_topic("other", TopicOptions::new()).unwrap();
+    cluster["b"].store.ensure_topic("other", unsynced()).unwrap();
     cluster.play("a", Act::Take(SECOND)).unwrap();
     let calls = cluster.calls_during(|| {
         (0..4).for_each(|_| assert_eq!(cluster.send("other", keyless()).unwrap().broker, "b"));

@@ -7,11 +7,9 @@ use std::time::Duration;
 
 use ferrylog::broker::{Holder, Route};
 use ferrylog::testing::ManualClock;
-use ferrylog::{
-    BrokerStats, Message, Producer, ProducerOptions, QueueId, Receipt, Result, Target, TopicOptions,
-};
-use ferrylog_tests::TOPIC;
+use ferrylog::{BrokerStats, Message, Producer, ProducerOptions, QueueId, Receipt, Result, Target};
 use ferrylog_tests::staged::{Act, Staged};
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::directory::Directory;
 use crate::{SECOND, keyed, keyless, outcome, patient, place, until};
@@ -34,7 +32,7 @@ impl Cluster {
         let (clock, directory) = (ManualClock::new(), Directory::new());
         let brokers = ["a", "b", "c", "d", "e"].into_iter().zip(queues).map(|(name, &queues)| {
             let broker = Staged::new(&clock);
-            broker.store.ensure_topic(TOPIC, TopicOptions::new().queues(queues)).unwrap();
+            broker.store.ensure_topic(TOPIC, unsynced().queues(queues)).unwrap();
             (name, broker)
         });
         let brokers = brokers.collect();

@@ -7,8 +7,8 @@ use std::thread;
 use ferrylog::broker::NameServer;
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{Brokers, Error, Message, Producer, QueueId, Store, Target, TopicOptions};
-use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::Staged;
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::directory::Directory;
 use crate::{keyless, outcome, patient, until};
@@ -31,7 +31,7 @@ fn producers(store: &Store, new_topics: Option<TopicOptions>) -> [Producer; 2] {
 fn first_sends_of_every_form_share_one_lookup_which_creates_the_topic() {
     let (local, remote) = (TempStore::new().unwrap(), Staged::new(&ManualClock::new()));
     let list = Brokers::new().with("a", local.clone()).unwrap().with("b", remote.clone()).unwrap();
-    let (directory, options) = (Directory::new(), TopicOptions::new().queues(2));
+    let (directory, options) = (Directory::new(), unsynced().queues(2));
     directory.set_with(move |lookup| list.route(lookup));
     let producer = Producer::with_name_server(directory.clone(), patient().create_topics(options));
 
@@ -55,7 +55,7 @@ fn first_sends_of_every_form_share_one_lookup_which_creates_the_topic() {
 
 #[test]
 fn blocking_and_async_first_sends_to_one_store_create_one_topic() {
-    let (store, options) = (TempStore::new().unwrap(), TopicOptions::new().queues(4));
+    let (store, options) = (TempStore::new().unwrap(), unsynced().queues(4));
     let producer = Producer::with_options(&store, patient().create_topics(options));
     let start = Barrier::new(8);
     thread::scope(|scope| {
@@ -70,9 +70,9 @@ fn blocking_and_async_first_sends_to_one_store_create_one_topic() {
 
 #[test]
 fn a_topic_that_exists_keeps_its_settings() {
-    let (store, own) = (TempStore::new().unwrap(), TopicOptions::new().queues(2));
+    let (store, own) = (TempStore::new().unwrap(), unsynced().queues(2));
     store.ensure_topic(TOPIC, own).unwrap();
-    for producer in producers(&store, Some(TopicOptions::new().queues(5))) {
+    for producer in producers(&store, Some(unsynced().queues(5))) {
         producer.send(TOPIC, keyless()).unwrap();
     }
     assert_eq!((store.topic(TOPIC).unwrap().options(), messages(&store)), (own, 2));
@@ -90,14 +90,14 @@ fn with_creation_off_a_missing_topic_is_an_error_until_somebody_makes_it() {
     }
     assert_eq!(store.topics().unwrap().len(), 0);
 
-    store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+    store.ensure_topic(TOPIC, unsynced()).unwrap();
     assert_eq!(producers.map(|producer| producer.send(TOPIC, keyless()).unwrap().offset.0), [0, 1]);
 }
 
 #[test]
 fn a_first_send_that_is_refused_leaves_no_topic_behind() {
     let (store, large) = (TempStore::new().unwrap(), Message::new("over ten bytes"));
-    for producer in producers(&store, Some(TopicOptions::new().max_body_bytes(10))) {
+    for producer in producers(&store, Some(unsynced().max_body_bytes(10))) {
         let sent_async = outcome(&producer, producer.send_async(TOPIC, large.clone()));
         for sent in [producer.send(TOPIC, &large), sent_async] {
             assert!(matches!(sent, Err(Error::TooLarge { .. })), "{sent:?}");
@@ -110,7 +110,7 @@ fn a_first_send_that_is_refused_leaves_no_topic_behind() {
 #[test]
 fn settings_that_no_topic_can_have_fail_the_send_that_would_use_them() {
     let store = TempStore::new().unwrap();
-    for producer in producers(&store, Some(TopicOptions::new().queues(0))) {
+    for producer in producers(&store, Some(unsynced().queues(0))) {
         let sent_async = outcome(&producer, producer.send_async(TOPIC, keyless()));
         for sent in [producer.send(TOPIC, keyless()), sent_async] {
             assert!(matches!(sent, Err(Error::InvalidSetting { .. })), "{sent:?}");
@@ -122,9 +122,9 @@ fn settings_that_no_topic_can_have_fail_the_send_that_would_use_them() {
 #[test]
 fn a_topic_that_one_store_has_is_made_on_the_others_whatever_the_first_message() {
     let (a, b) = (TempStore::new().unwrap(), TempStore::new().unwrap());
-    a.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(1000)).unwrap();
+    a.ensure_topic(TOPIC, unsynced().max_body_bytes(1000)).unwrap();
     let list = Brokers::new().with("a", a.clone()).unwrap().with("b", b.clone()).unwrap();
-    let options = patient().create_topics(TopicOptions::new().max_body_bytes(10));
+    let options = patient().create_topics(unsynced().max_body_bytes(10));
     let target = Target::queue_on(TOPIC, "a", QueueId(0));
     Producer::with_name_server(list, options).send(target, Message::new(&[0; 1000])).unwrap();
     // Made later, it would move keys.

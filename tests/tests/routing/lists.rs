@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ferrylog::broker::{Answer, Broker, Lookup, NameServer, Request};
 use ferrylog::testing::{ManualClock, TempStore};
-use ferrylog::{Brokers, Error, Producer, Result, Store, TopicOptions};
+use ferrylog::{Brokers, Error, Producer, Result, Store};
 use ferrylog_tests::staged::{Staged, unreachable_peer};
-use ferrylog_tests::{Inbox, TOPIC};
+use ferrylog_tests::{Inbox, TOPIC, unsynced};
 
 use crate::directory::Directory;
 use crate::{SECOND, assert_unavailable, keyed, keyless, outcome, patient, place, until};
@@ -89,7 +89,7 @@ fn keys_follow_the_order_of_the_names_and_not_that_of_adding() {
 #[test]
 fn with_creation_off_a_topic_is_spread_over_the_brokers_that_have_it() {
     let [a, b] = staged();
-    b.store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+    b.store.ensure_topic(TOPIC, unsynced()).unwrap();
     let producer = Producer::with_name_server(list(a.clone(), b), patient().create_topics(None));
     assert_eq!([spread(&producer), broker_of(&producer, "21").unwrap()], ["bbbb", "b"]);
     assert_eq!((a.calls(), a.store.topics().unwrap().len()), (0, 0));

@@ -6,10 +6,9 @@ use ferrylog::broker::NameServer;
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{
     BrokerQueue, Brokers, Error, Message, Producer, ProducerOptions, QueueId, Store, Target,
-    TopicOptions,
 };
-use ferrylog_tests::TOPIC;
 use ferrylog_tests::staged::{Act, Staged};
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::cluster::Cluster;
 use crate::directory::Directory;
@@ -33,12 +32,12 @@ fn after_deletion(queues: u32, options: ProducerOptions, test: impl Fn(&Store, &
 }
 
 fn make(store: &Store, queues: u32) {
-    store.ensure_topic(TOPIC, TopicOptions::new().queues(queues)).unwrap();
+    store.ensure_topic(TOPIC, unsynced().queues(queues)).unwrap();
 }
 
 #[test]
 fn the_next_send_makes_it_again() {
-    let options = TopicOptions::new().queues(3);
+    let options = unsynced().queues(3);
     after_deletion(1, patient().create_topics(options), |store, producer| {
         let sent = outcome(producer, producer.send_async(TOPIC, keyless())).unwrap();
         assert_eq!((sent.offset.0, store.topic(TOPIC).unwrap().options()), (0, options));
@@ -79,7 +78,7 @@ fn a_queue_that_only_the_old_topic_had_cannot_be_named() {
 
 #[test]
 fn deleting_it_on_one_store_of_two_fails_no_keyless_send() {
-    for new_topics in [Some(TopicOptions::new()), None] {
+    for new_topics in [Some(unsynced()), None] {
         let (a, b) = (TempStore::new().unwrap(), TempStore::new().unwrap());
         [&a, &b].into_iter().for_each(|store| make(store, 1));
         let list = Brokers::new().with("a", a.clone()).unwrap().with("b", b.clone()).unwrap();
@@ -250,7 +249,7 @@ fn making_it_again_on_both_stores_fails_no_keyless_send() {
 #[test]
 fn the_old_topics_limits_do_not_refuse_sends_to_the_new_one() {
     let store = TempStore::new().unwrap();
-    store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(1)).unwrap();
+    store.ensure_topic(TOPIC, unsynced().max_body_bytes(1)).unwrap();
     let producer = Producer::with_options(&store, patient());
     producer.send(TOPIC, keyless()).unwrap();
     store.delete_topic(TOPIC).unwrap();

@@ -4,15 +4,15 @@ use std::collections::BTreeSet;
 use std::thread;
 
 use ferrylog::testing::TempStore;
-use ferrylog::{Brokers, Message, Producer, ProducerOptions, QueueId, Target, TopicOptions};
-use ferrylog_tests::{Fixture, TOPIC};
+use ferrylog::{Brokers, Message, Producer, ProducerOptions, QueueId, Target};
+use ferrylog_tests::{Fixture, TOPIC, unsynced};
 
 use crate::cluster::Cluster;
 use crate::{assert_queue_not_found, keyed, keyless, patient, place};
 
 #[test]
 fn messages_without_a_key_take_the_queues_in_turn() {
-    let fixture = Fixture::new(TopicOptions::new().queues(3));
+    let fixture = Fixture::new(unsynced().queues(3));
     fixture.send(vec!["m"; 30]);
     assert!(fixture.topic.queues().iter().all(|queue| queue.end().0 == 10));
 }
@@ -29,7 +29,7 @@ fn brokers_with_more_queues_get_more_turns() {
 
 #[test]
 fn threads_and_forms_share_one_round_over_stores_with_unequal_queues() {
-    let stores = [2, 5].map(|queues| Fixture::new(TopicOptions::new().queues(queues)));
+    let stores = [2, 5].map(|queues| Fixture::new(unsynced().queues(queues)));
     let list = Brokers::new().with("a", stores[0].store.clone()).unwrap();
     let list = list.with("b", stores[1].store.clone()).unwrap();
     let producer = Producer::with_name_server(list, patient());
@@ -48,7 +48,7 @@ fn threads_and_forms_share_one_round_over_stores_with_unequal_queues() {
 #[test]
 fn other_topics_and_keyed_sends_take_none_of_a_topics_turns() {
     let store = TempStore::new().unwrap();
-    let options = patient().create_topics(TopicOptions::new().queues(2));
+    let options = patient().create_topics(unsynced().queues(2));
     let producer = Producer::with_options(&store, options);
     for (topic, between) in [("other", keyless()), (TOPIC, keyed("k"))] {
         let first = producer.send(TOPIC, keyless()).unwrap();
@@ -59,7 +59,7 @@ fn other_topics_and_keyed_sends_take_none_of_a_topics_turns() {
 
 #[test]
 fn new_producers_do_not_all_begin_with_the_same_queue() {
-    let fixture = Fixture::new(TopicOptions::new().queues(2));
+    let fixture = Fixture::new(unsynced().queues(2));
     let list = Brokers::new().with("a", fixture.store.clone()).unwrap();
     let listed = || Producer::with_name_server(list.clone(), patient());
     for new in [&listed as &dyn Fn() -> Producer, &|| Producer::new(&fixture.store)] {
@@ -70,7 +70,7 @@ fn new_producers_do_not_all_begin_with_the_same_queue() {
 
 #[test]
 fn a_key_has_one_queue_however_it_is_sent() {
-    let fixture = Fixture::new(TopicOptions::new().queues(10));
+    let fixture = Fixture::new(unsynced().queues(10));
     let (producer, message) = (Producer::new(&fixture.store), Message::new("m").key("abc"));
     let mut sent = vec![
         producer.send(TOPIC, &message).unwrap(),
@@ -99,7 +99,7 @@ fn keys_and_dedup_ids_are_hashed_as_in_kafka_over_the_queues_of_all_brokers() {
 
 #[test]
 fn a_named_queue_wins_over_the_key() {
-    let fixture = Fixture::new(TopicOptions::new().queues(10));
+    let fixture = Fixture::new(unsynced().queues(10));
     let producer = Producer::new(&fixture.store);
     for target in [Target::queue(TOPIC, QueueId(2)), Target::queue_on(TOPIC, "local", QueueId(2))] {
         assert_eq!(place(producer.send(target, keyed("abc")).unwrap()), "local2");
@@ -129,7 +129,7 @@ fn among_several_brokers_a_queue_is_named_with_its_broker() {
 #[test]
 fn first_sends_at_once_create_one_topic() {
     let fixture = Fixture::default();
-    let options = TopicOptions::new().queues(2);
+    let options = unsynced().queues(2);
     thread::scope(|scope| {
         for _ in 0..8 {
             scope.spawn(|| {

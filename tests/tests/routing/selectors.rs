@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{BrokerQueue, Durability, Message, Producer, QueueId, Target, TopicOptions};
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Fixture, Inbox, TOPIC};
+use ferrylog_tests::{Fixture, Inbox, TOPIC, unsynced};
 
 use crate::cluster::Cluster;
 use crate::{assert_queue_not_found, keyed, keyless, outcome, place};
@@ -105,7 +105,7 @@ fn a_selector_is_asked_even_where_there_is_one_queue() {
 
 #[test]
 fn an_answer_out_of_range_or_a_panic_is_an_error_that_stores_nothing() {
-    let fixture = Fixture::new(TopicOptions::new().queues(3));
+    let fixture = Fixture::new(unsynced().queues(3));
     let producer = Producer::new(&fixture.store);
     for (target, complaint) in bad_selectors() {
         assert_queue_not_found(producer.send(target, keyless()), complaint);

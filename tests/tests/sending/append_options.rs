@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use ferrylog::{AppendedBatch, Error, Message, Result, TopicOptions, WhenFull};
+use ferrylog::{AppendedBatch, Error, Message, Result, WhenFull};
 use ferrylog_storage::plumbing::AppendOptions;
-use ferrylog_tests::SMALL_SEGMENT;
+use ferrylog_tests::{SMALL_SEGMENT, unsynced};
 
 use crate::rig::{Rig, capped};
 use crate::{TIMEOUT, assert_fails, in_background, labels, message, raised, sized, synced};
@@ -18,7 +18,7 @@ fn append(rig: &Rig, message: Message<'_>, options: AppendOptions<'_>) -> Result
 
 #[test]
 fn at_once_appends_what_needs_only_memory() {
-    let rig = Rig::new(TopicOptions::new());
+    let rig = Rig::new(unsynced());
     append(&rig, message("plain"), AppendOptions::new().at_once()).unwrap();
     append(&rig, raised("deferred"), AppendOptions::new().at_once().deferred()).unwrap();
     append(&rig, raised("owing"), AppendOptions::new().at_once().leave_sync()).unwrap();
@@ -29,8 +29,8 @@ fn at_once_appends_what_needs_only_memory() {
 fn at_once_would_wait_for_a_sync_or_a_new_segment_and_leaves_the_disk_alone() {
     for (topic, sent) in [
         (synced(), message("m")),
-        (TopicOptions::new(), raised("m")),
-        (TopicOptions::new(), sized("m", SMALL_SEGMENT)),
+        (unsynced(), raised("m")),
+        (unsynced(), sized("m", SMALL_SEGMENT)),
     ] {
         let rig = Rig::new(topic);
         let steps = rig.steps(|rig| {
@@ -43,8 +43,8 @@ fn at_once_would_wait_for_a_sync_or_a_new_segment_and_leaves_the_disk_alone() {
 
 #[test]
 fn at_once_would_wait_for_the_file_to_grow() {
-    let rig = Rig::new(TopicOptions::new());
-    let topic = rig.store.ensure_topic("large", TopicOptions::new()).unwrap();
+    let rig = Rig::new(unsynced());
+    let topic = rig.store.ensure_topic("large", unsynced()).unwrap();
     let queue = &topic.queues()[0];
     queue.append(message("first")).unwrap();
     let appended = queue.append_batch_with(&[sized("m", 1 << 20)], &AppendOptions::new().at_once());
@@ -62,7 +62,7 @@ fn at_once_would_wait_on_a_full_topic() {
 
 #[test]
 fn at_once_would_wait_for_an_append_that_the_disk_holds_up() {
-    let rig = Rig::new(TopicOptions::new());
+    let rig = Rig::new(unsynced());
     let (hold, queue) = (rig.hold_write(), rig.queue().clone());
     let held = in_background(move || queue.append(raised("held")));
     hold.await_call();
@@ -78,8 +78,8 @@ fn leave_sync_owes_exactly_the_syncs_that_were_asked_for() {
     let leaving = AppendOptions::new().leave_sync();
     for (topic, sent, options, owes) in [
         (synced(), message("m"), leaving, true),
-        (TopicOptions::new(), raised("m"), leaving, true),
-        (TopicOptions::new(), message("m"), leaving, false),
+        (unsynced(), raised("m"), leaving, true),
+        (unsynced(), message("m"), leaving, false),
         (synced(), raised("m"), leaving.deferred(), false),
         (synced(), message("m"), AppendOptions::new(), false),
     ] {

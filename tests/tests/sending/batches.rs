@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use ferrylog::{Error, Message, QueueId, Target, TopicOptions, WhenFull};
+use ferrylog::{Error, Message, QueueId, Target, WhenFull};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
-use ferrylog_tests::{TOPIC, read_all};
+use ferrylog_tests::{TOPIC, read_all, unsynced};
 
 use crate::form::Form;
 use crate::rig::{FILLER, Hold, Rig, capped};
@@ -21,7 +21,7 @@ pub fn large_batch() -> Vec<Message<'static>> {
 #[test]
 fn a_batch_takes_consecutive_offsets_of_one_queue() {
     for form in FORMS {
-        let rig = Rig::new(TopicOptions::new().queues(4));
+        let rig = Rig::new(unsynced().queues(4));
         let receipts =
             ended(form.start_all(&rig.producer, PARTS.map(Message::new).into())).unwrap();
         let queue = rig.topic.queue(receipts[0].queue).unwrap();
@@ -36,7 +36,7 @@ fn a_batch_takes_consecutive_offsets_of_one_queue() {
 
 #[test]
 fn an_empty_batch_has_no_receipts_and_creates_no_topic() {
-    let rig = Rig::new(TopicOptions::new());
+    let rig = Rig::new(unsynced());
     assert_eq!(rig.producer.send_batch::<Message>("new", &[]).unwrap(), []);
     assert_eq!(rig.producer.send_batch_async("new", Vec::new()).wait().unwrap(), []);
     assert_eq!(rig.producer.send_each::<Message>("new", []).len(), 0);
@@ -68,7 +68,7 @@ fn a_topic_with_room_for_a_part_of_a_batch_takes_none_of_it() {
 #[test]
 fn a_batch_with_different_keys_needs_a_named_queue_or_a_topic_with_one() {
     let batch = PARTS.map(|label| message(label).key(label));
-    let rig = Rig::new(TopicOptions::new().queues(2));
+    let rig = Rig::new(unsynced().queues(2));
     for form in FORMS {
         let sent = ended(form.start_all(&rig.producer, batch.to_vec()));
         assert_fails!(sent, Error::InvalidSetting { setting: "batch", .. }, form);
@@ -76,7 +76,7 @@ fn a_batch_with_different_keys_needs_a_named_queue_or_a_topic_with_one() {
     rig.producer.send_batch(Target::queue(TOPIC, QueueId(1)), &batch).unwrap();
     assert_eq!(Vec::from_iter(rig.topic.queues().iter().map(labels)), [&[][..], &PARTS]);
 
-    let rig = Rig::new(TopicOptions::new());
+    let rig = Rig::new(unsynced());
     rig.producer.send_batch(TOPIC, &batch).unwrap();
     assert_eq!(rig.stored(), PARTS);
 }
@@ -84,7 +84,7 @@ fn a_batch_with_different_keys_needs_a_named_queue_or_a_topic_with_one() {
 #[test]
 fn a_reader_sees_no_part_of_a_batch_that_is_being_written() {
     // On this disk every write is a system call, and so can be held.
-    let rig = || Rig::on(SimulatedDisk::copy_on_write(0), TopicOptions::new(), options());
+    let rig = || Rig::on(SimulatedDisk::copy_on_write(0), unsynced(), options());
     let batch = || Vec::from(PARTS.map(|label| sized(label, 20_000)));
     let steps = rig().steps(|rig| drop(rig.producer.send_batch(TOPIC, &batch()).unwrap()));
     assert!(steps.end >= 3);

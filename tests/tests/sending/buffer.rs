@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use ferrylog::{Error, TopicOptions};
-use ferrylog_tests::{Inbox, TOPIC};
+use ferrylog::Error;
+use ferrylog_tests::{Inbox, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
@@ -128,7 +128,7 @@ fn callbacks_that_wait_behind_a_slow_one_fill_the_buffer() {
 
 #[test]
 fn a_message_that_no_topic_would_take_is_refused_without_waiting_for_room() {
-    let rig = Rig::with(TopicOptions::new(), one_at_a_time());
+    let rig = Rig::with(unsynced(), one_at_a_time());
     let hold = rig.hold_write();
     drop(rig.producer.send_async(TOPIC, raised("first")));
     hold.await_call();

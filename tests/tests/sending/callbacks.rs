@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Error, TopicOptions};
+use ferrylog::Error;
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Inbox, PATIENCE, TOPIC};
+use ferrylog_tests::{Inbox, PATIENCE, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
@@ -23,7 +23,7 @@ fn into<T: Send + 'static>(inbox: &Inbox<T>) -> impl FnOnce(T) + Send + 'static 
 
 #[test]
 fn callbacks_run_once_each_in_order_and_never_on_the_senders_thread() {
-    for topic in [TopicOptions::new(), synced()] {
+    for topic in [unsynced(), synced()] {
         let (rig, calls) = (Rig::new(topic), Inbox::default());
         for number in 0..200 {
             let report = into(&calls);

@@ -2,7 +2,7 @@
 
 use ferrylog::{Brokers, Durability, Message, Producer, TopicOptions};
 use ferrylog_storage::simulation::SimulatedDisk;
-use ferrylog_tests::TOPIC;
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::ByCalls;
@@ -34,7 +34,7 @@ fn sending(form: Form, sent: Message<'static>) -> impl Fn(&Rig) {
 
 #[test]
 fn a_raised_append_is_durable_with_those_before_it_and_raises_none_after_it() {
-    let found = survivors(TopicOptions::new(), |rig| {
+    let found = survivors(unsynced(), |rig| {
         for sent in [plain("before"), raised("raised"), plain("after")] {
             rig.queue().append(sent).unwrap();
         }
@@ -45,8 +45,8 @@ fn a_raised_append_is_durable_with_those_before_it_and_raises_none_after_it() {
 #[test]
 fn every_form_syncs_a_raised_message_and_no_other() {
     for form in Form::Deferred.all_but() {
-        assert_eq!(survivors(TopicOptions::new(), sending(form, raised("m"))), ["m"], "{form:?}");
-        assert_eq!(survivors(TopicOptions::new(), sending(form, plain("m"))), [""; 0], "{form:?}");
+        assert_eq!(survivors(unsynced(), sending(form, raised("m"))), ["m"], "{form:?}");
+        assert_eq!(survivors(unsynced(), sending(form, plain("m"))), [""; 0], "{form:?}");
     }
 }
 
@@ -61,7 +61,7 @@ fn a_message_cannot_lower_the_durability_of_its_topic() {
 #[test]
 fn one_raised_message_makes_its_whole_batch_durable() {
     for form in [Form::Batch, Form::BatchAsync] {
-        let found = survivors(TopicOptions::new(), |rig| {
+        let found = survivors(unsynced(), |rig| {
             let batch = vec![plain("a"), raised("b"), plain("c")];
             ended(form.start_all(&rig.producer, batch)).unwrap();
         });
@@ -83,7 +83,7 @@ fn send_each_syncs_every_queue_that_it_wrote_to() {
 #[test]
 fn send_deferred_syncs_nothing_whatever_the_topic_or_the_message_asks() {
     assert_eq!(survivors(synced(), sending(Form::Deferred, plain("m"))), [""; 0]);
-    assert_eq!(survivors(TopicOptions::new(), sending(Form::Deferred, raised("m"))), [""; 0]);
+    assert_eq!(survivors(unsynced(), sending(Form::Deferred, raised("m"))), [""; 0]);
 }
 
 #[test]
@@ -111,6 +111,18 @@ fn a_store_that_is_reached_by_calls_syncs_what_a_local_one_would() {
     };
     assert_eq!(survivors(synced(), through_calls(Form::Send, plain("m"))), ["m"]);
     assert_eq!(survivors(synced(), through_calls(Form::Deferred, plain("m"))), [""; 0]);
-    assert_eq!(survivors(TopicOptions::new(), through_calls(Form::Send, raised("m"))), ["m"]);
-    assert_eq!(survivors(TopicOptions::new(), through_calls(Form::Send, plain("m"))), [""; 0]);
+    assert_eq!(survivors(unsynced(), through_calls(Form::Send, raised("m"))), ["m"]);
+    assert_eq!(survivors(unsynced(), through_calls(Form::Send, plain("m"))), [""; 0]);
+}
+
+#[test]
+fn a_send_that_creates_its_topic_survives_a_power_cut() {
+    for seed in 0..6 {
+        let disk = SimulatedDisk::new(seed);
+        let store = disk.options().open("/new-topic").unwrap();
+        Producer::new(&store).send(TOPIC, plain("paid")).unwrap();
+        disk.cut_power();
+        let topic = disk.options().open("/new-topic").unwrap().topic(TOPIC).unwrap();
+        assert_eq!(topic.stats().unwrap().messages, 1, "seed {seed}");
+    }
 }

@@ -1,7 +1,7 @@
 //! A future leaves its thread free, whatever the send waits for.
 
-use ferrylog::{Message, Producer, TopicOptions, WhenFull};
-use ferrylog_tests::{PATIENCE, SMALL_SEGMENT, TOPIC};
+use ferrylog::{Message, Producer, WhenFull};
+use ferrylog_tests::{PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
 use futures_util::FutureExt;
 
 use crate::form::Form;
@@ -43,13 +43,13 @@ fn the_sync_of_a_topic_does_not_block() {
 
 #[test]
 fn the_sync_of_one_message_does_not_block() {
-    check_each_step(|| Rig::new(TopicOptions::new()), raised("m"));
+    check_each_step(|| Rig::new(unsynced()), raised("m"));
 }
 
 #[test]
 fn a_roll_to_the_next_segment_does_not_block() {
     for form in Form::UNBLOCKING {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         let hold = Hold::at(&rig.disk, 0);
         send_beside(form, &rig.producer, sized("m", SMALL_SEGMENT), move || hold.await_call());
         assert_eq!(rig.stored(), ["m"]);
@@ -59,7 +59,7 @@ fn a_roll_to_the_next_segment_does_not_block() {
 #[test]
 fn creating_the_topic_does_not_block() {
     let without_topic = || {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         rig.store.delete_topic(TOPIC).unwrap();
         let producer = Producer::with_options(&rig.store, options().create_topics(synced()));
         Rig { producer, ..rig }
@@ -70,7 +70,7 @@ fn creating_the_topic_does_not_block() {
 #[test]
 fn another_thread_that_is_stuck_in_an_append_does_not_block() {
     for form in Form::UNBLOCKING {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         let hold = rig.hold_write();
         let stuck = Form::Send.spawn(&rig.producer, raised("stuck"));
         hold.await_call();
@@ -102,7 +102,7 @@ fn a_full_buffer_does_not_block() {
 
 #[test]
 fn a_send_that_wants_no_sync_does_not_wait_for_that_of_another() {
-    let rig = Rig::new(TopicOptions::new());
+    let rig = Rig::new(unsynced());
     let hold = rig.hold_sync();
     let first = rig.producer.send_async(TOPIC, raised("raised"));
     hold.await_call();

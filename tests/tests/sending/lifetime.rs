@@ -1,8 +1,8 @@
 //! Dropping the producer, and closing its store.
 
-use ferrylog::{Brokers, Error, Producer, Store, StoreOptions, TopicOptions, WhenFull};
+use ferrylog::{Brokers, Error, Producer, Store, StoreOptions, WhenFull};
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Fixture, PATIENCE, TOPIC};
+use ferrylog_tests::{Fixture, PATIENCE, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
@@ -88,7 +88,7 @@ fn a_future_that_is_kept_does_not_keep_the_store() {
 
 #[test]
 fn every_form_says_that_the_store_is_closed() {
-    for topic in [TopicOptions::new(), synced()] {
+    for topic in [unsynced(), synced()] {
         let rig = Rig::new(topic);
         let without_route = Producer::with_options(&rig.store, options());
         rig.store.close().unwrap();

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use ferrylog::broker::Broker;
-use ferrylog::{Durability, Error, Producer, QueueId, Target, TopicOptions, WhenFull};
+use ferrylog::{Durability, Error, Producer, QueueId, Target, WhenFull};
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Fixture, PATIENCE, SMALL_SEGMENT, TOPIC};
+use ferrylog_tests::{Fixture, PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
@@ -21,7 +21,7 @@ fn pairs<T: Copy>(first: &[T], second: &[T]) -> Vec<(T, T)> {
 
 #[test]
 fn every_form_follows_every_other_with_or_without_a_sync() {
-    for topic in [TopicOptions::new(), synced()] {
+    for topic in [unsynced(), synced()] {
         let fixture = Fixture::new(topic);
         let producer = Producer::with_options(&fixture.store, options());
         let ways = Vec::from_iter(
@@ -43,7 +43,7 @@ fn every_form_follows_every_other_with_or_without_a_sync() {
 #[test]
 fn a_send_that_could_be_written_at_once_stays_behind_one_that_could_not() {
     for (first, second) in pairs(&Form::UNBLOCKING, &Form::ALL) {
-        let rig = Rig::new(TopicOptions::new().queues(2));
+        let rig = Rig::new(unsynced().queues(2));
         let of_key = rig.producer.send(TOPIC, message(FILLER)).unwrap().queue;
         // The producer is stuck on the other queue, while that of the key is free for anyone.
         let hold = rig.hold_write();
@@ -61,7 +61,7 @@ fn a_send_that_could_be_written_at_once_stays_behind_one_that_could_not() {
 #[test]
 fn a_send_stays_behind_one_that_waits_for_its_topic_to_be_created() {
     for second in Form::ALL {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         rig.store.delete_topic(TOPIC).unwrap();
         let (producer, hold) =
             (Producer::with_options(&rig.store, options()), Hold::at(&rig.disk, 0));
@@ -70,6 +70,7 @@ fn a_send_stays_behind_one_that_waits_for_its_topic_to_be_created() {
         let sent = second.spawn(&producer, message("second"));
         drop(hold);
         sent.take().unwrap();
+        rig.store.flush().unwrap();
         let topic = rig.store.topic(TOPIC).unwrap();
         assert_eq!(labels(&topic.queues()[0]), ["first", "second"], "{second:?}");
     }
@@ -78,7 +79,7 @@ fn a_send_stays_behind_one_that_waits_for_its_topic_to_be_created() {
 #[test]
 fn a_send_that_needs_no_buffer_stays_behind_one_that_waits_for_it() {
     for second in Form::Try.all_but() {
-        let rig = Rig::with(TopicOptions::new(), one_at_a_time());
+        let rig = Rig::with(unsynced(), one_at_a_time());
         let hold = Hold::at(&rig.disk, 0);
         drop(rig.producer.send_async("other", message(FILLER)));
         hold.await_call();
@@ -188,9 +189,9 @@ fn a_store_stops_at_a_parcel_that_it_refuses_so_that_a_lost_reply_hides_no_gap()
         if call != 2 {
             return broker.send(request);
         }
-        broker.store.ensure_topic(TOPIC, TopicOptions::new().max_body_bytes(100))?;
+        broker.store.ensure_topic(TOPIC, unsynced().max_body_bytes(100))?;
         broker.store.send(request)?;
-        broker.store.ensure_topic(TOPIC, TopicOptions::new())?;
+        broker.store.ensure_topic(TOPIC, unsynced())?;
         Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })
     });
     let _first = remote.freeze_on(FILLER);

@@ -1,10 +1,10 @@
 //! Errors tell "not stored" from "outcome unknown".
 
+use ferrylog::Error;
 use ferrylog::broker::Broker;
-use ferrylog::{Error, TopicOptions};
 use ferrylog_storage::simulation::Fault;
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{SMALL_SEGMENT, TOPIC};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
@@ -79,7 +79,7 @@ fn a_failed_sync_leaves_its_send_unknown_and_keeps_later_ones_out() {
 #[test]
 fn a_full_disk_stores_nothing_and_takes_sends_again_when_it_has_room() {
     for form in Form::ALL {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         rig.disk.set_capacity(rig.disk.used());
         let sent = form.send(&rig.producer, sized("refused", SMALL_SEGMENT));
         assert_fails!(sent, Error::DiskFull { .. }, form);

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use ferrylog::{Error, Message, Producer, Receipt, Record, Store, TopicOptions};
-use ferrylog_tests::{Fixture, PATIENCE, TOPIC};
+use ferrylog::{Error, Message, Producer, Receipt, Record, Store};
+use ferrylog_tests::{Fixture, PATIENCE, TOPIC, unsynced};
 use futures_util::FutureExt;
 
 use crate::form::Form;
@@ -42,7 +42,7 @@ fn check_every_form(producer: &Producer, store: &Store, broker: &str) {
 
 #[test]
 fn every_form_stores_the_whole_message_once_where_its_receipt_says() {
-    for topic in [TopicOptions::new(), synced()] {
+    for topic in [unsynced(), synced()] {
         let fixture = Fixture::new(topic.queues(3));
         let producer = Producer::with_options(&fixture.store, options());
         check_every_form(&producer, &fixture.store, "local");
@@ -58,10 +58,11 @@ fn so_does_every_form_through_a_remote_broker() {
 #[test]
 fn every_form_can_be_the_one_that_creates_the_topic() {
     for form in Form::ALL {
-        let rig = Rig::new(TopicOptions::new());
+        let rig = Rig::new(unsynced());
         rig.store.delete_topic(TOPIC).unwrap();
         let producer = Producer::with_options(&rig.store, options());
         let receipt = form.send(&producer, Message::new("first")).unwrap();
+        rig.store.flush().unwrap();
         assert_eq!(record_of(&rig.store, &receipt).body(), b"first", "{form:?}");
     }
 }
@@ -82,7 +83,7 @@ fn sends_that_share_a_call_each_get_their_own_receipt() {
 
 #[test]
 fn send_each_answers_in_order_and_a_bad_message_fails_alone() {
-    for topic in [TopicOptions::new(), synced()] {
+    for topic in [unsynced(), synced()] {
         let rig = Rig::new(topic.queues(4).max_body_bytes(1000));
         let keyed = |key: &'static str| Message::new(key).key(key);
         let messages = [keyed("a"), sized("large", 1001), keyed("b"), keyed("\0"), keyed("c")];

@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use ferrylog::broker::{Answer, Broker, Lookup, Request};
 use ferrylog::testing::ManualClock;
-use ferrylog::{Brokers, Producer, ProducerOptions, Queue, Result, Sending, Store, TopicOptions};
-use ferrylog_tests::TOPIC;
+use ferrylog::{Brokers, Producer, ProducerOptions, Queue, Result, Sending, Store};
 use ferrylog_tests::staged::Staged;
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::rig::FILLER;
 use crate::{labels, message, options};
@@ -34,7 +34,7 @@ impl Remote {
     ) -> Self {
         let clock = ManualClock::new();
         let broker = Staged::new(&clock);
-        broker.store.ensure_topic(TOPIC, TopicOptions::new()).unwrap();
+        broker.store.ensure_topic(TOPIC, unsynced()).unwrap();
         let scripted = Scripted { broker: broker.clone(), calls: AtomicUsize::new(0), script };
         let brokers = Brokers::new().with("remote", scripted).unwrap();
         let producer = Producer::with_name_server(brokers, options.clock(clock.clone()));

@@ -12,7 +12,7 @@ use ferrylog::{
 };
 use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_storage::simulation::{SimulatedDisk, step_background};
-use ferrylog_tests::{GROUP, Inbox, SMALL_SEGMENT, TOPIC, finish};
+use ferrylog_tests::{GROUP, Inbox, SMALL_SEGMENT, TOPIC, finish, unsynced};
 
 use crate::{assert_fails, labels, message, options, raised};
 
@@ -20,7 +20,7 @@ use crate::{assert_fails, labels, message, options, raised};
 pub const FILLER: &str = "filler";
 
 pub fn capped(when_full: WhenFull) -> TopicOptions {
-    TopicOptions::new().max_bytes(256 << 10).when_full(when_full)
+    unsynced().max_bytes(256 << 10).when_full(when_full)
 }
 
 /// Appends to a capped topic until there is no room for another `filler`.

@@ -4,12 +4,12 @@ use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use ferrylog::{Brokers, Message, Producer, TopicOptions};
+use ferrylog::{Brokers, Message, Producer};
 use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Client, Code, HttpOptions, Listener, Service};
 use ferrylog_storage::simulation::Fault;
-use ferrylog_tests::TOPIC;
 use ferrylog_tests::loopback::{Packet, Port};
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::durability::{plain, raised, survivors};
 use crate::rig::Rig;
@@ -84,9 +84,9 @@ const WAYS: [(&str, Way); 8] = [
 fn a_confirmed_send_survives_a_power_cut_if_it_or_its_topic_asks_for_that() {
     for (name, way) in WAYS {
         let left = |topic, sync| survivors(topic, |rig| way(&Served::new(rig), sync));
-        assert_eq!(left(TopicOptions::new(), true), ["m"], "{name}");
+        assert_eq!(left(unsynced(), true), ["m"], "{name}");
         assert_eq!(left(synced(), false), ["m"], "{name}");
-        assert_eq!(left(TopicOptions::new(), false), [""; 0], "{name}");
+        assert_eq!(left(unsynced(), false), [""; 0], "{name}");
     }
 }
 

@@ -3,12 +3,12 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Delivery, Error, Failure, Message, Offset, TopicOptions, WhenFull};
+use ferrylog::{Delivery, Error, Failure, Message, Offset, WhenFull};
 use ferrylog_storage::simulation::SimulatedDisk;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
     Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
-    subscription,
+    subscription, unsynced,
 };
 
 use crate::{CAP, bury, capped, send_until_refused};
@@ -16,10 +16,8 @@ use crate::{CAP, bury, capped, send_until_refused};
 #[test]
 fn a_cap_too_small_to_work_and_an_append_too_large_for_it_are_refused() {
     let fixture = Fixture::new(capped(WhenFull::DropOldest));
-    let error = fixture
-        .store
-        .ensure_topic("other", TopicOptions::new().queues(3).max_bytes(CAP))
-        .unwrap_err();
+    let error =
+        fixture.store.ensure_topic("other", unsynced().queues(3).max_bytes(CAP)).unwrap_err();
     assert!(
         matches!(error, Error::InvalidSetting { .. }) && error.to_string().contains("786432"),
         "{error}"
@@ -140,8 +138,7 @@ fn power_loss_does_not_give_back_to_a_segment_the_room_that_another_has_taken() 
 
 #[test]
 fn a_cap_has_room_for_only_so_many_groups() {
-    let fixture =
-        Fixture::still(TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::DropOldest));
+    let fixture = Fixture::still(unsynced().max_bytes(256 << 10).when_full(WhenFull::DropOldest));
     let open = |group: u32| fixture.store.claim_group(TOPIC, &group.to_string()).unwrap().open();
     let error = (0..100).find_map(|group| open(group).err()).unwrap();
     assert!(matches!(error, Error::InvalidSetting { .. }), "{error}");
@@ -176,7 +173,7 @@ fn a_blocked_send_ends_at_its_timeout_or_when_the_store_closes() {
 fn no_more_is_mapped_than_the_limit_even_while_every_record_is_held() {
     const LIMIT: usize = 300_000;
     let options = ferrylog::StoreOptions::new().max_mapped_bytes(LIMIT);
-    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    let fixture = Fixture::with(options, unsynced().segment_bytes(SMALL_SEGMENT));
     fixture.send(numbered(0..1000));
     let records = read_all(fixture.queue());
     finish(&fixture.progress("g"), 1..1000);

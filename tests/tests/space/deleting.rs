@@ -2,9 +2,11 @@
 
 use std::time::Duration;
 
-use ferrylog::{Error, Message, Offset, Producer, TopicOptions, WhenFull};
+use ferrylog::{Error, Message, Offset, Producer, WhenFull};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
-use ferrylog_tests::{Fixture, TOPIC, append_numbered, files, finish, numbered, read_all};
+use ferrylog_tests::{
+    Fixture, TOPIC, append_numbered, files, finish, numbered, read_all, unsynced,
+};
 
 use crate::{bury, capped};
 
@@ -59,7 +61,7 @@ fn a_deleted_group_pins_nothing_and_leaves_nothing_to_its_successor() {
 fn a_power_cut_at_any_step_leaves_all_of_a_topic_or_group_or_none() {
     let (before, path) = (SimulatedDisk::new(0), "/deleting");
     let store = before.options().open(path).unwrap();
-    let topic = store.ensure_topic(TOPIC, TopicOptions::new().queues(2)).unwrap();
+    let topic = store.ensure_topic(TOPIC, unsynced().queues(2)).unwrap();
     topic.queues().iter().for_each(|queue| append_numbered(queue, 0..1));
     store
         .claim_group(TOPIC, "g")
@@ -105,8 +107,7 @@ fn a_deletion_that_fails_at_any_step_never_brings_the_group_back_empty() {
     for step in 0.. {
         let disk = SimulatedDisk::new(0);
         let store = disk.options().open("/failing").unwrap();
-        let topic =
-            store.ensure_topic(TOPIC, TopicOptions::new().keep_for(Duration::ZERO)).unwrap();
+        let topic = store.ensure_topic(TOPIC, unsynced().keep_for(Duration::ZERO)).unwrap();
         append_numbered(&topic.queues()[0], 0..2);
         finish(&store.claim_group(TOPIC, "g").unwrap().open().unwrap()[0], [0]);
         store.flush().unwrap();

@@ -1,9 +1,9 @@
 //! A simulated disk that runs full. The same is done to real file systems elsewhere.
 
-use ferrylog::{Error, Message, Offset, Queue, Store, StoreOptions, TopicOptions};
+use ferrylog::{Error, Message, Offset, Queue, Store, StoreOptions};
 use ferrylog_storage::simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::{Progress, Status, Tries};
-use ferrylog_tests::{SMALL_SEGMENT, TOPIC, append_numbered, finish, read_all};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, append_numbered, finish, read_all, unsynced};
 
 use crate::{bury, send_until_refused};
 
@@ -18,11 +18,9 @@ fn disks(test: &str) -> [(SimulatedDisk, String); 2] {
 
 fn open(options: StoreOptions, path: &str) -> (Store, Queue) {
     let store = options.open(path).unwrap();
-    let queue = store
-        .ensure_topic(TOPIC, TopicOptions::new().segment_bytes(SMALL_SEGMENT))
-        .unwrap()
-        .queues()[0]
-        .clone();
+    let queue =
+        store.ensure_topic(TOPIC, unsynced().segment_bytes(SMALL_SEGMENT)).unwrap().queues()[0]
+            .clone();
     (store, queue)
 }
 
@@ -70,7 +68,7 @@ fn what_is_kept_for_replay_makes_way_even_for_another_topic() {
         finish(&progress(&store), 0..1000);
         store.reclaim().unwrap();
         assert_eq!(queue.first(), Offset(0));
-        let other = store.ensure_topic("other", TopicOptions::new()).unwrap();
+        let other = store.ensure_topic("other", unsynced()).unwrap();
         send_until_refused(&other.queues()[0]);
         assert_eq!(queue.first(), Offset(1000));
         assert!(read_all(&other.queues()[0]).len() > 1000);

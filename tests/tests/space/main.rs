@@ -10,12 +10,12 @@ mod retention;
 
 use ferrylog::{Error, Message, Offset, Queue, TopicOptions, WhenFull};
 use ferrylog_storage::{Progress, Verdict};
-use ferrylog_tests::numbered;
+use ferrylog_tests::{numbered, unsynced};
 
 const CAP: u64 = 512 << 10;
 
 fn capped(when_full: WhenFull) -> TopicOptions {
-    TopicOptions::new().max_bytes(CAP).when_full(when_full)
+    unsynced().max_bytes(CAP).when_full(when_full)
 }
 
 /// Sends numbered messages until one is refused.

@@ -8,6 +8,7 @@ use ferrylog::{Message, Offset, StoreOptions, TopicOptions};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{
     Fixture, Inbox, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, files, finish, numbered, read_all,
+    unsynced,
 };
 
 use crate::bury;
@@ -15,7 +16,7 @@ use crate::bury;
 const HOURS: u64 = 3600;
 
 fn keeping_nothing() -> TopicOptions {
-    TopicOptions::new().keep_for(Duration::ZERO)
+    unsynced().keep_for(Duration::ZERO)
 }
 
 fn first_after_reclaiming(fixture: &Fixture) -> u64 {
@@ -26,7 +27,7 @@ fn first_after_reclaiming(fixture: &Fixture) -> u64 {
 #[test]
 fn a_finished_segment_is_kept_for_72_hours_after_its_last_append() {
     let (clock, options) = SetClock::with_options();
-    let fixture = Fixture::with(options, TopicOptions::new().segment_bytes(SMALL_SEGMENT));
+    let fixture = Fixture::with(options, unsynced().segment_bytes(SMALL_SEGMENT));
     fixture.send(numbered(0..1));
     clock.set(10 * HOURS);
     fixture.send(numbered(1..PER_SEGMENT));
@@ -46,10 +47,8 @@ fn a_finished_segment_is_kept_for_72_hours_after_its_last_append() {
 #[test]
 fn only_so_many_bytes_are_kept_and_the_oldest_of_any_queue_go_first() {
     let (clock, options) = SetClock::with_options();
-    let topic = TopicOptions::new()
-        .queues(2)
-        .segment_bytes(SMALL_SEGMENT)
-        .keep_bytes(2 * SMALL_SEGMENT as u64);
+    let topic =
+        unsynced().queues(2).segment_bytes(SMALL_SEGMENT).keep_bytes(2 * SMALL_SEGMENT as u64);
     let fixture = Fixture::with(options, topic);
     for (time, queue) in (1..).zip([1, 1, 0, 1]) {
         clock.set(time);
@@ -105,7 +104,7 @@ fn segments_go_without_being_asked() {
         }
     }
     // The time runs out only after the last write.
-    let fixture = Fixture::new(TopicOptions::new().keep_for(Duration::from_millis(500)));
+    let fixture = Fixture::new(unsynced().keep_for(Duration::from_millis(500)));
     let (progress, removed) = (fixture.progress("g"), Inbox::default());
     progress.watch_removals(&Waker::from(Arc::new(Removed(removed.clone()))));
     fixture.send(["m"]);
@@ -143,8 +142,7 @@ fn a_read_only_store_passes_over_what_the_owner_removes() {
 fn a_passing_fault_does_not_make_a_young_segment_look_old() {
     let before = SimulatedDisk::new(0);
     let store = before.options().open("/young").unwrap();
-    let topic =
-        store.ensure_topic(TOPIC, TopicOptions::new().segment_bytes(SMALL_SEGMENT)).unwrap();
+    let topic = store.ensure_topic(TOPIC, unsynced().segment_bytes(SMALL_SEGMENT)).unwrap();
     for _ in 0..2 {
         topic.queues()[0].append(Message::new(vec![0; 40_000])).unwrap();
     }

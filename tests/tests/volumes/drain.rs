@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::ensure;
-use ferrylog::{Error, Store, TopicOptions};
+use ferrylog::{Error, Store};
 use ferrylog_tests::child::Child;
-use ferrylog_tests::{TOPIC, files};
+use ferrylog_tests::{TOPIC, files, unsynced};
 
 use crate::backlog::Backlog;
 use crate::consumer::{Consumer, close_with_all_finished};
@@ -39,7 +39,7 @@ fn a_killed_store_is_drained(kind: FileSystem) {
 /// The small messages come first: their status takes the most room before any is freed.
 fn store_a_backlog(dir: &Path) {
     let (store, mut backlog) = (Store::open(dir).unwrap(), Backlog::default());
-    store.ensure_topic(TOPIC, TopicOptions::new().queues(2).segment_bytes(SEGMENT_BYTES)).unwrap();
+    store.ensure_topic(TOPIC, unsynced().queues(2).segment_bytes(SEGMENT_BYTES)).unwrap();
     backlog.send_all(&store, 30_000, 1);
     backlog.send_all(&store, 1000, 4000);
     store.close().unwrap();

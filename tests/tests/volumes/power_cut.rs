@@ -5,10 +5,10 @@ use std::time::Duration;
 use std::{env, thread};
 
 use fastrand::Rng;
-use ferrylog::{Durability, Store, TopicOptions};
+use ferrylog::{Durability, Store};
 use ferrylog_tests::child::{Child, Ended};
 use ferrylog_tests::report::Report;
-use ferrylog_tests::{SMALL_SEGMENT, TOPIC};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::calls::Calls;
 use crate::file_system::{FileSystem, MIB};
@@ -63,7 +63,7 @@ struct History {
 impl History {
     fn new(kind: FileSystem, durability: Durability) -> Self {
         let volume = Volume::new(kind, VOLUME_BYTES);
-        let topic = TopicOptions::new().queues(4).segment_bytes(SMALL_SEGMENT);
+        let topic = unsynced().queues(4).segment_bytes(SMALL_SEGMENT);
         let store = Store::open(volume.path()).unwrap();
         store.ensure_topic(TOPIC, topic.durability(durability)).unwrap();
         store.close().unwrap();

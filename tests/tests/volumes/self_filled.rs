@@ -1,7 +1,7 @@
 //! A store that takes all the room on its volume, or all that it may.
 
-use ferrylog::{Store, StoreOptions, TopicOptions};
-use ferrylog_tests::TOPIC;
+use ferrylog::{Store, StoreOptions};
+use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::backlog::Backlog;
 use crate::consumer::{Consumer, close_with_all_finished};
@@ -28,7 +28,7 @@ fn several_queues_fill_the_volume_and_drain_twice(kind: FileSystem) {
 fn fill_and_drain_twice(kind: FileSystem, queues: u32) {
     let volume = Volume::with_room(kind, ROOM_BYTES);
     let store = Store::open(volume.path()).unwrap();
-    store.ensure_topic(TOPIC, TopicOptions::new().queues(queues)).unwrap();
+    store.ensure_topic(TOPIC, unsynced().queues(queues)).unwrap();
     for round in 1..=2 {
         let backlog = Backlog::send_until_full(&store, BODY_BYTES);
         let sent = backlog.body_bytes();
@@ -46,7 +46,7 @@ fn min_free_bytes_are_left_free(kind: FileSystem) {
     const MIN_FREE_BYTES: u64 = ROOM_BYTES / 2;
     let volume = Volume::with_room(kind, ROOM_BYTES);
     let store = StoreOptions::new().min_free_bytes(MIN_FREE_BYTES).open(volume.path()).unwrap();
-    store.ensure_topic(TOPIC, TopicOptions::new().queues(4)).unwrap();
+    store.ensure_topic(TOPIC, unsynced().queues(4)).unwrap();
 
     let backlog = Backlog::send_until_full(&store, BODY_BYTES);
     store.flush().unwrap();

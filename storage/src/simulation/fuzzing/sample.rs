@@ -9,7 +9,7 @@ use std::time::{Duration, Instant, SystemTime};
 use super::original::Original;
 use crate::simulation::{SimulatedDisk, step_background};
 use crate::{
-    Clock, Due, Message, Offset, Progress, Queue, Result, Status, Store, StoreOptions,
+    Clock, Due, Durability, Message, Offset, Progress, Queue, Result, Status, Store, StoreOptions,
     TopicOptions, Tries, Verdict, WhenFull,
 };
 
@@ -72,9 +72,12 @@ impl Sample {
 
 /// Leaves the topic over its cap, so that the next send drops these messages.
 fn overfill(store: &Store) -> Result<()> {
-    let topic = store.ensure_topic(TOPIC, TopicOptions::new())?;
+    let topic = store.ensure_topic(TOPIC, TopicOptions::new().durability(Durability::Interval))?;
     topic.queues()[0].append_batch(&vec![Message::new(vec![0; CAP_BYTES / 2]); 2])?;
-    let capped = TopicOptions::new().max_bytes(CAP_BYTES as u64).when_full(WhenFull::DropOldest);
+    let capped = TopicOptions::new()
+        .durability(Durability::Interval)
+        .max_bytes(CAP_BYTES as u64)
+        .when_full(WhenFull::DropOldest);
     store.ensure_topic(TOPIC, capped).map(drop)
 }
 

@@ -5,7 +5,7 @@ use std::time::{Instant, SystemTime};
 use super::*;
 use crate::disk::OsDisk;
 use crate::simulation::step_background;
-use crate::{Clock, Error, Message, Offset, Result, TopicOptions};
+use crate::{Clock, Durability, Error, Message, Offset, Result, TopicOptions};
 
 fn answers(disk: &dyn Disk, root: &Path) -> Vec<String> {
     let at = |name: &str| root.join(name);
@@ -51,7 +51,12 @@ fn errors_are_those_of_the_real_disk() {
 fn history(disk: &SimulatedDisk) -> Vec<Vec<u8>> {
     for _ in 0..3 {
         let store = disk.options().clock(Arc::new(Stopped)).open("/store").unwrap();
-        let topic = store.ensure_topic("t", TopicOptions::new().segment_bytes(64 << 10)).unwrap();
+        let topic = store
+            .ensure_topic(
+                "t",
+                TopicOptions::new().durability(Durability::Interval).segment_bytes(64 << 10),
+            )
+            .unwrap();
         for index in 0..60 {
             topic.queues()[0].append(Message::new(&[index; 2000])).unwrap();
             if index == 30 {

@@ -10,7 +10,7 @@ use ferrylog::{
 };
 use ferrylog_storage::simulation::SimulatedDisk;
 use ferrylog_tests::staged::{Act, Staged, unreachable_peer};
-use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all};
+use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all, unsynced};
 
 use crate::rig::{FILLER, Hold, Rig};
 use crate::{message, options, sized, synced};
@@ -37,10 +37,10 @@ pub struct Cluster {
 
 impl Cluster {
     pub fn new(mut random: Rng) -> Self {
-        let topic = if random.bool() { synced() } else { TopicOptions::new() }.queues(QUEUES);
+        let topic = if random.bool() { synced() } else { unsynced() }.queues(QUEUES);
         let local = Rig::on(SimulatedDisk::new(random.u64(..)), topic, options());
         let when_full = [WhenFull::Reject, WhenFull::Block(Duration::from_millis(1))];
-        let remote_topic = (TopicOptions::new().queues(QUEUES).segment_bytes(SMALL_SEGMENT))
+        let remote_topic = (unsynced().queues(QUEUES).segment_bytes(SMALL_SEGMENT))
             .when_full(random.choice(when_full).unwrap());
         let remotes = random.choice([0, 1, 1, 2, 2]).unwrap();
         let remotes = Vec::from_iter((0..remotes).map(|_| Staged::new(&local.clock)));
