@@ -26,7 +26,10 @@ use tempfile::TempDir;
 use crate::alarms::FOREVER;
 use crate::delivery::{Control, Scope};
 use crate::scheduler::{Offer, Token};
-use crate::{Batch, Clock, Delivery, Error, Message, QueueId, Record, Result, Store, StoreOptions};
+use crate::{
+    Batch, Clock, Delivery, Error, Message, QueueId, Record, Result, Store, StoreOptions,
+    Subscription,
+};
 
 /// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
 /// [`Store`].
@@ -137,7 +140,8 @@ pub struct MadeUp {
 }
 
 impl MadeUp {
-    /// The first attempt at `message`, from the topic `topic` to the group `group`, with 5 s to go.
+    /// The first attempt at `message`, from the topic `topic` to the group `group`, with the
+    /// [default timeout](Subscription::DEFAULT_TIMEOUT) to go.
     ///
     /// # Errors
     ///
@@ -146,7 +150,7 @@ impl MadeUp {
         Ok(Self {
             offer: Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 },
             scope: Scope { topic: "topic".into(), group: "group".into(), consumer: None },
-            timeout: Duration::from_secs(5),
+            timeout: Subscription::DEFAULT_TIMEOUT,
             is_cancelled: false,
         })
     }

@@ -75,7 +75,7 @@ pub struct Delivery {
     /// How many messages are handled at once [default: one a core, at least 4; 1024 with --nats]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
-    /// Give up on a command, a post or a publish after this long [default: 5s]
+    /// Give up on a command, a post or a publish after this long [default: 60s; 30s with --webhook]
     #[arg(long, value_name = "D", value_parser = parse_duration)]
     #[serde(default, deserialize_with = "duration")]
     pub timeout: Option<Duration>,
@@ -162,7 +162,9 @@ impl Delivery {
             .out_of_process(self.is_remote());
         subscription = self.tags.iter().fold(subscription, Subscription::tags);
         subscription = self.workers().into_iter().fold(subscription, Subscription::workers);
-        self.timeout.into_iter().fold(subscription, Subscription::timeout)
+        // A webhook would go by its default anyway, but the group would report another.
+        let timeout = self.timeout.or(self.webhook.as_ref().map(|_| Webhook::DEFAULT_TIMEOUT));
+        timeout.into_iter().fold(subscription, Subscription::timeout)
     }
 
     pub fn workers(&self) -> Option<usize> {

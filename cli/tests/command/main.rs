@@ -32,6 +32,7 @@ mod serve;
 mod stats;
 mod tamper;
 mod terminal;
+mod timeouts;
 mod topic;
 mod two_terminals;
 mod webhook;

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use super::lock::Locked;
 use super::{Consumer, State};
@@ -122,6 +123,14 @@ impl Responder {
             consumer.do_chosen_chore(state, |_| Some(chore));
         })?;
         Ok(next)
+    }
+
+    /// Returns the new deadline, unless the call has ended.
+    pub fn shorten(&self, time: Duration) -> Option<Instant> {
+        let mut state = self.consumer.lock();
+        let deadline = state.scheduler()?.shorten(self.token?, time);
+        self.consumer.after_change(&mut state);
+        deadline
     }
 
     fn give_then(

@@ -96,6 +96,13 @@ pub struct Lease {
 }
 
 impl Lease {
+    /// Has it expire within `time`, for a holder that shows it is alive by extending it. Call this
+    /// before any extension.
+    #[doc(hidden)]
+    pub fn shorten(&mut self, time: Duration) {
+        self.delivery.deadline = self.answer.shorten(time).unwrap_or(self.delivery.deadline);
+    }
+
     /// The message is done. For a redriven one, this waits for a sync.
     ///
     /// # Errors

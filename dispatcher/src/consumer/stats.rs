@@ -60,6 +60,10 @@ pub struct RecentFailure {
 }
 
 impl Consumer {
+    pub fn has_default_timeout(&self) -> bool {
+        self.lock().active.as_ref().is_some_and(|active| !active.subscription.has_chosen_timeout)
+    }
+
     pub(super) fn remember(&self, failed: &FailedAttempt, at: SystemTime) {
         let FailedAttempt { record, attempt, reason, next, .. } = failed;
         let (key, reason) =

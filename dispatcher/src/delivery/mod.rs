@@ -6,7 +6,7 @@ mod failure;
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use crate::alarms::FOREVER;
@@ -50,6 +50,15 @@ impl Delivery {
     /// When the attempt times out, by the store's clock.
     pub fn deadline(&self) -> Instant {
         self.control.extended_to().unwrap_or(self.deadline)
+    }
+
+    /// Whether the program has neither set a timeout nor extended this attempt. A handler may then
+    /// go by a default of its own.
+    #[doc(hidden)]
+    pub fn has_default_timeout(&self) -> bool {
+        let consumer = self.control.scope.consumer.as_ref().and_then(Weak::upgrade);
+        self.control.extended_to().is_none()
+            && consumer.is_some_and(|consumer| consumer.has_default_timeout())
     }
 
     /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::calls::CallState;
-use super::{Backlog, LeaseId, Scheduler, Token, waiting};
+use super::{Backlog, LeaseId, Scheduler, Token, earlier, waiting};
 use crate::alarms::FOREVER;
 use crate::{Failure, OnTimeout, Result};
 
@@ -66,6 +66,15 @@ impl<B: Backlog> Scheduler<B> {
         let (call, _) =
             self.calls.call(token).filter(|(call, _)| call.state == CallState::Running)?;
         call.deadline = call.deadline.max(self.clock.monotonic() + time.min(FOREVER));
+        Some(call.deadline)
+    }
+
+    /// Moves a running call's deadline to at most `time` from now, and returns it.
+    pub fn shorten(&mut self, token: Token, time: Duration) -> Option<Instant> {
+        let (call, _) =
+            self.calls.call(token).filter(|(call, _)| call.state == CallState::Running)?;
+        call.deadline = call.deadline.min(self.clock.monotonic() + time.min(FOREVER));
+        self.timeouts.earliest = earlier(self.timeouts.earliest, Some(call.deadline));
         Some(call.deadline)
     }
 

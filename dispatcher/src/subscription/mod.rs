@@ -53,18 +53,22 @@ pub struct Subscription {
     pub(crate) oldest_first: bool,
     pub(crate) on_damage: OnDamage,
     pub(crate) hooks: Hooks,
+    pub(crate) has_chosen_timeout: bool,
     has_chosen_workers: bool,
     default_workers: usize,
 }
 
 impl Subscription {
+    /// How long an attempt may take, unless a [timeout](Self::timeout) is set.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(60);
+
     /// The default settings for `group` on `topic`.
     pub fn new(topic: impl Into<String>, group: impl Into<String>) -> Self {
         let policy = Policy {
             order: Order::default(),
             workers: available_parallelism().map_or(0, usize::from).max(4),
             stand_ins: None,
-            timeout: (Duration::from_secs(5), Duration::from_secs(5)),
+            timeout: (Self::DEFAULT_TIMEOUT, Self::DEFAULT_TIMEOUT),
             on_timeout: OnTimeout::default(),
             retry_limit: RetryLimit::Attempts(16),
             backoff: Backoff::default(),
@@ -86,6 +90,7 @@ impl Subscription {
             oldest_first: false,
             on_damage: OnDamage::default(),
             hooks: Hooks::default(),
+            has_chosen_timeout: false,
             has_chosen_workers: false,
         }
     }
@@ -134,7 +139,7 @@ impl Subscription {
         self
     }
 
-    /// How long an attempt may take; 5 s by default, and [`Duration::MAX`] for no limit.
+    /// How long an attempt may take; 60 s by default, and [`Duration::MAX`] for no limit.
     ///
     /// A thread cannot be killed. The attempt counts as failed and the call is
     /// [cancelled](crate::Delivery::is_cancelled), but its key stays held until it returns. If it
@@ -148,6 +153,7 @@ impl Subscription {
     /// at a message.
     pub fn adaptive_timeout(mut self, least: Duration, most: Duration) -> Self {
         self.policy.timeout = (least.min(FOREVER), most.min(FOREVER));
+        self.has_chosen_timeout = true;
         self
     }
 

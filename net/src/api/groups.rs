@@ -62,7 +62,8 @@ pub enum OnDead {
 #[serde(default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct GroupSettings {
-    /// How long an attempt may take, and so a lease lasts; 5 s by default, and at most 12 hours.
+    /// How long an attempt may take, and so a lease lasts that has no heartbeat; 60 s by default,
+    /// and at most 12 hours.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
     pub timeout_ms: Option<u64>,

@@ -1,6 +1,7 @@
 //! Receiving messages, and answering for them.
 
 use std::fmt::{self, Display};
+use std::num::NonZeroU64;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -60,8 +61,13 @@ pub struct Receive {
     pub wait_ms: u64,
     /// Leases to acknowledge first, which saves a request.
     pub ack: Vec<LeaseToken>,
-    /// Have each lease last for this long, up to 12 hours, if that is longer than the group's timeout.
+    /// Have each lease last for this long, up to 12 hours, if that is longer than it would otherwise.
     pub lease_ms: Option<u64>,
+    /// Have each lease last for only this long, if that is shorter than the group's timeout. It is
+    /// for a consumer that keeps extending its leases, so that they end soon if it dies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<u64>, minimum = 1)]
+    pub heartbeat_ms: Option<NonZeroU64>,
     /// While so many of the group's messages wait for another attempt, take only those, and wait
     /// only for a moment. It is for a consumer that is to finish a few messages, and begin no more.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -89,6 +95,9 @@ pub struct Received {
     pub messages: Vec<Leased>,
     /// How long those leases last. One that is not answered by then is a failed attempt.
     pub lease_ms: u64,
+    /// The time that the group's timeout gives those attempts, whatever their leases.
+    #[serde(default)]
+    pub timeout_ms: u64,
     /// Those in `ack` that were too late.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expired: Vec<LeaseToken>,

@@ -5,13 +5,14 @@ mod run;
 
 use std::collections::HashSet;
 use std::fmt;
+use std::num::NonZeroU64;
 use std::ops::Deref;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use ferrylog::{Failure, MessageId, Next, Order, Position, QueueId, Record};
+use ferrylog::{Failure, MessageId, Next, Order, Position, QueueId, Record, Subscription};
 use parking_lot::Mutex;
 
 use crate::api::text::millis;
@@ -19,13 +20,16 @@ use crate::api::{GroupSettings, Leased, Loss, Receive};
 use crate::{Access, Error, Result};
 use held::Held;
 
+/// How long a lease lasts without word from its consumer, unless the group's timeout is shorter.
+const HEARTBEAT_MS: u64 = 5000;
+
 type Observer = dyn Fn(Event<'_>) + Send + Sync;
 
 /// One of a group's consumers, with threads that each take a message, call a handler and answer.
 /// Any number may share the group, in any processes, and each key's order holds.
 ///
-/// It extends a message's lease for as long as the call is within its timeout. So the leases can be
-/// short, and a consumer that dies keeps its messages from the others for only that long.
+/// Its leases last 5 s, and it keeps extending them while a call is within its timeout. So a consumer
+/// that dies keeps its messages from the others for only that long, however long a call may take.
 ///
 /// ```no_run
 /// # #[cfg(feature = "client")] {
@@ -46,7 +50,7 @@ pub struct Consumer {
     group: String,
     request: Receive,
     workers: usize,
-    timeout: Duration,
+    timeout: Option<Duration>,
     limit: u64,
     reconnects: bool,
     observer: Option<Arc<Observer>>,
@@ -67,8 +71,16 @@ struct Shared {
 pub struct Attempt<'a> {
     consumer: &'a Consumer,
     message: &'a Leased,
-    deadline: Instant,
+    timeout: Timeout,
     held: &'a Held,
+}
+
+/// The time that one call has.
+#[derive(Debug, Clone, Copy)]
+struct Timeout {
+    deadline: Instant,
+    #[cfg_attr(not(any(feature = "webhook", feature = "nats")), expect(dead_code))]
+    is_default: bool,
 }
 
 impl Attempt<'_> {
@@ -94,7 +106,13 @@ impl Attempt<'_> {
 
     /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
     pub fn deadline(&self) -> Instant {
-        self.deadline
+        self.timeout.deadline
+    }
+
+    /// Whether neither the consumer nor the group has set the timeout.
+    #[cfg(any(feature = "webhook", feature = "nats"))]
+    pub(crate) fn has_default_timeout(&self) -> bool {
+        self.timeout.is_default
     }
 
     /// Whether its lease has ended, or could not be extended in time. The call should then stop,
@@ -153,9 +171,9 @@ impl Consumer {
         Self {
             topic: topic.into(),
             group: group.into(),
-            request: Receive::default(),
+            request: Receive { heartbeat_ms: NonZeroU64::new(HEARTBEAT_MS), ..Receive::default() },
             workers: std::thread::available_parallelism().map_or(0, usize::from).max(4),
-            timeout: Duration::from_secs(5),
+            timeout: None,
             limit: u64::MAX,
             reconnects: true,
             observer: None,
@@ -183,13 +201,14 @@ impl Consumer {
     }
 
     /// The settings that it asks of the whole group, such as its attempts and backoff. Their timeout
-    /// is how long a lease lasts without word from this consumer.
+    /// lengthens this consumer's [default](Self::timeout), and shortens its leases if it is under 5 s.
     pub fn group_settings(mut self, settings: GroupSettings) -> Self {
         self.request.settings = settings;
         self
     }
 
-    /// Has its leases last at least this long, up to 12 hours, whatever the group's timeout.
+    /// Has its leases last at least this long, up to 12 hours, as for a link that can be down
+    /// for more than a few seconds. Its messages then wait that long if it dies.
     pub fn lease(mut self, lease: Duration) -> Self {
         self.request.lease_ms = Some(millis(lease));
         self
@@ -206,9 +225,10 @@ impl Consumer {
         Self { workers: workers.clamp(1, 4096), ..self }
     }
 
-    /// How long a call may take; 5 s by default, and [`Duration::MAX`] for no limit.
+    /// How long a call may take, with [`Duration::MAX`] for no limit. By default it is 60 s, or the
+    /// group's timeout if that is longer.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(Duration::from_secs(1 << 30)), ..self }
+        Self { timeout: Some(timeout.min(Duration::from_secs(1 << 30))), ..self }
     }
 
     /// Ends once this many messages are done or dead by its calls, over its runs one after another. It waits for
@@ -257,6 +277,14 @@ impl Consumer {
     /// Has any run of it, or of a clone, start no more calls, for good. That takes up to a quarter of a second.
     pub fn stop(&self) {
         self.shared.is_stopped.store(true, Ordering::SeqCst);
+    }
+
+    /// For a call that begins now. A group's shorter timeout only makes the leases shorter.
+    fn timeout_from(&self, now: Instant, of_group: Duration) -> Timeout {
+        let chosen =
+            self.timeout.or((of_group > Subscription::DEFAULT_TIMEOUT).then_some(of_group));
+        let deadline = now + chosen.unwrap_or(Subscription::DEFAULT_TIMEOUT);
+        Timeout { deadline, is_default: chosen.is_none() }
     }
 
     fn tell(&self, event: Event<'_>) {

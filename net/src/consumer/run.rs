@@ -13,7 +13,7 @@ use ferrylog::{Failure, Next};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::held::Held;
-use super::{Attempt, Consumer, Ending, Event};
+use super::{Attempt, Consumer, Ending, Event, Timeout};
 use crate::api::{Fail, Leased, MAX_LEASE, Receive, Received};
 use crate::{Access, Code, Error, Result};
 
@@ -29,6 +29,8 @@ struct Run<'a> {
     consumer: &'a Consumer,
     broker: &'a dyn Access,
     handler: &'a Handler<'a>,
+    /// What all its requests for messages have in common.
+    request: Receive,
     max_batch: u64,
     held: Held,
     state: Mutex<State>,
@@ -63,13 +65,12 @@ pub(super) fn run(
     handler: &Handler<'_>,
 ) -> Result<Ending> {
     let (state, may_ask, beat) = (Mutex::default(), Condvar::new(), Condvar::new());
-    let held = Held::default();
-    let run = Run { consumer, broker, handler, max_batch, held, state, may_ask, beat };
+    let (request, held) = (consumer.request.clone(), Held::default());
+    let mut run = Run { consumer, broker, handler, request, max_batch, held, state, may_ask, beat };
     if consumer.shared.is_stopped.load(SeqCst) {
         return Ok(Ending::Stopped);
     }
-    // It takes nothing, but creates the group and has any refusal come before a thread starts.
-    run.receive(Receive { limit: Some(0), ..consumer.request.clone() })?;
+    run.join_group()?;
     thread::scope(|scope| {
         let start = |work: fn(&Run<'_>)| {
             let run = &run;
@@ -88,6 +89,18 @@ pub(super) fn run(
 }
 
 impl Run<'_> {
+    /// Takes nothing, but creates the group and has any refusal come before a thread starts.
+    fn join_group(&mut self) -> Result<()> {
+        match self.receive(Receive { limit: Some(0), ..self.request.clone() }) {
+            // A broker of release 0.1 refuses the field. Its leases are short by default.
+            Err(error) if error.code() == Code::Invalid && self.request.heartbeat_ms.is_some() => {
+                self.request.heartbeat_ms = None;
+                self.join_group()
+            }
+            joined => joined.map(drop),
+        }
+    }
+
     fn work(&self) {
         let mut done: Vec<Leased> = Vec::new();
         loop {
@@ -117,7 +130,7 @@ impl Run<'_> {
                 self.may_ask.notify_one();
             }
             drop(state);
-            done = call.map(|(batch, deadline)| self.call(batch, deadline)).unwrap_or_default();
+            done = call.map(|(batch, timeout)| self.call(batch, timeout)).unwrap_or_default();
         }
     }
 
@@ -154,7 +167,7 @@ impl Run<'_> {
 
     /// Acknowledges `done`, or else waits a little for a message.
     fn ask(&self, done: &[Leased], claim: Claim) -> Result<Received> {
-        let base = &self.consumer.request;
+        let base = &self.request;
         let request = || Receive {
             limit: Some(claim.count as usize),
             max_retrying: claim.max_retrying,
@@ -191,13 +204,13 @@ impl Run<'_> {
         }
     }
 
-    /// Returns the messages, if there are any, and the deadline of their call.
+    /// Returns the messages, if there are any, and the timeout of their call.
     fn note(
         &self,
         state: &mut State,
-        Received { mut messages, lease_ms, drained, .. }: Received,
+        Received { mut messages, lease_ms, timeout_ms, drained, .. }: Received,
         claim: Claim,
-    ) -> Option<(Vec<Leased>, Instant)> {
+    ) -> Option<(Vec<Leased>, Timeout)> {
         if let Some(drained) = drained {
             self.end(state, Ok(Ending::Drained { held: drained.held }));
         }
@@ -208,18 +221,19 @@ impl Run<'_> {
             self.beat.notify_one();
         }
         let (now, mut failed) = (Instant::now(), self.consumer.shared.failed.lock());
-        let deadline = now + self.consumer.timeout;
+        let timeout =
+            self.consumer.timeout_from(now, Duration::from_millis(timeout_ms).min(MAX_LEASE));
         for message in &messages {
             failed.remove(&message.record.id());
         }
-        self.held.add(&messages, deadline, now + lease);
-        Some((messages, deadline))
+        self.held.add(&messages, timeout.deadline, now + lease);
+        Some((messages, timeout))
     }
 
     /// Returns the messages that are done, and so are yet to be acknowledged.
-    fn call(&self, messages: Vec<Leased>, deadline: Instant) -> Vec<Leased> {
+    fn call(&self, messages: Vec<Leased>, timeout: Timeout) -> Vec<Leased> {
         let (consumer, held) = (self.consumer, &self.held);
-        let attempts = messages.iter().map(|message| Attempt { consumer, message, deadline, held });
+        let attempts = messages.iter().map(|message| Attempt { consumer, message, timeout, held });
         let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
         let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
         let outcomes = outcomes.into_iter().flatten().chain(repeat_with(|| Err(lack.into())));

@@ -11,7 +11,7 @@ mod reply;
 mod window;
 
 use std::fmt;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::{Delivery, Dispatcher, Failure, Record, Subscription, SubscriptionHandle};
 use futures_channel::oneshot;
@@ -25,6 +25,8 @@ use pump::Publish;
 
 /// A server closes the connection over a protocol line of more than 4 KiB.
 const MAX_SUBJECT_BYTES: usize = 1024;
+/// The default timeout is no sign of a slow link, and must not put off leaving a silent server.
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(6);
 
 /// Publishes messages to a subject that a JetStream stream listens to. It connects when it is first
 /// used, and its clones share their connection.
@@ -89,7 +91,10 @@ impl Relay {
 
     /// For [`Dispatcher::subscribe_async`], on any runtime.
     pub fn async_handler(self) -> impl Fn(Delivery) -> Call + Send + Sync + 'static {
-        move |delivery| Box::pin(self.publish(&delivery, ahead_of(delivery.deadline())))
+        move |delivery| {
+            let deadline = ahead_of(delivery.deadline());
+            Box::pin(self.publish(&delivery, deadline, delivery.has_default_timeout()))
+        }
     }
 
     /// For [`Consumer::run_batches`](crate::Consumer::run_batches). It blocks until no later than
@@ -99,7 +104,9 @@ impl Relay {
         let Some(deadline) = attempts.first().map(|first| ahead_of(first.deadline())) else {
             return Vec::new();
         };
-        let calls = Vec::from_iter(attempts.iter().map(|one| self.publish(one, deadline)));
+        let publish =
+            |one: &crate::Attempt<'_>| self.publish(one, deadline, one.has_default_timeout());
+        let calls = Vec::from_iter(attempts.iter().map(publish));
         // The last first, which saves waking this thread for each.
         let mut outcomes = Vec::from_iter(calls.into_iter().rev().map(pollster::block_on));
         outcomes.reverse();
@@ -111,9 +118,11 @@ impl Relay {
         &self,
         record: &Record,
         deadline: Instant,
+        has_default_timeout: bool,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
         let (answer, outcome) = oneshot::channel();
-        let patience = deadline.saturating_duration_since(Instant::now());
+        let left = deadline.saturating_duration_since(Instant::now());
+        let patience = if has_default_timeout { left.min(DEFAULT_PATIENCE) } else { left };
         drop(self.pump.send(Publish { record: record.clone(), deadline, patience, answer }));
         outcome.map(|outcome| {
             outcome.unwrap_or_else(|_| Err(Failure::unavailable("the relay has ended")))

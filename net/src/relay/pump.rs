@@ -24,12 +24,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 const FRAME_BYTES: usize = 150;
 const AT_ONCE: usize = 256;
 const IDLE: Duration = Duration::from_secs(86_400);
-const CROWDED: &str = "half of its time passed before it could be sent";
+const CROWDED: &str = "too much of its time passed before it could be sent";
 
 pub(super) struct Publish {
     pub record: Record,
     pub deadline: Instant,
-    /// The time that it was given.
+    /// How long the link may take over it.
     pub patience: Duration,
     pub answer: oneshot::Sender<Result<(), Failure>>,
 }

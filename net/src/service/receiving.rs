@@ -124,17 +124,30 @@ impl Core {
                 // The next request meets any error again.
                 _ => break,
             };
-            if let Some(lease_ms) = request.lease_ms {
-                // One that has expired already is found to be so when it is answered.
-                let _ = lease.extend(Duration::from_millis(lease_ms).min(MAX_LEASE));
-            }
             bytes += weight(&lease);
             leases.push(lease);
         }
-        let (now, end) = (self.store.clock().monotonic(), leases.iter().map(|one| one.deadline()));
-        received.lease_ms = end.min().map_or(0, |end| millis(end.saturating_duration_since(now)));
+        received.timeout_ms = self.millis_left(&leases);
+        leases.iter_mut().for_each(|lease| set_length(lease, request));
+        received.lease_ms = self.millis_left(&leases);
         received.messages = pulled.leases.hand_out(leases);
         Ok(())
+    }
+
+    fn millis_left(&self, leases: &[Lease]) -> u64 {
+        let (now, end) = (self.store.clock().monotonic(), leases.iter().map(|one| one.deadline()));
+        end.min().map_or(0, |end| millis(end.saturating_duration_since(now)))
+    }
+}
+
+/// The heartbeat applies from the start, since a consumer can die before its first extension.
+fn set_length(lease: &mut Lease, request: &Receive) {
+    if let Some(heartbeat_ms) = request.heartbeat_ms {
+        lease.shorten(Duration::from_millis(heartbeat_ms.get()));
+    }
+    if let Some(lease_ms) = request.lease_ms {
+        // One that has expired already is found to be so when it is answered.
+        let _ = lease.extend(Duration::from_millis(lease_ms).min(MAX_LEASE));
     }
 }
 

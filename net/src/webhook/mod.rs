@@ -58,6 +58,9 @@ pub struct Webhook {
 }
 
 impl Webhook {
+    /// How long a post may take, unless its subscription or its consumer has been given a timeout.
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
     /// Posts every message to one endpoint.
     pub fn to(endpoint: Endpoint) -> Self {
         Self { is_by_key: false, ..Self::by_key(move |_| Ok(endpoint.clone())) }
@@ -90,8 +93,8 @@ impl Webhook {
             let webhook = self.clone();
             Box::pin(async move {
                 let (topic, attempt) = (delivery.topic(), delivery.attempt());
-                runtime::within(webhook.call(&delivery, topic, attempt, delivery.deadline()))
-                    .await?
+                let deadline = deadline_of(delivery.deadline(), delivery.has_default_timeout());
+                runtime::within(webhook.call(&delivery, topic, attempt, deadline)).await?
             })
         }
     }
@@ -100,7 +103,8 @@ impl Webhook {
     pub fn handler(self) -> impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static {
         move |delivery| {
             let (topic, attempt) = (delivery.topic(), delivery.attempt());
-            runtime::block_on(self.call(delivery, topic, attempt, delivery.deadline()))?
+            let deadline = deadline_of(delivery.deadline(), delivery.has_default_timeout());
+            runtime::block_on(self.call(delivery, topic, attempt, deadline))?
         }
     }
 
@@ -108,7 +112,8 @@ impl Webhook {
     #[cfg(feature = "api")]
     pub fn post(&self, attempt: &crate::Attempt<'_>) -> Result<(), Failure> {
         let (topic, number) = (attempt.topic(), attempt.attempt());
-        runtime::block_on(self.call(attempt, topic, number, attempt.deadline()))?
+        let deadline = deadline_of(attempt.deadline(), attempt.has_default_timeout());
+        runtime::block_on(self.call(attempt, topic, number, deadline))?
     }
 
     async fn call(
@@ -147,6 +152,14 @@ impl Webhook {
             (_, Some(wait)) => Failure::new(reason).retry_after(wait),
             (_, None) => Failure::new(reason),
         })
+    }
+}
+
+/// When a post that begins now must end, in an attempt that has this deadline.
+fn deadline_of(attempt: Instant, has_default_timeout: bool) -> Instant {
+    match has_default_timeout {
+        true => attempt.min(Instant::now() + Webhook::DEFAULT_TIMEOUT),
+        false => attempt,
     }
 }
 
@@ -193,5 +206,20 @@ fn retry_after(value: &HeaderValue) -> Option<Duration> {
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Webhook").field("is_by_key", &self.is_by_key).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_post_gets_half_a_minute_unless_a_timeout_was_chosen() {
+        let (before, second) = (Instant::now(), Duration::from_secs(1));
+        let attempt = before + 3600 * second;
+        let began = deadline_of(attempt, true) - 30 * second;
+        assert!((before..=Instant::now()).contains(&began));
+        assert_eq!(deadline_of(attempt, false), attempt);
+        assert_eq!(deadline_of(before + second, true), before + second);
     }
 }

@@ -6,6 +6,7 @@
 mod async_ending;
 mod async_handlers;
 mod batches;
+mod default_timeout;
 mod filters;
 mod http;
 mod leases;

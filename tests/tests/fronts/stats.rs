@@ -17,7 +17,7 @@ fn before_the_topic_exists_there_is_only_a_name_and_a_timeout() {
     let fixture = Fixture::default();
     let (_dispatcher, receiver) = pull(&fixture, Subscription::new("later", GROUP));
     let mut expected = SubscriptionStats::default();
-    (expected.group.name, expected.timeout) = (GROUP.into(), 5 * SECOND);
+    (expected.group.name, expected.timeout) = (GROUP.into(), 60 * SECOND);
     expected.is_waiting_for_topic = true;
     assert_eq!(once_idle(&receiver), expected);
 }

@@ -19,7 +19,7 @@ fn a_key_is_with_one_consumer_at_a_time() {
     let mut request = receive();
     request.ack = vec![first[0].lease];
     let second = served.client.receive(TOPIC, GROUP, &request).unwrap();
-    assert_eq!((labels(&second.messages), second.lease_ms), (vec!["2#1".into()], 5000));
+    assert_eq!((labels(&second.messages), second.lease_ms), (vec!["2#1".into()], 60_000));
     assert_eq!(served.client.ack(TOPIC, GROUP, &request.ack).unwrap().expired, request.ack);
     assert_eq!(served.fixture.stats(GROUP).pending, 3);
 }

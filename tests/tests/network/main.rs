@@ -5,6 +5,7 @@
 mod consumers;
 mod full_topics;
 mod guards;
+mod heartbeats;
 mod later;
 mod leases;
 mod limits;

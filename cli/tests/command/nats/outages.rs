@@ -147,3 +147,21 @@ fn no_message_is_blamed_for_the_deaths_of_its_relay() {
         drop(relay);
     }
 }
+
+#[test]
+#[ignore = "needs nats-server"]
+fn a_silent_server_is_left_before_the_default_timeout() {
+    let (nats, store) = (Nats::new(), TempStore::new().unwrap());
+    let (dispatcher, reasons) = (Dispatcher::new(&store), Inbox::default());
+    let noted = reasons.clone();
+    let subscription =
+        Subscription::new("t", "g").on_failure(move |failed| noted.put(failed.reason.clone()));
+    Relay::new(&nats.url(), SUBJECT).unwrap().subscribe(&dispatcher, subscription).unwrap();
+    Producer::new(&store).send("t", Message::new("1")).unwrap();
+    dispatcher.wait_drained(PATIENCE).unwrap();
+
+    nats.nodes[0].freeze();
+    Producer::new(&store).send("t", Message::new("2")).unwrap();
+    let reason = reasons.take();
+    assert!(reason.contains("the connection was lost"), "{reason}");
+}
