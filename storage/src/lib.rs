@@ -47,6 +47,7 @@ mod record;
 pub mod simulation;
 mod slots;
 mod space;
+mod stated;
 mod status;
 mod store;
 mod topic;

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crate::log::LogSettings;
 use crate::record::batch_len;
 use crate::space::Tenant;
+use crate::stated::Stated;
 use crate::{Error, Message, QueueId, Result};
 
 pub(crate) const QUEUES: RangeInclusive<usize> = 1..=TopicOptions::MAX_QUEUES as usize;
@@ -51,6 +52,10 @@ pub enum WhenFull {
 
 /// The settings of a topic. They are stored with it.
 ///
+/// A setting is stated by calling its method, even with the default. A new topic has the defaults for
+/// the rest, and [`ensure_topic`](crate::Store::ensure_topic) leaves them as they are. Options are
+/// equal if their values are, stated or not.
+///
 /// ```
 /// # use ferrylog_storage::{Durability, TopicOptions, WhenFull};
 /// let clicks = TopicOptions::new().durability(Durability::Interval);
@@ -69,6 +74,7 @@ pub struct TopicOptions {
     pub(crate) keep_bytes: u64,
     pub(crate) dedup_for: Duration,
     pub(crate) dedup_ids: usize,
+    pub(crate) stated: Stated,
 }
 
 impl Default for TopicOptions {
@@ -84,6 +90,7 @@ impl Default for TopicOptions {
             keep_bytes: 1 << 30,
             dedup_for: Duration::from_secs(600),
             dedup_ids: 100_000,
+            stated: Stated::default(),
         }
     }
 }
@@ -101,30 +108,34 @@ impl TopicOptions {
 
     /// The number of queues, from 1 (the default) to 4,096. It is fixed for the topic's life.
     pub fn queues(self, queues: u32) -> Self {
-        Self { queues, ..self }
+        Self { queues, stated: Stated { queues: true, ..self.stated }, ..self }
     }
 
     /// What a sent message survives; [`Durability::Sync`] by default.
     pub fn durability(self, durability: Durability) -> Self {
-        Self { durability, ..self }
+        Self { durability, stated: Stated { durability: true, ..self.stated }, ..self }
     }
 
     /// The size that a segment file grows to, from 64 KiB to 1 GiB; 64 MiB by default. A larger
     /// message or batch gets a segment to itself.
     pub fn segment_bytes(self, segment_bytes: usize) -> Self {
-        Self { segment_bytes, ..self }
+        Self { segment_bytes, stated: Stated { segment_bytes: true, ..self.stated }, ..self }
     }
 
     /// The limit on a message's body, up to 63 MiB; 4 MiB by default.
     pub fn max_body_bytes(self, max_body_bytes: usize) -> Self {
-        Self { max_body_bytes, ..self }
+        Self { max_body_bytes, stated: Stated { max_body_bytes: true, ..self.stated }, ..self }
     }
 
     /// A cap on all the topic's files together, status and dead letters included; none by default.
     /// It must be at least 256 KiB for each queue. Segments shrink to suit it, and one append may
     /// take half of it at most.
     pub fn max_bytes(self, max_bytes: impl Into<Option<u64>>) -> Self {
-        Self { max_bytes: max_bytes.into(), ..self }
+        Self {
+            max_bytes: max_bytes.into(),
+            stated: Stated { max_bytes: true, ..self.stated },
+            ..self
+        }
     }
 
     /// What a send does at the cap; [`WhenFull::Reject`] by default. Without a
@@ -134,18 +145,22 @@ impl TopicOptions {
             WhenFull::Block(timeout) => WhenFull::Block(timeout.min(Self::FOREVER)),
             other => other,
         };
-        Self { when_full, ..self }
+        Self { when_full, stated: Stated { when_full: true, ..self.stated }, ..self }
     }
 
     /// How long after its last append a segment that every group has finished is kept for replay;
     /// 72 hours by default. Near the cap, or on a full disk, none is kept for that.
     pub fn keep_for(self, keep_for: Duration) -> Self {
-        Self { keep_for: keep_for.min(Self::FOREVER), ..self }
+        Self {
+            keep_for: keep_for.min(Self::FOREVER),
+            stated: Stated { keep_for: true, ..self.stated },
+            ..self
+        }
     }
 
     /// How much is kept for replay at most; 1 GiB by default.
     pub fn keep_bytes(self, keep_bytes: u64) -> Self {
-        Self { keep_bytes, ..self }
+        Self { keep_bytes, stated: Stated { keep_bytes: true, ..self.stated }, ..self }
     }
 
     /// How long a queue remembers a [dedup id](Message::dedup_id); 10 minutes by default. Zero
@@ -154,13 +169,17 @@ impl TopicOptions {
     /// An id is stored only in its message, whose segment is kept meanwhile. If the segment has to
     /// go to make room, the id is known only until the store is closed.
     pub fn dedup_for(self, dedup_for: Duration) -> Self {
-        Self { dedup_for: dedup_for.min(Self::FOREVER), ..self }
+        Self {
+            dedup_for: dedup_for.min(Self::FOREVER),
+            stated: Stated { dedup_for: true, ..self.stated },
+            ..self
+        }
     }
 
     /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by
     /// default. Each takes about 100 bytes of memory.
     pub fn dedup_ids(self, dedup_ids: usize) -> Self {
-        Self { dedup_ids, ..self }
+        Self { dedup_ids, stated: Stated { dedup_ids: true, ..self.stated }, ..self }
     }
 
     /// See [`Self::queues`].
@@ -211,6 +230,31 @@ impl TopicOptions {
     /// See [`Self::dedup_ids`].
     pub fn get_dedup_ids(&self) -> usize {
         self.dedup_ids
+    }
+
+    /// Which settings have been stated.
+    #[doc(hidden)]
+    pub fn stated(&self) -> Stated {
+        self.stated
+    }
+
+    /// The settings that these state, and those of `base` for the rest.
+    pub(crate) fn over(self, base: Self) -> Self {
+        let stated = self.stated;
+        let pick = |is_stated| if is_stated { &self } else { &base };
+        Self {
+            queues: pick(stated.queues).queues,
+            durability: pick(stated.durability).durability,
+            segment_bytes: pick(stated.segment_bytes).segment_bytes,
+            max_body_bytes: pick(stated.max_body_bytes).max_body_bytes,
+            max_bytes: pick(stated.max_bytes).max_bytes,
+            when_full: pick(stated.when_full).when_full,
+            keep_for: pick(stated.keep_for).keep_for,
+            keep_bytes: pick(stated.keep_bytes).keep_bytes,
+            dedup_for: pick(stated.dedup_for).dedup_for,
+            dedup_ids: pick(stated.dedup_ids).dedup_ids,
+            stated: Stated::ALL,
+        }
     }
 
     /// Checks that each setting is within its range.

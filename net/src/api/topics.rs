@@ -112,13 +112,14 @@ pub enum WhenFull {
 }
 
 impl TopicSettings {
-    /// Changes only what is given.
+    /// Changes, and states, only what is given.
     ///
     /// # Errors
     ///
     /// [`InvalidSetting`](ferrylog::Error::InvalidSetting) if the result cannot work.
     pub fn apply_to(&self, options: TopicOptions) -> ferrylog::Result<TopicOptions> {
-        let options = self.overlay(options.when_full(self.when_full(options.get_when_full())?));
+        let when_full = self.when_full(options.get_when_full())?;
+        let options = self.overlay(when_full.into_iter().fold(options, TopicOptions::when_full));
         options.check().map(|()| options)
     }
 
@@ -137,18 +138,30 @@ impl TopicSettings {
         self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids)
     }
 
-    /// Those that are not at their defaults. An older broker would refuse a setting that it does not
-    /// know, even at its default.
+    /// Those that the options state. The rest are left to a broker, whose defaults may not be ours.
     #[cfg(feature = "client")]
-    pub(crate) fn unusual(options: TopicOptions) -> serde_json::Map<String, serde_json::Value> {
-        let [wanted, usual] =
-            [options, TopicOptions::new()].map(|options| serde_json::json!(Self::from(options)));
-        let mut wanted = wanted.as_object().cloned().unwrap_or_default();
-        wanted.retain(|name, value| usual[name] != *value);
-        wanted
+    pub(crate) fn stated_in(options: TopicOptions) -> Self {
+        let (all, stated) = (Self::from(options), options.stated());
+        Self {
+            queues: all.queues.filter(|_| stated.queues),
+            sync: all.sync.filter(|_| stated.durability),
+            segment_size: all.segment_size.filter(|_| stated.segment_bytes),
+            max_body_size: all.max_body_size.filter(|_| stated.max_body_bytes),
+            max_size: all.max_size.filter(|_| stated.max_bytes),
+            when_full: all.when_full.filter(|_| stated.when_full),
+            block_for_ms: all.block_for_ms.filter(|_| stated.when_full),
+            keep_for_ms: all.keep_for_ms.filter(|_| stated.keep_for),
+            keep_size: all.keep_size.filter(|_| stated.keep_bytes),
+            dedup_for_ms: all.dedup_for_ms.filter(|_| stated.dedup_for),
+            dedup_ids: all.dedup_ids.filter(|_| stated.dedup_ids),
+        }
     }
 
-    fn when_full(&self, current: ferrylog::WhenFull) -> ferrylog::Result<ferrylog::WhenFull> {
+    /// `None` if these say nothing of it.
+    fn when_full(
+        &self,
+        current: ferrylog::WhenFull,
+    ) -> ferrylog::Result<Option<ferrylog::WhenFull>> {
         use ferrylog::WhenFull::{Block, DropOldest, Reject};
         let chosen = match (self.when_full, current) {
             (None, _) | (Some(WhenFull::Block), Block(_)) => current,
@@ -157,12 +170,12 @@ impl TopicSettings {
             (Some(WhenFull::DropOldest), _) => DropOldest,
         };
         match (self.block_for_ms, chosen) {
-            (Some(time), Block(_)) => Ok(Block(period(time))),
+            (Some(time), Block(_)) => Ok(Some(Block(period(time)))),
             (Some(Some(_)), _) => Err(ferrylog::Error::InvalidSetting {
                 setting: "time to block for",
                 rule: "the topic does not block when it is full".into(),
             }),
-            _ => Ok(chosen),
+            _ => Ok(self.when_full.map(|_| chosen)),
         }
     }
 }
@@ -215,6 +228,7 @@ impl From<TopicInfo> for TopicJson {
 impl From<TopicJson> for TopicInfo {
     fn from(TopicJson { name, settings }: TopicJson) -> Self {
         let when_full = settings.when_full(Default::default()).unwrap_or_default();
-        Self { name, options: settings.overlay(TopicOptions::new().when_full(when_full)) }
+        let options = when_full.into_iter().fold(TopicOptions::new(), TopicOptions::when_full);
+        Self { name, options: settings.overlay(options) }
     }
 }

@@ -25,7 +25,7 @@ impl Broker for Client {
         let route = || self.call_by::<Route>(Method::GET, &route_path, Bytes::new(), deadline);
         let found = route().or_else(|error| {
             let options = lookup.create.filter(|_| error.code() == Code::TopicNotFound);
-            let settings = encode(Some(&TopicSettings::unusual(options.ok_or(error)?)))?;
+            let settings = encode(Some(&TopicSettings::stated_in(options.ok_or(error)?)))?;
             match self.call_by::<TopicInfo>(Method::PUT, &path, settings, deadline) {
                 Err(error) if error.code() != Code::Conflict => Err(error),
                 _ => route(),

@@ -11,7 +11,7 @@ use serde_json::Map;
 use super::Etcd;
 use super::gateway::Write;
 use super::view::{CLAIMS, LAYOUTS, Layout, MEMBERS, Share, View, decode, encode, holdings_of};
-use crate::api::{TopicInfo, TopicSettings};
+use crate::api::TopicInfo;
 use crate::{Code, Error, Result, runtime};
 
 impl Etcd {
@@ -85,7 +85,7 @@ impl Etcd {
             queues,
             later: Map::new(),
         });
-        let settings = TopicSettings::unusual(options);
+        let settings = Layout::settings_of(options);
         Ok(Layout { keys: keys.collect(), settings, deleting: false, later: Map::new() })
     }
 

@@ -48,7 +48,7 @@ impl Etcd {
                 let refusal = format!("topic {topic:?} has {queues} queues, and that is fixed");
                 return Err(Error::new(Code::Conflict, refusal));
             }
-            layout.settings = TopicSettings::unusual(new);
+            layout.settings = Layout::settings_of(new);
             Ok(())
         })?;
         self.at_each(&view, topic, |client| client.change_topic(topic, settings).map(drop))?;

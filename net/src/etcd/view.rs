@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound;
 
-use ferrylog::TopicOptions;
+use ferrylog::{Durability, TopicOptions};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -44,7 +44,7 @@ pub(super) struct Claim {
 pub(super) struct Layout {
     /// The queues that keys are spread over. They never change.
     pub keys: Vec<Share>,
-    /// For a broker that lacks it: those of the `TopicSettings` that are not the defaults.
+    /// For a broker that lacks it: its `TopicSettings`.
     #[serde(default)]
     pub settings: Map<String, Value>,
     /// No broker is to make it again, and no producer to send to it.
@@ -70,10 +70,17 @@ pub(super) struct Holding {
 }
 
 impl Layout {
+    /// Every setting, so that brokers with different defaults make the same topic.
+    pub fn settings_of(options: TopicOptions) -> Map<String, Value> {
+        serde_json::json!(TopicSettings::from(options)).as_object().cloned().unwrap_or_default()
+    }
+
     /// A setting of a later version is refused, since the topic might keep less without it.
     pub fn options(&self) -> Result<TopicOptions, String> {
         let settings = TopicSettings::deserialize(&self.settings).map_err(|bad| bad.to_string())?;
-        settings.apply_to(TopicOptions::new()).map_err(|bad| bad.to_string())
+        // Release 0.1 left out the settings that were at its defaults, and it did not sync by default.
+        let implied = TopicOptions::new().durability(Durability::Interval);
+        settings.apply_to(implied).map_err(|bad| bad.to_string())
     }
 
     pub fn queues_of(&self, broker: &str) -> Option<u32> {

@@ -41,13 +41,12 @@ impl Access for Service {
     }
 
     fn change_topic(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
-        let _changing = self.0.changing_topics.lock();
-        let options = settings.apply_to(self.0.store.topic(topic)?.options())?;
-        Ok(TopicInfo::from(&self.0.store.ensure_topic(topic, options)?))
+        let topic = self.0.store.topic(topic)?;
+        topic.change_options(|current| settings.apply_to(current))?;
+        Ok(TopicInfo::from(&topic))
     }
 
     fn delete_topic(&self, topic: &str) -> Result<()> {
-        let _changing = self.0.changing_topics.lock();
         self.0.groups.delete(topic, None, || self.0.store.delete_topic(topic))
     }
 

@@ -20,7 +20,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrylog::{Producer, ProducerOptions, Record, Store, Subscription};
-use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -62,8 +61,6 @@ pub(crate) struct Core {
     pub memory: Memory,
     pub groups: Groups,
     repeats: Repeats,
-    /// Held from reading a topic's settings to writing them, or that could undo another's change.
-    changing_topics: Mutex<()>,
     /// From then on nothing new is leased, and nothing waits.
     pub closing: CancellationToken,
     /// From then on no request is read.
@@ -120,7 +117,6 @@ impl Service {
             memory: Memory::default(),
             groups: Groups::new(store, prepare, closing.clone()),
             repeats: Repeats::default(),
-            changing_topics: Mutex::default(),
             closing,
             closed: CancellationToken::new(),
             connections: TaskTracker::new(),

@@ -137,16 +137,16 @@ impl Store {
         Ok(self.0.catalog.all()?.iter().map(|state| Topic::new(self, state)).collect())
     }
 
-    /// Creates the topic, or gives it these settings. A service can call this at every start.
-    /// It sets them all: to change one and keep the rest, start from [`Topic::options`].
+    /// Creates the topic, or changes the settings that `options` state and no others. A service can
+    /// call this at every start.
     ///
     /// # Errors
     ///
-    /// [`Error::QueueCountFixed`] if the topic has another number of queues, and
+    /// [`Error::QueueCountFixed`] if they state another number of queues than it has, and
     /// [`Error::InvalidName`] or [`Error::InvalidSetting`].
     pub fn ensure_topic(&self, name: &str, options: TopicOptions) -> Result<Topic> {
         let topic = self.topic_or_create(name, options)?;
-        self.while_open(|| topic.state.configure(options))?;
+        topic.change_options(|current| Ok(options.over(current)))?;
         Ok(topic)
     }
 

@@ -45,7 +45,7 @@ pub(super) fn mend_files(context: &Context, dir: &Path) -> Result<Repair> {
 
 /// Records what the damage has cost, and rebuilds what the logs can tell.
 pub(super) fn mend_topic(topic: &TopicState, damage: &[Damage]) -> Result<()> {
-    topic.configure(topic.options())?;
+    topic.configure(Ok)?;
     topic.lock_and_open_all_groups()?;
     let indexes: Vec<_> = topic.ledgers().iter().flat_map(|ledger| ledger.indexes()).collect();
     for log in topic.all_logs() {

@@ -17,6 +17,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use crate::stated::Stated;
 use crate::{Error, Group, Queue, QueueId, Result, Store, TopicOptions, check_group_name};
 pub(crate) use directory::{STAGING_DIR, TopicDir};
 pub(crate) use giving_way::GivingWay;
@@ -63,9 +64,19 @@ impl Topic {
         })
     }
 
-    /// Its current settings.
+    /// Its current settings, all of them stated.
     pub fn options(&self) -> TopicOptions {
-        self.state.options()
+        TopicOptions { stated: Stated::ALL, ..self.state.options() }
+    }
+
+    /// Gives it the settings that `change` makes of the current ones, with no other change between.
+    /// `change` runs under the topic's lock, and so must not use the store.
+    #[doc(hidden)]
+    pub fn change_options(
+        &self,
+        change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
+    ) -> Result<()> {
+        self.store.while_open(|| self.state.configure(change))
     }
 
     /// Whether it has been deleted. A new topic of the same name needs a new handle.

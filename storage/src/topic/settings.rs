@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::block::Magic;
 use crate::disk::Disk;
+use crate::stated::Stated;
 use crate::{Durability, Error, Result, TopicOptions, WhenFull};
 
 const MAGIC: Magic = Magic(b"ferrytop");
@@ -61,6 +62,7 @@ pub(super) fn load(disk: &dyn Disk, path: &Path) -> Result<TopicOptions> {
         keep_bytes,
         dedup_for: Duration::from_nanos(dedup_for),
         dedup_ids: dedup_ids.try_into().unwrap_or(usize::MAX),
+        stated: Stated::ALL,
     };
     options.check().map_err(|error| Error::damaged(path, error.to_string()))?;
     Ok(options)

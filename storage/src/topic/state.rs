@@ -115,12 +115,17 @@ impl TopicState {
         self.check_open().map(|()| upkeep)
     }
 
-    pub fn configure(&self, wanted: TopicOptions) -> Result<()> {
+    pub fn configure(
+        &self,
+        change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
+    ) -> Result<()> {
         let (_upkeep, options) = (self.upkeep()?, self.options());
+        let wanted = change(options)?;
         if wanted.queues != options.queues {
             let (topic, actual, requested) = (self.name.clone(), options.queues, wanted.queues);
             return Err(Error::QueueCountFixed { topic, actual, requested });
         }
+        wanted.check()?;
         if wanted == options && self.settings_are_stored.load(Ordering::Relaxed) {
             return Ok(());
         }

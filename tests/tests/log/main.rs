@@ -11,4 +11,5 @@ mod format;
 mod lifetime;
 mod read;
 mod recovery;
+mod settings;
 mod status;

@@ -14,6 +14,7 @@ mod mounting;
 mod paging;
 mod sending;
 mod settings;
+mod topics;
 mod webhooks;
 
 use std::io::{BufReader, Write};

@@ -79,7 +79,7 @@ fn no_send_waits_at_a_topics_cap_while_the_other_store_has_room() {
         send_until_benched(&pair, form, 16, 10 * SECOND);
         assert!(matches!(pair.stats("bad").last_error, Some(Error::TopicFull { .. })));
 
-        pair.bad.ensure_topic(TOPIC, options).unwrap();
+        pair.bad.ensure_topic(TOPIC, options.max_bytes(None)).unwrap();
         pair.clock.advance(10 * SECOND);
         assert_eq!(pair.send(form, 100), 50);
         assert_eq!(pair.check_after_power_cut(), 0, "{form:?}, {durability:?}");

@@ -191,7 +191,7 @@ fn a_store_stops_at_a_parcel_that_it_refuses_so_that_a_lost_reply_hides_no_gap()
         }
         broker.store.ensure_topic(TOPIC, unsynced().max_body_bytes(100))?;
         broker.store.send(request)?;
-        broker.store.ensure_topic(TOPIC, unsynced())?;
+        broker.store.ensure_topic(TOPIC, unsynced().max_body_bytes(1000))?;
         Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })
     });
     let _first = remote.freeze_on(FILLER);

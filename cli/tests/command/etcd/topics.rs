@@ -187,3 +187,32 @@ fn prefixes_are_apart_and_one_may_have_many_keys() {
     assert!(matches!(producer.send("t", Message::new("x")), Err(Error::TopicNotFound { .. })));
     assert_eq!(producer.send("t1099", Message::new("x")).unwrap().broker, "b");
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_layout_leaves_no_setting_to_the_defaults_of_a_broker() {
+    let cluster = Cluster::new();
+    let _a = cluster.serve("a", "");
+    let stored = || {
+        let layout = cluster.control("get /ferrylog/topics/t --print-value-only");
+        layout.parse::<serde_json::Value>().unwrap()["settings"].take()
+    };
+    for line in ["topic create ETCD t", "topic set ETCD t --no-sync"] {
+        cluster.run(line, "").succeeds();
+        let mut listed = cluster.run("topic list ETCD --json", "").json()[0]["topics"][0].take();
+        listed.as_object_mut().unwrap().remove("name");
+        assert_eq!(stored(), listed);
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_layout_from_the_first_release_that_does_not_mention_sync_has_none() {
+    let cluster = Cluster::new();
+    cluster.control(r#"put /ferrylog/topics/t {"keys":[{"broker":"a","queues":1}],"settings":{}}"#);
+    let broker = cluster.serve("a", "");
+    for store in ["ETCD", &broker.url] {
+        let listed = cluster.run(&format!("topic list {store} --json"), "").json();
+        assert_eq!(listed[0]["topics"][0]["sync"], false);
+    }
+}

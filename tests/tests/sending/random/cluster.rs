@@ -106,7 +106,7 @@ impl Cluster {
         };
         remote.set_frozen(false);
         remote.set_outage(None);
-        remote.store.ensure_topic(TOPIC, self.remote_topic).unwrap();
+        remote.store.ensure_topic(TOPIC, self.remote_topic.max_bytes(None)).unwrap();
     }
 
     /// What the brokers hold once every call to them has returned.
