@@ -28,14 +28,17 @@ macro_rules! on_each_file_system {
 mod backlog;
 mod calls;
 mod consumer;
+mod cuts;
 mod device;
 mod drain;
 mod file_system;
 mod filler;
 mod full_disk;
 mod power_cut;
+mod readme;
 mod self_filled;
 mod sends;
+mod served;
 mod stream;
 mod system;
 mod volume;
