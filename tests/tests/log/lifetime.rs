@@ -5,7 +5,7 @@ use std::task::Wake;
 use std::thread;
 
 use ferrylog::{Durability, Error, Message, Offset, Store, StoreOptions, TopicOptions};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, read_all, texts, unsynced};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, SMALL_SEGMENT, TOPIC, read_all, texts, unsynced};
 
 #[test]
 fn closing_frees_the_lock_while_handles_and_bodies_live() {
@@ -80,7 +80,10 @@ fn settings_are_stored_and_names_that_differ_in_case_are_two_topics() {
 
     let topics = fixture.reopen().store.topics().unwrap();
     let found: Vec<_> = topics.iter().map(|topic| (topic.name(), topic.options())).collect();
-    assert_eq!(found, [("Orders", unsynced().queues(3)), (TOPIC, options)]);
+    assert_eq!(
+        found,
+        [("Orders", unsynced().queues(3)), (TOPIC, options.segment_bytes(SMALL_SEGMENT))]
+    );
 }
 
 #[test]

@@ -3,14 +3,13 @@
 use std::fs;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, TopicOptions, WhenFull};
+use ferrylog::{Durability, Error, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_tests::{Fixture, TOPIC};
 
 /// No setting is at its default.
 fn unusual() -> TopicOptions {
-    let is_sync = TopicOptions::new().get_durability() == Durability::Sync;
     (TopicOptions::new().queues(4))
-        .durability(if is_sync { Durability::Interval } else { Durability::Sync })
+        .durability(Durability::Interval)
         .segment_bytes(1 << 20)
         .max_body_bytes(1000)
         .max_bytes(8 << 20)
@@ -21,6 +20,10 @@ fn unusual() -> TopicOptions {
         .dedup_ids(7)
 }
 
+fn with(options: TopicOptions) -> Fixture {
+    Fixture::with(StoreOptions::new(), options)
+}
+
 fn ensure(fixture: &Fixture, options: TopicOptions) -> ferrylog::Result<TopicOptions> {
     fixture.store.ensure_topic(TOPIC, options).map(|topic| topic.options())
 }
@@ -29,7 +32,7 @@ fn ensure(fixture: &Fixture, options: TopicOptions) -> ferrylog::Result<TopicOpt
 fn ensuring_a_topic_keeps_what_an_operator_has_set() {
     let operators = TopicOptions::new().durability(Durability::Sync).max_bytes(1 << 20);
     for set in [operators.keep_for(Duration::MAX), unusual()] {
-        let fixture = Fixture::new(set);
+        let fixture = with(set);
         assert_eq!(ensure(&fixture, TopicOptions::new()).unwrap(), set);
         assert_eq!(fixture.reopen().topic.options(), set);
     }
@@ -37,7 +40,7 @@ fn ensuring_a_topic_keeps_what_an_operator_has_set() {
 
 #[test]
 fn a_setting_that_is_stated_at_its_default_changes_and_no_other_does() {
-    let (fixture, usual) = (Fixture::new(unusual()), TopicOptions::new());
+    let (fixture, usual) = (with(unusual()), TopicOptions::new());
     let statements: [&dyn Fn(TopicOptions) -> TopicOptions; 9] = [
         &|options| options.durability(usual.get_durability()),
         &|options| options.segment_bytes(usual.get_segment_bytes()),
@@ -60,14 +63,14 @@ fn a_setting_that_is_stated_at_its_default_changes_and_no_other_does() {
 
 #[test]
 fn the_options_of_a_topic_state_every_setting() {
-    let fixture = Fixture::new(unusual().queues(1));
+    let fixture = with(unusual().queues(1));
     let plain = fixture.store.ensure_topic("plain", TopicOptions::new()).unwrap().options();
     assert_eq!(ensure(&fixture, plain).unwrap(), TopicOptions::new());
 }
 
 #[test]
 fn a_cap_is_checked_against_the_queues_that_the_topic_has() {
-    let fixture = Fixture::new(unusual());
+    let fixture = with(unusual());
     let refusal = ensure(&fixture, TopicOptions::new().max_bytes(256 << 10));
     assert!(matches!(refusal, Err(Error::InvalidSetting { .. })), "{refusal:?}");
     assert_eq!(fixture.reopen().topic.options(), unusual());
@@ -75,7 +78,7 @@ fn a_cap_is_checked_against_the_queues_that_the_topic_has() {
 
 #[test]
 fn settings_that_were_lost_stay_cautious_unless_they_are_stated() {
-    let fixture = Fixture::new(unusual())
+    let fixture = with(unusual())
         .reopen_after(|dir| fs::write(dir.join("topics/orders/settings"), "garbage").unwrap());
     let cautious = fixture.topic.options();
     assert_eq!(cautious.get_keep_for(), TopicOptions::FOREVER);

@@ -47,6 +47,7 @@ fn a_broker_is_told_the_settings_that_were_stated_whatever_its_defaults() {
 fn a_change_through_the_broker_undoes_none_that_its_program_makes_meanwhile() {
     let served = Served::new();
     let (store, topic) = (&served.fixture.store, &served.fixture.topic);
+    let before = topic.options();
     thread::scope(|scope| {
         scope.spawn(|| {
             for ids in 1..=50 {
@@ -62,5 +63,5 @@ fn a_change_through_the_broker_undoes_none_that_its_program_makes_meanwhile() {
             assert_eq!(topic.options().get_keep_bytes(), bytes);
         }
     });
-    assert_eq!(topic.options(), TopicOptions::new().dedup_ids(50).keep_bytes(50));
+    assert_eq!(topic.options(), before.dedup_ids(50).keep_bytes(50));
 }
