@@ -144,6 +144,10 @@ pub enum Error {
     #[error("the message may or may not be stored: {cause}")]
     OutcomeUnknown { cause: Box<Error> },
 
+    /// Sends have failed whose futures were dropped, so that nothing else could say so.
+    #[error("{count} of the sends whose futures were dropped failed; the first: {cause}")]
+    DroppedSends { count: u64, cause: Box<Error> },
+
     /// A thread could not be started.
     #[error("cannot start a thread: {cause}")]
     Thread { cause: Arc<io::Error> },

@@ -6,6 +6,7 @@ pub mod child;
 mod consuming;
 pub mod files;
 mod fixture;
+mod hold;
 pub mod loopback;
 pub mod report;
 pub mod staged;
@@ -17,6 +18,7 @@ pub use fixture::{
     Fixture, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered,
     numbered, read_all, read_past_damage, texts, unsynced, until,
 };
+pub use hold::Hold;
 
 /// Compiles and runs the samples in the manual.
 #[cfg(doctest)]

@@ -41,7 +41,6 @@ pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use sending::Sending;
 use shortcut::Miss;
 pub use stats::{BrokerStats, ProducerStats};
-use ticket::Ticket;
 use transit::{Common, Outcome, Reply};
 
 /// Sends messages to the topics of one store, or of several brokers.
@@ -172,7 +171,7 @@ impl Producer {
     ) -> Result<Sending> {
         let (mut target, message) = (target.into(), message.borrow());
         match self.0.shortcut(&mut target, slice::from_ref(message), Form::Try) {
-            Ok(receipt) => Ok(Sending::done(Ok(receipt))),
+            Ok(receipt) => Ok(Sending::done(receipt)),
             Err(miss) => self.detour(miss, target, [Cow::Borrowed(message)], Form::Try),
         }
     }
@@ -202,7 +201,7 @@ impl Producer {
             callback(outcome.and_then(|(broker, places)| Receipt::of(broker, places.into_iter())));
         };
         let reply = Reply::Callback(Box::new(callback));
-        sending::wait(Ticket::room(self.0.courier.post(target, messages, Form::Async, reply)?))
+        self.0.courier.post(target, messages, Form::Async, reply)?.wait_for_room()?.redeem(Ok(()))
     }
 
     /// Sends messages to one queue as an atomic batch: readers, and any crash, leave all of them or
@@ -230,7 +229,7 @@ impl Producer {
         messages: Vec<Message<'_>>,
     ) -> Sending<Vec<Receipt>> {
         if messages.is_empty() {
-            return Sending::done(Ok(Vec::new()));
+            return Sending::done(Vec::new());
         }
         self.start(target.into(), messages)
     }
@@ -247,7 +246,7 @@ impl Producer {
         let post = |message: M| {
             let (mut target, message) = (Target::from(topic), message.borrow());
             match self.0.shortcut(&mut target, slice::from_ref(message), Form::Async) {
-                Ok(receipt) => Ok(Sending::done(Ok(receipt))),
+                Ok(receipt) => Ok(Sending::done(receipt)),
                 // It waits for room in the buffer, as a blocking send does.
                 Err(miss) => self.detour(miss, target, [Cow::Borrowed(message)], Form::Blocking),
             }
@@ -260,18 +259,20 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// [`Error::TimedOut`]. The timeout is real time, whatever the producer's clock.
+    /// [`Error::DroppedSends`] if sends have failed whose futures were dropped; each is told of
+    /// once. [`Error::TimedOut`], in real time whatever the producer's clock.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
         let timed_out = Error::TimedOut { what: "sends to end", after: timeout };
-        block_on(self.wait_idle_async(), timeout).ok_or(timed_out)
+        block_on(self.wait_idle_async(), timeout).unwrap_or(Err(timed_out))
     }
 
     /// As [`Self::wait_idle`], without blocking.
-    pub async fn wait_idle_async(&self) {
+    pub async fn wait_idle_async(&self) -> Result<()> {
         let (waiter, idle) = oneshot::channel();
         self.0.courier.act(|transit, _| transit.watch_idle(waiter));
         // The waiter is answered before it is dropped.
         let _ = idle.await;
+        self.0.courier.act(|transit, _| transit.unseen.report())
     }
 
     /// What it is holding, and which brokers are benched.
@@ -302,10 +303,12 @@ impl Producer {
         messages: impl AsRef<[Message<'a>]> + IntoIterator<Item = Message<'a>>,
     ) -> Sending<T> {
         match self.0.shortcut(&mut target, messages.as_ref(), Form::Async) {
-            Ok(receipts) => Sending::done(Ok(receipts)),
+            Ok(receipts) => Sending::done(receipts),
             Err(miss) => {
                 (self.detour(miss, target, messages.into_iter().map(Cow::Owned), Form::Async))
-                    .unwrap_or_else(|error| Sending::done(Err(error)))
+                    .unwrap_or_else(|error| {
+                        Sending::failed(self.0.courier.refuse(error.clone()), error)
+                    })
             }
         }
     }
@@ -322,8 +325,8 @@ impl Producer {
         miss.check()?;
         let (reply, outcome) = oneshot::channel();
         let mut ticket = self.0.courier.post(target, messages, form, Reply::Future(reply))?;
-        if form.blocks() && ticket.is_some() {
-            sending::wait(Ticket::room(ticket.take()))?;
+        if form.blocks() {
+            ticket = ticket.wait_for_room()?;
         }
         Ok(Sending::later(ticket, outcome))
     }

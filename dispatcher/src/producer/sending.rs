@@ -14,30 +14,36 @@ use super::receipt::Receipts;
 use super::ticket::Ticket;
 use super::transit::Outcome;
 use crate::blocking::block_on;
-use crate::{Receipt, Result};
+use crate::{Error, Receipt, Result};
 
 /// The future of a send, for any async runtime. The send has its place in the order already, and
 /// goes on whether this is polled or not.
 ///
-/// Dropping it leaves the message stored whole or not at all, and a failure is then only logged. A
-/// send that is still waiting for room in the producer's
-/// [buffer](crate::ProducerOptions::buffer_bytes) is dropped with it; any other goes on.
+/// Dropping it leaves the message stored whole or not at all, and a failure is then the error of
+/// [`Producer::wait_idle`](crate::Producer::wait_idle). A send that is still waiting for room in the
+/// producer's [buffer](crate::ProducerOptions::buffer_bytes) fails when it is dropped; any other
+/// goes on.
 #[must_use = "only the future tells whether the message was stored"]
 pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Result<T>>>);
 
 impl<T> Sending<T> {
     #[inline]
-    pub(super) fn done(result: Result<T>) -> Self {
-        Self(Either::Left(ready(result)))
+    pub(super) fn done(receipts: T) -> Self {
+        Self(Either::Left(ready(Ok(receipts))))
     }
 
-    pub(super) fn later(ticket: Option<Ticket>, outcome: Receiver<Outcome>) -> Self
+    pub(super) fn failed(mut ticket: Ticket, error: Error) -> Self {
+        Self(Either::Right(Box::pin(async move { ticket.redeem(Err(error)) })))
+    }
+
+    pub(super) fn later(ticket: Ticket, outcome: Receiver<Outcome>) -> Self
     where
         T: Receipts,
     {
-        Self(Either::Right(Box::pin(async {
-            Ticket::room(ticket).await?;
-            let (broker, places) = outcome.await.unwrap_or_else(|_| Err(GONE.into_unknown()))?;
+        let mut awaited = Awaited { outcome, ticket };
+        Self(Either::Right(Box::pin(async move {
+            let outcome = awaited.outcome().await;
+            let (broker, places) = awaited.ticket.redeem(outcome)?;
             T::of(broker, places.into_iter())
         })))
     }
@@ -48,6 +54,19 @@ impl<T> Sending<T> {
             Either::Left(done) => done.into_inner(),
             Either::Right(later) => wait(later),
         }
+    }
+}
+
+struct Awaited {
+    /// It is dropped first. So a failure finds it gone, or else is found by the ticket.
+    outcome: Receiver<Outcome>,
+    ticket: Ticket,
+}
+
+impl Awaited {
+    async fn outcome(&mut self) -> Outcome {
+        self.ticket.room().await?;
+        (&mut self.outcome).await.unwrap_or_else(|_| Err(GONE.into_unknown()))
     }
 }
 

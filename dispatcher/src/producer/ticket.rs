@@ -8,25 +8,29 @@ use futures_channel::oneshot::Receiver;
 use super::broker::Load;
 use super::courier::Courier;
 use super::form::Form;
-use super::transit::{Pending, ROOM, Reply};
+use super::sending::wait;
+use super::transit::{Pending, Reply};
 use crate::{Error, Message, Result, Target, TopicOptions, check_topic_name};
 
-/// A send's place in the line for the buffer. Dropping it withdraws the send, unless that is in.
+/// A caller's hold on a send. If it is dropped before it is redeemed, a send that is still in line
+/// is withdrawn, and any failure is left for [`Producer::wait_idle`](crate::Producer::wait_idle).
 pub(super) struct Ticket {
     courier: Arc<Courier>,
     number: u64,
-    let_in: Receiver<()>,
+    /// `None` once the send is in the buffer.
+    let_in: Option<Receiver<()>>,
+    is_redeemed: bool,
 }
 
 impl Courier {
-    /// Gives a send its place in the order. Returns a ticket if it has to wait for room.
+    /// Gives a send its place in the order.
     pub fn post<'m, 'a: 'm>(
         self: &Arc<Self>,
         Target { topic, choice }: Target<'_>,
         messages: impl IntoIterator<Item = Cow<'m, Message<'a>>>,
         form: Form,
         reply: Reply,
-    ) -> Result<Option<Ticket>> {
+    ) -> Result<Ticket> {
         check_topic_name(topic)?;
         let messages = Vec::from_iter(messages);
         // What no topic would take is not worth a wait or a copy.
@@ -34,27 +38,51 @@ impl Courier {
         self.start_threads()?;
         let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
         let load = Load::new(messages.collect(), form == Form::Deferred);
-        let in_line = self.act(|transit, now| {
+        let (number, let_in) = self.act(|transit, now| {
             let deadline = now + self.common.options.timeout;
             transit.post(topic, Pending::new(load, choice, reply, form != Form::Try, deadline), now)
         })?;
-        Ok(in_line.map(|(number, let_in)| Ticket { courier: self.clone(), number, let_in }))
+        Ok(Ticket { courier: self.clone(), number, let_in, is_redeemed: false })
+    }
+
+    /// The ticket of a send that has failed at once.
+    pub fn refuse(self: &Arc<Self>, error: Error) -> Ticket {
+        let number = self.act(|transit, _| transit.refuse(error));
+        Ticket { courier: self.clone(), number, let_in: None, is_redeemed: false }
     }
 }
 
 impl Ticket {
     /// Ends once the send is in the buffer. It gets there whether this is polled or not.
-    pub async fn room(ticket: Option<Self>) -> Result<()> {
-        let Some(mut ticket) = ticket else { return Ok(()) };
-        let after = ticket.courier.common.options.timeout;
-        (&mut ticket.let_in).await.map_err(|_| Error::TimedOut { what: ROOM, after })
+    pub async fn room(&mut self) -> Result<()> {
+        let Some(let_in) = self.let_in.take() else { return Ok(()) };
+        let_in.await.map_err(|_| self.courier.common.no_room_in_time())
+    }
+
+    /// As [`Self::room`], blocking. The ticket is redeemed by a failure.
+    pub fn wait_for_room(mut self) -> Result<Self> {
+        match self.let_in.is_some().then(|| wait(self.room())) {
+            Some(Err(error)) => self.redeem(Err(error)),
+            _ => Ok(self),
+        }
+    }
+
+    /// Says that the caller is being told how the send went.
+    pub fn redeem<T>(&mut self, result: Result<T>) -> Result<T> {
+        self.is_redeemed = true;
+        if result.is_err() {
+            self.courier.act(|transit, _| transit.unseen.remove(self.number));
+        }
+        result
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
-        if self.courier.act(|transit, _| transit.withdraw(self.number)) {
-            tracing::warn!("a send was dropped with its future, while it waited for {ROOM}");
+        if !self.is_redeemed
+            && let Some(error) = self.courier.act(|transit, _| transit.forsake(self.number))
+        {
+            tracing::warn!(%error, "a send failed, and its future has been dropped");
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{Brokers, Message, Producer, ProducerOptions};
+use ferrylog::{Brokers, Error, Message, Producer, ProducerOptions};
 use ferrylog_tests::staged::Staged;
 use ferrylog_tests::{PATIENCE, TOPIC};
 
@@ -36,7 +36,7 @@ fn the_heap_stays_within_the_buffer_however_much_is_sent_and_times_out() {
                     drop(producer.send_async(TOPIC, message()));
                 }
                 clock.advance(TIMEOUT);
-                producer.wait_idle(PATIENCE).unwrap();
+                assert!(matches!(producer.wait_idle(PATIENCE), Err(Error::DroppedSends { .. })));
             }
         });
         broker.set_frozen(false);

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use ferrylog::{Error, Message, QueueId, Target, WhenFull};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
-use ferrylog_tests::{TOPIC, read_all, unsynced};
+use ferrylog_tests::{Hold, TOPIC, read_all, unsynced};
 
 use crate::form::Form;
-use crate::rig::{FILLER, Hold, Rig, capped};
+use crate::rig::{FILLER, Rig, capped};
 use crate::{assert_fails, ended, in_background, labels, message, options, sized, synced};
 
 const FORMS: [Form; 2] = [Form::Batch, Form::BatchAsync];

@@ -1,12 +1,12 @@
 //! A future leaves its thread free, whatever the send waits for.
 
 use ferrylog::{Message, Producer, WhenFull};
-use ferrylog_tests::{PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
+use ferrylog_tests::{Hold, PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
 use futures_util::FutureExt;
 
 use crate::form::Form;
 use crate::remote::Remote;
-use crate::rig::{Hold, Rig, capped};
+use crate::rig::{Rig, capped};
 use crate::{ended, labels, message, one_at_a_time, options, raised, sized, synced};
 
 /// Sends in one task of a single-threaded runtime. Only another task of it can end the wait.

@@ -1,9 +1,9 @@
 //! Sends that gather during a sync are written together, and still end each in its own way.
 
 use ferrylog::{Error, Message, Receipt, Result};
-use ferrylog_tests::TOPIC;
+use ferrylog_tests::{Hold, TOPIC};
 
-use crate::rig::{FILLER, Hold, Rig};
+use crate::rig::{FILLER, Rig};
 use crate::{TIMEOUT, assert_fails, ended, is_unknown, message, sized, synced};
 
 /// Also returns how many operations of the disk followed the sync that was held.

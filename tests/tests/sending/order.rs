@@ -5,11 +5,11 @@ use std::time::Duration;
 use ferrylog::broker::Broker;
 use ferrylog::{Durability, Error, Producer, QueueId, Target, WhenFull};
 use ferrylog_tests::staged::{Act, unreachable_peer};
-use ferrylog_tests::{Fixture, PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
+use ferrylog_tests::{Fixture, Hold, PATIENCE, SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::form::Form;
 use crate::remote::Remote;
-use crate::rig::{FILLER, Hold, Rig, capped};
+use crate::rig::{FILLER, Rig, capped};
 use crate::{
     assert_fails, await_waiting, ended, in_background, labels, message, one_at_a_time, options,
     raised, sized, synced,

@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Producer, Receipt, Record, Store};
-use ferrylog_tests::{Fixture, PATIENCE, TOPIC, unsynced};
+use ferrylog_tests::{Fixture, Hold, PATIENCE, TOPIC, unsynced};
 use futures_util::FutureExt;
 
 use crate::form::Form;
 use crate::remote::Remote;
-use crate::rig::{Hold, Rig};
+use crate::rig::Rig;
 use crate::{assert_fails, assert_holds_nothing, ended, message, options, sized, synced};
 
 /// The record that a receipt points at.
@@ -122,6 +122,6 @@ fn wait_idle_does_not_wait_for_later_sends() {
     drop(rig.producer.send_async("other", message("later")));
     later_write.await_call();
     drop(first_sync);
-    ended(idle);
+    ended(idle).unwrap();
     assert_eq!(rig.producer.stats().waiting, 1);
 }

@@ -1,10 +1,10 @@
 //! A producer for one store, whose disk and clock the test controls.
 
+use std::iter;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
 use std::time::Duration;
-use std::{iter, thread};
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{
@@ -12,7 +12,7 @@ use ferrylog::{
 };
 use ferrylog_storage::plumbing::AppendOptions;
 use ferrylog_storage::simulation::{SimulatedDisk, step_background};
-use ferrylog_tests::{GROUP, Inbox, SMALL_SEGMENT, TOPIC, finish, unsynced};
+use ferrylog_tests::{GROUP, Hold, SMALL_SEGMENT, TOPIC, finish, unsynced};
 
 use crate::{assert_fails, labels, message, options, raised};
 
@@ -109,33 +109,5 @@ impl Rig {
         let progress = self.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
         finish(&progress, self.queue().first().0..self.queue().end().0);
         step_background(&self.store);
-    }
-}
-
-/// Stops one system call until this is dropped.
-pub struct Hold {
-    /// Whether the call came from another thread than the test's, which is never stopped.
-    reached: Inbox<bool>,
-    _release: mpsc::Sender<()>,
-}
-
-impl Hold {
-    /// The first call after this many more operations.
-    pub fn at(disk: &SimulatedDisk, step: u64) -> Self {
-        let (reached, (_release, released)) = (Inbox::default(), mpsc::channel());
-        let (report, test) = (reached.clone(), thread::current().id());
-        disk.interrupt_at(disk.operations() + step, move || {
-            let is_elsewhere = thread::current().id() != test;
-            report.put(is_elsewhere);
-            if is_elsewhere {
-                released.recv().unwrap_err();
-            }
-        });
-        Self { reached, _release }
-    }
-
-    #[track_caller]
-    pub fn await_call(&self) {
-        assert!(self.reached.take(), "the test's own thread called the disk");
     }
 }

@@ -5,11 +5,11 @@ use std::sync::{Arc, OnceLock};
 use ferrylog::testing::ManualClock;
 use ferrylog::{Error, WhenFull};
 use ferrylog_tests::staged::unreachable_peer;
-use ferrylog_tests::{Inbox, PATIENCE, SMALL_SEGMENT, TOPIC};
+use ferrylog_tests::{Hold, Inbox, PATIENCE, SMALL_SEGMENT, TOPIC};
 
 use crate::form::Form;
 use crate::remote::Remote;
-use crate::rig::{FILLER, Hold, Rig, capped};
+use crate::rig::{FILLER, Rig, capped};
 use crate::{
     TIMEOUT, assert_fails, assert_holds_nothing, await_stats, await_waiting, ended, is_unknown,
     labels, message, one_at_a_time, options, sized, synced,

@@ -8,7 +8,7 @@ use futures_channel::oneshot::Sender;
 
 use super::Pending;
 
-pub(in crate::producer) const ROOM: &str = "room in the producer's buffer";
+pub(super) const ROOM: &str = "room in the producer's buffer";
 /// About what a send takes besides its messages.
 pub(super) const SEND_BYTES: usize = 1 << 10;
 

@@ -11,6 +11,7 @@ mod lane;
 mod outlet;
 mod pending;
 mod routes;
+mod unseen;
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -24,11 +25,11 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 
 use super::routing::{Health, Table};
 use crate::{BrokerName, Error, ProducerOptions, ProducerStats, Result};
-pub(super) use buffer::ROOM;
-use buffer::{Buffer, Queued, SEND_BYTES};
+use buffer::{Buffer, Queued, ROOM, SEND_BYTES};
 pub(super) use outlet::{Outlet, Step};
 pub(super) use pending::{Callback, Outcome, Pending, Reply};
 pub(super) use routes::Fetched;
+use unseen::Unseen;
 
 /// What all the topics of a producer share.
 pub(super) struct Common {
@@ -46,6 +47,10 @@ impl Common {
         // Seeded by the system, since producers on different machines must differ.
         let id = RandomState::new().hash_one(());
         Self { options, is_sole, first_turn, id, calls: AtomicU64::new(0) }
+    }
+
+    pub fn no_room_in_time(&self) -> Error {
+        Error::TimedOut { what: ROOM, after: self.options.timeout }
     }
 }
 
@@ -84,6 +89,7 @@ pub(super) struct Transit {
     calling_from: Option<u64>,
     /// Those who wait for the sends below a number.
     idle_waiters: Vec<(u64, Sender<()>)>,
+    pub unseen: Unseen,
     alarm: Option<Duration>,
     is_abandoned: bool,
     effects: Effects,
@@ -100,26 +106,27 @@ impl Transit {
             callbacks: BTreeMap::new(),
             calling_from: None,
             idle_waiters: Vec::new(),
+            unseen: Unseen::default(),
             alarm: None,
             is_abandoned: false,
             effects: Effects::default(),
         }
     }
 
-    /// Takes a send in. If it has to wait for room, returns its number and what tells when it is
+    /// Takes a send in. Returns its number, and if it has to wait for room, what tells when it is
     /// let in.
     pub fn post(
         &mut self,
         topic: &str,
         send: Pending,
         now: Duration,
-    ) -> Result<Option<(u64, Receiver<()>)>> {
+    ) -> Result<(u64, Option<Receiver<()>>)> {
         let known = self.outlets.get_key_value(topic).map(|(topic, _)| topic.clone());
         let (topic, number) = (known.unwrap_or_else(|| topic.into()), self.next_number);
         self.next_number += 1;
         if self.buffer.try_take(send.bytes) {
             self.with_outlet(&topic, |outlet| outlet.add(number, send, now));
-            return Ok(None);
+            return Ok((number, None));
         }
         if !send.waits_for_room {
             self.effects.litter.push(Box::new(send));
@@ -128,12 +135,24 @@ impl Transit {
         self.with_outlet(&topic, |outlet| outlet.in_line += 1);
         let (let_in, turn) = oneshot::channel();
         self.buffer.line.insert(number, Queued { topic, send, let_in });
-        Ok(Some((number, turn)))
+        Ok((number, Some(turn)))
     }
 
-    /// Returns whether the send was still in line.
-    pub fn withdraw(&mut self, number: u64) -> bool {
-        self.buffer.line.remove(&number).map(|place| self.turn_away(place)).is_some()
+    /// Gives a number to a send that has failed at once.
+    pub fn refuse(&mut self, error: Error) -> u64 {
+        self.unseen.add_awaited(self.next_number, error);
+        self.next_number += 1;
+        self.next_number - 1
+    }
+
+    /// Says that nobody waits for a send any more, which withdraws it if it is still in line.
+    /// Returns its failure, if it has one by now.
+    pub fn forsake(&mut self, number: u64) -> Option<Error> {
+        let withdrawn = self.buffer.line.remove(&number).map(|place| self.turn_away(place));
+        let failure =
+            withdrawn.map(|()| Error::WouldWait { what: ROOM }).or(self.unseen.remove(number))?;
+        self.unseen.add_dropped(failure.clone());
+        Some(failure)
     }
 
     fn turn_away(&mut self, place: Queued) {
@@ -144,6 +163,7 @@ impl Transit {
     fn move_line(&mut self, now: Duration) {
         while let Some((number, place, has_room)) = self.buffer.next_out(now) {
             if !has_room {
+                self.unseen.add_awaited(number, self.common.no_room_in_time());
                 self.turn_away(place);
                 continue;
             }
@@ -208,6 +228,13 @@ impl Transit {
             match ended.reply {
                 Reply::Future(sender) => {
                     self.buffer.give_back(ended.bytes);
+                    match &ended.outcome {
+                        Ok(_) => {}
+                        Err(error) if sender.is_canceled() => {
+                            self.unseen.add_dropped(error.clone())
+                        }
+                        Err(error) => self.unseen.add_awaited(number, error.clone()),
+                    }
                     self.effects.replies.push((sender, ended.outcome));
                 }
                 // It keeps a part of its room, or slow callbacks could pile up without limit.

@@ -12,8 +12,9 @@ use ferrylog_storage::simulation::SimulatedDisk;
 use ferrylog_tests::staged::{Act, Staged, unreachable_peer};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all, unsynced};
 
-use crate::rig::{FILLER, Hold, Rig};
+use crate::rig::{FILLER, Rig};
 use crate::{message, options, sized, synced};
+use ferrylog_tests::Hold;
 
 /// Short, so that benches and routes run out too. A lookup has a share of it in real time.
 const TIMEOUT: Duration = Duration::from_secs(30);

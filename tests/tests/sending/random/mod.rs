@@ -66,6 +66,9 @@ fn run(seed: u64, runtime: &Handle) -> Vec<Sent> {
     cluster.heal();
     // The clock stands still, so no timeout can make up for a lost wake-up.
     let senders = play(senders, SENDS_IN_PEACE, false, |_| {});
+    // Some of the neglected sends may have failed.
+    let idle = cluster.producer.wait_idle(PATIENCE);
+    assert!(matches!(idle, Ok(()) | Err(ferrylog::Error::DroppedSends { .. })), "{idle:?}");
     assert_holds_nothing(&cluster.producer);
 
     let sends = Vec::from_iter(senders.into_iter().flat_map(|sender| sender.sent));
