@@ -3,7 +3,7 @@
 use std::task::Waker;
 
 /// Wakers that each fire once. Kept under the lock of what they watch, so no change is missed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Watchers(Vec<Waker>);
 
 impl Watchers {

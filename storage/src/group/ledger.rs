@@ -74,6 +74,7 @@ impl Ledger {
         log.context.disk.create_dirs(&dir)?;
         let log = Log::open(Home { tenant: Tenant::DeadLetters, ..log.home.clone() }, &dir)?;
         let index = StatusIndex::open(&log, &dir, &self.status.group)?;
+        index.inherit_watchers(&self.status);
         *letters = LetterLog::Open(index.clone());
         Ok(index)
     }

@@ -46,13 +46,17 @@ impl Progress {
     /// A [`Reader`](crate::Reader) that is idle should then [seek](crate::Reader::seek), or it
     /// keeps the room of the segment that it is in.
     pub fn watch_removals(&self, waker: &Waker) -> Vec<Loss> {
-        self.ledger.indexes().flat_map(|index| index.watch_removals(waker)).collect()
+        // In this order, since a log of letters that is begun in between inherits the watch.
+        let mut losses = self.ledger.status.watch_removals(waker);
+        let letters = self.ledger.letters_if_any();
+        losses.extend(letters.iter().flat_map(|letters| letters.watch_removals(waker)));
+        losses
     }
 
     /// Whether [`Self::watch_removals`] has lost messages to return, which its waker may not have
     /// heard of yet.
     pub fn has_unreported_losses(&self) -> bool {
-        self.ledger.status.has_unreported()
+        self.ledger.indexes().any(|index| index.has_unreported())
     }
 
     /// The messages that dropped ones had as their [`next`](Status::Waiting), in order. Each is

@@ -62,6 +62,12 @@ impl StatusIndex {
         mem::take(&mut self.state.lock().cut_links)
     }
 
+    /// Has those who watch `other` for removals watch this index too.
+    pub fn inherit_watchers(&self, other: &Self) {
+        let watchers = other.state.lock().removal_watchers.clone();
+        self.state.lock().removal_watchers = watchers;
+    }
+
     pub fn unwatch(&self, waker: &Waker) {
         self.state.lock().removal_watchers.remove(waker);
     }

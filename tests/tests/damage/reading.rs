@@ -130,6 +130,24 @@ fn a_damaged_dead_letter_is_a_loss_and_holds_its_key_no_longer() {
 }
 
 #[test]
+fn damage_to_a_first_dead_letter_is_reported_by_the_subscription_that_wrote_it() {
+    let fixture = Fixture::without_flusher();
+    fixture.send(["a:first", "a:second"]);
+    let watched = Watched::new(&fixture, subscription().max_attempts(1), |delivery| {
+        if delivery.body() == b"first" { Err("no".into()) } else { Ok(()) }
+    });
+    assert_eq!(watched.dispatcher.wait_drained(PATIENCE).unwrap().held, 1);
+    files::edit(&files::segments(&fixture.path().join("topics/orders/groups"))[0], |bytes| {
+        let at = bytes.windows(5).position(|window| window == b"first").unwrap();
+        bytes[at] ^= 1;
+    });
+    assert_eq!(fixture.topic.group(GROUP).unwrap().redrive(|_| true).unwrap(), 0);
+    assert_eq!(watched.dispatcher.wait_drained(PATIENCE).unwrap().held, 0);
+    assert_eq!(watched.calls.drain(), ["first#1", "second#1"]);
+    assert_eq!(watched.losses.take().cause, LossCause::DamagedDeadLetters);
+}
+
+#[test]
 fn the_report_gives_the_last_surviving_offset_after_an_unclean_end() {
     let fixture = Fixture::without_flusher();
     assert!(fixture.store.recovery().was_closed);
