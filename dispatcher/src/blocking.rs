@@ -1,4 +1,4 @@
-//! Every wait is written once, as a future. This gives the forms that block.
+//! Each wait is written once. These make a form that blocks of a future, and the other way round.
 
 use std::pin::pin;
 use std::sync::Arc;
@@ -6,6 +6,9 @@ use std::task::{Context, Poll, Wake, Waker};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use futures_channel::oneshot;
+
+use crate::{Error, Result, pool};
 
 struct Signal(Sender<()>);
 
@@ -25,4 +28,15 @@ pub(crate) fn block_on<T>(future: impl Future<Output = T>, timeout: Duration) ->
         }
         woken.recv_timeout(timeout.checked_sub(started.elapsed())?).ok()?;
     }
+}
+
+/// Runs `work` on a thread of its own, where it goes on even if the future is dropped. What it has
+/// captured is let go of before the answer, so that the caller can then close the store.
+pub(crate) async fn off_thread<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let (reply, answer) = oneshot::channel();
+    pool::spawn(name, move || drop(reply.send(work())))?;
+    answer.await.unwrap_or(Err(Error::Closed { what: "dispatcher" }))
 }

@@ -5,13 +5,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
 use parking_lot::Mutex;
 
 use crate::alarms::Alarms;
-use crate::blocking::block_on;
+use crate::blocking::{block_on, off_thread};
 use crate::consumer::{Commons, Consumer, Front, drive, wait_for_all, wait_for_all_async};
-use crate::pool::{self, Pool};
+use crate::gate::Gate;
+use crate::pool::Pool;
 use crate::scheduler::Patience;
 use crate::{
     Batch, Batching, Delivery, Error, Failure, Idle, Receiver, Result, RunningCall, Store,
@@ -23,12 +23,14 @@ const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
 /// Pushes a store's messages to handlers, on a pool of threads.
 ///
 /// Keep it for as long as it is to deliver. Dropping its last clone stops new deliveries, without
-/// waiting for those that are running. The [crate's page](crate) has an example.
+/// waiting for those that are running. If the program then ends, that counts as no crash of theirs.
+/// The [crate's page](crate) has an example.
 #[derive(Clone)]
 pub struct Dispatcher(Arc<Shared>);
 
 struct Shared {
     store: Store,
+    gate: Arc<Gate>,
     registry: Mutex<Registry>,
 }
 
@@ -52,7 +54,11 @@ pub struct Shutdown {
 impl Dispatcher {
     /// A dispatcher for `store`, with no subscriptions yet.
     pub fn new(store: &Store) -> Self {
-        Self(Arc::new(Shared { store: store.clone(), registry: Mutex::default() }))
+        Self(Arc::new(Shared {
+            store: store.clone(),
+            gate: Arc::default(),
+            registry: Mutex::default(),
+        }))
     }
 
     /// Starts calling `handler` for each message that the group has not finished. A topic that does
@@ -167,7 +173,7 @@ impl Dispatcher {
             None => Arc::new(Commons {
                 pool: Pool::start()?,
                 alarms: Alarms::start(self.0.store.clock())?,
-                gate: Arc::default(),
+                gate: self.0.gate.clone(),
             }),
         };
         registry.commons = Some(commons.clone());
@@ -199,12 +205,17 @@ impl Dispatcher {
 
     /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
     pub async fn wait_idle_async(&self) -> Result<Idle> {
-        wait_for_all_async(&self.running()?, Patience::Idle).await
+        self.wait_async(Patience::Idle).await
     }
 
     /// As [`Self::wait_drained`], on any async runtime, for as long as it takes.
     pub async fn wait_drained_async(&self) -> Result<Idle> {
-        wait_for_all_async(&self.running()?, Patience::Drained).await
+        self.wait_async(Patience::Drained).await
+    }
+
+    async fn wait_async(&self, patience: Patience) -> Result<Idle> {
+        let dispatcher = self.clone();
+        wait_for_all_async(move || dispatcher.running(), patience).await
     }
 
     fn running(&self) -> Result<Vec<Arc<Consumer>>> {
@@ -245,15 +256,9 @@ impl Dispatcher {
     /// would keep them from being polled. Once it has been polled, it carries on even if it is
     /// dropped.
     pub async fn shutdown_async(&self, timeout: Duration) -> Result<Shutdown> {
-        let ((reply, answer), dispatcher) = (oneshot::channel(), self.clone());
-        self.0.stop();
-        pool::spawn("ferrylog-shutdown", move || {
-            let shut_down = dispatcher.shutdown(timeout);
-            // First, so that a caller who has the answer can drop the last handle on the store.
-            drop(dispatcher);
-            let _ = reply.send(shut_down);
-        })?;
-        answer.await.unwrap_or(Err(SHUT_DOWN))
+        self.0.gate.close();
+        let dispatcher = self.clone();
+        off_thread("ferrylog-shutdown", move || dispatcher.shutdown(timeout)).await
     }
 }
 
@@ -270,7 +275,7 @@ impl Shared {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.stop();
+        self.stop().iter().for_each(|consumer| consumer.excuse_calls());
     }
 }
 

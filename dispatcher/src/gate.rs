@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 
 #[derive(Default)]
 pub(crate) struct Gate {
-    /// Whether `queue` has any. Whoever misses a change starts one more call, which is waited for.
+    /// Whether `queue` has any, or it is closed. Whoever misses a change starts one more call, which
+    /// is waited for.
     is_wanted: AtomicBool,
     state: Mutex<State>,
 }
@@ -26,12 +27,20 @@ struct State {
     queue: VecDeque<u64>,
     last_number: u64,
     refused: Vec<Waker>,
+    is_closed: bool,
 }
 
 impl Gate {
     #[inline]
     pub fn is_wanted(&self) -> bool {
         self.is_wanted.load(Ordering::Relaxed)
+    }
+
+    /// Admits no more calls. Unlike stopping the subscriptions, this never waits.
+    pub fn close(&self) {
+        let mut state = self.state.lock();
+        state.is_closed = true;
+        self.is_wanted.store(true, Ordering::Relaxed);
     }
 }
 
@@ -94,9 +103,10 @@ impl Pass {
             state.queue.retain(|&other| other != number);
             has_opened = true;
         }
-        self.gate.is_wanted.store(!state.queue.is_empty(), Ordering::Relaxed);
+        self.gate.is_wanted.store(!state.queue.is_empty() || state.is_closed, Ordering::Relaxed);
         let woken = if has_opened { mem::take(&mut state.refused) } else { Vec::new() };
         let is_admitted = match want {
+            _ if state.is_closed => false,
             Want::Nothing => false,
             Want::Share => state.queue.is_empty(),
             Want::Alone => {

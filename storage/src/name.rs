@@ -72,7 +72,7 @@ pub(crate) fn names_in(disk: &dyn Disk, parent: &Path) -> Result<Vec<String>> {
 }
 
 /// The name that a directory stands for, or `None` if it is not one of ours.
-fn from_dir_name(dir: &str) -> Option<String> {
+pub(crate) fn from_dir_name(dir: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = dir.chars();
     while let Some(character) = characters.next() {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use ferrylog_storage::GroupClaim;
 
 use super::feed::Feed;
-use super::{Commons, Front};
+use super::{Commons, Consumer, Front};
 use crate::alarms::Alarm;
 use crate::delivery::Control;
 use crate::gate::{Pass, Want};
@@ -25,7 +25,6 @@ pub(super) struct Active {
     pub front: Front,
     pub store: Store,
     is_paused: bool,
-    start: Position,
     /// By the slot of each call's token.
     controls: Vec<Arc<Control>>,
     pass: Pass,
@@ -33,6 +32,7 @@ pub(super) struct Active {
     claim: GroupClaim,
     commons: Arc<Commons>,
     waker: Waker,
+    on_close: Waker,
     alarm: Option<Alarm>,
     has_warned_of_limit: bool,
 }
@@ -43,13 +43,17 @@ impl Active {
         commons: Arc<Commons>,
         subscription: Subscription,
         front: Front,
-        waker: Waker,
+        consumer: &Arc<Consumer>,
     ) -> Result<Self> {
         let claim = store.claim_group(&subscription.topic, &subscription.group)?;
-        store.watch_close(&waker)?;
+        // Or a later run would start the group after what was sent in between.
+        if subscription.start != Position::Earliest {
+            store.await_topic(&subscription.topic, &subscription.group)?;
+        }
+        let (waker, on_close) = (consumer.waker.clone(), consumer.on_close());
+        store.watch_close(&on_close)?;
         Ok(Self {
             scheduler: None,
-            start: subscription.start,
             subscription,
             front,
             store: store.clone(),
@@ -60,6 +64,7 @@ impl Active {
             claim,
             commons,
             waker,
+            on_close,
             alarm: None,
             has_warned_of_limit: false,
         })
@@ -68,17 +73,11 @@ impl Active {
     /// Opens the group if its topic exists by now. If not, the subscription is woken when it may.
     pub fn attach(&mut self) -> Result<()> {
         self.store.check_open()?;
-        if self.scheduler.is_some() {
+        if self.scheduler.is_some() || self.store.watch_topic(&self.subscription.topic, &self.waker)
+        {
             return Ok(());
         }
-        if self.store.watch_topic(&self.subscription.topic, &self.waker) {
-            // All that the topic will get is sent after the subscription began.
-            if self.start == Position::Latest {
-                self.start = Position::Earliest;
-            }
-            return Ok(());
-        }
-        let queues = self.claim.open_at(self.start)?;
+        let queues = self.claim.open_at(self.subscription.start)?;
         let feed = Feed::new(&queues, &self.subscription, self.waker.clone())?;
         let (policy, batching) = (self.subscription.policy.clone(), self.front.batching());
         let mut scheduler =
@@ -240,5 +239,6 @@ impl Drop for Active {
     fn drop(&mut self) {
         self.cancel_alarm();
         self.store.unwatch(&self.waker);
+        self.store.unwatch(&self.on_close);
     }
 }

@@ -1,6 +1,7 @@
 //! How a subscription stops, and then ends once its last call has returned.
 
-use std::mem;
+use std::sync::{Arc, Weak};
+use std::task::{Wake, Waker};
 
 use futures_channel::oneshot;
 
@@ -8,6 +9,7 @@ use super::lock::Locked;
 use super::{Active, Consumer, State};
 use crate::delivery::Scope;
 use crate::panics::caught;
+use crate::scheduler::Scheduler;
 use crate::{Error, Offset, QueueId, Result};
 
 pub(super) const UNSUBSCRIBED: Error = Error::Closed { what: "subscription" };
@@ -33,7 +35,33 @@ pub(super) enum Stop {
     Failed(Error),
 }
 
+struct OnClose(Weak<Consumer>);
+
+impl Wake for OnClose {
+    fn wake(self: Arc<Self>) {
+        let Some(consumer) = self.0.upgrade() else { return };
+        let mut state = consumer.lock();
+        consumer.tell(&mut state, Scheduler::unmark_running);
+        if state.stop.is_none() {
+            state.fail(&consumer.scope, Error::Closed { what: "store" });
+        }
+        // A worker ends it, since the handler's destructor may use the store.
+        consumer.waker.wake_by_ref();
+    }
+}
+
 impl Consumer {
+    /// What the store is to wake as it closes.
+    pub(super) fn on_close(self: &Arc<Self>) -> Waker {
+        Arc::new(OnClose(Arc::downgrade(self))).into()
+    }
+
+    /// Says that the program may end before the running calls do, which is no crash.
+    pub fn excuse_calls(&self) {
+        // A store that has closed has done this already.
+        let _ = self.lock().scheduler().map(Scheduler::unmark_running);
+    }
+
     /// Starts no more calls.
     pub fn stop(&self) {
         let mut state = self.lock();
@@ -49,16 +77,14 @@ impl Consumer {
 
     /// Whether it is known to have ended, with no error left to report.
     pub fn is_over(&self) -> bool {
-        self.state.try_lock().is_some_and(|state| state.has_ended && state.result().is_ok())
+        self.mailbox.has_ended()
+            && self.state.try_lock().is_some_and(|state| state.result().is_ok())
     }
 
     /// Completes once the subscription has ended.
     pub fn ended(&self) -> impl Future<Output = ()> + use<> {
-        let ((watcher, dropped), mut state) = (oneshot::channel(), self.lock());
-        if !state.has_ended {
-            state.end_watchers.retain(|watcher| !watcher.is_canceled());
-            state.end_watchers.push(watcher);
-        }
+        let (watcher, dropped) = oneshot::channel();
+        self.mailbox.watch_end(watcher);
         async { dropped.await.unwrap_or_default() }
     }
 
@@ -70,6 +96,7 @@ impl Consumer {
     /// Cancels the calls that are still running, and lists them.
     pub fn abandon(&self) -> Vec<RunningCall> {
         let mut state = self.lock();
+        self.read_notes(&mut state);
         self.tell(&mut state, |scheduler| scheduler.abandon(None));
         let Scope { topic, group, .. } = &*self.scope;
         let places = state.scheduler().into_iter().flat_map(|scheduler| scheduler.leased());
@@ -86,6 +113,11 @@ impl Consumer {
     }
 
     pub(super) fn end_if_stopped(&self, mut state: Locked<'_>) {
+        if state.stop.is_some() {
+            self.give_back(&mut state, self.mailbox.recall(|_| true));
+            self.read_notes(&mut state);
+            self.after_change(&mut state);
+        }
         let is_over = state.stop.is_some()
             && state.workers + state.chores_running == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
@@ -100,9 +132,8 @@ impl Consumer {
         // Unlocked, since the handler may own anything, even this subscription's dispatcher.
         let _ = state.unlocked(|| caught(|| drop(active)));
         tracing::info!(topic = self.scope.topic, group = self.scope.group, "unsubscribed");
-        state.has_ended = true;
         state.answer_waiters_if_stopped();
-        let watchers = mem::take(&mut state.end_watchers);
+        let watchers = self.mailbox.end();
         state.afterwards.push(|| drop(watchers));
     }
 }
@@ -115,7 +146,8 @@ impl State {
         }
         self.scheduler().into_iter().for_each(|scheduler| scheduler.stop());
         self.answer_waiters_if_stopped();
-        self.wake_all_takers();
+        let takers = self.mailbox.close(self.result().err().unwrap_or(UNSUBSCRIBED));
+        self.afterwards.push(|| takers.into_iter().for_each(Waker::wake));
     }
 
     #[cold]

@@ -9,6 +9,7 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::Consumer;
+use super::mailbox::Wish;
 use super::pull::{Responder, Taker};
 use super::receiver::Subscribed;
 use crate::delivery::Control;
@@ -34,11 +35,23 @@ where
         let _subscribed = subscribed;
         let mut taker = Taker::new(&consumer);
         poll_fn(|context| {
-            let has_stopped = take_calls(&mut taker, context, |delivery, answer| {
-                calls.push(run(delivery.control.clone(), caught(|| handler(delivery)), answer));
-            });
-            if (0..MAX_AT_ONCE).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(()))) {
+            let taken = taker.poll(Wish { calls: MAX_AT_ONCE, bytes: usize::MAX }, context);
+            let has_stopped = matches!(taken, Poll::Ready(Err(_)));
+            let mut may_go_on = false;
+            if let Poll::Ready(Ok(deliveries)) = taken {
+                may_go_on = true;
+                calls.extend(deliveries.into_iter().map(|delivery| {
+                    let answer = Responder::new(&consumer, &delivery);
+                    run(delivery.control.clone(), caught(|| handler(delivery)), answer)
+                }));
+            }
+            may_go_on |=
+                (0..MAX_AT_ONCE).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(())));
+            if may_go_on {
                 context.waker().wake_by_ref();
+            }
+            if consumer.mailbox.has_notes() {
+                consumer.waker.wake_by_ref();
             }
             if has_stopped && calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
         })
@@ -46,23 +59,6 @@ where
         consumer.ended().await;
         consumer.result()
     }
-}
-
-/// Returns whether the subscription has stopped.
-fn take_calls(
-    taker: &mut Taker<'_>,
-    context: &Context<'_>,
-    mut start: impl FnMut(Delivery, Responder),
-) -> bool {
-    for _ in 0..MAX_AT_ONCE {
-        match taker.poll(context) {
-            Poll::Ready(Ok((delivery, answer))) => start(delivery, answer),
-            Poll::Ready(Err(_)) => return true,
-            Poll::Pending => return false,
-        }
-    }
-    context.waker().wake_by_ref();
-    false
 }
 
 /// The call is dropped before it is answered for, so that the next of its key cannot overlap it.
@@ -83,7 +79,5 @@ async fn run(
         let outcome = poll_fn(poll).await;
         outcome.and(caught(|| call.set(None)))
     };
-    let outcome = outcome.await;
-    // An error has stopped the subscription, and is returned at its end.
-    let _ = answer.give(outcome);
+    answer.post(outcome.await);
 }

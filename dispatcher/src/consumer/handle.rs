@@ -1,6 +1,7 @@
 //! Control of one running subscription.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, slice};
 
@@ -51,12 +52,17 @@ impl SubscriptionHandle {
 
     /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
     pub async fn wait_idle_async(&self) -> Result<Idle> {
-        wait_for_all_async(slice::from_ref(&self.0), Patience::Idle).await
+        self.wait_async(Patience::Idle).await
     }
 
     /// As [`Self::wait_drained`], on any async runtime, for as long as it takes.
     pub async fn wait_drained_async(&self) -> Result<Idle> {
-        wait_for_all_async(slice::from_ref(&self.0), Patience::Drained).await
+        self.wait_async(Patience::Drained).await
+    }
+
+    async fn wait_async(&self, patience: Patience) -> Result<Idle> {
+        let consumer = self.0.clone();
+        wait_for_all_async(|| Ok(vec![consumer]), patience).await
     }
 
     /// Changes settings while it runs: `handle.reconfigure(|settings| settings.workers(8))`. Calls
@@ -77,6 +83,7 @@ impl SubscriptionHandle {
                 .for_each(|scheduler| scheduler.set_policy(new.policy.clone()));
             active.subscription = new.clone();
         })?;
+        self.0.has_chosen_timeout.store(new.has_chosen_timeout, Ordering::Relaxed);
         tracing::info!(topic = new.topic, group = new.group, settings = ?new.policy, "reconfigured");
         Ok(())
     }

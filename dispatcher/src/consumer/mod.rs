@@ -2,8 +2,8 @@
 //!
 //! Whatever may give it work (an append, an alarm, a worker that sees more than it can take) wakes
 //! it, which sends it to the pool. A worker then does its chores, and takes one call after another
-//! until none is left. Where the program takes the calls itself, the worker only gets the next one
-//! ready. Nobody ever holds a message that they are not running, so a slow call keeps nothing
+//! until none is left. Where the program takes the calls itself, the worker starts them for those
+//! who wait. Nobody ever holds a message that they are not running, so a slow call keeps nothing
 //! waiting.
 
 mod active;
@@ -13,6 +13,7 @@ mod feed;
 mod futures;
 mod handle;
 mod lock;
+mod mailbox;
 mod pull;
 mod receiver;
 mod standby;
@@ -26,15 +27,14 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
-use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use crate::alarms::Alarms;
+use crate::alarms::{Alarms, FOREVER};
 use crate::delivery::Scope;
 use crate::gate::Gate;
 use crate::pool::Pool;
 use crate::scheduler::{Scheduler, Token};
-use crate::{Batch, Batching, Delivery, Failure, Result, Store, Subscription};
+use crate::{Batch, Batching, Clock, Delivery, Failure, Result, Store, Subscription};
 use active::Active;
 pub use ending::RunningCall;
 use ending::Stop;
@@ -42,7 +42,7 @@ use feed::Feed;
 pub(crate) use futures::drive;
 pub use handle::SubscriptionHandle;
 use lock::Afterwards;
-use pull::Takers;
+use mailbox::{Mailbox, Note};
 pub use receiver::{Lease, Receiver};
 use standby::Starts;
 pub use stats::{RecentFailure, SubscriptionStats};
@@ -82,6 +82,11 @@ pub(crate) struct Consumer {
     /// It is in the pool's channel, and no worker has picked it up yet.
     is_woken: AtomicBool,
     state: Mutex<State>,
+    mailbox: Arc<Mailbox>,
+    clock: Arc<dyn Clock>,
+    /// Whether its calls run in a task, which must not wait for `state`.
+    is_async: bool,
+    has_chosen_timeout: AtomicBool,
     starts: Starts,
     /// Held from reading the settings to replacing them.
     reconfiguring: Mutex<()>,
@@ -98,14 +103,10 @@ struct State {
     chores_running: usize,
     /// A worker is reading past messages, and has only let go of the lock for a moment.
     is_searching: bool,
-    takers: Takers,
+    mailbox: Arc<Mailbox>,
     waiters: Vec<Waiter>,
     stop: Option<Stop>,
     is_unsubscribed: bool,
-    /// All that `active` held has been let go of.
-    has_ended: bool,
-    /// Dropped at the end.
-    end_watchers: Vec<oneshot::Sender<()>>,
     afterwards: Afterwards,
 }
 
@@ -134,19 +135,24 @@ impl Consumer {
         front: Front,
     ) -> Result<Arc<Self>> {
         let (topic, group) = (subscription.topic.clone(), subscription.group.clone());
+        let mailbox = Arc::<Mailbox>::default();
         let consumer = Arc::new_cyclic(|this| Self {
             scope: Arc::new(Scope { topic, group, consumer: Some(this.clone()) }),
             waker: Arc::new(WakeConsumer(this.clone())).into(),
             commons: Arc::downgrade(&commons),
             is_woken: AtomicBool::new(false),
-            state: Mutex::default(),
+            state: Mutex::new(State { mailbox: mailbox.clone(), ..State::default() }),
+            mailbox,
+            clock: store.clock(),
+            is_async: matches!(front, Front::Async),
+            has_chosen_timeout: subscription.has_chosen_timeout.into(),
             starts: Starts::default(),
             reconfiguring: Mutex::default(),
             recent_failures: Mutex::default(),
         });
         // Here rather than on a worker, so that a group that cannot be opened is the caller's
         // error.
-        let mut active = Active::new(store, commons, subscription, front, consumer.waker.clone())?;
+        let mut active = Active::new(store, commons, subscription, front, &consumer)?;
         active.attach()?;
         consumer.lock().active = Some(active);
         consumer.waker.wake_by_ref();
@@ -154,8 +160,16 @@ impl Consumer {
         Ok(consumer)
     }
 
+    /// Returns a time until which the call may go on, unless it is known to have ended.
     pub fn extend(&self, token: Token, time: Duration) -> Option<Instant> {
-        self.lock().scheduler()?.extend(token, time)
+        let until = self.clock.monotonic() + time.min(FOREVER);
+        if !self.is_async {
+            return self.lock().scheduler()?.extend(token, until);
+        }
+        // A worker reads it before it looks for timeouts.
+        self.mailbox.post(Note::Extend(token, until));
+        self.waker.wake_by_ref();
+        Some(until)
     }
 
     /// Runs a step of the subscription, unless it has ended. An error from storage stops it.
@@ -187,6 +201,9 @@ impl Consumer {
         let Some(active) = &mut state.active else { return };
         let now = active.store.clock().monotonic();
         active.forget_alarm_if_rung(now);
+        // A taker that was too slow to collect a call costs its message nothing.
+        self.give_back(state, self.mailbox.recall(|call| call.deadline <= now));
+        self.read_notes(state);
         if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
             self.signal_cancelled(state);
         }

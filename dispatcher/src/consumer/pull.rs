@@ -1,52 +1,21 @@
 //! Calls that the program takes for itself, on its own threads or tasks.
 //!
-//! A lease starts only when a taker is there to have it, so giving up a wait loses nothing.
+//! A call starts only when a taker is there to have it. If that leaves without collecting it, the
+//! call is given back at no cost, so giving up a wait loses nothing.
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use super::lock::Locked;
+use super::mailbox::{Note, Wish};
 use super::{Consumer, State};
 use crate::delivery::Control;
 use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
 use crate::{Delivery, Error, Failure, Next, Offset, Result};
 
-/// Those who wait for a call, oldest first. One that has been woken has no waker.
-#[derive(Default)]
-pub(super) struct Takers {
-    waiting: BTreeMap<u64, Option<Waker>>,
-    last_number: u64,
-}
-
-impl Takers {
-    pub fn has_any(&self) -> bool {
-        !self.waiting.is_empty()
-    }
-}
-
-impl State {
-    /// Whoever takes the call, or stops waiting, wakes the next.
-    pub(super) fn wake_a_taker(&mut self) {
-        if let Some(waker) = self.takers.waiting.values_mut().find_map(Option::take) {
-            self.afterwards.push(|| waker.wake());
-        }
-    }
-
-    pub(super) fn wake_all_takers(&mut self) {
-        for waker in self.takers.waiting.values_mut().filter_map(Option::take) {
-            self.afterwards.push(|| waker.wake());
-        }
-    }
-
-    fn discard(&mut self, waker: Option<Option<Waker>>) {
-        waker.into_iter().flatten().for_each(|waker| self.afterwards.push(|| drop(waker)));
-    }
-}
-
-/// A wait for calls.
+/// A wait for calls. It uses only the mailbox.
 pub(super) struct Taker<'a> {
     consumer: &'a Arc<Consumer>,
     number: Option<u64>,
@@ -58,41 +27,22 @@ impl<'a> Taker<'a> {
     }
 
     /// An error means that the subscription has stopped.
-    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<(Delivery, Responder)>> {
-        let (consumer, mut state) = (self.consumer, self.consumer.lock());
-        let taken = consumer
-            .gather_here(&mut state, true)
-            .then(|| consumer.start_here(&mut state))
-            .flatten();
-        let polled = match taken {
-            Some(taken) => Poll::Ready(Ok(taken)),
-            None => state.running().err().map_or(Poll::Pending, |error| Poll::Ready(Err(error))),
-        };
-        if polled.is_pending() {
-            let Takers { waiting, last_number } = &mut state.takers;
-            *last_number += 1;
-            let old = waiting
-                .insert(*self.number.get_or_insert(*last_number), Some(context.waker().clone()));
-            state.discard(old);
-            consumer.after_change(&mut state);
-            consumer.end_if_stopped(state);
-        } else {
-            self.leave(state);
+    pub fn poll(&mut self, wish: Wish, context: &Context<'_>) -> Poll<Result<Vec<Delivery>>> {
+        let (polled, is_new) =
+            self.consumer.mailbox.collect(&mut self.number, wish, context.waker());
+        if is_new {
+            self.consumer.waker.wake_by_ref();
         }
         polled
-    }
-
-    fn leave(&mut self, mut state: Locked<'_>) {
-        let old = self.number.take().and_then(|number| state.takers.waiting.remove(&number));
-        state.discard(old);
-        self.consumer.pass_on(state);
     }
 }
 
 impl Drop for Taker<'_> {
     fn drop(&mut self) {
-        if self.number.is_some() {
-            self.leave(self.consumer.lock());
+        if let Some(number) = self.number {
+            self.consumer.mailbox.leave(number);
+            // It may have left calls, or a suspect's place at the gate.
+            self.consumer.waker.wake_by_ref();
         }
     }
 }
@@ -104,25 +54,30 @@ pub(super) struct Responder {
 }
 
 impl Responder {
-    /// Any dead letter, sync or hook that follows is left to a worker.
-    pub fn give(self, outcome: Result<(), Failure>) -> Result<()> {
-        self.give_then(outcome, |_, _, _| {})
+    pub fn new(consumer: &Arc<Consumer>, delivery: &Delivery) -> Self {
+        Self { consumer: consumer.clone(), token: Some(delivery.token) }
     }
 
-    /// Those are done here, so that the answer has taken effect on return.
-    pub fn give_and_file(self, outcome: Result<(), Failure>) -> Result<Option<Next>> {
-        let mut next = None;
-        self.give_then(outcome, |consumer, state, token| {
-            let Some(chore) = state.scheduler().and_then(|scheduler| scheduler.chore_of(token))
-            else {
-                return;
-            };
-            if let Chore::File(setback) = &chore {
-                next = Some(setback.next);
-            }
-            consumer.do_chosen_chore(state, |_| Some(chore));
-        })?;
-        Ok(next)
+    /// Leaves the answer for a worker, which the caller is to wake.
+    pub fn post(mut self, outcome: Result<(), Failure>) {
+        if let Some(token) = self.token.take() {
+            self.consumer.mailbox.post(Note::Answer(token, outcome));
+        }
+    }
+
+    /// Any dead letter, sync or hook is done here, so that the answer has taken effect on return.
+    pub fn give(mut self, outcome: Result<(), Failure>) -> Result<Option<Next>> {
+        let (consumer, mut state) = (&self.consumer, self.consumer.lock());
+        let token = self.token.take().ok_or(Error::LeaseExpired)?;
+        let answered = consumer.answer(&mut state, token, outcome).and_then(|()| {
+            let chore = state.scheduler().and_then(|scheduler| scheduler.chore_of(token));
+            let next =
+                if let Some(Chore::File(setback)) = &chore { Some(setback.next) } else { None };
+            consumer.do_chosen_chore(&mut state, |_| chore);
+            state.result().map(|()| next)
+        });
+        consumer.pass_on(state);
+        answered
     }
 
     /// Returns the new deadline, unless the call has ended.
@@ -132,21 +87,6 @@ impl Responder {
         self.consumer.after_change(&mut state);
         deadline
     }
-
-    fn give_then(
-        mut self,
-        outcome: Result<(), Failure>,
-        then: impl FnOnce(&Consumer, &mut Locked<'_>, Token),
-    ) -> Result<()> {
-        let (consumer, mut state) = (&self.consumer, self.consumer.lock());
-        let token = self.token.take().ok_or(Error::LeaseExpired)?;
-        let answered = consumer.answer(&mut state, token, outcome).and_then(|()| {
-            then(consumer, &mut state, token);
-            state.result()
-        });
-        consumer.pass_on(state);
-        answered
-    }
 }
 
 impl Drop for Responder {
@@ -155,42 +95,67 @@ impl Drop for Responder {
         let mut state = self.consumer.lock();
         // The program is on its way out, which is not the message's fault.
         if state.stop.is_some() {
-            self.consumer.tell(&mut state, |scheduler| scheduler.abandon(Some(token)));
+            self.consumer.tell(&mut state, |scheduler| scheduler.give_back(token));
+        } else {
+            let _ = self.consumer.answer(&mut state, token, Err("the lease was dropped".into()));
         }
-        let _ = self.consumer.answer(&mut state, token, Err("the lease was dropped".into()));
         self.consumer.pass_on(state);
     }
 }
 
 impl Consumer {
     /// Gets a call ready on this thread, reading as far as the messages that are there now.
-    pub(super) fn search_here(&self) {
-        let mut state = self.lock();
-        self.catch_up(&mut state);
-        self.tell(&mut state, Scheduler::follow_changes);
+    /// Returns whether it may start.
+    pub(super) fn search_here(&self, state: &mut Locked<'_>) -> bool {
+        self.catch_up(state);
         let mut ends: Option<Vec<Offset>> = None;
-        while self.step(&mut state, |active| active.gather(true, LONG_SEARCH))
-            == Some(Gathered::Yield)
-            && let Some(feed) = state.scheduler().map(|scheduler| scheduler.backlog())
-            && !feed.has_read_past(ends.get_or_insert_with(|| feed.ends()))
-        {
-            self.pause_search(&mut state);
+        loop {
+            self.tell(state, Scheduler::follow_changes);
+            match self.step(state, |active| active.gather(true, LONG_SEARCH)) {
+                Some(Gathered::Yield) => {}
+                gathered => return matches!(gathered, Some(Gathered::Call { .. })),
+            }
+            let feed = state.scheduler().map(|scheduler| scheduler.backlog());
+            if feed.is_none_or(|feed| feed.has_read_past(ends.get_or_insert_with(|| feed.ends()))) {
+                return false;
+            }
+            self.pause_search(state);
         }
     }
 
-    pub(super) fn take_retry(self: &Arc<Self>) -> Result<Option<(Delivery, Responder)>> {
+    /// Starts a call on this thread, if there is one.
+    pub(super) fn take_here(&self) -> Result<Option<Delivery>> {
         let mut state = self.lock();
-        state.running()?;
+        let taken = self.search_here(&mut state).then(|| self.start_one(&mut state)).flatten();
+        self.conclude_take(state, taken)
+    }
+
+    /// The same, but only for a message that has failed before.
+    pub(super) fn take_retry(&self) -> Result<Option<Delivery>> {
+        let mut state = self.lock();
+        self.search_here(&mut state);
         state.scheduler().into_iter().for_each(Scheduler::prefer_retry);
         let is_ready = self.gather_here(&mut state, true)
             && state.scheduler().is_some_and(|scheduler| scheduler.is_next_a_retry());
-        let taken = is_ready.then(|| self.start_here(&mut state)).flatten();
+        let taken = is_ready.then(|| self.start_one(&mut state)).flatten();
+        self.conclude_take(state, taken)
+    }
+
+    fn conclude_take(
+        &self,
+        mut state: Locked<'_>,
+        taken: Option<Delivery>,
+    ) -> Result<Option<Delivery>> {
+        let stopped = state.running().err().filter(|_| taken.is_none());
         self.pass_on(state);
-        Ok(taken)
+        stopped.map_or(Ok(taken), Err)
     }
 
     /// Returns whether a call may start. A long search is left to a worker.
     fn gather_here(&self, state: &mut State, has_taker: bool) -> bool {
+        if state.result().is_ok() {
+            self.tell(state, Scheduler::follow_changes);
+        }
         let gathered = self.step(state, |active| active.gather(has_taker, SHORT_SEARCH));
         if gathered == Some(Gathered::Yield) && !state.is_searching {
             self.waker.wake_by_ref();
@@ -198,12 +163,55 @@ impl Consumer {
         matches!(gathered, Some(Gathered::Call { .. }))
     }
 
-    fn start_here(self: &Arc<Self>, state: &mut State) -> Option<(Delivery, Responder)> {
+    fn start_one(&self, state: &mut State) -> Option<Delivery> {
         let (control, mut offers) = (Control::new(&self.scope), Vec::new());
         let (token, deadline) =
             self.step(state, |active| active.start(&control, &mut offers))??;
-        let delivery = Delivery { offer: offers.pop()?, deadline, token, control };
-        Some((delivery, Responder { consumer: self.clone(), token: Some(token) }))
+        Some(Delivery { offer: offers.pop()?, deadline, token, control })
+    }
+
+    /// Starts the call that is ready, and any others that the next taker wants and can have at once.
+    pub(super) fn serve_a_taker(&self, state: &mut State) {
+        let Some((number, wish)) = self.mailbox.next_taker() else { return };
+        let (mut calls, mut bytes) = (Vec::new(), 0);
+        while let Some(call) = self.start_one(state) {
+            bytes += call.content_bytes();
+            calls.push(call);
+            if calls.len() >= wish.calls || bytes >= wish.bytes || !self.gather_here(state, true) {
+                break;
+            }
+        }
+        // An error has stopped the subscription, and the taker has been told.
+        if calls.is_empty() {
+            return;
+        }
+        match self.mailbox.deliver(number, calls) {
+            Ok(waker) => state.afterwards.push(|| waker.wake()),
+            Err(calls) => self.give_back(state, calls),
+        }
+    }
+
+    pub(super) fn give_back(&self, state: &mut State, calls: Vec<Delivery>) {
+        // The last that is given back is the next to go.
+        for call in calls.iter().rev() {
+            self.tell(state, |scheduler| scheduler.give_back(call.token));
+        }
+    }
+
+    #[inline]
+    pub(super) fn read_notes(&self, state: &mut State) {
+        if self.mailbox.has_notes() {
+            self.mailbox.take_notes().into_iter().for_each(|note| self.follow_note(state, note));
+        }
+    }
+
+    fn follow_note(&self, state: &mut State, note: Note) {
+        match note {
+            // An error has stopped the subscription, and is returned at its end.
+            Note::Answer(token, outcome) => drop(self.answer(state, token, outcome)),
+            Note::Extend(token, until) => _ = self.tell(state, |it| Ok(it.extend(token, until))),
+            Note::GiveBack(token) => _ = self.tell(state, |it| it.give_back(token)),
+        }
     }
 
     fn answer(
@@ -219,11 +227,10 @@ impl Consumer {
         }
     }
 
-    /// Gets the next call ready, for the next taker.
+    /// Serves the takers who wait, and gets the next call ready.
     fn pass_on(&self, mut state: Locked<'_>) {
-        let has_taker = state.takers.has_any();
-        if self.gather_here(&mut state, has_taker) {
-            state.wake_a_taker();
+        while self.gather_here(&mut state, self.mailbox.next_taker().is_some()) {
+            self.serve_a_taker(&mut state);
         }
         self.after_change(&mut state);
         self.end_if_stopped(state);

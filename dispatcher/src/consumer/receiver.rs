@@ -6,6 +6,8 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::ending::UNSUBSCRIBED;
+use super::mailbox::Wish;
 use super::pull::{Responder, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
@@ -45,31 +47,47 @@ impl Receiver {
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
         let started = Instant::now();
-        self.subscribed.0.search_here();
-        block_on(self.receive_async(), timeout.saturating_sub(started.elapsed())).transpose()
+        match self.subscribed.0.take_here()? {
+            None if !timeout.is_zero() => {
+                block_on(self.receive_async(), timeout.saturating_sub(started.elapsed()))
+                    .transpose()
+            }
+            taken => Ok(taken.map(|delivery| self.lease(delivery))),
+        }
     }
 
     /// As [`Self::receive`], on any async runtime, for as long as it takes. Dropping the future
     /// loses no message and costs no attempt.
     pub async fn receive_async(&self) -> Result<Lease> {
+        self.receive_many_async(1, usize::MAX).await?.pop().ok_or(UNSUBSCRIBED)
+    }
+
+    /// As [`Self::receive_async`], with the messages that can be had at once after the first, until
+    /// there are so many or they have so many bytes.
+    #[doc(hidden)]
+    pub async fn receive_many_async(&self, calls: usize, bytes: usize) -> Result<Vec<Lease>> {
         let mut taker = Taker::new(&self.subscribed.0);
-        let (delivery, answer) = poll_fn(|context| taker.poll(context)).await?;
-        Ok(Lease { delivery, answer })
+        let deliveries = poll_fn(|context| taker.poll(Wish { calls, bytes }, context)).await?;
+        Ok(deliveries.into_iter().map(|delivery| self.lease(delivery)).collect())
+    }
+
+    fn lease(&self, delivery: Delivery) -> Lease {
+        Lease { answer: Responder::new(&self.subscribed.0, &delivery), delivery }
     }
 
     /// A message that has failed before, if its next attempt is due. It does not wait, and is for a
     /// program that wants to finish what it has begun before it takes on more.
     #[doc(hidden)]
     pub fn receive_retry(&self) -> Result<Option<Lease>> {
-        self.subscribed.0.search_here();
-        Ok(self.subscribed.0.take_retry()?.map(|(delivery, answer)| Lease { delivery, answer }))
+        Ok(self.subscribed.0.take_retry()?.map(|delivery| self.lease(delivery)))
     }
 
     /// How many of the messages read so far wait for another attempt.
     #[doc(hidden)]
     pub fn retrying(&self) -> usize {
-        self.subscribed.0.search_here();
-        self.subscribed.0.lock().scheduler().map_or(0, |scheduler| scheduler.retrying())
+        let mut state = self.subscribed.0.lock();
+        self.subscribed.0.search_here(&mut state);
+        state.scheduler().map_or(0, |scheduler| scheduler.retrying())
     }
 
     /// The subscription's handle.
@@ -109,7 +127,7 @@ impl Lease {
     ///
     /// [`Error::LeaseExpired`](crate::Error::LeaseExpired) if it is too late.
     pub fn ack(self) -> Result<()> {
-        self.answer.give_and_file(Ok(())).map(drop)
+        self.answer.give(Ok(())).map(drop)
     }
 
     /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and
@@ -117,7 +135,7 @@ impl Lease {
     ///
     /// Returns what becomes of the message, unless a cap or damage has taken it meanwhile.
     pub fn fail(self, failure: impl Into<Failure>) -> Result<Option<Next>> {
-        self.answer.give_and_file(Err(failure.into()))
+        self.answer.give(Err(failure.into()))
     }
 }
 

@@ -1,5 +1,6 @@
 //! How a running subscription is doing.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
 use super::Consumer;
@@ -61,7 +62,7 @@ pub struct RecentFailure {
 
 impl Consumer {
     pub fn has_default_timeout(&self) -> bool {
-        self.lock().active.as_ref().is_some_and(|active| !active.subscription.has_chosen_timeout)
+        !self.has_chosen_timeout.load(Ordering::Relaxed)
     }
 
     pub(super) fn remember(&self, failed: &FailedAttempt, at: SystemTime) {

@@ -7,9 +7,11 @@ use futures_channel::oneshot::{self, Sender};
 
 use super::ending::UNSUBSCRIBED;
 use super::{Afterwards, Consumer, State, Stop};
-use crate::blocking::block_on;
+use crate::blocking::{block_on, off_thread};
 use crate::scheduler::{Patience, Place, Wait};
-use crate::{Durability, Error, Idle, Queue, Result, Store, Topic};
+use crate::{Durability, Error, Idle, Queue, Result, Topic};
+
+type Answer = oneshot::Receiver<Result<Idle>>;
 
 /// It is checked on after each step, so that it needs no polling.
 pub(super) struct Waiter {
@@ -28,27 +30,27 @@ pub(crate) fn wait_for_all(
     patience: Patience,
     timeout: Duration,
 ) -> Result<Idle> {
-    let started = Instant::now();
-    for (_, topic) in consumers.iter().filter_map(|consumer| consumer.topic_if_synced()) {
-        topic.queues().iter().try_for_each(Queue::sync)?;
-    }
+    let (started, waits) = (Instant::now(), begin_waits(consumers, patience)?);
     let timed_out = Error::TimedOut { what: "messages to be handled", after: timeout };
-    block_on(answers(consumers, patience), timeout.saturating_sub(started.elapsed()))
-        .unwrap_or(Err(timed_out))
+    block_on(answers(waits), timeout.saturating_sub(started.elapsed())).unwrap_or(Err(timed_out))
 }
 
+/// Finding the subscriptions and beginning their waits can block, and so is done on another thread.
 pub(crate) async fn wait_for_all_async(
-    consumers: &[Arc<Consumer>],
+    consumers: impl FnOnce() -> Result<Vec<Arc<Consumer>>> + Send + 'static,
     patience: Patience,
 ) -> Result<Idle> {
-    if let Some((store, _)) = consumers.iter().find_map(|consumer| consumer.topic_if_synced()) {
-        store.flush_async().await?;
-    }
-    answers(consumers, patience).await
+    answers(off_thread("ferrylog-wait", move || begin_waits(&consumers()?, patience)).await?).await
 }
 
-async fn answers(consumers: &[Arc<Consumer>], patience: Patience) -> Result<Idle> {
-    let waits: Vec<_> = consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect();
+fn begin_waits(consumers: &[Arc<Consumer>], patience: Patience) -> Result<Vec<Answer>> {
+    for topic in consumers.iter().filter_map(|consumer| consumer.topic_if_synced()) {
+        topic.queues().iter().try_for_each(Queue::sync)?;
+    }
+    Ok(consumers.iter().map(|consumer| consumer.begin_wait(patience)).collect())
+}
+
+async fn answers(waits: Vec<Answer>) -> Result<Idle> {
     let mut answers: Vec<Idle> = Vec::new();
     for wait in waits {
         answers.push(wait.await.unwrap_or(Err(UNSUBSCRIBED))?);
@@ -58,13 +60,13 @@ async fn answers(consumers: &[Arc<Consumer>], patience: Patience) -> Result<Idle
 
 impl Consumer {
     /// On a `Sync` topic, deferred sends are not readable until they are synced.
-    fn topic_if_synced(&self) -> Option<(Store, Topic)> {
+    fn topic_if_synced(&self) -> Option<Topic> {
         let store = self.lock().active.as_ref()?.store.clone();
         let topic = store.topic(&self.scope.topic).ok()?;
-        (topic.options().get_durability() == Durability::Sync).then_some((store, topic))
+        (topic.options().get_durability() == Durability::Sync).then_some(topic)
     }
 
-    fn begin_wait(&self, patience: Patience) -> oneshot::Receiver<Result<Idle>> {
+    fn begin_wait(&self, patience: Patience) -> Answer {
         let ((reply, answer), mut state) = (oneshot::channel(), self.lock());
         self.attach(&mut state);
         let ends =

@@ -26,9 +26,8 @@ impl Job for Consumer {
             Front::Single(handler) => self.serve_singly(&mut state, handler),
             Front::Batch(handler, _) => self.serve_batches(&mut state, handler),
             Front::Pull | Front::Async => {
-                if self.get_call_ready(&mut state, |state| state.takers.has_any()) {
-                    state.wake_a_taker();
-                    self.after_change(&mut state);
+                while self.get_call_ready(&mut state, || self.mailbox.next_taker().is_some()) {
+                    self.serve_a_taker(&mut state);
                 }
             }
         }
@@ -40,15 +39,16 @@ impl Job for Consumer {
 impl Consumer {
     /// Does the chores, and gathers. Returns whether a call may start.
     #[inline]
-    fn get_call_ready(&self, state: &mut Locked<'_>, has_taker: impl Fn(&State) -> bool) -> bool {
+    fn get_call_ready(&self, state: &mut Locked<'_>, has_taker: impl Fn() -> bool) -> bool {
         loop {
+            self.read_notes(state);
             if state.result().is_ok() {
                 self.tell(state, Scheduler::follow_changes);
             }
             if self.do_chore(state) {
                 continue;
             }
-            let has_taker = has_taker(state);
+            let has_taker = has_taker();
             match self.step(state, |active| active.gather(has_taker, LONG_SEARCH)) {
                 Some(Gathered::Call { .. }) => return true,
                 Some(Gathered::Yield) if !state.is_searching => self.pause_search(state),
@@ -76,7 +76,7 @@ impl Consumer {
         control: &mut Arc<Control>,
         offers: &mut Vec<Offer<Record>>,
     ) -> Option<(Token, Instant)> {
-        if !self.get_call_ready(state, |_| true) {
+        if !self.get_call_ready(state, || true) {
             return None;
         }
         if control.is_touched() {

@@ -72,8 +72,9 @@ impl Delivery {
             Some(consumer) => {
                 consumer.upgrade().and_then(|consumer| consumer.extend(self.token, time))
             }
-            None => Instant::now().checked_add(time.min(FOREVER)).filter(|_| !self.is_cancelled()),
+            None => Instant::now().checked_add(time.min(FOREVER)),
         };
+        let deadline = deadline.filter(|_| !self.is_cancelled());
         self.control.extend_to(deadline.ok_or(Error::LeaseExpired)?.max(self.deadline));
         Ok(())
     }

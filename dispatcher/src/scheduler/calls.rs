@@ -105,10 +105,6 @@ pub(super) enum Fate {
     Retry {
         due: Instant,
     },
-    /// A retry that does not wait for the call, and is on its timer already.
-    OnTimer {
-        due: Instant,
-    },
     Dead {
         holds: bool,
         letter: Option<Offset>,
@@ -117,6 +113,21 @@ pub(super) enum Fate {
     Pardoned,
     /// It was dropped, or found damaged, during the attempt.
     Lost,
+    /// It has gone on to other attempts without this call, which hangs.
+    LeftHanging,
+    /// It was left hanging, and has died in another attempt.
+    Outlived {
+        letter: Option<Offset>,
+    },
+    /// It has been finished by other means, and nothing follows from this call.
+    Superseded,
+}
+
+impl Fate {
+    /// Whether the message is no longer with this lease.
+    pub fn is_detached(self) -> bool {
+        matches!(self, Self::LeftHanging | Self::Outlived { .. } | Self::Superseded)
+    }
 }
 
 #[derive(Default)]
@@ -215,6 +226,14 @@ impl Calls {
             let call = call.as_ref().filter(|call| call.state == state)?;
             Some((Token { slot, serial: *serial }, call))
         })
+    }
+
+    pub fn has_returned(&mut self, token: Token) -> bool {
+        self.call(token).is_some_and(|(call, _)| call.state == CallState::Returned)
+    }
+
+    pub fn leases_mut(&mut self) -> impl Iterator<Item = &mut Lease> {
+        self.slots.iter_mut().flat_map(|slot| slot.leases.iter_mut().flatten())
     }
 
     #[inline]

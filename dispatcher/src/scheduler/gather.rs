@@ -48,6 +48,10 @@ impl<B: Backlog> Scheduler<B> {
             if let Some(call) = self.staging.closed {
                 return Ok(call);
             }
+            if self.has_letters_to_read() {
+                self.read_letter()?;
+                continue;
+            }
             // First, so that nothing sent after a message fell due gets ahead of it.
             if self.has_delay_to_end() {
                 self.end_next_delay();
@@ -78,6 +82,7 @@ impl<B: Backlog> Scheduler<B> {
             && self.pace.not_before.is_none_or(|end| end <= self.clock.monotonic())
             && (self.source_in_turn().is_some()
                 || self.staging.closed.is_some()
+                || self.has_letters_to_read()
                 || self.has_delay_to_end()
                 || self.has_batch_waited())
     }
@@ -113,6 +118,7 @@ impl<B: Backlog> Scheduler<B> {
             Some(end)
                 if self.staging.closed.is_some()
                     || self.has_fresh()
+                    || self.has_letters_to_read()
                     || self.is_stuck_with_due() =>
             {
                 Some(end)
@@ -129,7 +135,7 @@ impl<B: Backlog> Scheduler<B> {
     #[inline(always)]
     pub(super) fn source_in_turn(&self) -> Option<usize> {
         // Mostly there are only unread messages.
-        if self.timers.is_empty() && self.ready.is_empty() && !self.has_letters_to_read() {
+        if self.timers.is_empty() && self.ready.is_empty() && self.letters.ready.is_empty() {
             return self.can_give(Source::Unread).then_some(Source::Unread as usize);
         }
         self.source_among_many()
@@ -148,7 +154,7 @@ impl<B: Backlog> Scheduler<B> {
             Source::Timers => self.has_retry_to_give(),
             Source::Ready => !self.ready.is_empty() && may_take_new(),
             Source::Unread => self.backlog.has_unread() && self.can_track_more() && may_take_new(),
-            Source::Letters => self.has_letters_to_read() && may_take_new(),
+            Source::Letters => !self.letters.ready.is_empty() && may_take_new(),
         }
     }
 
@@ -203,10 +209,19 @@ impl<B: Backlog> Scheduler<B> {
         self.ready.pop_front().map_or(Ok(()), |turn| self.take(turn))
     }
 
+    fn take_letter(&mut self) -> Result<()> {
+        self.letters.ready.pop_front().map_or(Ok(()), |turn| self.take(turn))
+    }
+
     fn take(&mut self, turn: Turn) -> Result<()> {
-        match self.fetch_unsettled(turn.place)? {
-            Some((message, status)) => self.take_up(turn, message, status),
-            None => self.retire(turn),
+        let Some((message, status)) = self.fetch_unsettled(turn.place)? else {
+            return self.retire(turn);
+        };
+        match turn.key {
+            Some(key) if self.keys.yield_to_letter(key, message.offset(), turn.place) => {
+                self.release(key, turn.place.queue)
+            }
+            _ => self.take_up(turn, message, status),
         }
     }
 
@@ -260,17 +275,12 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Carries on with a message that has its key, from wherever an earlier run left it.
     #[inline]
-    pub(super) fn take_up(
-        &mut self,
-        turn: Turn,
-        message: B::Message,
-        status: Status,
-    ) -> Result<()> {
+    fn take_up(&mut self, turn: Turn, message: B::Message, status: Status) -> Result<()> {
         if let Status::Retry(_, due) = status
             && !turn.has_waited
         {
             let due = self.clock.monotonic() + due.remaining(self.clock.wall());
-            self.timers.insert((due, turn.place), (turn.key, turn.probes));
+            self.set_timer(turn, due);
             return Ok(());
         }
         self.stage(turn, message, status)

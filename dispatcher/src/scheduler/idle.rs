@@ -130,6 +130,7 @@ impl<B: Backlog> Scheduler<B> {
             || self.staging.turns().any(|turn| self.is_awaited(wait, turn.place, turn.key))
             || (takes_new
                 && (self.has_letters_to_read()
+                    || !self.letters.ready.is_empty()
                     || self.has_delay_to_end()
                     || self.has_to_read_for(wait, now)))
         {

@@ -1,7 +1,8 @@
 //! Whose turn it is with each key.
 //!
 //! Most messages wait in the key's [line](super::lines). Those that come back, or come late, wait
-//! beside it. A dead letter can hold a key, and then only redriven letters get it.
+//! beside it. Redriven letters go first, in the order of their sends. A dead letter can hold a key,
+//! and then only the letters of messages up to its own get it.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
@@ -14,12 +15,15 @@ use crate::{Offset, QueueId, Result};
 /// Where a message that is not in its key's line stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
-    Redriven(Offset),
+    /// A letter, by its message's offset and then its own.
+    Redriven(Offset, Offset),
     /// It was in a batch, behind a message that failed.
     GivenBack(Reverse<u64>),
     /// It fell due before the message at this offset was sent.
     Before(Offset, u64),
 }
+
+const FIRST_RANK: Rank = Rank::Redriven(Offset(0), Offset(0));
 
 pub(super) struct Keys {
     pub lines: Lines,
@@ -58,22 +62,33 @@ impl Keys {
         self.parked.len()
     }
 
-    /// Gives `key` to a redriven letter and returns true, or has the letter wait for it.
-    pub fn acquire_for_letter(&mut self, key: Key, place: Place) -> bool {
-        self.parked.remove(&key).is_some()
-            || self.acquire_as(Rank::Redriven(place.offset), key, place)
+    /// Has a redriven letter wait for `key`. If it returns true, nothing has the key: release it.
+    pub fn add_letter(&mut self, key: Key, origin: Offset, place: Place) -> bool {
+        self.beside.insert((key, Rank::Redriven(origin, place.offset)), place);
+        self.parked.remove(&key).is_some() || self.lines.occupy(key)
     }
 
-    /// The same for a delayed message, which goes ahead of those from `next` on.
+    /// Has the message that has `key` wait for it again, if a letter that comes before it has been
+    /// redriven meanwhile. If it returns true, release the key.
+    #[inline]
+    pub fn yield_to_letter(&mut self, key: Key, origin: Offset, place: Place) -> bool {
+        let Some(first @ Rank::Redriven(..)) = self.first_beside(key) else { return false };
+        let rank = Rank::Redriven(origin, place.offset);
+        match place.is_letter {
+            true if rank < first => return false,
+            true => drop(self.beside.insert((key, rank), place)),
+            false => self.give_back(key, place),
+        }
+        true
+    }
+
+    /// Gives `key` to a delayed message and returns true, or has it wait ahead of the messages from
+    /// `next` on.
     pub fn acquire_before(&mut self, next: Offset, key: Key, place: Place) -> bool {
-        self.last_serial += 1;
-        self.acquire_as(Rank::Before(next, self.last_serial), key, place)
-    }
-
-    fn acquire_as(&mut self, rank: Rank, key: Key, place: Place) -> bool {
         let is_acquired = self.lines.occupy(key);
         if !is_acquired {
-            self.beside.insert((key, rank), place);
+            self.last_serial += 1;
+            self.beside.insert((key, Rank::Before(next, self.last_serial)), place);
         }
         is_acquired
     }
@@ -87,11 +102,13 @@ impl Keys {
     /// Passes `key` to the message whose turn it is and returns that, or else frees or parks it.
     #[inline]
     pub fn release(&mut self, key: Key, backlog: &mut impl Backlog) -> Result<Option<Place>> {
-        let first_beside = self.first_beside(key);
-        if let Some(rank @ Rank::Redriven(_)) = first_beside {
+        let (first_beside, holder) = (self.first_beside(key), self.first_holder(key));
+        if let Some(rank @ Rank::Redriven(origin, _)) = first_beside
+            && holder.is_none_or(|holder| origin <= holder)
+        {
             return Ok(self.beside.remove(&(key, rank)));
         }
-        if self.is_held(key) {
+        if holder.is_some() {
             self.parked.insert(key, ());
             return Ok(None);
         }
@@ -122,7 +139,7 @@ impl Keys {
         backlog: &mut impl Backlog,
     ) -> Result<Option<Place>> {
         let line_end = match first_beside {
-            Some(Rank::Redriven(_)) => return Ok(None),
+            Some(Rank::Redriven(..)) => return Ok(None),
             Some(Rank::GivenBack(_)) => Offset(0),
             Some(Rank::Before(next, _)) => next,
             None => Offset(u64::MAX),
@@ -138,24 +155,27 @@ impl Keys {
         if self.beside.is_empty() {
             return None;
         }
-        let (&(found, rank), _) = self.beside.range((key, Rank::Redriven(Offset(0)))..).next()?;
+        let (&(found, rank), _) = self.beside.range((key, FIRST_RANK)..).next()?;
         (found == key).then_some(rank)
     }
 
     /// The messages that wait for `key`, and are not in its line.
     pub fn beside(&self, key: Key) -> impl Iterator<Item = Place> {
-        let from_key = self.beside.range((key, Rank::Redriven(Offset(0)))..);
+        let from_key = self.beside.range((key, FIRST_RANK)..);
         from_key.take_while(move |((found, _), _)| *found == key).map(|(_, &place)| place)
     }
 
-    #[inline]
     pub fn is_held(&self, key: Key) -> bool {
-        !self.holders.is_empty()
-            && self
-                .holders
-                .range((key, Offset(0))..)
-                .next()
-                .is_some_and(|((found, _), _)| *found == key)
+        self.first_holder(key).is_some()
+    }
+
+    #[inline]
+    fn first_holder(&self, key: Key) -> Option<Offset> {
+        if self.holders.is_empty() {
+            return None;
+        }
+        let (&(found, origin), _) = self.holders.range((key, Offset(0))..).next()?;
+        (found == key).then_some(origin)
     }
 
     /// Holds `key` on behalf of the dead message from this queue and offset.
@@ -169,7 +189,7 @@ impl Keys {
     /// Ends a hold. If it returns true, nothing has the key any more: release it.
     pub fn end_hold(&mut self, key: Key, origin: Offset) -> bool {
         self.holders.remove(&(key, origin));
-        !self.is_held(key) && self.parked.remove(&key).is_some()
+        self.parked.remove(&key).is_some()
     }
 
     pub fn holders(&self, queue: QueueId) -> impl Iterator<Item = (Key, Offset)> {

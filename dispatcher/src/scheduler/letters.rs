@@ -1,6 +1,9 @@
 //! Dead letters: the keys that they hold, and their way back to a handler.
+//!
+//! Letters lie in the order of their deaths, and go back in that of their sends. So all that have
+//! been redriven are read before another call is gathered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -17,6 +20,8 @@ pub(super) struct Letters {
     unread: BTreeMap<QueueId, Range<Offset>>,
     /// Those that have been read, and are not finished.
     pub taken: BTreeSet<Place>,
+    /// Those that found their keys free. They take turns with other messages, and hold up none.
+    pub ready: VecDeque<Turn>,
     /// When the schedule may have letters to redrive.
     pub next_sweep: Option<Instant>,
     pub is_sweeping: bool,
@@ -38,6 +43,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     pub(super) fn note_redriven(&mut self, queue: QueueId, letters: Range<Offset>) {
+        self.unstage();
         let unread = self.letters.unread.entry(queue).or_insert(letters.clone());
         *unread = unread.start.min(letters.start)..unread.end.max(letters.end);
     }
@@ -45,10 +51,16 @@ impl<B: Backlog> Scheduler<B> {
     /// They have a limit of their own, as only they can free the keys that fill the other.
     #[inline]
     pub(super) fn has_letters_to_read(&self) -> bool {
-        !self.letters.unread.is_empty() && self.letters.taken.len() < self.policy.max_tracked
+        // With nothing under way, all that were read are held, and may be by one that is unread.
+        let under_way = || {
+            let ready = self.ready.len() + self.letters.ready.len();
+            ready + self.timers.len() + self.staging.len() + self.calls.len()
+        };
+        let Letters { unread, taken, .. } = &self.letters;
+        !unread.is_empty() && (taken.len() < self.policy.max_tracked || under_way() == 0)
     }
 
-    pub(super) fn take_letter(&mut self) -> Result<()> {
+    pub(super) fn read_letter(&mut self) -> Result<()> {
         let Some(mut unread) = self.letters.unread.first_entry() else { return Ok(()) };
         let place = Place::letter(*unread.key(), unread.get().start);
         unread.get_mut().start = place.offset + 1;
@@ -58,12 +70,18 @@ impl<B: Backlog> Scheduler<B> {
         if !self.backlog.status(place)?.is_redriven() || self.letters.taken.contains(&place) {
             return Ok(());
         }
-        let Some((message, status)) = self.fetch_unsettled(place)? else { return Ok(()) };
+        let Some((message, _)) = self.fetch_unsettled(place)? else { return Ok(()) };
         self.letters.taken.insert(place);
-        match self.keys.of(place.queue, message.key()) {
-            Some(key) if !self.keys.acquire_for_letter(key, place) => Ok(()),
-            key => self.take_up(Turn::new(place, key), message, status),
-        }
+        let key = self.keys.of(place.queue, message.key());
+        let ready = match key {
+            None => Some(place),
+            Some(key) if self.keys.add_letter(key, message.offset(), place) => {
+                self.keys.release(key, &mut self.backlog)?
+            }
+            Some(_) => None,
+        };
+        self.letters.ready.extend(ready.map(|place| Turn::new(place, key)));
+        Ok(())
     }
 
     pub(super) fn end_holds_of(&mut self, queue: QueueId, mut purged: Vec<Offset>) -> Result<()> {

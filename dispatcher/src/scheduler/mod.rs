@@ -22,6 +22,7 @@ mod idle;
 mod insight;
 mod key_hash;
 mod keys;
+mod late;
 mod letters;
 mod lines;
 mod outcome;
@@ -33,7 +34,7 @@ mod staging;
 mod tests;
 mod timeouts;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -51,6 +52,7 @@ pub(crate) use idle::{Patience, Wait};
 pub use insight::BlockedKey;
 use key_hash::{Key, KeyMaker};
 use keys::Keys;
+use late::Hanging;
 use letters::Letters;
 use pace::Pace;
 pub(crate) use staging::Offer;
@@ -117,7 +119,7 @@ pub(crate) struct Scheduler<B: Backlog> {
     /// By due time and place, the rest of each [`Turn`].
     timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
     /// The messages with no key that have gone on without a call that hangs.
-    left_hanging: BTreeSet<Place>,
+    left_hanging: BTreeMap<Place, Hanging>,
     chores: VecDeque<Chore<B>>,
     pace: Pace,
     timeouts: Timeouts,
@@ -157,7 +159,7 @@ impl<B: Backlog> Scheduler<B> {
             staging: Staging::new(batching),
             calls: Calls::default(),
             timers: BTreeMap::new(),
-            left_hanging: BTreeSet::new(),
+            left_hanging: BTreeMap::new(),
             chores: VecDeque::new(),
             pace: Pace::default(),
             timeouts: Timeouts::default(),
@@ -205,6 +207,11 @@ impl<B: Backlog> Scheduler<B> {
     #[inline]
     pub fn has_chore(&self) -> bool {
         !self.chores.is_empty()
+    }
+
+    fn set_timer(&mut self, Turn { place, key, probes, .. }: Turn, due: Instant) {
+        self.timers.insert((due, place), (key, probes));
+        self.left_hanging.entry(place).and_modify(|hanging| hanging.due = due);
     }
 
     /// Lets go of a message that needs no more turns, and lets the next of its key go.

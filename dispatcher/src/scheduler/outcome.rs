@@ -3,6 +3,7 @@
 use ferrylog_storage::Status;
 
 use super::calls::{CallState, Fate, Lease};
+use super::late::Hanging;
 use super::{Backlog, Chore, LeaseId, Place, Scheduler, Token, Turn, waiting};
 use crate::{Failure, FailureKind, Offset, OnTimeout, Result};
 
@@ -29,7 +30,8 @@ impl<B: Backlog> Scheduler<B> {
             let outcome = outcome_of(id.1);
             lease.has_succeeded = outcome.is_ok();
             any_succeeded |= outcome.is_ok();
-            if lease.next.is_some() && self.pass_to_follower(id)? {
+            // A follower that is still one waits for the pardon of a message before it.
+            if lease.is_follower || (lease.next.is_some() && self.pass_to_follower(id)?) {
                 continue;
             }
             // A cancelled call's failure has been dealt with already.
@@ -54,18 +56,24 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// For a message with more of its key behind it in the call. If it is simply done, the next one
-    /// has the key, and this returns true. If not, they all come again, whatever their answers.
+    /// has the key, and this returns true. If it has failed, they all come again, whatever their
+    /// answers.
     fn pass_to_follower(&mut self, id: LeaseId) -> Result<bool> {
         let Some(lease) = self.calls.lease(id) else { return Ok(false) };
-        let (place, mut next) = (lease.turn.place, lease.next.take());
-        if lease.has_succeeded && !matches!(lease.fate, Fate::Dead { .. }) {
-            self.backlog.set_status(place, Status::Done)?;
+        let (place, mut next) = (lease.turn.place, lease.next);
+        if lease.has_succeeded {
+            match lease.fate {
+                Fate::Dead { .. } => return Ok(false),
+                Fate::Pardoned => {}
+                _ => self.backlog.set_status(place, Status::Done)?,
+            }
             self.finished += 1;
             if let Some(follower) = next.and_then(|index| self.calls.lease(LeaseId(id.0, index))) {
                 follower.is_follower = false;
             }
             return Ok(self.calls.end_lease(id).is_some());
         }
+        lease.next = None;
         let followers: Vec<Lease> = std::iter::from_fn(|| {
             self.calls.end_lease(LeaseId(id.0, next?)).inspect(|follower| next = follower.next)
         })
@@ -80,29 +88,31 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Says that a lease's chore is done, and where the dead letter is if it wrote one.
     pub fn filed(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
-        let has_returned =
-            self.calls.call(id.0).is_some_and(|(call, _)| call.state == CallState::Returned);
+        let has_returned = self.calls.has_returned(id.0);
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.is_being_filed) else {
             return Ok(());
         };
-        let Turn { place, key, probes, .. } = lease.turn;
+        let turn @ Turn { place, key, .. } = lease.turn;
         lease.is_being_filed = false;
         match lease.fate {
             // With no key to hold, the retry need not wait for a call that hangs. It does wait for
             // a second, or one message could come to take every slot.
             Fate::Retry { due }
-                if key.is_none() && !has_returned && self.left_hanging.insert(place) =>
+                if key.is_none() && !has_returned && !self.left_hanging.contains_key(&place) =>
             {
-                lease.fate = Fate::OnTimer { due };
-                self.timers.insert((due, place), (key, probes));
+                lease.fate = Fate::LeftHanging;
+                self.left_hanging.insert(place, Hanging { lease: id, due });
+                self.set_timer(turn, due);
             }
             Fate::Dead { holds, .. } if letter.is_none() => {
                 self.backlog
                     .set_status(place, Status::Condemned { tries: lease.spent(), holds })?;
+                self.note_death(place, None)?;
             }
             Fate::Dead { holds, .. } => {
                 lease.fate = Fate::Dead { holds, letter };
                 self.policy.redrive.into_iter().for_each(|schedule| self.sweep_in(schedule.after));
+                self.note_death(place, letter)?;
             }
             _ => {}
         }
@@ -111,7 +121,7 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Ends a lease whose call has returned, once its chores are done.
     #[inline]
-    fn end_if_complete(&mut self, id: LeaseId) -> Result<()> {
+    pub(super) fn end_if_complete(&mut self, id: LeaseId) -> Result<()> {
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.is_being_filed) else {
             return Ok(());
         };
@@ -134,14 +144,12 @@ impl<B: Backlog> Scheduler<B> {
     fn end_otherwise(&mut self, id: LeaseId) -> Result<()> {
         let Some(lease) = self.calls.lease(id) else { return Ok(()) };
         let Lease { turn, origin, has_succeeded, fate, .. } = *lease;
-        let Turn { place, key, probes, .. } = turn;
-        if let Fate::OnTimer { due } = fate {
-            self.left_hanging.remove(&place);
-            // A late success is void if the timer is gone: another attempt has started.
-            if !(has_succeeded && self.timers.remove(&(due, place)).is_some()) {
-                self.calls.end_lease(id);
-                return Ok(());
-            }
+        let Turn { place, key, .. } = turn;
+        if fate.is_detached() {
+            return self.end_detached(id);
+        }
+        if fate == Fate::Pardoned && lease.next.is_some() {
+            return self.end_run(id);
         }
         let letter = if let Fate::Dead { letter, .. } = fate { Some(letter) } else { None };
         if has_succeeded && fate != Fate::Pardoned && (letter.is_some() || place.is_letter) {
@@ -155,16 +163,27 @@ impl<B: Backlog> Scheduler<B> {
             _ if has_succeeded => self.finish(turn),
             Fate::Dead { holds, letter } => self.end_as_dead(turn, origin, holds, letter),
             Fate::Retry { due } if !self.backlog.status(place)?.is_finished() => {
-                self.timers.insert((due, place), (key, probes));
+                self.set_timer(turn, due);
                 Ok(())
             }
-            Fate::Retry { .. } | Fate::OnTimer { .. } | Fate::Lost => self.retire(turn),
             // Its call was cancelled at no cost to it.
             Fate::Undecided => {
-                self.ready.push_back(Turn::new(place, key));
+                self.unstage();
+                self.begin_next_call_with(Turn::new(place, key));
                 Ok(())
             }
+            _ => self.retire(turn),
         }
+    }
+
+    /// Takes up the answers of the messages that waited in a call for this one's pardon.
+    fn end_run(&mut self, mut id: LeaseId) -> Result<()> {
+        while let Some(next) = self.calls.lease(id).and_then(|lease| lease.next)
+            && self.pass_to_follower(id)?
+        {
+            id.1 = next;
+        }
+        self.end_if_complete(id)
     }
 
     /// Anyone may have purged or redriven the letter since it was written.

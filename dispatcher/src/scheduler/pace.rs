@@ -111,7 +111,8 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     pub fn can_track_more(&self) -> bool {
-        let tracked = self.keys.len() + self.delays.len() + self.ready.len() + self.timers.len();
+        let ready = self.ready.len() + self.letters.ready.len();
+        let tracked = self.keys.len() + self.delays.len() + ready + self.timers.len();
         // Redriven letters have a limit of their own.
         tracked.saturating_sub(self.letters.taken.len()) < self.policy.max_tracked
     }

@@ -13,7 +13,9 @@ use crate::{Failure, FailureKind, Next, OnDead, Result};
 impl<B: Backlog> Scheduler<B> {
     #[cold]
     pub(super) fn fail(&mut self, id: LeaseId, failure: Failure) -> Result<()> {
-        let Some(lease) = self.calls.lease(id) else { return Ok(()) };
+        let Some(lease) = self.calls.lease(id).filter(|lease| !lease.fate.is_detached()) else {
+            return Ok(());
+        };
         let (place, attempt, unspent, spent) =
             (lease.turn.place, lease.attempt(), lease.unspent(), lease.spent());
         let is_probe = failure.kind() == FailureKind::KeyUnavailable;

@@ -79,7 +79,7 @@ impl<B: Backlog> Scheduler<B> {
             && self.policy.rate.is_infinite()
             && self.pace.not_before.is_none()
             && !(self.staging.takes_many() || self.staging.len() > 0)
-            && !(self.has_chore() || self.backlog.may_have_changes())
+            && !(self.has_chore() || self.backlog.may_have_changes() || self.has_letters_to_read())
             && !(self.delays.has_due() || self.has_delay_to_end())
             && self.source_in_turn() == Some(Source::Unread as usize);
         if !is_plain {

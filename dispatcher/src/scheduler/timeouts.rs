@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::CallState;
+use super::calls::{CallState, Lease};
 use super::{Backlog, LeaseId, Scheduler, Token, earlier, waiting};
 use crate::alarms::FOREVER;
 use crate::{Failure, OnTimeout, Result};
@@ -61,11 +61,11 @@ impl<B: Backlog> Scheduler<B> {
         }
     }
 
-    /// Moves a running call's deadline to at least `time` from now, and returns it.
-    pub fn extend(&mut self, token: Token, time: Duration) -> Option<Instant> {
+    /// Moves a running call's deadline to `until`, unless it is later, and returns it.
+    pub fn extend(&mut self, token: Token, until: Instant) -> Option<Instant> {
         let (call, _) =
             self.calls.call(token).filter(|(call, _)| call.state == CallState::Running)?;
-        call.deadline = call.deadline.max(self.clock.monotonic() + time.min(FOREVER));
+        call.deadline = call.deadline.max(until);
         Some(call.deadline)
     }
 
@@ -121,6 +121,21 @@ impl<B: Backlog> Scheduler<B> {
         leases.into_iter().try_for_each(|id| {
             let Some(lease) = self.calls.lease(id) else { return Ok(()) };
             self.backlog.set_status(lease.turn.place, waiting(lease.turn.place, lease.tries))
+        })
+    }
+
+    /// Ends a call that nobody is running, at no cost to its message, which is the next to go.
+    pub fn give_back(&mut self, token: Token) -> Result<()> {
+        self.abandon(Some(token))?;
+        self.returned(token, |_| Err("given back".into())).map(drop)
+    }
+
+    /// Takes back the marks of the running calls, so that the end of the process is not held against
+    /// their messages. Their outcomes still count.
+    pub fn unmark_running(&mut self) -> Result<()> {
+        let running = self.calls.leases().filter(|(call, _)| call.state == CallState::Running);
+        running.map(|(_, lease)| lease).try_for_each(|Lease { turn, tries, .. }| {
+            self.backlog.set_status(turn.place, waiting(turn.place, *tries))
         })
     }
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ferrylog::{DeadLetter, Group, MessageId, Offset, QueueId};
 
-use super::{MAX_REPLY_BYTES, page_size, weight};
+use super::{MAX_REPLY_BYTES, page_size};
 use crate::api::{self, Changed, DamagedLetters, LetterFilter, LetterPage, LetterQuery};
 use crate::{Code, Error, Result};
 
@@ -62,7 +62,7 @@ pub(super) fn page(group: &Group, queues: u32, query: &LetterQuery) -> Result<Le
             break;
         }
         let DeadLetter { record, queue, verdict, .. } = letter;
-        bytes += weight(&record) + verdict.reason.len();
+        bytes += record.content_bytes() + verdict.reason.len();
         let (attempts, reason) = (verdict.attempts, verdict.reason);
         page.letters.push(api::DeadLetter { record, queue, attempts, reason });
     }

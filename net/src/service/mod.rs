@@ -19,7 +19,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{Producer, ProducerOptions, Record, Store, Subscription};
+use ferrylog::{Producer, ProducerOptions, Store, Subscription};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
@@ -167,13 +167,6 @@ impl Core {
 
 fn shutting_down() -> Error {
     Error::new(Code::Closed, "the broker is shutting down")
-}
-
-/// About what a message adds to a reply.
-fn weight(record: &Record) -> usize {
-    let labels =
-        record.headers().flat_map(<[&str; 2]>::from).chain(record.key()).chain(record.tag());
-    record.body().len() + labels.map(str::len).sum::<usize>()
 }
 
 fn bounded_wait(millis: u64) -> Duration {

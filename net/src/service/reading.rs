@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 
 use ferrylog::{Queue, Record, Tags, Topic};
 
-use super::{Core, MAX_REPLY_BYTES, bounded_wait, page_size, weight};
+use super::{Core, MAX_REPLY_BYTES, bounded_wait, page_size};
 use crate::Result;
 use crate::api::{Growth, Page, QueueStats, ReadQuery, Span, Start, Stored};
 
@@ -39,7 +39,7 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         match read {
             Ok(None) => break,
             Ok(Some(record)) if picks(&record) => {
-                bytes += weight(&record);
+                bytes += record.content_bytes();
                 page.messages.push(Stored { record, queue: queue.id() });
             }
             Ok(Some(_)) => {}

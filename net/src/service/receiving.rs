@@ -1,18 +1,16 @@
 //! A request for messages: it takes what is there, and otherwise waits for the first.
 
 use std::mem;
-use std::pin::pin;
-use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
 use ferrylog::Lease;
 
 use super::pulled::{Pulled, Visit};
-use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait, weight};
+use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait};
+use crate::Result;
 use crate::api::text::millis;
 use crate::api::{Drained, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
-use crate::{Error, Result};
 
 /// A request that wants only retries cannot wait in line, where it might be woken for any message.
 const MOMENT: Duration = Duration::from_millis(10);
@@ -22,6 +20,18 @@ pub(crate) enum Thread {
     This,
     /// The caller is a task, and must not block.
     Another,
+}
+
+impl Thread {
+    async fn run<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        match self {
+            Self::This => work(),
+            Self::Another => blocking(work).await,
+        }
+    }
 }
 
 impl Service {
@@ -34,17 +44,24 @@ impl Service {
         request: Receive,
     ) -> Result<Received> {
         let (core, topic, group) = (self.0.clone(), topic.to_owned(), group.to_owned());
-        let begin = move || core.take_at_once(&topic, &group, &request).map(|got| (got, request));
-        let ((mut received, pulled), request) = match thread {
-            Thread::This => begin(),
-            Thread::Another => blocking(begin).await,
-        }?;
+        let begin = move || {
+            let (received, pulled) = core.take_at_once(&topic, &group, &request)?;
+            let is_for_retries = received.messages.is_empty()
+                && pulled.as_ref().is_some_and(|pulled| wants_only_retries(pulled, &request));
+            Ok((received, pulled, is_for_retries, request))
+        };
+        let (mut received, pulled, is_for_retries, request) = thread.run(begin).await?;
         let Some(pulled) = pulled else { return Ok(received) };
+        let mut leases = Vec::new();
         if received.messages.is_empty() && request.limit != Some(0) {
-            self.0.wait(&pulled, &request, &mut received).await?;
+            leases = self.0.wait(&pulled, &request, is_for_retries, &mut received).await?;
         }
         received.losses = mem::take(&mut pulled.untold_losses.lock());
-        Ok(received)
+        if leases.is_empty() {
+            return Ok(received);
+        }
+        let core = self.0.clone();
+        thread.run(move || Ok(core.lend(&pulled, &request, leases, received))).await
     }
 }
 
@@ -59,22 +76,19 @@ impl Core {
         if !request.ack.is_empty() {
             received.expired = self.groups.leases(topic, group)?.ack(&request.ack)?.expired;
         }
-        let pulled = self.check_takes_work().and_then(|()| {
+        let taken = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
-            self.fill(&pulled, request, &mut received, || {
-                match wants_only_retries(&pulled, request) {
-                    true => pulled.receiver.receive_retry(),
-                    false => pulled.receiver.receive(Duration::ZERO),
-                }
-            })?;
-            Ok(pulled)
+            Ok((take_available(&pulled, request)?, pulled))
         });
-        match pulled {
+        match taken {
+            Ok((leases, pulled)) => {
+                Ok((self.lend(&pulled, request, leases, received), Some(pulled)))
+            }
             // The caller must hear that its leases were answered. The next request is refused.
             Err(_) if !request.ack.is_empty() && self.closing.is_cancelled() => {
                 Ok((received, None))
             }
-            pulled => Ok((received, Some(pulled?))),
+            Err(error) => Err(error),
         }
     }
 
@@ -82,62 +96,71 @@ impl Core {
         &self,
         pulled: &Pulled,
         request: &Receive,
+        is_for_retries: bool,
         received: &mut Received,
-    ) -> Result<()> {
+    ) -> Result<Vec<Lease>> {
         if request.wait_ms == 0 && !request.drain {
-            return Ok(());
+            return Ok(Vec::new());
         }
-        if wants_only_retries(pulled, request) {
+        if is_for_retries {
             tokio::time::sleep(bounded_wait(request.wait_ms).min(MOMENT)).await;
-            return Ok(());
+            return Ok(Vec::new());
         }
         let (receiver, handle) = (&pulled.receiver, pulled.receiver.handle());
         let outcome = tokio::select! {
             biased;
-            () = self.closing.cancelled() => Ok(()),
-            first = receiver.receive_async() => first.map_err(Error::from).and_then(|first| {
-                // At once, or each of the other consumers that are waiting would get one message.
-                let mut first = Some(first);
-                let mut next = || first.take().map(Ok).or_else(|| if_ready(receiver.receive_async()));
-                self.fill(pulled, request, received, || next().transpose())
+            () = self.closing.cancelled() => Ok(Vec::new()),
+            // Many at once, or each of the other consumers that are waiting would get one message.
+            leases = receiver.receive_many_async(request.limit.unwrap_or(1), MAX_REPLY_BYTES) => leases,
+            idle = handle.wait_drained_async(), if request.drain => idle.map(|idle| {
+                received.drained = Some(Drained { held: idle.held });
+                Vec::new()
             }),
-            idle = handle.wait_drained_async(), if request.drain => {
-                idle.map(|idle| received.drained = Some(Drained { held: idle.held })).map_err(Error::from)
-            }
-            () = tokio::time::sleep(bounded_wait(request.wait_ms)) => Ok(()),
+            () = tokio::time::sleep(bounded_wait(request.wait_ms)) => Ok(Vec::new()),
         };
-        if self.closing.is_cancelled() { Ok(()) } else { outcome }
+        match outcome {
+            Err(_) if self.closing.is_cancelled() => Ok(Vec::new()),
+            outcome => Ok(outcome?),
+        }
     }
 
-    fn fill(
+    fn lend(
         &self,
         pulled: &Pulled,
         request: &Receive,
-        received: &mut Received,
-        mut next: impl FnMut() -> ferrylog::Result<Option<Lease>>,
-    ) -> Result<()> {
-        let (mut leases, mut bytes): (Vec<Lease>, usize) = (Vec::new(), 0);
-        while leases.len() < request.limit.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
-            let lease = match next() {
-                Ok(Some(lease)) => lease,
-                Err(error) if leases.is_empty() => return Err(error.into()),
-                // The next request meets any error again.
-                _ => break,
-            };
-            bytes += weight(&lease);
-            leases.push(lease);
-        }
+        mut leases: Vec<Lease>,
+        mut received: Received,
+    ) -> Received {
         received.timeout_ms = self.millis_left(&leases);
         leases.iter_mut().for_each(|lease| set_length(lease, request));
         received.lease_ms = self.millis_left(&leases);
         received.messages = pulled.leases.hand_out(leases);
-        Ok(())
+        received
     }
 
     fn millis_left(&self, leases: &[Lease]) -> u64 {
         let (now, end) = (self.store.clock().monotonic(), leases.iter().map(|one| one.deadline()));
         end.min().map_or(0, |end| millis(end.saturating_duration_since(now)))
     }
+}
+
+fn take_available(pulled: &Pulled, request: &Receive) -> Result<Vec<Lease>> {
+    let (mut leases, mut bytes): (Vec<Lease>, usize) = (Vec::new(), 0);
+    while leases.len() < request.limit.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
+        let next = match wants_only_retries(pulled, request) {
+            true => pulled.receiver.receive_retry(),
+            false => pulled.receiver.receive(Duration::ZERO),
+        };
+        let lease = match next {
+            Ok(Some(lease)) => lease,
+            Err(error) if leases.is_empty() => return Err(error.into()),
+            // The next request meets any error again.
+            _ => break,
+        };
+        bytes += lease.content_bytes();
+        leases.push(lease);
+    }
+    Ok(leases)
 }
 
 /// The heartbeat applies from the start, since a consumer can die before its first extension.
@@ -153,11 +176,4 @@ fn set_length(lease: &mut Lease, request: &Receive) {
 
 fn wants_only_retries(pulled: &Pulled, request: &Receive) -> bool {
     request.max_retrying.is_some_and(|most| pulled.receiver.retrying() >= most)
-}
-
-fn if_ready<T>(future: impl Future<Output = T>) -> Option<T> {
-    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
-        Poll::Ready(value) => Some(value),
-        Poll::Pending => None,
-    }
 }

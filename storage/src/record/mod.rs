@@ -199,6 +199,13 @@ impl Record {
         self.headers().find_map(|(candidate, value)| (candidate == name).then_some(value))
     }
 
+    /// The bytes of its body, key, tag and headers.
+    #[doc(hidden)]
+    pub fn content_bytes(&self) -> usize {
+        let labels = self.headers().flat_map(<[&str; 2]>::from).chain(self.key()).chain(self.tag());
+        self.body().len() + labels.map(str::len).sum::<usize>()
+    }
+
     #[inline]
     fn text(&self, field: Field) -> Option<&str> {
         Some(self.field(field))

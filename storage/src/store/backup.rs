@@ -21,6 +21,10 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
     }
     let (topics, topics_copy) = (dir.join(TOPICS_DIR), copy.join(TOPICS_DIR));
     disk.create_dirs(&topics_copy)?;
+    for (name, groups) in TopicDir::all_awaited(disk, &topics)? {
+        let topic_copy = TopicDir::new(&topics_copy, &name);
+        groups.iter().try_for_each(|group| topic_copy.await_with(disk, group))?;
+    }
     for name in names_in(disk, &topics)? {
         let (topic, topic_copy) =
             (TopicDir::new(&topics, &name), TopicDir::new(&topics_copy, &name));

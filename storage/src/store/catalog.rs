@@ -89,6 +89,16 @@ impl Catalog {
         Ok((topic, mem::take(&mut self.topics.lock().watchers)))
     }
 
+    /// Has the topic begin with this group, unless it exists already.
+    pub fn await_topic(&self, name: &str, group: &str) -> Result<()> {
+        let _changing = self.changing.lock();
+        if self.if_open()?.by_name.contains_key(name) {
+            return Ok(());
+        }
+        let (disk, dir) = (&*self.context.disk, TopicDir::new(&self.dir, name));
+        self.context.reserve.draw(Need::Progress, || dir.await_with(disk, group))
+    }
+
     /// Once `check` has passed, nobody can find the topic, and it is closed even if the rest fails.
     pub fn delete(
         &self,

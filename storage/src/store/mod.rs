@@ -268,6 +268,8 @@ impl Store {
 
 impl Shared {
     fn close(&self) -> Result<()> {
+        let forewarned = mem::take(&mut self.catalog.topics.lock().close_watchers);
+        forewarned.wake();
         let (context, mut session) = (&self.catalog.context, self.session.write());
         let Some(Session { background, passes_on_unclean_end, .. }) = &*session else {
             return Ok(());

@@ -22,7 +22,16 @@ impl Store {
         must_wait
     }
 
-    /// Arranges to wake `waker` when the store closes, unless it is closed already.
+    /// If the topic does not exist yet, durably has it begin with this group, which then gets all
+    /// of its messages. Both names have been checked.
+    pub fn await_topic(&self, topic: &str, group: &str) -> Result<()> {
+        if self.topic(topic).is_ok() {
+            return Ok(());
+        }
+        self.while_open(|| self.with_room_on_disk(|| self.0.catalog.await_topic(topic, group)))
+    }
+
+    /// Arranges to wake `waker` just before the store closes, while it can still be written.
     pub fn watch_close(&self, waker: &Waker) -> Result<()> {
         self.0.catalog.if_open()?.close_watchers.add(waker);
         Ok(())

@@ -6,9 +6,12 @@ use std::time::Duration;
 use super::settings;
 use crate::disk::{Disk, parent};
 use crate::error::if_found;
-use crate::name::{names_in, to_dir_name};
+use crate::name::{from_dir_name, names_in, to_dir_name};
 use crate::topic_options::QUEUES;
 use crate::{Error, QueueId, Result, TopicOptions};
+
+/// Starts the name of a directory that has only the groups of a topic that is yet to be created.
+const AWAITED: char = '~';
 
 /// Where a topic or a group is built. No name of either starts with a dot.
 pub(crate) const STAGING_DIR: &str = ".new";
@@ -27,6 +30,27 @@ pub(crate) struct Described {
 impl TopicDir {
     pub fn new(topics_dir: &Path, name: &str) -> Self {
         Self(topics_dir.join(to_dir_name(name)))
+    }
+
+    /// Where the topic's groups are until it exists. Creating it takes them along in one rename.
+    fn awaited(&self) -> Self {
+        let name = self.0.file_name().unwrap_or_default().to_string_lossy();
+        Self(self.0.with_file_name(format!("{AWAITED}{name}")))
+    }
+
+    /// Durably gives a group to a topic that does not exist yet.
+    pub fn await_with(&self, disk: &dyn Disk, group: &str) -> Result<()> {
+        disk.create_dirs(&self.awaited().group(group))
+    }
+
+    /// The topics in `topics_dir` that do not exist yet, with their groups.
+    pub fn all_awaited(disk: &dyn Disk, topics_dir: &Path) -> Result<Vec<(String, Vec<String>)>> {
+        let entries = disk.list(topics_dir)?;
+        let names = entries.iter().filter_map(|entry| from_dir_name(entry.strip_prefix(AWAITED)?));
+        let with_groups = |name: String| {
+            Self::new(topics_dir, &name).awaited().group_names(disk).map(|groups| (name, groups))
+        };
+        names.map(with_groups).collect()
     }
 
     pub fn settings(&self) -> PathBuf {
@@ -59,8 +83,14 @@ impl TopicDir {
 
     /// Builds the directory aside and renames it, so a crash leaves all of it or none.
     pub fn create(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
-        let staging = Self(parent(&self.0).join(STAGING_DIR));
-        disk.remove(&staging.0)?;
+        let mut staging = self.awaited();
+        if if_found(disk.size(&staging.0))?.is_some() {
+            // An earlier try may have left another number of them.
+            disk.remove(&staging.queues())?;
+        } else {
+            staging = Self(parent(&self.0).join(STAGING_DIR));
+            disk.remove(&staging.0)?;
+        }
         let queues = options.queue_ids().map(|queue| staging.queue(queue));
         for dir in [staging.0.clone(), staging.groups(), staging.queues()].into_iter().chain(queues)
         {

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod delays;
+mod exits;
 mod failure;
 mod fairness;
 mod flow;

@@ -1,7 +1,14 @@
 //! Where a group starts, moving it, and finding how far a message has got.
 
-use ferrylog::{Backoff, Clock, Error, Failure, Message, Position, Producer, Stage, Subscription};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, unsynced};
+use std::iter;
+use std::time::Duration;
+
+use ferrylog::{
+    Backoff, Clock, Dispatcher, Error, Failure, Message, Position, Producer, Stage, Subscription,
+    TopicOptions,
+};
+use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, append_numbered, unsynced};
 
 use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};
 use crate::{GROUP, HOUR, MINUTE, Watched, stuck_until, subscription};
@@ -137,5 +144,28 @@ fn a_group_that_is_declared_keeps_its_messages_until_it_subscribes() {
     for (group, pending) in [("mail", 200), (GROUP, 0)] {
         let again = fixture.topic.ensure_group(group, Position::Earliest).unwrap();
         assert_eq!(again.stats().unwrap().pending, pending);
+    }
+}
+
+#[test]
+fn a_group_that_subscribed_before_its_topic_existed_gets_all_that_is_sent_while_it_is_away() {
+    let disk = SimulatedDisk::new(0);
+    let subscription = Subscription::new("later", GROUP).start_at(Position::Latest);
+    let store = disk.options().open("/early").unwrap();
+    let dispatcher = Dispatcher::new(&store);
+    dispatcher.subscribe(subscription.clone(), |_| Ok(())).unwrap();
+    dispatcher.shutdown(PATIENCE).unwrap();
+    disk.cut_power();
+
+    let store = disk.options().open("/early").unwrap();
+    assert!(store.topics().unwrap().is_empty());
+    store.backup("/copy").unwrap();
+    for store in [store, disk.options().open("/copy").unwrap()] {
+        let topic = store.ensure_topic("later", TopicOptions::new().queues(2)).unwrap();
+        append_numbered(&topic.queues()[1], 0..5);
+        assert_eq!(topic.group(GROUP).unwrap().stats().unwrap().pending, 5);
+        let receiver = Dispatcher::new(&store).subscribe_pull(subscription.clone()).unwrap();
+        let leases = Vec::from_iter(iter::from_fn(|| receiver.receive(Duration::ZERO).unwrap()));
+        assert_eq!(leases.len(), 5);
     }
 }

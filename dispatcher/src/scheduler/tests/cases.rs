@@ -4,11 +4,9 @@ use std::time::Duration;
 
 use ferrylog_storage::{Status, Tries};
 
-use super::model::Model;
+use super::model::{Model, TIMEOUT};
 use crate::scheduler::{Idle, Patience};
 use crate::{Backoff, Failure, Order, QueueId};
-
-const TIMEOUT: Duration = Duration::from_secs(5);
 
 #[test]
 fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {
@@ -91,18 +89,6 @@ fn a_keyed_call_that_overruns_holds_its_key_and_its_late_success_counts() {
         model.expect(1, 1);
         assert!(model.status(0).is_finished() && model.letters().is_empty());
     }
-}
-
-#[test]
-fn a_late_success_is_void_once_another_attempt_has_started() {
-    let mut model = Model::with_keys(&[""], |settings| settings);
-    let slow = model.expect(0, 1);
-    model.advance(TIMEOUT);
-    model.expect_none();
-    model.advance_to_alarm();
-    model.expect(0, 2);
-    model.succeed(&slow);
-    assert!(matches!(model.status(0), Status::InFlight(_)));
 }
 
 #[test]

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::Model;
-use crate::scheduler::{Idle, Patience};
-use crate::{Failure, OnDead, QueueId};
+use crate::scheduler::{Idle, LONG_SEARCH, Patience};
+use crate::{Batching, Failure, OnDead, QueueId};
 
 #[test]
 fn a_dead_letter_holds_its_key_even_after_a_restart() {
@@ -96,4 +96,73 @@ fn a_letter_that_is_redriven_again_while_its_call_hangs_is_not_forgotten() {
     model.expect_none();
     model.fail(&hung, "no");
     model.expect(0, 1);
+}
+
+/// Rejects the next calls, which are of these offsets.
+fn reject(model: &mut Model, offsets: impl IntoIterator<Item = u64>) {
+    for offset in offsets {
+        let call = model.expect(offset, 1);
+        model.fail(&call, Failure::reject("bad"));
+    }
+    let burial = model.scheduler.next_chore().unwrap();
+    model.do_chore(burial, true);
+}
+
+fn redrive_all(model: &Model) {
+    model.letters().into_iter().for_each(|letter| model.stored.borrow_mut().redrive(letter));
+}
+
+#[test]
+fn redriven_letters_go_before_the_later_messages_of_their_key_that_wait() {
+    for batching in [Batching::SINGLE, Batching::up_to(4).max_wait(Duration::ZERO)] {
+        for is_gathered in [false, true] {
+            let mut model = Model::with_keys(&["a"; 3], |settings| settings);
+            reject(&mut model, 0..3);
+            model.batching = batching;
+            model.restart();
+            (3..6).for_each(|_| _ = model.send(0, "a"));
+            if is_gathered {
+                model.scheduler.gather(LONG_SEARCH).unwrap();
+            }
+            redrive_all(&model);
+            assert_eq!(model.drain(), [0, 1, 2, 3, 4, 5]);
+        }
+    }
+}
+
+#[test]
+fn redriven_letters_go_before_a_later_message_that_waits_for_its_retry() {
+    let mut model = Model::with_keys(&["a"; 2], |settings| settings);
+    reject(&mut model, [0]);
+    let call = model.expect(1, 1);
+    model.fail(&call, "no");
+    redrive_all(&model);
+    model.expect_none();
+    model.advance(Duration::from_secs(1));
+    assert_eq!(model.drain(), [0, 1]);
+}
+
+#[test]
+fn letters_come_back_in_the_order_of_their_sends_and_not_of_their_deaths() {
+    let mut model = Model::with_keys(&["a"; 3], |settings| settings);
+    reject(&mut model, 0..3);
+    let first = model.letters()[0];
+    model.stored.borrow_mut().redrive(first);
+    reject(&mut model, [0]);
+    redrive_all(&model);
+    assert_eq!(model.drain(), [0, 1, 2]);
+}
+
+#[test]
+fn a_letter_that_dies_again_holds_back_the_later_letters_of_its_key() {
+    for max_tracked in [1, 1000] {
+        let mut model = Model::with_keys(&["a"; 3], |settings| settings.max_tracked(max_tracked));
+        reject(&mut model, 0..3);
+        redrive_all(&model);
+        let call = model.expect(0, 1);
+        model.fail(&call, Failure::give_up("no"));
+        model.expect_none();
+        redrive_all(&model);
+        assert_eq!(model.drain(), [0, 1, 2]);
+    }
 }

@@ -1,5 +1,6 @@
 mod batches;
 mod cases;
+mod late;
 mod letters;
 mod memory;
 mod model;

@@ -16,6 +16,9 @@ use crate::subscription::Policy;
 use crate::testing::ManualClock;
 use crate::{Batching, Clock, Failure, Next, Offset, QueueId, Subscription};
 
+/// Short enough for the random runs to meet.
+pub const TIMEOUT: Duration = Duration::from_secs(5);
+
 pub struct Call {
     pub token: Token,
     pub deadline: Instant,
@@ -44,7 +47,7 @@ impl Model {
         settings: impl FnOnce(Subscription) -> Subscription,
     ) -> Self {
         let (stored, clock) = (Rc::new(RefCell::new(Stored::new(queues))), ManualClock::new());
-        let policy = settings(Subscription::new("t", "g").workers(4)).policy;
+        let policy = settings(Subscription::new("t", "g").workers(4).timeout(TIMEOUT)).policy;
         let scheduler =
             Scheduler::new(Memory::new(&stored), clock.clone(), policy.clone(), batching, 1);
         let mut model = Self { scheduler, stored, clock, policy, batching };

@@ -36,8 +36,20 @@ impl Oracle<'_> {
 
     pub fn is_held(&self, message: &Entry) -> bool {
         let mut others = self.stored.all_of(message.place.queue);
-        !message.place.is_letter
-            && others.any(|other| other.is_holder() && self.share_order(other, message))
+        others.any(|other| {
+            other.is_holder()
+                && self.share_order(other, message)
+                && (!message.place.is_letter || other.origin < message.origin)
+        })
+    }
+
+    /// A redriven letter of its key that is to go first.
+    pub fn letter_before(&self, message: &Entry) -> Option<&Entry> {
+        self.stored.letters[message.place.queue.index()].iter().find(|letter| {
+            self.is_pending(letter)
+                && self.share_order(letter, message)
+                && (!message.place.is_letter || letter.origin < message.origin)
+        })
     }
 
     pub fn is_pending(&self, entry: &Entry) -> bool {

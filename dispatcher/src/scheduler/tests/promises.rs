@@ -17,6 +17,13 @@ impl Run {
         self.calls.iter().filter(|call| call.deadline > self.model.now())
     }
 
+    /// Whether the scheduler has heard of every redrive, and no letter is between two states.
+    fn is_up_to_date(&self) -> bool {
+        self.model.stored.borrow().changes.is_empty()
+            && self.chores.is_empty()
+            && !self.model.scheduler.has_chore()
+    }
+
     fn out(&self) -> impl Iterator<Item = &Entry> {
         self.calls.iter().flat_map(|call| &call.offers).map(|offer| &offer.message)
     }
@@ -47,11 +54,17 @@ impl Run {
                 oracle.is_pending(message) && !message.is_filtered_out,
                 "{message:?} is not pending"
             );
+            assert!(
+                message.place.is_letter || !self.counted.contains(&message.place),
+                "{message:?} is repeated after a success"
+            );
             assert!(!oracle.is_held(message), "{message:?} overtook a dead letter");
             assert!(
                 oracle.before(message).all(|other| is_settled(other.status) || is_ahead(other)),
                 "{message:?} is out of turn"
             );
+            let letter = oracle.letter_before(message).filter(|_| self.is_up_to_date());
+            assert!(letter.is_none(), "{message:?} overtook {letter:?}");
             assert!(
                 message.due.is_none_or(|due| due <= self.model.clock.wall()),
                 "{message:?} is early"
@@ -150,6 +163,12 @@ impl Run {
             let place = &entry.place;
             let standing =
                 stored.all().filter(|other| other.origin == *place && other.is_standing()).count();
+            let letters = stored.letters.iter().flatten().filter(|other| other.origin == *place);
+            let redriven = letters.filter(|letter| oracle.is_pending(letter)).count();
+            // A redriven letter may die again while its pardon is being written.
+            let is_counted = self.counted.contains(place)
+                && !self.redriven.iter().any(|letter| letter.origin == *place);
+            assert!(standing == 0 || !is_counted, "{entry:?} has succeeded");
             if oracle.is_pending(entry) {
                 assert!(oracle.is_held(entry), "{entry:?} was forgotten");
                 held += 1;
@@ -158,12 +177,16 @@ impl Run {
                     || self.purged.contains(place)
                     || stored.lost.contains(place);
                 assert!(
-                    standing == 1 || (standing == 0 && (is_over || entry.is_filtered_out)),
+                    standing + redriven == 1
+                        || (standing + redriven == 0 && (is_over || entry.is_filtered_out)),
                     "{entry:?}"
                 );
             }
         }
-        assert!(!stored.letters.iter().flatten().any(|letter| letter.status.is_redriven()));
+        for letter in stored.letters.iter().flatten().filter(|letter| oracle.is_pending(letter)) {
+            assert!(oracle.is_held(letter), "{letter:?} was forgotten");
+            held += 1;
+        }
         drop(stored);
         let idle = self.model.idle(Patience::Drained).unwrap();
         assert_eq!((idle.retrying, idle.delayed, idle.held), (0, 0, held));

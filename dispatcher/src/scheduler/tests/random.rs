@@ -24,6 +24,8 @@ pub struct Run {
     pub chores: Vec<Chore<Memory>>,
     /// By their place in their queue.
     pub succeeded: BTreeSet<Place>,
+    /// Those whose success came in this run, and in a call of their own.
+    pub counted: BTreeSet<Place>,
     pub purged: BTreeSet<Place>,
     /// Those that their key has gone on without.
     pub passed: BTreeSet<Place>,
@@ -63,6 +65,7 @@ impl Run {
             model,
             has_losses: random.bool(),
             wait: None,
+            counted: BTreeSet::new(),
             random,
             calls,
             chores,
@@ -148,6 +151,9 @@ impl Run {
             call.offers.iter().map(|_| if may_fail { self.outcome() } else { Ok(()) }).collect();
         let succeeded = call.offers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         self.succeeded.extend(succeeded.map(|(offer, _)| offer.message.origin));
+        if let ([offer], [Ok(())]) = (&*call.offers, &*outcomes) {
+            self.counted.insert(offer.message.place);
+        }
         if let ([offer], [Ok(())], true) = (&mut *call.offers, &*outcomes, self.random.bool()) {
             if let Some((token, deadline)) =
                 self.model.scheduler.carry_on(call.token, offer).unwrap()
@@ -199,7 +205,7 @@ impl Run {
     }
 
     fn crash(&mut self, cuts_power: bool) {
-        (self.calls, self.chores, self.wait) = Default::default();
+        (self.calls, self.chores, self.wait, self.counted) = Default::default();
         if cuts_power {
             self.next_call.clear();
             let before = self.model.stored.borrow().queues.clone();

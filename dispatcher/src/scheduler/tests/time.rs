@@ -119,13 +119,13 @@ fn an_adaptive_timeout_follows_successes_within_its_bounds_and_doubles_for_a_ret
 fn an_extension_moves_the_deadline_and_comes_too_late_after_it() {
     let mut model = Model::with_keys(&["a"], |settings| settings);
     let call = model.expect(0, 1);
-    assert_eq!(model.scheduler.extend(call.token, SECOND), Some(call.deadline));
+    assert_eq!(model.scheduler.extend(call.token, model.now() + SECOND), Some(call.deadline));
     model.advance(4 * SECOND);
-    model.scheduler.extend(call.token, 10 * SECOND).unwrap();
+    model.scheduler.extend(call.token, model.now() + 10 * SECOND).unwrap();
     model.advance(9 * SECOND);
     assert_eq!(model.scheduler.cancelled().count(), 0);
     model.advance(SECOND);
-    assert_eq!(model.scheduler.extend(call.token, SECOND), None);
+    assert_eq!(model.scheduler.extend(call.token, model.now() + SECOND), None);
 }
 
 #[test]

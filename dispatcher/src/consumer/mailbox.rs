@@ -1,0 +1,158 @@
+//! Where tasks and a subscription's workers leave things for each other.
+//!
+//! A step of the scheduler can wait for the disk, and holds the subscription's lock meanwhile. So a
+//! poll does neither. It asks here for calls, which a worker starts, and leaves its answers here.
+//! This lock is taken after the subscription's, and no other code runs under it.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Poll, Waker};
+use std::time::Instant;
+
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+
+use crate::scheduler::Token;
+use crate::{Delivery, Error, Failure, Result};
+
+/// What a task has to say of a call.
+pub(super) enum Note {
+    Answer(Token, Result<(), Failure>),
+    /// The call may go on until then.
+    Extend(Token, Instant),
+    /// The call was started for a taker that has left.
+    GiveBack(Token),
+}
+
+/// How much a taker wants. It gets one call at least, and no more once either limit is reached.
+#[derive(Clone, Copy)]
+pub(super) struct Wish {
+    pub calls: usize,
+    pub bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Mailbox {
+    contents: Mutex<Contents>,
+    /// Whether there are notes. It changes under the lock, and is read without.
+    has_notes: AtomicBool,
+}
+
+#[derive(Default)]
+struct Contents {
+    /// By number, and so oldest first, the takers who wait for calls.
+    waiting: BTreeMap<u64, (Waker, Wish)>,
+    /// The calls that have been started for each taker, and that it has yet to collect.
+    started: BTreeMap<u64, Vec<Delivery>>,
+    last_number: u64,
+    notes: Vec<Note>,
+    /// Why there will be no more calls.
+    closed: Option<Error>,
+    /// The subscription has let go of all that it held.
+    has_ended: bool,
+    end_watchers: Vec<oneshot::Sender<()>>,
+}
+
+impl Mailbox {
+    /// Collects the calls of the taker with this number, or has it wait for some. The flag says
+    /// whether it has only now begun to wait, so that a worker must be woken.
+    pub fn collect(
+        &self,
+        number: &mut Option<u64>,
+        wish: Wish,
+        waker: &Waker,
+    ) -> (Poll<Result<Vec<Delivery>>>, bool) {
+        let (waker, mut contents) = (waker.clone(), self.contents.lock());
+        if let Some(calls) = number.and_then(|number| contents.started.remove(&number)) {
+            *number = None;
+            return (Poll::Ready(Ok(calls)), false);
+        }
+        if let Some(reason) = &contents.closed {
+            return (Poll::Ready(Err(reason.clone())), false);
+        }
+        contents.last_number += 1;
+        let number = *number.get_or_insert(contents.last_number);
+        let earlier = contents.waiting.insert(number, (waker, wish));
+        drop(contents);
+        (Poll::Pending, earlier.is_none())
+    }
+
+    /// Ends a taker's wait, and gives back the calls that it has not collected.
+    pub fn leave(&self, number: u64) {
+        let mut contents = self.contents.lock();
+        let (wait, calls) = (contents.waiting.remove(&number), contents.started.remove(&number));
+        drop(contents);
+        drop(wait);
+        calls.into_iter().flatten().rev().for_each(|call| self.post(Note::GiveBack(call.token)));
+    }
+
+    pub fn post(&self, note: Note) {
+        let mut contents = self.contents.lock();
+        contents.notes.push(note);
+        self.has_notes.store(true, Ordering::Release);
+    }
+
+    #[inline]
+    pub fn has_notes(&self) -> bool {
+        self.has_notes.load(Ordering::Acquire)
+    }
+
+    pub fn take_notes(&self) -> Vec<Note> {
+        let mut contents = self.contents.lock();
+        self.has_notes.store(false, Ordering::Release);
+        mem::take(&mut contents.notes)
+    }
+
+    /// The taker who has waited longest.
+    pub fn next_taker(&self) -> Option<(u64, Wish)> {
+        self.contents.lock().waiting.first_key_value().map(|(&number, &(_, wish))| (number, wish))
+    }
+
+    /// Leaves calls for a taker, and returns its waker. If it has gone, they come back.
+    pub fn deliver(&self, number: u64, calls: Vec<Delivery>) -> Result<Waker, Vec<Delivery>> {
+        let mut contents = self.contents.lock();
+        let Some((waker, _)) = contents.waiting.remove(&number) else { return Err(calls) };
+        contents.started.insert(number, calls);
+        Ok(waker)
+    }
+
+    /// Takes back the calls of each taker that has not collected one which is picked.
+    pub fn recall(&self, pick: impl Fn(&Delivery) -> bool) -> Vec<Delivery> {
+        let mut recalled = Vec::new();
+        self.contents.lock().started.retain(|_, calls| {
+            if calls.iter().any(&pick) {
+                recalled.append(calls);
+            }
+            !calls.is_empty()
+        });
+        recalled
+    }
+
+    /// Returns the wakers of those who were waiting.
+    pub fn close(&self, reason: Error) -> Vec<Waker> {
+        let mut contents = self.contents.lock();
+        contents.closed = Some(reason);
+        mem::take(&mut contents.waiting).into_values().map(|(waker, _)| waker).collect()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.contents.lock().has_ended
+    }
+
+    /// The watcher is dropped once the subscription has ended.
+    pub fn watch_end(&self, watcher: oneshot::Sender<()>) {
+        let mut contents = self.contents.lock();
+        if !contents.has_ended {
+            contents.end_watchers.retain(|watcher| !watcher.is_canceled());
+            contents.end_watchers.push(watcher);
+        }
+    }
+
+    /// Returns the watchers, for the caller to drop.
+    pub fn end(&self) -> Vec<oneshot::Sender<()>> {
+        let mut contents = self.contents.lock();
+        contents.has_ended = true;
+        mem::take(&mut contents.end_watchers)
+    }
+}
