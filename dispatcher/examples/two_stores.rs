@@ -2,7 +2,7 @@
 //! full, it is benched and the large one takes its sends. No send fails, and none is lost.
 
 use anyhow::{Result, ensure};
-use ferrylog::{Brokers, Message, Offset, Producer, ProducerOptions, Store, TopicOptions};
+use ferrylog::{Brokers, Message, Producer, ProducerOptions, Store, TopicOptions};
 
 const CLICKS: usize = 2000;
 const ROUND: usize = 400;
@@ -46,7 +46,8 @@ fn main() -> Result<()> {
 }
 
 fn read_clicks(store: &Store) -> Result<Vec<usize>> {
-    let mut reader = store.topic("clicks")?.queues()[0].reader(Offset(0));
+    let queue = store.topic("clicks")?.queues()[0].clone();
+    let mut reader = queue.reader(queue.first());
     let mut clicks = Vec::new();
     while let Some(record) = reader.read()? {
         clicks.push(str::from_utf8(record.body())?.trim().parse()?);

@@ -54,6 +54,11 @@ pub enum Error {
     #[non_exhaustive]
     InvalidDestination { path: PathBuf },
 
+    /// A backup found no moment at which it could copy this part of the store whole.
+    #[error("cannot back up {path}: it changed during every try; back up when it is less busy")]
+    #[non_exhaustive]
+    KeptChanging { path: PathBuf },
+
     /// The path holds something else.
     #[error("{path} is not a ferrylog store; a new store needs a new or empty directory")]
     #[non_exhaustive]
@@ -102,6 +107,12 @@ pub enum Error {
     #[non_exhaustive]
     OffsetNotFound { offset: Offset },
 
+    /// Retention or a cap removed these messages before a [`Reader`](crate::Reader) got to them.
+    /// The reader has moved on to `offsets.end`.
+    #[error("retention or a cap has removed {} from the queue", OffsetsText(offsets))]
+    #[non_exhaustive]
+    Removed { offsets: Range<Offset> },
+
     /// The records at these offsets are missing or fail their checksums. The next good one, if
     /// there is any, is at `offsets.end` or in a later segment.
     #[error("{path} is damaged: {} cannot be read", OffsetsText(offsets))]
@@ -116,7 +127,7 @@ pub enum Error {
     /// The topic has reached its [`max_bytes`](crate::TopicOptions::max_bytes).
     #[error(
         "topic {topic:?} is full at its limit of {max_bytes} bytes: {}",
-        pinned.as_ref().map_or("it has no group to finish its messages, or dead letters fill it".into(), ToString::to_string)
+        pinned.as_ref().map_or("it keeps every message, or has no group to finish them, or dead letters fill it".into(), ToString::to_string)
     )]
     TopicFull { topic: String, max_bytes: u64, pinned: Option<Box<Pinned>> },
 
@@ -232,6 +243,17 @@ pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
 pub(crate) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
     const MAX_TRIES: usize = 100;
     (1..MAX_TRIES).find_map(|_| if_found(look()).transpose()).unwrap_or_else(look)
+}
+
+/// Runs `copy` until it says that what it read of `path` belongs together.
+pub(crate) fn until_steady(path: &Path, mut copy: impl FnMut() -> Result<bool>) -> Result<()> {
+    const MAX_TRIES: usize = 200;
+    for _ in 0..MAX_TRIES {
+        if copy()? {
+            return Ok(());
+        }
+    }
+    Err(Error::KeptChanging { path: path.to_owned() })
 }
 
 /// Turns damage to a file's metadata into `None`.

@@ -4,7 +4,7 @@
 //! memory-mapped, segmented log of checksummed [`Record`]s. That is useful alone:
 //!
 //! ```
-//! use ferrylog_storage::{Message, Offset, Store, TopicOptions};
+//! use ferrylog_storage::{Message, Store, TopicOptions};
 //!
 //! # let dir = tempfile::tempdir()?;
 //! let store = Store::open(dir.path())?;
@@ -12,7 +12,7 @@
 //! let queue = &topic.queues()[0];
 //! queue.append(Message::new("21.5").key("boiler"))?;
 //!
-//! let mut reader = queue.reader(Offset(0));
+//! let mut reader = queue.reader(queue.first());
 //! while let Some(record) = reader.read()? {
 //!     assert_eq!((record.key(), record.body()), (Some("boiler"), &b"21.5"[..]));
 //! }

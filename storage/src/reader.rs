@@ -12,17 +12,19 @@ use crate::{Offset, Queue, Record, Result};
 
 /// A position in a queue. Reading changes nothing in the store.
 ///
-/// This one goes on past damage:
+/// This one goes on past damage, and past messages that are removed before it gets to them:
 ///
 /// ```
-/// # use ferrylog_storage::{Error, Offset, Store, TopicOptions};
+/// # use ferrylog_storage::{Error, Store, TopicOptions};
 /// # let dir = tempfile::tempdir()?;
 /// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
-/// let mut reader = topic.queues()[0].reader(Offset(0));
+/// let queue = &topic.queues()[0];
+/// let mut reader = queue.reader(queue.first());
 /// loop {
 ///     match reader.read() {
 ///         Ok(Some(record)) => println!("{}: {:?}", record.offset(), record.key()),
 ///         Ok(None) => break,
+///         Err(Error::Removed { offsets, .. }) => eprintln!("missed {offsets:?}"),
 ///         Err(Error::DamagedRecords { offsets, .. }) => reader.seek(offsets.end),
 ///         Err(error) => return Err(error.into()),
 ///     }
@@ -37,13 +39,19 @@ pub struct Reader {
 
 impl Reader {
     pub(crate) fn new(queue: Queue, from: Offset) -> Self {
-        Self { head: ReadHead::new(from.max(queue.first())), queue }
+        Self { head: ReadHead::new(from), queue }
     }
 
     /// The next record, or `None` if there is none yet.
     ///
-    /// It passes over messages that were removed, by retention, a cap or a repair. At damage it
-    /// returns [`Error::DamagedRecords`](crate::Error::DamagedRecords) and stays there; to go on,
+    /// It passes over the gaps that a repair has left.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Removed`](crate::Error::Removed), once, if retention or a cap has removed the next
+    /// messages. The next call goes on after them.
+    ///
+    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) at damage, where it stays. To go on,
     /// [seek](Self::seek) to the end of the range that the error names.
     #[inline(always)]
     pub fn read(&mut self) -> Result<Option<Record>> {
@@ -88,9 +96,9 @@ impl Reader {
         self.head.next
     }
 
-    /// Moves to `offset`, or to the oldest message if that is later.
+    /// Moves to `offset`. If that has been removed, the next [read](Self::read) says so.
     pub fn seek(&mut self, offset: Offset) {
-        self.head.next = offset.max(self.queue.first());
+        self.head.next = offset;
         self.head.let_go_of_removed(&self.queue.log);
     }
 }

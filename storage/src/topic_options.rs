@@ -150,6 +150,9 @@ impl TopicOptions {
 
     /// How long after its last append a segment that every group has finished is kept for replay;
     /// 72 hours by default. Near the cap, or on a full disk, none is kept for that.
+    ///
+    /// With [`Self::FOREVER`] here and `u64::MAX` for [`Self::keep_bytes`], the topic keeps every
+    /// message, and sends are refused instead. Only [`WhenFull::DropOldest`] then removes any.
     pub fn keep_for(self, keep_for: Duration) -> Self {
         Self {
             keep_for: keep_for.min(Self::FOREVER),
@@ -287,6 +290,11 @@ impl TopicOptions {
         messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
         let len = batch_len(messages.iter().map(|message| message.borrow().draft()))?;
         self.log_settings(Tenant::Messages).check_append(len)
+    }
+
+    /// Whether finished messages stay even when there is no room for new ones.
+    pub(crate) fn keeps_every_message(self) -> bool {
+        self.keep_for == Self::FOREVER && self.keep_bytes == u64::MAX
     }
 
     pub(crate) fn queue_ids(self) -> impl Iterator<Item = QueueId> {

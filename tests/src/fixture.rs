@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, Sender};
 use ferrylog::{
-    Clock, Durability, Error, GroupStats, Message, Offset, Producer, Queue, Record, Store,
-    StoreOptions, Topic, TopicOptions,
+    Clock, Durability, Error, GroupStats, Message, Producer, Queue, Record, Store, StoreOptions,
+    Topic, TopicOptions,
 };
 use ferrylog_storage::Progress;
 use tempfile::TempDir;
@@ -144,7 +144,7 @@ pub fn append_numbered(queue: &Queue, numbers: Range<u64>) {
 
 /// The offsets that a queue gives, and the ranges that it names as damaged.
 pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
-    let (mut reader, mut read, mut damaged) = (queue.reader(Offset(0)), Vec::new(), Vec::new());
+    let (mut reader, mut read, mut damaged) = (queue.reader(queue.first()), Vec::new(), Vec::new());
     loop {
         match reader.read() {
             Err(Error::DamagedRecords { offsets, .. }) => {
@@ -161,7 +161,7 @@ pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
 
 /// All the records of a queue.
 pub fn read_all(queue: &Queue) -> Vec<Record> {
-    let mut reader = queue.reader(Offset(0));
+    let mut reader = queue.reader(queue.first());
     std::iter::from_fn(|| reader.read().unwrap()).collect()
 }
 

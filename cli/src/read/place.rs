@@ -26,7 +26,7 @@ impl Place {
     pub fn new(&QueueStats { queue, first, end, .. }: &QueueStats, from: Option<Start>) -> Self {
         let (next, not_before) = match from {
             Some(Start::Time(time)) => (Start::Time(time), Some(time)),
-            Some(Start::Offset(offset)) => (Start::Offset(offset.max(first)), None),
+            Some(Start::Offset(offset)) => (Start::Offset(offset), None),
             _ => (Start::Offset(first), None),
         };
         Self { queue, next, not_before, end, last_read: None }

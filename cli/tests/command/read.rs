@@ -33,3 +33,15 @@ fn tags_narrow_what_is_read() {
     }
     shell.run("read s t --tags a|b").fails(2, "'||' is the only operator");
 }
+
+#[test]
+fn an_offset_that_is_gone_is_not_passed_over_in_silence() {
+    let shell = Shell::with("", "a\nb\nc\n");
+    shell.run("topic set s t --keep-for 0s").succeeds();
+    shell.run("consume s t --group g --drain").succeeds();
+    shell.feed("send s t", "d\n").succeeds();
+    let read = shell.run("read s t --from 1");
+    assert_eq!(read.succeeds(), "d\n");
+    assert!(read.errors.contains("missed 2 messages from offset 1,"), "{}", read.errors);
+    assert_eq!(shell.run("read s t").errors, "");
+}

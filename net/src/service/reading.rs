@@ -18,25 +18,17 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         query.key.as_deref().is_none_or(|key| record.key().unwrap_or("") == key)
             && tags.as_ref().is_none_or(|tags| tags.matches(record.tag()))
     };
-    let mut next = match query.from {
+    let from = match query.from {
         None => queue.first(),
         Some(Start::Offset(offset)) => offset,
         Some(Start::Time(time)) => queue.offset_at(time)?,
     };
-    let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(next), 0);
+    let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(from), 0);
     for _ in 0..MAX_LOOKED_AT {
         if page.messages.len() >= page_size(query.limit) || bytes >= MAX_REPLY_BYTES {
             break;
         }
-        let read = reader.read();
-        let found = read.as_ref().ok().and_then(Option::as_ref).map(Record::offset);
-        // A gap that a repair left is old news, and is not told.
-        let kept_from = found.unwrap_or(reader.offset()).min(queue.first());
-        if next < kept_from {
-            page.removed = Some(Span { first: next, end: kept_from });
-        }
-        next = reader.offset();
-        match read {
+        match reader.read() {
             Ok(None) => break,
             Ok(Some(record)) if picks(&record) => {
                 bytes += weight(&record);
@@ -45,19 +37,22 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
             Ok(Some(_)) => {}
             Err(ferrylog::Error::DamagedRecords { offsets, .. }) => {
                 page.damaged.push(Span { first: offsets.start, end: offsets.end });
-                next = offsets.end;
-                reader.seek(next);
+                reader.seek(offsets.end);
+            }
+            // A page has room for one such span, so the next request meets a second.
+            Err(ferrylog::Error::Removed { offsets, .. }) if page.removed.is_some() => {
+                reader.seek(offsets.start);
+                break;
+            }
+            Err(ferrylog::Error::Removed { offsets, .. }) => {
+                page.removed = Some(Span { first: offsets.start, end: offsets.end });
             }
             // The next request meets it again, with nothing in hand.
             Err(_) if !page.messages.is_empty() => break,
             Err(error) => return Err(error.into()),
         }
-        // A page tells of one such span.
-        if page.removed.is_some() {
-            break;
-        }
     }
-    Ok(Page { next, end: queue.end(), ..page })
+    Ok(Page { next: reader.offset(), end: queue.end(), ..page })
 }
 
 pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {

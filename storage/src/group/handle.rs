@@ -97,9 +97,7 @@ impl Group {
     /// Moves the group: every message before `position` is finished, and every other is new to it.
     ///
     /// A dead letter whose message is now to be delivered again is removed. The others stand. A
-    /// crash can leave the group part of the way there: seek again. A backup that is being made
-    /// meanwhile may get neither such a letter nor its message's new status: make it before or
-    /// after.
+    /// crash can leave the group part of the way there: seek again.
     ///
     /// # Errors
     ///

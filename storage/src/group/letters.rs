@@ -52,6 +52,8 @@ impl Letters {
                     }
                 }
                 Ok(_) => break,
+                // Only finished letters are removed.
+                Err(Error::Removed { .. }) => continue,
                 Err(Error::DamagedRecords { offsets, .. }) => offsets,
                 Err(error) => return Err(error),
             };

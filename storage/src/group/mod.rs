@@ -1,5 +1,6 @@
 //! Consumer groups: who may use one, and what it has done with each queue.
 
+mod backup;
 mod burial;
 mod claim;
 mod dead_letter;
@@ -11,6 +12,7 @@ mod progress;
 mod redrive;
 mod view;
 
+pub(crate) use backup::LedgerCopy;
 pub(crate) use burial::IfCopied;
 pub use claim::GroupClaim;
 pub use dead_letter::{DeadLetter, Verdict};

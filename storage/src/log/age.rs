@@ -35,6 +35,6 @@ impl Log {
 
     /// Some time at which the segment was written, to tell older segments from newer.
     pub fn age_rank(&self, span: &Span) -> Timestamp {
-        self.newest_time(span, Timestamp(1))
+        self.written_at(span, Timestamp(1), Timestamp(self.context.clock.wall_nanos()))
     }
 }

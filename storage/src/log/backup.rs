@@ -1,57 +1,148 @@
-//! Copies a log that may be in use.
+//! Copies a log that may be in use, from one snapshot after another.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rangemap::RangeSet;
 
 use super::Log;
+use super::clock_step::Step;
 use super::extent::{Extent, ExtentFile};
 use super::index::Index;
-use super::layout::{FIRST_POSITION, Header};
+use super::layout::{Cursor, FIRST_POSITION, Header};
 use super::losses::Losses;
-use super::names::FileKind;
-
-use crate::disk::Access;
+use super::names::{FileKind, SegmentName};
+use crate::disk::{Access, COPY_BYTES, Disk};
 use crate::error::if_found;
 use crate::id::SegmentId;
-use crate::{Error, Result};
+use crate::{Error, Offset, QueueId, Result};
 
-impl Log {
-    /// Call this on a snapshot. Damaged records are copied as they are.
-    pub fn back_up(&self, copy: &Path) -> Result<()> {
-        let disk = &*self.context.disk;
-        disk.create_dirs(copy)?;
-        let mut predecessor = SegmentId(0);
-        for (segment, end) in self.segments_with_ends() {
-            let name = segment.name;
-            // If it is gone, the extent will say whether it was reclaimed or is missing.
-            let Some((file, _)) = if_found(name.open(disk, &self.dir, Access::Read))? else {
-                continue;
-            };
-            let (target, end) = (disk.create(&name.path(copy, FileKind::Named))?, segment.end(end));
-            // Only to refuse a newer format. The old page may be changing, and may say "closed".
-            Header::read(&*file, name)?;
-            target.write(0, &Header { name, predecessor }.page(end))?;
-            file.copy_to(&*target, FIRST_POSITION..end.position)?;
-            target.sync()?;
-            self.context.count_progress(end.position as u64);
-            if let Ok(index) = Index::load(disk, name, &name.path(&self.dir, FileKind::Index)) {
-                disk.swap_in(&name.path(copy, FileKind::Index), &index.encode(end.offset))?;
-            }
-            predecessor = name.id;
+/// A copy in the making. Damaged records are copied as they are.
+pub(crate) struct LogCopy {
+    dir: PathBuf,
+    /// How far each segment has been copied.
+    segments: BTreeMap<SegmentName, Cursor>,
+    /// The start and the losses go with the groups' progress, and may be older than the records.
+    first: Offset,
+    losses: Arc<Losses>,
+    /// The end and the last segment of the latest snapshot.
+    end: Offset,
+    last: Option<SegmentName>,
+}
+
+impl LogCopy {
+    pub fn new(dir: PathBuf) -> Self {
+        let (segments, first, losses, end, last) = Default::default();
+        Self { dir, segments, first, losses, end, last }
+    }
+
+    /// Takes the start and the losses that the log has in this snapshot.
+    pub fn start_as(&mut self, log: &Log) -> Result<()> {
+        if !self.is_continued_by(log) {
+            self.start_at(&*log.context.disk, Offset(u64::MAX))?;
         }
-        self.follow_owner()?;
-        let losses = self.losses();
-        if *losses != Losses::default() {
-            losses.save(disk, copy)?;
-        } else if let Err(Error::Damaged { path, .. }) =
-            Losses::load(disk, &self.dir, self.home.queue)
+        self.losses = log.losses();
+        self.note_end(log);
+        self.start_at(&*log.context.disk, log.first())
+    }
+
+    /// Whether the start and the losses are the same in this later snapshot.
+    pub fn starts_as(&self, log: &Log) -> bool {
+        self.is_continued_by(log) && self.first == log.first() && self.losses == log.losses()
+    }
+
+    /// Copies the records that are new in this snapshot. Returns false if any from `needed` on
+    /// were removed before they could be copied.
+    pub fn catch_up(&mut self, log: &Log, needed: Offset) -> Result<bool> {
+        if !self.is_continued_by(log) {
+            return Ok(false);
+        }
+        self.note_end(log);
+        for (segment, end) in log.segments_with_ends() {
+            self.copy_segment(log, segment.name, segment.end(end))?;
+        }
+        let copied = self.segments.iter().map(|(name, end)| name.base..end.offset);
+        let copied: RangeSet<Offset> = copied.filter(|offsets| !offsets.is_empty()).collect();
+        if copied.gaps(&(self.first..self.end)).next().is_none() {
+            return Ok(true);
+        }
+        // A segment that was not found is damage, unless the log has moved past it or is gone.
+        let now = Log::snapshot(&log.context, &log.dir, log.home.queue, log.home.tenant)?;
+        if !self.is_continued_by(&now) {
+            return Ok(false);
+        }
+        match copied.gaps(&(self.first..now.first().min(self.end))).last() {
+            Some(gap) if gap.end > needed => Ok(false),
+            Some(gap) => self.start_at(&*log.context.disk, gap.end).map(|()| true),
+            None => Ok(true),
+        }
+    }
+
+    /// Writes all but the segments. `source` is the log's own directory.
+    pub fn finish(&self, disk: &dyn Disk, source: &Path, queue: QueueId) -> Result<()> {
+        if *self.losses != Losses::default() {
+            self.losses.save(disk, &self.dir)?;
+        } else if let Err(Error::Damaged { path, .. }) = Losses::load(disk, source, queue) {
+            disk.swap_in(&Losses::path(&self.dir), &disk.read_file(&path)?)?;
+        }
+        Step::load(disk, source).map_or(Ok(()), |step| step.save(disk, &self.dir))?;
+        ExtentFile::found(None).raise(disk, &self.dir, Extent { first: self.first, end: self.end })
+    }
+
+    /// False if the log was deleted, or another has taken its place.
+    fn is_continued_by(&self, log: &Log) -> bool {
+        let has = |name: SegmentName| log.span(name.base).is_some_and(|span| span.name == name);
+        self.first <= log.first()
+            && self.end <= log.visible_end()
+            && self.last.is_none_or(|last| last.base < log.first() || has(last))
+    }
+
+    fn note_end(&mut self, log: &Log) {
+        (self.end, self.last) = (log.visible_end(), log.spans().last().map(|span| span.name));
+    }
+
+    fn start_at(&mut self, disk: &dyn Disk, first: Offset) -> Result<()> {
+        self.first = first;
+        while let Some(entry) = self.segments.first_entry().filter(|entry| entry.key().base < first)
         {
-            disk.swap_in(&Losses::path(copy), &disk.read_file(&path)?)?;
+            let (name, _) = entry.remove_entry();
+            disk.remove(&name.path(&self.dir, FileKind::Index))?;
+            disk.remove(&name.path(&self.dir, FileKind::Named))?;
         }
-        ExtentFile::found(None).raise(
-            disk,
-            copy,
-            Extent { first: self.first(), end: self.visible_end() },
-        )?;
-        disk.sync_dir(copy)
+        Ok(())
+    }
+
+    fn copy_segment(&mut self, log: &Log, name: SegmentName, end: Cursor) -> Result<()> {
+        let (disk, copied) = (&*log.context.disk, self.segments.get(&name));
+        if copied.is_some_and(|copied| copied.offset >= end.offset) {
+            return Ok(());
+        }
+        let Some((file, _)) = if_found(name.open(disk, &log.dir, Access::Read))? else {
+            return Ok(());
+        };
+        let path = name.path(&self.dir, FileKind::Named);
+        let (target, done) = match copied {
+            Some(copied) => (disk.open(&path, Access::Write)?, copied.position),
+            None => (disk.create(&path)?, 0),
+        };
+        // Only to refuse a newer format. The old page may be changing, and may say "closed".
+        Header::read(&*file, name)?;
+        let earlier = self.segments.range(..name).next_back();
+        let predecessor = earlier.map_or(SegmentId(0), |(earlier, _)| earlier.id);
+        target.write(0, &Header { name, predecessor }.page(end))?;
+        file.copy_to(&*target, done.max(FIRST_POSITION)..end.position)?;
+        let bytes = end.position.saturating_sub(done);
+        // Or a large backup would fill the cache with unwritten pages, and delay the owner's syncs.
+        if bytes >= COPY_BYTES {
+            target.sync()?;
+        }
+        log.context.count_progress(bytes as u64);
+        if let Ok(index) = Index::load(disk, name, &name.path(&log.dir, FileKind::Index)) {
+            let target = disk.create(&name.path(&self.dir, FileKind::Index))?;
+            target.write(0, &index.encode(end.offset))?;
+        }
+        self.segments.insert(name, end);
+        Ok(())
     }
 }

@@ -6,6 +6,7 @@ mod age;
 mod append;
 mod append_options;
 mod backup;
+mod clock_step;
 mod dedup;
 mod dedup_window;
 mod examined;
@@ -46,6 +47,8 @@ use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 pub(crate) use append::Taken;
 pub use append_options::AppendOptions;
 pub(crate) use append_options::{DISK, Manner};
+pub(crate) use backup::LogCopy;
+use clock_step::ClockWatch;
 use dedup_window::Window;
 use extent::ExtentFile;
 use layout::Cursor;
@@ -102,6 +105,7 @@ pub(crate) struct Log {
     removed: Mutex<Vec<Arc<Segment>>>,
     extent: Mutex<ExtentFile>,
     losses: Mutex<Arc<Losses>>,
+    clock_watch: Mutex<ClockWatch>,
     dedup: Mutex<Window>,
     writer: Mutex<Writer>,
     turn: Mutex<Turn>,
@@ -180,6 +184,7 @@ impl Log {
             removed: Mutex::default(),
             extent: Mutex::new(found.extent),
             losses: Mutex::new(Arc::new(found.losses)),
+            clock_watch: Mutex::default(),
             dedup: Mutex::new(Window::unread(found.first..end)),
             writer: Mutex::new(writer),
             turn: Mutex::default(),

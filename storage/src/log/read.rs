@@ -1,10 +1,12 @@
 //! Reading a log by offset and by time.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
 use super::Log;
 use super::layout::Cursor;
+use super::losses::WHOLE_LOG;
 use super::names::FileKind;
 use super::scan::Scan;
 use super::segment::{Content, Segment};
@@ -27,7 +29,8 @@ impl ReadHead {
         Self { next, scan: None, scan_end: Offset(0) }
     }
 
-    /// The next record, or `None` at the end of the log. It passes over what has been removed.
+    /// The next record, or `None` at the end of the log. It passes over the gaps of a repair, and
+    /// with [`Error::Removed`] over what lies before the log's start.
     #[inline(always)]
     pub fn read(&mut self, log: &Log) -> Result<Option<Record>> {
         Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.give(outline)))
@@ -67,7 +70,7 @@ impl ReadHead {
     pub fn get(&mut self, log: &Log, offset: Offset) -> Result<Option<Record>> {
         self.next = offset;
         match self.read(log) {
-            Err(Error::DamagedRecords { .. }) => Ok(None),
+            Err(Error::DamagedRecords { .. } | Error::Removed { .. }) => Ok(None),
             record => Ok(record?.filter(|record| record.offset() == offset)),
         }
     }
@@ -99,7 +102,10 @@ impl ReadHead {
         loop {
             log.check_open()?;
             self.let_go_of_removed(log);
-            self.next = self.next.max(log.first());
+            let first = log.first();
+            if self.next < first {
+                return Err(Error::Removed { offsets: mem::replace(&mut self.next, first)..first });
+            }
             let Some((segment, end)) = log.readable_segment(self.next) else {
                 if self.next < log.first() {
                     continue;
@@ -110,8 +116,11 @@ impl ReadHead {
             if is_open && let Some(outline) = self.in_place()? {
                 return Ok(Some(outline));
             }
-            if let Some(end) = log.end_of_removed(self.next)? {
-                self.next = end;
+            if log.has_removed(self.next)? {
+                continue;
+            }
+            if let Some(gap) = log.losses().gaps(WHOLE_LOG).get(&self.next) {
+                self.next = gap.end;
                 continue;
             }
             let intact = if_found(self.walk_to_next(log, end))?.unwrap_or(end);
@@ -122,7 +131,7 @@ impl ReadHead {
                 return Ok(Some(outline));
             }
             // The walk may have failed because the segment was removed just then.
-            if log.end_of_removed(self.next)?.is_none() {
+            if !log.has_removed(self.next)? {
                 let offsets = self.next..intact.max(self.next + 1);
                 return Err(Error::DamagedRecords {
                     path: segment.name.path(&log.dir, FileKind::Named),
@@ -166,20 +175,24 @@ impl Log {
         ReadHead::new(offset).get(self, offset)
     }
 
-    /// The records at these offsets. After damage it goes on; any other error ends it.
+    /// The records at these offsets that are still kept. After damage it goes on; any other error
+    /// ends it.
     pub fn records(
         self: &Arc<Self>,
         offsets: Range<Offset>,
     ) -> impl Iterator<Item = Result<Record>> + use<> {
         let (log, mut head) = (self.clone(), ReadHead::new(offsets.start));
         std::iter::from_fn(move || {
-            let read = (head.next < offsets.end).then(|| head.read(&log))?;
-            match &read {
-                Ok(_) => {}
-                Err(Error::DamagedRecords { offsets, .. }) => head.next = offsets.end,
-                Err(_) => head.next = offsets.end,
+            loop {
+                let read = (head.next < offsets.end).then(|| head.read(&log))?;
+                match &read {
+                    Ok(_) => {}
+                    Err(Error::Removed { .. }) => continue,
+                    Err(Error::DamagedRecords { offsets, .. }) => head.next = offsets.end,
+                    Err(_) => head.next = offsets.end,
+                }
+                return read.transpose();
             }
-            read.transpose()
         })
     }
 

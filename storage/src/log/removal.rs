@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 
 use super::Log;
 use super::extent::Extent;
-use super::losses::{Losses, WHOLE_LOG};
+use super::losses::Losses;
 use super::names::FileKind;
 use super::segment::Segment;
 use crate::error::{best_effort, if_found, if_intact};
@@ -14,11 +14,9 @@ use crate::space::Need;
 use crate::{Loss, Offset, Result};
 
 impl Log {
-    /// If `offset` was reclaimed, dropped or repaired away, the next offset that was not.
-    pub(super) fn end_of_removed(&self, offset: Offset) -> Result<Option<Offset>> {
-        self.follow_owner()?;
-        let first = Some(self.first()).filter(|&first| offset < first);
-        Ok(first.or_else(|| Some(self.losses().gaps(WHOLE_LOG).get(&offset)?.end)))
+    /// Whether `offset` was reclaimed or dropped, by this process or by the log's owner.
+    pub(super) fn has_removed(&self, offset: Offset) -> Result<bool> {
+        self.follow_owner().map(|()| offset < self.first())
     }
 
     /// In a read-only log, takes note of the segments that the owner has removed since.

@@ -74,7 +74,8 @@ impl Queue {
         self.log.visible_end()
     }
 
-    /// A reader that starts at `from`, or at the oldest message if that is later.
+    /// A reader that starts at `from`. If that is before [`Self::first`], its first read is
+    /// [`Error::Removed`].
     pub fn reader(&self, from: Offset) -> Reader {
         Reader::new(self.clone(), from)
     }

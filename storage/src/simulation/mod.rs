@@ -9,7 +9,7 @@
 //!
 //! ```
 //! use ferrylog_storage::simulation::SimulatedDisk;
-//! use ferrylog_storage::{Message, Offset, TopicOptions};
+//! use ferrylog_storage::{Message, TopicOptions};
 //!
 //! let disk = SimulatedDisk::new(7);
 //! let store = disk.options().open("/store")?;
@@ -20,7 +20,8 @@
 //! disk.cut_power();
 //!
 //! let store = disk.options().open("/store")?;
-//! let first = store.topic("readings")?.queues()[0].reader(Offset(0)).read()?;
+//! let queue = store.topic("readings")?.queues()[0].clone();
+//! let first = queue.reader(queue.first()).read()?;
 //! assert!(first.is_some_and(|record| record.body() == b"synced"));
 //! assert_eq!(disk.signals(), 0);
 //! # Ok::<(), ferrylog_storage::Error>(())

@@ -1,47 +1,92 @@
 //! Copies a status index that may be in use. The copy is one that a power cut could have left.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use super::checkpoint::{CheckpointFile, FILE_NAME};
 use super::files::position;
 use super::survey::{each_word, list};
-use crate::disk::{Access, COPY_BYTES, Disk};
-use crate::error::beside_owner;
-use crate::log::FileKind;
-use crate::slots::Slots;
+use crate::disk::{Access, COPY_BYTES, Disk, File};
+use crate::error::if_found;
+use crate::log::{FileKind, SegmentName};
+use crate::slots::{SlotValue, Slots};
 use crate::{Offset, Result};
 
-pub(crate) fn back_up(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<()> {
-    disk.create_dirs(copy)?;
-    beside_owner(|| {
-        // Listed on both sides of the checkpoint, so that no file that it relies on is missed.
-        let mut names = list(disk, dir)?;
-        let checkpoint = CheckpointFile::open(disk, dir, Access::Read)?.slots.value();
-        names.extend(list(disk, dir)?);
-        names.sort_unstable();
-        names.dedup();
-        for name in names {
-            let file = disk.open(&name.path(dir, FileKind::Status), Access::Read)?;
-            let target = disk.create(&name.path(copy, FileKind::Status))?;
-            let (mut start, mut words) = (0, Vec::<u8>::new());
-            each_word(&*file, name, name.base..Offset(u64::MAX), |place, word| {
-                let at = position(name, place.offset);
-                if at - start >= COPY_BYTES {
-                    target.write(start, &words)?;
-                    (start, words) = (at, Vec::new());
-                }
-                // A word that was read while it changed is left at zero.
-                if word.is_intact(place) {
-                    words.resize(at - start, 0);
-                    words.extend(word.0.to_le_bytes());
-                }
-                Ok(())
-            })?;
+/// What an index looked like when its copy began.
+pub(crate) struct Copied {
+    /// Every message before this is finished in the copy.
+    pub floor: Offset,
+    /// The newest file. It is held open, so that no new file can get its identity.
+    newest: Option<Arc<dyn File>>,
+}
+
+impl Copied {
+    /// Whether a seek may have come since. One removes the newest file first, and if there is none
+    /// it can undo nothing but the floor.
+    pub fn may_be_undone(&self, disk: &dyn Disk, dir: &Path) -> Result<bool> {
+        let is_replaced = |old: &Arc<dyn File>| -> Result<bool> {
+            let Some(new) = if_found(disk.open(&old.path(), Access::Read))? else {
+                return Ok(true);
+            };
+            Ok(new.identity()? != old.identity()?)
+        };
+        Ok(self.newest.as_ref().map_or(Ok(false), is_replaced)?
+            || floor_of(read_checkpoint(disk, dir)?) < self.floor)
+    }
+}
+
+/// Copies the index in `dir` in place of any earlier copy, and syncs nothing. `None` if the owner
+/// removed a file meanwhile.
+pub(crate) fn back_up(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Option<Copied>> {
+    for name in list(disk, copy)? {
+        disk.remove(&name.path(copy, FileKind::Status))?;
+    }
+    disk.remove(&copy.join(FILE_NAME))?;
+
+    // Listed on both sides of the checkpoint, so that no file that it relies on is missed.
+    let mut names = list(disk, dir)?;
+    let checkpoint = read_checkpoint(disk, dir)?;
+    names.extend(list(disk, dir)?);
+    names.sort_unstable();
+    names.dedup();
+    if checkpoint.is_some() || !names.is_empty() {
+        disk.create_dir(copy)?;
+    }
+    let open = |name: &SegmentName| disk.open(&name.path(dir, FileKind::Status), Access::Read);
+    let Some(newest) = if_found(names.last().map(open).transpose())? else { return Ok(None) };
+    let floor = floor_of(checkpoint);
+    for name in names {
+        let Some(file) = if_found(open(&name))? else { return Ok(None) };
+        copy_words(&*file, &*disk.create(&name.path(copy, FileKind::Status))?, name, floor)?;
+    }
+    if let Some(value) = checkpoint {
+        disk.create(&copy.join(FILE_NAME))?.write(0, &Slots::first_write(value))?;
+    }
+    Ok(Some(Copied { floor, newest }))
+}
+
+fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {
+    Ok(CheckpointFile::open(disk, dir, Access::Read)?.slots.value())
+}
+
+fn floor_of(checkpoint: Option<SlotValue>) -> Offset {
+    Offset(checkpoint.map_or(0, |[floor, ..]| floor))
+}
+
+fn copy_words(file: &dyn File, target: &dyn File, name: SegmentName, floor: Offset) -> Result<()> {
+    let (mut start, mut words) = (0, Vec::<u8>::new());
+    each_word(file, name, floor..Offset(u64::MAX), |place, word| {
+        let at = position(name, place.offset);
+        if at - start >= COPY_BYTES {
             target.write(start, &words)?;
-            target.sync()?;
+            (start, words) = (at, Vec::new());
         }
-        checkpoint
-            .map_or(Ok(()), |value| disk.swap_in(&copy.join(FILE_NAME), &Slots::first_write(value)))
+        // A word that was read while it changed is left at zero.
+        if word.is_intact(place) {
+            words.resize(at - start, 0);
+            words.extend(word.0.to_le_bytes());
+        }
+        Ok(())
     })?;
-    disk.sync_dir(copy)
+    target.write(start, &words)
 }

@@ -1,17 +1,25 @@
-//! Copies a store that may be in use.
+//! Copies a store that may be in use, also by another process. It takes no lock and holds back no
+//! removal, so the owner never waits for it.
+//!
+//! What a handler sends is in its log before the handler's message is finished. So a round copies
+//! the progress of every group first, and only then the messages of every topic.
+//!
+//! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
+//! may be deleted. Then another round follows, which takes the progress anew and adds the messages
+//! that have come since. Small files are synced only at the end, so that later rounds are short.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::directory::{self, OPEN_FLAG_FILE, TOPICS_DIR};
 use crate::context::Context;
-use crate::disk::{Disk, parent};
-use crate::error::if_found;
-use crate::group::DEAD_DIR;
-use crate::log::Log;
+use crate::disk::{Access, Disk};
+use crate::error::{if_found, until_steady};
 use crate::name::names_in;
-use crate::space::Tenant;
-use crate::topic::TopicDir;
-use crate::{Error, Result, status};
+use crate::topic::{TopicCopy, TopicDir};
+use crate::{Error, Result};
+
+type Topics = BTreeMap<String, TopicCopy>;
 
 /// `dir` is canonical.
 pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> {
@@ -19,21 +27,53 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
     if !is_vacant_and_outside(disk, copy, dir)? {
         return Err(Error::InvalidDestination { path: copy.to_owned() });
     }
-    let (topics, topics_copy) = (dir.join(TOPICS_DIR), copy.join(TOPICS_DIR));
-    disk.create_dirs(&topics_copy)?;
-    for name in names_in(disk, &topics)? {
-        let (topic, topic_copy) =
-            (TopicDir::new(&topics, &name), TopicDir::new(&topics_copy, &name));
-        let copied = back_up_topic(context, &topic, &topic_copy);
-        if !discard_if_deleted(disk, &topic.0, &topic_copy.0)? {
-            copied?;
-        }
-    }
+    let (from, to, mut topics) = (dir.join(TOPICS_DIR), copy.join(TOPICS_DIR), Topics::new());
+    disk.create_dirs(&to)?;
+    until_steady(dir, || {
+        topics.values_mut().for_each(TopicCopy::outdate_progress);
+        // What was finished meanwhile may have sent to a topic that the last listing lacked.
+        until_steady(dir, || Ok(!copy_new_progress(context, &from, &to, &mut topics)?))?;
+        topics
+            .values_mut()
+            .try_fold(true, |whole, topic| Ok(topic.copy_messages(context)? && whole))
+    })?;
+    topics.values().try_for_each(|topic| topic.finish(disk))?;
+    sync_tree(disk, &to)?;
     disk.create(&copy.join(OPEN_FLAG_FILE))?;
 
     disk.sync_dir(copy)?;
     // Last, so that a copy that was cut short is not taken for a store.
     directory::write_marker(disk, copy)
+}
+
+/// Copies the progress of the topics that lack it in this round. Returns whether there were any.
+fn copy_new_progress(
+    context: &Context,
+    from: &Path,
+    to: &Path,
+    topics: &mut Topics,
+) -> Result<bool> {
+    let (disk, mut known, mut has_copied) = (&*context.disk, std::mem::take(topics), false);
+    for name in names_in(disk, from)? {
+        let (source, copy) = (TopicDir::new(from, &name), TopicDir::new(to, &name));
+        let Some(described) = source.describe(disk)? else { continue };
+        let mut topic = match known.remove(&name).filter(|topic| topic.has_queues_of(&described)) {
+            Some(topic) => topic,
+            None => TopicCopy::create(disk, source, copy, &described)?,
+        };
+        has_copied |= topic.copy_progress(context, &described)?;
+        topics.insert(name, topic);
+    }
+    known.keys().try_for_each(|deleted| disk.remove(&TopicDir::new(to, deleted).0))?;
+    Ok(has_copied)
+}
+
+fn sync_tree(disk: &dyn Disk, path: &Path) -> Result<()> {
+    if disk.size(path)?.is_some() {
+        return disk.open(path, Access::Write)?.sync();
+    }
+    disk.list(path)?.iter().try_for_each(|entry| sync_tree(disk, &path.join(entry)))?;
+    disk.sync_dir(path)
 }
 
 fn is_vacant_and_outside(disk: &dyn Disk, copy: &Path, store: &Path) -> Result<bool> {
@@ -44,52 +84,4 @@ fn is_vacant_and_outside(disk: &dyn Disk, copy: &Path, store: &Path) -> Result<b
     };
     let nearest = copy.ancestors().find_map(|dir| disk.canonical(&dir.join(".")).ok());
     Ok(is_vacant && nearest.is_none_or(|nearest| !nearest.starts_with(store)))
-}
-
-/// The order is such that no part relies on something that a later part lacks: status speaks only
-/// of records that the log has, and a message is gone from its log only once its dead letter exists.
-fn back_up_topic(context: &Context, topic: &TopicDir, copy: &TopicDir) -> Result<()> {
-    let disk = &*context.disk;
-    let Some(described) = topic.describe(disk)? else { return Ok(()) };
-    let groups = topic.group_names(disk)?;
-    disk.create_dirs(&copy.groups())?;
-    for queue in described.options.queue_ids() {
-        let ledgers =
-            groups.iter().map(|group| (topic.ledger(group, queue), copy.ledger(group, queue)));
-        for (ledger, ledger_copy) in ledgers.clone() {
-            status::back_up(disk, &ledger, &ledger_copy)?;
-        }
-        if !described.missing_queues.contains(&queue) {
-            Log::snapshot(context, &topic.queue(queue), queue, Tenant::Messages)?
-                .back_up(&copy.queue(queue))?;
-        }
-        for (letters, letters_copy) in
-            ledgers.map(|(ledger, copy)| (ledger.join(DEAD_DIR), copy.join(DEAD_DIR)))
-        {
-            if if_found(disk.size(&letters))?.is_some() {
-                status::back_up(disk, &letters, &letters_copy)?;
-                Log::snapshot(context, &letters, queue, Tenant::DeadLetters)?
-                    .back_up(&letters_copy)?;
-            }
-        }
-    }
-    for group in &groups {
-        discard_if_deleted(disk, &topic.group(group), &copy.group(group))?;
-    }
-    // A guess must not pass for the real settings.
-    if described.settings_damage.is_none() {
-        copy.save_settings(disk, described.options)
-    } else {
-        Ok(())
-    }
-}
-
-/// What was deleted while it was being copied has been copied in part. Returns whether it was.
-fn discard_if_deleted(disk: &dyn Disk, original: &Path, copy: &Path) -> Result<bool> {
-    let is_deleted = if_found(disk.size(original))?.is_none();
-    if is_deleted {
-        disk.remove(copy)?;
-        disk.sync_dir(parent(copy))?;
-    }
-    Ok(is_deleted)
 }

@@ -204,12 +204,13 @@ impl Store {
     }
 
     /// Copies the store to a new or empty directory, while it stays in use. The copy holds all that
-    /// was sent before the call, and opens as after a power cut. A copy that was cut short does not
-    /// open at all.
+    /// was sent before the call, and opens as after a power cut: a message that is finished in it
+    /// has there all that its handler had sent. A copy that was cut short does not open at all.
     ///
     /// # Errors
     ///
     /// [`Error::InvalidDestination`] if the directory is in the store, or is not empty.
+    /// [`Error::KeptChanging`] if the store outran every try to copy it.
     pub fn backup(&self, destination: impl AsRef<Path>) -> Result<()> {
         self.check_open()?;
         backup::back_up(self.context(), self.path(), destination.as_ref())

@@ -58,7 +58,8 @@ impl TopicState {
     fn tradable_end(&self, log: &Log) -> Result<Option<Offset>> {
         let (queue, changes) = (log.home.queue, self.quota.changes());
         let was_refused = self.refused_trades.lock().get(&queue) == Some(&changes);
-        let Some(span) = log.spans().next().filter(|_| !was_refused) else { return Ok(None) };
+        let may_trade = !was_refused && self.removes_finished();
+        let Some(span) = log.spans().next().filter(|_| may_trade) else { return Ok(None) };
         let (ledgers, end): (Vec<Arc<Ledger>>, Offset) =
             (self.ledgers_for(queue), span.offsets.end);
         let mut letters = Footprint::default();

@@ -68,7 +68,11 @@ impl TopicState {
         }
     }
 
+    /// The message that must be finished before there is room, if that would make any.
     fn pinned(&self) -> Option<Pinned> {
+        if !self.removes_finished() {
+            return None;
+        }
         let ledgers = self.ledgers();
         let floors = ledgers.iter().map(|ledger| {
             let (index, offset) = (&ledger.status, ledger.status.floor());

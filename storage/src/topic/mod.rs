@@ -1,5 +1,6 @@
 //! A topic: a name for a fixed number of queues.
 
+mod backup;
 mod condemned;
 mod directory;
 mod full;
@@ -19,6 +20,7 @@ use std::sync::atomic::Ordering;
 
 use crate::stated::Stated;
 use crate::{Error, Group, Queue, QueueId, Result, Store, TopicOptions, check_group_name};
+pub(crate) use backup::TopicCopy;
 pub(crate) use directory::{STAGING_DIR, TopicDir};
 pub(crate) use giving_way::GivingWay;
 pub use lookup::{Found, Stage};

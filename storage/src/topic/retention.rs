@@ -35,9 +35,12 @@ impl Expiry {
     /// How much longer the segment is kept at least; `None` if its time is up.
     fn remaining(&self, log: &Log, span: &Span) -> Option<Duration> {
         let keep_for = self.keep_for.as_nanos() as u64;
-        let newest =
-            log.newest_time(span, Timestamp(self.now.0.saturating_sub(keep_for).saturating_add(1)));
-        let left = newest.0.saturating_add(keep_for).saturating_sub(self.now.0);
+        let young = Timestamp(self.now.0.saturating_sub(keep_for).saturating_add(1));
+        let left = log
+            .written_at(span, young, self.now)
+            .0
+            .saturating_add(keep_for)
+            .saturating_sub(self.now.0);
         (left > 0).then_some(Duration::from_nanos(left))
     }
 
@@ -61,6 +64,10 @@ impl TopicState {
                 now: Timestamp(self.context.clock.wall_nanos()),
                 keep_for: self.options().keep_for,
             };
+            // A cap goes by age too, to choose what to drop.
+            if self.removes_finished() || self.options().max_bytes.is_some() {
+                self.logs.iter().for_each(|log| log.watch_clock(expiry.now));
+            }
             let mut spared_for = None;
             let mut remove_finished = |woken: &mut Vec<Watchers>| {
                 let is_pressed = disk_is_full || self.quota.is_pressed();
@@ -86,8 +93,8 @@ impl TopicState {
                 .map(|log| self.bury_condemned(log, woken, &mut remove_finished))
                 .collect();
             buried.into_iter().collect::<Result<()>>()?;
-            let has_groups = !self.groups.lock().is_empty();
-            let of_segments = has_groups.then(|| expiry.of_oldest(&self.logs).flatten().min());
+            let of_segments =
+                self.removes_finished().then(|| expiry.of_oldest(&self.logs).flatten().min());
             let of_ids = self.logs.iter().filter_map(|log| log.forget_dedup_ids());
             Ok(of_ids.chain(spared_for).chain(of_segments.flatten()).min())
         })
@@ -104,6 +111,12 @@ impl TopicState {
         result
     }
 
+    /// Whether finishing messages can free their room. A topic with no group keeps them for its
+    /// first.
+    pub(super) fn removes_finished(&self) -> bool {
+        !self.options().keeps_every_message() && !self.groups.lock().is_empty()
+    }
+
     fn expendable_messages(&self, expiry: &Expiry, is_pressed: bool) -> Result<Vec<Removal>> {
         let keeps_nothing = is_pressed || expiry.keep_for.is_zero();
         let keep_bytes = if keeps_nothing { 0 } else { self.options().keep_bytes };
@@ -112,8 +125,7 @@ impl TopicState {
             self.quota.log_bytes() > keep_bytes
                 || expiry.of_oldest(&self.logs).any(|left| left.is_none())
         };
-        let has_groups = !self.groups.lock().is_empty();
-        if !(has_groups && may_remove()) {
+        if !(self.removes_finished() && may_remove()) {
             return Ok(Vec::new());
         }
         self.open_all_groups()?;
@@ -153,9 +165,12 @@ impl TopicState {
         Removal { log: log.clone(), indexes, ends: Vec::new() }
     }
 
-    /// The first segment of each queue if it is finished, oldest first. Call this and the next
+    /// The first segment of each queue if it is finished and may go, oldest first. Call this and the next
     /// under the upkeep lock.
     pub(super) fn oldest_finished(&self) -> Result<Vec<(Timestamp, Removal)>> {
+        if !self.removes_finished() {
+            return Ok(Vec::new());
+        }
         self.open_all_groups()?;
         let mut oldest = Vec::from_iter(self.logs.iter().filter_map(|log| {
             let (removal, span) = (self.removal_from(log), log.spans().next()?);

@@ -4,6 +4,7 @@
 #![allow(clippy::single_range_in_vec_init, reason = "a list of ranges is meant")]
 
 mod backup;
+mod backup_in_use;
 mod beside;
 mod reading;
 mod repair;

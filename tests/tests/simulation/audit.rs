@@ -47,7 +47,7 @@ impl Run {
 
     fn audit_records(&mut self, queue: &Queue) -> Result<()> {
         let (model, mut reader) =
-            (&mut self.model.queues[queue.id().index()], queue.reader(Offset(0)));
+            (&mut self.model.queues[queue.id().index()], queue.reader(queue.first()));
         for (sent, offset) in model.messages.iter_mut().zip(0..).skip(model.first) {
             let (record, expected) = (reader.read()?.unwrap(), sent.message());
             assert_eq!(

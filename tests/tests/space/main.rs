@@ -3,9 +3,12 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod cap;
+mod clock;
 mod deleting;
 mod dropping;
 mod full_disk;
+mod history;
+mod readers;
 mod retention;
 
 use ferrylog::{Error, Message, Offset, Queue, TopicOptions, WhenFull};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use ferrylog::{Message, Offset, StoreOptions, TopicOptions};
+use ferrylog::{Error, Message, Offset, StoreOptions, TopicOptions};
 use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{
     Fixture, Inbox, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, files, finish, numbered, read_all,
@@ -126,7 +126,7 @@ fn a_dead_letter_pins_no_segment_and_takes_no_room_once_dismissed() {
 }
 
 #[test]
-fn a_read_only_store_passes_over_what_the_owner_removes() {
+fn a_read_only_store_goes_on_after_what_the_owner_removes() {
     let fixture = Fixture::still(keeping_nothing());
     fixture.send(numbered(0..200));
     let progress = fixture.progress("g");
@@ -134,7 +134,9 @@ fn a_read_only_store_passes_over_what_the_owner_removes() {
         StoreOptions::new().read_only(true).open(fixture.path()).unwrap().topic(TOPIC).unwrap();
     finish(&progress, 0..150);
     assert_eq!(first_after_reclaiming(&fixture), 2 * PER_SEGMENT);
-    assert_eq!(read_all(&beside.queues()[0])[0].offset(), Offset(2 * PER_SEGMENT));
+    let mut reader = beside.queues()[0].reader(Offset(0));
+    assert!(matches!(reader.read(), Err(Error::Removed { .. })));
+    assert_eq!(reader.read().unwrap().unwrap().offset(), Offset(2 * PER_SEGMENT));
     assert_eq!(beside.stats().unwrap().groups[0].pending, 50);
 }
 

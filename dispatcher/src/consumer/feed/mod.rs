@@ -120,8 +120,8 @@ impl Feed {
 
     fn take_turn_by_age(&mut self, queue: QueueId) {
         // A record that cannot be read goes first, and reports its error when its turn comes.
-        let QueueFeed { unread, revisit, .. } = &mut self.lanes[queue.index()];
-        revisit.seek(unread.offset());
+        let QueueFeed { unread, revisit, progress, .. } = &mut self.lanes[queue.index()];
+        revisit.seek(unread.offset().max(progress.queue().first()));
         let next = revisit.read().ok().flatten();
         let age =
             next.and_then(|record| record.timestamp().duration_since(SystemTime::UNIX_EPOCH).ok());
@@ -265,9 +265,10 @@ impl Backlog for Feed {
         let losses = lane.progress.watch_removals(&lane.on_removal);
         let LetterChanges { redriven, freed, .. } = lane.progress.take_letter_changes();
         // So that neither keeps the room of a removed segment.
+        let first = lane.progress.queue().first();
         [&mut lane.unread, &mut lane.revisit]
             .into_iter()
-            .for_each(|reader| reader.seek(reader.offset()));
+            .for_each(|reader| reader.seek(reader.offset().max(first)));
         let lost = losses.first().map(|loss| loss.offsets.start).map(|start| (start, losses));
         Some(Changes { queue, lost, redriven, freed })
     }

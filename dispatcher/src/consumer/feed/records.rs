@@ -7,7 +7,7 @@ use ferrylog_storage::Progress;
 use crate::scheduler::Envelope;
 use crate::{Error, Offset, OnDamage, Reader, Record, Result};
 
-/// What `read` returns at the next record that is not damaged.
+/// What `read` returns at the next record that is neither damaged nor removed.
 #[inline(always)]
 pub(super) fn past_damage<T>(
     reader: &mut Reader,
@@ -18,15 +18,17 @@ pub(super) fn past_damage<T>(
     loop {
         match read(reader) {
             Ok(read) => return Ok(read),
-            Err(error) => reader.seek(end_of_damage(error, progress, on_damage)?),
+            Err(error) => reader.seek(end_of_gap(error, progress, on_damage)?),
         }
     }
 }
 
-/// Where to go on, if the error is about damage that may be passed.
+/// Where to go on, if the error is about records that may be passed.
 #[cold]
-fn end_of_damage(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<Offset> {
+fn end_of_gap(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<Offset> {
     match &error {
+        // The group had finished these, or is told of their loss by its status index.
+        Error::Removed { offsets, .. } => Ok(offsets.end),
         Error::DamagedRecords { offsets, .. }
             if on_damage == OnDamage::Skip || !progress.needs_any(offsets.clone())? =>
         {

@@ -22,7 +22,7 @@ impl Original {
     pub fn of(progress: &Progress, is_closed: bool) -> Result<Self> {
         let queue = progress.queue();
         let mut original = Self { durable_end: is_closed.then(|| queue.end()), ..Self::default() };
-        let mut reader = queue.reader(Offset(0));
+        let mut reader = queue.reader(queue.first());
         while let Some(record) = reader.read()? {
             let offset = record.offset();
             match progress.status(offset)? {

@@ -53,7 +53,7 @@ pub(super) fn records(
     on_damage: impl Fn(Range<Offset>) -> Result<()>,
 ) -> Result<Vec<Record>> {
     trial.original().inspect(|original| original.check_end(queue));
-    let (mut reader, mut records) = (queue.reader(Offset(0)), Vec::new());
+    let (mut reader, mut records) = (queue.reader(queue.first()), Vec::new());
     for step in 0.. {
         assert!(step < MAX_STEPS, "reading does not end: {reader:?}");
         match reader.read() {
@@ -89,7 +89,7 @@ pub(super) fn touch(record: &Record) {
 
 /// Only a seek goes by the index.
 fn seek_backwards(trial: &Trial, queue: &Queue, records: &[Record]) -> Result<()> {
-    let mut reader = queue.reader(Offset(0));
+    let mut reader = queue.reader(queue.first());
     for record in records.iter().rev() {
         reader.seek(record.offset());
         let found = reader.read()?;

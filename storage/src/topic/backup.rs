@@ -1,0 +1,130 @@
+//! One topic's part in the rounds of a backup.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::TopicDir;
+use super::directory::Described;
+use crate::context::Context;
+use crate::disk::Disk;
+use crate::error::{if_found, until_steady};
+use crate::group::LedgerCopy;
+use crate::log::{Log, LogCopy};
+use crate::space::Tenant;
+use crate::{QueueId, Result, TopicOptions};
+
+pub(crate) struct TopicCopy {
+    source: TopicDir,
+    dir: TopicDir,
+    /// `None` if they are damaged, since a guess must not pass for the real settings.
+    settings: Option<TopicOptions>,
+    logs: Vec<LogCopy>,
+    /// These get no directory, so that the copy has the same damage.
+    missing_queues: Vec<QueueId>,
+    /// Each group's ledgers, by queue.
+    groups: BTreeMap<String, Vec<LedgerCopy>>,
+    has_progress: bool,
+}
+
+impl TopicCopy {
+    /// Starts a copy in `dir`, in place of any other.
+    pub fn create(
+        disk: &dyn Disk,
+        source: TopicDir,
+        dir: TopicDir,
+        described: &Described,
+    ) -> Result<Self> {
+        let (queues, missing_queues) =
+            (described.options.queue_ids(), described.missing_queues.clone());
+        disk.remove(&dir.0)?;
+        disk.create_dirs(&dir.groups())?;
+        let mut logs = Vec::new();
+        for queue in queues {
+            if !missing_queues.contains(&queue) {
+                disk.create_dirs(&dir.queue(queue))?;
+            }
+            logs.push(LogCopy::new(dir.queue(queue)));
+        }
+        let (settings, groups, has_progress) = Default::default();
+        Ok(Self { source, dir, settings, logs, missing_queues, groups, has_progress })
+    }
+
+    /// False if another topic has taken its name, or its queues have changed in some other way.
+    pub fn has_queues_of(&self, described: &Described) -> bool {
+        self.logs.len() == described.options.queues as usize
+            && self.missing_queues == described.missing_queues
+    }
+
+    pub fn outdate_progress(&mut self) {
+        self.has_progress = false;
+    }
+
+    /// Copies the progress of all its groups, unless this round has done so for just these groups.
+    /// Returns whether it did.
+    pub fn copy_progress(&mut self, context: &Context, described: &Described) -> Result<bool> {
+        self.settings = described.settings_damage.is_none().then_some(described.options);
+        let names = self.source.group_names(&*context.disk)?;
+        if self.has_progress && names.iter().eq(self.groups.keys()) {
+            return Ok(false);
+        }
+        self.set_groups(&*context.disk, names)?;
+        for (copy, queue) in self.logs.iter_mut().zip((0..).map(QueueId)) {
+            // A checkpoint leans on the log's start, and a drop finishes messages by its loss alone.
+            // So every ledger must be from a time when the log had this start and these losses.
+            until_steady(&self.source.queue(queue), || {
+                let log = snapshot(context, &self.source, queue)?;
+                copy.start_as(&log)?;
+                for ledgers in self.groups.values_mut() {
+                    ledgers[queue.index()].update(&log)?;
+                }
+                Ok(copy.starts_as(&*snapshot(context, &self.source, queue)?))
+            })?;
+        }
+        self.has_progress = true;
+        Ok(true)
+    }
+
+    /// Returns false if a message that the copied progress needs is gone.
+    pub fn copy_messages(&mut self, context: &Context) -> Result<bool> {
+        let mut is_whole = true;
+        for (copy, queue) in self.logs.iter_mut().zip((0..).map(QueueId)) {
+            if !self.missing_queues.contains(&queue) {
+                let floors = self.groups.values().map(|ledgers| ledgers[queue.index()].floor);
+                let log = snapshot(context, &self.source, queue)?;
+                is_whole &= copy.catch_up(&log, floors.min().unwrap_or_default())?;
+            }
+        }
+        Ok(is_whole && if_found(context.disk.size(&self.source.0))?.is_some())
+    }
+
+    /// Writes what no round has to.
+    pub fn finish(&self, disk: &dyn Disk) -> Result<()> {
+        for (copy, queue) in self.logs.iter().zip((0..).map(QueueId)) {
+            if !self.missing_queues.contains(&queue) {
+                copy.finish(disk, &self.source.queue(queue), queue)?;
+            }
+            for ledgers in self.groups.values() {
+                ledgers[queue.index()].finish(disk, queue)?;
+            }
+        }
+        self.settings.map_or(Ok(()), |settings| self.dir.save_settings(disk, settings))
+    }
+
+    fn set_groups(&mut self, disk: &dyn Disk, names: Vec<String>) -> Result<()> {
+        let mut known = std::mem::take(&mut self.groups);
+        for name in names {
+            disk.create_dir(&self.dir.group(&name))?;
+            let ledger = |queue| {
+                LedgerCopy::new(self.source.ledger(&name, queue), self.dir.ledger(&name, queue))
+            };
+            let queues = (0..).map(QueueId).take(self.logs.len());
+            let ledgers = known.remove(&name).unwrap_or_else(|| queues.map(ledger).collect());
+            self.groups.insert(name, ledgers);
+        }
+        known.keys().try_for_each(|deleted| disk.remove(&self.dir.group(deleted)))
+    }
+}
+
+fn snapshot(context: &Context, topic: &TopicDir, queue: QueueId) -> Result<Arc<Log>> {
+    Log::snapshot(context, &topic.queue(queue), queue, Tenant::Messages)
+}
