@@ -30,6 +30,8 @@ use crate::{Error, Offset, Queue, Record, Result, Status};
 ///             println!("{:?}", record.body());
 ///             progress.set_status(record.offset(), Status::Done)?;
 ///         }
+///         // All before the floor is finished, and retention may remove it at any time.
+///         reader.seek(reader.offset().max(progress.floor()));
 ///     }
 ///     assert_eq!(progress.floor(), progress.queue().end());
 /// }
