@@ -2,22 +2,25 @@
 //!
 //! It reads the messages' status, then the letters' status, and then the letters. A letter is
 //! written before its source is marked, and is finished before what it held back. So the copy has
-//! the cause of all that it has marked. These make it read all three again:
+//! the cause of all that it has marked.
 //!
-//! - A seek, which may have removed the letter of a message that the copy has as dead.
-//! - The removal of letters, which may stand in the copy.
-//! - A new letter that holds its key. In the copy it would hold back earlier messages, which were
-//!   finished after their status was read.
+//! A letter that is written meanwhile may be newer than the status around it. One that holds its
+//! key would then hold back earlier messages, which were finished after their status was read. So
+//! in the copy that letter is gone, and its message is yet to die. Reading again instead would never
+//! end for a large index in which messages keep dying.
+//!
+//! It does read again after a seek or a removal of letters, which may take a letter that the copy
+//! needs, and if such a new letter is finished already, so that its key has gone on.
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::burial::MAX_UNMARKED;
 use super::{DEAD_DIR, DeadLetter, Ledger};
 use crate::disk::Disk;
 use crate::error::{if_found, until_steady};
-use crate::log::{Log, LogCopy};
-use crate::{Offset, QueueId, Result, status};
+use crate::log::{Log, LogCopy, WHOLE_LOG};
+use crate::status::{self, Peek};
+use crate::{Error, Offset, QueueId, Result, Status};
 
 pub(crate) struct LedgerCopy {
     source: PathBuf,
@@ -53,9 +56,7 @@ impl LedgerCopy {
             return Ok(false);
         }
         let letters = Ledger::snapshot_letters(log, source)?;
-        if letters.first() != before.first()
-            || !can_join_older_status(&letters, before.visible_end())
-        {
+        if letters.first() != before.first() {
             return Ok(false);
         }
         if letters.visible_end() > Offset(0) {
@@ -63,16 +64,41 @@ impl LedgerCopy {
         }
         self.floor = of_messages.floor;
         self.letters.start_as(&letters)?;
-        self.letters.catch_up(&letters, of_letters.floor)
+        Ok(self.letters.catch_up(&letters, of_letters.floor)?
+            && self.settle_new_letters(log, &letters, before.visible_end())?)
     }
-}
 
-/// Whether the letters from `start` on are ones that a crash could leave with unmarked sources.
-fn can_join_older_status(letters: &Arc<Log>, start: Offset) -> bool {
-    let (queue, end) = (letters.home.queue, letters.visible_end());
-    end - start <= MAX_UNMARKED as u64
-        && letters.records(start..end).all(|record| {
-            let letter = record.ok().and_then(|record| DeadLetter::decode(record, queue));
-            letter.is_some_and(|letter| !letter.verdict.holds)
-        })
+    /// Leaves the source of each letter from `start` on either dead, or alive with no letter.
+    /// Returns false if it cannot.
+    fn settle_new_letters(&self, log: &Log, letters: &Arc<Log>, start: Offset) -> Result<bool> {
+        let (queue, end, letters_dir) =
+            (log.home.queue, letters.visible_end(), self.dir.join(DEAD_DIR));
+        if start >= end {
+            return Ok(true);
+        }
+        // The messages may be newer than the caller's snapshot.
+        let log = Log::snapshot(&log.context, log.dir(), queue, log.home.tenant)?;
+        let mut statuses = Peek::new(letters, letters.dir().to_owned(), WHOLE_LOG)?;
+        for record in letters.records(start..end) {
+            let record = match record {
+                Err(Error::DamagedRecords { .. }) => return Ok(false),
+                record => record?,
+            };
+            let copy = record.offset();
+            let Some(letter) = DeadLetter::decode(record, queue) else { return Ok(false) };
+            let offset = letter.record.offset();
+            if let Some(replaced) = letter.replaces {
+                status::amend_copy(letters, &letters_dir, replaced, Status::Dead)?;
+            } else if !letter.verdict.holds || offset < self.floor {
+                status::amend_copy(&log, &self.dir, offset, Status::Dead)?;
+            } else if statuses.get(copy)?.is_finished() {
+                return Ok(false);
+            } else {
+                status::amend_copy(&log, &self.dir, offset, Status::NEW)?;
+                status::amend_copy(letters, &letters_dir, copy, Status::Dead)?;
+            }
+        }
+        // Those that the owner has removed since were passed over.
+        Ok(letters.first() <= start)
+    }
 }

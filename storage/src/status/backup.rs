@@ -6,11 +6,12 @@ use std::sync::Arc;
 use super::checkpoint::{CheckpointFile, FILE_NAME};
 use super::files::position;
 use super::survey::{each_word, list};
+use super::word::{Place, Word};
 use crate::disk::{Access, COPY_BYTES, Disk, File};
 use crate::error::if_found;
-use crate::log::{FileKind, SegmentName};
+use crate::log::{FileKind, Log, SegmentName, Span};
 use crate::slots::{SlotValue, Slots};
-use crate::{Offset, Result};
+use crate::{Offset, Result, Status};
 
 /// What an index looked like when its copy began.
 pub(crate) struct Copied {
@@ -63,6 +64,18 @@ pub(crate) fn back_up(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Option
         disk.create(&copy.join(FILE_NAME))?.write(0, &Slots::first_write(value))?;
     }
     Ok(Some(Copied { floor, newest }))
+}
+
+/// Changes one word of the copy in `dir` of an index of `log`. It must be no completion, since
+/// those are numbered.
+pub(crate) fn amend_copy(log: &Log, dir: &Path, offset: Offset, status: Status) -> Result<()> {
+    let (disk, Some(Span { name, .. })) = (&*log.context.disk, log.span(offset)) else {
+        return Ok(());
+    };
+    let path = name.path(dir, FileKind::Status);
+    let file = if_found(disk.open(&path, Access::Write))?.map_or_else(|| disk.create(&path), Ok)?;
+    let word = Word::encode(status, 0, Place { segment: name.id, offset });
+    file.write(position(name, offset), &word.0.to_le_bytes())
 }
 
 fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {

@@ -26,7 +26,7 @@ use crate::log::Log;
 use crate::space::Need;
 use crate::watchers::Watchers;
 use crate::{Error, Loss, Offset, Result};
-pub(crate) use backup::back_up;
+pub(crate) use backup::{amend_copy, back_up};
 use checkpoint::Checkpoint;
 use files::Files;
 pub(crate) use inspect::inspect;

@@ -150,7 +150,23 @@ fn a_death_holds_back_no_earlier_message() {
     };
     at_every_step("/died", keeping_nothing(), create_a, act, |copy| {
         let state = (unfinished(copy, "z"), dead(copy));
-        state == (Vec::from_iter(0..MESSAGES), vec![]) || state == (vec![4, 5], vec![3])
+        let is_alive = |first| state == (Vec::from_iter(first..MESSAGES), vec![]);
+        is_alive(0) || is_alive(3) || state == (vec![4, 5], vec![3])
+    });
+}
+
+#[test]
+fn a_message_that_dies_and_is_purged_does_not_return_behind_later_ones() {
+    let act = |store: &Store| {
+        let progress = progress(store, "z");
+        bury(&progress, 1, true);
+        bury(&progress, 2, false);
+        progress.dismiss(Offset(0)).unwrap();
+        finish(&progress, [3]);
+    };
+    at_every_step("/purged", keeping_all(), create_a, act, |copy| {
+        let unfinished = unfinished(copy, "z");
+        unfinished.contains(&1) == unfinished.contains(&3)
     });
 }
 
@@ -202,30 +218,46 @@ fn what_a_cap_drops_is_counted() {
     });
 }
 
-/// Has a message die every few operations, from now on.
-fn keep_dying(disk: &SimulatedDisk, progress: Progress, holds: bool) {
+/// Runs `act` every few operations, from now on.
+fn keep_doing(disk: &SimulatedDisk, act: impl Fn() + Send + 'static) {
     let same = disk.clone();
     disk.interrupt_at(disk.operations() + 5, move || {
-        let sent = progress.queue().append(Message::new("poison")).unwrap();
-        bury(&progress, sent.offset.0, holds);
-        keep_dying(&same, progress, holds);
+        act();
+        keep_doing(&same, act);
     });
 }
 
 #[test]
-fn a_stream_of_deaths_fails_a_backup_only_if_they_hold_keys() {
+fn a_stream_of_deaths_does_not_keep_a_backup_from_ending() {
     for holds in [false, true] {
         let disk = SimulatedDisk::new(0);
         let store = owner(&disk, "/dying", keeping_all().segment_bytes(1 << 20));
-        keep_dying(&disk, progress(&store, "z"), holds);
+        let progress = progress(&store, "z");
+        keep_doing(&disk, move || {
+            let sent = progress.queue().append(Message::new("poison")).unwrap();
+            bury(&progress, sent.offset.0, holds);
+        });
         let copied = store.backup("/dying-copy");
         disk.interrupt_at(u64::MAX, || {});
-        let copy = disk.options().create(false).open("/dying-copy");
-        if holds {
-            assert!(matches!(copied, Err(Error::KeptChanging { .. })) && copy.is_err());
-        } else {
-            let stats = copy.unwrap().topic("z").unwrap().stats().unwrap();
-            assert_eq!(stats.groups[0].pending + stats.groups[0].dead, stats.queues[0].end.0);
-        }
+        copied.unwrap();
+        let stats =
+            disk.options().open("/dying-copy").unwrap().topic("z").unwrap().stats().unwrap();
+        assert_eq!(stats.groups[0].pending + stats.groups[0].dead, stats.queues[0].end.0);
     }
+}
+
+#[test]
+fn a_backup_that_is_always_outrun_fails_and_leaves_no_store() {
+    let disk = SimulatedDisk::new(0);
+    let store = owner(&disk, "/outrun", keeping_all());
+    let same = store.clone();
+    finish(&progress(&store, "z"), [1]);
+    keep_doing(&disk, move || {
+        same.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
+        finish(&progress(&same, "z"), [1]);
+    });
+    let copied = store.backup("/outrun-copy");
+    disk.interrupt_at(u64::MAX, || {});
+    assert!(matches!(copied, Err(Error::KeptChanging { .. })), "{copied:?}");
+    assert!(disk.options().create(false).open("/outrun-copy").is_err());
 }
