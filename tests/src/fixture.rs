@@ -151,6 +151,7 @@ pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
                 damaged.push(offsets.start.0..offsets.end.0);
                 reader.seek(offsets.end);
             }
+            Err(Error::Removed { .. }) => {}
             record => match record.unwrap() {
                 Some(record) => read.push(record.offset().0),
                 None => return (read, damaged),
@@ -159,10 +160,11 @@ pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
     }
 }
 
-/// All the records of a queue.
+/// All the records of a queue, but for those that retention removes meanwhile.
 pub fn read_all(queue: &Queue) -> Vec<Record> {
     let mut reader = queue.reader(queue.first());
-    std::iter::from_fn(|| reader.read().unwrap()).collect()
+    let reads = std::iter::from_fn(|| reader.read().transpose());
+    reads.filter(|read| !matches!(read, Err(Error::Removed { .. }))).map(Result::unwrap).collect()
 }
 
 /// All the bodies of a queue.

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Error, Message, Offset};
+use ferrylog::{Error, Message};
 use ferrylog_tests::{Fixture, SetClock, files, read_all, unsynced};
 
 const FORMAT: &str = include_str!("../../../docs/format.md");
@@ -85,7 +85,8 @@ fn a_record_with_an_unknown_flag_is_refused_by_name() {
     crc.update(&segment[RECORD + 4..]);
     segment[RECORD..][..4].copy_from_slice(&crc.finalize().to_le_bytes());
 
-    let error = store_with(&segment).queue().reader(Offset(0)).read().unwrap_err();
+    let fixture = store_with(&segment);
+    let error = fixture.queue().reader(fixture.queue().first()).read().unwrap_err();
     assert!(
         matches!(error, Error::NewerFormat { .. }) && error.to_string().contains("flag 8"),
         "{error}"
