@@ -7,8 +7,8 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, Sender};
 use ferrylog::{
-    Clock, Durability, Error, GroupStats, Message, Offset, Producer, Queue, Record, Store,
-    StoreOptions, Topic, TopicOptions,
+    Clock, Durability, Error, GroupStats, Message, Producer, Queue, Record, Store, StoreOptions,
+    Topic, TopicOptions,
 };
 use ferrylog_storage::Progress;
 use tempfile::TempDir;
@@ -144,13 +144,14 @@ pub fn append_numbered(queue: &Queue, numbers: Range<u64>) {
 
 /// The offsets that a queue gives, and the ranges that it names as damaged.
 pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
-    let (mut reader, mut read, mut damaged) = (queue.reader(Offset(0)), Vec::new(), Vec::new());
+    let (mut reader, mut read, mut damaged) = (queue.reader(queue.first()), Vec::new(), Vec::new());
     loop {
         match reader.read() {
             Err(Error::DamagedRecords { offsets, .. }) => {
                 damaged.push(offsets.start.0..offsets.end.0);
                 reader.seek(offsets.end);
             }
+            Err(Error::Removed { .. }) => {}
             record => match record.unwrap() {
                 Some(record) => read.push(record.offset().0),
                 None => return (read, damaged),
@@ -159,10 +160,11 @@ pub fn read_past_damage(queue: &Queue) -> (Vec<u64>, Vec<Range<u64>>) {
     }
 }
 
-/// All the records of a queue.
+/// All the records of a queue, but for those that retention removes meanwhile.
 pub fn read_all(queue: &Queue) -> Vec<Record> {
-    let mut reader = queue.reader(Offset(0));
-    std::iter::from_fn(|| reader.read().unwrap()).collect()
+    let mut reader = queue.reader(queue.first());
+    let reads = std::iter::from_fn(|| reader.read().transpose());
+    reads.filter(|read| !matches!(read, Err(Error::Removed { .. }))).map(Result::unwrap).collect()
 }
 
 /// All the bodies of a queue.
