@@ -9,7 +9,7 @@ use ferrylog_storage::GroupClaim;
 use super::feed::Feed;
 use super::{Commons, Consumer, Front};
 use crate::alarms::Alarm;
-use crate::delivery::Control;
+use crate::delivery::{Control, Scope};
 use crate::gate::{Pass, Want};
 use crate::scheduler::{Gathered, Offer, Scheduler, Token, earlier};
 use crate::{Delivery, Position, Record, Result, Store, Subscription};
@@ -152,13 +152,34 @@ impl Active {
     ) -> Result<Option<(Token, Instant)>> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
         let (token, deadline) = scheduler.start(offers)?;
+        self.set_control(token, control);
+        Ok(Some((token, deadline)))
+    }
+
+    /// Starts a call that has been gathered already, unless that could wait for the disk.
+    pub fn start_at_once(&mut self, scope: &Arc<Scope>) -> Option<Delivery> {
+        let (place, tries) = self.scheduler.as_ref()?.ready_message()?;
+        let may_start =
+            !place.is_letter && matches!(self.gather(true, 1), Ok(Gathered::Call { .. }));
+        let (scheduler, mut offers) = (self.scheduler.as_mut().filter(|_| may_start)?, Vec::new());
+        if !scheduler.backlog().progress(place.queue).start_at_once(place.offset, tries) {
+            return None;
+        }
+        let ((token, deadline), control) =
+            (scheduler.start_marked(&mut offers), Control::new(scope));
+        self.set_control(token, &control);
+        self.keep_alarm();
+        Some(Delivery { offer: offers.pop()?, deadline, token, control })
+    }
+
+    #[inline]
+    fn set_control(&mut self, token: Token, control: &Arc<Control>) {
         // A worker mostly gets the slot that it has just left.
         match self.controls.get_mut(token.slot) {
             Some(known) if Arc::ptr_eq(known, control) => {}
             Some(known) => *known = control.clone(),
             None => self.controls.resize(token.slot + 1, control.clone()),
         }
-        Ok(Some((token, deadline)))
     }
 
     /// Takes the success of a delivery, and [if it can](Scheduler::carry_on) makes it the next one.

@@ -1,8 +1,9 @@
 //! Where tasks and a subscription's workers leave things for each other.
 //!
 //! A step of the scheduler can wait for the disk, and holds the subscription's lock meanwhile. So a
-//! poll does neither. It asks here for calls, which a worker starts, and leaves its answers here.
-//! This lock is taken after the subscription's, and no other code runs under it.
+//! poll takes no step, and never waits for that lock. It asks here for calls, which a worker starts,
+//! and leaves its answers here. This lock is taken after the subscription's, and no code of the
+//! program's runs under it.
 
 use std::collections::BTreeMap;
 use std::mem;

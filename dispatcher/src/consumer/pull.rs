@@ -123,6 +123,11 @@ impl Consumer {
         }
     }
 
+    /// Takes the call that the last answer got ready, which saves a task two changes of thread.
+    pub(super) fn take_at_once(&self) -> Option<Delivery> {
+        self.state.try_lock()?.active.as_mut()?.start_at_once(&self.scope)
+    }
+
     /// Starts a call on this thread, if there is one.
     pub(super) fn take_here(&self) -> Result<Option<Delivery>> {
         let mut state = self.lock();

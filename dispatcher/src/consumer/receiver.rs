@@ -59,7 +59,10 @@ impl Receiver {
     /// As [`Self::receive`], on any async runtime, for as long as it takes. Dropping the future
     /// loses no message and costs no attempt.
     pub async fn receive_async(&self) -> Result<Lease> {
-        self.receive_many_async(1, usize::MAX).await?.pop().ok_or(UNSUBSCRIBED)
+        match self.subscribed.0.take_at_once() {
+            Some(delivery) => Ok(self.lease(delivery)),
+            None => self.receive_many_async(1, usize::MAX).await?.pop().ok_or(UNSUBSCRIBED),
+        }
     }
 
     /// As [`Self::receive_async`], with the messages that can be had at once after the first, until

@@ -9,7 +9,7 @@ use ferrylog_storage::{Status, Tries};
 
 use super::calls::{Call, CallState, Lease};
 use super::key_hash::{Key, KeyMap};
-use super::{Backlog, Envelope, Gathered, Scheduler, Token, Turn, tries_so_far};
+use super::{Backlog, Envelope, Gathered, Place, Scheduler, Token, Turn, tries_so_far};
 use crate::{Batching, Order, QueueId, Result};
 
 /// A message that was in flight at this many crashes runs alone.
@@ -177,15 +177,29 @@ impl<B: Backlog> Scheduler<B> {
     /// is empty. Returns its token and deadline.
     #[inline]
     pub fn start(&mut self, offers: &mut Vec<Offer<B::Message>>) -> Result<(Token, Instant)> {
-        let mut failures = 0;
         for Lease { turn, tries, .. } in self.staging.leases.iter().flatten() {
             self.backlog.set_status(turn.place, Status::InFlight(*tries))?;
-            failures = failures.max(tries.failed);
         }
+        Ok(self.start_marked(offers))
+    }
+
+    /// The one message of the next call and its tries, if [`Self::gather`] would say at once that
+    /// the call is ready, and nothing has happened that could change it.
+    pub fn ready_message(&self) -> Option<(Place, Tries)> {
+        let [Some(lease)] = self.staging.leases.as_slice() else { return None };
+        let is_ready = self.staging.closed.is_some() && !self.backlog.may_have_changes();
+        is_ready.then_some((lease.turn.place, lease.tries))
+    }
+
+    /// As [`Self::start`], for messages that the caller has marked in flight.
+    #[inline]
+    pub fn start_marked(&mut self, offers: &mut Vec<Offer<B::Message>>) -> (Token, Instant) {
+        let leases = self.staging.leases.iter().flatten();
+        let failures = leases.map(|lease| lease.tries.failed).max().unwrap_or(0);
         let call = self.begin_call(self.staging.leases.len(), failures, self.staging.has_retry);
         self.staging.reset();
         mem::swap(offers, &mut self.staging.offers);
-        Ok((self.calls.insert(call, &mut self.staging.leases), call.deadline))
+        (self.calls.insert(call, &mut self.staging.leases), call.deadline)
     }
 
     /// For messages that are marked in flight, so that waiting for the disk comes out of no

@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use super::letters::Filed;
 use super::{DeadLetter, LetterChanges, Progress, Verdict};
-use crate::{Loss, Offset, Record, Result, Status};
+use crate::{Loss, Offset, Record, Result, Status, Tries};
 
 #[doc(hidden)]
 impl Progress {
@@ -16,6 +16,12 @@ impl Progress {
         self.ledger.status.start_if_new(offset, after).or_else(|error| {
             self.retry_with_room(error, &move |index| index.start_if_new(offset, after))
         })
+    }
+
+    /// Marks an unfinished message [`Status::InFlight`] and returns true, if that takes no system
+    /// call and no wait for a lock.
+    pub fn start_at_once(&self, offset: Offset, tries: Tries) -> bool {
+        self.ledger.status.start_at_once(offset, tries)
     }
 
     /// Durably removes the dead letter whose copy is at this offset.

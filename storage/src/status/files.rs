@@ -53,10 +53,15 @@ impl MappedFile {
     pub fn write(&mut self, offset: Offset, word: Word, log: &Log) -> Result<()> {
         let position = position(self.name, offset);
         self.dirty = true;
-        if position < self.words.capacity() && self.words.takes_stores() {
+        if self.takes_store_at(position) {
             return self.words.write_word(position, word.0);
         }
         self.write_taking_room(position, word, log)
+    }
+
+    #[inline]
+    fn takes_store_at(&self, position: usize) -> bool {
+        position < self.words.capacity() && self.words.takes_stores()
     }
 
     #[inline(never)]
@@ -112,6 +117,13 @@ impl Files {
             self.mapped.iter().rposition(|file| file.name.base <= offset && offset < file.end);
         let index = known.map_or_else(|| self.locate(log, offset), Ok)?;
         Ok(&mut self.mapped[index])
+    }
+
+    /// Whether the word for `offset` can be written with no system call.
+    pub fn is_mapped(&self, offset: Offset) -> bool {
+        let mut files = self.mapped.iter();
+        let file = files.rfind(|file| file.name.base <= offset && offset < file.end);
+        file.is_some_and(|file| file.takes_store_at(position(file.name, offset)))
     }
 
     #[inline(never)]

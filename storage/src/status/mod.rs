@@ -148,6 +148,15 @@ impl StatusIndex {
         self.replace(state, offset, Status::InFlight(Tries::default()), |old| old == Status::NEW)
     }
 
+    /// See [`Progress::start_at_once`](crate::Progress::start_at_once).
+    pub fn start_at_once(&self, offset: Offset, tries: Tries) -> bool {
+        let state = self.state.try_lock().filter(|state| state.files.is_mapped(offset));
+        state.is_some_and(|mut state| {
+            self.replace(&mut state, offset, Status::InFlight(tries), is_unfinished)
+                .unwrap_or(false)
+        })
+    }
+
     /// Returns whether the message has a word, and `may_go` let its status go.
     #[inline(always)]
     fn replace(
