@@ -136,3 +136,19 @@ fn a_letter_is_redriven_after_the_segment_of_its_original_is_removed() {
     group(&fixture).redrive(|_| true).unwrap();
     assert_eq!(calls(&watched), ["bad#1", "held#1"]);
 }
+
+#[test]
+fn letters_that_were_redriven_while_the_group_was_away_come_in_the_order_of_their_sends() {
+    let fixture = Fixture::default();
+    fixture.send(["k:0", "k:1", "k:2"]);
+    let watched = Watched::new(&fixture, subscription(), |_| Err(Failure::reject("no")));
+    assert_eq!(calls(&watched), ["0#1", "1#1", "2#1"]);
+    group(&fixture).redrive(|letter| letter.record.body() == b"0").unwrap();
+    assert_eq!(calls(&watched), ["0#1"]);
+
+    let fixture = restart(fixture, watched);
+    fixture.send(["k:3", "k:4"]);
+    group(&fixture).redrive(|_| true).unwrap();
+    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
+    assert_eq!(calls(&watched), ["0#1", "1#1", "2#1", "3#1", "4#1"]);
+}

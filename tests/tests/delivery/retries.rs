@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrylog::{Backoff, Failure, Message};
-use ferrylog_tests::{Fixture, Inbox, PATIENCE};
+use ferrylog_tests::{Fixture, Inbox, PATIENCE, until};
 
 use crate::steps::{
     NONE, calls, calls_after_exactly, fail_the_bad, letters, on_manual_clock, restart,
@@ -128,4 +128,26 @@ fn retry_forever_goes_on_past_the_most_attempts_that_can_be_counted() {
     });
     assert_eq!(calls(&watched).len(), 17_000);
     assert_eq!((fixture.stats(GROUP).pending, fixture.stats(GROUP).dead), (0, 0));
+}
+
+#[test]
+fn the_first_success_finishes_a_message_whose_every_attempt_overruns() {
+    let ((fixture, clock), outcomes) = (on_manual_clock(), [Inbox::default(), Inbox::default()]);
+    fixture.send(["slow"]);
+    let (given, settings) = (outcomes.clone(), subscription().timeout(SECOND).max_attempts(2));
+    let watched =
+        Watched::new(&fixture, settings.backoff(Backoff::fixed(Duration::ZERO)), move |call| {
+            given[call.attempt() as usize - 1].take()
+        });
+    assert_eq!(watched.calls.take(), "slow#1");
+    clock.advance(SECOND);
+    assert_eq!(watched.calls.take(), "slow#2");
+    outcomes[0].put(Ok(()));
+    until(|| fixture.stats(GROUP).pending == 0);
+
+    clock.advance(SECOND);
+    outcomes[1].put(Err("no".into()));
+    assert_eq!(calls(&watched), NONE);
+    assert_eq!(watched.handle.stats().unwrap().recent_failures.len(), 1);
+    assert_eq!(restart(fixture, watched).stats(GROUP).dead, 0);
 }
