@@ -79,6 +79,9 @@ pub fn conclude(result: Result<()>) -> ExitCode {
             "the others but `repair` and `serve` go through an owner that calls `Service::share`",
         );
     }
+    if let Some(Error::NetworkFileSystem { .. }) = error.downcast_ref() {
+        report("`--allow-network-fs` allows it");
+    }
     // The engine's error comes first, since one of a request may only be its context.
     let code =
         (error.downcast_ref::<Error>().map(|cause| ferrylog_net::Error::from(cause.clone())))

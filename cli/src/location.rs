@@ -19,12 +19,27 @@ pub struct Location {
     /// The store's directory, or the URL of `ferrylog serve`
     #[arg(value_hint = ValueHint::DirPath)]
     store: PathBuf,
+    #[command(flatten)]
+    network: NetworkFs,
+}
+
+#[derive(Clone, Default, clap::Args)]
+pub struct NetworkFs {
+    /// Write to a store on NFS, SMB or the like, where locks and syncs may not hold
+    #[arg(long)]
+    allow_network_fs: bool,
+}
+
+impl NetworkFs {
+    pub fn apply(&self, options: StoreOptions) -> StoreOptions {
+        if self.allow_network_fs { options.allow_network_fs(true) } else { options }
+    }
 }
 
 /// For arguments of another name than STORE.
 impl From<OsString> for Location {
     fn from(path: OsString) -> Self {
-        Self { store: path.into() }
+        Self { store: path.into(), network: NetworkFs::default() }
     }
 }
 
@@ -38,7 +53,7 @@ impl Location {
     }
 
     pub fn open(&self, options: StoreOptions) -> Result<Store> {
-        let store = options.open(self.directory()?)?;
+        let store = self.network.apply(options).open(self.directory()?)?;
         recovery::report_damage(store.recovery());
         Ok(store)
     }

@@ -32,7 +32,7 @@ use crate::{
 };
 
 /// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
-/// [`Store`].
+/// [`Store`]. It skips syncs, so tests stay quick whatever the durability of their topics.
 #[derive(Debug)]
 pub struct TempStore {
     store: Store,
@@ -53,6 +53,7 @@ impl TempStore {
             path: std::env::temp_dir(),
             cause: cause.into(),
         })?;
+        let options = options.skip_syncs(true);
         Ok(Self { store: options.open(&dir)?, options, dir })
     }
 

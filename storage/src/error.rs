@@ -12,6 +12,7 @@ use crate::{Offset, Pinned};
 /// The actions whose failures the engine tells apart.
 pub(crate) const OPEN: &str = "open";
 pub(crate) const READ: &str = "read";
+pub(crate) const MAP: &str = "map";
 
 /// The result of a ferrylog call.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,6 +72,15 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Locked { path: PathBuf, pid: Option<u32> },
+
+    /// The directory is on NFS, SMB or the like, and
+    /// [`allow_network_fs`](crate::StoreOptions::allow_network_fs) is not set.
+    #[error(
+        "{path} is on a network file system ({file_system}), where locks and syncs may not hold; \
+         use a local disk, or allow it"
+    )]
+    #[non_exhaustive]
+    NetworkFileSystem { path: PathBuf, file_system: String },
 
     /// The store has no such topic.
     #[error("there is no topic {topic:?}")]

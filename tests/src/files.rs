@@ -22,6 +22,11 @@ fn walk(dir: &Path) -> Vec<PathBuf> {
     paths.into_iter().flat_map(with_children).collect()
 }
 
+/// `dir`, and everything under it.
+pub fn tree(dir: &Path) -> Vec<PathBuf> {
+    [vec![dir.to_owned()], walk(dir)].concat()
+}
+
 /// The files under `dir` with one of these extensions, in order.
 pub fn find(dir: &Path, extensions: &[&str]) -> Vec<PathBuf> {
     let matches = |path: &PathBuf| {

@@ -4,6 +4,7 @@
 
 pub mod child;
 mod consuming;
+mod every_file;
 pub mod files;
 mod fixture;
 pub mod loopback;
@@ -13,6 +14,7 @@ pub mod stored;
 pub mod workload;
 
 pub use consuming::{GROUP, Watched, finish, subscription};
+pub use every_file::create_every_kind_of_file;
 pub use fixture::{
     Fixture, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered,
     numbered, read_all, read_past_damage, texts, unsynced, until,

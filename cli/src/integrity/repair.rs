@@ -6,7 +6,7 @@ use ferrylog::{Damage, Repair};
 use super::{print_damage, with_progress};
 use crate::consent::Consent;
 use crate::exit::{self, Problem};
-use crate::location::Location;
+use crate::location::{Location, NetworkFs};
 use crate::session::WAIT_FOR_OWNER;
 use crate::units::counted;
 
@@ -15,6 +15,8 @@ pub struct Args {
     /// The store's directory
     dir: Location,
     #[command(flatten)]
+    network: NetworkFs,
+    #[command(flatten)]
     consent: Consent,
 }
 
@@ -22,7 +24,7 @@ pub fn run(Args { dir, consent }: &Args) -> Result<()> {
     let path = dir.directory()?.display();
     consent.obtain(&format!("Repair {path}, and give up any messages that are damaged?"))?;
     let repair = with_progress("repairing", dir, |options| {
-        Ok(options.wait_for_owner(WAIT_FOR_OWNER).repair(dir.directory()?)?)
+        Ok(args.network.apply(options).wait_for_owner(WAIT_FOR_OWNER).repair(dir.directory()?)?)
     })?;
     print_damage(&repair.damage)?;
     exit::report(summary(&repair));

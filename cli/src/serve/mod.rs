@@ -15,7 +15,7 @@ use ferrylog::{BrokerName, StoreOptions};
 use ferrylog_net::api::text::parse_duration;
 use ferrylog_net::{Membership, Service, ServiceOptions};
 
-use crate::location::Location;
+use crate::location::{Location, NetworkFs};
 use crate::session::WAIT_FOR_OWNER;
 use crate::{exit, recovery, signals};
 use config::Config;
@@ -28,6 +28,8 @@ pub struct Args {
     /// The store's directory. It is created if need be
     #[arg(value_hint = ValueHint::DirPath)]
     dir: Location,
+    #[command(flatten)]
+    network: NetworkFs,
     #[command(flatten)]
     listening: listening::Flags,
     /// A TOML file of subscriptions, to webhooks, commands or NATS. It is read again when it changes
@@ -53,7 +55,8 @@ pub fn run(args: &Args) -> Result<()> {
     signals::on_interrupt(move || interrupt.send(()).unwrap_or(()))?;
     signals::survive_hangup()?;
 
-    let store = args.dir.open(StoreOptions::new().wait_for_owner(WAIT_FOR_OWNER))?;
+    let store =
+        args.dir.open(args.network.apply(StoreOptions::new()).wait_for_owner(WAIT_FOR_OWNER))?;
     recovery::report_unclosed(store.recovery());
     let named = args.name.into_iter().fold(ServiceOptions::new(), ServiceOptions::name);
     let service = Service::with_options(&store, named);

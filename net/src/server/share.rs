@@ -24,13 +24,13 @@ pub(super) struct SocketFile(Store);
 
 impl Service {
     /// Serves the API on a socket in the store's directory, so that the `ferrylog` command works
-    /// beside this program. Whoever may write to the directory may use it. Drop the listener before
-    /// you close the store, or the socket's file is left for the next owner to remove.
+    /// beside this program. The store's user may use it, and a group that may write to the
+    /// directory. Drop the listener before you close the store, or the socket's file is left for
+    /// the next owner to remove.
     pub fn share(&self) -> Result<Listener> {
         let store = &self.0.store;
-        store.check_owned()?;
         let _entered = runtime::handle()?.enter();
-        let socket = bind(store.path()).map_err(|cause| {
+        let socket = store.in_directory(bind)?.map_err(|cause| {
             let path = store.path().join(FILE_NAME);
             Error::new(Code::Failed, format!("cannot listen on {}: {cause}", path.display()))
         })?;
@@ -54,7 +54,15 @@ fn bind(store: &Path) -> io::Result<UnixListener> {
     let (owner, group) = (Some(directory.uid()), Some(directory.gid()));
     let has_group =
         lchown(&address.path, owner, group).or(lchown(&address.path, None, group)).is_ok();
-    let mode = directory.mode() & if has_group { 0o777 } else { 0o707 };
+    // A directory that all may write to, such as a container's volume, does not make a store public.
+    let is_public = fs::metadata(store.join("topics"))?.mode() & 0o007 != 0;
+    let mut mode = directory.mode() & 0o777;
+    if !has_group || mode & 0o020 == 0 {
+        mode &= !0o070;
+    }
+    if !is_public || mode & 0o002 == 0 {
+        mode &= !0o007;
+    }
     fs::set_permissions(&address.path, Permissions::from_mode(mode))?;
     socket.listen(BACKLOG)
 }
@@ -69,9 +77,7 @@ impl Accept for UnixListener {
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        // Otherwise it may be the next owner's.
-        if self.0.check_open().is_ok() {
-            let _ = fs::remove_file(self.0.path().join(FILE_NAME));
-        }
+        // This does nothing once the store is closed, when the file may be the next owner's.
+        let _ = self.0.in_directory(|dir| fs::remove_file(dir.join(FILE_NAME)));
     }
 }

@@ -1,9 +1,10 @@
 //! A mapped file that starts small and grows in place, and its two ways to be written.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use super::unmapped::Unmapped;
-use super::{File, Map, MapBudget, MapWriter};
+use super::{File, Map, MapBudget, MapWriter, unless_refused};
 use crate::Result;
 use crate::error::best_effort;
 
@@ -15,22 +16,34 @@ pub(crate) enum Way {
     Positional,
 }
 
+/// Whether a mapped store is safe. One that needs a new block raises a signal on a full disk.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stores {
+    Safe,
+    /// They were safe at the last sync, but another program may have cloned the file since.
+    Unchecked,
+    Unsafe,
+}
+
 pub(crate) struct GrowingFile {
     file: Arc<dyn File>,
     writer: Box<dyn MapWriter>,
     capacity: usize,
-    takes_stores: bool,
+    stores: Cell<Stores>,
 }
 
 impl GrowingFile {
     /// Grows `file` to `capacity`, which is no less than its size, and maps it.
     pub fn new(file: Arc<dyn File>, capacity: usize, budget: &MapBudget) -> Result<Self> {
         let rewrites_in_place = file.reserve(capacity)?;
-        let (writer, takes_stores) = match budget.take(capacity) {
-            Some(share) => (file.clone().map_for_writing(share)?, rewrites_in_place),
-            None => (Box::new(Unmapped::new(file.clone())) as Box<dyn MapWriter>, false),
+        let mapped = match budget.take(capacity) {
+            Some(share) => unless_refused(file.clone().map_for_writing(share))?,
+            None => None,
         };
-        Ok(Self { file, writer, capacity, takes_stores })
+        let stores =
+            if rewrites_in_place && mapped.is_some() { Stores::Safe } else { Stores::Unsafe };
+        let writer = mapped.unwrap_or_else(|| Box::new(Unmapped::new(file.clone())));
+        Ok(Self { file, writer, capacity, stores: stores.into() })
     }
 
     /// For a file that was just created. It must grow before it is written.
@@ -39,7 +52,7 @@ impl GrowingFile {
             writer: Box::new(Unmapped::new(file.clone())),
             file,
             capacity: 0,
-            takes_stores: false,
+            stores: Stores::Unsafe.into(),
         }
     }
 
@@ -74,7 +87,7 @@ impl GrowingFile {
     /// Durably removes all from `size` on. Nothing may be written afterwards.
     #[cold]
     pub fn cut_off(&mut self, size: usize) -> Result<()> {
-        self.takes_stores = false;
+        self.stores.set(Stores::Unsafe);
         self.file.truncate(size)?;
         self.file.sync()
     }
@@ -87,16 +100,31 @@ impl GrowingFile {
     /// Whether mapped stores are safe here. If not, every write is positional.
     #[inline]
     pub fn takes_stores(&self) -> bool {
-        self.takes_stores
+        match self.stores.get() {
+            Stores::Safe => true,
+            Stores::Unchecked => self.check_stores(),
+            Stores::Unsafe => false,
+        }
     }
 
+    #[cold]
+    fn check_stores(&self) -> bool {
+        let is_safe = !self.file.has_been_cloned();
+        self.stores.set(if is_safe { Stores::Safe } else { Stores::Unsafe });
+        is_safe
+    }
+
+    /// Every sync starts with this, so the first write after each checks the file again.
     pub fn map(&self) -> Arc<dyn Map> {
+        if self.stores.get() == Stores::Safe {
+            self.stores.set(Stores::Unchecked);
+        }
         self.writer.shared()
     }
 
     #[inline]
     pub fn write(&mut self, position: usize, bytes: &[u8], way: Way) -> Result<()> {
-        if way == Way::Mapped && self.takes_stores {
+        if way == Way::Mapped && self.takes_stores() {
             self.writer.store(position, bytes)
         } else {
             self.file.write(position, bytes)
@@ -105,7 +133,7 @@ impl GrowingFile {
 
     #[inline]
     pub fn write_word(&mut self, position: usize, word: u64) -> Result<()> {
-        if self.takes_stores {
+        if self.takes_stores() {
             self.writer.store_word(position, word)
         } else {
             self.file.write(position, &word.to_le_bytes())

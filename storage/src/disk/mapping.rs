@@ -21,22 +21,29 @@ use super::{File, Map, MapShare, MapWriter, platform};
 use crate::error::READ;
 use crate::{Error, Result};
 
+/// The mapped addresses. Their file may keep them for a while after the [`Mapping`], to sync.
+pub(super) struct Region {
+    pub raw: MmapRaw,
+    pub _share: MapShare,
+}
+
 pub(super) struct Mapping {
-    raw: MmapRaw,
-    /// At most `raw.len()`, and never lowered.
+    region: Arc<Region>,
+    /// Which opening of the file it was made from.
+    opening: u64,
+    /// At most the length of the region, and never lowered.
     published: AtomicUsize,
     /// What was published when the last sync began.
     synced: AtomicUsize,
     /// Whether the kernel reads ahead of a fault by itself.
     reads_ahead: bool,
     file: Arc<OsFile>,
-    _share: MapShare,
 }
 
 impl Mapping {
-    pub fn published(raw: MmapRaw, file: Arc<OsFile>, _share: MapShare) -> Self {
-        let [published, synced] = [raw.len(); 2].map(AtomicUsize::new);
-        Self { raw, published, synced, reads_ahead: true, file, _share }
+    pub fn published(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
+        let [published, synced] = [region.raw.len(); 2].map(AtomicUsize::new);
+        Self { region, opening, published, synced, reads_ahead: true, file }
     }
 
     /// The published part of `range`.
@@ -52,19 +59,21 @@ impl Map for Mapping {
     }
 
     fn load(&self, range: Range<usize>) -> Result<()> {
-        platform::load(&self.raw, self.clip(range), self.reads_ahead)
+        platform::load(&self.region.raw, self.clip(range), self.reads_ahead)
             .map_err(|cause| Error::io(READ, &self.file.path(), cause))
     }
 
     fn prefault(&self, range: Range<usize>) {
-        platform::prefault(&self.raw, range.start..range.end.min(self.raw.len()));
+        let raw = &self.region.raw;
+        platform::prefault(raw, range.start..range.end.min(raw.len()));
     }
 
     fn sync(&self, len: usize) -> Result<()> {
-        let end = self.clip(0..len).end;
-        forget_page_table_entries(&self.raw, self.synced.swap(end, Ordering::Relaxed)..end);
-        let flushed = self.raw.flush_range(0, len.min(self.raw.len()));
-        flushed.map_err(|cause| self.file.sync_failed(cause))?;
+        let (raw, end) = (&self.region.raw, self.clip(0..len).end);
+        self.file.sync_through(self.opening, || {
+            forget_page_table_entries(raw, self.synced.swap(end, Ordering::Relaxed)..end);
+            raw.flush_range(0, len.min(raw.len()))
+        })?;
         if platform::MSYNC_REACHES_THE_MEDIUM { Ok(()) } else { self.file.sync() }
     }
 }
@@ -98,7 +107,7 @@ impl AsRef<[u8]> for View {
         // which lives as long as `self`; its acquiring load saw them written; no store follows.
         // The module's comment has why no system call changes them.
         unsafe {
-            let start = self.mapping.raw.as_ptr().add(self.range.start);
+            let start = self.mapping.region.raw.as_ptr().add(self.range.start);
             std::slice::from_raw_parts(start, self.range.len())
         }
     }
@@ -107,23 +116,23 @@ impl AsRef<[u8]> for View {
 pub(super) struct Writer(Arc<Mapping>);
 
 impl Writer {
-    /// `raw` must have been mapped writable.
-    pub fn new(raw: MmapRaw, file: Arc<OsFile>, _share: MapShare) -> Self {
-        platform::keep_pages_small(&raw);
+    /// `region` must have been mapped writable.
+    pub fn new(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
+        platform::keep_pages_small(&region.raw);
         Self(Arc::new(Mapping {
-            raw,
+            region,
+            opening,
             published: AtomicUsize::new(0),
             synced: AtomicUsize::new(0),
             reads_ahead: false,
             file,
-            _share,
         }))
     }
 
     /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
     #[inline]
     fn unpublished(&self, position: usize, len: usize, align: usize) -> Result<*mut u8> {
-        let Mapping { raw, published, .. } = &*self.0;
+        let (raw, published) = (&self.0.region.raw, &self.0.published);
         // Only this writer changes `published`. The mapping starts on a page boundary.
         if position >= published.load(Ordering::Relaxed)
             && position.checked_add(len).is_some_and(|end| end <= raw.len())
@@ -174,9 +183,66 @@ impl MapWriter for Writer {
     }
 
     fn publish(&mut self, end: usize) {
-        let Mapping { raw, published, .. } = &*self.0;
+        let (raw, published) = (&self.0.region.raw, &self.0.published);
         published.store(end.clamp(published.load(Ordering::Relaxed), raw.len()), Ordering::Release);
     }
+}
+
+/// Whether any block of the file is another file's too, as after `cp --reflink`. A mapped store
+/// there needs a new block. It is an error if the file system cannot tell.
+#[cfg(target_os = "linux")]
+pub(super) fn shares_blocks(file: &std::fs::File) -> io::Result<bool> {
+    use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
+
+    /// The kernel's `struct fiemap`, with room for some extents.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Request {
+        start: u64,
+        length: u64,
+        flags: u32,
+        found: u32,
+        room: u32,
+        reserved: u32,
+        extents: [Extent; EXTENTS],
+    }
+
+    /// The kernel's `struct fiemap_extent`.
+    #[repr(C)]
+    #[derive(Default)]
+    struct Extent {
+        start: u64,
+        physical: u64,
+        length: u64,
+        reserved: [u64; 2],
+        flags: u32,
+        more_reserved: [u32; 3],
+    }
+
+    const EXTENTS: usize = 32;
+    const FIEMAP: Opcode = opcode::read_write::<[u64; 4]>(b'f', 11);
+    const SHARED: u32 = 0x2000;
+    let mut start = 0;
+    loop {
+        let length = u64::MAX - start;
+        let mut request = Request { start, length, room: EXTENTS as u32, ..Request::default() };
+        // SAFETY: the request has the layout that this opcode takes, and all the room for extents
+        // that it says it has. The kernel writes only integers, and only there.
+        unsafe { ioctl(file, Updater::<FIEMAP, _>::new(&mut request)) }?;
+        if request.extents.iter().any(|extent| extent.flags & SHARED != 0) {
+            return Ok(true);
+        }
+        let [.., last] = &request.extents;
+        match last.start.saturating_add(last.length) {
+            end if end > start => start = end,
+            _ => return Ok(false),
+        }
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+pub(super) fn shares_blocks(_: &std::fs::File) -> io::Result<bool> {
+    Err(io::ErrorKind::Unsupported.into())
 }
 
 /// For one who has just been through `len` bytes at `start`: has the CPU fetch as many from a

@@ -7,11 +7,16 @@ mod budget;
 mod growing;
 #[allow(unsafe_code, reason = "the one module that touches mapped memory")]
 mod mapping;
+mod network;
 mod os;
 mod os_file;
+mod owned_dir;
 mod platform;
+mod sharing;
 mod stranded;
 mod unmapped;
+mod user;
+mod writeback;
 
 use std::io::ErrorKind;
 use std::ops::Range;
@@ -20,7 +25,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::error::{best_effort, if_found};
+use crate::error::{MAP, best_effort, if_found};
 use crate::{Error, Result};
 pub(crate) use budget::{MapBudget, MapShare};
 pub(crate) use growing::{GrowingFile, Way};
@@ -68,6 +73,16 @@ pub(crate) trait Disk: Send + Sync {
     fn counts_files(&self, _dir: &Path) -> bool {
         false
     }
+    /// The name of the file system that `dir` is or would be on, if that is across a network.
+    fn network_file_system(&self, _dir: &Path) -> Option<String> {
+        None
+    }
+    /// Runs `work`, which goes round the seam, on the path and with the rights that the disk itself
+    /// would use for `dir`.
+    fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
+        work(dir);
+        Ok(())
+    }
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes a file, or a directory with all that it holds.
     fn remove(&self, path: &Path) -> Result<()>;
@@ -75,6 +90,7 @@ pub(crate) trait Disk: Send + Sync {
     fn sync_dir(&self, dir: &Path) -> Result<()>;
     /// The one absolute spelling of a path that exists.
     fn canonical(&self, path: &Path) -> Result<PathBuf>;
+    /// Takes ownership of the directory that holds the lock file `path`, which is canonical.
     fn lock(&self, path: &Path) -> Result<Lock>;
     /// Creates an empty file, in place of any other of that name.
     fn create(&self, path: &Path) -> Result<Arc<dyn File>>;
@@ -166,6 +182,10 @@ pub(crate) trait File: Send + Sync {
     /// Grows the file to `size`. Returns whether the blocks are now its own and are rewritten in
     /// place, for only then can a mapped store not meet a full disk.
     fn reserve(&self, size: usize) -> Result<bool>;
+    /// Whether the file has come to share blocks with a copy since [`Self::reserve`].
+    fn has_been_cloned(&self) -> bool {
+        false
+    }
     /// Grows the file to `size` and makes it take up that much room, on any file system.
     fn occupy(&self, size: usize) -> Result<()>;
     fn truncate(&self, size: usize) -> Result<()>;
@@ -173,6 +193,8 @@ pub(crate) trait File: Send + Sync {
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>>;
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()>;
     fn sync(&self) -> Result<()>;
+    /// Spares the next sync from finding out whether the writes so far have failed.
+    fn forget_writes(&self) {}
     /// Maps as many bytes as `share` is for, all published: they must not change any more.
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>>;
     /// Maps as many bytes as `share` is for, none published.
@@ -191,11 +213,20 @@ impl dyn File + '_ {
     /// Writes `range` over itself, so that the next sync covers it. A sync that failed in an
     /// earlier run left its pages marked clean, with their bytes in the cache and not on the disk.
     pub fn rewrite(&self, range: Range<usize>) -> Result<()> {
+        self.forget_writes();
         match self.copy_to(self, range) {
             // A full copy-on-write disk must still open, or it could never be drained.
             Err(Error::DiskFull { .. }) => Ok(()),
             result => result,
         }
+    }
+}
+
+/// Turns a mapping that the system refuses into `None`, so that system calls do instead.
+pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
+    match mapped {
+        Err(Error::Io { action: MAP, .. }) => Ok(None),
+        mapped => mapped.map(Some),
     }
 }
 

@@ -3,10 +3,14 @@
 use std::fs::{self, TryLockError};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+
+use parking_lot::RwLock;
 
 use super::os_file::OsFile;
-use super::{Access, Disk, File, Lock, platform};
+use super::owned_dir::OwnedDir;
+use super::sharing::{Sharing, without_links};
+use super::{Access, Disk, File, Lock, network, parent, platform};
 use crate::error::OPEN;
 use crate::error::{best_effort, if_found};
 use crate::recent::Recent;
@@ -15,62 +19,148 @@ use crate::{Error, Result};
 /// However many queues a store has, this many descriptors serve their writes.
 const MAX_IDLE_DESCRIPTORS: usize = 64;
 
+/// The disk of one store. Each of its files has a clone.
+#[derive(Clone)]
 pub(crate) struct OsDisk {
-    descriptors: Arc<Recent<fs::File>>,
+    pub(super) descriptors: Arc<Recent<fs::File>>,
+    /// The store's directory, for as long as its lock is held.
+    owned: Arc<RwLock<Weak<OwnedDir>>>,
+    pub(super) skips_syncs: bool,
+    /// The kernel ends a process that writes beyond this, with a signal.
+    pub(super) max_file_bytes: usize,
 }
 
 impl Default for OsDisk {
     fn default() -> Self {
-        Self { descriptors: Arc::new(Recent::new(MAX_IDLE_DESCRIPTORS)) }
+        Self {
+            descriptors: Arc::new(Recent::new(MAX_IDLE_DESCRIPTORS)),
+            owned: Arc::default(),
+            skips_syncs: false,
+            max_file_bytes: platform::max_file_bytes().unwrap_or(usize::MAX),
+        }
+    }
+}
+
+impl OsDisk {
+    pub fn skipping_syncs(self, skips_syncs: bool) -> Self {
+        Self { skips_syncs, ..self }
+    }
+
+    pub(super) fn owned_dir(&self) -> Option<Arc<OwnedDir>> {
+        self.owned.read().upgrade()
+    }
+
+    /// The store's directory, if it is owned and `path` is in it. A backup is not.
+    pub(super) fn owned_dir_of(&self, path: &Path) -> Option<Arc<OwnedDir>> {
+        self.owned_dir().filter(|dir| dir.holds(path))
+    }
+
+    /// Every call that takes a path is made through this.
+    fn at<T>(
+        &self,
+        action: &'static str,
+        path: &Path,
+        call: impl FnOnce(&Path) -> io::Result<T>,
+    ) -> Result<T> {
+        match self.owned_dir_of(path) {
+            Some(dir) => dir.at(path, call),
+            None => call(path),
+        }
+        .map_err(|cause| Error::io(action, path, cause))
+    }
+
+    fn sharing(&self, path: &Path) -> Sharing {
+        self.owned_dir_of(path).map(|dir| dir.sharing).unwrap_or_default()
+    }
+
+    pub(super) fn open_descriptor(&self, path: &Path, access: Access) -> Result<fs::File> {
+        let file = self.at(OPEN, path, |path| match access {
+            Access::Read => fs::File::open(path),
+            Access::Write => without_links(fs::File::options().read(true).write(true)).open(path),
+        })?;
+        platform::disable_read_ahead(&file);
+        Ok(file)
+    }
+
+    pub(super) fn rename(&self, from: &Path, to: &Path) -> Result<()> {
+        self.at("rename", from, |from| match self.owned_dir_of(to) {
+            Some(dir) => fs::rename(from, dir.locate(to)?),
+            None => fs::rename(from, to),
+        })
+    }
+
+    /// Locks the directory, which cannot be removed from under its owner as a file can. The file is
+    /// locked as well, since release 0.1 knows no other lock.
+    fn try_lock(&self, path: &Path) -> io::Result<Option<HeldLock>> {
+        let Some(dir) = OwnedDir::lock(parent(path))? else { return Ok(None) };
+        let file =
+            dir.at(path, |path| dir.sharing.create_file(path, fs::File::options().write(true)))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(HeldLock { file, dir: Arc::new(dir) })),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(cause)) => Err(cause),
+        }
     }
 }
 
 impl Disk for OsDisk {
     fn create_dir(&self, path: &Path) -> Result<()> {
-        match fs::create_dir(path) {
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(()),
-            result => result.map_err(|cause| Error::io("create", path, cause)),
+        let sharing = self.sharing(path);
+        match self.at("create", path, |path| sharing.create_dir(path)) {
+            Err(error) if error.is_io(io::ErrorKind::AlreadyExists) => Ok(()),
+            result => result,
         }
     }
 
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-        fs::read_dir(dir)
-            .and_then(|entries| entries.map(|entry| entry.map(name)).collect())
-            .map_err(|cause| Error::io("list", dir, cause))
+        self.at("list", dir, |dir| fs::read_dir(dir)?.map(|entry| entry.map(name)).collect())
     }
 
     fn size(&self, path: &Path) -> Result<Option<u64>> {
-        let metadata = fs::metadata(path).map_err(|cause| Error::io("measure", path, cause))?;
+        let metadata = self.at("measure", path, Path::metadata)?;
         Ok((!metadata.is_dir()).then_some(metadata.len()))
     }
 
     fn available(&self, dir: &Path) -> Result<u64> {
-        platform::available(dir).map_err(|cause| Error::io("measure the room in", dir, cause))
+        self.at("measure the room in", dir, platform::available)
     }
 
     fn settle(&self, dir: &Path) -> Result<()> {
-        platform::settle(dir).map_err(|cause| Error::io("measure the room in", dir, cause))
+        self.at("measure the room in", dir, platform::settle)
     }
 
     fn counts_files(&self, dir: &Path) -> bool {
-        platform::counts_files(dir)
+        self.at("measure the room in", dir, platform::counts_files).unwrap_or(false)
+    }
+
+    fn network_file_system(&self, dir: &Path) -> Option<String> {
+        network::file_system_of(dir)
+    }
+
+    fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
+        self.at(OPEN, dir, |dir| {
+            work(dir);
+            Ok(())
+        })
     }
 
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {
-        fs::rename(from, to).map_err(|cause| Error::io("rename", from, cause))
+        self.rename(from, to)
     }
 
     fn remove(&self, path: &Path) -> Result<()> {
-        let removed = if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) };
-        if_found(removed.map_err(|cause| Error::io("remove", path, cause))).map(drop)
+        let remove = |path: &Path| {
+            if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) }
+        };
+        if_found(self.at("remove", path, remove)).map(drop)
     }
 
     fn sync_dir(&self, dir: &Path) -> Result<()> {
-        if !platform::CAN_SYNC_DIRS {
+        if self.skips_syncs || !platform::CAN_OPEN_DIRS {
             return Ok(());
         }
-        let handle = fs::File::open(dir).map_err(|cause| Error::io(OPEN, dir, cause))?;
+        let handle = self.at(OPEN, dir, |dir| fs::File::open(dir))?;
         handle.sync_all().map_err(|cause| Error::sync_failed(dir, cause))
     }
 
@@ -80,45 +170,42 @@ impl Disk for OsDisk {
 
     fn lock(&self, path: &Path) -> Result<Lock> {
         let failed = |cause: io::Error| Error::io("lock", path, cause);
-        let file = fs::File::options().write(true).create(true).truncate(false).open(path);
-        let file = file.map_err(failed)?;
-        match file.try_lock() {
-            Ok(()) => {
-                // A fixed width replaces the last owner's pid in one write.
-                let pid = format!("{:>10}\n", std::process::id());
-                best_effort(platform::write_all_at(&file, pid.as_bytes(), 0).map_err(failed));
-                Ok(Lock::Acquired(Box::new(HeldLock(file))))
-            }
-            Err(TryLockError::WouldBlock) => {
-                let pid = fs::read_to_string(path).ok().and_then(|pid| pid.trim().parse().ok());
-                Ok(Lock::Busy { pid })
-            }
-            Err(TryLockError::Error(cause)) => Err(failed(cause)),
+        let Some(held) = self.try_lock(path).map_err(failed)? else {
+            let pid = fs::read_to_string(path).ok().and_then(|pid| pid.trim().parse().ok());
+            return Ok(Lock::Busy { pid });
+        };
+        // A fixed width replaces the last owner's pid in one write.
+        let pid = format!("{:>10}\n", std::process::id());
+        if pid.len() <= self.max_file_bytes {
+            best_effort(platform::write_all_at(&held.file, pid.as_bytes(), 0).map_err(failed));
         }
+        *self.owned.write() = Arc::downgrade(&held.dir);
+        Ok(Lock::Acquired(Box::new(held)))
     }
 
     fn create(&self, path: &Path) -> Result<Arc<dyn File>> {
-        let file =
-            fs::File::options().read(true).write(true).create(true).truncate(true).open(path);
-        let file = file.map_err(|cause| Error::io("create", path, cause))?;
-        Ok(Arc::new(OsFile::for_writing(path, file, &self.descriptors)))
+        let sharing = self.sharing(path);
+        let file = self.at("create", path, |path| {
+            sharing.create_file(path, fs::File::options().read(true).write(true).truncate(true))
+        })?;
+        Ok(Arc::new(OsFile::new(self, path, file, Access::Write)))
     }
 
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
-        let file = OsFile::open_descriptor(path, access)?;
-        Ok(Arc::new(match access {
-            Access::Read => OsFile::for_reading(path, file, &self.descriptors),
-            Access::Write => OsFile::for_writing(path, file, &self.descriptors),
-        }))
+        Ok(Arc::new(OsFile::new(self, path, self.open_descriptor(path, access)?, access)))
     }
 }
 
-struct HeldLock(fs::File);
+struct HeldLock {
+    file: fs::File,
+    dir: Arc<OwnedDir>,
+}
 
 impl Drop for HeldLock {
     fn drop(&mut self) {
-        let _ = self.0.set_len(0);
+        let _ = self.file.set_len(0);
         // Closing is not enough while a child that is being spawned shares the descriptor.
-        let _ = self.0.unlock();
+        let _ = self.file.unlock();
+        self.dir.unlock();
     }
 }

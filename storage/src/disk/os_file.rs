@@ -1,19 +1,20 @@
 //! An open file that holds a descriptor only while it is among the most recently opened.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 use std::{fs, io};
 
 use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use super::mapping::{Mapping, Writer};
+use super::mapping::{Mapping, Region, Writer, shares_blocks};
+use super::platform::Rewrites;
 use super::stranded::Stranded;
-use super::{Access, File, Map, MapShare, MapWriter, platform};
+use super::writeback::Watch;
+use super::{Access, File, Map, MapShare, MapWriter, OsDisk, platform};
 use crate::clock::Timestamp;
-use crate::error::{OPEN, READ};
-use crate::recent::Recent;
+use crate::error::{MAP, READ};
 use crate::{Error, Result};
 
 const FILL_BYTES: usize = 256 << 10;
@@ -21,54 +22,65 @@ const ALLOCATION_STEP_BYTES: usize = 64 << 10;
 
 pub(super) struct OsFile {
     state: Mutex<State>,
-    descriptors: Arc<Recent<fs::File>>,
+    disk: OsDisk,
     /// The bytes before this are known to have blocks.
     allocated: AtomicUsize,
+    /// Whether its file system lets a copy share its blocks.
+    can_be_cloned: AtomicBool,
 }
 
 struct State {
     path: PathBuf,
     descriptor: Weak<fs::File>,
     /// A reader cannot count on reopening, as the store's owner may rename or remove the file.
+    /// Nor is a file outside the store reopened, since no failed write would be traced to it.
     pinned: Option<Arc<fs::File>>,
-    was_mapped: bool,
+    watch: Watch,
     /// Each mapping keeps its `OsFile`, so this lasts for as long as there can be a view.
     stranded: Option<Stranded>,
 }
 
 impl OsFile {
-    pub fn open_descriptor(path: &Path, access: Access) -> Result<fs::File> {
-        let file = fs::File::options().read(true).write(access == Access::Write).open(path);
-        let file = file.map_err(|cause| Error::io(OPEN, path, cause))?;
-        platform::disable_read_ahead(&file);
-        Ok(file)
-    }
-
-    pub fn for_reading(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
+    pub fn new(disk: &OsDisk, path: &Path, file: fs::File, access: Access) -> Self {
         let file = Arc::new(file);
-        let state = State {
+        let mut state = State {
             path: path.into(),
             descriptor: Arc::downgrade(&file),
-            pinned: Some(file),
-            was_mapped: false,
+            pinned: None,
+            watch: Watch::default(),
             stranded: None,
         };
-        Self { state: Mutex::new(state), descriptors: descriptors.clone(), allocated: 0.into() }
-    }
-
-    pub fn for_writing(path: &Path, file: fs::File, descriptors: &Arc<Recent<fs::File>>) -> Self {
-        let mut opened = Self::for_reading(path, file, descriptors);
-        if let Some(file) = opened.state.get_mut().pinned.take() {
-            descriptors.keep(file);
+        if access == Access::Write && disk.owned_dir_of(path).is_some() {
+            disk.descriptors.keep(file);
+        } else {
+            state.pinned = Some(file);
         }
-        opened
+        let (allocated, can_be_cloned) = Default::default();
+        Self { state: Mutex::new(state), disk: disk.clone(), allocated, can_be_cloned }
     }
 
-    /// Every failure to sync it, in whatever way, comes through here.
-    pub fn sync_failed(&self, cause: io::Error) -> Error {
+    /// Every sync of it comes through here. `sync` uses the descriptor or a mapping of `opening`.
+    pub fn sync_through(&self, opening: u64, sync: impl FnOnce() -> io::Result<()>) -> Result<()> {
+        let doubts = self.state.lock().watch.take_doubts(opening);
+        if self.disk.skips_syncs {
+            return Ok(());
+        }
+        let check = || {
+            sync()?;
+            // A sync of any range reports the failures of the whole file.
+            doubts.mapping.map_or(Ok(()), |earlier| earlier.raw.flush_range(0, 1))?;
+            match (doubts.unwatched, self.disk.owned_dir()) {
+                (Some(moment), Some(dir)) => dir.check_writes(moment),
+                _ => Ok(()),
+            }
+        };
+        check().map_err(|cause| self.sync_failed(cause))
+    }
+
+    fn sync_failed(&self, cause: io::Error) -> Error {
         let identity = self.identity();
         let mut state = self.state.lock();
-        if state.was_mapped && state.stranded.is_none() {
+        if state.watch.is_mapped() && state.stranded.is_none() {
             state.stranded = identity.ok().map(Stranded::new);
         }
         Error::sync_failed(&state.path, cause)
@@ -79,10 +91,19 @@ impl OsFile {
         if let Some(file) = state.descriptor.upgrade() {
             return Ok(file);
         }
-        let file = Arc::new(Self::open_descriptor(&state.path, Access::Write)?);
+        let file = Arc::new(self.disk.open_descriptor(&state.path, Access::Write)?);
         state.descriptor = Arc::downgrade(&file);
-        self.descriptors.keep(file.clone());
+        state.watch.note_reopened();
+        self.disk.descriptors.keep(file.clone());
         Ok(file)
+    }
+
+    /// The kernel would answer a file that passes the process's limit with a signal.
+    fn check_size(&self, size: usize) -> Result<()> {
+        if size > self.disk.max_file_bytes {
+            return Err(Error::io("grow", &self.path(), io::ErrorKind::FileTooLarge.into()));
+        }
+        Ok(())
     }
 
     /// Grows the file to `size` with no holes, or returns false if the file system cannot.
@@ -90,6 +111,7 @@ impl OsFile {
     /// XFS refuses a range larger than its free space, even one whose blocks the file has already.
     /// So what the file holds is gone over once, and in small steps.
     fn allocate(&self, size: usize) -> Result<bool> {
+        self.check_size(size)?;
         let held = self.size()?.min(size);
         let steps = (self.allocated.load(Relaxed)..held)
             .step_by(ALLOCATION_STEP_BYTES)
@@ -119,7 +141,7 @@ impl File for OsFile {
 
     fn rename(&self, to: &Path) -> Result<()> {
         let mut state = self.state.lock();
-        fs::rename(&state.path, to).map_err(|cause| Error::io("rename", &state.path, cause))?;
+        self.disk.rename(&state.path, to)?;
         state.path = to.into();
         Ok(())
     }
@@ -137,10 +159,20 @@ impl File for OsFile {
     }
 
     fn reserve(&self, size: usize) -> Result<bool> {
-        if self.call("grow", platform::rewrites_in_place)? && self.allocate(size)? {
-            return Ok(true);
+        self.check_size(size)?;
+        let rewrites = self.call("grow", platform::rewrites)?;
+        if rewrites == Rewrites::ByCopy || !self.allocate(size)? {
+            return self.call("grow", |file| file.set_len(size as u64)).map(|()| false);
         }
-        self.call("grow", |file| file.set_len(size as u64)).map(|()| false)
+        let can_be_cloned = rewrites == Rewrites::InPlaceUnlessShared;
+        self.can_be_cloned.store(can_be_cloned, Relaxed);
+        Ok(!can_be_cloned || matches!(shares_blocks(&*self.descriptor()?), Ok(false)))
+    }
+
+    fn has_been_cloned(&self) -> bool {
+        // With no descriptor to be had, a system call would fail where a store can still succeed.
+        self.can_be_cloned.load(Relaxed)
+            && self.descriptor().is_ok_and(|file| shares_blocks(&file).unwrap_or(true))
     }
 
     fn occupy(&self, size: usize) -> Result<()> {
@@ -182,25 +214,46 @@ impl File for OsFile {
     }
 
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()> {
-        self.call("write", |file| platform::write_all_at(file, bytes, position as u64))
+        self.check_size(position.saturating_add(bytes.len()))?;
+        self.call("write", |file| {
+            let written = platform::write_all_at(file, bytes, position as u64);
+            let watch = &mut self.state.lock().watch;
+            // A mapping hears of every failure, so the usual write need not be remembered.
+            if !watch.is_mapped() {
+                watch.note_written(self.disk.owned_dir().map_or(0, |dir| dir.moment()));
+            }
+            written
+        })
     }
 
     fn sync(&self) -> Result<()> {
-        self.descriptor()?.sync_data().map_err(|cause| self.sync_failed(cause))
+        let file = self.descriptor()?;
+        let opening = self.state.lock().watch.opening();
+        self.sync_through(opening, || file.sync_data())
+    }
+
+    fn forget_writes(&self) {
+        self.state.lock().watch.forget_writes();
     }
 
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>> {
         let raw =
-            self.call("map", |file| MmapOptions::new().len(share.bytes).map_raw_read_only(file))?;
+            self.call(MAP, |file| MmapOptions::new().len(share.bytes).map_raw_read_only(file))?;
+        let mut state = self.state.lock();
         // The mapping keeps the file open without a descriptor.
-        self.state.lock().pinned = None;
-        Ok(Arc::new(Mapping::published(raw, self, share)))
+        state.pinned = None;
+        let (region, opening) = (Arc::new(Region { raw, _share: share }), state.watch.opening());
+        Ok(Arc::new(Mapping::published(region, opening, self.clone())))
     }
 
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
-        let raw = self.call("map", |file| MmapOptions::new().len(share.bytes).map_raw(file))?;
-        self.state.lock().was_mapped = true;
-        Ok(Box::new(Writer::new(raw, self, share)))
+        self.call(MAP, |file| {
+            let raw = MmapOptions::new().len(share.bytes).map_raw(file)?;
+            let region = Arc::new(Region { raw, _share: share });
+            let watch = &mut self.state.lock().watch;
+            watch.note_mapped(region.clone());
+            Ok(Box::new(Writer::new(region, watch.opening(), self.clone())) as Box<dyn MapWriter>)
+        })
     }
 }
 
@@ -208,7 +261,7 @@ impl Drop for OsFile {
     fn drop(&mut self) {
         let state = self.state.get_mut();
         if let (None, Some(file)) = (&state.pinned, state.descriptor.upgrade()) {
-            self.descriptors.forget(&*file);
+            self.disk.descriptors.forget(&*file);
         }
     }
 }
@@ -221,11 +274,10 @@ mod tests {
     #[test]
     fn a_file_whose_sync_failed_is_not_cut_short_while_it_can_be_viewed() {
         const LEN: usize = 256 << 10;
-        let (named, descriptors) =
-            (tempfile::NamedTempFile::new().unwrap(), Arc::new(Recent::new(1)));
+        let (named, disk) = (tempfile::NamedTempFile::new().unwrap(), OsDisk::default());
         let open = || {
-            let file = OsFile::open_descriptor(named.path(), Access::Write).unwrap();
-            Arc::new(OsFile::for_writing(named.path(), file, &descriptors))
+            let file = disk.open_descriptor(named.path(), Access::Write).unwrap();
+            Arc::new(OsFile::new(&disk, named.path(), file, Access::Write))
         };
         let (file, share) = (open(), MapBudget::new(LEN).take(LEN).unwrap());
         file.write(0, &[7; LEN]).unwrap();

@@ -9,21 +9,40 @@ pub(super) use unix::*;
 #[cfg(windows)]
 pub(super) use windows::*;
 
+/// What a file system does when a block that a file has is written again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux is asked"))]
+pub(super) enum Rewrites {
+    InPlace,
+    /// A block that a clone of the file shares is copied first.
+    InPlaceUnlessShared,
+    /// It takes a new block, or is not known not to.
+    ByCopy,
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
-    use std::fs::File;
+    use std::fs::{self, File};
     use std::io;
     use std::ops::Range;
-    use std::path::Path;
+    use std::os::fd::AsRawFd;
+    use std::path::{Path, PathBuf};
 
     use memmap2::{Advice, MmapRaw};
     use rustix::fs::{FallocateFlags, fadvise, fallocate, fstatfs, syncfs};
     use rustix::io::{Errno, retry_on_intr};
+    use rustix::process::Resource;
+
+    use super::{Rewrites, limit_on};
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = true;
 
-    /// btrfs, ZFS, bcachefs and NILFS, where rewriting a block needs a new one.
-    const COPY_ON_WRITE: [u32; 4] = [0x9123_683e, 0x2fc1_2fc1, 0xca45_1a4e, 0x3434];
+    const EXT4: u32 = 0xef53;
+    const F2FS: u32 = 0xf2f5_2010;
+    const TMPFS: u32 = 0x0102_1994;
+    const XFS: u32 = 0x5846_5342;
+    const OVERLAY: u32 = 0x794c_7630;
+    const DEFAULT_MAX_MAPPINGS: usize = 65_530;
 
     /// Gives the range blocks of its own, or returns false if the file system cannot.
     pub fn allocate(file: &File, range: Range<usize>) -> io::Result<bool> {
@@ -34,14 +53,46 @@ mod linux {
         }
     }
 
-    pub fn rewrites_in_place(file: &File) -> io::Result<bool> {
-        Ok(!COPY_ON_WRITE.contains(&(fstatfs(file)?.f_type as u32)))
+    pub fn rewrites(file: &File) -> io::Result<Rewrites> {
+        let volume = fstatfs(file)?;
+        Ok(match volume.f_type as u32 {
+            EXT4 | F2FS | TMPFS => Rewrites::InPlace,
+            XFS => Rewrites::InPlaceUnlessShared,
+            // An overlay hides what lies under it. But btrfs counts no inodes, and ZFS cannot say
+            // which blocks are shared, so neither passes for ext4 or XFS.
+            OVERLAY if volume.f_files > 0 => Rewrites::InPlaceUnlessShared,
+            _ => Rewrites::ByCopy,
+        })
     }
 
     /// A copy-on-write file system counts blocks as taken or freed only when it next commits.
     pub fn settle(dir: &Path) -> io::Result<()> {
         let dir = File::open(dir)?;
-        if rewrites_in_place(&dir)? { Ok(()) } else { Ok(syncfs(dir)?) }
+        if rewrites(&dir)? == Rewrites::ByCopy { sync_file_system(&dir) } else { Ok(()) }
+    }
+
+    /// Since Linux 5.8, this reports any write there that has failed since `dir` was opened.
+    pub fn sync_file_system(dir: &File) -> io::Result<()> {
+        Ok(syncfs(dir)?)
+    }
+
+    pub fn route_to(dir: &File) -> Option<PathBuf> {
+        Some(format!("/proc/self/fd/{}", dir.as_raw_fd()).into())
+    }
+
+    pub fn max_mappings() -> usize {
+        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap_or_default();
+        limit.trim().parse().unwrap_or(DEFAULT_MAX_MAPPINGS)
+    }
+
+    pub fn max_addresses() -> Option<usize> {
+        limit_on(Resource::As)
+    }
+
+    pub fn used_addresses() -> usize {
+        let sizes = fs::read_to_string("/proc/self/statm").unwrap_or_default();
+        let pages = sizes.split(' ').next().and_then(|pages| pages.parse::<usize>().ok());
+        pages.unwrap_or(0).saturating_mul(rustix::param::page_size())
     }
 
     /// Read-ahead builds large pages, and one mapped store dirties a whole page.
@@ -82,9 +133,11 @@ mod portable {
     use std::fs::File;
     use std::io;
     use std::ops::Range;
-    use std::path::Path;
+    use std::path::{Path, PathBuf};
 
     use memmap2::MmapRaw;
+
+    use super::Rewrites;
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = false;
 
@@ -92,8 +145,28 @@ mod portable {
         Ok(false)
     }
 
-    pub fn rewrites_in_place(_: &File) -> io::Result<bool> {
-        Ok(false)
+    pub fn rewrites(_: &File) -> io::Result<Rewrites> {
+        Ok(Rewrites::ByCopy)
+    }
+
+    pub fn sync_file_system(_: &File) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn route_to(_: &File) -> Option<PathBuf> {
+        None
+    }
+
+    pub fn max_mappings() -> usize {
+        1 << 16
+    }
+
+    pub fn max_addresses() -> Option<usize> {
+        None
+    }
+
+    pub fn used_addresses() -> usize {
+        0
     }
 
     pub fn settle(_: &Path) -> io::Result<()> {
@@ -118,15 +191,29 @@ mod unix {
     use std::os::unix::fs::{FileExt, MetadataExt};
     use std::path::Path;
 
-    pub const CAN_SYNC_DIRS: bool = true;
+    use rustix::process::{Resource, getrlimit};
+
+    pub const CAN_OPEN_DIRS: bool = true;
+
+    pub fn limit_on(resource: Resource) -> Option<usize> {
+        getrlimit(resource).current.and_then(|limit| limit.try_into().ok())
+    }
+
+    pub fn max_file_bytes() -> Option<usize> {
+        limit_on(Resource::Fsize)
+    }
+
+    pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+        (a.dev(), a.ino()) == (b.dev(), b.ino())
+    }
 
     pub fn available(dir: &Path) -> io::Result<u64> {
         let volume = rustix::fs::statvfs(dir)?;
         Ok(volume.f_bavail.saturating_mul(volume.f_frsize))
     }
 
-    pub fn counts_files(dir: &Path) -> bool {
-        rustix::fs::statvfs(dir).is_ok_and(|volume| volume.f_files > 0)
+    pub fn counts_files(dir: &Path) -> io::Result<bool> {
+        Ok(rustix::fs::statvfs(dir)?.f_files > 0)
     }
 
     pub fn inode(metadata: &Metadata) -> u64 {
@@ -149,14 +236,22 @@ mod windows {
     use std::os::windows::fs::FileExt;
     use std::path::Path;
 
-    pub const CAN_SYNC_DIRS: bool = false;
+    pub const CAN_OPEN_DIRS: bool = false;
+
+    pub fn max_file_bytes() -> Option<usize> {
+        None
+    }
+
+    pub fn is_same_file(_: &Metadata, _: &Metadata) -> bool {
+        false
+    }
 
     pub fn available(_: &Path) -> io::Result<u64> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    pub fn counts_files(_: &Path) -> bool {
-        false
+    pub fn counts_files(_: &Path) -> io::Result<bool> {
+        Ok(false)
     }
 
     pub fn inode(_: &Metadata) -> u64 {

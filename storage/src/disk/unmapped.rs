@@ -1,4 +1,4 @@
-//! Stands in for a mapping, with system calls, when the limit on mapped bytes is reached.
+//! Stands in for a mapping, with system calls, when a limit is reached or the system refuses.
 
 use std::ops::Range;
 use std::sync::Arc;

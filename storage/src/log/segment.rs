@@ -13,7 +13,7 @@ use super::layout::{Cursor, FIRST_POSITION, Header};
 use super::names::{FileKind, SegmentName};
 use crate::clock::Timestamp;
 use crate::context::Context;
-use crate::disk::{Access, Disk, Map};
+use crate::disk::{Access, Disk, Map, unless_refused};
 use crate::space::{Charge, Footprint};
 use crate::{Offset, Result};
 
@@ -69,10 +69,11 @@ impl Segment {
         let (file, _) = self.name.open(&*context.disk, dir, Access::Read)?;
         // Only to refuse a newer format.
         Header::read(&*file, self.name)?;
-        let source = match context.mappings.take(file.size()?) {
-            Some(share) => Source::Mapped(file.map(share)?),
-            None => Source::Copied(context.disk.clone()),
+        let map = match context.mappings.take(file.size()?) {
+            Some(share) => unless_refused(file.map(share))?,
+            None => None,
         };
+        let source = map.map_or_else(|| Source::Copied(context.disk.clone()), Source::Mapped);
         let content = Content::new(dir, self.name, source, None);
         *known = Arc::downgrade(&content);
         context.mappings.idle.keep(content.clone());

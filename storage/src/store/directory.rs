@@ -1,7 +1,7 @@
 //! The store's directory: telling that it is one, creating it, and owning it.
 
 use std::io::ErrorKind;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -39,18 +39,27 @@ pub(super) enum Marker {
 }
 
 /// Checks the directory before touching it, and takes ownership unless `options` say read-only.
+/// The path comes back absolute, so that it holds if the program changes its working directory.
 pub(super) fn enter(
     disk: &dyn Disk,
     dir: &Path,
     options: &StoreOptions,
-) -> Result<Option<Ownership>> {
+) -> Result<(PathBuf, Option<Ownership>)> {
+    if !(options.read_only || options.allow_network_fs)
+        && let Some(file_system) = disk.network_file_system(dir)
+    {
+        return Err(Error::NetworkFileSystem { path: dir.to_owned(), file_system });
+    }
     if let Marker::Vacant = read_marker(disk, dir)? {
         if options.read_only || !options.create {
             return Err(Error::StoreNotFound { path: dir.to_owned() });
         }
         disk.create_dirs(dir)?;
     }
-    (!options.read_only).then(|| lock(disk, dir, options.wait_for_owner)).transpose()
+    let canonical = disk.canonical(dir)?;
+    let lock = || lock(disk, &canonical.join(LOCK_FILE), dir, options.wait_for_owner);
+    let ownership = (!options.read_only).then(lock).transpose()?;
+    Ok((canonical, ownership))
 }
 
 /// How the directory was found.
@@ -122,10 +131,10 @@ pub(super) fn read_marker(disk: &dyn Disk, dir: &Path) -> Result<Marker> {
     }
 }
 
-fn lock(disk: &dyn Disk, dir: &Path, patience: Duration) -> Result<Ownership> {
+fn lock(disk: &dyn Disk, file: &Path, dir: &Path, patience: Duration) -> Result<Ownership> {
     let started = Instant::now();
     loop {
-        match disk.lock(&dir.join(LOCK_FILE))? {
+        match disk.lock(file)? {
             Lock::Acquired(ownership) => return Ok(ownership),
             Lock::Busy { pid } if started.elapsed() >= patience => {
                 return Err(Error::Locked { path: dir.to_owned(), pid });

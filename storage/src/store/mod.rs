@@ -66,12 +66,13 @@ struct Session {
 
 impl Store {
     /// Opens the store in the directory `path`, creating it if need be, and recovers it if it was
-    /// not closed. [`StoreOptions`] has other ways to open it.
+    /// not closed. A new store is private to its user. [`StoreOptions`] has other ways to open it.
     ///
     /// # Errors
     ///
-    /// [`Error::Locked`], [`Error::NotAStore`], and [`Error::NewerFormat`] for a store that a later
-    /// release has marked as its own. These leave the directory as it was.
+    /// [`Error::Locked`], [`Error::NotAStore`], [`Error::NetworkFileSystem`], and
+    /// [`Error::NewerFormat`] for a store that a later release has marked as its own. These leave
+    /// the directory as it was.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         StoreOptions::new().open(path)
     }

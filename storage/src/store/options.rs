@@ -27,6 +27,8 @@ use crate::{Clock, Error, Repair, Result, Store, SystemClock, Verification};
 pub struct StoreOptions {
     pub(super) create: bool,
     pub(super) read_only: bool,
+    pub(super) allow_network_fs: bool,
+    skip_syncs: bool,
     pub(super) flush_interval: Duration,
     pub(super) wait_for_owner: Duration,
     pub(super) clock: Arc<dyn Clock>,
@@ -54,6 +56,8 @@ impl Default for StoreOptions {
         Self {
             create: true,
             read_only: false,
+            allow_network_fs: false,
+            skip_syncs: false,
             flush_interval: Duration::from_millis(100),
             wait_for_owner: Duration::ZERO,
             clock: Arc::new(SystemClock),
@@ -83,6 +87,19 @@ impl StoreOptions {
         Self { read_only, ..self }
     }
 
+    /// Whether to own a store on NFS, SMB or another network file system; false by default, which
+    /// makes that [`Error::NetworkFileSystem`]. No guarantee holds there unless one machine alone
+    /// uses the store, and the server honours syncs. Reading and backing up need no leave.
+    pub fn allow_network_fs(self, allow_network_fs: bool) -> Self {
+        Self { allow_network_fs, ..self }
+    }
+
+    /// Makes every sync a no-op, for a store in a test that need not outlast the machine.
+    #[doc(hidden)]
+    pub fn skip_syncs(self, skip_syncs: bool) -> Self {
+        Self { skip_syncs, ..self }
+    }
+
     /// How soon after a write the background sync starts; 100 ms by default.
     pub fn flush_interval(self, flush_interval: Duration) -> Self {
         Self { flush_interval, ..self }
@@ -101,7 +118,8 @@ impl StoreOptions {
 
     /// How many bytes of its files the store may have mapped at once; 64 GiB by default, 1 GiB on a
     /// 32-bit system, and none on Windows. Beyond that it reads and writes by system calls, which is
-    /// slower.
+    /// slower. So it does once the stores of a process have a quarter of the mappings or addresses
+    /// that the system allows it.
     pub fn max_mapped_bytes(self, max_mapped_bytes: usize) -> Self {
         Self { max_mapped_bytes, ..self }
     }
@@ -169,7 +187,6 @@ impl StoreOptions {
         store.close().map(|()| repair)
     }
 
-    /// The path comes back absolute, so that it holds if the program changes its working directory.
     fn enter(&self, path: &Path) -> Result<(Context, PathBuf, Option<Ownership>)> {
         if cfg!(windows) && self.min_free_bytes > 0 {
             let rule = "it is not supported on Windows".into();
@@ -177,10 +194,9 @@ impl StoreOptions {
         }
         let (disk, parallel): (Arc<dyn Disk>, Parallel) = match &self.simulation {
             Some(simulation) => (simulation.disk.clone(), Parallel::NONE),
-            None => (Arc::new(OsDisk::default()), Parallel::WIDE),
+            None => (Arc::new(OsDisk::default().skipping_syncs(self.skip_syncs)), Parallel::WIDE),
         };
-        let ownership = directory::enter(&*disk, path, self)?;
-        let path = disk.canonical(path)?;
+        let (path, ownership) = directory::enter(&*disk, path, self)?;
         let context = Context::read_only(disk, self.clock.clone(), parallel);
         Ok((Context { meter: self.meter.clone(), ..context }, path, ownership))
     }

@@ -1,8 +1,9 @@
 //! What ferrylog's other crates need of a store, and no user does.
 
+use std::path::Path;
 use std::task::Waker;
 
-use crate::{Result, Store};
+use crate::{Error, Result, Store};
 
 #[doc(hidden)]
 impl Store {
@@ -33,6 +34,16 @@ impl Store {
         let mut topics = self.0.catalog.topics.lock();
         topics.watchers.remove(waker);
         topics.close_watchers.remove(waker);
+    }
+
+    /// Runs `work` in the owned store's directory, wherever that has been moved, and with the rights
+    /// of the store's user. The path that it gets is good only for that long.
+    pub fn in_directory<T>(&self, mut work: impl FnMut(&Path) -> T) -> Result<T> {
+        let mut result = None;
+        self.while_open(|| {
+            self.context().disk.lend(self.path(), &mut |dir| result = Some(work(dir)))
+        })?;
+        result.ok_or(Error::STORE_CLOSED)
     }
 
     /// [`Error::Closed`] if the store is closed.

@@ -26,6 +26,23 @@ fn a_temporary_store_outlasts_a_reopening_and_is_gone_once_dropped() {
     assert!(!dir.exists());
 }
 
+/// The kernel counts a page as it turns dirty, which it does anew after each sync.
+#[test]
+#[cfg(target_os = "linux")]
+fn a_temporary_store_syncs_no_send() {
+    let dirtied_bytes = || -> u64 {
+        let counts = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+        counts.lines().find_map(|line| line.strip_prefix("write_bytes: ")).unwrap().parse().unwrap()
+    };
+    let mut store = TempStore::new().unwrap();
+    store.reopen().unwrap();
+    let topic = store.ensure_topic(TOPIC, ferrylog::TopicOptions::new()).unwrap();
+    let before = dirtied_bytes();
+    (0..500).for_each(|_| _ = topic.queues()[0].append(Message::new("m")).unwrap());
+    let pages = (dirtied_bytes() - before) / 4096;
+    assert!(pages < 250, "{pages} pages");
+}
+
 #[test]
 fn a_backoff_follows_a_manual_clock_that_advances_and_not_its_time_of_day() {
     let clock = ManualClock::new();

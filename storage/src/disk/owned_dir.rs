@@ -1,0 +1,93 @@
+//! The directory of a store that this process owns. Every call on a path in it goes through here.
+//!
+//! The directory is held open, and is reached through that descriptor. So if it is moved or
+//! removed, and another store takes its name, this owner cannot write into that store.
+
+use std::fs::{self, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use super::platform;
+use super::sharing::Sharing;
+use super::user::User;
+use super::writeback::FileSystemErrors;
+use crate::store::TOPICS_DIR;
+
+pub(super) struct OwnedDir {
+    /// What the engine calls it.
+    path: PathBuf,
+    /// `None` on Windows, which will not move a directory while a file in it is open.
+    handle: Option<fs::File>,
+    /// A path that leads to `handle` wherever that is moved, if the system has one.
+    route: Option<PathBuf>,
+    /// Whose rights to use, if this process is root and the store is another's.
+    user: Option<User>,
+    pub sharing: Sharing,
+    errors: FileSystemErrors,
+}
+
+impl OwnedDir {
+    /// Locks the directory, or returns `None` if another owner has.
+    pub fn lock(path: &Path) -> io::Result<Option<Self>> {
+        let handle = platform::CAN_OPEN_DIRS.then(|| fs::File::open(path)).transpose()?;
+        // Any other error is from a file system that locks only files, so the lock file must do.
+        if let Some(Err(TryLockError::WouldBlock)) = handle.as_ref().map(fs::File::try_lock) {
+            return Ok(None);
+        }
+        let route = (handle.as_ref())
+            .and_then(|handle| platform::route_to(handle).filter(|it| leads_to(it, handle)));
+        let (sharing, errors) = Default::default();
+        let mut dir = Self { path: path.into(), handle, route, user: None, sharing, errors };
+        // The directory itself may be older than the store, and so says less than this one in it.
+        let topics = path.join(TOPICS_DIR);
+        dir.user = User::to_act_as(&dir.locate(path)?, &dir.locate(&topics)?)?;
+        dir.sharing = dir.at(&topics, |topics| Ok(Sharing::like(topics)))?;
+        Ok(Some(dir))
+    }
+
+    /// Closing is not enough while a child that is being spawned shares the descriptor.
+    pub fn unlock(&self) {
+        let _ = self.handle.as_ref().map(fs::File::unlock);
+    }
+
+    pub fn holds(&self, path: &Path) -> bool {
+        path.starts_with(&self.path)
+    }
+
+    /// Makes `call` with the rights of the store's user, on where `path` now is.
+    pub fn at<T>(&self, path: &Path, call: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+        let path = self.locate(path)?;
+        let _acting = self.user.as_ref().map(User::act).transpose()?;
+        call(&path)
+    }
+
+    pub fn locate(&self, path: &Path) -> io::Result<PathBuf> {
+        match (path.strip_prefix(&self.path), &self.route, &self.handle) {
+            (Ok(inside), Some(route), _) => Ok(route.join(inside)),
+            (Ok(_), None, Some(handle)) if !leads_to(&self.path, handle) => {
+                Err(io::Error::other("the store's directory has been moved or removed"))
+            }
+            _ => Ok(path.into()),
+        }
+    }
+
+    /// The present moment, for [`Self::check_writes`].
+    pub fn moment(&self) -> u64 {
+        self.errors.moment()
+    }
+
+    /// Fails if the file system may have lost a write that was made by `moment`.
+    pub fn check_writes(&self, moment: u64) -> io::Result<()> {
+        self.handle.as_ref().map_or(Ok(()), |handle| self.errors.check(handle, moment))
+    }
+}
+
+impl Drop for OwnedDir {
+    fn drop(&mut self) {
+        self.unlock();
+    }
+}
+
+fn leads_to(path: &Path, handle: &fs::File) -> bool {
+    matches!((path.metadata(), handle.metadata()), (Ok(a), Ok(b)) if platform::is_same_file(&a, &b))
+}

@@ -1,0 +1,90 @@
+//! Who else may use the files and directories that a store creates.
+
+use std::path::Path;
+use std::{fs, io};
+
+/// By default nobody. On Windows, what is new inherits the rights of its directory instead.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Sharing {
+    /// A directory's mode and group, if it gives others any rights.
+    #[cfg(unix)]
+    shared: Option<(u32, u32)>,
+}
+
+#[cfg(unix)]
+mod unix {
+    use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
+
+    use rustix::fs::OFlags;
+
+    use super::{Path, Sharing, fs, io};
+
+    const PRIVATE: u32 = 0o700;
+    /// The bits of a directory's mode that a new directory gets, and that a new file gets.
+    const OF_DIRS: u32 = 0o2777;
+    const OF_FILES: u32 = 0o666;
+
+    impl Sharing {
+        /// As the directory `model` is shared, if there is one.
+        pub fn like(model: &Path) -> Self {
+            let model = model.metadata().ok().filter(|model| model.mode() & 0o077 != 0);
+            Self { shared: model.map(|model| (model.mode() | PRIVATE, model.gid())) }
+        }
+
+        pub fn create_dir(self, path: &Path) -> io::Result<()> {
+            fs::DirBuilder::new().mode(self.mode() & OF_DIRS).create(path)?;
+            if self.shared.is_some() {
+                self.apply(&without_links(fs::File::options().read(true)).open(path)?, OF_DIRS);
+            }
+            Ok(())
+        }
+
+        pub fn create_file(self, path: &Path, how: &mut fs::OpenOptions) -> io::Result<fs::File> {
+            let file = without_links(how).create(true).mode(self.mode() & OF_FILES).open(path)?;
+            self.apply(&file, OF_FILES);
+            Ok(file)
+        }
+
+        fn mode(self) -> u32 {
+            self.shared.map_or(PRIVATE, |(mode, _)| mode)
+        }
+
+        /// Undoes the umask. This fails on an older file of another user's, which stays as it is.
+        fn apply(self, file: &fs::File, bits: u32) {
+            let Some((mut mode, group)) = self.shared else { return };
+            if fchown(file, None, Some(group)).is_err() {
+                // Another group must get no more than everybody does.
+                mode = mode & !0o070 | (mode & 0o007) << 3;
+            }
+            let _ = file.set_permissions(fs::Permissions::from_mode(mode & bits));
+        }
+    }
+
+    /// Whoever may write to a store's directory must not steer its owner's writes to other files.
+    pub fn without_links(how: &mut fs::OpenOptions) -> &mut fs::OpenOptions {
+        how.custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
+    }
+}
+
+#[cfg(unix)]
+pub(super) use unix::without_links;
+
+#[cfg(not(unix))]
+impl Sharing {
+    pub fn like(_: &Path) -> Self {
+        Self {}
+    }
+
+    pub fn create_dir(self, path: &Path) -> io::Result<()> {
+        fs::create_dir(path)
+    }
+
+    pub fn create_file(self, path: &Path, how: &mut fs::OpenOptions) -> io::Result<fs::File> {
+        how.create(true).open(path)
+    }
+}
+
+#[cfg(not(unix))]
+pub(super) fn without_links(how: &mut fs::OpenOptions) -> &mut fs::OpenOptions {
+    how
+}

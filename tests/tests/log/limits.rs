@@ -1,0 +1,72 @@
+//! A store in a process that has resource limits.
+
+#![cfg(target_os = "linux")]
+
+use std::io::ErrorKind;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
+use ferrylog_tests::Fixture;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+const MIB: usize = 1 << 20;
+
+/// Runs the calling test again in a process of its own, and only there calls `test`.
+fn alone(test: impl FnOnce()) {
+    const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
+    if env::var_os(IS_ALONE).is_some() {
+        return test();
+    }
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", thread::current().name().unwrap()]).env(IS_ALONE, "1");
+    // Each arena of glibc's allocator takes 64 MiB of addresses, as its thread first needs it.
+    let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains(" 1 passed"), "{}: {printed}", output.status);
+}
+
+fn leave_addresses_for(bytes: usize) {
+    let status = fs::read_to_string("/proc/self/status").unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix("VmSize:")).unwrap();
+    let used = size.trim_end_matches("kB").trim().parse::<u64>().unwrap() << 10;
+    limit(Resource::As, used + bytes as u64);
+}
+
+fn limit(resource: Resource, to: u64) {
+    setrlimit(resource, Rlimit { current: Some(to), ..getrlimit(resource) }).unwrap();
+}
+
+#[test]
+fn a_limit_on_address_space_fails_no_call_and_leaves_the_program_its_heap() {
+    alone(|| {
+        let options = TopicOptions::new().durability(Durability::Interval);
+        let mut fixture = Fixture::with(StoreOptions::new(), options.queues(8));
+        let body = vec![7; MIB];
+        leave_addresses_for(96 * MIB);
+        for _ in 0..2 {
+            for queue in fixture.topic.queues() {
+                (0..10).for_each(|_| _ = queue.append(Message::new(&body)).unwrap());
+                let mut reader = queue.reader(Offset(0));
+                while let Some(record) = reader.read().unwrap() {
+                    assert!(record.body() == body);
+                }
+                Vec::<u8>::new().try_reserve(40 * MIB).unwrap();
+            }
+            fixture = fixture.reopen();
+        }
+    });
+}
+
+#[test]
+fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
+    alone(|| {
+        limit(Resource::Fsize, 4 * MIB as u64);
+        let fixture = Fixture::with(StoreOptions::new(), TopicOptions::new());
+        let body = vec![7; MIB];
+        let refusal = (0..5).find_map(|_| fixture.queue().append(Message::new(&body)).err());
+        let Some(Error::Io { cause, .. }) = &refusal else { panic!("{refusal:?}") };
+        assert_eq!(cause.kind(), ErrorKind::FileTooLarge);
+        fixture.store.close().unwrap();
+    });
+}

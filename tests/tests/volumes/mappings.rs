@@ -1,0 +1,49 @@
+//! More files in use than the kernel lets a process map.
+
+use std::process::Command;
+use std::{env, fs, thread};
+
+use ferrylog::{Durability, Message, Offset, Store, TopicOptions};
+use ferrylog_storage::Status;
+use ferrylog_tests::TOPIC;
+
+use crate::mount::Mount;
+use crate::system::run;
+
+const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
+
+#[test]
+#[ignore = "needs root, for a file system in memory"]
+fn stores_with_4096_queues_and_15_groups_leave_the_process_half_of_its_mappings() {
+    if env::var_os(IS_ALONE).is_none() {
+        // The stores of other tests would find no mappings left.
+        let mut command = Command::new(env::current_exe().unwrap());
+        command.args(["--ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
+        return assert!(run(command.env(IS_ALONE, "1")).unwrap().contains(" 1 passed"));
+    }
+    let memory = Mount::tmpfs(2 << 30);
+    let stores = ["a", "b"].map(|name| Store::open(memory.path().join(name)).unwrap());
+    let mut in_use = Vec::new();
+    for store in &stores {
+        let options = TopicOptions::new().queues(2048).durability(Durability::Interval);
+        for queue in store.ensure_topic(TOPIC, options).unwrap().queues() {
+            queue.append_batch(&[Message::new("one"), Message::new("two")]).unwrap();
+        }
+        for group in 0..15 {
+            for progress in store.claim_group(TOPIC, &group.to_string()).unwrap().open().unwrap() {
+                progress.set_status(Offset(0), Status::Done).unwrap();
+                in_use.push(progress);
+            }
+        }
+    }
+
+    let limit = fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+    let maps = fs::read_to_string("/proc/self/maps").unwrap();
+    let taken = maps.matches(memory.path().to_str().unwrap()).count();
+    assert!(taken <= limit.trim().parse::<usize>().unwrap() / 2, "{taken} mappings");
+    for store in stores {
+        store.close().unwrap();
+        let stats = crate::backlog::read_only(store.path()).topic(TOPIC).unwrap().stats().unwrap();
+        assert_eq!(Vec::from_iter(stats.groups.iter().map(|group| group.pending)), [2048; 15]);
+    }
+}
