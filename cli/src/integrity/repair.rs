@@ -20,11 +20,11 @@ pub struct Args {
     consent: Consent,
 }
 
-pub fn run(Args { dir, consent }: &Args) -> Result<()> {
+pub fn run(Args { dir, network, consent }: &Args) -> Result<()> {
     let path = dir.directory()?.display();
     consent.obtain(&format!("Repair {path}, and give up any messages that are damaged?"))?;
     let repair = with_progress("repairing", dir, |options| {
-        Ok(args.network.apply(options).wait_for_owner(WAIT_FOR_OWNER).repair(dir.directory()?)?)
+        Ok(network.apply(options).wait_for_owner(WAIT_FOR_OWNER).repair(dir.directory()?)?)
     })?;
     print_damage(&repair.damage)?;
     exit::report(summary(&repair));

@@ -92,6 +92,12 @@ impl GrowingFile {
         self.file.sync()
     }
 
+    /// Whether `len` bytes at `position` are known to be zeros.
+    #[cold]
+    pub fn is_blank(&self, position: usize, len: usize) -> bool {
+        self.file.read(position, len).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))
+    }
+
     #[inline]
     pub fn capacity(&self) -> usize {
         self.capacity

@@ -208,7 +208,14 @@ impl Tail {
         if error.is_failure_to_open() {
             return error;
         }
-        self.file.cut_off(self.end.position).map_or_else(Error::into_unknown, |()| error)
+        match self.file.cut_off(self.end.position) {
+            Ok(()) => error,
+            // Cutting a shared block takes room too, but with no head there is no record to cut.
+            Err(Error::DiskFull { .. }) if self.file.is_blank(self.end.position, HEAD_BYTES) => {
+                error
+            }
+            Err(failure) => failure.into_unknown(),
+        }
     }
 
     #[inline(always)]

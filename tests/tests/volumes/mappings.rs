@@ -1,16 +1,35 @@
-//! More files in use than the kernel lets a process map.
+//! Files that the kernel will not map.
 
 use std::process::Command;
 use std::{env, fs, thread};
 
 use ferrylog::{Durability, Message, Offset, Store, TopicOptions};
 use ferrylog_storage::Status;
-use ferrylog_tests::TOPIC;
+use ferrylog_tests::{TOPIC, texts};
 
 use crate::mount::Mount;
 use crate::system::run;
 
 const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
+
+#[test]
+#[ignore = "needs root and bindfs"]
+fn a_file_system_that_refuses_mappings_is_used_by_system_calls() {
+    let backing = tempfile::tempdir().unwrap();
+    let mount = Mount::fuse(backing.path(), "direct-io");
+    for sent in 0..2 {
+        let store = Store::open(mount.path()).unwrap();
+        let queue = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap().queues()[0].clone();
+        assert_eq!(texts(&queue).len() as u64, sent);
+        queue.append(Message::new("m")).unwrap();
+        let progress = store.claim_group(TOPIC, "g").unwrap().open().unwrap().remove(0);
+        progress.set_status(Offset(sent), Status::Done).unwrap();
+        assert_eq!(progress.floor(), queue.end());
+        let maps = fs::read_to_string("/proc/self/maps").unwrap();
+        assert!(!maps.contains(mount.path().to_str().unwrap()));
+        store.close().unwrap();
+    }
+}
 
 #[test]
 #[ignore = "needs root, for a file system in memory"]

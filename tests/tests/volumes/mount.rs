@@ -24,10 +24,10 @@ impl Mount {
         Self::new("overlay", &layers.join(","))
     }
 
-    /// Shows `dir` through FUSE, as a file system of the type `fuse.NAME`.
-    pub fn fuse(dir: &Path, name: &str) -> Self {
-        let (mounted, option) = (tempfile::tempdir().unwrap(), format!("subtype={name}"));
-        run(Command::new("bindfs").args(["-o", &option]).args([dir, mounted.path()])).unwrap();
+    /// Shows `dir` through FUSE. The option `subtype=NAME` makes its type `fuse.NAME`.
+    pub fn fuse(dir: &Path, option: &str) -> Self {
+        let mounted = tempfile::tempdir().unwrap();
+        run(Command::new("bindfs").args(["-o", option]).args([dir, mounted.path()])).unwrap();
         Self(mounted)
     }
 

@@ -12,7 +12,7 @@ use crate::mount::Mount;
 fn a_network_file_system_is_refused_by_name_unless_it_is_allowed() {
     for name in ["nfs", "cifs", "sshfs"] {
         let backing = tempfile::tempdir().unwrap();
-        let mount = Mount::fuse(backing.path(), name);
+        let mount = Mount::fuse(backing.path(), &format!("subtype={name}"));
         let path = mount.path().join("new/store");
         let refusal = Store::open(&path).unwrap_err();
         assert!(refusal.to_string().contains(name), "{refusal}");
@@ -31,7 +31,7 @@ fn a_network_file_system_is_refused_by_name_unless_it_is_allowed() {
 #[ignore = "needs root and bindfs"]
 fn a_backup_can_be_written_and_read_on_a_network_file_system() {
     let (local, backing) = (ferrylog_tests::Fixture::default(), tempfile::tempdir().unwrap());
-    let mount = Mount::fuse(backing.path(), "nfs");
+    let mount = Mount::fuse(backing.path(), "subtype=nfs");
     local.send(["sent"]);
     local.store.backup(mount.path()).unwrap();
     assert_eq!(StoreOptions::new().verify(mount.path()).unwrap().damage, []);
@@ -43,6 +43,6 @@ fn a_backup_can_be_written_and_read_on_a_network_file_system() {
 #[ignore = "needs root and bindfs"]
 fn a_local_file_system_in_user_space_is_not_refused() {
     let backing = tempfile::tempdir().unwrap();
-    let mount = Mount::fuse(backing.path(), "bindfs");
+    let mount = Mount::fuse(backing.path(), "subtype=bindfs");
     Store::open(mount.path()).unwrap().close().unwrap();
 }
