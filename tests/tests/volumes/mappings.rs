@@ -16,7 +16,7 @@ const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
 #[ignore = "needs root and bindfs"]
 fn a_file_system_that_refuses_mappings_is_used_by_system_calls() {
     let backing = tempfile::tempdir().unwrap();
-    let mount = Mount::fuse(backing.path(), "direct-io");
+    let mount = Mount::fuse(backing.path(), "direct_io");
     for sent in 0..2 {
         let store = Store::open(mount.path()).unwrap();
         let queue = store.ensure_topic(TOPIC, TopicOptions::new()).unwrap().queues()[0].clone();
