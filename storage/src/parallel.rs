@@ -6,6 +6,10 @@ use std::thread;
 use parking_lot::Mutex;
 
 use crate::Result;
+use crate::disk::addresses_for_stores;
+
+/// A thread's stack, and the addresses that glibc sets aside for its heap and never gives back.
+const HELPER_BYTES: usize = 66 << 20;
 
 /// How many threads share a job.
 #[derive(Debug, Clone, Copy)]
@@ -39,7 +43,7 @@ impl Parallel {
             }
         };
         thread::scope(|scope| {
-            for _ in 1..items.len().min(self.0) {
+            for _ in 0..self.helpers_for(items.len()) {
                 // A helper that cannot start leaves its share to this thread.
                 let _ = thread::Builder::new()
                     .name("ferrylog-sync".into())
@@ -50,5 +54,12 @@ impl Parallel {
         let mut results = results.into_inner();
         results.sort_unstable_by_key(|(index, _)| *index);
         results.into_iter().map(|(_, result)| result).collect()
+    }
+
+    fn helpers_for(self, items: usize) -> usize {
+        match items.min(self.0) {
+            0 | 1 => 0,
+            threads => (threads - 1).min(addresses_for_stores() / HELPER_BYTES),
+        }
     }
 }

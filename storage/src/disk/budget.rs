@@ -50,13 +50,14 @@ impl MapBudget {
     fn take_if_free(&self, bytes: usize) -> Option<MapShare> {
         let _of_store = Claim::new(self.bytes.clone(), bytes, self.max_bytes)?;
         let mapping = Claim::new(&MAPPINGS, 1, *MAX_MAPPINGS)?;
-        let addresses = Claim::new(&MAPPED_BYTES, bytes, max_bytes_in_process())?;
+        let addresses = Claim::new(&MAPPED_BYTES, bytes, addresses_for_stores())?;
         Some(MapShare { bytes, _claims: [mapping, addresses], _of_store })
     }
 }
 
-/// It is worked out each time, since the rest of the program grows and may change the limit.
-fn max_bytes_in_process() -> usize {
+/// How many bytes of addresses stores may take, under `ulimit -v`. It is worked out each time, since
+/// the rest of the program grows and may change the limit.
+pub(crate) fn addresses_for_stores() -> usize {
     platform::max_addresses().map_or(usize::MAX, |limit| {
         let by_others = platform::used_addresses().saturating_sub(MAPPED_BYTES.load(Relaxed));
         limit.saturating_sub(by_others) / PARTS

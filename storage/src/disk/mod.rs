@@ -27,7 +27,7 @@ use bytes::Bytes;
 
 use crate::error::{MAP, best_effort, if_found};
 use crate::{Error, Result};
-pub(crate) use budget::{MapBudget, MapShare};
+pub(crate) use budget::{MapBudget, MapShare, addresses_for_stores};
 pub(crate) use growing::{GrowingFile, Way};
 pub(crate) use mapping::prefetch_after;
 pub(crate) use os::OsDisk;

@@ -80,7 +80,8 @@ fn settings_are_stored_and_names_that_differ_in_case_are_two_topics() {
 
     let topics = fixture.reopen().store.topics().unwrap();
     let found: Vec<_> = topics.iter().map(|topic| (topic.name(), topic.options())).collect();
-    assert_eq!(found, [("Orders", unsynced().queues(3)), (TOPIC, options)]);
+    let changed = options.segment_bytes(ferrylog_tests::SMALL_SEGMENT);
+    assert_eq!(found, [("Orders", unsynced().queues(3)), (TOPIC, changed)]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::{env, fs, thread};
 
 use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
-use ferrylog_tests::Fixture;
+use ferrylog_tests::{Fixture, unsynced};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const MIB: usize = 1 << 20;
@@ -68,5 +68,18 @@ fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
         let Some(Error::Io { cause, .. }) = &refusal else { panic!("{refusal:?}") };
         assert_eq!(cause.kind(), ErrorKind::FileTooLarge);
         fixture.store.close().unwrap();
+    });
+}
+
+#[test]
+fn threads_that_help_to_sync_leave_the_program_its_heap() {
+    alone(|| {
+        let fixture = Fixture::still(unsynced().queues(32));
+        leave_addresses_for(24 * MIB);
+        for queue in fixture.topic.queues() {
+            queue.append(Message::new("m")).unwrap();
+        }
+        fixture.store.flush().unwrap();
+        Vec::<u8>::new().try_reserve(16 * MIB).unwrap();
     });
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, TopicOptions, WhenFull};
+use ferrylog::{Durability, Error, StoreOptions, TopicOptions, WhenFull};
 use ferrylog_tests::{Fixture, TOPIC};
 
 /// No setting is at its default.
@@ -29,7 +29,7 @@ fn ensure(fixture: &Fixture, options: TopicOptions) -> ferrylog::Result<TopicOpt
 fn ensuring_a_topic_keeps_what_an_operator_has_set() {
     let operators = TopicOptions::new().durability(Durability::Sync).max_bytes(1 << 20);
     for set in [operators.keep_for(Duration::MAX), unusual()] {
-        let fixture = Fixture::new(set);
+        let fixture = Fixture::with(StoreOptions::new(), set);
         assert_eq!(ensure(&fixture, TopicOptions::new()).unwrap(), set);
         assert_eq!(fixture.reopen().topic.options(), set);
     }
@@ -37,7 +37,7 @@ fn ensuring_a_topic_keeps_what_an_operator_has_set() {
 
 #[test]
 fn a_setting_that_is_stated_at_its_default_changes_and_no_other_does() {
-    let (fixture, usual) = (Fixture::new(unusual()), TopicOptions::new());
+    let (fixture, usual) = (Fixture::with(StoreOptions::new(), unusual()), TopicOptions::new());
     let statements: [&dyn Fn(TopicOptions) -> TopicOptions; 9] = [
         &|options| options.durability(usual.get_durability()),
         &|options| options.segment_bytes(usual.get_segment_bytes()),
@@ -67,7 +67,7 @@ fn the_options_of_a_topic_state_every_setting() {
 
 #[test]
 fn a_cap_is_checked_against_the_queues_that_the_topic_has() {
-    let fixture = Fixture::new(unusual());
+    let fixture = Fixture::with(StoreOptions::new(), unusual());
     let refusal = ensure(&fixture, TopicOptions::new().max_bytes(256 << 10));
     assert!(matches!(refusal, Err(Error::InvalidSetting { .. })), "{refusal:?}");
     assert_eq!(fixture.reopen().topic.options(), unusual());
