@@ -21,6 +21,8 @@ fn alone(test: impl FnOnce()) {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", thread::current().name().unwrap()]).env(IS_ALONE, "1");
     // Each arena of glibc's allocator takes 64 MiB of addresses, as its thread first needs it.
+    // When that is depends on timing, so a large stack stands in for it.
+    command.env("RUST_MIN_STACK", (32 * MIB).to_string());
     let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(printed.contains(" 1 passed"), "{}: {printed}", output.status);
@@ -75,11 +77,11 @@ fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
 fn threads_that_help_to_sync_leave_the_program_its_heap() {
     alone(|| {
         let fixture = Fixture::still(unsynced().queues(32));
-        leave_addresses_for(24 * MIB);
+        leave_addresses_for(64 * MIB);
         for queue in fixture.topic.queues() {
             queue.append(Message::new("m")).unwrap();
         }
         fixture.store.flush().unwrap();
-        Vec::<u8>::new().try_reserve(16 * MIB).unwrap();
+        Vec::<u8>::new().try_reserve(48 * MIB).unwrap();
     });
 }
