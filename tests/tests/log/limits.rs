@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 const MIB: usize = 1 << 20;
 
 /// Runs the calling test again in a process of its own, and only there calls `test`.
-fn alone(test: impl FnOnce()) {
+fn alone(stack_bytes: usize, test: impl FnOnce()) {
     const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
     if env::var_os(IS_ALONE).is_some() {
         return test();
@@ -21,8 +21,7 @@ fn alone(test: impl FnOnce()) {
     let mut command = Command::new(env::current_exe().unwrap());
     command.args(["--exact", thread::current().name().unwrap()]).env(IS_ALONE, "1");
     // Each arena of glibc's allocator takes 64 MiB of addresses, as its thread first needs it.
-    // When that is depends on timing, so a large stack stands in for it.
-    command.env("RUST_MIN_STACK", (32 * MIB).to_string());
+    command.env("RUST_MIN_STACK", stack_bytes.to_string());
     let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
     let printed = String::from_utf8_lossy(&output.stdout);
     assert!(printed.contains(" 1 passed"), "{}: {printed}", output.status);
@@ -41,7 +40,7 @@ fn limit(resource: Resource, to: u64) {
 
 #[test]
 fn a_limit_on_address_space_fails_no_call_and_leaves_the_program_its_heap() {
-    alone(|| {
+    alone(2 * MIB, || {
         let options = TopicOptions::new().durability(Durability::Interval);
         let mut fixture = Fixture::with(StoreOptions::new(), options.queues(8));
         let body = vec![7; MIB];
@@ -62,7 +61,7 @@ fn a_limit_on_address_space_fails_no_call_and_leaves_the_program_its_heap() {
 
 #[test]
 fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
-    alone(|| {
+    alone(2 * MIB, || {
         limit(Resource::Fsize, 4 * MIB as u64);
         let fixture = Fixture::with(StoreOptions::new(), TopicOptions::new());
         let body = vec![7; MIB];
@@ -75,9 +74,10 @@ fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
 
 #[test]
 fn threads_that_help_to_sync_leave_the_program_its_heap() {
-    alone(|| {
+    // A large stack stands in for an arena. The store has three threads of its own.
+    alone(32 * MIB, || {
+        leave_addresses_for(3 * 32 * MIB + 64 * MIB);
         let fixture = Fixture::still(unsynced().queues(32));
-        leave_addresses_for(64 * MIB);
         for queue in fixture.topic.queues() {
             queue.append(Message::new("m")).unwrap();
         }
