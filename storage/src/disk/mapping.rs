@@ -24,15 +24,21 @@ use crate::{Error, Result};
 /// The mapped addresses. Their file may keep them for a while after the [`Mapping`], to sync.
 pub(super) struct Region {
     pub raw: MmapRaw,
-    pub _share: MapShare,
+    /// At most `raw.len()`, and never lowered.
+    published: AtomicUsize,
+    _share: MapShare,
+}
+
+impl Region {
+    pub fn new(raw: MmapRaw, _share: MapShare) -> Arc<Self> {
+        Arc::new(Self { raw, published: AtomicUsize::new(0), _share })
+    }
 }
 
 pub(super) struct Mapping {
     region: Arc<Region>,
     /// Which opening of the file it was made from.
     opening: u64,
-    /// At most the length of the region, and never lowered.
-    published: AtomicUsize,
     /// What was published when the last sync began.
     synced: AtomicUsize,
     /// Whether the kernel reads ahead of a fault by itself.
@@ -42,13 +48,13 @@ pub(super) struct Mapping {
 
 impl Mapping {
     pub fn published(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
-        let [published, synced] = [region.raw.len(); 2].map(AtomicUsize::new);
-        Self { region, opening, published, synced, reads_ahead: true, file }
+        region.published.store(region.raw.len(), Ordering::Release);
+        Self { synced: region.raw.len().into(), region, opening, reads_ahead: true, file }
     }
 
     /// The published part of `range`.
     fn clip(&self, range: Range<usize>) -> Range<usize> {
-        let end = range.end.min(self.published.load(Ordering::Acquire));
+        let end = range.end.min(self.region.published.load(Ordering::Acquire));
         range.start.min(end)..end
     }
 }
@@ -113,26 +119,25 @@ impl AsRef<[u8]> for View {
     }
 }
 
-pub(super) struct Writer(Arc<Mapping>);
+pub(super) struct Writer {
+    /// The mapping's own. A store reaches it in one step, which spares a cache miss.
+    region: Arc<Region>,
+    mapping: Arc<Mapping>,
+}
 
 impl Writer {
     /// `region` must have been mapped writable.
     pub fn new(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
         platform::keep_pages_small(&region.raw);
-        Self(Arc::new(Mapping {
-            region,
-            opening,
-            published: AtomicUsize::new(0),
-            synced: AtomicUsize::new(0),
-            reads_ahead: false,
-            file,
-        }))
+        let mapping =
+            Mapping { region: region.clone(), opening, synced: 0.into(), reads_ahead: false, file };
+        Self { region, mapping: Arc::new(mapping) }
     }
 
     /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
     #[inline]
     fn unpublished(&self, position: usize, len: usize, align: usize) -> Result<*mut u8> {
-        let (raw, published) = (&self.0.region.raw, &self.0.published);
+        let Region { raw, published, .. } = &*self.region;
         // Only this writer changes `published`. The mapping starts on a page boundary.
         if position >= published.load(Ordering::Relaxed)
             && position.checked_add(len).is_some_and(|end| end <= raw.len())
@@ -147,13 +152,13 @@ impl Writer {
     #[cold]
     fn out_of_bounds(&self) -> Error {
         let cause = io::ErrorKind::InvalidInput.into();
-        Error::io("write outside the mapped part of", &self.0.file.path(), cause)
+        Error::io("write outside the mapped part of", &self.mapping.file.path(), cause)
     }
 }
 
 impl MapWriter for Writer {
     fn shared(&self) -> Arc<dyn Map> {
-        self.0.clone()
+        self.mapping.clone()
     }
 
     fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()> {
@@ -183,7 +188,7 @@ impl MapWriter for Writer {
     }
 
     fn publish(&mut self, end: usize) {
-        let (raw, published) = (&self.0.region.raw, &self.0.published);
+        let Region { raw, published, .. } = &*self.region;
         published.store(end.clamp(published.load(Ordering::Relaxed), raw.len()), Ordering::Release);
     }
 }

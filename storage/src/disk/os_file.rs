@@ -242,14 +242,14 @@ impl File for OsFile {
         let mut state = self.state.lock();
         // The mapping keeps the file open without a descriptor.
         state.pinned = None;
-        let (region, opening) = (Arc::new(Region { raw, _share: share }), state.watch.opening());
+        let (region, opening) = (Region::new(raw, share), state.watch.opening());
         Ok(Arc::new(Mapping::published(region, opening, self.clone())))
     }
 
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
         self.call(MAP, |file| {
             let raw = MmapOptions::new().len(share.bytes).map_raw(file)?;
-            let region = Arc::new(Region { raw, _share: share });
+            let region = Region::new(raw, share);
             let watch = &mut self.state.lock().watch;
             watch.note_mapped(region.clone());
             Ok(Box::new(Writer::new(region, watch.opening(), self.clone())) as Box<dyn MapWriter>)
