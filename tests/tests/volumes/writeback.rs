@@ -55,7 +55,7 @@ fn lose_a_write(options: StoreOptions, later_bytes: usize) {
     File::open(&segment[0]).unwrap().sync_data().unwrap_err();
     fs::remove_file(filler).unwrap();
 
-    topic.queues()[0].append(Message::new(&vec![7; later_bytes])).unwrap();
+    topic.queues()[0].append(Message::new(vec![7; later_bytes])).unwrap();
     let synced = topic.queues()[0].sync();
     assert!(matches!(synced, Err(Error::SyncFailed { .. })), "{synced:?}");
 }
