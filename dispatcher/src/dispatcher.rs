@@ -31,7 +31,7 @@ pub struct Dispatcher(Arc<Shared>);
 struct Shared {
     store: Store,
     gate: Arc<Gate>,
-    registry: Mutex<Registry>,
+    registry: Arc<Mutex<Registry>>,
 }
 
 #[derive(Default)]
@@ -57,7 +57,7 @@ impl Dispatcher {
         Self(Arc::new(Shared {
             store: store.clone(),
             gate: Arc::default(),
-            registry: Mutex::default(),
+            registry: Arc::default(),
         }))
     }
 
@@ -194,13 +194,13 @@ impl Dispatcher {
     /// [`Error::TimedOut`]; [`Error::Closed`] if a subscription is told to stop meanwhile; or the
     /// error from the store that stopped one.
     pub fn wait_idle(&self, timeout: Duration) -> Result<Idle> {
-        wait_for_all(&self.running()?, Patience::Idle, timeout)
+        wait_for_all(&running(&self.0.registry)?, Patience::Idle, timeout)
     }
 
     /// As [`Self::wait_idle`], but it waits through retries, delays and pauses too. All that is
     /// left then is held behind dead letters.
     pub fn wait_drained(&self, timeout: Duration) -> Result<Idle> {
-        wait_for_all(&self.running()?, Patience::Drained, timeout)
+        wait_for_all(&running(&self.0.registry)?, Patience::Drained, timeout)
     }
 
     /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
@@ -214,19 +214,9 @@ impl Dispatcher {
     }
 
     async fn wait_async(&self, patience: Patience) -> Result<Idle> {
-        let dispatcher = self.clone();
-        wait_for_all_async(move || dispatcher.running(), patience).await
-    }
-
-    fn running(&self) -> Result<Vec<Arc<Consumer>>> {
-        let registry = self.0.registry.lock();
-        if registry.is_shut_down {
-            return Err(SHUT_DOWN);
-        }
-        let mut consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
-        drop(registry);
-        consumers.retain(|consumer| !consumer.was_asked_to_stop());
-        Ok(consumers)
+        // Not a clone of the dispatcher, which would keep it running after the program has dropped it.
+        let registry = self.0.registry.clone();
+        wait_for_all_async(move || running(&registry), patience).await
     }
 
     /// Starts no more calls, waits up to `timeout` for those that are running, cancels the rest,
@@ -260,6 +250,17 @@ impl Dispatcher {
         let dispatcher = self.clone();
         off_thread("ferrylog-shutdown", move || dispatcher.shutdown(timeout)).await
     }
+}
+
+fn running(registry: &Mutex<Registry>) -> Result<Vec<Arc<Consumer>>> {
+    let registry = registry.lock();
+    if registry.is_shut_down {
+        return Err(SHUT_DOWN);
+    }
+    let mut consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
+    drop(registry);
+    consumers.retain(|consumer| !consumer.was_asked_to_stop());
+    Ok(consumers)
 }
 
 impl Shared {

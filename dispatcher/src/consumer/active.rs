@@ -12,7 +12,7 @@ use crate::alarms::Alarm;
 use crate::delivery::{Control, Scope};
 use crate::gate::{Pass, Want};
 use crate::scheduler::{Gathered, Offer, Scheduler, Token, earlier};
-use crate::{Delivery, Position, Record, Result, Store, Subscription};
+use crate::{Delivery, Record, Result, Store, Subscription};
 
 /// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
 /// One that polls would otherwise never get its turn.
@@ -24,6 +24,8 @@ pub(super) struct Active {
     pub subscription: Subscription,
     pub front: Front,
     pub store: Store,
+    /// No call in the mailbox is to be taken back before this. With `None` there is none.
+    pub next_recall: Option<Instant>,
     is_paused: bool,
     /// By the slot of each call's token.
     controls: Vec<Arc<Control>>,
@@ -46,10 +48,7 @@ impl Active {
         consumer: &Arc<Consumer>,
     ) -> Result<Self> {
         let claim = store.claim_group(&subscription.topic, &subscription.group)?;
-        // Or a later run would start the group after what was sent in between.
-        if subscription.start != Position::Earliest {
-            store.await_topic(&subscription.topic, &subscription.group)?;
-        }
+        store.await_topic(&subscription.topic, &subscription.group)?;
         let (waker, on_close) = (consumer.waker.clone(), consumer.on_close());
         store.watch_close(&on_close)?;
         Ok(Self {
@@ -57,6 +56,7 @@ impl Active {
             subscription,
             front,
             store: store.clone(),
+            next_recall: None,
             is_paused: false,
             controls: Vec::new(),
             pass: Pass::new(commons.gate.clone(), waker.clone()),
@@ -226,7 +226,7 @@ impl Active {
     #[inline]
     pub fn keep_alarm(&mut self) {
         let wanted = self.scheduler.as_ref().and_then(Scheduler::next_alarm);
-        if let Some(at) = earlier(wanted, self.place_kept_until)
+        if let Some(at) = earlier(wanted, earlier(self.place_kept_until, self.next_recall))
             && self.alarm.is_none_or(|alarm| at < alarm.at)
         {
             self.cancel_alarm();

@@ -41,6 +41,7 @@ impl Wake for OnClose {
     fn wake(self: Arc<Self>) {
         let Some(consumer) = self.0.upgrade() else { return };
         let mut state = consumer.lock();
+        consumer.empty_mailbox(&mut state, None);
         consumer.tell(&mut state, Scheduler::unmark_running);
         if state.stop.is_none() {
             state.fail(&consumer.scope, Error::Closed { what: "store" });
@@ -96,7 +97,7 @@ impl Consumer {
     /// Cancels the calls that are still running, and lists them.
     pub fn abandon(&self) -> Vec<RunningCall> {
         let mut state = self.lock();
-        self.read_notes(&mut state);
+        self.empty_mailbox(&mut state, None);
         self.tell(&mut state, |scheduler| scheduler.abandon(None));
         let Scope { topic, group, .. } = &*self.scope;
         let places = state.scheduler().into_iter().flat_map(|scheduler| scheduler.leased());
@@ -114,8 +115,7 @@ impl Consumer {
 
     pub(super) fn end_if_stopped(&self, mut state: Locked<'_>) {
         if state.stop.is_some() {
-            self.give_back(&mut state, self.mailbox.recall(|_| true));
-            self.read_notes(&mut state);
+            self.empty_mailbox(&mut state, None);
             self.after_change(&mut state);
         }
         let is_over = state.stop.is_some()

@@ -9,7 +9,6 @@ use std::task::{Context, Poll};
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::Consumer;
-use super::mailbox::Wish;
 use super::pull::{Responder, Taker};
 use super::receiver::Subscribed;
 use crate::delivery::Control;
@@ -33,9 +32,9 @@ where
         let mut calls = FuturesUnordered::new();
         // Dropped before the calls, so that they cost no attempt.
         let _subscribed = subscribed;
-        let mut taker = Taker::new(&consumer);
+        let mut taker = Taker::new(&consumer, MAX_AT_ONCE, usize::MAX);
         poll_fn(|context| {
-            let taken = taker.poll(Wish { calls: MAX_AT_ONCE, bytes: usize::MAX }, context);
+            let taken = taker.poll(context);
             let has_stopped = matches!(taken, Poll::Ready(Err(_)));
             let mut may_go_on = false;
             if let Poll::Ready(Ok(deliveries)) = taken {
@@ -49,9 +48,6 @@ where
                 (0..MAX_AT_ONCE).all(|_| calls.poll_next_unpin(context) == Poll::Ready(Some(())));
             if may_go_on {
                 context.waker().wake_by_ref();
-            }
-            if consumer.mailbox.has_notes() {
-                consumer.waker.wake_by_ref();
             }
             if has_stopped && calls.is_empty() { Poll::Ready(()) } else { Poll::Pending }
         })

@@ -90,7 +90,10 @@ impl SubscriptionHandle {
 
     /// Starts no more calls until [`Self::resume`]. Those that are running carry on.
     pub fn pause(&self) -> Result<()> {
-        self.change(|active| active.set_paused(true))
+        self.change(|active| active.set_paused(true))?;
+        self.0.empty_mailbox(&mut self.0.lock(), None);
+        self.0.waker.wake_by_ref();
+        Ok(())
     }
 
     /// Undoes [`Self::pause`].

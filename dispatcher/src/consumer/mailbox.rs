@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
@@ -31,6 +31,8 @@ pub(super) enum Note {
 pub(super) struct Wish {
     pub calls: usize,
     pub bytes: usize,
+    /// How long the calls wait for it, before they are taken back.
+    pub patience: Duration,
 }
 
 #[derive(Default)]
@@ -44,8 +46,8 @@ pub(super) struct Mailbox {
 struct Contents {
     /// By number, and so oldest first, the takers who wait for calls.
     waiting: BTreeMap<u64, (Waker, Wish)>,
-    /// The calls that have been started for each taker, and that it has yet to collect.
-    started: BTreeMap<u64, Vec<Delivery>>,
+    /// The calls that have been started for each taker, and by when it is to collect them.
+    started: BTreeMap<u64, (Instant, Vec<Delivery>)>,
     last_number: u64,
     notes: Vec<Note>,
     /// Why there will be no more calls.
@@ -65,7 +67,7 @@ impl Mailbox {
         waker: &Waker,
     ) -> (Poll<Result<Vec<Delivery>>>, bool) {
         let (waker, mut contents) = (waker.clone(), self.contents.lock());
-        if let Some(calls) = number.and_then(|number| contents.started.remove(&number)) {
+        if let Some((_, calls)) = number.and_then(|number| contents.started.remove(&number)) {
             *number = None;
             return (Poll::Ready(Ok(calls)), false);
         }
@@ -85,7 +87,8 @@ impl Mailbox {
         let (wait, calls) = (contents.waiting.remove(&number), contents.started.remove(&number));
         drop(contents);
         drop(wait);
-        calls.into_iter().flatten().rev().for_each(|call| self.post(Note::GiveBack(call.token)));
+        let calls = calls.into_iter().flat_map(|(_, calls)| calls);
+        calls.rev().for_each(|call| self.post(Note::GiveBack(call.token)));
     }
 
     pub fn post(&self, note: Note) {
@@ -111,23 +114,32 @@ impl Mailbox {
     }
 
     /// Leaves calls for a taker, and returns its waker. If it has gone, they come back.
-    pub fn deliver(&self, number: u64, calls: Vec<Delivery>) -> Result<Waker, Vec<Delivery>> {
+    pub fn deliver(
+        &self,
+        number: u64,
+        until: Instant,
+        calls: Vec<Delivery>,
+    ) -> Result<Waker, Vec<Delivery>> {
         let mut contents = self.contents.lock();
         let Some((waker, _)) = contents.waiting.remove(&number) else { return Err(calls) };
-        contents.started.insert(number, calls);
+        contents.started.insert(number, (until, calls));
         Ok(waker)
     }
 
-    /// Takes back the calls of each taker that has not collected one which is picked.
-    pub fn recall(&self, pick: impl Fn(&Delivery) -> bool) -> Vec<Delivery> {
+    /// Takes back the calls that were to be collected by `now`, or without that all of them.
+    pub fn recall(&self, now: Option<Instant>) -> Vec<Delivery> {
         let mut recalled = Vec::new();
-        self.contents.lock().started.retain(|_, calls| {
-            if calls.iter().any(&pick) {
+        self.contents.lock().started.retain(|_, (until, calls)| {
+            if now.is_none_or(|now| *until <= now) {
                 recalled.append(calls);
             }
             !calls.is_empty()
         });
         recalled
+    }
+
+    pub fn next_recall(&self) -> Option<Instant> {
+        self.contents.lock().started.values().map(|&(until, _)| until).min()
     }
 
     /// Returns the wakers of those who were waiting.

@@ -201,9 +201,7 @@ impl Consumer {
         let Some(active) = &mut state.active else { return };
         let now = active.store.clock().monotonic();
         active.forget_alarm_if_rung(now);
-        // A taker that was too slow to collect a call costs its message nothing.
-        self.give_back(state, self.mailbox.recall(|call| call.deadline <= now));
-        self.read_notes(state);
+        self.empty_mailbox(state, Some(now));
         if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
             self.signal_cancelled(state);
         }

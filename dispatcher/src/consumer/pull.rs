@@ -1,7 +1,7 @@
 //! Calls that the program takes for itself, on its own threads or tasks.
 //!
-//! A call starts only when a taker is there to have it. If that leaves without collecting it, the
-//! call is given back at no cost, so giving up a wait loses nothing.
+//! A call starts only when a taker is there to have it. If that leaves, or is slow to collect it,
+//! the call is given back at no cost, so giving up a wait loses nothing.
 
 use std::mem;
 use std::sync::Arc;
@@ -11,27 +11,37 @@ use std::time::{Duration, Instant};
 use super::lock::Locked;
 use super::mailbox::{Note, Wish};
 use super::{Consumer, State};
+use crate::alarms::FOREVER;
 use crate::delivery::Control;
-use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
+use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token, earlier};
 use crate::{Delivery, Error, Failure, Next, Offset, Result};
+
+/// A future that is not being polled keeps calls from other takers for this long.
+const FIRST_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A wait for calls. It uses only the mailbox.
 pub(super) struct Taker<'a> {
     consumer: &'a Arc<Consumer>,
     number: Option<u64>,
+    wish: Wish,
 }
 
 impl<'a> Taker<'a> {
-    pub fn new(consumer: &'a Arc<Consumer>) -> Self {
-        Self { consumer, number: None }
+    /// It takes calls until it has so many, or their messages have so many bytes.
+    pub fn new(consumer: &'a Arc<Consumer>, calls: usize, bytes: usize) -> Self {
+        Self { consumer, number: None, wish: Wish { calls, bytes, patience: FIRST_PATIENCE } }
     }
 
-    /// An error means that the subscription has stopped.
-    pub fn poll(&mut self, wish: Wish, context: &Context<'_>) -> Poll<Result<Vec<Delivery>>> {
-        let (polled, is_new) =
-            self.consumer.mailbox.collect(&mut self.number, wish, context.waker());
+    /// Gives one call at least. An error means that the subscription has stopped.
+    pub fn poll(&mut self, context: &Context<'_>) -> Poll<Result<Vec<Delivery>>> {
+        let (mailbox, was_waiting) = (&self.consumer.mailbox, self.number.is_some());
+        let (polled, is_new) = mailbox.collect(&mut self.number, self.wish, context.waker());
         if is_new {
             self.consumer.waker.wake_by_ref();
+        }
+        // Its calls were taken back. On a busy executor that must not happen for ever.
+        if is_new && was_waiting {
+            self.wish.patience = (self.wish.patience * 2).min(FOREVER);
         }
         polled
     }
@@ -58,10 +68,11 @@ impl Responder {
         Self { consumer: consumer.clone(), token: Some(delivery.token) }
     }
 
-    /// Leaves the answer for a worker, which the caller is to wake.
+    /// Leaves the answer for a worker.
     pub fn post(mut self, outcome: Result<(), Failure>) {
         if let Some(token) = self.token.take() {
             self.consumer.mailbox.post(Note::Answer(token, outcome));
+            self.consumer.waker.wake_by_ref();
         }
     }
 
@@ -186,17 +197,29 @@ impl Consumer {
                 break;
             }
         }
-        // An error has stopped the subscription, and the taker has been told.
-        if calls.is_empty() {
-            return;
-        }
-        match self.mailbox.deliver(number, calls) {
+        // With none, an error has stopped the subscription, and the taker has been told.
+        let Some(deadline) = calls.iter().map(|call| call.deadline).min() else { return };
+        let until = deadline.min(self.clock.monotonic() + wish.patience);
+        match self.mailbox.deliver(number, until, calls) {
             Ok(waker) => state.afterwards.push(|| waker.wake()),
             Err(calls) => self.give_back(state, calls),
         }
+        if let Some(active) = &mut state.active {
+            active.next_recall = earlier(active.next_recall, Some(until));
+        }
     }
 
-    pub(super) fn give_back(&self, state: &mut State, calls: Vec<Delivery>) {
+    /// Takes back the calls that were to be collected by `now`, or all, and reads the notes.
+    pub(super) fn empty_mailbox(&self, state: &mut State, now: Option<Instant>) {
+        if let Some(active) = state.active.as_mut().filter(|active| active.next_recall.is_some()) {
+            let calls = self.mailbox.recall(now);
+            active.next_recall = self.mailbox.next_recall();
+            self.give_back(state, calls);
+        }
+        self.read_notes(state);
+    }
+
+    fn give_back(&self, state: &mut State, calls: Vec<Delivery>) {
         // The last that is given back is the next to go.
         for call in calls.iter().rev() {
             self.tell(state, |scheduler| scheduler.give_back(call.token));

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::ending::UNSUBSCRIBED;
-use super::mailbox::Wish;
 use super::pull::{Responder, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
@@ -69,8 +68,8 @@ impl Receiver {
     /// there are so many or they have so many bytes.
     #[doc(hidden)]
     pub async fn receive_many_async(&self, calls: usize, bytes: usize) -> Result<Vec<Lease>> {
-        let mut taker = Taker::new(&self.subscribed.0);
-        let deliveries = poll_fn(|context| taker.poll(Wish { calls, bytes }, context)).await?;
+        let mut taker = Taker::new(&self.subscribed.0, calls, bytes);
+        let deliveries = poll_fn(|context| taker.poll(context)).await?;
         Ok(deliveries.into_iter().map(|delivery| self.lease(delivery)).collect())
     }
 

@@ -59,12 +59,12 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Calls off a message's next attempt. Returns false if it has none, and so is finished.
     fn withdraw(&mut self, place: Place) -> bool {
+        if self.staging.turns().any(|turn| turn.place == place) {
+            self.unstage();
+        }
         let timer = self.left_hanging.get(&place).map(|hanging| (hanging.due, place));
         if timer.is_some_and(|timer| self.timers.remove(&timer).is_some()) {
             return true;
-        }
-        if self.staging.turns().any(|turn| turn.place == place) {
-            self.unstage();
         }
         let position = self.ready.iter().position(|turn| turn.place == place);
         self.taken_from_ready += u64::from(position.is_some());

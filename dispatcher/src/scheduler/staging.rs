@@ -227,6 +227,8 @@ impl<B: Backlog> Scheduler<B> {
         {
             match turn.key.filter(|_| is_follower) {
                 Some(key) => self.keys.give_back(key, turn.place),
+                // Or it would count as fresh work, and pass the limit on retries.
+                None if turn.has_waited => self.set_timer(turn, self.clock.monotonic()),
                 None => self.ready.push_front(turn),
             }
         }

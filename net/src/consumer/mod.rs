@@ -109,7 +109,7 @@ impl Attempt<'_> {
         self.timeout.deadline
     }
 
-    /// Whether neither the consumer nor the group has set the timeout.
+    /// Whether the consumer has set no timeout, and the group none that is longer than the default.
     #[cfg(any(feature = "webhook", feature = "nats"))]
     pub(crate) fn has_default_timeout(&self) -> bool {
         self.timeout.is_default

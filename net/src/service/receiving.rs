@@ -45,15 +45,21 @@ impl Service {
     ) -> Result<Received> {
         let (core, topic, group) = (self.0.clone(), topic.to_owned(), group.to_owned());
         let begin = move || {
-            let (received, pulled) = core.take_at_once(&topic, &group, &request)?;
-            let is_for_retries = received.messages.is_empty()
-                && pulled.as_ref().is_some_and(|pulled| wants_only_retries(pulled, &request));
+            let (mut received, pulled) = core.take_at_once(&topic, &group, &request)?;
+            let unserved = pulled.as_ref().filter(|_| received.messages.is_empty());
+            let is_for_retries =
+                unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
+            // Here, since a request with little time could end before an async wait has begun.
+            if let Some(pulled) = unserved.filter(|_| request.drain && request.limit != Some(0)) {
+                let idle = pulled.receiver.handle().wait_drained(Duration::ZERO);
+                received.drained = idle.ok().map(|idle| Drained { held: idle.held });
+            }
             Ok((received, pulled, is_for_retries, request))
         };
         let (mut received, pulled, is_for_retries, request) = thread.run(begin).await?;
         let Some(pulled) = pulled else { return Ok(received) };
         let mut leases = Vec::new();
-        if received.messages.is_empty() && request.limit != Some(0) {
+        if received.messages.is_empty() && received.drained.is_none() && request.limit != Some(0) {
             leases = self.0.wait(&pulled, &request, is_for_retries, &mut received).await?;
         }
         received.losses = mem::take(&mut pulled.untold_losses.lock());
@@ -99,7 +105,7 @@ impl Core {
         is_for_retries: bool,
         received: &mut Received,
     ) -> Result<Vec<Lease>> {
-        if request.wait_ms == 0 && !request.drain {
+        if request.wait_ms == 0 {
             return Ok(Vec::new());
         }
         if is_for_retries {

@@ -5,6 +5,7 @@
 
 mod async_ending;
 mod async_handlers;
+mod async_handover;
 mod async_polls;
 mod batches;
 mod default_timeout;

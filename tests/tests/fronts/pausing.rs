@@ -50,13 +50,14 @@ fn a_pause_before_the_topic_exists_holds_once_it_does() {
 }
 
 #[test]
-fn unsubscribing_before_the_topic_exists_leaves_no_group_behind() {
+fn a_group_exists_from_its_first_subscription_even_if_its_topic_does_not() {
     let (fixture, later) = (Fixture::default(), Subscription::new("later", GROUP));
     let watched = Watched::new(&fixture, later.clone(), |_| Ok(()));
     watched.handle.unsubscribe();
     watched.handle.wait_stopped(PATIENCE).unwrap();
     Producer::new(&fixture.store).send("later", Message::new("m")).unwrap();
-    assert_eq!(fixture.store.topic("later").unwrap().stats().unwrap().groups, []);
+    let group = fixture.store.topic("later").unwrap().group(GROUP).unwrap();
+    assert_eq!(group.stats().unwrap().pending, 1);
     expect(&watched.dispatcher.subscribe_pull(later).unwrap(), "m#1").ack().unwrap();
 }
 

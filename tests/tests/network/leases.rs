@@ -3,6 +3,7 @@
 use std::thread;
 
 use ferrylog::Failure;
+use ferrylog_net::api::Receive;
 use ferrylog_net::api::{Fail, Next, Order};
 use ferrylog_net::{Access, Code};
 use ferrylog_tests::{GROUP, PATIENCE, TOPIC, until};
@@ -149,4 +150,13 @@ fn whatever_is_asked_during_a_drain_the_leases_can_be_answered() {
         assert_eq!(served.client.ack(TOPIC, GROUP, &[lease]).unwrap().expired, []);
         assert_eq!(refusal.unwrap_err().code(), Code::Closed);
     });
+}
+
+#[test]
+fn a_drained_group_says_so_to_every_request_that_does_not_wait() {
+    let (served, mut request) = (Served::new(), Receive::default());
+    request.drain = true;
+    for _ in 0..2000 {
+        assert!(served.service.receive(TOPIC, GROUP, &request).unwrap().drained.is_some());
+    }
 }

@@ -104,11 +104,11 @@ fn a_topic_is_changed_and_deleted_everywhere_or_stays() {
     let producer = cluster.producer();
     let keys = keyed(&producer);
     cluster.run("topic set ETCD t --queues 2", "").fails(1, "fixed");
-    cluster.run("topic create ETCD t --sync", "").fails(1, "exists with");
-    cluster.run("topic set ETCD t --sync", "").succeeds();
+    cluster.run("topic create ETCD t --no-sync", "").fails(1, "exists with");
+    cluster.run("topic set ETCD t --no-sync", "").succeeds();
     let c = cluster.serve("c", "");
     let listed = cluster.run("topic list ETCD --json", "").json();
-    assert_eq!(listed[0]["topics"][0]["sync"], true);
+    assert_eq!(listed[0]["topics"][0]["sync"], false);
     for broker in [&a, &b, &c] {
         assert_eq!(cluster.shell.run(&format!("topic list {} --json", broker.url)).json(), listed);
     }
