@@ -111,3 +111,18 @@ impl Drop for Child {
         let _ = self.process.wait();
     }
 }
+
+/// For a test that changes its whole process, or needs all of it. Runs the calling test again in a
+/// process of its own, with these `variables`, and returns true, except in that process.
+pub fn has_passed_alone(variables: &[(&str, &str)]) -> bool {
+    const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
+    if std::env::var_os(IS_ALONE).is_some() {
+        return false;
+    }
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args(["--include-ignored", "--exact", thread::current().name().unwrap()]);
+    let output = command.env(IS_ALONE, "1").envs(variables.iter().copied()).output().unwrap();
+    let printed = String::from_utf8_lossy(&output.stdout);
+    assert!(printed.contains(" 1 passed"), "{}: {printed}", output.status);
+    true
+}

@@ -2,11 +2,11 @@
 
 #![cfg(target_os = "linux")]
 
+use std::fs;
 use std::io::ErrorKind;
-use std::process::Command;
-use std::{env, fs, thread};
 
 use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
+use ferrylog_tests::child::has_passed_alone;
 use ferrylog_tests::{Fixture, unsynced};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -14,17 +14,11 @@ const MIB: usize = 1 << 20;
 
 /// Runs the calling test again in a process of its own, and only there calls `test`.
 fn alone(stack_bytes: usize, test: impl FnOnce()) {
-    const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
-    if env::var_os(IS_ALONE).is_some() {
-        return test();
-    }
-    let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["--exact", thread::current().name().unwrap()]).env(IS_ALONE, "1");
+    let stack_bytes = stack_bytes.to_string();
     // Each arena of glibc's allocator takes 64 MiB of addresses, as its thread first needs it.
-    command.env("RUST_MIN_STACK", stack_bytes.to_string());
-    let output = command.env("MALLOC_ARENA_MAX", "1").output().unwrap();
-    let printed = String::from_utf8_lossy(&output.stdout);
-    assert!(printed.contains(" 1 passed"), "{}: {printed}", output.status);
+    if !has_passed_alone(&[("RUST_MIN_STACK", &stack_bytes), ("MALLOC_ARENA_MAX", "1")]) {
+        test();
+    }
 }
 
 fn leave_addresses_for(bytes: usize) {

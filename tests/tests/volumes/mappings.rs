@@ -1,16 +1,13 @@
 //! Files that the kernel will not map.
 
-use std::process::Command;
-use std::{env, fs, thread};
+use std::fs;
 
 use ferrylog::{Durability, Message, Offset, Store, TopicOptions};
 use ferrylog_storage::Status;
+use ferrylog_tests::child::has_passed_alone;
 use ferrylog_tests::{TOPIC, texts};
 
 use crate::mount::Mount;
-use crate::system::run;
-
-const IS_ALONE: &str = "FERRYLOG_TEST_IS_ALONE";
 
 #[test]
 #[ignore = "needs root and bindfs"]
@@ -34,11 +31,9 @@ fn a_file_system_that_refuses_mappings_is_used_by_system_calls() {
 #[test]
 #[ignore = "needs root, for a file system in memory"]
 fn stores_with_4096_queues_and_15_groups_leave_the_process_half_of_its_mappings() {
-    if env::var_os(IS_ALONE).is_none() {
-        // The stores of other tests would find no mappings left.
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--ignored", "--nocapture", "--exact", thread::current().name().unwrap()]);
-        return assert!(run(command.env(IS_ALONE, "1")).unwrap().contains(" 1 passed"));
+    // The stores of other tests would find no mappings left.
+    if has_passed_alone(&[]) {
+        return;
     }
     let memory = Mount::tmpfs(2 << 30);
     let stores = ["a", "b"].map(|name| Store::open(memory.path().join(name)).unwrap());
