@@ -222,7 +222,14 @@ impl<T> Inbox<T> {
 
 /// A clock whose time of day the test sets.
 #[derive(Debug, Default)]
-pub struct SetClock(Mutex<Duration>);
+pub struct SetClock(Mutex<Readings>);
+
+#[derive(Debug, Default)]
+struct Readings {
+    since_1970: Duration,
+    /// How far the monotonic clock is ahead of the system's.
+    skipped: Duration,
+}
 
 impl SetClock {
     /// A clock at 1970, and store options that use it.
@@ -233,17 +240,24 @@ impl SetClock {
 
     /// Sets the clock to this many seconds after 1970, and returns that time.
     pub fn set(&self, seconds: u64) -> SystemTime {
-        *self.0.lock().unwrap() = Duration::from_secs(seconds);
+        self.0.lock().unwrap().since_1970 = Duration::from_secs(seconds);
         self.wall()
+    }
+
+    /// Lets time pass until then. Unlike [`Self::set`], this moves the monotonic clock too.
+    pub fn run_until(&self, seconds: u64) {
+        let (mut readings, then) = (self.0.lock().unwrap(), Duration::from_secs(seconds));
+        let passed = then - readings.since_1970;
+        *readings = Readings { since_1970: then, skipped: readings.skipped + passed };
     }
 }
 
 impl Clock for SetClock {
     fn wall(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + *self.0.lock().unwrap()
+        SystemTime::UNIX_EPOCH + self.0.lock().unwrap().since_1970
     }
 
     fn monotonic(&self) -> Instant {
-        Instant::now()
+        Instant::now() + self.0.lock().unwrap().skipped
     }
 }

@@ -4,20 +4,24 @@
 //! the two apart, so a log notes the step and follows two rules, of which neither removes early:
 //!
 //! - Records that are stamped in the future count as written when the step was seen.
-//! - If the clock then comes back toward where it had been, the records that were written
-//!   meanwhile count as written at its return.
+//! - If the clock then jumps ahead before it is back where it had been, those records and the ones
+//!   that were written meanwhile count as written at the jump.
+//!
+//! The monotonic clock tells a jump from time that has passed, but only within one run. So coming
+//! half of the way back counts as a jump too, however long it took.
 //!
 //! The latest step is kept in a file, or a program that restarts often would date them anew at
 //! each start. Without the file, the next step is taken to be when a future stamp is next seen.
 
 use std::path::Path;
+use std::time::Instant;
 
 use super::{Log, Span};
 use crate::block::Magic;
 use crate::clock::Timestamp;
 use crate::disk::Disk;
 use crate::error::best_effort;
-use crate::{Offset, Result};
+use crate::{Clock, Offset, Result};
 
 const FILE_NAME: &str = "clock";
 const MAGIC: Magic = Magic(b"ferryclk");
@@ -58,7 +62,28 @@ impl Step {
     /// Half of the way counts, since the clock may return in stages, or to a little before where it
     /// had been.
     fn is_undone_at(&self, now: Timestamp) -> bool {
-        self.is_open() && now.0 > self.time.0.midpoint(self.reached.0)
+        now.0 > self.time.0.midpoint(self.reached.0)
+    }
+}
+
+/// A reading of both clocks.
+#[derive(Clone, Copy)]
+pub(crate) struct Reading {
+    /// It is read first, so that a thread that is held up between the two sees no jump.
+    monotonic: Instant,
+    pub wall: Timestamp,
+}
+
+impl Reading {
+    pub fn of(clock: &dyn Clock) -> Self {
+        Self { monotonic: clock.monotonic(), wall: Timestamp(clock.wall_nanos()) }
+    }
+
+    /// Whether `now` is later than the time that has passed since this reading can explain.
+    fn has_jumped_to(self, now: Timestamp, clock: &dyn Clock) -> bool {
+        let passed = clock.monotonic().saturating_duration_since(self.monotonic);
+        let passed = u64::try_from(passed.as_nanos()).unwrap_or(u64::MAX);
+        is_ahead(now, Timestamp(self.wall.0.saturating_add(passed)))
     }
 }
 
@@ -66,7 +91,7 @@ impl Step {
 #[derive(Default)]
 pub(super) struct ClockWatch {
     /// The time and the log's end at the last look.
-    last_look: Option<(Timestamp, Offset)>,
+    last_look: Option<(Reading, Offset)>,
     step: Option<Step>,
     saved: Option<Step>,
     /// The last answer of [`Log::stamp_before`], which each pass of retention may ask for again.
@@ -79,20 +104,25 @@ fn is_ahead(time: Timestamp, now: Timestamp) -> bool {
 
 impl Log {
     /// Notes whether the clock has stepped back, or returned. Call this under the upkeep lock.
-    pub fn watch_clock(&self, now: Timestamp) {
-        let last_look = self.clock_watch.lock().last_look;
-        let (looked, start) = last_look.unwrap_or_else(|| self.recall_clock());
+    pub fn watch_clock(&self, reading: Reading) {
+        let (now, last_look) = (reading.wall, self.clock_watch.lock().last_look);
+        let has_jumped =
+            last_look.is_some_and(|(last, _)| last.has_jumped_to(now, &*self.context.clock));
+        let (looked, start) =
+            last_look.map_or_else(|| self.recall_clock(), |(last, end)| (last.wall, end));
         let oldest = self.spans().next().map(|span| self.date(&span, Timestamp(1), now));
         let (reached, end) = (looked.max(oldest.unwrap_or_default()), self.visible_end());
 
         let mut watch = self.clock_watch.lock();
-        watch.last_look = Some((now, end));
+        watch.last_look = Some((reading, end));
         if is_ahead(reached, now) {
             let open = watch.step.filter(Step::is_open);
             let (reached, start) =
                 open.map_or((reached, start), |open| (open.reached.max(reached), open.start));
             watch.step = Some(Step { reached, start, end, time: now });
-        } else if let Some(step) = watch.step.as_mut().filter(|step| step.is_undone_at(now)) {
+        } else if let Some(step) = watch.step.as_mut().filter(|step| step.is_open())
+            && (has_jumped || step.is_undone_at(now))
+        {
             (step.end, step.time) = (end, now);
         }
         // A queue with no messages gets no file until it has some.

@@ -49,6 +49,7 @@ pub use append_options::AppendOptions;
 pub(crate) use append_options::{DISK, Manner};
 pub(crate) use backup::LogCopy;
 use clock_step::ClockWatch;
+pub(crate) use clock_step::Reading;
 use dedup_window::Window;
 use extent::ExtentFile;
 use layout::Cursor;

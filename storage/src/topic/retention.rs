@@ -8,7 +8,7 @@ use super::TopicState;
 use crate::clock::Timestamp;
 use crate::error::best_effort;
 use crate::flusher::Flush;
-use crate::log::{Log, Span};
+use crate::log::{Log, Reading, Span};
 use crate::status::StatusIndex;
 use crate::watchers::Watchers;
 use crate::{Offset, QueueId, Result};
@@ -60,13 +60,11 @@ impl TopicState {
 
     pub(super) fn remove_expendable(&self, disk_is_full: bool) -> Result<Option<Duration>> {
         self.removing(|woken| {
-            let expiry = Expiry {
-                now: Timestamp(self.context.clock.wall_nanos()),
-                keep_for: self.options().keep_for,
-            };
+            let reading = Reading::of(&*self.context.clock);
+            let expiry = Expiry { now: reading.wall, keep_for: self.options().keep_for };
             // A cap goes by age too, to choose what to drop.
             if self.removes_finished() || self.options().max_bytes.is_some() {
-                self.logs.iter().for_each(|log| log.watch_clock(expiry.now));
+                self.logs.iter().for_each(|log| log.watch_clock(reading));
             }
             let mut spared_for = None;
             let mut remove_finished = |woken: &mut Vec<Watchers>| {

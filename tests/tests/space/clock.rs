@@ -32,9 +32,19 @@ impl Rig {
         finish(&self.fixture.progress("g"), start..start + count);
     }
 
-    /// Sets the clock, and returns the oldest offset that retention then keeps.
+    /// Lets time pass, and returns the oldest offset that retention then keeps.
     fn first_at(&self, time: u64) -> u64 {
+        self.clock.run_until(time);
+        self.first()
+    }
+
+    /// Sets the clock while no time passes, and returns the oldest offset that is then kept.
+    fn step_to(&self, time: u64) -> u64 {
         self.clock.set(time);
+        self.first()
+    }
+
+    fn first(&self) -> u64 {
         self.fixture.store.reclaim().unwrap();
         self.fixture.queue().first().0
     }
@@ -53,7 +63,7 @@ impl Rig {
 fn messages_from_the_future_expire_and_so_do_those_after_them() {
     let rig = Rig::at(START + 5 * YEARS);
     rig.handle(PER_SEGMENT + 10);
-    assert_eq!(rig.first_at(START), 0);
+    assert_eq!(rig.step_to(START), 0);
     rig.first_at(START + 10 * HOURS);
     // These share a segment with some from the future.
     rig.handle(PER_SEGMENT - 10);
@@ -78,7 +88,7 @@ fn they_expire_in_a_program_that_restarts_every_day() {
 fn they_expire_if_the_note_of_the_step_is_damaged() {
     let rig = Rig::at(START + 5 * YEARS);
     rig.handle(PER_SEGMENT);
-    rig.first_at(START);
+    rig.step_to(START);
     rig.handle(10);
     let fixture = rig.fixture.reopen_after(|dir| {
         files::edit(&dir.join("topics/orders/queues/0/clock"), |bytes| bytes[20] ^= 1);
@@ -94,7 +104,7 @@ fn a_clock_that_is_set_back_and_put_right_costs_no_young_message() {
         for restarts in [false, true] {
             let step = |rig: Rig, time| {
                 let rig = if restarts { rig.restart_at(time) } else { rig };
-                assert_eq!(rig.first_at(time), 0);
+                assert_eq!(rig.step_to(time), 0);
                 rig
             };
             let rig = Rig::at(START - 60 * HOURS);
@@ -116,8 +126,27 @@ fn a_clock_that_is_set_back_and_put_right_costs_no_young_message() {
 fn nor_does_one_that_is_put_right_in_steps() {
     let rig = Rig::at(START);
     rig.handle(100);
-    for time in [START, 0, START - 5 * YEARS, START - HOURS, START + 71 * HOURS] {
-        assert_eq!(rig.first_at(time), 0, "at {time}");
+    for time in [START, 0, START - 5 * YEARS, START - HOURS, START] {
+        assert_eq!(rig.step_to(time), 0, "at {time}");
     }
-    assert_eq!(rig.first_at(START + 72 * HOURS), 100);
+    assert_eq!([71, 72].map(|hours| rig.first_at(START + hours * HOURS)), [0, 100]);
+}
+
+#[test]
+fn nor_does_one_that_comes_back_less_than_half_of_the_way() {
+    for (back, forth) in [(START - 240 * HOURS, START - 144 * HOURS), (0, 20 * YEARS)] {
+        let rig = Rig::at(START);
+        rig.handle(100);
+        assert_eq!([rig.first(), rig.step_to(back)], [0, 0]);
+        rig.handle(100);
+        assert_eq!([rig.step_to(forth), rig.first_at(forth + 71 * HOURS)], [0, 0], "from {back}");
+    }
+}
+
+#[test]
+fn messages_expire_by_the_time_that_has_passed_since_the_last_step() {
+    let rig = Rig::at(START);
+    rig.handle(100);
+    assert_eq!([rig.first(), rig.step_to(0), rig.step_to(YEARS)], [0, 0, 0]);
+    assert_eq!([71, 72].map(|hours| rig.first_at(YEARS + hours * HOURS)), [0, 100]);
 }
