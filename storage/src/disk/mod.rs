@@ -57,6 +57,8 @@ pub(crate) enum Lock {
     },
 }
 
+pub(crate) type WriteCheck = Box<dyn FnOnce() -> Result<()>>;
+
 pub(crate) trait Disk: Send + Sync {
     /// Creates a directory unless it exists. Its parent must exist.
     fn create_dir(&self, path: &Path) -> Result<()>;
@@ -82,6 +84,11 @@ pub(crate) trait Disk: Send + Sync {
     fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
         work(dir);
         Ok(())
+    }
+    /// Starts to watch for writes that fail under `dir`, which is outside the store. The check
+    /// reports those that [`File::sync_or_defer`] has left to it.
+    fn watch_writes(&self, _dir: &Path) -> Result<WriteCheck> {
+        Ok(Box::new(|| Ok(())))
     }
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes a file, or a directory with all that it holds.
@@ -193,6 +200,11 @@ pub(crate) trait File: Send + Sync {
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>>;
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()>;
     fn sync(&self) -> Result<()>;
+    /// For a file that will be closed, and opened again to be synced. That sync may not hear of a
+    /// write that failed in between, so this syncs now unless [`Disk::watch_writes`] would hear.
+    fn sync_or_defer(&self) -> Result<()> {
+        Ok(())
+    }
     /// Spares the next sync from finding out whether the writes so far have failed.
     fn forget_writes(&self) {}
     /// Maps as many bytes as `share` is for, all published: they must not change any more.

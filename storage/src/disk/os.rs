@@ -10,7 +10,7 @@ use parking_lot::RwLock;
 use super::os_file::OsFile;
 use super::owned_dir::OwnedDir;
 use super::sharing::{Sharing, without_links};
-use super::{Access, Disk, File, Lock, network, parent, platform};
+use super::{Access, Disk, File, Lock, WriteCheck, network, parent, platform};
 use crate::error::OPEN;
 use crate::error::{best_effort, if_found};
 use crate::recent::Recent;
@@ -143,6 +143,16 @@ impl Disk for OsDisk {
             work(dir);
             Ok(())
         })
+    }
+
+    fn watch_writes(&self, dir: &Path) -> Result<WriteCheck> {
+        let open = || self.at(OPEN, dir, |dir| fs::File::open(dir));
+        let handle = (platform::CAN_OPEN_DIRS && !self.skips_syncs).then(open).transpose()?;
+        let (handle, dir) = (handle.filter(platform::reports_failed_writes), dir.to_owned());
+        Ok(Box::new(move || {
+            let synced = handle.as_ref().map_or(Ok(()), platform::sync_file_system);
+            synced.map_err(|cause| Error::sync_failed(&dir, cause))
+        }))
     }
 
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()> {

@@ -33,7 +33,8 @@ struct State {
     path: PathBuf,
     descriptor: Weak<fs::File>,
     /// A reader cannot count on reopening, as the store's owner may rename or remove the file.
-    /// Nor is a file outside the store reopened, since no failed write would be traced to it.
+    /// A file outside the store keeps its descriptor too, since the store checks only its own file
+    /// system for failed writes. [`File::sync_or_defer`] covers the time after it is dropped.
     pinned: Option<Arc<fs::File>>,
     watch: Watch,
     /// Each mapping keeps its `OsFile`, so this lasts for as long as there can be a view.
@@ -230,6 +231,10 @@ impl File for OsFile {
         let file = self.descriptor()?;
         let opening = self.state.lock().watch.opening();
         self.sync_through(opening, || file.sync_data())
+    }
+
+    fn sync_or_defer(&self) -> Result<()> {
+        if platform::reports_failed_writes(&*self.descriptor()?) { Ok(()) } else { self.sync() }
     }
 
     fn forget_writes(&self) {

@@ -27,6 +27,7 @@ mod linux {
     use std::ops::Range;
     use std::os::fd::AsRawFd;
     use std::path::{Path, PathBuf};
+    use std::sync::LazyLock;
 
     use memmap2::{Advice, MmapRaw};
     use rustix::fs::{FallocateFlags, fadvise, fallocate, fstatfs, syncfs};
@@ -37,6 +38,7 @@ mod linux {
 
     pub const MSYNC_REACHES_THE_MEDIUM: bool = true;
 
+    const BTRFS: u32 = 0x9123_683e;
     const EXT4: u32 = 0xef53;
     const F2FS: u32 = 0xf2f5_2010;
     const TMPFS: u32 = 0x0102_1994;
@@ -74,6 +76,17 @@ mod linux {
     /// Since Linux 5.8, this reports any write there that has failed since `dir` was opened.
     pub fn sync_file_system(dir: &File) -> io::Result<()> {
         Ok(syncfs(dir)?)
+    }
+
+    /// Whether [`sync_file_system`] is known to report failed writes where `file` is. An overlay or
+    /// FUSE may not pass on those of the file system under it.
+    pub fn reports_failed_writes(file: &File) -> bool {
+        static KERNEL_DOES: LazyLock<bool> = LazyLock::new(|| {
+            let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
+            release.split(['.', '-']).map_while(|number| number.parse::<u32>().ok()).ge([5, 8])
+        });
+        let is_known = |kind| matches!(kind, BTRFS | EXT4 | F2FS | TMPFS | XFS);
+        *KERNEL_DOES && fstatfs(file).is_ok_and(|volume| is_known(volume.f_type as u32))
     }
 
     pub fn route_to(dir: &File) -> Option<PathBuf> {
@@ -151,6 +164,10 @@ mod portable {
 
     pub fn sync_file_system(_: &File) -> io::Result<()> {
         Ok(())
+    }
+
+    pub fn reports_failed_writes(_: &File) -> bool {
+        false
     }
 
     pub fn route_to(_: &File) -> Option<PathBuf> {

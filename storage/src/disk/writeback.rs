@@ -9,6 +9,8 @@
 //! | has had one descriptor, or one mapping | nothing |
 //! | was opened again, and has a mapping from before | that mapping, which is kept until then |
 //! | was written with no mapping, and lost its descriptor | the whole file system |
+//!
+//! A backup's files are outside the store, and have [their own watch](super::Disk::watch_writes).
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};

@@ -136,11 +136,14 @@ impl LogCopy {
         // Or a large backup would fill the cache with unwritten pages, and delay the owner's syncs.
         if bytes >= COPY_BYTES {
             target.sync()?;
+        } else {
+            target.sync_or_defer()?;
         }
         log.context.count_progress(bytes as u64);
         if let Ok(index) = Index::load(disk, name, &name.path(&log.dir, FileKind::Index)) {
             let target = disk.create(&name.path(&self.dir, FileKind::Index))?;
             target.write(0, &index.encode(end.offset))?;
+            target.sync_or_defer()?;
         }
         self.segments.insert(name, end);
         Ok(())

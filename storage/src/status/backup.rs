@@ -36,8 +36,8 @@ impl Copied {
     }
 }
 
-/// Copies the index in `dir` in place of any earlier copy, and syncs nothing. `None` if the owner
-/// removed a file meanwhile.
+/// Copies the index in `dir` in place of any earlier copy, which the caller is yet to sync. `None`
+/// if the owner removed a file meanwhile.
 pub(crate) fn back_up(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Option<Copied>> {
     for name in list(disk, copy)? {
         disk.remove(&name.path(copy, FileKind::Status))?;
@@ -61,7 +61,9 @@ pub(crate) fn back_up(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Option
         copy_words(&*file, &*disk.create(&name.path(copy, FileKind::Status))?, name, floor)?;
     }
     if let Some(value) = checkpoint {
-        disk.create(&copy.join(FILE_NAME))?.write(0, &Slots::first_write(value))?;
+        let target = disk.create(&copy.join(FILE_NAME))?;
+        target.write(0, &Slots::first_write(value))?;
+        target.sync_or_defer()?;
     }
     Ok(Some(Copied { floor, newest }))
 }
@@ -75,7 +77,8 @@ pub(crate) fn amend_copy(log: &Log, dir: &Path, offset: Offset, status: Status) 
     let path = name.path(dir, FileKind::Status);
     let file = if_found(disk.open(&path, Access::Write))?.map_or_else(|| disk.create(&path), Ok)?;
     let word = Word::encode(status, 0, Place { segment: name.id, offset });
-    file.write(position(name, offset), &word.0.to_le_bytes())
+    file.write(position(name, offset), &word.0.to_le_bytes())?;
+    file.sync_or_defer()
 }
 
 fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {
@@ -101,5 +104,6 @@ fn copy_words(file: &dyn File, target: &dyn File, name: SegmentName, floor: Offs
         }
         Ok(())
     })?;
-    target.write(start, &words)
+    target.write(start, &words)?;
+    target.sync_or_defer()
 }

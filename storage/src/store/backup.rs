@@ -6,7 +6,11 @@
 //!
 //! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
 //! may be deleted. Then another round follows, which takes the progress anew and adds the messages
-//! that have come since. Small files are synced only at the end, so that later rounds are short.
+//! that have come since. A topic that has spoilt a round has its progress copied last and its
+//! messages first from then on, so that the other topics do not widen the time between the two.
+//!
+//! Small files are synced only at the end, so that later rounds are short. They are closed by then,
+//! so the file system is asked for failed writes. Where it cannot tell, each is synced as written.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -29,6 +33,7 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
     }
     let (from, to, mut topics) = (dir.join(TOPICS_DIR), copy.join(TOPICS_DIR), Topics::new());
     disk.create_dirs(&to)?;
+    let check_writes = disk.watch_writes(&to)?;
     for (name, groups) in TopicDir::all_awaited(disk, &from)? {
         groups.iter().try_for_each(|group| TopicDir::new(&to, &name).await_with(disk, group))?;
     }
@@ -36,12 +41,15 @@ pub(super) fn back_up(context: &Context, dir: &Path, copy: &Path) -> Result<()> 
         topics.values_mut().for_each(TopicCopy::outdate_progress);
         // What was finished meanwhile may have sent to a topic that the last listing lacked.
         until_steady(dir, || Ok(!copy_new_progress(context, &from, &to, &mut topics)?))?;
-        topics
-            .values_mut()
+        let mut in_order = Vec::from_iter(topics.values_mut());
+        in_order.sort_by_key(|topic| !topic.was_outrun());
+        in_order
+            .into_iter()
             .try_fold(true, |whole, topic| Ok(topic.copy_messages(context)? && whole))
     })?;
     topics.values().try_for_each(|topic| topic.finish(disk))?;
     sync_tree(disk, &to)?;
+    check_writes()?;
     disk.create(&copy.join(OPEN_FLAG_FILE))?;
 
     disk.sync_dir(copy)?;
@@ -57,7 +65,9 @@ fn copy_new_progress(
     topics: &mut Topics,
 ) -> Result<bool> {
     let (disk, mut known, mut has_copied) = (&*context.disk, std::mem::take(topics), false);
-    for name in names_in(disk, from)? {
+    let mut names = names_in(disk, from)?;
+    names.sort_by_key(|name| known.get(name).is_some_and(TopicCopy::was_outrun));
+    for name in names {
         let (source, copy) = (TopicDir::new(from, &name), TopicDir::new(to, &name));
         let Some(described) = source.describe(disk)? else { continue };
         let mut topic = match known.remove(&name).filter(|topic| topic.has_queues_of(&described)) {

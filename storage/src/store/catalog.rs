@@ -118,10 +118,8 @@ impl Catalog {
             &not_found(&topic.name),
         ));
         topic.logs.iter().for_each(|log| log.release());
-        let deleted = self
-            .context
-            .reserve
-            .draw(Need::Removal, || self.context.disk.discard_dir(&topic.dir.0));
+        let deleted =
+            self.context.reserve.draw(Need::Removal, || topic.dir.discard(&*self.context.disk));
         if deleted.is_err() {
             best_effort(self.load(&topic.name).map(drop));
         }

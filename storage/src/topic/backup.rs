@@ -24,6 +24,7 @@ pub(crate) struct TopicCopy {
     /// Each group's ledgers, by queue.
     groups: BTreeMap<String, Vec<LedgerCopy>>,
     has_progress: bool,
+    was_outrun: bool,
 }
 
 impl TopicCopy {
@@ -45,14 +46,19 @@ impl TopicCopy {
             }
             logs.push(LogCopy::new(dir.queue(queue)));
         }
-        let (settings, groups, has_progress) = Default::default();
-        Ok(Self { source, dir, settings, logs, missing_queues, groups, has_progress })
+        let (settings, groups, has_progress, was_outrun) = Default::default();
+        Ok(Self { source, dir, settings, logs, missing_queues, groups, has_progress, was_outrun })
     }
 
     /// False if another topic has taken its name, or its queues have changed in some other way.
     pub fn has_queues_of(&self, described: &Described) -> bool {
         self.logs.len() == described.options.queues as usize
             && self.missing_queues == described.missing_queues
+    }
+
+    /// Whether any round has found a message gone that it needed.
+    pub fn was_outrun(&self) -> bool {
+        self.was_outrun
     }
 
     pub fn outdate_progress(&mut self) {
@@ -94,6 +100,7 @@ impl TopicCopy {
                 is_whole &= copy.catch_up(&log, floors.min().unwrap_or_default())?;
             }
         }
+        self.was_outrun |= !is_whole;
         Ok(is_whole && if_found(context.disk.size(&self.source.0))?.is_some())
     }
 

@@ -101,6 +101,17 @@ impl TopicDir {
         disk.rename_dir(&staging.0, &self.0)
     }
 
+    /// Removes the topic so that a crash leaves all of it or none.
+    pub fn discard(&self, disk: &dyn Disk) -> Result<()> {
+        // A backup, or release 0.1, can leave waiting groups beside the topic. They go first, or
+        // the next topic of this name would get them.
+        let awaited = self.awaited();
+        if if_found(disk.size(&awaited.0))?.is_some() {
+            disk.discard_dir(&awaited.0)?;
+        }
+        disk.discard_dir(&self.0)
+    }
+
     pub fn save_settings(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
         settings::save(disk, &self.settings(), options)
     }

@@ -218,12 +218,12 @@ fn what_a_cap_drops_is_counted() {
     });
 }
 
-/// Runs `act` every few operations, from now on.
-fn keep_doing(disk: &SimulatedDisk, act: impl Fn() + Send + 'static) {
+/// Runs `act` after every `period` operations, from now on.
+fn keep_doing(disk: &SimulatedDisk, period: u64, act: impl Fn() + Send + 'static) {
     let same = disk.clone();
-    disk.interrupt_at(disk.operations() + 5, move || {
+    disk.interrupt_at(disk.operations() + period, move || {
         act();
-        keep_doing(&same, act);
+        keep_doing(&same, period, act);
     });
 }
 
@@ -233,7 +233,7 @@ fn a_stream_of_deaths_does_not_keep_a_backup_from_ending() {
         let disk = SimulatedDisk::new(0);
         let store = owner(&disk, "/dying", keeping_all().segment_bytes(1 << 20));
         let progress = progress(&store, "z");
-        keep_doing(&disk, move || {
+        keep_doing(&disk, 5, move || {
             let sent = progress.queue().append(Message::new("poison")).unwrap();
             bury(&progress, sent.offset.0, holds);
         });
@@ -247,12 +247,51 @@ fn a_stream_of_deaths_does_not_keep_a_backup_from_ending() {
 }
 
 #[test]
+fn idle_queues_do_not_let_a_busy_topic_outrun_a_backup() {
+    let ring = keeping_nothing().max_bytes(256 << 10).when_full(WhenFull::DropOldest);
+    for (options, finishes) in [(keeping_nothing(), true), (ring, false)] {
+        let disk = SimulatedDisk::new(0);
+        let store = owner(&disk, "/busy", options);
+        // By name, one comes before the busy topic and one after it.
+        for idle in ["a", "zz"] {
+            let topic = store.ensure_topic(idle, unsynced().queues(64)).unwrap();
+            topic.queues().iter().for_each(|queue| _ = queue.append(Message::new("m")).unwrap());
+            progress(&store, idle);
+        }
+        let same = store.clone();
+        keep_doing(&disk, 300, move || {
+            (0..12).for_each(|number| send(&same, "z", number));
+            if finishes {
+                let progress = progress(&same, "z");
+                finish(&progress, progress.floor().0..progress.queue().end().0);
+            }
+            step_background(&same);
+        });
+        let copied = store.backup("/busy-copy");
+        disk.interrupt_at(u64::MAX, || {});
+        copied.unwrap();
+        assert_eq!(disk.options().verify("/busy-copy").unwrap().damage, []);
+    }
+}
+
+#[test]
+fn a_group_whose_topic_was_created_meanwhile_is_deleted_with_it() {
+    let prepare = |store: &Store| store.await_topic("a", "g").unwrap();
+    at_every_step("/awaited", keeping_all(), prepare, create_a, |copy| {
+        let groups = || copy.ensure_topic("a", unsynced()).unwrap().stats().unwrap().groups.len();
+        let before = groups();
+        copy.delete_topic("a").unwrap();
+        (before, groups()) == (1, 0)
+    });
+}
+
+#[test]
 fn a_backup_that_is_always_outrun_fails_and_leaves_no_store() {
     let disk = SimulatedDisk::new(0);
     let store = owner(&disk, "/outrun", keeping_all());
     let same = store.clone();
     finish(&progress(&store, "z"), [1]);
-    keep_doing(&disk, move || {
+    keep_doing(&disk, 5, move || {
         same.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
         finish(&progress(&same, "z"), [1]);
     });

@@ -3,11 +3,12 @@
 
 use std::fs::{self, File};
 use std::io;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, Message, StoreOptions, TopicOptions};
-use ferrylog_tests::{TOPIC, files};
+use ferrylog::{Durability, Error, Message, Store, StoreOptions, TopicOptions};
+use ferrylog_tests::{Inbox, TOPIC, files};
 
 use crate::device::Device;
 use crate::file_system::{FileSystem, MIB};
@@ -26,14 +27,26 @@ fn a_failed_write_fails_the_next_sync_though_the_file_is_mapped_anew() {
     lose_a_write(StoreOptions::new(), 200_000);
 }
 
-/// After the loss, a message of `later_bytes` is sent.
-fn lose_a_write(options: StoreOptions, later_bytes: usize) {
-    // While the memory is full, the device fails to write any block that it has not written before.
-    let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
-    let (image, filler) = (memory.path().join("image"), memory.path().join("filler"));
+/// While `memory` is full, the device fails to write any block that it has not written before.
+fn device_in(memory: &Path, mounted: &Path) -> Device {
+    let image = memory.join("image");
     File::create_new(&image).unwrap().set_len(64 * MIB).unwrap();
     run(Command::new("mkfs.ext4").args(["-q", "-b4096", "-O^has_journal"]).arg(&image)).unwrap();
-    let _device = Device::mount(FileSystem::Ext4, &image, mounted.path());
+    Device::mount(FileSystem::Ext4, &image, mounted)
+}
+
+fn sync_while_full(memory: &Path, file: &Path) -> io::Result<()> {
+    let filler = memory.join("filler");
+    io::copy(&mut io::repeat(1), &mut File::create_new(&filler).unwrap()).unwrap_err();
+    let synced = File::open(file).unwrap().sync_data();
+    fs::remove_file(filler).unwrap();
+    synced
+}
+
+/// After the loss, a message of `later_bytes` is sent.
+fn lose_a_write(options: StoreOptions, later_bytes: usize) {
+    let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
+    let _device = device_in(memory.path(), mounted.path());
 
     let store = options.flush_interval(Duration::MAX).open(mounted.path()).unwrap();
     let settings = TopicOptions::new().queues(200).durability(Durability::Interval);
@@ -50,12 +63,55 @@ fn lose_a_write(options: StoreOptions, later_bytes: usize) {
     for queue in &topic.queues()[1..] {
         queue.append(Message::new(&[7; 70_000])).unwrap();
     }
-    io::copy(&mut io::repeat(1), &mut File::create_new(&filler).unwrap()).unwrap_err();
     let segment = files::segments(&store.path().join("topics").join(TOPIC).join("queues/0"));
-    File::open(&segment[0]).unwrap().sync_data().unwrap_err();
-    fs::remove_file(filler).unwrap();
+    sync_while_full(memory.path(), &segment[0]).unwrap_err();
 
     topic.queues()[0].append(Message::new(vec![7; later_bytes])).unwrap();
     let synced = topic.queues()[0].sync();
     assert!(matches!(synced, Err(Error::SyncFailed { .. })), "{synced:?}");
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_failed_write_to_a_backup_fails_the_backup() {
+    let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
+    let _device = device_in(memory.path(), mounted.path());
+    let (synced, copied) = back_up_past_a_fault(memory.path(), mounted.path(), mounted.path());
+    synced.unwrap_err();
+    assert!(matches!(copied, Err(Error::SyncFailed { .. })), "{copied:?}");
+}
+
+#[test]
+#[ignore = "needs root, loop devices and bindfs"]
+fn a_backup_closes_no_file_unsynced_where_the_file_system_would_hide_a_failure() {
+    let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
+    let _device = device_in(memory.path(), mounted.path());
+    let fuse = Mount::fuse(mounted.path(), "direct_io");
+    let (synced, copied) = back_up_past_a_fault(memory.path(), mounted.path(), fuse.path());
+    synced.unwrap();
+    copied.unwrap();
+}
+
+/// Backs up two queues through `route`, which leads to `mounted`. When the backup has come to the
+/// second, the copy of the first is synced while the device fails. Returns how both ended.
+fn back_up_past_a_fault(
+    memory: &Path,
+    mounted: &Path,
+    route: &Path,
+) -> (io::Result<()>, ferrylog::Result<()>) {
+    let (dir, synced) = (tempfile::tempdir().unwrap(), Inbox::default());
+    let store = Store::open(dir.path()).unwrap();
+    let topic = store.ensure_topic(TOPIC, TopicOptions::new().queues(2)).unwrap();
+    topic.queues()[0].append(Message::new(&[7; 400_000])).unwrap();
+    topic.queues()[1].append(Message::new("small")).unwrap();
+
+    let queues = mounted.join("copy/topics").join(TOPIC).join("queues");
+    let (memory, report) = (memory.to_owned(), synced.clone());
+    let options = StoreOptions::new().read_only(true).on_progress(move |_| {
+        if !files::segments(&queues.join("1")).is_empty() {
+            report.put(sync_while_full(&memory, &files::segments(&queues.join("0"))[0]));
+        }
+    });
+    let copied = options.open(dir.path()).unwrap().backup(route.join("copy"));
+    (synced.take(), copied)
 }
