@@ -5,7 +5,7 @@
 
 use std::fs::{self, TryLockError};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use super::platform;
 use super::sharing::Sharing;
@@ -51,7 +51,14 @@ impl OwnedDir {
     }
 
     pub fn holds(&self, path: &Path) -> bool {
-        path.starts_with(&self.path)
+        self.within(path).is_some()
+    }
+
+    /// The part of `path` below the directory. No path of the store's own has a `..`, but that of
+    /// a backup may leave the directory by one.
+    fn within<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        let inside = path.strip_prefix(&self.path).ok()?;
+        inside.components().all(|part| part != Component::ParentDir).then_some(inside)
     }
 
     /// Makes `call` with the rights of the store's user, on where `path` now is.
@@ -62,9 +69,9 @@ impl OwnedDir {
     }
 
     pub fn locate(&self, path: &Path) -> io::Result<PathBuf> {
-        match (path.strip_prefix(&self.path), &self.route, &self.handle) {
-            (Ok(inside), Some(route), _) => Ok(route.join(inside)),
-            (Ok(_), None, Some(handle)) if !leads_to(&self.path, handle) => {
+        match (self.within(path), &self.route, &self.handle) {
+            (Some(inside), Some(route), _) => Ok(route.join(inside)),
+            (Some(_), None, Some(handle)) if !leads_to(&self.path, handle) => {
                 Err(io::Error::other("the store's directory has been moved or removed"))
             }
             _ => Ok(path.into()),

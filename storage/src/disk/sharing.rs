@@ -49,9 +49,12 @@ mod unix {
             self.shared.map_or(PRIVATE, |(mode, _)| mode)
         }
 
-        /// Undoes the umask. This fails on an older file of another user's, which stays as it is.
+        /// Undoes the umask for the group. This fails on an older file of another user's, which
+        /// stays as it is.
         fn apply(self, file: &fs::File, bits: u32) {
             let Some((mut mode, group)) = self.shared else { return };
+            // Release 0.1 left `topics` open to everybody unasked, so the umask still limits them.
+            mode &= !0o007 | file.metadata().map_or(0, |created| created.mode());
             if fchown(file, None, Some(group)).is_err() {
                 // Another group must get no more than everybody does.
                 mode = mode & !0o070 | (mode & 0o007) << 3;

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use ferrylog::Store;
 use ferrylog_net::Service;
+use ferrylog_tests::child::has_passed_alone;
 use ferrylog_tests::{create_every_kind_of_file, files};
 use rustix::fs::Mode;
 use tempfile::TempDir;
@@ -64,6 +65,35 @@ fn a_backup_is_private_even_if_only_the_directory_of_the_original_is() {
     store.backup(&existing).unwrap();
     assert_eq!(open_to_others(&new), [] as [PathBuf; 0]);
     assert_eq!(open_to_others(&existing), [existing]);
+}
+
+#[test]
+fn a_backup_is_private_though_its_path_leads_through_a_shared_store() {
+    let dir = under_the_usual_umask();
+    let store = open_to_all(&dir.path().join("s"));
+    store.backup(store.path().join("../copy")).unwrap();
+    assert_eq!(open_to_others(&dir.path().join("copy")), [] as [PathBuf; 0]);
+}
+
+/// Makes a store with the `topics` that release 0.1 made under the usual umask.
+fn open_to_all(path: &Path) -> Store {
+    Store::open(path).unwrap().close().unwrap();
+    set_mode(&path.join("topics"), 0o755);
+    Store::open(path).unwrap()
+}
+
+#[test]
+fn the_umask_keeps_what_is_new_from_those_outside_the_group() {
+    if has_passed_alone(&[]) {
+        return;
+    }
+    rustix::process::umask(Mode::from_raw_mode(0o077));
+    let dir = tempfile::tempdir().unwrap();
+    open_to_all(dir.path()).close().unwrap();
+    create_every_kind_of_file(dir.path(), "t");
+    for path in files::tree(&dir.path().join("topics/t")) {
+        assert_eq!(mode(&path), if path.is_dir() { 0o750 } else { 0o640 }, "{path:?}");
+    }
 }
 
 #[test]

@@ -7,10 +7,17 @@ use std::process::Command;
 use std::thread;
 
 use ferrylog::{Message, Store, StoreOptions, TopicOptions};
-use ferrylog_tests::child::Child;
+use ferrylog_tests::child::{Child, has_passed_alone};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, create_every_kind_of_file, files};
+use rustix::process::{
+    DumpableBehavior, Signal, dumpable_behavior, parent_process_death_signal,
+    set_parent_process_death_signal,
+};
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use rustix::thread::{Gid, Uid, set_thread_groups, set_thread_res_gid, set_thread_res_uid};
 use tempfile::TempDir;
+
+use crate::system::retry;
 
 const SERVICE: u32 = 61_001;
 const READERS: u32 = 61_002;
@@ -138,4 +145,66 @@ fn what_is_new_belongs_to_the_group_that_reads_the_store() {
     as_the_service(|| create_every_kind_of_file(dir.path(), "a"));
     create_every_kind_of_file(dir.path(), "b");
     assert_all_belongs_to(dir.path(), SERVICE, READERS);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_does_not_lend_the_service_the_group_of_its_directory() {
+    let (dir, roots) = (store_of_the_service(), tempfile::tempdir().unwrap());
+    // A `chown` that names no group leaves root's on the directory.
+    chown(dir.path(), None, Some(0)).unwrap();
+    fs::set_permissions(roots.path(), Permissions::from_mode(0o770)).unwrap();
+    let link = dir.path().join("topics").join(TOPIC).join("groups");
+    fs::remove_dir(&link).unwrap();
+    symlink(roots.path(), &link).unwrap();
+
+    let _ = Store::open(dir.path()).and_then(|store| store.claim_group(TOPIC, "g")?.open());
+    assert_eq!(fs::read_dir(roots.path()).unwrap().count(), 0);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_that_cannot_change_its_user_makes_a_store_of_its_own_but_opens_no_other() {
+    let (empty, taken) = (tempfile::tempdir().unwrap(), store_of_the_service());
+    chown(empty.path(), Some(SERVICE), Some(SERVICE)).unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            let mut sets = capabilities(None).unwrap();
+            sets.effective.remove(CapabilitySet::SETUID);
+            sets.permitted.remove(CapabilitySet::SETUID);
+            set_capabilities(None, sets).unwrap();
+
+            create_every_kind_of_file(empty.path(), "t");
+            use_every_topic(empty.path());
+            let refusal = Store::open(taken.path()).unwrap_err().to_string();
+            assert!(refusal.contains(&format!("run as user {SERVICE}")), "{refusal}");
+        });
+    });
+    assert_all_belongs_to(&empty.path().join("topics"), 0, 0);
+    assert_all_belongs_to(taken.path(), SERVICE, SERVICE);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn root_keeps_its_core_dumps_and_the_signal_for_its_parents_death() {
+    // The other tests change their users, which turns core dumps off for the whole process.
+    if has_passed_alone(&[]) {
+        return;
+    }
+    thread::scope(|scope| {
+        for _ in 0..4 {
+            scope.spawn(|| {
+                let dir = tempfile::tempdir().unwrap();
+                chown(dir.path(), Some(SERVICE), Some(SERVICE)).unwrap();
+                set_parent_process_death_signal(Some(Signal::TERM)).unwrap();
+                Store::open(dir.path()).unwrap().close().unwrap();
+                assert_eq!(parent_process_death_signal().unwrap(), Some(Signal::TERM));
+            });
+        }
+    });
+    // A store's own thread may still be in its last call.
+    retry(|| {
+        anyhow::ensure!(dumpable_behavior()? == DumpableBehavior::Dumpable, "core dumps are off");
+        Ok(())
+    });
 }
