@@ -113,6 +113,11 @@ impl GrowingFile {
         }
     }
 
+    /// As [`Self::takes_stores`], but false if it would take a system call to tell.
+    pub fn is_known_to_take_stores(&self) -> bool {
+        self.stores.get() == Stores::Safe
+    }
+
     #[cold]
     fn check_stores(&self) -> bool {
         let is_safe = !self.file.has_been_cloned();

@@ -53,15 +53,10 @@ impl MappedFile {
     pub fn write(&mut self, offset: Offset, word: Word, log: &Log) -> Result<()> {
         let position = position(self.name, offset);
         self.dirty = true;
-        if self.takes_store_at(position) {
+        if position < self.words.capacity() && self.words.takes_stores() {
             return self.words.write_word(position, word.0);
         }
         self.write_taking_room(position, word, log)
-    }
-
-    #[inline]
-    fn takes_store_at(&self, position: usize) -> bool {
-        position < self.words.capacity() && self.words.takes_stores()
     }
 
     #[inline(never)]
@@ -123,7 +118,9 @@ impl Files {
     pub fn is_mapped(&self, offset: Offset) -> bool {
         let mut files = self.mapped.iter();
         let file = files.rfind(|file| file.name.base <= offset && offset < file.end);
-        file.is_some_and(|file| file.takes_store_at(position(file.name, offset)))
+        file.is_some_and(|MappedFile { name, words, .. }| {
+            position(*name, offset) < words.capacity() && words.is_known_to_take_stores()
+        })
     }
 
     #[inline(never)]

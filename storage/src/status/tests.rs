@@ -26,6 +26,17 @@ fn status_needs_no_mapped_stores_where_they_are_unsafe() {
 }
 
 #[test]
+fn a_start_that_cannot_wait_leaves_the_check_for_clones_to_another_write() {
+    let store = SimulatedDisk::new(0).options().open("/at-once").unwrap();
+    let progress = progress_through(&store, 3);
+    progress.set_status(Offset(0), Status::Done).unwrap();
+    store.flush().unwrap();
+    assert!(!progress.start_at_once(Offset(2), Default::default()));
+    progress.set_status(Offset(1), Status::Done).unwrap();
+    assert!(progress.start_at_once(Offset(2), Default::default()));
+}
+
+#[test]
 fn a_failed_sync_stops_the_index() {
     let disk = SimulatedDisk::new(0);
     let store = disk.options().open("/stopped").unwrap();
