@@ -7,7 +7,7 @@ use ferrylog::{
     Backoff, Clock, Dispatcher, Error, Failure, Message, Position, Producer, Stage, Subscription,
     TopicOptions,
 };
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, append_numbered, unsynced};
 
 use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};
@@ -167,5 +167,32 @@ fn a_group_that_subscribed_before_its_topic_existed_gets_all_that_is_sent_while_
         let receiver = Dispatcher::new(&store).subscribe_pull(subscription.clone()).unwrap();
         let leases = Vec::from_iter(iter::from_fn(|| receiver.receive(Duration::ZERO).unwrap()));
         assert_eq!(leases.len(), 5);
+    }
+}
+
+#[test]
+fn a_waiting_group_outlasts_a_failure_at_any_step_of_its_topics_creation() {
+    for fault in [Fault::Crash, Fault::Once] {
+        for step in 0.. {
+            let disk = SimulatedDisk::new(step);
+            let store = disk.options().open("/awaited").unwrap();
+            store.await_topic("later", GROUP).unwrap();
+            let struck = disk.operations() + step;
+            disk.fail_at(struck, fault);
+            let created = store.ensure_topic("later", TopicOptions::new().queues(3));
+            let was_struck = disk.operations() > struck;
+            disk.cut_power();
+
+            let store = disk.options().open("/awaited").unwrap();
+            let topic = store.topic_or_create("later", TopicOptions::new()).unwrap();
+            assert!(created.is_err() || topic.queues().len() == 3, "at step {step}");
+            append_numbered(&topic.queues()[0], 0..1);
+            assert_eq!(topic.group(GROUP).unwrap().stats().unwrap().pending, 1, "at step {step}");
+            assert!(store.recovery().damage.is_empty(), "at step {step}");
+            if !was_struck {
+                assert!(step > 0 && created.is_ok());
+                break;
+            }
+        }
     }
 }
