@@ -87,9 +87,10 @@ fn a_backup_closes_no_file_unsynced_where_the_file_system_would_hide_a_failure()
     let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
     let _device = device_in(memory.path(), mounted.path());
     let fuse = Mount::fuse(mounted.path(), "direct_io");
+    ferrylog_tests::Fixture::default().store.backup(fuse.path().join("unharmed")).unwrap();
     let (synced, copied) = back_up_past_a_fault(memory.path(), mounted.path(), fuse.path());
-    synced.unwrap();
-    copied.unwrap();
+    // The kernel may write other blocks while the device fails, and then the backup rightly fails.
+    assert!(synced.is_ok() || copied.is_err(), "the backup has missed {synced:?}");
 }
 
 /// Backs up two queues through `route`, which leads to `mounted`. When the backup has come to the
