@@ -22,6 +22,8 @@ const LOG_BYTES_PER_RESERVED_BYTE: u64 = 3;
 const GROWTH_STEP_BYTES: u64 = 256 << 10;
 /// It is given up in this many parts, in case another program takes whatever becomes free.
 const PARTS: u64 = 16;
+/// An append waits this many milliseconds at most for the writes that are drawing on the reserve.
+const MAX_WAITS_FOR_DRAWS: u32 = 1000;
 
 /// What room is wanted for, by how many parts of the reserve that must leave alone.
 #[derive(Debug, Clone, Copy)]
@@ -129,6 +131,7 @@ impl Reserve {
     /// Makes the reserve whole, and checks that a log may then take `bytes` more.
     #[cold]
     pub fn admit_growth(&self, bytes: u64) -> Result<()> {
+        self.await_draws_if_room_is_back();
         let mut ballast = self.ballast.lock();
         let wanted = self.wanted_bytes();
         let lacking = wanted.saturating_sub(ballast.bytes);
@@ -157,6 +160,17 @@ impl Reserve {
         }
         self.is_drawn_on.store(false, Relaxed);
         Ok(())
+    }
+
+    /// A write that met a full disk may still be drawing after room has been freed. It is about to
+    /// succeed, so an append waits for it instead of being refused.
+    fn await_draws_if_room_is_back(&self) {
+        for _ in 0..MAX_WAITS_FOR_DRAWS {
+            if self.drawing.load(Relaxed) == 0 || self.has_less_than(2 * self.wanted_bytes()) {
+                return;
+            }
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
     }
 
     /// Whether taking `bytes` leaves `min_free_bytes`. If so, they count as taken.
