@@ -54,7 +54,7 @@ mod subscription;
 pub mod testing;
 
 pub use consumer::{
-    Lease, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
+    Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
 };
 pub use delivery::{Batch, Delivery, FailedAttempt, Failure, FailureKind, Next};
 pub use dispatcher::{Dispatcher, Shutdown};

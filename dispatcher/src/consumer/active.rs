@@ -11,7 +11,7 @@ use super::{Commons, Consumer, Front};
 use crate::alarms::Alarm;
 use crate::delivery::{Control, Scope};
 use crate::gate::{Pass, Want};
-use crate::scheduler::{Gathered, Offer, Scheduler, Token, earlier};
+use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token, earlier};
 use crate::{Delivery, Record, Result, Store, Subscription};
 
 /// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
@@ -101,6 +101,9 @@ impl Active {
     #[inline]
     pub fn gather(&mut self, has_taker: bool, steps: usize) -> Result<Gathered> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(Gathered::Nothing) };
+        if self.subscription.oldest_first {
+            scheduler.set_demand(has_taker);
+        }
         let gathered = scheduler.gather(steps);
         let is_suspect = matches!(gathered, Ok(Gathered::Call { is_suspect: true }));
         let place_kept_until = self.place_kept_until.take();
@@ -130,6 +133,35 @@ impl Active {
             (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
             (_, gathered) => Ok(gathered),
         }
+    }
+
+    /// As [`Self::gather`], but the next message of this call's key may go too. That one is started
+    /// at once, and put in `successor`.
+    pub fn gather_behind(
+        &mut self,
+        call: Token,
+        scope: &Arc<Scope>,
+        successor: &mut Option<Delivery>,
+    ) -> Result<Gathered> {
+        for _ in 0..LONG_SEARCH {
+            let has_suspect = self.has_suspect();
+            let Some(scheduler) = &mut self.scheduler else { break };
+            scheduler.set_demand(true);
+            scheduler.look_behind(Some(call));
+            if !has_suspect
+                && let Some((offer, token, deadline)) = scheduler.start_successor(call)?
+            {
+                let control = Control::new(scope);
+                self.set_control(token, &control);
+                *successor = Some(Delivery { offer, deadline, token, control });
+                return Ok(Gathered::Nothing);
+            }
+            match self.gather(true, 1)? {
+                Gathered::Yield => {}
+                gathered => return Ok(gathered),
+            }
+        }
+        Ok(Gathered::Yield)
     }
 
     pub fn has_suspect(&self) -> bool {

@@ -43,7 +43,7 @@ pub(crate) use futures::drive;
 pub use handle::SubscriptionHandle;
 use lock::Afterwards;
 use mailbox::{Mailbox, Note};
-pub use receiver::{Lease, Receiver};
+pub use receiver::{Lease, LeaseRef, Receiver};
 use standby::Starts;
 pub use stats::{RecentFailure, SubscriptionStats};
 use waiting::Waiter;

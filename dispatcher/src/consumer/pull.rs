@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use super::lock::Locked;
 use super::mailbox::{Note, Wish};
-use super::{Consumer, State};
+use super::{Active, Consumer, State};
 use crate::alarms::FOREVER;
 use crate::delivery::Control;
 use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token, earlier};
@@ -91,6 +91,15 @@ impl Responder {
         answered
     }
 
+    /// Ends the call at no cost to its message.
+    pub fn give_back(mut self) {
+        let mut state = self.consumer.lock();
+        if let Some(token) = self.token.take() {
+            self.consumer.tell(&mut state, |scheduler| scheduler.give_back(token));
+        }
+        self.consumer.pass_on(state);
+    }
+
     /// Returns the new deadline, unless the call has ended.
     pub fn shorten(&self, time: Duration) -> Option<Instant> {
         let mut state = self.consumer.lock();
@@ -118,11 +127,19 @@ impl Consumer {
     /// Gets a call ready on this thread, reading as far as the messages that are there now.
     /// Returns whether it may start.
     pub(super) fn search_here(&self, state: &mut Locked<'_>) -> bool {
+        self.search_by(state, |active| active.gather(true, LONG_SEARCH))
+    }
+
+    fn search_by(
+        &self,
+        state: &mut Locked<'_>,
+        mut gather: impl FnMut(&mut Active) -> Result<Gathered>,
+    ) -> bool {
         self.catch_up(state);
         let mut ends: Option<Vec<Offset>> = None;
         loop {
             self.tell(state, Scheduler::follow_changes);
-            match self.step(state, |active| active.gather(true, LONG_SEARCH)) {
+            match self.step(state, &mut gather) {
                 Some(Gathered::Yield) => {}
                 gathered => return matches!(gathered, Some(Gathered::Call { .. })),
             }
@@ -146,7 +163,19 @@ impl Consumer {
         self.conclude_take(state, taken)
     }
 
-    /// The same, but only for a message that has failed before.
+    /// The same, and the key of this running call does not hold its next message back.
+    pub(super) fn take_behind(&self, call: Token) -> Result<Option<Delivery>> {
+        let (mut state, mut successor) = (self.lock(), None);
+        let is_ready = self.search_by(&mut state, |active| {
+            let gathered = active.gather_behind(call, &self.scope, &mut successor);
+            active.scheduler.iter_mut().for_each(|scheduler| scheduler.look_behind(None));
+            gathered
+        });
+        let taken = is_ready.then(|| self.start_one(&mut state)).flatten();
+        self.conclude_take(state, taken.or(successor))
+    }
+
+    /// Starts a call only for a message that has failed before.
     pub(super) fn take_retry(&self) -> Result<Option<Delivery>> {
         let mut state = self.lock();
         self.search_here(&mut state);

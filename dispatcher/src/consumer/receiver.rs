@@ -10,6 +10,7 @@ use super::ending::UNSUBSCRIBED;
 use super::pull::{Responder, Taker};
 use super::{Consumer, SubscriptionHandle};
 use crate::blocking::block_on;
+use crate::scheduler::Token;
 use crate::{Delivery, Dispatcher, Failure, Next, Result};
 
 /// Takes a group's messages when the program asks for them. Its clones share the group, with each
@@ -77,6 +78,14 @@ impl Receiver {
         Lease { answer: Responder::new(&self.subscribed.0, &delivery), delivery }
     }
 
+    /// The next message, without waiting, for a program that learns that one is done only by handing
+    /// over the next. It may have the key of the `earlier` lease. If so, acknowledge that one first:
+    /// otherwise this message comes again at no cost in attempts, and its lease is void.
+    #[doc(hidden)]
+    pub fn receive_behind(&self, earlier: LeaseRef) -> Result<Option<Lease>> {
+        Ok(self.subscribed.0.take_behind(earlier.0)?.map(|delivery| self.lease(delivery)))
+    }
+
     /// A message that has failed before, if its next attempt is due. It does not wait, and is for a
     /// program that wants to finish what it has begun before it takes on more.
     #[doc(hidden)]
@@ -115,7 +124,22 @@ pub struct Lease {
     answer: Responder,
 }
 
+/// Names a lease to the receiver that it is from.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct LeaseRef(Token);
+
 impl Lease {
+    #[doc(hidden)]
+    pub fn to_ref(&self) -> LeaseRef {
+        LeaseRef(self.delivery.token)
+    }
+
+    /// Gives the message back unhandled. It is the next to go, and loses no attempt.
+    pub fn release(self) {
+        self.answer.give_back();
+    }
+
     /// Has it expire within `time`, for a holder that shows it is alive by extending it. Call this
     /// before any extension.
     #[doc(hidden)]

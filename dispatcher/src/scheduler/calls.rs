@@ -121,12 +121,17 @@ pub(super) enum Fate {
     },
     /// It has been finished by other means, and nothing follows from this call.
     Superseded,
+    /// It was leased behind another lease, and waits for its key again.
+    Recalled,
 }
 
 impl Fate {
     /// Whether the message is no longer with this lease.
     pub fn is_detached(self) -> bool {
-        matches!(self, Self::LeftHanging | Self::Outlived { .. } | Self::Superseded)
+        matches!(
+            self,
+            Self::LeftHanging | Self::Outlived { .. } | Self::Superseded | Self::Recalled
+        )
     }
 }
 

@@ -78,8 +78,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Whether [`Self::gather`] would do anything.
     #[inline]
     pub fn has_work(&self) -> bool {
-        self.has_room()
-            && self.pace.not_before.is_none_or(|end| end <= self.clock.monotonic())
+        self.may_start()
             && (self.source_in_turn().is_some()
                 || self.staging.closed.is_some()
                 || self.has_letters_to_read()
@@ -196,6 +195,7 @@ impl<B: Backlog> Scheduler<B> {
     /// fit.
     pub(super) fn begin_next_call_with(&mut self, turn: Turn) {
         self.ready.push_front(turn);
+        self.put_first += 1;
         self.next_source = Source::Ready as usize;
     }
 
@@ -206,6 +206,10 @@ impl<B: Backlog> Scheduler<B> {
 
     fn take_ready(&mut self) -> Result<()> {
         self.taken_from_ready += 1;
+        self.put_first = self.put_first.saturating_sub(1);
+        if self.put_first > 0 {
+            self.next_source = Source::Ready as usize;
+        }
         self.ready.pop_front().map_or(Ok(()), |turn| self.take(turn))
     }
 

@@ -73,13 +73,11 @@ impl Keys {
     #[inline]
     pub fn yield_to_letter(&mut self, key: Key, origin: Offset, place: Place) -> bool {
         let Some(first @ Rank::Redriven(..)) = self.first_beside(key) else { return false };
-        let rank = Rank::Redriven(origin, place.offset);
-        match place.is_letter {
-            true if rank < first => return false,
-            true => drop(self.beside.insert((key, rank), place)),
-            false => self.give_back(key, place),
+        let yields = !place.is_letter || first <= Rank::Redriven(origin, place.offset);
+        if yields {
+            self.put_back(key, origin, place);
         }
-        true
+        yields
     }
 
     /// Gives `key` to a delayed message and returns true, or has it wait ahead of the messages from
@@ -128,6 +126,32 @@ impl Keys {
             Ok(None)
         } else {
             self.take_next(key, self.first_beside(key), backlog)
+        }
+    }
+
+    /// Takes the message that would get `key` once the one from `origin`, which has it, is done.
+    pub fn successor(
+        &mut self,
+        key: Key,
+        origin: Offset,
+        backlog: &mut impl Backlog,
+    ) -> Result<Option<Place>> {
+        let holders = self.holders.range((key, Offset(0))..=(key, Offset(u64::MAX)));
+        let holder = holders.map(|(&(_, holder), _)| holder).find(|&holder| holder != origin);
+        match self.first_beside(key) {
+            Some(rank @ Rank::Redriven(next, _)) if holder.is_none_or(|holder| next <= holder) => {
+                Ok(self.beside.remove(&(key, rank)))
+            }
+            _ if holder.is_some() => Ok(None),
+            first_beside => self.take_next(key, first_beside, backlog),
+        }
+    }
+
+    /// Has the message from `origin` wait for `key` again, ahead of those that were behind it.
+    pub fn put_back(&mut self, key: Key, origin: Offset, place: Place) {
+        match place.is_letter {
+            true => drop(self.beside.insert((key, Rank::Redriven(origin, place.offset)), place)),
+            false => self.give_back(key, place),
         }
     }
 

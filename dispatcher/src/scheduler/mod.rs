@@ -30,6 +30,7 @@ mod pace;
 mod setback;
 mod shortcut;
 mod staging;
+mod successors;
 #[cfg(test)]
 mod tests;
 mod timeouts;
@@ -50,7 +51,7 @@ pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH, earlier};
 pub use idle::Idle;
 pub(crate) use idle::{Patience, Wait};
 pub use insight::BlockedKey;
-use key_hash::{Key, KeyMaker};
+use key_hash::{Key, KeyMaker, KeyMap};
 use keys::Keys;
 use late::Hanging;
 use letters::Letters;
@@ -114,12 +115,16 @@ pub(crate) struct Scheduler<B: Backlog> {
     letters: Letters,
     ready: VecDeque<Turn>,
     taken_from_ready: u64,
+    /// So many at the front of `ready` go before any other source has its turn.
+    put_first: usize,
     staging: Staging<B::Message>,
     calls: Calls,
     /// By due time and place, the rest of each [`Turn`].
     timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
     /// The messages with no key that have gone on without a call that hangs.
     left_hanging: BTreeMap<Place, Hanging>,
+    /// By key, the call that is to get it from the one that has it.
+    successors: KeyMap<Token>,
     chores: VecDeque<Chore<B>>,
     pace: Pace,
     timeouts: Timeouts,
@@ -156,10 +161,12 @@ impl<B: Backlog> Scheduler<B> {
             letters: Letters::default(),
             ready: VecDeque::new(),
             taken_from_ready: 0,
+            put_first: 0,
             staging: Staging::new(batching),
             calls: Calls::default(),
             timers: BTreeMap::new(),
             left_hanging: BTreeMap::new(),
+            successors: KeyMap::default(),
             chores: VecDeque::new(),
             pace: Pace::default(),
             timeouts: Timeouts::default(),
@@ -225,6 +232,9 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn release(&mut self, key: Key, queue: QueueId) -> Result<()> {
+        if !self.successors.is_empty() && self.successors.remove(&key).is_some() {
+            return Ok(());
+        }
         if let Some(place) = self.keys.release(key, &mut self.backlog)? {
             self.ready.push_back(Turn::new(place, Some(key)));
         }
@@ -245,7 +255,8 @@ impl<B: Backlog> Scheduler<B> {
     #[inline]
     fn is_blocked(&self, queue: QueueId) -> bool {
         let line = self.keys.of(queue, None).and_then(|key| self.keys.lines.behind(key));
-        line.is_some_and(|line| line.is_some() || !self.staging.takes_many())
+        let takes_more = self.staging.takes_many() || self.pace.is_looking_behind;
+        line.is_some_and(|line| line.is_some() || !takes_more)
     }
 }
 

@@ -8,13 +8,14 @@ use super::{Backlog, Chore, LeaseId, Place, Scheduler, Token, Turn, waiting};
 use crate::{Failure, FailureKind, Offset, OnTimeout, Result};
 
 impl<B: Backlog> Scheduler<B> {
-    /// Takes a handler's answer for each message of a call, by its index. Returns false, and does
-    /// nothing, if the token is stale or has been answered.
+    /// Takes a handler's answer for each message of a call, by its index. Returns false if that
+    /// counts for nothing, since the token is stale, answered or recalled.
     pub fn returned(
         &mut self,
         token: Token,
         mut outcome_of: impl FnMut(usize) -> Result<(), Failure>,
     ) -> Result<bool> {
+        let is_void = self.policy.is_pulled && self.is_answer_void(token)?;
         let unanswered =
             self.calls.call(token).filter(|(call, _)| call.state != CallState::Returned);
         let Some((call, leases)) = unanswered else { return Ok(false) };
@@ -52,7 +53,7 @@ impl<B: Backlog> Scheduler<B> {
         if any_succeeded {
             self.note_success(started);
         }
-        Ok(true)
+        Ok(!is_void)
     }
 
     /// For a message with more of its key behind it in the call. If it is simply done, the next one

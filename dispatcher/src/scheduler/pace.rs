@@ -26,6 +26,10 @@ pub(super) struct Pace {
     pub not_before: Option<Instant>,
     pub is_paused: bool,
     pub is_stopped: bool,
+    /// No call is gathered ahead while another is running.
+    pub lacks_demand: bool,
+    /// The next call is for a consumer that has one already, and works on one at a time.
+    pub is_looking_behind: bool,
 }
 
 impl Pace {
@@ -93,13 +97,25 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        let (Pace { running, running_probes, is_paused, is_stopped, .. }, workers) =
-            (&self.pace, self.policy.workers);
+        let Pace { running, running_probes, is_paused, is_stopped, .. } = &self.pace;
+        let workers = self.policy.workers + usize::from(self.pace.is_looking_behind);
         !is_stopped
             && !is_paused
-            && *running < workers
+            && *running < if self.pace.lacks_demand { 1 } else { workers }
             && (*running_probes == 0 || self.pace.outage.is_none())
             && self.calls.len() < workers + self.policy.stand_ins.unwrap_or(workers)
+    }
+
+    /// Whether there is room for a call, and neither the rate limit nor an outage puts it off.
+    #[inline]
+    pub(super) fn may_start(&self) -> bool {
+        self.has_room() && self.pace.not_before.is_none_or(|end| end <= self.clock.monotonic())
+    }
+
+    /// Says whether anyone is asking for a call. One that is gathered ahead passes over the messages
+    /// of the keys that are out, which may be older and free by the time that it is asked for.
+    pub fn set_demand(&mut self, has_taker: bool) {
+        self.pace.lacks_demand = !has_taker;
     }
 
     /// Whether the limit on messages allows one more, besides those that are staged or out.

@@ -13,6 +13,7 @@ use crate::{Failure, FailureKind, Next, OnDead, Result};
 impl<B: Backlog> Scheduler<B> {
     #[cold]
     pub(super) fn fail(&mut self, id: LeaseId, failure: Failure) -> Result<()> {
+        self.recall_successor(id)?;
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.fate.is_detached()) else {
             return Ok(());
         };

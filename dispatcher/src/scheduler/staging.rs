@@ -107,7 +107,7 @@ impl<M: Envelope> Staging<M> {
 }
 
 #[inline]
-fn is_suspect(tries: Tries) -> bool {
+pub(super) fn is_suspect(tries: Tries) -> bool {
     tries.interrupted >= SUSPECT_AT
 }
 
@@ -132,7 +132,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     #[inline]
-    fn tries_held_against(&self, status: Status) -> Tries {
+    pub(super) fn tries_held_against(&self, status: Status) -> Tries {
         let tries = tries_so_far(status);
         if self.policy.is_out_of_process { Tries { interrupted: 0, ..tries } } else { tries }
     }

@@ -119,7 +119,9 @@ impl<B: Backlog> Scheduler<B> {
         let leases: Vec<LeaseId> =
             tokens.into_iter().flat_map(|token| self.cancel(token)).collect();
         leases.into_iter().try_for_each(|id| {
-            let Some(lease) = self.calls.lease(id) else { return Ok(()) };
+            self.recall_successor(id)?;
+            let lease = self.calls.lease(id).filter(|lease| !lease.fate.is_detached());
+            let Some(lease) = lease else { return Ok(()) };
             self.backlog.set_status(lease.turn.place, waiting(lease.turn.place, lease.tries))
         })
     }
@@ -133,7 +135,8 @@ impl<B: Backlog> Scheduler<B> {
     /// Takes back the marks of the running calls, so that the end of the process is not held against
     /// their messages. Their outcomes still count.
     pub fn unmark_running(&mut self) -> Result<()> {
-        let running = self.calls.leases().filter(|(call, _)| call.state == CallState::Running);
+        let running = (self.calls.leases())
+            .filter(|(call, lease)| call.state == CallState::Running && !lease.fate.is_detached());
         running.map(|(_, lease)| lease).try_for_each(|Lease { turn, tries, .. }| {
             self.backlog.set_status(turn.place, waiting(turn.place, *tries))
         })
