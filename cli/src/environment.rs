@@ -1,5 +1,6 @@
 //! Secrets and certificates. They are no flags, since other users can see a command's arguments.
 
+use std::collections::BTreeSet;
 use std::env::{self, VarError};
 use std::fs;
 use std::path::Path;
@@ -7,8 +8,35 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail};
 use ferrylog_net::{ClientOptions, EtcdOptions, Identity, RelayOptions, Tls};
+use parking_lot::Mutex;
 
 pub const TOKEN_VARIABLE: &str = "FERRYLOG_TOKEN";
+pub const WEBHOOK_SECRET_VARIABLE: &str = "FERRYLOG_WEBHOOK_SECRET";
+const SECRET_VARIABLES: [&str; 7] = [
+    TOKEN_VARIABLE,
+    WEBHOOK_SECRET_VARIABLE,
+    "FERRYLOG_ETCD_USER",
+    "FERRYLOG_ETCD_PASSWORD",
+    "FERRYLOG_NATS_USER",
+    "FERRYLOG_NATS_PASSWORD",
+    "FERRYLOG_NATS_TOKEN",
+];
+
+/// The variables that a URL has been taken from.
+static URL_VARIABLES: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+
+/// Whether a command may have this variable only if that is asked for.
+pub fn is_secret(variable: &str) -> bool {
+    SECRET_VARIABLES.contains(&variable) || URL_VARIABLES.lock().contains(variable)
+}
+
+/// The URL as it is given, or for `env:NAME` the one in that variable.
+pub fn url(given: &str) -> Result<String> {
+    let Some(variable) = given.strip_prefix("env:") else { return Ok(given.into()) };
+    URL_VARIABLES.lock().insert(variable.into());
+    let url = secret_in::<String>(variable)?.with_context(|| format!("{variable} is not set"))?;
+    Ok(url.trim().into())
+}
 
 /// An empty variable is none. No error repeats its value.
 pub fn secret_in<T: FromStr<Err: std::error::Error + Send + Sync + 'static>>(
@@ -48,7 +76,7 @@ fn user(server: &str) -> Result<Option<(String, String)>> {
 fn tls(server: &str) -> Result<Option<Tls>> {
     let roots = secret_in::<String>(&format!("{server}_CA"))?.map(read).transpose()?;
     let own = pair(&format!("{server}_CERT"), &format!("{server}_KEY"))?;
-    let own = own.map(|(chain, key)| identity(chain.as_ref(), key.as_ref())).transpose()?;
+    let own = own.map(|(chain, key)| Identity::from_files(chain, key)).transpose()?;
     let is_wanted = roots.is_some() || own.is_some();
     let tls = own.into_iter().fold(roots.into_iter().fold(Tls::new(), Tls::trust), Tls::identity);
     Ok(is_wanted.then_some(tls))
@@ -59,10 +87,6 @@ fn pair(one: &str, other: &str) -> Result<Option<(String, String)>> {
         (Some(_), None) | (None, Some(_)) => bail!("only one of {one} and {other} is set"),
         (one, other) => Ok(one.zip(other)),
     }
-}
-
-pub fn identity(chain: &Path, key: &Path) -> Result<Identity> {
-    Ok(Identity::from_pem(&read(chain)?, &read(key)?)?)
 }
 
 fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {

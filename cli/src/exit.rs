@@ -1,7 +1,7 @@
 //! Messages on standard error, and the exit status.
 
 use std::fmt::{self, Display};
-use std::io::{self, Write};
+use std::io;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::environment::TOKEN_VARIABLE;
-use crate::progress;
+use crate::log;
 
 pub const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
@@ -38,19 +38,9 @@ impl Display for Problem {
 
 impl std::error::Error for Problem {}
 
-/// Writes a line to standard error, in one piece. Unlike `eprintln!`, it survives that being closed.
-/// It may quote a peer, so no control character gets through.
+/// Writes a line to standard error.
 pub fn report(message: impl Display) {
-    let mut line = String::from("ferrylog: ");
-    for character in message.to_string().chars() {
-        if character.is_control() {
-            line.extend(character.escape_default())
-        } else {
-            line.push(character)
-        }
-    }
-    line.push('\n');
-    let _ = progress::make_way(|| io::stderr().write_all(line.as_bytes()));
+    log::line(&format!("ferrylog: {message}"));
 }
 
 /// Reports the engine's warnings. A broker has no words of its own for any but those of recovery.
@@ -63,7 +53,7 @@ pub fn report_warnings(is_broker: bool) {
         .with_target("ferrylog_net::etcd", LevelFilter::INFO)
         .with_targets(reported.map(|target| (target, LevelFilter::OFF)));
     let lines = tracing_subscriber::fmt::layer()
-        .with_writer(io::stderr)
+        .with_writer(|| log::Events)
         .without_time()
         .with_target(false)
         .log_internal_errors(false);

@@ -14,6 +14,7 @@ mod group;
 mod input;
 mod integrity;
 mod location;
+mod log;
 mod output;
 mod progress;
 mod read;
@@ -96,7 +97,7 @@ fn main() -> ExitCode {
     let command =
         Command::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|usage| usage.exit());
     exit::report_warnings(matches!(command, Command::Serve(_)));
-    exit::conclude(match command {
+    let status = exit::conclude(match command {
         Command::Send(args) => send::run(args),
         Command::Read(args) => read::run(&args),
         Command::Consume(args) => consume::run(&args),
@@ -110,7 +111,9 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::run(&args),
         Command::Brokers(args) => brokers::run(&args),
         Command::Completions { shell } => print_completions(shell),
-    })
+    });
+    log::flush();
+    status
 }
 
 /// Each of the commands under `topic`, `group` and `dead` shows the examples of them all.

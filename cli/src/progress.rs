@@ -63,7 +63,8 @@ impl Drop for Bar {
 
 /// Takes any bar off the terminal while `print` runs.
 pub fn make_way<T>(print: impl FnOnce() -> T) -> T {
-    match CURRENT.lock().clone() {
+    let current = CURRENT.lock().clone();
+    match current {
         Some(bar) => bar.suspend(print),
         None => print(),
     }

@@ -61,7 +61,7 @@ pub use webhook::{Endpoint, Secret, Webhook};
 pub use {
     access::Access,
     api::error::{Code, Error, Result},
-    consumer::{Attempt, Consumer, Ending, Event},
+    consumer::{Attempt, Consumer, Ending, Event, Pipe},
 };
 #[cfg(feature = "server")]
 pub use {

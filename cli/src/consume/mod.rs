@@ -1,16 +1,17 @@
 //! `ferrylog consume`. It is one of the group's consumers even where it owns the store, so that
 //! another terminal can share the group.
 
+mod printer;
 mod report;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use ferrylog::Failure;
-use ferrylog_net::api::{GroupStats, MessageJson, TopicSettings};
-use ferrylog_net::{Attempt, Consumer, Ending};
+use ferrylog_net::api::{GroupStats, TopicSettings};
+use ferrylog_net::{Access, Consumer, Ending};
 use parking_lot::Mutex;
 
 use crate::damage::DamageReport;
@@ -20,6 +21,7 @@ use crate::output::Format;
 use crate::progress::Bar;
 use crate::session::Session;
 use crate::{exit, signals};
+use printer::Printer;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,32 +64,29 @@ pub fn run(args: &Args) -> Result<()> {
     if handler.is_none() {
         // A slow reader of the output is no reason to fail a message.
         consumer = consumer.workers(1).timeout(Duration::MAX);
-        // Or the next would be picked while a key is still held, and might not be the oldest.
-        let mut settings = args.delivery.group_settings();
-        settings.max_in_flight = Some(1);
-        consumer = consumer.group_settings(settings);
     }
     let interrupted = consumer.clone();
     signals::on_interrupt(move || interrupted.stop())?;
 
-    let (bar, unprinted) = (args.bar(&session, before), Mutex::new(None));
-    let print = |attempt: &Attempt<'_>| {
-        print(args.format, attempt).map_err(|error| {
+    let bar = args.bar(&session, before);
+    let printer = Mutex::new(Printer::new(args.format, &bar));
+    let ending = consume(&mut session, &consumer, |consumer, store| match &handler {
+        Some(handler) => consumer.run_batches(store, split.map_or(1, |(_, max)| max), |attempts| {
+            let outcomes = handler.handle(attempts);
+            bar.inc(outcomes.iter().flatten().count() as u64);
+            outcomes
+        }),
+        None if printer::is_output_a_pipe() => consumer.run_into(store, &mut *printer.lock()),
+        None => consumer.run(store, |attempt| {
+            if printer.lock().print(attempt) {
+                return Ok(());
+            }
             consumer.stop();
-            Failure::unavailable(unprinted.lock().insert(error))
-        })
-    };
-    let max_batch = split.map_or(1, |(_, max_batch)| max_batch);
-    let ending = consume(&mut session, &consumer, max_batch, |attempts| {
-        let outcomes = match &handler {
-            Some(handler) => handler.handle(attempts),
-            None => attempts.iter().map(print).collect(),
-        };
-        bar.inc(outcomes.iter().flatten().count() as u64);
-        outcomes
+            Err(Failure::unavailable("cannot print"))
+        }),
     });
+    let printed = printer.into_inner().finish().context("cannot print");
     drop(bar);
-    let printed = unprinted.into_inner().map_or(Ok(()), Err).context("cannot print");
     let ended = ending.and_then(|ending| printed.and_then(|()| args.judge(ending)));
     exit::both(exit::unless_pipe_closed(ended), session.close())?;
     damage.conclude()
@@ -97,14 +96,13 @@ pub fn run(args: &Args) -> Result<()> {
 fn consume(
     session: &mut Session,
     consumer: &Consumer,
-    max_batch: usize,
-    handler: impl Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync,
+    run: impl Fn(&Consumer, &dyn Access) -> ferrylog_net::Result<Ending>,
 ) -> Result<Ending> {
     loop {
         // The owner cannot die without its store, nor need its leases end while it is suspended.
         let lease = if session.is_owner() { Duration::MAX } else { Duration::ZERO };
         let consumer = consumer.clone().lease(lease).reconnect(session.is_remote());
-        match consumer.run_batches(session.access(), max_batch, &handler) {
+        match run(&consumer, session.access()) {
             Err(error) if session.succeed_if_left(&error)? => {}
             ending => return Ok(ending?),
         }
@@ -131,13 +129,4 @@ impl Args {
             total.filter(|_| !io::stdout().is_terminal() || self.delivery.is_remote())
         })
     }
-}
-
-fn print(format: Format, attempt: &Attempt<'_>) -> io::Result<()> {
-    let json = || MessageJson::new(attempt, attempt.queue()).delivered(attempt.attempt());
-    // Gathered first, so that a message and its line end go out in one write.
-    let mut text: Vec<u8> = Vec::new();
-    format.print(&mut text, attempt, json)?;
-    let mut out = io::stdout().lock();
-    out.write_all(&text).and_then(|()| out.flush())
 }

@@ -17,16 +17,17 @@ use crate::units::counted;
 /// The reason of a message that the engine gives up on for the crashes of earlier runs.
 const INTERRUPTED: &str = "interrupted";
 
-/// Where the command owns the store, the messages that are handled on this machine can crash it, and
-/// it hears of every loss before it ends.
+/// Where the command owns the store, the messages that go to `--exec` can crash it, and it
+/// hears of every loss before it ends.
 pub fn sharing(delivery: &Delivery, damage: Arc<DamageReport>) -> ServiceOptions {
-    let (own, is_remote) = ((delivery.topic.clone(), delivery.group.clone()), delivery.is_remote());
+    let (own, can_crash) =
+        ((delivery.topic.clone(), delivery.group.clone()), delivery.has_command());
     ServiceOptions::new().prepare_groups(move |topic, group, subscription| {
         if (topic, group) != (&own.0, &own.1) {
             return subscription;
         }
         let damage = damage.clone();
-        (subscription.out_of_process(is_remote))
+        (subscription.out_of_process(!can_crash))
             .on_loss(move |loss| damage.add_loss(loss.into()))
             .on_dead_letter(|FailedAttempt { record, queue, attempt, reason, next, .. }| {
                 if reason == INTERRUPTED {

@@ -1,12 +1,11 @@
 //! The handlers that the operator can name.
 
-use std::ffi::OsString;
 use std::time::Instant;
 
 use ferrylog::{Delivery, Dispatcher, Failure, QueueId, Record, Subscription, SubscriptionHandle};
 use ferrylog_net::{Attempt, Relay, Webhook};
 
-use super::exec;
+use super::exec::Exec;
 
 /// So that one batch is published while another is acknowledged and replaced.
 const MAX_RELAY_THREADS: usize = 4;
@@ -14,7 +13,7 @@ const MIN_RELAY_BATCH: usize = 64;
 
 #[derive(Clone)]
 pub enum Handler {
-    Exec(OsString),
+    Exec(Exec),
     Webhook(Webhook),
     Relay(Relay),
 }
@@ -37,7 +36,7 @@ impl Handler {
     ) -> ferrylog::Result<SubscriptionHandle> {
         match self {
             Self::Exec(command) => dispatcher.subscribe(subscription, move |delivery| {
-                exec::handle(&command, &delivery.into(), || false)
+                command.handle(&delivery.into(), || false)
             }),
             Self::Webhook(webhook) => dispatcher.subscribe(subscription, webhook.handler()),
             Self::Relay(relay) => relay.subscribe(dispatcher, subscription),
@@ -58,7 +57,7 @@ impl Handler {
         let each = attempts.iter();
         match self {
             Self::Exec(command) => {
-                each.map(|one| exec::handle(command, &one.into(), || one.is_cancelled())).collect()
+                each.map(|one| command.handle(&one.into(), || one.is_cancelled())).collect()
             }
             Self::Webhook(webhook) => each.map(|one| webhook.post(one)).collect(),
             Self::Relay(relay) => relay.publish_each(attempts),

@@ -14,10 +14,10 @@ use ferrylog_net::api::{self, GroupSettings};
 use ferrylog_net::{Consumer, Endpoint, Relay, Webhook};
 use serde::{Deserialize, Deserializer};
 
-use crate::environment::{self, secret_in};
+use crate::environment::{self, WEBHOOK_SECRET_VARIABLE, secret_in};
+use exec::Exec;
 pub use handler::Handler;
 
-const SECRET_VARIABLE: &str = "FERRYLOG_WEBHOOK_SECRET";
 const PUBLISHES_UNDER_WAY: usize = 1024;
 /// The most there can be. Only a lease that ends with its relay costs one, and that is no fault of
 /// the message's.
@@ -33,17 +33,21 @@ pub struct Delivery {
     pub group: String,
     /// Run this by `sh -c` for each message instead of printing it
     ///
-    /// The body is on standard input. FERRYLOG_ID, _TOPIC, _QUEUE, _OFFSET, _KEY, _TAG and _ATTEMPT
-    /// are in the environment. Exit status 0 is success, 65 rejects the message, 69 pauses the
-    /// group at no cost in attempts, and any other is retried.
+    /// The body is on standard input. FERRYLOG_ID, _TOPIC, _QUEUE, _OFFSET, _KEY, _TAG, _ATTEMPT,
+    /// _HEADERS and _HEADER_NAME are in the environment. Exit status 0 is success, 65 rejects the
+    /// message, 69 pauses the group at no cost in attempts, and any other is retried.
     #[arg(long, value_name = "CMD")]
     #[serde(default, deserialize_with = "command")]
     exec: Option<OsString>,
+    /// Let the command have this secret variable, such as FERRYLOG_TOKEN. It may be repeated
+    #[arg(long, value_name = "NAME", requires = "exec")]
+    #[serde(default)]
+    pass_env: Vec<String>,
     /// Post each message to this URL instead, signed if FERRYLOG_WEBHOOK_SECRET is set
     ///
     /// 2xx is success, and 400, 410, 413, 415 and 422 reject the message. No connection pauses the
     /// group at no cost in attempts. Anything else is retried, no sooner than any Retry-After.
-    #[arg(long, value_name = "URL", conflicts_with = "exec")]
+    #[arg(long, value_name = "URL|env:NAME", conflicts_with = "exec")]
     webhook: Option<String>,
     /// No flag, since other users can see a command's arguments.
     #[arg(skip)]
@@ -53,7 +57,7 @@ pub struct Delivery {
     /// A message is done once a stream has acknowledged it, and is rejected if it is too large. No
     /// connection or no stream pauses the group at no cost in attempts. FERRYLOG_NATS_USER and
     /// _PASSWORD, or _TOKEN, say who connects; _CA, _CERT and _KEY name the files for TLS.
-    #[arg(long, value_name = "URL", conflicts_with_all = ["exec", "webhook"], requires = "subject")]
+    #[arg(long, value_name = "URL|env:NAME", conflicts_with_all = ["exec", "webhook"], requires = "subject")]
     nats: Option<String>,
     /// The subject to publish to
     #[arg(long, value_name = "S", requires = "nats")]
@@ -171,28 +175,36 @@ impl Delivery {
         self.workers.or(self.nats.as_ref().map(|_| PUBLISHES_UNDER_WAY))
     }
 
+    pub fn has_command(&self) -> bool {
+        self.exec.is_some()
+    }
+
     /// Whether the messages are handled on another machine.
     pub fn is_remote(&self) -> bool {
         self.webhook.is_some() || self.nats.is_some()
     }
 
     pub fn handler(&self) -> Result<Option<Handler>> {
-        let Self { exec, webhook, secret, nats, subject, .. } = self;
+        let Self { exec, pass_env, webhook, secret, nats, subject, .. } = self;
         ensure!(secret.is_none() || webhook.is_some(), "`secret` is for a `webhook`");
+        ensure!(pass_env.is_empty() || exec.is_some(), "`pass_env` is for an `exec`");
         ensure!(nats.is_some() == subject.is_some(), "`nats` and `subject` go together");
         Ok(Some(match (exec, webhook, nats.as_ref().zip(subject.as_ref())) {
             (None, None, None) => return Ok(None),
-            (Some(command), None, None) => Handler::Exec(command.clone()),
+            (Some(script), None, None) => {
+                Handler::Exec(Exec { script: script.clone(), passed: pass_env.clone() })
+            }
             (None, Some(url), None) => {
                 let secret = match secret {
                     Some(secret) => Some(secret.parse()?),
-                    None => secret_in(SECRET_VARIABLE)?,
+                    None => secret_in(WEBHOOK_SECRET_VARIABLE)?,
                 };
-                let endpoint = secret.into_iter().fold(Endpoint::new(url)?, Endpoint::signed);
-                Handler::Webhook(Webhook::to(endpoint))
+                let endpoint = Endpoint::new(&environment::url(url)?)?;
+                Handler::Webhook(Webhook::to(secret.into_iter().fold(endpoint, Endpoint::signed)))
             }
             (None, None, Some((servers, subject))) => {
-                Handler::Relay(Relay::with_options(servers, subject, environment::for_nats()?)?)
+                let servers = environment::url(servers)?;
+                Handler::Relay(Relay::with_options(&servers, subject, environment::for_nats()?)?)
             }
             _ => bail!("it has more than one of `exec`, `webhook` and `nats`"),
         }))

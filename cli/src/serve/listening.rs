@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use ferrylog_net::HttpOptions;
 use ferrylog_net::api::text::parse_duration;
+use ferrylog_net::{HttpOptions, Identity};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
-use crate::environment::{TOKEN_VARIABLE, identity, secret_in};
+use crate::environment::{TOKEN_VARIABLE, secret_in};
 use crate::exit;
 use crate::units::parse_memory_size;
 
@@ -19,10 +19,10 @@ const OTHER_DESCRIPTORS: u64 = 1024;
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Where to listen. Any address but loopback needs a token in FERRYLOG_TOKEN
+    /// Where to listen. Any address but loopback needs a token of 16 characters in FERRYLOG_TOKEN
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7677", value_parser = resolve)]
     listen: SocketAddr,
-    /// Speak HTTPS, with this chain of certificates in PEM form
+    /// Speak HTTPS, with this chain of certificates in PEM form. It is read again when it changes
     #[arg(long, value_name = "FILE", requires = "tls_key")]
     tls_cert: Option<PathBuf>,
     /// The certificate's private key, in PEM form
@@ -46,11 +46,13 @@ impl Flags {
             .max_request_bytes(self.max_request_size)
             .max_connections(make_room_for(self.max_connections) as usize)
             .client_timeout(self.client_timeout);
-        let mut options = secret_in(TOKEN_VARIABLE)?.into_iter().fold(options, HttpOptions::token);
+        let token = secret_in(TOKEN_VARIABLE)?;
+        let problem = if token.is_some() { "is too short" } else { "is not set" };
+        let mut options = token.into_iter().fold(options, HttpOptions::token);
         (options.check_address(self.listen))
-            .with_context(|| format!("{TOKEN_VARIABLE} is not set"))?;
+            .with_context(|| format!("{TOKEN_VARIABLE} {problem}"))?;
         let scheme = if let (Some(chain), Some(key)) = (&self.tls_cert, &self.tls_key) {
-            options = options.tls(identity(chain, key)?);
+            options = options.tls(Identity::from_files(chain, key)?);
             "https"
         } else {
             if !self.listen.ip().is_loopback() {

@@ -181,7 +181,7 @@ fn a_message_that_kept_killing_the_command_is_reported_as_a_dead_letter() {
         let status = shell.command(&format!("{DRAIN} --exec kill -9 $PPID")).status().unwrap();
         assert_eq!(status.code(), None);
     }
-    let outcome = shell.run(DRAIN);
+    let outcome = shell.run(&format!("{DRAIN} --exec cat"));
     assert_eq!(outcome.succeeds(), "");
     assert!(outcome.errors.contains("(interrupted); it is a dead letter"), "{}", outcome.errors);
 }

@@ -15,15 +15,18 @@ mod dead;
 mod dedup;
 mod delay;
 mod etcd;
+mod exec;
 mod failover;
 mod follow;
 mod full;
 mod group;
 mod help;
 mod integrity;
+mod logging;
 mod nats;
 mod outside_clients;
 mod outside_server;
+mod pipe;
 mod read;
 mod recovery;
 mod screen;
@@ -145,7 +148,7 @@ impl From<Output> for Outcome {
         Self {
             status: status.code().unwrap(),
             out: stdout,
-            errors: String::from_utf8(stderr).unwrap(),
+            errors: String::from_utf8_lossy(&stderr).into(),
         }
     }
 }

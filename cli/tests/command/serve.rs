@@ -57,6 +57,26 @@ fn over_tls_only_a_trusted_certificate_will_do() {
 }
 
 #[test]
+fn a_renewed_certificate_is_used_once_its_key_is_there_too() {
+    let shell = Shell::with("", "one\n");
+    let [old, new] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]));
+    let (old, new) = (old.unwrap(), new.unwrap());
+    shell.write("cert", old.cert.pem());
+    shell.write("key", old.signing_key.serialize_pem());
+    let broker = shell.serve("--tls-cert cert --tls-key key");
+    let read_trusting = |pem: String| {
+        shell.write("trusted", pem);
+        let mut read = shell.command(&format!("read {} t", broker.url));
+        Outcome::of(read.env("SSL_CERT_FILE", "trusted")).succeeds();
+    };
+    shell.write("cert", new.cert.pem());
+    read_trusting(old.cert.pem());
+    broker.says("the last good one stays");
+    shell.write("key", new.signing_key.serialize_pem());
+    read_trusting(new.cert.pem());
+}
+
+#[test]
 fn an_address_that_is_taken_leaves_no_store_behind() {
     let shell = Shell::new();
     let broker = shell.serve("");

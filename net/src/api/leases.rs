@@ -68,6 +68,15 @@ pub struct Receive {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<u64>, minimum = 1)]
     pub heartbeat_ms: Option<NonZeroU64>,
+    /// A random token of the caller's choice, which stands in `extend` for all the leases of the
+    /// reply. It lets a consumer keep them while the reply is on its way. Without one, they get a
+    /// second more for each 64 KiB of messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<LeaseToken>,
+    /// A lease of the caller's, whose key is not to hold its next message back. If that message
+    /// comes, acknowledge this lease first, or the new one is void. It waits only for a moment.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<LeaseToken>,
     /// While so many of the group's messages wait for another attempt, take only those, and wait
     /// only for a moment. It is for a consumer that is to finish a few messages, and begin no more.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -183,6 +192,8 @@ pub enum FailureKind {
     Unavailable,
     /// The same for this message's key alone.
     KeyUnavailable,
+    /// The message was not handled. It comes again at once, and no attempt is spent.
+    Release,
 }
 
 impl Fail {
@@ -199,9 +210,9 @@ impl Fail {
         Self { leases, reason, kind, retry_after_ms }
     }
 
-    /// As a handler would have.
+    /// As a handler would have. A release is no failure.
     #[cfg(feature = "server")]
-    pub(crate) fn to_failure(&self) -> Failure {
+    pub(crate) fn to_failure(&self) -> Option<Failure> {
         const MAX_REASON_CHARS: usize = 4 << 10;
         let reason: String = self.reason.chars().take(MAX_REASON_CHARS).collect();
         let failure = match self.kind {
@@ -210,11 +221,10 @@ impl Fail {
             FailureKind::Reject => Failure::reject(reason),
             FailureKind::Unavailable => Failure::unavailable(reason),
             FailureKind::KeyUnavailable => Failure::key_unavailable(reason),
+            FailureKind::Release => return None,
         };
-        self.retry_after_ms
-            .map(Duration::from_millis)
-            .into_iter()
-            .fold(failure, Failure::retry_after)
+        let delay = self.retry_after_ms.map(Duration::from_millis);
+        Some(delay.into_iter().fold(failure, Failure::retry_after))
     }
 }
 

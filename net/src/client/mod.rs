@@ -94,7 +94,7 @@ impl ClientOptions {
     }
 
     /// How long a request may take beyond what it asks to wait; 30 s by default, and at most a day.
-    /// A producer's sends go by the producer's timeout.
+    /// A reply that keeps coming gets more. A producer's sends go by the producer's timeout.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(Duration::from_secs(86_400)), ..self }
     }
@@ -180,7 +180,8 @@ impl Client {
         body: Option<&impl Serialize>,
         wait: Duration,
     ) -> Result<T> {
-        self.call_by(method, path, encode(body)?, Instant::now() + self.0.options.timeout + wait)
+        let timeout = self.0.options.timeout;
+        self.call_within(method, path, encode(body)?, Instant::now() + timeout + wait, timeout)
     }
 
     fn call_by<T: DeserializeOwned>(
@@ -190,16 +191,29 @@ impl Client {
         body: Bytes,
         deadline: Instant,
     ) -> Result<T> {
+        self.call_within(method, path, body, deadline, Duration::ZERO)
+    }
+
+    /// A reply that is still coming at the deadline gets `more` time, again and again.
+    fn call_within<T: DeserializeOwned>(
+        &self,
+        method: Method,
+        path: &str,
+        body: Bytes,
+        deadline: Instant,
+        more: Duration,
+    ) -> Result<T> {
         let request = self.request(method, path, body)?;
         let name = self.name();
-        let (status, reply) =
-            runtime::block_on(self.exchange(request, deadline))?.map_err(|miss| match miss {
+        let (status, reply) = runtime::block_on(self.exchange(request, deadline, more))?.map_err(
+            |miss| match miss {
                 Miss::NotSent(cause) => self.unreachable(&cause),
                 Miss::NoReply(cause) => Error::unanswered(
                     Code::OutcomeUnknown,
                     format!("{name} did not answer: {cause}"),
                 ),
-            })?;
+            },
+        )?;
         let json = if status == StatusCode::NO_CONTENT { b"null" } else { &reply[..] };
         let answer = match status.is_success() {
             true => serde_json::from_slice(json).map(Ok),
@@ -243,7 +257,8 @@ impl Client {
     async fn exchange(
         &self,
         request: Request<Full<Bytes>>,
-        deadline: Instant,
+        mut deadline: Instant,
+        more: Duration,
     ) -> Result<(StatusCode, Vec<u8>), Miss> {
         let response = match &self.0.transport {
             Transport::Network(network) => network.send(request, deadline).await,
@@ -252,10 +267,14 @@ impl Client {
                 outbound::send(pool, request, deadline, socket::was_unread).await
             }
         }?;
-        let (status, mut reply) = (response.status(), Vec::new());
-        let read = outbound::read(response.into_body(), &mut reply, MAX_REPLY_BYTES, deadline);
-        read.await.map_err(Miss::NoReply)?;
-        Ok((status, reply))
+        let (status, mut reply, mut body) = (response.status(), Vec::new(), response.into_body());
+        loop {
+            let had = reply.len();
+            match outbound::read(&mut body, &mut reply, MAX_REPLY_BYTES, deadline).await {
+                Err(_) if Instant::now() >= deadline && reply.len() > had => deadline += more,
+                read => return read.map(|()| (status, reply)).map_err(Miss::NoReply),
+            }
+        }
     }
 }
 

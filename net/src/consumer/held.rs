@@ -41,7 +41,7 @@ impl Held {
     pub fn extend(&self, leases: &[LeaseToken], lease_end: Instant) {
         let mut calls = self.0.lock();
         for lease in leases {
-            calls.entry(*lease).and_modify(|call| call.lease_end = lease_end);
+            calls.entry(*lease).and_modify(|call| call.lease_end = call.lease_end.max(lease_end));
         }
     }
 

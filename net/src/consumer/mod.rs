@@ -1,6 +1,9 @@
 //! Calls a handler for the messages of a group that lives elsewhere.
 
 mod held;
+mod keeper;
+mod link;
+mod pipe;
 mod run;
 
 use std::collections::HashSet;
@@ -19,9 +22,14 @@ use crate::api::text::millis;
 use crate::api::{GroupSettings, Leased, Loss, Receive};
 use crate::{Access, Error, Result};
 use held::Held;
+use link::Link;
+pub use pipe::Pipe;
 
 /// How long a lease lasts without word from its consumer, unless the group's timeout is shorter.
 const HEARTBEAT_MS: u64 = 5000;
+/// A wait for messages is never broken off, since one might be on its way and would then cost an
+/// attempt. So it is short.
+const POLL: Duration = Duration::from_millis(250);
 
 type Observer = dyn Fn(Event<'_>) + Send + Sync;
 
@@ -64,6 +72,9 @@ struct Shared {
     finished: AtomicU64,
     /// Under a limit, the messages that have failed here and have not come back yet.
     failed: Mutex<HashSet<MessageId>>,
+    /// The message that a pipe's reader is working on. It outlasts its lease, so that a restart of
+    /// the broker does not have it written again.
+    with_reader: Mutex<Option<MessageId>>,
 }
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
@@ -135,7 +146,7 @@ impl Deref for Attempt<'_> {
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each comment explains its fields")]
 pub enum Event<'a> {
-    /// A call has failed. There is no `next` if the broker could not be told in time.
+    /// An attempt has failed. There is no `next` if its lease had ended, or the broker is away.
     #[non_exhaustive]
     Failed { message: &'a Leased, reason: &'a str, next: Option<Next> },
     /// A call succeeded, but the broker has not confirmed that, so its message may come again.
@@ -271,12 +282,23 @@ impl Consumer {
         max: usize,
         handler: impl Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync,
     ) -> Result<Ending> {
-        run::run(self, broker, max.clamp(1, 4096) as u64, &handler)
+        Link::run(self, broker, |link| run::run(link, max.clamp(1, 4096) as u64, &handler))
+    }
+
+    /// As [`Self::run`], but each message is written to `pipe`, and is done once the reader is past it.
+    /// The run is stopped when the pipe fails.
+    #[doc(hidden)]
+    pub fn run_into(&self, broker: &dyn Access, pipe: &mut dyn Pipe) -> Result<Ending> {
+        Link::run(self, broker, |link| pipe::run(link, pipe))
     }
 
     /// Has any run of it, or of a clone, start no more calls, for good. That takes up to a quarter of a second.
     pub fn stop(&self) {
         self.shared.is_stopped.store(true, Ordering::SeqCst);
+    }
+
+    fn is_stopped(&self) -> bool {
+        self.shared.is_stopped.load(Ordering::SeqCst)
     }
 
     /// For a call that begins now. A group's shorter timeout only makes the leases shorter.

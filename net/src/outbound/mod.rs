@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
-use hyper::body::Incoming;
+use hyper::body::{Body, Incoming};
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, Uri};
 use hyper_util::client::legacy::connect::{Connect, HttpConnector, capture_connection};
@@ -131,7 +131,7 @@ pub(crate) async fn send<C: Connect + Clone + Send + Sync + 'static>(
 /// Reads until the body ends, which is the only success, or has passed the limit. `bytes` has what
 /// came in any case.
 pub(crate) async fn read(
-    mut body: Incoming,
+    mut body: impl Body<Data = Bytes, Error = hyper::Error> + Unpin,
     bytes: &mut Vec<u8>,
     limit: usize,
     deadline: Instant,

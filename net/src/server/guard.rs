@@ -23,6 +23,7 @@ pub(super) struct Guard {
     service: Service,
     intake: Intake,
     options: HttpOptions,
+    is_caller_trusted: bool,
 }
 
 pub(super) async fn admit(
@@ -49,15 +50,15 @@ pub(super) async fn admit(
 }
 
 impl Guard {
-    pub fn new(service: Service, options: HttpOptions) -> Self {
-        Self { service, intake: Intake::new(&options), options }
+    pub fn new(service: Service, options: HttpOptions, is_caller_trusted: bool) -> Self {
+        Self { service, intake: Intake::new(&options), options, is_caller_trusted }
     }
 
     fn check(&self, head: &Parts, has_body: bool) -> Result<()> {
         let header = |name: &str| head.headers.get(name).map(|value| value.to_str().unwrap_or("?"));
         let host = header(HOST.as_str()).or(head.uri.authority().map(Authority::as_str));
         // A page's own name can be made to resolve to this machine, and is then the same origin.
-        if !self.options.allows_any_host() && !host.is_none_or(is_loopback) {
+        if !self.options.allows_any_caller() && !host.is_none_or(is_loopback) {
             let refusal = "with no token set, the host must be localhost or a loopback address";
             return Err(Error::new(Code::Forbidden, refusal));
         }
@@ -66,6 +67,12 @@ impl Guard {
             || header("sec-fetch-site").is_some_and(|site| !matches!(site, "same-origin" | "none"))
         {
             return Err(Error::new(Code::Forbidden, "a page of another origin may not call"));
+        }
+        let is_public = matches!(head.uri.path(), "/health" | "/metrics") && !has_body;
+        if !(self.options.allows_any_caller() || self.is_caller_trusted || is_public) {
+            let refusal = "with no token set, only a caller who is known to be the store's user or \
+                root gets in; give the broker a token to let others in";
+            return Err(Error::new(Code::Forbidden, refusal));
         }
         if let Some(token) = &self.options.token
             && (head.uri.path() != "/health" || has_body)

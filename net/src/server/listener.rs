@@ -1,6 +1,7 @@
 //! Accepting connections, up to a limit, and ending those that stall.
 
 use std::io;
+use std::path::Path;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,6 +42,9 @@ pub(super) trait Accept: Send + Sync + 'static {
     type Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static;
 
     fn next(&self) -> impl Future<Output = io::Result<Self::Stream>> + Send;
+
+    /// Whether the caller may do anything in this store with no token.
+    fn is_trusted(stream: &Self::Stream, store: &Path) -> bool;
 }
 
 impl Accept for TcpListener {
@@ -52,6 +56,18 @@ impl Accept for TcpListener {
         let _ = stream.set_nodelay(true);
         Ok(stream)
     }
+
+    #[cfg(target_os = "linux")]
+    fn is_trusted(stream: &Self::Stream, store: &Path) -> bool {
+        let owner = store.metadata().ok().map(|it| std::os::unix::fs::MetadataExt::uid(&it));
+        let addresses = stream.local_addr().ok().zip(stream.peer_addr().ok());
+        addresses.is_some_and(|(local, caller)| super::caller::is_trusted(local, caller, owner))
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn is_trusted(_: &Self::Stream, _: &Path) -> bool {
+        false
+    }
 }
 
 impl Service {
@@ -59,7 +75,8 @@ impl Service {
     ///
     /// # Errors
     ///
-    /// [`Code::Invalid`] if other machines can reach it, and the options have no token.
+    /// [`Code::Invalid`] if the options have no token, and other machines can reach it or the system
+    /// cannot name callers; or if other machines can reach it, and the token is too short.
     pub fn listen(&self, socket: std::net::TcpListener, options: &HttpOptions) -> Result<Listener> {
         let failed = |cause| Error::new(Code::Failed, format!("cannot listen: {cause}"));
         options.check_address(socket.local_addr().map_err(failed)?)?;
@@ -81,16 +98,16 @@ impl Service {
     }
 }
 
-async fn accept(
+async fn accept<A: Accept>(
     service: Service,
-    socket: impl Accept,
+    socket: A,
     options: HttpOptions,
     stop: CancellationToken,
 ) {
     let (limit, options) = (options.max_connections, Arc::new(options));
     let [places, refusals] = [limit, MAX_REFUSALS_AT_ONCE].map(Semaphore::new).map(Arc::new);
-    // Built for the first caller, since the socket of a store mostly has none.
-    let mut router: Option<Router> = None;
+    // For strangers and for trusted callers. Each is built for its first, since there may be none.
+    let mut routers: [Option<Router>; 2] = [None, None];
     let refuse = async move |request: axum::extract::Request| {
         body::discard(request.into_body());
         let refusal = format!("the broker has {limit} connections, which is its limit");
@@ -108,7 +125,10 @@ async fn accept(
         };
         let (options, stop) = (options.clone(), stop.clone());
         if let Ok(place) = places.clone().try_acquire_owned() {
-            let router = router.get_or_insert_with(|| service.routes(&options)).clone();
+            let is_trusted =
+                !options.allows_any_caller() && A::is_trusted(&stream, service.0.store.path());
+            let router = &mut routers[usize::from(is_trusted)];
+            let router = router.get_or_insert_with(|| service.routes(&options, is_trusted)).clone();
             let served = async move { (greet(stream, router, &options, stop).await, place) };
             service.0.connections.spawn(served);
         } else if let Ok(place) = refusals.clone().try_acquire_owned() {

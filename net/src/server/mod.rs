@@ -1,6 +1,8 @@
 //! The service over HTTP.
 
 mod body;
+#[cfg(target_os = "linux")]
+mod caller;
 mod guard;
 mod listener;
 mod openapi;
@@ -79,6 +81,9 @@ impl Service {
     ///
     /// It checks the token, the origin, the host and the size and pace of bodies. The address, TLS
     /// and the limits on connections are then for your server to see to. It needs a tokio runtime.
+    ///
+    /// It cannot tell who is calling. So unless the options have a token or are
+    /// [guarded elsewhere](HttpOptions::guarded_elsewhere), it serves only health and metrics.
     pub fn router<B>(
         &self,
         options: &HttpOptions,
@@ -94,11 +99,12 @@ impl Service {
     where
         B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
     {
-        self.routes(options)
+        self.routes(options, false)
     }
 
-    fn routes(&self, options: &HttpOptions) -> Router {
-        let guard = Arc::new(Guard::new(self.clone(), options.clone()));
+    /// With `is_trusted` it is for callers who are known to be the store's user, or root.
+    fn routes(&self, options: &HttpOptions, is_trusted: bool) -> Router {
+        let guard = Arc::new(Guard::new(self.clone(), options.clone(), is_trusted));
         openapi::describe(routes::all())
             .layer(middleware::from_fn_with_state(guard, guard::admit))
             .layer(DefaultBodyLimit::disable())

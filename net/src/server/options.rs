@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::Token;
 
+/// Other machines could guess a shorter one.
+const MIN_TOKEN_CHARS: usize = 16;
+
 /// The guards and limits of a [`Service`](crate::Service)'s router or listener.
 #[derive(Debug, Clone)]
 #[must_use]
@@ -33,12 +36,13 @@ impl Default for HttpOptions {
 }
 
 impl HttpOptions {
-    /// The defaults, which serve only this machine.
+    /// The defaults, which serve only the store's user and root, on this machine.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Asks for this bearer token in every request but that for health.
+    /// Asks for this bearer token in every request but that for health. Off loopback it needs at
+    /// least 16 characters.
     pub fn token(self, token: Token) -> Self {
         Self { token: Some(token), ..self }
     }
@@ -74,14 +78,22 @@ impl HttpOptions {
 
     /// Checks that it is safe to listen there, as [`Service::listen`](crate::Service::listen) does.
     pub fn check_address(&self, address: SocketAddr) -> ferrylog::Result<()> {
-        if address.ip().to_canonical().is_loopback() || self.allows_any_host() {
-            return Ok(());
-        }
-        let rule = format!("other machines can reach {address}, so it needs a token");
+        let rule = match (&self.token, address.ip().to_canonical().is_loopback()) {
+            (Some(Token(token)), false) if token.len() < MIN_TOKEN_CHARS => {
+                format!(
+                    "other machines can reach {address}, so its token needs at least 16 characters"
+                )
+            }
+            _ if self.allows_any_caller() => return Ok(()),
+            (_, false) => format!("other machines can reach {address}, so it needs a token"),
+            #[cfg(target_os = "linux")]
+            _ if super::caller::can_be_named(address.ip()) => return Ok(()),
+            _ => format!("this system cannot tell who calls {address}, so it needs a token"),
+        };
         Err(ferrylog::Error::InvalidSetting { setting: "address to listen on", rule })
     }
 
-    pub(super) fn allows_any_host(&self) -> bool {
+    pub(super) fn allows_any_caller(&self) -> bool {
         self.token.is_some() || self.is_guarded_elsewhere
     }
 }

@@ -73,6 +73,11 @@ impl Accept for UnixListener {
     async fn next(&self) -> io::Result<UnixStream> {
         Ok(self.accept().await?.0)
     }
+
+    /// The socket's permissions have let it in.
+    fn is_trusted(_: &UnixStream, _: &Path) -> bool {
+        true
+    }
 }
 
 impl Drop for SocketFile {

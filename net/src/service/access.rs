@@ -98,7 +98,7 @@ impl Access for Service {
     }
 
     fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered> {
-        self.0.groups.leases(topic, group)?.fail(&fail.leases, &fail.to_failure())
+        self.0.groups.leases(topic, group)?.fail(&fail.leases, fail.to_failure())
     }
 
     fn extend(

@@ -1,12 +1,12 @@
 //! The leases that a group's consumers hold, by token.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use ferrylog::{Failure, Lease};
+use ferrylog::{Failure, Lease, LeaseRef};
 use parking_lot::{Condvar, Mutex};
 
 use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE};
@@ -23,10 +23,16 @@ pub(super) struct Leases {
 
 struct Table {
     /// Dropping a lease fails it, which may wake anyone: drop none under the lock.
-    out: HashMap<LeaseToken, Lease>,
+    out: HashMap<LeaseToken, Out>,
     /// Its upper half is random, so that no token outlives its table.
     next_token: u128,
     is_swept: bool,
+}
+
+struct Out {
+    lease: Lease,
+    /// The token that stands for all the leases of its reply.
+    alias: Option<LeaseToken>,
 }
 
 impl Leases {
@@ -36,7 +42,11 @@ impl Leases {
         Arc::new(Self { table: Mutex::new(table), emptied: Condvar::new() })
     }
 
-    pub fn hand_out(self: &Arc<Self>, leases: Vec<Lease>) -> Vec<Leased> {
+    pub fn hand_out(
+        self: &Arc<Self>,
+        leases: Vec<Lease>,
+        alias: Option<LeaseToken>,
+    ) -> Vec<Leased> {
         let mut table = self.table.lock();
         if !leases.is_empty()
             && !mem::replace(&mut table.is_swept, true)
@@ -49,7 +59,7 @@ impl Leases {
             let (record, token) = ((**lease).clone(), LeaseToken(table.next_token));
             let leased =
                 Leased { record, queue: lease.queue(), attempt: lease.attempt(), lease: token };
-            table.out.insert(token, lease);
+            table.out.insert(token, Out { lease, alias });
             leased
         };
         leases.into_iter().map(note).collect()
@@ -72,8 +82,16 @@ impl Leases {
         self.answer(tokens, |lease| lease.ack().map(|()| None))
     }
 
-    pub fn fail(&self, tokens: &[LeaseToken], failure: &Failure) -> Result<Answered> {
-        self.answer(tokens, |lease| lease.fail(failure.clone()))
+    /// With no failure, they are released.
+    pub fn fail(&self, tokens: &[LeaseToken], failure: Option<Failure>) -> Result<Answered> {
+        self.answer(tokens, |lease| match failure.clone() {
+            Some(failure) => lease.fail(failure),
+            None if lease.is_cancelled() => Err(ferrylog::Error::LeaseExpired),
+            None => {
+                lease.release();
+                Ok(None)
+            }
+        })
     }
 
     fn answer(
@@ -85,8 +103,8 @@ impl Leases {
         let taken = Vec::from_iter(tokens.iter().map(|&token| (token, table.out.remove(&token))));
         drop(table);
         let mut answered = Answered::default();
-        for (token, lease) in taken {
-            match lease.map_or(Err(ferrylog::Error::LeaseExpired), &give) {
+        for (token, out) in taken {
+            match out.map_or(Err(ferrylog::Error::LeaseExpired), |out| give(out.lease)) {
                 Ok(next) => answered.fates.extend(next.map(|next| Fate::of(token, next))),
                 Err(ferrylog::Error::LeaseExpired) => answered.expired.push(token),
                 Err(error) => return Err(error.into()),
@@ -98,10 +116,20 @@ impl Leases {
 
     pub fn extend(&self, tokens: &[LeaseToken], time: Duration) -> Answered {
         let (table, time) = (self.table.lock(), time.min(MAX_LEASE));
-        let is_expired = |token: &LeaseToken| {
-            table.out.get(token).is_none_or(|lease| lease.extend(time).is_err())
-        };
-        Answered { expired: tokens.iter().copied().filter(is_expired).collect(), fates: Vec::new() }
+        let extend = |out: &Out| out.lease.extend(time).is_ok();
+        let mut expired = tokens.to_vec();
+        expired.retain(|token| !table.out.get(token).is_some_and(extend));
+        if !expired.is_empty() {
+            let asked: HashSet<LeaseToken> = expired.iter().copied().collect();
+            let by_alias = |out: &Out| out.alias.filter(|it| asked.contains(it) && extend(out));
+            let kept: HashSet<LeaseToken> = table.out.values().filter_map(by_alias).collect();
+            expired.retain(|token| !kept.contains(token));
+        }
+        Answered { expired, fates: Vec::new() }
+    }
+
+    pub fn find(&self, token: LeaseToken) -> Option<LeaseRef> {
+        self.table.lock().out.get(&token).map(|out| out.lease.to_ref())
     }
 
     pub fn has_any(&self) -> bool {
@@ -117,12 +145,13 @@ impl Leases {
     }
 
     pub fn take_if(&self, pick: impl Fn(&Lease) -> bool) -> Vec<Lease> {
-        self.table.lock().out.extract_if(|_, lease| pick(lease)).map(|(_, lease)| lease).collect()
+        let mut table = self.table.lock();
+        table.out.extract_if(|_, out| pick(&out.lease)).map(|(_, out)| out.lease).collect()
     }
 }
 
 impl Table {
     fn has_any(&self) -> bool {
-        self.out.values().any(|lease| !lease.is_cancelled())
+        self.out.values().any(|out| !out.lease.is_cancelled())
     }
 }

@@ -12,8 +12,11 @@ use crate::api::text::millis;
 use crate::api::{Drained, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
 
-/// A request that wants only retries cannot wait in line, where it might be woken for any message.
+/// The wait of a request that wants only retries, or is behind a lease. Neither can wait in line,
+/// where all requests get the same messages.
 const MOMENT: Duration = Duration::from_millis(10);
+/// The slowest link over which a reply arrives in time, if its leases cannot be extended meanwhile.
+const LEAST_BYTES_A_SECOND: usize = 64 << 10;
 
 /// Where the part that may wait for the disk is done.
 pub(crate) enum Thread {
@@ -47,20 +50,20 @@ impl Service {
         let begin = move || {
             let (mut received, pulled) = core.take_at_once(&topic, &group, &request)?;
             let unserved = pulled.as_ref().filter(|_| received.messages.is_empty());
-            let is_for_retries =
-                unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
+            let is_brief = request.behind.is_some()
+                || unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
             // Here, since a request with little time could end before an async wait has begun.
             if let Some(pulled) = unserved.filter(|_| request.drain && request.limit != Some(0)) {
                 let idle = pulled.receiver.handle().wait_drained(Duration::ZERO);
                 received.drained = idle.ok().map(|idle| Drained { held: idle.held });
             }
-            Ok((received, pulled, is_for_retries, request))
+            Ok((received, pulled, is_brief, request))
         };
-        let (mut received, pulled, is_for_retries, request) = thread.run(begin).await?;
+        let (mut received, pulled, is_brief, request) = thread.run(begin).await?;
         let Some(pulled) = pulled else { return Ok(received) };
         let mut leases = Vec::new();
         if received.messages.is_empty() && received.drained.is_none() && request.limit != Some(0) {
-            leases = self.0.wait(&pulled, &request, is_for_retries, &mut received).await?;
+            leases = self.0.wait(&pulled, &request, is_brief, &mut received).await?;
         }
         received.losses = mem::take(&mut pulled.untold_losses.lock());
         if leases.is_empty() {
@@ -102,13 +105,13 @@ impl Core {
         &self,
         pulled: &Pulled,
         request: &Receive,
-        is_for_retries: bool,
+        is_brief: bool,
         received: &mut Received,
     ) -> Result<Vec<Lease>> {
         if request.wait_ms == 0 {
             return Ok(Vec::new());
         }
-        if is_for_retries {
+        if is_brief {
             tokio::time::sleep(bounded_wait(request.wait_ms).min(MOMENT)).await;
             return Ok(Vec::new());
         }
@@ -140,7 +143,13 @@ impl Core {
         received.timeout_ms = self.millis_left(&leases);
         leases.iter_mut().for_each(|lease| set_length(lease, request));
         received.lease_ms = self.millis_left(&leases);
-        received.messages = pulled.leases.hand_out(leases);
+        let bytes: usize = leases.iter().map(|lease| lease.content_bytes()).sum();
+        let transfer = Duration::from_secs((bytes / LEAST_BYTES_A_SECOND) as u64);
+        if request.alias.is_none() && !transfer.is_zero() {
+            let time = Duration::from_millis(received.lease_ms) + transfer;
+            leases.iter().for_each(|lease| _ = lease.extend(time));
+        }
+        received.messages = pulled.leases.hand_out(leases, request.alias);
         received
     }
 
@@ -152,10 +161,12 @@ impl Core {
 
 fn take_available(pulled: &Pulled, request: &Receive) -> Result<Vec<Lease>> {
     let (mut leases, mut bytes): (Vec<Lease>, usize) = (Vec::new(), 0);
+    let mut behind = request.behind.and_then(|token| pulled.leases.find(token));
     while leases.len() < request.limit.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
-        let next = match wants_only_retries(pulled, request) {
-            true => pulled.receiver.receive_retry(),
-            false => pulled.receiver.receive(Duration::ZERO),
+        let next = match behind.take() {
+            _ if wants_only_retries(pulled, request) => pulled.receiver.receive_retry(),
+            Some(earlier) => pulled.receiver.receive_behind(earlier),
+            None => pulled.receiver.receive(Duration::ZERO),
         };
         let lease = match next {
             Ok(Some(lease)) => lease,

@@ -142,3 +142,13 @@ fn a_broker_that_is_guarded_elsewhere_takes_any_host_but_no_foreign_page() {
     let foreign = "GET /v1/topics\nhost: queue.example\norigin: http://other.example";
     served.ask(request(foreign, "")).refuses(403, "forbidden");
 }
+
+#[test]
+fn a_short_token_will_do_only_on_loopback() {
+    let check = |address: &str, length| {
+        let options = HttpOptions::new().token("x".repeat(length).parse().unwrap());
+        options.check_address(address.parse().unwrap()).map_err(|error| error.to_string())
+    };
+    assert_eq!((check("127.0.0.1:1", 1), check("0.0.0.0:1", 16)), (Ok(()), Ok(())));
+    assert!(check("0.0.0.0:1", 15).unwrap_err().contains("at least 16 characters"));
+}

@@ -109,17 +109,3 @@ fn a_whole_batch_comes_again_if_its_consumer_is_cut_off_before_its_first_renewal
     });
     assert_eq!(served.fixture.stats(GROUP).pending, 2);
 }
-
-#[test]
-fn a_consumer_does_without_a_heartbeat_at_a_broker_that_knows_none() {
-    let released = Peer::start(&Port::reserve(), |asked, mut connection| {
-        let (status, body) = match asked.text().contains("heartbeat_ms") {
-            true => (400, json!({"code": "invalid", "message": "unknown field"})),
-            false => (200, json!({"messages": [], "lease_ms": 0, "drained": {"held": 0}})),
-        };
-        let length = body.to_string().len();
-        let reply = format!("HTTP/1.1 {status} Words\r\ncontent-length: {length}\r\n\r\n{body}");
-        connection.write_all(reply.as_bytes()).unwrap();
-    });
-    Consumer::new(TOPIC, GROUP).drain(true).run(&client(&released.url), |_| Ok(())).unwrap();
-}

@@ -14,6 +14,8 @@ mod mounting;
 mod paging;
 mod sending;
 mod settings;
+mod slow_links;
+mod successors;
 mod topics;
 mod webhooks;
 

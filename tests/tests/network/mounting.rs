@@ -26,6 +26,23 @@ async fn the_router_nests_in_another_and_keeps_its_guards() {
     assert_eq!(labels(&client.receive(TOPIC, GROUP, &receive()).unwrap().messages), ["m#1"]);
 }
 
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn a_router_with_no_token_lets_nobody_in_unless_it_is_guarded_elsewhere() {
+    let fixture = Fixture::default();
+    let (service, unguarded) = (Service::new(&fixture.store), HttpOptions::new());
+    let app = Router::new()
+        .nest_service("/guarded", service.router(&unguarded.clone().guarded_elsewhere()))
+        .nest_service("/unguarded", service.router(&unguarded));
+    let socket = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}", socket.local_addr().unwrap());
+    tokio::spawn(axum::serve(socket, app).into_future());
+
+    client(&format!("{url}/guarded")).stats().unwrap();
+    let stranger = client(&format!("{url}/unguarded"));
+    stranger.health().unwrap();
+    assert_eq!(stranger.stats().unwrap_err().code(), Code::Forbidden);
+}
+
 #[test]
 fn a_certificate_must_be_trusted() {
     let (fixture, port) = (Fixture::default(), Port::reserve());

@@ -26,6 +26,7 @@ macro_rules! on_each_file_system {
 }
 
 mod backlog;
+mod callers;
 mod calls;
 mod consumer;
 mod cuts;

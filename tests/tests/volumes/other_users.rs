@@ -19,12 +19,16 @@ use tempfile::TempDir;
 
 use crate::system::retry;
 
-const SERVICE: u32 = 61_001;
+pub const SERVICE: u32 = 61_001;
 const READERS: u32 = 61_002;
 
-/// On Linux each thread has a user of its own, which the threads that it starts inherit.
 fn as_the_service(work: impl FnOnce() + Send) {
-    let (user, group) = (Uid::from_raw(SERVICE), Gid::from_raw(SERVICE));
+    as_user(SERVICE, work);
+}
+
+/// On Linux each thread has a user of its own, which the threads that it starts inherit.
+pub fn as_user(id: u32, work: impl FnOnce() + Send) {
+    let (user, group) = (Uid::from_raw(id), Gid::from_raw(id));
     thread::scope(|scope| {
         scope.spawn(|| {
             set_thread_groups(&[Gid::from_raw(READERS)]).unwrap();
@@ -35,7 +39,7 @@ fn as_the_service(work: impl FnOnce() + Send) {
     });
 }
 
-fn store_of_the_service() -> TempDir {
+pub fn store_of_the_service() -> TempDir {
     let dir = tempfile::tempdir().unwrap();
     chown(dir.path(), Some(SERVICE), Some(SERVICE)).unwrap();
     as_the_service(|| {

@@ -1,0 +1,183 @@
+//! A run of a consumer that writes to a pipe, whose reader never says that a message is done.
+//!
+//! A message is done once the reader has taken the next, so two leases are out at a time. One that
+//! has no successor is done if the pipe is still open [a while](LINGER) after it was taken, or if it
+//! is the last that the run is to deliver. Any other is released, at no cost in attempts.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
+use std::{mem, thread};
+
+use super::link::Link;
+use super::{Attempt, Consumer, Ending, POLL, Timeout};
+use crate::api::{Fail, FailureKind, Leased, Receive, Received};
+use crate::{Code, Result};
+
+const LINGER: Duration = Duration::from_secs(1);
+const LOOK_EVERY: Duration = Duration::from_millis(20);
+
+/// Where [`Consumer::run_into`] puts messages.
+#[doc(hidden)]
+pub trait Pipe {
+    /// Returns false if that has failed.
+    fn write(&mut self, attempt: &Attempt<'_>) -> bool;
+
+    /// Returns whether the reader has taken all that was written. It may return early.
+    fn wait_until_taken(&mut self, timeout: Duration) -> bool;
+
+    /// Whether the reader is still there.
+    fn is_open(&mut self) -> bool;
+}
+
+struct Run<'a> {
+    link: &'a Link<'a>,
+    pipe: &'a mut dyn Pipe,
+    /// The message that the reader is working on, and when it took that.
+    taken: Option<(Leased, Instant)>,
+    /// The messages that are yet to be acknowledged.
+    done: Vec<Leased>,
+}
+
+pub(super) fn run(link: &Link<'_>, pipe: &mut dyn Pipe) -> Result<Ending> {
+    let mut run = Run { link, pipe, taken: None, done: Vec::new() };
+    let ending = run.deliver();
+    link.begin_ending();
+    let settled = run.settle(ending.is_ok());
+    match (ending, settled) {
+        (Err(outage), _) if outage.is_outage() && link.consumer.is_stopped() => Ok(Ending::Stopped),
+        (Ok(_), Err(refusal)) if !refusal.is_outage() => Err(refusal),
+        (ending, _) => ending,
+    }
+}
+
+impl Run<'_> {
+    fn deliver(&mut self) -> Result<Ending> {
+        let consumer @ Consumer { limit, shared, request, .. } = self.link.consumer;
+        loop {
+            let begun = self.done.len() + usize::from(self.taken.is_some());
+            if shared.finished.load(SeqCst) + begun as u64 >= *limit {
+                self.finish_taken();
+                return Ok(Ending::LimitReached);
+            } else if consumer.is_stopped() {
+                return Ok(Ending::Stopped);
+            }
+            let (mut received, timeout) = self.ask(Receive {
+                wait_ms: POLL.as_millis() as u64,
+                drain: request.drain && self.taken.is_none(),
+                behind: self.taken.as_ref().map(|(message, _)| message.lease),
+                ..request.clone()
+            })?;
+            let goes_on = match (received.messages.pop(), received.drained) {
+                (Some(message), _) => self.hand_over(message, timeout)?,
+                (None, Some(drained)) => return Ok(Ending::Drained { held: drained.held }),
+                (None, None) if self.has_taken_last_of_drain() => {
+                    self.finish_taken();
+                    return Ok(Ending::Drained { held: 0 });
+                }
+                (None, None) => self.check_reader(),
+            };
+            if !goes_on {
+                return Ok(Ending::Stopped);
+            }
+        }
+    }
+
+    /// Returns whether the reader has taken it. If not, neither it nor the one before is done.
+    fn hand_over(&mut self, message: Leased, timeout: Timeout) -> Result<bool> {
+        let (consumer, held) = (self.link.consumer, &self.link.keeper.held);
+        let with_reader = &consumer.shared.with_reader;
+        if *with_reader.lock() == Some(message.record.id()) {
+            self.taken = Some((message, Instant::now()));
+            return Ok(true);
+        }
+        let is_taken = self.pipe.write(&Attempt { consumer, message: &message, timeout, held })
+            && self.wait_until_taken();
+        if is_taken {
+            self.finish_taken();
+            *with_reader.lock() = Some(message.record.id());
+            self.taken = Some((message, Instant::now()));
+        } else {
+            self.link.begin_ending();
+            self.release(Some(message))?;
+        }
+        Ok(is_taken)
+    }
+
+    /// A run that is stopped waits only a little longer.
+    fn wait_until_taken(&mut self) -> bool {
+        let mut stopped: Option<Instant> = None;
+        while !self.pipe.wait_until_taken(LOOK_EVERY) {
+            if !self.pipe.is_open() {
+                // It may have taken the message just before it left.
+                return self.pipe.wait_until_taken(Duration::ZERO);
+            } else if self.link.consumer.is_stopped()
+                && stopped.get_or_insert_with(Instant::now).elapsed() >= LINGER
+            {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn has_taken_last_of_drain(&self) -> bool {
+        let Consumer { topic, group, request, .. } = self.link.consumer;
+        (request.drain && self.taken.is_some())
+            && self.link.broker.group_stats(topic, group).is_ok_and(|stats| stats.pending == 1)
+    }
+
+    /// Returns whether the reader is still there, and finishes a message that it has outlived.
+    fn check_reader(&mut self) -> bool {
+        let has_lingered = self.taken.as_ref().is_some_and(|(_, at)| at.elapsed() >= LINGER);
+        let is_open = self.pipe.is_open();
+        if is_open && has_lingered {
+            self.finish_taken();
+        }
+        is_open
+    }
+
+    fn finish_taken(&mut self) {
+        *self.link.consumer.shared.with_reader.lock() = None;
+        self.done.extend(self.taken.take().map(|(message, _)| message));
+    }
+
+    /// Answers for every lease that is still out.
+    fn settle(&mut self, may_linger: bool) -> Result<()> {
+        while may_linger && self.taken.is_some() && self.check_reader() {
+            thread::sleep(LOOK_EVERY);
+        }
+        if !self.done.is_empty() {
+            self.ask(Receive { limit: Some(0), ..self.link.consumer.request.clone() })?;
+        }
+        self.release(None)
+    }
+
+    /// Releases the message that was taken, and its successor. The last released is the first to go.
+    fn release(&mut self, successor: Option<Leased>) -> Result<()> {
+        let messages = successor.into_iter().chain(self.taken.take().map(|(message, _)| message));
+        let leases = Vec::from_iter(messages.map(|message| message.lease));
+        if leases.is_empty() {
+            return Ok(());
+        }
+        let (reason, kind) = (String::new(), FailureKind::Release);
+        self.link.fail(&Fail { leases, reason, kind, retry_after_ms: None }).map(drop)
+    }
+
+    fn ask(&mut self, mut request: Receive) -> Result<(Received, Timeout)> {
+        if self.done.is_empty() && request.behind.is_some() {
+            match self.link.receive_once(request.clone()) {
+                // A broker that drains would wait for the lease, and gives it no successor.
+                Err(error) if error.code() == Code::Closed => {
+                    let _ = self.release(None);
+                    request.behind = None;
+                }
+                Err(error) if error.is_outage() => {}
+                received => return received,
+            }
+        }
+        let done = mem::take(&mut self.done);
+        let (received, confirmed) = self.link.receive(&done, request);
+        self.link.keeper.held.remove(&Vec::from_iter(done.iter().map(|message| message.lease)));
+        self.link.consumer.shared.finished.fetch_add(confirmed as u64, SeqCst);
+        received
+    }
+}
