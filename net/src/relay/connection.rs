@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use async_nats::connection::State;
-use async_nats::{Client, Event, PublishErrorKind, StatusCode, Subject, Subscriber};
-use ferrylog::Record;
+use async_nats::{Client, Event, HeaderMap, PublishErrorKind, StatusCode, Subject, Subscriber};
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt};
 use tokio::sync::mpsc;
 use tokio::task::unconstrained;
 
-use super::headers;
 use super::options::Servers;
 use super::reply::Reply;
 
@@ -34,10 +33,15 @@ pub(super) struct Connection {
 
 pub(super) enum News {
     /// To the publish with this number.
-    Reply(u64, Reply),
+    Reply(u64, Bytes),
+    /// Nothing listens to the subject of the publish with this number.
+    NoResponders(u64),
+    /// The login may not use JetStream's API.
+    ApiDenied,
     /// The publishes that are under way may get no reply.
     Trouble(String),
-    End,
+    /// The connection is of no more use.
+    End(String),
 }
 
 impl Connection {
@@ -68,18 +72,24 @@ impl Connection {
         Ok(Self { client, inbox, replies, events, trouble: LOST.into() })
     }
 
-    /// Never waits. The error stands for the reply.
-    pub fn publish(&self, subject: &Subject, number: u64, record: &Record) -> Result<(), Reply> {
-        if self.client.connection_state() != State::Connected {
-            return Err(Reply::Outage(self.trouble.clone()));
+    /// The error stands for the reply that a publish would get.
+    pub fn check(&self) -> Result<(), Reply> {
+        match self.client.connection_state() {
+            State::Connected => Ok(()),
+            _ => Err(Reply::Outage(self.trouble.clone())),
         }
-        let (inbox, headers) = (format!("{}{number}", self.inbox), headers::of(record));
-        let publish = (self.client).publish_with_reply_and_headers(
-            subject.clone(),
-            inbox,
-            headers,
-            record.body_bytes(),
-        );
+    }
+
+    /// Never waits. The error stands for the reply.
+    pub fn publish(
+        &self,
+        subject: Subject,
+        number: u64,
+        headers: HeaderMap,
+        body: Bytes,
+    ) -> Result<(), Reply> {
+        let inbox = format!("{}{number}", self.inbox);
+        let publish = self.client.publish_with_reply_and_headers(subject, inbox, headers, body);
         match unconstrained(publish).now_or_never() {
             Some(Ok(())) => Ok(()),
             Some(Err(error)) if error.kind() == PublishErrorKind::MaxPayloadExceeded => {
@@ -105,19 +115,30 @@ impl Connection {
                         self.trouble = format!("{LOST}, and then: {cause}");
                         continue;
                     }
-                    Some(Event::ServerError(cause)) => {
-                        return News::Trouble(format!("{:?}", cause.to_string()));
-                    }
+                    Some(Event::ServerError(cause)) => return complaint(&cause.to_string()),
                     Some(_) => continue,
                     None => None,
                 },
             };
-            let Some(reply) = reply else { return News::End };
+            let Some(reply) = reply else { return News::End("the client has ended".into()) };
             if let Some(Ok(number)) = reply.subject.strip_prefix(&self.inbox).map(str::parse) {
-                let is_unheard = reply.status == Some(StatusCode::NO_RESPONDERS);
-                let reply = if is_unheard { Reply::NoStream } else { Reply::read(&reply.payload) };
-                return News::Reply(number, reply);
+                return match reply.status {
+                    Some(StatusCode::NO_RESPONDERS) => News::NoResponders(number),
+                    _ => News::Reply(number, reply.payload),
+                };
             }
         }
+    }
+}
+
+/// The server's errors have no codes, and are not addressed to a publish.
+fn complaint(words: &str) -> News {
+    if words.contains("Permissions Violation for Publish to \"$JS.") {
+        News::ApiDenied
+    } else if words.contains("Permissions Violation for Subscription") {
+        // With no inbox, the stream would store every attempt and none would be known to be done.
+        News::End(format!("{words:?}"))
+    } else {
+        News::Trouble(format!("{words:?}"))
     }
 }

@@ -12,14 +12,25 @@ const TAG: HeaderName = HeaderName::from_static("Ferrylog-Tag");
 /// A NUL, which no name of a user's has.
 const EMPTY_NAME: &str = "%00";
 
-pub(super) fn of(record: &Record) -> HeaderMap {
+/// A stream drops whatever has an id that it has seen, on any subject and from any publisher. So the
+/// id names all that makes this publish differ from another of the same message.
+pub(super) fn of(record: &Record, group: &str, subject: &str) -> HeaderMap {
     let mut headers = HeaderMap::new();
-    headers.insert(NATS_MESSAGE_ID, record.id().to_string());
+    headers.insert(NATS_MESSAGE_ID, format!("{}/{}/{}", record.id(), value(group), value(subject)));
     for (name, text) in [(KEY, record.key()), (TAG, record.tag())] {
         text.into_iter().for_each(|text| headers.insert(name.clone(), value(text)));
     }
     record.headers().for_each(|(label, text)| headers.append(name(label), value(text)));
     headers
+}
+
+/// As they are sent: a line for the version, one for each header, and an empty one.
+pub(super) fn bytes_of(headers: &HeaderMap) -> usize {
+    let lines = headers.iter().flat_map(|(name, values)| {
+        let name: &str = name.as_ref();
+        values.iter().map(move |value| name.len() + ": \r\n".len() + value.as_str().len())
+    });
+    "NATS/1.0\r\n\r\n".len() + lines.sum::<usize>()
 }
 
 /// Clients refuse a name that is no token of HTTP.

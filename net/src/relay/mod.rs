@@ -8,11 +8,13 @@ mod headers;
 mod options;
 mod pump;
 mod reply;
+mod size_limit;
 mod window;
 
 use std::fmt;
 use std::time::{Duration, Instant};
 
+use async_nats::Subject;
 use ferrylog::{Delivery, Dispatcher, Failure, Record, Subscription, SubscriptionHandle};
 use futures_channel::oneshot;
 use futures_util::FutureExt;
@@ -34,7 +36,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(6);
 /// | JetStream | The message |
 /// |---|---|
 /// | acknowledges it, also as a duplicate | is done |
-/// | finds it too large | is rejected |
+/// | finds it too large, or has a `max_bytes` that is too low for it | is rejected |
 /// | is away, has no stream for the subject, does not answer or has no room | loses no attempt; the group pauses |
 ///
 /// ```no_run
@@ -49,6 +51,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(6);
 #[derive(Clone)]
 pub struct Relay {
     pump: mpsc::UnboundedSender<Publish>,
+    subject: Subject,
 }
 
 impl Relay {
@@ -70,8 +73,9 @@ impl Relay {
     ) -> ferrylog::Result<Self> {
         check_subject(subject)?;
         let (servers, (pump, publishes)) = (options.resolve(servers)?, mpsc::unbounded_channel());
-        runtime::handle()?.spawn(pump::run(servers, subject.into(), publishes));
-        Ok(Self { pump })
+        let subject = Subject::from(subject);
+        runtime::handle()?.spawn(pump::run(servers, subject.clone(), publishes));
+        Ok(Self { pump, subject })
     }
 
     /// Starts relaying, on this crate's runtime. The subscription's `workers`, 256 by default, are
@@ -93,7 +97,12 @@ impl Relay {
     pub fn async_handler(self) -> impl Fn(Delivery) -> Call + Send + Sync + 'static {
         move |delivery| {
             let deadline = ahead_of(delivery.deadline());
-            Box::pin(self.publish(&delivery, deadline, delivery.has_default_timeout()))
+            Box::pin(self.publish(
+                &delivery,
+                delivery.group(),
+                deadline,
+                delivery.has_default_timeout(),
+            ))
         }
     }
 
@@ -104,8 +113,9 @@ impl Relay {
         let Some(deadline) = attempts.first().map(|first| ahead_of(first.deadline())) else {
             return Vec::new();
         };
-        let publish =
-            |one: &crate::Attempt<'_>| self.publish(one, deadline, one.has_default_timeout());
+        let publish = |one: &crate::Attempt<'_>| {
+            self.publish(one, one.group(), deadline, one.has_default_timeout())
+        };
         let calls = Vec::from_iter(attempts.iter().map(publish));
         // The last first, which saves waking this thread for each.
         let mut outcomes = Vec::from_iter(calls.into_iter().rev().map(pollster::block_on));
@@ -117,13 +127,17 @@ impl Relay {
     fn publish(
         &self,
         record: &Record,
+        group: &str,
         deadline: Instant,
         has_default_timeout: bool,
     ) -> impl Future<Output = Result<(), Failure>> + use<> {
         let (answer, outcome) = oneshot::channel();
-        let left = deadline.saturating_duration_since(Instant::now());
+        let since = Instant::now();
+        let left = deadline.saturating_duration_since(since);
         let patience = if has_default_timeout { left.min(DEFAULT_PATIENCE) } else { left };
-        drop(self.pump.send(Publish { record: record.clone(), deadline, patience, answer }));
+        let (headers, body) = (headers::of(record, group, &self.subject), record.body_bytes());
+        let bytes = self.subject.len() + headers::bytes_of(&headers) + body.len();
+        drop(self.pump.send(Publish { headers, body, bytes, since, deadline, patience, answer }));
         outcome.map(|outcome| {
             outcome.unwrap_or_else(|_| Err(Failure::unavailable("the relay has ended")))
         })

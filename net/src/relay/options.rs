@@ -61,8 +61,16 @@ impl RelayOptions {
         let login = addresses.iter().find_map(Login::in_url).or(self.login);
         let tls =
             self.tls.or_else(|| addresses.iter().any(ServerAddr::tls_required).then(Tls::new));
+        // The client's own logs show the addresses that it is given.
+        let addresses = addresses.into_iter().filter_map(without_login).collect();
         Ok(Servers { addresses, options: Self { login, tls } })
     }
+}
+
+fn without_login(server: ServerAddr) -> Option<ServerAddr> {
+    let mut url = server.into_inner();
+    url.set_password(None).and(url.set_username("")).ok()?;
+    ServerAddr::from_url(url).ok()
 }
 
 impl Login {
@@ -106,5 +114,17 @@ impl fmt::Display for Servers {
 impl fmt::Debug for Login {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Login(..)")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::RelayOptions;
+
+    #[test]
+    fn the_client_is_given_no_login_that_it_could_log() {
+        let servers = RelayOptions::new().resolve("nats://me:hush@a:1,tls://hush@b").unwrap();
+        assert_eq!(servers.to_string(), "NATS at a:1,b:4222");
+        assert!(!format!("{:?}", servers.addresses).contains("hush"));
     }
 }

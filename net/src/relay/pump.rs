@@ -6,8 +6,9 @@ use std::mem;
 use std::pin::{Pin, pin};
 use std::time::{Duration, Instant};
 
-use async_nats::Subject;
-use ferrylog::{Failure, Record};
+use async_nats::{HeaderMap, Subject};
+use bytes::Bytes;
+use ferrylog::Failure;
 use futures_channel::oneshot;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, sleep};
@@ -15,19 +16,25 @@ use tokio::time::{Sleep, sleep};
 use super::connection::{Connection, News, RECONNECT_EVERY};
 use super::options::Servers;
 use super::reply::Reply;
+use super::size_limit::{SizeLimit, Verdict};
 use super::window::Window;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 /// Far below a stream's window for duplicates, which a backoff of minutes would overshoot.
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
-/// About what the protocol adds to a body.
-const FRAME_BYTES: usize = 150;
+/// What a stream's file adds to a message. The protocol adds about as much.
+const FRAME_BYTES: usize = 34;
 const AT_ONCE: usize = 256;
 const IDLE: Duration = Duration::from_secs(86_400);
 const CROWDED: &str = "too much of its time passed before it could be sent";
 
 pub(super) struct Publish {
-    pub record: Record,
+    pub headers: HeaderMap,
+    pub body: Bytes,
+    /// Of its subject, its headers and its body.
+    pub bytes: usize,
+    /// When it was made.
+    pub since: Instant,
     pub deadline: Instant,
     /// How long the link may take over it.
     pub patience: Duration,
@@ -43,6 +50,7 @@ struct Pump<'a> {
     sent: HashMap<u64, (Publish, Instant)>,
     next_number: u64,
     window: Window,
+    size_limit: SizeLimit,
     /// No later than the first deadline.
     alarm: Pin<Box<Sleep>>,
     outage_since: Option<Instant>,
@@ -80,9 +88,11 @@ pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedR
             () = &mut pump.alarm => pump.expire(),
             count = from.recv_many(&mut arrivals, AT_ONCE), if is_wanted => is_wanted = count > 0,
             news = news => match news {
-                Ok(News::Reply(number, reply)) => pump.settle(number, reply),
+                Ok(News::Reply(number, payload)) => pump.hear(number, Some(&payload)),
+                Ok(News::NoResponders(number)) => pump.hear(number, None),
+                Ok(News::ApiDenied) => pump.size_limit.take_denial(),
                 Ok(News::Trouble(cause)) => pump.fail_all(&cause),
-                Ok(News::End) => ending = Some("the client has ended".into()),
+                Ok(News::End(cause)) => ending = Some(cause),
                 Err(Ok(connection)) => pump.line = Line::Up(connection.into()),
                 Err(Err(cause)) => ending = Some(format!("cannot connect: {cause}")),
             },
@@ -96,8 +106,8 @@ pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedR
 }
 
 impl Publish {
-    fn bytes(&self) -> usize {
-        self.record.body().len() + FRAME_BYTES
+    fn framed_bytes(&self) -> usize {
+        self.bytes + FRAME_BYTES
     }
 }
 
@@ -111,56 +121,114 @@ impl<'a> Pump<'a> {
             sent: HashMap::new(),
             next_number: 0,
             window: Window::new(),
+            size_limit: SizeLimit::default(),
             alarm: Box::pin(sleep(IDLE)),
             outage_since: None,
         }
     }
 
     fn take(&mut self, publish: Publish) {
-        if publish.deadline < self.alarm.deadline().into_std() {
-            self.alarm.as_mut().reset(publish.deadline.into());
-        }
+        self.wake_by(publish.deadline);
         self.unsent.push_back(publish);
+    }
+
+    fn wake_by(&mut self, deadline: Instant) {
+        if deadline < self.alarm.deadline().into_std() {
+            self.alarm.as_mut().reset(deadline.into());
+        }
     }
 
     fn send(&mut self) {
         while self.window.has_room()
-            && !matches!(self.line, Line::Untried)
-            && let Some(publish) = self.unsent.pop_front()
+            && let Some(mut publish) = self.unsent.pop_front()
         {
-            let (now, number) = (Instant::now(), self.next_number);
-            let is_late = now + publish.patience / 2 > publish.deadline;
-            let sent = match &self.line {
-                Line::Down(cause) => Err(Reply::Outage(cause.clone())),
-                Line::Up(line) if !is_late => line.publish(&self.subject, number, &publish.record),
-                _ => Err(Reply::Outage(CROWDED.into())),
-            };
-            if let Err(reply) = sent {
-                self.answer(publish, reply);
-                continue;
+            let now = Instant::now();
+            match self.try_send(&mut publish, now) {
+                Ok(true) => {
+                    self.window.open(publish.framed_bytes());
+                    self.sent.insert(self.next_number, (publish, now));
+                    self.next_number += 1;
+                }
+                Ok(false) => {
+                    self.unsent.push_front(publish);
+                    break;
+                }
+                Err(reply) => self.answer(publish, reply),
             }
-            self.window.open(publish.bytes());
-            self.sent.insert(number, (publish, now));
+        }
+        self.look_up_size_limit();
+    }
+
+    /// Returns false if it has to wait. The error stands for the reply.
+    fn try_send(&mut self, publish: &mut Publish, now: Instant) -> Result<bool, Reply> {
+        let line = match &self.line {
+            Line::Untried => return Ok(false),
+            Line::Down(cause) => return Err(Reply::Outage(cause.clone())),
+            Line::Up(line) => line.check().map(|()| line)?,
+        };
+        if now + publish.patience / 2 > publish.deadline {
+            return Err(Reply::Outage(CROWDED.into()));
+        }
+        let bytes = publish.framed_bytes();
+        match self.size_limit.judge(bytes as u64, publish.since, now) {
+            Verdict::AwaitLookup => Ok(false),
+            Verdict::TooLarge(limit) => Err(Reply::TooLarge(format!(
+                "it takes {bytes} bytes, and the stream has a max_bytes of {limit}"
+            ))),
+            Verdict::Publish => {
+                let (headers, body) =
+                    (mem::take(&mut publish.headers), mem::take(&mut publish.body));
+                line.publish(self.subject.clone(), self.next_number, headers, body).map(|()| true)
+            }
+        }
+    }
+
+    fn look_up_size_limit(&mut self) {
+        if let Line::Up(line) = &self.line
+            && let Some((api, body)) = self.size_limit.request(&self.subject, self.next_number)
+        {
+            // A request that cannot be sent ends at its deadline.
+            drop(line.publish(api.into(), self.next_number, HeaderMap::new(), body.into()));
             self.next_number += 1;
+            self.size_limit.deadline().into_iter().for_each(|deadline| self.wake_by(deadline));
+        }
+    }
+
+    /// There is no payload if nothing listens to the subject.
+    fn hear(&mut self, number: u64, payload: Option<&[u8]>) {
+        if self.size_limit.awaits(number) {
+            self.size_limit.take_reply(payload.unwrap_or_default());
+        } else if let Some(reply) = payload.map_or(Some(Reply::NoStream), Reply::read) {
+            if self.sent.contains_key(&number)
+                && matches!(reply, Reply::NoStream | Reply::Outage(_))
+            {
+                self.size_limit.doubt();
+            }
+            self.settle(number, reply);
         }
     }
 
     fn settle(&mut self, number: u64, reply: Reply) {
         let Some((publish, sent_at)) = self.sent.remove(&number) else { return };
-        let was_prompt = reply == Reply::Stored && sent_at.elapsed() < publish.patience / 4;
-        self.window.close(publish.bytes(), was_prompt);
+        let was_prompt =
+            matches!(reply, Reply::Stored(_)) && sent_at.elapsed() < publish.patience / 4;
+        self.window.close(publish.framed_bytes(), was_prompt);
         self.answer(publish, reply);
     }
 
     fn expire(&mut self) {
         let now = Instant::now();
         self.fail_if(|publish| publish.deadline <= now, "no acknowledgement came in time");
+        if self.size_limit.deadline().is_some_and(|deadline| deadline <= now) {
+            self.size_limit.give_up();
+        }
         let all = self.sent.values().map(|(publish, _)| publish).chain(&self.unsent);
-        let first = all.map(|publish| publish.deadline).min();
+        let first = all.map(|publish| publish.deadline).chain(self.size_limit.deadline()).min();
         self.alarm.as_mut().reset(first.unwrap_or(now + IDLE).into());
     }
 
     fn fail_all(&mut self, cause: &str) {
+        self.size_limit.doubt();
         self.fail_if(|_| true, cause);
     }
 
@@ -186,7 +254,8 @@ impl<'a> Pump<'a> {
                 .retry_after(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
         };
         let outcome = match reply {
-            Reply::Stored => {
+            Reply::Stored(stream) => {
+                self.size_limit.take_acknowledgement(stream);
                 self.outage_since = None;
                 Ok(())
             }

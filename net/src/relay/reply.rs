@@ -10,7 +10,7 @@ const DUPLICATE_IN_PROCESS: u32 = 10158;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Reply {
-    Stored,
+    Stored(Stream),
     TooLarge(String),
     /// An earlier attempt has been proposed to the cluster, and may yet be lost.
     InDoubt,
@@ -19,58 +19,73 @@ pub(super) enum Reply {
     Outage(String),
 }
 
+#[derive(Debug, PartialEq)]
+pub(super) struct Stream {
+    pub name: String,
+    /// Empty if JetStream has none.
+    pub domain: String,
+}
+
 #[derive(Deserialize)]
-struct Answer<'a> {
-    stream: Option<&'a str>,
+struct Answer {
     #[serde(default)]
-    seq: u64,
+    stream: String,
+    #[serde(default)]
+    domain: String,
+    seq: Option<u64>,
     error: Option<Refusal>,
 }
 
 #[derive(Deserialize)]
 struct Refusal {
-    #[serde(default)]
     err_code: u32,
     #[serde(default)]
     description: String,
 }
 
 impl Reply {
-    pub fn read(payload: &[u8]) -> Self {
-        match serde_json::from_slice(payload) {
-            Ok(Answer { error: Some(Refusal { err_code, description }), .. }) => match err_code {
+    /// `None` if it is not from a stream. Any other subscriber to the subject can answer too.
+    pub fn read(payload: &[u8]) -> Option<Self> {
+        // Serde would take a list for a struct as well.
+        let answer = serde_json::from_slice(payload).ok().filter(|_| payload.starts_with(b"{"));
+        let Answer { stream: name, domain, seq, error } = answer?;
+        if let Some(Refusal { err_code, description }) = error {
+            return Some(match err_code {
                 MESSAGE_TOO_LARGE | HEADERS_TOO_LARGE => Self::TooLarge(description),
                 // Older servers spell it "to large".
                 STORE_FAILED if description.ends_with("o large") => Self::TooLarge(description),
                 DUPLICATE_IN_PROCESS => Self::InDoubt,
                 _ => Self::Outage(format!("{description:?} (error {err_code})")),
-            },
-            // Version 2.10 calls that a duplicate, with no error and no place in the stream.
-            Ok(Answer { stream: Some(_), seq: 0, .. }) => Self::InDoubt,
-            Ok(Answer { stream: Some(_), .. }) => Self::Stored,
-            _ => Self::Outage("something other than a stream has answered".into()),
+            });
         }
+        Some(match seq.filter(|_| !name.is_empty())? {
+            // Version 2.10 calls that a duplicate, with no error and no place in the stream.
+            0 => Self::InDoubt,
+            _ => Self::Stored(Stream { name, domain }),
+        })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Reply;
+    use super::{Reply, Stream};
 
     fn refusal(code: u32, words: &str) -> Reply {
         let error = format!(r#"{{"code":503,"err_code":{code},"description":"{words}"}}"#);
-        Reply::read(format!(r#"{{"error":{error},"stream":"s","seq":0}}"#).as_bytes())
+        Reply::read(format!(r#"{{"error":{error},"stream":"s","seq":0}}"#).as_bytes()).unwrap()
     }
 
     #[test]
     fn only_a_place_in_a_stream_is_an_acknowledgement() {
         let read = |text: &str| Reply::read(text.as_bytes());
-        assert_eq!(read(r#"{"stream":"s","domain":"hub","seq":7}"#), Reply::Stored);
-        assert_eq!(read(r#"{"stream":"s","seq":7,"duplicate": true}"#), Reply::Stored);
-        assert_eq!(read(r#"{"stream":"s","seq":0,"duplicate":true}"#), Reply::InDoubt);
+        let stored =
+            |domain: &str| Reply::Stored(Stream { name: "s".into(), domain: domain.into() });
+        assert_eq!(read(r#"{"stream":"s","domain":"hub","seq":7}"#), Some(stored("hub")));
+        assert_eq!(read(r#"{"stream":"s","seq":7,"duplicate": true}"#), Some(stored("")));
+        assert_eq!(read(r#"{"stream":"s","seq":0,"duplicate":true}"#), Some(Reply::InDoubt));
         assert_eq!(refusal(10158, "duplicate message id is in process"), Reply::InDoubt);
         for other in ["", "+OK", "{}", r#"{"seq":7}"#, r#"{"stream":"s","seq":-1}"#] {
-            assert!(matches!(read(other), Reply::Outage(_)), "{other}");
+            assert_eq!(read(other), None, "{other}");
         }
     }
 

@@ -7,7 +7,7 @@ use async_nats::jetstream::stream;
 use ferrylog::StoreOptions;
 use ferrylog_tests::until;
 
-use super::{Nats, header};
+use super::{Nats, header, id_of};
 use crate::Shell;
 
 const MESSAGES: u64 = 100_000;
@@ -64,7 +64,7 @@ fn each_message_is_in_the_stream_once_and_in_its_keys_order() {
     let (messages, mut found) = (nats.messages(), BTreeMap::<String, Vec<_>>::new());
     for message in &messages {
         let line = found.entry(header(message, "Ferrylog-Key").unwrap().into()).or_default();
-        line.push((header(message, "Nats-Msg-Id").unwrap().to_owned(), message.payload.to_vec()));
+        line.push((id_of(message).to_owned(), message.payload.to_vec()));
     }
     assert_eq!((messages.len() as u64, found.len() as u64), (MESSAGES, KEYS));
     expected.iter().for_each(|(key, line)| assert_eq!(found[key], *line, "{key}"));

@@ -6,16 +6,16 @@ use async_nats::jetstream::stream;
 use ferrylog::testing::TempStore;
 use ferrylog::{Dispatcher, Message, Order, Producer, Subscription};
 use ferrylog_net::{Access, Relay};
-use ferrylog_tests::{PATIENCE, until};
+use ferrylog_tests::{Inbox, PATIENCE, until};
 use futures_util::StreamExt;
 use serde_json::json;
 
-use super::{Nats, SUBJECT, header};
+use super::{Nats, SUBJECT, id_of};
 use crate::Shell;
 
 #[test]
 #[ignore = "needs nats-server"]
-fn labels_travel_as_text_and_a_second_relay_adds_nothing() {
+fn labels_travel_as_text_and_a_repeat_adds_nothing() {
     let nats = Nats::new();
     nats.make_stream(stream::Config { allow_rollup: true, ..Default::default() });
     let plain = json!({"body": "", "key": "größe 17", "tag": "paid",
@@ -25,14 +25,13 @@ fn labels_travel_as_text_and_a_second_relay_adds_nothing() {
     // The order of the headers differs from one publish to the next.
     let shell =
         Shell::with("--format json", &format!("{plain}\n{}", format!("{odd}\n").repeat(20)));
-    for group in ["g", "again"] {
-        let line = nats.relaying("--drain --order queue");
-        shell.run(&line.replace("--group g", &format!("--group {group}"))).succeeds();
+    shell.run("backup s again").succeeds();
+    for store in [" s ", " again "] {
+        shell.run(&nats.relaying("--drain --order queue").replace(" s ", store)).succeeds();
     }
 
     let (messages, stored) = (nats.messages(), shell.run("read s t --format json").json());
-    let ids = messages.iter().map(|message| header(message, "Nats-Msg-Id"));
-    assert!(ids.eq(stored.iter().map(|record| record["id"].as_str())));
+    assert!(messages.iter().map(id_of).eq(stored.iter().map(|record| &record["id"])));
     let labels = |at: usize| {
         let all = messages[at].headers.as_ref().unwrap().iter();
         let all = all.map(|(name, values)| format!("{name}={}", values[0]));
@@ -126,6 +125,32 @@ fn publishes_overlap_as_far_as_the_order_allows() {
             handle.wait_drained_async().await.unwrap();
         });
     }
+}
+
+#[test]
+#[ignore = "needs nats-server"]
+fn an_answer_from_another_subscriber_neither_finishes_a_message_nor_fails_it() {
+    let mut nats = Nats::planned(1, "");
+    nats.start();
+    let store = TempStore::new().unwrap();
+    Producer::new(&store).send("t", Message::new("1")).unwrap();
+    let (dispatcher, reasons) = (Dispatcher::new(&store), Inbox::default());
+    let noted = reasons.clone();
+    let subscription =
+        Subscription::new("t", "g").on_failure(move |failed| noted.put(failed.reason.clone()));
+    nats.runtime.block_on(async {
+        let client = async_nats::connect(nats.url()).await.unwrap();
+        let mut publishes = client.subscribe(SUBJECT).await.unwrap();
+        client.request("nobody", "".into()).await.unwrap_err();
+        Relay::new(&nats.url(), SUBJECT).unwrap().subscribe(&dispatcher, subscription).unwrap();
+        let inbox = publishes.next().await.unwrap().reply.unwrap();
+        let refusal = r#"{"error":{"err_code":10054,"description":"the last word"},"stream":"S"}"#;
+        for answer in [r#"["S",1,null]"#, r#"{"stream":"","seq":1}"#, "thanks", refusal] {
+            client.publish(inbox.clone(), answer.into()).await.unwrap();
+        }
+        client.flush().await.unwrap();
+    });
+    assert!(reasons.take().contains("the last word"));
 }
 
 #[test]

@@ -1,7 +1,9 @@
 //! The relay, to real servers of NATS. What they hold is read with NATS's own client.
 
 mod access;
+mod duplicates;
 mod kills;
+mod limits;
 mod messages;
 mod outages;
 
@@ -87,7 +89,7 @@ impl Nats {
     /// Creates the stream, or changes it.
     fn make_stream(&self, config: stream::Config) {
         let (name, subjects, num_replicas) =
-            (STREAM.into(), vec![SUBJECT.into()], self.nodes.len());
+            (STREAM.into(), vec!["shop.*".into()], self.nodes.len());
         let config = stream::Config { name, subjects, num_replicas, ..config };
         self.ask(async |context| Ok(context.create_or_update_stream(config.clone()).await?));
     }
@@ -109,6 +111,11 @@ impl Nats {
     fn bodies(&self) -> Vec<String> {
         self.messages().iter().map(|one| str::from_utf8(&one.payload).unwrap().into()).collect()
     }
+}
+
+/// The id that it has in the store.
+fn id_of(message: &Message) -> &str {
+    &header(message, "Nats-Msg-Id").unwrap()[..32]
 }
 
 fn header<'m>(message: &'m Message, name: &str) -> Option<&'m str> {
