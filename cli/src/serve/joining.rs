@@ -22,6 +22,7 @@ pub struct Flags {
     ///
     /// Several members have commas between them, and a path is the prefix of the keys.
     /// FERRYLOG_ETCD_USER and _PASSWORD say who connects; _CA, _CERT and _KEY name the files for TLS.
+    /// FERRYLOG_ETCD_BROKER_HOSTS lists the hosts at which brokers may be.
     #[arg(long, value_name = "URL", requires = "name")]
     etcd: Option<String>,
     /// The URL at which producers reach this broker [default: where it listens]

@@ -130,12 +130,20 @@ impl Client {
         Self::across_network(Address { base, name }, Some(member), options)
     }
 
-    /// For such a client, and for any request of its that is waiting to try again.
+    /// For such a client, and for any request of its that is waiting to try again. `check` is given
+    /// the URL and whether there is a token, and can refuse.
     #[cfg(feature = "etcd")]
-    pub(crate) fn move_to(&self, url: &str) {
+    pub(crate) fn move_to(
+        &self,
+        url: &str,
+        check: impl FnOnce(&hyper::Uri, bool) -> Result<(), String>,
+    ) {
         let name = format!("broker {:?} at {url:?}", self.0.member.as_deref().unwrap_or(""));
-        *self.0.address.write() =
-            Address { base: base_of(url).map_err(|bad| bad.to_string()), name };
+        let parsed = outbound::parse_url(url).and_then(|parsed| Ok((parsed, base_of(url)?)));
+        let base = parsed.map_err(|bad| bad.to_string()).and_then(|(parsed, base)| {
+            check(&parsed, self.0.options.token.is_some()).map(|()| base)
+        });
+        *self.0.address.write() = Address { base, name };
     }
 
     fn across_network(

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::{TopicOptions, check_topic_name};
 use serde_json::Map;
@@ -13,6 +13,8 @@ use super::gateway::Write;
 use super::view::{CLAIMS, LAYOUTS, Layout, MEMBERS, Share, View, decode, encode, holdings_of};
 use crate::api::TopicInfo;
 use crate::{Code, Error, Result, runtime};
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 impl Etcd {
     /// Returns a view in which the topic has a layout. The first to write one decides it for good.
@@ -44,7 +46,9 @@ impl Etcd {
         for (name, answer) in self.ask_about(view, topic, deadline) {
             match answer {
                 Ok(TopicInfo { options, .. }) => {
-                    holders.insert(name, options.get_queues());
+                    if holders.insert(name, options.get_queues()).is_none() {
+                        self.await_holding(topic, name, deadline)?;
+                    }
                     found = found.or(Some(options));
                 }
                 Err(error) if error.code() == Code::TopicNotFound => drop(holders.remove(name)),
@@ -87,6 +91,23 @@ impl Etcd {
         });
         let settings = Layout::settings_of(options);
         Ok(Layout { keys: keys.collect(), settings, deleting: false, later: Map::new() })
+    }
+
+    /// A broker that has a topic which etcd does not list may also remember a layout that etcd has
+    /// lost. It puts that back before it lists the topic, and a new one is then not written.
+    fn await_holding(&self, topic: &str, broker: &str, deadline: Instant) -> Result<()> {
+        loop {
+            let view = self.read_about(topic)?;
+            if view.holders(topic).contains_key(broker) || self.layout(&view, topic)?.is_some() {
+                return Ok(());
+            }
+            if Instant::now() + 2 * LOOK_EVERY >= deadline {
+                let cause =
+                    format!("broker {broker:?} has topic {topic:?}, but has yet to tell etcd");
+                return Err(Error::new(Code::Busy, cause));
+            }
+            thread::sleep(LOOK_EVERY);
+        }
     }
 
     /// What etcd has of a broker's topics may be a second old, so those that are alive are asked.

@@ -25,25 +25,34 @@ pub(super) struct Mirror {
     /// An error only until there has been a view.
     latest: watch::Receiver<Option<Result<Arc<View>>>>,
     followers: Arc<Mutex<Vec<RouteChanges>>>,
+    #[cfg_attr(not(feature = "server"), expect(dead_code))]
+    own_topics: Arc<Mutex<BTreeSet<String>>>,
 }
 
 struct Keeper {
     gateway: Arc<Gateway>,
     latest: watch::Sender<Option<Result<Arc<View>>>>,
     followers: Arc<Mutex<Vec<RouteChanges>>>,
+    own_topics: Arc<Mutex<BTreeSet<String>>>,
 }
 
 impl Mirror {
     pub fn start(gateway: Arc<Gateway>) -> ferrylog::Result<Self> {
         let ((sender, latest), followers) = (watch::channel(None), Arc::<Mutex<_>>::default());
-        let keeper = Keeper { gateway, latest: sender, followers: followers.clone() };
+        let own_topics = Arc::<Mutex<_>>::default();
+        let keeper = Keeper {
+            gateway,
+            latest: sender,
+            followers: followers.clone(),
+            own_topics: own_topics.clone(),
+        };
         runtime::handle()?.spawn(async move {
             tokio::select! {
                 () = keeper.latest.closed() => {}
                 () = keeper.run() => {}
             }
         });
-        Ok(Self { latest, followers })
+        Ok(Self { latest, followers, own_topics })
     }
 
     pub fn add_follower(&self, follower: RouteChanges) {
@@ -63,6 +72,12 @@ impl Mirror {
         drop(timeout(patience, latest.wait_for(|now| now.as_ref().is_some_and(will_do))).await);
         let unanswered = || Err(Error::unanswered(Code::Unreachable, "etcd has not answered yet"));
         latest.borrow().clone().unwrap_or_else(unanswered)
+    }
+
+    /// Those that a broker in this process has on its disk.
+    #[cfg(feature = "server")]
+    pub fn set_own_topics(&self, topics: BTreeSet<String>) {
+        *self.own_topics.lock() = topics;
     }
 
     /// That of the latest view.
@@ -106,7 +121,9 @@ impl Keeper {
     async fn read_all(&self, owes_data: &mut bool) -> Result<View> {
         let (found, remembered) = (self.gateway.snapshot().await?, self.latest.borrow().clone());
         let Some(Ok(remembered)) = remembered else { return Ok(found) };
-        *owes_data = *owes_data || recovery::is_needed(&self.gateway, &remembered, &found).await?;
+        let own_topics = self.own_topics.lock().clone();
+        *owes_data = *owes_data
+            || recovery::is_needed(&self.gateway, &remembered, &found, &own_topics).await?;
         if !*owes_data {
             return Ok(found);
         }
@@ -130,10 +147,18 @@ impl Keeper {
                 revision = changes.last().map_or(revision, |change| change.revision);
                 self.apply(changes);
             };
-            if !self.gateway.watch(from, until, apply).await {
+            if !self.gateway.watch(from, until, apply).await || !self.has_same_history().await {
                 return;
             }
         }
+    }
+
+    /// A watch that has been silent may have been of an etcd that is gone, and the next would go on
+    /// in a restored one as if nothing had happened.
+    async fn has_same_history(&self) -> bool {
+        let Some(Ok(view)) = self.latest.borrow().clone() else { return false };
+        let Some((key, latest)) = view.latest() else { return true };
+        self.gateway.read(&[key]).await.is_ok_and(|found| found.entries.get(key) == Some(latest))
     }
 
     fn apply(&self, changes: Vec<Change>) {

@@ -4,6 +4,7 @@
 //! to change something, and so goes on while etcd is away.
 
 mod gateway;
+mod hosts;
 mod layout;
 #[cfg(feature = "server")]
 mod member;
@@ -23,8 +24,10 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde_with::{As, DisplayFromStr};
 
-use crate::{Client, Result, runtime};
+use crate::{Client, Result, outbound, runtime};
 use gateway::Gateway;
+pub use hosts::BrokerHosts;
+use hosts::Exposure;
 #[cfg(feature = "server")]
 pub use member::Membership;
 use mirror::Mirror;
@@ -54,7 +57,8 @@ struct Inner {
     gateway: Arc<Gateway>,
     mirror: Mirror,
     options: EtcdOptions,
-    clients: Mutex<BTreeMap<BrokerName, Client>>,
+    /// With whether each has ever been at an `https` URL.
+    clients: Mutex<BTreeMap<BrokerName, (Client, bool)>>,
 }
 
 /// A broker that has joined.
@@ -101,13 +105,28 @@ impl Etcd {
 
     /// There is one for each broker, so that a send that waits for it finds it at a new address.
     fn client(&self, view: &View, name: BrokerName) -> Client {
-        let new = || Client::of_member(name, self.0.options.brokers.clone());
-        let client = self.0.clients.lock().entry(name).or_insert_with(new).clone();
+        let new = || (Client::of_member(name, self.0.options.brokers.clone()), false);
+        let mut clients = self.0.clients.lock();
+        let (client, was_https) = clients.entry(name).or_insert_with(new);
         if let Some(Member { url }) = view.get(MEMBERS, &name) {
-            client.move_to(&url);
+            *was_https |= is_https(&url);
+            self.point(client, &url, *was_https);
         }
-        client
+        client.clone()
     }
+
+    /// Gives a client an address from etcd, or the reason why it may not go there.
+    fn point(&self, client: &Client, url: &str, was_https: bool) {
+        let Inner { gateway, options, .. } = &*self.0;
+        client.move_to(url, |url, has_token| {
+            let exposure = Exposure { has_token, was_https, etcd_has_tls: gateway.has_tls() };
+            options.broker_hosts.check(url, exposure)
+        });
+    }
+}
+
+fn is_https(url: &str) -> bool {
+    outbound::parse_url(url).is_ok_and(|url| url.scheme_str() == Some("https"))
 }
 
 impl fmt::Debug for Etcd {

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use super::BrokerHosts;
 use crate::{ClientOptions, outbound};
 
 const DEFAULT_PORT: u16 = 2379;
@@ -16,6 +17,7 @@ pub struct EtcdOptions {
     #[cfg(feature = "tls")]
     pub(super) tls: crate::Tls,
     pub(super) brokers: ClientOptions,
+    pub(super) broker_hosts: BrokerHosts,
     pub(super) lease: Duration,
 }
 
@@ -26,6 +28,7 @@ impl Default for EtcdOptions {
             #[cfg(feature = "tls")]
             tls: crate::Tls::new(),
             brokers: ClientOptions::new(),
+            broker_hosts: BrokerHosts::default(),
             lease: Duration::from_secs(5),
         }
     }
@@ -48,9 +51,18 @@ impl EtcdOptions {
         Self { tls, ..self }
     }
 
-    /// How to reach the brokers. Their token goes to any address that etcd has for one.
+    /// How to reach the brokers. Their token goes to the address that etcd has for each, as far as
+    /// [`Self::broker_hosts`] allows.
     pub fn brokers(self, brokers: ClientOptions) -> Self {
         Self { brokers, ..self }
+    }
+
+    /// Where brokers may be; anywhere by default. One at another host counts as unreachable.
+    ///
+    /// So does one that would get the token in clear text, unless that is listed, or it is on loopback
+    /// and etcd has no TLS either. A broker that this process has known as `https` never gets it so.
+    pub fn broker_hosts(self, broker_hosts: BrokerHosts) -> Self {
+        Self { broker_hosts, ..self }
     }
 
     /// How long a broker that joins counts as alive after it was last heard from, in whole seconds

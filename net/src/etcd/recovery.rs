@@ -1,16 +1,31 @@
 //! An etcd that has lost its data, or has been restored from a backup.
 
+use std::collections::BTreeSet;
+
 use super::gateway::{Gateway, Write};
 use super::view::{HOLDINGS, LAYOUTS, Layout, MEMBERS, SETTINGS, View, decode};
 use crate::Result;
 
 /// A key that is missing may have been deleted, and the revision may have caught up. But if any
 /// write that is remembered has been undone, the latest has.
-pub(super) async fn is_needed(gateway: &Gateway, remembered: &View, found: &View) -> Result<bool> {
-    match remembered.entries.iter().max_by_key(|(_, entry)| entry.revision) {
+///
+/// A restore can also mark all history as compacted. A broker can still tell by `own_topics`, since a
+/// deletion takes a topic from the brokers before it takes its layout.
+pub(super) async fn is_needed(
+    gateway: &Gateway,
+    remembered: &View,
+    found: &View,
+    own_topics: &BTreeSet<String>,
+) -> Result<bool> {
+    let has_lost_layout = |topic: &String| {
+        remembered.get(LAYOUTS, topic).is_some_and(|layout: Layout| !layout.deleting)
+            && found.get::<Layout>(LAYOUTS, topic).is_none()
+    };
+    match remembered.latest() {
         _ if found.revision < remembered.revision => Ok(true),
         Some((key, latest)) if found.entries.get(key) != Some(latest) => {
-            Ok(!gateway.has_had(key, latest).await?)
+            let was_written = gateway.has_had(key, latest).await?;
+            Ok(was_written.map_or_else(|| own_topics.iter().any(has_lost_layout), |was| !was))
         }
         _ => Ok(false),
     }

@@ -102,6 +102,11 @@ impl View {
         from.map_while(move |(key, entry)| Some((key.strip_prefix(folder)?, entry)))
     }
 
+    /// The key that was written last.
+    pub fn latest(&self) -> Option<(&String, &Entry)> {
+        self.entries.iter().max_by_key(|(_, entry)| entry.revision)
+    }
+
     /// One that cannot be read is as good as none.
     pub fn get<T: DeserializeOwned>(&self, folder: &str, name: &str) -> Option<T> {
         decode(&self.entries.get(&format!("{folder}{name}"))?.value).ok()

@@ -23,6 +23,7 @@ fn certificates_logins_and_tokens_are_used_and_never_shown() {
         ("FERRYLOG_ETCD_USER", "app"),
         ("FERRYLOG_ETCD_PASSWORD", "hush"),
         ("FERRYLOG_TOKEN", "hush-too"),
+        ("FERRYLOG_ETCD_BROKER_HOSTS", "http://127.0.0.1"),
     ];
     let broker = Broker::start(cluster.serving("a", "").envs(all));
 

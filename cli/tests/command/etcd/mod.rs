@@ -1,6 +1,8 @@
 //! Brokers that have joined a real etcd, which is changed and checked with its own `etcdctl`.
 
 mod access;
+mod addresses;
+mod backups;
 mod members;
 mod outages;
 mod settings;

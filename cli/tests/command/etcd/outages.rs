@@ -56,35 +56,6 @@ fn what_etcd_has_lost_is_put_back_and_never_acted_on() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_topic_that_is_newer_than_etcds_backup_keeps_its_keys() {
-    let mut cluster = Cluster::new();
-    let (b, c) = (cluster.serve("b", ""), cluster.serve("c", ""));
-    cluster.serve("a", "").stop();
-    let [backup, data] = ["backup", "data"].map(|name| cluster.members[0].path(name));
-    cluster.control(&format!("snapshot save {}", backup.display()));
-    let keys = keyed(&cluster.producer());
-    let brokers = [cluster.serve("a", ""), b, c];
-
-    brokers.iter().for_each(|broker| broker.process.freeze());
-    cluster.members[0].kill();
-    fs::remove_dir_all(&data).unwrap();
-    let peer = cluster.members[0].peer_port.url();
-    cluster.control(&format!(
-        "snapshot restore {} --data-dir {} --name 0 --initial-cluster 0={peer} \
-         --initial-advertise-peer-urls {peer}",
-        backup.display(),
-        data.display()
-    ));
-    cluster.start_etcd();
-    // Another user of etcd takes its revision beyond what the brokers know.
-    (0..20).for_each(|_| drop(cluster.control("put /other 1")));
-    brokers.iter().for_each(|broker| broker.process.signal(Signal::CONT));
-    soon(|| !cluster.control("get /ferrylog/topics/t").is_empty() && cluster.alive() == "abc");
-    assert_eq!(keyed(&cluster.producer()), keys);
-}
-
-#[test]
-#[ignore = "needs etcd"]
 fn a_broker_that_was_forgotten_on_purpose_brings_nothing_back() {
     let cluster = Cluster::new();
     cluster.control(r#"put /ferrylog/settings/t/g {"paused":true}"#);

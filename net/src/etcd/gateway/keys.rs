@@ -82,13 +82,13 @@ impl Gateway {
         Ok(View { revision: header.revision, entries: entries.collect() })
     }
 
-    /// Whether this write is part of etcd's history, or may have been before a compaction.
-    pub async fn has_had(&self, key: &str, entry: &Entry) -> Result<bool> {
+    /// Whether this write is part of etcd's history, or `None` if that has been compacted.
+    pub async fn has_had(&self, key: &str, entry: &Entry) -> Result<Option<bool>> {
         let mut range = self.range(key);
         range["revision"] = entry.revision.to_string().into();
         match self.call::<Page>("kv/range", range).await {
-            Err(refusal) if refusal.to_string().contains("has been compacted") => Ok(true),
-            page => Ok(page?.kvs.contains(entry)),
+            Err(refusal) if refusal.to_string().contains("has been compacted") => Ok(None),
+            page => Ok(Some(page?.kvs.contains(entry))),
         }
     }
 

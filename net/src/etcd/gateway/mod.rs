@@ -61,6 +61,10 @@ impl Gateway {
         Self { site, current, network, user: options.user.clone(), token }
     }
 
+    pub fn has_tls(&self) -> bool {
+        self.site.endpoints.iter().any(|endpoint| endpoint.starts_with("https:"))
+    }
+
     async fn call<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
         self.open(path, body, read).await
     }
@@ -82,6 +86,9 @@ impl Gateway {
                 Err(Setback::Away(cause)) => causes.push(cause),
             }
             self.current.store((member + 1) % endpoints.len(), Relaxed);
+            // etcd leaves a request unanswered until its log has reached the entry that made the
+            // token, and a restore shortens the log.
+            *self.token.lock() = None;
         }
         causes.dedup();
         let message = format!("cannot reach {self}: {}", causes.join("; "));
@@ -103,10 +110,11 @@ impl Gateway {
         match (self.post(endpoint, path, body, token).await, &self.user) {
             (Err(Setback::Refused(status)), Some((name, password))) if status.wants_login() => {
                 let login = json!({"name": name, "password": password});
-                let token = match self.post(endpoint, "auth/authenticate", &login, None).await {
+                let mut token = match self.post(endpoint, "auth/authenticate", &login, None).await {
                     Err(Setback::Refused(status)) if status.says_no_login_is_needed() => None,
                     reply => HeaderValue::try_from(read::<Login>(reply?).await?.token).ok(),
                 };
+                token.iter_mut().for_each(|token| token.set_sensitive(true));
                 self.token.lock().clone_from(&token);
                 self.post(endpoint, path, body, token).await
             }

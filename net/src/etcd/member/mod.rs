@@ -125,6 +125,7 @@ impl Chores {
         loop {
             let Some(view) = mirror.next(LOOK_EVERY).await else { continue };
             let Ok(topics) = stock::on_hand(&self.broker) else { return };
+            mirror.set_own_topics(topics.keys().cloned().collect());
             if done.as_ref().is_some_and(|(old, had)| Arc::ptr_eq(old, &view) && *had == topics) {
                 continue;
             }

@@ -10,6 +10,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Broker;
 use crate::etcd::gateway::{Entry, Gateway, Write};
+use crate::etcd::is_https;
 use crate::etcd::view::{CLAIMS, Claim, MEMBERS, Member, View, decode, encode};
 use crate::runtime::blocking;
 use crate::{Access, Client, Code, Error, Result};
@@ -133,7 +134,7 @@ impl Presence {
         let url = decode(&rival.value).map(|Claim { url, .. }| url).unwrap_or_default();
         let options = self.broker.etcd.0.options.brokers.clone().timeout(TIME_FOR_RIVAL);
         let client = Client::of_member(name, options);
-        client.move_to(&url);
+        self.broker.etcd.point(&client, &url, is_https(&self.broker.url));
         if url == self.broker.url || blocking(move || client.health()).await.is_err() {
             tracing::info!(
                 "waiting for the lease of the last broker {name:?}, at {url:?}, to lapse"
