@@ -28,6 +28,8 @@ pub fn for_brokers() -> Result<ClientOptions> {
 pub fn for_etcd() -> Result<EtcdOptions> {
     let options = EtcdOptions::new().brokers(for_brokers()?);
     let options = tls("FERRYLOG_ETCD")?.into_iter().fold(options, EtcdOptions::tls);
+    let hosts = secret_in("FERRYLOG_ETCD_BROKER_HOSTS")?;
+    let options = hosts.into_iter().fold(options, EtcdOptions::broker_hosts);
     let as_user = |options: EtcdOptions, (name, password)| options.user(name, password);
     Ok(user("FERRYLOG_ETCD")?.into_iter().fold(options, as_user))
 }

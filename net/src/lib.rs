@@ -48,7 +48,7 @@ pub use client::{Client, ClientOptions};
 #[cfg(all(feature = "etcd", feature = "server"))]
 pub use etcd::Membership;
 #[cfg(feature = "etcd")]
-pub use etcd::{BrokerInfo, Etcd, EtcdOptions};
+pub use etcd::{BrokerHosts, BrokerInfo, Etcd, EtcdOptions};
 #[cfg(feature = "nats")]
 pub use relay::{Relay, RelayOptions};
 #[cfg(feature = "tls")]
