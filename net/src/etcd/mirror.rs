@@ -127,7 +127,7 @@ impl Keeper {
         if !*owes_data {
             return Ok(found);
         }
-        match recovery::put_back(&self.gateway, &remembered, &found).await {
+        match recovery::put_back(&self.gateway, &remembered, &found, &own_topics).await {
             Err(outage) if outage.code() == Code::Unreachable => return Err(outage),
             Err(refusal) => tracing::warn!("cannot put it back: {refusal}"),
             Ok(()) => {}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::gateway::{Gateway, Write};
-use super::view::{HOLDINGS, LAYOUTS, Layout, MEMBERS, SETTINGS, View, decode};
+use super::view::{HOLDINGS, LAYOUTS, Layout, MEMBERS, SETTINGS, View};
 use crate::Result;
 
 /// A key that is missing may have been deleted, and the revision may have caught up. But if any
@@ -33,24 +33,33 @@ pub(super) async fn is_needed(
 
 /// Writes each lasting key that `found` lacks, as it is `remembered`. The layouts go first, since a
 /// producer that met a topic without one would spread its keys afresh.
-pub(super) async fn put_back(gateway: &Gateway, remembered: &View, found: &View) -> Result<()> {
+///
+/// A layout with other keys is of an earlier topic of that name. Only a broker that has the topic
+/// replaces it, since no topic is made again without the knowledge of those that have it.
+pub(super) async fn put_back(
+    gateway: &Gateway,
+    remembered: &View,
+    found: &View,
+    own_topics: &BTreeSet<String>,
+) -> Result<()> {
     tracing::warn!("{gateway} has lost data; putting back what this process remembers");
+    let keys = |view: &View, topic: &str| view.get(LAYOUTS, topic).map(|all: Layout| all.keys);
     for folder in [LAYOUTS, SETTINGS, MEMBERS, HOLDINGS] {
         for (name, entry) in remembered.under(folder) {
             let key = format!("{folder}{name}");
-            let keys = |value: &[u8]| decode(value).ok().map(|layout: Layout| layout.keys);
-            match found.entries.get(&key) {
-                None => {
-                    let write = Write::put(key.clone(), entry.value.clone());
-                    gateway.write_if(found, &key, &[write]).await?;
-                }
-                Some(other) if folder == LAYOUTS && keys(&other.value) != keys(&entry.value) => {
-                    let old = String::from_utf8_lossy(&entry.value);
-                    tracing::error!(
-                        "the keys of topic {name:?} have moved; its layout was {old:?}"
-                    );
-                }
-                Some(_) => {}
+            let is_missing = !found.entries.contains_key(&key);
+            let has_moved =
+                folder == LAYOUTS && !is_missing && keys(found, name) != keys(remembered, name);
+            if has_moved {
+                let layout = String::from_utf8_lossy(&entry.value);
+                tracing::error!(
+                    "etcd has other keys for topic {name:?}; its layout was {layout:?}"
+                );
+            }
+            if is_missing || (has_moved && own_topics.contains(name)) {
+                gateway
+                    .write_if(found, &key, &[Write::put(key.clone(), entry.value.clone())])
+                    .await?;
             }
         }
     }

@@ -1,6 +1,10 @@
 //! An etcd that asks for a certificate and a login, and brokers that ask for a token.
 
+use std::io::Write;
 use std::process::Command;
+
+use ferrylog_net::{Etcd, EtcdOptions};
+use ferrylog_tests::loopback::{Peer, Port};
 
 use super::{Cluster, soon};
 use crate::Outcome;
@@ -65,4 +69,23 @@ fn certificates_logins_and_tokens_are_used_and_never_shown() {
     broker.says("took up the settings");
     let _second = Broker::start(cluster.serving("b", "").envs(all));
     soon(|| cluster.control("get --prefix /ferrylog/queues/t/ --keys-only").contains("t/b"));
+}
+
+#[test]
+fn a_login_follows_no_redirect() {
+    let other = Peer::answering(|_| "404 Not Found".into());
+    let location =
+        format!("307 Temporary Redirect\r\nlocation: {}/v3/auth/authenticate", other.url);
+    let listed = Peer::start(&Port::reserve(), move |request, mut connection| {
+        let (head, body) = match request.line.contains("authenticate") {
+            true => (&*location, ""),
+            false => ("401 Unauthorized", r#"{"code":16,"message":"log in"}"#),
+        };
+        let _ =
+            write!(connection, "HTTP/1.1 {head}\r\ncontent-length: {}\r\n\r\n{body}", body.len());
+    });
+    let options = EtcdOptions::new().user("app", "hush");
+    let error = Etcd::with_options(&listed.url, options).unwrap().brokers().unwrap_err();
+    assert!(error.to_string().contains("307") && !format!("{error:?}").contains("hush"), "{error}");
+    assert!(other.requests.drain().is_empty());
 }

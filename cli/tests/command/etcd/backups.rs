@@ -77,6 +77,25 @@ fn a_topic_keeps_its_keys_even_if_the_restored_etcd_has_no_history() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_topic_that_was_made_again_after_the_backup_keeps_its_new_keys() {
+    let mut cluster = Cluster::new();
+    let _a = cluster.serve("a", "");
+    cluster.run("topic create ETCD t", "").succeeds();
+    cluster.back_up();
+    cluster.run("topic delete ETCD t --yes", "").succeeds();
+    let b = cluster.serve("b", "");
+    cluster.run("topic create ETCD t", "").succeeds();
+    let layout = cluster.layout();
+
+    cluster.restore();
+    b.says("going on with what it last said");
+    cluster.start_etcd();
+    b.says("is back");
+    assert_eq!(cluster.layout(), layout);
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_broker_logs_in_again_after_a_restore_and_puts_its_keys_back() {
     let mut cluster = Cluster::planned(1, "http");
     cluster.members[0].command += " --bcrypt-cost 4";
@@ -99,6 +118,7 @@ fn a_broker_logs_in_again_after_a_restore_and_puts_its_keys_back() {
     broker.says("took up the settings");
 
     cluster.restore();
+    broker.says("going on with what it last said");
     cluster.start_etcd();
     // Each look with `etcdctl` would make the log longer.
     broker.says("is back");
