@@ -160,6 +160,10 @@ impl Consumer {
         Ok(consumer)
     }
 
+    pub fn now(&self) -> Instant {
+        self.clock.monotonic()
+    }
+
     /// Returns a time until which the call may go on, unless it is known to have ended.
     pub fn extend(&self, token: Token, time: Duration) -> Option<Instant> {
         let until = self.clock.monotonic() + time.min(FOREVER);

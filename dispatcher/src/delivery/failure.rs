@@ -1,6 +1,7 @@
 //! How a handler fails, and what is said about it afterwards.
 
 use std::fmt::Display;
+use std::sync::Arc;
 use std::time::Duration;
 
 use crate::{Backoff, QueueId, Record};
@@ -34,6 +35,8 @@ struct Details {
     kind: FailureKind,
     reason: String,
     delay: Option<Duration>,
+    is_delay_a_minimum: bool,
+    guard: Option<Arc<()>>,
 }
 
 /// How a [`Failure`] was made.
@@ -83,12 +86,33 @@ impl Failure {
 
     fn of(kind: FailureKind, reason: impl Display) -> Self {
         // The alternate form makes `anyhow` and its like include the causes.
-        Self(Box::new(Details { kind, reason: format!("{reason:#}"), delay: None }))
+        let reason = format!("{reason:#}");
+        Self(Box::new(Details {
+            kind,
+            reason,
+            delay: None,
+            is_delay_a_minimum: false,
+            guard: None,
+        }))
     }
 
     /// Waits this long, up to 19 days, in place of the backoff.
     pub fn retry_after(mut self, delay: Duration) -> Self {
-        self.0.delay = Some(delay.min(Backoff::LIMIT));
+        (self.0.delay, self.0.is_delay_a_minimum) = (Some(delay.min(Backoff::LIMIT)), false);
+        self
+    }
+
+    /// Waits this long, up to 19 days, or for the backoff if that is longer.
+    pub fn wait_at_least(mut self, delay: Duration) -> Self {
+        (self.0.delay, self.0.is_delay_a_minimum) = (Some(delay.min(Backoff::LIMIT)), true);
+        self
+    }
+
+    /// For a rejection. The subscription keeps `guard` until the dead letter is redriven or purged,
+    /// and drops it if there is to be none. So a handler can tell from a `Weak` whether it stands.
+    #[doc(hidden)]
+    pub fn with_guard(mut self, guard: Arc<()>) -> Self {
+        self.0.guard = Some(guard);
         self
     }
 
@@ -105,6 +129,24 @@ impl Failure {
     /// The wait that it asks for, if it does.
     pub fn delay(&self) -> Option<Duration> {
         self.0.delay
+    }
+
+    /// Whether a longer backoff wins over its [delay](Self::delay).
+    #[doc(hidden)]
+    pub fn is_delay_a_minimum(&self) -> bool {
+        self.0.is_delay_a_minimum
+    }
+
+    /// The wait that follows it.
+    pub(crate) fn wait(&self, backoff: impl FnOnce() -> Duration) -> Duration {
+        match self.0.delay {
+            Some(least) if self.0.is_delay_a_minimum => least.max(backoff()),
+            delay => delay.unwrap_or_else(backoff),
+        }
+    }
+
+    pub(crate) fn guard(&self) -> Option<Arc<()>> {
+        self.0.guard.clone()
     }
 
     pub(crate) fn into_reason(self) -> String {

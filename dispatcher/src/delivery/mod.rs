@@ -52,6 +52,13 @@ impl Delivery {
         self.control.extended_to().unwrap_or(self.deadline)
     }
 
+    /// The present time by the store's clock.
+    #[doc(hidden)]
+    pub fn now(&self) -> Instant {
+        let consumer = self.control.scope.consumer.as_ref().and_then(Weak::upgrade);
+        consumer.map_or_else(Instant::now, |consumer| consumer.now())
+    }
+
     /// Whether the program has neither set a timeout nor extended this attempt. A handler may then
     /// go by a default of its own.
     #[doc(hidden)]

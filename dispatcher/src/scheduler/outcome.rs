@@ -92,7 +92,7 @@ impl<B: Backlog> Scheduler<B> {
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.is_being_filed) else {
             return Ok(());
         };
-        let turn @ Turn { place, key, .. } = lease.turn;
+        let (turn @ Turn { place, key, .. }, origin) = (lease.turn, lease.origin);
         lease.is_being_filed = false;
         match lease.fate {
             // With no key to hold, the retry need not wait for a call that hangs. It does wait for
@@ -107,6 +107,10 @@ impl<B: Backlog> Scheduler<B> {
             Fate::Dead { holds, .. } if letter.is_none() => {
                 self.backlog
                     .set_status(place, Status::Condemned { tries: lease.spent(), holds })?;
+                // The message has been lost meanwhile, and will never have a letter.
+                if self.backlog.status(place)?.is_finished() {
+                    self.letters.guards.remove(&(place.queue, origin));
+                }
                 self.note_death(place, None)?;
             }
             Fate::Dead { holds, .. } => {

@@ -20,16 +20,15 @@ impl<B: Backlog> Scheduler<B> {
             (lease.turn.place, lease.attempt(), lease.unspent(), lease.spent());
         let is_probe = failure.kind() == FailureKind::KeyUnavailable;
         lease.turn.probes = if is_probe { lease.turn.probes.saturating_add(1) } else { 0 };
-        let (probes, asked) = (lease.turn.probes, failure.delay());
+        let (probes, origin) = (lease.turn.probes, lease.origin);
         let holds = lease.turn.key.is_some() && self.policy.on_dead == OnDead::Hold;
         let Some(message) = self.backlog.fetch(place)? else {
             lease.fate = Fate::Lost;
             return Ok(());
         };
         let (now, wall) = (self.clock.monotonic(), self.clock.wall());
-        let mut backoff = |failures: u32| {
-            asked.unwrap_or_else(|| self.policy.backoff.delay(failures, &mut self.random))
-        };
+        let mut backoff =
+            |failures: u32| failure.wait(|| self.policy.backoff.delay(failures, &mut self.random));
         let is_spent = match self.policy.retry_limit {
             RetryLimit::Attempts(most) => attempt >= most,
             RetryLimit::Age(most) => wall
@@ -55,7 +54,7 @@ impl<B: Backlog> Scheduler<B> {
             }
             FailureKind::Unavailable => {
                 // The pause is the group's, and is not stored: a restart probes at once.
-                let delay = self.prolong_outage(now, asked) - now;
+                let delay = self.prolong_outage(now, &failure) - now;
                 (Next::Pause(delay), Some((delay, waiting(place, unspent))))
             }
         };
@@ -64,7 +63,9 @@ impl<B: Backlog> Scheduler<B> {
             self.backlog.set_status(place, status)?;
             fate = Fate::Retry { due: now + delay };
         }
-        let (is_final, reason) = (failure.kind() == FailureKind::Reject, failure.into_reason());
+        let is_final = failure.kind() == FailureKind::Reject;
+        let (guard, reason) = (failure.guard().filter(|_| is_final), failure.into_reason());
+        self.letters.guards.extend(guard.map(|guard| ((place.queue, origin), guard)));
         let is_news = !(is_known && matches!(next, Next::Pause(_)));
         let setback =
             Setback { lease: id, place, message, attempt, reason, next, is_final, is_news };

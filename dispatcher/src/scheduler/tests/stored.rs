@@ -152,7 +152,13 @@ impl Stored {
             if !entry.status.is_finished() {
                 entry.status = Status::Done;
                 let lost = Some((entry.place.offset, vec![()]));
-                self.changes.push(Changes { queue, lost, redriven: None, freed: Vec::new() });
+                self.changes.push(Changes {
+                    queue,
+                    lost,
+                    redriven: None,
+                    freed: Vec::new(),
+                    unrejected: Vec::new(),
+                });
             }
         }
     }
@@ -188,6 +194,6 @@ impl Stored {
 
     fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, freed: Vec<Offset>) {
         self.sync();
-        self.changes.push(Changes { queue, lost: None, redriven, freed });
+        self.changes.push(Changes { queue, lost: None, redriven, freed, unrejected: Vec::new() });
     }
 }
