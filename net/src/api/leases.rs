@@ -165,6 +165,9 @@ pub struct Fail {
     /// How long to wait, in place of the backoff.
     #[serde(default)]
     pub retry_after_ms: Option<u64>,
+    /// How long to wait if the backoff is shorter. It is passed over if there is a `retry_after_ms`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wait_at_least_ms: Option<u64>,
 }
 
 /// Whose fault a failure is.
@@ -195,8 +198,11 @@ impl Fail {
             ferrylog::FailureKind::KeyUnavailable => FailureKind::KeyUnavailable,
             _ => FailureKind::Error,
         };
-        let (reason, retry_after_ms) = (failure.reason().into(), failure.delay().map(millis));
-        Self { leases, reason, kind, retry_after_ms }
+        let (retry_after_ms, wait_at_least_ms) = match failure.delay().map(millis) {
+            delay if failure.is_delay_a_minimum() => (None, delay),
+            delay => (delay, None),
+        };
+        Self { leases, reason: failure.reason().into(), kind, retry_after_ms, wait_at_least_ms }
     }
 
     /// As a handler would have.
@@ -211,10 +217,11 @@ impl Fail {
             FailureKind::Unavailable => Failure::unavailable(reason),
             FailureKind::KeyUnavailable => Failure::key_unavailable(reason),
         };
-        self.retry_after_ms
-            .map(Duration::from_millis)
-            .into_iter()
-            .fold(failure, Failure::retry_after)
+        match (self.retry_after_ms, self.wait_at_least_ms) {
+            (Some(millis), _) => failure.retry_after(Duration::from_millis(millis)),
+            (None, Some(millis)) => failure.wait_at_least(Duration::from_millis(millis)),
+            (None, None) => failure,
+        }
     }
 }
 
