@@ -73,6 +73,8 @@ pub struct Attempt<'a> {
     message: &'a Leased,
     timeout: Timeout,
     held: &'a Held,
+    #[cfg_attr(not(feature = "webhook"), expect(dead_code))]
+    pub(crate) broker: &'a dyn Access,
 }
 
 /// The time that one call has.

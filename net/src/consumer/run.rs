@@ -232,11 +232,13 @@ impl Run<'_> {
 
     /// Returns the messages that are done, and so are yet to be acknowledged.
     fn call(&self, messages: Vec<Leased>, timeout: Timeout) -> Vec<Leased> {
-        let (consumer, held) = (self.consumer, &self.held);
-        let attempts = messages.iter().map(|message| Attempt { consumer, message, timeout, held });
+        let (consumer, held, broker) = (self.consumer, &self.held, self.broker);
+        let attempts =
+            messages.iter().map(|message| Attempt { consumer, message, timeout, held, broker });
         let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
         let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
-        let outcomes = outcomes.into_iter().flatten().chain(repeat_with(|| Err(lack.into())));
+        // The failures outlive their report, since a webhook tells by a guard that one is on its way.
+        let outcomes = outcomes.iter().flatten().cloned().chain(repeat_with(|| Err(lack.into())));
         let leases = Vec::from_iter(messages.iter().map(|message| message.lease));
         let (mut done, mut failed) = (Vec::new(), Vec::new());
         for (message, outcome) in messages.into_iter().zip(outcomes) {
