@@ -13,6 +13,8 @@ use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tower_service::Service;
 
+use super::resolver::Resolver;
+
 #[derive(Default)]
 pub(super) struct Census {
     connections: Arc<AtomicUsize>,
@@ -29,8 +31,12 @@ impl Census {
         self.connections.load(Relaxed).saturating_sub(self.requests.load(Relaxed))
     }
 
-    pub fn connector(&self, tcp: HttpConnector) -> Connector {
-        Connector { tcp, connections: self.connections.clone() }
+    /// It connects for any scheme, so that TLS can be put on top.
+    pub fn connector(&self, resolver: &Resolver) -> Connector {
+        let mut tcp = HttpConnector::new_with_resolver(resolver.clone());
+        tcp.set_nodelay(true);
+        tcp.enforce_http(false);
+        Connector { tcp, resolver: resolver.clone(), connections: self.connections.clone() }
     }
 }
 
@@ -52,20 +58,24 @@ impl Drop for Entry {
 
 #[derive(Clone)]
 pub(super) struct Connector {
-    tcp: HttpConnector,
+    tcp: HttpConnector<Resolver>,
+    resolver: Resolver,
     connections: Arc<AtomicUsize>,
 }
 
 impl Service<Uri> for Connector {
     type Response = Counted;
-    type Error = <HttpConnector as Service<Uri>>::Error;
+    type Error = Box<dyn std::error::Error + Send + Sync>;
     type Future = Pin<Box<dyn Future<Output = Result<Counted, Self::Error>> + Send>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
-        self.tcp.poll_ready(context)
+        self.tcp.poll_ready(context).map_err(Into::into)
     }
 
     fn call(&mut self, url: Uri) -> Self::Future {
+        if let Err(refusal) = self.resolver.check_literal(&url) {
+            return Box::pin(std::future::ready(Err(refusal.into())));
+        }
         let (connecting, _entry) = (self.tcp.call(url), Entry::new(&self.connections));
         Box::pin(async move { Ok(Counted { stream: connecting.await?, _entry }) })
     }

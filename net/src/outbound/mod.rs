@@ -1,23 +1,27 @@
 //! Making an HTTP request. It follows no redirect, and goes through no proxy.
 
 mod census;
+mod resolver;
 
 use std::error::Error;
 use std::fmt::Display;
-use std::iter;
+use std::net::IpAddr;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, iter};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::header::{CONNECTION, HeaderValue};
 use hyper::{Request, Response, Uri};
-use hyper_util::client::legacy::connect::{Connect, HttpConnector, capture_connection};
+use hyper_util::client::legacy::connect::{Connect, capture_connection};
 use hyper_util::client::legacy::{Builder, Client};
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use tokio::time::timeout_at;
 
 use census::{Census, Connector};
+use resolver::Resolver;
 
 /// Below the 5 s after which common servers close an idle connection, or a request could cross that.
 const KEEP_IDLE_FOR: Duration = Duration::from_secs(4);
@@ -43,6 +47,8 @@ pub(crate) fn pool<C: Connect + Clone>(connector: C) -> Pool<C> {
 pub(crate) struct Network {
     census: Census,
     plain: Pool<Connector>,
+    #[cfg(feature = "tls")]
+    resolver: Resolver,
     /// Made when it is first needed, since that reads the system's certificates.
     #[cfg(feature = "tls")]
     secure: std::sync::OnceLock<Pool<hyper_rustls::HttpsConnector<Connector>>>,
@@ -52,10 +58,17 @@ pub(crate) struct Network {
 
 impl Network {
     pub fn new() -> Self {
-        let census = Census::default();
+        Self::filtered(|_| Ok(()))
+    }
+
+    /// It connects to no address that `filter` refuses.
+    pub fn filtered(filter: impl Fn(IpAddr) -> io::Result<()> + Send + Sync + 'static) -> Self {
+        let (census, resolver) = (Census::default(), Resolver(Arc::new(filter)));
         Self {
-            plain: pool(census.connector(tcp())),
+            plain: pool(census.connector(&resolver)),
             census,
+            #[cfg(feature = "tls")]
+            resolver,
             #[cfg(feature = "tls")]
             secure: Default::default(),
             #[cfg(feature = "tls")]
@@ -73,9 +86,7 @@ impl Network {
         if let Some(secure) = self.secure.get() {
             return Ok(secure);
         }
-        let mut tcp = tcp();
-        tcp.enforce_http(false);
-        let tcp = self.census.connector(tcp);
+        let tcp = self.census.connector(&self.resolver);
         let https = hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(self.tls.config()?);
         Ok(self.secure.get_or_init(|| pool(https.https_only().enable_http1().wrap_connector(tcp))))
     }
@@ -97,19 +108,13 @@ impl Network {
     }
 }
 
-fn tcp() -> HttpConnector {
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
-    connector
-}
-
 /// `was_unread` says whether an error of the connection proves that the server did not read all of
 /// the request.
 pub(crate) async fn send<C: Connect + Clone + Send + Sync + 'static>(
     pool: &Pool<C>,
     mut request: Request<Full<Bytes>>,
     deadline: Instant,
-    was_unread: impl Fn(&std::io::Error) -> bool,
+    was_unread: impl Fn(&io::Error) -> bool,
 ) -> Result<Response<Incoming>, Miss> {
     let connection = capture_connection(&mut request);
     match timeout_at(deadline.into(), pool.request(request)).await {
