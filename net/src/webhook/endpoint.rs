@@ -44,10 +44,11 @@ impl Endpoint {
     /// [`InvalidSetting`](ferrylog::Error::InvalidSetting) if HTTP does not allow it, if it frames the
     /// request, or if its name begins with `webhook-` or `ferrylog-`.
     pub fn header(mut self, name: &str, value: &str) -> ferrylog::Result<Self> {
-        // The value may be a secret, so no error repeats it.
+        // The value may be a secret, so no error repeats it, even if it was given with the name.
+        let shown = name.split(':').next().unwrap_or_default();
         let invalid = |rule: &str| ferrylog::Error::InvalidSetting {
             setting: "header",
-            rule: format!("{name:?} {rule}"),
+            rule: format!("{shown:?} {rule}"),
         };
         let name = HeaderName::try_from(name).map_err(|_| invalid("is no name of one"))?;
         if RESERVED_HEADERS.iter().any(|reserved| name.as_str().starts_with(reserved)) {
@@ -61,6 +62,15 @@ impl Endpoint {
     /// The rest of a URL is often a secret, and so is kept out of errors.
     pub(super) fn host(&self) -> &str {
         self.url.authority().map_or("", |authority| authority.as_str())
+    }
+
+    /// The path, the query and the headers' values, as they are sent and with their escapes undone.
+    pub(super) fn secret_text(&self) -> String {
+        let path = self.url.path_and_query().map_or("", |path| path.as_str());
+        let values = self.headers.values().map(HeaderValue::as_bytes);
+        let sent = Vec::from_iter(values.chain([path.as_bytes()])).join(&b' ');
+        let decoded = percent_encoding::percent_decode(&sent).decode_utf8_lossy();
+        format!("{} {decoded}", String::from_utf8_lossy(&sent))
     }
 }
 

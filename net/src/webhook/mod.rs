@@ -1,31 +1,32 @@
 //! A handler that posts each message to a URL.
 
+mod address;
 mod endpoint;
+mod health;
+mod reply;
+mod request;
 mod signature;
+mod source;
 
-use std::fmt;
+use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
+use std::{fmt, io};
 
-use bytes::Bytes;
-use ferrylog::{Delivery, Failure, Record};
-use http_body_util::Full;
-use hyper::Request;
-use hyper::header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use ferrylog::{Delivery, Failure};
+use parking_lot::Mutex;
 
 use crate::handler::{Call, ahead_of};
-use crate::outbound::{self, Miss, Network};
+use crate::outbound::{Miss, Network};
 use crate::runtime;
 pub use endpoint::Endpoint;
+use health::{Cost, Health, Hold, Outcome, Post};
 pub use signature::Secret;
+use source::Source;
 
-/// A shorter reply leaves its connection fit for the next message.
-const MAX_REPLY_BYTES: usize = 64 << 10;
-/// The status decides, so a body that stalls is not waited for.
-const TIME_FOR_REPLY_BODY: Duration = Duration::from_millis(250);
-const MAX_QUOTED_BYTES: usize = 200;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+/// It does not name the address, since a reason may be shown to whoever chose the URL.
+const NOT_PUBLIC: &str = "its address is not public; `Webhook::allow_addresses` can allow it";
 
 type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
 
@@ -34,17 +35,22 @@ type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
 /// | The endpoint | The message |
 /// |---|---|
 /// | answers 2xx | is done |
-/// | answers 400, 410, 413, 415 or 422 | is rejected |
+/// | answers 400, 413, 415 or 422 | is rejected |
+/// | answers 410 | is rejected, and the endpoint is not called while that dead letter stands |
+/// | answers 429, 502, 503 or 504 | waits, as do the endpoint's others; it loses no attempt unless those succeed, or this lasts a day |
 /// | cannot be connected to | loses no attempt; the group pauses, or with [`Self::by_key`] the key |
-/// | does anything else, a redirect included | is retried, no sooner than any `Retry-After` |
+/// | does anything else, a redirect included | is retried |
+///
+/// A wait is the longer of the backoff and any `Retry-After`, which counts for up to an hour.
 ///
 /// ```
 /// use ferrylog::{Dispatcher, Store, Subscription};
 /// use ferrylog_net::{Endpoint, Webhook};
 ///
 /// # let dir = tempfile::tempdir()?;
+/// # let secret = "whsec_c2VjcmV0";
 /// let dispatcher = Dispatcher::new(&Store::open(dir.path())?);
-/// let shop = Endpoint::new("http://127.0.0.1:8080/hook")?.signed("whsec_c2VjcmV0".parse()?);
+/// let shop = Endpoint::new("http://127.0.0.1:8080/hook")?.signed(secret.parse()?);
 /// dispatcher.subscribe(Subscription::new("orders", "shop"), Webhook::to(shop).handler())?;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
@@ -53,6 +59,8 @@ type Lookup = dyn Fn(&str) -> Result<Endpoint, Failure> + Send + Sync;
 pub struct Webhook {
     network: Arc<Network>,
     lookup: Arc<Lookup>,
+    health: Arc<Mutex<Health>>,
+    hasher: RandomState,
     is_by_key: bool,
     waits_out_outages: bool,
 }
@@ -61,23 +69,42 @@ impl Webhook {
     /// How long a post may take, unless its subscription or its consumer has been given a timeout.
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-    /// Posts every message to one endpoint.
+    /// Posts every message to one endpoint, at any address.
     pub fn to(endpoint: Endpoint) -> Self {
-        Self { is_by_key: false, ..Self::by_key(move |_| Ok(endpoint.clone())) }
+        Self::new(Arc::new(move |_| Ok(endpoint.clone())), false)
     }
 
     /// Posts each message to the endpoint of its key, or of `""` if it has none. `lookup` is asked
-    /// at every attempt, and must not block. If your users choose the URLs, it must also refuse
-    /// those that lead into your own network.
+    /// at every attempt, and must not block. Keys with the same URL share an endpoint.
+    ///
+    /// Since your users may choose the URLs, it connects only to public addresses, unless you
+    /// [allow others](Self::allow_addresses).
     pub fn by_key(
         lookup: impl Fn(&str) -> Result<Endpoint, Failure> + Send + Sync + 'static,
     ) -> Self {
+        Self::new(Arc::new(lookup), true).allow_addresses(|_| false)
+    }
+
+    fn new(lookup: Arc<Lookup>, is_by_key: bool) -> Self {
         Self {
             network: Arc::new(Network::new()),
-            lookup: Arc::new(lookup),
-            is_by_key: true,
+            lookup,
+            health: Arc::new(Mutex::new(Health::new(is_by_key))),
+            hasher: RandomState::new(),
+            is_by_key,
             waits_out_outages: true,
         }
+    }
+
+    /// Connects only to public addresses, and to those that `allow` picks. It is asked for each new
+    /// connection, and must not block. Any other address is one that cannot be connected to.
+    pub fn allow_addresses(self, allow: impl Fn(IpAddr) -> bool + Send + Sync + 'static) -> Self {
+        // The connections that were made under another rule stay behind with the old network.
+        let network = Network::filtered(move |address| {
+            let is_allowed = address::is_public(address) || allow(address.to_canonical());
+            is_allowed.then_some(()).ok_or_else(|| io::Error::other(NOT_PUBLIC))
+        });
+        Self { network: Arc::new(network), ..self }
     }
 
     /// Whether an endpoint that cannot be connected to is waited for without end, which is the
@@ -89,137 +116,110 @@ impl Webhook {
 
     /// For [`Dispatcher::subscribe_async`](ferrylog::Dispatcher::subscribe_async), on any runtime.
     pub fn async_handler(self) -> impl Fn(Delivery) -> Call + Send + Sync + 'static {
+        let webhook = Arc::new(self.afresh());
         move |delivery| {
-            let webhook = self.clone();
-            Box::pin(async move {
-                let (topic, attempt) = (delivery.topic(), delivery.attempt());
-                let deadline = deadline_of(delivery.deadline(), delivery.has_default_timeout());
-                runtime::within(webhook.call(&delivery, topic, attempt, deadline)).await?
-            })
+            let webhook = webhook.clone();
+            Box::pin(async move { runtime::within(webhook.call(&delivery)).await? })
         }
     }
 
     /// For [`Dispatcher::subscribe`](ferrylog::Dispatcher::subscribe).
     pub fn handler(self) -> impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static {
-        move |delivery| {
-            let (topic, attempt) = (delivery.topic(), delivery.attempt());
-            let deadline = deadline_of(delivery.deadline(), delivery.has_default_timeout());
-            runtime::block_on(self.call(delivery, topic, attempt, deadline))?
-        }
+        let webhook = self.afresh();
+        move |delivery| runtime::block_on(webhook.call(delivery))?
     }
 
-    /// For a [`Consumer`](crate::Consumer)'s handler. It blocks until no later than the deadline.
+    /// For a [`Consumer`](crate::Consumer)'s handler. It blocks while it posts, until no later than
+    /// the deadline. Make a `Webhook` for each broker, since it remembers that one's dead letters.
     #[cfg(feature = "api")]
     pub fn post(&self, attempt: &crate::Attempt<'_>) -> Result<(), Failure> {
-        let (topic, number) = (attempt.topic(), attempt.attempt());
-        let deadline = deadline_of(attempt.deadline(), attempt.has_default_timeout());
-        runtime::block_on(self.call(attempt, topic, number, deadline))?
+        runtime::block_on(self.call(attempt))?
     }
 
-    async fn call(
-        &self,
-        record: &Record,
-        topic: &str,
-        attempt: u32,
-        deadline: Instant,
-    ) -> Result<(), Failure> {
-        let (endpoint, deadline) = ((self.lookup)(record.key().unwrap_or(""))?, ahead_of(deadline));
-        let (request, host) = (request(&endpoint, record, topic, attempt)?, endpoint.host());
-        let response = self.network.send(request, deadline).await.map_err(|miss| match miss {
-            Miss::NotSent(cause) => {
-                let reason = format!("cannot connect to {host}: {cause}");
-                match (self.waits_out_outages, self.is_by_key) {
-                    (true, true) => Failure::key_unavailable(reason),
-                    (true, false) => Failure::unavailable(reason),
-                    (false, _) => Failure::new(reason),
-                }
-            }
-            Miss::NoReply(cause) => Failure::new(format_args!("{host} did not answer: {cause}")),
-        })?;
-        let ((head, body), mut reply) = (response.into_parts(), Vec::new());
-        let deadline = deadline.min(Instant::now() + TIME_FOR_REPLY_BODY);
-        let _ = outbound::read(body, &mut reply, MAX_REPLY_BYTES, deadline).await;
-        if head.status.is_success() {
+    /// A subscription must not be stopped for the dead letter of another, which a clone may serve.
+    fn afresh(self) -> Self {
+        Self { health: Arc::new(Mutex::new(Health::new(self.is_by_key))), ..self }
+    }
+
+    async fn call(&self, source: &impl Source) -> Result<(), Failure> {
+        let deadline = ahead_of(source.post_deadline());
+        let endpoint = (self.lookup)(source.key().unwrap_or(""))?;
+        let id = self.hasher.hash_one((source.topic(), source.group(), &endpoint.url));
+        let (post, host) = (Post { endpoint: id, message: source.id() }, endpoint.host());
+        self.admit(source, post, deadline).map_err(|hold| self.held(host, &hold))?;
+
+        let request = request::request(&endpoint, source, source.topic(), source.attempt())?;
+        let sent = self.network.send(request, deadline).await;
+        let (outcome, wait) = match &sent {
+            Ok(reply) => (reply::outcome(reply), reply::retry_after(reply.headers())),
+            Err(_) if Instant::now() >= deadline => (Outcome::TimedOut, None),
+            Err(_) => (Outcome::Failed, None),
+        };
+        // The other workers learn of it before the body is waited for.
+        let cost = self.health.lock().note(post, outcome, wait, source.now());
+        let reply = sent.map_err(|miss| self.missed(host, miss))?;
+        let (status, body) = (reply.status(), reply::read(reply, deadline).await);
+        if outcome == Outcome::Done {
             return Ok(());
         }
-        let reason =
-            match String::from_utf8_lossy(&reply[..reply.len().min(MAX_QUOTED_BYTES)]).trim() {
-                "" => format!("{host} answered {}", head.status),
-                quoted => format!("{host} answered {}: {quoted:?}", head.status),
-            };
-        Err(match (head.status.as_u16(), head.headers.get(RETRY_AFTER).and_then(retry_after)) {
-            (400 | 410 | 413 | 415 | 422, _) => Failure::reject(reason),
-            (_, Some(wait)) => Failure::new(reason).retry_after(wait),
-            (_, None) => Failure::new(reason),
-        })
+        let reason = match reply::quote(&body, &endpoint).as_str() {
+            "" => format!("{host} answered {status}"),
+            quoted => format!("{host} answered {status}: {quoted:?}"),
+        };
+        let failure = match cost {
+            Cost::Letter(guard) => Failure::reject(reason).with_guard(guard),
+            // The next try finds the stop, and a long backoff would outlast a prompt redrive.
+            Cost::Nothing if outcome == Outcome::Gone => {
+                return Err(self.unavailable(reason).retry_after(Duration::ZERO));
+            }
+            Cost::Nothing => self.unavailable(reason),
+            Cost::Attempt if outcome == Outcome::Rejected => Failure::reject(reason),
+            Cost::Attempt => Failure::new(reason),
+        };
+        Err(wait.into_iter().fold(failure, Failure::wait_at_least))
     }
-}
 
-/// When a post that begins now must end, in an attempt that has this deadline.
-fn deadline_of(attempt: Instant, has_default_timeout: bool) -> Instant {
-    match has_default_timeout {
-        true => attempt.min(Instant::now() + Webhook::DEFAULT_TIMEOUT),
-        false => attempt,
+    fn admit(&self, source: &impl Source, post: Post, deadline: Instant) -> Result<(), Hold> {
+        // The lock is not held while a broker is asked.
+        let letter = self.health.lock().unguarded_letter(post.endpoint);
+        if let Some(letter) = letter.filter(|&letter| !source.may_have_unguarded_letter(letter)) {
+            self.health.lock().resume(post.endpoint, letter);
+        }
+        let timeout = deadline.saturating_duration_since(Instant::now());
+        self.health.lock().admit(post, source.now(), timeout)
     }
-}
 
-fn request(
-    endpoint: &Endpoint,
-    record: &Record,
-    topic: &str,
-    attempt: u32,
-) -> hyper::http::Result<Request<Full<Bytes>>> {
-    let id = record.id().to_string();
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    let content_type = (record.headers())
-        .find(|(name, _)| name.eq_ignore_ascii_case(CONTENT_TYPE.as_str()))
-        .and_then(|(_, value)| HeaderValue::from_str(value).ok());
-    let mut request = Request::post(endpoint.url.clone())
-        .header(CONTENT_TYPE, content_type.unwrap_or(HeaderValue::from_static("application/json")))
-        .header(USER_AGENT, concat!("ferrylog/", env!("CARGO_PKG_VERSION")))
-        .header("webhook-id", &id)
-        .header("webhook-timestamp", now)
-        .header("ferrylog-attempt", attempt);
-    if let Some(secret) = &endpoint.secret {
-        request = request.header("webhook-signature", secret.sign(&id, now, record.body()));
+    fn held(&self, host: &str, hold: &Hold) -> Failure {
+        let because = |cause: &str| self.unavailable(format!("{host} is not called {cause}"));
+        match *hold {
+            Hold::Gone { letter, wait } => {
+                let until =
+                    format!("after its 410, until dead letter {letter} is redriven or purged");
+                because(&until).retry_after(wait)
+            }
+            Hold::Paused { wait } => because("while it is overloaded").wait_at_least(wait),
+            Hold::Probing => because("twice at once until it answers in time"),
+        }
     }
-    let labels = [
-        ("ferrylog-topic", Some(topic)),
-        ("ferrylog-key", record.key()),
-        ("ferrylog-tag", record.tag()),
-    ];
-    for (name, text) in labels.into_iter().filter_map(|(name, text)| Some((name, text?))) {
-        request = request.header(name, utf8_percent_encode(text, ESCAPED).to_string());
-    }
-    let mut request = request.body(Full::new(record.body_bytes()))?;
-    request.headers_mut().extend(endpoint.headers.clone());
-    Ok(request)
-}
 
-/// Seconds or a date. No wait at all would use up the attempts at once, so the backoff stands.
-fn retry_after(value: &HeaderValue) -> Option<Duration> {
-    let text = value.to_str().ok()?.trim();
-    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    text.parse().ok().map(Duration::from_secs).or_else(until).filter(|wait| !wait.is_zero())
+    fn missed(&self, host: &str, miss: Miss) -> Failure {
+        match miss {
+            Miss::NotSent(cause) => {
+                let reason = format!("cannot connect to {host}: {cause}");
+                if self.waits_out_outages { self.unavailable(reason) } else { Failure::new(reason) }
+            }
+            Miss::NoReply(cause) => Failure::new(format_args!("{host} did not answer: {cause}")),
+        }
+    }
+
+    /// It pauses no more than the endpoint's messages.
+    fn unavailable(&self, reason: String) -> Failure {
+        if self.is_by_key { Failure::key_unavailable(reason) } else { Failure::unavailable(reason) }
+    }
 }
 
 impl fmt::Debug for Webhook {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Webhook").field("is_by_key", &self.is_by_key).finish_non_exhaustive()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_post_gets_half_a_minute_unless_a_timeout_was_chosen() {
-        let (before, second) = (Instant::now(), Duration::from_secs(1));
-        let attempt = before + 3600 * second;
-        let began = deadline_of(attempt, true) - 30 * second;
-        assert!((before..=Instant::now()).contains(&began));
-        assert_eq!(deadline_of(attempt, false), attempt);
-        assert_eq!(deadline_of(before + second, true), before + second);
     }
 }

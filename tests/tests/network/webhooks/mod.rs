@@ -1,7 +1,13 @@
 //! Posting messages to endpoints.
 
+mod addresses;
+mod gone;
+mod overload;
+mod rig;
+
 use std::io::Write;
 use std::net::Shutdown;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog::testing::MadeUp;
@@ -9,6 +15,8 @@ use ferrylog::{Delivery, Dispatcher, Failure, FailureKind, Message};
 use ferrylog_net::{Endpoint, Webhook};
 use ferrylog_tests::loopback::{Peer, Port};
 use ferrylog_tests::{Fixture, GROUP, PATIENCE, subscription, until};
+
+use rig::{HOUR, SECOND, by_key};
 
 fn post_within(time: Duration, url: &str, message: Message<'_>) -> Result<(), Failure> {
     let delivery = MadeUp::new(message).unwrap().subscription("orders", GROUP).attempt(3);
@@ -31,7 +39,8 @@ fn the_status_decides() {
     for (statuses, kind) in [
         (&[200, 202, 299][..], None),
         (&[400, 410, 413, 415, 422], Some(FailureKind::Reject)),
-        (&[401, 404, 408, 429, 500, 503], Some(Failure::new("").kind())),
+        (&[429, 502, 503, 504], Some(FailureKind::Unavailable)),
+        (&[401, 404, 408, 500], Some(FailureKind::Error)),
     ] {
         for status in statuses {
             let failure = post(&peer.url, &format!("{status} Words")).err();
@@ -46,10 +55,64 @@ fn retry_after_is_seconds_or_a_date() {
     let wait =
         |value| post(&peer.url, &format!("429 No\nretry-after: {value}")).unwrap_err().delay();
     assert_eq!(wait("120"), Some(Duration::from_secs(120)));
-    assert!(wait("Fri, 01 Jan 2100 00:00:00 GMT") > Some(Duration::from_secs(86_400)));
-    for useless in ["0", "-1", "soon", "Thu, 01 Jan 2015 00:00:00 GMT"] {
+    for long in ["Fri, 01 Jan 2100 00:00:00 GMT", "99999999999999999999999"] {
+        assert_eq!(wait(long), Some(HOUR));
+    }
+    for useless in ["", "0", "-1", "+1", "soon", "Thu, 01 Jan 2015 00:00:00 GMT"] {
         assert_eq!(wait(useless), None);
     }
+}
+
+#[test]
+fn a_date_to_retry_at_is_read_by_the_endpoints_clock() {
+    let peer = obedient();
+    for date in [
+        "Thu, 01 Jan 2015 00:00:30 GMT",
+        "Thursday, 01-Jan-15 00:00:30 GMT",
+        "Thu Jan  1 00:00:30 2015",
+    ] {
+        let answer = format!("503 No\ndate: Thu, 01 Jan 2015 00:00:00 GMT\nretry-after: {date}");
+        assert_eq!(post(&peer.url, &answer).unwrap_err().delay(), Some(30 * SECOND));
+    }
+}
+
+#[test]
+fn a_body_that_is_too_large_only_for_now_is_retried() {
+    let failure = post(&obedient().url, "413 Later\nretry-after: 5").unwrap_err();
+    assert_eq!((failure.kind(), failure.delay()), (FailureKind::Error, Some(5 * SECOND)));
+}
+
+#[test]
+fn a_reply_that_repeats_the_request_leaks_nothing_of_it() {
+    let peer = Peer::start(&Port::reserve(), |request, mut connection| {
+        let (line, login) = (&request.line, &request.headers["authorization"]);
+        let text = format!("No route: {line} {} {login}", line.replace('/', "%2F").to_uppercase());
+        write!(connection, "HTTP/1.1 404 No\r\ncontent-length: {}\r\n\r\n{text}", text.len())
+            .unwrap();
+    });
+    let endpoint = Endpoint::new(&format!("{}/zq/hunter2?t=swordfish", peer.url)).unwrap();
+    let endpoint = endpoint.header("authorization", "Bearer sesame").unwrap();
+    let mistake = endpoint.clone().header("authorization: sesame", "").unwrap_err();
+    let webhook = Webhook::to(endpoint.clone().signed("whsec_c2VjcmV0".parse().unwrap()));
+    let failure = webhook.clone().handler()(&delivery("k")).unwrap_err();
+    let told = format!("{failure:?} {endpoint:?} {webhook:?} {mistake}").to_lowercase();
+    assert!(told.contains("no route: post"), "{told}");
+    for secret in ["zq", "hunter", "swordfish", "sesame", "c2vj"] {
+        assert!(!told.contains(secret), "{told}");
+    }
+}
+
+#[test]
+fn an_endpoint_that_hangs_gets_one_call_at_a_time() {
+    let silent = Peer::start(&Port::reserve(), |_, _| {});
+    let url = silent.url.clone();
+    let handler = Arc::new(by_key(move |_| url.clone()).handler());
+    let brief = |key| MadeUp::new(Message::new("").key(key)).unwrap().timeout(SECOND).delivery();
+    assert!(handler(&brief("a")).unwrap_err().reason().contains("timed out"));
+    let probing = handler.clone();
+    std::thread::spawn(move || probing(&delivery("b")));
+    while silent.requests.take().headers["ferrylog-key"] != "b" {}
+    assert_eq!(handler(&brief("c")).unwrap_err().kind(), FailureKind::KeyUnavailable);
 }
 
 #[test]
@@ -114,8 +177,7 @@ fn a_dead_endpoint_pauses_only_its_key_and_costs_no_attempt() {
     let alive = Peer::answering(|_| "200 OK".into());
     fixture.send(["dead:1", "alive:2", "dead:3", "alive:4"]);
     let urls = [dead.url(), alive.url.clone()];
-    let webhook =
-        Webhook::by_key(move |key| Ok(Endpoint::new(&urls[usize::from(key == "alive")])?));
+    let webhook = by_key(move |key| urls[usize::from(key == "alive")].clone());
     let (dispatcher, subscription) = (Dispatcher::new(&fixture.store), subscription());
     let subscription = subscription.max_attempts(1).timeout(PATIENCE).workers(1);
     let (handle, calls) =
@@ -165,10 +227,7 @@ fn an_endpoint_gets_its_own_headers_but_none_that_would_change_the_request() {
 fn idle_connections_are_limited_over_all_endpoints() {
     let peer = Peer::answering(|_| "200 OK".into());
     let port = peer.url.rsplit(':').next().unwrap().to_owned();
-    let handler = Webhook::by_key(move |zeros| {
-        Ok(Endpoint::new(&format!("http://127.0.0.1:{zeros}{port}"))?)
-    })
-    .handler();
+    let handler = by_key(move |zeros| format!("http://127.0.0.1:{zeros}{port}")).handler();
     for host in 0..300 {
         handler(&delivery(&"0".repeat(host))).unwrap();
     }

@@ -1,0 +1,98 @@
+//! Endpoints that answer 429, 502, 503 or 504.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI32, Ordering::SeqCst};
+use std::time::Duration;
+
+use ferrylog::Backoff;
+use ferrylog_tests::subscription;
+
+use super::rig::{HOUR, Rig, SECOND, ways};
+
+const NOW: Duration = Duration::ZERO;
+
+#[test]
+fn overload_costs_no_attempt() {
+    for (way, status) in ways().flat_map(|way| [429, 502, 503, 504].map(|status| (way, status))) {
+        let rig = Rig::new(way, move |_| format!("{status} Busy"));
+        rig.fixture.send(["a:1", "b:2", "a:3"]);
+        rig.subscribe(subscription().max_attempts(1));
+        assert!(rig.posts_over(5).len() >= 5);
+        assert_eq!(rig.pending_and_dead(), (3, 0), "{way:?}, {status}");
+        rig.mend();
+        assert_eq!(rig.posts_over(3).len(), 3);
+        assert_eq!(rig.pending_and_dead(), (0, 0));
+    }
+}
+
+#[test]
+fn a_wait_is_the_longer_of_retry_after_and_the_backoff_up_to_an_hour() {
+    for (way, status) in ways().flat_map(|way| [429, 500].map(|status| (way, status))) {
+        for (header, wait) in [(1, 60), (120, 120), (99_999_999, 3600)] {
+            let rig = Rig::new(way, move |_| format!("{status} No\nretry-after: {header}"));
+            rig.fixture.send(["a:1"]);
+            rig.subscribe(subscription().backoff(Backoff::fixed(60 * SECOND)));
+            let posts = [NOW, (wait - 1) * SECOND, SECOND].map(|time| rig.posts_after(time).len());
+            assert_eq!(posts, [1, 0, 1], "{way:?}, {status}, {header}");
+        }
+    }
+}
+
+#[test]
+fn all_keys_of_an_endpoint_wait_and_other_endpoints_do_not() {
+    for way in ways() {
+        for answer in ["429 Busy\nretry-after: 60", "502 Busy"] {
+            let rig = Rig::new(way, move |_| answer.into());
+            rig.fixture.send(["a:1", "b:2", "c:3", "other:4"]);
+            rig.subscribe(subscription().workers(1));
+            let expected: &[_] = if way.is_by_key { &["1#1", "4#1"] } else { &["1#1"] };
+            assert_eq!(rig.posts_after(NOW), expected, "{way:?}, {answer}");
+        }
+    }
+}
+
+#[test]
+fn a_message_that_is_refused_while_others_succeed_uses_up_its_attempts() {
+    for way in ways() {
+        for refusal in ["503 No", "503 No\nretry-after: 1"] {
+            let rig = Rig::new(way, move |post| {
+                if post.text() == "poison" { refusal } else { "200 OK" }.into()
+            });
+            rig.fixture.send(["a:poison", "b:1", "c:2"]);
+            rig.subscribe(subscription().workers(1).max_attempts(3));
+            (0..12).for_each(|_| drop(rig.posts_after(SECOND)));
+            assert_eq!(rig.pending_and_dead(), (0, 1), "{way:?}, {refusal}");
+        }
+    }
+}
+
+#[test]
+fn a_backlog_gets_through_a_rate_limit_with_no_dead_letter() {
+    for way in ways() {
+        let allowance = Arc::new(AtomicI32::new(0));
+        let left = allowance.clone();
+        let rig = Rig::new(way, move |_| {
+            if left.fetch_sub(1, SeqCst) > 0 { "200 OK" } else { "429 No\nretry-after: 1" }.into()
+        });
+        rig.fixture.send((0..60).map(|number| format!("{number}:m")));
+        rig.subscribe(subscription().workers(32));
+        for _ in 0..80 {
+            rig.posts_after(NOW);
+            allowance.store(2, SeqCst);
+            rig.posts_after(SECOND);
+        }
+        assert_eq!(rig.pending_and_dead(), (0, 0), "{way:?}");
+    }
+}
+
+#[test]
+fn overload_that_has_lasted_a_day_costs_attempts() {
+    for way in ways() {
+        let rig = Rig::new(way, |_| "503 No".into());
+        rig.fixture.send(["a:1"]);
+        rig.subscribe(subscription().max_attempts(2));
+        assert_eq!([NOW, 23 * HOUR].map(|time| rig.posts_after(time)), [["1#1"]; 2], "{way:?}");
+        assert_eq!(rig.posts_over(3), ["1#1", "1#2"]);
+        assert_eq!(rig.pending_and_dead(), (0, 1));
+    }
+}
