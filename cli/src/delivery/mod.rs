@@ -41,8 +41,10 @@ pub struct Delivery {
     exec: Option<OsString>,
     /// Post each message to this URL instead, signed if FERRYLOG_WEBHOOK_SECRET is set
     ///
-    /// 2xx is success, and 400, 410, 413, 415 and 422 reject the message. No connection pauses the
-    /// group at no cost in attempts. Anything else is retried, no sooner than any Retry-After.
+    /// 2xx is success, and 400, 413, 415 and 422 reject the message. 410 rejects it too, and stops
+    /// the posts until that dead letter is redriven or purged. No connection pauses the group at no
+    /// cost in attempts. So do 429, 502, 503 and 504, unless other messages succeed or it lasts a
+    /// day. Anything else is retried. A wait is no shorter than any Retry-After, up to an hour.
     #[arg(long, value_name = "URL", conflicts_with = "exec")]
     webhook: Option<String>,
     /// No flag, since other users can see a command's arguments.
