@@ -3,9 +3,9 @@
 //! It is a state machine with no clock or lock of its own. It never makes a call wait: a message
 //! whose endpoint is not to be called goes back to its group, so it keeps no worker from others.
 //!
-//! An overloaded endpoint's refusal costs an attempt only where the fault seems to be the message's:
-//! it was refused before, another has succeeded since, and no other has been refused after that.
-//! Without the last condition, a backlog would use up its attempts against a rate limit.
+//! An overloaded endpoint's refusal costs an attempt only if the message was refused before and
+//! another has succeeded since, and then only while nothing shows that the endpoint is at fault.
+//! Without that last condition, a backlog would use up its attempts against a rate limit.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -94,11 +94,15 @@ struct Pause {
     has_held_others: bool,
 }
 
-/// Whose fault the refusals since the last success are.
-#[derive(Default, PartialEq)]
+/// Whose fault a refusal is. A message's first is always the endpoint's.
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Blame {
+    /// The last message succeeded at once, so those that are refused again are at fault.
     #[default]
-    Nobody,
+    Repeats,
+    /// The last success followed a refusal, so the endpoint does refuse good messages. One that is
+    /// refused again is at fault only for as long as it is the only one.
+    FirstRepeat,
     Message(MessageId),
     Endpoint,
 }
@@ -152,8 +156,8 @@ impl Health {
         trouble.probe_ends = (self.is_by_key && outcome == Outcome::TimedOut).then_some(now);
         let cost = match outcome {
             Outcome::Done => {
-                self.refused.remove(&(endpoint, message));
-                trouble.blame = Blame::Nobody;
+                let was_refused = self.refused.remove(&(endpoint, message)).is_some();
+                trouble.blame = if was_refused { Blame::FirstRepeat } else { Blame::Repeats };
                 Cost::Nothing
             }
             Outcome::Gone if trouble.stop.is_some() => Cost::Nothing,
@@ -165,9 +169,14 @@ impl Health {
             }
             Outcome::Overloaded => {
                 let is_repeat = self.refused.insert((endpoint, message), ()).is_some();
-                let is_to_blame =
-                    is_repeat && [Blame::Nobody, Blame::Message(message)].contains(&trouble.blame);
-                trouble.blame = if is_to_blame { Blame::Message(message) } else { Blame::Endpoint };
+                trouble.blame = match trouble.blame {
+                    _ if !is_repeat => Blame::Endpoint,
+                    Blame::Repeats => Blame::Repeats,
+                    Blame::FirstRepeat => Blame::Message(message),
+                    Blame::Message(only) if only == message => Blame::Message(only),
+                    Blame::Message(_) | Blame::Endpoint => Blame::Endpoint,
+                };
+                let is_to_blame = trouble.blame != Blame::Endpoint;
                 trouble.overloaded_since = Some(overloaded_since);
                 let lasted = now - overloaded_since;
                 let is_overdue = lasted >= FREE_OVERLOAD;
@@ -197,7 +206,8 @@ impl Trouble {
     fn is_over(&self, now: Instant) -> bool {
         self.stop.is_none()
             && self.pause.as_ref().is_none_or(|pause| pause.until <= now)
-            && self.blame == Blame::Nobody
+            && self.blame == Blame::Repeats
+            && self.overloaded_since.is_none()
             && self.probe_ends.is_none()
     }
 }
@@ -243,7 +253,8 @@ mod tests {
         assert_eq!(charged("2+ 1- 1- 1-"), [0; 0]);
         assert_eq!(charged("1- 2+ 1- 1-"), [2, 3]);
         assert_eq!(charged("1- 2+ 3- 1- 3- 1-"), [0; 0]);
-        assert_eq!(charged("1- 2- 3+ 1- 2- 1- 2- 4+ 2-"), [3, 8]);
+        assert_eq!(charged("1- 2- 3+ 1- 2- 1-"), [3, 4, 5]);
+        assert_eq!(charged("1- 2- 3- 3+ 1- 1- 2- 1-"), [4, 5]);
     }
 
     #[test]
@@ -256,6 +267,7 @@ mod tests {
             [health.endpoints.len(), health.refused.len()]
         };
         assert_eq!(note_all(Outcome::Overloaded, now), [MAX_REMEMBERED; 2]);
+        note_all(Outcome::Done, now + MAX_PAUSE);
         assert_eq!(note_all(Outcome::Done, now + MAX_PAUSE), [0; 2]);
     }
 

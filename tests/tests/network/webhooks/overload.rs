@@ -67,6 +67,19 @@ fn a_message_that_is_refused_while_others_succeed_uses_up_its_attempts() {
 }
 
 #[test]
+fn two_such_messages_do_not_pass_for_an_outage() {
+    for way in ways() {
+        let rig = Rig::new(way, |post| format!("{} Words", post.text()));
+        rig.fixture.send(["a:502", "b:502"]);
+        rig.subscribe(subscription().workers(1).max_attempts(3));
+        rig.posts_over(4);
+        rig.fixture.send(["c:200"]);
+        rig.posts_over(12);
+        assert_eq!(rig.pending_and_dead(), (0, 2), "{way:?}");
+    }
+}
+
+#[test]
 fn a_backlog_gets_through_a_rate_limit_with_no_dead_letter() {
     for way in ways() {
         let allowance = Arc::new(AtomicI32::new(0));
