@@ -52,8 +52,8 @@ impl Hook {
 
 /// `consume` and the broker each have their own words for it.
 fn pause_in(line: &str) -> Duration {
-    let (_, rest) = line.split_once("pausing for ").or(line.split_once("Pause(")).expect(line);
-    let (wait, _) = rest.split_once(" at no cost").or(rest.split_once(')')).expect(line);
+    let (_, rest) = line.split_once("pausing for ").or(line.split_once("Pause(")).unwrap();
+    let (wait, _) = rest.split_once(" at no cost").or(rest.split_once(')')).unwrap();
     humantime::parse_duration(wait).unwrap()
 }
 
