@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, thread};
 
 use super::keeper::Keeper;
-use super::{Consumer, Ending, Event, POLL, Timeout};
+use super::{Attempt, Consumer, Ending, Event, POLL, Timeout};
 use crate::api::{Answered, Fail, Leased, Receive, Received};
 use crate::{Access, Code, Error, Result};
 
@@ -66,6 +66,11 @@ impl<'a> Link<'a> {
         self.keeper.receive(request).inspect(|(received, _)| {
             received.losses.iter().for_each(|&loss| self.consumer.tell(Event::Lost { loss }));
         })
+    }
+
+    pub fn attempt<'b>(&'b self, message: &'b Leased, timeout: Timeout) -> Attempt<'b> {
+        let (consumer, broker) = (self.consumer, self.broker);
+        Attempt { consumer, message, timeout, held: &self.keeper.held, broker }
     }
 
     pub fn fail(&self, fail: &Fail) -> Result<Answered> {

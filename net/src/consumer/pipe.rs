@@ -84,14 +84,13 @@ impl Run<'_> {
 
     /// Returns whether the reader has taken it. If not, neither it nor the one before is done.
     fn hand_over(&mut self, message: Leased, timeout: Timeout) -> Result<bool> {
-        let (consumer, held) = (self.link.consumer, &self.link.keeper.held);
-        let with_reader = &consumer.shared.with_reader;
+        let with_reader = &self.link.consumer.shared.with_reader;
         if *with_reader.lock() == Some(message.record.id()) {
             self.taken = Some((message, Instant::now()));
             return Ok(true);
         }
-        let is_taken = self.pipe.write(&Attempt { consumer, message: &message, timeout, held })
-            && self.wait_until_taken();
+        let is_taken =
+            self.pipe.write(&self.link.attempt(&message, timeout)) && self.wait_until_taken();
         if is_taken {
             self.finish_taken();
             *with_reader.lock() = Some(message.record.id());
@@ -158,8 +157,8 @@ impl Run<'_> {
         if leases.is_empty() {
             return Ok(());
         }
-        let (reason, kind) = (String::new(), FailureKind::Release);
-        self.link.fail(&Fail { leases, reason, kind, retry_after_ms: None }).map(drop)
+        let release = Fail { kind: FailureKind::Release, ..Fail::new(leases, &"".into()) };
+        self.link.fail(&release).map(drop)
     }
 
     fn ask(&mut self, mut request: Receive) -> Result<(Received, Timeout)> {

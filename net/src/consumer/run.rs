@@ -148,11 +148,11 @@ impl Run<'_> {
 
     /// Returns the messages that are done, and so are yet to be acknowledged.
     fn call(&self, messages: Vec<Leased>, timeout: Timeout) -> Vec<Leased> {
-        let (consumer, held) = (self.consumer, &self.link.keeper.held);
-        let attempts = messages.iter().map(|message| Attempt { consumer, message, timeout, held });
+        let attempts = messages.iter().map(|message| self.link.attempt(message, timeout));
         let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
         let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
-        let outcomes = outcomes.into_iter().flatten().chain(repeat_with(|| Err(lack.into())));
+        // The failures outlive their report, since a webhook tells by a guard that one is on its way.
+        let outcomes = outcomes.iter().flatten().cloned().chain(repeat_with(|| Err(lack.into())));
         let leases = Vec::from_iter(messages.iter().map(|message| message.lease));
         let (mut done, mut failed) = (Vec::new(), Vec::new());
         for (message, outcome) in messages.into_iter().zip(outcomes) {
@@ -163,7 +163,7 @@ impl Run<'_> {
         }
         let dead = failed.chunk_by(|(_, one), (_, other)| one == other).map(|all| self.fail(all));
         let dead: usize = dead.sum();
-        held.remove(&leases);
+        self.link.keeper.held.remove(&leases);
         if !failed.is_empty() {
             self.end_turns(&mut self.state.lock(), failed.len(), dead);
         }
