@@ -17,8 +17,13 @@ const PATIENCE: Duration = Duration::from_secs(1);
 /// A line waits this long to be written, so that it keeps its place among the other output.
 const MOMENT: Duration = Duration::from_millis(20);
 
-static BACKLOG: Mutex<Backlog> =
-    Mutex::new(Backlog { pieces: VecDeque::new(), bytes: 0, dropped: 0, writing_since: None });
+static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog {
+    pieces: VecDeque::new(),
+    bytes: 0,
+    dropped: 0,
+    writing_since: None,
+    is_hurried: false,
+});
 static CHANGED: Condvar = Condvar::new();
 static HAS_WRITER: LazyLock<bool> =
     LazyLock::new(|| thread::Builder::new().spawn(write_backlog).is_ok());
@@ -29,6 +34,7 @@ struct Backlog {
     bytes: usize,
     dropped: usize,
     writing_since: Option<Instant>,
+    is_hurried: bool,
 }
 
 /// Writes a line in one piece. It may quote a peer, so no control character gets through.
@@ -60,12 +66,21 @@ pub fn flush() {
     drop(wait_until_at_most(0));
 }
 
+/// From now on a slow reader is not waited for either, since the process has been told to end.
+pub fn hurry() {
+    BACKLOG.lock().is_hurried = true;
+}
+
 fn wait_until_at_most(bytes: usize) -> MutexGuard<'static, Backlog> {
-    let mut backlog = BACKLOG.lock();
-    while backlog.bytes > bytes && backlog.writing_since.is_none_or(|at| at.elapsed() < PATIENCE) {
+    let (mut backlog, began) = (BACKLOG.lock(), Instant::now());
+    loop {
+        let mut waits =
+            backlog.writing_since.into_iter().chain(backlog.is_hurried.then_some(began));
+        if backlog.bytes <= bytes || waits.any(|since| since.elapsed() >= PATIENCE) {
+            return backlog;
+        }
         CHANGED.wait_for(&mut backlog, PATIENCE / 10);
     }
-    backlog
 }
 
 impl Backlog {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use crate::exit;
+use crate::{exit, log};
 
 /// Runs `action` on a thread at the first signal. A second one ends the process at once.
 pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -15,6 +15,7 @@ pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
     let wait = move || {
         let mut arrivals = signals.forever();
         arrivals.next();
+        log::hurry();
         // On a thread of its own, so that a second signal gets through while it is stuck.
         let _ = thread::Builder::new().spawn(action);
         arrivals.next();

@@ -1,6 +1,7 @@
 //! `ferrylog consume`. It is one of the group's consumers even where it owns the store, so that
 //! another terminal can share the group.
 
+mod pipe;
 mod printer;
 mod report;
 
@@ -76,9 +77,11 @@ pub fn run(args: &Args) -> Result<()> {
             bar.inc(outcomes.iter().flatten().count() as u64);
             outcomes
         }),
-        None if printer::is_output_a_pipe() => consumer.run_into(store, &mut *printer.lock()),
+        None if pipe::is_output_a_pipe() => {
+            consumer.run_into(store, &mut pipe::Output::new(&mut printer.lock()))
+        }
         None => consumer.run(store, |attempt| {
-            if printer.lock().print(attempt) {
+            if printer.lock().print(attempt, |_| {}) {
                 return Ok(());
             }
             consumer.stop();

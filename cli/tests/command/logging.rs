@@ -1,6 +1,8 @@
 //! Standard error is a pipe that nobody reads.
 
+use std::io::Read;
 use std::process::Stdio;
+use std::time::Duration;
 
 use ferrylog_tests::until;
 use rustix::process::Signal;
@@ -26,4 +28,19 @@ fn a_reader_that_comes_back_is_told_that_some_was_dropped() {
     let mut consumer = shell.start_with(consume, Stdio::piped());
     until(|| shell.topic_stats()["groups"][0]["pending"] == 0);
     assert!(consumer.errors().any(|line| line.contains("bytes of standard error were dropped")));
+}
+
+#[test]
+fn a_reader_that_is_only_slow_does_not_put_off_the_end_after_a_signal() {
+    let shell = Shell::with("", "m\n");
+    let consume = "consume s t --group g --exec head -c 500000 /dev/zero >&2";
+    let mut consumer = shell.start_with(consume, Stdio::piped());
+    let (mut errors, mut taken) = (consumer.child.stderr.take().unwrap(), 0);
+    errors.read_exact(&mut [0]).unwrap();
+    consumer.signal(Signal::TERM);
+    while consumer.child.try_wait().unwrap().is_none() {
+        taken += errors.read(&mut [0; 4096]).unwrap();
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    assert!(taken < 400_000, "it waited until nearly all was read");
 }

@@ -14,6 +14,12 @@ fn numbers(range: std::ops::Range<u32>) -> String {
     range.map(|number| format!("{number}\n")).collect()
 }
 
+/// That is the second after which a message with no successor is done.
+fn outlast_the_second(shell: &Shell) {
+    shell.feed("send s u --delay 1500ms", "m").succeeds();
+    shell.run("consume s u --group g --drain").succeeds();
+}
+
 /// A reader that takes no more than it is asked for.
 struct Worker {
     pipe: PipeReader,
@@ -73,9 +79,7 @@ fn a_message_stays_for_as_long_as_its_successor_is_not_taken() {
     let mut worker = Worker::start(&shell, "consume s t --group g");
     worker.takes("0\n1\n");
     until(|| shell.counts() == [2, 2, 0, 0]);
-    // This outlasts the second after which a message with no successor is done.
-    shell.feed("send s u --delay 1500ms", "m").succeeds();
-    shell.run("consume s u --group g --drain").succeeds();
+    outlast_the_second(&shell);
     assert_eq!(shell.counts(), [2, 2, 0, 0]);
     worker.consumer.signal(Signal::KILL);
     worker.consumer.status();
@@ -127,6 +131,7 @@ fn a_signal_ends_it_although_nobody_reads_and_what_was_not_taken_stays() {
     until(|| shell.counts() == [3, 2, 0, 0]);
     worker.consumer.signal(Signal::TERM);
     assert_eq!((worker.consumer.status(), shell.counts()), (Some(0), [3, 0, 0, 0]));
+    assert_eq!(std::io::read_to_string(worker.pipe).unwrap(), "");
 }
 
 #[test]
@@ -193,4 +198,37 @@ fn being_killed_again_and_again_is_not_held_against_a_message() {
         worker.consumer.status();
     }
     assert_eq!(shell.run("consume s t --group g --drain").succeeds(), "0\n1\n");
+}
+
+#[test]
+fn a_message_stays_while_a_rate_holds_its_successor_back() {
+    for flags in ["", "--order none", "--order queue"] {
+        let shell = Shell::with("--key k", &numbers(0..2));
+        let mut worker =
+            Worker::start(&shell, &format!("consume s t --group g --rate 0.001 {flags}"));
+        worker.takes("0\n");
+        outlast_the_second(&shell);
+        worker.crash();
+        assert_eq!(shell.counts(), [2, 0, 0, 0]);
+    }
+}
+
+#[test]
+fn a_long_line_is_in_the_pipe_whole_or_not_at_all() {
+    let long = "x".repeat(100_000) + "\n";
+    let shell = Shell::with("", &format!("short\n{long}"));
+    let mut worker = Worker::start(&shell, "consume s t --group g");
+    worker.takes("short\n");
+    until(|| rustix::io::ioctl_fionread(&worker.pipe).unwrap() > 0);
+    worker.consumer.signal(Signal::KILL);
+    assert_eq!(std::io::read_to_string(worker.pipe).unwrap().len(), long.len());
+}
+
+#[test]
+fn a_group_that_is_probing_after_an_outage_drains_into_a_pipe() {
+    let shell = Shell::with("--key k", &numbers(0..3));
+    let broker = shell.serve("");
+    let consume = format!("consume {} t --group g", broker.url);
+    shell.run(&format!("{consume} --workers 1 --exec kill -s TERM $PPID; exit 69")).succeeds();
+    assert_eq!(shell.run(&format!("{consume} --drain")).succeeds(), numbers(0..3));
 }

@@ -163,16 +163,20 @@ impl Consumer {
         self.conclude_take(state, taken)
     }
 
-    /// The same, and the key of this running call does not hold its next message back.
-    pub(super) fn take_behind(&self, call: Token) -> Result<Option<Delivery>> {
-        let (mut state, mut successor) = (self.lock(), None);
+    /// The same, and the key of this running call does not hold its next message back. The flag says
+    /// whether a pause or the rate limit holds more back.
+    pub(super) fn take_behind(&self, call: Token) -> Result<(Option<Delivery>, bool)> {
+        let (mut state, mut successor, mut has_more) = (self.lock(), None, false);
         let is_ready = self.search_by(&mut state, |active| {
             let gathered = active.gather_behind(call, &self.scope, &mut successor);
-            active.scheduler.iter_mut().for_each(|scheduler| scheduler.look_behind(None));
+            if let Some(scheduler) = &mut active.scheduler {
+                has_more = scheduler.has_more_behind(call);
+                scheduler.look_behind(None);
+            }
             gathered
         });
         let taken = is_ready.then(|| self.start_one(&mut state)).flatten();
-        self.conclude_take(state, taken.or(successor))
+        Ok((self.conclude_take(state, taken.or(successor))?, has_more))
     }
 
     /// Starts a call only for a message that has failed before.

@@ -81,9 +81,12 @@ impl Receiver {
     /// The next message, without waiting, for a program that learns that one is done only by handing
     /// over the next. It may have the key of the `earlier` lease. If so, acknowledge that one first:
     /// otherwise this message comes again at no cost in attempts, and its lease is void.
+    ///
+    /// The flag says whether a pause or the rate limit holds more back.
     #[doc(hidden)]
-    pub fn receive_behind(&self, earlier: LeaseRef) -> Result<Option<Lease>> {
-        Ok(self.subscribed.0.take_behind(earlier.0)?.map(|delivery| self.lease(delivery)))
+    pub fn receive_behind(&self, earlier: LeaseRef) -> Result<(Option<Lease>, bool)> {
+        let (taken, has_more) = self.subscribed.0.take_behind(earlier.0)?;
+        Ok((taken.map(|delivery| self.lease(delivery)), has_more))
     }
 
     /// A message that has failed before, if its next attempt is due. It does not wait, and is for a

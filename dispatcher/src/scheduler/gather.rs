@@ -185,7 +185,7 @@ impl<B: Backlog> Scheduler<B> {
         }
     }
 
-    fn has_fresh(&self) -> bool {
+    pub(super) fn has_fresh(&self) -> bool {
         [Source::Ready, Source::Unread, Source::Letters]
             .into_iter()
             .any(|source| self.can_give(source))

@@ -11,6 +11,7 @@ use ferrylog_storage::Status;
 
 use super::calls::{CallState, Fate, Lease};
 use super::key_hash::Key;
+use super::keys::Keys;
 use super::staging::is_suspect;
 use super::{Backlog, Envelope, LeaseId, Offer, Scheduler, Token, Turn, waiting};
 use crate::{Offset, Result};
@@ -54,6 +55,18 @@ impl<B: Backlog> Scheduler<B> {
             return Ok(Some((offer, token, call.deadline)));
         }
         Ok(None)
+    }
+
+    /// Whether a pause or the rate limit holds back a message that could go behind this call. No other
+    /// obstacle counts, since that might itself be waiting for the call to end.
+    pub fn has_more_behind(&mut self, call: Token) -> bool {
+        let has_line = |key: Key, keys: &Keys| {
+            keys.lines.behind(key).flatten().is_some() || keys.beside(key).next().is_some()
+        };
+        (self.pace.is_paused || self.pace.not_before.is_some())
+            && (self.staging.len() > 0
+                || self.has_fresh()
+                || self.key_to_pass(call).is_some_and(|(key, _)| has_line(key, &self.keys)))
     }
 
     /// The key of a running call that has no successor and is none, and its message's offset.

@@ -107,6 +107,9 @@ pub struct Received {
     /// The time that the group's timeout gives those attempts, whatever their leases.
     #[serde(default)]
     pub timeout_ms: u64,
+    /// After a request with `behind`, whether a pause or the rate holds more messages back.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub more: bool,
     /// Those in `ack` that were too late.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expired: Vec<LeaseToken>,

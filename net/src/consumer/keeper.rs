@@ -12,6 +12,8 @@ use crate::api::{LeaseToken, MAX_LEASE, Receive, Received};
 use crate::{Access, Code, Result};
 
 const SHORTEST_BEAT: Duration = Duration::from_millis(5);
+/// Each try waits about three times as long as the last.
+const TRIES_TO_CONFIRM: usize = 4;
 
 pub(super) struct Keeper<'a> {
     consumer: &'a Consumer,
@@ -25,6 +27,9 @@ pub(super) struct Keeper<'a> {
 struct State {
     /// How long the latest leases last.
     lease: Option<Duration>,
+    /// How long the answer to an extension takes, if that is long. On a slow link it waits behind
+    /// the replies to other workers.
+    lag: Duration,
     /// By alias, when each request that awaits its reply was made.
     awaited: HashMap<LeaseToken, Instant>,
     /// Its upper half is random, so that no other consumer has the same.
@@ -35,7 +40,8 @@ struct State {
 impl<'a> Keeper<'a> {
     pub fn new(consumer: &'a Consumer, broker: &'a dyn Access) -> Self {
         let last_alias = u128::from(RandomState::new().hash_one(())) << 64;
-        let state = State { lease: None, awaited: HashMap::new(), last_alias, is_stopped: false };
+        let (lag, awaited) = (Duration::ZERO, HashMap::new());
+        let state = State { lease: None, lag, awaited, last_alias, is_stopped: false };
         Self {
             consumer,
             broker,
@@ -61,19 +67,21 @@ impl<'a> Keeper<'a> {
         received.messages.truncate(limit);
         let [lease, of_group] = [received.lease_ms, received.timeout_ms]
             .map(|millis| Duration::from_millis(millis).min(MAX_LEASE));
-        let timeout = self.consumer.timeout_from(Instant::now(), of_group);
+        let timeout_from_now = || self.consumer.timeout_from(Instant::now(), of_group);
         if received.messages.is_empty() {
-            return Ok((received, timeout));
+            return Ok((received, timeout_from_now()));
         }
         if state.lease.replace(lease).is_none_or(|known| lease < known / 10 * 9) {
             self.changed.notify_one();
         }
         drop(state);
         // The leases began no earlier than the request did.
-        self.held.add(&received.messages, timeout.deadline, asked + lease);
+        self.held.add(&received.messages, asked + lease);
         if asked.elapsed() > lease / 2 {
             self.confirm(&mut received, lease);
         }
+        let timeout = timeout_from_now();
+        self.held.set_deadline(&received.messages, timeout.deadline);
         Ok((received, timeout))
     }
 
@@ -81,7 +89,12 @@ impl<'a> Keeper<'a> {
     fn confirm(&self, received: &mut Received, lease: Duration) {
         let leases = Vec::from_iter(received.messages.iter().map(|message| message.lease));
         // A very short lease would be over again before the answer is here.
-        let _ = self.extend(&leases, lease.max(POLL));
+        let extend = || self.extend(&leases, lease.max(POLL)).map_err(|error| error.code());
+        for _ in 0..TRIES_TO_CONFIRM {
+            if extend() != Err(Code::OutcomeUnknown) || self.consumer.is_stopped() {
+                break;
+            }
+        }
         for message in received.messages.extract_if(.., |message| !self.held.has(message.lease)) {
             self.held.remove(&[message.lease]);
             let reason = "it arrived too late";
@@ -110,9 +123,14 @@ impl<'a> Keeper<'a> {
         self.changed.notify_all();
     }
 
-    fn extend(&self, leases: &[LeaseToken], time: Duration) -> Result<()> {
-        let (Consumer { topic, group, reconnects, .. }, asked) = (self.consumer, Instant::now());
-        let answered = self.broker.extend(topic, group, leases, time).inspect_err(|error| {
+    /// Asks for enough more than `lease` that they still last when the answer is here.
+    fn extend(&self, leases: &[LeaseToken], lease: Duration) -> Result<()> {
+        let Consumer { topic, group, reconnects, .. } = self.consumer;
+        let (asked, time) = (Instant::now(), lease + 4 * self.state.lock().lag);
+        let answered = self.broker.extend(topic, group, leases, time);
+        let lag = Some(asked.elapsed()).filter(|&took| took > (lease / 4).max(POLL));
+        self.state.lock().lag = lag.unwrap_or_default();
+        let answered = answered.inspect_err(|error| {
             if error.code() == Code::Unreachable && !reconnects {
                 self.held.clear();
             }

@@ -25,6 +25,9 @@ pub trait Pipe {
     /// Returns whether the reader has taken all that was written. It may return early.
     fn wait_until_taken(&mut self, timeout: Duration) -> bool;
 
+    /// Takes back what was written last, if the reader has had none of it.
+    fn retract(&mut self);
+
     /// Whether the reader is still there.
     fn is_open(&mut self) -> bool;
 }
@@ -32,7 +35,7 @@ pub trait Pipe {
 struct Run<'a> {
     link: &'a Link<'a>,
     pipe: &'a mut dyn Pipe,
-    /// The message that the reader is working on, and when it took that.
+    /// The message that the reader is working on, and since when that has had no successor.
     taken: Option<(Leased, Instant)>,
     /// The messages that are yet to be acknowledged.
     done: Vec<Leased>,
@@ -70,6 +73,10 @@ impl Run<'_> {
             let goes_on = match (received.messages.pop(), received.drained) {
                 (Some(message), _) => self.hand_over(message, timeout)?,
                 (None, Some(drained)) => return Ok(Ending::Drained { held: drained.held }),
+                (None, None) if received.more => {
+                    self.taken.iter_mut().for_each(|(_, since)| *since = Instant::now());
+                    self.pipe.is_open()
+                }
                 (None, None) if self.has_taken_last_of_drain() => {
                     self.finish_taken();
                     return Ok(Ending::Drained { held: 0 });
@@ -112,6 +119,7 @@ impl Run<'_> {
             } else if self.link.consumer.is_stopped()
                 && stopped.get_or_insert_with(Instant::now).elapsed() >= LINGER
             {
+                self.pipe.retract();
                 return false;
             }
         }

@@ -87,7 +87,7 @@ impl Core {
         }
         let taken = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
-            Ok((take_available(&pulled, request)?, pulled))
+            Ok((take_available(&pulled, request, &mut received.more)?, pulled))
         });
         match taken {
             Ok((leases, pulled)) => {
@@ -159,13 +159,16 @@ impl Core {
     }
 }
 
-fn take_available(pulled: &Pulled, request: &Receive) -> Result<Vec<Lease>> {
+fn take_available(pulled: &Pulled, request: &Receive, more: &mut bool) -> Result<Vec<Lease>> {
     let (mut leases, mut bytes): (Vec<Lease>, usize) = (Vec::new(), 0);
     let mut behind = request.behind.and_then(|token| pulled.leases.find(token));
     while leases.len() < request.limit.unwrap_or(1) && bytes < MAX_REPLY_BYTES {
         let next = match behind.take() {
             _ if wants_only_retries(pulled, request) => pulled.receiver.receive_retry(),
-            Some(earlier) => pulled.receiver.receive_behind(earlier),
+            Some(earlier) => pulled.receiver.receive_behind(earlier).map(|(lease, has_more)| {
+                *more = has_more;
+                lease
+            }),
             None => pulled.receiver.receive(Duration::ZERO),
         };
         let lease = match next {

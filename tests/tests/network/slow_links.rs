@@ -100,3 +100,22 @@ fn a_reply_that_keeps_coming_is_not_given_up_at_the_clients_timeout() {
     let client = Client::with_options(&broker.url, ClientOptions::new().timeout(timeout)).unwrap();
     assert!(client.topics().unwrap().is_empty());
 }
+
+#[test]
+fn a_message_is_not_thrown_away_because_the_answers_to_its_extensions_are_slow_too() {
+    let served = Served::holding(["m"]);
+    let (clock, has_arrived) = (served.clock.clone(), AtomicU32::new(0));
+    let attempts = attempts_through(&served, move |asked, reply| {
+        // These are longer than the consumer waits at first, and than its lease.
+        if asked.line.contains("/extend") {
+            thread::sleep(3 * SECOND);
+        } else if has_first_attempt(reply) {
+            thread::sleep(5 * SECOND);
+            has_arrived.store(1, SeqCst);
+        } else if has_arrived.load(SeqCst) == 1 {
+            // A lease that was abandoned ends here.
+            clock.advance(5 * SECOND);
+        }
+    });
+    assert_eq!(attempts, [1]);
+}
