@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use crate::record::{Delay, Draft, Field, Fields, split_headers};
+use crate::record::{Delay, Draft, Field, Fields, Mark, split_headers};
 use crate::{Durability, Error, Record, Result};
 
 /// The bytes of a [`Message`], borrowed or owned.
@@ -63,6 +63,7 @@ pub struct Message<'a> {
     header_has_nul: bool,
     delay: Option<Delay>,
     dedup_id: Cow<'a, str>,
+    mark: Option<Mark>,
     durability: Durability,
 }
 
@@ -71,6 +72,9 @@ impl<'a> Message<'a> {
     pub const MAX_KEY_BYTES: usize = 1024;
     /// The limit on all header names and values together, counting two more bytes for each header.
     pub const MAX_HEADER_BYTES: usize = 64 * 1024;
+    /// How many different marks there are.
+    #[doc(hidden)]
+    pub const MARKS: u64 = 1 << Mark::BITS;
 
     /// A message with this body, which may be empty.
     #[inline]
@@ -83,6 +87,7 @@ impl<'a> Message<'a> {
             header_has_nul: false,
             delay: None,
             dedup_id: Cow::Borrowed(""),
+            mark: None,
             durability: Durability::Interval,
         }
     }
@@ -131,6 +136,12 @@ impl<'a> Message<'a> {
         self
     }
 
+    /// Stores a number by which its sender can find it again, unless it has a dedup id.
+    #[doc(hidden)]
+    pub fn mark(self, number: u64) -> Self {
+        Self { mark: Some(Mark::of(number)), ..self }
+    }
+
     /// Has sending it wait for this durability, if that is more than its topic's.
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }
@@ -144,7 +155,7 @@ impl<'a> Message<'a> {
         };
         let [key, tag, dedup_id] =
             [self.key, self.tag, self.dedup_id].map(|text| Cow::Owned(text.into_owned()));
-        let Self { headers, header_has_nul, delay, durability, .. } = self;
+        let Self { headers, header_has_nul, delay, mark, durability, .. } = self;
         Message {
             body: body.into(),
             key,
@@ -153,6 +164,7 @@ impl<'a> Message<'a> {
             header_has_nul,
             delay,
             dedup_id,
+            mark,
             durability,
         }
     }
@@ -248,7 +260,10 @@ impl Fields for Message<'_> {
             Field::Tag => self.tag.as_bytes(),
             Field::Headers => self.headers.as_bytes(),
             Field::Due => self.delay.as_ref().map_or(&[], |delay| &delay.0),
-            Field::DedupId => self.dedup_id.as_bytes(),
+            Field::DedupId => match &self.mark {
+                Some(mark) if self.dedup_id.is_empty() => &mark.0,
+                _ => self.dedup_id.as_bytes(),
+            },
             Field::OriginalId | Field::Verdict => &[],
         }
     }

@@ -10,7 +10,7 @@ use super::DISK;
 use super::dedup_window::{Bounds, Digest, Entry, Window, note_time};
 use super::{Log, Span, Taken};
 use crate::clock::Timestamp;
-use crate::record::{Draft, Field};
+use crate::record::{Draft, Field, Mark};
 use crate::{Error, MessageId, Offset, Result};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
@@ -59,7 +59,8 @@ impl Log {
         let (mut fresh, mut fates) = (Vec::new(), Vec::new());
         let mut new_ids: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
-            let (next, dedup_id) = (fresh.len() as u64, draft.fields.value(Field::DedupId));
+            let next = fresh.len() as u64;
+            let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
             let digest =
                 (!dedup_id.is_empty() && !bounds.is_off()).then(|| window.digest(dedup_id));
             if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
@@ -197,7 +198,8 @@ impl Log {
                 Err(Error::DamagedRecords { .. }) => continue,
                 record => record?,
             };
-            let (dedup_id, stamp) = (record.field(Field::DedupId), record.stamp());
+            let (dedup_id, stamp) =
+                (Mark::dedup_id_in(record.field(Field::DedupId)), record.stamp());
             lowest = lowest.min(stamp);
             may_have_ids |= !dedup_id.is_empty();
             note_time(&mut entries, stamp);

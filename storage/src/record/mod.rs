@@ -4,6 +4,7 @@ mod delay;
 mod draft;
 mod fields;
 mod frame;
+mod mark;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub(crate) use delay::Delay;
 pub(crate) use draft::{Draft, Fields, batch_len};
 pub(crate) use fields::{Field, split_headers};
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
+pub(crate) use mark::Mark;
 
 /// The limit on the records of one append together, and so on any one record.
 pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
@@ -186,7 +188,13 @@ impl Record {
 
     /// The id by which a repeat of the message is known, if it was given one.
     pub fn dedup_id(&self) -> Option<&str> {
-        self.text(Field::DedupId)
+        self.text(Field::DedupId).filter(|_| self.mark().is_none())
+    }
+
+    /// What [`Message::mark`] was given, modulo [`Message::MARKS`].
+    #[doc(hidden)]
+    pub fn mark(&self) -> Option<u64> {
+        Mark::number_in(self.field(Field::DedupId))
     }
 
     /// The names and values of the headers, in the order they were added.
