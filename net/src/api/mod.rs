@@ -12,6 +12,7 @@ mod incoming;
 mod later;
 mod leases;
 mod letters;
+mod marks;
 mod number;
 mod outgoing;
 #[cfg(any(feature = "server", feature = "client"))]
@@ -31,6 +32,7 @@ pub use leases::{
     Answered, Drained, Fail, FailureKind, Fate, LeaseToken, Leased, Next, Receive, Received,
 };
 pub use letters::{Changed, DamagedLetters, DeadLetter, LetterFilter, LetterPage, LetterQuery};
+pub use marks::Marks;
 pub use outgoing::MessageJson;
 pub use reading::{Growth, Page, ReadQuery, Span, Start, Stored};
 pub use sending::{Receipt, SendBatch};

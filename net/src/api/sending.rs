@@ -11,9 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr, Map, Same};
 use utoipa::ToSchema;
 
-use super::MessageFields;
 use super::number::Number;
 use super::text::Text;
+use super::{Marks, MessageFields};
 
 /// Messages for one topic.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -41,6 +41,9 @@ pub struct SendBatch {
     /// Refuse them if there is no such topic, rather than create it.
     #[serde(default)]
     pub must_exist: bool,
+    /// Makes it safe to send again. It cannot be `atomic` too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub marks: Option<Marks>,
 }
 
 impl SendBatch {

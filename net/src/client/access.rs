@@ -115,10 +115,12 @@ impl Access for Client {
                     && !batch.atomic =>
             {
                 let (first, second) = batch.messages.split_at(batch.messages.len() / 2);
-                let send =
-                    |half: &[_]| self.send(topic, &SendBatch { messages: half.into(), ..*batch });
-                let receipts = send(first)?;
-                match send(second) {
+                let send = |half: &[_], skipped| {
+                    let marks = batch.marks.as_ref().map(|marks| marks.after(skipped));
+                    self.send(topic, &SendBatch { messages: half.into(), marks, ..*batch })
+                };
+                let receipts = send(first, 0)?;
+                match send(second, first.len()) {
                     Ok(more) => Ok([receipts, more].concat()),
                     Err(error) => Err(error.after(receipts)),
                 }

@@ -11,6 +11,7 @@ mod pulled;
 mod reading;
 mod receiving;
 mod repeats;
+mod resending;
 mod room;
 mod sending;
 mod slot;
@@ -31,6 +32,7 @@ use memory::Memory;
 use metrics::Metrics;
 pub(crate) use receiving::Thread;
 use repeats::Repeats;
+use resending::Resends;
 pub(crate) use room::{RoomWait, Step};
 
 /// A reply takes no more messages once it has this much of them.
@@ -61,6 +63,7 @@ pub(crate) struct Core {
     pub memory: Memory,
     pub groups: Groups,
     repeats: Repeats,
+    resends: Resends,
     /// From then on nothing new is leased, and nothing waits.
     pub closing: CancellationToken,
     /// From then on no request is read.
@@ -117,6 +120,7 @@ impl Service {
             memory: Memory::default(),
             groups: Groups::new(store, prepare, closing.clone()),
             repeats: Repeats::default(),
+            resends: Resends::default(),
             closing,
             closed: CancellationToken::new(),
             connections: TaskTracker::new(),

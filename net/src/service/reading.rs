@@ -61,7 +61,8 @@ pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {
 
 impl Core {
     pub async fn queues_once_grown(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
-        self.check_takes_work()?;
+        // A send asks for the ends, and sends are taken during a drain.
+        if growth.total.is_some() { self.check_takes_work() } else { self.check_takes_sends() }?;
         let watched = self.store.topic(topic)?;
         let queues = extents(&watched);
         if growth.total != Some(queues.iter().map(|queue| queue.end.0).sum()) {

@@ -5,9 +5,10 @@ use std::mem;
 
 use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
+use super::resending::Found;
 use super::{Core, RoomWait, Step};
 use crate::api::{Receipt, SendBatch};
-use crate::{Error, Result};
+use crate::{Code, Error, Result};
 
 fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
     queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, queue))
@@ -17,6 +18,7 @@ fn append(
     producer: &Producer,
     topic: &str,
     batch: &SendBatch,
+    found: &Found,
     stored: &mut Vec<Receipt>,
 ) -> Result<()> {
     stored.reserve(batch.messages.len() - stored.len());
@@ -25,9 +27,15 @@ fn append(
         stored.extend(receipts.into_iter().map(Receipt::from));
         return Ok(());
     }
-    for message in &batch.messages[stored.len()..] {
-        // Deferred, so that they share their syncs.
-        stored.push(producer.send_deferred(target(topic, batch.queue), message)?.into());
+    for (index, message) in batch.messages.iter().enumerate().skip(stored.len()) {
+        let marked = (batch.marks.as_ref())
+            .map(|marks| message.clone().mark(marks.first.wrapping_add(index as u64)));
+        let message = marked.as_ref().unwrap_or(message);
+        stored.push(match found.get(&index) {
+            Some(&receipt) => receipt,
+            // Deferred, so that they share their syncs.
+            None => producer.send_deferred(target(topic, batch.queue), message)?.into(),
+        });
     }
     Ok(())
 }
@@ -43,7 +51,18 @@ impl Core {
     ) -> Result<Step<Vec<Receipt>>> {
         let before = stored.len();
         let producer = self.producer_for(topic, !batch.must_exist && !wait.has_paused);
-        let sent = producer.and_then(|producer| append(producer, topic, batch, stored));
+        let sent = producer.and_then(|producer| {
+            let mut append = |found: &Found| append(producer, topic, batch, found, stored);
+            match &batch.marks {
+                None => append(&Found::new()),
+                Some(_) if batch.atomic => {
+                    Err(Error::new(Code::Invalid, "an atomic batch cannot have marks"))
+                }
+                Some(marks) => {
+                    self.resends.store(self.store.topic(topic).ok(), &batch.messages, marks, append)
+                }
+            }
+        });
         self.sync_if_owed(topic, batch, &stored[before..])
             .map_err(ferrylog::Error::into_unknown)?;
         let Err(refusal) = sent else { return Ok(Step::Done(mem::take(stored))) };
