@@ -40,3 +40,30 @@ fn a_bad_delay_is_named_with_its_line() {
     }
     Shell::new().run("send s t --delay 5").fails(2, "expected a duration");
 }
+
+#[test]
+fn output_that_is_sent_again_keeps_its_due_time_however_it_was_read() {
+    let shell = Shell::with("--delay 7d", "later\n");
+    shell.feed("send s t", "now\n").succeeds();
+    let dues = |topic| {
+        let store = StoreOptions::new().read_only(true).open(shell.0.path().join("s")).unwrap();
+        let mut reader = store.topic(topic).unwrap().queues()[0].reader(Offset(0));
+        Vec::from_iter(std::iter::from_fn(|| reader.read().unwrap()).map(|record| record.due()))
+    };
+    let broker = shell.serve("");
+    for (store, copy) in [("s", "direct"), (&*broker.url, "served")] {
+        let read = shell.run(&format!("read {store} t --format json"));
+        assert_eq!(read.json()[1].get("due"), None);
+        shell.feed(&format!("send {store} {copy} --format json"), &read.out).succeeds();
+        assert_eq!(dues(copy), dues("t"));
+    }
+}
+
+#[test]
+fn a_consumer_prints_the_due_time_through_an_owner_too() {
+    let shell = Shell::with("--delay 1ms", "m\n");
+    let due = shell.run("read s t --format json").json()[0]["due"].clone();
+    let _broker = shell.serve("");
+    let consumed = shell.run("consume s t --group g --drain --format json").json();
+    assert!(due.is_string() && consumed[0]["due"] == due, "{consumed:?}");
+}

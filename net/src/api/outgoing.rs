@@ -10,6 +10,7 @@ use serde_with::{As, DisplayFromStr, Map, Same};
 use utoipa::ToSchema;
 
 use super::LeaseToken;
+use super::text::Text;
 
 pub(super) type Headers<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
@@ -31,6 +32,10 @@ pub struct MessageJson<'a> {
     #[serde(default, skip_serializing_if = "Vec::is_empty", with = "As::<Map<Same, Same>>")]
     #[schema(value_type = std::collections::BTreeMap<String, String>)]
     headers: Headers<'a>,
+    /// Of a delayed message: when it is to be delivered, or was.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "As::<Option<Text>>")]
+    #[schema(value_type = Option<String>, format = DateTime)]
+    due: Option<SystemTime>,
     /// It is never given to another message.
     #[serde(with = "As::<DisplayFromStr>")]
     #[schema(value_type = String)]
@@ -65,6 +70,7 @@ impl<'a> MessageJson<'a> {
             key: record.key().map(Cow::from),
             tag: record.tag().map(Cow::from),
             headers: record.headers().map(|(name, value)| (name.into(), value.into())).collect(),
+            due: record.due(),
             id: record.id(),
             queue: queue.0,
             offset: record.offset().0,
@@ -95,6 +101,7 @@ impl<'a> MessageJson<'a> {
         let [key, tag] = [&self.key, &self.tag].map(|text| text.as_deref().unwrap_or(""));
         let message = (self.headers.iter())
             .fold(message.key(key).tag(tag), |message, (name, value)| message.header(name, value));
+        let message = self.due.into_iter().fold(message, Message::delay_until);
         let record = Record::copy_of(&message, self.id, self.timestamp).map_err(E::custom)?;
         Ok((record, QueueId(self.queue)))
     }
