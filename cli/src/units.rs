@@ -3,80 +3,61 @@
 use std::fmt::Display;
 use std::time::Duration;
 
-const BINARY_UNITS: [(&str, u128); 4] =
-    [("TiB", 1 << 40), ("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)];
-const DECIMAL_UNITS: [(&str, u128); 4] =
-    [("TB", 1_000_000_000_000), ("GB", 1_000_000_000), ("MB", 1_000_000), ("KB", 1_000)];
-const MILLISECOND_UNITS: [(&str, u128); 5] =
-    [("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000), ("ms", 1)];
+use byte_unit::{Byte, UnitType};
+use jiff::fmt::friendly::{Spacing, SpanPrinter};
+use jiff::{RoundMode, Span, SpanRound, Unit};
 
 /// Reads `65536`, `64KiB`, `1.5GiB` or `10MB`. A bare `K`, `M`, `G` or `T` is binary, as in `dd`.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
-    const EXPECTED: &str = "expected a size such as 64KiB, 1.5GiB, 10MB or a number of bytes";
-    let number = text.trim_end_matches(|letter: char| letter.is_ascii_alphabetic());
-    let unit = bytes_in(&text[number.len()..]).ok_or(EXPECTED)?;
-    let number = number.trim_end();
-    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-    let digits = format!("{whole}{fraction}");
-    let is_number = !digits.is_empty() && digits.bytes().all(|digit| digit.is_ascii_digit());
-    if !is_number || (unit == 1 && !fraction.is_empty()) {
-        return Err(EXPECTED);
-    }
-    let bytes = || {
-        let scale = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
-        u64::try_from(digits.parse::<u128>().ok()?.checked_mul(unit)? / scale).ok()
-    };
-    bytes().ok_or("the size has too many digits")
+    let text = text.trim().to_uppercase();
+    let binary = if text.ends_with(['K', 'M', 'G', 'T']) { "iB" } else { "" };
+    // Whoever writes a fraction of a byte has left out the unit.
+    let lacks_unit = text.contains('.') && !text.contains(['K', 'M', 'G', 'T', 'P', 'E']);
+    let size = Byte::parse_str(text + binary, true).ok().filter(|_| !lacks_unit);
+    size.map(Byte::as_u64)
+        .ok_or("expected a size below 16EiB, such as 64KiB, 1.5GiB, 10MB or a number of bytes")
 }
 
 pub fn parse_memory_size(text: &str) -> Result<usize, &'static str> {
     parse_size(text).map(|bytes| bytes.try_into().unwrap_or(usize::MAX))
 }
 
-fn bytes_in(unit: &str) -> Option<u128> {
-    let initials = BINARY_UNITS.map(|(name, bytes)| (&name[..1], bytes));
-    let mut units = [&BINARY_UNITS[..], &DECIMAL_UNITS, &initials, &[("B", 1), ("", 1)]].concat();
-    units.retain(|(name, _)| name.eq_ignore_ascii_case(unit));
-    units.first().map(|&(_, bytes)| bytes)
-}
-
 /// Exact, so that it can be given back to a flag.
 pub fn size_text(bytes: u64) -> String {
-    in_whole_units(bytes.into(), &[BINARY_UNITS, DECIMAL_UNITS].concat())
-        .unwrap_or_else(|| bytes.to_string())
+    match Byte::from_u64(bytes).get_exact_unit(false) {
+        (_, byte_unit::Unit::B) => bytes.to_string(),
+        (count, unit) => format!("{count}{unit}"),
+    }
 }
 
 /// For reading at a glance.
 pub fn rounded_size_text(bytes: u64) -> String {
-    match BINARY_UNITS.iter().find(|(_, unit)| u128::from(bytes) >= *unit) {
-        Some(&(name, unit)) => format!("{:.1} {name}", bytes as f64 / unit as f64),
-        None => format!("{bytes} B"),
-    }
+    format!("{:.1}", Byte::from_u64(bytes).get_appropriate_unit(UnitType::Binary))
 }
 
-/// Exact. Unlike `humantime`, it has no months of 30.44 days.
+/// Exact, so that it can be given back to a flag.
 pub fn duration_text(duration: Duration) -> String {
-    in_whole_units(duration.as_millis(), &MILLISECOND_UNITS)
-        .filter(|_| duration.subsec_nanos().is_multiple_of(1_000_000))
-        .unwrap_or_else(|| humantime::format_duration(duration).to_string())
+    truncated_text(duration, Unit::Nanosecond)
 }
 
-/// Rounded down to its two largest units, and with no space, so that it is one column.
+/// Rounded down to its two largest units.
 pub fn age_text(age: Duration) -> String {
-    let seconds = age.as_secs();
-    let (minutes, hours, days) = (seconds / 60, seconds / 3_600, seconds / 86_400);
-    match (days, hours, minutes) {
-        (1.., _, _) => format!("{days}d{}h", hours % 24),
-        (_, 1.., _) => format!("{hours}h{}m", minutes % 60),
-        (_, _, 1..) => format!("{minutes}m{}s", seconds % 60),
-        _ => format!("{seconds}s"),
-    }
+    let smallest = match age.as_secs() {
+        86_400.. => Unit::Hour,
+        3_600.. => Unit::Minute,
+        _ => Unit::Second,
+    };
+    truncated_text(age, smallest)
 }
 
-/// In the largest unit that leaves no remainder.
-fn in_whole_units(amount: u128, units: &[(&str, u128)]) -> Option<String> {
-    let whole = units.iter().filter(|&&(_, unit)| amount > 0 && amount.is_multiple_of(unit));
-    whole.max_by_key(|(_, unit)| unit).map(|(name, unit)| format!("{}{name}", amount / unit))
+/// In days at most, since months vary, and with no space, so that it is one column.
+fn truncated_text(duration: Duration, smallest: Unit) -> String {
+    let printer = SpanPrinter::new().spacing(Spacing::None);
+    let units = SpanRound::new().largest(Unit::Day).smallest(smallest).days_are_24_hours();
+    match Span::try_from(duration).and_then(|span| span.round(units.mode(RoundMode::Trunc))) {
+        Ok(span) => printer.span_to_string(&span),
+        Err(_) => printer.unsigned_duration_to_string(&duration),
+    }
 }
 
 /// `1 message`, or `2 messages`.
@@ -99,6 +80,8 @@ mod tests {
             ("64 mib", 64 << 20),
             ("1.5GiB", 3 << 29),
             ("2G", 2 << 30),
+            ("3k", 3 << 10),
+            ("3kb", 3_000),
             ("10MB", 10_000_000),
             ("18446744073709551615", u64::MAX),
         ] {
@@ -118,15 +101,16 @@ mod tests {
 
     #[test]
     fn durations_are_printed_as_they_are_read() {
-        for text in ["0s", "250ms", "90s", "36h", "90d", "1ms 500us"] {
+        for text in ["0s", "250ms", "1m30s", "1d12h", "400d", "1ms500µs"] {
             assert_eq!(duration_text(parse_duration(text).unwrap()), text);
         }
+        assert!(duration_text(Duration::MAX).starts_with("5124095576030431h"));
     }
 
     #[test]
     fn an_age_keeps_its_two_largest_units() {
         let ages = [0, 59, 60, 3_599, 7_380, 90_061].map(Duration::from_secs).map(age_text);
-        assert_eq!(ages, ["0s", "59s", "1m0s", "59m59s", "2h3m", "1d1h"]);
+        assert_eq!(ages, ["0s", "59s", "1m", "59m59s", "2h3m", "1d1h"]);
     }
 
     #[test]
