@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
+use std::sync::Once;
 
 use anyhow::Context;
+use encoding_rs::Encoding;
 use ferrylog::Record;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::Serialize;
@@ -18,7 +20,7 @@ pub enum Format {
     /// The line is the body
     #[default]
     Lines,
-    /// One JSON object a line
+    /// A JSON object for each message
     Json,
 }
 
@@ -31,10 +33,36 @@ impl Format {
         json: impl FnOnce() -> J,
     ) -> io::Result<()> {
         match self {
-            Self::Lines => out.write_all(record.body()).and_then(|()| out.write_all(b"\n")),
+            Self::Lines => {
+                report_if_unfit_for_line(record);
+                out.write_all(record.body()).and_then(|()| out.write_all(b"\n"))
+            }
             Self::Json => print_json(out, &json()),
         }
     }
+}
+
+/// Names the first message whose line `send` would not read back as the same body.
+fn report_if_unfit_for_line(record: &Record) {
+    static REPORT: Once = Once::new();
+    let fault = match record.body() {
+        _ if REPORT.is_completed() => return,
+        [] => "is empty",
+        [.., b'\r'] => "ends in CR",
+        body if Encoding::for_bom(body).is_some() => "starts with a byte order mark",
+        body => match memchr::memchr2(b'\n', 0, body).map(|at| body[at]) {
+            Some(0) => "has a NUL",
+            Some(_) => "has a line feed",
+            None => return,
+        },
+    };
+    REPORT.call_once(|| {
+        exit::report(format_args!(
+            "the body of message {} {fault}, which a line cannot carry; \
+            `--format json` keeps every message whole",
+            record.id()
+        ));
+    });
 }
 
 pub fn print_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

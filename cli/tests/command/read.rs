@@ -45,3 +45,24 @@ fn an_offset_that_is_gone_is_not_passed_over_in_silence() {
     assert!(read.errors.contains("missed 2 messages from offset 1,"), "{}", read.errors);
     assert_eq!(shell.run("read s t").errors, "");
 }
+
+#[test]
+fn a_body_that_a_line_cannot_carry_is_printed_and_named_once() {
+    for (body, cause) in [
+        ("a\nb", "has a line feed"),
+        ("a\r", "ends in CR"),
+        ("", "is empty"),
+        ("a\0", "has a NUL"),
+        ("\u{feff}a", "starts with a byte order mark"),
+    ] {
+        let line = serde_json::json!({"body": body}).to_string();
+        let shell = Shell::with("--format json", &format!("{line}\n{line}\n"));
+        shell.run("consume s t --group dead --drain --exec exit 65").succeeds();
+        for command in ["read s t", "consume s t --group g --drain", "dead list s t --group dead"] {
+            let printed = shell.run(command);
+            assert_eq!(printed.fails(0, cause).succeeds(), format!("{body}\n{body}\n"));
+            assert_eq!(printed.errors.matches("--format json").count(), 1, "{command}");
+        }
+        assert_eq!(shell.run("read s t --format json").errors, "");
+    }
+}
