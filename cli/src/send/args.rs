@@ -6,12 +6,13 @@ use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use ferrylog::{Message, TopicOptions, check_topic_name};
 use ferrylog_net::api::text::parse_duration;
 use ferrylog_net::api::{MessageFields, TopicSettings};
 use regex::bytes::Regex;
 
+use crate::input::text;
 use crate::location::Location;
 use crate::output::Format;
 use crate::progress::Bar;
@@ -22,9 +23,9 @@ pub struct Args {
     pub location: Location,
     /// The topic. It and the store are created if need be
     pub topic: String,
-    /// The lines to send; standard input if absent or `-`
+    /// The messages to send; standard input if absent or `-`
     file: Option<PathBuf>,
-    /// How a line stands for a message
+    /// How the messages are written. JSON objects may be indented, or in an array
     #[arg(long, value_enum, default_value_t)]
     pub format: Format,
     /// The key of each message that has none of its own
@@ -84,7 +85,11 @@ impl Args {
     }
 
     /// Gives the message its own key, tag and delay, or else those that the flags call for.
-    fn label(&self, mut fields: MessageFields) -> Result<Message<'static>> {
+    pub fn label(&self, mut fields: MessageFields) -> Result<Message<'static>> {
+        // In any other encoding, the regex would find the wrong key or none.
+        if self.key_regex.is_some() && self.format == Format::Lines {
+            text::check(&fields.body)?;
+        }
         fields.key = match (fields.key, &self.key_regex) {
             (None, Some(regex)) => key_in(&fields.body, regex)?,
             (key, _) => key.or_else(|| self.key.clone()),
@@ -92,20 +97,6 @@ impl Args {
         fields.tag = fields.tag.or_else(|| self.tag.clone());
         fields.delay = fields.delay.or(self.delay.filter(|_| fields.due.is_none()));
         Ok(fields.into())
-    }
-
-    /// The line's message, or `None` if the line is empty.
-    pub fn message(&self, line: &[u8]) -> Result<Option<Message<'static>>> {
-        let mut fields = MessageFields::default();
-        match self.format {
-            Format::Lines if !line.is_empty() => fields.body = line.into(),
-            // As text, since a bad line is no wrong usage.
-            Format::Json if !line.trim_ascii().is_empty() => {
-                fields = MessageFields::parse(line).map_err(|cause| anyhow!("{cause}"))?;
-            }
-            _ => return Ok(None),
-        }
-        self.label(fields).map(Some)
     }
 }
 

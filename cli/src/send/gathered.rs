@@ -7,6 +7,7 @@ use ferrylog::Message;
 use ferrylog_net::api::{Receipt, SendBatch};
 use serde::Serialize;
 
+use crate::input::Position;
 use crate::output::print_json;
 
 const FULL_BYTES: usize = 1 << 20;
@@ -14,16 +15,16 @@ const FULL_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Gathered {
     pub batch: SendBatch,
-    /// The line of each of the batch's messages.
-    pub numbers: Vec<u64>,
+    /// Where each of the batch's messages starts.
+    pub positions: Vec<Position>,
     bytes: usize,
 }
 
 impl Gathered {
-    pub fn push(&mut self, line: u64, message: Message<'static>) {
+    pub fn push(&mut self, position: Position, message: Message<'static>) {
         self.bytes += message.stored_bytes();
         self.batch.messages.push(message);
-        self.numbers.push(line);
+        self.positions.push(position);
     }
 
     pub fn is_full(&self) -> bool {
@@ -32,7 +33,7 @@ impl Gathered {
 
     pub fn clear(&mut self) {
         self.batch.messages.clear();
-        self.numbers.clear();
+        self.positions.clear();
         self.bytes = 0;
     }
 }
@@ -61,6 +62,6 @@ impl Receipts {
     }
 }
 
-pub fn not_sent(line: u64) -> String {
-    format!("line {line} was not sent (the lines before it are stored)")
+pub fn not_sent(at: Position) -> String {
+    format!("{at} was not sent (the {} before it are stored)", at.predecessors())
 }

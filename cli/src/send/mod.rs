@@ -1,6 +1,7 @@
 //! `ferrylog send`.
 
 mod args;
+mod checkpoint;
 mod gathered;
 mod sender;
 mod to_cluster;
@@ -13,7 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
 
-use crate::input::Lines;
+use crate::input::{Input, Next};
 use crate::{exit, signals};
 pub use args::Args;
 use gathered::not_sent;
@@ -23,14 +24,14 @@ use sender::Sender;
 const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<()> {
-    let new_topic = args.check()?;
+    let (new_topic, format) = (args.check()?, args.format);
     let (input, bar) = args.open_input()?;
     // Unlocked between lines, which is when an interrupt takes over.
     let sender = Arc::new(Mutex::new(Sender::new(args, new_topic)?));
     finish_on_interrupt(sender.clone())?;
 
-    let max_line_bytes = sender.lock().max_line_bytes();
-    let read = Lines::new(input, max_line_bytes).and_then(|lines| send_all(&sender, lines));
+    let max_body_bytes = sender.lock().max_body_bytes();
+    let read = Input::new(input, format, max_body_bytes).and_then(|input| send_all(&sender, input));
     drop(bar);
     let mut sender = sender.lock();
     // A refusal of the lines before a bad one is what counts.
@@ -41,15 +42,20 @@ pub fn run(args: Args) -> Result<()> {
     exit::both(sent, finished)
 }
 
-fn send_all(sender: &Mutex<Sender>, mut lines: Lines) -> Result<()> {
+fn send_all(sender: &Mutex<Sender>, mut input: Input) -> Result<()> {
     loop {
-        if lines.may_block() {
-            sender.lock().send_gathered()?;
-        }
-        let Some(line) = lines.next().transpose() else { return sender.lock().open_topic() };
+        let next = input.next().with_context(|| not_sent(input.position()))?;
         let mut sender = sender.lock();
-        line.and_then(|line| sender.gather(line)).with_context(|| not_sent(sender.lines + 1))?;
-        if sender.has_full_batch() {
+        let is_due = match next {
+            Next::Message(at, fields) => {
+                sender.gather(at, fields).with_context(|| not_sent(at))?;
+                sender.has_full_batch()
+            }
+            Next::Pause => true,
+            Next::End => return sender.open_topic(),
+        };
+        sender.unsent = input.position();
+        if is_due {
             sender.send_gathered()?;
         }
     }
@@ -60,8 +66,9 @@ fn finish_on_interrupt(sender: Arc<Mutex<Sender>>) -> Result<()> {
         let mut sender = sender.lock();
         match exit::both(sender.send_gathered(), sender.finish()) {
             Ok(()) => exit::report(format_args!(
-                "interrupted; the lines before line {} are stored",
-                sender.lines + 1
+                "interrupted; the {} before {} are stored",
+                sender.unsent.predecessors(),
+                sender.unsent
             )),
             Err(error) => exit::report(format_args!("{error:#}")),
         }

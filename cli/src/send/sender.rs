@@ -9,6 +9,8 @@ use super::gathered::{Gathered, Receipts};
 use super::to_cluster::ToCluster;
 use super::to_store::ToStore;
 use crate::exit;
+use crate::input::Position;
+use crate::input::text::HOW_TO_CONVERT;
 use crate::output::Format;
 use crate::units::counted;
 
@@ -36,8 +38,10 @@ pub struct Sender {
     is_open: bool,
     gathered: Gathered,
     receipts: Receipts,
-    /// The lines that have been read, empty ones included.
-    pub lines: u64,
+    /// Whether a body that is not UTF-8 is yet to be reported.
+    expects_utf8: bool,
+    /// All before it has been sent or gathered.
+    pub unsent: Position,
 }
 
 impl Sender {
@@ -48,12 +52,13 @@ impl Sender {
         };
         let mut sender = Self {
             receipts: Receipts { are_printed: args.receipts, duplicates: 0 },
+            expects_utf8: args.format == Format::Lines,
             args,
             destination,
             options,
             is_open: false,
             gathered: Gathered::default(),
-            lines: 0,
+            unsent: Position::FIRST,
         };
         if sender.destination.has_topic(&sender.args)? {
             sender.open_topic()?;
@@ -61,9 +66,8 @@ impl Sender {
         Ok(sender)
     }
 
-    pub fn max_line_bytes(&self) -> usize {
-        let body = self.options.get_max_body_bytes();
-        if self.args.format == Format::Json { MessageFields::max_line_bytes(body) } else { body }
+    pub fn max_body_bytes(&self) -> usize {
+        self.options.get_max_body_bytes()
     }
 
     pub fn open_topic(&mut self) -> Result<()> {
@@ -78,13 +82,17 @@ impl Sender {
         Ok(())
     }
 
-    pub fn gather(&mut self, line: &[u8]) -> Result<()> {
-        if let Some(message) = self.args.message(line)? {
-            self.options.check_batch(&[&message])?;
-            self.open_topic()?;
-            self.gathered.push(self.lines + 1, message);
+    pub fn gather(&mut self, at: Position, fields: MessageFields) -> Result<()> {
+        let message = self.args.label(fields)?;
+        self.options.check_batch(&[&message])?;
+        self.open_topic()?;
+        if self.expects_utf8 && str::from_utf8(message.get_body()).is_err() {
+            self.expects_utf8 = false;
+            exit::report(format_args!(
+                "{at} is not UTF-8; such lines are stored as they are, unless you {HOW_TO_CONVERT}"
+            ));
         }
-        self.lines += 1;
+        self.gathered.push(at, message);
         Ok(())
     }
 
@@ -95,6 +103,9 @@ impl Sender {
     /// Sends what has been gathered, and prints the receipts. After an error the rest is dropped.
     pub fn send_gathered(&mut self) -> Result<()> {
         let sent = self.destination.send(&self.args, &mut self.gathered, &mut self.receipts);
+        if let (Err(_), Some(&first)) = (&sent, self.gathered.positions.first()) {
+            self.unsent = first;
+        }
         self.gathered.clear();
         sent
     }

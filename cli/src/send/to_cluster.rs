@@ -39,19 +39,18 @@ impl Destination for ToCluster {
         // Each is synced now, since its broker may be gone by the end.
         let messages = lines.batch.messages.drain(..).map(|one| one.durability(Durability::Sync));
         let results = self.producer.send_each(&args.topic, messages);
-        let results = || lines.numbers.iter().copied().zip(&results);
-        let sent = Vec::from_iter(results().filter_map(|(line, result)| {
+        let results = || lines.positions.iter().copied().zip(&results);
+        let sent = Vec::from_iter(results().filter_map(|(at, result)| {
             let receipt = result.as_ref().ok()?;
-            Some(Sent { line, receipt: (*receipt).into(), broker: Some(&receipt.broker) })
+            Some(Sent { line: at.line, receipt: (*receipt).into(), broker: Some(&receipt.broker) })
         }));
         let printed = receipts.take(&sent);
-        let mut failed =
-            results().filter_map(|(line, result)| Some((line, result.as_ref().err()?)));
+        let mut failed = results().filter_map(|(at, result)| Some((at, result.as_ref().err()?)));
         let Some((first, error)) = failed.next() else { return printed };
         let is_unknown = |error: &Error| matches!(error, Error::OutcomeUnknown { .. });
         let fate = if is_unknown(error) { "may or may not be stored" } else { "was not sent" };
-        let (later, unknown) =
-            (sent.iter().filter(|one| one.line > first), failed.filter(|(_, one)| is_unknown(one)));
+        let later = results().filter(|&(at, result)| at > first && result.is_ok());
+        let unknown = failed.filter(|(_, one)| is_unknown(one));
         let others = match (later.count(), unknown.count()) {
             (0, 0) => String::new(),
             (later, 0) => {
@@ -62,8 +61,10 @@ impl Destination for ToCluster {
                 counted(later, "line")
             ),
         };
-        Err(error.clone())
-            .context(format!("line {first} {fate} (the lines before it are stored{others})"))
+        Err(error.clone()).context(format!(
+            "{first} {fate} (the {} before it are stored{others})",
+            first.predecessors()
+        ))
     }
 
     fn finish(&mut self, _: &Args) -> Result<()> {

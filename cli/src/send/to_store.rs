@@ -5,14 +5,15 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use ferrylog::{Error, TopicOptions, WhenFull};
-use ferrylog_net::api::Receipt;
+use ferrylog_net::api::{Growth, Receipt, SendBatch};
 use ferrylog_net::{Access, Code, ServiceOptions};
 
+use super::checkpoint::Checkpoint;
 use super::gathered::{Gathered, Receipts, Sent, not_sent};
 use super::sender::Destination;
 use super::{Args, WAIT_FOR_BROKER};
 use crate::dropped::Starts;
-use crate::exit;
+use crate::input::Position;
 use crate::session::Session;
 
 /// One request waits for no longer, so that the receipts of what it has stored come promptly.
@@ -26,6 +27,7 @@ pub struct ToStore {
     starts: Option<Starts>,
     /// As last heard, since an owner that has said that it is full may be gone a moment later.
     when_full: WhenFull,
+    checkpoint: Checkpoint,
 }
 
 impl Destination for ToStore {
@@ -50,34 +52,39 @@ impl Destination for ToStore {
     }
 
     fn send(&mut self, args: &Args, lines: &mut Gathered, receipts: &mut Receipts) -> Result<()> {
-        let (batch, mut stalled_since) = (&mut lines.batch, Instant::now());
-        (batch.sync, batch.must_exist, batch.wait_ms) = (args.sync, true, Some(WAIT_FOR_ROOM_MS));
-        while let (Some(session), [_, ..]) = (&self.session, &lines.numbers[..]) {
-            let error = match session.access().send(&args.topic, &lines.batch) {
-                Ok(stored) => return confirm(&stored, lines, receipts),
+        (lines.batch.sync, lines.batch.must_exist) = (args.sync, true);
+        let mut stalled_since = Instant::now();
+        while let Some(&first) = lines.positions.first() {
+            self.prepare(args, &mut lines.batch).with_context(|| not_sent(first))?;
+            let error = match self.access()?.send(&args.topic, &lines.batch) {
+                Ok(stored) => {
+                    self.checkpoint.settle(0);
+                    return self.confirm(&stored, lines, receipts);
+                }
                 Err(error) => error,
             };
-            if !error.receipts().is_empty() {
-                confirm(error.receipts(), lines, receipts)?;
-                stalled_since = Instant::now();
-            }
-            let (Some(&first), Some(&last)) = (lines.numbers.first(), lines.numbers.last()) else {
+            self.confirm(error.receipts(), lines, receipts)?;
+            let (Some(&first), Some(&last)) = (lines.positions.first(), lines.positions.last())
+            else {
                 break;
             };
-            let is_unknown = error.code() == Code::OutcomeUnknown;
-            let outcome = || match is_unknown {
-                true => {
-                    format!("lines {first} to {last} may or may not be stored (those before are)")
-                }
+            let was_in_doubt = self.checkpoint.is_in_doubt();
+            match error.code() {
+                Code::OutcomeUnknown => self.checkpoint.doubt(),
+                // The store has looked for them, and has come to one that it lacks.
+                Code::TopicFull => self.checkpoint.settle(lines.positions.len()),
+                _ => {}
+            }
+            let is_in_doubt = self.checkpoint.is_in_doubt();
+            if !error.receipts().is_empty() || is_in_doubt != was_in_doubt {
+                stalled_since = Instant::now();
+            }
+            let outcome = || match is_in_doubt {
+                true => format!("{first} to {last} may or may not be stored (those before are)"),
                 false => not_sent(first),
             };
             if !self.may_try_again(args, &error, stalled_since.elapsed()).with_context(outcome)? {
                 return Err(error).with_context(outcome);
-            }
-            if is_unknown {
-                exit::report(format_args!(
-                    "the store's owner ended unanswered: lines {first} to {last} may be stored twice"
-                ));
             }
         }
         Ok(())
@@ -104,7 +111,46 @@ impl ToStore {
             Err(error) if matches!(error.downcast_ref(), Some(Error::StoreNotFound { .. })) => None,
             session => Some(session?),
         };
-        Ok(Self { session, starts: None, when_full: WhenFull::Reject })
+        Ok(Self {
+            session,
+            starts: None,
+            when_full: WhenFull::Reject,
+            checkpoint: Checkpoint::new(),
+        })
+    }
+
+    fn access(&self) -> Result<&dyn Access> {
+        self.session.as_ref().map(Session::access).context("the store is not open")
+    }
+
+    /// Makes the batch safe to send again, unless this process owns the store and so cannot miss an
+    /// answer.
+    fn prepare(&mut self, args: &Args, batch: &mut SendBatch) -> Result<()> {
+        let is_in_doubt = self.checkpoint.is_in_doubt();
+        let is_marked = is_in_doubt || !self.session.as_ref().is_some_and(Session::is_owner);
+        if is_marked && self.checkpoint.is_due_for_refresh() {
+            let queues =
+                self.persist(args, |store| store.queues(&args.topic, &Growth::default()))?;
+            self.checkpoint.refresh(&queues);
+        }
+        batch.marks = is_marked.then(|| self.checkpoint.marks());
+        // Making room could remove the messages that the store is to look for.
+        batch.wait_ms = Some(if is_in_doubt { 0 } else { WAIT_FOR_ROOM_MS });
+        Ok(())
+    }
+
+    /// Takes the first messages out of the batch.
+    fn confirm(
+        &mut self,
+        stored: &[Receipt],
+        lines: &mut Gathered,
+        receipts: &mut Receipts,
+    ) -> Result<()> {
+        let stored = &stored[..stored.len().min(lines.positions.len())];
+        self.checkpoint.advance(stored);
+        lines.batch.messages.drain(..stored.len());
+        let sent = |(at, &receipt): (Position, _)| Sent { line: at.line, receipt, broker: None };
+        receipts.take(&Vec::from_iter(lines.positions.drain(..stored.len()).zip(stored).map(sent)))
     }
 
     /// Makes a request that can be repeated, whatever became of the last.
@@ -115,8 +161,7 @@ impl ToStore {
     ) -> Result<T> {
         let started = Instant::now();
         loop {
-            let session = self.session.as_ref().context("the store is not open")?;
-            match request(session.access()) {
+            match request(self.access()?) {
                 Err(error) if self.may_try_again(args, &error, started.elapsed())? => {}
                 result => return Ok(result?),
             }
@@ -141,19 +186,13 @@ impl ToStore {
                 thread::sleep(PAUSE.min(limit.saturating_sub(stalled_for)));
                 stalled_for < limit
             }
-            (Code::Unreachable | Code::Closed | Code::Busy, _) if stalled_for < WAIT_FOR_BROKER => {
+            // The store has itself said that it cannot tell.
+            (Code::OutcomeUnknown, _) if !error.is_unanswered() => false,
+            _ if error.is_outage() && stalled_for < WAIT_FOR_BROKER => {
                 thread::sleep(PAUSE);
                 true
             }
             _ => false,
         })
     }
-}
-
-/// Takes the first messages out of the batch.
-fn confirm(stored: &[Receipt], lines: &mut Gathered, receipts: &mut Receipts) -> Result<()> {
-    let count = stored.len().min(lines.numbers.len());
-    lines.batch.messages.drain(..count);
-    let sent = |(line, &receipt)| Sent { line, receipt, broker: None };
-    receipts.take(&Vec::from_iter(lines.numbers.drain(..count).zip(stored).map(sent)))
 }

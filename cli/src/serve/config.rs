@@ -10,7 +10,7 @@ use toml::Spanned;
 
 use crate::delivery::{Delivery, Handler};
 use crate::exit;
-use crate::input::decode;
+use crate::input::text::HOW_TO_CONVERT;
 use crate::units::counted;
 
 const MAX_BYTES: u64 = 4 << 20;
@@ -66,19 +66,32 @@ impl Config {
 }
 
 fn read(path: &Path) -> Result<String, String> {
-    let mut text = String::new();
-    (File::open(path).and_then(|file| decode(Box::new(file))))
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-        .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    let fits = text.len() as u64 <= MAX_BYTES;
-    fits.then_some(text).ok_or_else(|| format!("{} is over the limit of 4 MiB", path.display()))
+    let (name, mut bytes) = (path.display(), Vec::new());
+    (File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)))
+        .map_err(|cause| format!("cannot read {name}: {cause}"))?;
+    if bytes.len() as u64 > MAX_BYTES {
+        return Err(format!("{name} is over the limit of 4 MiB"));
+    }
+    // A byte order mark overrides the encoding.
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    match text.find(|found| found == '\0' || (is_malformed && found == char::REPLACEMENT_CHARACTER))
+    {
+        None => Ok(text.into_owned()),
+        Some(at) => {
+            let (line, encoding) = (line_at(&text, at), encoding.name());
+            Err(format!("{name}, line {line}: it is not {encoding} text: {HOW_TO_CONVERT}"))
+        }
+    }
+}
+
+fn line_at(text: &str, at: usize) -> usize {
+    1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count()
 }
 
 /// An error names its line but does not quote it, since it may hold a secret.
 fn parse(path: &Path, text: &str) -> Result<Vec<(Delivery, Handler)>> {
     let bad = |at: usize, cause: &dyn std::fmt::Display| {
-        let line = 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count();
-        anyhow!("{}, line {line}: {cause:#}", path.display())
+        anyhow!("{}, line {}: {cause:#}", path.display(), line_at(text, at))
     };
     let contents: Contents = toml::from_str(text)
         .map_err(|error| bad(error.span().map_or(0, |span| span.start), &error.message()))?;

@@ -82,6 +82,18 @@ fn a_file_may_be_saved_as_windows_does() {
 }
 
 #[test]
+fn a_file_that_is_not_text_is_refused_with_its_line_and_a_way_to_convert_it() {
+    let shell = Shell::new();
+    let latin1 = [SUBSCRIPTION.as_bytes(), b"exec = 'echo \xe9'"].concat();
+    let unmarked = Vec::from_iter(SUBSCRIPTION.encode_utf16().flat_map(u16::to_le_bytes));
+    let cut_short = [b"\xff\xfe", &*unmarked, b"\x00\xd8"].concat();
+    for (bytes, line) in [(latin1, "line 4"), (unmarked, "line 1"), (cut_short, "line 4")] {
+        shell.configure(bytes);
+        shell.run("serve s --listen 127.0.0.1:0 --config f.toml").fails(1, line).fails(1, "iconv");
+    }
+}
+
+#[test]
 fn a_bad_file_stops_the_start_with_its_line_and_no_secret() {
     let shell = Shell::new();
     let hook = "webhook = 'http://127.0.0.1/hunter2'\n";
