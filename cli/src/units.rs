@@ -9,10 +9,11 @@ use jiff::{RoundMode, Span, SpanRound, Unit};
 
 /// Reads `65536`, `64KiB`, `1.5GiB` or `10MB`. A bare `K`, `M`, `G` or `T` is binary, as in `dd`.
 pub fn parse_size(text: &str) -> Result<u64, &'static str> {
+    const PREFIXES: [char; 6] = ['K', 'M', 'G', 'T', 'P', 'E'];
     let text = text.trim().to_uppercase();
-    let binary = if text.ends_with(['K', 'M', 'G', 'T']) { "iB" } else { "" };
+    let binary = if text.ends_with(PREFIXES) { "iB" } else { "" };
     // Whoever writes a fraction of a byte has left out the unit.
-    let lacks_unit = text.contains('.') && !text.contains(['K', 'M', 'G', 'T', 'P', 'E']);
+    let lacks_unit = text.contains('.') && !text.contains(PREFIXES);
     let size = Byte::parse_str(text + binary, true).ok().filter(|_| !lacks_unit);
     size.map(Byte::as_u64)
         .ok_or("expected a size below 16EiB, such as 64KiB, 1.5GiB, 10MB or a number of bytes")
@@ -82,6 +83,7 @@ mod tests {
             ("2G", 2 << 30),
             ("3k", 3 << 10),
             ("3kb", 3_000),
+            ("1P", 1 << 50),
             ("10MB", 10_000_000),
             ("18446744073709551615", u64::MAX),
         ] {

@@ -65,7 +65,7 @@ impl Splitter for Lines {
     }
 
     fn finish(&mut self) -> Result<Option<(Position, MessageFields)>> {
-        ensure!(!(self.has_only_met_crs() && self.line.ends_with(b"\r")), CR_ALONE);
+        ensure!(!self.has_only_met_crs(), CR_ALONE);
         if self.line.is_empty() { Ok(None) } else { self.take_line() }
     }
 

@@ -5,7 +5,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use ferrylog_net::api::MessageFields;
-use memchr::{memchr_iter, memchr2, memchr3, memrchr};
+use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 use serde::de::IgnoredAny;
 
 use super::{Position, Splitter, text};
@@ -76,6 +76,17 @@ impl Objects {
         bail!("bad JSON at column {}: expected {expected}", self.column + 1)
     }
 
+    /// Most objects are a whole line, which saves looking for their end.
+    fn take_line(&mut self, input: &mut &[u8]) -> Option<(Position, MessageFields)> {
+        if self.place != Place::OutsideArray || self.position.earlier > 0 {
+            return None;
+        }
+        let (start, end) = (self.position, memchr(b'\n', input)?);
+        let fields = MessageFields::parse(&input[..end]).ok()?;
+        (self.position, self.column, *input) = (start.next_line(), 0, &input[end + 1..]);
+        Some((start, fields))
+    }
+
     fn take_object(&mut self) -> Result<(Position, MessageFields)> {
         let (start, object) = (self.position, &self.object);
         let mut fields = MessageFields::parse(object).map_err(|cause| self.explain(&cause))?;
@@ -125,6 +136,9 @@ impl Splitter for Objects {
                 return Ok(None);
             }
             self.check_start(input)?;
+            if let Some(message) = self.take_line(input) {
+                return Ok(Some(message));
+            }
         }
         let end = self.nesting.find_end(input);
         let (part, rest) = input.split_at(end.unwrap_or(input.len()));

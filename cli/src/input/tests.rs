@@ -50,7 +50,7 @@ fn every_encoding_and_line_end_gives_the_same_lines() {
 
 #[test]
 fn a_file_whose_lines_all_end_in_cr_is_refused() {
-    for file in [&b"a\rb\r"[..], b"over\rthe\rlimit"] {
+    for file in [&b"a\rb\r"[..], b"a\rb", b"over\rthe\rlimit"] {
         assert!(messages(file, Format::Lines)[0].contains("CR alone"));
     }
     assert_read(Format::Lines, b"a\rb\r\nc\rd\r".into(), &["1 a\rb", "2 c\rd\r"]);

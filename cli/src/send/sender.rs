@@ -86,7 +86,8 @@ impl Sender {
         let message = self.args.label(fields)?;
         self.options.check_batch(&[&message])?;
         self.open_topic()?;
-        if self.expects_utf8 && str::from_utf8(message.get_body()).is_err() {
+        let body = message.get_body();
+        if self.expects_utf8 && !body.is_ascii() && str::from_utf8(body).is_err() {
             self.expects_utf8 = false;
             exit::report(format_args!(
                 "{at} is not UTF-8; such lines are stored as they are, unless you {HOW_TO_CONVERT}"

@@ -17,7 +17,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
     (SpanParser::new().parse_span(text))
         .and_then(|span| span.to_duration(START))
         .and_then(Duration::try_from)
-        .map_err(|_| "expected a duration with its unit, such as 250ms, 1.5h or 7d, of under 8,000 years")
+        .map_err(|_| "expected a duration with its unit, such as 250ms, 1.5h or 1d12h, of under 8,000 years")
 }
 
 /// Reads RFC 3339. The zone is required, since a guess could be hours out.
