@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use crate::damage::DamageReport;
 use crate::delivery::Delivery;
 use crate::exit;
-use crate::units::counted;
+use crate::units::{counted, duration_text};
 
 /// The reason of a message that the engine gives up on for the crashes of earlier runs.
 const INTERRUPTED: &str = "interrupted";
@@ -86,7 +86,7 @@ pub fn earlier_losses(GroupStats { name, lost, .. }: &GroupStats) {
 }
 
 fn failure(record: &Record, queue: QueueId, attempt: u32, reason: &str, next: Option<Next>) {
-    let text = |wait: Duration| humantime::format_duration(Duration::from_millis(millis(wait)));
+    let text = |wait: Duration| duration_text(Duration::from_millis(millis(wait)));
     let next = match next {
         Some(Next::Retry(wait)) => format!("retrying in {}", text(wait)),
         Some(Next::Pause(wait) | Next::PauseKey(wait)) => {
