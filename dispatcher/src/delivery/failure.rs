@@ -102,7 +102,7 @@ impl Failure {
         self
     }
 
-    /// Waits this long, up to 19 days, or for the backoff if that is longer.
+    /// Waits this long, up to 19 days, or for the message's own backoff if that is longer.
     pub fn wait_at_least(mut self, delay: Duration) -> Self {
         (self.0.delay, self.0.is_delay_a_minimum) = (Some(delay.min(Backoff::LIMIT)), true);
         self

@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use super::calls::{Call, CallState};
 use super::{Backlog, Scheduler, Token};
-use crate::Failure;
 
 /// Probes cost no attempts, so with no backoff nothing else would bound them.
 pub(super) const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -154,15 +153,16 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// Returns when the next probe is due.
-    pub(super) fn prolong_outage(&mut self, now: Instant, failure: &Failure) -> Instant {
+    pub(super) fn prolong_outage(&mut self, now: Instant, asked: Option<Duration>) -> Instant {
         let (probes, next_probe) = match self.pace.outage {
             // Calls that were running together report one and the same outage.
             Some(Outage { probes, next_probe }) if now < next_probe => {
-                (probes, next_probe.max(now + failure.delay().unwrap_or_default()))
+                (probes, next_probe.max(now + asked.unwrap_or_default()))
             }
             outage => {
                 let probes = outage.map_or(1, |outage| outage.probes.saturating_add(1));
-                let pause = failure.wait(|| self.policy.backoff.delay(probes, &mut self.random));
+                let pause =
+                    asked.unwrap_or_else(|| self.policy.backoff.delay(probes, &mut self.random));
                 (probes, now + pause.max(MIN_PAUSE))
             }
         };

@@ -19,7 +19,8 @@ impl<B: Backlog> Scheduler<B> {
         };
         let (place, attempt, unspent, spent) =
             (lease.turn.place, lease.attempt(), lease.unspent(), lease.spent());
-        let is_probe = failure.kind() == FailureKind::KeyUnavailable;
+        let sets_pace = failure.kind() == FailureKind::Unavailable && failure.is_delay_a_minimum();
+        let is_probe = failure.kind() == FailureKind::KeyUnavailable || sets_pace;
         lease.turn.probes = if is_probe { lease.turn.probes.saturating_add(1) } else { 0 };
         let (probes, origin) = (lease.turn.probes, lease.origin);
         let holds = lease.turn.key.is_some() && self.policy.on_dead == OnDead::Hold;
@@ -55,7 +56,8 @@ impl<B: Backlog> Scheduler<B> {
             }
             FailureKind::Unavailable => {
                 // The pause is the group's, and is not stored: a restart probes at once.
-                let delay = self.prolong_outage(now, &failure) - now;
+                let asked = if sets_pace { Some(backoff(probes.into())) } else { failure.delay() };
+                let delay = self.prolong_outage(now, asked) - now;
                 (Next::Pause(delay), Some((delay, waiting(place, unspent))))
             }
         };
