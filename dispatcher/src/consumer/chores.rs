@@ -46,8 +46,8 @@ impl Consumer {
         state.chores_running += 1;
         self.call_for_help(state);
         match chore {
-            Chore::File(setback) => {
-                let lease = setback.lease;
+            Chore::File(mut setback) => {
+                let (lease, _guard) = (setback.lease, setback.guard.take());
                 let letter = state.unlocked(|| self.file(&queues[0], *setback, &hooks, &*clock));
                 self.tell(state, |scheduler| scheduler.filed(lease, letter));
             }

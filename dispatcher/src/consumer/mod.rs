@@ -34,7 +34,9 @@ use crate::delivery::Scope;
 use crate::gate::Gate;
 use crate::pool::Pool;
 use crate::scheduler::{Scheduler, Token};
-use crate::{Batch, Batching, Clock, Delivery, Failure, Result, Store, Subscription};
+use crate::{
+    Batch, Batching, Clock, Delivery, Error, Failure, MessageId, Result, Store, Subscription,
+};
 use active::Active;
 pub use ending::RunningCall;
 use ending::Stop;
@@ -162,6 +164,17 @@ impl Consumer {
 
     pub fn now(&self) -> Instant {
         self.clock.monotonic()
+    }
+
+    /// Whether the message is among the group's dead letters that can be read.
+    pub fn has_letter(&self, id: MessageId) -> Result<bool> {
+        let store = self.lock().active.as_ref().map(|active| active.store.clone());
+        let topic = store.ok_or(Error::LeaseExpired)?.topic(&self.scope.topic)?;
+        let found = topic.group(&self.scope.group)?.dead_letters().find(|letter| match letter {
+            Ok(letter) => letter.record.id() == id,
+            Err(error) => !matches!(error, Error::DamagedRecords { .. }),
+        });
+        Ok(found.transpose()?.is_some())
     }
 
     /// Returns a time until which the call may go on, unless it is known to have ended.

@@ -108,8 +108,8 @@ impl Failure {
         self
     }
 
-    /// For a rejection. The subscription keeps `guard` until the dead letter is redriven or purged,
-    /// and drops it if there is to be none. So a handler can tell from a `Weak` whether it stands.
+    /// The subscription keeps `guard` until it has recorded this failure. So a handler can tell
+    /// from a `Weak` whether a dead letter may still be on its way.
     #[doc(hidden)]
     pub fn with_guard(mut self, guard: Arc<()>) -> Self {
         self.0.guard = Some(guard);

@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use crate::alarms::FOREVER;
 use crate::scheduler::{Offer, Token};
-use crate::{Error, QueueId, Record, Result};
+use crate::{Error, MessageId, QueueId, Record, Result};
 pub use batch::Batch;
 pub(crate) use control::{Control, Scope};
 pub use failure::{FailedAttempt, Failure, FailureKind, Next};
@@ -57,6 +57,13 @@ impl Delivery {
     pub fn now(&self) -> Instant {
         let consumer = self.control.scope.consumer.as_ref().and_then(Weak::upgrade);
         consumer.map_or_else(Instant::now, |consumer| consumer.now())
+    }
+
+    /// Returns a search of the group's dead letters for this message. The search waits for the disk.
+    #[doc(hidden)]
+    pub fn letter_search(&self, id: MessageId) -> impl FnOnce() -> Result<bool> + Send + use<> {
+        let consumer = self.control.scope.consumer.as_ref().and_then(Weak::upgrade);
+        move || consumer.map_or(Ok(false), |consumer| consumer.has_letter(id))
     }
 
     /// Whether the program has neither set a timeout nor extended this attempt. A handler may then

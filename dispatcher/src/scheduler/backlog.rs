@@ -48,8 +48,6 @@ pub(crate) struct Changes<L> {
     pub redriven: Option<Range<Offset>>,
     /// The messages that held their keys, and have been purged.
     pub freed: Vec<Offset>,
-    /// The rejected messages that have been redriven or purged.
-    pub unrejected: Vec<Offset>,
 }
 
 /// A topic's queues as one group sees them.

@@ -28,10 +28,7 @@ impl<B: Backlog> Scheduler<B> {
 
     #[cold]
     fn follow(&mut self, changes: Changes<B::Loss>) -> Result<()> {
-        let Changes { queue, lost, redriven, freed, unrejected } = changes;
-        unrejected
-            .into_iter()
-            .for_each(|origin| drop(self.letters.guards.remove(&(queue, origin))));
+        let Changes { queue, lost, redriven, freed } = changes;
         redriven.into_iter().for_each(|letters| self.note_redriven(queue, letters));
         // A removal can move the reading on.
         self.join_due_before(queue, None);

@@ -5,7 +5,6 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::key_hash::Key;
@@ -26,9 +25,6 @@ pub(super) struct Letters {
     /// When the schedule may have letters to redrive.
     pub next_sweep: Option<Instant>,
     pub is_sweeping: bool,
-    /// What handlers have [given](crate::Failure::with_guard) with the letters that stand, by where
-    /// their messages were.
-    pub guards: BTreeMap<(QueueId, Offset), Arc<()>>,
 }
 
 impl<B: Backlog> Scheduler<B> {

@@ -84,6 +84,8 @@ pub(crate) struct Setback<M> {
     pub is_final: bool,
     /// Not if it has only met an outage that a call beside it has reported.
     pub is_news: bool,
+    /// The handler's [guard](crate::Failure::with_guard), which is kept until this is filed.
+    pub guard: Option<Arc<()>>,
 }
 
 /// A message that has its key.

@@ -93,7 +93,7 @@ impl<B: Backlog> Scheduler<B> {
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.is_being_filed) else {
             return Ok(());
         };
-        let (turn @ Turn { place, key, .. }, origin) = (lease.turn, lease.origin);
+        let turn @ Turn { place, key, .. } = lease.turn;
         lease.is_being_filed = false;
         match lease.fate {
             // With no key to hold, the retry need not wait for a call that hangs. It does wait for
@@ -108,10 +108,6 @@ impl<B: Backlog> Scheduler<B> {
             Fate::Dead { holds, .. } if letter.is_none() => {
                 self.backlog
                     .set_status(place, Status::Condemned { tries: lease.spent(), holds })?;
-                // The message has been lost meanwhile, and will never have a letter.
-                if self.backlog.status(place)?.is_finished() {
-                    self.letters.guards.remove(&(place.queue, origin));
-                }
                 self.note_death(place, None)?;
             }
             Fate::Dead { holds, .. } => {

@@ -22,7 +22,7 @@ impl<B: Backlog> Scheduler<B> {
         let sets_pace = failure.kind() == FailureKind::Unavailable && failure.is_delay_a_minimum();
         let is_probe = failure.kind() == FailureKind::KeyUnavailable || sets_pace;
         lease.turn.probes = if is_probe { lease.turn.probes.saturating_add(1) } else { 0 };
-        let (probes, origin) = (lease.turn.probes, lease.origin);
+        let probes = lease.turn.probes;
         let holds = lease.turn.key.is_some() && self.policy.on_dead == OnDead::Hold;
         let Some(message) = self.backlog.fetch(place)? else {
             lease.fate = Fate::Lost;
@@ -67,11 +67,10 @@ impl<B: Backlog> Scheduler<B> {
             fate = Fate::Retry { due: now + delay };
         }
         let is_final = failure.kind() == FailureKind::Reject;
-        let (guard, reason) = (failure.guard().filter(|_| is_final), failure.into_reason());
-        self.letters.guards.extend(guard.map(|guard| ((place.queue, origin), guard)));
+        let (guard, reason) = (failure.guard(), failure.into_reason());
         let is_news = !(is_known && matches!(next, Next::Pause(_)));
         let setback =
-            Setback { lease: id, place, message, attempt, reason, next, is_final, is_news };
+            Setback { lease: id, place, message, attempt, reason, next, is_final, is_news, guard };
         self.file(fate, setback);
         Ok(())
     }
@@ -90,9 +89,10 @@ impl<B: Backlog> Scheduler<B> {
         };
         let lease = LeaseId(self.calls.insert(call, &mut vec![Some(lease)]), 0);
         let (reason, next) = ("interrupted".into(), Next::Dead { holds });
+        let (is_final, is_news, guard) = (true, true, None);
         self.file(
             Fate::Dead { holds, letter: None },
-            Setback { lease, place, message, attempt, reason, next, is_final: true, is_news: true },
+            Setback { lease, place, message, attempt, reason, next, is_final, is_news, guard },
         );
     }
 

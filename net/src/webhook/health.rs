@@ -3,9 +3,11 @@
 //! It is a state machine with no clock or lock of its own. It never makes a call wait: a message
 //! whose endpoint is not to be called goes back to its group, so it keeps no worker from others.
 //!
-//! An overloaded endpoint's refusal costs an attempt only if the message was refused before and
-//! another has succeeded since, and then only while nothing shows that the endpoint is at fault.
-//! Without that last condition, a backlog would use up its attempts against a rate limit.
+//! A refusal doubles the gap between an endpoint's calls, and a success closes it. A refusal is the
+//! message's fault only if a call has succeeded that began after the last refusal of a new message.
+//!
+//! An endpoint that takes a message which it had refused counts as rate-limited. Then a success only
+//! narrows the gap, and refusals are excused, since a good message can be unlucky again and again.
 
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
@@ -18,74 +20,78 @@ const MAX_REMEMBERED: usize = 100_000;
 const FREE_OVERLOAD: Duration = Duration::from_secs(24 * 3600);
 const MIN_PAUSE: Duration = Duration::from_millis(100);
 const MAX_PAUSE: Duration = Duration::from_secs(30);
+/// Only a long run of refusals makes a gap wider than this.
+const USUAL_MAX_GAP: Duration = Duration::from_secs(1);
+/// A group cannot pause for less, so a narrower gap is closed.
+const MIN_GAP: Duration = Duration::from_millis(50);
+const LIMITED_FOR: Duration = Duration::from_secs(600);
+/// For each message, so that one which is always refused still ends.
+const MAX_EXCUSES: u8 = 32;
 
 /// The hash of an endpoint's URL and of the group that posts to it.
 pub(super) type EndpointId = u64;
 
-/// How a post has ended.
+/// What an endpoint has answered.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Outcome {
     Done,
     Rejected,
     Gone,
     Overloaded,
-    TimedOut,
     Failed,
 }
 
-/// One attempt at one message.
-#[derive(Clone, Copy)]
+/// A call that has been admitted.
 pub(super) struct Post {
-    pub endpoint: EndpointId,
-    pub message: MessageId,
+    endpoint: EndpointId,
+    message: MessageId,
+    /// Posts are numbered as they begin, since two can begin at one instant.
+    number: u64,
 }
 
-/// Why an endpoint is not to be called.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Hold {
-    /// It has answered 410 to this message. Its letter is worth another look after the wait.
-    Gone {
-        letter: MessageId,
-        wait: Duration,
-    },
-    Paused {
-        wait: Duration,
-    },
-    /// Its last call timed out, and another is under way.
-    Probing,
+/// The endpoint is not to be called for now.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Hold {
+    pub wait: Duration,
+    /// The message that it has answered 410 to, if that is why.
+    pub letter: Option<MessageId>,
 }
 
-/// What an outcome costs its message.
+/// What an outcome costs its message. A success takes an attempt too.
 pub(super) enum Cost {
     Nothing,
+    Wait(Duration),
     Attempt,
-    /// The endpoint stays stopped for as long as this guard lives.
+    /// The letter counts as standing for as long as this guard lives.
     Letter(Arc<()>),
 }
 
 pub(super) struct Health {
-    /// Otherwise the whole group pauses for its one endpoint, by its own backoff.
-    is_by_key: bool,
+    posts: u64,
     endpoints: LruCache<EndpointId, Trouble>,
-    /// The messages that an overloaded endpoint has refused.
-    refused: LruCache<(EndpointId, MessageId), ()>,
+    /// The messages that an overloaded endpoint has refused, and how often each has been excused.
+    refused: LruCache<(EndpointId, MessageId), u8>,
 }
 
 #[derive(Default)]
 struct Trouble {
     stop: Option<Stop>,
     pause: Option<Pause>,
+    gap: Duration,
+    /// The last post to begin before the gap was widened. Up to it, all met the same overload.
+    widened_at: u64,
+    /// The last post to begin before a new message was refused, until a later one succeeds.
+    doubted_at: Option<u64>,
     /// When the unbroken run of refusals began.
     overloaded_since: Option<Instant>,
-    blame: Blame,
-    /// The last call timed out, and the one call after it ends by this time.
-    probe_ends: Option<Instant>,
+    limited_until: Option<Instant>,
 }
 
 struct Stop {
     letter: MessageId,
     guard: Weak<()>,
     since: Instant,
+    next_check: Instant,
 }
 
 struct Pause {
@@ -94,28 +100,19 @@ struct Pause {
     has_held_others: bool,
 }
 
-/// Whose fault a refusal is. A message's first is always the endpoint's.
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Blame {
-    /// The last message succeeded at once, so those that are refused again are at fault.
-    #[default]
-    Repeats,
-    /// The last success followed a refusal, so the endpoint does refuse good messages. One that is
-    /// refused again is at fault only for as long as it is the only one.
-    FirstRepeat,
-    Message(MessageId),
-    Endpoint,
+impl Default for Health {
+    fn default() -> Self {
+        let (endpoints, refused) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
+        Self { posts: 0, endpoints, refused }
+    }
 }
 
 impl Health {
-    pub fn new(is_by_key: bool) -> Self {
-        let (endpoints, refused) = (LruCache::new(MAX_REMEMBERED), LruCache::new(MAX_REMEMBERED));
-        Self { is_by_key, endpoints, refused }
-    }
-
-    /// The message that has stopped the endpoint, if the guard of its letter has been dropped.
-    pub fn unguarded_letter(&self, endpoint: EndpointId) -> Option<MessageId> {
-        let stop = self.endpoints.peek(&endpoint)?.stop.as_ref()?;
+    /// The letter that has stopped the endpoint, if it is this caller's turn to look for it.
+    pub fn letter_to_check(&mut self, endpoint: EndpointId, now: Instant) -> Option<MessageId> {
+        let stop = self.endpoints.get_mut(&endpoint)?.stop.as_mut();
+        let stop = stop.filter(|stop| stop.next_check <= now)?;
+        stop.next_check = now + ((now - stop.since) / 4).clamp(MIN_PAUSE, MAX_PAUSE);
         (stop.guard.strong_count() == 0).then_some(stop.letter)
     }
 
@@ -126,89 +123,97 @@ impl Health {
         }
     }
 
-    /// Decides on a call that would begin now, and take at most `timeout`.
-    pub fn admit(&mut self, post: Post, now: Instant, timeout: Duration) -> Result<(), Hold> {
-        let Some(trouble) = self.endpoints.get_mut(&post.endpoint) else { return Ok(()) };
-        if let Some(Stop { letter, since, .. }) = trouble.stop {
-            return Err(Hold::Gone { letter, wait: pause_after((now - since) / 4) });
+    /// Decides on a call that would begin now.
+    pub fn admit(
+        &mut self,
+        endpoint: EndpointId,
+        message: MessageId,
+        now: Instant,
+    ) -> Result<Post, Hold> {
+        if let Some(trouble) = self.endpoints.get_mut(&endpoint) {
+            if let Some(stop) = &trouble.stop {
+                return Err(Hold { wait: stop.next_check - now, letter: Some(stop.letter) });
+            }
+            if let Some(wait) = trouble.pause.as_mut().and_then(|pause| pause.hold(message, now)) {
+                return Err(Hold { wait, letter: None });
+            }
+            let gap = trouble.gap_after(self.refused.contains_key(&(endpoint, message)), now);
+            trouble.pause_for(gap.min(USUAL_MAX_GAP), message, now);
         }
-        if let Some(wait) = trouble.pause.as_mut().and_then(|pause| pause.hold(post.message, now)) {
-            return Err(Hold::Paused { wait });
-        }
-        match &mut trouble.probe_ends {
-            Some(end) if now < *end => return Err(Hold::Probing),
-            Some(end) => *end = now + timeout,
-            None => {}
-        }
-        Ok(())
+        self.posts += 1;
+        Ok(Post { endpoint, message, number: self.posts })
     }
 
-    /// Takes note of how a call has ended.
+    /// Takes note of an answer, and of the wait that it has asked for.
     pub fn note(
         &mut self,
-        Post { endpoint, message }: Post,
+        Post { endpoint, message, number }: Post,
         outcome: Outcome,
-        retry_after: Option<Duration>,
+        asked: Option<Duration>,
         now: Instant,
     ) -> Cost {
-        let mut trouble = self.endpoints.remove(&endpoint).unwrap_or_default();
-        let overloaded_since = trouble.overloaded_since.take().unwrap_or(now);
-        trouble.probe_ends = (self.is_by_key && outcome == Outcome::TimedOut).then_some(now);
-        let cost = match outcome {
+        if matches!(outcome, Outcome::Gone | Outcome::Overloaded) {
+            let trouble = self.endpoints.remove(&endpoint).unwrap_or_default();
+            self.endpoints.insert(endpoint, trouble);
+        }
+        let Some(trouble) = self.endpoints.get_mut(&endpoint) else { return Cost::Attempt };
+        let since = trouble.overloaded_since.take().unwrap_or(now);
+        let excused = self.refused.remove(&(endpoint, message));
+        match outcome {
             Outcome::Done => {
-                let was_refused = self.refused.remove(&(endpoint, message)).is_some();
-                trouble.blame = if was_refused { Blame::FirstRepeat } else { Blame::Repeats };
-                Cost::Nothing
+                trouble.doubted_at.take_if(|last| number > *last);
+                trouble.limited_until =
+                    excused.map(|_| now + LIMITED_FOR).or(trouble.limited_until);
+                let gap = trouble.gap.min(USUAL_MAX_GAP) * 4 / 5;
+                let stays = gap >= MIN_GAP && trouble.is_limited(now);
+                trouble.gap = if stays { gap } else { Duration::ZERO };
+                Cost::Attempt
             }
             Outcome::Gone if trouble.stop.is_some() => Cost::Nothing,
             Outcome::Gone => {
                 let guard = Arc::new(());
-                let stop = Stop { letter: message, guard: Arc::downgrade(&guard), since: now };
-                trouble.stop = Some(stop);
+                let (letter, weak) = (message, Arc::downgrade(&guard));
+                trouble.stop = Some(Stop { letter, guard: weak, since: now, next_check: now });
                 Cost::Letter(guard)
             }
             Outcome::Overloaded => {
-                let is_repeat = self.refused.insert((endpoint, message), ()).is_some();
-                trouble.blame = match trouble.blame {
-                    _ if !is_repeat => Blame::Endpoint,
-                    Blame::Repeats => Blame::Repeats,
-                    Blame::FirstRepeat => Blame::Message(message),
-                    Blame::Message(only) if only == message => Blame::Message(only),
-                    Blame::Message(_) | Blame::Endpoint => Blame::Endpoint,
-                };
-                let is_to_blame = trouble.blame != Blame::Endpoint;
-                trouble.overloaded_since = Some(overloaded_since);
-                let lasted = now - overloaded_since;
-                let is_overdue = lasted >= FREE_OVERLOAD;
-                // A repeat has its own backoff, and must not keep the other keys from being tried.
-                let must_slow_others = is_overdue || (self.is_by_key && !is_repeat);
-                if let Some(wait) = retry_after.max(must_slow_others.then(|| pause_after(lasted))) {
-                    trouble.pause_until(now + wait, message);
+                let (is_repeat, excused) = (excused.is_some(), excused.unwrap_or(0));
+                trouble.doubted_at = if is_repeat { trouble.doubted_at } else { Some(self.posts) };
+                let is_suspect = trouble.doubted_at.is_none();
+                let is_excused = is_suspect && excused < MAX_EXCUSES && trouble.is_limited(now);
+                self.refused.insert((endpoint, message), excused + u8::from(is_excused));
+                trouble.overloaded_since = Some(since);
+
+                let (is_at_fault, lasted) = (is_suspect && !is_excused, now - since);
+                if !is_at_fault && number > trouble.widened_at {
+                    let widest = (lasted / 8).clamp(USUAL_MAX_GAP, MAX_PAUSE);
+                    trouble.gap = (trouble.gap * 2).clamp(MIN_PAUSE, widest);
+                    trouble.widened_at = self.posts;
                 }
-                if is_to_blame || is_overdue { Cost::Attempt } else { Cost::Nothing }
+                let asked = asked.unwrap_or_default();
+                trouble.pause_for(asked.max(trouble.gap_after(is_repeat, now)), message, now);
+                let is_free = !is_at_fault && lasted < FREE_OVERLOAD;
+                if is_free { Cost::Wait(asked.max(trouble.gap)) } else { Cost::Attempt }
             }
-            Outcome::Rejected | Outcome::TimedOut | Outcome::Failed => Cost::Attempt,
-        };
-        if !trouble.is_over(now) {
-            self.endpoints.insert(endpoint, trouble);
+            Outcome::Rejected | Outcome::Failed => Cost::Attempt,
         }
-        cost
     }
 }
 
 impl Trouble {
-    fn pause_until(&mut self, until: Instant, cause: MessageId) {
-        if self.pause.as_ref().is_none_or(|pause| pause.until < until) {
-            self.pause = Some(Pause { until, cause, has_held_others: false });
-        }
+    fn is_limited(&self, now: Instant) -> bool {
+        self.limited_until > Some(now)
     }
 
-    fn is_over(&self, now: Instant) -> bool {
-        self.stop.is_none()
-            && self.pause.as_ref().is_none_or(|pause| pause.until <= now)
-            && self.blame == Blame::Repeats
-            && self.overloaded_since.is_none()
-            && self.probe_ends.is_none()
+    /// Short of a rate limit, messages that are refused again must not keep others from being tried.
+    fn gap_after(&self, is_repeat: bool, now: Instant) -> Duration {
+        if is_repeat && !self.is_limited(now) { Duration::ZERO } else { self.gap }
+    }
+
+    fn pause_for(&mut self, wait: Duration, cause: MessageId, now: Instant) {
+        if now + wait > self.pause.as_ref().map_or(now, |pause| pause.until.max(now)) {
+            self.pause = Some(Pause { until: now + wait, cause, has_held_others: false });
+        }
     }
 }
 
@@ -223,27 +228,23 @@ impl Pause {
     }
 }
 
-/// A pause grows with the trouble's age.
-fn pause_after(age: Duration) -> Duration {
-    age.clamp(MIN_PAUSE, MAX_PAUSE)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn post(endpoint: usize, message: usize) -> Post {
-        Post { endpoint: endpoint as u64, message: format!("{message:032x}").parse().unwrap() }
+    fn id(message: usize) -> MessageId {
+        format!("{message:032x}").parse().unwrap()
     }
 
     /// Each step is a message's digit, then `+` for a success or `-` for a refusal. Returns the
     /// steps that cost an attempt, by their places.
     fn charged(steps: &str) -> Vec<usize> {
-        let (mut health, now) = (Health::new(true), Instant::now());
+        let (mut health, mut now) = (Health::default(), Instant::now());
         let is_charged = |(_, step): &(usize, &str)| {
+            now += 5 * USUAL_MAX_GAP;
             let outcome = if step.ends_with('+') { Outcome::Done } else { Outcome::Overloaded };
-            let post = post(0, step[..1].parse().unwrap());
-            matches!(health.note(post, outcome, None, now), Cost::Attempt)
+            let post = health.admit(0, id(step[..1].parse().unwrap()), now).unwrap();
+            matches!(health.note(post, outcome, None, now), Cost::Attempt) && step.ends_with('-')
         };
         steps.split(' ').enumerate().filter(is_charged).map(|(place, _)| place).collect()
     }
@@ -254,31 +255,31 @@ mod tests {
         assert_eq!(charged("1- 2+ 1- 1-"), [2, 3]);
         assert_eq!(charged("1- 2+ 3- 1- 3- 1-"), [0; 0]);
         assert_eq!(charged("1- 2- 3+ 1- 2- 1-"), [3, 4, 5]);
-        assert_eq!(charged("1- 2- 3- 3+ 1- 1- 2- 1-"), [4, 5]);
+        assert_eq!(charged(&format!("1- 2- 2+{}", " 1- 3+".repeat(34))), [67, 69]);
     }
 
     #[test]
-    fn only_endpoints_in_trouble_are_remembered_and_only_so_many() {
-        let (mut health, now) = (Health::new(true), Instant::now());
-        let mut note_all = |outcome, now| {
+    fn only_endpoints_that_had_trouble_are_remembered_and_only_so_many() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        let mut note_all = |outcome| {
             for number in 0..MAX_REMEMBERED + 10 {
-                health.note(post(number, number), outcome, None, now);
+                let post = health.admit(number as u64, id(number), now).unwrap();
+                health.note(post, outcome, None, now);
             }
             [health.endpoints.len(), health.refused.len()]
         };
-        assert_eq!(note_all(Outcome::Overloaded, now), [MAX_REMEMBERED; 2]);
-        note_all(Outcome::Done, now + MAX_PAUSE);
-        assert_eq!(note_all(Outcome::Done, now + MAX_PAUSE), [0; 2]);
+        assert_eq!(note_all(Outcome::Done), [0; 2]);
+        assert_eq!(note_all(Outcome::Overloaded), [MAX_REMEMBERED; 2]);
     }
 
     #[test]
-    fn an_answer_ends_the_probing_of_an_endpoint_that_hung() {
-        let (mut health, now) = (Health::new(true), Instant::now());
-        health.note(post(0, 1), Outcome::TimedOut, None, now);
-        let admit_two =
-            |health: &mut Health| [2, 3].map(|id| health.admit(post(0, id), now, MAX_PAUSE));
-        assert_eq!(admit_two(&mut health), [Ok(()), Err(Hold::Probing)]);
-        health.note(post(0, 2), Outcome::Failed, None, now);
-        assert_eq!(admit_two(&mut health), [Ok(()), Ok(())]);
+    fn a_letter_is_looked_for_once_it_is_filed_and_once_in_a_pause() {
+        let (mut health, now) = (Health::default(), Instant::now());
+        let post = health.admit(0, id(1), now).unwrap();
+        let guard = health.note(post, Outcome::Gone, None, now);
+        assert_eq!(health.letter_to_check(0, now), None);
+        drop(guard);
+        let checks = [1, 1, 2].map(|pauses| health.letter_to_check(0, now + pauses * MAX_PAUSE));
+        assert_eq!(checks, [Some(id(1)), None, Some(id(1))]);
     }
 }

@@ -11,7 +11,7 @@ mod source;
 use std::hash::{BuildHasher, RandomState};
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fmt, io};
 
 use ferrylog::{Delivery, Failure};
@@ -21,7 +21,7 @@ use crate::handler::{Call, ahead_of};
 use crate::outbound::{Miss, Network};
 use crate::runtime;
 pub use endpoint::Endpoint;
-use health::{Cost, Health, Hold, Outcome, Post};
+use health::{Cost, Health, Hold, Outcome};
 pub use signature::Secret;
 use source::Source;
 
@@ -89,7 +89,7 @@ impl Webhook {
         Self {
             network: Arc::new(Network::new()),
             lookup,
-            health: Arc::new(Mutex::new(Health::new(is_by_key))),
+            health: Arc::default(),
             hasher: RandomState::new(),
             is_by_key,
             waits_out_outages: true,
@@ -138,26 +138,30 @@ impl Webhook {
 
     /// A subscription must not be stopped for the dead letter of another, which a clone may serve.
     fn afresh(self) -> Self {
-        Self { health: Arc::new(Mutex::new(Health::new(self.is_by_key))), ..self }
+        Self { health: Arc::default(), ..self }
     }
 
     async fn call(&self, source: &impl Source) -> Result<(), Failure> {
         let deadline = ahead_of(source.post_deadline());
         let endpoint = (self.lookup)(source.key().unwrap_or(""))?;
         let id = self.hasher.hash_one((source.topic(), source.group(), &endpoint.url));
-        let (post, host) = (Post { endpoint: id, message: source.id() }, endpoint.host());
-        self.admit(source, post, deadline).map_err(|hold| self.held(host, &hold))?;
+        let host = endpoint.host();
+        // The lock is not held while the letter is looked for.
+        let letter = self.health.lock().letter_to_check(id, source.now());
+        if let Some(letter) = letter
+            && !source.may_have_letter(letter).await
+        {
+            self.health.lock().resume(id, letter);
+        }
+        let admitted = self.health.lock().admit(id, source.id(), source.now());
+        let post = admitted.map_err(|hold| self.held(host, hold))?;
 
         let request = request::request(&endpoint, source, source.topic(), source.attempt())?;
         let sent = self.network.send(request, deadline).await;
-        let (outcome, wait) = match &sent {
-            Ok(reply) => (reply::outcome(reply), reply::retry_after(reply.headers())),
-            Err(_) if Instant::now() >= deadline => (Outcome::TimedOut, None),
-            Err(_) => (Outcome::Failed, None),
-        };
-        // The other workers learn of it before the body is waited for.
-        let cost = self.health.lock().note(post, outcome, wait, source.now());
         let reply = sent.map_err(|miss| self.missed(host, miss))?;
+        let (outcome, asked) = (reply::outcome(&reply), reply::retry_after(reply.headers()));
+        // The other workers learn of it before the body is waited for.
+        let cost = self.health.lock().note(post, outcome, asked, source.now());
         let (status, body) = (reply.status(), reply::read(reply, deadline).await);
         if outcome == Outcome::Done {
             return Ok(());
@@ -166,40 +170,26 @@ impl Webhook {
             "" => format!("{host} answered {status}"),
             quoted => format!("{host} answered {status}: {quoted:?}"),
         };
-        let failure = match cost {
+        Err(match cost {
             Cost::Letter(guard) => Failure::reject(reason).with_guard(guard),
             // The next try finds the stop, and a long backoff would outlast a prompt redrive.
-            Cost::Nothing if outcome == Outcome::Gone => {
-                return Err(self.unavailable(reason).retry_after(Duration::ZERO));
-            }
-            Cost::Nothing => self.unavailable(reason),
+            Cost::Nothing => self.unavailable(reason).retry_after(Duration::ZERO),
+            Cost::Wait(wait) => self.unavailable(reason).wait_at_least(wait),
             Cost::Attempt if outcome == Outcome::Rejected => Failure::reject(reason),
-            Cost::Attempt => Failure::new(reason),
-        };
-        Err(wait.into_iter().fold(failure, Failure::wait_at_least))
+            Cost::Attempt => asked.into_iter().fold(Failure::new(reason), Failure::wait_at_least),
+        })
     }
 
-    fn admit(&self, source: &impl Source, post: Post, deadline: Instant) -> Result<(), Hold> {
-        // The lock is not held while a broker is asked.
-        let letter = self.health.lock().unguarded_letter(post.endpoint);
-        if let Some(letter) = letter.filter(|&letter| !source.may_have_unguarded_letter(letter)) {
-            self.health.lock().resume(post.endpoint, letter);
-        }
-        let timeout = deadline.saturating_duration_since(Instant::now());
-        self.health.lock().admit(post, source.now(), timeout)
-    }
-
-    fn held(&self, host: &str, hold: &Hold) -> Failure {
-        let because = |cause: &str| self.unavailable(format!("{host} is not called {cause}"));
-        match *hold {
-            Hold::Gone { letter, wait } => {
-                let until =
-                    format!("after its 410, until dead letter {letter} is redriven or purged");
-                because(&until).retry_after(wait)
-            }
-            Hold::Paused { wait } => because("while it is overloaded").wait_at_least(wait),
-            Hold::Probing => because("twice at once until it answers in time"),
-        }
+    fn held(&self, host: &str, Hold { wait, letter }: Hold) -> Failure {
+        let failure = self.unavailable(match letter {
+            Some(letter) => format!(
+                "{host} is not called after its 410, until dead letter {letter} is redriven or purged"
+            ),
+            None => format!("{host} is not called while it is overloaded"),
+        });
+        // Keys back off, or all of them would come again for each call that one of them can make.
+        let backs_off = self.is_by_key && letter.is_none();
+        if backs_off { failure.wait_at_least(wait) } else { failure.retry_after(wait) }
     }
 
     fn missed(&self, host: &str, miss: Miss) -> Failure {

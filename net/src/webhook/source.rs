@@ -15,9 +15,8 @@ pub(super) trait Source: Deref<Target = Record> {
     fn post_deadline(&self) -> Instant;
     /// The time by the clock that the group's waits go by.
     fn now(&self) -> Instant;
-    /// Whether the message may be a dead letter although its
-    /// [guard](ferrylog::Failure::with_guard) has been dropped.
-    fn may_have_unguarded_letter(&self, id: MessageId) -> bool;
+    /// Whether the message is a dead letter of the group, or that cannot be told just now.
+    async fn may_have_letter(&self, id: MessageId) -> bool;
 }
 
 impl Source for Delivery {
@@ -41,8 +40,8 @@ impl Source for Delivery {
         self.now()
     }
 
-    fn may_have_unguarded_letter(&self, _: MessageId) -> bool {
-        false
+    async fn may_have_letter(&self, id: MessageId) -> bool {
+        !matches!(tokio::task::spawn_blocking(self.letter_search(id)).await, Ok(Ok(false)))
     }
 }
 
@@ -68,8 +67,8 @@ impl Source for crate::Attempt<'_> {
         Instant::now()
     }
 
-    /// A consumer keeps a guard only until the broker has written the letter, so the broker is asked.
-    fn may_have_unguarded_letter(&self, id: MessageId) -> bool {
+    /// It may block, since a consumer's call has a thread of its own.
+    async fn may_have_letter(&self, id: MessageId) -> bool {
         let filter = crate::api::LetterFilter { keys: None, ids: Some(vec![id]), dry_run: true };
         let counted = self.broker.redrive(self.topic(), self.group(), &filter);
         !counted.is_err_and(|error| error.code() == crate::Code::LetterNotFound)

@@ -16,18 +16,11 @@ pub struct LetterChanges {
     pub redriven: Option<Range<Offset>>,
     /// Where those that held back other messages, and were purged, had been in their queue.
     pub freed: Vec<Offset>,
-    /// Where those that had been rejected, and were redriven or purged, had been in their queue.
-    pub unrejected: Vec<Offset>,
 }
 
 impl LetterChanges {
     fn note_purged(&mut self, letter: &DeadLetter) {
         self.freed.extend(letter.verdict.holds.then(|| letter.record.offset()));
-        self.note_if_rejected(letter);
-    }
-
-    fn note_if_rejected(&mut self, DeadLetter { record, verdict, .. }: &DeadLetter) {
-        self.unrejected.extend((verdict.is_final && !verdict.holds).then(|| record.offset()));
     }
 }
 
@@ -35,8 +28,7 @@ impl Ledger {
     /// Only the letters that have been copied.
     pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
         self.announcing(|changes| {
-            self.change_letters(Status::Redriven(Tries::default()), pick, |copy, letter| {
-                changes.note_if_rejected(letter);
+            self.change_letters(Status::Redriven(Tries::default()), pick, |copy, _| {
                 changes.redriven.get_or_insert(copy..copy).end = copy + 1;
             })
         })
@@ -123,7 +115,6 @@ impl Ledger {
     fn announce(&self, new: LetterChanges) {
         let mut changes = self.changes.lock();
         changes.freed.extend(new.freed);
-        changes.unrejected.extend(new.unrejected);
         let ranges = changes.redriven.take().into_iter().chain(new.redriven);
         changes.redriven =
             ranges.reduce(|one, other| one.start.min(other.start)..one.end.max(other.end));

@@ -263,14 +263,14 @@ impl Backlog for Feed {
         let lane = &mut self.lanes[queue.index()];
         // The watch starts first, so that a later change is not missed.
         let losses = lane.progress.watch_removals(&lane.on_removal);
-        let LetterChanges { redriven, freed, unrejected, .. } = lane.progress.take_letter_changes();
+        let LetterChanges { redriven, freed, .. } = lane.progress.take_letter_changes();
         // So that neither keeps the room of a removed segment.
         let first = lane.progress.queue().first();
         [&mut lane.unread, &mut lane.revisit]
             .into_iter()
             .for_each(|reader| reader.seek(reader.offset().max(first)));
         let lost = losses.first().map(|loss| loss.offsets.start).map(|start| (start, losses));
-        Some(Changes { queue, lost, redriven, freed, unrejected })
+        Some(Changes { queue, lost, redriven, freed })
     }
 
     fn is_losing(&self) -> bool {

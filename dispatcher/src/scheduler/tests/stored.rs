@@ -152,13 +152,7 @@ impl Stored {
             if !entry.status.is_finished() {
                 entry.status = Status::Done;
                 let lost = Some((entry.place.offset, vec![()]));
-                self.changes.push(Changes {
-                    queue,
-                    lost,
-                    redriven: None,
-                    freed: Vec::new(),
-                    unrejected: Vec::new(),
-                });
+                self.changes.push(Changes { queue, lost, redriven: None, freed: Vec::new() });
             }
         }
     }
@@ -194,6 +188,6 @@ impl Stored {
 
     fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, freed: Vec<Offset>) {
         self.sync();
-        self.changes.push(Changes { queue, lost: None, redriven, freed, unrejected: Vec::new() });
+        self.changes.push(Changes { queue, lost: None, redriven, freed });
     }
 }
