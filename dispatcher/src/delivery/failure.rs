@@ -102,14 +102,14 @@ impl Failure {
         self
     }
 
-    /// Waits this long, up to 19 days, or for the backoff if that is longer.
+    /// Waits this long, up to 19 days, or for the message's own backoff if that is longer.
     pub fn wait_at_least(mut self, delay: Duration) -> Self {
         (self.0.delay, self.0.is_delay_a_minimum) = (Some(delay.min(Backoff::LIMIT)), true);
         self
     }
 
-    /// For a rejection. The subscription keeps `guard` until the dead letter is redriven or purged,
-    /// and drops it if there is to be none. So a handler can tell from a `Weak` whether it stands.
+    /// The subscription keeps `guard` until it has recorded this failure. So a handler can tell
+    /// from a `Weak` whether a dead letter may still be on its way.
     #[doc(hidden)]
     pub fn with_guard(mut self, guard: Arc<()>) -> Self {
         self.0.guard = Some(guard);
