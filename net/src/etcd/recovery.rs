@@ -17,25 +17,30 @@ pub(super) async fn is_needed(
     found: &View,
     own_topics: &BTreeSet<String>,
 ) -> Result<bool> {
-    let has_lost_layout = |topic: &String| {
-        remembered.get(LAYOUTS, topic).is_some_and(|layout: Layout| !layout.deleting)
-            && found.get::<Layout>(LAYOUTS, topic).is_none()
-    };
+    let is_lost = |topic: &String| has_lost_layout(remembered, found, topic);
     match remembered.latest() {
         _ if found.revision < remembered.revision => Ok(true),
         Some((key, latest)) if found.entries.get(key) != Some(latest) => {
             let was_written = gateway.has_had(key, latest).await?;
-            Ok(was_written.map_or_else(|| own_topics.iter().any(has_lost_layout), |was| !was))
+            Ok(was_written.map_or_else(|| own_topics.iter().any(is_lost), |was| !was))
         }
         _ => Ok(false),
     }
 }
 
+/// The layout is missing, or has other keys, as that of an earlier topic of the same name does.
+fn has_lost_layout(remembered: &View, found: &View, topic: &str) -> bool {
+    let keys = found.get(LAYOUTS, topic).map(|layout: Layout| layout.keys);
+    remembered
+        .get(LAYOUTS, topic)
+        .is_some_and(|own: Layout| !own.deleting && Some(own.keys) != keys)
+}
+
 /// Writes each lasting key that `found` lacks, as it is `remembered`. The layouts go first, since a
 /// producer that met a topic without one would spread its keys afresh.
 ///
-/// A layout with other keys is of an earlier topic of that name. Only a broker that has the topic
-/// replaces it, since no topic is made again without the knowledge of those that have it.
+/// Only a broker that has the topic replaces a layout with other keys, since no topic is made again
+/// without the knowledge of those that have it.
 pub(super) async fn put_back(
     gateway: &Gateway,
     remembered: &View,
@@ -43,13 +48,12 @@ pub(super) async fn put_back(
     own_topics: &BTreeSet<String>,
 ) -> Result<()> {
     tracing::warn!("{gateway} has lost data; putting back what this process remembers");
-    let keys = |view: &View, topic: &str| view.get(LAYOUTS, topic).map(|all: Layout| all.keys);
     for folder in [LAYOUTS, SETTINGS, MEMBERS, HOLDINGS] {
         for (name, entry) in remembered.under(folder) {
             let key = format!("{folder}{name}");
             let is_missing = !found.entries.contains_key(&key);
             let has_moved =
-                folder == LAYOUTS && !is_missing && keys(found, name) != keys(remembered, name);
+                folder == LAYOUTS && !is_missing && has_lost_layout(remembered, found, name);
             if has_moved {
                 let layout = String::from_utf8_lossy(&entry.value);
                 tracing::error!(

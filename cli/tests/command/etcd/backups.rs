@@ -75,11 +75,9 @@ fn a_topic_keeps_its_keys_even_if_the_restored_etcd_has_no_history() {
     keys_survive_a_restore(true);
 }
 
-#[test]
-#[ignore = "needs etcd"]
-fn a_topic_that_was_made_again_after_the_backup_keeps_its_new_keys() {
+fn new_keys_survive_a_restore(is_compacted: bool) {
     let mut cluster = Cluster::new();
-    let _a = cluster.serve("a", "");
+    let a = cluster.serve("a", "");
     cluster.run("topic create ETCD t", "").succeeds();
     cluster.back_up();
     cluster.run("topic delete ETCD t --yes", "").succeeds();
@@ -89,9 +87,26 @@ fn a_topic_that_was_made_again_after_the_backup_keeps_its_new_keys() {
 
     cluster.restore();
     b.says("going on with what it last said");
+    [&a, &b].iter().for_each(|broker| broker.process.freeze());
     cluster.start_etcd();
+    if is_compacted {
+        cluster.control(&format!("compaction {}", cluster.write_elsewhere()));
+    }
+    [&a, &b].iter().for_each(|broker| broker.process.signal(Signal::CONT));
     b.says("is back");
     assert_eq!(cluster.layout(), layout);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_topic_that_was_made_again_after_the_backup_keeps_its_new_keys() {
+    new_keys_survive_a_restore(false);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_topic_that_was_made_again_keeps_its_new_keys_even_if_the_restored_etcd_has_no_history() {
+    new_keys_survive_a_restore(true);
 }
 
 #[test]
