@@ -64,6 +64,12 @@ pub fn for_etcd() -> Result<EtcdOptions> {
 
 pub fn for_nats() -> Result<RelayOptions> {
     let options = tls("FERRYLOG_NATS")?.into_iter().fold(RelayOptions::new(), RelayOptions::tls);
+    let max_bytes = secret_in::<String>("FERRYLOG_NATS_MAX_BYTES")?.map(|size| match &*size {
+        "unlimited" => Ok(u64::MAX),
+        size => crate::units::parse_size(size)
+            .map_err(|cause| anyhow!("in FERRYLOG_NATS_MAX_BYTES: {cause}, or `unlimited`")),
+    });
+    let options = max_bytes.transpose()?.into_iter().fold(options, RelayOptions::max_bytes);
     Ok(match (user("FERRYLOG_NATS")?, secret_in::<String>("FERRYLOG_NATS_TOKEN")?) {
         (Some(_), Some(_)) => bail!("FERRYLOG_NATS_USER and FERRYLOG_NATS_TOKEN are both set"),
         (Some((name, password)), None) => options.user(name, password),

@@ -11,6 +11,7 @@ use tokio::task::unconstrained;
 
 use super::options::Servers;
 use super::reply::Reply;
+use super::size_limit::{self, LOOKUP};
 
 pub(super) const RECONNECT_EVERY: Duration = Duration::from_millis(500);
 /// A server that is silent for three of these is left for another.
@@ -36,8 +37,6 @@ pub(super) enum News {
     Reply(u64, Bytes),
     /// Nothing listens to the subject of the publish with this number.
     NoResponders(u64),
-    /// The login may not use JetStream's API.
-    ApiDenied,
     /// The publishes that are under way may get no reply.
     Trouble(String),
     /// The connection is of no more use.
@@ -133,8 +132,8 @@ impl Connection {
 
 /// The server's errors have no codes, and are not addressed to a publish.
 fn complaint(words: &str) -> News {
-    if words.contains("Permissions Violation for Publish to \"$JS.") {
-        News::ApiDenied
+    if words.contains(LOOKUP) {
+        News::Trouble(size_limit::unknown(&format!("{words:?}")))
     } else if words.contains("Permissions Violation for Subscription") {
         // With no inbox, the stream would store every attempt and none would be known to be done.
         News::End(format!("{words:?}"))

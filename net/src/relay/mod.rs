@@ -37,7 +37,7 @@ const DEFAULT_PATIENCE: Duration = Duration::from_secs(6);
 /// |---|---|
 /// | acknowledges it, also as a duplicate | is done |
 /// | finds it too large, or has a `max_bytes` that is too low for it | is rejected |
-/// | is away, has no stream for the subject, does not answer or has no room | loses no attempt; the group pauses |
+/// | is away, has no stream for the subject, does not answer, has no room, or does not show [its limit](RelayOptions::max_bytes) | loses no attempt; the group pauses |
 ///
 /// ```no_run
 /// use ferrylog::{Dispatcher, Store, Subscription};

@@ -13,6 +13,7 @@ use crate::Tls;
 pub struct RelayOptions {
     login: Option<Login>,
     tls: Option<Tls>,
+    pub(super) max_bytes: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -42,8 +43,20 @@ impl RelayOptions {
         Self { tls: Some(tls), ..self }
     }
 
+    /// States the stream's `max_bytes`, or `u64::MAX` if it has none, so that it is not looked up.
+    /// That is for a login that may not list streams, or a stream in another domain or account.
+    pub fn max_bytes(self, max_bytes: u64) -> Self {
+        Self { max_bytes: Some(max_bytes), ..self }
+    }
+
     /// No error repeats a URL, which may hold a secret.
     pub(super) fn resolve(self, urls: &str) -> ferrylog::Result<Servers> {
+        // NATS takes 0 for no limit, and here it would make every message a dead letter.
+        if self.max_bytes == Some(0) {
+            let rule =
+                "give the stream's limit, which is above 0, or state that it is unlimited".into();
+            return Err(ferrylog::Error::InvalidSetting { setting: "max_bytes", rule });
+        }
         let is_fit = |server: &ServerAddr| {
             let url = server.clone().into_inner();
             let is_bare =
@@ -63,7 +76,7 @@ impl RelayOptions {
             self.tls.or_else(|| addresses.iter().any(ServerAddr::tls_required).then(Tls::new));
         // The client's own logs show the addresses that it is given.
         let addresses = addresses.into_iter().filter_map(without_login).collect();
-        Ok(Servers { addresses, options: Self { login, tls } })
+        Ok(Servers { addresses, options: Self { login, tls, max_bytes: self.max_bytes } })
     }
 }
 
@@ -86,7 +99,7 @@ impl Login {
 
 pub(super) struct Servers {
     pub addresses: Vec<ServerAddr>,
-    options: RelayOptions,
+    pub options: RelayOptions,
 }
 
 impl Servers {

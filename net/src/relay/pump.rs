@@ -10,13 +10,14 @@ use async_nats::{HeaderMap, Subject};
 use bytes::Bytes;
 use ferrylog::Failure;
 use futures_channel::oneshot;
+use serde_json::json;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{Sleep, sleep};
 
 use super::connection::{Connection, News, RECONNECT_EVERY};
 use super::options::Servers;
 use super::reply::Reply;
-use super::size_limit::{SizeLimit, Verdict};
+use super::size_limit::{LOOKUP, SizeLimit};
 use super::window::Window;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
@@ -90,7 +91,6 @@ pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedR
             news = news => match news {
                 Ok(News::Reply(number, payload)) => pump.hear(number, Some(&payload)),
                 Ok(News::NoResponders(number)) => pump.hear(number, None),
-                Ok(News::ApiDenied) => pump.size_limit.take_denial(),
                 Ok(News::Trouble(cause)) => pump.fail_all(&cause),
                 Ok(News::End(cause)) => ending = Some(cause),
                 Err(Ok(connection)) => pump.line = Line::Up(connection.into()),
@@ -121,7 +121,7 @@ impl<'a> Pump<'a> {
             sent: HashMap::new(),
             next_number: 0,
             window: Window::new(),
-            size_limit: SizeLimit::default(),
+            size_limit: SizeLimit::new(servers.options.max_bytes),
             alarm: Box::pin(sleep(IDLE)),
             outage_since: None,
         }
@@ -156,7 +156,7 @@ impl<'a> Pump<'a> {
                 Err(reply) => self.answer(publish, reply),
             }
         }
-        self.look_up_size_limit();
+        self.look_up_size_limit(Instant::now());
     }
 
     /// Returns false if it has to wait. The error stands for the reply.
@@ -169,13 +169,12 @@ impl<'a> Pump<'a> {
         if now + publish.patience / 2 > publish.deadline {
             return Err(Reply::Outage(CROWDED.into()));
         }
-        let bytes = publish.framed_bytes();
-        match self.size_limit.judge(bytes as u64, publish.since, now) {
-            Verdict::AwaitLookup => Ok(false),
-            Verdict::TooLarge(limit) => Err(Reply::TooLarge(format!(
-                "it takes {bytes} bytes, and the stream has a max_bytes of {limit}"
-            ))),
-            Verdict::Publish => {
+        match self.size_limit.check(publish.framed_bytes(), publish.since, publish.patience, now)? {
+            Some(until) => {
+                self.wake_by(until);
+                Ok(false)
+            }
+            None => {
                 let (headers, body) =
                     (mem::take(&mut publish.headers), mem::take(&mut publish.body));
                 line.publish(self.subject.clone(), self.next_number, headers, body).map(|()| true)
@@ -183,35 +182,34 @@ impl<'a> Pump<'a> {
         }
     }
 
-    fn look_up_size_limit(&mut self) {
+    fn look_up_size_limit(&mut self, now: Instant) {
         if let Line::Up(line) = &self.line
-            && let Some((api, body)) = self.size_limit.request(&self.subject, self.next_number)
+            && self.size_limit.starts_lookup(self.next_number, now)
         {
-            // A request that cannot be sent ends at its deadline.
-            drop(line.publish(api.into(), self.next_number, HeaderMap::new(), body.into()));
+            let body = json!({"subject": &*self.subject}).to_string();
+            // A lookup that cannot be sent is one that gets no answer.
+            drop(line.publish(LOOKUP.into(), self.next_number, HeaderMap::new(), body.into()));
             self.next_number += 1;
-            self.size_limit.deadline().into_iter().for_each(|deadline| self.wake_by(deadline));
         }
     }
 
     /// There is no payload if nothing listens to the subject.
     fn hear(&mut self, number: u64, payload: Option<&[u8]>) {
-        if self.size_limit.awaits(number) {
-            self.size_limit.take_reply(payload.unwrap_or_default());
+        if !self.sent.contains_key(&number) {
+            self.size_limit.hear(
+                number,
+                payload.unwrap_or_default(),
+                &self.subject,
+                Instant::now(),
+            );
         } else if let Some(reply) = payload.map_or(Some(Reply::NoStream), Reply::read) {
-            if self.sent.contains_key(&number)
-                && matches!(reply, Reply::NoStream | Reply::Outage(_))
-            {
-                self.size_limit.doubt();
-            }
             self.settle(number, reply);
         }
     }
 
     fn settle(&mut self, number: u64, reply: Reply) {
         let Some((publish, sent_at)) = self.sent.remove(&number) else { return };
-        let was_prompt =
-            matches!(reply, Reply::Stored(_)) && sent_at.elapsed() < publish.patience / 4;
+        let was_prompt = reply == Reply::Stored && sent_at.elapsed() < publish.patience / 4;
         self.window.close(publish.framed_bytes(), was_prompt);
         self.answer(publish, reply);
     }
@@ -219,11 +217,8 @@ impl<'a> Pump<'a> {
     fn expire(&mut self) {
         let now = Instant::now();
         self.fail_if(|publish| publish.deadline <= now, "no acknowledgement came in time");
-        if self.size_limit.deadline().is_some_and(|deadline| deadline <= now) {
-            self.size_limit.give_up();
-        }
         let all = self.sent.values().map(|(publish, _)| publish).chain(&self.unsent);
-        let first = all.map(|publish| publish.deadline).chain(self.size_limit.deadline()).min();
+        let first = all.map(|publish| publish.deadline).min();
         self.alarm.as_mut().reset(first.unwrap_or(now + IDLE).into());
     }
 
@@ -254,8 +249,7 @@ impl<'a> Pump<'a> {
                 .retry_after(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
         };
         let outcome = match reply {
-            Reply::Stored(stream) => {
-                self.size_limit.take_acknowledgement(stream);
+            Reply::Stored => {
                 self.outage_since = None;
                 Ok(())
             }

@@ -10,7 +10,7 @@ const DUPLICATE_IN_PROCESS: u32 = 10158;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Reply {
-    Stored(Stream),
+    Stored,
     TooLarge(String),
     /// An earlier attempt has been proposed to the cluster, and may yet be lost.
     InDoubt,
@@ -19,19 +19,10 @@ pub(super) enum Reply {
     Outage(String),
 }
 
-#[derive(Debug, PartialEq)]
-pub(super) struct Stream {
-    pub name: String,
-    /// Empty if JetStream has none.
-    pub domain: String,
-}
-
 #[derive(Deserialize)]
 struct Answer {
     #[serde(default)]
     stream: String,
-    #[serde(default)]
-    domain: String,
     seq: Option<u64>,
     error: Option<Refusal>,
 }
@@ -48,7 +39,7 @@ impl Reply {
     pub fn read(payload: &[u8]) -> Option<Self> {
         // Serde would take a list for a struct as well.
         let answer = serde_json::from_slice(payload).ok().filter(|_| payload.starts_with(b"{"));
-        let Answer { stream: name, domain, seq, error } = answer?;
+        let Answer { stream, seq, error } = answer?;
         if let Some(Refusal { err_code, description }) = error {
             return Some(match err_code {
                 MESSAGE_TOO_LARGE | HEADERS_TOO_LARGE => Self::TooLarge(description),
@@ -58,17 +49,17 @@ impl Reply {
                 _ => Self::Outage(format!("{description:?} (error {err_code})")),
             });
         }
-        Some(match seq.filter(|_| !name.is_empty())? {
+        Some(match seq.filter(|_| !stream.is_empty())? {
             // Version 2.10 calls that a duplicate, with no error and no place in the stream.
             0 => Self::InDoubt,
-            _ => Self::Stored(Stream { name, domain }),
+            _ => Self::Stored,
         })
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Reply, Stream};
+    use super::Reply;
 
     fn refusal(code: u32, words: &str) -> Reply {
         let error = format!(r#"{{"code":503,"err_code":{code},"description":"{words}"}}"#);
@@ -78,10 +69,8 @@ mod tests {
     #[test]
     fn only_a_place_in_a_stream_is_an_acknowledgement() {
         let read = |text: &str| Reply::read(text.as_bytes());
-        let stored =
-            |domain: &str| Reply::Stored(Stream { name: "s".into(), domain: domain.into() });
-        assert_eq!(read(r#"{"stream":"s","domain":"hub","seq":7}"#), Some(stored("hub")));
-        assert_eq!(read(r#"{"stream":"s","seq":7,"duplicate": true}"#), Some(stored("")));
+        assert_eq!(read(r#"{"stream":"s","domain":"hub","seq":7}"#), Some(Reply::Stored));
+        assert_eq!(read(r#"{"stream":"s","seq":7,"duplicate": true}"#), Some(Reply::Stored));
         assert_eq!(read(r#"{"stream":"s","seq":0,"duplicate":true}"#), Some(Reply::InDoubt));
         assert_eq!(refusal(10158, "duplicate message id is in process"), Reply::InDoubt);
         for other in ["", "+OK", "{}", r#"{"seq":7}"#, r#"{"stream":"s","seq":-1}"#] {

@@ -1,233 +1,156 @@
-//! The stream's `max_bytes`, which a message must be checked against before it is published.
+//! The stream's `max_bytes`. Nothing is published while it is unknown.
 //!
 //! A stream with `discard: old` acknowledges a larger message, and discards it along with all that
 //! it held. One with `discard: new` refuses it in the words that it has for being full.
-//!
-//! The limit is looked up beside the publishes, so a steady flow never waits for it. A message waits
-//! if the last lookup is old, if it is much larger than those before it, or if it seems too large.
-//! Only a limit that has just been lowered can be missed, and the stream would then have discarded
-//! the message had it come a moment sooner.
 
-use std::mem;
 use std::time::{Duration, Instant};
 
-use serde::Deserialize;
-use serde_json::json;
+use serde_json::Value;
 
-use super::reply::Stream;
+use super::reply::Reply;
 
+/// Given a subject, it answers with the stream that takes it.
+pub(super) const LOOKUP: &str = "$JS.API.STREAM.LIST";
+/// A steady flow never waits, since the next answer comes before the last is too old.
 const REFRESH_EVERY: Duration = Duration::from_millis(250);
 const GOOD_FOR: Duration = Duration::from_millis(500);
-/// The server logs each request that it denies.
-const RETRY_EVERY: Duration = Duration::from_secs(60);
+/// A cluster takes 4 s to say that a stream has no leader.
 const TIMEOUT: Duration = Duration::from_secs(5);
-const STREAM_NOT_FOUND: u32 = 10059;
 
-#[derive(Default)]
 pub(super) struct SizeLimit {
-    stream: Option<Stream>,
-    /// `None` while it cannot be read, and `u64::MAX` if the stream has none.
-    max_bytes: Option<u64>,
-    last: Option<Outcome>,
-    under_way: Option<Lookup>,
-    /// The largest message since the last lookup began.
-    largest: u64,
-    is_due: bool,
-    has_warned: bool,
-}
-
-pub(super) enum Verdict {
-    Publish,
-    /// The stream has this limit.
-    TooLarge(u64),
-    AwaitLookup,
-}
-
-struct Lookup {
-    began: Instant,
-    /// The size up to which a message may go by its outcome.
-    covers: u64,
-    step: Step,
-    /// The number of its request, once that is sent.
-    request: Option<u64>,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Step {
-    /// Of the stream that was last known to take the subject.
-    Info,
-    Names,
-    /// Of the stream that has just been named.
-    InfoOfNamed,
-}
-
-struct Outcome {
-    began: Instant,
-    ended: Instant,
-    covers: u64,
-    was_answered: bool,
-}
-
-#[derive(Default, Deserialize)]
-struct Answer {
-    streams: Option<Vec<String>>,
-    config: Option<Config>,
-    error: Option<Refusal>,
-}
-
-#[derive(Deserialize)]
-struct Config {
-    max_bytes: i64,
-}
-
-#[derive(Deserialize)]
-struct Refusal {
-    err_code: u32,
+    /// The error says why it is unknown.
+    max_bytes: Result<u64, String>,
+    is_stated: bool,
+    /// When the last lookup that had an answer was sent, and when the answer came.
+    answered: Option<(Instant, Instant)>,
+    /// The number of the lookup that is under way, and when it was sent.
+    under_way: Option<(u64, Instant)>,
+    /// Since when an answer has been wanted. A flow of messages waits out a silence only once.
+    wanted_since: Option<Instant>,
 }
 
 impl SizeLimit {
-    /// For a message that takes so many bytes of a stream, and has been waiting `since` then.
-    pub fn judge(&mut self, bytes: u64, since: Instant, now: Instant) -> Verdict {
-        self.largest = self.largest.max(bytes);
-        let exceeded = self.max_bytes.filter(|&max_bytes| bytes >= max_bytes);
-        match (&self.last, exceeded) {
-            (Some(last), Some(limit)) if last.began >= since => Verdict::TooLarge(limit),
-            (Some(last), None) if last.began >= since || last.holds_for(bytes, now) => {
-                let period = if self.max_bytes.is_some() { REFRESH_EVERY } else { RETRY_EVERY };
-                self.is_due |= now >= last.ended + period;
-                Verdict::Publish
+    pub fn new(stated: Option<u64>) -> Self {
+        let max_bytes = stated.ok_or_else(|| "JetStream does not answer".into());
+        let is_stated = stated.is_some();
+        Self { max_bytes, is_stated, answered: None, under_way: None, wanted_since: None }
+    }
+
+    /// Returns until when a message that was made `since` then has to wait, if it has to. One that
+    /// would be refused waits for an answer that is newer than itself.
+    pub fn check(
+        &mut self,
+        bytes: usize,
+        since: Instant,
+        patience: Duration,
+        now: Instant,
+    ) -> Result<Option<Instant>, Reply> {
+        if self.under_way.is_some_and(|(_, sent)| now > sent + 2 * TIMEOUT) {
+            self.doubt();
+        }
+        let fits = self.max_bytes.as_ref().is_ok_and(|&limit| (bytes as u64) < limit);
+        let is_fresh = |age| {
+            let holds = |(sent, came)| if fits { now < came + age } else { sent >= since };
+            self.is_stated || self.answered.is_some_and(holds)
+        };
+        if !is_fresh(REFRESH_EVERY) {
+            let until = *self.wanted_since.get_or_insert(now) + TIMEOUT.min(patience / 3);
+            if !is_fresh(GOOD_FOR) && now < until {
+                return Ok(Some(until));
             }
-            _ => {
-                self.is_due = true;
-                Verdict::AwaitLookup
-            }
+        }
+        match &self.max_bytes {
+            Ok(_) if fits => Ok(None),
+            Ok(limit) => Err(Reply::TooLarge(format!(
+                "it takes {bytes} bytes, and the stream has a max_bytes of {limit}"
+            ))),
+            Err(cause) => Err(Reply::Outage(unknown(cause))),
         }
     }
 
-    /// The subject and the body of a request that is to be sent now, under this number.
-    pub fn request(&mut self, subject: &str, number: u64) -> Option<(String, String)> {
-        if mem::take(&mut self.is_due) && self.under_way.is_none() {
-            let step = if self.stream.is_some() { Step::Info } else { Step::Names };
-            let covers = 2 * mem::take(&mut self.largest);
-            self.under_way = Some(Lookup { began: Instant::now(), covers, step, request: None });
-        }
-        let lookup = self.under_way.as_mut().filter(|lookup| lookup.request.is_none())?;
-        lookup.request = Some(number);
-        Some(match self.stream.as_ref().filter(|_| lookup.step != Step::Names) {
-            Some(stream) => (info_subject(stream), String::new()),
-            None => ("$JS.API.STREAM.NAMES".into(), json!({"subject": subject}).to_string()),
-        })
+    /// Whether to send a lookup now, under this number.
+    pub fn starts_lookup(&mut self, number: u64, now: Instant) -> bool {
+        let is_free = self.under_way.is_none_or(|(_, sent)| now >= sent + TIMEOUT);
+        let is_due = is_free && self.wanted_since.is_some();
+        self.under_way = is_due.then_some((number, now)).or(self.under_way);
+        is_due
     }
 
-    pub fn awaits(&self, number: u64) -> bool {
-        self.under_way.as_ref().is_some_and(|lookup| lookup.request == Some(number))
+    /// Ignores a reply to anything but the lookup. It is empty if JetStream is not running.
+    pub fn hear(&mut self, number: u64, payload: &[u8], subject: &str, now: Instant) {
+        let Some((_, sent)) = self.under_way.take_if(|(own, _)| *own == number) else { return };
+        (self.answered, self.wanted_since) = (Some((sent, now)), None);
+        let list: Value = serde_json::from_slice(payload).unwrap_or_default();
+        let limit = list["streams"][0]["config"]["max_bytes"].as_i64();
+        self.max_bytes = match (limit, list["error"]["description"].as_str()) {
+            (Some(limit @ 1..), _) => Ok(limit.unsigned_abs()),
+            (Some(_), _) => Ok(u64::MAX),
+            (_, None) if list["total"] == 0 => Err(format!("no stream takes subject {subject:?}")),
+            _ if self.max_bytes.is_ok() => return,
+            (_, Some(error)) => Err(format!("JetStream says {error:?}")),
+            _ => Err("JetStream is not running, or the stream has no leader".into()),
+        };
     }
 
-    /// When to [give up](Self::give_up) on the lookup that is under way.
-    pub fn deadline(&self) -> Option<Instant> {
-        self.under_way.as_ref().map(|lookup| lookup.began + TIMEOUT)
-    }
-
-    /// Takes the reply that it [awaits](Self::awaits).
-    pub fn take_reply(&mut self, payload: &[u8]) {
-        let Some(lookup) = &mut self.under_way else { return };
-        let Answer { streams, config, error } = serde_json::from_slice(payload).unwrap_or_default();
-        let is_gone = error.is_some_and(|error| error.err_code == STREAM_NOT_FOUND);
-        match (lookup.step, streams.into_iter().flatten().next(), config) {
-            (Step::Names, Some(name), _) => {
-                self.stream = Some(Stream { name, domain: String::new() });
-                (lookup.step, lookup.request) = (Step::InfoOfNamed, None);
-            }
-            (_, _, Some(Config { max_bytes })) => {
-                let limit = u64::try_from(max_bytes).ok().filter(|&limit| limit > 0);
-                self.max_bytes = Some(limit.unwrap_or(u64::MAX));
-                self.finish(true);
-            }
-            (Step::Info, ..) if is_gone => {
-                (self.max_bytes, lookup.step, lookup.request) = (None, Step::Names, None);
-            }
-            _ => self.give_up(),
-        }
-    }
-
-    /// The messages go by the last limit that was read, and none waits until there is a new one.
-    pub fn give_up(&mut self) {
-        self.finish(false);
-    }
-
-    /// The login may not make the request.
-    pub fn take_denial(&mut self) {
-        self.max_bytes = None;
-        self.give_up();
-    }
-
-    /// A login may be able to read a stream that it cannot list, as in another domain.
-    pub fn take_acknowledgement(&mut self, stream: Stream) {
-        if self.stream.as_ref() != Some(&stream) {
-            // A list of names does not give the domain.
-            if self.max_bytes.is_none() || self.stream.iter().any(|old| old.name != stream.name) {
-                (self.max_bytes, self.last, self.under_way) = (None, None, None);
-                self.stream = Some(stream);
-            }
-        } else if self.max_bytes.is_none() && self.last.is_some() && !self.has_warned {
-            self.has_warned = true;
-            tracing::warn!(
-                "cannot read the max_bytes of stream {:?}, and it would not keep a larger message; \
-                 let the login publish to {:?}, or give the stream a lower max_msg_size",
-                stream.name,
-                info_subject(&stream)
-            );
-        }
-    }
-
-    /// The stream or the connection may have changed, so the next message waits for a lookup.
+    /// The next message waits for a new lookup.
     pub fn doubt(&mut self) {
-        (self.last, self.under_way) = (None, None);
-    }
-
-    fn finish(&mut self, was_answered: bool) {
-        if let Some(Lookup { began, covers, .. }) = self.under_way.take() {
-            self.last = Some(Outcome { began, ended: Instant::now(), covers, was_answered });
-        }
+        (self.answered, self.under_way, self.wanted_since) = (None, None, None);
     }
 }
 
-impl Outcome {
-    fn holds_for(&self, bytes: u64, now: Instant) -> bool {
-        !self.was_answered || (bytes <= self.covers && now < self.ended + GOOD_FOR)
-    }
-}
-
-fn info_subject(Stream { name, domain }: &Stream) -> String {
-    match &**domain {
-        "" => format!("$JS.API.STREAM.INFO.{name}"),
-        domain => format!("$JS.{domain}.API.STREAM.INFO.{name}"),
-    }
+pub(super) fn unknown(cause: &str) -> String {
+    format!(
+        "cannot read the stream's max_bytes: {cause}; if this login is not to find the stream with \
+         {LOOKUP}, state the limit (FERRYLOG_NATS_MAX_BYTES, for the command)"
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use std::time::Instant;
 
-    use super::{GOOD_FOR, REFRESH_EVERY, SizeLimit, Verdict};
+    use super::{GOOD_FOR, REFRESH_EVERY, Reply, SizeLimit, TIMEOUT};
+
+    const FOUND: &str = r#"{"total":1,"streams":[{"config":{"max_bytes":100}}]}"#;
+
+    fn look_up(
+        limit: &mut SizeLimit,
+        answer: &str,
+        now: Instant,
+    ) -> Result<Option<Instant>, Reply> {
+        assert!(
+            limit.check(1, now, TIMEOUT, now).unwrap().is_some() && limit.starts_lookup(0, now)
+        );
+        limit.hear(0, answer.as_bytes(), "a", now);
+        limit.check(1, now, TIMEOUT, now)
+    }
 
     #[test]
-    fn a_steady_flow_does_not_wait_and_an_old_or_much_larger_message_does() {
-        let mut limit = SizeLimit::default();
-        limit.judge(100, Instant::now(), Instant::now());
-        for reply in [r#"{"streams":["S"]}"#, r#"{"config":{"max_bytes":-1}}"#] {
-            limit.request("a", 0).unwrap();
-            limit.take_reply(reply.as_bytes());
+    fn a_failed_lookup_is_an_outage_only_if_no_limit_is_known() {
+        let error = r#"{"error":{"description":"unavailable"},"total":0,"streams":null}"#;
+        for failure in ["", error, r#"{"total":1,"streams":[],"missing":["S"]}"#] {
+            let (mut limit, now) = (SizeLimit::new(None), Instant::now());
+            assert!(matches!(look_up(&mut limit, failure, now), Err(Reply::Outage(_))));
+            assert_eq!(look_up(&mut limit, FOUND, now + GOOD_FOR), Ok(None));
+            assert_eq!(look_up(&mut limit, failure, now + 2 * GOOD_FOR), Ok(None));
+            assert!(look_up(&mut limit, r#"{"total":0}"#, now + 3 * GOOD_FOR).is_err());
         }
-        let ended = limit.last.as_ref().unwrap().ended;
-        let mut goes_and_asks = |bytes, now| {
-            let goes = matches!(limit.judge(bytes, now, now), Verdict::Publish);
-            (goes, limit.request("a", 1).is_some())
-        };
-        assert_eq!(goes_and_asks(200, ended + REFRESH_EVERY / 2), (true, false));
-        assert_eq!(goes_and_asks(100, ended + REFRESH_EVERY), (true, true));
-        assert_eq!(goes_and_asks(100, ended + REFRESH_EVERY), (true, false));
-        assert_eq!(goes_and_asks(201, ended + REFRESH_EVERY), (false, false));
-        assert_eq!(goes_and_asks(100, ended + GOOD_FOR), (false, false));
+    }
+
+    #[test]
+    fn a_flow_waits_out_a_silence_once_and_goes_on_only_by_a_known_limit() {
+        let (mut limit, start) = (SizeLimit::new(None), Instant::now());
+        let check = |limit: &mut SizeLimit, now| limit.check(1, now, TIMEOUT, now);
+        let until = check(&mut limit, start).unwrap().unwrap();
+        assert!(matches!(check(&mut limit, until), Err(Reply::Outage(_))));
+        limit.doubt();
+        look_up(&mut limit, FOUND, start).unwrap();
+        assert_eq!(check(&mut limit, start + REFRESH_EVERY), Ok(None));
+        assert!(limit.starts_lookup(1, start + REFRESH_EVERY));
+        let until = check(&mut limit, start + GOOD_FOR).unwrap().unwrap();
+        assert_eq!(
+            [until, until + TIMEOUT].map(|now| check(&mut limit, now)),
+            [Ok(None), Ok(None)]
+        );
     }
 }

@@ -12,7 +12,7 @@ use rustix::process::Signal;
 use super::Nats;
 use crate::{Outcome, Running, Shell};
 
-fn first_complaint(shell: &Shell, line: &str, variables: &[(&str, &str)]) -> String {
+pub(super) fn first_complaint(shell: &Shell, line: &str, variables: &[(&str, &str)]) -> String {
     let mut command = shell.command(line);
     let mut relay = Running::start(command.envs(variables.iter().copied()).stderr(Stdio::piped()));
     relay.errors().find(|line| line.contains("at no cost in attempts")).unwrap()
@@ -103,7 +103,7 @@ fn a_server_that_is_advertised_over_tls_gets_no_login_without_it() {
     command.envs([("FERRYLOG_NATS_TOKEN", "hush"), ("SSL_CERT_FILE", &ca)]);
     let mut relay = Running::start(command.stderr(Stdio::piped()));
     let mut errors = relay.errors();
-    assert!(errors.any(|line| line.contains("no stream takes")));
+    assert!(errors.any(|line| line.contains("cannot read the stream's max_bytes")));
     nats.nodes[1].start();
     until(|| {
         let greeting = BufReader::new(TcpStream::connect(first).unwrap()).lines().next();

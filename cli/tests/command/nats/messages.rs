@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use async_nats::jetstream::stream;
 use ferrylog::testing::TempStore;
 use ferrylog::{Dispatcher, Message, Order, Producer, Subscription};
-use ferrylog_net::{Access, Relay};
+use ferrylog_net::{Access, Relay, RelayOptions};
 use ferrylog_tests::{Inbox, PATIENCE, until};
 use futures_util::StreamExt;
 use serde_json::json;
@@ -84,6 +84,10 @@ fn a_message_that_is_too_large_is_a_dead_letter_and_the_others_go_on() {
     }
 }
 
+fn without_a_stream(nats: &Nats) -> Relay {
+    Relay::with_options(&nats.url(), SUBJECT, RelayOptions::new().max_bytes(u64::MAX)).unwrap()
+}
+
 /// A plain subscriber stands in for the stream, and answers only once a whole round has come.
 #[test]
 #[ignore = "needs nats-server"]
@@ -103,7 +107,7 @@ fn publishes_overlap_as_far_as_the_order_allows() {
             // A round trip, so that the server has the subscription.
             client.request("nobody", "".into()).await.unwrap_err();
             let subscription = Subscription::new("t", format!("g{at_once}")).order(order);
-            let relay = Relay::new(&nats.url(), SUBJECT).unwrap();
+            let relay = without_a_stream(&nats);
             let handle = relay.subscribe(&dispatcher, subscription.timeout(PATIENCE)).unwrap();
             for first in (0..60).step_by(at_once) {
                 let round: Vec<_> = publishes.by_ref().take(at_once).collect().await;
@@ -142,7 +146,7 @@ fn an_answer_from_another_subscriber_neither_finishes_a_message_nor_fails_it() {
         let client = async_nats::connect(nats.url()).await.unwrap();
         let mut publishes = client.subscribe(SUBJECT).await.unwrap();
         client.request("nobody", "".into()).await.unwrap_err();
-        Relay::new(&nats.url(), SUBJECT).unwrap().subscribe(&dispatcher, subscription).unwrap();
+        without_a_stream(&nats).subscribe(&dispatcher, subscription).unwrap();
         let inbox = publishes.next().await.unwrap().reply.unwrap();
         let refusal = r#"{"error":{"err_code":10054,"description":"the last word"},"stream":"S"}"#;
         for answer in [r#"["S",1,null]"#, r#"{"stream":"","seq":1}"#, "thanks", refusal] {
