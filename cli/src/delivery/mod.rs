@@ -59,6 +59,7 @@ pub struct Delivery {
     /// A message is done once a stream has acknowledged it, and is rejected if it is too large. No
     /// connection or no stream pauses the group at no cost in attempts. FERRYLOG_NATS_USER and
     /// _PASSWORD, or _TOKEN, say who connects; _CA, _CERT and _KEY name the files for TLS.
+    /// _MAX_BYTES, a size or `unlimited`, states the stream's limit if that cannot be looked up.
     #[arg(long, value_name = "URL|env:NAME", conflicts_with_all = ["exec", "webhook"], requires = "subject")]
     nats: Option<String>,
     /// The subject to publish to
