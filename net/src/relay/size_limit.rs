@@ -100,8 +100,9 @@ impl SizeLimit {
 
 pub(super) fn unknown(cause: &str) -> String {
     format!(
-        "cannot read the stream's max_bytes: {cause}; if this login is not to find the stream with \
-         {LOOKUP}, state the limit (FERRYLOG_NATS_MAX_BYTES, for the command)"
+        "cannot read the stream's max_bytes: {cause}; if the login may not publish to {LOOKUP}, or \
+         the stream is in another domain or account, state the limit (FERRYLOG_NATS_MAX_BYTES, for \
+         the command)"
     )
 }
 
