@@ -91,6 +91,13 @@ impl Responder {
         answered
     }
 
+    pub fn give_back(mut self) {
+        let Some(token) = self.token.take() else { return };
+        let mut state = self.consumer.lock();
+        self.consumer.tell(&mut state, |scheduler| scheduler.give_back(token));
+        self.consumer.pass_on(state);
+    }
+
     /// Returns the new deadline, unless the call has ended.
     pub fn shorten(&self, time: Duration) -> Option<Instant> {
         let mut state = self.consumer.lock();

@@ -123,6 +123,12 @@ impl Lease {
         self.delivery.deadline = self.answer.shorten(time).unwrap_or(self.delivery.deadline);
     }
 
+    /// Ends it at no cost in attempts, for a message that nobody has seen.
+    #[doc(hidden)]
+    pub fn give_back(self) {
+        self.answer.give_back();
+    }
+
     /// The message is done. For a redriven one, this waits for a sync.
     ///
     /// # Errors

@@ -199,11 +199,11 @@ impl Record {
         self.headers().find_map(|(candidate, value)| (candidate == name).then_some(value))
     }
 
-    /// The bytes of its body, key, tag and headers.
+    /// The bytes of its body, key, tag and headers. Even an empty header counts for two.
     #[doc(hidden)]
     pub fn content_bytes(&self) -> usize {
-        let labels = self.headers().flat_map(<[&str; 2]>::from).chain(self.key()).chain(self.tag());
-        self.body().len() + labels.map(str::len).sum::<usize>()
+        let labels = [Field::Key, Field::Tag, Field::Headers].map(|field| self.field(field).len());
+        self.body().len() + labels.iter().sum::<usize>()
     }
 
     #[inline]
