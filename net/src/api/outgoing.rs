@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::time::SystemTime;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrylog::{Message, MessageId, QueueId, Record};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr, Map, Same};
 use utoipa::ToSchema;
 
 use super::LeaseToken;
+use super::binary::Base64;
 
 pub(super) type Headers<'a> = Vec<(Cow<'a, str>, Cow<'a, str>)>;
 
@@ -22,7 +22,8 @@ pub struct MessageJson<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     body: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    body_base64: Option<String>,
+    #[schema(value_type = Option<String>)]
+    body_base64: Option<Base64<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     key: Option<Cow<'a, str>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -61,7 +62,7 @@ impl<'a> MessageJson<'a> {
         let text = str::from_utf8(record.body()).ok();
         Self {
             body: text.map(Cow::from),
-            body_base64: text.is_none().then(|| BASE64_STANDARD.encode(record.body())),
+            body_base64: text.is_none().then(|| Base64(record.body().into())),
             key: record.key().map(Cow::from),
             tag: record.tag().map(Cow::from),
             headers: record.headers().map(|(name, value)| (name.into(), value.into())).collect(),
@@ -89,7 +90,7 @@ impl<'a> MessageJson<'a> {
     pub(super) fn to_record<E: serde::de::Error>(&self) -> Result<(Record, QueueId), E> {
         let message = match (&self.body, &self.body_base64) {
             (Some(text), _) => Message::new(text.as_bytes()),
-            (None, Some(coded)) => Message::new(BASE64_STANDARD.decode(coded).map_err(E::custom)?),
+            (None, Some(Base64(bytes))) => Message::new(&**bytes),
             (None, None) => return Err(E::missing_field("body")),
         };
         let [key, tag] = [&self.key, &self.tag].map(|text| text.as_deref().unwrap_or(""));
