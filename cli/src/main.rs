@@ -93,6 +93,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    signals::survive_file_size_limit();
     let command =
         Command::from_arg_matches(&grammar().get_matches()).unwrap_or_else(|usage| usage.exit());
     exit::report_warnings(matches!(command, Command::Serve(_)));

@@ -1,10 +1,10 @@
-//! SIGINT, SIGTERM and SIGHUP.
+//! SIGINT, SIGTERM, SIGHUP and SIGXFSZ.
 
 use std::sync::Arc;
 use std::{process, thread};
 
 use anyhow::{Context, Result};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use crate::exit;
@@ -26,4 +26,11 @@ pub fn on_interrupt(action: impl FnOnce() + Send + 'static) -> Result<()> {
 /// Operators send it to have a server read its file again, which the broker does unasked.
 pub fn survive_hangup() -> Result<()> {
     signal_hook::flag::register(SIGHUP, Arc::default()).map(drop).context("cannot handle signals")
+}
+
+/// A write past `ulimit -f` then fails with an error. The signal is caught rather than ignored,
+/// since the commands that are started would inherit the latter.
+pub fn survive_file_size_limit() {
+    // It fails only for a signal that cannot be caught.
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
 }
