@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::As;
 use utoipa::ToSchema;
 
+use super::bounded::Bounded;
 use super::text::Text;
 use super::{LeaseToken, QueueStats, Receipt, TopicInfo, TopicStats};
 
@@ -39,12 +40,14 @@ pub(crate) struct Receipts {
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Ack {
+    #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub leases: Vec<LeaseToken>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Extend {
+    #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub leases: Vec<LeaseToken>,
     /// Each is to last for at least this long from now.
     pub lease_ms: u64,

@@ -1,6 +1,6 @@
 //! Why a request failed, in a form that crosses a network.
 
-use std::fmt::{self, Display};
+use std::fmt::{self, Display, Write};
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -102,15 +102,24 @@ pub(crate) const LIMITED: [(&str, &str); 7] = [
     ("request", "request"),
 ];
 
+/// Takes only the start of a message, which may quote a whole request.
+struct Start(String);
+
+impl Write for Start {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        const MAX_BYTES: usize = 4 << 10;
+        let room = text.len().min(MAX_BYTES - self.0.len());
+        let start = (0..=room).rev().find_map(|end| text.get(..end)).unwrap_or("");
+        self.0.push_str(start);
+        if start.len() == text.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
 impl Error {
     pub(crate) fn new(code: Code, message: impl Display) -> Self {
-        Self {
-            code,
-            message: message.to_string(),
-            receipts: Vec::new(),
-            limit: None,
-            is_unanswered: false,
-        }
+        let mut start = Start(String::new());
+        let message = if write!(start, "{message}").is_ok() { start.0 } else { start.0 + "…" };
+        Self { code, message, receipts: Vec::new(), limit: None, is_unanswered: false }
     }
 
     #[cfg(feature = "client")]

@@ -6,10 +6,9 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrylog::Message;
-use serde::de::{Error as _, MapAccess, Visitor};
+use serde::de::{Error as _, IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
-use serde_with::{DeserializeAs, Map, Same};
 
 use super::text::{parse_duration, parse_time};
 use crate::{Code, Error, Result};
@@ -105,6 +104,7 @@ impl<'de> Visitor<'de> for FieldsVisitor {
         while let Some((Name(name), value)) = map.next_entry::<Name<'_>, &RawValue>()? {
             let known = OWN_FIELDS.iter().chain(&ADDED_FIELDS).position(|known| *known == name);
             let bit = known.map(|index| 1 << index).ok_or_else(|| {
+                let name = String::from_iter(name.chars().take(100));
                 A::Error::custom(format!(
                     "unknown field {name:?}; the message itself goes in \"body\""
                 ))
@@ -147,10 +147,31 @@ fn scalar(value: &RawValue) -> Result<String, String> {
 
 /// In order, repeated names included.
 fn headers(object: &RawValue) -> Result<Vec<(String, String)>, String> {
-    let members: Vec<(String, &RawValue)> =
-        Map::<Same, Same>::deserialize_as(&mut serde_json::Deserializer::from_str(object.get()))
-            .map_err(|_| "expected a JSON object")?;
-    members.into_iter().map(|(name, value)| Ok((name, scalar(value)?))).collect()
+    let mut json = serde_json::Deserializer::from_str(object.get());
+    json.deserialize_map(HeadersVisitor).map_err(without_line)
+}
+
+struct HeadersVisitor;
+
+impl<'de> Visitor<'de> for HeadersVisitor {
+    type Value = Vec<(String, String)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a JSON object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        let (mut headers, mut bytes) = (Vec::new(), 0);
+        while bytes <= Message::MAX_HEADER_BYTES {
+            let Some((name, value)) = map.next_entry::<String, _>()? else { return Ok(headers) };
+            let value = scalar(value).map_err(A::Error::custom)?;
+            bytes += name.len() + value.len() + 2;
+            headers.push((name, value));
+        }
+        // Those so far are enough to have the message refused, in its place among the others.
+        while map.next_entry::<IgnoredAny, IgnoredAny>()?.is_some() {}
+        Ok(headers)
+    }
 }
 
 /// The parser would call every line "line 1".

@@ -11,6 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr};
 use utoipa::ToSchema;
 
+use super::bounded::{self, Bounded};
 use super::text::{Text, millis};
 use super::{GroupSettings, Loss, MessageJson, Order};
 
@@ -59,7 +60,8 @@ pub struct Receive {
     pub limit: Option<usize>,
     /// How long to wait if there is none, up to a minute.
     pub wait_ms: u64,
-    /// Leases to acknowledge first, which saves a request.
+    /// Leases to acknowledge first, which saves a request. If any has expired, it does not wait.
+    #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub ack: Vec<LeaseToken>,
     /// Have each lease last for this long, up to 12 hours, if that is longer than it would otherwise.
     pub lease_ms: Option<u64>,
@@ -77,6 +79,8 @@ pub struct Receive {
     /// `key` by default.
     pub order: Order,
     /// Take only the messages with these tags, as in `paid || refunded`. The others count as done.
+    /// Up to 4 KiB.
+    #[serde(deserialize_with = "bounded::tags")]
     pub tags: Option<String>,
     /// Where the group starts if it is new: `earliest`, the default, `latest`, or a time.
     #[serde(with = "As::<Text>")]
@@ -155,6 +159,7 @@ impl<'de> Deserialize<'de> for Leased {
 #[non_exhaustive]
 pub struct Fail {
     /// Their leases.
+    #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub leases: Vec<LeaseToken>,
     /// What went wrong. A dead letter keeps the first 4 KiB.
     #[serde(default)]

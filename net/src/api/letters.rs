@@ -9,6 +9,7 @@ use serde_with::{As, DisplayFromStr};
 use utoipa::{IntoParams, ToSchema};
 
 use super::MessageJson;
+use super::bounded::Bounded;
 
 /// Which part of a group's dead letters to list.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, IntoParams)]
@@ -82,9 +83,12 @@ impl<'de> Deserialize<'de> for DeadLetter {
 pub struct LetterFilter {
     /// Only those with one of these keys. `""` stands for no key.
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "As::<Option<Bounded>>::deserialize")]
     pub keys: Option<Vec<String>>,
     /// Only those with one of these ids. If one matches no letter, none is changed.
-    #[serde(skip_serializing_if = "Option::is_none", with = "As::<Option<Vec<DisplayFromStr>>>")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(serialize_with = "As::<Option<Vec<DisplayFromStr>>>::serialize")]
+    #[serde(deserialize_with = "As::<Option<Bounded<DisplayFromStr>>>::deserialize")]
     #[schema(value_type = Option<Vec<String>>, default = json!(null))]
     pub ids: Option<Vec<MessageId>>,
     /// Only count them.

@@ -4,6 +4,8 @@
 //! client passes over one, and reads a value that it does not know as `Unknown`. The
 //! implementations of `utoipa`'s traits are for the crate's own use, and may change in any release.
 
+mod binary;
+pub(crate) mod bounded;
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod envelopes;
 pub(crate) mod error;

@@ -4,8 +4,8 @@ use ferrylog::Message;
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::Receipt;
-use super::sending::{Messages, NewMessage, bounded_list};
+use super::sending::{Messages, NewMessage};
+use super::{Receipt, bounded};
 use crate::Error;
 
 /// What a producer needs to pick among a topic's queues.
@@ -36,7 +36,7 @@ pub(crate) struct Call {
 }
 
 fn parcels<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Parcel>, D::Error> {
-    bounded_list(from, |parcel: &Parcel| parcel.messages.len().max(1))
+    bounded::list(from, "messages", |parcel: Parcel| parcel, |parcel| parcel.messages.len().max(1))
 }
 
 /// Messages for one queue, which are stored whole or not at all.

@@ -28,7 +28,8 @@ pub struct ReadQuery {
     pub limit: Option<usize>,
     /// Only messages with this key.
     pub key: Option<String>,
-    /// Only messages with one of these tags, as in `paid || refunded`.
+    /// Only messages with one of these tags, as in `paid || refunded`. Up to 4 KiB.
+    #[serde(deserialize_with = "super::bounded::tags")]
     pub tags: Option<String>,
 }
 

@@ -1,19 +1,16 @@
 //! Sending messages.
 
-use std::fmt;
-use std::marker::PhantomData;
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use ferrylog::{Appended, Message, MessageId, Offset, QueueId};
-use serde::de::{Error as _, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr, Map, Same};
 use utoipa::ToSchema;
 
-use super::MessageFields;
 use super::number::Number;
 use super::text::Text;
+use super::{MessageFields, bounded};
 
 /// Messages for one topic.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
@@ -45,7 +42,7 @@ pub struct SendBatch {
 
 impl SendBatch {
     /// The limit on its messages.
-    pub const MAX_MESSAGES: usize = 100_000;
+    pub const MAX_MESSAGES: usize = bounded::MAX_ITEMS;
 
     /// These messages, each on its own and as durable as the topic.
     pub fn new(messages: Vec<Message<'static>>) -> Self {
@@ -154,36 +151,6 @@ impl Messages {
     pub fn deserialize<'de, D: Deserializer<'de>>(
         from: D,
     ) -> Result<Vec<Message<'static>>, D::Error> {
-        bounded_list::<_, MessageFields, _>(from, |_| 1)
-    }
-}
-
-/// A list that is refused as soon as it has more messages than a batch may.
-pub(super) fn bounded_list<'de, D: Deserializer<'de>, Read: Deserialize<'de>, T: From<Read>>(
-    from: D,
-    messages_in: fn(&Read) -> usize,
-) -> Result<Vec<T>, D::Error> {
-    from.deserialize_seq(BoundedList(messages_in, PhantomData))
-}
-
-struct BoundedList<Read, T>(fn(&Read) -> usize, PhantomData<T>);
-
-impl<'de, Read: Deserialize<'de>, T: From<Read>> Visitor<'de> for BoundedList<Read, T> {
-    type Value = Vec<T>;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("a list")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
-        let (mut items, mut messages) = (Vec::new(), 0);
-        while let Some(item) = list.next_element::<Read>()? {
-            messages += self.0(&item);
-            if messages > SendBatch::MAX_MESSAGES {
-                return Err(A::Error::custom("a request has at most 100,000 messages"));
-            }
-            items.push(item.into());
-        }
-        Ok(items)
+        bounded::list(from, "messages", |fields: MessageFields| fields.into(), |_| 1)
     }
 }

@@ -5,16 +5,24 @@ use std::time::Duration;
 use axum::body::{Body, HttpBody};
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use serde::de::DeserializeOwned;
-use tokio::sync::SemaphorePermit;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::HttpOptions;
-use crate::service::memory::Memory;
+use crate::service::memory::{Buffer, Memory, Pool};
 use crate::{Code, Error, Result};
 
-const LEAST_BYTES_A_SECOND: usize = 64 << 10;
+const LEAST_BYTES_A_SECOND: f64 = 65_536.0;
+/// An answer for all the leases of a group fits.
+const MAX_CONSUMERS_BYTES: u64 = 256 << 10;
 const DISCARD_FOR: Duration = Duration::from_secs(2);
+
+/// The memory that a request and its reply are charged to.
+pub(super) fn pool_for<'a>(path: &str, body: &Body, memory: &'a Memory) -> &'a Pool {
+    let is_consumers =
+        ["/receive", "/ack", "/fail", "/extend"].iter().any(|end| path.ends_with(end))
+            && body.size_hint().upper().is_some_and(|bytes| bytes <= MAX_CONSUMERS_BYTES);
+    if is_consumers { &memory.consumers } else { &memory.requests }
+}
 
 pub(super) struct Intake {
     max_bytes: usize,
@@ -27,27 +35,24 @@ impl Intake {
     }
 
     /// Room is taken as the bytes come, so that announcing a size costs the others nothing.
-    pub async fn read<'a>(
-        &self,
-        body: &mut Body,
-        memory: &'a Memory,
-    ) -> Result<(Bytes, Option<SemaphorePermit<'a>>)> {
-        let (started, mut bytes, mut room) = (Instant::now(), Vec::new(), None);
+    pub async fn read(&self, body: &mut Body, pool: &Pool) -> Result<Bytes> {
+        let announced = body.size_hint().upper().and_then(|bytes| bytes.try_into().ok());
+        let mut bytes = Buffer::new(&pool.held, announced.unwrap_or(self.max_bytes));
+        let mut deadline = Instant::now() + self.patience;
         loop {
-            self.check_size(bytes.len() as u64 + body.size_hint().lower())?;
-            let earned = Duration::from_secs((bytes.len() / LEAST_BYTES_A_SECOND) as u64);
-            let frame = timeout_at(started + self.patience + earned, body.frame()).await;
+            self.check_size((bytes.len() as u64).saturating_add(body.size_hint().lower()))?;
+            let frame = timeout_at(deadline, body.frame()).await;
             let frame = frame.map_err(|_| Error::new(Code::TooSlow, "the body came too slowly"))?;
-            let Some(frame) = frame else { return Ok((bytes.into(), room)) };
+            let Some(frame) = frame else { return Ok(bytes.freeze()) };
             let frame = frame.map_err(|cause| {
                 Error::new(Code::Invalid, format!("cannot read the body: {cause}"))
             })?;
             let data = frame.into_data().unwrap_or_default();
             self.check_size((bytes.len() + data.len()) as u64)?;
-            let mut taken = memory.take_for_request(bytes.len(), data.len())?;
-            room.into_iter().for_each(|earlier| taken.merge(earlier));
-            room = Some(taken);
-            bytes.extend_from_slice(&data);
+            bytes.push(&data)?;
+            // No time is saved up, or a large body could stall for minutes with its room.
+            let earned = Duration::from_secs_f64(data.len() as f64 / LEAST_BYTES_A_SECOND);
+            deadline = (deadline + earned).min(Instant::now() + self.patience);
         }
     }
 
@@ -67,16 +72,4 @@ pub(super) fn discard(mut body: Body) {
         let drain = async move { while let Some(Ok(_)) = body.frame().await {} };
         tokio::spawn(timeout(DISCARD_FOR, drain));
     }
-}
-
-/// Whatever its content type, since `curl -d` sends another. No body is `{}`.
-pub(super) fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T> {
-    let json = body.strip_prefix(b"\xef\xbb\xbf").unwrap_or(body).trim_ascii_start();
-    let parsed = match json.first() {
-        None => serde_json::from_str("{}"),
-        Some(b'{') => serde_json::from_slice(json),
-        // Serde would take a list for the fields in their order.
-        Some(_) => return Err(Error::new(Code::Invalid, "the body must be a JSON object")),
-    };
-    parsed.map_err(|cause| Error::new(Code::Invalid, format!("bad request: {cause}")))
 }

@@ -33,19 +33,20 @@ pub(super) async fn admit(
     let (head, mut body) = request.into_parts();
     let route = head.extensions.get::<MatchedPath>().cloned();
     let core = &guard.service.0;
+    let pool = body::pool_for(head.uri.path(), &body, &core.memory);
     let read = async {
         guard.check(&head, !body.is_end_stream())?;
-        guard.intake.read(&mut body, &core.memory).await
+        guard.intake.read(&mut body, pool).await
     };
     let response = match read.await {
-        Ok((bytes, _room)) => next.run(Request::from_parts(head, Body::from(bytes))).await,
+        Ok(bytes) => next.run(Request::from_parts(head, Body::from(bytes))).await,
         Err(refusal) => {
             body::discard(body);
             Refusal(refusal).into_response()
         }
     };
     core.metrics.count_request(route, response.status());
-    reply::finish(response, &core.memory).await
+    reply::finish(response, &pool.held).await
 }
 
 impl Guard {

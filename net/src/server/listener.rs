@@ -8,25 +8,25 @@ use std::time::Duration;
 use axum::Router;
 use axum::http::header::CONNECTION;
 use hyper::server::conn::http1;
+use hyper::service::{Service as _, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_io_timeout::TimeoutWriter;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
+use super::places::{Place, Places};
 use super::reply::Refusal;
 use super::{HttpOptions, body};
 use crate::{Code, Error, Result, Service, runtime};
 
-/// So many connections over the limit are told why. Any others are closed at once.
-const MAX_REFUSALS_AT_ONCE: usize = 64;
 const TIME_TO_REFUSE: Duration = Duration::from_secs(1);
 /// After a failure to accept, which is mostly a lack of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
-const MAX_HEAD_BYTES: usize = 128 << 10;
+/// Each connection can have a buffer of this size. The longest key, tag and dedup id fit, escaped.
+const MAX_HEAD_BYTES: usize = 16 << 10;
 
 /// Takes connections until it is dropped, or its service is shut down.
 #[derive(Debug)]
@@ -81,6 +81,11 @@ impl Service {
     }
 }
 
+/// So many connections over the limit are told why at once. Any others are closed.
+fn max_refusals(max_connections: usize) -> usize {
+    (max_connections / 8).clamp(4, 64)
+}
+
 async fn accept(
     service: Service,
     socket: impl Accept,
@@ -88,7 +93,8 @@ async fn accept(
     stop: CancellationToken,
 ) {
     let (limit, options) = (options.max_connections, Arc::new(options));
-    let [places, refusals] = [limit, MAX_REFUSALS_AT_ONCE].map(Semaphore::new).map(Arc::new);
+    let [places, refusals] =
+        [limit, max_refusals(limit)].map(|count| Places::new(count, stop.clone()));
     // Built for the first caller, since the socket of a store mostly has none.
     let mut router: Option<Router> = None;
     let refuse = async move |request: axum::extract::Request| {
@@ -106,14 +112,14 @@ async fn accept(
                 continue;
             }
         };
-        let (options, stop) = (options.clone(), stop.clone());
-        if let Ok(place) = places.clone().try_acquire_owned() {
+        let options = options.clone();
+        if let Some(place) = places.take().await {
             let router = router.get_or_insert_with(|| service.routes(&options)).clone();
-            let served = async move { (greet(stream, router, &options, stop).await, place) };
+            let served = async move { greet(stream, router, &options, &place).await };
             service.0.connections.spawn(served);
-        } else if let Ok(place) = refusals.clone().try_acquire_owned() {
+        } else if let Some(place) = refusals.take().await {
             let router = Router::new().fallback(refuse);
-            let refused = async move { (greet(stream, router, &options, stop).await, place) };
+            let refused = async move { greet(stream, router, &options, &place).await };
             tokio::spawn(timeout(TIME_TO_REFUSE, refused));
         }
     }
@@ -123,7 +129,7 @@ async fn greet(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     options: &HttpOptions,
-    stop: CancellationToken,
+    place: &Arc<Place>,
 ) {
     let mut stream = TimeoutWriter::new(stream);
     stream.set_timeout(Some(options.client_timeout));
@@ -131,12 +137,12 @@ async fn greet(
     #[cfg(feature = "tls")]
     if let Some(identity) = &options.identity {
         let handshake = timeout(options.client_timeout, identity.acceptor.accept(stream));
-        if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(handshake).await {
-            serve(stream, router, options.client_timeout, stop).await;
+        if let Some(Ok(Ok(stream))) = place.stop.run_until_cancelled(handshake).await {
+            serve(stream, router, options.client_timeout, place).await;
         }
         return;
     }
-    serve(stream, router, options.client_timeout, stop).await;
+    serve(stream, router, options.client_timeout, place).await;
 }
 
 /// A connection's errors are its client's affair.
@@ -144,7 +150,7 @@ async fn serve(
     stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static,
     router: Router,
     client_timeout: Duration,
-    stop: CancellationToken,
+    place: &Arc<Place>,
 ) {
     let mut builder = http1::Builder::new();
     builder
@@ -153,9 +159,13 @@ async fn serve(
         .max_buf_size(MAX_HEAD_BYTES);
     // Or it might copy a reply, which would then not be counted.
     builder.writev(true);
-    let mut connection =
-        pin!(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router)));
-    if stop.run_until_cancelled(connection.as_mut()).await.is_none() {
+    let router = TowerToHyperService::new(router);
+    let answer = service_fn(|request| place.busy_with(router.call(request)));
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), answer));
+    // Before its first request it owes nothing, and hyper would wait for the rest of a head.
+    if place.stop.run_until_cancelled(connection.as_mut()).await.is_none()
+        && place.has_had_request()
+    {
         connection.as_mut().graceful_shutdown();
         let _ = connection.await;
     }

@@ -5,6 +5,8 @@ mod guard;
 mod listener;
 mod openapi;
 mod options;
+mod places;
+mod posted;
 mod reply;
 mod routes;
 #[cfg(unix)]
@@ -14,8 +16,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
-use axum::response::{IntoResponse, Response};
-use axum::{BoxError, Json, Router, middleware};
+use axum::response::Response;
+use axum::{BoxError, Router, middleware};
 use bytes::Bytes;
 use hyper::Request;
 use hyper::body::Body;
@@ -27,6 +29,7 @@ use crate::{Access, Result, Service};
 use guard::Guard;
 pub use listener::Listener;
 pub use options::HttpOptions;
+use posted::Posted;
 use reply::Reply;
 
 /// What each route is given.
@@ -45,30 +48,43 @@ impl Context {
         Ok(blocking(move || work(&service)).await?)
     }
 
-    /// The same for a reply with messages, which is encoded there too.
+    /// The same for one that changes nothing, and may have a long reply, which is encoded there too.
     async fn run_for_page<T: Serialize>(
         &self,
         work: impl FnOnce(&dyn Access) -> Result<T> + Send + 'static,
     ) -> Reply<Response> {
-        let _turn = self.service.0.memory.turn_for_page().await?;
-        self.run(|access| Ok(Json(work(access)?).into_response())).await
+        self.make_page(|service| reply::json(&service.0.memory.replies, &work(service)?)).await
     }
 
-    /// The same for a send, which has no thread between its tries.
+    async fn make_page(
+        &self,
+        make: impl FnOnce(&Service) -> Result<Response> + Send + 'static,
+    ) -> Reply<Response> {
+        let (service, turn) = (self.service.clone(), self.service.0.memory.turn_for_page().await);
+        Ok(blocking(move || (make(&service), turn).0).await?)
+    }
+
+    /// The same for a send, which has no thread and no turn between its tries.
     async fn run_send(
         &self,
-        mut try_once: impl FnMut(&Core, &mut RoomWait) -> Result<Step<Response>> + Send + 'static,
+        mut body: Posted,
+        mut try_once: impl FnMut(&Core, &mut Posted, &mut RoomWait) -> Result<Step<Response>>
+        + Send
+        + 'static,
     ) -> Reply<Response> {
         let mut wait = RoomWait::new();
         loop {
             let core = self.service.0.clone();
+            let work = move || Ok((try_once(&core, &mut body, &mut wait)?, try_once, body, wait));
             let step;
-            (step, try_once, wait) =
-                blocking(move || Ok((try_once(&core, &mut wait)?, try_once, wait))).await?;
-            match step {
+            (step, try_once, body, wait) = blocking(work).await?;
+            let pause = match step {
                 Step::Done(response) => return Ok(response),
-                Step::AgainAfter(pause) => tokio::time::sleep(pause).await,
-            }
+                Step::AgainAfter(pause) => pause,
+            };
+            body.end_turn();
+            tokio::time::sleep(pause).await;
+            body.take_turn().await?;
         }
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use axum::Router;
+use axum::extract::State;
 use axum::routing::get;
-use axum::{Json, Router};
 use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityRequirement, SecurityScheme};
 use utoipa::openapi::{ContentBuilder, OpenApi, Ref, ResponseBuilder};
 use utoipa_axum::router::OpenApiRouter;
@@ -24,7 +25,10 @@ struct Head;
 pub(super) fn describe(routes: OpenApiRouter<Context>) -> Router<Context> {
     let (router, paths) = routes.split_for_parts();
     let paths = Arc::new(paths);
-    router.route("/openapi.json", get(async move || Json(complete(OpenApi::clone(&paths)))))
+    let page = async move |State(context): State<Context>| {
+        context.run_for_page(move |_| Ok(complete(OpenApi::clone(&paths)))).await
+    };
+    router.route("/openapi.json", get(page))
 }
 
 /// Adds what all requests have in common.

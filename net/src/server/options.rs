@@ -60,8 +60,8 @@ impl HttpOptions {
     }
 
     /// How long a client may take to send a request's head, may leave a reply unread, and may keep
-    /// a connection idle; 10 s by default, and at most an hour. A body gets as long again, and a
-    /// second for each 64 KiB that arrives.
+    /// a connection idle; 10 s by default, and at most an hour. A body may fall as far behind
+    /// a pace of 64 KiB a second.
     pub fn client_timeout(self, client_timeout: Duration) -> Self {
         Self { client_timeout: client_timeout.min(Duration::from_secs(3600)), ..self }
     }

@@ -1,14 +1,15 @@
-//! Errors as responses.
+//! Errors as responses, and the memory that replies take.
 
-use axum::Json;
 use axum::http::header::{
     CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE, X_CONTENT_TYPE_OPTIONS,
 };
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::Serialize;
 
-use crate::service::memory::Memory;
-use crate::{Code, Error};
+use crate::service::memory::{Buffer, Share};
+use crate::{Code, Error, Result};
 
 const JSON: HeaderValue = HeaderValue::from_static("application/json");
 
@@ -61,14 +62,34 @@ fn status(code: Code) -> StatusCode {
     }
 }
 
-/// Counts the reply's memory. Gives axum's own refusals, of a path, a method or a query, the form
-/// that all others have.
-pub(super) async fn finish(response: Response, memory: &Memory) -> Response {
+/// Marks a reply that was charged for as it was made.
+#[derive(Clone)]
+struct Counted;
+
+/// A reply that is refused if there is no room for it.
+pub(super) fn json(share: &Share, value: &impl Serialize) -> Result<Response> {
+    let mut buffer = Buffer::new(share, usize::MAX);
+    match serde_json::to_writer(&mut buffer, value) {
+        Ok(()) => Ok(of(JSON, buffer)),
+        Err(cause) if cause.is_io() => Err(share.busy()),
+        Err(cause) => Err(Error::new(Code::Failed, cause)),
+    }
+}
+
+pub(super) fn of(content_type: HeaderValue, buffer: Buffer) -> Response {
+    ([(CONTENT_TYPE, content_type)], Extension(Counted), buffer.freeze()).into_response()
+}
+
+/// Counts the memory of any other reply. Gives axum's own refusals, of a path, a method or a query,
+/// the form that all others have.
+pub(super) async fn finish(response: Response, share: &Share) -> Response {
     let (mut head, body) = response.into_parts();
     let bytes = axum::body::to_bytes(body, usize::MAX).await.unwrap_or_default();
     head.headers.insert(X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     if !head.status.is_client_error() || head.headers.get(CONTENT_TYPE) == Some(&JSON) {
-        return Response::from_parts(head, memory.count_reply(bytes).into());
+        let is_counted = head.extensions.remove::<Counted>().is_some();
+        let bytes = if is_counted { bytes } else { share.count(bytes) };
+        return Response::from_parts(head, bytes.into());
     }
     let error = match head.status {
         StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => {

@@ -7,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ferrylog::Store;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{UnixListener, UnixSocket, UnixStream};
 
 use super::listener::Accept;
@@ -16,6 +17,7 @@ use crate::{Code, Error, Result, Service, runtime};
 
 /// The largest batch fits, as base64.
 const MAX_BODY_BYTES: usize = 128 << 20;
+const MAX_CONNECTIONS: u64 = 512;
 const BACKLOG: u32 = 1024;
 
 /// Removes the socket when it is dropped.
@@ -37,6 +39,9 @@ impl Service {
         // A command that is suspended in its terminal keeps its connection.
         let options =
             HttpOptions::new().max_request_bytes(MAX_BODY_BYTES).client_timeout(Duration::MAX);
+        // The rest of the descriptors are for the store, and for the program's other work.
+        let eighth = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 8);
+        let options = options.max_connections(eighth.min(MAX_CONNECTIONS) as usize);
         let mut listener = self.accept_from(socket, options);
         listener._file = Some(SocketFile(store.clone()));
         Ok(listener)

@@ -90,7 +90,7 @@ impl Access for Service {
     }
 
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {
-        runtime::block_on(self.receive_on(Thread::This, topic, group, request.clone()))?
+        runtime::block_on(self.receive_on(Thread::This, topic, group, request.clone(), ()))?
     }
 
     fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {

@@ -104,6 +104,15 @@ impl Leases {
         Answered { expired: tokens.iter().copied().filter(is_expired).collect(), fates: Vec::new() }
     }
 
+    /// The first of them is the next to go.
+    pub fn give_back(&self, tokens: &[LeaseToken]) {
+        let mut table = self.table.lock();
+        let taken = Vec::from_iter(tokens.iter().rev().filter_map(|one| table.out.remove(one)));
+        drop(table);
+        taken.into_iter().for_each(Lease::give_back);
+        self.emptied.notify_all();
+    }
+
     pub fn has_any(&self) -> bool {
         self.table.lock().has_any()
     }

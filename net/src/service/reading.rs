@@ -11,6 +11,8 @@ use crate::api::{Growth, Page, QueueStats, ReadQuery, Span, Start, Stored};
 
 /// So that a filter that matches nothing does not hold a thread for long.
 const MAX_LOOKED_AT: usize = 100_000;
+/// For each queue: its ends, a waker in a list that has room to spare, and its part of the reply.
+const BYTES_A_WATCH: usize = 128;
 
 pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
     let tags: Option<Tags> = query.tags.as_deref().map(str::parse).transpose()?;
@@ -67,6 +69,8 @@ impl Core {
         if growth.total != Some(queues.iter().map(|queue| queue.end.0).sum()) {
             return Ok(queues);
         }
+        let mut charge = self.memory.requests.held.charge();
+        charge.set(queues.len() * BYTES_A_WATCH)?;
         let mut watch = Watch { topic: &watched, waker: None };
         let grown = poll_fn(|context| watch.poll(&queues, context.waker()));
         let wait = bounded_wait(growth.wait_ms.unwrap_or(0));

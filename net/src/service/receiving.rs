@@ -9,7 +9,7 @@ use super::pulled::{Pulled, Visit};
 use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait};
 use crate::Result;
 use crate::api::text::millis;
-use crate::api::{Drained, MAX_LEASE, Receive, Received};
+use crate::api::{Drained, LeaseToken, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
 
 /// A request that wants only retries cannot wait in line, where it might be woken for any message.
@@ -35,17 +35,22 @@ impl Thread {
 }
 
 impl Service {
-    /// Giving up the wait loses nothing.
+    /// Giving up the wait loses nothing. `turn` is dropped before it, with the leases to acknowledge.
     pub(crate) async fn receive_on(
         &self,
         thread: Thread,
         topic: &str,
         group: &str,
-        request: Receive,
+        mut request: Receive,
+        turn: impl Send + 'static,
     ) -> Result<Received> {
         let (core, topic, group) = (self.0.clone(), topic.to_owned(), group.to_owned());
         let begin = move || {
             let (mut received, pulled) = core.take_at_once(&topic, &group, &request)?;
+            drop((mem::take(&mut request.ack), turn));
+            if !received.expired.is_empty() {
+                request.wait_ms = 0;
+            }
             let unserved = pulled.as_ref().filter(|_| received.messages.is_empty());
             let is_for_retries =
                 unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
@@ -72,6 +77,12 @@ impl Service {
 }
 
 impl Core {
+    /// For messages that could not be put in a reply. It costs them no attempt.
+    pub fn give_back(&self, topic: &str, group: &str, leases: &[LeaseToken]) {
+        // With its topic, a lease is gone already.
+        self.groups.leases(topic, group).iter().for_each(|out| out.give_back(leases));
+    }
+
     fn take_at_once(
         &self,
         topic: &str,

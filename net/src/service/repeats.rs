@@ -22,6 +22,8 @@ use crate::{Code, Error, Result};
 const MAX_LANES: usize = 10_000;
 /// Beyond this the largest is, so that one producer cannot make it forget the others.
 const MAX_RECEIPTS: usize = 1_000_000;
+/// Remembering a parcel takes as much memory as so many receipts, besides its own.
+const RECEIPTS_A_PARCEL: usize = 6;
 
 #[derive(Default)]
 pub(super) struct Repeats(Mutex<Lanes>);
@@ -178,7 +180,7 @@ impl Lane {
             Answer::Receipts(receipts) => receipts.len(),
             Answer::Error(_) => 1,
         };
-        self.answers.values().map(count).sum()
+        self.answers.values().map(count).sum::<usize>() + RECEIPTS_A_PARCEL * self.answers.len()
     }
 }
 

@@ -1,4 +1,4 @@
-//! What backlogs cost a dispatcher. These count, with an allocator of their own; they do not time.
+//! What backlogs and callers cost. These count, with an allocator of their own; they do not time.
 
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
@@ -6,3 +6,4 @@ mod allocator;
 mod blocked;
 mod recovering;
 mod sending;
+mod serving;

@@ -4,17 +4,23 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use bytes::Bytes;
+use axum::response::{IntoResponse, Response};
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
 use crate::api::envelopes::{Ack, Extend};
-use crate::api::{Answered, Fail, Receive, Received};
+use crate::api::{Answered, Fail, LeaseToken, Receive, Received};
+use crate::runtime::blocking;
 use crate::server::Context;
-use crate::server::body::parse;
-use crate::server::reply::Reply;
+use crate::server::posted::Posted;
+use crate::server::reply::{self, Reply};
 use crate::service::Thread;
+use crate::service::memory::Share;
+use crate::{Access, Result};
+
+/// In a reply, with its id, its time and its lease.
+const LEAST_BYTES_A_MESSAGE: usize = 160;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -35,15 +41,43 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 async fn receive(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
-) -> Reply<Json<Received>> {
-    let mut request: Receive = parse(&body)?;
-    match context.service.0.memory.check_room_for_reply() {
-        Err(busy) if request.ack.is_empty() => return Err(busy.into()),
-        Err(_) => request.limit = Some(0),
-        Ok(()) => {}
+    body: Posted,
+) -> Reply<Response> {
+    let mut request: Receive = body.parse()?;
+    let (service, has_acked) = (&context.service, !request.ack.is_empty());
+    let most = service.0.memory.replies.room() / LEAST_BYTES_A_MESSAGE;
+    request.limit = request.limit.map(|limit| limit.min(most));
+    let mut received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
+
+    let (fitted, left_out) = fit(&service.0.memory.replies, &mut received);
+    if !left_out.is_empty() {
+        let core = service.0.clone();
+        let give_back = move || {
+            core.give_back(&topic, &group, &left_out);
+            Ok(())
+        };
+        blocking(give_back).await?;
     }
-    Ok(Json(context.service.receive_on(Thread::Another, &topic, &group, request).await?))
+    match fitted {
+        // The caller must hear of these. Its next request is refused.
+        Err(_) if has_acked || !received.losses.is_empty() => Ok(Json(received).into_response()),
+        fitted => Ok(fitted?),
+    }
+}
+
+/// Encodes as many of the first messages as there is room for. Returns the leases of the rest too.
+fn fit(share: &Share, received: &mut Received) -> (Result<Response>, Vec<LeaseToken>) {
+    let mut left_out = Vec::new();
+    loop {
+        let fitted = reply::json(share, received);
+        if fitted.is_err() {
+            let later = received.messages.drain(received.messages.len() / 2..);
+            left_out.splice(..0, later.map(|message| message.lease));
+        }
+        if fitted.is_ok() || received.messages.is_empty() {
+            return (fitted, left_out);
+        }
+    }
 }
 
 /// Say that messages are done
@@ -53,10 +87,10 @@ async fn receive(
 async fn ack(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    let Ack { leases } = parse(&body)?;
-    context.run(move |access| access.ack(&topic, &group, &leases)).await.map(Json)
+    let ack = move |access: &dyn Access| access.ack(&topic, &group, &body.parse::<Ack>()?.leases);
+    context.run(ack).await.map(Json)
 }
 
 /// Say that attempts have failed
@@ -66,9 +100,9 @@ async fn ack(
 async fn fail(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    context.run(move |access| access.fail(&topic, &group, &parse(&body)?)).await.map(Json)
+    context.run(move |access| access.fail(&topic, &group, &body.parse()?)).await.map(Json)
 }
 
 /// Keep leases for longer
@@ -78,9 +112,11 @@ async fn fail(
 async fn extend(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    let Extend { leases, lease_ms } = parse(&body)?;
-    let time = Duration::from_millis(lease_ms);
-    context.run(move |access| access.extend(&topic, &group, &leases, time)).await.map(Json)
+    let extend = move |access: &dyn Access| {
+        let Extend { leases, lease_ms } = body.parse()?;
+        access.extend(&topic, &group, &leases, Duration::from_millis(lease_ms))
+    };
+    context.run(extend).await.map(Json)
 }

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use bytes::Bytes;
+use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -12,7 +12,7 @@ use crate::Access;
 use crate::api::envelopes::Seek;
 use crate::api::{GroupSettings, GroupStats, Live};
 use crate::server::Context;
-use crate::server::body::parse;
+use crate::server::posted::Posted;
 use crate::server::reply::Reply;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
@@ -29,8 +29,8 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 async fn group_stats(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-) -> Reply<Json<GroupStats>> {
-    context.run(move |access| access.group_stats(&topic, &group)).await.map(Json)
+) -> Reply<Response> {
+    context.run_for_page(move |access| access.group_stats(&topic, &group)).await
 }
 
 /// Delete a group with its progress and its dead letters
@@ -52,8 +52,8 @@ async fn delete_group(
 async fn live(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-) -> Reply<Json<Live>> {
-    context.run(move |access| access.live(&topic, &group)).await.map(Json)
+) -> Reply<Response> {
+    context.run_for_page(move |access| access.live(&topic, &group)).await
 }
 
 /// Set a group's live settings
@@ -66,9 +66,9 @@ async fn live(
 async fn override_settings(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<StatusCode> {
-    let set = move |access: &dyn Access| access.override_settings(&topic, &group, &parse(&body)?);
+    let set = move |access: &dyn Access| access.override_settings(&topic, &group, &body.parse()?);
     context.run(set).await.map(|()| StatusCode::NO_CONTENT)
 }
 
@@ -82,8 +82,7 @@ async fn override_settings(
 async fn seek(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<GroupStats>> {
-    let Seek { to } = parse(&body)?;
-    context.run(move |access| access.seek(&topic, &group, to)).await.map(Json)
+    context.run(move |access| access.seek(&topic, &group, body.parse::<Seek>()?.to)).await.map(Json)
 }

@@ -3,14 +3,13 @@
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::response::Response;
-use bytes::Bytes;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
 use crate::api::{Changed, LetterFilter, LetterPage, LetterQuery};
 use crate::server::Context;
-use crate::server::body::parse;
+use crate::server::posted::Posted;
 use crate::server::reply::Reply;
 use crate::{Code, Error};
 
@@ -42,9 +41,9 @@ async fn dead_letters(
 async fn redrive(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Changed>> {
-    context.run(move |access| access.redrive(&topic, &group, &parse(&body)?)).await.map(Json)
+    context.run(move |access| access.redrive(&topic, &group, &body.parse()?)).await.map(Json)
 }
 
 /// Delete dead letters
@@ -56,11 +55,11 @@ async fn redrive(
 async fn purge(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Changed>> {
-    if body.trim_ascii().is_empty() {
+    if body.is_blank() {
         let refusal = "say which letters to delete; `{}` is all of them";
         return Err(Error::new(Code::Invalid, refusal).into());
     }
-    context.run(move |access| access.purge(&topic, &group, &parse(&body)?)).await.map(Json)
+    context.run(move |access| access.purge(&topic, &group, &body.parse()?)).await.map(Json)
 }

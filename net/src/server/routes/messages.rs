@@ -1,5 +1,6 @@
 //! Sending and reading.
 
+use std::mem;
 use std::time::Duration;
 
 use axum::Json;
@@ -20,9 +21,12 @@ use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
 use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch};
 use crate::server::Context;
-use crate::server::body::parse;
-use crate::server::reply::Reply;
+use crate::server::posted::Posted;
+use crate::server::reply::{self, Reply};
 use crate::service::{Core, RoomWait, Step};
+
+/// What a parsed message and its receipt take, besides its content.
+const BYTES_A_MESSAGE: usize = 256;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -84,17 +88,21 @@ async fn send_one(
 async fn send_many(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Response> {
     let (mut parsed, mut stored): (Option<SendBatch>, Vec<Receipt>) = (None, Vec::new());
-    let send = move |core: &Core, wait: &mut RoomWait| {
-        let batch = parsed.take().map_or_else(|| parse(&body), Ok)?;
+    let send = move |core: &Core, body: &mut Posted, wait: &mut RoomWait| {
+        let batch = parsed.take().map_or_else(|| body.parse(), Ok)?;
         let step = core.try_send(&topic, &batch, &mut stored, wait)?;
         // Otherwise it is freed here, rather than on one of tokio's threads.
-        parsed = matches!(step, Step::AgainAfter(_)).then_some(batch);
+        if let Step::AgainAfter(_) = step {
+            let bytes = batch.messages.iter().map(|one| one.stored_bytes() + BYTES_A_MESSAGE).sum();
+            body.exchange_for(bytes).map_err(|busy| busy.after(mem::take(&mut stored)))?;
+            parsed = Some(batch);
+        }
         Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
     };
-    context.run_send(send).await
+    context.run_send(body, send).await
 }
 
 /// Send as a producer that retries
@@ -106,13 +114,13 @@ async fn send_many(
 async fn send_parcels(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Response> {
-    let send = move |core: &Core, wait: &mut RoomWait| {
-        let step = core.try_parcels(&topic, parse(&body)?, wait)?;
+    let send = move |core: &Core, body: &mut Posted, wait: &mut RoomWait| {
+        let step = core.try_parcels(&topic, body.parse()?, wait)?;
         Ok(step.map(|answers| Json(Answers { answers }).into_response()))
     };
-    context.run_send(send).await
+    context.run_send(body, send).await
 }
 
 /// Put all that has been sent to a topic on the disk
@@ -134,8 +142,10 @@ async fn queues(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
     Query(growth): Query<Growth>,
-) -> Reply<Json<Queues>> {
-    Ok(Json(Queues { queues: context.service.0.queues_once_grown(&topic, &growth).await? }))
+) -> Reply<Response> {
+    let core = &context.service.0;
+    let queues = core.queues_once_grown(&topic, &growth).await?;
+    Ok(reply::json(&core.memory.replies, &Queues { queues })?)
 }
 
 #[derive(Deserialize, IntoParams)]

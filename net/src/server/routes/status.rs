@@ -2,16 +2,16 @@
 
 use axum::Json;
 use axum::extract::State;
-use axum::http::header::CONTENT_TYPE;
-use axum::response::IntoResponse;
+use axum::http::HeaderValue;
+use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use crate::Access;
 use crate::api::envelopes::{Health, Stats};
-use crate::runtime::blocking;
 use crate::server::Context;
-use crate::server::reply::Reply;
+use crate::server::reply::{self, Reply};
+use crate::service::memory::Buffer;
+use crate::{Access, Service};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new().routes(routes!(health)).routes(routes!(metrics)).routes(routes!(stats))
@@ -30,14 +30,19 @@ async fn health(State(context): State<Context>) -> Reply<Json<Health>> {
 /// The figures, for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "status",
     responses((status = OK, description = "In its text format", body = String)))]
-async fn metrics(State(context): State<Context>) -> Reply<impl IntoResponse> {
-    let text = blocking(move || crate::service::metrics::render(&context.service)).await?;
-    Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text))
+async fn metrics(State(context): State<Context>) -> Reply<Response> {
+    let make = |service: &Service| {
+        let text = crate::service::metrics::render(service)?;
+        let mut buffer = Buffer::new(&service.0.memory.replies, text.len());
+        buffer.push(text.as_bytes())?;
+        Ok(reply::of(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), buffer))
+    };
+    context.make_page(make).await
 }
 
 /// The figures of every topic, queue and group
 #[utoipa::path(get, path = "/v1/stats", tag = "status",
     responses((status = OK, description = "By topic", body = Stats)))]
-async fn stats(State(context): State<Context>) -> Reply<Json<Stats>> {
-    Ok(Json(Stats { topics: context.run(|access| access.stats()).await? }))
+async fn stats(State(context): State<Context>) -> Reply<Response> {
+    context.run_for_page(|access| Ok(Stats { topics: access.stats()? })).await
 }

@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
-use bytes::Bytes;
+use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
@@ -12,7 +12,7 @@ use crate::api::envelopes::Topics;
 use crate::api::parcels::Route;
 use crate::api::{TopicInfo, TopicSettings, TopicStats};
 use crate::server::Context;
-use crate::server::body::parse;
+use crate::server::posted::Posted;
 use crate::server::reply::Reply;
 use crate::{Access, Code, Error};
 
@@ -27,8 +27,8 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 /// Every topic, with its settings
 #[utoipa::path(get, path = "/v1/topics", tag = "topics",
     responses((status = OK, description = "By name", body = Topics)))]
-async fn list_topics(State(context): State<Context>) -> Reply<Json<Topics>> {
-    Ok(Json(Topics { topics: context.run(|access| access.topics()).await? }))
+async fn list_topics(State(context): State<Context>) -> Reply<Response> {
+    context.run_for_page(|access| Ok(Topics { topics: access.topics()? })).await
 }
 
 /// A topic's settings
@@ -50,10 +50,10 @@ async fn get_topic(
 async fn create_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<TopicInfo>> {
     let create = move |access: &dyn Access| {
-        let settings: TopicSettings = parse(&body)?;
+        let settings: TopicSettings = body.parse()?;
         let found = access.topic_or_create(&topic, &settings)?;
         if settings.apply_to(found.options).ok() != Some(found.options) {
             let refusal = format!("topic {topic:?} exists with other settings");
@@ -73,9 +73,9 @@ async fn create_topic(
 async fn change_topic(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<TopicInfo>> {
-    context.run(move |access| access.change_topic(&topic, &parse(&body)?)).await.map(Json)
+    context.run(move |access| access.change_topic(&topic, &body.parse()?)).await.map(Json)
 }
 
 /// Delete a topic with its messages and groups
@@ -96,8 +96,8 @@ async fn delete_topic(
 async fn topic_stats(
     State(context): State<Context>,
     Path(OfTopic { topic }): Path<OfTopic>,
-) -> Reply<Json<TopicStats>> {
-    context.run(move |access| access.topic_stats(&topic)).await.map(Json)
+) -> Reply<Response> {
+    context.run_for_page(move |access| access.topic_stats(&topic)).await
 }
 
 /// A topic's route

@@ -1,15 +1,16 @@
 //! Callers that ask too much, or take too long.
 
+mod memory;
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
 use ferrylog::Message;
-use ferrylog_net::api::Receive;
 use ferrylog_net::{Access, HttpOptions};
-use ferrylog_tests::{GROUP, PATIENCE, TOPIC, read_all, unsynced, until};
+use ferrylog_tests::{PATIENCE, read_all, unsynced, until};
 
-use crate::{MESSAGES, RECEIVE, Reply, Served, request};
+use crate::{HOUR, MESSAGES, RECEIVE, Reply, Served, request};
 
 fn served(options: impl FnOnce(HttpOptions) -> HttpOptions) -> Served {
     Served::with(unsynced(), options(HttpOptions::new().client_timeout(PATIENCE)))
@@ -58,14 +59,67 @@ fn an_endless_head_is_refused() {
 fn a_connection_over_the_limit_is_told_so_until_another_ends() {
     let served = served(|options| options.max_connections(2));
     let health = request("GET /health", "");
-    let [first, _second] = [(); 2].map(|()| served.connect(&health));
-    assert_eq!([&first, &_second].map(|connection| Reply::on(connection).status()), [200; 2]);
+    let poll = request(&format!("POST {RECEIVE}"), r#"{"wait_ms": 60000}"#);
+    let [first, _second] = [(); 2].map(|()| served.connect(&poll));
+    until(|| served.waiting_consumers() == 2);
 
     let refusal = served.ask(&health);
     refusal.refuses(503, "busy");
     assert_eq!(refusal.0.headers["retry-after"], "1");
     drop(first);
     until(|| served.client.health().is_ok());
+}
+
+#[test]
+fn an_idle_connection_gives_its_place_to_a_new_one() {
+    for sent in ["".into(), "GET /hea".into(), request("GET /health", "")] {
+        let served = served(|options| options.max_connections(1).client_timeout(HOUR));
+        let idle = served.connect(sent);
+        until(|| served.client.health().is_ok());
+        bytes_until_closed(idle);
+    }
+}
+
+#[test]
+fn a_body_that_began_fast_earns_no_long_stall() {
+    let body = "x".repeat(15 << 20);
+    impatient().ask(head("content-length: 16000000") + &body).refuses(408, "too_slow");
+}
+
+#[test]
+fn a_head_has_room_for_the_longest_labels_and_little_more() {
+    let (served, label) = (Served::new(), "%C3%A9".repeat(512));
+    let send = format!("POST {MESSAGES}?key={label}&tag={label}&dedup_id={label}");
+    assert_eq!(served.ask(request(&send, "")).status(), 200);
+    assert_eq!(served.ask(request(&format!("{send}\nx: {}", "x".repeat(8000)), "")).status(), 431);
+}
+
+#[test]
+fn lists_and_tags_are_refused_beyond_their_limits() {
+    let (served, token) = (Served::new(), format!(r#""{}""#, "0".repeat(32)));
+    let list = |name: &str| format!(r#"{{"{name}": [{}]}}"#, [&*token; 100_001].join(","));
+    for (action, body, limit) in [
+        ("ack", list("leases"), "100,000"),
+        ("fail", list("leases"), "100,000"),
+        ("extend", list("leases"), "100,000"),
+        ("receive", list("ack"), "100,000"),
+        ("dead/purge", list("keys"), "100,000"),
+        ("dead/redrive", list("ids"), "100,000"),
+        ("receive", format!(r#"{{"tags": "{}a"}}"#, "a||".repeat(1400)), "4 KiB"),
+    ] {
+        let path = format!("POST /v1/topics/orders/groups/billing/{action}");
+        let refusal = served.ask(request(&path, &body));
+        refusal.refuses(400, "invalid");
+        assert!(refusal.0.text().contains(limit), "{action}: {}", refusal.0.text());
+    }
+}
+
+#[test]
+fn an_error_quotes_only_the_start_of_what_is_wrong() {
+    let body = format!(r#"{{"{}": 1}}"#, "x".repeat(1 << 20));
+    let refusal = Served::new().ask(request(&format!("POST {RECEIVE}"), &body));
+    refusal.refuses(400, "invalid");
+    assert!(refusal.0.body.len() < 5000);
 }
 
 #[test]
@@ -95,23 +149,6 @@ fn a_consumer_that_waits_is_not_a_slow_client() {
     let served = impatient();
     let reply = served.ask(request(&format!("POST {RECEIVE}"), r#"{"wait_ms": 1200}"#));
     assert_eq!(reply.json()["messages"].as_array().map(Vec::len), Some(0));
-}
-
-#[test]
-fn replies_that_nobody_reads_take_only_so_much_memory() {
-    let (served, read) = (Served::new(), request("GET /v1/topics/orders/queues/0/messages", ""));
-    served.fixture.store.ensure_topic(TOPIC, unsynced().max_body_bytes(32 << 20)).unwrap();
-    served.fixture.queue().append(Message::new(vec![b'x'; 32 << 20])).unwrap();
-    let mut acking = Receive::default();
-    acking.ack = vec![served.available()[0].lease];
-    let unread = [(); 8].map(|()| served.connect(&read));
-    unread.iter().for_each(|connection| assert_eq!(connection.peek(&mut [0]).unwrap(), 1));
-
-    let head = |connection: TcpStream| std::io::read_to_string(connection.take(12)).unwrap();
-    assert_eq!(head(served.connect(&read)), "HTTP/1.1 503");
-    assert_eq!(served.client.receive(TOPIC, GROUP, &acking).unwrap().expired, []);
-    drop(unread);
-    until(|| head(served.connect(&read)) == "HTTP/1.1 200");
 }
 
 #[test]
