@@ -38,13 +38,13 @@ pub struct Delivery {
     /// group at no cost in attempts, and any other is retried.
     #[arg(long, value_name = "CMD")]
     #[serde(default, deserialize_with = "command")]
-    exec: Option<OsString>,
+    pub exec: Option<OsString>,
     /// Post each message to this URL instead, signed if FERRYLOG_WEBHOOK_SECRET is set
     ///
     /// 2xx is success, and 400, 410, 413, 415 and 422 reject the message. No connection pauses the
     /// group at no cost in attempts. Anything else is retried, no sooner than any Retry-After.
     #[arg(long, value_name = "URL", conflicts_with = "exec")]
-    webhook: Option<String>,
+    pub webhook: Option<String>,
     /// No flag, since other users can see a command's arguments.
     #[arg(skip)]
     secret: Option<String>,

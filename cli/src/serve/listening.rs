@@ -7,15 +7,13 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use ferrylog_net::HttpOptions;
 use ferrylog_net::api::text::parse_duration;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Socket, Type};
 
+use super::descriptors::make_room_for;
+use crate::delivery::Delivery;
 use crate::environment::{TOKEN_VARIABLE, identity, secret_in};
 use crate::exit;
 use crate::units::parse_memory_size;
-
-/// For the store's files, webhooks and commands, which connections must not crowd out.
-const OTHER_DESCRIPTORS: u64 = 1024;
 
 #[derive(clap::Args)]
 pub struct Flags {
@@ -41,10 +39,10 @@ pub struct Flags {
 }
 
 impl Flags {
-    pub fn bind(&self) -> Result<Bound> {
+    pub fn bind<'a>(&self, deliveries: impl Iterator<Item = &'a Delivery>) -> Result<Bound> {
         let options = HttpOptions::new()
             .max_request_bytes(self.max_request_size)
-            .max_connections(make_room_for(self.max_connections) as usize)
+            .max_connections(make_room_for(self.max_connections, deliveries)? as usize)
             .client_timeout(self.client_timeout);
         let mut options = secret_in(TOKEN_VARIABLE)?.into_iter().fold(options, HttpOptions::token);
         (options.check_address(self.listen))
@@ -89,22 +87,6 @@ impl Bound {
             .with_context(|| format!("cannot listen on {}", self.address))?;
         Ok((self.socket.into(), self.options))
     }
-}
-
-/// Raises the limit on descriptors. Returns how many connections there is room for.
-fn make_room_for(connections: u64) -> u64 {
-    let (limit, wanted) = (getrlimit(Resource::Nofile), connections + OTHER_DESCRIPTORS);
-    let Some(current) = limit.current.filter(|&current| current < wanted) else {
-        return connections;
-    };
-    let raised = limit.maximum.map_or(wanted, |most| most.min(wanted));
-    let set = setrlimit(Resource::Nofile, Rlimit { current: Some(raised), ..limit });
-    let descriptors = if set.is_ok() { raised } else { current };
-    let room = descriptors.saturating_sub(OTHER_DESCRIPTORS).max(descriptors / 2).min(connections);
-    if room < connections {
-        exit::report(format_args!("`ulimit -n` leaves room for only {room} connections"));
-    }
-    room
 }
 
 fn resolve(text: &str) -> Result<SocketAddr, &'static str> {

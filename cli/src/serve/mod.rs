@@ -1,6 +1,7 @@
 //! `ferrylog serve`.
 
 mod config;
+mod descriptors;
 mod joining;
 mod listening;
 mod subscriptions;
@@ -49,7 +50,8 @@ pub fn run(args: &Args) -> Result<()> {
     // First, so that a refusal leaves no store behind.
     args.dir.directory()?;
     let mut config = args.config.as_deref().map(Config::load).transpose()?;
-    let socket = args.listening.bind()?;
+    let pushed = config.iter().flat_map(|config| &config.subscriptions);
+    let socket = args.listening.bind(pushed.map(|(delivery, _)| delivery))?;
     let (url, joining) = (socket.url(), args.joining.prepare(&socket)?);
     let (interrupt, interrupted) = mpsc::channel();
     signals::on_interrupt(move || interrupt.send(()).unwrap_or(()))?;

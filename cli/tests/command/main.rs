@@ -35,6 +35,7 @@ mod terminal;
 mod timeouts;
 mod topic;
 mod two_terminals;
+mod ulimit;
 mod webhook;
 
 use std::fs;
