@@ -34,6 +34,11 @@ impl Server {
         thread::spawn(move || io::copy(&mut log, &mut io::sink()));
         Ok(server)
     }
+
+    #[allow(dead_code, reason = "only the trials of memory look at the process")]
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
 }
 
 impl Drop for Server {
