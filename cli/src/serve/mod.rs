@@ -1,5 +1,6 @@
 //! `ferrylog serve`.
 
+mod allocator;
 mod config;
 mod descriptors;
 mod joining;
@@ -47,6 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
+    allocator::return_large_blocks();
     // First, so that a refusal leaves no store behind.
     args.dir.directory()?;
     let mut config = args.config.as_deref().map(Config::load).transpose()?;
