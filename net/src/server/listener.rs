@@ -81,7 +81,7 @@ impl Service {
     }
 }
 
-/// So many connections over the limit are told why at once. Any others are closed.
+/// So many connections over the limit are told why at once. Any others wait to be accepted.
 fn max_refusals(max_connections: usize) -> usize {
     (max_connections / 8).clamp(4, 64)
 }
@@ -113,14 +113,17 @@ async fn accept(
             }
         };
         let options = options.clone();
-        if let Some(place) = places.take().await {
-            let router = router.get_or_insert_with(|| service.routes(&options)).clone();
-            let served = async move { greet(stream, router, &options, &place).await };
-            service.0.connections.spawn(served);
-        } else if let Some(place) = refusals.take().await {
-            let router = Router::new().fallback(refuse);
-            let refused = async move { greet(stream, router, &options, &place).await };
-            tokio::spawn(timeout(TIME_TO_REFUSE, refused));
+        match places.take_or_else(&refusals).await {
+            Ok(place) => {
+                let router = router.get_or_insert_with(|| service.routes(&options)).clone();
+                let served = async move { greet(stream, router, &options, &place).await };
+                service.0.connections.spawn(served);
+            }
+            Err(place) => {
+                let router = Router::new().fallback(refuse);
+                let refused = async move { greet(stream, router, &options, &place).await };
+                tokio::spawn(timeout(TIME_TO_REFUSE, refused));
+            }
         }
     }
 }

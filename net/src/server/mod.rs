@@ -2,6 +2,7 @@
 
 mod body;
 mod guard;
+mod leased;
 mod listener;
 mod openapi;
 mod options;

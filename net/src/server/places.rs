@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 /// A connection keeps its place for so long before its first request.
@@ -16,6 +16,7 @@ const GRACE_AT_FIRST: Duration = Duration::from_secs(1);
 const GRACE_LATER: Duration = Duration::from_secs(5);
 /// One that is still writing its last reply takes longer, and its place goes to a later caller.
 const TIME_TO_LEAVE: Duration = Duration::from_millis(20);
+const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 /// The end of a connection's grace, and its number.
 type Rank = (Instant, u64);
@@ -49,7 +50,23 @@ impl Places {
         Arc::new(Self { free, idle: Mutex::default(), next_number, stop })
     }
 
-    pub async fn take(self: &Arc<Self>) -> Option<Arc<Place>> {
+    /// One of these, or else one of `others`. With neither, it waits.
+    pub async fn take_or_else(
+        self: &Arc<Self>,
+        others: &Arc<Self>,
+    ) -> Result<Arc<Place>, Arc<Place>> {
+        loop {
+            if let Some(place) = self.take().await {
+                return Ok(place);
+            }
+            if let Some(place) = others.take().await {
+                return Err(place);
+            }
+            sleep(LOOK_EVERY).await;
+        }
+    }
+
+    async fn take(self: &Arc<Self>) -> Option<Arc<Place>> {
         let _permit = match self.free.clone().try_acquire_owned() {
             Ok(permit) => permit,
             Err(_) => {

@@ -4,23 +4,18 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
+use crate::Access;
 use crate::api::envelopes::{Ack, Extend};
-use crate::api::{Answered, Fail, LeaseToken, Receive, Received};
-use crate::runtime::blocking;
-use crate::server::Context;
+use crate::api::{Answered, Fail, Receive, Received};
 use crate::server::posted::Posted;
-use crate::server::reply::{self, Reply};
+use crate::server::reply::Reply;
+use crate::server::{Context, leased};
 use crate::service::Thread;
-use crate::service::memory::Share;
-use crate::{Access, Result};
-
-/// In a reply, with its id, its time and its lease.
-const LEAST_BYTES_A_MESSAGE: usize = 160;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -45,39 +40,9 @@ async fn receive(
 ) -> Reply<Response> {
     let mut request: Receive = body.parse()?;
     let (service, has_acked) = (&context.service, !request.ack.is_empty());
-    let most = service.0.memory.replies.room() / LEAST_BYTES_A_MESSAGE;
-    request.limit = request.limit.map(|limit| limit.min(most));
-    let mut received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
-
-    let (fitted, left_out) = fit(&service.0.memory.replies, &mut received);
-    if !left_out.is_empty() {
-        let core = service.0.clone();
-        let give_back = move || {
-            core.give_back(&topic, &group, &left_out);
-            Ok(())
-        };
-        blocking(give_back).await?;
-    }
-    match fitted {
-        // The caller must hear of these. Its next request is refused.
-        Err(_) if has_acked || !received.losses.is_empty() => Ok(Json(received).into_response()),
-        fitted => Ok(fitted?),
-    }
-}
-
-/// Encodes as many of the first messages as there is room for. Returns the leases of the rest too.
-fn fit(share: &Share, received: &mut Received) -> (Result<Response>, Vec<LeaseToken>) {
-    let mut left_out = Vec::new();
-    loop {
-        let fitted = reply::json(share, received);
-        if fitted.is_err() {
-            let later = received.messages.drain(received.messages.len() / 2..);
-            left_out.splice(..0, later.map(|message| message.lease));
-        }
-        if fitted.is_ok() || received.messages.is_empty() {
-            return (fitted, left_out);
-        }
-    }
+    request.limit = request.limit.map(|limit| limit.min(leased::room_for_messages(&service.0)));
+    let received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
+    Ok(leased::reply(service.0.clone(), topic, group, received, has_acked).await?)
 }
 
 /// Say that messages are done

@@ -63,6 +63,7 @@ fn a_connection_over_the_limit_is_told_so_until_another_ends() {
     let [first, _second] = [(); 2].map(|()| served.connect(&poll));
     until(|| served.waiting_consumers() == 2);
 
+    let _silent = [(); 8].map(|()| served.connect(""));
     let refusal = served.ask(&health);
     refusal.refuses(503, "busy");
     assert_eq!(refusal.0.headers["retry-after"], "1");
