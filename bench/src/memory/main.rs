@@ -47,6 +47,9 @@ fn measure(ferrylog: &str, trial: &Trial) -> Result<()> {
     };
     let server = Server::start(command, "listening on http://")?;
     let (address, status) = (server.address.clone(), format!("/proc/{}/status", server.id()));
+    for request in (trial.setup)() {
+        anyhow::ensure!(ask(&address, &request)? == 200, "the broker refused the setup");
+    }
     let (mut server, mut peak) = (Some(server), 0);
     let outcome = thread::scope(|scope| {
         let running = scope.spawn(|| run(&address, trial));
@@ -68,12 +71,12 @@ fn anonymous_mib(status_file: &str) -> Option<u64> {
     Some(kib.parse::<u64>().ok()? >> 10)
 }
 
+fn ask(address: &str, request: &[u8]) -> Result<u16> {
+    Client::connect(address).map(|client| client.ask(&[request]))
+}
+
 /// Returns the statuses that a small client got at the height of it, and those of the rest.
 fn run(address: &str, trial: &Trial) -> Result<String> {
-    let ask = |request: &[u8]| Client::connect(address).map(|client| client.ask(&[request]));
-    for request in (trial.setup)() {
-        anyhow::ensure!(ask(&request)? == 200, "the broker refused the setup");
-    }
     let (shared, mut replies) = ((trial.body)(), BTreeMap::<u16, usize>::new());
     let clients = (0..trial.clients).map(|_| Client::connect(address));
     let clients = clients.collect::<Result<Vec<_>>>()?;
@@ -86,18 +89,23 @@ fn run(address: &str, trial: &Trial) -> Result<String> {
             Manner::Stalls => client.stall(&request),
         }
     };
-    let small: Result<Vec<u16>> = thread::scope(|scope| {
+    let small: Result<String> = thread::scope(|scope| {
         let start = |(number, client)| scope.spawn(move || call(number, client));
         let threads = Vec::from_iter(clients.iter().enumerate().map(start));
         thread::sleep(TIME_TO_SETTLE);
         if trial.manner == Manner::IsWoken {
-            ask(&post("/messages", &trials::nuls()))?;
+            ask(address, &post("/messages", &trials::nuls()))?;
         }
-        let small = trials::small_requests().iter().map(|request| ask(request)).collect();
+        let small = match &trial.next {
+            Some(next) => run(address, next),
+            None => (trials::small_requests().iter().map(|request| ask(address, request)))
+                .collect::<Result<Vec<_>>>()
+                .map(|statuses| format!("{statuses:?}")),
+        };
         for thread in threads {
             *replies.entry(thread.join().unwrap_or(0)).or_default() += 1;
         }
         small
     });
-    Ok(format!("{:<24}{replies:?}", format!("{:?}", small?)))
+    Ok(format!("{:<24}{replies:?}", small?))
 }

@@ -26,6 +26,8 @@ pub struct Trial {
     /// Given the client's number and the length of the body.
     pub head: Box<dyn Fn(usize, usize) -> String + Sync>,
     pub body: fn() -> Vec<u8>,
+    /// It starts while this one's clients are still there.
+    pub next: Option<Box<Trial>>,
 }
 
 /// `line` is a method and a path, in which `#` stands for the client's number.
@@ -34,7 +36,7 @@ fn trial(clients: usize, name: &str, line: &'static str, body: fn() -> Vec<u8>) 
     let head = move |n: usize, bytes| head(method, &path.replace('#', &n.to_string()), bytes);
     let (name, head) = (format!("{clients} x {name}"), Box::new(head));
     let setup = || vec![topic(""), post("/groups/g/receive", b"")];
-    Trial { name, flags: &[], setup, clients, manner: Manner::Reads, head, body }
+    Trial { name, flags: &[], setup, clients, manner: Manner::Reads, head, body, next: None }
 }
 
 impl Trial {
@@ -57,6 +59,7 @@ pub fn all() -> impl Iterator<Item = Trial> {
         .flat_map(large_bodies)
         .chain(unread_replies())
         .chain(crowds())
+        .chain(all_at_once())
         .chain(giants())
 }
 
@@ -148,6 +151,25 @@ fn crowds() -> Vec<Trial> {
             vec![topic(blocking), post("/groups/g/receive", b"")]
         }),
     ]
+}
+
+/// The worst for each part of the budget.
+fn all_at_once() -> Option<Trial> {
+    let parts = [
+        ("a head of 15 kB", 3400),
+        ("a stalled ack", 300),
+        ("unread pages of NULs", 200),
+        ("100,000 parcels", 64),
+        ("a string for a number", 64),
+    ];
+    let part = |(name, clients)| {
+        let mut all = large_bodies(0).into_iter().chain(unread_replies()).chain(crowds());
+        all.find(|trial| trial.name.contains(name)).map(|trial| Trial { clients, ..trial })
+    };
+    let chain = |next, trial| Trial { next: Some(Box::new(next)), ..trial };
+    let first = parts.into_iter().filter_map(part).rev().reduce(chain)?;
+    let setup = || vec![topic(""), post("/messages", &nuls())];
+    Some(Trial { name: "the worst for each part, all at once".into(), setup, ..first })
 }
 
 /// These need settings that are not the defaults.

@@ -48,7 +48,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    allocator::return_large_blocks();
+    allocator::keep_little();
     // First, so that a refusal leaves no store behind.
     args.dir.directory()?;
     let mut config = args.config.as_deref().map(Config::load).transpose()?;

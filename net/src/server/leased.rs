@@ -1,14 +1,12 @@
 //! A reply with leased messages. It has those that there is room for, and the rest are given back.
 
-use std::sync::Arc;
-
 use axum::Json;
 use axum::response::{IntoResponse, Response};
 
-use super::reply::json;
+use super::Context;
+use super::reply::{Reply, json};
 use crate::Result;
 use crate::api::Received;
-use crate::runtime::blocking;
 use crate::service::Core;
 
 /// With its id, its time and its lease.
@@ -22,19 +20,21 @@ pub(super) fn room_for_messages(core: &Core) -> usize {
 }
 
 pub(super) async fn reply(
-    core: Arc<Core>,
+    context: &Context,
     topic: String,
     group: String,
     received: Received,
     has_acked: bool,
-) -> Result<Response> {
+) -> Reply<Response> {
     let bytes: usize = received.messages.iter().map(|one| one.record.content_bytes()).sum();
     if bytes <= MAX_BYTES_IN_TASK
-        && let Ok(whole) = json(&core.memory.replies, &received)
+        && let Ok(whole) = json(&context.service.0.memory.replies, &received)
     {
         return Ok(whole);
     }
-    blocking(move || with_what_fits(&core, &topic, &group, received, has_acked)).await
+    context
+        .make_page(move |service| with_what_fits(&service.0, &topic, &group, received, has_acked))
+        .await
 }
 
 fn with_what_fits(

@@ -42,7 +42,7 @@ async fn receive(
     let (service, has_acked) = (&context.service, !request.ack.is_empty());
     request.limit = request.limit.map(|limit| limit.min(leased::room_for_messages(&service.0)));
     let received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
-    Ok(leased::reply(service.0.clone(), topic, group, received, has_acked).await?)
+    leased::reply(&context, topic, group, received, has_acked).await
 }
 
 /// Say that messages are done
