@@ -50,7 +50,7 @@ pub struct Delivery {
     /// cost in attempts. So do 429, 502, 503 and 504, unless other messages succeed or it lasts a
     /// day. Anything else is retried. A wait is no shorter than any Retry-After, up to an hour.
     #[arg(long, value_name = "URL|env:NAME", conflicts_with = "exec")]
-    webhook: Option<String>,
+    pub webhook: Option<String>,
     /// No flag, since other users can see a command's arguments.
     #[arg(skip)]
     secret: Option<String>,

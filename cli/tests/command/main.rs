@@ -38,6 +38,7 @@ mod terminal;
 mod timeouts;
 mod topic;
 mod two_terminals;
+mod ulimit;
 mod webhook;
 
 use std::fs;

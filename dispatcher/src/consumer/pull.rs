@@ -93,10 +93,9 @@ impl Responder {
 
     /// Ends the call at no cost to its message.
     pub fn give_back(mut self) {
+        let Some(token) = self.token.take() else { return };
         let mut state = self.consumer.lock();
-        if let Some(token) = self.token.take() {
-            self.consumer.tell(&mut state, |scheduler| scheduler.give_back(token));
-        }
+        self.consumer.tell(&mut state, |scheduler| scheduler.give_back(token));
         self.consumer.pass_on(state);
     }
 

@@ -10,7 +10,7 @@ use ferrylog::{Dispatcher, Store, Subscription, check_group_name, check_topic_na
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
-use super::leases::Leases;
+use super::leases::{Census, Leases};
 use super::pulled::{Attendance, Pulled, Visit};
 use super::shutting_down;
 use super::slot::{Slot, Subscribed, TIME_TO_STOP};
@@ -32,14 +32,16 @@ pub(crate) struct Groups {
     dispatcher: Dispatcher,
     prepare: Option<Prepare>,
     closing: CancellationToken,
+    census: Census,
     /// Each has its own lock, since subscribing may sync.
     slots: Mutex<BTreeMap<Name, Arc<Mutex<Slot>>>>,
 }
 
 impl Groups {
     pub(super) fn new(store: &Store, prepare: Option<Prepare>, closing: CancellationToken) -> Self {
-        let dispatcher = Dispatcher::new(store);
-        Self { store: store.clone(), dispatcher, prepare, closing, slots: Mutex::default() }
+        let (dispatcher, census, slots) =
+            (Dispatcher::new(store), Census::default(), Mutex::default());
+        Self { store: store.clone(), dispatcher, prepare, closing, census, slots }
     }
 
     /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
@@ -77,7 +79,7 @@ impl Groups {
         slot.release(group, "with another order or other tags")?;
         let receiver = self.dispatcher.subscribe_pull(subscription)?;
         let (handle, asked) = (receiver.handle(), request.settings.clone());
-        let pulled = Pulled::new(receiver, request, untold_losses);
+        let pulled = Pulled::new(receiver, request, Leases::new(&self.census), untold_losses);
         let visit = pulled.visit();
         slot.begin(Subscribed { handle, base, asked, pulled: Some(pulled) })?;
         Ok(visit)
@@ -112,7 +114,7 @@ impl Groups {
         let pulled = self.find(topic, group)?.and_then(|slot| slot.lock().pulled().cloned());
         match pulled {
             Some(pulled) => Ok(pulled.leases.clone()),
-            None => self.check_topic(topic).map(|()| Leases::new()),
+            None => self.check_topic(topic).map(|()| Leases::new(&self.census)),
         }
     }
 

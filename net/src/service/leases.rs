@@ -16,7 +16,16 @@ use crate::{Result, runtime};
 /// itself; this only lets go of their records, which keep a segment on the disk.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
+/// Each lease takes about 1 KiB. Beyond this many in all groups together, a group gets only a few.
+const MAX_IN_ALL: usize = 1 << 16;
+const FEW: usize = 8;
+
+/// Counts the leases of all groups, each of which keeps a reference to it.
+#[derive(Default)]
+pub(super) struct Census(Arc<()>);
+
 pub(super) struct Leases {
+    census: Weak<()>,
     table: Mutex<Table>,
     emptied: Condvar,
 }
@@ -33,13 +42,21 @@ struct Out {
     lease: Lease,
     /// The token that stands for all the leases of its reply.
     alias: Option<LeaseToken>,
+    _counted: Option<Arc<()>>,
 }
 
 impl Leases {
-    pub fn new() -> Arc<Self> {
+    pub fn new(census: &Census) -> Arc<Self> {
         let next_token = u128::from(RandomState::new().hash_one(())) << 64;
         let table = Table { out: HashMap::new(), next_token, is_swept: false };
-        Arc::new(Self { table: Mutex::new(table), emptied: Condvar::new() })
+        let census = Arc::downgrade(&census.0);
+        Arc::new(Self { census, table: Mutex::new(table), emptied: Condvar::new() })
+    }
+
+    /// How many more may be handed out.
+    pub fn room(&self) -> usize {
+        let in_all = self.census.strong_count().saturating_sub(1);
+        MAX_IN_ALL.saturating_sub(in_all).max(FEW.saturating_sub(self.table.lock().out.len()))
     }
 
     pub fn hand_out(
@@ -59,7 +76,7 @@ impl Leases {
             let (record, token) = ((**lease).clone(), LeaseToken(table.next_token));
             let leased =
                 Leased { record, queue: lease.queue(), attempt: lease.attempt(), lease: token };
-            table.out.insert(token, Out { lease, alias });
+            table.out.insert(token, Out { lease, alias, _counted: self.census.upgrade() });
             leased
         };
         leases.into_iter().map(note).collect()
@@ -73,6 +90,7 @@ impl Leases {
             let mut table = leases.table.lock();
             if table.out.is_empty() {
                 table.is_swept = false;
+                table.out.shrink_to_fit();
                 return;
             }
         }

@@ -37,6 +37,8 @@ pub(crate) use room::{RoomWait, Step};
 
 /// A reply takes no more messages once it has this much of them.
 const MAX_REPLY_BYTES: usize = 4 << 20;
+/// The slowest link that the bodies of requests, and the leases in replies, allow for.
+pub(crate) const LEAST_BYTES_A_SECOND: usize = 64 << 10;
 /// What requests that are under way get, even when a shutdown has used its time on leases.
 const LAST_GRACE: Duration = Duration::from_secs(1);
 

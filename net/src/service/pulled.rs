@@ -34,10 +34,11 @@ impl Pulled {
     pub fn new(
         receiver: Receiver,
         request: &Receive,
+        leases: Arc<Leases>,
         untold_losses: Arc<Mutex<Vec<Loss>>>,
     ) -> Arc<Self> {
         let (order, tags, attendance) = (request.order, request.tags.clone(), Mutex::default());
-        Arc::new(Self { receiver, leases: Leases::new(), untold_losses, order, tags, attendance })
+        Arc::new(Self { receiver, leases, untold_losses, order, tags, attendance })
     }
 
     pub fn suits(&self, request: &Receive) -> bool {

@@ -6,17 +6,15 @@ use std::time::Duration;
 use ferrylog::Lease;
 
 use super::pulled::{Pulled, Visit};
-use super::{Core, MAX_REPLY_BYTES, Service, bounded_wait};
-use crate::Result;
+use super::{Core, LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, Service, bounded_wait};
 use crate::api::text::millis;
-use crate::api::{Drained, MAX_LEASE, Receive, Received};
+use crate::api::{Drained, LeaseToken, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
+use crate::{Code, Error, Result};
 
 /// The wait of a request that wants only retries, or is behind a lease. Neither can wait in line,
 /// where all requests get the same messages.
 const MOMENT: Duration = Duration::from_millis(10);
-/// The slowest link over which a reply arrives in time, if its leases cannot be extended meanwhile.
-const LEAST_BYTES_A_SECOND: usize = 64 << 10;
 
 /// Where the part that may wait for the disk is done.
 pub(crate) enum Thread {
@@ -38,17 +36,22 @@ impl Thread {
 }
 
 impl Service {
-    /// Giving up the wait loses nothing.
+    /// Giving up the wait loses nothing. `turn` is dropped before it, with the leases to acknowledge.
     pub(crate) async fn receive_on(
         &self,
         thread: Thread,
         topic: &str,
         group: &str,
-        request: Receive,
+        mut request: Receive,
+        turn: impl Send + 'static,
     ) -> Result<Received> {
         let (core, topic, group) = (self.0.clone(), topic.to_owned(), group.to_owned());
         let begin = move || {
-            let (mut received, pulled) = core.take_at_once(&topic, &group, &request)?;
+            let (mut received, pulled) = core.take_at_once(&topic, &group, &mut request)?;
+            drop((mem::take(&mut request.ack), turn));
+            if !received.expired.is_empty() {
+                request.wait_ms = 0;
+            }
             let unserved = pulled.as_ref().filter(|_| received.messages.is_empty());
             let is_brief = request.behind.is_some()
                 || unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
@@ -75,11 +78,18 @@ impl Service {
 }
 
 impl Core {
+    /// For messages that could not be put in a reply. It costs them no attempt.
+    pub fn give_back(&self, topic: &str, group: &str, leases: &[LeaseToken]) {
+        // The last that is released is the next to go. An error means that they are gone already.
+        let reversed = Vec::from_iter(leases.iter().rev().copied());
+        let _ = self.groups.leases(topic, group).and_then(|out| out.fail(&reversed, None));
+    }
+
     fn take_at_once(
         &self,
         topic: &str,
         group: &str,
-        request: &Receive,
+        request: &mut Receive,
     ) -> Result<(Received, Option<Visit>)> {
         let mut received = Received::default();
         if !request.ack.is_empty() {
@@ -87,6 +97,14 @@ impl Core {
         }
         let taken = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
+            let (wanted, room) = (request.limit.unwrap_or(1), pulled.leases.room());
+            if wanted > 0 && room == 0 && request.ack.is_empty() {
+                return Err(Error::new(
+                    Code::Busy,
+                    "the broker has 65,536 leases out; answer some",
+                ));
+            }
+            request.limit = Some(wanted.min(room));
             Ok((take_available(&pulled, request, &mut received.more)?, pulled))
         });
         match taken {
@@ -140,6 +158,9 @@ impl Core {
         mut leases: Vec<Lease>,
         mut received: Received,
     ) -> Received {
+        // Other requests may have used up the room while this one waited.
+        let kept = pulled.leases.room().max(1).min(leases.len());
+        leases.drain(kept..).rev().for_each(Lease::release);
         received.timeout_ms = self.millis_left(&leases);
         leases.iter_mut().for_each(|lease| set_length(lease, request));
         received.lease_ms = self.millis_left(&leases);

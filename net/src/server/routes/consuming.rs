@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use axum::Json;
 use axum::extract::{Path, State};
-use bytes::Bytes;
+use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfGroup;
+use crate::Access;
 use crate::api::envelopes::{Ack, Extend};
 use crate::api::{Answered, Fail, Receive, Received};
-use crate::server::Context;
-use crate::server::body::parse;
+use crate::server::posted::Posted;
 use crate::server::reply::Reply;
+use crate::server::{Context, leased};
 use crate::service::Thread;
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
@@ -35,15 +36,13 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
 async fn receive(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
-) -> Reply<Json<Received>> {
-    let mut request: Receive = parse(&body)?;
-    match context.service.0.memory.check_room_for_reply() {
-        Err(busy) if request.ack.is_empty() => return Err(busy.into()),
-        Err(_) => request.limit = Some(0),
-        Ok(()) => {}
-    }
-    Ok(Json(context.service.receive_on(Thread::Another, &topic, &group, request).await?))
+    body: Posted,
+) -> Reply<Response> {
+    let mut request: Receive = body.parse()?;
+    let (service, has_acked) = (&context.service, !request.ack.is_empty());
+    request.limit = request.limit.map(|limit| limit.min(leased::room_for_messages(&service.0)));
+    let received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
+    leased::reply(&context, topic, group, received, has_acked).await
 }
 
 /// Say that messages are done
@@ -53,10 +52,10 @@ async fn receive(
 async fn ack(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    let Ack { leases } = parse(&body)?;
-    context.run(move |access| access.ack(&topic, &group, &leases)).await.map(Json)
+    let ack = move |access: &dyn Access| access.ack(&topic, &group, &body.parse::<Ack>()?.leases);
+    context.run(ack).await.map(Json)
 }
 
 /// Say that attempts have failed
@@ -66,9 +65,9 @@ async fn ack(
 async fn fail(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    context.run(move |access| access.fail(&topic, &group, &parse(&body)?)).await.map(Json)
+    context.run(move |access| access.fail(&topic, &group, &body.parse()?)).await.map(Json)
 }
 
 /// Keep leases for longer
@@ -78,9 +77,11 @@ async fn fail(
 async fn extend(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
-    body: Bytes,
+    body: Posted,
 ) -> Reply<Json<Answered>> {
-    let Extend { leases, lease_ms } = parse(&body)?;
-    let time = Duration::from_millis(lease_ms);
-    context.run(move |access| access.extend(&topic, &group, &leases, time)).await.map(Json)
+    let extend = move |access: &dyn Access| {
+        let Extend { leases, lease_ms } = body.parse()?;
+        access.extend(&topic, &group, &leases, Duration::from_millis(lease_ms))
+    };
+    context.run(extend).await.map(Json)
 }
