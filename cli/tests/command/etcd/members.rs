@@ -215,7 +215,7 @@ fn what_cannot_work_is_refused_before_there_is_a_store() {
         shell.run(&format!("serve s --listen 127.0.0.1:0 {flags}")).fails(2, cause);
     }
     let mut anywhere = shell.command(&format!("serve s --listen 0.0.0.0:0 --name a {etcd}"));
-    Outcome::of(anywhere.env("FERRYLOG_TOKEN", "secret")).fails(2, "--advertise");
+    Outcome::of(anywhere.env("FERRYLOG_TOKEN", "an-example-token")).fails(2, "--advertise");
     assert!(!shell.exists("s"));
 
     let url = format!("etcd://{}", port.address);
