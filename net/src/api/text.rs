@@ -3,21 +3,23 @@
 use std::time::{Duration, SystemTime};
 
 use ferrylog::Position;
-use jiff::fmt::friendly::SpanParser;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serializer};
 use serde_with::{DeserializeAs, SerializeAs};
 
-/// Reads `250ms`, `1.5s`, `1h 30m` or `7d`.
+/// Reads `250ms`, `1.5s` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    /// Months and years count from here, so that the same text is always the same duration.
-    const START: jiff::civil::Date = jiff::civil::date(2000, 1, 1);
-    // Zero is the same in every unit.
-    let text = if text == "0" { "0s" } else { text.trim() };
-    (SpanParser::new().parse_span(text))
-        .and_then(|span| span.to_duration(START))
-        .and_then(Duration::try_from)
-        .map_err(|_| "expected a duration with its unit, such as 250ms, 1.5h or 1d12h, of under 8,000 years")
+    const EXPECTED: &str = "expected a duration with its unit, such as 250ms, 5s or 72h";
+    // Term by term, since `humantime` can panic when its own sum overflows.
+    let is_one_term =
+        |this: &u8, next: &u8| !this.is_ascii_alphabetic() || next.is_ascii_alphabetic();
+    let mut total: Option<Duration> = None;
+    for term in text.trim().as_bytes().chunk_by(is_one_term) {
+        let term = str::from_utf8(term).ok().and_then(|term| humantime::parse_duration(term).ok());
+        let sum = total.unwrap_or_default().checked_add(term.ok_or(EXPECTED)?);
+        total = Some(sum.ok_or("the duration is too long")?);
+    }
+    total.ok_or(EXPECTED)
 }
 
 /// Reads RFC 3339. The zone is required, since a guess could be hours out.
@@ -99,7 +101,10 @@ mod tests {
             ("1h 30m", 5_400_000),
             ("90min", 5_400_000),
             ("7d", 604_800_000),
-            ("1y", 366 * 86_400_000),
+            ("1.5d", 129_600_000),
+            ("30m 1h", 5_400_000),
+            ("1M", 2_630_016_000),
+            ("1y", 31_557_600_000),
             ("604800000000000ns", 604_800_000),
         ] {
             assert_eq!(parse_duration(text), Ok(Duration::from_millis(millis)), "{text}");
@@ -109,7 +114,8 @@ mod tests {
 
     #[test]
     fn what_is_no_duration_is_refused() {
-        for text in ["", " ", "5", "s", "-5s", "5s5", "5sé", "18446744073709551615s 1000000000ns"]
+        for text in
+            ["", " ", "5", "s", "-5s", "5s5", "5sé", "1,000h", "18446744073709551615s 1000000000ns"]
         {
             assert!(parse_duration(text).is_err(), "{text}");
         }
