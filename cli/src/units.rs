@@ -106,7 +106,11 @@ mod tests {
         for text in ["0s", "250ms", "1m30s", "1d12h", "400d", "1ms500µs"] {
             assert_eq!(duration_text(parse_duration(text).unwrap()), text);
         }
-        assert!(duration_text(Duration::MAX).starts_with("5124095576030431h"));
+        for duration in
+            [Duration::from_nanos(u64::MAX), Duration::from_secs(1 << 39), Duration::MAX]
+        {
+            assert_eq!(parse_duration(&duration_text(duration)), Ok(duration));
+        }
     }
 
     #[test]
