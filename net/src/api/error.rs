@@ -137,7 +137,7 @@ impl Error {
         &self.receipts
     }
 
-    /// Whether no reply came at all, so that the error is the client's own.
+    /// Whether no reply came at all, or only a proxy's 5xx, so that the error is the client's own.
     pub fn is_unanswered(&self) -> bool {
         self.is_unanswered
     }

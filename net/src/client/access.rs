@@ -119,7 +119,15 @@ impl Access for Client {
                     let marks = batch.marks.as_ref().map(|marks| marks.after(skipped));
                     self.send(topic, &SendBatch { messages: half.into(), marks, ..*batch })
                 };
-                let receipts = send(first, 0)?;
+                let is_resent = batch.marks.as_ref().is_some_and(|one| one.resent_since.is_some());
+                let receipts =
+                    send(first, 0).map_err(|error| match is_resent && !error.is_outage() {
+                        // Nobody has looked for the second half, which an earlier attempt may have stored.
+                        true => {
+                            Error::new(Code::OutcomeUnknown, &error).after(error.receipts().into())
+                        }
+                        false => error,
+                    })?;
                 match send(second, first.len()) {
                     Ok(more) => Ok([receipts, more].concat()),
                     Err(error) => Err(error.after(receipts)),

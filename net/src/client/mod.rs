@@ -234,7 +234,8 @@ impl Client {
                 _ if status.is_client_error() || status.is_redirection() => Code::Failed,
                 _ => Code::OutcomeUnknown,
             };
-            Err(Error::new(code, format!("{name} answered {status}, and not as ferrylog does")))
+            let error = if status.is_server_error() { Error::unanswered } else { Error::new };
+            Err(error(code, format!("{name} answered {status}, and not as ferrylog does")))
         })
     }
 
