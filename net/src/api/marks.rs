@@ -12,8 +12,9 @@ pub struct Marks {
     /// The first message's number, from which the others count on. Start at random, and give a
     /// message the same number in every attempt. Its low 56 bits count.
     pub first: u64,
-    /// After an attempt that got no answer: where each queue ended, at some time before that. The
-    /// messages that are found from there on are not stored again, and get their first receipts.
+    /// In every attempt after one that got no answer: where each queue ended, at some time before
+    /// that one, or 0 if there was no topic yet. The messages that are found from there on are not
+    /// stored again, and get their first receipts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub resent_since: Option<Vec<u64>>,
 }

@@ -52,14 +52,15 @@ impl Core {
         let before = stored.len();
         let producer = self.producer_for(topic, !batch.must_exist && !wait.has_paused);
         let sent = producer.and_then(|producer| {
-            let mut append = |found: &Found| append(producer, topic, batch, found, stored);
+            let append =
+                |found: &Found, stored: &mut _| append(producer, topic, batch, found, stored);
             match &batch.marks {
-                None => append(&Found::new()),
+                None => append(&Found::new(), stored),
                 Some(_) if batch.atomic => {
                     Err(Error::new(Code::Invalid, "an atomic batch cannot have marks"))
                 }
                 Some(marks) => {
-                    self.resends.store(self.store.topic(topic).ok(), &batch.messages, marks, append)
+                    self.resends.store((&self.store, topic), batch, marks, stored, append)
                 }
             }
         });

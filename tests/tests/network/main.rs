@@ -10,6 +10,7 @@ mod later;
 mod leases;
 mod limits;
 mod lost_replies;
+mod marks;
 mod mounting;
 mod paging;
 mod sending;
