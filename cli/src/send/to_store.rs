@@ -32,11 +32,17 @@ pub struct ToStore {
 
 impl Destination for ToStore {
     fn has_topic(&mut self, args: &Args) -> Result<bool> {
-        let Some(session) = &mut self.session else { return Ok(false) };
-        session.call(|store| match store.topic(&args.topic) {
+        let Some(session) = &self.session else { return Ok(false) };
+        let find = |store: &dyn Access| match store.topic(&args.topic) {
             Err(error) if error.code() == Code::TopicNotFound => Ok(false),
             found => found.map(|_| true),
-        })
+        };
+        // A URL at which nothing listens is more likely wrong than restarting.
+        let is_wrong = |code| code == Code::Unreachable && session.is_remote();
+        match find(session.access()) {
+            Err(error) if error.is_outage() && !is_wrong(error.code()) => self.persist(args, find),
+            found => Ok(found?),
+        }
     }
 
     fn open_topic(&mut self, args: &Args) -> Result<TopicOptions> {
@@ -52,37 +58,43 @@ impl Destination for ToStore {
     }
 
     fn send(&mut self, args: &Args, lines: &mut Gathered, receipts: &mut Receipts) -> Result<()> {
-        (lines.batch.sync, lines.batch.must_exist) = (args.sync, true);
-        let mut stalled_since = Instant::now();
+        // A broker can lose power while this runs on, and a later sync would not tell.
+        (lines.batch.sync, lines.batch.must_exist) = (args.sync || self.is_remote(), true);
+        let (mut stalled_since, mut unanswered, mut is_unknown) = (Instant::now(), 0, false);
+        let Some(&last) = lines.positions.last() else { return Ok(()) };
+        // After a search the store refuses the first attempt, but any other may still arrive.
+        let outcome = |first, is_unknown, unanswered| match is_unknown || unanswered > 1 {
+            true => format!("{first} to {last} may or may not be stored (those before are)"),
+            false => not_sent(first),
+        };
         while let Some(&first) = lines.positions.first() {
-            self.prepare(args, &mut lines.batch).with_context(|| not_sent(first))?;
+            (self.prepare(args, &mut lines.batch))
+                .with_context(|| outcome(first, is_unknown, unanswered))?;
             let error = match self.access()?.send(&args.topic, &lines.batch) {
                 Ok(stored) => {
-                    self.checkpoint.settle(0);
+                    self.checkpoint.settle();
                     return self.confirm(&stored, lines, receipts);
                 }
                 Err(error) => error,
             };
             self.confirm(error.receipts(), lines, receipts)?;
-            let (Some(&first), Some(&last)) = (lines.positions.first(), lines.positions.last())
-            else {
-                break;
-            };
-            let was_in_doubt = self.checkpoint.is_in_doubt();
+            let Some(&first) = lines.positions.first() else { break };
+            let was_unknown = is_unknown;
             match error.code() {
-                Code::OutcomeUnknown => self.checkpoint.doubt(),
-                // The store has looked for them, and has come to one that it lacks.
-                Code::TopicFull => self.checkpoint.settle(lines.positions.len()),
+                Code::OutcomeUnknown => {
+                    self.checkpoint.doubt();
+                    (unanswered, is_unknown) = (unanswered + 1, true);
+                }
+                Code::TopicFull => {
+                    self.checkpoint.note_none_found();
+                    is_unknown = false;
+                }
                 _ => {}
             }
-            let is_in_doubt = self.checkpoint.is_in_doubt();
-            if !error.receipts().is_empty() || is_in_doubt != was_in_doubt {
+            if !error.receipts().is_empty() || is_unknown != was_unknown {
                 stalled_since = Instant::now();
             }
-            let outcome = || match is_in_doubt {
-                true => format!("{first} to {last} may or may not be stored (those before are)"),
-                false => not_sent(first),
-            };
+            let outcome = || outcome(first, is_unknown, unanswered);
             if !self.may_try_again(args, &error, stalled_since.elapsed()).with_context(outcome)? {
                 return Err(error).with_context(outcome);
             }
@@ -95,8 +107,8 @@ impl Destination for ToStore {
         let mut synced = Ok(());
         if let Some(starts) = &self.starts {
             starts.report_drops_since(session.access(), &args.topic);
-            // An owner syncs as it closes.
-            if !session.is_owner() && !args.sync {
+            // An owner syncs as it closes, and a broker has synced each batch.
+            if !session.is_owner() && !session.is_remote() && !args.sync {
                 synced = self.persist(args, |store| store.sync(&args.topic));
             }
         }
@@ -123,14 +135,25 @@ impl ToStore {
         self.session.as_ref().map(Session::access).context("the store is not open")
     }
 
+    fn is_remote(&self) -> bool {
+        self.session.as_ref().is_some_and(Session::is_remote)
+    }
+
     /// Makes the batch safe to send again, unless this process owns the store and so cannot miss an
     /// answer.
     fn prepare(&mut self, args: &Args, batch: &mut SendBatch) -> Result<()> {
         let is_in_doubt = self.checkpoint.is_in_doubt();
         let is_marked = is_in_doubt || !self.session.as_ref().is_some_and(Session::is_owner);
         if is_marked && self.checkpoint.is_due_for_refresh() {
-            let queues =
-                self.persist(args, |store| store.queues(&args.topic, &Growth::default()))?;
+            let is_remote = self.is_remote();
+            let queues = self.persist(args, |store| {
+                let queues = store.queues(&args.topic, &Growth::default())?;
+                // Otherwise a power cut could move the ends back, and lines would land before them.
+                if is_remote {
+                    store.sync(&args.topic)?;
+                }
+                Ok(queues)
+            })?;
             self.checkpoint.refresh(&queues);
         }
         batch.marks = is_marked.then(|| self.checkpoint.marks());

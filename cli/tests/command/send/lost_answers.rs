@@ -25,17 +25,17 @@ fn write_lines(shell: &Shell) -> Vec<String> {
     sorted((0..60).map(|number| message(number)["body"].as_str().unwrap().into()))
 }
 
-fn sorted(lines: impl IntoIterator<Item = String>) -> Vec<String> {
+pub fn sorted(lines: impl IntoIterator<Item = String>) -> Vec<String> {
     let mut lines = Vec::from_iter(lines);
     lines.sort();
     lines
 }
 
-fn stored(shell: &Shell) -> Vec<String> {
+pub fn stored(shell: &Shell) -> Vec<String> {
     sorted(shell.run("read s t").succeeds().lines().map(String::from))
 }
 
-fn ask(mut server: impl Read + Write, request: &Packet) -> Packet {
+pub fn ask(mut server: impl Read + Write, request: &Packet) -> Packet {
     server.write_all(&request.to_bytes()).unwrap();
     Packet::read(&mut BufReader::new(server)).unwrap()
 }
@@ -61,9 +61,13 @@ fn relay_until_batch<C: Read + Write, S: Read + Write>(
 fn first_messages(request: &Packet, count: usize) -> Packet {
     let mut batch: Value = serde_json::from_slice(&request.body).unwrap();
     batch["messages"].as_array_mut().unwrap().truncate(count);
-    let mut part = Packet { body: batch.to_string().into(), ..request.clone() };
-    part.headers.insert("content-length".into(), part.body.len().to_string());
-    part
+    with_body(request, &batch)
+}
+
+pub fn with_body(request: &Packet, body: &Value) -> Packet {
+    let mut changed = Packet { body: body.to_string().into(), ..request.clone() };
+    changed.headers.insert("content-length".into(), changed.body.len().to_string());
+    changed
 }
 
 /// Waits for its end, and checks that each line has the receipt of a message of its own.
@@ -166,7 +170,7 @@ fn intercept(shell: &Shell, port: &Port, broker: &Broker) -> (Running, Packet, T
     (sender, request, unanswered)
 }
 
-fn connect(broker: &Broker) -> TcpStream {
+pub fn connect(broker: &Broker) -> TcpStream {
     TcpStream::connect(broker.url.trim_start_matches("http://")).unwrap()
 }
 

@@ -1,6 +1,7 @@
 mod encodings;
 mod layouts;
 mod lost_answers;
+mod proxied;
 
 use std::io::Write;
 
@@ -12,9 +13,9 @@ use crate::Shell;
 #[test]
 fn lines_keep_their_bytes_and_lose_their_ends() {
     let shell = Shell::new();
-    shell.write("file", b"\xef\xbb\xbf one \r\n\r\n\xff\x01\n\nlast");
+    shell.write("file", b"\xef\xbb\xbf one \r\n\r\n\xff\0\n\nlast");
     shell.run("send s t file").succeeds();
-    assert_eq!(shell.run("read s t").out, b" one \n\xff\x01\nlast\n");
+    assert_eq!(shell.run("read s t").out, b" one \n\xff\0\nlast\n");
 }
 
 #[test]
