@@ -5,7 +5,7 @@ use std::mem;
 use anyhow::{Result, bail, ensure};
 use ferrylog_net::api::MessageFields;
 
-use super::{Position, Splitter, text};
+use super::{Position, Splitter};
 
 const CR_ALONE: &str = r"the lines end in CR alone; convert them with `tr '\r' '\n'`";
 
@@ -19,11 +19,6 @@ pub struct Lines {
 impl Lines {
     pub fn new(max_bytes: usize) -> Self {
         Self { max_bytes, line: Vec::new(), position: Position::FIRST }
-    }
-
-    fn push(&mut self, part: &[u8]) -> Result<()> {
-        self.line.extend(part);
-        text::check_has_no_nul(part)
     }
 
     fn take_line(&mut self) -> Result<Option<(Position, MessageFields)>> {
@@ -53,14 +48,14 @@ impl Lines {
 impl Splitter for Lines {
     fn feed(&mut self, input: &mut &[u8]) -> Result<Option<(Position, MessageFields)>> {
         while let Some(end) = memchr::memchr(b'\n', input) {
-            self.push(&input[..end])?;
+            self.line.extend(&input[..end]);
             self.line.pop_if(|last| *last == b'\r');
             *input = &input[end + 1..];
             if let Some(message) = self.take_line()? {
                 return Ok(Some(message));
             }
         }
-        self.push(mem::take(input))?;
+        self.line.extend(mem::take(input));
         self.check_size(1).map(|()| None)
     }
 

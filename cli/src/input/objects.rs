@@ -67,8 +67,8 @@ impl Objects {
         }
         // A character that is cut short is no fault of the encoding.
         let line = input.split(|&byte| byte == b'\n').next().unwrap_or_default();
-        let is_cut = str::from_utf8(line).is_err_and(|error| error.error_len().is_none());
-        if is_cut { text::check_has_no_nul(line) } else { text::check(line) }?;
+        let cut = str::from_utf8(line).err().filter(|error| error.error_len().is_none());
+        text::check(&line[..cut.map_or(line.len(), |cut| cut.valid_up_to())])?;
         let expected = match self.place {
             Place::AfterElement => "`,` or `]`",
             _ => "a JSON object, such as {\"body\": \"paid\"}",
@@ -85,6 +85,17 @@ impl Objects {
         let fields = MessageFields::parse(&input[..end]).ok()?;
         (self.position, self.column, *input) = (start.next_line(), 0, &input[end + 1..]);
         Some((start, fields))
+    }
+
+    /// How much of what follows an object is to be refused with it. A brace too many would
+    /// otherwise send the message without its later fields.
+    fn stray_bytes(&self, rest: &[u8]) -> usize {
+        match (self.place, rest.iter().find(|byte| !b" \t\r".contains(byte))) {
+            (Place::OutsideArray, Some(next)) if !b"\n{[".contains(next) => {
+                memchr(b'\n', rest).unwrap_or(rest.len())
+            }
+            _ => 0,
+        }
     }
 
     fn take_object(&mut self) -> Result<(Position, MessageFields)> {
@@ -140,7 +151,7 @@ impl Splitter for Objects {
                 return Ok(Some(message));
             }
         }
-        let end = self.nesting.find_end(input);
+        let end = self.nesting.find_end(input).map(|end| end + self.stray_bytes(&input[end..]));
         let (part, rest) = input.split_at(end.unwrap_or(input.len()));
         *input = rest;
         self.object.extend(part);

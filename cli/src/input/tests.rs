@@ -74,7 +74,8 @@ fn bad_utf16_is_an_error_at_its_own_line() {
 #[test]
 fn utf32_is_refused_by_name() {
     for file in [b"\xff\xfe\0\0a\0\0\0", b"\0\0\xfe\xff\0\0\0a"] {
-        assert!(messages(&file[..], Format::Lines)[0].contains("UTF-32"));
+        let refusal = Input::new(&file[..], Format::Lines, 8).err().unwrap();
+        assert!(refusal.to_string().contains("is UTF-32"));
     }
 }
 

@@ -10,31 +10,25 @@ pub const HOW_TO_CONVERT: &str =
 const HOW_TO_SEND_OTHER_DATA: &str =
     "unpack it with `gzip -dc`; or send a binary body as \"body_base64\" with `--format json`";
 
-/// Refuses what is not UTF-8 text.
-pub fn check(bytes: &[u8]) -> Result<()> {
-    check_has_no_nul(bytes)?;
-    ensure!(
-        str::from_utf8(bytes).is_ok(),
-        "it is not UTF-8 text: {HOW_TO_CONVERT}; {HOW_TO_SEND_OTHER_DATA}"
-    );
-    Ok(())
+/// UTF-16 without its mark can be valid UTF-8, and shows only by its NULs.
+pub fn is_text(bytes: &[u8]) -> bool {
+    memchr::memchr(0, bytes).is_none() && (bytes.is_ascii() || str::from_utf8(bytes).is_ok())
 }
 
-/// Refuses what is not text in any encoding whose lines end in the byte LF. UTF-16 without its mark
-/// can be valid UTF-8, and shows only in this way.
-pub fn check_has_no_nul(bytes: &[u8]) -> Result<()> {
-    ensure!(
-        memchr::memchr(0, bytes).is_none(),
-        "it has a NUL, so it is not UTF-8 text: {HOW_TO_CONVERT}; {HOW_TO_SEND_OTHER_DATA}"
-    );
+/// Refuses what is not UTF-8 text.
+pub fn check(bytes: &[u8]) -> Result<()> {
+    ensure!(is_text(bytes), "it is not UTF-8 text: {HOW_TO_CONVERT}; {HOW_TO_SEND_OTHER_DATA}");
     Ok(())
 }
 
 /// Drops a byte order mark, and converts UTF-16 to UTF-8. Other input passes unchanged.
-pub(super) fn decode(mut input: impl BufRead + 'static) -> io::Result<Box<dyn Read>> {
+pub(super) fn decode(mut input: impl BufRead + 'static) -> Result<Box<dyn Read>> {
     let mut start = Vec::new();
     // No mark has a line feed, and a pipe's first line must not wait for the bytes after it.
-    input.by_ref().take(3).read_until(b'\n', &mut start)?;
+    input.by_ref().take(4).read_until(b'\n', &mut start)?;
+    // The first would pass for UTF-16.
+    let is_utf32 = start == b"\xff\xfe\0\0" || start == b"\0\0\xfe\xff";
+    ensure!(!is_utf32, "the input is UTF-32: {HOW_TO_CONVERT}");
     let (encoding, mark) = Encoding::for_bom(&start).unwrap_or((UTF_8, 0));
     let input = Cursor::new(start.split_off(mark)).chain(input);
     let decoder = Some(encoding.new_decoder_without_bom_handling());
@@ -44,7 +38,8 @@ pub(super) fn decode(mut input: impl BufRead + 'static) -> io::Result<Box<dyn Re
     })
 }
 
-/// A decoder as a reader. That of `encoding_rs_io` would replace what is malformed without a word.
+/// A decoder as a reader. That of `encoding_rs_io` would replace what is malformed without a word,
+/// and that of `encoding_rs_rw` would hold back a pipe's short line until more arrives.
 struct Decoded<R> {
     input: R,
     /// `None` once the input has ended.

@@ -31,7 +31,8 @@ pub struct Args {
     /// The key of each message that has none of its own
     #[arg(long, value_name = "K", conflicts_with = "key_regex")]
     key: Option<String>,
-    /// Take the key from the body: the first group, else the whole match. No match, no key
+    /// Take the key from the body: the first group, else the whole match. No match, no key. A JSON
+    /// body that spans lines has lost its white space by then, so write `"id":\s*(\d+)`
     #[arg(long, value_name = "RE")]
     key_regex: Option<Regex>,
     /// The tag of each message that has none of its own
@@ -43,7 +44,8 @@ pub struct Args {
     /// The number of queues, if this creates the topic [default: 1]
     #[arg(long, value_name = "N")]
     pub queues: Option<u32>,
-    /// Count a message as sent only once it is on the disk, even on a --no-sync topic
+    /// Count a message as sent only once it is on the disk, even on a --no-sync topic. By URL it
+    /// always is
     #[arg(long)]
     pub sync: bool,
     /// Print a JSON receipt for each message once it is sent

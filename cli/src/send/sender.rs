@@ -10,7 +10,7 @@ use super::to_cluster::ToCluster;
 use super::to_store::ToStore;
 use crate::exit;
 use crate::input::Position;
-use crate::input::text::HOW_TO_CONVERT;
+use crate::input::text::{HOW_TO_CONVERT, is_text};
 use crate::output::Format;
 use crate::units::counted;
 
@@ -38,7 +38,7 @@ pub struct Sender {
     is_open: bool,
     gathered: Gathered,
     receipts: Receipts,
-    /// Whether a body that is not UTF-8 is yet to be reported.
+    /// Whether a body that is not UTF-8 text is yet to be reported.
     expects_utf8: bool,
     /// All before it has been sent or gathered.
     pub unsent: Position,
@@ -86,11 +86,11 @@ impl Sender {
         let message = self.args.label(fields)?;
         self.options.check_batch(&[&message])?;
         self.open_topic()?;
-        let body = message.get_body();
-        if self.expects_utf8 && !body.is_ascii() && str::from_utf8(body).is_err() {
+        if self.expects_utf8 && !is_text(message.get_body()) {
             self.expects_utf8 = false;
             exit::report(format_args!(
-                "{at} is not UTF-8; such lines are stored as they are, unless you {HOW_TO_CONVERT}"
+                "{at} is not UTF-8 text; such lines are stored as they are, unless you \
+                {HOW_TO_CONVERT}"
             ));
         }
         self.gathered.push(at, message);

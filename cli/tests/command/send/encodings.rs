@@ -19,10 +19,10 @@ fn a_key_is_taken_only_from_text() {
 }
 
 #[test]
-fn input_with_nuls_is_refused_in_every_format_and_creates_nothing() {
+fn input_with_nuls_is_refused_where_text_is_needed_and_creates_nothing() {
     let (shell, line) = (Shell::new(), "{\"body\": \"a\"}\n");
     for input in [GZIP.into(), utf16(line, u16::to_le_bytes), utf16(line, u16::to_be_bytes)] {
-        for flags in ["", r"--key-regex \w+", "--format json"] {
+        for flags in [r"--key-regex \w+", "--format json"] {
             let sent = shell.feed(&format!("send s t {flags}"), &input);
             for words in ["line 1 was not sent", "not UTF-8 text", "iconv", "gzip", "body_base64"] {
                 sent.fails(1, words);
@@ -34,8 +34,11 @@ fn input_with_nuls_is_refused_in_every_format_and_creates_nothing() {
 
 #[test]
 fn lines_in_another_encoding_keep_their_bytes_and_the_first_is_named() {
-    let shell = Shell::new();
-    let sent = shell.feed("send s t", LATIN1);
-    assert_eq!(sent.fails(0, "line 2 is not UTF-8").errors.lines().count(), 1);
-    assert_eq!(shell.run("read s t").out, LATIN1);
+    for lines in [LATIN1, b"ok\na\0\nb\0\n"] {
+        let shell = Shell::new();
+        let sent = shell.feed("send s t", lines);
+        assert_eq!(sent.fails(0, "line 2 is not UTF-8").errors.lines().count(), 1);
+        let read = shell.run("read s t");
+        assert_eq!((&*read.out, &*read.errors), (lines, ""));
+    }
 }

@@ -61,6 +61,8 @@ fn a_fault_is_named_with_its_line_and_the_messages_before_it_are_stored() {
         ("[{\"body\":1},\n\"two\"]", "line 2 was not sent", "expected a JSON object"),
         ("[{\"body\":1},\n", "line 2 was not sent", "ends inside an array"),
         ("{\"body\":1}\n{\"body\":", "line 2 was not sent", "EOF"),
+        ("{\"body\":1}\n{\"body\":{}},\"key\":2}\n", "line 2 was not sent", "column 12: trailing"),
+        ("{\"body\":1}\n{\n\"body\":2} é", "line 2 was not sent", "line 3, column 11: trailing"),
     ] {
         let shell = Shell::new();
         shell.feed(SEND, input).fails(1, place).fails(1, cause);
