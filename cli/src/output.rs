@@ -50,11 +50,8 @@ fn report_if_unfit_for_line(record: &Record) {
         [] => "is empty",
         [.., b'\r'] => "ends in CR",
         body if Encoding::for_bom(body).is_some() => "starts with a byte order mark",
-        body => match memchr::memchr2(b'\n', 0, body).map(|at| body[at]) {
-            Some(0) => "has a NUL",
-            Some(_) => "has a line feed",
-            None => return,
-        },
+        body if memchr::memchr(b'\n', body).is_some() => "has a line feed",
+        _ => return,
     };
     REPORT.call_once(|| {
         exit::report(format_args!(

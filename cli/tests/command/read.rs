@@ -52,7 +52,6 @@ fn a_body_that_a_line_cannot_carry_is_printed_and_named_once() {
         ("a\nb", "has a line feed"),
         ("a\r", "ends in CR"),
         ("", "is empty"),
-        ("a\0", "has a NUL"),
         ("\u{feff}a", "starts with a byte order mark"),
     ] {
         let line = serde_json::json!({"body": body}).to_string();
