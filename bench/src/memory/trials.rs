@@ -124,6 +124,8 @@ fn unread_replies() -> Vec<Trial> {
             br#"{"limit":4096}"#.into()
         })
         .after(|| vec![topic(""), post("/batch", &batch(TINY, 5000))]),
+        of("a group of 4,096 queues", "POST /groups/g#/receive", Vec::new)
+            .after(|| vec![topic(r#","queues":4096"#)]),
     ]
 }
 

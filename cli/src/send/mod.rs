@@ -20,7 +20,7 @@ pub use args::Args;
 use gathered::not_sent;
 use sender::Sender;
 
-/// For a broker that is restarting, or busy.
+/// For a broker that is restarting.
 const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<()> {

@@ -18,6 +18,7 @@ use crate::session::Session;
 
 /// One request waits for no longer, so that the receipts of what it has stored come promptly.
 const WAIT_FOR_ROOM_MS: u64 = 500;
+const WAIT_WHILE_BUSY: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(100);
 
 pub struct ToStore {
@@ -208,6 +209,12 @@ impl ToStore {
             (Code::TopicFull, WhenFull::Block(limit)) => {
                 thread::sleep(PAUSE.min(limit.saturating_sub(stalled_for)));
                 stalled_for < limit
+            }
+            // Sends that wait for room may be what keeps it busy.
+            (Code::Busy, when_full) => {
+                let blocks_for = if let WhenFull::Block(limit) = when_full { limit } else { PAUSE };
+                thread::sleep(PAUSE);
+                stalled_for < blocks_for.max(WAIT_WHILE_BUSY)
             }
             // The store has itself said that it cannot tell.
             (Code::OutcomeUnknown, _) if !error.is_unanswered() => false,

@@ -17,7 +17,7 @@ pub(super) struct Bounded<As = Same>(PhantomData<As>);
 
 impl<'de, T, As: DeserializeAs<'de, T>> DeserializeAs<'de, Vec<T>> for Bounded<As> {
     fn deserialize_as<D: Deserializer<'de>>(from: D) -> Result<Vec<T>, D::Error> {
-        list(from, "leases, keys or ids", DeserializeAsWrap::<T, As>::into_inner, |_| 1)
+        list(from, "leases, keys, ids or offsets", DeserializeAsWrap::<T, As>::into_inner, |_| 1)
     }
 }
 

@@ -1,7 +1,10 @@
 //! What makes a batch safe to send again.
 
 use serde::{Deserialize, Serialize};
+use serde_with::As;
 use utoipa::ToSchema;
+
+use super::bounded::Bounded;
 
 /// Makes a batch safe to send again if it gets no answer, even to a broker that has restarted, and
 /// whatever the topic's dedup window. It adds 10 bytes to each message that has no dedup id.
@@ -16,6 +19,7 @@ pub struct Marks {
     /// that one, or 0 if there was no topic yet. The messages that are found from there on are not
     /// stored again, and get their first receipts.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "As::<Option<Bounded>>::deserialize")]
     pub resent_since: Option<Vec<u64>>,
 }
 

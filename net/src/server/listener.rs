@@ -23,6 +23,8 @@ use super::reply::Refusal;
 use super::{HttpOptions, body};
 use crate::{Code, Error, Result, Service, runtime};
 
+#[cfg(feature = "tls")]
+const MAX_ENCRYPTED_BYTES: usize = 16 << 10;
 const TIME_TO_REFUSE: Duration = Duration::from_secs(1);
 /// After a failure to accept, which is mostly a lack of descriptors.
 const PAUSE: Duration = Duration::from_millis(100);
@@ -162,7 +164,9 @@ async fn greet(
     #[cfg(feature = "tls")]
     if let Some(identity) = &options.identity {
         let handshake = timeout(options.client_timeout, identity.acceptor.accept(stream));
-        if let Some(Ok(Ok(stream))) = place.stop.run_until_cancelled(handshake).await {
+        if let Some(Ok(Ok(mut stream))) = place.stop.run_until_cancelled(handshake).await {
+            // What is encrypted and unread is outside the count of replies.
+            stream.get_mut().1.set_buffer_limit(Some(MAX_ENCRYPTED_BYTES));
             serve(stream, router, options.client_timeout, place).await;
         }
         return;

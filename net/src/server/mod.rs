@@ -75,7 +75,7 @@ impl Context {
         + Send
         + 'static,
     ) -> Reply<Response> {
-        let mut wait = RoomWait::new();
+        let mut wait = RoomWait::new(body.size());
         loop {
             let core = self.service.0.clone();
             let work = move || Ok((try_once(&core, &mut body, &mut wait)?, try_once, body, wait));

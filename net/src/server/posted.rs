@@ -48,6 +48,10 @@ impl FromRequest<Context> for Posted {
 }
 
 impl Posted {
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
     pub fn is_blank(&self) -> bool {
         self.bytes.trim_ascii().is_empty()
     }

@@ -63,7 +63,7 @@ impl Access for Service {
     }
 
     fn send(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>> {
-        let (mut stored, mut wait) = (Vec::new(), RoomWait::new());
+        let (mut stored, mut wait) = (Vec::new(), RoomWait::new(0));
         loop {
             match self.0.try_send(topic, batch, &mut stored, &mut wait)? {
                 Step::Done(receipts) => return Ok(receipts),

@@ -10,7 +10,8 @@ use ferrylog::{Dispatcher, Store, Subscription, check_group_name, check_topic_na
 use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
-use super::leases::{Census, Leases};
+use super::leases::Leases;
+use super::memory::{Charge, Share};
 use super::pulled::{Attendance, Pulled, Visit};
 use super::shutting_down;
 use super::slot::{Slot, Subscribed, TIME_TO_STOP};
@@ -21,6 +22,12 @@ const MAX_GROUPS: usize = 10_000;
 const MAX_IN_FLIGHT: usize = 4096;
 /// Any more are only in the group's stats.
 const MAX_UNTOLD_LOSSES: usize = 1024;
+/// What a subscription takes with a few leases, for each queue, and for each byte of its tags.
+const BYTES_A_GROUP: usize = 32 << 10;
+const BYTES_A_QUEUE: usize = 1600;
+const BYTES_A_TAG_BYTE: usize = 16;
+/// The widest group still fits in this much of the budget, with all its leases.
+const LOW_BYTES: usize = 16 << 20;
 
 pub(super) type Prepare = Arc<dyn Fn(&str, &str, Subscription) -> Subscription + Send + Sync>;
 
@@ -32,16 +39,20 @@ pub(crate) struct Groups {
     dispatcher: Dispatcher,
     prepare: Option<Prepare>,
     closing: CancellationToken,
-    census: Census,
+    memory: Share,
     /// Each has its own lock, since subscribing may sync.
     slots: Mutex<BTreeMap<Name, Arc<Mutex<Slot>>>>,
 }
 
 impl Groups {
-    pub(super) fn new(store: &Store, prepare: Option<Prepare>, closing: CancellationToken) -> Self {
-        let (dispatcher, census, slots) =
-            (Dispatcher::new(store), Census::default(), Mutex::default());
-        Self { store: store.clone(), dispatcher, prepare, closing, census, slots }
+    pub(super) fn new(
+        store: &Store,
+        prepare: Option<Prepare>,
+        closing: CancellationToken,
+        memory: Share,
+    ) -> Self {
+        let (dispatcher, slots) = (Dispatcher::new(store), Mutex::default());
+        Self { store: store.clone(), dispatcher, prepare, closing, memory, slots }
     }
 
     /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
@@ -57,6 +68,9 @@ impl Groups {
 
     /// Subscribes the group as the consumer asks, unless others are using it otherwise.
     pub(super) fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Visit> {
+        if self.memory.free() < LOW_BYTES {
+            self.unsubscribe_idle((topic, group));
+        }
         let slot = match self.find(topic, group)? {
             Some(slot) => slot,
             None => self.check_topic(topic).and_then(|()| self.add(topic, group))?,
@@ -77,12 +91,32 @@ impl Groups {
         let subscription = overrides.apply_to(request.settings.apply_to(base.clone()));
         subscription.check()?;
         slot.release(group, "with another order or other tags")?;
+        let charge = self.charge_for(topic, request)?;
         let receiver = self.dispatcher.subscribe_pull(subscription)?;
         let (handle, asked) = (receiver.handle(), request.settings.clone());
-        let pulled = Pulled::new(receiver, request, Leases::new(&self.census), untold_losses);
+        let pulled = Pulled::new(receiver, request, Leases::new(charge), untold_losses);
         let visit = pulled.visit();
         slot.begin(Subscribed { handle, base, asked, pulled: Some(pulled) })?;
         Ok(visit)
+    }
+
+    fn charge_for(&self, topic: &str, request: &Receive) -> Result<Charge> {
+        let (queues, mut charge) = (self.store.topic(topic)?.queues().len(), self.memory.charge());
+        let tags = request.tags.as_ref().map_or(0, String::len);
+        charge.set(BYTES_A_GROUP + queues * BYTES_A_QUEUE + tags * BYTES_A_TAG_BYTE)?;
+        Ok(charge)
+    }
+
+    /// Frees the memory of the groups that have gone longest without a request. The next subscribes
+    /// such a group again.
+    fn unsubscribe_idle(&self, except: (&str, &str)) {
+        let mut slots = self.all();
+        slots.retain(|((topic, group), _)| (&**topic, &**group) != except);
+        slots.sort_by_cached_key(|(_, slot)| slot.try_lock()?.pulled()?.attendance().last_visit);
+        for ((_, group), slot) in slots.iter().take_while(|_| self.memory.free() < 2 * LOW_BYTES) {
+            // One that is in use refuses.
+            let _ = slot.try_lock().map(|mut slot| slot.release(group, ""));
+        }
     }
 
     fn base(
@@ -114,7 +148,7 @@ impl Groups {
         let pulled = self.find(topic, group)?.and_then(|slot| slot.lock().pulled().cloned());
         match pulled {
             Some(pulled) => Ok(pulled.leases.clone()),
-            None => self.check_topic(topic).map(|()| Leases::new(&self.census)),
+            None => self.check_topic(topic).map(|()| Leases::new(self.memory.charge())),
         }
     }
 

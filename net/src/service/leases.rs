@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use ferrylog::{Failure, Lease, LeaseRef};
 use parking_lot::{Condvar, Mutex};
 
+use super::memory::{Charge, Share};
 use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE};
 use crate::{Result, runtime};
 
@@ -16,16 +17,13 @@ use crate::{Result, runtime};
 /// itself; this only lets go of their records, which keep a segment on the disk.
 const SWEEP_EVERY: Duration = Duration::from_secs(1);
 
-/// Each lease takes about 1 KiB. Beyond this many in all groups together, a group gets only a few.
-const MAX_IN_ALL: usize = 1 << 16;
+/// What a group keeps for each lease that it has had out at once, until it is unsubscribed.
+const BYTES_A_LEASE: usize = 1 << 10;
+/// A group can always have this many out.
 const FEW: usize = 8;
-
-/// Counts the leases of all groups, each of which keeps a reference to it.
-#[derive(Default)]
-pub(super) struct Census(Arc<()>);
+const KEPT_FOR_NEW_GROUPS: usize = 8 << 20;
 
 pub(super) struct Leases {
-    census: Weak<()>,
     table: Mutex<Table>,
     emptied: Condvar,
 }
@@ -36,27 +34,30 @@ struct Table {
     /// Its upper half is random, so that no token outlives its table.
     next_token: u128,
     is_swept: bool,
+    /// The most that have been out at once.
+    peak: usize,
+    charge: Charge,
 }
 
 struct Out {
     lease: Lease,
     /// The token that stands for all the leases of its reply.
     alias: Option<LeaseToken>,
-    _counted: Option<Arc<()>>,
 }
 
 impl Leases {
-    pub fn new(census: &Census) -> Arc<Self> {
+    /// The charge is for the rest of the group, and grows with its leases.
+    pub fn new(charge: Charge) -> Arc<Self> {
         let next_token = u128::from(RandomState::new().hash_one(())) << 64;
-        let table = Table { out: HashMap::new(), next_token, is_swept: false };
-        let census = Arc::downgrade(&census.0);
-        Arc::new(Self { census, table: Mutex::new(table), emptied: Condvar::new() })
+        let table = Table { out: HashMap::new(), next_token, is_swept: false, peak: FEW, charge };
+        Arc::new(Self { table: Mutex::new(table), emptied: Condvar::new() })
     }
 
     /// How many more may be handed out.
-    pub fn room(&self) -> usize {
-        let in_all = self.census.strong_count().saturating_sub(1);
-        MAX_IN_ALL.saturating_sub(in_all).max(FEW.saturating_sub(self.table.lock().out.len()))
+    pub fn room(&self, memory: &Share) -> usize {
+        let table = self.table.lock();
+        table.peak.saturating_sub(table.out.len())
+            + memory.free().saturating_sub(KEPT_FOR_NEW_GROUPS) / BYTES_A_LEASE
     }
 
     pub fn hand_out(
@@ -71,12 +72,15 @@ impl Leases {
         {
             runtime.spawn(Self::sweep(Arc::downgrade(self)));
         }
+        let beyond_peak = (table.out.len() + leases.len()).saturating_sub(table.peak);
+        table.peak += beyond_peak;
+        table.charge.add(beyond_peak * BYTES_A_LEASE);
         let note = |lease: Lease| {
             table.next_token += 1;
             let (record, token) = ((**lease).clone(), LeaseToken(table.next_token));
             let leased =
                 Leased { record, queue: lease.queue(), attempt: lease.attempt(), lease: token };
-            table.out.insert(token, Out { lease, alias, _counted: self.census.upgrade() });
+            table.out.insert(token, Out { lease, alias });
             leased
         };
         leases.into_iter().map(note).collect()
@@ -90,7 +94,6 @@ impl Leases {
             let mut table = leases.table.lock();
             if table.out.is_empty() {
                 table.is_swept = false;
-                table.out.shrink_to_fit();
                 return;
             }
         }

@@ -111,7 +111,7 @@ impl Service {
 
     /// As [`Self::new`], with options.
     pub fn with_options(store: &Store, ServiceOptions { name, prepare }: ServiceOptions) -> Self {
-        let closing = CancellationToken::new();
+        let (closing, memory) = (CancellationToken::new(), Memory::default());
         let options = ProducerOptions::new().timeout(MAX_WAIT).max_wait_for_room(Duration::ZERO);
         Self(Arc::new(Core {
             store: store.clone(),
@@ -119,8 +119,8 @@ impl Service {
             producer: Producer::with_options(store, options.clone().create_topics(None)),
             creating_producer: Producer::with_options(store, options),
             metrics: Metrics::default(),
-            memory: Memory::default(),
-            groups: Groups::new(store, prepare, closing.clone()),
+            groups: Groups::new(store, prepare, closing.clone(), memory.groups.clone()),
+            memory,
             repeats: Repeats::default(),
             resends: Resends::default(),
             closing,

@@ -2,6 +2,7 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Instant;
 
 use ferrylog::Receiver;
 use parking_lot::Mutex;
@@ -24,6 +25,8 @@ pub(super) struct Attendance {
     pub visits: u64,
     /// By its settings.
     pub is_paused: bool,
+    /// When the latest began.
+    pub last_visit: Option<Instant>,
     is_resting: bool,
 }
 
@@ -46,7 +49,10 @@ impl Pulled {
     }
 
     pub fn visit(self: &Arc<Self>) -> Visit {
-        self.change(|attendance| attendance.visits += 1);
+        self.change(|attendance| {
+            (attendance.visits, attendance.last_visit) =
+                (attendance.visits + 1, Some(Instant::now()));
+        });
         Visit(self.clone())
     }
 

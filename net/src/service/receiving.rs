@@ -7,10 +7,10 @@ use ferrylog::Lease;
 
 use super::pulled::{Pulled, Visit};
 use super::{Core, LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, Service, bounded_wait};
+use crate::Result;
 use crate::api::text::millis;
 use crate::api::{Drained, LeaseToken, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
-use crate::{Code, Error, Result};
 
 /// The wait of a request that wants only retries, or is behind a lease. Neither can wait in line,
 /// where all requests get the same messages.
@@ -97,12 +97,10 @@ impl Core {
         }
         let taken = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
-            let (wanted, room) = (request.limit.unwrap_or(1), pulled.leases.room());
+            let (wanted, room) =
+                (request.limit.unwrap_or(1), pulled.leases.room(&self.memory.groups));
             if wanted > 0 && room == 0 && request.ack.is_empty() {
-                return Err(Error::new(
-                    Code::Busy,
-                    "the broker has 65,536 leases out; answer some",
-                ));
+                return Err(self.memory.groups.busy());
             }
             request.limit = Some(wanted.min(room));
             Ok((take_available(&pulled, request, &mut received.more)?, pulled))
@@ -159,7 +157,7 @@ impl Core {
         mut received: Received,
     ) -> Received {
         // Other requests may have used up the room while this one waited.
-        let kept = pulled.leases.room().max(1).min(leases.len());
+        let kept = pulled.leases.room(&self.memory.groups).max(1).min(leases.len());
         leases.drain(kept..).rev().for_each(Lease::release);
         received.timeout_ms = self.millis_left(&leases);
         leases.iter_mut().for_each(|lease| set_length(lease, request));

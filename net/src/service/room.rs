@@ -34,12 +34,14 @@ pub(crate) struct RoomWait {
     /// The topic's limit is for each message.
     stalled_since: Instant,
     pub(super) has_paused: bool,
+    /// The size of the request, which is kept meanwhile.
+    held_bytes: usize,
 }
 
 impl RoomWait {
-    pub fn new() -> Self {
+    pub fn new(held_bytes: usize) -> Self {
         let started = Instant::now();
-        Self { started, stalled_since: started, has_paused: false }
+        Self { started, stalled_since: started, has_paused: false, held_bytes }
     }
 
     pub(super) fn note_progress(&mut self) {
@@ -61,7 +63,8 @@ impl RoomWait {
         let (asked, stalled) =
             (wait_ms.map_or(MAX_WAIT, super::bounded_wait), self.stalled_since.elapsed());
         let left = asked.saturating_sub(self.started.elapsed()).min(limit.saturating_sub(stalled));
-        if left.is_zero() || core.closing.is_cancelled() {
+        let has_memory = core.memory.requests.held.may_wait_with(self.held_bytes);
+        if left.is_zero() || !has_memory || core.closing.is_cancelled() {
             return Err(refusal);
         }
         self.has_paused = true;

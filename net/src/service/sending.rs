@@ -113,7 +113,7 @@ impl Core {
         queue: Option<QueueId>,
         message: Message<'_>,
     ) -> Result<Receipt> {
-        let mut wait = RoomWait::new();
+        let mut wait = RoomWait::new(message.stored_bytes());
         loop {
             let producer = self.producer_for(topic, !wait.has_paused)?;
             let pause = match producer.send_async(target(topic, queue), message.clone()).await {

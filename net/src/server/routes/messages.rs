@@ -96,7 +96,9 @@ async fn send_many(
         let step = core.try_send(&topic, &batch, &mut stored, wait)?;
         // Otherwise it is freed here, rather than on one of tokio's threads.
         if let Step::AgainAfter(_) = step {
-            let bytes = batch.messages.iter().map(|one| one.stored_bytes() + BYTES_A_MESSAGE).sum();
+            let ends = batch.marks.iter().flat_map(|marks| marks.resent_since.as_deref());
+            let messages = batch.messages.iter().map(|one| one.stored_bytes() + BYTES_A_MESSAGE);
+            let bytes = messages.chain(ends.map(size_of_val)).sum();
             body.exchange_for(bytes).map_err(|busy| busy.after(mem::take(&mut stored)))?;
             parsed = Some(batch);
         }

@@ -8,6 +8,7 @@
 //! | the same two for the requests of consumers | 16 + 16 | |
 //! | replies with messages or figures | 96 | it is refused, or has fewer messages |
 //! | the receipts that producers may ask for again | 32 | some are forgotten |
+//! | the groups that consumers receive from, and their leases | 256 | idle ones are unsubscribed |
 //!
 //! They are apart so that sends which wait for room cannot keep out the consumers that make it. Only
 //! a turn is waited for, and its holder waits for no caller, so no two requests wait for each other.
@@ -35,6 +36,7 @@ pub(crate) struct Memory {
     pub requests: Pool,
     pub consumers: Pool,
     pub replies: Share,
+    pub groups: Share,
     pages: Arc<Semaphore>,
 }
 
@@ -47,6 +49,7 @@ impl Default for Memory {
             requests: Pool::new("requests", 128 * MIB, 64 * MIB),
             consumers: Pool::new("the requests of consumers", 16 * MIB, 16 * MIB),
             replies: Share::new("unread replies", 96 * MIB),
+            groups: Share::new("groups and their leases", 256 * MIB),
             pages: Semaphore::new(MAX_PAGES_AT_ONCE).into(),
         }
     }

@@ -39,7 +39,17 @@ impl Share {
 
     /// About the most that a new charge can be for now.
     pub fn room(&self) -> usize {
-        FREE_BYTES + self.0.max_bytes.saturating_sub(self.used()) / 2
+        FREE_BYTES + self.free() / 2
+    }
+
+    pub fn free(&self) -> usize {
+        self.0.max_bytes.saturating_sub(self.used())
+    }
+
+    /// Whether a request may go on holding these bytes while it only waits. Those that do may have
+    /// half of the share.
+    pub fn may_wait_with(&self, bytes: usize) -> bool {
+        bytes <= FREE_BYTES || self.used() <= bytes.max(self.0.max_bytes / 2)
     }
 
     /// Passes unless the others together hold more than the share.
@@ -70,7 +80,9 @@ impl Charge {
     /// A charge must leave as much free as it takes, so large ones cannot keep out smaller ones. One
     /// of over a quarter of the share needs only half of it free, so any size can get its turn.
     pub fn set(&mut self, bytes: usize) -> Result<()> {
-        let (account, counted) = (&self.share.0, bytes.saturating_sub(FREE_BYTES));
+        let account = &self.share.0;
+        // One that stalls must not keep out all others.
+        let counted = bytes.saturating_sub(FREE_BYTES).min(account.max_bytes / 4 * 3);
         if counted == self.counted {
             return Ok(());
         }
@@ -83,6 +95,12 @@ impl Charge {
         account.used.fetch_update(Relaxed, Relaxed, change).map_err(|_| self.share.busy())?;
         self.counted = counted;
         Ok(())
+    }
+
+    /// Adds bytes that it is too late to refuse.
+    pub fn add(&mut self, bytes: usize) {
+        self.share.0.used.fetch_add(bytes, Relaxed);
+        self.counted += bytes;
     }
 
     /// It then lasts as long as the bytes do, which may be longer than their request.

@@ -3,13 +3,13 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use ferrylog::{Message, QueueId};
+use ferrylog::{Message, QueueId, WhenFull};
 use ferrylog_net::api::{ReadQuery, Receive};
 use ferrylog_net::{Access, Code};
 use ferrylog_tests::{GROUP, TOPIC, unsynced, until};
 
 use super::head;
-use crate::{MESSAGES, Served, labels, receive, request};
+use crate::{HOUR, MESSAGES, Served, labels, receive, request};
 
 /// Of a reply that stays unread.
 fn status_of(connection: &TcpStream) -> u16 {
@@ -103,4 +103,34 @@ fn empty_headers_count_towards_the_size_of_a_page() {
     (0..80).for_each(|_| _ = served.fixture.queue().append(message.clone()).unwrap());
     query.limit = Some(80);
     assert!(served.service.read(TOPIC, QueueId(0), &query).unwrap().messages.len() < 80);
+}
+
+#[test]
+fn one_huge_reply_that_nobody_reads_leaves_room_for_others() {
+    let served = Served::holding([&*"x".repeat(100_000)]);
+    served.fixture.store.ensure_topic(TOPIC, unsynced().max_body_bytes(32 << 20)).unwrap();
+    served.fixture.queue().append(Message::new(vec![1; 17 << 20])).unwrap();
+    let read = request("GET /v1/topics/orders/queues/0/messages?from=1", "");
+    let _unread = until_busy(&served, &read);
+    assert_eq!(served.client.receive(TOPIC, GROUP, &Receive::default()).unwrap().messages.len(), 1);
+}
+
+#[test]
+fn sends_that_wait_for_room_leave_memory_for_other_topics() {
+    let served = Served::new();
+    let blocking = unsynced().max_bytes(Some(16 << 20)).when_full(WhenFull::Block(HOUR));
+    let topic = served.fixture.store.ensure_topic("full", blocking).unwrap();
+    topic.ensure_group(GROUP, Default::default()).unwrap();
+    let body = "x".repeat(4 << 20);
+    let send = |topic: &str| request(&format!("POST /v1/topics/{topic}/messages"), &body);
+    let _waiting = Vec::from_iter((0..40).map(|_| served.connect(send("full"))));
+    assert_eq!(served.ask(send("other")).status(), 200);
+}
+
+#[test]
+fn a_list_of_queue_ends_has_a_limit() {
+    let ends = "0,".repeat(100_001) + "0";
+    let batch = format!(r#"{{"messages": [], "marks": {{"first": 1, "resent_since": [{ends}]}}}}"#);
+    let reply = Served::new().ask(request("POST /v1/topics/orders/batch", &batch));
+    assert!(reply.0.text().contains("at most 100,000"), "{}", reply.0.text());
 }

@@ -1,5 +1,6 @@
 //! Callers that ask too much, or take too long.
 
+mod groups;
 mod memory;
 
 use std::io::{Read, Write};
@@ -7,9 +8,8 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use ferrylog::Message;
-use ferrylog_net::api::LeaseToken;
-use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{PATIENCE, TOPIC, read_all, unsynced, until};
+use ferrylog_net::{Access, HttpOptions};
+use ferrylog_tests::{PATIENCE, read_all, unsynced, until};
 
 use crate::{HOUR, MESSAGES, RECEIVE, Reply, Served, request};
 
@@ -164,24 +164,4 @@ fn a_producers_call_has_no_more_messages_than_a_batch() {
         parcel(2)
     );
     served.ask(request("POST /v1/topics/orders/parcels", &call)).refuses(400, "invalid");
-}
-
-#[test]
-fn past_the_limit_on_all_leases_each_group_gets_only_a_few() {
-    let served = Served::new();
-    served.fixture.send(["m"; 4096]);
-    let take = |group: &str, ack: &[LeaseToken]| {
-        let mut request = crate::receive();
-        request.ack = ack.into();
-        let received = served.client.receive(TOPIC, group, &request).map_err(|error| error.code());
-        received.map(|got| Vec::from_iter(got.messages.iter().map(|message| message.lease)))
-    };
-    let greedy = Vec::from_iter((0..16).map(|group| take(&format!("g{group}"), &[]).unwrap()));
-    assert!(greedy.iter().all(|leases| leases.len() == 4096));
-
-    let few = take("late", &[]).unwrap();
-    assert_eq!((few.len(), take("late", &[])), (8, Err(Code::Busy)));
-    assert_eq!(take("late", &few[..1]).unwrap().len(), 1);
-    served.client.ack(TOPIC, "g0", &greedy[0]).unwrap();
-    assert_eq!(take("late", &[]).unwrap().len(), 4096 - 9);
 }

@@ -1,0 +1,31 @@
+//! More groups and leases than the broker has memory for.
+
+use ferrylog_net::api::LeaseToken;
+use ferrylog_net::{Access, Code};
+use ferrylog_tests::TOPIC;
+
+use crate::{Served, receive};
+
+fn take(served: &Served, group: usize) -> Result<Vec<LeaseToken>, Code> {
+    let received = served.service.receive(TOPIC, &format!("g{group}"), &receive());
+    let messages = received.map_err(|error| error.code())?.messages;
+    Ok(messages.iter().map(|message| message.lease).collect())
+}
+
+#[test]
+fn busy_groups_are_refused_more_and_idle_ones_make_way() {
+    let served = Served::new();
+    served.fixture.send(["m"; 4096]);
+    let held = Vec::from_iter((0..200).map_while(|group| take(&served, group).ok()));
+    let leases: usize = held.iter().map(Vec::len).sum();
+    assert!((200_000..=256 << 10).contains(&leases), "{leases}");
+    assert!(held.iter().all(|leases| leases.len() >= 8));
+
+    for (group, leases) in held.iter().enumerate().take(10) {
+        assert_eq!(served.service.ack(TOPIC, &format!("g{group}"), leases).unwrap().expired, []);
+    }
+    assert_eq!(take(&served, 1000).unwrap().len(), 4096);
+    let is_running = |group| served.service.live(TOPIC, group).unwrap().running.is_some();
+    assert_eq!(["g0", "g10"].map(is_running), [false, true]);
+    assert_eq!(take(&served, 0), Ok(Vec::new()));
+}
