@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::leases::Leases;
-use super::memory::{Charge, Share};
+use super::memory::{Charge, Memory, Share};
 use super::pulled::{Attendance, Pulled, Visit};
 use super::shutting_down;
 use super::slot::{Slot, Subscribed, TIME_TO_STOP};
@@ -24,8 +24,10 @@ const MAX_IN_FLIGHT: usize = 4096;
 const MAX_UNTOLD_LOSSES: usize = 1024;
 /// What a subscription takes with a few leases, for each queue, and for each byte of its tags.
 const BYTES_A_GROUP: usize = 32 << 10;
-const BYTES_A_QUEUE: usize = 1600;
+const BYTES_A_QUEUE: usize = 512;
 const BYTES_A_TAG_BYTE: usize = 16;
+/// What the store keeps for each queue of a group, even once that is unsubscribed.
+const STORE_BYTES_A_QUEUE: usize = 1152;
 /// The widest group still fits in this much of the budget, with all its leases.
 const LOW_BYTES: usize = 16 << 20;
 
@@ -40,6 +42,7 @@ pub(crate) struct Groups {
     prepare: Option<Prepare>,
     closing: CancellationToken,
     memory: Share,
+    store_memory: Share,
     /// Each has its own lock, since subscribing may sync.
     slots: Mutex<BTreeMap<Name, Arc<Mutex<Slot>>>>,
 }
@@ -49,10 +52,11 @@ impl Groups {
         store: &Store,
         prepare: Option<Prepare>,
         closing: CancellationToken,
-        memory: Share,
+        memory: &Memory,
     ) -> Self {
         let (dispatcher, slots) = (Dispatcher::new(store), Mutex::default());
-        Self { store: store.clone(), dispatcher, prepare, closing, memory, slots }
+        let (memory, store_memory) = (memory.groups.clone(), memory.open_groups.clone());
+        Self { store: store.clone(), dispatcher, prepare, closing, memory, store_memory, slots }
     }
 
     /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
@@ -91,7 +95,7 @@ impl Groups {
         let subscription = overrides.apply_to(request.settings.apply_to(base.clone()));
         subscription.check()?;
         slot.release(group, "with another order or other tags")?;
-        let charge = self.charge_for(topic, request)?;
+        let charge = self.charge_for(slot, topic, request)?;
         let receiver = self.dispatcher.subscribe_pull(subscription)?;
         let (handle, asked) = (receiver.handle(), request.settings.clone());
         let pulled = Pulled::new(receiver, request, Leases::new(charge), untold_losses);
@@ -100,10 +104,15 @@ impl Groups {
         Ok(visit)
     }
 
-    fn charge_for(&self, topic: &str, request: &Receive) -> Result<Charge> {
+    fn charge_for(&self, slot: &mut Slot, topic: &str, request: &Receive) -> Result<Charge> {
         let (queues, mut charge) = (self.store.topic(topic)?.queues().len(), self.memory.charge());
         let tags = request.tags.as_ref().map_or(0, String::len);
         charge.set(BYTES_A_GROUP + queues * BYTES_A_QUEUE + tags * BYTES_A_TAG_BYTE)?;
+        let kept = slot.kept_by_store.get_or_insert_with(|| self.store_memory.charge());
+        kept.set(queues * STORE_BYTES_A_QUEUE).map_err(|_| {
+            let limit = "a broker's groups have at most about 110,000 queues in all; delete some";
+            Error::new(Code::Conflict, limit)
+        })?;
         Ok(charge)
     }
 

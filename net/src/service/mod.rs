@@ -119,7 +119,7 @@ impl Service {
             producer: Producer::with_options(store, options.clone().create_topics(None)),
             creating_producer: Producer::with_options(store, options),
             metrics: Metrics::default(),
-            groups: Groups::new(store, prepare, closing.clone(), memory.groups.clone()),
+            groups: Groups::new(store, prepare, closing.clone(), &memory),
             memory,
             repeats: Repeats::default(),
             resends: Resends::default(),

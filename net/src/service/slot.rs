@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use ferrylog::{Subscription, SubscriptionHandle};
 
+use super::memory::Charge;
 use super::pulled::Pulled;
 use crate::api::GroupSettings;
 use crate::{Code, Error, Result};
@@ -20,6 +21,8 @@ pub(super) struct Slot {
     pub subscribed: Option<Subscribed>,
     /// The program keeps it for a handler of its own, also between two subscriptions.
     pub is_managed: bool,
+    /// It lasts until the group is deleted.
+    pub kept_by_store: Option<Charge>,
 }
 
 pub(super) struct Subscribed {

@@ -8,7 +8,8 @@
 //! | the same two for the requests of consumers | 16 + 16 | |
 //! | replies with messages or figures | 96 | it is refused, or has fewer messages |
 //! | the receipts that producers may ask for again | 32 | some are forgotten |
-//! | the groups that consumers receive from, and their leases | 256 | idle ones are unsubscribed |
+//! | the groups that consumers receive from, and their leases | 128 | idle ones are unsubscribed |
+//! | what the store keeps open for each queue of those groups | 128 | a new group is refused |
 //!
 //! They are apart so that sends which wait for room cannot keep out the consumers that make it. Only
 //! a turn is waited for, and its holder waits for no caller, so no two requests wait for each other.
@@ -37,6 +38,7 @@ pub(crate) struct Memory {
     pub consumers: Pool,
     pub replies: Share,
     pub groups: Share,
+    pub open_groups: Share,
     pages: Arc<Semaphore>,
 }
 
@@ -49,7 +51,8 @@ impl Default for Memory {
             requests: Pool::new("requests", 128 * MIB, 64 * MIB),
             consumers: Pool::new("the requests of consumers", 16 * MIB, 16 * MIB),
             replies: Share::new("unread replies", 96 * MIB),
-            groups: Share::new("groups and their leases", 256 * MIB),
+            groups: Share::new("groups and their leases", 128 * MIB),
+            open_groups: Share::new("the queues of groups", 128 * MIB),
             pages: Semaphore::new(MAX_PAGES_AT_ONCE).into(),
         }
     }
