@@ -115,8 +115,10 @@ fn unread_replies() -> Vec<Trial> {
             },
         ),
         of("unread dead letters of NULs", "GET /groups/g/dead", Vec::new).after(|| {
-            let receive = br#"{"wait_ms":500,"settings":{"timeout_ms":1,"max_attempts":1}}"#;
-            let receive = post("/groups/g/receive", receive);
+            // With an alias, the lease gets no more time for its size.
+            let settings = r#""settings":{"timeout_ms":1,"max_attempts":1}"#;
+            let receive = format!(r#"{{"wait_ms":500,"alias":"{:032}",{settings}}}"#, 0);
+            let receive = post("/groups/g/receive", receive.as_bytes());
             vec![topic(""), post("/messages", &nuls()), receive.clone(), receive]
         }),
         of("unread receipts", "POST /batch", || batch(TINY, 100_000)),

@@ -20,6 +20,7 @@ use crate::session::Session;
 const WAIT_FOR_ROOM_MS: u64 = 500;
 const WAIT_WHILE_BUSY: Duration = Duration::from_secs(60);
 const PAUSE: Duration = Duration::from_millis(100);
+const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 
 pub struct ToStore {
     /// There once the store exists.
@@ -204,16 +205,18 @@ impl ToStore {
         {
             self.when_full = topic.options.get_when_full();
         }
+        // Each try uploads the batch again, and many senders may be waiting.
+        let pause = (stalled_for / 4).clamp(PAUSE, LONGEST_PAUSE);
         Ok(match (error.code(), self.when_full) {
             _ if session.succeed_if_left(error)? => true,
             (Code::TopicFull, WhenFull::Block(limit)) => {
-                thread::sleep(PAUSE.min(limit.saturating_sub(stalled_for)));
+                thread::sleep(pause.min(limit.saturating_sub(stalled_for)));
                 stalled_for < limit
             }
             // Sends that wait for room may be what keeps it busy.
             (Code::Busy, when_full) => {
                 let blocks_for = if let WhenFull::Block(limit) = when_full { limit } else { PAUSE };
-                thread::sleep(PAUSE);
+                thread::sleep(pause);
                 stalled_for < blocks_for.max(WAIT_WHILE_BUSY)
             }
             // The store has itself said that it cannot tell.
