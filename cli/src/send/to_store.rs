@@ -1,7 +1,7 @@
 //! Sending to one store: as its owner, through its owner, or through a broker.
 
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{mem, thread};
 
 use anyhow::{Context, Result};
 use ferrylog::{Error, TopicOptions, WhenFull};
@@ -63,6 +63,7 @@ impl Destination for ToStore {
         // A broker can lose power while this runs on, and a later sync would not tell.
         (lines.batch.sync, lines.batch.must_exist) = (args.sync || self.is_remote(), true);
         let (mut stalled_since, mut unanswered, mut is_unknown) = (Instant::now(), 0, false);
+        let mut is_away = false;
         let Some(&last) = lines.positions.last() else { return Ok(()) };
         // After a search the store refuses the first attempt, but any other may still arrive.
         let outcome = |first, is_unknown, unanswered| match is_unknown || unanswered > 1 {
@@ -93,7 +94,10 @@ impl Destination for ToStore {
                 }
                 _ => {}
             }
-            if !error.receipts().is_empty() || is_unknown != was_unknown {
+            // The wait for a broker that has gone begins then, however long it was full or busy.
+            let was_away =
+                mem::replace(&mut is_away, error.is_outage() && error.code() != Code::Busy);
+            if !error.receipts().is_empty() || is_unknown != was_unknown || (is_away && !was_away) {
                 stalled_since = Instant::now();
             }
             let outcome = || outcome(first, is_unknown, unanswered);

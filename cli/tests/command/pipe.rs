@@ -232,3 +232,13 @@ fn a_group_that_is_probing_after_an_outage_drains_into_a_pipe() {
     shell.run(&format!("{consume} --workers 1 --exec kill -s TERM $PPID; exit 69")).succeeds();
     assert_eq!(shell.run(&format!("{consume} --drain")).succeeds(), numbers(0..3));
 }
+
+#[test]
+fn a_signal_does_not_finish_a_message_whose_successor_is_held_back() {
+    let shell = Shell::with("--key k", &numbers(0..2));
+    let mut worker = Worker::start(&shell, "consume s t --group g --rate 0.001");
+    worker.takes("0\n");
+    outlast_the_second(&shell);
+    worker.consumer.signal(Signal::TERM);
+    assert_eq!((worker.consumer.status(), shell.counts()), (Some(0), [2, 0, 0, 0]));
+}

@@ -12,6 +12,8 @@ use crate::api::{LeaseToken, MAX_LEASE, Receive, Received};
 use crate::{Access, Code, Result};
 
 const SHORTEST_BEAT: Duration = Duration::from_millis(5);
+/// A process that was suspended must not take that for the speed of its link.
+const MAX_LAG: Duration = Duration::from_secs(30);
 /// Each try waits about three times as long as the last.
 const TRIES_TO_CONFIRM: usize = 4;
 
@@ -97,6 +99,7 @@ impl<'a> Keeper<'a> {
         }
         for message in received.messages.extract_if(.., |message| !self.held.has(message.lease)) {
             self.held.remove(&[message.lease]);
+            received.more = true;
             let reason = "it arrived too late";
             self.consumer.tell(Event::Failed { message: &message, reason, next: None });
         }
@@ -129,7 +132,7 @@ impl<'a> Keeper<'a> {
         let (asked, time) = (Instant::now(), lease + 4 * self.state.lock().lag);
         let answered = self.broker.extend(topic, group, leases, time);
         let lag = Some(asked.elapsed()).filter(|&took| took > (lease / 4).max(POLL));
-        self.state.lock().lag = lag.unwrap_or_default();
+        self.state.lock().lag = lag.unwrap_or_default().min(MAX_LAG);
         let answered = answered.inspect_err(|error| {
             if error.code() == Code::Unreachable && !reconnects {
                 self.held.clear();

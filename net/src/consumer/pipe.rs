@@ -37,15 +37,17 @@ struct Run<'a> {
     pipe: &'a mut dyn Pipe,
     /// The message that the reader is working on, and since when that has had no successor.
     taken: Option<(Leased, Instant)>,
+    /// Since when its successor has been held back, as by a pause. It is not done meanwhile.
+    held_back_since: Option<Instant>,
     /// The messages that are yet to be acknowledged.
     done: Vec<Leased>,
 }
 
 pub(super) fn run(link: &Link<'_>, pipe: &mut dyn Pipe) -> Result<Ending> {
-    let mut run = Run { link, pipe, taken: None, done: Vec::new() };
+    let mut run = Run { link, pipe, taken: None, held_back_since: None, done: Vec::new() };
     let ending = run.deliver();
     link.begin_ending();
-    let settled = run.settle(ending.is_ok());
+    let settled = run.settle(ending.is_ok() && run.held_back_since.is_none());
     match (ending, settled) {
         (Err(outage), _) if outage.is_outage() && link.consumer.is_stopped() => Ok(Ending::Stopped),
         (Ok(_), Err(refusal)) if !refusal.is_outage() => Err(refusal),
@@ -70,13 +72,11 @@ impl Run<'_> {
                 behind: self.taken.as_ref().map(|(message, _)| message.lease),
                 ..request.clone()
             })?;
+            self.held_back_since.take_if(|_| !received.more || !received.messages.is_empty());
             let goes_on = match (received.messages.pop(), received.drained) {
                 (Some(message), _) => self.hand_over(message, timeout)?,
                 (None, Some(drained)) => return Ok(Ending::Drained { held: drained.held }),
-                (None, None) if received.more => {
-                    self.taken.iter_mut().for_each(|(_, since)| *since = Instant::now());
-                    self.pipe.is_open()
-                }
+                (None, None) if received.more => self.wait_for_successor(),
                 (None, None) if self.has_taken_last_of_drain() => {
                     self.finish_taken();
                     return Ok(Ending::Drained { held: 0 });
@@ -124,6 +124,14 @@ impl Run<'_> {
             }
         }
         true
+    }
+
+    /// Returns whether the reader is still there. The longer it has waited, the less often it asks.
+    fn wait_for_successor(&mut self) -> bool {
+        let waited = self.held_back_since.get_or_insert_with(Instant::now).elapsed();
+        thread::sleep((waited / 20).min(POLL));
+        self.taken.iter_mut().for_each(|(_, since)| *since = Instant::now());
+        self.pipe.is_open()
     }
 
     fn has_taken_last_of_drain(&self) -> bool {

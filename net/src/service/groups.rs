@@ -30,6 +30,7 @@ const BYTES_A_TAG_BYTE: usize = 16;
 const STORE_BYTES_A_QUEUE: usize = 1152;
 /// The widest group still fits in this much of the budget, with all its leases.
 const LOW_BYTES: usize = 16 << 20;
+const SWEEP_EVERY: Duration = Duration::from_millis(250);
 
 pub(super) type Prepare = Arc<dyn Fn(&str, &str, Subscription) -> Subscription + Send + Sync>;
 
@@ -43,6 +44,7 @@ pub(crate) struct Groups {
     closing: CancellationToken,
     memory: Share,
     store_memory: Share,
+    last_sweep: Mutex<Instant>,
     /// Each has its own lock, since subscribing may sync.
     slots: Mutex<BTreeMap<Name, Arc<Mutex<Slot>>>>,
 }
@@ -56,7 +58,8 @@ impl Groups {
     ) -> Self {
         let (dispatcher, slots) = (Dispatcher::new(store), Mutex::default());
         let (memory, store_memory) = (memory.groups.clone(), memory.open_groups.clone());
-        Self { store: store.clone(), dispatcher, prepare, closing, memory, store_memory, slots }
+        let (store, last_sweep) = (store.clone(), Mutex::new(Instant::now()));
+        Self { store, dispatcher, prepare, closing, memory, store_memory, last_sweep, slots }
     }
 
     /// Locks a slot in order to subscribe or to change it. A shutdown stops every subscription, and
@@ -73,7 +76,7 @@ impl Groups {
     /// Subscribes the group as the consumer asks, unless others are using it otherwise.
     pub(super) fn pull(&self, topic: &str, group: &str, request: &Receive) -> Result<Visit> {
         if self.memory.free() < LOW_BYTES {
-            self.unsubscribe_idle((topic, group));
+            self.unsubscribe_idle();
         }
         let slot = match self.find(topic, group)? {
             Some(slot) => slot,
@@ -108,24 +111,30 @@ impl Groups {
         let (queues, mut charge) = (self.store.topic(topic)?.queues().len(), self.memory.charge());
         let tags = request.tags.as_ref().map_or(0, String::len);
         charge.set(BYTES_A_GROUP + queues * BYTES_A_QUEUE + tags * BYTES_A_TAG_BYTE)?;
-        let kept = slot.kept_by_store.get_or_insert_with(|| self.store_memory.charge());
-        kept.set(queues * STORE_BYTES_A_QUEUE).map_err(|_| {
+        if slot.kept_by_store.is_none() {
             let limit = "a broker's groups have at most about 110,000 queues in all; delete some";
-            Error::new(Code::Conflict, limit)
-        })?;
+            let mut kept = self.store_memory.charge();
+            kept.set(queues * STORE_BYTES_A_QUEUE)
+                .map_err(|_| Error::new(Code::Conflict, limit))?;
+            slot.kept_by_store = Some(kept);
+        }
         Ok(charge)
     }
 
     /// Frees the memory of the groups that have gone longest without a request. The next subscribes
     /// such a group again.
-    fn unsubscribe_idle(&self, except: (&str, &str)) {
+    fn unsubscribe_idle(&self) {
+        let due = self.last_sweep.try_lock().filter(|at| at.elapsed() >= SWEEP_EVERY);
+        let Some(mut last_sweep) = due else { return };
+        let idle_since = |slot: &Slot| slot.pulled()?.idle_since();
         let mut slots = self.all();
-        slots.retain(|((topic, group), _)| (&**topic, &**group) != except);
-        slots.sort_by_cached_key(|(_, slot)| slot.try_lock()?.pulled()?.attendance().last_visit);
+        slots.sort_by_cached_key(|(_, slot)| idle_since(&*slot.try_lock()?));
         for ((_, group), slot) in slots.iter().take_while(|_| self.memory.free() < 2 * LOW_BYTES) {
-            // One that is in use refuses.
-            let _ = slot.try_lock().map(|mut slot| slot.release(group, ""));
+            let idle = slot.try_lock().filter(|slot| idle_since(slot).is_some());
+            // One that has leases out refuses.
+            let _ = idle.map(|mut slot| slot.release(group, ""));
         }
+        *last_sweep = Instant::now();
     }
 
     fn base(

@@ -2,13 +2,16 @@
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::Receiver;
 use parking_lot::Mutex;
 
 use super::leases::Leases;
 use crate::api::{Loss, Order, Receive};
+
+/// A consumer that is running asks more often.
+const IDLE_AFTER: Duration = Duration::from_secs(2);
 
 pub(super) struct Pulled {
     pub receiver: Receiver,
@@ -26,7 +29,7 @@ pub(super) struct Attendance {
     /// By its settings.
     pub is_paused: bool,
     /// When the latest began.
-    pub last_visit: Option<Instant>,
+    last_visit: Option<Instant>,
     is_resting: bool,
 }
 
@@ -58,6 +61,12 @@ impl Pulled {
 
     pub fn attendance(&self) -> Attendance {
         *self.attendance.lock()
+    }
+
+    /// When its last request began, if that was a while ago and it has nothing left to tell.
+    pub fn idle_since(&self) -> Option<Instant> {
+        let last_visit = self.attendance().last_visit.filter(|at| at.elapsed() >= IDLE_AFTER);
+        last_visit.filter(|_| self.untold_losses.lock().is_empty())
     }
 
     pub fn set_paused(&self, is_paused: bool) {

@@ -97,8 +97,10 @@ impl Core {
         }
         let taken = self.check_takes_work().and_then(|()| {
             let pulled = self.groups.pull(topic, group, request)?;
-            let (wanted, room) =
-                (request.limit.unwrap_or(1), pulled.leases.room(&self.memory.groups));
+            // One that is behind a lease cannot answer that without the next.
+            let is_behind = request.behind.is_some_and(|lease| pulled.leases.find(lease).is_some());
+            let room = pulled.leases.room(&self.memory.groups).max(is_behind.into());
+            let wanted = request.limit.unwrap_or(1);
             if wanted > 0 && room == 0 && request.ack.is_empty() {
                 return Err(self.memory.groups.busy());
             }

@@ -52,7 +52,9 @@ impl Slot {
     }
 
     pub fn is_blank(&self) -> bool {
-        self.subscribed.is_none() && self.overrides() == GroupSettings::default()
+        self.subscribed.is_none()
+            && self.kept_by_store.is_none()
+            && self.overrides() == GroupSettings::default()
     }
 
     pub fn begin(&mut self, subscribed: Subscribed) -> Result<()> {

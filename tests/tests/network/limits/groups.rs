@@ -2,7 +2,7 @@
 
 use ferrylog_net::api::LeaseToken;
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{TOPIC, unsynced};
+use ferrylog_tests::{TOPIC, unsynced, until};
 
 use crate::{Served, receive};
 
@@ -24,7 +24,11 @@ fn busy_groups_are_refused_more_and_idle_ones_make_way() {
     for (group, leases) in held.iter().enumerate().take(10) {
         assert_eq!(served.service.ack(TOPIC, &format!("g{group}"), leases).unwrap().expired, []);
     }
-    assert_eq!(take(&served, 1000).unwrap().len(), 4096);
+    let mut leases = 0;
+    until(|| {
+        leases += take(&served, 1000).map_or(0, |leases| leases.len());
+        leases == 4096
+    });
     let is_running = |group| served.service.live(TOPIC, group).unwrap().running.is_some();
     assert_eq!(["g0", "g10"].map(is_running), [false, true]);
     assert_eq!(take(&served, 0), Ok(Vec::new()));
