@@ -38,26 +38,25 @@
 //! | read a queue as a log | [`Queue`], [`Reader`] |
 //! | test a handler | the module `testing`, behind the feature of that name |
 
-mod alarms;
-mod blocking;
+mod api;
 pub mod broker;
 mod consumer;
 mod delivery;
-mod dispatcher;
-mod gate;
-mod panics;
-mod pool;
+mod feed;
 mod producer;
+mod routing;
+mod runtime;
 mod scheduler;
-mod subscription;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod types;
 
+pub use api::{Dispatcher, Shutdown};
+pub use broker::{BrokerName, Brokers};
 pub use consumer::{
     Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
 };
-pub use delivery::{Batch, Delivery, FailedAttempt, Failure, FailureKind, Next};
-pub use dispatcher::{Dispatcher, Shutdown};
+pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,
     Group, GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position,
@@ -65,9 +64,10 @@ pub use ferrylog_storage::{
     Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification,
     WhenFull, check_group_name, check_topic_name,
 };
-pub use producer::{
-    BrokerName, BrokerQueue, BrokerStats, Brokers, FaultAvoidance, Producer, ProducerOptions,
-    ProducerStats, Receipt, Sending, Target,
-};
+pub use producer::{BrokerStats, Producer, ProducerOptions, ProducerStats, Receipt, Sending};
+pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use scheduler::{BlockedKey, Idle};
-pub use subscription::{Backoff, Batching, OnDamage, OnDead, OnTimeout, Order, Subscription, Tags};
+pub use types::{
+    Backoff, Batching, FailedAttempt, Failure, FailureKind, Next, OnDamage, OnDead, OnTimeout,
+    Order, Subscription, Tags,
+};

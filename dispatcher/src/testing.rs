@@ -20,16 +20,14 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
+use ferrylog_storage::{Clock, Error, Message, QueueId, Record, Result, Store, StoreOptions};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::alarms::FOREVER;
-use crate::delivery::{Control, Scope};
+use crate::delivery::{Batch, Control, Delivery, Scope};
+use crate::runtime::FOREVER;
 use crate::scheduler::{Offer, Token};
-use crate::{
-    Batch, Clock, Delivery, Error, Message, QueueId, Record, Result, Store, StoreOptions,
-    Subscription,
-};
+use crate::types::Subscription;
 
 /// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
 /// [`Store`]. It skips syncs, so tests stay quick whatever the durability of their topics.

@@ -52,7 +52,7 @@ mod status;
 mod store;
 mod topic;
 mod topic_options;
-mod watchers;
+mod wait;
 
 pub use bytes::Bytes;
 pub use clock::{Clock, SystemClock};
@@ -75,8 +75,9 @@ pub use topic_options::{Durability, TopicOptions, WhenFull};
 /// What ferrylog's other crates need of this one. Like all that is hidden from the documentation,
 /// it may change in any release: those crates depend on an exact version.
 #[doc(hidden)]
-pub mod plumbing {
+pub mod internals {
     pub use crate::group::LetterChanges;
     pub use crate::log::AppendOptions;
     pub use crate::topic::Stamps;
+    pub use crate::wait::{Waiters, block_on};
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrylog::broker::{Answer, Broker, Lookup, Parcel, Request};
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{Error, Result};
-use ferrylog_storage::plumbing::AppendOptions;
+use ferrylog_storage::internals::AppendOptions;
 
 use crate::PATIENCE;
 

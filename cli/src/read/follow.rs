@@ -7,7 +7,7 @@ use std::{io, mem, thread};
 use anyhow::Result;
 use ferrylog::StoreOptions;
 use ferrylog_net::{Client, Service};
-use ferrylog_storage::plumbing::Stamps;
+use ferrylog_storage::internals::Stamps;
 
 use super::{Args, Reading};
 use crate::output::check_output_is_read;

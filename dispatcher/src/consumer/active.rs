@@ -4,21 +4,21 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::GroupClaim;
+use ferrylog_storage::{GroupClaim, Record, Result, Store};
 
-use super::feed::Feed;
+use super::gate::{Pass, Want};
 use super::{Commons, Consumer, Front};
-use crate::alarms::Alarm;
-use crate::delivery::{Control, Scope};
-use crate::gate::{Pass, Want};
+use crate::delivery::{Control, Delivery, Scope};
+use crate::feed::Feed;
+use crate::runtime::Timer;
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token, earlier};
-use crate::{Delivery, Record, Result, Store, Subscription};
+use crate::types::Subscription;
 
 /// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
 /// One that polls would otherwise never get its turn.
 const PLACE_KEPT_FOR: Duration = Duration::from_secs(5);
 
-pub(super) struct Active {
+pub(crate) struct Active {
     /// `None` while the topic does not exist.
     pub scheduler: Option<Scheduler<Feed>>,
     pub subscription: Subscription,
@@ -35,7 +35,7 @@ pub(super) struct Active {
     commons: Arc<Commons>,
     waker: Waker,
     on_close: Waker,
-    alarm: Option<Alarm>,
+    alarm: Option<Timer>,
     has_warned_of_limit: bool,
 }
 

@@ -3,16 +3,17 @@
 use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 
+use ferrylog_storage::{Error, Offset, QueueId, Result};
 use futures_channel::oneshot;
 
+use super::active::Active;
 use super::lock::Locked;
-use super::{Active, Consumer, State};
+use super::{Consumer, State};
 use crate::delivery::Scope;
-use crate::panics::caught;
+use crate::runtime::caught;
 use crate::scheduler::Scheduler;
-use crate::{Error, Offset, QueueId, Result};
 
-pub(super) const UNSUBSCRIBED: Error = Error::Closed { what: "subscription" };
+pub(crate) const UNSUBSCRIBED: Error = Error::Closed { what: "subscription" };
 
 /// A call of a handler, or of a hook, that had not returned when a shutdown stopped waiting.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -119,7 +120,7 @@ impl Consumer {
             self.after_change(&mut state);
         }
         let is_over = state.stop.is_some()
-            && state.workers + state.chores_running == 0
+            && state.workers + state.effects_running == 0
             && state.scheduler().is_none_or(|scheduler| scheduler.is_quiet());
         // A loss that a taker has come upon is still to be reported, which a worker does.
         if is_over

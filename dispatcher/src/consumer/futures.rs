@@ -6,14 +6,15 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use ferrylog_storage::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
 use super::Consumer;
 use super::pull::{Responder, Taker};
 use super::receiver::Subscribed;
-use crate::delivery::Control;
-use crate::panics::caught;
-use crate::{Delivery, Failure, Result};
+use crate::delivery::{Control, Delivery};
+use crate::runtime::caught;
+use crate::types::Failure;
 
 /// Other tasks get a turn after this many calls have started, or have ended.
 const MAX_AT_ONCE: usize = 64;

@@ -5,10 +5,15 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, slice};
 
-use super::{Active, Consumer, wait_for_all, wait_for_all_async};
-use crate::blocking::block_on;
-use crate::scheduler::Patience;
-use crate::{Error, Idle, Result, Subscription, SubscriptionStats};
+use ferrylog_storage::internals::block_on;
+use ferrylog_storage::{Error, Result};
+
+use super::Consumer;
+use super::active::Active;
+use super::stats::SubscriptionStats;
+use super::waiting::{wait_for_all, wait_for_all_async};
+use crate::scheduler::{Idle, Patience};
+use crate::types::Subscription;
 
 /// Controls a running subscription. Dropping it changes nothing, and it does not keep its
 /// [`Dispatcher`](crate::Dispatcher) running.

@@ -11,11 +11,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
+use crate::delivery::Delivery;
 use crate::scheduler::Token;
-use crate::{Delivery, Error, Failure, Result};
+use crate::types::Failure;
 
 /// What a task has to say of a call.
 pub(super) enum Note {

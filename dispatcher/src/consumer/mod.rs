@@ -1,16 +1,16 @@
 //! A running subscription: its scheduler behind a lock, and the fronts that take calls from it.
 //!
 //! Whatever may give it work (an append, an alarm, a worker that sees more than it can take) wakes
-//! it, which sends it to the pool. A worker then does its chores, and takes one call after another
+//! it, which sends it to the pool. A worker then does its effects, and takes one call after another
 //! until none is left. Where the program takes the calls itself, the worker starts them for those
 //! who wait. Nobody ever holds a message that they are not running, so a slow call keeps nothing
 //! waiting.
 
 mod active;
-mod chores;
+mod effects;
 mod ending;
-mod feed;
 mod futures;
+mod gate;
 mod handle;
 mod lock;
 mod mailbox;
@@ -27,21 +27,19 @@ use std::sync::{Arc, Weak};
 use std::task::{Wake, Waker};
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::{Clock, Error, MessageId, Result, Store};
 use parking_lot::Mutex;
 
-use crate::alarms::{Alarms, FOREVER};
-use crate::delivery::Scope;
-use crate::gate::Gate;
-use crate::pool::Pool;
+use crate::delivery::{Batch, Delivery, Scope};
+use crate::feed::Feed;
+use crate::runtime::{FOREVER, Pool, Timers};
 use crate::scheduler::{Scheduler, Token};
-use crate::{
-    Batch, Batching, Clock, Delivery, Error, Failure, MessageId, Result, Store, Subscription,
-};
+use crate::types::{Batching, Failure, Subscription};
 use active::Active;
 pub use ending::RunningCall;
 use ending::Stop;
-use feed::Feed;
 pub(crate) use futures::drive;
+pub(crate) use gate::Gate;
 pub use handle::SubscriptionHandle;
 use lock::Afterwards;
 use mailbox::{Mailbox, Note};
@@ -73,7 +71,7 @@ impl Front {
 /// What the subscriptions of a dispatcher share. It outlives that until they have ended.
 pub(crate) struct Commons {
     pub pool: Pool,
-    pub alarms: Alarms,
+    pub alarms: Timers,
     pub gate: Arc<Gate>,
 }
 
@@ -102,7 +100,7 @@ struct State {
     workers: usize,
     /// A worker has stepped aside, and will come back if it is needed.
     has_standby: bool,
-    chores_running: usize,
+    effects_running: usize,
     /// A worker is reading past messages, and has only let go of the lock for a moment.
     is_searching: bool,
     mailbox: Arc<Mailbox>,
@@ -219,7 +217,7 @@ impl Consumer {
         let now = active.store.clock().monotonic();
         active.forget_alarm_if_rung(now);
         self.empty_mailbox(state, Some(now));
-        if self.tell(state, |scheduler| scheduler.ring(now)) != Some(false) {
+        if self.tell(state, |scheduler| scheduler.fire_timers(now)) != Some(false) {
             self.signal_cancelled(state);
         }
     }
@@ -235,11 +233,11 @@ impl Consumer {
     /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.
     #[inline]
     fn after_change(&self, state: &mut State) {
-        let may_do_chore = state.may_do_chore();
+        let may_do_effect = state.may_do_effect();
         let Some(active) = &mut state.active else { return };
         active.keep_alarm();
         if let Some(scheduler) = &active.scheduler {
-            if may_do_chore && scheduler.has_chore() {
+            if may_do_effect && scheduler.has_effect() {
                 self.waker.wake_by_ref();
             }
             if scheduler.has_reached_limit() {

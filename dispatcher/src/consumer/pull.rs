@@ -8,19 +8,22 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::{Error, Offset, Result};
+
+use super::active::Active;
 use super::lock::Locked;
 use super::mailbox::{Note, Wish};
-use super::{Active, Consumer, State};
-use crate::alarms::FOREVER;
-use crate::delivery::Control;
-use crate::scheduler::{Chore, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token, earlier};
-use crate::{Delivery, Error, Failure, Next, Offset, Result};
+use super::{Consumer, State};
+use crate::delivery::{Control, Delivery};
+use crate::runtime::FOREVER;
+use crate::scheduler::{Effect, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token, earlier};
+use crate::types::{Failure, Next};
 
 /// A future that is not being polled keeps calls from other takers for this long.
 const FIRST_PATIENCE: Duration = Duration::from_millis(100);
 
 /// A wait for calls. It uses only the mailbox.
-pub(super) struct Taker<'a> {
+pub(crate) struct Taker<'a> {
     consumer: &'a Arc<Consumer>,
     number: Option<u64>,
     wish: Wish,
@@ -58,7 +61,7 @@ impl Drop for Taker<'_> {
 }
 
 /// The right and the duty to say how a call went.
-pub(super) struct Responder {
+pub(crate) struct Responder {
     consumer: Arc<Consumer>,
     token: Option<Token>,
 }
@@ -81,10 +84,13 @@ impl Responder {
         let (consumer, mut state) = (&self.consumer, self.consumer.lock());
         let token = self.token.take().ok_or(Error::LeaseExpired)?;
         let answered = consumer.answer(&mut state, token, outcome).and_then(|()| {
-            let chore = state.scheduler().and_then(|scheduler| scheduler.chore_of(token));
-            let next =
-                if let Some(Chore::File(setback)) = &chore { Some(setback.next) } else { None };
-            consumer.do_chosen_chore(&mut state, |_| chore);
+            let effect = state.scheduler().and_then(|scheduler| scheduler.effect_of(token));
+            let next = if let Some(Effect::RecordFailure(setback)) = &effect {
+                Some(setback.next)
+            } else {
+                None
+            };
+            consumer.do_chosen_effect(&mut state, |_| effect);
             state.result().map(|()| next)
         });
         consumer.pass_on(state);

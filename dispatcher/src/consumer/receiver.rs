@@ -6,12 +6,17 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::Result;
+use ferrylog_storage::internals::block_on;
+
+use super::Consumer;
 use super::ending::UNSUBSCRIBED;
+use super::handle::SubscriptionHandle;
 use super::pull::{Responder, Taker};
-use super::{Consumer, SubscriptionHandle};
-use crate::blocking::block_on;
+use crate::api::Dispatcher;
+use crate::delivery::Delivery;
 use crate::scheduler::Token;
-use crate::{Delivery, Dispatcher, Failure, Next, Result};
+use crate::types::{Failure, Next};
 
 /// Takes a group's messages when the program asks for them. Its clones share the group, with each
 /// key's order kept. Each keeps its dispatcher running, and dropping the last one unsubscribes.

@@ -3,7 +3,8 @@
 //! A worker that finds this steps aside. One such worker stands by: it naps, and comes back as soon
 //! as the others slow down. So a call that turns out slow holds up the rest for two naps at most.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 

@@ -3,8 +3,11 @@
 use std::sync::atomic::Ordering;
 use std::time::{Duration, SystemTime};
 
+use ferrylog_storage::{Error, GroupStats, MessageId, Result};
+
 use super::Consumer;
-use crate::{BlockedKey, Error, FailedAttempt, GroupStats, MessageId, Next, Result};
+use crate::scheduler::BlockedKey;
+use crate::types::{FailedAttempt, Next};
 
 const MAX_RECENT_FAILURES: usize = 16;
 const MAX_REASON_CHARS: usize = 1024;

@@ -3,13 +3,15 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::internals::block_on;
+use ferrylog_storage::{Durability, Error, Queue, Result, Topic};
 use futures_channel::oneshot::{self, Sender};
 
-use super::ending::UNSUBSCRIBED;
-use super::{Afterwards, Consumer, State, Stop};
-use crate::blocking::{block_on, off_thread};
-use crate::scheduler::{Patience, Place, Wait};
-use crate::{Durability, Error, Idle, Queue, Result, Topic};
+use super::ending::{Stop, UNSUBSCRIBED};
+use super::lock::Afterwards;
+use super::{Consumer, State};
+use crate::runtime::off_thread;
+use crate::scheduler::{Idle, Patience, Place, Wait};
 
 type Answer = oneshot::Receiver<Result<Idle>>;
 

@@ -4,14 +4,15 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Instant;
 
+use ferrylog_storage::Record;
+
+use super::active::Active;
 use super::lock::Locked;
 use super::standby::Stint;
-use super::{Active, Consumer, Front, Handler, State};
-use crate::delivery::Control;
-use crate::panics::caught;
-use crate::pool::Job;
+use super::{Consumer, Front, Handler, State};
+use crate::delivery::{Batch, Control, Delivery};
+use crate::runtime::{Job, caught};
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Place, Scheduler, Token};
-use crate::{Batch, Delivery, Record};
 
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
@@ -37,7 +38,7 @@ impl Job for Consumer {
 }
 
 impl Consumer {
-    /// Does the chores, and gathers. Returns whether a call may start.
+    /// Does the effects, and gathers. Returns whether a call may start.
     #[inline]
     fn get_call_ready(&self, state: &mut Locked<'_>, has_taker: impl Fn() -> bool) -> bool {
         loop {
@@ -45,7 +46,7 @@ impl Consumer {
             if state.result().is_ok() {
                 self.tell(state, Scheduler::follow_changes);
             }
-            if self.do_chore(state) {
+            if self.do_effect(state) {
                 continue;
             }
             let has_taker = has_taker();

@@ -6,7 +6,8 @@ use std::{fmt, slice};
 
 use parking_lot::Mutex;
 
-use crate::{Delivery, Failure};
+use super::Delivery;
+use crate::types::Failure;
 
 /// The messages of one call. It dereferences to a slice of [`Delivery`], in which the messages of a
 /// key are in order.

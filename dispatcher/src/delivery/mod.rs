@@ -2,19 +2,18 @@
 
 mod batch;
 mod control;
-mod failure;
 
 use std::fmt;
 use std::ops::Deref;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use crate::alarms::FOREVER;
+use ferrylog_storage::{Error, MessageId, QueueId, Record, Result};
+
+use crate::runtime::FOREVER;
 use crate::scheduler::{Offer, Token};
-use crate::{Error, MessageId, QueueId, Record, Result};
 pub use batch::Batch;
 pub(crate) use control::{Control, Scope};
-pub use failure::{FailedAttempt, Failure, FailureKind, Next};
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
 pub struct Delivery {

@@ -7,22 +7,21 @@ use std::task::Wake;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use ferrylog_storage::{Clock, Error, Result};
 use parking_lot::Mutex;
 
-use super::broker::local::{self, Written};
 use super::errors::{guarded, logging_panics, unavailable};
-use super::routing::{Link, Table};
 use super::throttle::Throttle;
 use super::transit::{Common, Effects, Fetched, Job, Step, Transit};
-use crate::alarms::{Alarm, Alarms};
-use crate::pool::{self, Pool};
-
-use crate::broker::{Answer, Broker, Lookup, NameServer, Parcel, Request};
-use crate::{BrokerName, Clock, Error, Result};
+use crate::broker::{
+    Answer, Broker, BrokerName, Lookup, NameServer, Parcel, Request, Written, local,
+};
+use crate::routing::{Link, Table};
+use crate::runtime::{Pool, Timer, Timers, pool};
 
 pub(super) const GONE: Error = Error::Closed { what: "producer" };
 
-pub(super) struct Courier {
+pub(crate) struct Courier {
     pub common: Arc<Common>,
     /// The route cache. Senders read it without a lock; it changes only under that of `state`.
     pub tables: ArcSwap<BTreeMap<Arc<str>, Arc<Table>>>,
@@ -36,12 +35,12 @@ pub(super) struct Courier {
 struct State {
     transit: Transit,
     name_server: Option<Arc<dyn NameServer>>,
-    alarm: Option<Alarm>,
+    alarm: Option<Timer>,
 }
 
 struct Threads {
     pool: Pool,
-    alarms: Alarms,
+    alarms: Timers,
 }
 
 impl Courier {
@@ -71,7 +70,7 @@ impl Courier {
     pub fn start_threads(&self) -> Result<()> {
         if self.threads.get().is_none() {
             let threads =
-                Threads { pool: Pool::start()?, alarms: Alarms::start(self.clock.clone())? };
+                Threads { pool: Pool::start()?, alarms: Timers::start(self.clock.clone())? };
             // Another thread may have been quicker.
             let _ = self.threads.set(threads);
         }
@@ -105,7 +104,7 @@ impl Courier {
             effects.litter.push(Box::new(self.tables.swap(Arc::new(tables))));
         }
         if let Some((time, threads)) = effects.alarm.zip(self.threads.get()) {
-            let timer = Arc::new(Timer(Arc::downgrade(self)));
+            let timer = Arc::new(OnTimer(Arc::downgrade(self)));
             let alarm = threads.alarms.set(self.started + time, timer.into());
             state.alarm.replace(alarm).into_iter().for_each(|later| threads.alarms.cancel(later));
         }
@@ -247,9 +246,9 @@ impl pool::Job for Errand {
 }
 
 /// It is weak, since whatever has a deadline keeps the courier alive by itself.
-struct Timer(Weak<Courier>);
+struct OnTimer(Weak<Courier>);
 
-impl Wake for Timer {
+impl Wake for OnTimer {
     fn wake(self: Arc<Self>) {
         self.0.upgrade().iter().for_each(|courier| courier.act(Transit::expire));
     }

@@ -1,7 +1,8 @@
 //! What an error means for the send that met it.
 
-use crate::panics::caught;
-use crate::{Error, Result};
+use ferrylog_storage::{Error, Result};
+
+use crate::runtime::caught;
 
 /// Where another attempt could succeed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,16 +36,16 @@ impl Remedy {
     }
 }
 
-pub(super) fn is_unknown(error: &Error) -> bool {
+pub(crate) fn is_unknown(error: &Error) -> bool {
     matches!(error, Error::OutcomeUnknown { .. })
 }
 
-pub(super) fn unavailable(what: &str, detail: &str) -> Error {
+pub(crate) fn unavailable(what: &str, detail: &str) -> Error {
     Error::Unavailable { what: what.to_owned(), detail: detail.to_owned() }
 }
 
 /// Runs the user's code, and turns a panic into an error.
-pub(super) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
+pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
     caught(code).map_err(|panic| unavailable(what, panic.reason()))
 }
 

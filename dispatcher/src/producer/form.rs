@@ -1,7 +1,7 @@
 //! The ways in which a caller can wait for a send.
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Form {
+pub(crate) enum Form {
     /// Its thread may wait for anything.
     Blocking,
     /// As `Blocking`, and it wants no sync.

@@ -3,13 +3,11 @@
 //! A send takes the [`shortcut`] if it can. Otherwise it goes into the [`transit`], which the
 //! [`courier`] runs, and holds a [`ticket`] if there is no room there yet.
 
-mod broker;
 mod courier;
 mod errors;
 mod form;
 mod options;
 mod receipt;
-mod routing;
 mod sending;
 mod shortcut;
 mod stats;
@@ -22,22 +20,18 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, slice};
 
+use ferrylog_storage::internals::block_on;
+use ferrylog_storage::{Clock, Error, Message, Result, Store, SystemClock};
 use futures_channel::oneshot;
 
-use crate::blocking::block_on;
-use crate::{Clock, Error, Message, Result, Store, SystemClock};
-use broker::local::Sole;
-pub use broker::{
-    Answer, Broker, BrokerName, Brokers, Holder, Lookup, NameServer, Origin, Parcel, Request,
-    Route, RouteChanges,
-};
-use courier::Courier;
+use crate::broker::{NameServer, RouteChanges, Sole};
+use crate::routing::{FirstRoutes, Target};
+pub(crate) use courier::Courier;
+pub(crate) use errors::{guarded, is_unknown, unavailable};
 use form::Form;
 pub use options::ProducerOptions;
 pub use receipt::Receipt;
 use receipt::Receipts;
-use routing::FirstRoutes;
-pub use routing::{BrokerQueue, FaultAvoidance, Target};
 pub use sending::Sending;
 use shortcut::Miss;
 pub use stats::{BrokerStats, ProducerStats};

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::alarms::FOREVER;
-use crate::{Clock, FaultAvoidance, TopicOptions};
+use ferrylog_storage::{Clock, TopicOptions};
+
+use crate::routing::FaultAvoidance;
+use crate::runtime::FOREVER;
 
 const MAX_RETRIES: u32 = 1000;
 

@@ -1,7 +1,9 @@
 //! What a send returns.
 
+use ferrylog_storage::{Appended, MessageId, Offset, QueueId, Result};
+
 use super::errors::unavailable;
-use crate::{Appended, BrokerName, MessageId, Offset, QueueId, Result};
+use crate::broker::BrokerName;
 
 /// Where a message was stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -6,15 +6,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use ferrylog_storage::internals::block_on;
+use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::Receiver;
 use futures_util::future::{BoxFuture, Either};
 
 use super::courier::GONE;
-use super::receipt::Receipts;
+use super::receipt::{Receipt, Receipts};
 use super::ticket::Ticket;
 use super::transit::Outcome;
-use crate::blocking::block_on;
-use crate::{Error, Receipt, Result};
 
 /// The future of a send, for any async runtime. The send has its place in the order already, and
 /// goes on whether this is polled or not.

@@ -7,16 +7,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use ferrylog_storage::internals::AppendOptions;
+use ferrylog_storage::{Appended, Error, Message, Result};
+
 use super::Inner;
-use super::broker::local::Sole;
 use super::errors::{Remedy, is_unknown};
 use super::form::Form;
+use super::options::ProducerOptions;
 use super::receipt::Receipts;
-use super::routing::{Link, Member, Table};
 use super::transit::Fetched;
-use crate::broker::{Lookup, NameServer};
-use crate::{Appended, Error, Message, ProducerOptions, Result, Target};
-use ferrylog_storage::plumbing::AppendOptions;
+use crate::broker::{Lookup, NameServer, Sole};
+use crate::routing::{Link, Member, Table, Target};
 
 /// Why a send did not take the shortcut. It is small, which keeps the results of those that do in
 /// registers.

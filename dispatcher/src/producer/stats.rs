@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use crate::{BrokerName, Error};
+use ferrylog_storage::Error;
+
+use crate::broker::BrokerName;
 
 /// What a [`Producer`](crate::Producer) is holding, and what it thinks of its brokers.
 #[derive(Debug, Clone)]

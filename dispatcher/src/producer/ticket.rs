@@ -3,18 +3,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use ferrylog_storage::{Error, Message, Result, TopicOptions, check_topic_name};
 use futures_channel::oneshot::Receiver;
 
-use super::broker::Load;
 use super::courier::Courier;
 use super::form::Form;
 use super::sending::wait;
 use super::transit::{Pending, Reply};
-use crate::{Error, Message, Result, Target, TopicOptions, check_topic_name};
+use crate::broker::Load;
+use crate::routing::Target;
 
 /// A caller's hold on a send. If it is dropped before it is redeemed, a send that is still in line
 /// is withdrawn, and any failure is left for [`Producer::wait_idle`](crate::Producer::wait_idle).
-pub(super) struct Ticket {
+pub(crate) struct Ticket {
     courier: Arc<Courier>,
     number: u64,
     /// `None` once the send is in the buffer.

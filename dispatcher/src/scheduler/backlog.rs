@@ -3,9 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use ferrylog_storage::Status;
-
-use crate::{Offset, QueueId, Result};
+use ferrylog_storage::{Offset, QueueId, Result, Status};
 
 /// Where a message is in its topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

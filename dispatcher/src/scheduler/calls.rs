@@ -3,10 +3,9 @@
 use std::mem;
 use std::time::Instant;
 
-use ferrylog_storage::Tries;
+use ferrylog_storage::{Offset, Tries};
 
 use super::Turn;
-use crate::Offset;
 
 /// Names one call. Once that has ended, the token names nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -58,7 +57,7 @@ pub(super) struct Lease {
     pub tries: Tries,
     pub fate: Fate,
     pub has_succeeded: bool,
-    /// A worker is yet to finish a chore for this attempt.
+    /// A worker is yet to finish an effect for this attempt.
     pub is_being_filed: bool,
     /// An earlier lease of the call has the same key, and has not succeeded yet.
     pub is_follower: bool,

@@ -4,13 +4,13 @@
 //! A lost message that is with a handler keeps its key until the call returns. One that is ready,
 //! or behind its key, is passed over when its turn comes.
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{QueueId, Result, Status};
 
-use super::{Backlog, Changes, Chore, Place, Scheduler, Turn};
-use crate::{QueueId, Result};
+use super::backlog::{Backlog, Changes, Place};
+use super::{Effect, Scheduler, Turn};
 
 impl<B: Backlog> Scheduler<B> {
-    /// Call this before [`Self::next_chore`]. It may wait for the disk.
+    /// Call this before [`Self::next_effect`]. It may wait for the disk.
     #[inline]
     pub fn follow_changes(&mut self) -> Result<()> {
         while self.backlog.may_have_changes()
@@ -54,8 +54,8 @@ impl<B: Backlog> Scheduler<B> {
         lost.into_iter().try_for_each(|turn| self.retire(turn))
     }
 
-    /// Says that a [`Chore::Report`] is done.
-    pub fn reported(&mut self) {
+    /// Says that a [`Effect::ReportLosses`] is done.
+    pub fn losses_reported(&mut self) {
         self.reporting = None;
         self.report_if_free();
     }
@@ -64,7 +64,7 @@ impl<B: Backlog> Scheduler<B> {
     fn report_if_free(&mut self) {
         if let Some((start, losses)) = self.unreported.take_if(|_| self.reporting.is_none()) {
             self.reporting = Some(start);
-            self.chores.push_back(Chore::Report(losses));
+            self.effects.push_back(Effect::ReportLosses(losses));
         }
     }
 }

@@ -8,12 +8,12 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::{Duration, Instant, SystemTime};
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Offset, QueueId, Result, Status};
 
+use super::backlog::{Backlog, Envelope, Place};
 use super::key_hash::Key;
-use super::{Backlog, Envelope, Place, Scheduler, Turn};
-use crate::alarms::FOREVER;
-use crate::{Offset, QueueId, Result};
+use super::{Scheduler, Turn};
+use crate::runtime::FOREVER;
 
 /// The two clocks are taken to have kept step unless they differ by this much.
 const MAX_DRIFT: Duration = Duration::from_millis(50);

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{QueueId, Result, Status};
 
-use super::{Backlog, Envelope, Place, Scheduler, Turn, is_settled};
-use crate::{QueueId, Result};
+use super::backlog::{Backlog, Envelope, Place};
+use super::{Scheduler, Turn, is_settled};
 
 /// How many finished and blocked messages to read past at once, so that outcomes get through.
 pub(crate) const LONG_SEARCH: usize = 256;
@@ -86,7 +86,7 @@ impl<B: Backlog> Scheduler<B> {
                 || self.has_batch_waited())
     }
 
-    /// When [`Self::ring`] and [`Self::gather`] should be called, whatever else happens.
+    /// When [`Self::fire_timers`] and [`Self::gather`] should be called, whatever else happens.
     #[inline]
     pub fn next_alarm(&self) -> Option<Instant> {
         // With no room for a call, whoever makes room will look at the timers.
@@ -98,7 +98,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// Does what is due, other than starting calls. Returns whether it has cancelled any.
-    pub fn ring(&mut self, now: Instant) -> Result<bool> {
+    pub fn fire_timers(&mut self, now: Instant) -> Result<bool> {
         self.sweep_if_due(now);
         self.delays.check_clock(self.clock.wall(), now);
         self.expire(now)

@@ -3,10 +3,12 @@
 use std::iter::Sum;
 use std::time::Instant;
 
+use ferrylog_storage::{Offset, QueueId, Result};
+
+use super::Scheduler;
+use super::backlog::{Backlog, Place};
 use super::calls::{CallState, Fate};
 use super::key_hash::Key;
-use super::{Backlog, Place, Scheduler};
-use crate::{Offset, QueueId, Result};
 
 /// What was left when there was nothing more to do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

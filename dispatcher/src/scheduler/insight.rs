@@ -3,8 +3,12 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::{Backlog, Envelope, Place, Scheduler};
-use crate::{Order, QueueId, Result, SubscriptionStats};
+use ferrylog_storage::{QueueId, Result};
+
+use super::Scheduler;
+use super::backlog::{Backlog, Envelope, Place};
+use crate::consumer::SubscriptionStats;
+use crate::types::Order;
 
 const MOST_BLOCKED: usize = 10;
 

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hash, Hasher};
 use std::num::NonZeroU64;
 
+use ferrylog_storage::QueueId;
 use siphasher::sip128::SipHasher13;
 
-use crate::{Order, QueueId};
+use crate::types::Order;
 
 /// Stands for the messages that are ordered among themselves. It is 128 bits under a secret seed,
 /// so two keys share one neither by chance nor by design.

@@ -7,10 +7,11 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use ferrylog_storage::{Offset, QueueId, Result};
+
+use super::backlog::{Backlog, Place};
 use super::key_hash::{Key, KeyMaker, KeyMap};
 use super::lines::Lines;
-use super::{Backlog, Place};
-use crate::{Offset, QueueId, Result};
 
 /// Where a message that is not in its key's line stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -6,9 +6,11 @@
 
 use std::time::Instant;
 
-use super::calls::{Fate, Lease};
-use super::{Backlog, Chore, LeaseId, Place, Scheduler};
-use crate::{Offset, Result};
+use ferrylog_storage::{Offset, Result};
+
+use super::backlog::{Backlog, Place};
+use super::calls::{Fate, Lease, LeaseId};
+use super::{Effect, Scheduler};
 
 /// The call that a message has left behind.
 pub(super) struct Hanging {
@@ -27,7 +29,7 @@ impl<B: Backlog> Scheduler<B> {
             Fate::LeftHanging => drop(self.left_hanging.remove(&place)),
             Fate::Outlived { letter } if lease.has_succeeded => {
                 (lease.fate, lease.is_being_filed) = (Fate::Superseded, true);
-                self.chores.push_back(Chore::Pardon { lease: id, place, letter });
+                self.effects.push_back(Effect::CompleteLate { lease: id, place, letter });
                 return Ok(());
             }
             _ => {}

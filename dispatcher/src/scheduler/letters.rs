@@ -7,9 +7,11 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::{Offset, QueueId, Result};
+
+use super::backlog::{Backlog, Envelope, Place};
 use super::key_hash::Key;
-use super::{Backlog, Chore, Envelope, Place, Scheduler, Turn};
-use crate::{Offset, QueueId, Result};
+use super::{Effect, Scheduler, Turn};
 
 /// A sweep reads every letter, so there are at most this many in one wait of the schedule.
 const MAX_SWEEPS: u32 = 8;
@@ -133,13 +135,13 @@ impl<B: Backlog> Scheduler<B> {
                 self.sweep_in(schedule.after / MAX_SWEEPS);
             } else {
                 self.letters.is_sweeping = true;
-                self.chores.push_back(Chore::Sweep(schedule));
+                self.effects.push_back(Effect::Redrive(schedule));
             }
         }
     }
 
-    /// Says that a [`Chore::Sweep`] is done, and how long the next letter has yet to wait.
-    pub fn swept(&mut self, wait: Option<Duration>) {
+    /// Says that a [`Effect::Redrive`] is done, and how long the next letter has yet to wait.
+    pub fn redriven(&mut self, wait: Option<Duration>) {
         self.letters.is_sweeping = false;
         if let Some((wait, schedule)) = wait.zip(self.policy.redrive) {
             self.sweep_in(wait.max(schedule.after / MAX_SWEEPS));

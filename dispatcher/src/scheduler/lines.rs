@@ -7,11 +7,11 @@
 use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Offset, QueueId, Result, Status};
 
+use super::backlog::{Backlog, Envelope, Place};
 use super::key_hash::{Key, KeyMaker, KeyMap};
-use super::{Backlog, Envelope, Place, is_settled, tries_so_far};
-use crate::{Offset, QueueId, Result};
+use super::{is_settled, tries_so_far};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Line {

@@ -17,6 +17,7 @@ mod backlog;
 mod calls;
 mod changes;
 mod delays;
+mod failures;
 mod gather;
 mod idle;
 mod insight;
@@ -27,7 +28,6 @@ mod letters;
 mod lines;
 mod outcome;
 mod pace;
-mod setback;
 mod shortcut;
 mod staging;
 mod successors;
@@ -39,13 +39,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Status, Tries};
+use ferrylog_storage::{Clock, Offset, QueueId, Result, Status, Tries};
 
-use crate::subscription::{Policy, Redrive};
-use crate::{Batching, Clock, Next, Offset, Order, QueueId, Result};
+use crate::types::{Batching, Next, Order, Policy, Redrive};
 pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
-use calls::Calls;
-pub(crate) use calls::{LeaseId, Token};
+pub(crate) use calls::Token;
+use calls::{Calls, LeaseId};
 use delays::Delays;
 pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH, earlier};
 pub use idle::Idle;
@@ -61,19 +60,19 @@ use staging::Staging;
 use timeouts::Timeouts;
 
 /// Work other than calls. It waits for the disk or runs a hook, so it is done outside.
-pub(crate) enum Chore<B: Backlog> {
-    /// Write the dead letter if it is one, report it, then call [`Scheduler::filed`].
-    File(Box<Setback<B::Message>>),
-    /// Finish what is at `place` and remove its `letter`, then call [`Scheduler::filed`].
-    Pardon { lease: LeaseId, place: Place, letter: Option<Offset> },
-    /// Tell the program, then call [`Scheduler::reported`].
-    Report(Vec<B::Loss>),
-    /// Redrive the dead letters whose time has come, then call [`Scheduler::swept`].
-    Sweep(Redrive),
+pub(crate) enum Effect<B: Backlog> {
+    /// Write the dead letter if it is one, report it, then call [`Scheduler::failure_recorded`].
+    RecordFailure(Box<FailedCall<B::Message>>),
+    /// Finish what is at `place` and remove its `letter`, then call [`Scheduler::failure_recorded`].
+    CompleteLate { lease: LeaseId, place: Place, letter: Option<Offset> },
+    /// Tell the program, then call [`Scheduler::losses_reported`].
+    ReportLosses(Vec<B::Loss>),
+    /// Redrive the dead letters whose time has come, then call [`Scheduler::redriven`].
+    Redrive(Redrive),
 }
 
 /// An attempt that did not succeed.
-pub(crate) struct Setback<M> {
+pub(crate) struct FailedCall<M> {
     pub lease: LeaseId,
     pub place: Place,
     pub message: M,
@@ -127,7 +126,7 @@ pub(crate) struct Scheduler<B: Backlog> {
     left_hanging: BTreeMap<Place, Hanging>,
     /// By key, the call that is to get it from the one that has it.
     successors: KeyMap<Token>,
-    chores: VecDeque<Chore<B>>,
+    effects: VecDeque<Effect<B>>,
     pace: Pace,
     timeouts: Timeouts,
     /// The sources of messages take turns.
@@ -169,7 +168,7 @@ impl<B: Backlog> Scheduler<B> {
             timers: BTreeMap::new(),
             left_hanging: BTreeMap::new(),
             successors: KeyMap::default(),
-            chores: VecDeque::new(),
+            effects: VecDeque::new(),
             pace: Pace::default(),
             timeouts: Timeouts::default(),
             next_source: 0,
@@ -197,25 +196,25 @@ impl<B: Backlog> Scheduler<B> {
         self.sweep_in(Duration::ZERO);
     }
 
-    /// The next chore. Those come before calls, and need no room.
+    /// The next effect. Those come before calls, and need no room.
     #[inline]
-    pub fn next_chore(&mut self) -> Option<Chore<B>> {
-        self.chores.pop_front()
+    pub fn next_effect(&mut self) -> Option<Effect<B>> {
+        self.effects.pop_front()
     }
 
-    /// The chore that answering for a call with one message has just left, if any.
-    pub fn chore_of(&mut self, token: Token) -> Option<Chore<B>> {
-        let is_its_own = match self.chores.back()? {
-            Chore::File(setback) => setback.lease.0 == token,
-            Chore::Pardon { lease, .. } => lease.0 == token,
-            Chore::Report(_) | Chore::Sweep(_) => false,
+    /// The effect that answering for a call with one message has just left, if any.
+    pub fn effect_of(&mut self, token: Token) -> Option<Effect<B>> {
+        let is_its_own = match self.effects.back()? {
+            Effect::RecordFailure(setback) => setback.lease.0 == token,
+            Effect::CompleteLate { lease, .. } => lease.0 == token,
+            Effect::ReportLosses(_) | Effect::Redrive(_) => false,
         };
-        is_its_own.then(|| self.chores.pop_back())?
+        is_its_own.then(|| self.effects.pop_back())?
     }
 
     #[inline]
-    pub fn has_chore(&self) -> bool {
-        !self.chores.is_empty()
+    pub fn has_effect(&self) -> bool {
+        !self.effects.is_empty()
     }
 
     fn set_timer(&mut self, Turn { place, key, probes, .. }: Turn, due: Instant) {

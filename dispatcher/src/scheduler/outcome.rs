@@ -1,11 +1,12 @@
 //! What follows when a call returns, up to the end of its leases.
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Offset, Result, Status};
 
-use super::calls::{CallState, Fate, Lease};
+use super::backlog::{Backlog, Place};
+use super::calls::{CallState, Fate, Lease, LeaseId, Token};
 use super::late::Hanging;
-use super::{Backlog, Chore, LeaseId, Place, Scheduler, Token, Turn, waiting};
-use crate::{Failure, FailureKind, Offset, OnTimeout, Result};
+use super::{Effect, Scheduler, Turn, waiting};
+use crate::types::{Failure, FailureKind, OnTimeout};
 
 impl<B: Backlog> Scheduler<B> {
     /// Takes a handler's answer for each message of a call, by its index. Returns false if that
@@ -87,8 +88,8 @@ impl<B: Backlog> Scheduler<B> {
         Ok(false)
     }
 
-    /// Says that a lease's chore is done, and where the dead letter is if it wrote one.
-    pub fn filed(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
+    /// Says that a lease's effect is done, and where the dead letter is if it wrote one.
+    pub fn failure_recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
         let has_returned = self.calls.has_returned(id.0);
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.is_being_filed) else {
             return Ok(());
@@ -120,7 +121,7 @@ impl<B: Backlog> Scheduler<B> {
         if has_returned { self.end_if_complete(id) } else { Ok(()) }
     }
 
-    /// Ends a lease whose call has returned, once its chores are done.
+    /// Ends a lease whose call has returned, once its effects are done.
     #[inline]
     pub(super) fn end_if_complete(&mut self, id: LeaseId) -> Result<()> {
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.is_being_filed) else {
@@ -155,7 +156,11 @@ impl<B: Backlog> Scheduler<B> {
         let letter = if let Fate::Dead { letter, .. } = fate { Some(letter) } else { None };
         if has_succeeded && fate != Fate::Pardoned && (letter.is_some() || place.is_letter) {
             (lease.fate, lease.is_being_filed) = (Fate::Pardoned, true);
-            self.chores.push_back(Chore::Pardon { lease: id, place, letter: letter.flatten() });
+            self.effects.push_back(Effect::CompleteLate {
+                lease: id,
+                place,
+                letter: letter.flatten(),
+            });
             return Ok(());
         }
         self.calls.end_lease(id);

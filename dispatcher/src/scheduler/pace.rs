@@ -3,8 +3,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::{Call, CallState};
-use super::{Backlog, Scheduler, Token};
+use super::Scheduler;
+use super::backlog::Backlog;
+use super::calls::{Call, CallState, Token};
 
 /// Probes cost no attempts, so with no backoff nothing else would bound them.
 pub(super) const MIN_PAUSE: Duration = Duration::from_millis(50);
@@ -90,9 +91,9 @@ impl<B: Backlog> Scheduler<B> {
         self.calls.in_state(CallState::Cancelled).map(|(token, _)| token)
     }
 
-    /// Whether every call has returned, and every chore been taken.
+    /// Whether every call has returned, and every effect been taken.
     pub fn is_quiet(&self) -> bool {
-        !self.is_running() && !self.has_chore() && self.cancelled().next().is_none()
+        !self.is_running() && !self.has_effect() && self.cancelled().next().is_none()
     }
 
     #[inline]

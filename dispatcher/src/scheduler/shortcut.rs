@@ -5,11 +5,13 @@
 
 use std::time::Instant;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{QueueId, Result, Status};
 
+use super::backlog::{Backlog, Envelope, Place};
+use super::calls::{LeaseId, Token};
 use super::gather::Source;
-use super::{Backlog, Envelope, LeaseId, Offer, Place, Scheduler, Token, Turn};
-use crate::{QueueId, Result};
+use super::staging::Offer;
+use super::{Scheduler, Turn};
 
 impl<B: Backlog> Scheduler<B> {
     /// Takes the success of a call of one message. If the next call is of a message that has never
@@ -79,7 +81,9 @@ impl<B: Backlog> Scheduler<B> {
             && self.policy.rate.is_infinite()
             && self.pace.not_before.is_none()
             && !(self.staging.takes_many() || self.staging.len() > 0)
-            && !(self.has_chore() || self.backlog.may_have_changes() || self.has_letters_to_read())
+            && !(self.has_effect()
+                || self.backlog.may_have_changes()
+                || self.has_letters_to_read())
             && !(self.delays.has_due() || self.has_delay_to_end())
             && self.source_in_turn() == Some(Source::Unread as usize);
         if !is_plain {

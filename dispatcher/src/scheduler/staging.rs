@@ -5,12 +5,14 @@
 use std::mem;
 use std::time::Instant;
 
-use ferrylog_storage::{Status, Tries};
+use ferrylog_storage::{QueueId, Result, Status, Tries};
 
-use super::calls::{Call, CallState, Lease};
+use super::backlog::{Backlog, Envelope, Place};
+use super::calls::{Call, CallState, Lease, Token};
+use super::gather::Gathered;
 use super::key_hash::{Key, KeyMap};
-use super::{Backlog, Envelope, Gathered, Place, Scheduler, Token, Turn, tries_so_far};
-use crate::{Batching, Order, QueueId, Result};
+use super::{Scheduler, Turn, tries_so_far};
+use crate::types::{Batching, Order};
 
 /// A message that was in flight at this many crashes runs alone.
 const SUSPECT_AT: u8 = 2;

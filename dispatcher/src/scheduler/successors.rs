@@ -7,14 +7,14 @@
 
 use std::time::Instant;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Offset, Result, Status};
 
-use super::calls::{CallState, Fate, Lease};
+use super::backlog::{Backlog, Envelope};
+use super::calls::{CallState, Fate, Lease, LeaseId, Token};
 use super::key_hash::Key;
 use super::keys::Keys;
-use super::staging::is_suspect;
-use super::{Backlog, Envelope, LeaseId, Offer, Scheduler, Token, Turn, waiting};
-use crate::{Offset, Result};
+use super::staging::{Offer, is_suspect};
+use super::{Scheduler, Turn, waiting};
 
 /// A call that has started, with its one message and its deadline.
 pub(crate) type Started<M> = (Offer<M>, Token, Instant);

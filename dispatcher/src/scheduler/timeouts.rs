@@ -2,10 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use super::calls::{CallState, Lease};
-use super::{Backlog, LeaseId, Scheduler, Token, earlier, waiting};
-use crate::alarms::FOREVER;
-use crate::{Failure, OnTimeout, Result};
+use ferrylog_storage::Result;
+
+use super::backlog::Backlog;
+use super::calls::{CallState, Lease, LeaseId, Token};
+use super::gather::earlier;
+use super::{Scheduler, waiting};
+use crate::runtime::FOREVER;
+use crate::types::{Failure, OnTimeout};
 
 /// An adaptive timeout goes by this many successful calls.
 const WINDOW: usize = 128;

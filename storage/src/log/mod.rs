@@ -41,7 +41,7 @@ use crate::context::Context;
 use crate::id::SegmentId;
 use crate::message::check_size;
 use crate::space::{Charge, Quota, Tenant};
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Durability, Error, Offset, QueueId, Result, TopicOptions};
 
 pub(crate) use append::Taken;
@@ -132,7 +132,7 @@ struct Writer {
 
     pace: Pace,
     flush_is_scheduled: bool,
-    watchers: Watchers,
+    watchers: Waiters,
 }
 
 impl Writer {
@@ -172,7 +172,7 @@ impl Log {
             retired: Vec::new(),
             pace: Pace::default(),
             flush_is_scheduled: false,
-            watchers: Watchers::default(),
+            watchers: Waiters::default(),
         };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),

@@ -16,7 +16,7 @@ use crate::disk::{Disk, Map};
 use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::space::Quota;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Error, Offset, Result};
 
 /// A crash leaves at most about this much of a segment to be indexed again.
@@ -115,11 +115,11 @@ impl Log {
         };
         drop(turn);
         self.turn_over.notify_all();
-        synced.map(Watchers::wake)
+        synced.map(Waiters::wake)
     }
 
     /// Syncs all that has been appended. Returns the watchers that this gives something to read.
-    fn sync_written(&self, occasion: Occasion) -> Result<Watchers> {
+    fn sync_written(&self, occasion: Occasion) -> Result<Waiters> {
         let mut writer = self.writer.lock();
         let (end, retired) = (writer.end, writer.retired.clone());
         let tail = writer.tail.as_mut().map(|tail| tail.written());
@@ -144,8 +144,7 @@ impl Log {
         let was_hidden = self.visible.fetch_max(end.0, Ordering::Release) < end.0;
         self.durable.store(end.0, Ordering::Release);
         let must_wake = was_hidden && occasion != Occasion::Close;
-        let watchers =
-            if must_wake { mem::take(&mut writer.watchers) } else { Watchers::default() };
+        let watchers = if must_wake { mem::take(&mut writer.watchers) } else { Waiters::default() };
         // Unlock before `retired` unmaps its segments.
         drop(writer);
         Ok(watchers)

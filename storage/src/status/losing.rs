@@ -10,7 +10,7 @@ use rangemap::RangeSet;
 use super::{State, StatusIndex};
 use crate::error::best_effort;
 use crate::log::add_loss;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Loss, Offset, Result, Status};
 
 /// An index in which nothing can change, so that a count of its messages stays exact.
@@ -72,7 +72,7 @@ impl StatusIndex {
         self.state.lock().removal_watchers.remove(waker);
     }
 
-    pub fn take_removal_watchers(&self) -> Watchers {
+    pub fn take_removal_watchers(&self) -> Waiters {
         mem::take(&mut self.state.lock().removal_watchers)
     }
 }

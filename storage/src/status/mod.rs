@@ -24,7 +24,7 @@ use rangemap::RangeSet;
 
 use crate::log::Log;
 use crate::space::Need;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Error, Loss, Offset, Result};
 pub(crate) use backup::{amend_copy, back_up};
 use checkpoint::Checkpoint;
@@ -71,7 +71,7 @@ struct State {
     unreported: Vec<Loss>,
     /// See [`StatusIndex::take_cut_links`].
     cut_links: Vec<Offset>,
-    removal_watchers: Watchers,
+    removal_watchers: Waiters,
 }
 
 impl StatusIndex {
@@ -95,7 +95,7 @@ impl StatusIndex {
             refusal: None,
             unreported: Vec::new(),
             cut_links: Vec::new(),
-            removal_watchers: Watchers::default(),
+            removal_watchers: Waiters::default(),
         };
         Ok(Arc::new_cyclic(|this| Self {
             this: this.clone(),

@@ -16,7 +16,7 @@ use crate::error::best_effort;
 use crate::name::names_in;
 use crate::space::Need;
 use crate::topic::{GivingWay, STAGING_DIR, TopicDir, TopicState};
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Error, Result, TopicOptions};
 
 pub(super) struct Catalog {
@@ -31,8 +31,8 @@ pub(super) struct Catalog {
 #[derive(Default)]
 pub(super) struct Topics {
     pub by_name: BTreeMap<String, Arc<TopicState>>,
-    pub watchers: Watchers,
-    pub close_watchers: Watchers,
+    pub watchers: Waiters,
+    pub close_watchers: Waiters,
     pub closed: bool,
 }
 
@@ -74,10 +74,10 @@ impl Catalog {
         &self,
         name: &str,
         options: TopicOptions,
-    ) -> Result<(Arc<TopicState>, Watchers)> {
+    ) -> Result<(Arc<TopicState>, Waiters)> {
         let _changing = self.changing.lock();
         if let Some(topic) = self.if_open()?.by_name.get(name) {
-            return Ok((topic.clone(), Watchers::default()));
+            return Ok((topic.clone(), Waiters::default()));
         }
         let (disk, dir) = (&*self.context.disk, TopicDir::new(&self.dir, name));
         // It is there if an earlier try failed after building it.

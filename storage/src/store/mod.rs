@@ -20,7 +20,7 @@ use parking_lot::{Mutex, RwLock};
 use crate::context::Context;
 use crate::error::best_effort;
 use crate::topic::TopicState;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Clock, Error, GroupClaim, Result, Topic, TopicOptions, check_topic_name};
 use background::Background;
 use catalog::Catalog;
@@ -295,7 +295,7 @@ impl Shared {
         context.reserve.close();
         *session = None;
         drop(session);
-        watchers.into_iter().for_each(Watchers::wake);
+        watchers.into_iter().for_each(Waiters::wake);
         topics.iter().for_each(|topic| topic.dismiss_waiters());
         closed
     }

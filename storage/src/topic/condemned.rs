@@ -10,7 +10,7 @@ use crate::group::Ledger;
 use crate::log::Log;
 use crate::log::Manner;
 use crate::space::Footprint;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Error, Offset, Result};
 
 impl TopicState {
@@ -18,8 +18,8 @@ impl TopicState {
     pub(super) fn bury_condemned(
         &self,
         log: &Log,
-        woken: &mut Vec<Watchers>,
-        mut remove_finished: impl FnMut(&mut Vec<Watchers>) -> Result<()>,
+        woken: &mut Vec<Waiters>,
+        mut remove_finished: impl FnMut(&mut Vec<Waiters>) -> Result<()>,
     ) -> Result<()> {
         let bury = |end: Offset, manner: Manner| {
             self.ledgers_for(log.home.queue)

@@ -12,7 +12,7 @@ use super::stats::Oldest;
 use crate::flusher::Flush;
 use crate::log::{Log, WHOLE_LOG};
 use crate::status::StatusIndex;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Error, Loss, LossCause, Offset, Pinned, Result, Status, WhenFull};
 
 impl TopicState {
@@ -111,7 +111,7 @@ impl TopicState {
     }
 
     /// No group can finish a message between being counted and the loss being durable.
-    fn drop_before(&self, log: &Log, end: Offset, woken: &mut Vec<Watchers>) -> Result<()> {
+    fn drop_before(&self, log: &Log, end: Offset, woken: &mut Vec<Waiters>) -> Result<()> {
         let (ledgers, offsets) = (self.ledgers_for(log.home.queue), log.first()..end);
         let loss_of =
             |lost: &RangeSet<Offset>| Loss::of(log.home.queue, lost, end, LossCause::Dropped);

@@ -10,7 +10,7 @@ use crate::error::best_effort;
 use crate::flusher::Flush;
 use crate::log::{Log, Reading, Span};
 use crate::status::StatusIndex;
-use crate::watchers::Watchers;
+use crate::wait::Waiters;
 use crate::{Offset, QueueId, Result};
 
 /// On a full disk, a segment of this size takes no more messages.
@@ -67,7 +67,7 @@ impl TopicState {
                 self.logs.iter().for_each(|log| log.watch_clock(reading));
             }
             let mut spared_for = None;
-            let mut remove_finished = |woken: &mut Vec<Watchers>| {
+            let mut remove_finished = |woken: &mut Vec<Waiters>| {
                 let is_pressed = disk_is_full || self.quota.is_pressed();
                 let mut messages = self.expendable_messages(&expiry, is_pressed);
                 spared_for =
@@ -101,11 +101,11 @@ impl TopicState {
     /// Runs `work` under the upkeep lock, and then wakes the watchers that it has gathered.
     pub(super) fn removing<T>(
         &self,
-        work: impl FnOnce(&mut Vec<Watchers>) -> Result<T>,
+        work: impl FnOnce(&mut Vec<Waiters>) -> Result<T>,
     ) -> Result<T> {
-        let mut woken: Vec<Watchers> = Vec::new();
+        let mut woken: Vec<Waiters> = Vec::new();
         let result = self.upkeep().and_then(|_upkeep| work(&mut woken));
-        woken.into_iter().for_each(Watchers::wake);
+        woken.into_iter().for_each(Waiters::wake);
         result
     }
 
@@ -181,7 +181,7 @@ impl TopicState {
     }
 
     /// Removes the oldest finished segment, whatever ids it has. Returns whether one went.
-    pub(super) fn give_way(&self, woken: &mut Vec<Watchers>) -> Result<bool> {
+    pub(super) fn give_way(&self, woken: &mut Vec<Waiters>) -> Result<bool> {
         for (_, removal) in self.oldest_finished()? {
             let (log, first) = (removal.log.clone(), removal.log.first());
             self.remove(vec![removal], woken)?;
@@ -204,7 +204,7 @@ impl TopicState {
         self.ledgers().iter().filter_map(|ledger| ledger.letters_if_any()).map(removal).collect()
     }
 
-    fn remove(&self, mut removals: Vec<Removal>, woken: &mut Vec<Watchers>) -> Result<()> {
+    fn remove(&self, mut removals: Vec<Removal>, woken: &mut Vec<Waiters>) -> Result<()> {
         removals.retain(|removal| !removal.ends.is_empty());
         let removed = self.context.parallel.try_map(&removals, Removal::carry_out);
         let indexes = removals.iter().flat_map(|removal| &removal.indexes);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferrylog::{Appended, Durability, Error, Message, Result, TopicOptions};
-use ferrylog_storage::plumbing::AppendOptions;
+use ferrylog_storage::internals::AppendOptions;
 use ferrylog_storage::simulation::{Fault, step_background};
 use ferrylog_tests::{read_all, unsynced};
 

@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, Verdict};
-use ferrylog_storage::plumbing::LetterChanges;
+use ferrylog_storage::internals::LetterChanges;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{TOPIC, unsynced};
 

@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use ferrylog::{AppendedBatch, Error, Message, Result, WhenFull};
-use ferrylog_storage::plumbing::AppendOptions;
+use ferrylog_storage::internals::AppendOptions;
 use ferrylog_tests::{SMALL_SEGMENT, unsynced};
 
 use crate::rig::{Rig, capped};

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use super::Outlet;
+use ferrylog_storage::{Error, QueueId, Result};
+
 use super::lane::{MAX_PARCELS, Unsynced};
-use crate::broker::{Origin, Parcel, Request};
-use crate::producer::broker::local::Written;
-use crate::producer::routing::Link;
-use crate::{BrokerName, Error, QueueId, Result};
+use super::outlet::Outlet;
+use crate::broker::{BrokerName, Origin, Parcel, Request, Written};
+use crate::routing::Link;
 
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
@@ -23,7 +23,7 @@ pub(in crate::producer) struct Call {
 }
 
 impl Outlet {
-    /// `None` if no send is left for it, which ends the chore.
+    /// `None` if no send is left for it, which ends the effect.
     pub fn start_write(&mut self, broker: BrokerName, now: Duration) -> Option<Call> {
         let lane = self.lanes.get_mut(&broker)?;
         let (mut parcels, mut bytes) = (Vec::new(), 0);
@@ -134,7 +134,7 @@ impl Outlet {
         }
     }
 
-    /// The store and the queues to sync. `None` if no send is left for it, which ends the chore.
+    /// The store and the queues to sync. `None` if no send is left for it, which ends the effect.
     pub fn start_sync(&mut self, broker: BrokerName) -> Option<(Arc<Link>, BTreeSet<QueueId>)> {
         let lane = self.lanes.get_mut(&broker)?;
         let oldest = lane.unsynced.values().next();

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_channel::oneshot::Sender;
 
-use super::Pending;
+use super::pending::Pending;
 
 pub(super) const ROOM: &str = "room in the producer's buffer";
 /// About what a send takes besides its messages.

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use super::Pending;
-use crate::producer::routing::{Choice, Health, Link};
-use crate::{Appended, Error};
+use ferrylog_storage::{Appended, Error};
+
+use super::pending::Pending;
+use crate::routing::{Choice, Health, Link};
 
 pub(super) const MAX_PARCELS: usize = 1024;
 

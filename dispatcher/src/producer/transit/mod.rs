@@ -18,21 +18,25 @@ use std::hash::{BuildHasher, RandomState};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-
 use std::time::Duration;
 
+use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::{self, Receiver, Sender};
 
-use super::routing::{Health, Table};
-use crate::{BrokerName, Error, ProducerOptions, ProducerStats, Result};
+use super::options::ProducerOptions;
+use super::stats::ProducerStats;
+use crate::broker::BrokerName;
+use crate::routing::{Health, Table};
 use buffer::{Buffer, Queued, ROOM, SEND_BYTES};
-pub(super) use outlet::{Outlet, Step};
-pub(super) use pending::{Callback, Outcome, Pending, Reply};
-pub(super) use routes::Fetched;
+use outlet::Outlet;
+pub(crate) use outlet::Step;
+use pending::Callback;
+pub(crate) use pending::{Outcome, Pending, Reply};
+pub(crate) use routes::Fetched;
 use unseen::Unseen;
 
 /// What all the topics of a producer share.
-pub(super) struct Common {
+pub(crate) struct Common {
     pub options: ProducerOptions,
     /// Whether there is one local store for good, which leaves nothing to refresh and nobody to
     /// bench.
@@ -78,7 +82,7 @@ pub(super) struct Effects {
     pub is_over: bool,
 }
 
-pub(super) struct Transit {
+pub(crate) struct Transit {
     common: Arc<Common>,
     next_number: u64,
     outlets: BTreeMap<Arc<str>, Outlet>,
@@ -221,7 +225,7 @@ impl Transit {
         let outlet = (self.outlets.entry(topic.clone()))
             .or_insert_with(|| Outlet::new(topic.clone(), self.common.clone()));
         let result = event(outlet);
-        outlet.plan(|chore| self.effects.jobs.push(Job::Step(topic.clone(), chore)));
+        outlet.plan(|effect| self.effects.jobs.push(Job::Step(topic.clone(), effect)));
         self.effects.tables.extend(outlet.take_new_table().map(|table| (topic.clone(), table)));
         self.effects.litter.append(&mut outlet.litter);
         for (number, ended) in outlet.ended.drain(..) {

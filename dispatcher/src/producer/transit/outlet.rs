@@ -4,16 +4,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrylog_storage::{Error, QueueId};
+
 use super::lane::Lane;
-use super::pending::Ended;
-use super::{Common, Litter, Outcome, Pending};
+use super::pending::{Ended, Outcome, Pending};
+use super::{Common, Litter};
+use crate::broker::BrokerName;
 use crate::producer::errors::{Remedy, is_unknown};
-use crate::producer::routing::{Marks, Table};
-use crate::{BrokerName, Error, QueueId};
+use crate::routing::{Marks, Table};
 
 /// What an outlet wants done. It does not ask again before it has heard how that went.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(in crate::producer) enum Step {
+pub(crate) enum Step {
     Fetch,
     Write(BrokerName),
     Sync(BrokerName),

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrylog_storage::{Appended, Message, QueueId, Result};
 use futures_channel::oneshot::Sender;
 
 use super::buffer::SEND_BYTES;
-use crate::producer::broker::Load;
-use crate::producer::routing::Choice;
-use crate::{Appended, BrokerName, Message, QueueId, Result};
+use crate::broker::{BrokerName, Load};
+use crate::routing::Choice;
 
-pub(in crate::producer) type Outcome = Result<(BrokerName, Vec<Appended>)>;
+pub(crate) type Outcome = Result<(BrokerName, Vec<Appended>)>;
 pub(in crate::producer) type Callback = Box<dyn FnOnce(Outcome) + Send>;
 
-pub(in crate::producer) enum Reply {
+pub(crate) enum Reply {
     Future(Sender<Outcome>),
     Callback(Callback),
 }
 
-pub(in crate::producer) struct Pending {
+pub(crate) struct Pending {
     pub(super) load: Arc<Load>,
     pub(super) choice: Choice,
     pub(super) reply: Reply,

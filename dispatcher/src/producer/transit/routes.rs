@@ -5,12 +5,14 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrylog_storage::{Error, Result};
+
 use super::lane::Lane;
-use super::{Outlet, Pending};
-use crate::broker::{Holder, Lookup, Route};
+use super::outlet::Outlet;
+use super::pending::Pending;
+use crate::broker::{BrokerName, Holder, Lookup, Route};
 use crate::producer::errors::{Remedy, unavailable};
-use crate::producer::routing::{Choice, Health, Link, Member, Table};
-use crate::{BrokerName, Error, Result};
+use crate::routing::{Choice, Health, Link, Member, Table};
 
 /// However many sends fail, they cause a fetch no more often than this.
 const REFETCH_GAP: Duration = Duration::from_secs(1);
@@ -19,7 +21,7 @@ const REFETCH_GAP: Duration = Duration::from_secs(1);
 const LOOKUPS_PER_TIMEOUT: u32 = 3;
 
 /// A route that makes sense, with the ways to its brokers.
-pub(in crate::producer) struct Fetched {
+pub(crate) struct Fetched {
     holders: Vec<(Holder, Arc<Link>)>,
     gap: Option<Error>,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Error, Result};
+use ferrylog_storage::{Error, Result};
 
 #[derive(Default)]
 pub(in crate::producer) struct Unseen {

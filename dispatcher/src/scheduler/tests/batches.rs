@@ -5,7 +5,7 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::Model;
-use crate::{Batching, Order};
+use crate::types::{Batching, Order};
 
 #[test]
 fn those_of_a_key_after_a_failed_one_come_again_at_no_cost() {

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use ferrylog_storage::{Status, Tries};
+use ferrylog_storage::{QueueId, Status, Tries};
 
 use super::model::{Model, TIMEOUT};
-use crate::scheduler::{Idle, Patience};
-use crate::{Backoff, Failure, Order, QueueId};
+use crate::scheduler::idle::{Idle, Patience};
+use crate::types::{Backoff, Failure, Order};
 
 #[test]
 fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {

@@ -5,8 +5,9 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::{Call, Model, TIMEOUT};
-use crate::scheduler::{Idle, LONG_SEARCH, Patience};
-use crate::{Backoff, Batching, Failure};
+use crate::scheduler::gather::LONG_SEARCH;
+use crate::scheduler::idle::{Idle, Patience};
+use crate::types::{Backoff, Batching, Failure};
 
 const BACKOFF: Duration = Duration::from_secs(1);
 
@@ -39,7 +40,7 @@ fn it_finishes_the_message_beside_a_second_call_whose_end_then_changes_nothing()
         model.succeed(&slow);
         assert_eq!(model.status(0), Status::Done);
         model.advance(TIMEOUT);
-        assert!(!model.scheduler.has_chore(), "the second call's timeout is reported");
+        assert!(!model.scheduler.has_effect(), "the second call's timeout is reported");
         model.scheduler.returned(second.token, |_| Ok(second_ends_with?)).unwrap();
         assert_is_over(&mut model);
     }
@@ -67,11 +68,11 @@ fn it_removes_the_letter_that_a_later_attempt_made_or_is_making() {
         let (mut model, slow) = overrun(2);
         let second = model.expect(0, 2);
         model.fail(&second, "no");
-        let burial = model.scheduler.next_chore().unwrap();
+        let burial = model.scheduler.next_effect().unwrap();
         if !is_written_first {
             model.succeed(&slow);
         }
-        model.do_chore(burial, has_room);
+        model.do_effect(burial, has_room);
         model.succeed(&slow);
         assert_is_over(&mut model);
     }

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{QueueId, Status};
 
 use super::model::Model;
-use crate::scheduler::{Idle, LONG_SEARCH, Patience};
-use crate::{Batching, Failure, OnDead, QueueId};
+use crate::scheduler::gather::LONG_SEARCH;
+use crate::scheduler::idle::{Idle, Patience};
+use crate::types::{Batching, Failure, OnDead};
 
 #[test]
 fn a_dead_letter_holds_its_key_even_after_a_restart() {
@@ -43,8 +44,8 @@ fn letters_that_could_not_be_copied_stay_dead_and_keep_their_choice_to_hold() {
     let calls = [model.expect(0, 1), model.expect(1, 1)];
     for (call, failure) in calls.iter().zip([Failure::reject("bad"), "no".into()]) {
         model.fail(call, failure);
-        let chore = model.scheduler.next_chore().unwrap();
-        model.do_chore(chore, false);
+        let effect = model.scheduler.next_effect().unwrap();
+        model.do_effect(effect, false);
     }
     model.restart();
     model.expect(2, 1);
@@ -90,8 +91,8 @@ fn a_letter_that_is_redriven_again_while_its_call_hangs_is_not_forgotten() {
     let hung = model.expect(0, 1);
     model.advance(Duration::from_secs(60));
     // With no room for a new letter, it is the same one that stands again.
-    let chore = model.scheduler.next_chore().unwrap();
-    model.do_chore(chore, false);
+    let effect = model.scheduler.next_effect().unwrap();
+    model.do_effect(effect, false);
     model.stored.borrow_mut().redrive(letter);
     model.expect_none();
     model.fail(&hung, "no");
@@ -104,8 +105,8 @@ fn reject(model: &mut Model, offsets: impl IntoIterator<Item = u64>) {
         let call = model.expect(offset, 1);
         model.fail(&call, Failure::reject("bad"));
     }
-    let burial = model.scheduler.next_chore().unwrap();
-    model.do_chore(burial, true);
+    let burial = model.scheduler.next_effect().unwrap();
+    model.do_effect(burial, true);
 }
 
 fn redrive_all(model: &Model) {

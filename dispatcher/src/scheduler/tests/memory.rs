@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Offset, QueueId, Result, Status};
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::{Backlog, Changes, Place, is_settled};
-use crate::{Offset, QueueId, Result};
+use crate::scheduler::backlog::{Backlog, Changes, Place};
+use crate::scheduler::is_settled;
 
 pub struct Memory {
     stored: Rc<RefCell<Stored>>,

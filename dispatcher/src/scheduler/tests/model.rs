@@ -1,20 +1,22 @@
-//! A scheduler on a store and a clock in memory, with its chores done at the test's word.
+//! A scheduler on a store and a clock in memory, with its effects done at the test's word.
 
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Clock, Offset, QueueId, Result, Status};
 
 use super::memory::Memory;
 use super::stored::{Entry, Stored};
-use crate::scheduler::{
-    Chore, Gathered, Idle, LONG_SEARCH, Offer, Patience, Place, Scheduler, Token, Wait,
-};
-use crate::subscription::Policy;
+use crate::scheduler::backlog::Place;
+use crate::scheduler::calls::Token;
+use crate::scheduler::gather::{Gathered, LONG_SEARCH};
+use crate::scheduler::idle::{Idle, Patience, Wait};
+use crate::scheduler::staging::Offer;
+use crate::scheduler::{Effect, Scheduler};
 use crate::testing::ManualClock;
-use crate::{Batching, Clock, Failure, Next, Offset, QueueId, Subscription};
+use crate::types::{Batching, Failure, Next, Policy, Subscription};
 
 /// Short enough for the random runs to meet.
 pub const TIMEOUT: Duration = Duration::from_secs(5);
@@ -115,7 +117,7 @@ impl Model {
 
     pub fn advance(&mut self, time: Duration) {
         self.clock.advance(time);
-        self.scheduler.ring(self.now()).unwrap();
+        self.scheduler.fire_timers(self.now()).unwrap();
     }
 
     /// Returns false if there is no alarm.
@@ -124,16 +126,16 @@ impl Model {
         alarm.map(|alarm| self.advance(alarm.saturating_duration_since(self.now()))).is_some()
     }
 
-    pub fn do_chore(&mut self, chore: Chore<Memory>, has_room: bool) {
+    pub fn do_effect(&mut self, effect: Effect<Memory>, has_room: bool) {
         let mut stored = self.stored.borrow_mut();
-        let (lease, letter) = match chore {
-            Chore::File(setback) => match setback.next {
+        let (lease, letter) = match effect {
+            Effect::RecordFailure(setback) => match setback.next {
                 Next::Dead { holds } => {
                     (setback.lease, stored.bury(setback.place, holds, has_room))
                 }
                 _ => (setback.lease, None),
             },
-            Chore::Pardon { lease, place, letter } => {
+            Effect::CompleteLate { lease, place, letter } => {
                 stored.set(
                     letter.map_or(place, |copy| Place::letter(place.queue, copy)),
                     Status::Done,
@@ -141,11 +143,11 @@ impl Model {
                 stored.sync();
                 (lease, None)
             }
-            Chore::Report(_) => return self.scheduler.reported(),
-            Chore::Sweep(_) => return self.scheduler.swept(None),
+            Effect::ReportLosses(_) => return self.scheduler.losses_reported(),
+            Effect::Redrive(_) => return self.scheduler.redriven(None),
         };
         drop(stored);
-        self.scheduler.filed(lease, letter).unwrap();
+        self.scheduler.failure_recorded(lease, letter).unwrap();
     }
 
     /// Starts the call that is ready, if one is.
@@ -157,16 +159,16 @@ impl Model {
         Some(Call { token, deadline, is_suspect, offers })
     }
 
-    /// The next call, with any chores before it done.
+    /// The next call, with any effects before it done.
     pub fn call(&mut self) -> Option<Call> {
         loop {
             self.scheduler.follow_changes().unwrap();
-            if let Some(chore) = self.scheduler.next_chore() {
-                self.do_chore(chore, true);
+            if let Some(effect) = self.scheduler.next_effect() {
+                self.do_effect(effect, true);
                 continue;
             }
             match self.scheduler.gather(LONG_SEARCH).unwrap() {
-                Gathered::Nothing if self.scheduler.has_chore() => {}
+                Gathered::Nothing if self.scheduler.has_effect() => {}
                 Gathered::Yield => {}
                 gathered => return self.start(gathered),
             }

@@ -3,8 +3,8 @@
 use std::time::SystemTime;
 
 use super::stored::{Entry, Stored};
-use crate::Order;
 use crate::scheduler::is_settled;
+use crate::types::Order;
 
 pub struct Oracle<'a> {
     pub stored: &'a Stored,

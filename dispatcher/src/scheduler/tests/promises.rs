@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
-use ferrylog_storage::Status;
+use ferrylog_storage::{Clock, Result, Status};
 
 use super::model::Call;
 use super::oracle::Oracle;
 use super::random::Run;
 use super::stored::Entry;
-use crate::Clock;
-use crate::scheduler::{Patience, is_settled};
-use crate::subscription::RetryLimit;
+use crate::scheduler::idle::Patience;
+use crate::scheduler::is_settled;
+use crate::types::RetryLimit;
 
 impl Run {
     fn running(&self) -> impl Iterator<Item = &Call> {
@@ -20,8 +20,8 @@ impl Run {
     /// Whether the scheduler has heard of every redrive, and no letter is between two states.
     fn is_up_to_date(&self) -> bool {
         self.model.stored.borrow().changes.is_empty()
-            && self.chores.is_empty()
-            && !self.model.scheduler.has_chore()
+            && self.effects.is_empty()
+            && !self.model.scheduler.has_effect()
     }
 
     fn out(&self) -> impl Iterator<Item = &Entry> {
@@ -95,7 +95,7 @@ impl Run {
         let is_retry = |call: &Call| matches!(call.offers[0].message.status, Status::Retry(..));
         let half = (self.model.policy.workers / 2).max(1);
         if is_retry(call)
-            && self.chores.is_empty()
+            && self.effects.is_empty()
             && self.running().filter(|call| is_retry(call)).count() >= half
         {
             assert!(self.startable(&oracle).is_empty(), "retries crowd out fresh work");
@@ -110,7 +110,7 @@ impl Run {
             scheduler.next_alarm().is_none_or(|alarm| alarm > self.model.now()),
             "the alarm would ring for ever"
         );
-        let has_free_slot = self.calls.len() < self.model.policy.workers && self.chores.is_empty();
+        let has_free_slot = self.calls.len() < self.model.policy.workers && self.effects.is_empty();
         let is_paced = scheduler.pace.outage.is_some() || scheduler.pace.not_before.is_some();
         if has_free_slot && !is_paced && self.model.batching.max_wait == Duration::ZERO {
             let startable =

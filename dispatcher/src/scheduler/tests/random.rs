@@ -5,12 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
+use ferrylog_storage::{QueueId, Result};
 
 use super::memory::Memory;
 use super::model::{Call, Model};
 use super::stored::Entry;
-use crate::scheduler::{Chore, Gathered, LONG_SEARCH, Patience, Place, Wait};
-use crate::{Batching, Failure, Next, OnDead, OnTimeout, Order, QueueId};
+use crate::scheduler::Effect;
+use crate::scheduler::backlog::Place;
+use crate::scheduler::gather::{Gathered, LONG_SEARCH};
+use crate::scheduler::idle::{Patience, Wait};
+use crate::types::{Batching, Failure, Next, OnDead, OnTimeout, Order};
 
 const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
 
@@ -21,7 +25,7 @@ pub struct Run {
     /// A wait that has begun, and how it began.
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
-    pub chores: Vec<Chore<Memory>>,
+    pub effects: Vec<Effect<Memory>>,
     /// By their place in their queue.
     pub succeeded: BTreeSet<Place>,
     /// Those whose success came in this run, and in a call of their own.
@@ -59,7 +63,7 @@ impl Run {
                 .rate(if random.u8(..8) == 0 { 20.0 } else { f64::INFINITY })
         });
         model.stored.borrow_mut().loses_links = random.u8(..4) == 0;
-        let (calls, chores, succeeded, purged, passed, redriven, next_call, called_at) =
+        let (calls, effects, succeeded, purged, passed, redriven, next_call, called_at) =
             Default::default();
         Self {
             model,
@@ -68,7 +72,7 @@ impl Run {
             counted: BTreeSet::new(),
             random,
             calls,
-            chores,
+            effects,
             succeeded,
             purged,
             passed,
@@ -96,15 +100,15 @@ impl Run {
     /// Returns whether there was anything to do.
     fn take_work(&mut self) -> bool {
         self.model.scheduler.follow_changes().unwrap();
-        if let Some(chore) = self.model.scheduler.next_chore() {
-            self.chores.push(chore);
+        if let Some(effect) = self.model.scheduler.next_effect() {
+            self.effects.push(effect);
             return true;
         }
         let was_expected = self.model.scheduler.has_work();
         let is_gathered_now =
             self.model.batching == Batching::SINGLE && self.model.scheduler.staging.len() == 0;
         match self.model.scheduler.gather(LONG_SEARCH).unwrap() {
-            Gathered::Nothing if !self.model.scheduler.has_chore() => {
+            Gathered::Nothing if !self.model.scheduler.has_effect() => {
                 self.check_nothing_could_start();
                 return false;
             }
@@ -168,9 +172,9 @@ impl Run {
         );
     }
 
-    fn finish_chore(&mut self) {
-        let chore = self.chores.swap_remove(self.random.usize(..self.chores.len()));
-        if let Chore::File(setback) = &chore {
+    fn finish_effect(&mut self) {
+        let effect = self.effects.swap_remove(self.random.usize(..self.effects.len()));
+        if let Effect::RecordFailure(setback) = &effect {
             let place = setback.place;
             match setback.next {
                 Next::Retry(delay) => {
@@ -181,7 +185,7 @@ impl Run {
                 _ => {}
             }
         }
-        self.model.do_chore(chore, self.random.u8(..4) > 0);
+        self.model.do_effect(effect, self.random.u8(..4) > 0);
     }
 
     /// Drops the start of a queue, or damages a few messages anywhere.
@@ -205,7 +209,7 @@ impl Run {
     }
 
     fn crash(&mut self, cuts_power: bool) {
-        (self.calls, self.chores, self.wait, self.counted) = Default::default();
+        (self.calls, self.effects, self.wait, self.counted) = Default::default();
         if cuts_power {
             self.next_call.clear();
             let before = self.model.stored.borrow().queues.clone();
@@ -222,7 +226,7 @@ impl Run {
             0..15 => self.send(),
             15..50 => drop(self.take_work()),
             50..72 if !self.calls.is_empty() => self.finish_call(true),
-            72..88 if !self.chores.is_empty() => self.finish_chore(),
+            72..88 if !self.effects.is_empty() => self.finish_effect(),
             88..95 => self.model.advance(Duration::from_millis(self.random.u64(..4) * 50)),
             95 if self.has_losses => self.lose(),
             95..99 => self.model.advance(Duration::from_secs(3)),
@@ -249,8 +253,8 @@ impl Run {
             if !self.calls.is_empty() {
                 self.check_is_not_drained();
                 self.finish_call(false);
-            } else if !self.chores.is_empty() {
-                self.finish_chore();
+            } else if !self.effects.is_empty() {
+                self.finish_effect();
             } else if !self.take_work() && !self.model.advance_to_alarm() {
                 return;
             }

@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use fastrand::Rng;
-use ferrylog_storage::{Status, Tries};
+use ferrylog_storage::{Offset, QueueId, Status, Tries};
 
-use crate::scheduler::{Changes, Envelope, Place};
-use crate::{Offset, QueueId};
+use crate::scheduler::backlog::{Changes, Envelope, Place};
 
 /// A message, or a dead letter.
 #[derive(Debug, Clone, Copy)]

@@ -1,0 +1,5 @@
+//! TODO
+
+mod dispatcher;
+
+pub use dispatcher::{Dispatcher, Shutdown};

@@ -1,0 +1,158 @@
+//! A store as a broker. It writes and then syncs, and a producer runs the two steps apart, so that
+//! no send waits behind a sync that it did not ask for.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{iter, slice};
+
+use ferrylog_storage::internals::AppendOptions;
+use ferrylog_storage::{
+    Appended, AppendedBatch, Durability, Error, Message, QueueId, Result, Store, Topic, WhenFull,
+};
+
+use super::name::BrokerName;
+use super::name_server::{Holder, Lookup, NameServer, Route};
+use super::request::{Parcel, Request};
+use super::{Answer, Broker};
+use crate::producer::is_unknown;
+
+/// Half of the least size that a segment can be limited to.
+const MAX_RUN_BYTES: usize = 16 << 10;
+
+/// A parcel that a broker has taken.
+pub(crate) struct Written {
+    pub places: Vec<Appended>,
+    pub owes_sync: bool,
+}
+
+impl Written {
+    fn take(batch: &mut AppendedBatch, parcel: &Parcel) -> Self {
+        Self { owes_sync: batch.owes_sync(), places: batch.take(parcel.messages().len()).collect() }
+    }
+}
+
+impl Broker for Store {
+    fn queue_count(&self, lookup: &Lookup) -> Result<u32> {
+        let topic = match (self.topic(&lookup.topic), lookup.create) {
+            (Err(Error::TopicNotFound { .. }), Some(options)) => {
+                self.topic_or_create(&lookup.topic, options)
+            }
+            (found, _) => found,
+        };
+        Ok(topic?.options().get_queues())
+    }
+
+    fn send(&self, request: &Request) -> Result<Vec<Answer>> {
+        let topic = self.topic(request.topic())?;
+        if topic.options().get_queues() != request.queues {
+            let detail = format!("it has {}, and not {}", topic.queues().len(), request.queues);
+            return Err(Error::QueueNotFound { topic: topic.name().to_owned(), detail });
+        }
+        let written = write(&topic, request);
+        let parcels = || request.parcels().iter().map(Parcel::queue);
+        let owing = (parcels().zip(&written))
+            .filter(|(_, written)| written.as_ref().is_ok_and(|written| written.owes_sync));
+        let failures = sync(&topic, owing.map(|(queue, _)| queue).collect());
+        let answer = |(queue, written): (QueueId, Result<Written>)| {
+            let Written { places, owes_sync } = written?;
+            failures.get(&queue).filter(|_| owes_sync).cloned().map_or(Ok(places), Err)
+        };
+        Ok(parcels().zip(written).map(answer).collect())
+    }
+
+    fn as_store(&self) -> Option<&Store> {
+        Some(self)
+    }
+}
+
+/// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
+/// those before it would wait too.
+pub(crate) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
+    let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
+    for run in runs(request.parcels()) {
+        // Together they take one system call. If that is refused, each finds out for itself.
+        match (run.len() > 1).then(|| append(topic, run, Duration::ZERO)) {
+            Some(Ok(mut batch)) => {
+                results.extend(run.iter().map(|parcel| Ok(Written::take(&mut batch, parcel))));
+                continue;
+            }
+            Some(Err(error)) if is_unknown(&error) => {
+                results.extend(run.iter().map(|_| Err(error.clone())));
+                return results;
+            }
+            _ => {}
+        }
+        for parcel in run {
+            let wanted = parcel.max_wait_for_room();
+            let may_wait = if results.is_empty() { wanted } else { Duration::ZERO };
+            match append(topic, slice::from_ref(parcel), may_wait) {
+                Ok(mut batch) => results.push(Ok(Written::take(&mut batch, parcel))),
+                Err(Error::TopicFull { .. }) if may_wait < wanted && blocks(topic) => {
+                    return results;
+                }
+                Err(refusal) => {
+                    results.push(Err(refusal));
+                    return results;
+                }
+            }
+        }
+    }
+    results
+}
+
+/// What parcels must have in common to be appended together.
+fn manner(parcel: &Parcel) -> (QueueId, bool, bool) {
+    let is_raised = |message: &Message<'_>| message.get_durability() == Durability::Sync;
+    (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(is_raised))
+}
+
+/// Cuts parcels into those that can be appended together.
+fn runs(mut rest: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
+    iter::from_fn(move || {
+        let (first, mut bytes) = (manner(rest.first()?), 0);
+        let joins = |parcel: &&Parcel| {
+            bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
+            bytes <= MAX_RUN_BYTES && manner(parcel) == first
+        };
+        let len = rest.iter().take_while(joins).count().max(1);
+        rest.split_off(..len)
+    })
+}
+
+fn blocks(topic: &Topic) -> bool {
+    matches!(topic.options().get_when_full(), WhenFull::Block(_))
+}
+
+/// The parcels have one [`manner`].
+fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<AppendedBatch> {
+    if topic.is_deleted() {
+        return Err(Error::TopicNotFound { topic: topic.name().to_owned() });
+    }
+    let commit = || match parcels.iter().find(|parcel| !parcel.commit()) {
+        Some(late) => Err(Error::TimedOut { what: "the disk", after: late.time_left }),
+        None => Ok(()),
+    };
+    let (queue, is_deferred, _) = parcels.first().map(manner).unwrap_or_default();
+    let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&commit);
+    let options = if is_deferred { options.deferred() } else { options };
+    let messages = Vec::from_iter(parcels.iter().flat_map(Parcel::messages));
+    topic.queue(queue)?.append_batch_with(&messages, &options)
+}
+
+/// Returns the error for the sends to each queue that could not be synced.
+pub(crate) fn sync(topic: &Topic, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
+    let queues = Vec::from_iter(queues);
+    let results = queues.iter().zip(topic.sync_each(&queues));
+    results.filter_map(|(&queue, result)| Some((queue, result.err()?.into_unknown()))).collect()
+}
+
+/// The name server of a producer that has one store.
+pub(crate) struct Sole(pub Store);
+
+impl NameServer for Sole {
+    fn route(&self, lookup: &Lookup) -> Result<Route> {
+        let queues = self.0.queue_count(lookup)?;
+        Ok(Route::new([Holder::new(BrokerName::LOCAL, Arc::new(self.0.clone()), queues)]))
+    }
+}

@@ -1,0 +1,78 @@
+//! For a [`Broker`] or a [`NameServer`] of your own.
+//!
+//! A broker holds queues, and a name server says which brokers hold a topic. A
+//! [`Store`](crate::Store) is a broker, and [`Brokers`](crate::Brokers) is a name server, so most
+//! programs need nothing from here.
+
+mod changes;
+mod list;
+pub(crate) mod local;
+mod name;
+mod name_server;
+mod request;
+
+use std::sync::Arc;
+
+use ferrylog_storage::{Appended, Result, Store};
+
+pub use changes::RouteChanges;
+pub use list::Brokers;
+pub(crate) use local::{Sole, Written};
+pub use name::BrokerName;
+pub use name_server::{Holder, Lookup, NameServer, Route};
+pub(crate) use request::Load;
+pub use request::{Origin, Parcel, Request};
+
+/// Where each message of a [`Parcel`] was stored, or why none was.
+pub type Answer = Result<Vec<Appended>>;
+
+/// Anything that holds queues. A [`Store`] is one, and so can a client of another process be.
+///
+/// A producer calls it on threads of its own, so the methods may block. They should return by the
+/// timeout that they are given; the producer's senders stop waiting then in any case.
+pub trait Broker: Send + Sync {
+    /// How many queues the topic has here, after creating it if that is asked for.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicNotFound`](crate::Error::TopicNotFound) only if it is known not to be here.
+    fn queue_count(&self, lookup: &Lookup) -> Result<u32>;
+
+    /// Stores the parcels in order, each whole or not at all, and as durably as the topic and its
+    /// messages ask. A producer makes one call at a time for each topic, which is what keeps order.
+    ///
+    /// It must stop at the first parcel that it does not store. Otherwise, were the answers lost,
+    /// the retry would put that parcel behind later ones.
+    ///
+    /// The answers are in the same order. There may be fewer, but at least one: the other parcels
+    /// must then be untouched, and come again.
+    ///
+    /// # Errors
+    ///
+    /// An error of the call counts for every parcel. Wherever a parcel may have been stored, now or
+    /// later, the error must be [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
+    /// [`Error::QueueNotFound`](crate::Error::QueueNotFound) if the topic does not have
+    /// [`Request::queues`].
+    fn send(&self, request: &Request) -> Result<Vec<Answer>>;
+
+    /// The store in this process that it stands for. A producer then appends to that by itself, and
+    /// does not call [`Self::send`].
+    #[doc(hidden)]
+    fn as_store(&self) -> Option<&Store> {
+        None
+    }
+}
+
+impl<B: Broker + ?Sized> Broker for Arc<B> {
+    fn queue_count(&self, lookup: &Lookup) -> Result<u32> {
+        (**self).queue_count(lookup)
+    }
+
+    fn send(&self, request: &Request) -> Result<Vec<Answer>> {
+        (**self).send(request)
+    }
+
+    fn as_store(&self) -> Option<&Store> {
+        (**self).as_store()
+    }
+}

@@ -1,0 +1,132 @@
+//! Which brokers hold a topic.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog_storage::{Error, Result, TopicOptions};
+
+use super::Broker;
+use super::changes::RouteChanges;
+use super::name::BrokerName;
+
+/// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
+///
+/// A producer calls it on a thread of its own, once at a time for each topic, and caches the
+/// answer.
+pub trait NameServer: Send + Sync {
+    /// The topic's route, after creating the topic if that is asked for.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicNotFound`] has the producer forget the topic's route. After any other error it
+    /// goes on with the one that it has.
+    fn route(&self, lookup: &Lookup) -> Result<Route>;
+
+    /// Each producer calls this once. A name server that hears of changes can keep `changes`, and
+    /// pass them on. Otherwise a route is fetched again only when it is old, or after a failure.
+    fn follow(&self, changes: RouteChanges) {
+        drop(changes);
+    }
+}
+
+impl<N: NameServer + ?Sized> NameServer for Arc<N> {
+    fn route(&self, lookup: &Lookup) -> Result<Route> {
+        (**self).route(lookup)
+    }
+
+    fn follow(&self, changes: RouteChanges) {
+        (**self).follow(changes);
+    }
+}
+
+/// A question about a topic.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The topic.
+    pub topic: String,
+    /// If it is missing, the settings to create it with.
+    pub create: Option<TopicOptions>,
+    /// How soon the answer is wanted.
+    pub timeout: Duration,
+}
+
+/// The brokers that hold a topic.
+///
+/// Keys are spread over their queues, broker by broker in this order. So for the topic's life,
+/// every route must have the same holders of keys in the same order, whether they are up or not.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Route {
+    pub(crate) holders: Vec<Holder>,
+    pub(crate) gap: Option<Error>,
+}
+
+impl Route {
+    /// A route over at least one broker, each named once.
+    pub fn new(holders: impl IntoIterator<Item = Holder>) -> Self {
+        Self { holders: holders.into_iter().collect(), gap: None }
+    }
+
+    /// Says that a holder of keys may be missing, and why. Only sends that can go to any queue use
+    /// such a route; the others fail with `cause`.
+    pub fn incomplete(self, cause: Error) -> Self {
+        Self { gap: Some(cause), ..self }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), &'static str> {
+        let mut names: Vec<BrokerName> = self.holders.iter().map(|holder| holder.name).collect();
+        names.sort_unstable();
+        let can_be = |holder: &Holder| (1..=TopicOptions::MAX_QUEUES).contains(&holder.queues);
+        if names.is_empty() {
+            Err("its route has no broker")
+        } else if names.windows(2).any(|pair| pair[0] == pair[1]) {
+            Err("its route names a broker twice")
+        } else if !self.holders.iter().all(can_be) {
+            Err("its route has a number of queues that no topic can have")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+/// One broker of a [`Route`].
+#[derive(Clone)]
+#[must_use]
+pub struct Holder {
+    pub(crate) name: BrokerName,
+    pub(crate) broker: Arc<dyn Broker>,
+    pub(crate) queues: u32,
+    pub(crate) has_keys: bool,
+    pub(crate) is_up: bool,
+}
+
+impl Holder {
+    /// A broker that has this many queues of the topic, and takes every kind of send.
+    pub fn new(name: BrokerName, broker: Arc<dyn Broker>, queues: u32) -> Self {
+        Self { name, broker, queues, has_keys: true, is_up: true }
+    }
+
+    /// Leaves its queues out of the list that keys and selectors pick from. So a broker can join a
+    /// topic without moving any key.
+    pub fn without_keys(self) -> Self {
+        Self { has_keys: false, ..self }
+    }
+
+    /// Gives it no sends that could go elsewhere. It keeps its keys.
+    pub fn down(self) -> Self {
+        Self { is_up: false, ..self }
+    }
+}
+
+impl fmt::Debug for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Holder")
+            .field("name", &self.name)
+            .field("queues", &self.queues)
+            .field("has_keys", &self.has_keys)
+            .field("is_up", &self.is_up)
+            .finish_non_exhaustive()
+    }
+}

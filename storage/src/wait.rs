@@ -1,0 +1,62 @@
+//! The one way to wait.
+//!
+//! Whatever can be waited for keeps [`Waiters`] under the lock of its own state, so no change is
+//! missed. A wait is a future that joins them, and its blocking form is [`block_on`] of that future.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, Wake, Waker};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+
+/// Wakers that each fire once.
+#[derive(Debug, Clone, Default)]
+pub struct Waiters(Vec<Waker>);
+
+impl Waiters {
+    /// Adds a waker, unless it is there already.
+    pub fn add(&mut self, waker: &Waker) {
+        if !self.0.iter().any(|known| known.will_wake(waker)) {
+            self.0.push(waker.clone());
+        }
+    }
+
+    /// Withdraws a waker.
+    pub fn remove(&mut self, waker: &Waker) {
+        self.0.retain(|known| !known.will_wake(waker));
+    }
+
+    /// Whether nobody waits.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Wakes them all. Take them out from under their lock first, since a waker may run any code.
+    pub fn wake(self) {
+        self.0.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// A waker that sends on a channel, unless a wake-up is waiting there already.
+struct Signal(Sender<()>);
+
+impl Wake for Signal {
+    fn wake(self: Arc<Self>) {
+        let _ = self.0.try_send(());
+    }
+}
+
+/// Polls `future` on this thread, and returns `None` if `timeout` passes first. The timeout is in
+/// real time, whatever the store's clock.
+pub fn block_on<T>(future: impl Future<Output = T>, timeout: Duration) -> Option<T> {
+    let (started, (signal, woken)) = (Instant::now(), crossbeam_channel::bounded(1));
+    let (waker, mut future) = (Waker::from(Arc::new(Signal(signal))), pin!(future));
+    loop {
+        if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
+            return Some(output);
+        }
+        woken.recv_timeout(timeout.checked_sub(started.elapsed())?).ok()?;
+    }
+}
