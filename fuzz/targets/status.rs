@@ -1,3 +1,3 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| ferrylog_storage::simulation::fuzzing::status(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| ferrylog_simulation::fuzzing::status(input));

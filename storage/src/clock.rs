@@ -1,29 +1,29 @@
-//! Time, injected so that tests can control it.
+//! The clock is injected so that tests can control time.
 
 use std::fmt::Debug;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
-/// The source of time for a store and its dispatchers.
+/// A clock is the source of time for a store and its dispatchers.
 pub trait Clock: Debug + Send + Sync {
-    /// The time of day, for what is stored. It may step in either direction.
+    /// Returns the time of day, for what is stored. It may step in either direction.
     fn wall(&self) -> SystemTime;
 
-    /// [`Self::wall`] in nanoseconds since 1970. Every append asks for it, so a clock may have a
-    /// shorter way to it than this default.
+    /// Returns [`Self::wall`] in nanoseconds since 1970. Every append asks for it, so a clock may
+    /// have a shorter way to it than this default.
     #[doc(hidden)]
     fn wall_nanos(&self) -> u64 {
         Timestamp::from(self.wall()).0
     }
 
-    /// A time that never steps, for timeouts and backoff.
+    /// Returns a time that never steps, for timeouts and backoff.
     fn monotonic(&self) -> Instant;
 
     /// Arranges to wake `waker` whenever [`Self::monotonic`] jumps ahead, as a test's clock does.
     fn watch(&self, _waker: Waker) {}
 }
 
-/// The operating system's clocks.
+/// This clock reads the operating system's clocks.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SystemClock;
 
@@ -32,7 +32,8 @@ impl Clock for SystemClock {
         SystemTime::now()
     }
 
-    /// Taking a `SystemTime` apart again would cost a tenth of an append.
+    /// Reads the clock directly, since taking a `SystemTime` apart again would cost a tenth of an
+    /// append.
     #[cfg(target_os = "linux")]
     fn wall_nanos(&self) -> u64 {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);
@@ -46,7 +47,7 @@ impl Clock for SystemClock {
     }
 }
 
-/// Nanoseconds since 1970, as stored. Times outside the range are clamped to it.
+/// A timestamp is stored as nanoseconds since 1970. Times outside the range are clamped to it.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Timestamp(pub u64);
 

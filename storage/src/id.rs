@@ -1,4 +1,4 @@
-//! What identifies a queue, a place in it, and a message.
+//! These types identify a queue, a place in it, and a message.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -6,12 +6,12 @@ use std::str::FromStr;
 
 use crate::clock::Timestamp;
 
-/// A queue's number within its topic, from 0.
+/// A queue's id is its number within its topic, from 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct QueueId(pub u32);
 
 impl QueueId {
-    /// The queue's place in [`Topic::queues`](crate::Topic::queues).
+    /// Returns the queue's place in [`Topic::queues`](crate::Topic::queues).
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -23,14 +23,14 @@ impl fmt::Display for QueueId {
     }
 }
 
-/// A message's number within its queue, from 0.
+/// An offset is a message's number within its queue, from 0.
 ///
 /// The offset of a message lost to a power cut is used again. Its [`MessageId`] is not.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Offset(pub u64);
 
 impl Offset {
-    /// An offset read from a file, unless no log could have come so far.
+    /// Checks an offset that was read from a file. Returns `None` if no log could have come so far.
     pub(crate) fn stored(number: u64) -> Option<Self> {
         (number < 1 << 60).then_some(Self(number))
     }
@@ -45,7 +45,7 @@ impl Add<u64> for Offset {
     }
 }
 
-/// The number of messages from `earlier` up to `self`, or 0 if it is not earlier.
+/// Subtraction gives the number of messages from `earlier` up to `self`, or 0 if it is not earlier.
 impl Sub for Offset {
     type Output = u64;
 
@@ -61,11 +61,11 @@ impl fmt::Display for Offset {
     }
 }
 
-/// The random number that tells a segment from any other with the same offsets.
+/// A segment's id is a random number that tells it from any other with the same offsets.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentId(pub u64);
 
-/// Identifies one message for good, in any store. Receivers can deduplicate by it.
+/// A message id identifies one message for good, in any store. Receivers can deduplicate by it.
 ///
 /// As text it is 32 hexadecimal digits. The order of ids means nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -87,12 +87,12 @@ impl MessageId {
         self.offset
     }
 
-    /// The segment that gives this id to a record with this timestamp.
+    /// Returns the segment that gives this id to a record with this timestamp.
     pub(crate) fn segment_if_stamped(self, timestamp: Timestamp) -> SegmentId {
         SegmentId(self.salt.wrapping_sub(timestamp.0))
     }
 
-    /// The id of the message that comes this many after it in the same batch.
+    /// Returns the id of the message that comes this many after it in the same batch.
     #[inline]
     pub(crate) fn later_in_batch(self, messages: u64) -> Self {
         Self { offset: self.offset + messages, ..self }

@@ -44,7 +44,7 @@ mod recent;
 mod record;
 #[cfg(any(test, feature = "simulation"))]
 #[doc(hidden)]
-pub mod simulation;
+pub mod seams;
 mod slots;
 mod space;
 mod stated;

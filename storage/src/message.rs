@@ -1,4 +1,4 @@
-//! A message on its way in.
+//! A [`Message`] is what a sender builds, before it is stored as a [`Record`].
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
@@ -8,12 +8,12 @@ use bytes::Bytes;
 use crate::record::{Delay, Draft, Field, Fields, Mark, split_headers};
 use crate::{Durability, Error, Record, Result};
 
-/// The bytes of a [`Message`], borrowed or owned.
+/// A body holds the bytes of a [`Message`], borrowed or owned.
 #[derive(Debug, Clone)]
-pub struct Body<'a>(Holder<'a>);
+pub struct Body<'a>(BodyBytes<'a>);
 
 #[derive(Debug, Clone)]
-enum Holder<'a> {
+enum BodyBytes<'a> {
     Borrowed(&'a [u8]),
     Owned(Bytes),
 }
@@ -21,13 +21,13 @@ enum Holder<'a> {
 impl<'a, T: AsRef<[u8]> + ?Sized> From<&'a T> for Body<'a> {
     #[inline]
     fn from(bytes: &'a T) -> Self {
-        Self(Holder::Borrowed(bytes.as_ref()))
+        Self(BodyBytes::Borrowed(bytes.as_ref()))
     }
 }
 
 impl From<Bytes> for Body<'_> {
     fn from(bytes: Bytes) -> Self {
-        Self(Holder::Owned(bytes))
+        Self(BodyBytes::Owned(bytes))
     }
 }
 
@@ -43,7 +43,7 @@ impl From<String> for Body<'_> {
     }
 }
 
-/// A message to send: a body, and optionally a key, a tag, headers, a delay and a dedup id.
+/// A message to send has a body, and optionally a key, a tag, headers, a delay and a dedup id.
 ///
 /// ```
 /// # use ferrylog_storage::Message;
@@ -58,7 +58,7 @@ pub struct Message<'a> {
     body: Body<'a>,
     key: Cow<'a, str>,
     tag: Cow<'a, str>,
-    /// Names and values as they are stored, each ended by a NUL.
+    /// The names and values are kept as they are stored, each ended by a NUL.
     headers: String,
     header_has_nul: bool,
     delay: Option<Delay>,
@@ -68,15 +68,16 @@ pub struct Message<'a> {
 }
 
 impl<'a> Message<'a> {
-    /// The limit on a key, on a tag, and on a dedup id.
+    /// A key, a tag and a dedup id may each have this many bytes.
     pub const MAX_KEY_BYTES: usize = 1024;
-    /// The limit on all header names and values together, counting two more bytes for each header.
+    /// All header names and values together may have this many bytes, counting two more for each
+    /// header.
     pub const MAX_HEADER_BYTES: usize = 64 * 1024;
-    /// How many different marks there are.
+    /// There are this many different marks.
     #[doc(hidden)]
     pub const MARKS: u64 = 1 << Mark::BITS;
 
-    /// A message with this body, which may be empty.
+    /// Makes a message with this body, which may be empty.
     #[inline]
     pub fn new(body: impl Into<Body<'a>>) -> Self {
         Self {
@@ -122,36 +123,37 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// As [`Self::delay`], until a time of day. One that has passed is no delay.
+    /// Delays the message until a time of day, as [`Self::delay`] does for a duration. A time that
+    /// has passed is no delay.
     pub fn delay_until(mut self, time: SystemTime) -> Self {
         self.delay = Some(Delay::until(time));
         self
     }
 
-    /// Makes it safe to send again. If its queue took a message with this id within the topic's
-    /// [window](crate::TopicOptions::dedup_for), nothing is stored, and the receipt is that first
-    /// message's. An empty id is no id.
+    /// Makes the message safe to send again. If its queue took a message with this id within the
+    /// topic's [window](crate::TopicOptions::dedup_for), nothing is stored, and the receipt is that
+    /// first message's. An empty id is no id.
     pub fn dedup_id(mut self, id: impl Into<Cow<'a, str>>) -> Self {
         self.dedup_id = id.into();
         self
     }
 
-    /// Stores a number by which its sender can find it again, unless it has a dedup id.
+    /// Stores a number by which the sender can find the message again, unless it has a dedup id.
     #[doc(hidden)]
     pub fn mark(self, number: u64) -> Self {
         Self { mark: Some(Mark::of(number)), ..self }
     }
 
-    /// Has sending it wait for this durability, if that is more than its topic's.
+    /// Makes the send wait for this durability, if that is more than the topic's.
     pub fn durability(self, durability: Durability) -> Self {
         Self { durability, ..self }
     }
 
-    /// Copies what it borrows.
+    /// Copies what the message borrows.
     pub fn into_owned(self) -> Message<'static> {
         let body = match self.body.0 {
-            Holder::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
-            Holder::Owned(bytes) => bytes,
+            BodyBytes::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
+            BodyBytes::Owned(bytes) => bytes,
         };
         let [key, tag, dedup_id] =
             [self.key, self.tag, self.dedup_id].map(|text| Cow::Owned(text.into_owned()));
@@ -169,53 +171,53 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// The bytes that it takes in a log.
+    /// Returns the bytes that the message takes in a log.
     pub fn stored_bytes(&self) -> usize {
         self.draft().encoded_len()
     }
 
-    /// The body.
+    /// Returns the body.
     #[inline]
     pub fn get_body(&self) -> &[u8] {
         match &self.body.0 {
-            Holder::Borrowed(bytes) => bytes,
-            Holder::Owned(bytes) => bytes,
+            BodyBytes::Borrowed(bytes) => bytes,
+            BodyBytes::Owned(bytes) => bytes,
         }
     }
 
-    /// The key, if there is one.
+    /// Returns the key, if there is one.
     #[inline]
     pub fn get_key(&self) -> Option<&str> {
         unless_empty(&self.key)
     }
 
-    /// The tag, if there is one.
+    /// Returns the tag, if there is one.
     pub fn get_tag(&self) -> Option<&str> {
         unless_empty(&self.tag)
     }
 
-    /// The names and values of the headers, in the order they were added.
+    /// Returns the names and values of the headers, in the order they were added.
     pub fn get_headers(&self) -> impl Iterator<Item = (&str, &str)> {
         split_headers(&self.headers)
     }
 
-    /// What [`Self::delay`] was given.
+    /// Returns what [`Self::delay`] was given.
     pub fn get_delay(&self) -> Option<Duration> {
         self.delay?.duration()
     }
 
-    /// What [`Self::delay_until`] was given.
+    /// Returns what [`Self::delay_until`] was given.
     pub fn get_delay_until(&self) -> Option<SystemTime> {
         self.delay?.time_of_day().map(SystemTime::from)
     }
 
-    /// The dedup id, if there is one.
+    /// Returns the dedup id, if there is one.
     #[inline]
     pub fn get_dedup_id(&self) -> Option<&str> {
         unless_empty(&self.dedup_id)
     }
 
-    /// The least durability that it asks for.
+    /// Returns the least durability that the message asks for.
     #[inline]
     pub fn get_durability(&self) -> Durability {
         self.durability
@@ -241,8 +243,8 @@ impl<'a> Message<'a> {
     }
 }
 
-/// For sending a stored message on: its body, key, tag and headers. With its dedup id it might be
-/// taken for a repeat and not stored, so that is left out, as is any delay.
+/// Takes a stored message's body, key, tag and headers, to send it on. With its dedup id it might
+/// be taken for a repeat and not stored, so that is left out, as is any delay.
 impl<'a> From<&'a Record> for Message<'a> {
     fn from(record: &'a Record) -> Self {
         let message = Self::new(record.body())

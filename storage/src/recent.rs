@@ -1,11 +1,12 @@
-//! A bound on things that can be opened again: descriptors and mappings.
+//! [`Recent`] bounds the things that can be opened again: descriptors and mappings.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// Keeps the last few things alive. Their owners hold a `Weak`, and reopen when it has lapsed.
+/// This keeps the last few items alive. Their owners hold a `Weak`, and reopen an item that has
+/// been dropped.
 pub(crate) struct Recent<T: ?Sized> {
     limit: usize,
     kept: Mutex<VecDeque<Arc<T>>>,
@@ -17,7 +18,8 @@ impl<T: ?Sized> Recent<T> {
     }
 
     pub fn keep(&self, item: Arc<T>) {
-        // Bound outside the block, since closing or unmapping it need not hold the lock.
+        // The oldest item is dropped outside the block, since closing or unmapping it needs no
+        // lock.
         let _oldest = {
             let mut kept = self.kept.lock();
             kept.push_back(item);

@@ -3,7 +3,7 @@
 use std::sync::mpsc;
 use std::thread;
 
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 
 use crate::Inbox;
 

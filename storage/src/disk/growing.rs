@@ -1,4 +1,4 @@
-//! A mapped file that starts small and grows in place, and its two ways to be written.
+//! A growing file is mapped, starts small and grows in place. It can be written in two ways.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -10,17 +10,20 @@ use crate::error::best_effort;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Way {
-    /// A copy into the mapping: no system call, but it dirties a whole page, of up to 2 MiB.
+    /// The bytes are copied into the mapping. That takes no system call, but dirties a whole page,
+    /// of up to 2 MiB.
     Mapped,
-    /// A system call, which dirties only the blocks that it touches and can report a full disk.
+    /// The bytes are written by a system call, which dirties only the blocks that it touches and
+    /// can report a full disk.
     Positional,
 }
 
-/// Whether a mapped store is safe. One that needs a new block raises a signal on a full disk.
+/// A mapped store is not always safe, since one that needs a new block raises a signal on a full
+/// disk.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Stores {
+enum StoreSafety {
     Safe,
-    /// They were safe at the last sync, but another program may have cloned the file since.
+    /// StoreSafety were safe at the last sync, but another program may have cloned the file since.
     Unchecked,
     Unsafe,
 }
@@ -29,7 +32,7 @@ pub(crate) struct GrowingFile {
     file: Arc<dyn File>,
     writer: Box<dyn MapWriter>,
     capacity: usize,
-    stores: Cell<Stores>,
+    stores: Cell<StoreSafety>,
 }
 
 impl GrowingFile {
@@ -40,19 +43,22 @@ impl GrowingFile {
             Some(share) => unless_refused(file.clone().map_for_writing(share))?,
             None => None,
         };
-        let stores =
-            if rewrites_in_place && mapped.is_some() { Stores::Safe } else { Stores::Unsafe };
+        let stores = if rewrites_in_place && mapped.is_some() {
+            StoreSafety::Safe
+        } else {
+            StoreSafety::Unsafe
+        };
         let writer = mapped.unwrap_or_else(|| Box::new(Unmapped::new(file.clone())));
         Ok(Self { file, writer, capacity, stores: stores.into() })
     }
 
-    /// For a file that was just created. It must grow before it is written.
+    /// Wraps a file that was just created. The file must grow before it is written.
     pub fn empty(file: Arc<dyn File>) -> Self {
         Self {
             writer: Box::new(Unmapped::new(file.clone())),
             file,
             capacity: 0,
-            stores: Stores::Unsafe.into(),
+            stores: StoreSafety::Unsafe.into(),
         }
     }
 
@@ -79,20 +85,20 @@ impl GrowingFile {
         Ok(())
     }
 
-    /// Takes the room for its capacity now. On a copy-on-write disk, growing takes none.
+    /// Takes the room for the file's capacity now. On a copy-on-write disk, growing takes none.
     pub fn occupy(&self) -> Result<()> {
         self.file.occupy(self.capacity)
     }
 
-    /// Durably removes all from `size` on. Nothing may be written afterwards.
+    /// Durably removes the bytes from `size` on. Nothing may be written afterwards.
     #[cold]
     pub fn cut_off(&mut self, size: usize) -> Result<()> {
-        self.stores.set(Stores::Unsafe);
+        self.stores.set(StoreSafety::Unsafe);
         self.file.truncate(size)?;
         self.file.sync()
     }
 
-    /// Whether `len` bytes at `position` are known to be zeros.
+    /// Returns whether `len` bytes at `position` are known to be zeros.
     #[cold]
     pub fn is_blank(&self, position: usize, len: usize) -> bool {
         self.file.read(position, len).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))
@@ -103,32 +109,33 @@ impl GrowingFile {
         self.capacity
     }
 
-    /// Whether mapped stores are safe here. If not, every write is positional.
+    /// Returns whether mapped stores are safe here. If not, every write is positional.
     #[inline]
     pub fn takes_stores(&self) -> bool {
         match self.stores.get() {
-            Stores::Safe => true,
-            Stores::Unchecked => self.check_stores(),
-            Stores::Unsafe => false,
+            StoreSafety::Safe => true,
+            StoreSafety::Unchecked => self.check_stores(),
+            StoreSafety::Unsafe => false,
         }
     }
 
-    /// As [`Self::takes_stores`], but false if it would take a system call to tell.
+    /// Returns whether mapped stores are known to be safe without a system call to check.
     pub fn is_known_to_take_stores(&self) -> bool {
-        self.stores.get() == Stores::Safe
+        self.stores.get() == StoreSafety::Safe
     }
 
     #[cold]
     fn check_stores(&self) -> bool {
         let is_safe = !self.file.has_been_cloned();
-        self.stores.set(if is_safe { Stores::Safe } else { Stores::Unsafe });
+        self.stores.set(if is_safe { StoreSafety::Safe } else { StoreSafety::Unsafe });
         is_safe
     }
 
-    /// Every sync starts with this, so the first write after each checks the file again.
+    /// Returns the shared side of the mapping. Every sync starts with this call, so the first write
+    /// after a sync checks again whether the file has been cloned.
     pub fn map(&self) -> Arc<dyn Map> {
-        if self.stores.get() == Stores::Safe {
-            self.stores.set(Stores::Unchecked);
+        if self.stores.get() == StoreSafety::Safe {
+            self.stores.set(StoreSafety::Unchecked);
         }
         self.writer.shared()
     }
@@ -151,7 +158,7 @@ impl GrowingFile {
         }
     }
 
-    /// The word at `position`; zero beyond the end of the file.
+    /// Returns the word at `position`, or zero beyond the end of the file.
     #[inline]
     pub fn word(&self, position: usize) -> Result<u64> {
         if position < self.capacity { self.writer.word(position) } else { Ok(0) }

@@ -1,4 +1,4 @@
-//! Memory mappings, and all of the crate's `unsafe`.
+//! This module maps memory, and holds all of the crate's `unsafe`.
 //!
 //! One number splits a mapping. Bytes before `published` are lent to any thread, and no store
 //! reaches them. Bytes from there on belong to the mapping's only [`Writer`].
@@ -21,10 +21,11 @@ use super::{File, Map, MapShare, MapWriter, platform};
 use crate::error::READ;
 use crate::{Error, Result};
 
-/// The mapped addresses. Their file may keep them for a while after the [`Mapping`], to sync.
+/// A region owns the mapped addresses. Its file may keep it after the [`Mapping`] is gone, for the
+/// next sync.
 pub(super) struct Region {
     pub raw: MmapRaw,
-    /// At most `raw.len()`, and never lowered.
+    /// This count is at most `raw.len()`, and is never lowered.
     published: AtomicUsize,
     _share: MapShare,
 }
@@ -37,11 +38,11 @@ impl Region {
 
 pub(super) struct Mapping {
     region: Arc<Region>,
-    /// Which opening of the file it was made from.
+    /// The mapping was made from the opening of the file that has this number.
     opening: u64,
-    /// What was published when the last sync began.
+    /// This many bytes were published when the last sync began.
     synced: AtomicUsize,
-    /// Whether the kernel reads ahead of a fault by itself.
+    /// This is true if the kernel reads ahead of a fault by itself.
     reads_ahead: bool,
     file: Arc<OsFile>,
 }
@@ -52,7 +53,7 @@ impl Mapping {
         Self { synced: region.raw.len().into(), region, opening, reads_ahead: true, file }
     }
 
-    /// The published part of `range`.
+    /// Returns the published part of `range`.
     fn clip(&self, range: Range<usize>) -> Range<usize> {
         let end = range.end.min(self.region.published.load(Ordering::Acquire));
         range.start.min(end)..end
@@ -85,7 +86,7 @@ impl Map for Mapping {
 }
 
 /// A sync write-protects each page that was stored to, and interrupts the appender's core for every
-/// one. This has the same effect with one interrupt.
+/// one. Dropping the page table entries has the same effect with one interrupt.
 #[cfg(target_os = "linux")]
 fn forget_page_table_entries(raw: &MmapRaw, range: Range<usize>) {
     const MIN_BYTES: usize = 16 << 10;
@@ -101,7 +102,7 @@ fn forget_page_table_entries(raw: &MmapRaw, range: Range<usize>) {
 #[cfg(not(target_os = "linux"))]
 fn forget_page_table_entries(_: &MmapRaw, _: Range<usize>) {}
 
-/// A published range, which keeps its mapping alive.
+/// A view lends a published range, and keeps its mapping alive.
 struct View {
     mapping: Arc<Mapping>,
     range: Range<usize>,
@@ -120,7 +121,8 @@ impl AsRef<[u8]> for View {
 }
 
 pub(super) struct Writer {
-    /// The mapping's own. A store reaches it in one step, which spares a cache miss.
+    /// This is the mapping's region. A store reaches it from here in one step, which spares a cache
+    /// miss.
     region: Arc<Region>,
     mapping: Arc<Mapping>,
 }
@@ -134,7 +136,7 @@ impl Writer {
         Self { region, mapping: Arc::new(mapping) }
     }
 
-    /// A pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
+    /// Returns a pointer to `len` unpublished bytes inside the mapping, aligned to `align`.
     #[inline]
     fn unpublished(&self, position: usize, len: usize, align: usize) -> Result<*mut u8> {
         let Region { raw, published, .. } = &*self.region;
@@ -174,9 +176,10 @@ impl MapWriter for Writer {
 
     fn store_word(&mut self, position: usize, word: u64) -> Result<()> {
         let target = self.unpublished(position, 8, 8)?;
-        // SAFETY: as in `store`, and the target is aligned.
+        // SAFETY: the reasons in `store` hold, and the target is aligned.
         let target = unsafe { AtomicU64::from_ptr(target.cast()) };
-        // Atomic so that it is one store on 32-bit systems too, which a kill cannot tear.
+        // The store is atomic so that it is a single instruction on 32-bit systems too, which a
+        // kill cannot tear.
         target.store(word.to_le(), Ordering::Relaxed);
         Ok(())
     }
@@ -193,13 +196,13 @@ impl MapWriter for Writer {
     }
 }
 
-/// Whether any block of the file is another file's too, as after `cp --reflink`. A mapped store
-/// there needs a new block. It is an error if the file system cannot tell.
+/// Returns whether any block of the file is another file's too, as after `cp --reflink`. A mapped
+/// store there needs a new block. It is an error if the file system cannot tell.
 #[cfg(target_os = "linux")]
 pub(super) fn shares_blocks(file: &std::fs::File) -> io::Result<bool> {
     use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
 
-    /// The kernel's `struct fiemap`, with room for some extents.
+    /// This mirrors the kernel's `struct fiemap`, with room for some extents.
     #[repr(C)]
     #[derive(Default)]
     struct Request {
@@ -212,7 +215,7 @@ pub(super) fn shares_blocks(file: &std::fs::File) -> io::Result<bool> {
         extents: [Extent; EXTENTS],
     }
 
-    /// The kernel's `struct fiemap_extent`.
+    /// This mirrors the kernel's `struct fiemap_extent`.
     #[repr(C)]
     #[derive(Default)]
     struct Extent {
@@ -250,8 +253,8 @@ pub(super) fn shares_blocks(_: &std::fs::File) -> io::Result<bool> {
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// For one who has just been through `len` bytes at `start`: has the CPU fetch as many from a
-/// little further on. By itself it fetches too late, and stops at every 4 KiB.
+/// Has the CPU fetch `len` bytes from a little beyond the `len` bytes at `start`, which the caller
+/// has just used. By itself the CPU fetches too late, and stops at every 4 KiB.
 #[inline(always)]
 pub(crate) fn prefetch_after(start: *const u8, len: usize) {
     const LINE_BYTES: usize = 64;

@@ -1,7 +1,9 @@
-//! The one seam between the engine and the file system.
+//! The engine reaches the file system only through the traits here. [`OsDisk`] implements them on
+//! the operating system, and the crate `ferrylog-simulation` implements them in memory, so a new
+//! call is added to both. What differs between operating systems goes in `platform`.
 //!
-//! Nothing that is written or named through it is durable before the matching sync. It takes
-//! writes and lends no writable memory, so an implementation sees every change.
+//! Nothing that is written or named through these traits is durable before the matching sync. They
+//! lend no writable memory, so an implementation sees every change.
 
 mod budget;
 mod growing;
@@ -27,85 +29,99 @@ use bytes::Bytes;
 
 use crate::error::{MAP, best_effort, if_found};
 use crate::{Error, Result};
-pub(crate) use budget::{MapBudget, MapShare, addresses_for_stores};
+pub use budget::MapShare;
+pub(crate) use budget::{MapBudget, addresses_for_stores};
 pub(crate) use growing::{GrowingFile, Way};
 pub(crate) use mapping::prefetch_after;
 pub(crate) use os::OsDisk;
 
-/// The unit that a disk writes whole or not at all.
-pub(crate) const SECTOR_BYTES: usize = 512;
+/// A disk writes a sector of this size whole or not at all.
+pub const SECTOR_BYTES: usize = 512;
 pub(crate) const COPY_BYTES: usize = 1 << 20;
-/// Twice the index of the largest segment.
+/// No file of metadata is read beyond this size, which is twice the index of the largest segment.
 pub(crate) const MAX_METADATA_BYTES: usize = 4 << 20;
 
-/// Ends the name of a file that is being written, to replace another.
+/// This suffix ends the name of a file that is being written, to replace another.
 pub(crate) const DRAFT_SUFFIX: &str = ".tmp";
-/// What a directory is renamed to before it is emptied. No topic or group starts with a dot.
+/// A directory is given this name before it is emptied. No topic or group starts with a dot.
 pub(crate) const TRASH_DIR: &str = ".old";
 
+/// A file is opened with one of these rights.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Access {
+pub enum Access {
+    /// The file may only be read.
     Read,
+    /// The file may be read and written.
     Write,
 }
 
-pub(crate) enum Lock {
-    /// Held until this is dropped or the process dies.
+/// A try to lock a store's directory has one of these outcomes.
+#[allow(missing_debug_implementations, reason = "the held lock is opaque")]
+pub enum Lock {
+    /// The lock is held until this value is dropped or the process dies.
     Acquired(Box<dyn Send + Sync>),
+    /// Another owner holds the lock.
     Busy {
+        /// The owner has this process id, if the lock file gives one.
         pid: Option<u32>,
     },
 }
 
 pub(crate) type WriteCheck = Box<dyn FnOnce() -> Result<()>>;
 
-pub(crate) trait Disk: Send + Sync {
+/// A disk makes the calls that take a path.
+pub trait Disk: Send + Sync {
     /// Creates a directory unless it exists. Its parent must exist.
     fn create_dir(&self, path: &Path) -> Result<()>;
+    /// Returns the names in a directory, in any order.
     fn list(&self, dir: &Path) -> Result<Vec<String>>;
-    /// The size of a file, or `None` if this is a directory.
+    /// Returns the size of a file, or `None` if `path` is a directory.
     fn size(&self, path: &Path) -> Result<Option<u64>>;
-    /// The bytes that are free on the file system that holds `dir`.
+    /// Returns the bytes that are free on the file system that holds `dir`.
     fn available(&self, dir: &Path) -> Result<u64>;
     /// Brings [`Self::available`] up to date where it lags, which may sync the whole file system.
     fn settle(&self, _dir: &Path) -> Result<()> {
         Ok(())
     }
-    /// Whether that file system can run out of inodes, whatever room it has.
+    /// Returns whether the file system that holds `dir` can run out of inodes, whatever room it
+    /// has.
     fn counts_files(&self, _dir: &Path) -> bool {
         false
     }
-    /// The name of the file system that `dir` is or would be on, if that is across a network.
+    /// Returns the name of the file system that `dir` is or would be on, if that is across a
+    /// network.
     fn network_file_system(&self, _dir: &Path) -> Option<String> {
         None
     }
-    /// Runs `work`, which goes round the seam, on the path and with the rights that the disk itself
+    /// Runs `work`, which bypasses this trait, on the path and with the rights that the disk itself
     /// would use for `dir`.
     fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
         work(dir);
         Ok(())
     }
-    /// Starts to watch for writes that fail under `dir`, which is outside the store. The check
-    /// reports those that [`File::sync_or_defer`] has left to it.
+    /// Starts to watch for writes that fail under `dir`, which is outside the store. The returned
+    /// check reports the failures that [`File::sync_or_defer`] has deferred.
     fn watch_writes(&self, _dir: &Path) -> Result<WriteCheck> {
         Ok(Box::new(|| Ok(())))
     }
+    /// Renames a directory atomically.
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes a file, or a directory with all that it holds.
     fn remove(&self, path: &Path) -> Result<()>;
     /// Makes the creations, renames and removals in a directory durable.
     fn sync_dir(&self, dir: &Path) -> Result<()>;
-    /// The one absolute spelling of a path that exists.
+    /// Returns the one absolute spelling of a path that exists.
     fn canonical(&self, path: &Path) -> Result<PathBuf>;
     /// Takes ownership of the directory that holds the lock file `path`, which is canonical.
     fn lock(&self, path: &Path) -> Result<Lock>;
     /// Creates an empty file, in place of any other of that name.
     fn create(&self, path: &Path) -> Result<Arc<dyn File>>;
+    /// Opens a file that exists.
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>>;
 }
 
 impl dyn Disk + '_ {
-    /// Reads a file of metadata. One that claims to be larger than any of ours is cut short.
+    /// Reads a file of metadata. A file that is larger than any that a store writes is cut short.
     pub fn read_file(&self, path: &Path) -> Result<Vec<u8>> {
         let file = self.open(path, Access::Read)?;
         file.read(0, file.size()?.min(MAX_METADATA_BYTES))
@@ -134,15 +150,15 @@ impl dyn Disk + '_ {
     pub fn create_dirs(&self, dir: &Path) -> Result<()> {
         match if_found(self.size(parent(dir)))? {
             None if parent(dir) != dir => self.create_dirs(parent(dir))?,
-            // A killed process may have created it, and got no further.
+            // A killed process may have created the parent without syncing its name.
             _ => self.sync_name(parent(dir))?,
         }
         self.create_dir(dir)?;
         self.sync_name(dir)
     }
 
-    /// Makes a directory's own name durable. One above the store may be in a place that this user
-    /// cannot read, or that is never written, and then it is none of the store's making.
+    /// Makes a directory's own name durable. A directory above the store may be unreadable to this
+    /// user, or read-only. The store did not create such a directory, so that is no error.
     fn sync_name(&self, dir: &Path) -> Result<()> {
         use ErrorKind::{InvalidInput, PermissionDenied, ReadOnlyFilesystem};
         match self.sync_dir(parent(dir)) {
@@ -159,13 +175,14 @@ impl dyn Disk + '_ {
     pub fn discard_dir(&self, dir: &Path) -> Result<()> {
         let trash = parent(dir).join(TRASH_DIR);
         self.remove(&trash)?;
-        // It is gone already if an earlier try failed after this step.
+        // The directory is gone already if an earlier try failed after this step.
         if_found(self.rename_dir(dir, &trash))?;
         self.sync_dir(parent(dir))?;
         self.remove(&trash)
     }
 
-    /// The bytes of all the files under `path`. Those that vanish meanwhile count for nothing.
+    /// Returns the bytes of all the files under `path`. Those that vanish meanwhile count for
+    /// nothing.
     pub fn tree_bytes(&self, path: &Path) -> Result<u64> {
         match if_found(self.size(path))? {
             Some(None) => (if_found(self.list(path))?.unwrap_or_default().iter())
@@ -180,36 +197,44 @@ pub(crate) fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub(crate) trait File: Send + Sync {
+/// An open file makes the calls that take a descriptor.
+pub trait File: Send + Sync {
+    /// Returns the file's present path.
     fn path(&self) -> PathBuf;
+    /// Renames the file atomically, in place of any other file of that name.
     fn rename(&self, to: &Path) -> Result<()>;
-    /// A number other than zero that a copy of the file does not share.
+    /// Returns a number other than zero that a copy of the file does not share.
     fn identity(&self) -> Result<u64>;
+    /// Returns the file's size in bytes.
     fn size(&self) -> Result<usize>;
     /// Grows the file to `size`. Returns whether the blocks are now its own and are rewritten in
     /// place, for only then can a mapped store not meet a full disk.
     fn reserve(&self, size: usize) -> Result<bool>;
-    /// Whether the file has come to share blocks with a copy since [`Self::reserve`].
+    /// Returns whether the file has come to share blocks with a copy since [`Self::reserve`].
     fn has_been_cloned(&self) -> bool {
         false
     }
     /// Grows the file to `size` and makes it take up that much room, on any file system.
     fn occupy(&self, size: usize) -> Result<()>;
+    /// Sets the file's size, and discards what lies beyond it.
     fn truncate(&self, size: usize) -> Result<()>;
     /// Reads `len` bytes, or fewer at the end of the file.
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>>;
+    /// Writes all of `bytes` with a system call. A failure may leave a prefix of them written.
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()>;
+    /// Makes the file's size and contents durable.
     fn sync(&self) -> Result<()>;
-    /// For a file that will be closed, and opened again to be synced. That sync may not hear of a
-    /// write that failed in between, so this syncs now unless [`Disk::watch_writes`] would hear.
+    /// Prepares a file to be closed, and opened again for its sync. That sync may not report a
+    /// write that failed in between, so this syncs now unless [`Disk::watch_writes`] would report
+    /// it.
     fn sync_or_defer(&self) -> Result<()> {
         Ok(())
     }
     /// Spares the next sync from finding out whether the writes so far have failed.
     fn forget_writes(&self) {}
-    /// Maps as many bytes as `share` is for, all published: they must not change any more.
+    /// Maps `share.bytes` bytes and publishes them all, so they must not change any more.
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>>;
-    /// Maps as many bytes as `share` is for, none published.
+    /// Maps `share.bytes` bytes for writing, and publishes none of them yet.
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>>;
 }
 
@@ -234,7 +259,8 @@ impl dyn File + '_ {
     }
 }
 
-/// Turns a mapping that the system refuses into `None`, so that system calls do instead.
+/// Turns a mapping that the system refuses into `None`, so that the caller falls back on system
+/// calls.
 pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
     match mapped {
         Err(Error::Io { action: MAP, .. }) => Ok(None),
@@ -242,9 +268,9 @@ pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// The side of a mapping that any thread may use.
-pub(crate) trait Map: Send + Sync {
-    /// The published part of `range`.
+/// Any thread may use this side of a mapping.
+pub trait Map: Send + Sync {
+    /// Returns the published part of `range`.
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes>;
     /// Reads the published part of `range` into memory, so that a bad sector is an error here
     /// rather than a signal later.
@@ -255,12 +281,15 @@ pub(crate) trait Map: Send + Sync {
     fn sync(&self, len: usize) -> Result<()>;
 }
 
-/// The side of a mapping that one thread at a time may use. It reaches unpublished bytes only.
-pub(crate) trait MapWriter: Send {
+/// One thread at a time may use this side of a mapping. It reaches unpublished bytes only.
+pub trait MapWriter: Send {
+    /// Returns the side of the mapping that readers use.
     fn shared(&self) -> Arc<dyn Map>;
+    /// Copies `bytes` into the mapping.
     fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()>;
     /// Stores a little-endian word so that a killed process leaves all of it or none.
     fn store_word(&mut self, position: usize, word: u64) -> Result<()>;
+    /// Returns the little-endian word at `position`.
     fn word(&self, position: usize) -> Result<u64>;
     /// Hands the bytes before `end` to readers, for good.
     fn publish(&mut self, end: usize);

@@ -1,12 +1,13 @@
-//! Tells a network file system by its name. Its locks, mappings and syncs are not a local disk's.
+//! A network file system is recognised by its name. Its locks, mappings and syncs do not behave as
+//! a local disk's do.
 
 use std::path::Path;
 
-/// As Linux and macOS call them. Those in user space have `fuse.` before these.
+/// Linux and macOS use these names. A file system in user space has `fuse.` before its name.
 const NAMES: &str = "nfs nfs4 cifs smb smb3 smbfs afpfs webdav afs ceph ceph-fuse glusterfs \
     lustre sshfs rclone s3fs gcsfuse";
 
-/// The name of the network file system that `dir` is on, or that it would be created on.
+/// Returns the name of the network file system that `dir` is on, or that it would be created on.
 pub(super) fn file_system_of(dir: &Path) -> Option<String> {
     let existing = dir.ancestors().find_map(|dir| dir.join(".").canonicalize().ok())?;
     let name = type_of(&existing)?;

@@ -1,4 +1,4 @@
-//! The seam, on the operating system's file system.
+//! [`OsDisk`] implements [`Disk`] on the operating system's file system.
 
 use std::fs::{self, TryLockError};
 use std::io;
@@ -19,14 +19,14 @@ use crate::{Error, Result};
 /// However many queues a store has, this many descriptors serve their writes.
 const MAX_IDLE_DESCRIPTORS: usize = 64;
 
-/// The disk of one store. Each of its files has a clone.
+/// Each store has one such disk, and each of its files has a clone of it.
 #[derive(Clone)]
 pub(crate) struct OsDisk {
     pub(super) descriptors: Arc<Recent<fs::File>>,
-    /// The store's directory, for as long as its lock is held.
+    /// This refers to the store's directory for as long as its lock is held.
     owned: Arc<RwLock<Weak<OwnedDir>>>,
     pub(super) skips_syncs: bool,
-    /// The kernel ends a process that writes beyond this, with a signal.
+    /// The kernel ends a process that writes beyond this size, with a signal.
     pub(super) max_file_bytes: usize,
 }
 
@@ -50,12 +50,13 @@ impl OsDisk {
         self.owned.read().upgrade()
     }
 
-    /// The store's directory, if it is owned and `path` is in it. A backup is not.
+    /// Returns the store's directory, if it is owned and `path` is in it. A backup's files are not
+    /// in it.
     pub(super) fn owned_dir_of(&self, path: &Path) -> Option<Arc<OwnedDir>> {
         self.owned_dir().filter(|dir| dir.holds(path))
     }
 
-    /// Every call that takes a path is made through this.
+    /// Every call that takes a path is made through this method.
     fn at<T>(
         &self,
         action: &'static str,
@@ -214,7 +215,7 @@ struct HeldLock {
 impl Drop for HeldLock {
     fn drop(&mut self) {
         let _ = self.file.set_len(0);
-        // Closing is not enough while a child that is being spawned shares the descriptor.
+        // Closing the file is not enough while a child that is being spawned shares the descriptor.
         let _ = self.file.unlock();
         self.dir.unlock();
     }

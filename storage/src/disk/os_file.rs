@@ -1,4 +1,4 @@
-//! An open file that holds a descriptor only while it is among the most recently opened.
+//! An open file holds a descriptor only while it is among the most recently opened.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 
 use super::mapping::{Mapping, Region, Writer, shares_blocks};
 use super::platform::Rewrites;
-use super::stranded::Stranded;
+use super::stranded::TruncationGuard;
 use super::writeback::Watch;
 use super::{Access, File, Map, MapShare, MapWriter, OsDisk, platform};
 use crate::clock::Timestamp;
@@ -23,22 +23,23 @@ const ALLOCATION_STEP_BYTES: usize = 64 << 10;
 pub(super) struct OsFile {
     state: Mutex<State>,
     disk: OsDisk,
-    /// The bytes before this are known to have blocks.
+    /// The bytes before this position are known to have blocks.
     allocated: AtomicUsize,
-    /// Whether its file system lets a copy share its blocks.
+    /// This is true if the file's file system lets a copy share its blocks.
     can_be_cloned: AtomicBool,
 }
 
 struct State {
     path: PathBuf,
     descriptor: Weak<fs::File>,
-    /// A reader cannot count on reopening, as the store's owner may rename or remove the file.
-    /// A file outside the store keeps its descriptor too, since the store checks only its own file
-    /// system for failed writes. [`File::sync_or_defer`] covers the time after it is dropped.
+    /// A reader keeps its descriptor here, since it cannot count on reopening: the store's owner
+    /// may rename or remove the file. A file outside the store keeps its descriptor too, since the
+    /// store checks only its own file system for failed writes. [`File::sync_or_defer`] covers the
+    /// time after it is dropped.
     pinned: Option<Arc<fs::File>>,
     watch: Watch,
-    /// Each mapping keeps its `OsFile`, so this lasts for as long as there can be a view.
-    stranded: Option<Stranded>,
+    /// Each mapping keeps its `OsFile`, so this guard lasts for as long as there can be a view.
+    truncation_guard: Option<TruncationGuard>,
 }
 
 impl OsFile {
@@ -49,7 +50,7 @@ impl OsFile {
             descriptor: Arc::downgrade(&file),
             pinned: None,
             watch: Watch::default(),
-            stranded: None,
+            truncation_guard: None,
         };
         if access == Access::Write && disk.owned_dir_of(path).is_some() {
             disk.descriptors.keep(file);
@@ -60,18 +61,19 @@ impl OsFile {
         Self { state: Mutex::new(state), disk: disk.clone(), allocated, can_be_cloned }
     }
 
-    /// Every sync of it comes through here. `sync` uses the descriptor or a mapping of `opening`.
+    /// Every sync of the file goes through this method. `sync` uses the descriptor or a mapping of
+    /// `opening`.
     pub fn sync_through(&self, opening: u64, sync: impl FnOnce() -> io::Result<()>) -> Result<()> {
-        let doubts = self.state.lock().watch.take_doubts(opening);
+        let extra = self.state.lock().watch.take_extra_checks(opening);
         if self.disk.skips_syncs {
             return Ok(());
         }
         let check = || {
             sync()?;
             // A sync of any range reports the failures of the whole file.
-            doubts.mapping.map_or(Ok(()), |earlier| earlier.raw.flush_range(0, 1))?;
-            match (doubts.unwatched, self.disk.owned_dir()) {
-                (Some(moment), Some(dir)) => dir.check_writes(moment),
+            extra.mapping.map_or(Ok(()), |earlier| earlier.raw.flush_range(0, 1))?;
+            match (extra.unwatched, self.disk.owned_dir()) {
+                (Some(epoch), Some(dir)) => dir.check_writes(epoch),
                 _ => Ok(()),
             }
         };
@@ -81,8 +83,8 @@ impl OsFile {
     fn sync_failed(&self, cause: io::Error) -> Error {
         let identity = self.identity();
         let mut state = self.state.lock();
-        if state.watch.is_mapped() && state.stranded.is_none() {
-            state.stranded = identity.ok().map(Stranded::new);
+        if state.watch.is_mapped() && state.truncation_guard.is_none() {
+            state.truncation_guard = identity.ok().map(TruncationGuard::new);
         }
         Error::sync_failed(&state.path, cause)
     }
@@ -149,8 +151,8 @@ impl File for OsFile {
 
     fn identity(&self) -> Result<u64> {
         let metadata = self.call("examine", fs::File::metadata)?;
-        let born = metadata.created().map_or(0, |time| Timestamp::from(time).0);
-        Ok((born ^ platform::inode(&metadata)).max(1))
+        let created = metadata.created().map_or(0, |time| Timestamp::from(time).0);
+        Ok((created ^ platform::inode(&metadata)).max(1))
     }
 
     fn size(&self) -> Result<usize> {
@@ -171,7 +173,7 @@ impl File for OsFile {
     }
 
     fn has_been_cloned(&self) -> bool {
-        // With no descriptor to be had, a system call would fail where a store can still succeed.
+        // If no descriptor is available, a system call would fail where a store can still succeed.
         self.can_be_cloned.load(Relaxed)
             && self.descriptor().is_ok_and(|file| shares_blocks(&file).unwrap_or(true))
     }
@@ -180,7 +182,7 @@ impl File for OsFile {
         if self.allocate(size)? {
             return Ok(());
         }
-        // Random, since a file system that compresses finds no room for zeros.
+        // The filling is random, since a file system that compresses finds no room for zeros.
         let mut filling = vec![0; FILL_BYTES];
         fastrand::fill(&mut filling);
         (self.size()?..size).step_by(FILL_BYTES).try_for_each(|position| {
@@ -189,7 +191,7 @@ impl File for OsFile {
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
-        if Stranded::includes(|| self.identity().ok()) {
+        if TruncationGuard::protects(|| self.identity().ok()) {
             let cause = io::Error::other("records in it may be in use since a sync failed");
             return Err(Error::io("truncate", &self.path(), cause));
         }
@@ -219,9 +221,9 @@ impl File for OsFile {
         self.call("write", |file| {
             let written = platform::write_all_at(file, bytes, position as u64);
             let watch = &mut self.state.lock().watch;
-            // A mapping hears of every failure, so the usual write need not be remembered.
+            // A mapping reports every failure, so the usual write need not be remembered.
             if !watch.is_mapped() {
-                watch.note_written(self.disk.owned_dir().map_or(0, |dir| dir.moment()));
+                watch.note_written(self.disk.owned_dir().map_or(0, |dir| dir.epoch()));
             }
             written
         })

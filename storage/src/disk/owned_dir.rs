@@ -1,4 +1,4 @@
-//! The directory of a store that this process owns. Every call on a path in it goes through here.
+//! Every call on a path inside a store that this process owns goes through [`OwnedDir`].
 //!
 //! The directory is held open, and is reached through that descriptor. So if it is moved or
 //! removed, and another store takes its name, this owner cannot write into that store.
@@ -14,13 +14,13 @@ use super::writeback::FileSystemErrors;
 use crate::store::TOPICS_DIR;
 
 pub(super) struct OwnedDir {
-    /// What the engine calls it.
+    /// The engine knows the directory by this path.
     path: PathBuf,
-    /// `None` on Windows, which will not move a directory while a file in it is open.
+    /// There is no handle on Windows, which will not move a directory while a file in it is open.
     handle: Option<fs::File>,
-    /// A path that leads to `handle` wherever that is moved, if the system has one.
+    /// This path leads to `handle` wherever the directory is moved. Not every system has one.
     route: Option<PathBuf>,
-    /// Whose rights to use, if this process is root and the store is another's.
+    /// Calls are made with this user's rights, if this process is root and the store is another's.
     user: Option<User>,
     pub sharing: Sharing,
     errors: FileSystemErrors,
@@ -30,7 +30,8 @@ impl OwnedDir {
     /// Locks the directory, or returns `None` if another owner has.
     pub fn lock(path: &Path) -> io::Result<Option<Self>> {
         let handle = platform::CAN_OPEN_DIRS.then(|| fs::File::open(path)).transpose()?;
-        // Any other error is from a file system that locks only files, so the lock file must do.
+        // Any other error is from a file system that locks only files, so the lock file has to
+        // suffice.
         if let Some(Err(TryLockError::WouldBlock)) = handle.as_ref().map(fs::File::try_lock) {
             return Ok(None);
         }
@@ -38,14 +39,16 @@ impl OwnedDir {
             .and_then(|handle| platform::route_to(handle).filter(|it| leads_to(it, handle)));
         let (sharing, errors) = Default::default();
         let mut dir = Self { path: path.into(), handle, route, user: None, sharing, errors };
-        // The directory itself may be older than the store, and so says less than this one in it.
+        // The directory itself may be older than the store, so its `topics` says better whose the
+        // store is.
         let topics = path.join(TOPICS_DIR);
         dir.user = User::to_act_as(&dir.locate(path)?, &dir.locate(&topics)?)?;
         dir.sharing = dir.at(&topics, |topics| Ok(Sharing::like(topics)))?;
         Ok(Some(dir))
     }
 
-    /// Closing is not enough while a child that is being spawned shares the descriptor.
+    /// Unlocks the directory. Closing it is not enough while a child that is being spawned shares
+    /// the descriptor.
     pub fn unlock(&self) {
         let _ = self.handle.as_ref().map(fs::File::unlock);
     }
@@ -54,8 +57,8 @@ impl OwnedDir {
         self.within(path).is_some()
     }
 
-    /// The part of `path` below the directory. No path of the store's own has a `..`, but that of
-    /// a backup may leave the directory by one.
+    /// Returns the part of `path` below the directory. No path of the store's own has a `..`, but
+    /// that of a backup may leave the directory by one.
     fn within<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let inside = path.strip_prefix(&self.path).ok()?;
         inside.components().all(|part| part != Component::ParentDir).then_some(inside)
@@ -78,14 +81,14 @@ impl OwnedDir {
         }
     }
 
-    /// The present moment, for [`Self::check_writes`].
-    pub fn moment(&self) -> u64 {
-        self.errors.moment()
+    /// Returns the present epoch, to pass later to [`Self::check_writes`].
+    pub fn epoch(&self) -> u64 {
+        self.errors.epoch()
     }
 
-    /// Fails if the file system may have lost a write that was made by `moment`.
-    pub fn check_writes(&self, moment: u64) -> io::Result<()> {
-        self.handle.as_ref().map_or(Ok(()), |handle| self.errors.check(handle, moment))
+    /// Fails if the file system may have lost a write that was made in `epoch` or earlier.
+    pub fn check_writes(&self, epoch: u64) -> io::Result<()> {
+        self.handle.as_ref().map_or(Ok(()), |handle| self.errors.check(handle, epoch))
     }
 }
 

@@ -1,4 +1,5 @@
-//! What differs between operating systems. Linux has the fast paths; the others are safe and plain.
+//! This module holds what differs between operating systems. Linux has the fast paths; the others
+//! are safe and plain.
 
 #[cfg(target_os = "linux")]
 pub(super) use linux::*;
@@ -9,14 +10,14 @@ pub(super) use unix::*;
 #[cfg(windows)]
 pub(super) use windows::*;
 
-/// What a file system does when a block that a file has is written again.
+/// A file system does one of these when a block that a file has is written again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux is asked"))]
 pub(super) enum Rewrites {
     InPlace,
     /// A block that a clone of the file shares is copied first.
     InPlaceUnlessShared,
-    /// It takes a new block, or is not known not to.
+    /// A rewrite takes a new block, or may do so for all that is known.
     ByCopy,
 }
 
@@ -73,13 +74,14 @@ mod linux {
         if rewrites(&dir)? == Rewrites::ByCopy { sync_file_system(&dir) } else { Ok(()) }
     }
 
-    /// Since Linux 5.8, this reports any write there that has failed since `dir` was opened.
+    /// Syncs the file system that holds `dir`. Since Linux 5.8, that reports any write there that
+    /// has failed since `dir` was opened.
     pub fn sync_file_system(dir: &File) -> io::Result<()> {
         Ok(syncfs(dir)?)
     }
 
-    /// Whether [`sync_file_system`] is known to report failed writes where `file` is. An overlay or
-    /// FUSE may not pass on those of the file system under it.
+    /// Returns whether [`sync_file_system`] is known to report failed writes where `file` is. An
+    /// overlay or FUSE may not pass on those of the file system under it.
     pub fn reports_failed_writes(file: &File) -> bool {
         static KERNEL_DOES: LazyLock<bool> = LazyLock::new(|| {
             let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
@@ -108,12 +110,14 @@ mod linux {
         pages.unwrap_or(0).saturating_mul(rustix::param::page_size())
     }
 
-    /// Read-ahead builds large pages, and one mapped store dirties a whole page.
+    /// Turns off read-ahead for a mapping. Read-ahead builds large pages, and one mapped store
+    /// dirties a whole page.
     pub fn keep_pages_small(map: &MmapRaw) {
         let _ = map.advise(Advice::Random);
     }
 
-    /// As [`keep_pages_small`], for reads of a file that will be mapped for writing.
+    /// Turns off read-ahead for a file that will be mapped for writing, so that its pages stay
+    /// small.
     pub fn disable_read_ahead(file: &File) {
         let _ = fadvise(file, 0, None, rustix::fs::Advice::Random);
     }
@@ -134,7 +138,7 @@ mod linux {
 
     pub fn prefault(map: &MmapRaw, range: Range<usize>) {
         if !range.is_empty() {
-            // If either is refused, the writer takes the faults itself.
+            // If either advice is refused, the writer takes the faults itself.
             let _ = map.advise_range(Advice::HugePage, range.start, range.len());
             let _ = map.advise_range(Advice::PopulateWrite, range.start, range.len());
         }

@@ -1,12 +1,13 @@
-//! Who else may use the files and directories that a store creates.
+//! Sharing decides who else may use the files and directories that a store creates.
 
 use std::path::Path;
 use std::{fs, io};
 
-/// By default nobody. On Windows, what is new inherits the rights of its directory instead.
+/// By default a store is shared with nobody. On Windows, what is new inherits the rights of its
+/// directory instead.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Sharing {
-    /// A directory's mode and group, if it gives others any rights.
+    /// These are the model directory's mode and group, if it gives others any rights.
     #[cfg(unix)]
     shared: Option<(u32, u32)>,
 }
@@ -20,12 +21,12 @@ mod unix {
     use super::{Path, Sharing, fs, io};
 
     const PRIVATE: u32 = 0o700;
-    /// The bits of a directory's mode that a new directory gets, and that a new file gets.
+    /// A new directory and a new file get these bits of the model's mode.
     const OF_DIRS: u32 = 0o2777;
     const OF_FILES: u32 = 0o666;
 
     impl Sharing {
-        /// As the directory `model` is shared, if there is one.
+        /// Returns the sharing of the directory `model`, or none if it does not exist.
         pub fn like(model: &Path) -> Self {
             let model = model.metadata().ok().filter(|model| model.mode() & 0o077 != 0);
             Self { shared: model.map(|model| (model.mode() | PRIVATE, model.gid())) }
@@ -53,7 +54,8 @@ mod unix {
         /// stays as it is.
         fn apply(self, file: &fs::File, bits: u32) {
             let Some((mut mode, group)) = self.shared else { return };
-            // Release 0.1 left `topics` open to everybody unasked, so the umask still limits them.
+            // Release 0.1 left `topics` open to everybody unasked, so the umask still limits
+            // everybody's rights.
             mode &= !0o007 | file.metadata().map_or(0, |created| created.mode());
             if fchown(file, None, Some(group)).is_err() {
                 // Another group must get no more than everybody does.
@@ -63,7 +65,8 @@ mod unix {
         }
     }
 
-    /// Whoever may write to a store's directory must not steer its owner's writes to other files.
+    /// Refuses to follow a link. Whoever may write to a store's directory must not steer its
+    /// owner's writes to other files.
     pub fn without_links(how: &mut fs::OpenOptions) -> &mut fs::OpenOptions {
         how.custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
     }

@@ -1,32 +1,35 @@
-//! Mapped files whose sync has failed. Records outlive their store, and so may reach beyond the end
-//! that recovery then finds in such a file. Cutting it there would have them raise a signal.
+//! A mapped file whose sync has failed must not be truncated. Records outlive their store, and so
+//! may reach beyond the end that recovery then finds in such a file. Reading them after a
+//! truncation would raise a signal.
 
 use parking_lot::Mutex;
 
-/// Their [identities](super::File::identity), over all stores in this process.
-static STRANDED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
+/// This lists the [identities](super::File::identity) of the guarded files of all stores in this
+/// process.
+static GUARDED: Mutex<Vec<u64>> = Mutex::new(Vec::new());
 
-/// Marks a file for as long as this is kept.
-pub(super) struct Stranded(u64);
+/// A guard keeps a file from being truncated for as long as it lives.
+pub(super) struct TruncationGuard(u64);
 
-impl Stranded {
+impl TruncationGuard {
     pub fn new(identity: u64) -> Self {
-        STRANDED.lock().push(identity);
+        GUARDED.lock().push(identity);
         Self(identity)
     }
 
-    /// `identity` costs a system call, and is asked only if any file is marked.
-    pub fn includes(identity: impl FnOnce() -> Option<u64>) -> bool {
-        let marked = STRANDED.lock().clone();
-        !marked.is_empty() && identity().is_some_and(|identity| marked.contains(&identity))
+    /// Returns whether a file is guarded. `identity` costs a system call, so it is called only if
+    /// some file is.
+    pub fn protects(identity: impl FnOnce() -> Option<u64>) -> bool {
+        let guarded = GUARDED.lock().clone();
+        !guarded.is_empty() && identity().is_some_and(|identity| guarded.contains(&identity))
     }
 }
 
-impl Drop for Stranded {
+impl Drop for TruncationGuard {
     fn drop(&mut self) {
-        let mut marked = STRANDED.lock();
-        if let Some(index) = marked.iter().position(|&identity| identity == self.0) {
-            marked.swap_remove(index);
+        let mut guarded = GUARDED.lock();
+        if let Some(index) = guarded.iter().position(|&identity| identity == self.0) {
+            guarded.swap_remove(index);
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Stands in for a mapping, with system calls, when a limit is reached or the system refuses.
+//! System calls take the place of a mapping when a limit is reached or the system refuses to map.
 
 use std::ops::Range;
 use std::sync::Arc;

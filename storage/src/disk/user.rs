@@ -16,13 +16,14 @@ mod system {
     #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux can act as one"))]
     pub struct User {
         id: Uid,
-        /// That of the store's files, and one that lets the user into its directory.
+        /// The first group is that of the store's files, and the second lets the user into its
+        /// directory.
         groups: [Gid; 2],
     }
 
     impl User {
-        /// The user of the store in `dir`, if this process is root and that is someone else. Root
-        /// that cannot act as the owner of an empty directory makes the store its own.
+        /// Returns the user of the store in `dir`, if this process is root and that is someone
+        /// else. Root that cannot act as the owner of an empty directory makes the store its own.
         pub fn to_act_as(dir: &Path, topics: &Path) -> io::Result<Option<Self>> {
             if !is_root() {
                 return Ok(None);
@@ -69,21 +70,23 @@ mod system {
             CapabilitySet, capabilities, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
         };
 
-        /// A container can strip root of this, and it is then a user like any other.
+        /// Returns whether the thread may override permissions. A container can deny root that, and
+        /// root is then a user like any other.
         pub fn overrides_permissions() -> bool {
             capabilities(None).map_or(true, |it| it.effective.contains(CapabilitySet::DAC_OVERRIDE))
         }
 
-        /// What the thread goes back to.
+        /// The thread goes back to these settings when this value is dropped.
         pub struct Acting {
             group: Gid,
             groups: Vec<Gid>,
-            /// The kernel clears this at each change of user.
+            /// The kernel clears this signal at each change of user.
             death_signal: Option<Signal>,
             _core_dumps: CoreDumps,
         }
 
-        /// Unlike the C library's calls, these change no other thread.
+        /// Takes on the user's rights. Unlike the C library's calls, the raw system calls change no
+        /// other thread.
         pub fn act_as(user: &super::User) -> io::Result<Acting> {
             let acting = Acting {
                 group: getegid(),
@@ -113,7 +116,8 @@ mod system {
         /// thread to act notes whether they were on, and the last to return turns them on again.
         struct CoreDumps;
 
-        /// How many threads are acting, and whether core dumps were on before the first.
+        /// This counts the threads that are acting, and notes whether core dumps were on before the
+        /// first.
         static ACTING: Mutex<(usize, bool)> = Mutex::new((0, false));
 
         impl CoreDumps {

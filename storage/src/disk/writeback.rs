@@ -1,7 +1,7 @@
-//! Makes sure that a sync hears of every write that the kernel has failed to put on the disk.
+//! A sync must report every write that the kernel has failed to put on the disk.
 //!
-//! Linux tells of such a failure through each opening of the file that is older than the failure.
-//! A later opening may hear nothing. An opening lasts as long as its descriptor or a mapping made
+//! Linux reports such a failure through each opening of the file that is older than the failure. A
+//! later opening may report nothing. An opening lasts as long as its descriptor or a mapping made
 //! from it, and a store has few descriptors. So a sync also asks whatever was open before it:
 //!
 //! | Since the last sync, the file | The sync also asks |
@@ -21,21 +21,23 @@ use parking_lot::Mutex;
 use super::mapping::Region;
 use super::platform;
 
-/// What one file needs asked. Its openings are numbered in order.
+/// A watch tracks what one file's next sync must ask. The file's openings are numbered in order.
 #[derive(Default)]
 pub(super) struct Watch {
     opening: u64,
-    /// The writable mapping that was the newest at the last sync, or else the first.
+    /// This is the writable mapping that was the newest at the last sync, or else the first.
     oldest: Option<(u64, Arc<Region>)>,
     newest: Option<(u64, Arc<Region>)>,
-    /// When it was last written through the present opening, if no sync has followed.
+    /// The file was last written through the present opening in this epoch, and no sync has
+    /// followed.
     written: Option<u64>,
-    /// The same, for openings that are gone without a mapping to stand in for them.
+    /// This is the last epoch with an unsynced write through an opening that is closed and left no
+    /// mapping.
     unwatched: Option<u64>,
 }
 
-/// What a sync has to ask, besides the opening that it goes through.
-pub(super) struct Doubts {
+/// A sync has to ask these, besides the opening that it goes through.
+pub(super) struct ExtraChecks {
     pub mapping: Option<Arc<Region>>,
     pub unwatched: Option<u64>,
 }
@@ -49,8 +51,8 @@ impl Watch {
         self.newest.is_some()
     }
 
-    pub fn note_written(&mut self, moment: u64) {
-        self.written = Some(moment);
+    pub fn note_written(&mut self, epoch: u64) {
+        self.written = Some(epoch);
     }
 
     pub fn note_reopened(&mut self) {
@@ -72,17 +74,17 @@ impl Watch {
         (self.written, self.unwatched) = (None, None);
     }
 
-    /// For a sync that is about to go through `opening`.
-    pub fn take_doubts(&mut self, opening: u64) -> Doubts {
+    /// Returns what else must be asked by a sync that is about to go through `opening`.
+    pub fn take_extra_checks(&mut self, opening: u64) -> ExtraChecks {
         let oldest = mem::replace(&mut self.oldest, self.newest.clone());
         let mapping = oldest.filter(|(its, _)| *its < opening).map(|(_, region)| region);
         self.written = None;
-        Doubts { mapping, unwatched: self.unwatched.take() }
+        ExtraChecks { mapping, unwatched: self.unwatched.take() }
     }
 }
 
-/// Asks a file system for the failures of all its files. That syncs them all, so one check serves
-/// every write that came before it.
+/// This asks a file system for the failures of all its files. That syncs them all, so one check
+/// serves every write that came before it. Each check begins a new epoch.
 #[derive(Default)]
 pub(super) struct FileSystemErrors {
     checks_begun: AtomicU64,
@@ -91,14 +93,15 @@ pub(super) struct FileSystemErrors {
 }
 
 impl FileSystemErrors {
-    pub fn moment(&self) -> u64 {
+    pub fn epoch(&self) -> u64 {
         self.checks_begun.load(SeqCst)
     }
 
-    /// `dir` must have been open since before the writes.
-    pub fn check(&self, dir: &fs::File, moment: u64) -> io::Result<()> {
+    /// Fails if a write in `epoch` or earlier may be lost. `dir` must have been open since before
+    /// the writes.
+    pub fn check(&self, dir: &fs::File, epoch: u64) -> io::Result<()> {
         let mut failure = self.failure.lock();
-        if failure.is_none() && self.moment() <= moment {
+        if failure.is_none() && self.epoch() <= epoch {
             self.checks_begun.fetch_add(1, SeqCst);
             *failure = platform::sync_file_system(dir).err().map(Arc::new);
         }

@@ -26,8 +26,6 @@ mod segment;
 mod segment_file;
 mod sync;
 mod tail;
-#[cfg(test)]
-mod tests;
 
 use std::ops::Range;
 use std::path::Path;

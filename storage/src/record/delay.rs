@@ -1,10 +1,11 @@
-//! When a delayed message is due, as its record holds that.
+//! A record holds its due time either as a time of day or as a delay from its timestamp.
 
 use std::time::{Duration, SystemTime};
 
 use crate::clock::Timestamp;
 
-/// Set if the nanoseconds count from the record's timestamp, which a message does not know yet.
+/// This bit is set if the nanoseconds count from the record's timestamp, which a message does not
+/// know yet.
 const IS_RELATIVE: u64 = 1 << 63;
 
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +29,7 @@ impl Delay {
         Some(Timestamp(u64::from_le_bytes(self.0))).filter(|time| time.0 < IS_RELATIVE)
     }
 
-    /// For a record with this timestamp.
+    /// Returns the due time of a record with this timestamp.
     pub fn due(self, appended: Timestamp) -> Timestamp {
         match u64::from_le_bytes(self.0) {
             time if time < IS_RELATIVE => Timestamp(time),

@@ -1,4 +1,4 @@
-//! A record that is about to be written.
+//! A draft is a record that is about to be written.
 
 use super::MAX_BATCH_BYTES;
 use super::fields::{self, Field};
@@ -7,7 +7,8 @@ use crate::Result;
 use crate::clock::Timestamp;
 use crate::message::check_size;
 
-/// What gives a draft its fields. An empty value stands for none.
+/// A draft gets its fields' values through this trait. An empty value means that the field is
+/// absent.
 pub(crate) trait Fields {
     fn value(&self, field: Field) -> &[u8];
 }
@@ -63,7 +64,7 @@ impl<'a> Draft<'a> {
     }
 }
 
-/// The bytes that the records of one append take, unless that is over the limit.
+/// Returns the bytes that the records of one append take, or an error if that is over the limit.
 #[inline(always)]
 pub(crate) fn batch_len<'a>(drafts: impl Iterator<Item = Draft<'a>>) -> Result<usize> {
     let mut len: usize = 0;

@@ -1,19 +1,19 @@
-//! The optional fields between a record's head and its body.
+//! Optional fields lie between a record's head and its body.
 //!
 //! A flag says that a field is there. Fields follow in the order of their flags, each as a
 //! LEB128 length and that many bytes.
 
-/// A field, by the number of its flag bit.
+/// Each field's discriminant is the number of its flag bit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Field {
     Key = 1,
     Tag = 2,
     Headers = 3,
-    /// The id that the message had before it was copied here.
+    /// This field holds the id that the message had before it was copied here.
     OriginalId = 4,
-    /// Why the message is a dead letter.
+    /// This field says why the message is a dead letter.
     Verdict = 5,
-    /// When the message is to be delivered.
+    /// This field says when the message is to be delivered.
     Due = 6,
     DedupId = 7,
 }
@@ -35,7 +35,7 @@ impl Field {
         1 << self as u32
     }
 
-    /// Those that these flags name, in order.
+    /// Returns the fields that these flags name, in order.
     #[inline]
     pub(super) fn flagged(flags: u32) -> impl Iterator<Item = Self> {
         let mut left = flags & Self::FLAGS;
@@ -87,7 +87,7 @@ pub(super) fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     None
 }
 
-/// The names and values in a field of headers.
+/// Returns the names and values in a field of headers.
 pub(crate) fn split_headers(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut parts = text.split_terminator('\0');
     std::iter::from_fn(move || parts.next().zip(parts.next()))

@@ -1,4 +1,4 @@
-//! The fixed head of a record, and its checksum.
+//! Every record starts with a fixed head, whose first bytes are the record's checksum.
 
 use crate::clock::Timestamp;
 use crate::id::SegmentId;
@@ -6,15 +6,15 @@ use crate::id::SegmentId;
 pub(crate) const HEAD_BYTES: usize = 24;
 const CRC_BYTES: usize = 4;
 
-/// The flag of every record of a batch but the last.
+/// This flag is set on every record of a batch but the last.
 pub(super) const BATCH_CONTINUES: u32 = 1;
 
-/// A record's head, without its checksum.
+/// A decoded head holds all but the checksum.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Head {
-    /// Of the whole record.
+    /// The length counts the whole record, with its head.
     pub len: u32,
-    /// The record's offset less the segment's first.
+    /// The delta is the record's offset less the segment's first.
     pub offset_delta: u32,
     pub flags: u32,
     pub timestamp: Timestamp,
@@ -32,7 +32,7 @@ impl Head {
         }
     }
 
-    /// The head with its checksum still zero.
+    /// Encodes the head with its checksum still zero.
     #[inline]
     pub(super) fn encode(self) -> [u8; HEAD_BYTES] {
         let mut bytes = [0; HEAD_BYTES];
@@ -48,7 +48,7 @@ impl Head {
     }
 }
 
-/// Checksums records so that each is valid only at its own position in its own segment.
+/// A checksum is seeded so that a record is valid only at its own position in its own segment.
 #[derive(Clone, Copy)]
 pub(crate) struct Checksum(u32);
 
@@ -72,7 +72,7 @@ impl Checksum {
 
     /// Seals each of `records`, which start at `position`. The last of them ends with `rest`.
     ///
-    /// It is a pass of its own, since the CPU is slow to read what it has only just written.
+    /// Sealing is a pass of its own, since the CPU is slow to read what it has only just written.
     #[inline(always)]
     pub fn seal_all(segment: SegmentId, mut position: usize, mut records: &mut [u8], rest: &[u8]) {
         while let Some(len) = records.first_chunk().map(|head| Head::decode(head).len as usize) {

@@ -1,4 +1,6 @@
-//! A message as it is stored.
+//! A record is a message as it is stored: a head (`frame`), optional fields (`fields`) and a body.
+//! `draft` encodes one, and [`Outline`] decodes one. A new field needs a variant of [`Field`], a
+//! value in `Message`'s [`Fields`], and a getter on [`Record`].
 
 mod delay;
 mod draft;
@@ -21,22 +23,22 @@ pub(crate) use fields::{Field, split_headers};
 pub(crate) use frame::{Checksum, HEAD_BYTES, Head};
 pub(crate) use mark::Mark;
 
-/// The limit on the records of one append together, and so on any one record.
+/// The records of one append may take this many bytes together, which also limits any one record.
 pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 
-/// A stored message, with its checksum verified.
+/// A record is a stored message, with its checksum verified.
 ///
 /// It points into the mapped log, so neither reading nor cloning copies it. It stays valid after
 /// the store is closed, and after its segment is removed. Only if a sync fails before it is on the
 /// disk can the kernel forget its bytes.
 #[derive(Clone)]
 pub struct Record {
-    /// A stretch of its segment, which it shares with its neighbours.
+    /// The window is a range of the segment, which the record shares with its neighbours.
     window: Arc<Bytes>,
     pub(crate) outline: Outline,
 }
 
-/// All that is known of a record but its bytes, and where in their window those are.
+/// An outline holds a record's decoded head and its place in a window, but not its bytes.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Outline {
     segment: SegmentId,
@@ -48,7 +50,7 @@ pub(crate) struct Outline {
     end: u32,
 }
 
-/// Why a record with a good checksum cannot be read.
+/// A record with a good checksum can still be unreadable for these reasons.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Unreadable {
     UnknownFlag { bit: u32 },
@@ -56,7 +58,8 @@ pub(crate) enum Unreadable {
 }
 
 impl Outline {
-    /// `head` is at `start` in `window`, which holds the whole record.
+    /// Checks a record's flags and fields. `head` is at `start` in `window`, which holds the whole
+    /// record.
     #[inline(always)]
     pub fn decode(
         window: &[u8],
@@ -92,7 +95,7 @@ impl Record {
         Self { window: window.clone(), outline }
     }
 
-    /// Becomes another record. For a neighbour, there is no reference to count.
+    /// Turns this record into another. If both share a window, no reference count changes.
     #[inline(always)]
     pub(crate) fn replace(&mut self, window: &Arc<Bytes>, outline: Outline) {
         self.outline = outline;
@@ -101,11 +104,12 @@ impl Record {
         }
     }
 
-    /// The record of a message that another process has stored, under this id and at this time.
+    /// Builds the record of a message that another process has stored, under this id and at this
+    /// time.
     ///
     /// # Errors
     ///
-    /// If no store would take the message.
+    /// It fails if no store would take the message.
     #[doc(hidden)]
     pub fn copy_of(message: &Message<'_>, id: MessageId, sent: SystemTime) -> Result<Self, Error> {
         message.check(MAX_BATCH_BYTES)?;
@@ -120,7 +124,7 @@ impl Record {
         Ok(Self { window: Arc::new(bytes.into()), outline })
     }
 
-    /// The id that sending the message returned.
+    /// Returns the id that sending the message returned.
     pub fn id(&self) -> MessageId {
         match self.field(Field::OriginalId).first_chunk() {
             Some(original) => MessageId::from_bits(u128::from_le_bytes(*original)),
@@ -130,13 +134,13 @@ impl Record {
         }
     }
 
-    /// The record's place in its log.
+    /// Returns the record's place in its log.
     #[inline]
     pub fn offset(&self) -> Offset {
         self.outline.offset
     }
 
-    /// When the record was appended.
+    /// Returns when the record was appended.
     pub fn timestamp(&self) -> SystemTime {
         self.outline.timestamp.into()
     }
@@ -145,69 +149,70 @@ impl Record {
         self.outline.timestamp
     }
 
-    /// When the message is to be delivered, if that is later than it was appended.
+    /// Returns when the message is to be delivered, if that is later than it was appended.
     #[inline]
     pub fn due(&self) -> Option<SystemTime> {
         let due = Delay(*self.field(Field::Due).first_chunk()?).due(self.outline.timestamp);
         (due > self.outline.timestamp).then(|| due.into())
     }
 
-    /// What [`Message::delay`] was given. `None` too for a message that is due at a time of day.
+    /// Returns what [`Message::delay`] was given, or `None` if the message has no delay or is due
+    /// at a time of day.
     pub fn delay(&self) -> Option<Duration> {
         Delay(*self.field(Field::Due).first_chunk()?).duration()
     }
 
-    /// The body.
+    /// Returns the body.
     #[inline]
     pub fn body(&self) -> &[u8] {
         &self.window[self.outline.body_start as usize..self.outline.end as usize]
     }
 
-    /// The body as a handle of its own, without a copy.
+    /// Returns the body as a handle of its own, without a copy.
     pub fn body_bytes(&self) -> Bytes {
         self.window.slice_ref(self.body())
     }
 
-    /// The key, if there is one.
+    /// Returns the key, if there is one.
     #[inline]
     pub fn key(&self) -> Option<&str> {
         self.text(Field::Key)
     }
 
-    /// The key's bytes, which are quicker to get than its text.
+    /// Returns the key's bytes, which are quicker to get than its text.
     #[doc(hidden)]
     #[inline]
     pub fn key_bytes(&self) -> Option<&[u8]> {
         Some(self.field(Field::Key)).filter(|key| !key.is_empty())
     }
 
-    /// The tag, if there is one.
+    /// Returns the tag, if there is one.
     pub fn tag(&self) -> Option<&str> {
         self.text(Field::Tag)
     }
 
-    /// The id by which a repeat of the message is known, if it was given one.
+    /// Returns the id by which a repeat of the message is known, if it was given one.
     pub fn dedup_id(&self) -> Option<&str> {
         self.text(Field::DedupId).filter(|_| self.mark().is_none())
     }
 
-    /// What [`Message::mark`] was given, modulo [`Message::MARKS`].
+    /// Returns what [`Message::mark`] was given, modulo [`Message::MARKS`].
     #[doc(hidden)]
     pub fn mark(&self) -> Option<u64> {
         Mark::number_in(self.field(Field::DedupId))
     }
 
-    /// The names and values of the headers, in the order they were added.
+    /// Returns the names and values of the headers, in the order they were added.
     pub fn headers(&self) -> impl Iterator<Item = (&str, &str)> {
         split_headers(self.text(Field::Headers).unwrap_or_default())
     }
 
-    /// The value of the first header with this name.
+    /// Returns the value of the first header with this name.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers().find_map(|(candidate, value)| (candidate == name).then_some(value))
     }
 
-    /// The bytes of its body, key, tag and headers. Even an empty header counts for two.
+    /// Returns the bytes of the body, key, tag and headers. Even an empty header counts for two.
     #[doc(hidden)]
     pub fn content_bytes(&self) -> usize {
         let labels = [Field::Key, Field::Tag, Field::Headers].map(|field| self.field(field).len());
@@ -221,7 +226,7 @@ impl Record {
             .and_then(|value| str::from_utf8(value).ok())
     }
 
-    /// The field's value; empty if the record has none.
+    /// Returns the field's value, which is empty if the record has none.
     #[inline]
     pub(crate) fn field(&self, field: Field) -> &[u8] {
         if self.outline.flags & field.flag() == 0 {
@@ -242,8 +247,8 @@ impl Record {
     }
 }
 
-/// A record that is in no store, for testing code that takes one. It has offset 0, and is stamped
-/// now.
+/// Builds a record that is in no store, for testing code that takes one. It has offset 0, and is
+/// stamped now.
 impl TryFrom<Message<'_>> for Record {
     type Error = Error;
 

@@ -259,36 +259,12 @@ impl Drop for Pressure<'_> {
 
 #[cfg(test)]
 mod tests {
-    use crate::simulation::SimulatedDisk;
-    use crate::{Durability, Message, TopicOptions};
-
-    #[test]
-    fn a_topic_is_called_full_no_earlier_than_it_says() {
-        for (groups, durability) in
-            [(1, Durability::Interval), (1, Durability::Sync), (3, Durability::Sync)]
-        {
-            for cap in (1 << 20..3 << 20).step_by(300_000) {
-                let store = SimulatedDisk::new(0).options().open("/nearly-full").unwrap();
-                let options = TopicOptions::new().max_bytes(cap).durability(durability);
-                let topic = store.ensure_topic("t", options).unwrap();
-                for group in 0..groups {
-                    store.claim_group("t", &group.to_string()).unwrap().open().unwrap();
-                }
-                let (queue, batch) = (&topic.queues()[0], [Message::new(&[0; 1000])]);
-                let fill = || {
-                    Some(queue.is_full_for(&batch))
-                        .filter(|_| queue.append_deferred(&batch[0]).is_ok())
-                };
-                let early_kib = std::iter::from_fn(fill).filter(|&is_full| is_full).count();
-                assert!(early_kib <= 8 + 6 * groups, "{early_kib} KiB early for {options:?}");
-                assert!(queue.is_full_for(&batch), "{options:?}");
-            }
-        }
-    }
+    use crate::{Message, Store, TopicOptions};
 
     #[test]
     fn a_sender_that_waits_keeps_up_the_pressure_while_others_grow_their_logs() {
-        let store = SimulatedDisk::new(0).options().open("/store").unwrap();
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::open(dir.path()).unwrap();
         let topic = store.ensure_topic("t", TopicOptions::new().max_bytes(1 << 20)).unwrap();
         let quota = &topic.queues()[0].log.home.quota;
         let waiting = quota.press();

@@ -10,8 +10,6 @@ mod recovery;
 mod restart;
 mod survey;
 mod sync;
-#[cfg(test)]
-mod tests;
 mod value;
 mod word;
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, Position, Store, TopicOptions, WhenFull};
-use ferrylog_storage::simulation::{SimulatedDisk, step_background};
+use ferrylog_simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::{Progress, Verdict};
 use ferrylog_tests::{SMALL_SEGMENT, finish, read_all, unsynced};
 

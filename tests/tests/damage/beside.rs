@@ -4,7 +4,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use ferrylog::{Message, Offset, Store, WhenFull};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, finish, unsynced};
 
 fn send(store: &Store, messages: usize) {

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use ferrylog::{Error, Offset, Queue, StoreOptions};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_storage::Verdict;
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::files::FIRST_POSITION;
 use ferrylog_tests::{TOPIC, append_numbered, finish, read_past_damage, unsynced};
 

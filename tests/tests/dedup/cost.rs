@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrylog::{Message, StoreOptions, TopicOptions};
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, unsynced};
 

@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ferrylog::{Appended, Durability, Error, Message, Result, TopicOptions};
+use ferrylog_simulation::{Fault, step_background};
 use ferrylog_storage::internals::AppendOptions;
-use ferrylog_storage::simulation::{Fault, step_background};
 use ferrylog_tests::{read_all, unsynced};
 
 use crate::rig::{Rig, large, message, repeat_of};

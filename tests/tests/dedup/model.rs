@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ferrylog::{Appended, Message, Offset, TopicOptions};
-use ferrylog_storage::simulation::step_background;
+use ferrylog_simulation::step_background;
 use ferrylog_tests::unsynced;
 
 use crate::rig::{Rig, repeat_of};

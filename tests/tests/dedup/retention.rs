@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog::{Clock, Error, Message, Offset, StoreOptions, TopicOptions, WhenFull};
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use ferrylog_storage::{Progress, Record, Status, Tries, Verdict};
 use ferrylog_tests::{
     Fixture, GROUP, Inbox, PATIENCE, TOPIC, Watched, finish, subscription, unsynced,

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{Appended, Message, Queue, Store, StoreOptions, Topic, TopicOptions};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{GROUP, SMALL_SEGMENT, TOPIC, finish, read_all, unsynced};
 
 /// The default.

@@ -7,7 +7,7 @@ use ferrylog::{
     Backoff, Clock, Dispatcher, Error, Failure, Message, Position, Producer, Stage, Subscription,
     TopicOptions,
 };
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC, append_numbered, unsynced};
 
 use crate::steps::{NONE, calls, fail_the_bad, group, letters, on_manual_clock, restart};

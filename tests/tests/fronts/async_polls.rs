@@ -6,7 +6,7 @@ use std::task::{Context, Waker};
 use std::thread::{self, ThreadId};
 
 use ferrylog::{Delivery, Dispatcher, Message, Store, Topic};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{
     Hold, Inbox, PATIENCE, PER_SEGMENT, SMALL_SEGMENT, TOPIC, append_numbered, unsynced,
 };

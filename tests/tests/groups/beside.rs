@@ -4,7 +4,7 @@ use std::sync::{Barrier, mpsc};
 use std::thread;
 
 use ferrylog::{Error, Message, Offset, Stage, WhenFull};
-use ferrylog_storage::simulation::step_background;
+use ferrylog_simulation::step_background;
 use ferrylog_tests::{TOPIC, finish, unsynced};
 
 use crate::rig::{CAP, CONDEMNED, KEY, LARGE, Rig, of, verdict};

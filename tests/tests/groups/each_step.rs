@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use ferrylog::{Offset, Position, Result};
-use ferrylog_storage::simulation::{Fault, step_background};
+use ferrylog_simulation::{Fault, step_background};
 use ferrylog_storage::{Progress, Status};
 use ferrylog_tests::{GROUP, TOPIC, finish, unsynced};
 

@@ -8,7 +8,7 @@ use ferrylog::{
     DeadLetter, Group, Message, Offset, Queue, Record, Result, Stage, Store, StoreOptions, Topic,
     TopicOptions, Verdict,
 };
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_storage::{Progress, Status, Tries};
 use ferrylog_tests::{GROUP, SMALL_SEGMENT, SetClock, TOPIC, unsynced};
 

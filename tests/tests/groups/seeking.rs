@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, Position};
+use ferrylog_simulation::{Fault, step_background};
 use ferrylog_storage::Status;
-use ferrylog_storage::simulation::{Fault, step_background};
 use ferrylog_tests::{GROUP, TOPIC, finish, unsynced};
 
 use crate::rig::State::{Finished, Pending, Redriven, Standing};

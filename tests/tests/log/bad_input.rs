@@ -6,7 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Producer, Result, Store, StoreOptions, TopicOptions, WhenFull};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{Fixture, GROUP, TOPIC, files, finish, unsynced};
 
 #[track_caller]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use ferrylog::{Durability, Error, Message, Offset, Store, TopicOptions};
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{Fixture, Inbox, TOPIC, unsynced};
 
 struct Woken(Inbox<()>);

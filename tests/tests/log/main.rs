@@ -15,4 +15,5 @@ mod ownership;
 mod read;
 mod recovery;
 mod settings;
+mod simulated;
 mod status;

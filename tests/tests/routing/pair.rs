@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use ferrylog::testing::ManualClock;
 use ferrylog::{BrokerStats, Brokers, Durability, Message, Producer, Receipt, Store, TopicOptions};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all};
 use futures_executor::block_on;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ferrylog::{Error, Message, QueueId, Target, WhenFull};
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{Hold, TOPIC, read_all, unsynced};
 
 use crate::form::Form;

@@ -1,7 +1,7 @@
 //! What a power cut leaves of each form of send.
 
 use ferrylog::{Brokers, Durability, Message, Producer, TopicOptions};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{TOPIC, unsynced};
 
 use crate::form::Form;

@@ -2,7 +2,7 @@
 
 use ferrylog::Error;
 use ferrylog::broker::Broker;
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, unsynced};
 

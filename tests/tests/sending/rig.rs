@@ -10,8 +10,8 @@ use ferrylog::testing::ManualClock;
 use ferrylog::{
     Error, Message, Producer, ProducerOptions, Queue, Store, Topic, TopicOptions, WhenFull,
 };
+use ferrylog_simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::internals::AppendOptions;
-use ferrylog_storage::simulation::{SimulatedDisk, step_background};
 use ferrylog_tests::{GROUP, Hold, SMALL_SEGMENT, TOPIC, finish, unsynced};
 
 use crate::{assert_fails, labels, message, options, raised};

@@ -7,7 +7,7 @@ use std::time::Duration;
 use ferrylog::{Brokers, Message, Producer};
 use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Client, Code, HttpOptions, Listener, Service};
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use ferrylog_tests::loopback::{Packet, Port};
 use ferrylog_tests::{TOPIC, unsynced};
 

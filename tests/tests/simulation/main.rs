@@ -16,7 +16,7 @@ mod steps;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{env, thread};
 
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use plan::{Ending, Trouble};
 use run::{Run, Summary};
 

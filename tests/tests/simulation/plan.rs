@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use ferrylog::{Durability, TopicOptions, WhenFull};
-use ferrylog_storage::simulation::Fault;
+use ferrylog_simulation::Fault;
 use ferrylog_tests::SMALL_SEGMENT;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

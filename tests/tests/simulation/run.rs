@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
 use ferrylog::{Error, Result, Store, StoreOptions, Topic};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_storage::Progress;
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{SetClock, TOPIC};
 
 use crate::model::Model;

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use ferrylog::{Clock, Durability, Error, Offset, Result, WhenFull};
-use ferrylog_storage::simulation::step_background;
+use ferrylog_simulation::step_background;
 use ferrylog_storage::{Due, Progress, Status, Tries, Verdict};
 use ferrylog_tests::TOPIC;
 

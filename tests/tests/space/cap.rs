@@ -3,8 +3,8 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Delivery, Error, Failure, Message, Offset, WhenFull};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog::{Delivery, Durability, Error, Failure, Message, Offset, TopicOptions, WhenFull};
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
     Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
@@ -190,4 +190,27 @@ fn no_more_is_mapped_than_the_limit_even_while_every_record_is_held() {
     assert!(
         records.iter().map(|record| record.body()).eq(numbered(0..1000).map(String::into_bytes))
     );
+}
+
+#[test]
+fn a_topic_is_called_full_no_earlier_than_it_says() {
+    for (groups, durability) in
+        [(1, Durability::Interval), (1, Durability::Sync), (3, Durability::Sync)]
+    {
+        for cap in (1 << 20..3 << 20).step_by(300_000) {
+            let store = SimulatedDisk::new(0).options().open("/nearly-full").unwrap();
+            let options = TopicOptions::new().max_bytes(cap).durability(durability);
+            let topic = store.ensure_topic("t", options).unwrap();
+            for group in 0..groups {
+                store.claim_group("t", &group.to_string()).unwrap().open().unwrap();
+            }
+            let (queue, batch) = (&topic.queues()[0], [Message::new(&[0; 1000])]);
+            let fill = || {
+                Some(queue.is_full_for(&batch)).filter(|_| queue.append_deferred(&batch[0]).is_ok())
+            };
+            let early_kib = std::iter::from_fn(fill).filter(|&is_full| is_full).count();
+            assert!(early_kib <= 8 + 6 * groups, "{early_kib} KiB early for {options:?}");
+            assert!(queue.is_full_for(&batch), "{options:?}");
+        }
+    }
 }

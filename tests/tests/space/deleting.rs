@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, Producer, WhenFull};
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{
     Fixture, TOPIC, append_numbered, files, finish, numbered, read_all, unsynced,
 };

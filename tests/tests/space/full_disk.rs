@@ -1,7 +1,7 @@
 //! A simulated disk that runs full. The same is done to real file systems elsewhere.
 
 use ferrylog::{Error, Message, Offset, Queue, Store, StoreOptions};
-use ferrylog_storage::simulation::{SimulatedDisk, step_background};
+use ferrylog_simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::{Progress, Status, Tries};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, append_numbered, finish, read_all, unsynced};
 

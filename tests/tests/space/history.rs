@@ -1,7 +1,7 @@
 //! Topics that keep every message: for ever, and with no limit on bytes.
 
 use ferrylog::{Error, Message, Offset, TopicOptions, WhenFull};
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{Fixture, SMALL_SEGMENT, TOPIC, finish, numbered, read_all, unsynced};
 

@@ -5,7 +5,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, StoreOptions, TopicOptions};
-use ferrylog_storage::simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_tests::{
     Fixture, Inbox, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, files, finish, numbered, read_all,
     unsynced,

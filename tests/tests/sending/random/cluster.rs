@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ferrylog::{
     Brokers, FaultAvoidance, Producer, QueueId, Record, Store, Target, TopicOptions, WhenFull,
 };
-use ferrylog_storage::simulation::SimulatedDisk;
+use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::staged::{Act, Staged, unreachable_peer};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all, unsynced};
 

@@ -1,0 +1,88 @@
+//! This module finds the parts of a file that have checksums, and makes those valid.
+//!
+//! It never asks the engine whether a part is valid, or an engine that took anything for valid
+//! would turn all damage into forgery, and pass.
+
+use std::ops::Range;
+use std::path::Path;
+
+use ferrylog_storage::Offset;
+use ferrylog_storage::seams::{
+    FIRST_POSITION, RECORD_HEAD_BYTES, SECTOR_BYTES, record_len, seal_record, seal_word, segment_of,
+};
+
+/// Every format frames a block of metadata with a head of this size, and a CRC after its words.
+const BLOCK_HEAD_BYTES: usize = 16;
+const CRC_BYTES: usize = 4;
+const WORD_BYTES: usize = size_of::<u64>();
+
+/// A part is a range of a file that has a checksum of its own.
+pub(super) struct Part {
+    pub bytes: Range<usize>,
+    kind: Kind,
+}
+
+enum Kind {
+    Block,
+    Record { segment: u64 },
+    Word { segment: u64, offset: Offset },
+}
+
+impl Part {
+    /// Returns the part's bytes with a valid checksum, or `None` if the part reaches beyond the
+    /// file.
+    pub fn sealed(&self, file: &[u8]) -> Option<Vec<u8>> {
+        let (start, mut bytes) = (self.bytes.start, file.get(self.bytes.clone())?.to_vec());
+        match self.kind {
+            Kind::Block => {
+                let (covered, crc) = bytes.split_last_chunk_mut::<CRC_BYTES>()?;
+                *crc = crc32fast::hash(covered).to_le_bytes();
+            }
+            Kind::Record { segment } => seal_record(&mut bytes, segment, start),
+            Kind::Word { segment, offset } => {
+                let word = bytes.first_chunk_mut()?;
+                *word = seal_word(u64::from_le_bytes(*word), segment, offset).to_le_bytes();
+            }
+        }
+        Some(bytes)
+    }
+}
+
+/// Returns the parts that `file` claims to have, in order.
+pub(super) fn parts(path: &Path, file: &[u8]) -> Vec<Part> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let segment = segment_of(&name);
+    if let Some((segment, base)) = segment.filter(|_| name.ends_with(".status")) {
+        return words(file, segment, base).collect();
+    }
+    let sectors = (0..FIRST_POSITION).step_by(SECTOR_BYTES);
+    let mut parts: Vec<Part> = sectors.filter_map(|start| block(file, start)).collect();
+    if let Some((segment, _)) = segment {
+        let next = |last: &Part| record(file, last.bytes.end, segment);
+        parts.extend(std::iter::successors(record(file, FIRST_POSITION, segment), next));
+    }
+    parts
+}
+
+fn words(file: &[u8], segment: u64, base: Offset) -> impl Iterator<Item = Part> {
+    let words = file.as_chunks().0.iter().zip((0..).step_by(WORD_BYTES));
+    words.filter(|(word, _)| u64::from_le_bytes(**word) != 0).map(move |(_, start)| {
+        let offset = base + (start / WORD_BYTES) as u64;
+        Part { bytes: start..start + WORD_BYTES, kind: Kind::Word { segment, offset } }
+    })
+}
+
+fn block(file: &[u8], start: usize) -> Option<Part> {
+    let head = file.get(start..)?.first_chunk::<BLOCK_HEAD_BYTES>()?;
+    let words = u32::from_le_bytes(*head.last_chunk()?) as usize;
+    let len = words.checked_mul(WORD_BYTES)?.checked_add(BLOCK_HEAD_BYTES + CRC_BYTES)?;
+    (head.starts_with(b"ferry") && len <= SECTOR_BYTES)
+        .then(|| Part { bytes: start..start + len, kind: Kind::Block })
+}
+
+fn record(file: &[u8], start: usize, segment: u64) -> Option<Part> {
+    let len = record_len(file.get(start..)?.first_chunk()?);
+    (RECORD_HEAD_BYTES..=file.len() - start)
+        .contains(&len)
+        .then(|| Part { bytes: start..start + len, kind: Kind::Record { segment } })
+}

@@ -1,0 +1,77 @@
+//! All that the crate `ferrylog-simulation` needs of this crate's internals: the traits that a disk
+//! implements, a way to run a store on such a disk, and the checksums that the fuzzers forge.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+pub use crate::disk::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES};
+use crate::disk::{MapBudget, OsDisk};
+use crate::error::{self, Error};
+use crate::id::{Offset, SegmentId};
+use crate::log::{self, FileKind};
+use crate::record::{self, Checksum, Head};
+use crate::status;
+use crate::store::{Store, StoreOptions};
+
+/// An error with this action tells the engine that the call did nothing at all.
+pub const OPEN: &str = error::OPEN;
+/// An error with this action tells the engine that a sector may be bad.
+pub const READ: &str = error::READ;
+/// The first record of a segment starts at this position.
+pub const FIRST_POSITION: usize = log::FIRST_POSITION;
+/// Every record starts with a head of this size.
+pub const RECORD_HEAD_BYTES: usize = record::HEAD_BYTES;
+
+/// Returns options that open a store on `disk`, with seeded randomness and no threads.
+pub fn options_on(disk: Arc<dyn Disk>, seed: u64) -> StoreOptions {
+    StoreOptions::new().simulated(disk, seed)
+}
+
+/// Does one round of the work that a store on a real disk leaves to its threads.
+pub fn step_background(store: &Store) {
+    store.step_background();
+}
+
+/// Returns the real disk, so that a test can compare another disk's answers with its answers.
+pub fn os_disk() -> impl Disk {
+    OsDisk::default()
+}
+
+/// Returns a function that takes shares from a new budget, so that a test can map without a store.
+pub fn map_budget(max_bytes: usize) -> impl Fn(usize) -> Option<MapShare> {
+    let budget = MapBudget::new(max_bytes);
+    move |bytes| budget.take(bytes)
+}
+
+/// Returns the error that the real disk reports when a call other than a sync fails.
+pub fn io_error(action: &'static str, path: &Path, cause: io::Error) -> Error {
+    Error::io(action, path, cause)
+}
+
+/// Returns the error that the real disk reports when a sync fails.
+pub fn sync_error(path: &Path, cause: io::Error) -> Error {
+    Error::sync_failed(path, cause)
+}
+
+/// Returns the segment's id and first offset, if `file_name` names a segment or a status file.
+pub fn segment_of(file_name: &str) -> Option<(u64, Offset)> {
+    let entries = [file_name.to_owned()];
+    let kinds = [FileKind::Named, FileKind::Pending, FileKind::Status];
+    kinds.iter().find_map(|kind| kind.among(&entries).pop()).map(|name| (name.id.0, name.base))
+}
+
+/// Returns the length that a record's head claims for the whole record.
+pub fn record_len(head: &[u8; RECORD_HEAD_BYTES]) -> usize {
+    Head::decode(head).len as usize
+}
+
+/// Gives `record` the checksum that makes it valid at `position` in this segment.
+pub fn seal_record(record: &mut [u8], segment: u64, position: usize) {
+    Checksum::at(SegmentId(segment), position).seal(record, &[]);
+}
+
+/// Gives `bits` the check that makes them a valid status word for `offset` in this segment.
+pub fn seal_word(bits: u64, segment: u64, offset: Offset) -> u64 {
+    status::seal_word(bits, SegmentId(segment), offset)
+}
