@@ -53,9 +53,7 @@ mod types;
 
 pub use api::{Dispatcher, Shutdown};
 pub use broker::{BrokerName, Brokers};
-pub use consumer::{
-    Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
-};
+pub use consumer::{Lease, LeaseRef, Receiver, RunningCall, SubscriptionHandle};
 pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,
@@ -66,8 +64,7 @@ pub use ferrylog_storage::{
 };
 pub use producer::{BrokerStats, Producer, ProducerOptions, ProducerStats, Receipt, Sending};
 pub use routing::{BrokerQueue, FaultAvoidance, Target};
-pub use scheduler::{BlockedKey, Idle};
 pub use types::{
-    Backoff, Batching, FailedAttempt, Failure, FailureKind, Next, OnDamage, OnDead, OnTimeout,
-    Order, Subscription, Tags,
+    Backoff, Batching, BlockedKey, FailedAttempt, Failure, FailureKind, Idle, Next, OnDamage,
+    OnDead, OnTimeout, Order, RecentFailure, Subscription, SubscriptionStats, Tags,
 };

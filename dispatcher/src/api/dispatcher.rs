@@ -15,8 +15,8 @@ use crate::consumer::{
 };
 use crate::delivery::{Batch, Delivery};
 use crate::runtime::{Pool, Timers, off_thread};
-use crate::scheduler::{Idle, Patience};
-use crate::types::{Batching, Failure, Subscription};
+use crate::scheduler::Patience;
+use crate::types::{Batching, Failure, Idle, Subscription};
 
 const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
 

@@ -10,10 +10,9 @@ use ferrylog_storage::{Error, Result};
 
 use super::Consumer;
 use super::active::Active;
-use super::stats::SubscriptionStats;
 use super::waiting::{wait_for_all, wait_for_all_async};
-use crate::scheduler::{Idle, Patience};
-use crate::types::Subscription;
+use crate::scheduler::Patience;
+use crate::types::{Idle, Subscription, SubscriptionStats};
 
 /// Controls a running subscription. Dropping it changes nothing, and it does not keep its
 /// [`Dispatcher`](crate::Dispatcher) running.

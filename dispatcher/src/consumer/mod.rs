@@ -34,7 +34,7 @@ use crate::delivery::{Batch, Delivery, Scope};
 use crate::feed::Feed;
 use crate::runtime::{FOREVER, Pool, Timers};
 use crate::scheduler::{Scheduler, Token};
-use crate::types::{Batching, Failure, Subscription};
+use crate::types::{Batching, Failure, RecentFailure, Subscription};
 use active::Active;
 pub use ending::RunningCall;
 use ending::Stop;
@@ -45,7 +45,6 @@ use lock::Afterwards;
 use mailbox::{Mailbox, Note};
 pub use receiver::{Lease, LeaseRef, Receiver};
 use standby::Starts;
-pub use stats::{RecentFailure, SubscriptionStats};
 use waiting::Waiter;
 pub(crate) use waiting::{wait_for_all, wait_for_all_async};
 

@@ -11,7 +11,8 @@ use super::ending::{Stop, UNSUBSCRIBED};
 use super::lock::Afterwards;
 use super::{Consumer, State};
 use crate::runtime::off_thread;
-use crate::scheduler::{Idle, Patience, Place, Wait};
+use crate::scheduler::{Patience, Place, Wait};
+use crate::types::Idle;
 
 type Answer = oneshot::Receiver<Result<Idle>>;
 

@@ -1,6 +1,5 @@
 //! Telling when a subscription has done what it can with the messages sent so far.
 
-use std::iter::Sum;
 use std::time::Instant;
 
 use ferrylog_storage::{Offset, QueueId, Result};
@@ -9,28 +8,7 @@ use super::Scheduler;
 use super::backlog::{Backlog, Place};
 use super::calls::{CallState, Fate};
 use super::key_hash::Key;
-
-/// What was left when there was nothing more to do.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Idle {
-    /// Messages that wait for another attempt.
-    pub retrying: u64,
-    /// Messages that were sent with a delay, and are not due yet.
-    pub delayed: u64,
-    /// Messages that wait behind a retry, a dead letter or a pause.
-    pub held: u64,
-}
-
-impl Sum for Idle {
-    fn sum<I: Iterator<Item = Self>>(all: I) -> Self {
-        all.fold(Self::default(), |total, one| Self {
-            retrying: total.retrying + one.retrying,
-            delayed: total.delayed + one.delayed,
-            held: total.held + one.held,
-        })
-    }
-}
+use crate::types::Idle;
 
 /// What a wait puts up with being left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

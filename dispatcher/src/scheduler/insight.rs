@@ -3,28 +3,13 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use ferrylog_storage::{QueueId, Result};
+use ferrylog_storage::Result;
 
 use super::Scheduler;
 use super::backlog::{Backlog, Envelope, Place};
-use crate::consumer::SubscriptionStats;
-use crate::types::Order;
+use crate::types::{BlockedKey, Order, SubscriptionStats};
 
 const MOST_BLOCKED: usize = 10;
-
-/// A key that messages are waiting for.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct BlockedKey {
-    /// The key.
-    pub key: String,
-    /// Its queue.
-    pub queue: QueueId,
-    /// How many of the messages read so far are in line for it.
-    pub waiting: u64,
-    /// Whether a dead letter holds it.
-    pub is_held: bool,
-}
 
 impl<B: Backlog> Scheduler<B> {
     /// Fills in the figures that are not in the store.

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::{QueueId, Status, Tries};
 
 use super::model::{Model, TIMEOUT};
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Backoff, Failure, Order};
+use crate::scheduler::idle::Patience;
+use crate::types::{Backoff, Failure, Idle, Order};
 
 #[test]
 fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {

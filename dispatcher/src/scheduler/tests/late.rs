@@ -6,8 +6,8 @@ use ferrylog_storage::Status;
 
 use super::model::{Call, Model, TIMEOUT};
 use crate::scheduler::gather::LONG_SEARCH;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Backoff, Batching, Failure};
+use crate::scheduler::idle::Patience;
+use crate::types::{Backoff, Batching, Failure, Idle};
 
 const BACKOFF: Duration = Duration::from_secs(1);
 

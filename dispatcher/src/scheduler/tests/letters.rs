@@ -6,8 +6,8 @@ use ferrylog_storage::{QueueId, Status};
 
 use super::model::Model;
 use crate::scheduler::gather::LONG_SEARCH;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Batching, Failure, OnDead};
+use crate::scheduler::idle::Patience;
+use crate::types::{Batching, Failure, Idle, OnDead};
 
 #[test]
 fn a_dead_letter_holds_its_key_even_after_a_restart() {

@@ -12,11 +12,11 @@ use super::stored::{Entry, Stored};
 use crate::scheduler::backlog::Place;
 use crate::scheduler::calls::Token;
 use crate::scheduler::gather::{Gathered, LONG_SEARCH};
-use crate::scheduler::idle::{Idle, Patience, Wait};
+use crate::scheduler::idle::{Patience, Wait};
 use crate::scheduler::staging::Offer;
 use crate::scheduler::{Effect, Scheduler};
 use crate::testing::ManualClock;
-use crate::types::{Batching, Failure, Next, Policy, Subscription};
+use crate::types::{Batching, Failure, Idle, Next, Policy, Subscription};
 
 /// Short enough for the random runs to meet.
 pub const TIMEOUT: Duration = Duration::from_secs(5);

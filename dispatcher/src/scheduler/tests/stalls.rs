@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::Model;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Batching, Failure};
+use crate::scheduler::idle::Patience;
+use crate::types::{Batching, Failure, Idle};
 
 const MINUTE: Duration = Duration::from_secs(60);
 

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::model::Model;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Backoff, Failure};
+use crate::scheduler::idle::Patience;
+use crate::types::{Backoff, Failure, Idle};
 
 const SECOND: Duration = Duration::from_secs(1);
 
