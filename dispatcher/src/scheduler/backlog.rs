@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use ferrylog_storage::{Offset, QueueId, Result, Status};
+use ferrylog_storage::{Offset, QueueId, Result, Status, Tries};
 
 /// Where a message is in its topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,19 +28,19 @@ impl Place {
 /// What the scheduler reads of a message.
 pub(crate) trait Envelope {
     fn key(&self) -> Option<&[u8]>;
-    /// In its queue, even if it was read from a dead letter.
+    /// The offset in its queue, even if the message was read from a dead letter.
     fn offset(&self) -> Offset;
     fn body_len(&self) -> usize;
     fn sent(&self) -> SystemTime;
     fn due(&self) -> Option<SystemTime>;
-    /// As opposed to after a duration.
+    /// Whether the message is due at a time of day, and not after a duration.
     fn is_due_by_time_of_day(&self) -> bool;
 }
 
 /// What has happened to a queue, other than appends and the scheduler's own work.
 pub(crate) struct Changes<L> {
     pub queue: QueueId,
-    /// What it has lost, and where that starts.
+    /// Where the losses of the queue start, and what they are.
     pub lost: Option<(Offset, Vec<L>)>,
     /// Dead letters in this range may have been redriven.
     pub redriven: Option<Range<Offset>>,
@@ -56,19 +56,19 @@ pub(crate) trait Backlog {
     /// Whether the message passes the group's filter.
     fn accepts(&self, message: &Self::Message) -> bool;
 
-    /// Whether it is known to, without running any code of the program's.
+    /// Whether the message is known to pass, without running any code of the program's.
     fn surely_accepts(&self, message: &Self::Message) -> bool;
 
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
 
-    /// Some queue that may give a message. It must be read next.
+    /// Picks a queue that may give a message, which must be read next.
     fn next_queue(&mut self) -> Option<QueueId>;
 
     /// The next message of `queue`, unless all that it had is lost.
     fn read(&mut self, queue: QueueId) -> Result<Option<Self::Message>>;
 
-    /// The same, in place of `message`. Returns whether there was one.
+    /// Reads the next message of `queue` over `message`, and returns whether there was one.
     fn read_into(&mut self, queue: QueueId, message: &mut Self::Message) -> Result<bool>;
 
     /// Whether [`Self::next_queue`] is worth calling.
@@ -118,4 +118,31 @@ pub(crate) trait Backlog {
 
     /// The messages that dropped ones were linked to, in order. Each is given once.
     fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset>;
+
+    /// Marks a message as free to be tried.
+    fn set_waiting(&mut self, place: Place, tries: Tries) -> Result<()> {
+        let waiting = Status::Waiting { tries, next: None };
+        self.set_status(place, if place.is_letter { Status::Redriven(tries) } else { waiting })
+    }
+
+    /// Reads a message, unless it is lost or finished, or is a dead letter that stands.
+    fn fetch_unsettled(&mut self, place: Place) -> Result<Option<(Self::Message, Status)>> {
+        let Some(message) = self.fetch(place)? else { return Ok(None) };
+        let status = self.status(place)?;
+        let is_unsettled = if place.is_letter { status.is_redriven() } else { !is_settled(status) };
+        Ok(is_unsettled.then_some((message, status)))
+    }
+}
+
+/// Whether nothing is left for a scheduler to do with the message.
+#[inline]
+pub(super) fn is_settled(status: Status) -> bool {
+    status.is_finished() || matches!(status, Status::Condemned { .. })
+}
+
+/// The tries of a message that no lease of this run is on. If it is in flight, a crash left it so.
+#[inline]
+pub(super) fn tries_so_far(status: Status) -> Tries {
+    let (tries, crashes) = (status.tries(), u8::from(matches!(status, Status::InFlight(_))));
+    Tries { interrupted: tries.interrupted.saturating_add(crashes), ..tries }
 }

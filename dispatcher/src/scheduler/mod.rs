@@ -1,144 +1,84 @@
 //! Decides, for one subscription, which message is tried next and what each outcome leads to.
 //!
-//! It is a plain state machine. It has no threads or locks, reaches storage only through a
-//! [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
+//! The scheduler is a plain state machine. It has no threads or locks, reaches storage only through
+//! a [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
 //!
-//! Each unfinished message that has been read is in exactly one place:
+//! Each unfinished message that has been read is in exactly one place, and has its key from "ready"
+//! on. [`Calls`] has those that are leased, and [`Pending`] has the rest.
 //!
 //! ```text
-//! delayed ─> behind its key ─> ready ─> staged ─> on a lease ─> finished
-//!                                         ^           │
-//!                                         └─ timer <──┘
+//! delayed ─> behind its key ─> ready ─> in the next batch ─> leased ─> finished
+//!                                              ^                │
+//!                                              └─ retry timer <─┘
 //! ```
 //!
-//! From ready on, it has its key.
+//! [`Scheduler`] only coordinates its parts: `start.rs` starts calls, and `finish.rs` ends them.
+//!
+//! | To add | Change |
+//! |---|---|
+//! | an outcome of an attempt | `outcome.rs` decides it, and `settle.rs` carries it out |
+//! | an outcome that needs no attempt, as a filter's | `pending/classify.rs` |
+//! | a reason to put calls off | `pace.rs` |
+//! | work that waits for the disk or runs a hook | `effect.rs` |
 
 mod backlog;
 mod calls;
-mod changes;
-mod delays;
-mod failures;
-mod gather;
-mod idle;
-mod insight;
-mod key_hash;
-mod keys;
-mod late;
-mod letters;
-mod lines;
+mod effect;
+mod finish;
+mod key;
+mod losses;
 mod outcome;
 mod pace;
-mod shortcut;
-mod staging;
+mod pending;
+mod settle;
+mod start;
 mod successors;
+mod sweeps;
 #[cfg(test)]
 mod tests;
-mod timeouts;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Clock, Offset, QueueId, Result, Status, Tries};
+use ferrylog_storage::{Clock, QueueId, Result};
 
-use crate::types::{Batching, Next, Order, Policy, Redrive};
+use crate::types::{Batching, Idle, Policy, SubscriptionStats};
 pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
 pub(crate) use calls::Token;
-use calls::{Calls, LeaseId};
-use delays::Delays;
-pub(crate) use gather::{Gathered, LONG_SEARCH, SHORT_SEARCH, earlier};
-pub(crate) use idle::{Patience, Wait};
-use key_hash::{Key, KeyMaker, KeyMap};
-use keys::Keys;
-use late::Hanging;
-use letters::Letters;
+use calls::{CallState, Calls, Timeouts};
+pub(crate) use effect::{Effect, FailedCall};
+use key::KeyMaker;
+use losses::LossReports;
 use pace::Pace;
-pub(crate) use staging::Offer;
-use staging::Staging;
-use timeouts::Timeouts;
-
-/// Work other than calls. It waits for the disk or runs a hook, so it is done outside.
-pub(crate) enum Effect<B: Backlog> {
-    /// Write the dead letter if it is one, report it, then call [`Scheduler::failure_recorded`].
-    RecordFailure(Box<FailedCall<B::Message>>),
-    /// Finish what is at `place` and remove its `letter`, then call [`Scheduler::failure_recorded`].
-    CompleteLate { lease: LeaseId, place: Place, letter: Option<Offset> },
-    /// Tell the program, then call [`Scheduler::losses_reported`].
-    ReportLosses(Vec<B::Loss>),
-    /// Redrive the dead letters whose time has come, then call [`Scheduler::redriven`].
-    Redrive(Redrive),
-}
-
-/// An attempt that did not succeed.
-pub(crate) struct FailedCall<M> {
-    pub lease: LeaseId,
-    pub place: Place,
-    pub message: M,
-    pub attempt: u32,
-    pub reason: String,
-    pub next: Next,
-    /// If it is dead, no schedule is to redrive it.
-    pub is_final: bool,
-    /// Not if it has only met an outage that a call beside it has reported.
-    pub is_news: bool,
-    /// The handler's [guard](crate::Failure::with_guard), which is kept until this is filed.
-    pub guard: Option<Arc<()>>,
-}
-
-/// A message that has its key.
-#[derive(Debug, Clone, Copy)]
-struct Turn {
-    place: Place,
-    /// Kept, as it could not be told once the message is lost.
-    key: Option<Key>,
-    /// How often in a row it has found its key's destination unavailable.
-    probes: u8,
-    /// It has come from a timer.
-    has_waited: bool,
-}
-
-impl Turn {
-    #[inline]
-    fn new(place: Place, key: Option<Key>) -> Self {
-        Self { place, key, probes: 0, has_waited: false }
-    }
-}
+pub(crate) use pace::earlier;
+use pending::Pending;
+pub(crate) use pending::{Gathered, Offer, Patience, Wait};
+pub(crate) use start::{LONG_SEARCH, SHORT_SEARCH};
+use successors::Successors;
+use sweeps::Sweeps;
 
 pub(crate) struct Scheduler<B: Backlog> {
-    backlog: B,
     clock: Arc<dyn Clock>,
     policy: Policy,
     random: fastrand::Rng,
-    keys: Keys,
-    delays: Delays,
-    letters: Letters,
-    ready: VecDeque<Turn>,
-    taken_from_ready: u64,
-    /// So many at the front of `ready` go before any other source has its turn.
-    put_first: usize,
-    staging: Staging<B::Message>,
+    pending: Pending<B>,
     calls: Calls,
-    /// By due time and place, the rest of each [`Turn`].
-    timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
-    /// The messages with no key that have gone on without a call that hangs.
-    left_hanging: BTreeMap<Place, Hanging>,
-    /// By key, the call that is to get it from the one that has it.
-    successors: KeyMap<Token>,
-    effects: VecDeque<Effect<B>>,
-    pace: Pace,
+    successors: Successors,
     timeouts: Timeouts,
-    /// The sources of messages take turns.
-    next_source: usize,
-    /// Messages that became done or dead in this run.
-    finished: u64,
-    /// Losses that wait for the report before theirs, and where they start.
-    unreported: Option<(Place, Vec<B::Loss>)>,
-    /// Where the losses start whose report is with a worker.
-    reporting: Option<Place>,
+    pace: Pace,
+    sweeps: Sweeps,
+    losses: LossReports<B::Loss>,
+    effects: VecDeque<Effect<B>>,
+    is_paused: bool,
+    is_stopped: bool,
+    /// While nobody asks for a call, none is gathered ahead if another is running.
+    has_demand: bool,
 }
 
 impl<B: Backlog> Scheduler<B> {
-    /// Reads nothing before [`Self::open_queue`].
+    /// The new scheduler reads nothing before [`Self::open_queue`].
     pub fn new(
         backlog: B,
         clock: Arc<dyn Clock>,
@@ -147,67 +87,69 @@ impl<B: Backlog> Scheduler<B> {
         seed: u64,
     ) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
+        let maker = KeyMaker { order: policy.order, seed: [random.u64(..), random.u64(..)] };
         Self {
-            backlog,
+            pending: Pending::new(backlog, clock.clone(), maker, batching),
+            calls: Calls::default(),
+            successors: Successors::default(),
+            timeouts: Timeouts::default(),
+            pace: Pace::default(),
+            sweeps: Sweeps::new(policy.redrive),
+            losses: LossReports::new(),
+            effects: VecDeque::new(),
+            is_paused: false,
+            is_stopped: false,
+            has_demand: true,
             clock,
-            keys: Keys::new(KeyMaker {
-                order: policy.order,
-                seed: [random.u64(..), random.u64(..)],
-            }),
             policy,
             random,
-            delays: Delays::default(),
-            letters: Letters::default(),
-            ready: VecDeque::new(),
-            taken_from_ready: 0,
-            put_first: 0,
-            staging: Staging::new(batching),
-            calls: Calls::default(),
-            timers: BTreeMap::new(),
-            left_hanging: BTreeMap::new(),
-            successors: KeyMap::default(),
-            effects: VecDeque::new(),
-            pace: Pace::default(),
-            timeouts: Timeouts::default(),
-            next_source: 0,
-            finished: 0,
-            unreported: None,
-            reporting: None,
         }
     }
 
     pub fn backlog(&self) -> &B {
-        &self.backlog
+        self.pending.backlog()
     }
 
     /// Starts reading a queue, with the holds and redrives of an earlier run in place.
     pub fn open_queue(&mut self, queue: QueueId) -> Result<()> {
-        self.open_letters(queue)?;
-        self.read_on_unless_blocked(queue);
+        if self.pending.open_queue(queue)? {
+            self.sweeps.restart(self.policy.redrive, self.clock.monotonic());
+        }
         Ok(())
     }
 
     /// Goes by another policy, which has the same order, from the next decision on.
     pub fn set_policy(&mut self, policy: Policy) {
+        self.pace.update(&policy);
+        self.sweeps.restart(policy.redrive, self.clock.monotonic());
         self.policy = policy;
-        self.follow_rate();
-        self.sweep_in(Duration::ZERO);
     }
 
-    /// The next effect. Those come before calls, and need no room.
+    /// Starts no more calls. Those that are running still time out, return and are recorded.
+    pub fn stop(&mut self) {
+        self.is_stopped = true;
+    }
+
+    /// Starts no calls while paused.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+    }
+
+    /// Says whether anyone is asking for a call. A call that is gathered ahead passes over the
+    /// messages of busy keys, which may be older and free by the time that it is asked for.
+    pub fn set_demand(&mut self, has_taker: bool) {
+        self.has_demand = has_taker;
+    }
+
+    /// Takes the next effect. Effects come before calls, and need no free worker slot.
     #[inline]
     pub fn next_effect(&mut self) -> Option<Effect<B>> {
         self.effects.pop_front()
     }
 
-    /// The effect that answering for a call with one message has just left, if any.
+    /// Takes the effect that answering for a call with one message has just left, if any.
     pub fn effect_of(&mut self, token: Token) -> Option<Effect<B>> {
-        let is_its_own = match self.effects.back()? {
-            Effect::RecordFailure(setback) => setback.lease.0 == token,
-            Effect::CompleteLate { lease, .. } => lease.0 == token,
-            Effect::ReportLosses(_) | Effect::Redrive(_) => false,
-        };
-        is_its_own.then(|| self.effects.pop_back())?
+        self.effects.back()?.is_for(token).then(|| self.effects.pop_back())?
     }
 
     #[inline]
@@ -215,68 +157,108 @@ impl<B: Backlog> Scheduler<B> {
         !self.effects.is_empty()
     }
 
-    fn set_timer(&mut self, Turn { place, key, probes, .. }: Turn, due: Instant) {
-        self.timers.insert((due, place), (key, probes));
-        self.left_hanging.entry(place).and_modify(|hanging| hanging.due = due);
+    /// When [`Self::fire_timers`] and [`Self::gather`] should be called, whatever else happens.
+    #[inline]
+    pub fn next_alarm(&self) -> Option<Instant> {
+        // With no room for a call, whoever makes room will look at the timers.
+        let start = || self.pending.next_start(self.pace.not_before(), self.limits());
+        earlier(
+            earlier(self.has_room().then(start).flatten(), self.calls.next_deadline()),
+            earlier(self.sweeps.next(), self.pending.next_clock_check()),
+        )
     }
 
-    /// Lets go of a message that needs no more turns, and lets the next of its key go.
-    #[inline]
-    fn retire(&mut self, Turn { place, key, .. }: Turn) -> Result<()> {
-        if place.is_letter {
-            self.letters.taken.remove(&place);
-        }
-        key.map_or(Ok(()), |key| self.release(key, place.queue))
+    /// Does what is due, other than starting calls. Returns whether it has cancelled any.
+    pub fn fire_timers(&mut self, now: Instant) -> Result<bool> {
+        self.effects.extend(self.sweeps.start_if_due(now, self.is_stopped).map(Effect::Redrive));
+        self.pending.check_clock(now);
+        self.time_out(now)
     }
 
+    /// Says that an [`Effect::Redrive`] is done, and how long the next letter has yet to wait.
+    pub fn redriven(&mut self, wait: Option<Duration>) {
+        self.sweeps.finish(self.clock.monotonic(), wait);
+    }
+
+    /// Takes in what others have done to the queues, and may wait for the disk. Call this before
+    /// [`Self::next_effect`].
     #[inline]
-    fn release(&mut self, key: Key, queue: QueueId) -> Result<()> {
-        if !self.successors.is_empty() && self.successors.remove(&key).is_some() {
-            return Ok(());
-        }
-        if let Some(place) = self.keys.release(key, &mut self.backlog)? {
-            self.ready.push_back(Turn::new(place, Some(key)));
-        }
-        if self.policy.order == Order::Queue {
-            self.read_on_unless_blocked(queue);
+    pub fn follow_changes(&mut self) -> Result<()> {
+        while self.backlog().may_have_changes()
+            && let Some(mut changes) = self.pending.backlog_mut().take_changes()
+        {
+            if let Some((start, losses)) = &mut changes.lost {
+                let report = self.losses.add(Place::new(changes.queue, *start), mem::take(losses));
+                self.effects.extend(report.map(Effect::ReportLosses));
+            }
+            self.pending.follow(changes)?;
         }
         Ok(())
     }
 
+    /// Whether [`Self::follow_changes`] has a loss to find.
+    pub fn has_new_loss(&self) -> bool {
+        self.backlog().may_have_changes() && self.backlog().is_losing()
+    }
+
+    /// Says that an [`Effect::ReportLosses`] is done.
+    pub fn losses_reported(&mut self) {
+        self.effects.extend(self.losses.finish().map(Effect::ReportLosses));
+    }
+
+    /// Whether as many messages are finished as the subscription asked for.
     #[inline]
-    fn read_on_unless_blocked(&mut self, queue: QueueId) {
-        if !self.is_blocked(queue) {
-            self.backlog.read_on(queue);
-        }
+    pub fn has_reached_limit(&self) -> bool {
+        self.policy.limit.is_some_and(|limit| self.calls.counts().finished >= limit)
     }
 
-    /// A queue that is ordered as a whole is read only as far as the next call could use.
+    /// Whether a call is running that has not been cancelled.
     #[inline]
-    fn is_blocked(&self, queue: QueueId) -> bool {
-        let line = self.keys.of(queue, None).and_then(|key| self.keys.lines.behind(key));
-        let takes_more = self.staging.takes_many() || self.pace.is_looking_behind;
-        line.is_some_and(|line| line.is_some() || !takes_more)
+    pub fn is_running(&self) -> bool {
+        self.calls.counts().running > 0
     }
-}
 
-/// Whether nothing is left for a scheduler to do with the message.
-#[inline]
-fn is_settled(status: Status) -> bool {
-    status.is_finished() || matches!(status, Status::Condemned { .. })
-}
+    /// The calls that have been told to return, and have not.
+    pub fn cancelled(&self) -> impl Iterator<Item = Token> {
+        self.calls.in_state(CallState::Cancelled).map(|(token, _)| token)
+    }
 
-/// The tries of a message that no lease of this run is on.
-#[inline]
-fn tries_so_far(status: Status) -> Tries {
-    match status {
-        Status::InFlight(tries) => {
-            Tries { interrupted: tries.interrupted.saturating_add(1), ..tries }
+    /// Whether every call has returned, and every effect been taken.
+    pub fn is_quiet(&self) -> bool {
+        !self.is_running() && !self.has_effect() && self.cancelled().next().is_none()
+    }
+
+    /// The messages that are leased, and the first of those whose loss is being reported.
+    pub fn leased(&self) -> impl Iterator<Item = Place> {
+        let leases = self.calls.leases().map(|(_, lease)| lease);
+        let places = leases.map(|lease| Place::new(lease.claim.place.queue, lease.origin));
+        places.chain(self.losses.reporting())
+    }
+
+    /// What is left, if the wait is over.
+    #[inline]
+    pub fn idle(&self, wait: &mut Wait) -> Option<Result<Idle>> {
+        if wait.awaits_call(&self.calls, &self.pending) {
+            return None;
         }
-        status => status.tries(),
+        let now = self.clock.monotonic();
+        let is_paused = self.is_paused || !self.pace.outage_at(now).1.is_zero();
+        let is_busy = self.losses.reporting().is_some()
+            || self.backlog().may_have_changes()
+            || self.sweeps.is_due(now)
+            || (!(is_paused && wait.accepts_pause())
+                && wait.awaits_start(&self.pending, self.limits(), now));
+        // Losses are asked about last, since a drop that has changed the counts is known by then.
+        let left = (!is_busy).then(|| wait.what_is_left(&self.calls, &self.pending));
+        left.filter(|_| !self.backlog().is_losing())
     }
-}
 
-/// The status of a message that is free to be tried.
-fn waiting(place: Place, tries: Tries) -> Status {
-    if place.is_letter { Status::Redriven(tries) } else { Status::Waiting { tries, next: None } }
+    /// Fills in the figures that are not in the store.
+    pub fn describe(&mut self, stats: &mut SubscriptionStats) -> Result<()> {
+        stats.overdue_calls = self.cancelled().count() as u64;
+        stats.timeout = self.timeout(0);
+        stats.is_unavailable = self.pace.is_in_outage();
+        stats.is_at_max_tracked = !self.can_track_more();
+        self.pending.describe(stats)
+    }
 }

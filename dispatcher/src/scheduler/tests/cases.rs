@@ -5,7 +5,7 @@ use std::time::Duration;
 use ferrylog_storage::{QueueId, Status, Tries};
 
 use super::model::{Model, TIMEOUT};
-use crate::scheduler::idle::Patience;
+use crate::scheduler::pending::Patience;
 use crate::types::{Backoff, Failure, Idle, Order};
 
 #[test]
@@ -29,7 +29,7 @@ fn a_blocked_key_is_read_past_and_each_of_its_messages_is_read_only_twice() {
         });
     let mut stuck = model.expect(0, 1);
     model.expect(50_000, 1);
-    assert_eq!(model.scheduler.keys.len(), 2);
+    assert_eq!(model.scheduler.pending.tracked(), 2);
     for offset in 1..50_000 {
         model.succeed(&stuck);
         stuck = model.expect(offset, 1);
@@ -123,7 +123,7 @@ fn an_outage_pauses_the_group_and_spends_no_attempts() {
         model.fail(&probe, Failure::unavailable("down"));
         model.expect_none();
         while !model.scheduler.has_work() {
-            assert!(model.advance_to_alarm());
+            assert!(model.advance_to_timer());
         }
     }
     let probe = model.call().unwrap();
@@ -149,7 +149,7 @@ fn a_limit_takes_up_no_more_messages_than_it_allows() {
     model.fail(&first, "no");
     model.succeed(&second);
     model.expect_none();
-    model.advance_to_alarm();
+    model.advance_to_timer();
     let retry = model.expect(0, 2);
     model.succeed(&retry);
     model.expect_none();
@@ -212,7 +212,7 @@ fn a_call_that_hangs_is_not_waited_for_once_another_has_finished_its_message() {
     model.expect(0, 1);
     model.advance(TIMEOUT);
     model.expect_none();
-    model.advance_to_alarm();
+    model.advance_to_timer();
     let retry = model.expect(0, 2);
     model.succeed(&retry);
     assert_eq!(model.idle(Patience::Drained), Some(Idle::default()));

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::{Call, Model, TIMEOUT};
-use crate::scheduler::gather::LONG_SEARCH;
-use crate::scheduler::idle::Patience;
+use crate::scheduler::pending::Patience;
+use crate::scheduler::start::LONG_SEARCH;
 use crate::types::{Backoff, Batching, Failure, Idle};
 
 const BACKOFF: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ fn assert_is_over(model: &mut Model) {
     assert!(model.status(0).is_finished());
     assert_eq!(model.letters(), []);
     assert_eq!(model.idle(Patience::Drained), Some(Idle::default()));
-    assert_eq!(model.scheduler.finished, 1);
+    assert_eq!(model.scheduler.calls.counts().finished, 1);
 }
 
 #[test]
@@ -68,11 +68,11 @@ fn it_removes_the_letter_that_a_later_attempt_made_or_is_making() {
         let (mut model, slow) = overrun(2);
         let second = model.expect(0, 2);
         model.fail(&second, "no");
-        let burial = model.scheduler.next_effect().unwrap();
+        let dead_letter = model.scheduler.next_effect().unwrap();
         if !is_written_first {
             model.succeed(&slow);
         }
-        model.do_effect(burial, has_room);
+        model.do_effect(dead_letter, has_room);
         model.succeed(&slow);
         assert_is_over(&mut model);
     }
@@ -104,5 +104,5 @@ fn a_batch_whose_first_message_died_of_the_timeout_is_finished_whole() {
     model.expect_none();
     model.succeed(&slow);
     assert_eq!(model.drain(), [3]);
-    assert_eq!((model.letters(), model.scheduler.finished), (Vec::new(), 4));
+    assert_eq!((model.letters(), model.scheduler.calls.counts().finished), (Vec::new(), 4));
 }

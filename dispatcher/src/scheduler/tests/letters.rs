@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::{QueueId, Status};
 
 use super::model::Model;
-use crate::scheduler::gather::LONG_SEARCH;
-use crate::scheduler::idle::Patience;
+use crate::scheduler::pending::Patience;
+use crate::scheduler::start::LONG_SEARCH;
 use crate::types::{Batching, Failure, Idle, OnDead};
 
 #[test]
@@ -105,8 +105,8 @@ fn reject(model: &mut Model, offsets: impl IntoIterator<Item = u64>) {
         let call = model.expect(offset, 1);
         model.fail(&call, Failure::reject("bad"));
     }
-    let burial = model.scheduler.next_effect().unwrap();
-    model.do_effect(burial, true);
+    let dead_letter = model.scheduler.next_effect().unwrap();
+    model.do_effect(dead_letter, true);
 }
 
 fn redrive_all(model: &Model) {

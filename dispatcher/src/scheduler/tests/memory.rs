@@ -8,23 +8,22 @@ use std::time::SystemTime;
 use ferrylog_storage::{Offset, QueueId, Result, Status};
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::backlog::{Backlog, Changes, Place};
-use crate::scheduler::is_settled;
+use crate::scheduler::backlog::{Backlog, Changes, Place, is_settled};
 
 pub struct Memory {
     stored: Rc<RefCell<Stored>>,
     unread: Vec<Offset>,
-    turns: Vec<QueueId>,
+    readable: Vec<QueueId>,
 }
 
 impl Memory {
     pub fn new(stored: &Rc<RefCell<Stored>>) -> Self {
         let unread = vec![Offset(0); stored.borrow().queues.len()];
-        Self { stored: stored.clone(), unread, turns: Vec::new() }
+        Self { stored: stored.clone(), unread, readable: Vec::new() }
     }
 
-    fn next_turn(&self) -> Option<usize> {
-        self.turns.iter().position(|&queue| self.unread[queue.index()] < self.end(queue))
+    fn next_readable(&self) -> Option<usize> {
+        self.readable.iter().position(|&queue| self.unread[queue.index()] < self.end(queue))
     }
 }
 
@@ -41,13 +40,13 @@ impl Backlog for Memory {
     }
 
     fn read_on(&mut self, queue: QueueId) {
-        if !self.turns.contains(&queue) {
-            self.turns.push(queue);
+        if !self.readable.contains(&queue) {
+            self.readable.push(queue);
         }
     }
 
     fn next_queue(&mut self) -> Option<QueueId> {
-        self.next_turn().map(|turn| self.turns.remove(turn))
+        self.next_readable().map(|index| self.readable.remove(index))
     }
 
     fn read(&mut self, queue: QueueId) -> Result<Option<Entry>> {
@@ -61,7 +60,7 @@ impl Backlog for Memory {
     }
 
     fn has_unread(&self) -> bool {
-        self.next_turn().is_some()
+        self.next_readable().is_some()
     }
 
     fn unread_from(&self, queue: QueueId) -> Offset {
@@ -98,7 +97,7 @@ impl Backlog for Memory {
             }
             status => status,
         };
-        // A letter can be pardoned under a later attempt.
+        // A letter can be completed late under a later attempt.
         let entry = *stored.entry(place);
         let may_be_finished = place.is_letter || stored.lost.contains(&place);
         assert!(may_be_finished || !entry.status.is_finished(), "{entry:?} was set to {status:?}");

@@ -9,12 +9,12 @@ use ferrylog_storage::{Clock, Offset, QueueId, Result, Status};
 
 use super::memory::Memory;
 use super::stored::{Entry, Stored};
+use crate::scheduler::Scheduler;
 use crate::scheduler::backlog::Place;
 use crate::scheduler::calls::Token;
-use crate::scheduler::gather::{Gathered, LONG_SEARCH};
-use crate::scheduler::idle::{Patience, Wait};
-use crate::scheduler::staging::Offer;
-use crate::scheduler::{Effect, Scheduler};
+use crate::scheduler::effect::Effect;
+use crate::scheduler::pending::{Gathered, Offer, Patience, Wait};
+use crate::scheduler::start::LONG_SEARCH;
 use crate::testing::ManualClock;
 use crate::types::{Batching, Failure, Idle, Next, Policy, Subscription};
 
@@ -77,7 +77,7 @@ impl Model {
         model
     }
 
-    /// As after a killed process.
+    /// Starts a new scheduler, as after a killed process.
     pub fn restart(&mut self) {
         let memory = Memory::new(&self.stored);
         self.scheduler =
@@ -120,20 +120,20 @@ impl Model {
         self.scheduler.fire_timers(self.now()).unwrap();
     }
 
-    /// Returns false if there is no alarm.
-    pub fn advance_to_alarm(&mut self) -> bool {
-        let alarm = self.scheduler.next_alarm();
-        alarm.map(|alarm| self.advance(alarm.saturating_duration_since(self.now()))).is_some()
+    /// Moves the clock to the next timer, and returns false if there is none.
+    pub fn advance_to_timer(&mut self) -> bool {
+        let timer = self.scheduler.next_alarm();
+        timer.map(|due| self.advance(due.saturating_duration_since(self.now()))).is_some()
     }
 
     pub fn do_effect(&mut self, effect: Effect<Memory>, has_room: bool) {
         let mut stored = self.stored.borrow_mut();
         let (lease, letter) = match effect {
-            Effect::RecordFailure(setback) => match setback.next {
+            Effect::RecordFailure(failed) => match failed.next {
                 Next::Dead { holds } => {
-                    (setback.lease, stored.bury(setback.place, holds, has_room))
+                    (failed.lease, stored.write_letter(failed.place, holds, has_room))
                 }
-                _ => (setback.lease, None),
+                _ => (failed.lease, None),
             },
             Effect::CompleteLate { lease, place, letter } => {
                 stored.set(

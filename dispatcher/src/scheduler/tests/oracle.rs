@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::is_settled;
+use crate::scheduler::backlog::is_settled;
 use crate::types::Order;
 
 pub struct Oracle<'a> {

@@ -8,8 +8,8 @@ use super::model::Call;
 use super::oracle::Oracle;
 use super::random::Run;
 use super::stored::Entry;
-use crate::scheduler::idle::Patience;
-use crate::scheduler::is_settled;
+use crate::scheduler::backlog::is_settled;
+use crate::scheduler::pending::Patience;
 use crate::types::RetryLimit;
 
 impl Run {
@@ -61,7 +61,7 @@ impl Run {
             assert!(!oracle.is_held(message), "{message:?} overtook a dead letter");
             assert!(
                 oracle.before(message).all(|other| is_settled(other.status) || is_ahead(other)),
-                "{message:?} is out of turn"
+                "{message:?} is out of order"
             );
             let letter = oracle.letter_before(message).filter(|_| self.is_up_to_date());
             assert!(letter.is_none(), "{message:?} overtook {letter:?}");
@@ -107,11 +107,11 @@ impl Run {
         let (stored, scheduler) = (self.model.stored.borrow(), &self.model.scheduler);
         assert!(!scheduler.has_work());
         assert!(
-            scheduler.next_alarm().is_none_or(|alarm| alarm > self.model.now()),
-            "the alarm would ring for ever"
+            scheduler.next_alarm().is_none_or(|due| due > self.model.now()),
+            "the timer would fire for ever"
         );
         let has_free_slot = self.calls.len() < self.model.policy.workers && self.effects.is_empty();
-        let is_paced = scheduler.pace.outage.is_some() || scheduler.pace.not_before.is_some();
+        let is_paced = scheduler.pace.is_in_outage() || scheduler.pace.not_before().is_some();
         if has_free_slot && !is_paced && self.model.batching.max_wait == Duration::ZERO {
             let startable =
                 self.startable(&Oracle { stored: &stored, order: self.model.policy.order });
@@ -165,7 +165,7 @@ impl Run {
                 stored.all().filter(|other| other.origin == *place && other.is_standing()).count();
             let letters = stored.letters.iter().flatten().filter(|other| other.origin == *place);
             let redriven = letters.filter(|letter| oracle.is_pending(letter)).count();
-            // A redriven letter may die again while its pardon is being written.
+            // A redriven letter may die again while its late completion is being written.
             let is_counted = self.counted.contains(place)
                 && !self.redriven.iter().any(|letter| letter.origin == *place);
             assert!(standing == 0 || !is_counted, "{entry:?} has succeeded");

@@ -10,10 +10,10 @@ use ferrylog_storage::{QueueId, Result};
 use super::memory::Memory;
 use super::model::{Call, Model};
 use super::stored::Entry;
-use crate::scheduler::Effect;
 use crate::scheduler::backlog::Place;
-use crate::scheduler::gather::{Gathered, LONG_SEARCH};
-use crate::scheduler::idle::{Patience, Wait};
+use crate::scheduler::effect::Effect;
+use crate::scheduler::pending::{Gathered, Patience, Wait};
+use crate::scheduler::start::LONG_SEARCH;
 use crate::types::{Batching, Failure, Next, OnDead, OnTimeout, Order};
 
 const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
@@ -26,12 +26,12 @@ pub struct Run {
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
     pub effects: Vec<Effect<Memory>>,
-    /// By their place in their queue.
+    /// The messages that have succeeded, by their place in their queue.
     pub succeeded: BTreeSet<Place>,
-    /// Those whose success came in this run, and in a call of their own.
+    /// The messages whose success came in this run, and in a call of their own.
     pub counted: BTreeSet<Place>,
     pub purged: BTreeSet<Place>,
-    /// Those that their key has gone on without.
+    /// The messages that their key has gone on without.
     pub passed: BTreeSet<Place>,
     pub redriven: Vec<Entry>,
     /// The least attempt and time of each message's next call.
@@ -105,8 +105,8 @@ impl Run {
             return true;
         }
         let was_expected = self.model.scheduler.has_work();
-        let is_gathered_now =
-            self.model.batching == Batching::SINGLE && self.model.scheduler.staging.len() == 0;
+        let is_gathered_now = self.model.batching == Batching::SINGLE
+            && self.model.scheduler.pending.batch().len() == 0;
         match self.model.scheduler.gather(LONG_SEARCH).unwrap() {
             Gathered::Nothing if !self.model.scheduler.has_effect() => {
                 self.check_nothing_could_start();
@@ -174,12 +174,12 @@ impl Run {
 
     fn finish_effect(&mut self) {
         let effect = self.effects.swap_remove(self.random.usize(..self.effects.len()));
-        if let Effect::RecordFailure(setback) = &effect {
-            let place = setback.place;
-            match setback.next {
+        if let Effect::RecordFailure(failed) = &effect {
+            let place = failed.place;
+            match failed.next {
                 Next::Retry(delay) => {
                     self.next_call
-                        .insert(place, (setback.attempt + 1, self.called_at[&place] + delay));
+                        .insert(place, (failed.attempt + 1, self.called_at[&place] + delay));
                 }
                 Next::Dead { holds: false } => drop(self.passed.insert(place)),
                 _ => {}
@@ -247,7 +247,7 @@ impl Run {
         self.check_wait();
     }
 
-    /// Lets everything succeed. Time passes only by alarms, so a missing one leaves work undone.
+    /// Lets everything succeed. Time passes only by timers, so a missing one leaves work undone.
     fn drain(&mut self) {
         loop {
             if !self.calls.is_empty() {
@@ -255,7 +255,7 @@ impl Run {
                 self.finish_call(false);
             } else if !self.effects.is_empty() {
                 self.finish_effect();
-            } else if !self.take_work() && !self.model.advance_to_alarm() {
+            } else if !self.take_work() && !self.model.advance_to_timer() {
                 return;
             }
         }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::Model;
-use crate::scheduler::idle::Patience;
+use crate::scheduler::pending::Patience;
 use crate::types::{Batching, Failure, Idle};
 
 const MINUTE: Duration = Duration::from_secs(60);

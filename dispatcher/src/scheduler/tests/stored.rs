@@ -22,7 +22,7 @@ pub struct Entry {
     pub is_delayed_by_duration: bool,
     pub is_filtered_out: bool,
     pub status: Status,
-    /// Of a letter.
+    /// Whether a letter holds its key.
     pub holds: bool,
 }
 
@@ -138,7 +138,7 @@ impl Stored {
         }
     }
 
-    /// As a cap or damage would.
+    /// Loses messages, as a cap or damage would.
     pub fn lose(&mut self, queue: QueueId, offsets: Range<usize>) {
         for entry in &mut self.queues[queue.index()][offsets.clone()] {
             self.lost.insert(entry.place);
@@ -157,7 +157,7 @@ impl Stored {
     }
 
     /// Returns the letter's offset, unless there is no room for one or its source is gone.
-    pub fn bury(&mut self, source: Place, holds: bool, has_room: bool) -> Option<Offset> {
+    pub fn write_letter(&mut self, source: Place, holds: bool, has_room: bool) -> Option<Offset> {
         self.sync();
         let entry = *self.entry(source);
         if !has_room || entry.status.is_finished() {

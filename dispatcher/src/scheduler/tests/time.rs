@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use super::model::Model;
-use crate::scheduler::idle::Patience;
+use crate::scheduler::pending::Patience;
 use crate::types::{Backoff, Failure, Idle};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -160,7 +160,7 @@ fn a_delay_until_a_time_of_day_ends_within_a_minute_of_the_clock_being_set_past_
     model.expect_none();
     model.clock.set_wall(today);
     assert_eq!(model.scheduler.next_alarm(), Some(model.now() + 60 * SECOND));
-    model.advance_to_alarm();
+    model.advance_to_timer();
     assert_eq!(model.drain(), [0]);
 }
 

@@ -9,9 +9,8 @@ use std::num::NonZeroU32;
 
 use ferrylog_storage::{Offset, QueueId, Result, Status};
 
-use super::backlog::{Backlog, Envelope, Place};
-use super::key_hash::{Key, KeyMaker, KeyMap};
-use super::{is_settled, tries_so_far};
+use crate::scheduler::backlog::{Backlog, Envelope, Place, is_settled, tries_so_far};
+use crate::scheduler::key::{Key, KeyMaker, KeyMap};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Line {
@@ -19,12 +18,12 @@ pub(super) struct Line {
     /// If that message no longer waits, the true first is found by [`Lines::mend`].
     first: Offset,
     pub last: Offset,
-    /// Too high once messages in it have been lost.
+    /// The length is too high once messages in the line have been lost.
     pub len: NonZeroU32,
 }
 
 pub(super) struct Lines {
-    pub maker: KeyMaker,
+    maker: KeyMaker,
     busy: KeyMap<Option<Line>>,
 }
 
@@ -38,7 +37,7 @@ impl Lines {
         self.busy.len()
     }
 
-    /// `None` if the key is free.
+    /// The line behind a busy key, or `None` if the key is free.
     pub fn behind(&self, key: Key) -> Option<Option<Line>> {
         self.busy.get(&key).copied()
     }
@@ -142,31 +141,22 @@ impl Lines {
     }
 }
 
-/// What is left of a line after its first message, found by reading.
+/// Finds, by reading, what is left of a line after its first message.
 #[cold]
-fn search(
-    maker: KeyMaker,
-    key: Key,
-    line: Line,
-    backlog: &mut impl Backlog,
-) -> Result<Option<Line>> {
-    for first in (backlog.floor(line.queue).max(line.first + 1).0..=line.last.0).map(Offset) {
-        if key_of_waiting(maker, Place::new(line.queue, first), backlog)? == Some(key) {
+fn search(maker: KeyMaker, key: Key, line: Line, from: &mut impl Backlog) -> Result<Option<Line>> {
+    for first in (from.floor(line.queue).max(line.first + 1).0..=line.last.0).map(Offset) {
+        if key_of_waiting(maker, Place::new(line.queue, first), from)? == Some(key) {
             return Ok(Some(Line { first, ..line }));
         }
     }
     Ok(None)
 }
 
-/// `None` too if the message is in no line: it is settled, or was delayed.
-fn key_of_waiting(
-    maker: KeyMaker,
-    place: Place,
-    backlog: &mut impl Backlog,
-) -> Result<Option<Key>> {
-    if is_settled(backlog.status(place)?) {
+/// The key of a message that is in a line. A message that is settled, or was delayed, is in none.
+fn key_of_waiting(maker: KeyMaker, place: Place, from: &mut impl Backlog) -> Result<Option<Key>> {
+    if is_settled(from.status(place)?) {
         return Ok(None);
     }
-    let message = backlog.fetch(place)?.filter(|message| message.due().is_none());
+    let message = from.fetch(place)?.filter(|message| message.due().is_none());
     Ok(message.and_then(|message| maker.of(place.queue, message.key())))
 }

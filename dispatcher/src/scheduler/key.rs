@@ -9,10 +9,10 @@ use siphasher::sip128::SipHasher13;
 
 use crate::types::Order;
 
-/// Stands for the messages that are ordered among themselves. It is 128 bits under a secret seed,
-/// so two keys share one neither by chance nor by design.
+/// A hash that stands for the messages that are ordered among themselves. It is 128 bits under a
+/// secret seed, so two keys share one neither by chance nor by design.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Key(u64, NonZeroU64);
+pub(crate) struct Key(u64, NonZeroU64);
 
 pub(super) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<AlreadyHashed>>;
 
@@ -23,7 +23,7 @@ impl Hash for Key {
 }
 
 #[derive(Default)]
-pub(super) struct AlreadyHashed(u64);
+pub(crate) struct AlreadyHashed(u64);
 
 impl Hasher for AlreadyHashed {
     fn write(&mut self, bytes: &[u8]) {
@@ -36,13 +36,13 @@ impl Hasher for AlreadyHashed {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct KeyMaker {
+pub(crate) struct KeyMaker {
     pub order: Order,
     pub seed: [u64; 2],
 }
 
 impl KeyMaker {
-    /// What orders a message, if anything does.
+    /// The key that orders a message, if any does.
     #[inline]
     pub fn of(&self, queue: QueueId, key: Option<&[u8]>) -> Option<Key> {
         let text = match self.order {

@@ -1,0 +1,242 @@
+//! The table of the calls that are out, with their leases and deadlines. It decides nothing.
+//!
+//! What is to be remembered of an attempt goes in `lease.rs`.
+
+mod lease;
+mod timeouts;
+
+use std::mem;
+use std::time::Instant;
+
+use ferrylog_storage::Tries;
+
+use super::outcome::Outcome;
+pub(super) use lease::{Call, CallState, Claim, Lease};
+pub(super) use timeouts::Timeouts;
+
+/// A token names one call. Once that has ended, the token names nothing.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Token {
+    /// No two calls that are out share a slot, and the numbers stay small.
+    pub slot: usize,
+    serial: u64,
+}
+
+/// A call, and the index of one of its messages.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct LeaseId(pub Token, pub usize);
+
+#[derive(Default)]
+pub(crate) struct Counts {
+    /// The calls that are running and not cancelled.
+    pub running: usize,
+    /// The running calls that are retries.
+    pub retries: usize,
+    /// The running calls that are probes.
+    pub probes: usize,
+    /// The leases that have not ended.
+    pub leases: usize,
+    /// The messages that became done or dead in this run.
+    pub finished: u64,
+}
+
+impl Counts {
+    #[inline]
+    fn remove(&mut self, call: &Call) {
+        self.running -= 1;
+        self.retries -= usize::from(call.is_retry);
+        self.probes -= usize::from(call.is_probe);
+    }
+}
+
+#[derive(Default)]
+struct Slot {
+    serial: u64,
+    call: Option<Call>,
+    leases: Vec<Option<Lease>>,
+    open_leases: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Calls {
+    slots: Vec<Slot>,
+    free: Vec<usize>,
+    counts: Counts,
+    next_deadline: Option<Instant>,
+}
+
+impl Calls {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.slots.len() - self.free.len()
+    }
+
+    pub fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    pub fn count_finished(&mut self) {
+        self.counts.finished += 1;
+    }
+
+    /// No running call times out before this.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        self.next_deadline
+    }
+
+    /// Takes the leases, of which there is at least one, and leaves an empty list in their place.
+    #[inline]
+    pub fn insert(&mut self, call: Call, leases: &mut Vec<Option<Lease>>) -> Token {
+        let index = self.free.pop().unwrap_or_else(|| {
+            self.slots.push(Slot::default());
+            self.slots.len() - 1
+        });
+        let slot = &mut self.slots[index];
+        self.counts.leases += leases.len();
+        slot.open_leases = leases.len();
+        slot.leases.clear();
+        mem::swap(&mut slot.leases, leases);
+        self.begin(index, call)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, index: usize, call: Call) -> Token {
+        if call.state == CallState::Running {
+            self.counts.running += 1;
+            self.counts.retries += usize::from(call.is_retry);
+            self.counts.probes += usize::from(call.is_probe);
+            self.watch(call.deadline);
+        }
+        let slot = &mut self.slots[index];
+        (slot.serial, slot.call) = (slot.serial + 1, Some(call));
+        Token { slot: index, serial: slot.serial }
+    }
+
+    #[inline(always)]
+    fn watch(&mut self, deadline: Instant) {
+        if self.next_deadline.is_none_or(|next| deadline < next) {
+            self.next_deadline = Some(deadline);
+        }
+    }
+
+    /// Counts the success of a running call with one message of a queue, if nothing has happened to
+    /// either, and returns when it started. The caller must [renew](Self::renew) or end its lease.
+    #[inline(always)]
+    pub fn succeed_if_plain(&mut self, token: Token) -> Option<(Instant, Claim)> {
+        let slot = self.slots.get(token.slot).filter(|slot| slot.serial == token.serial)?;
+        let (Some(call), [Some(lease)]) = (&slot.call, slot.leases.as_slice()) else { return None };
+        let is_plain = call.state == CallState::Running
+            && lease.outcome == Outcome::Undecided
+            && !(call.is_probe || lease.has_effect || lease.claim.place.is_letter);
+        is_plain.then(|| {
+            self.counts.remove(call);
+            self.counts.finished += 1;
+            (call.started, lease.claim)
+        })
+    }
+
+    /// Gives the slot of a plain call that has succeeded to a message's first attempt.
+    #[inline(always)]
+    pub fn renew(&mut self, Token { slot, .. }: Token, call: Call, claim: Claim) -> Token {
+        self.slots[slot].leases[0] = Some(Lease::new(claim, claim.place.offset, Tries::default()));
+        self.begin(slot, call)
+    }
+
+    #[inline]
+    fn slot(&mut self, token: Token) -> Option<&mut Slot> {
+        self.slots.get_mut(token.slot).filter(|slot| slot.serial == token.serial)
+    }
+
+    #[inline]
+    pub fn call(&mut self, token: Token) -> Option<&Call> {
+        self.slot(token)?.call.as_ref()
+    }
+
+    pub fn has_returned(&mut self, token: Token) -> bool {
+        self.call(token).is_some_and(|call| call.state == CallState::Returned)
+    }
+
+    /// Changes the state of a call that has not returned. Returns the call as it was, and how many
+    /// leases it began with.
+    #[inline]
+    pub fn set_state(&mut self, token: Token, state: CallState) -> Option<(Call, usize)> {
+        let slot = self.slot(token)?;
+        let call = slot.call.as_mut().filter(|call| call.state != CallState::Returned)?;
+        let (before, leases) = (mem::replace(call, Call { state, ..*call }), slot.leases.len());
+        if before.state == CallState::Running {
+            self.counts.remove(&before);
+        }
+        Some((before, leases))
+    }
+
+    /// Cancels the chosen running calls and returns their leases. All are cancelled before the
+    /// caller writes any status, which can fail.
+    pub fn cancel(&mut self, is_chosen: impl Fn(Token, &Call) -> bool) -> Vec<(LeaseId, Call)> {
+        let running = self.in_state(CallState::Running);
+        let chosen = running.filter_map(|(token, call)| is_chosen(token, call).then_some(token));
+        let mut leases = Vec::new();
+        for token in Vec::from_iter(chosen) {
+            if let Some((call, len)) = self.set_state(token, CallState::Cancelled) {
+                leases.extend((0..len).map(|index| (LeaseId(token, index), call)));
+            }
+        }
+        leases
+    }
+
+    pub fn cancel_overdue(&mut self, now: Instant) -> Vec<(LeaseId, Call)> {
+        if self.next_deadline.is_none_or(|next| now < next) {
+            return Vec::new();
+        }
+        let overdue = self.cancel(|_, call| call.deadline <= now);
+        self.next_deadline = self.in_state(CallState::Running).map(|(_, call)| call.deadline).min();
+        overdue
+    }
+
+    /// Changes the deadline of a running call, and returns the new one.
+    pub fn move_deadline(&mut self, id: Token, to: impl Fn(Instant) -> Instant) -> Option<Instant> {
+        let call = self.slot(id)?.call.as_mut().filter(|call| call.state == CallState::Running)?;
+        call.deadline = to(call.deadline);
+        Some(call.deadline).inspect(|&deadline| self.watch(deadline))
+    }
+
+    #[inline]
+    pub fn lease(&mut self, LeaseId(token, index): LeaseId) -> Option<&mut Lease> {
+        self.slot(token)?.leases.get_mut(index)?.as_mut()
+    }
+
+    /// The lease, if its message is still with it.
+    pub fn attached_lease(&mut self, id: LeaseId) -> Option<&mut Lease> {
+        self.lease(id).filter(|lease| !lease.outcome.is_detached())
+    }
+
+    /// Ends a lease. The call ends with its last lease.
+    #[inline]
+    pub fn end_lease(&mut self, LeaseId(token, index): LeaseId) -> Option<Lease> {
+        let slot = self.slot(token)?;
+        let lease = slot.leases.get_mut(index)?.take()?;
+        slot.open_leases -= 1;
+        if slot.open_leases == 0 {
+            slot.call = None;
+            self.free.push(token.slot);
+        }
+        self.counts.leases -= 1;
+        Some(lease)
+    }
+
+    pub fn in_state(&self, state: CallState) -> impl Iterator<Item = (Token, &Call)> {
+        self.slots.iter().enumerate().filter_map(move |(slot, Slot { serial, call, .. })| {
+            let call = call.as_ref().filter(|call| call.state == state)?;
+            Some((Token { slot, serial: *serial }, call))
+        })
+    }
+
+    pub fn leases_mut(&mut self) -> impl Iterator<Item = &mut Lease> {
+        self.slots.iter_mut().flat_map(|slot| slot.leases.iter_mut().flatten())
+    }
+
+    #[inline]
+    pub fn leases(&self) -> impl Iterator<Item = (&Call, &Lease)> {
+        let slots = self.slots.iter().filter_map(|slot| Some((slot.call.as_ref()?, &slot.leases)));
+        slots.flat_map(|(call, leases)| leases.iter().flatten().map(move |lease| (call, lease)))
+    }
+}

@@ -1,0 +1,173 @@
+//! Ending calls: by an answer, by a timeout, or by giving up on them.
+
+use std::time::{Duration, Instant};
+
+use ferrylog_storage::{Due, Offset, Result, Status};
+
+use super::Scheduler;
+use super::backlog::{Backlog, Envelope};
+use super::calls::{Call, CallState, LeaseId, Token};
+use super::effect::FailedCall;
+use super::outcome::{Attempt, Outcome, count_probes, dead};
+use super::settle::Settlement;
+use crate::runtime::FOREVER;
+use crate::types::{Failure, FailureKind, Next, OnTimeout};
+
+impl<B: Backlog> Scheduler<B> {
+    /// Takes a handler's answer for each message of a call, by its index. Returns false if that
+    /// counts for nothing, since the token is stale, answered or recalled.
+    pub fn returned(
+        &mut self,
+        token: Token,
+        mut answer_for: impl FnMut(usize) -> Result<(), Failure>,
+    ) -> Result<bool> {
+        let is_void = self.policy.is_pulled && self.settlement().is_answer_void(token)?;
+        let Some((call, leases)) = self.calls.set_state(token, CallState::Returned) else {
+            return Ok(false);
+        };
+        let was_running = call.state == CallState::Running;
+        let (mut any_succeeded, mut is_unavailable) = (false, false);
+        for id in (0..leases).map(|index| LeaseId(token, index)) {
+            let Some(lease) = self.calls.lease(id) else { continue };
+            let answer = answer_for(id.1);
+            lease.has_succeeded = answer.is_ok();
+            any_succeeded |= answer.is_ok();
+            // A lease that is still a follower waits for the late completion of one before it.
+            if lease.is_follower || (lease.next.is_some() && self.settlement().pass_key_on(id)?) {
+                continue;
+            }
+            // A cancelled call's failure has been dealt with already.
+            if let Some(failure) = answer.err().filter(|_| was_running) {
+                is_unavailable |= failure.kind() == FailureKind::Unavailable;
+                self.fail(id, failure)?;
+            }
+            self.settlement().end_if_complete(id)?;
+        }
+        // The call's timeout was taken for an outage, and the destination was only slow.
+        let was_only_late =
+            !was_running && any_succeeded && self.policy.on_timeout == OnTimeout::Unavailable;
+        if (was_running && call.is_probe && !is_unavailable) || was_only_late {
+            self.pace.end_outage(&self.policy);
+        }
+        if any_succeeded {
+            self.timeouts.note_success(&self.policy, call.started, &*self.clock);
+        }
+        Ok(!is_void)
+    }
+
+    /// Says that a lease's effect is done, and where the dead letter is if it wrote one.
+    pub fn failure_recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
+        if letter.is_some() {
+            self.sweeps.note_letter(self.clock.monotonic());
+        }
+        self.settlement().recorded(id, letter)
+    }
+
+    /// Moves a running call's deadline to `until`, unless it is later, and returns it.
+    pub fn extend(&mut self, token: Token, until: Instant) -> Option<Instant> {
+        self.calls.move_deadline(token, |deadline| deadline.max(until))
+    }
+
+    /// Moves a running call's deadline to at most `time` from now, and returns it.
+    pub fn shorten(&mut self, token: Token, time: Duration) -> Option<Instant> {
+        let latest = self.clock.monotonic() + time.min(FOREVER);
+        self.calls.move_deadline(token, |deadline| deadline.min(latest))
+    }
+
+    /// Cancels one running call, or all, at no cost to their messages.
+    pub fn abandon(&mut self, only: Option<Token>) -> Result<()> {
+        for (id, _) in self.calls.cancel(|token, _| only.is_none_or(|only| only == token)) {
+            self.settlement().recall_successor(id)?;
+            if let Some(lease) = self.calls.attached_lease(id) {
+                self.pending.backlog_mut().set_waiting(lease.claim.place, lease.tries)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends a call that nobody is running, at no cost to its message, which is the next to go.
+    pub fn give_back(&mut self, token: Token) -> Result<()> {
+        self.abandon(Some(token))?;
+        self.returned(token, |_| Err("given back".into())).map(drop)
+    }
+
+    /// Takes back the marks of the running calls, so that the end of the process is not held
+    /// against their messages. Their answers still count.
+    pub fn unmark_running(&mut self) -> Result<()> {
+        for (call, lease) in self.calls.leases() {
+            if call.state == CallState::Running && !lease.outcome.is_detached() {
+                self.pending.backlog_mut().set_waiting(lease.claim.place, lease.tries)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Cancels the calls that are past their deadline, and counts them as failed. Returns whether
+    /// there were any.
+    pub(super) fn time_out(&mut self, now: Instant) -> Result<bool> {
+        let overdue = self.calls.cancel_overdue(now);
+        for &(id, call) in &overdue {
+            let reason = format!("timed out after {:?}", call.deadline - call.started);
+            match (self.calls.lease(id), self.policy.on_timeout) {
+                // A follower that was left in flight would count as having crashed.
+                (Some(lease), _) if lease.is_follower => {
+                    self.pending.backlog_mut().set_waiting(lease.claim.place, lease.unspent())?
+                }
+                (_, OnTimeout::Fail) => self.fail(id, Failure::new(reason))?,
+                (_, OnTimeout::Unavailable) => self.fail(id, Failure::unavailable(reason))?,
+            }
+        }
+        Ok(!overdue.is_empty())
+    }
+
+    #[cold]
+    fn fail(&mut self, id: LeaseId, failure: Failure) -> Result<()> {
+        self.settlement().recall_successor(id)?;
+        let Some(lease) = self.calls.attached_lease(id) else { return Ok(()) };
+        lease.claim.probes = count_probes(&failure, lease.claim.probes);
+        let Some(message) = self.pending.backlog_mut().fetch(lease.claim.place)? else {
+            lease.outcome = Outcome::Lost;
+            return Ok(());
+        };
+        let (now, wall) = (self.clock.monotonic(), self.clock.wall());
+        let attempt = Attempt {
+            number: lease.attempt(),
+            probes: lease.claim.probes,
+            has_key: lease.claim.key.is_some(),
+            age: wall.duration_since(message.due().unwrap_or(message.sent())).ok(),
+            outage: self.pace.outage_at(now),
+        };
+        let next = attempt.next_after(&failure, &self.policy, &mut self.random);
+        let mut failed = FailedCall::new(id, lease, message, failure, next);
+        let (backlog, place) = (self.pending.backlog_mut(), failed.place);
+        let retry = |tries, wait| Status::Retry(tries, Due::after(wall, wait));
+        match next {
+            Next::Retry(wait) => backlog.set_status(place, retry(lease.spent(), wait))?,
+            Next::PauseKey(wait) => backlog.set_status(place, retry(lease.unspent(), wait))?,
+            // The pause is the group's, and is not stored: a restart probes at once.
+            Next::Pause(wait) => {
+                failed.is_news = self.pace.prolong_outage(&self.policy, now, wait);
+                backlog.set_waiting(place, lease.unspent())?;
+            }
+            Next::Dead { .. } => {}
+        }
+        self.settlement().record(failed, now);
+        Ok(())
+    }
+
+    /// Makes a dead letter, without another call, of a message that was in too many crashes.
+    #[inline]
+    pub(super) fn give_up_on_poison(&mut self) {
+        let Some(poison) = self.pending.take_poison() else { return };
+        let ((lease, message), now) = (*poison, self.clock.monotonic());
+        let id = LeaseId(self.calls.insert(Call::skipped(now), &mut vec![Some(lease)]), 0);
+        let next = dead(&self.policy, lease.claim.key.is_some());
+        let failed = FailedCall::new(id, &lease, message, Failure::reject("interrupted"), next);
+        self.settlement().record(failed, now);
+    }
+
+    #[inline]
+    fn settlement(&mut self) -> Settlement<'_, B> {
+        Settlement::new(&mut self.calls, &mut self.successors, &mut self.pending, &mut self.effects)
+    }
+}

@@ -1,0 +1,189 @@
+//! Reading a queue, and finding a place for each message that is read for the first time.
+
+use std::time::SystemTime;
+
+use ferrylog_storage::{Offset, QueueId, Result, Status};
+
+use super::Pending;
+use super::batch::Offer;
+use super::classify::{Class, classify};
+use super::gather::{Limits, Step};
+use crate::scheduler::backlog::{Backlog, Envelope, Place, is_settled};
+use crate::scheduler::calls::Claim;
+use crate::scheduler::key::Key;
+
+impl<B: Backlog> Pending<B> {
+    #[inline]
+    pub(super) fn take_unread(&mut self, limits: Limits) -> Result<()> {
+        let Some(queue) = self.backlog.next_queue() else { return Ok(()) };
+        let message = self.backlog.read(queue)?;
+        self.take_read(queue, message, limits)
+    }
+
+    fn take_read(&mut self, queue: QueueId, read: Option<B::Message>, by: Limits) -> Result<()> {
+        if let Some(message) = read {
+            self.join_due_before(queue, Some(&message));
+            self.admit(queue, message, by)?;
+        }
+        self.join_due_before(queue, None);
+        self.read_on_unless_blocked(queue);
+        Ok(())
+    }
+
+    #[inline]
+    fn admit(&mut self, queue: QueueId, message: B::Message, limits: Limits) -> Result<()> {
+        let place = Place::new(queue, message.offset());
+        let status = self.backlog.status(place)?;
+        if is_settled(status) {
+            return Ok(());
+        }
+        let key = || self.keys.of(queue, message.key());
+        match classify(&message, self.backlog.accepts(&message)) {
+            Class::FilteredOut => self.backlog.set_status(place, Status::Done),
+            Class::Delayed(due) => {
+                let claim = Claim::new(place, key());
+                // An attempt shows that the time has come, even if the clock has been set back.
+                if status != Status::NEW || !self.delays.add(claim, &message, due, &self.backlog)? {
+                    self.end_delay(claim, due);
+                }
+                Ok(())
+            }
+            Class::Plain => match key() {
+                Some(key) if !self.keys.acquire(key, place, &mut self.backlog)? => {
+                    self.add_followers(key, limits)
+                }
+                key => self.take_up(Claim::new(place, key), message, status, limits),
+            },
+        }
+    }
+
+    /// The fast path: finishes `done`, and reads the next message into `offer` if a call may start.
+    /// If that message is plain and untried, and its key is free, it is marked and returned.
+    #[inline(always)]
+    pub fn finish_and_start(
+        &mut self,
+        done: Claim,
+        offer: &mut Offer<B::Message>,
+        may_start: bool,
+        limits: Limits,
+    ) -> Result<Option<Claim>> {
+        // The finished message is marked only below, so that one lock serves both messages.
+        let read = self.retire(done).and_then(|()| match may_start {
+            true => self.read_if_next(&mut offer.message, limits),
+            false => Ok(None),
+        });
+        let Ok(Some(queue)) = read else {
+            return self.backlog.set_status(done.place, Status::Done).and(read.map(|_| None));
+        };
+        let (message, place) = (&offer.message, Place::new(queue, offer.message.offset()));
+        let key = self.keys.of(queue, message.key());
+        let class = classify(message, self.backlog.surely_accepts(message));
+        if !(matches!(class, Class::Plain) && key.is_none_or(|key| self.keys.occupy(key))) {
+            self.backlog.set_status(done.place, Status::Done)?;
+        } else if self.backlog.finish_and_start(done.place, place)? {
+            (offer.queue, offer.attempt) = (queue, 1);
+            self.read_on_unless_blocked(queue);
+            return Ok(Some(Claim::new(place, key)));
+        } else if let Some(key) = key {
+            self.keys.release(key, &mut self.backlog)?;
+        }
+        self.take_read(queue, Some(message.clone()), limits).map(|()| None)
+    }
+
+    /// Reads a message and says from which queue, if that is the next step and would fill a call.
+    #[inline(always)]
+    fn read_if_next(&mut self, to: &mut B::Message, limits: Limits) -> Result<Option<QueueId>> {
+        let fills_call = !self.batch.takes_many() && self.batch.len() == 0;
+        let may_be_overtaken = self.backlog.may_have_changes() || self.delays.has_due();
+        if !fills_call || may_be_overtaken || self.next_step(limits) != Some(Step::Unread) {
+            return Ok(None);
+        }
+        self.next_source = Step::Unread as usize + 1;
+        let Some(queue) = self.backlog.next_queue() else { return Ok(None) };
+        if self.backlog.read_into(queue, to)? {
+            return Ok(Some(queue));
+        }
+        self.take_read(queue, None, limits).map(|()| None)
+    }
+
+    pub fn is_looking_behind(&self) -> bool {
+        self.is_looking_behind
+    }
+
+    /// Says whether a successor is wanted, and in which queue the call before it is.
+    pub fn look_behind(&mut self, is_looking: bool, queue: Option<QueueId>) {
+        self.is_looking_behind = is_looking;
+        queue.into_iter().for_each(|queue| self.read_on_unless_blocked(queue));
+    }
+
+    #[inline]
+    pub(super) fn read_on_unless_blocked(&mut self, queue: QueueId) {
+        if !self.is_blocked(queue) {
+            self.backlog.read_on(queue);
+        }
+    }
+
+    /// A queue that is ordered as a whole is read only as far as the next call could use.
+    #[inline]
+    pub(super) fn is_blocked(&self, queue: QueueId) -> bool {
+        let has_line = self.keys.of(queue, None).and_then(|key| self.keys.has_line(key));
+        has_line.is_some_and(|has| has || !(self.batch.takes_many() || self.is_looking_behind))
+    }
+
+    /// How many things are kept in memory. Redriven letters have a limit of their own.
+    #[inline]
+    pub fn tracked(&self) -> usize {
+        let ready = self.ready.len() + self.ready_letters.len();
+        let tracked = self.keys.len() + self.delays.len() + ready + self.retries.len();
+        tracked.saturating_sub(self.letters.len())
+    }
+
+    #[inline(always)]
+    pub(super) fn has_delay_to_end(&self, limits: Limits) -> bool {
+        self.delays.next_end().is_some_and(|end| end <= self.clock.monotonic())
+            || self.is_stuck_with_due(limits)
+    }
+
+    /// Whether messages that are due wait for a reading that they themselves hold up.
+    #[inline]
+    pub(super) fn is_stuck_with_due(&self, limits: Limits) -> bool {
+        self.delays.has_due() && self.tracked() >= limits.max_tracked
+    }
+
+    pub(super) fn end_next_delay(&mut self, limits: Limits) {
+        if self.is_stuck_with_due(limits)
+            && let Some((key, place)) = self.delays.pop_due()
+        {
+            self.join(key, place, self.backlog.unread_from(place.queue));
+        } else if let Some((claim, due)) = self.delays.pop_waiting() {
+            self.end_delay(claim, due);
+            self.join_due_before(claim.place.queue, None);
+        }
+    }
+
+    fn end_delay(&mut self, claim @ Claim { place, key, .. }: Claim, due: SystemTime) {
+        match key {
+            Some(key) => self.delays.add_due(key, place, due, self.backlog.end(place.queue)),
+            None => self.ready.push_back(claim),
+        }
+    }
+
+    /// Lets in the delayed messages of `queue` that fell due before `next` was sent, or, without
+    /// one, before whatever is unread.
+    #[inline]
+    pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&B::Message>) {
+        while self.delays.has_due() {
+            let offset = next.map_or_else(|| self.backlog.unread_from(queue), Envelope::offset);
+            let due =
+                self.delays.pop_due_before(Place::new(queue, offset), next.map(Envelope::sent));
+            let Some((key, place)) = due else { return };
+            self.join(key, place, offset);
+        }
+    }
+
+    fn join(&mut self, key: Key, place: Place, next: Offset) {
+        if self.keys.acquire_before(next, key, place) {
+            self.ready.push_back(Claim::new(place, Some(key)));
+        }
+    }
+}

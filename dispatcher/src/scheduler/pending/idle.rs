@@ -1,0 +1,150 @@
+//! Telling when a subscription has done what it can with the messages sent so far.
+
+use std::time::Instant;
+
+use ferrylog_storage::{Offset, QueueId, Result};
+
+use super::Pending;
+use super::gather::Limits;
+use super::keys::Keys;
+use crate::scheduler::backlog::{Backlog, Place};
+use crate::scheduler::calls::{CallState, Calls, Claim};
+use crate::scheduler::outcome::Outcome;
+use crate::scheduler::pace::earlier;
+use crate::types::Idle;
+
+/// What a wait puts up with being left.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Patience {
+    /// Messages may be left that are held or on a timer.
+    Idle,
+    /// Only messages that dead letters hold may be left.
+    Drained,
+}
+
+/// A wait for the messages that had been sent when it began, and for redriven letters.
+#[derive(Debug, Clone)]
+pub(crate) struct Wait {
+    /// Where each queue ended when the wait began.
+    ends: Vec<Offset>,
+    patience: Patience,
+    /// A wait is looked at after every step, and must not search a long list each time.
+    last_obstacle: Option<Obstacle>,
+}
+
+/// An awaited message in one of the lists that can be long.
+#[derive(Debug, Clone, Copy)]
+enum Obstacle {
+    /// The message is still ready until so many have been taken.
+    Ready(u64),
+    Retry(Instant, Place),
+    /// The message's delay ends at this time, as long as the delays have this revision.
+    Delay(Instant, u64),
+}
+
+impl Wait {
+    pub fn new(ends: Vec<Offset>, patience: Patience) -> Self {
+        Self { ends, patience, last_obstacle: None }
+    }
+
+    #[inline]
+    pub fn covers(&self, place: Place) -> bool {
+        place.is_letter || place.offset < self.ends[place.queue.index()]
+    }
+
+    fn ends(&self) -> impl Iterator<Item = Place> {
+        (0..).map(QueueId).zip(&self.ends).map(|(queue, &end)| Place::new(queue, end))
+    }
+
+    fn lasts_until(&self, time: Instant, now: Instant) -> bool {
+        self.patience == Patience::Drained || time <= now
+    }
+
+    /// Whether the wait is for this message, or for a delayed one that has fallen due behind it.
+    #[inline]
+    fn awaits(&self, Claim { place, key, .. }: Claim, keys: &Keys) -> bool {
+        self.covers(place) || key.is_some_and(|key| keys.beside(key).any(|at| self.covers(at)))
+    }
+
+    /// Whether the wait is over while no calls start.
+    pub fn accepts_pause(&self) -> bool {
+        self.patience == Patience::Idle
+    }
+
+    #[inline]
+    pub fn awaits_call(&self, calls: &Calls, of: &Pending<impl Backlog>) -> bool {
+        calls.leases().any(|(call, lease)| {
+            let is_overdue = call.state == CallState::Cancelled && !lease.has_effect;
+            let keeps_waiting =
+                || lease.claim.key.is_some() || matches!(lease.outcome, Outcome::Retry(_));
+            self.awaits(lease.claim, &of.keys)
+                && (!is_overdue || (self.patience == Patience::Drained && keeps_waiting()))
+        })
+    }
+
+    pub fn awaits_start(&mut self, of: &Pending<impl Backlog>, by: Limits, now: Instant) -> bool {
+        // The limit on messages may leave room for none but those that are retried.
+        let takes_new = self.patience == Patience::Drained || of.takes_new(by);
+        self.last_obstacle = self.last_obstacle.filter(|&obstacle| match obstacle {
+            Obstacle::Ready(until) => takes_new && of.taken_from_ready <= until,
+            Obstacle::Retry(due, place) => of.retries.contains(due, place),
+            Obstacle::Delay(ends, revision) => now < ends && revision == of.delays.revision(),
+        });
+        if self.last_obstacle.is_some()
+            || of.batch.leases().any(|lease| self.awaits(lease.claim, &of.keys))
+            || (takes_new
+                && (of.has_letters_to_read(by)
+                    || !of.ready_letters.is_empty()
+                    || of.has_delay_to_end(by)
+                    || self.awaits_reading(of, by, now)))
+        {
+            return true;
+        }
+        let mut ready = of.ready.iter().filter(|_| takes_new);
+        self.last_obstacle = match ready.position(|&claim| self.awaits(claim, &of.keys)) {
+            Some(ahead) => Some(Obstacle::Ready(of.taken_from_ready + ahead as u64)),
+            None => self.find_timer(of, now),
+        };
+        self.last_obstacle.is_some()
+    }
+
+    fn awaits_reading(&self, of: &Pending<impl Backlog>, by: Limits, now: Instant) -> bool {
+        let next_timer = earlier(of.retries.next_due(), of.delays.next_end());
+        // At its limit the scheduler reads on only once something that it tracks has cleared.
+        let will_read = of.tracked() < by.max_tracked
+            || of.is_under_way(by)
+            || next_timer.is_some_and(|time| self.lasts_until(time, now));
+        let unread = self.ends().filter(|end| of.backlog.unread_from(end.queue) < end.offset);
+        // Delayed messages that have fallen due wait for the reading too.
+        let mut places = unread.chain(of.delays.due().filter(|&place| self.covers(place)));
+        will_read && places.any(|place| !of.is_blocked(place.queue))
+    }
+
+    fn find_timer(&self, of: &Pending<impl Backlog>, now: Instant) -> Option<Obstacle> {
+        let mut retries = of.retries.iter().take_while(|&(due, _)| self.lasts_until(due, now));
+        if let Some((due, claim)) = retries.find(|&(_, claim)| self.awaits(claim, &of.keys)) {
+            return Some(Obstacle::Retry(due, claim.place));
+        }
+        let mut delays = (self.patience == Patience::Drained).then(|| of.delays.waiting())?;
+        let (_, ends) = delays.find(|&(place, _)| self.covers(place))?;
+        Some(Obstacle::Delay(ends, of.delays.revision()))
+    }
+
+    pub fn what_is_left(&self, calls: &Calls, of: &Pending<impl Backlog>) -> Result<Idle> {
+        let pending = self.ends().map(|end| of.backlog.pending_before(end)).sum::<Result<u64>>()?;
+        let behind_calls = calls.leases().filter(|(_, lease)| {
+            matches!(lease.outcome, Outcome::Retry(_)) && self.covers(lease.claim.place)
+        });
+        // There may be many timers, and rarely is one for a later message.
+        let has_read_later = self.ends().any(|end| of.backlog.unread_from(end.queue) > end.offset);
+        let count = |places: &mut dyn ExactSizeIterator<Item = Place>| match has_read_later {
+            true => places.filter(|&place| self.covers(place)).count() as u64,
+            false => places.len() as u64,
+        };
+        let on_timers = count(&mut of.retries.iter().map(|(_, claim)| claim.place));
+        let retrying = on_timers + behind_calls.count() as u64;
+        let delayed = count(&mut of.delays.waiting().map(|(place, _)| place));
+        let held = (pending + of.letters.len() as u64).saturating_sub(retrying + delayed);
+        Ok(Idle { retrying, delayed, held })
+    }
+}

@@ -1,0 +1,262 @@
+//! Carrying out the outcome of an attempt, up to the end of its lease.
+//!
+//! An outcome is recorded first: its status is written, and an [`Effect`] does what is slow. The
+//! lease ends once that effect is done and the call has returned, in either order, and only then
+//! does the key go on. A new [`Outcome`] needs an arm in `recorded` and in `end_otherwise`.
+//!
+//! A message with no key does not wait for a call that has timed out. If that call succeeds after
+//! all, it takes the message back from wherever it has got to, and finishes it. If the message has
+//! died meanwhile, its letter is removed.
+
+use std::collections::VecDeque;
+use std::iter;
+use std::time::Instant;
+
+use ferrylog_storage::{Offset, Result, Status};
+
+use super::backlog::{Backlog, Place};
+use super::calls::{Calls, Claim, Lease, LeaseId, Token};
+use super::effect::{Effect, FailedCall};
+use super::outcome::Outcome;
+use super::pending::Pending;
+use super::successors::Successors;
+use crate::types::Next;
+
+/// The parts of a scheduler that an outcome changes, borrowed for one step. It knows no policy.
+pub(super) struct Settlement<'a, B: Backlog> {
+    calls: &'a mut Calls,
+    successors: &'a mut Successors,
+    pending: &'a mut Pending<B>,
+    effects: &'a mut VecDeque<Effect<B>>,
+}
+
+impl<'a, B: Backlog> Settlement<'a, B> {
+    #[inline]
+    pub fn new(
+        calls: &'a mut Calls,
+        successors: &'a mut Successors,
+        pending: &'a mut Pending<B>,
+        effects: &'a mut VecDeque<Effect<B>>,
+    ) -> Self {
+        Self { calls, successors, pending, effects }
+    }
+
+    /// Recalls this lease's successor, or the lease itself if it is one.
+    pub fn recall_successor(&mut self, id: LeaseId) -> Result<()> {
+        let recalled = self.successors.recall(id, self.calls);
+        recalled.map_or(Ok(()), |lease| self.pending.put_back(&lease, lease.tries))
+    }
+
+    /// Whether an answer for this call counts for nothing. A successor that is answered before its
+    /// predecessor is recalled here.
+    pub fn is_answer_void(&mut self, token: Token) -> Result<bool> {
+        let id = LeaseId(token, 0);
+        if self.successors.is_successor(token, self.calls) {
+            self.recall_successor(id)?;
+        }
+        Ok(self.calls.lease(id).is_some_and(|lease| lease.outcome == Outcome::Recalled))
+    }
+
+    /// Deals with a message that has more of its key behind it in the call. If it is simply done,
+    /// the next has the key, and this returns true. If it has failed, they all come again, whatever
+    /// their answers.
+    pub fn pass_key_on(&mut self, id: LeaseId) -> Result<bool> {
+        let Some(lease) = self.calls.lease(id) else { return Ok(false) };
+        let mut next = lease.next;
+        if lease.has_succeeded {
+            match lease.outcome {
+                Outcome::Dead { .. } => return Ok(false),
+                Outcome::CompletedLate => {}
+                _ => self.pending.backlog_mut().set_status(lease.claim.place, Status::Done)?,
+            }
+            self.calls.count_finished();
+            if let Some(follower) = next.and_then(|index| self.calls.lease(LeaseId(id.0, index))) {
+                follower.is_follower = false;
+            }
+            return Ok(self.calls.end_lease(id).is_some());
+        }
+        lease.next = None;
+        let followers = Vec::from_iter(iter::from_fn(|| {
+            self.calls.end_lease(LeaseId(id.0, next?)).inspect(|follower| next = follower.next)
+        }));
+        for follower in followers.iter().rev() {
+            self.pending.put_back(follower, follower.unspent())?;
+        }
+        Ok(false)
+    }
+
+    /// Gives a lease the outcome of its failure at `now`, and has an effect record that.
+    pub fn record(&mut self, failed: FailedCall<B::Message>, now: Instant) {
+        let Some(lease) = self.calls.lease(failed.lease) else { return };
+        lease.outcome = match failed.next {
+            Next::Retry(wait) | Next::Pause(wait) | Next::PauseKey(wait) => {
+                Outcome::Retry(now + wait)
+            }
+            Next::Dead { holds } => Outcome::Dead { holds, letter: None },
+        };
+        lease.has_effect = true;
+        self.effects.push_back(Effect::RecordFailure(Box::new(failed)));
+    }
+
+    /// Goes on with a lease whose effect is done, and has written this dead letter if any.
+    pub fn recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
+        let has_returned = self.calls.has_returned(id.0);
+        let Some(lease) = self.calls.lease(id).filter(|lease| lease.has_effect) else {
+            return Ok(());
+        };
+        let claim @ Claim { place, key, .. } = lease.claim;
+        lease.has_effect = false;
+        match lease.outcome {
+            // With no key to hold, the retry need not wait for a call that hangs.
+            Outcome::Retry(due)
+                if key.is_none()
+                    && !has_returned
+                    && self.pending.retries_mut().set_ahead_of(id, claim, due) =>
+            {
+                lease.outcome = Outcome::LeftHanging;
+            }
+            Outcome::Dead { holds, .. } => {
+                lease.outcome = Outcome::Dead { holds, letter };
+                if letter.is_none() {
+                    let status = Status::Condemned { tries: lease.spent(), holds };
+                    self.pending.backlog_mut().set_status(place, status)?;
+                }
+                self.note_death(place, letter)?;
+            }
+            _ => {}
+        }
+        if has_returned { self.end_if_complete(id) } else { Ok(()) }
+    }
+
+    /// Ends a lease whose call has returned, once its effects are done.
+    #[inline]
+    pub fn end_if_complete(&mut self, id: LeaseId) -> Result<()> {
+        let Some(lease) = self.calls.lease(id).filter(|lease| !lease.has_effect) else {
+            return Ok(());
+        };
+        let Lease { claim, has_succeeded, outcome, .. } = *lease;
+        if has_succeeded && outcome == Outcome::Undecided && !claim.place.is_letter {
+            self.calls.end_lease(id);
+            return self.finish(claim);
+        }
+        self.end_otherwise(id)
+    }
+
+    #[cold]
+    fn end_otherwise(&mut self, id: LeaseId) -> Result<()> {
+        let Some(&mut lease) = self.calls.lease(id) else { return Ok(()) };
+        let Lease { claim, has_succeeded, outcome, .. } = lease;
+        if outcome.is_detached() {
+            return self.end_detached(id, &lease);
+        }
+        if outcome == Outcome::CompletedLate && lease.next.is_some() {
+            return self.end_followers(id);
+        }
+        let letter = if let Outcome::Dead { letter, .. } = outcome { Some(letter) } else { None };
+        let is_dead = letter.is_some() || claim.place.is_letter;
+        if has_succeeded && is_dead && outcome != Outcome::CompletedLate {
+            self.complete_late(id, Outcome::CompletedLate, letter.flatten());
+            return Ok(());
+        }
+        self.calls.end_lease(id);
+        match outcome {
+            Outcome::CompletedLate => self.end_as_dead(&lease, false, None)?,
+            _ if has_succeeded => self.finish(claim)?,
+            Outcome::Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
+            Outcome::Retry(due) if !self.pending.backlog().status(claim.place)?.is_finished() => {
+                self.pending.retries_mut().set(claim, due)
+            }
+            Outcome::Undecided => self.pending.resume(claim),
+            _ => self.pending.retire(self.successors.hand_over(claim))?,
+        }
+        Ok(())
+    }
+
+    /// Takes up the answers of the messages that waited in a call for this one's late completion.
+    fn end_followers(&mut self, mut id: LeaseId) -> Result<()> {
+        while let Some(next) = self.calls.lease(id).and_then(|lease| lease.next)
+            && self.pass_key_on(id)?
+        {
+            id.1 = next;
+        }
+        self.end_if_complete(id)
+    }
+
+    #[inline]
+    fn finish(&mut self, claim: Claim) -> Result<()> {
+        self.pending.backlog_mut().set_status(claim.place, Status::Done)?;
+        self.calls.count_finished();
+        self.pending.retire(self.successors.hand_over(claim))
+    }
+
+    fn end_as_dead(&mut self, lease: &Lease, holds: bool, letter: Option<Offset>) -> Result<()> {
+        self.pending.follow_death(lease, holds, letter)?;
+        self.calls.count_finished();
+        self.pending.retire(self.successors.hand_over(lease.claim))
+    }
+
+    /// Has an effect finish the lease's message durably, and remove its letter.
+    fn complete_late(&mut self, id: LeaseId, outcome: Outcome, letter: Option<Offset>) {
+        let Some(lease) = self.calls.lease(id) else { return };
+        (lease.outcome, lease.has_effect) = (outcome, true);
+        let place = lease.claim.place;
+        self.effects.push_back(Effect::CompleteLate { lease: id, place, letter });
+    }
+
+    /// Ends a [detached](Outcome::is_detached) lease whose call has returned.
+    fn end_detached(&mut self, id: LeaseId, lease: &Lease) -> Result<()> {
+        match (lease.outcome, lease.has_succeeded) {
+            (Outcome::LeftHanging, true) => return self.take_back(id, lease.claim.place),
+            (Outcome::LeftHanging, false) => {
+                self.pending.retries_mut().take_hanging(lease.claim.place);
+                self.calls.end_lease(id);
+            }
+            (Outcome::DiedElsewhere(letter), true) => {
+                self.complete_late(id, Outcome::Superseded, letter)
+            }
+            _ => drop(self.calls.end_lease(id)),
+        }
+        Ok(())
+    }
+
+    fn take_back(&mut self, id: LeaseId, place: Place) -> Result<()> {
+        let has_message =
+            |lease: &&mut Lease| lease.claim.place == place && !lease.outcome.is_detached();
+        let later = self.calls.leases_mut().find(has_message);
+        let is_taken = match later {
+            // The message's letter is being written, and `note_death` comes back to this lease.
+            Some(Lease { outcome: Outcome::Dead { .. }, .. }) => return Ok(()),
+            Some(Lease { has_succeeded: true, .. }) => false,
+            Some(later) => {
+                later.outcome = Outcome::Superseded;
+                true
+            }
+            None => self.pending.withdraw(place),
+        };
+        self.pending.retries_mut().take_hanging(place);
+        if let Some(lease) = self.calls.lease(id) {
+            lease.outcome = if is_taken { Outcome::Undecided } else { Outcome::Superseded };
+        }
+        self.end_if_complete(id)
+    }
+
+    /// Tells the calls that hang on the message at `place` where its letter is.
+    fn note_death(&mut self, place: Place, letter: Option<Offset>) -> Result<()> {
+        let replaced = place.is_letter.then_some(place.offset);
+        if replaced.is_some() && letter.is_some() {
+            for lease in self.calls.leases_mut() {
+                if let Outcome::Dead { letter: known, .. } | Outcome::DiedElsewhere(known) =
+                    &mut lease.outcome
+                    && (lease.claim.place.queue, *known) == (place.queue, replaced)
+                {
+                    *known = letter;
+                }
+            }
+        }
+        let Some(id) = self.pending.retries_mut().take_hanging(place) else { return Ok(()) };
+        if let Some(lease) = self.calls.lease(id) {
+            lease.outcome = Outcome::DiedElsewhere(letter.or(replaced));
+        }
+        if self.calls.has_returned(id.0) { self.end_if_complete(id) } else { Ok(()) }
+    }
+}
