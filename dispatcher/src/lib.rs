@@ -51,11 +51,9 @@ mod scheduler;
 pub mod testing;
 mod types;
 
-pub use api::{Dispatcher, Shutdown};
+pub use api::{Dispatcher, Lease, LeaseRef, Receiver, Shutdown, SubscriptionHandle};
 pub use broker::{BrokerName, Brokers};
-pub use consumer::{
-    Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
-};
+pub use consumer::{RecentFailure, RunningCall, SubscriptionStats};
 pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,

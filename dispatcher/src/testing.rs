@@ -20,7 +20,9 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
-use ferrylog_storage::{Clock, Error, Message, QueueId, Record, Result, Store, StoreOptions};
+use ferrylog_storage::{
+    Clock, Error, Message, QueueId, Record, Result, Store, StoreOptions, SystemClock,
+};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -39,12 +41,12 @@ pub struct TempStore {
 }
 
 impl TempStore {
-    /// With the default options.
+    /// Opens a store with the default options.
     pub fn new() -> Result<Self> {
         Self::with(StoreOptions::new())
     }
 
-    /// With these, such as a [`ManualClock`].
+    /// Opens a store with these options, such as a [`ManualClock`].
     pub fn with(options: StoreOptions) -> Result<Self> {
         let dir = tempfile::tempdir().map_err(|cause| Error::Io {
             action: "create a directory in",
@@ -81,31 +83,30 @@ impl Drop for TempStore {
 /// A clock that moves only when it is told to. Timeouts, backoff, delays, schedules and rate limits
 /// follow it; the timeout of a wait is real time.
 #[derive(Debug)]
-pub struct ManualClock(Mutex<Hands>);
+pub struct ManualClock(Mutex<Time>);
 
 #[derive(Debug)]
-struct Hands {
+struct Time {
     wall: SystemTime,
     monotonic: Instant,
     watchers: Vec<Waker>,
 }
 
 impl ManualClock {
-    /// Stopped at the present time, and ready for [`StoreOptions::clock`].
+    /// A clock that is stopped at the present time, and ready for [`StoreOptions::clock`].
     pub fn new() -> Arc<Self> {
-        let hands =
-            Hands { wall: SystemTime::now(), monotonic: Instant::now(), watchers: Vec::new() };
-        Arc::new(Self(Mutex::new(hands)))
+        let now = Time { wall: SystemTime::now(), monotonic: Instant::now(), watchers: Vec::new() };
+        Arc::new(Self(Mutex::new(now)))
     }
 
     /// Lets time pass, up to 30 years at once. A `wait_idle` after it waits for all that has become
     /// due.
     pub fn advance(&self, time: Duration) {
-        let mut hands = self.0.lock();
-        hands.wall += time.min(FOREVER);
-        hands.monotonic += time.min(FOREVER);
-        let watchers = hands.watchers.clone();
-        drop(hands);
+        let mut now = self.0.lock();
+        now.wall += time.min(FOREVER);
+        now.monotonic += time.min(FOREVER);
+        let watchers = now.watchers.clone();
+        drop(now);
         watchers.into_iter().for_each(Waker::wake);
     }
 
@@ -148,7 +149,13 @@ impl MadeUp {
     pub fn new(message: Message<'_>) -> Result<Self> {
         Ok(Self {
             offer: Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 },
-            scope: Scope { topic: "topic".into(), group: "group".into(), consumer: None },
+            scope: Scope {
+                topic: "topic".into(),
+                group: "group".into(),
+                clock: Arc::new(SystemClock),
+                has_default_timeout: false.into(),
+                owner: None,
+            },
             timeout: Subscription::DEFAULT_TIMEOUT,
             is_cancelled: false,
         })
@@ -171,12 +178,12 @@ impl MadeUp {
         Self { timeout: timeout.min(FOREVER), ..self }
     }
 
-    /// Has it cancelled already.
+    /// Makes the delivery one that has been cancelled already.
     pub fn cancelled(self) -> Self {
         Self { is_cancelled: true, ..self }
     }
 
-    /// The delivery.
+    /// Makes the delivery.
     pub fn delivery(self) -> Delivery {
         let control = Control::new(&Arc::new(self.scope));
         if self.is_cancelled {
@@ -190,7 +197,7 @@ impl MadeUp {
         }
     }
 
-    /// A batch of these.
+    /// Makes a batch of several made-up deliveries.
     pub fn batch(deliveries: impl IntoIterator<Item = Self>) -> Batch {
         Batch::new(deliveries.into_iter().map(Self::delivery).collect())
     }

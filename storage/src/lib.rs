@@ -79,5 +79,5 @@ pub mod internals {
     pub use crate::group::LetterChanges;
     pub use crate::log::AppendOptions;
     pub use crate::topic::Stamps;
-    pub use crate::wait::{Waiters, block_on};
+    pub use crate::wait::{WaitQueue, Waiters, block_on};
 }

@@ -3,6 +3,7 @@
 //! Whatever can be waited for keeps [`Waiters`] under the lock of its own state, so no change is
 //! missed. A wait is a future that joins them, and its blocking form is [`block_on`] of that future.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -36,6 +37,40 @@ impl Waiters {
     /// Wakes them all. Take them out from under their lock first, since a waker may run any code.
     pub fn wake(self) {
         self.0.into_iter().for_each(Waker::wake);
+    }
+}
+
+/// [`Waiters`] in order of arrival, each with a number and a request. So they can be served one at a
+/// time, and one can leave without withdrawing another that has the same waker.
+///
+/// Dropping a waker may run any code, so the methods return the wakers that they take out.
+#[derive(Debug, Default)]
+pub struct WaitQueue<T = ()> {
+    waiting: BTreeMap<u64, (Waker, T)>,
+    last_number: u64,
+}
+
+impl<T> WaitQueue<T> {
+    /// Adds a waiter, and gives it a number if it has none. Returns its earlier waker.
+    pub fn add(&mut self, number: &mut Option<u64>, waker: Waker, request: T) -> Option<Waker> {
+        self.last_number += 1;
+        let number = *number.get_or_insert(self.last_number);
+        self.waiting.insert(number, (waker, request)).map(|(earlier, _)| earlier)
+    }
+
+    /// Takes out one waiter.
+    pub fn remove(&mut self, number: u64) -> Option<Waker> {
+        self.waiting.remove(&number).map(|(waker, _)| waker)
+    }
+
+    /// The number and the request of the waiter that came first.
+    pub fn first(&self) -> Option<(u64, &T)> {
+        self.waiting.first_key_value().map(|(&number, (_, request))| (number, request))
+    }
+
+    /// Takes out every waiter.
+    pub fn take_all(&mut self) -> Waiters {
+        Waiters(std::mem::take(&mut self.waiting).into_values().map(|(waker, _)| waker).collect())
     }
 }
 

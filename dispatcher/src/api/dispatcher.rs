@@ -1,24 +1,18 @@
-//! Subscriptions, and the threads that they share.
+//! Subscribing, and waiting for all of a program's subscriptions.
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use ferrylog_storage::internals::block_on;
-use ferrylog_storage::{Error, Result, Store};
-use parking_lot::Mutex;
+use ferrylog_storage::{Result, Store};
 
-use crate::consumer::{
-    Commons, Consumer, Front, Gate, Receiver, RunningCall, SubscriptionHandle, drive, wait_for_all,
-    wait_for_all_async,
-};
+use super::handle::SubscriptionHandle;
+use super::receiver::Receiver;
+use crate::consumer::{Front, Registry, RunningCall, drive, wait_for_all, wait_for_all_async};
 use crate::delivery::{Batch, Delivery};
-use crate::runtime::{Pool, Timers, off_thread};
+use crate::runtime::off_thread;
 use crate::scheduler::{Idle, Patience};
 use crate::types::{Batching, Failure, Subscription};
-
-const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
 
 /// Pushes a store's messages to handlers, on a pool of threads.
 ///
@@ -26,22 +20,10 @@ const SHUT_DOWN: Error = Error::Closed { what: "dispatcher" };
 /// waiting for those that are running. If the program then ends, that counts as no crash of theirs.
 /// The [crate's page](crate) has an example.
 #[derive(Clone)]
-pub struct Dispatcher(Arc<Shared>);
+pub struct Dispatcher(Arc<Running>);
 
-struct Shared {
-    store: Store,
-    gate: Arc<Gate>,
-    registry: Arc<Mutex<Registry>>,
-}
-
-#[derive(Default)]
-struct Registry {
-    /// Started by the first subscription.
-    commons: Option<Arc<Commons>>,
-    /// By topic and group.
-    consumers: BTreeMap<(String, String), Arc<Consumer>>,
-    is_shut_down: bool,
-}
+/// The subscriptions stop when this is dropped.
+struct Running(Arc<Registry>);
 
 /// How a shutdown went.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -54,11 +36,7 @@ pub struct Shutdown {
 impl Dispatcher {
     /// A dispatcher for `store`, with no subscriptions yet.
     pub fn new(store: &Store) -> Self {
-        Self(Arc::new(Shared {
-            store: store.clone(),
-            gate: Arc::default(),
-            registry: Arc::default(),
-        }))
+        Self(Arc::new(Running(Arc::new(Registry::new(store)))))
     }
 
     /// Starts calling `handler` for each message that the group has not finished. A topic that does
@@ -76,7 +54,9 @@ impl Dispatcher {
         subscription: Subscription,
         handler: impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<SubscriptionHandle> {
-        self.start(subscription, Front::Single(Arc::new(handler))).map(SubscriptionHandle)
+        self.registry()
+            .start(subscription, Front::Single(Arc::new(handler)))
+            .map(SubscriptionHandle)
     }
 
     /// As [`Self::subscribe`], with several messages to a call. The timeout is for the whole call.
@@ -101,7 +81,8 @@ impl Dispatcher {
         handler: impl Fn(&Batch) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<SubscriptionHandle> {
         batching.check()?;
-        self.start(subscription, Front::Batch(Arc::new(handler), batching)).map(SubscriptionHandle)
+        let front = Front::Batch(Arc::new(handler), batching);
+        self.registry().start(subscription, front).map(SubscriptionHandle)
     }
 
     /// As [`Self::subscribe`], with an async handler. Spawn the future that this returns, on any
@@ -134,7 +115,7 @@ impl Dispatcher {
         H: FnMut(Delivery) -> F,
         F: Future<Output = Result<(), Failure>>,
     {
-        let consumer = self.start(subscription.without_threads(), Front::Async)?;
+        let consumer = self.registry().start(subscription.without_threads(), Front::Async)?;
         Ok((SubscriptionHandle(consumer.clone()), drive(consumer, handler)))
     }
 
@@ -157,32 +138,12 @@ impl Dispatcher {
     /// ```
     pub fn subscribe_pull(&self, mut subscription: Subscription) -> Result<Receiver> {
         subscription.policy.is_pulled = true;
-        let consumer = self.start(subscription.without_threads(), Front::Pull)?;
+        let consumer = self.registry().start(subscription.without_threads(), Front::Pull)?;
         Ok(Receiver::new(consumer, self.clone()))
     }
 
-    /// The arguments outlive the lock, since dropping them can run any code.
-    fn start(&self, subscription: Subscription, front: Front) -> Result<Arc<Consumer>> {
-        subscription.check()?;
-        let mut registry = self.0.registry.lock();
-        if registry.is_shut_down {
-            return Err(SHUT_DOWN);
-        }
-        let commons = match &registry.commons {
-            Some(commons) => commons.clone(),
-            None => Arc::new(Commons {
-                pool: Pool::start()?,
-                alarms: Timers::start(self.0.store.clock())?,
-                gate: self.0.gate.clone(),
-            }),
-        };
-        registry.commons = Some(commons.clone());
-        let name = (subscription.topic.clone(), subscription.group.clone());
-        let consumer =
-            Consumer::start(&self.0.store, commons, subscription.clone(), front.clone())?;
-        registry.consumers.retain(|_, known| !known.is_over());
-        registry.consumers.insert(name, consumer.clone());
-        Ok(consumer)
+    fn registry(&self) -> &Arc<Registry> {
+        &self.0.0
     }
 
     /// Waits until each message sent before the call is finished, held, or on a timer, in
@@ -194,13 +155,13 @@ impl Dispatcher {
     /// [`Error::TimedOut`]; [`Error::Closed`] if a subscription is told to stop meanwhile; or the
     /// error from the store that stopped one.
     pub fn wait_idle(&self, timeout: Duration) -> Result<Idle> {
-        wait_for_all(&running(&self.0.registry)?, Patience::Idle, timeout)
+        wait_for_all(&self.registry().running()?, Patience::Idle, timeout)
     }
 
     /// As [`Self::wait_idle`], but it waits through retries, delays and pauses too. All that is
     /// left then is held behind dead letters.
     pub fn wait_drained(&self, timeout: Duration) -> Result<Idle> {
-        wait_for_all(&running(&self.0.registry)?, Patience::Drained, timeout)
+        wait_for_all(&self.registry().running()?, Patience::Drained, timeout)
     }
 
     /// As [`Self::wait_idle`], on any async runtime, for as long as it takes.
@@ -214,9 +175,9 @@ impl Dispatcher {
     }
 
     async fn wait_async(&self, patience: Patience) -> Result<Idle> {
-        // Not a clone of the dispatcher, which would keep it running after the program has dropped it.
-        let registry = self.0.registry.clone();
-        wait_for_all_async(move || running(&registry), patience).await
+        // A clone of the dispatcher would keep it running after the program has dropped it.
+        let registry = self.registry().clone();
+        wait_for_all_async(move || registry.running(), patience).await
     }
 
     /// Starts no more calls, waits up to `timeout` for those that are running, cancels the rest,
@@ -231,57 +192,27 @@ impl Dispatcher {
     /// The sync's, or the error from the store that stopped a subscription. The shutdown is
     /// complete all the same.
     pub fn shutdown(&self, timeout: Duration) -> Result<Shutdown> {
-        let started = Instant::now();
-        let consumers = self.0.stop();
-        for consumer in &consumers {
-            block_on(consumer.ended(), timeout.saturating_sub(started.elapsed()));
-        }
-        let still_running = consumers.iter().flat_map(|consumer| consumer.abandon()).collect();
-        self.0.store.flush()?;
-        consumers.iter().try_for_each(|consumer| consumer.result())?;
-        Ok(Shutdown { still_running })
+        Ok(Shutdown { still_running: self.registry().shut_down(timeout)? })
     }
 
     /// As [`Self::shutdown`], on any async runtime. Async handlers need this form, if blocking
     /// would keep them from being polled. Once it has been polled, it carries on even if it is
     /// dropped.
     pub async fn shutdown_async(&self, timeout: Duration) -> Result<Shutdown> {
-        self.0.gate.close();
+        self.registry().refuse_calls();
         let dispatcher = self.clone();
-        off_thread("ferrylog-shutdown", move || dispatcher.shutdown(timeout)).await
+        off_thread(move || dispatcher.shutdown(timeout)).await
     }
 }
 
-fn running(registry: &Mutex<Registry>) -> Result<Vec<Arc<Consumer>>> {
-    let registry = registry.lock();
-    if registry.is_shut_down {
-        return Err(SHUT_DOWN);
-    }
-    let mut consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
-    drop(registry);
-    consumers.retain(|consumer| !consumer.was_asked_to_stop());
-    Ok(consumers)
-}
-
-impl Shared {
-    fn stop(&self) -> Vec<Arc<Consumer>> {
-        let mut registry = self.registry.lock();
-        (registry.is_shut_down, registry.commons) = (true, None);
-        let consumers: Vec<Arc<Consumer>> = registry.consumers.values().cloned().collect();
-        drop(registry);
-        consumers.iter().for_each(|consumer| consumer.stop());
-        consumers
-    }
-}
-
-impl Drop for Shared {
+impl Drop for Running {
     fn drop(&mut self) {
-        self.stop().iter().for_each(|consumer| consumer.excuse_calls());
+        self.0.detach();
     }
 }
 
 impl fmt::Debug for Dispatcher {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Dispatcher").field("store", &self.0.store).finish_non_exhaustive()
+        f.debug_struct("Dispatcher").field("store", self.registry().store()).finish_non_exhaustive()
     }
 }

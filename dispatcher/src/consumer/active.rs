@@ -1,100 +1,160 @@
-//! What a subscription holds for as long as it runs.
+//! What a subscription holds until it ends: its scheduler, and what each call needs to start.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use ferrylog_storage::{GroupClaim, Record, Result, Store};
+use ferrylog_storage::internals::Waiters;
+use ferrylog_storage::{Record, Result, Store};
 
-use super::gate::{Pass, Want};
-use super::{Commons, Consumer, Front};
-use crate::delivery::{Control, Delivery, Scope};
-use crate::feed::Feed;
-use crate::runtime::Timer;
+use super::effects::Effects;
+use super::isolation::{Isolation, Member, Want};
+use super::stats::SubscriptionStats;
+use crate::delivery::{Batch, Control, Delivery, Scope};
+use crate::feed::{Claim, Feed};
+use crate::runtime::{BoundedPool, Timers, WakeTimer};
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token, earlier};
-use crate::types::Subscription;
+use crate::types::{Batching, Failure, Hooks, Subscription};
 
-/// How long a suspect keeps its place at the gate for a program that has stopped asking for it.
-/// One that polls would otherwise never get its turn.
-const PLACE_KEPT_FOR: Duration = Duration::from_secs(5);
+pub(super) type Handler<T> = Arc<dyn Fn(&T) -> Result<(), Failure> + Send + Sync>;
 
-pub(crate) struct Active {
-    /// `None` while the topic does not exist.
-    pub scheduler: Option<Scheduler<Feed>>,
-    pub subscription: Subscription,
-    pub front: Front,
-    pub store: Store,
-    /// No call in the mailbox is to be taken back before this. With `None` there is none.
-    pub next_recall: Option<Instant>,
+/// Who takes a subscription's calls.
+#[derive(Clone)]
+pub(crate) enum Front {
+    Single(Handler<Delivery>),
+    Batch(Handler<Batch>, Batching),
+    /// The program, whose leases are void once they time out.
+    Pull,
+    /// A future, which answers for a call only once it has dropped it.
+    Async,
+}
+
+/// What the subscriptions of a dispatcher share. It outlives the dispatcher until they have ended.
+#[derive(Clone)]
+pub(super) struct Resources {
+    pub pool: Arc<BoundedPool>,
+    pub timers: Arc<Timers>,
+    pub isolation: Arc<Isolation>,
+}
+
+pub(super) struct Active {
+    /// There is no scheduler while the topic does not exist.
+    scheduler: Option<Scheduler<Feed>>,
+    subscription: Subscription,
+    front: Front,
+    effects: Arc<Effects>,
+    scope: Arc<Scope>,
     is_paused: bool,
-    /// By the slot of each call's token.
+    /// The control of each call is at the slot of its token.
     controls: Vec<Arc<Control>>,
-    pass: Pass,
-    place_kept_until: Option<Instant>,
-    claim: GroupClaim,
-    commons: Arc<Commons>,
-    waker: Waker,
-    on_close: Waker,
-    alarm: Option<Timer>,
+    /// This buffer is empty between calls, and is kept to save an allocation for each.
+    offers: Vec<Offer<Record>>,
+    isolation: Member,
+    timer: WakeTimer,
+    claim: Claim,
+    _pool: Arc<BoundedPool>,
     has_warned_of_limit: bool,
 }
 
 impl Active {
     pub fn new(
-        store: &Store,
-        commons: Arc<Commons>,
+        claim: Claim,
         subscription: Subscription,
         front: Front,
-        consumer: &Arc<Consumer>,
-    ) -> Result<Self> {
-        let claim = store.claim_group(&subscription.topic, &subscription.group)?;
-        store.await_topic(&subscription.topic, &subscription.group)?;
-        let (waker, on_close) = (consumer.waker.clone(), consumer.on_close());
-        store.watch_close(&on_close)?;
-        Ok(Self {
+        scope: &Arc<Scope>,
+        resources: Resources,
+        waker: &Waker,
+    ) -> Self {
+        Self {
             scheduler: None,
+            effects: Arc::new(Effects::new(scope.clone(), subscription.hooks.clone())),
             subscription,
             front,
-            store: store.clone(),
-            next_recall: None,
+            scope: scope.clone(),
             is_paused: false,
             controls: Vec::new(),
-            pass: Pass::new(commons.gate.clone(), waker.clone()),
-            place_kept_until: None,
+            offers: Vec::new(),
+            isolation: Member::new(resources.isolation, waker.clone()),
+            timer: WakeTimer::new(resources.timers, waker.clone()),
             claim,
-            commons,
-            waker,
-            on_close,
-            alarm: None,
+            _pool: resources.pool,
             has_warned_of_limit: false,
-        })
+        }
     }
 
     /// Opens the group if its topic exists by now. If not, the subscription is woken when it may.
     pub fn attach(&mut self) -> Result<()> {
-        self.store.check_open()?;
-        if self.scheduler.is_some() || self.store.watch_topic(&self.subscription.topic, &self.waker)
+        self.claim.check_open()?;
+        if self.scheduler.is_none()
+            && let Some((feed, seed)) = self.claim.open(&self.subscription)?
         {
-            return Ok(());
+            let batching =
+                if let Front::Batch(_, many) = self.front { many } else { Batching::SINGLE };
+            let (queues, policy) = (feed.queue_ids(), self.subscription.policy.clone());
+            let mut scheduler =
+                Scheduler::new(feed, self.scope.clock.clone(), policy, batching, seed);
+            scheduler.set_paused(self.is_paused);
+            queues.into_iter().try_for_each(|queue| scheduler.open_queue(queue))?;
+            self.scheduler = Some(scheduler);
         }
-        let queues = self.claim.open_at(self.subscription.start)?;
-        let feed = Feed::new(&queues, &self.subscription, self.waker.clone())?;
-        let (policy, batching) = (self.subscription.policy.clone(), self.front.batching());
-        let mut scheduler =
-            Scheduler::new(feed, self.store.clock(), policy, batching, self.store.random());
-        scheduler.set_paused(self.is_paused);
-        queues.iter().try_for_each(|progress| scheduler.open_queue(progress.queue().id()))?;
-        self.scheduler = Some(scheduler);
         Ok(())
     }
 
-    pub fn is_paused(&self) -> bool {
-        self.is_paused
+    #[inline]
+    pub fn scheduler(&mut self) -> Option<&mut Scheduler<Feed>> {
+        self.scheduler.as_mut()
+    }
+
+    #[inline]
+    pub fn timer(&mut self) -> &mut WakeTimer {
+        &mut self.timer
+    }
+
+    pub fn front(&self) -> Front {
+        self.front.clone()
+    }
+
+    pub fn effects(&self) -> Arc<Effects> {
+        self.effects.clone()
+    }
+
+    pub fn store(&self) -> Store {
+        self.claim.store().clone()
+    }
+
+    pub fn settings(&self) -> Subscription {
+        self.subscription.clone()
+    }
+
+    /// Whether dropping this may run a destructor of the program's.
+    pub fn has_program_code(&self) -> bool {
+        matches!(self.front, Front::Single(_) | Front::Batch(..))
+            || self.subscription.hooks != Hooks::default()
+    }
+
+    pub fn set_settings(&mut self, settings: Subscription) {
+        self.scheduler.iter_mut().for_each(|it| it.set_policy(settings.policy.clone()));
+        self.scope.has_default_timeout.store(!settings.has_chosen_timeout, Ordering::Relaxed);
+        self.subscription = settings;
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
         self.scheduler.iter_mut().for_each(|scheduler| scheduler.set_paused(is_paused));
+    }
+
+    /// Returns the figures that are not in the store.
+    pub fn stats(&mut self) -> Result<SubscriptionStats> {
+        let mut stats = SubscriptionStats {
+            is_paused: self.is_paused,
+            timeout: self.subscription.policy.timeout.1,
+            has_suspect: self.isolation.has_suspect(),
+            recent_failures: self.effects.recent_failures(),
+            ..SubscriptionStats::default()
+        };
+        self.scheduler.iter_mut().try_for_each(|scheduler| scheduler.describe(&mut stats))?;
+        Ok(stats)
     }
 
     /// Gathers the next call. It is ready only if it has a taker, and the dispatcher lets it start.
@@ -105,55 +165,46 @@ impl Active {
             scheduler.set_demand(has_taker);
         }
         let gathered = scheduler.gather(steps);
-        let is_suspect = matches!(gathered, Ok(Gathered::Call { is_suspect: true }));
-        let place_kept_until = self.place_kept_until.take();
-        if is_suspect && !has_taker && self.pass.wants_alone() {
-            let now = self.store.clock().monotonic();
-            self.place_kept_until =
-                Some(place_kept_until.unwrap_or(now + PLACE_KEPT_FOR)).filter(|&until| now < until);
-        }
         let want = match gathered {
-            _ if is_suspect && (has_taker || self.place_kept_until.is_some()) => Want::Alone,
-            Ok(Gathered::Call { .. }) if has_taker => Want::Share,
+            Ok(Gathered::Call { is_suspect: true }) => Want::Alone,
+            Ok(Gathered::Call { .. }) => Want::Share,
             _ => Want::Nothing,
         };
-        if want == Want::Alone && !self.pass.wants_alone() {
-            let Subscription { topic, group, .. } = &self.subscription;
-            tracing::warn!(
-                topic,
-                group,
-                "all other calls make way for a message that was in flight at the last crashes"
-            );
-        }
-        match (self.pass.ask(want, scheduler.is_running()) && has_taker, gathered?) {
-            (_, Gathered::Nothing) => {
-                self.warn_once_if_at_limit();
+        let is_admitted =
+            self.isolation.admit(want, has_taker, scheduler.is_running(), &self.scope);
+        match gathered? {
+            Gathered::Nothing if !self.has_warned_of_limit && !scheduler.can_track_more() => {
+                self.has_warned_of_limit = true;
+                let Subscription { topic, group, policy, .. } = &self.subscription;
+                let limit = policy.max_tracked;
+                tracing::warn!(
+                    topic,
+                    group,
+                    limit,
+                    "too many busy keys and timers: no longer reading ahead"
+                );
                 Ok(Gathered::Nothing)
             }
-            (false, Gathered::Call { .. }) => Ok(Gathered::Nothing),
-            (_, gathered) => Ok(gathered),
+            Gathered::Call { .. } if !is_admitted => Ok(Gathered::Nothing),
+            gathered => Ok(gathered),
         }
     }
 
-    /// As [`Self::gather`], but the next message of this call's key may go too. That one is started
-    /// at once, and put in `successor`.
+    /// As [`Self::gather`], but the next message of this call's key may go too. That message is
+    /// started at once, and put in `successor`.
     pub fn gather_behind(
         &mut self,
         call: Token,
-        scope: &Arc<Scope>,
         successor: &mut Option<Delivery>,
     ) -> Result<Gathered> {
         for _ in 0..LONG_SEARCH {
-            let has_suspect = self.has_suspect();
             let Some(scheduler) = &mut self.scheduler else { break };
             scheduler.set_demand(true);
             scheduler.look_behind(Some(call));
-            if !has_suspect
+            if !self.isolation.has_suspect()
                 && let Some((offer, token, deadline)) = scheduler.start_successor(call)?
             {
-                let control = Control::new(scope);
-                self.set_control(token, &control);
-                *successor = Some(Delivery { offer, deadline, token, control });
+                *successor = Some(self.new_delivery(offer, (token, deadline)));
                 return Ok(Gathered::Nothing);
             }
             match self.gather(true, 1)? {
@@ -164,14 +215,10 @@ impl Active {
         Ok(Gathered::Yield)
     }
 
-    pub fn has_suspect(&self) -> bool {
-        self.commons.gate.is_wanted()
-    }
-
-    /// For whoever has ended a call, and will not [gather](Self::gather) at once.
-    pub fn leave_gate_if_idle(&mut self) {
+    /// Whoever has ended a call, and will not [gather](Self::gather) at once, must call this.
+    pub fn release_isolation_if_idle(&mut self) {
         if self.scheduler.as_ref().is_some_and(|scheduler| !scheduler.is_running()) {
-            self.pass.ask(Want::Nothing, false);
+            self.isolation.ask(Want::Nothing, false);
         }
     }
 
@@ -188,20 +235,33 @@ impl Active {
         Ok(Some((token, deadline)))
     }
 
+    /// Starts the call that is ready, which has one message, with a control of its own.
+    pub fn start_one(&mut self) -> Result<Option<Delivery>> {
+        let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
+        let call = scheduler.start(&mut self.offers)?;
+        Ok(self.offers.pop().map(|offer| self.new_delivery(offer, call)))
+    }
+
     /// Starts a call that has been gathered already, unless that could wait for the disk.
-    pub fn start_at_once(&mut self, scope: &Arc<Scope>) -> Option<Delivery> {
+    pub fn start_at_once(&mut self) -> Option<Delivery> {
         let (place, tries) = self.scheduler.as_ref()?.ready_message()?;
         let may_start =
             !place.is_letter && matches!(self.gather(true, 1), Ok(Gathered::Call { .. }));
-        let (scheduler, mut offers) = (self.scheduler.as_mut().filter(|_| may_start)?, Vec::new());
-        if !scheduler.backlog().progress(place.queue).start_at_once(place.offset, tries) {
-            return None;
-        }
-        let ((token, deadline), control) =
-            (scheduler.start_marked(&mut offers), Control::new(scope));
+        let is_marked =
+            |it: &&mut Scheduler<Feed>| may_start && it.backlog().start_at_once(place, tries);
+        let call = self.scheduler.as_mut().filter(is_marked)?.start_marked(&mut self.offers);
+        self.keep_timer();
+        self.offers.pop().map(|offer| self.new_delivery(offer, call))
+    }
+
+    fn new_delivery(
+        &mut self,
+        offer: Offer<Record>,
+        (token, deadline): (Token, Instant),
+    ) -> Delivery {
+        let control = Control::new(&self.scope);
         self.set_control(token, &control);
-        self.keep_alarm();
-        Some(Delivery { offer: offers.pop()?, deadline, token, control })
+        Delivery { offer, deadline, token, control }
     }
 
     #[inline]
@@ -218,7 +278,7 @@ impl Active {
     #[inline(always)]
     pub fn carry_on(&mut self, delivery: &mut Delivery) -> Result<bool> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(false) };
-        if !self.pass.has_share() || delivery.control.is_touched() {
+        if !self.isolation.has_share() || delivery.control.is_touched() {
             return scheduler.returned(delivery.token, |_| Ok(())).map(|_| false);
         }
         let Some(call) = scheduler.carry_on(delivery.token, &mut delivery.offer)? else {
@@ -228,18 +288,13 @@ impl Active {
         Ok(true)
     }
 
-    #[inline]
-    pub fn has_alarm_by(&self, time: Instant) -> bool {
-        self.alarm.is_some_and(|alarm| alarm.at <= time)
-    }
-
-    /// The controls of the calls that the scheduler has cancelled.
-    pub fn cancelled(&self) -> Vec<Arc<Control>> {
+    /// Tells the calls that the scheduler has cancelled. Returns their waiters, to be woken later.
+    pub fn signal_cancelled(&self) -> Vec<Waiters> {
         let tokens = self.scheduler.iter().flat_map(Scheduler::cancelled);
-        tokens.filter_map(|token| self.controls.get(token.slot).cloned()).collect()
+        tokens.filter_map(|token| Some(self.controls.get(token.slot)?.cancel())).collect()
     }
 
-    /// Nobody may be left to answer for a lease that was pulled.
+    /// Ends the pulled calls that have been cancelled, since nobody may be left to answer for them.
     pub fn void_expired_leases(&mut self) -> Result<()> {
         let (Some(scheduler), Front::Pull) = (&mut self.scheduler, &self.front) else {
             return Ok(());
@@ -249,49 +304,10 @@ impl Active {
             .try_for_each(|token| scheduler.returned(token, |_| Err("expired".into())).map(drop))
     }
 
-    pub fn forget_alarm_if_rung(&mut self, now: Instant) {
-        self.alarm.take_if(|alarm| alarm.at <= now);
-    }
-
-    /// Makes sure that an alarm rings no later than the scheduler needs. One that rings too early
-    /// is harmless, so a stream of quick calls sets one alarm for each timeout, not for each call.
+    /// Makes sure that the subscription is woken no later than time alone gives it work.
     #[inline]
-    pub fn keep_alarm(&mut self) {
+    pub fn keep_timer(&mut self) {
         let wanted = self.scheduler.as_ref().and_then(Scheduler::next_alarm);
-        if let Some(at) = earlier(wanted, earlier(self.place_kept_until, self.next_recall))
-            && self.alarm.is_none_or(|alarm| at < alarm.at)
-        {
-            self.cancel_alarm();
-            self.alarm = Some(self.commons.alarms.set(at, self.waker.clone()));
-        }
-    }
-
-    fn cancel_alarm(&mut self) {
-        if let Some(alarm) = self.alarm.take() {
-            self.commons.alarms.cancel(alarm);
-        }
-    }
-
-    fn warn_once_if_at_limit(&mut self) {
-        if !self.has_warned_of_limit
-            && self.scheduler.as_ref().is_some_and(|scheduler| !scheduler.can_track_more())
-        {
-            self.has_warned_of_limit = true;
-            let Subscription { topic, group, policy, .. } = &self.subscription;
-            tracing::warn!(
-                topic,
-                group,
-                limit = policy.max_tracked,
-                "too many busy keys and timers: no longer reading ahead"
-            );
-        }
-    }
-}
-
-impl Drop for Active {
-    fn drop(&mut self) {
-        self.cancel_alarm();
-        self.store.unwatch(&self.waker);
-        self.store.unwatch(&self.on_close);
+        self.timer.fire_by(earlier(wanted, self.isolation.place_kept_until()));
     }
 }

@@ -1,92 +1,78 @@
-//! What a worker does for a subscription besides calls. All of it runs with the lock released.
+//! What a subscription does besides calls: dead letters, redrives and hooks.
+//!
+//! An effect waits for the disk or runs the program's code, so it runs with the lock released.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{Clock, DeadLetter, Error, Offset, Progress, Record, Verdict};
+use ferrylog_storage::{DeadLetter, Error, Offset, Record, Result, Verdict};
+use parking_lot::Mutex;
 
-use super::lock::Locked;
-use super::{Consumer, State};
-use crate::feed::Feed;
+use super::stats::RecentFailure;
+use crate::delivery::Scope;
+use crate::feed::{DeadLetters, Feed};
 use crate::scheduler::{Effect, FailedCall, Scheduler};
 use crate::types::{FailedAttempt, Hooks, Next, Redrive};
 
-/// A thousand async calls that fail together must not start a thousand threads.
-const MAX_EFFECTS_RUNNING: usize = 64;
+const MAX_RECENT_FAILURES: usize = 16;
+const MAX_REASON_CHARS: usize = 1024;
 
-impl State {
-    #[inline]
-    pub(super) fn may_do_effect(&self) -> bool {
-        self.effects_running < MAX_EFFECTS_RUNNING
-    }
+/// The step that tells the scheduler that an effect is done.
+pub(super) type Completion = Box<dyn FnOnce(&mut Scheduler<Feed>) -> Result<()>>;
+
+pub(super) struct Effects {
+    scope: Arc<Scope>,
+    hooks: Hooks,
+    recent_failures: Mutex<VecDeque<RecentFailure>>,
 }
 
-impl Consumer {
-    /// Returns whether there was one.
-    #[inline]
-    pub(super) fn do_effect(&self, state: &mut Locked<'_>) -> bool {
-        let has_effect = state.scheduler().is_some_and(|scheduler| scheduler.has_effect());
-        has_effect
-            && state.may_do_effect()
-            && self.do_chosen_effect(state, Scheduler::next_effect).is_some()
+impl Effects {
+    pub fn new(scope: Arc<Scope>, hooks: Hooks) -> Self {
+        Self { scope, hooks, recent_failures: Mutex::default() }
     }
 
-    #[cold]
-    pub(super) fn do_chosen_effect(
-        &self,
-        state: &mut Locked<'_>,
-        choose: impl FnOnce(&mut Scheduler<Feed>) -> Option<Effect<Feed>>,
-    ) -> Option<()> {
-        let active = state.active.as_mut()?;
-        let scheduler = active.scheduler.as_mut()?;
-        let effect = choose(scheduler)?;
-        let queues = concerned_queues(&effect, scheduler.backlog());
-        let (hooks, clock) = (active.subscription.hooks.clone(), active.store.clock());
-        active.leave_gate_if_idle();
-        state.effects_running += 1;
-        self.call_for_help(state);
+    pub fn recent_failures(&self) -> Vec<RecentFailure> {
+        self.recent_failures.lock().iter().cloned().collect()
+    }
+
+    pub fn run(&self, effect: Effect<Feed>, letters: &DeadLetters) -> Completion {
         match effect {
-            Effect::RecordFailure(mut setback) => {
-                let (lease, _guard) = (setback.lease, setback.guard.take());
-                let letter = state.unlocked(|| self.file(&queues[0], *setback, &hooks, &*clock));
-                self.tell(state, |scheduler| scheduler.failure_recorded(lease, letter));
+            Effect::RecordFailure(mut call) => {
+                let (lease, guard) = (call.lease, call.guard.take());
+                let letter = self.record_failure(*call, letters);
+                Box::new(move |scheduler| {
+                    let _guard = guard;
+                    scheduler.failure_recorded(lease, letter)
+                })
             }
             Effect::CompleteLate { lease, place, letter } => {
-                let letter = letter.or(place.is_letter.then_some(place.offset));
-                let pardoned = state.unlocked(|| queues[0].pardon(place.offset, letter));
-                self.tell(state, |scheduler| {
-                    pardoned.and_then(|()| scheduler.failure_recorded(lease, None))
-                });
+                let completed = letters.complete_late(place, letter);
+                Box::new(move |scheduler| {
+                    completed.and_then(|()| scheduler.failure_recorded(lease, None))
+                })
             }
             Effect::ReportLosses(losses) => {
-                state.unlocked(|| {
-                    losses.iter().for_each(|loss| hooks.on_loss.run(loss).unwrap_or(()))
-                });
-                state.scheduler().into_iter().for_each(|scheduler| scheduler.losses_reported());
+                losses.iter().for_each(|loss| self.hooks.on_loss.run(loss).unwrap_or(()));
+                Box::new(|scheduler| {
+                    scheduler.losses_reported();
+                    Ok(())
+                })
             }
             Effect::Redrive(schedule) => {
-                let wait = state.unlocked(|| {
-                    queues
-                        .iter()
-                        .filter_map(|progress| self.sweep(progress, schedule, &*clock))
-                        .min()
-                });
-                state.scheduler().into_iter().for_each(|scheduler| scheduler.redriven(wait));
+                let wait = self.redrive_due(schedule, letters);
+                Box::new(move |scheduler| {
+                    scheduler.redriven(wait);
+                    Ok(())
+                })
             }
         }
-        state.effects_running -= 1;
-        Some(())
     }
 
-    /// Writes the dead letter if the setback is one, and reports it. Returns the letter's offset.
-    fn file(
-        &self,
-        progress: &Progress,
-        setback: FailedCall<Record>,
-        hooks: &Hooks,
-        clock: &dyn Clock,
-    ) -> Option<Offset> {
+    /// Writes any dead letter for the failure, and reports the failure. Returns the letter's offset.
+    fn record_failure(&self, call: FailedCall<Record>, letters: &DeadLetters) -> Option<Offset> {
         let FailedCall { place, message: record, attempt, reason, next, is_final, is_news, .. } =
-            setback;
+            call;
         let (topic, group, id) = (&self.scope.topic, &self.scope.group, record.id());
         if is_news {
             tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
@@ -95,13 +81,9 @@ impl Consumer {
         if let Next::Dead { holds } = next {
             let mut verdict = Verdict::new(attempt, &reason).holding(holds);
             verdict.is_final = is_final;
-            let buried = match place.is_letter {
-                true => progress.bury_again(place.offset, &verdict),
-                false => progress.bury(&record, &verdict),
-            };
-            match buried {
+            match letters.write(place, &record, &verdict) {
                 Ok(copy) => letter = Some(copy),
-                // It has been dropped meanwhile, and is reported as lost.
+                // The message has been dropped meanwhile, and is reported as lost.
                 Err(Error::OffsetNotFound { .. }) => return None,
                 Err(error) => {
                     tracing::error!(topic, group, %id, %error, "a dead letter stays in its queue")
@@ -110,44 +92,46 @@ impl Consumer {
             tracing::error!(target: "ferrylog::attempt::dead", topic, group, %id, attempt, reason, holds, "a message is a dead letter");
         }
         let failed = FailedAttempt { record, queue: place.queue, attempt, reason, next };
-        self.remember(&failed, clock.wall());
-        hooks.on_failure.run(&failed);
+        self.remember(&failed);
+        self.hooks.on_failure.run(&failed);
         if matches!(next, Next::Dead { .. }) {
-            hooks.on_dead_letter.run(&failed);
+            self.hooks.on_dead_letter.run(&failed);
         }
         letter
     }
 
+    fn remember(&self, failed: &FailedAttempt) {
+        let &FailedAttempt { ref record, attempt, next, .. } = failed;
+        let (at, id, key) = (self.scope.clock.wall(), record.id(), record.key().map(Into::into));
+        let reason = failed.reason.chars().take(MAX_REASON_CHARS).collect();
+        let mut recent = self.recent_failures.lock();
+        recent.push_front(RecentFailure { at, id, key, attempt, reason, next });
+        recent.truncate(MAX_RECENT_FAILURES);
+    }
+
     /// Redrives the letters whose time has come, and returns how long the next has yet to wait.
-    fn sweep(&self, progress: &Progress, schedule: Redrive, clock: &dyn Clock) -> Option<Duration> {
-        let mut next: Option<Duration> = None;
-        let redriven = progress.redrive(|letter: &DeadLetter| {
+    fn redrive_due(&self, schedule: Redrive, letters: &DeadLetters) -> Option<Duration> {
+        let Scope { topic, group, clock, .. } = &*self.scope;
+        let (mut next, mut retry) = (None::<Duration>, None);
+        let is_due = |letter: &DeadLetter| {
             let is_scheduled = !letter.verdict.is_final && letter.rounds < schedule.rounds;
             let Some(copied_at) = letter.copied_at.filter(|_| is_scheduled) else { return false };
-            // If the clock has been set back, its age is unknown, and it is not kept waiting.
+            // If the clock has been set back, the letter's age is unknown, so it does not wait.
             let age = clock.wall().duration_since(copied_at).unwrap_or(schedule.after);
             let left = Some(schedule.after.saturating_sub(age)).filter(|left| !left.is_zero());
             next = next.into_iter().chain(left).min();
             left.is_none()
-        });
-        let (topic, group) = (&self.scope.topic, &self.scope.group);
-        match redriven {
-            Ok(0) => {}
-            Ok(letters) => tracing::info!(topic, group, letters, "redriving dead letters"),
-            Err(error) => {
-                tracing::warn!(topic, group, %error, "cannot redrive dead letters for now");
-                return Some(schedule.after);
+        };
+        for redriven in letters.redrive(is_due) {
+            match redriven {
+                Ok(0) => {}
+                Ok(letters) => tracing::info!(topic, group, letters, "redriving dead letters"),
+                Err(error) => {
+                    tracing::warn!(topic, group, %error, "cannot redrive dead letters for now");
+                    retry = Some(schedule.after);
+                }
             }
         }
-        next
-    }
-}
-
-fn concerned_queues(effect: &Effect<Feed>, feed: &Feed) -> Vec<Progress> {
-    match effect {
-        Effect::RecordFailure(setback) => vec![feed.progress(setback.place.queue).clone()],
-        Effect::CompleteLate { place, .. } => vec![feed.progress(place.queue).clone()],
-        Effect::ReportLosses(_) => Vec::new(),
-        Effect::Redrive(_) => feed.queues().cloned().collect(),
+        next.or(retry)
     }
 }

@@ -1,5 +1,5 @@
-//! Async handlers. They are polled only by the future that the program spawns, so they may use
-//! whatever its runtime offers.
+//! The async front. Its handlers are polled only by the future that the program spawns, so they may
+//! use whatever the program's runtime offers.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -9,14 +9,13 @@ use std::task::{Context, Poll};
 use ferrylog_storage::Result;
 use futures_util::stream::{FuturesUnordered, StreamExt};
 
-use super::Consumer;
-use super::pull::{Responder, Taker};
-use super::receiver::Subscribed;
+use super::instance::Consumer;
+use super::lifecycle::Lifecycle;
+use super::taker::{Responder, Subscribed, Taker};
 use crate::delivery::{Control, Delivery};
-use crate::runtime::caught;
 use crate::types::Failure;
 
-/// Other tasks get a turn after this many calls have started, or have ended.
+/// The future yields to other tasks after this many calls have started, or have ended.
 const MAX_AT_ONCE: usize = 64;
 
 /// Runs the subscription's calls until it has ended. Dropping the future unsubscribes.
@@ -31,7 +30,7 @@ where
     let subscribed = Subscribed(consumer.clone());
     async move {
         let mut calls = FuturesUnordered::new();
-        // Dropped before the calls, so that they cost no attempt.
+        // The subscription stops before the calls are dropped, so that they cost no attempt.
         let _subscribed = subscribed;
         let mut taker = Taker::new(&consumer, MAX_AT_ONCE, usize::MAX);
         poll_fn(|context| {
@@ -42,7 +41,7 @@ where
                 may_go_on = true;
                 calls.extend(deliveries.into_iter().map(|delivery| {
                     let answer = Responder::new(&consumer, &delivery);
-                    run(delivery.control.clone(), caught(|| handler(delivery)), answer)
+                    run(delivery.control.clone(), Failure::catch(|| handler(delivery)), answer)
                 }));
             }
             may_go_on |=
@@ -54,7 +53,7 @@ where
         })
         .await;
         consumer.ended().await;
-        consumer.result()
+        consumer.lifecycle(Lifecycle::result)
     }
 }
 
@@ -65,16 +64,15 @@ async fn run(
     answer: Responder,
 ) {
     let outcome = async {
-        let mut call = pin!(Some(call?));
-        let poll = |context: &mut Context<'_>| match caught(|| {
+        let (mut call, mut cancelled) = (pin!(Some(call?)), pin!(control.cancelled().wait()));
+        let poll = |context: &mut Context<'_>| match Failure::catch(|| {
             call.as_mut().as_pin_mut().map(|call| call.poll(context))
-        }) {
-            Ok(Some(Poll::Ready(outcome))) => Poll::Ready(outcome),
-            Ok(_) => control.poll_cancelled(context).map(|()| Err("cancelled".into())),
-            Err(panic) => Poll::Ready(Err(panic)),
+        })? {
+            Some(Poll::Ready(outcome)) => Poll::Ready(outcome),
+            _ => cancelled.as_mut().poll(context).map(|()| Err("cancelled".into())),
         };
         let outcome = poll_fn(poll).await;
-        outcome.and(caught(|| call.set(None)))
+        outcome.and(Failure::catch(|| call.set(None)))
     };
     answer.post(outcome.await);
 }

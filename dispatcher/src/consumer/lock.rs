@@ -1,66 +1,250 @@
-//! The lock on a subscription's state.
+//! The lock on a subscription's state, and all the ways to let go of it for a while.
 //!
-//! Waking a task, or dropping its waker, can run any code, and that may use the subscription. So
-//! both are put off until the lock is released.
+//! It counts the threads that have let go and will come back, so that the subscription ends only
+//! after the last of them, and no worker is woken for what one of them will do.
 
 use std::mem;
 use std::ops::{Deref, DerefMut};
+use std::task::Waker;
 
-use parking_lot::MutexGuard;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::{Consumer, State};
+use super::state::State;
+use crate::feed::Feed;
+use crate::runtime::{Event, caught, may_block, must_yield};
+use crate::scheduler::{Effect, Gathered, LONG_SEARCH, Scheduler};
 
-#[derive(Default)]
-pub(super) struct Afterwards(Vec<Box<dyn FnOnce() + Send>>);
+/// A thousand async calls that fail together must not start a thousand threads for their hooks.
+const MAX_EFFECTS_RUNNING: usize = 64;
 
-impl Afterwards {
-    pub fn push(&mut self, work: impl FnOnce() + Send + 'static) {
-        self.0.push(Box::new(work));
-    }
+pub(super) struct StateLock {
+    mutex: Mutex<(State, Threads)>,
+    waker: Waker,
+    ended: Event,
+    /// A filter runs under the lock, so a wait for the lock is then a wait for the program's code.
+    has_filter: bool,
 }
 
-pub(super) struct Locked<'a>(MutexGuard<'a, State>);
+#[derive(Default)]
+struct Threads {
+    workers: usize,
+    effects_running: usize,
+    /// A worker has stepped aside, and will come back if it is needed.
+    has_standby: bool,
+    /// A thread is reading past messages, and has only let go of the lock for a moment.
+    is_searching: bool,
+}
 
-impl Consumer {
+pub(super) struct Locked<'a> {
+    guard: MutexGuard<'a, (State, Threads)>,
+    lock: &'a StateLock,
+}
+
+impl StateLock {
+    pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
+        let mutex = Mutex::new((state, Threads::default()));
+        Self { mutex, waker, ended: Event::new(), has_filter }
+    }
+
     #[inline]
-    pub(super) fn lock(&self) -> Locked<'_> {
-        Locked(self.state.lock())
+    pub fn lock(&self) -> Locked<'_> {
+        self.try_lock().unwrap_or_else(|| {
+            self.before_waiting();
+            Locked { guard: self.mutex.lock(), lock: self }
+        })
+    }
+
+    #[inline]
+    pub fn try_lock(&self) -> Option<Locked<'_>> {
+        Some(Locked { guard: self.mutex.try_lock()?, lock: self })
+    }
+
+    /// The waker that has a worker come to the subscription.
+    pub fn waker(&self) -> &Waker {
+        &self.waker
+    }
+
+    /// The event that is set once the subscription has let go of all that it held.
+    pub fn ended(&self) -> &Event {
+        &self.ended
+    }
+
+    #[inline]
+    fn before_waiting(&self) {
+        if self.has_filter {
+            may_block();
+        }
     }
 }
 
 impl Locked<'_> {
     #[inline(always)]
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let put_off = self.has_put_off().then(|| mem::take(&mut self.afterwards.0));
-        MutexGuard::unlocked(&mut self.0, || {
-            put_off.into_iter().flatten().for_each(|work| work());
+        let deferred = (!self.deferred().is_empty()).then(|| mem::take(self.deferred()));
+        self.lock.before_waiting();
+        MutexGuard::unlocked(&mut self.guard, || {
+            deferred.into_iter().flatten().for_each(|work| work());
             work()
         })
     }
 
-    /// Lets any thread that waits for the lock have it first.
-    pub fn let_others_in(&mut self) {
-        self.catch_up();
-        MutexGuard::bump(&mut self.0);
-    }
-
     #[inline]
-    fn has_put_off(&self) -> bool {
-        !self.afterwards.0.is_empty()
-    }
-
-    #[inline]
-    fn catch_up(&mut self) {
-        if self.has_put_off() {
+    fn run_deferred(&mut self) {
+        if !self.deferred().is_empty() {
             self.unlocked(|| {});
         }
+    }
+
+    /// Counts this thread as a worker while it serves the subscription.
+    pub fn work(mut self, serve: impl FnOnce(&mut Self)) {
+        self.guard.1.workers += 1;
+        self.catch_up();
+        serve(&mut self);
+        self.guard.1.workers -= 1;
+        self.end_if_stopped();
+    }
+
+    /// Whether another worker is making calls too.
+    #[inline]
+    pub fn has_company(&self) -> bool {
+        self.guard.1.workers > 1 + usize::from(self.guard.1.has_standby)
+    }
+
+    /// Runs the effects, and gathers. Returns whether a call may start.
+    #[inline]
+    pub fn prepare_call(&mut self, has_taker: impl Fn() -> bool) -> bool {
+        loop {
+            self.read_reports();
+            self.follow_changes();
+            if self.has_effect_to_run() {
+                self.run_effect(Scheduler::next_effect);
+            } else {
+                match self.step(|active| active.gather(has_taker(), LONG_SEARCH)) {
+                    Some(Gathered::Call { .. }) => return true,
+                    Some(Gathered::Yield) if !self.guard.1.is_searching => self.pause_search(),
+                    _ => break,
+                }
+            }
+            if self.requeue_if_others_wait() {
+                break;
+            }
+        }
+        self.after_change();
+        false
+    }
+
+    /// Returns whether this worker must leave, so that other subscriptions get its thread.
+    pub fn requeue_if_others_wait(&self) -> bool {
+        must_yield().then(|| self.lock.waker.wake_by_ref()).is_some()
+    }
+
+    /// Lets any thread that waits for the lock have it first. A worker that comes meanwhile leaves
+    /// the search to this thread, since one search at a time is as fast as many.
+    pub fn pause_search(&mut self) {
+        self.after_change();
+        self.guard.1.is_searching = true;
+        self.run_deferred();
+        self.lock.before_waiting();
+        MutexGuard::bump(&mut self.guard);
+        self.guard.1.is_searching = false;
+    }
+
+    /// Leaves a long search to a worker.
+    pub fn hand_over_search(&self) {
+        if !self.guard.1.is_searching {
+            self.lock.waker.wake_by_ref();
+        }
+    }
+
+    #[inline]
+    fn has_effect_to_run(&mut self) -> bool {
+        self.scheduler().is_some_and(|scheduler| scheduler.has_effect())
+            && self.guard.1.effects_running < MAX_EFFECTS_RUNNING
+    }
+
+    /// Runs the effect that `choose` takes from the scheduler, if it takes one.
+    #[cold]
+    pub fn run_effect(
+        &mut self,
+        choose: impl FnOnce(&mut Scheduler<Feed>) -> Option<Effect<Feed>>,
+    ) -> Option<()> {
+        let active = self.active()?;
+        let scheduler = active.scheduler()?;
+        let (effect, letters) = (choose(scheduler)?, scheduler.backlog().dead_letters());
+        let effects = active.effects();
+        active.release_isolation_if_idle();
+        self.guard.1.effects_running += 1;
+        self.wake_if_there_is_work();
+        self.after_change();
+        let completion = self.unlocked(move || effects.run(effect, &letters));
+        self.guard.1.effects_running -= 1;
+        self.tell(completion)
+    }
+
+    /// Makes this worker the standby until `wait` returns, unless there is a standby already. Returns
+    /// whether the worker is to go on.
+    #[cold]
+    pub fn step_aside(&mut self, wait: impl FnOnce()) -> bool {
+        if !self.scheduler().is_some_and(|scheduler| scheduler.is_running()) {
+            return true;
+        }
+        self.after_change();
+        if mem::replace(&mut self.guard.1.has_standby, true) {
+            return false;
+        }
+        self.unlocked(wait);
+        self.guard.1.has_standby = false;
+        true
+    }
+
+    /// A thread that is about to let go of the lock calls this, so that no work waits for its return.
+    #[inline(always)]
+    pub fn wake_if_there_is_work(&mut self) {
+        if !self.guard.1.has_standby && self.scheduler().is_some_and(|it| it.has_work()) {
+            self.lock.waker.wake_by_ref();
+        }
+    }
+
+    /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.
+    #[inline]
+    pub fn after_change(&mut self) {
+        if self.has_effect_to_run() {
+            self.lock.waker.wake_by_ref();
+        }
+        self.settle();
+    }
+
+    /// Ends a subscription that has stopped, once no call, effect or worker is left.
+    pub fn end_if_stopped(mut self) {
+        if !self.lifecycle().has_stopped() {
+            return;
+        }
+        self.empty_mailbox(None);
+        self.after_change();
+        let is_in_use = self.guard.1.workers + self.guard.1.effects_running > 0;
+        if is_in_use || self.scheduler().is_some_and(|scheduler| !scheduler.is_quiet()) {
+            return;
+        }
+        // A loss that a taker has come upon is still to be reported, which a worker does.
+        if self.lifecycle().result().is_ok() && self.scheduler().is_some_and(|it| it.has_new_loss())
+        {
+            return self.lock.waker.wake_by_ref();
+        }
+        let (lock, Some(active)) = (self.lock, self.end()) else { return };
+        // The lock is released first, since the handler may own anything, even its dispatcher.
+        drop(self);
+        if active.has_program_code() {
+            may_block();
+        }
+        let _ = caught(|| drop(active));
+        lock.ended.set().wake();
     }
 }
 
 impl Drop for Locked<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.catch_up();
+        self.run_deferred();
     }
 }
 
@@ -69,13 +253,13 @@ impl Deref for Locked<'_> {
 
     #[inline]
     fn deref(&self) -> &State {
-        &self.0
+        &self.guard.0
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
-        &mut self.0
+        &mut self.guard.0
     }
 }

@@ -8,16 +8,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Consumer;
-use super::lock::Locked;
-
 /// A worker judges by this many of its own calls.
-const STINT: u32 = 256;
-/// It times one in so many, since that costs as much as a quick call.
+const SAMPLED_CALLS: u32 = 256;
+/// A worker times one call in so many, since timing costs as much as a quick call.
 const TIMED_ONE_IN: u32 = 16;
-/// They must have taken less than this on average.
+/// The timed calls must have taken less than this on average.
 const QUICK_CALL: Duration = Duration::from_nanos(500);
-/// The others must have started this many meanwhile, or they may all be stuck.
+/// The other workers must have started this many calls meanwhile, or they may all be stuck.
 const OTHERS_CALLS: u64 = 16;
 const NAP: Duration = Duration::from_micros(200);
 /// The standby stays away while calls start more often than this.
@@ -33,6 +30,18 @@ impl Starts {
         self.0.store(self.get() + 1, Relaxed);
     }
 
+    /// Naps until calls no longer start briskly.
+    pub fn wait_until_slow(&self) {
+        loop {
+            let (before, fell_asleep) = (self.get(), Instant::now());
+            thread::sleep(NAP);
+            let starts = u32::try_from(self.get() - before).unwrap_or(u32::MAX);
+            if fell_asleep.elapsed() >= BRISK_INTERVAL * starts {
+                return;
+            }
+        }
+    }
+
     #[inline]
     fn get(&self) -> u64 {
         self.0.load(Relaxed)
@@ -41,14 +50,14 @@ impl Starts {
 
 /// One worker's latest calls in the company of other workers.
 #[derive(Default)]
-pub(super) struct Stint {
+pub(super) struct Sample {
     calls: u32,
     spent: Duration,
     starts_before: u64,
 }
 
-impl Stint {
-    /// The time, if the next call is to be timed.
+impl Sample {
+    /// Returns the time, if the next call is to be timed.
     #[inline]
     pub fn start_call(&self) -> Option<Instant> {
         self.calls.is_multiple_of(TIMED_ONE_IN).then(Instant::now)
@@ -60,35 +69,10 @@ impl Stint {
         if self.calls == 0 {
             (self.spent, self.starts_before) = (Duration::ZERO, starts.get());
         }
-        self.calls = (self.calls + 1) % STINT;
+        self.calls = (self.calls + 1) % SAMPLED_CALLS;
         self.spent += took.unwrap_or_default();
         self.calls == 0
-            && self.spent < QUICK_CALL * (STINT / TIMED_ONE_IN)
-            && starts.get() - self.starts_before >= u64::from(STINT) + OTHERS_CALLS
-    }
-}
-
-impl Consumer {
-    /// Returns whether this worker is to go on.
-    #[cold]
-    pub(super) fn step_aside(&self, state: &mut Locked<'_>) -> bool {
-        if !state.scheduler().is_some_and(|scheduler| scheduler.is_running()) {
-            return true;
-        }
-        self.after_change(state);
-        if state.has_standby {
-            return false;
-        }
-        state.has_standby = true;
-        state.unlocked(|| while self.is_brisk_through_a_nap() {});
-        state.has_standby = false;
-        true
-    }
-
-    fn is_brisk_through_a_nap(&self) -> bool {
-        let (before, fell_asleep) = (self.starts.get(), Instant::now());
-        thread::sleep(NAP);
-        let starts = u32::try_from(self.starts.get() - before).unwrap_or(u32::MAX);
-        fell_asleep.elapsed() < BRISK_INTERVAL * starts
+            && self.spent < QUICK_CALL * (SAMPLED_CALLS / TIMED_ONE_IN)
+            && starts.get() - self.starts_before >= u64::from(SAMPLED_CALLS) + OTHERS_CALLS
     }
 }

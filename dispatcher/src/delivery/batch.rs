@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use parking_lot::Mutex;
 
-use super::Delivery;
+use super::single::Delivery;
 use crate::types::Failure;
 
 /// The messages of one call. It dereferences to a slice of [`Delivery`], in which the messages of a

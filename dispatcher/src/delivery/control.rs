@@ -1,47 +1,52 @@
-//! How a call that is running hears from its subscription.
+//! How a running call and its subscription hear from each other.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::task::AtomicWaker;
-use parking_lot::{Condvar, Mutex};
+use ferrylog_storage::internals::Waiters;
+use ferrylog_storage::{Clock, MessageId, Result};
+use parking_lot::Mutex;
 
-use crate::consumer::Consumer;
+use crate::runtime::Event;
+use crate::scheduler::Token;
+
+/// What a call can ask of the subscription that made it.
+pub(crate) trait Owner: Send + Sync {
+    /// Returns a time until which the call may go on, unless the call is known to have ended.
+    fn extend(&self, call: Token, until: Instant) -> Option<Instant>;
+
+    /// Whether the message is among the group's dead letters that can be read.
+    fn has_letter(&self, id: MessageId) -> Result<bool>;
+}
 
 /// What the deliveries of one subscription share.
 pub(crate) struct Scope {
     pub topic: String,
     pub group: String,
-    /// `None` for a delivery that a test has made up.
-    pub consumer: Option<Weak<Consumer>>,
+    pub clock: Arc<dyn Clock>,
+    pub has_default_timeout: AtomicBool,
+    /// A delivery that a test has made up has no owner.
+    pub owner: Option<Weak<dyn Owner>>,
 }
 
-/// One call's. A worker keeps it for its next call for as long as it is untouched.
+/// The cancellation and the extension of one call. If neither has happened, the control is
+/// untouched, and a worker keeps it for its next call.
 pub(crate) struct Control {
-    pub scope: Arc<Scope>,
+    scope: Arc<Scope>,
     is_touched: AtomicBool,
-    state: Mutex<State>,
-    threads: Condvar,
-    task: AtomicWaker,
-}
-
-#[derive(Default)]
-struct State {
-    is_cancelled: bool,
-    extended_to: Option<Instant>,
+    cancelled: Event,
+    extended_to: Mutex<Option<Instant>>,
 }
 
 impl Control {
     pub fn new(scope: &Arc<Scope>) -> Arc<Self> {
-        Arc::new(Self {
-            scope: scope.clone(),
-            is_touched: AtomicBool::new(false),
-            state: Mutex::default(),
-            threads: Condvar::new(),
-            task: AtomicWaker::new(),
-        })
+        let (is_touched, extended_to) = Default::default();
+        Arc::new(Self { scope: scope.clone(), is_touched, cancelled: Event::new(), extended_to })
+    }
+
+    pub fn scope(&self) -> &Arc<Scope> {
+        &self.scope
     }
 
     #[inline]
@@ -49,39 +54,23 @@ impl Control {
         self.is_touched.load(Ordering::Relaxed)
     }
 
-    pub fn cancel(&self) {
+    /// Returns those who wait for the cancellation, for the caller to wake.
+    pub fn cancel(&self) -> Waiters {
         self.is_touched.store(true, Ordering::Relaxed);
-        self.state.lock().is_cancelled = true;
+        self.cancelled.set()
     }
 
-    /// Tells a call that waits for its cancellation.
-    pub fn wake(&self) {
-        self.threads.notify_all();
-        self.task.wake();
-    }
-
-    pub fn is_cancelled(&self) -> bool {
-        self.state.lock().is_cancelled
-    }
-
-    pub fn wait_cancelled(&self, timeout: Duration) -> bool {
-        let mut state = self.state.lock();
-        self.threads.wait_while_for(&mut state, |state| !state.is_cancelled, timeout);
-        state.is_cancelled
-    }
-
-    pub fn poll_cancelled(&self, context: &Context<'_>) -> Poll<()> {
-        self.task.register(context.waker());
-        if self.is_cancelled() { Poll::Ready(()) } else { Poll::Pending }
+    pub fn cancelled(&self) -> &Event {
+        &self.cancelled
     }
 
     pub fn extend_to(&self, deadline: Instant) {
         self.is_touched.store(true, Ordering::Relaxed);
-        let mut state = self.state.lock();
-        state.extended_to = state.extended_to.max(Some(deadline));
+        let mut extended_to = self.extended_to.lock();
+        *extended_to = extended_to.max(Some(deadline));
     }
 
     pub fn extended_to(&self) -> Option<Instant> {
-        self.state.lock().extended_to
+        *self.extended_to.lock()
     }
 }

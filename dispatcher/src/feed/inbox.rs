@@ -3,14 +3,16 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::task::{Wake, Waker};
+use std::task::Waker;
 
 use ferrylog_storage::QueueId;
 use parking_lot::Mutex;
 
+use crate::runtime::waker_fn;
+
 pub(super) struct Inbox {
     queues: Mutex<VecDeque<QueueId>>,
-    /// Whether there are any. It changes under their lock, and is read without.
+    /// Whether `queues` has any. It changes under that lock, and is read without.
     has_any: AtomicBool,
     subscription: Waker,
 }
@@ -22,7 +24,11 @@ impl Inbox {
 
     /// A waker that puts `queue` in, and then wakes the subscription.
     pub fn waker(self: &Arc<Self>, queue: QueueId) -> Waker {
-        Arc::new(Notice(queue, self.clone())).into()
+        let inbox = self.clone();
+        waker_fn(move || {
+            inbox.put(queue);
+            inbox.subscription.wake_by_ref();
+        })
     }
 
     pub fn put(&self, queue: QueueId) {
@@ -41,15 +47,5 @@ impl Inbox {
         let mut queues = self.has_any().then(|| self.queues.lock())?;
         self.has_any.store(queues.len() > 1, Ordering::SeqCst);
         queues.pop_front()
-    }
-}
-
-struct Notice(QueueId, Arc<Inbox>);
-
-impl Wake for Notice {
-    fn wake(self: Arc<Self>) {
-        let Self(queue, inbox) = &*self;
-        inbox.put(*queue);
-        inbox.subscription.wake_by_ref();
     }
 }

@@ -23,7 +23,7 @@ pub(super) fn past_damage<T>(
     }
 }
 
-/// Where to go on, if the error is about records that may be passed.
+/// Returns where to read on, if the error is about records that may be passed.
 #[cold]
 fn end_of_gap(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<Offset> {
     match &error {

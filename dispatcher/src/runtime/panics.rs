@@ -3,19 +3,23 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use ferrylog_storage::Result;
+/// A panic that has been caught.
+pub(crate) struct Panic(String);
 
-use crate::types::Failure;
+impl Panic {
+    pub fn reason(&self) -> &str {
+        &self.0
+    }
+}
 
-/// Turns a panic into a failure.
 #[inline]
-pub(crate) fn caught<T>(code: impl FnOnce() -> T) -> Result<T, Failure> {
+pub(crate) fn caught<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|panic| describe(&*panic))
 }
 
 #[cold]
-fn describe(panic: &(dyn Any + Send)) -> Failure {
+fn describe(panic: &(dyn Any + Send)) -> Panic {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    format_args!("panicked: {text}").into()
+    Panic(format!("panicked: {text}"))
 }

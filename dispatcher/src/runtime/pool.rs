@@ -1,7 +1,7 @@
-//! The worker threads of a dispatcher, which take their jobs from one channel.
+//! Worker threads, which take their jobs from one channel.
 //!
-//! Handlers block, so a job never waits for a thread: if none is idle, another is started. Each
-//! subscription limits its own calls, and that bounds the pool.
+//! A job may block, so it never waits for a thread: if none is idle, another is started. Whoever
+//! submits the jobs limits how many there are, and that bounds the pool.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicIsize, Ordering};
@@ -27,7 +27,7 @@ pub(crate) struct Pool {
 #[derive(Clone)]
 struct Worker {
     jobs: Receiver<Arc<dyn Job>>,
-    /// Threads that wait, less jobs that wait.
+    /// How many threads wait, less how many jobs wait.
     spare: Arc<AtomicIsize>,
 }
 

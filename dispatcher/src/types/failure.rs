@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use ferrylog_storage::{QueueId, Record};
 
-use super::subscription::Backoff;
+use super::backoff::Backoff;
+use crate::runtime::caught;
 
 /// A handler's answer that it did not handle the message.
 ///
@@ -118,7 +119,7 @@ impl Failure {
         self
     }
 
-    /// How it was made.
+    /// Which constructor made the failure.
     pub fn kind(&self) -> FailureKind {
         self.0.kind
     }
@@ -128,7 +129,7 @@ impl Failure {
         &self.0.reason
     }
 
-    /// The wait that it asks for, if it does.
+    /// The wait that the failure asks for, if it asks for one.
     pub fn delay(&self) -> Option<Duration> {
         self.0.delay
     }
@@ -139,12 +140,18 @@ impl Failure {
         self.0.is_delay_a_minimum
     }
 
-    /// The wait that follows it.
+    /// The wait that follows this failure.
     pub(crate) fn wait(&self, backoff: impl FnOnce() -> Duration) -> Duration {
         match self.0.delay {
             Some(least) if self.0.is_delay_a_minimum => least.max(backoff()),
             delay => delay.unwrap_or_else(backoff),
         }
+    }
+
+    /// Runs the program's code, and turns a panic in it into a failure.
+    #[inline]
+    pub(crate) fn catch<T>(code: impl FnOnce() -> T) -> Result<T, Self> {
+        caught(code).map_err(|panic| panic.reason().into())
     }
 
     pub(crate) fn guard(&self) -> Option<Arc<()>> {
@@ -169,7 +176,7 @@ impl<E: Display> From<E> for Failure {
 pub struct FailedAttempt {
     /// The message.
     pub record: Record,
-    /// Its queue.
+    /// The message's queue.
     pub queue: QueueId,
     /// Which attempt it was, from 1.
     pub attempt: u32,
@@ -189,7 +196,7 @@ pub enum Next {
     Pause(Duration),
     /// The same attempt again, after its key has paused this long.
     PauseKey(Duration),
-    /// None: the message is a dead letter.
+    /// No attempt follows: the message is a dead letter.
     Dead {
         /// Whether the messages that are ordered after it wait for it.
         holds: bool,

@@ -1,8 +1,13 @@
-//! TODO
+//! The settings, answers and reports that pass between a program and its subscriptions.
+//!
+//! A new setting goes in `subscription/`, and in its `Policy` if the scheduler goes by it. A new
+//! outcome of delivery starts as a `FailureKind` and a `Next` in `failure.rs`.
 
+mod backoff;
 mod failure;
 mod subscription;
 
+pub use backoff::Backoff;
 pub use failure::{FailedAttempt, Failure, FailureKind, Next};
-pub use subscription::{Backoff, Batching, OnDamage, OnDead, OnTimeout, Order, Subscription, Tags};
+pub use subscription::{Batching, OnDamage, OnDead, OnTimeout, Order, Subscription, Tags};
 pub(crate) use subscription::{Hook, Hooks, Policy, Redrive, RetryLimit};

@@ -16,6 +16,7 @@ mod scale;
 mod schedule;
 mod shutdown;
 mod steps;
+mod threads;
 
 use std::time::Duration;
 

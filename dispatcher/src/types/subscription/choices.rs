@@ -4,12 +4,12 @@
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Order {
-    /// Those of one queue that share a key. Other keys, and messages without one, run in parallel.
+    /// The messages of one queue that share a key are ordered. All others run in parallel.
     #[default]
     Key,
-    /// All of one queue.
+    /// All the messages of one queue are ordered.
     Queue,
-    /// None: any messages may run in parallel.
+    /// Any messages may run in parallel.
     None,
 }
 
@@ -29,11 +29,11 @@ pub enum OnDead {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum OnTimeout {
-    /// The message's: the attempt has failed.
+    /// The message is at fault, so the attempt has failed.
     #[default]
     Fail,
-    /// The destination's, as with [`Failure::unavailable`](crate::Failure::unavailable). So a link
-    /// that hangs costs no attempts, but nor does a message that always hangs.
+    /// The destination is at fault, as with [`Failure::unavailable`](crate::Failure::unavailable).
+    /// So a link that hangs costs no attempts, but nor does a message that always hangs.
     Unavailable,
 }
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ferrylog_storage::{Loss, Record};
 
-use crate::runtime::caught;
-use crate::types::failure::{FailedAttempt, Failure};
+use crate::runtime::{caught, may_block};
+use crate::types::failure::FailedAttempt;
 
 type Code<T, R> = dyn Fn(&T) -> R + Send + Sync;
 
@@ -29,12 +29,12 @@ impl<T, R> Hook<T, R> {
         self.0.is_some()
     }
 
-    /// `None` if there is no hook, or it panicked.
+    /// Returns `None` if there is no hook, or it panicked.
     #[inline]
     pub fn run(&self, event: &T) -> Option<R> {
         let hook = self.0.as_ref()?;
-        let log = |panic: Failure| tracing::error!("a hook {}", panic.reason());
-        caught(|| hook(event)).map_err(log).ok()
+        may_block();
+        caught(|| hook(event)).map_err(|panic| tracing::error!("a hook {}", panic.reason())).ok()
     }
 }
 

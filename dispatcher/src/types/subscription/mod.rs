@@ -1,6 +1,5 @@
 //! The settings with which a group consumes a topic.
 
-mod backoff;
 mod batching;
 mod choices;
 mod hooks;
@@ -13,9 +12,9 @@ use std::time::Duration;
 
 use ferrylog_storage::{Loss, Position, Record, Result, check_group_name, check_topic_name};
 
+use super::backoff::Backoff;
 use super::failure::FailedAttempt;
 use crate::runtime::FOREVER;
-pub use backoff::Backoff;
 pub use batching::Batching;
 pub use choices::{OnDamage, OnDead, OnTimeout, Order};
 pub(crate) use hooks::{Hook, Hooks};
@@ -179,7 +178,7 @@ impl Subscription {
         self
     }
 
-    /// In place of a number of attempts: no limit.
+    /// Retries a message without limit, in place of a number of attempts.
     pub fn retry_forever(mut self) -> Self {
         self.policy.retry_limit = RetryLimit::None;
         self
@@ -233,7 +232,7 @@ impl Subscription {
         self
     }
 
-    /// Takes the next message from the queue where it is oldest, instead of from each in turn.
+    /// Takes the next message from the queue where it is oldest, instead of from each queue by rotation.
     pub fn oldest_first(mut self, oldest_first: bool) -> Self {
         self.oldest_first = oldest_first;
         self
@@ -282,8 +281,8 @@ impl Subscription {
         self
     }
 
-    /// Checks it as the successor of a subscription that is running.
-    pub(crate) fn succeed(mut self, old: &Self) -> Result<Self> {
+    /// Checks these settings as a replacement for those of a running subscription.
+    pub(crate) fn replacing(mut self, old: &Self) -> Result<Self> {
         if !self.has_chosen_workers {
             self.policy.workers = old.default_workers;
         }
@@ -327,6 +326,6 @@ mod tests {
     fn new_settings_do_not_bring_the_work_back_into_this_process() {
         let base = Subscription::new("orders", "relay");
         let running = base.clone().out_of_process(true);
-        assert!(base.workers(2).succeed(&running).unwrap().policy.is_out_of_process);
+        assert!(base.workers(2).replacing(&running).unwrap().policy.is_out_of_process);
     }
 }

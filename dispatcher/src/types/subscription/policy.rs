@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use ferrylog_storage::{Error, Result, Tries};
 
-use super::backoff::Backoff;
 use super::batching::Batching;
 use super::choices::{OnDead, OnTimeout, Order};
+use crate::types::backoff::Backoff;
 
 const MAX_WORKERS: usize = 4096;
-/// One message a day.
+/// The lowest rate is one message a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
 
 #[derive(Debug, Clone)]
@@ -19,14 +19,14 @@ pub(crate) struct Policy {
     pub order: Order,
     pub workers: usize,
     pub stand_ins: Option<usize>,
-    /// The least and the most. It adapts if they differ.
+    /// The shortest and the longest timeout. The timeout adapts if they differ.
     pub timeout: (Duration, Duration),
     pub on_timeout: OnTimeout,
     pub retry_limit: RetryLimit,
     pub backoff: Backoff,
     pub on_dead: OnDead,
     pub redrive: Option<Redrive>,
-    /// Messages a second.
+    /// The most attempts that start in a second.
     pub rate: f64,
     pub max_tracked: usize,
     pub limit: Option<u64>,

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog_storage::Due;
 
-/// Spreads out retries of messages that failed together.
+/// Jitter spreads out the retries of messages that failed together.
 const MAX_JITTER: f64 = 0.25;
 
 /// The waits between attempts. By default they start at 100 ms and double up to 5 minutes. None can
@@ -48,7 +48,7 @@ impl Backoff {
         Self(Shape::List(waits.into_iter().collect()))
     }
 
-    /// What is wrong with it, if anything is.
+    /// What is wrong with these waits, if anything is.
     pub(super) fn fault(&self) -> Option<&'static str> {
         let longest = match &self.0 {
             Shape::Exponential { first, longest } if first > longest => {

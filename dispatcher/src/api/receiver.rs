@@ -9,11 +9,9 @@ use std::time::{Duration, Instant};
 use ferrylog_storage::Result;
 use ferrylog_storage::internals::block_on;
 
-use super::Consumer;
-use super::ending::UNSUBSCRIBED;
+use super::dispatcher::Dispatcher;
 use super::handle::SubscriptionHandle;
-use super::pull::{Responder, Taker};
-use crate::api::Dispatcher;
+use crate::consumer::{Consumer, Responder, Subscribed, Taker, UNSUBSCRIBED};
 use crate::delivery::Delivery;
 use crate::scheduler::Token;
 use crate::types::{Failure, Next};
@@ -24,15 +22,6 @@ use crate::types::{Failure, Next};
 pub struct Receiver {
     subscribed: Arc<Subscribed>,
     _dispatcher: Dispatcher,
-}
-
-/// Unsubscribes when dropped.
-pub(crate) struct Subscribed(pub Arc<Consumer>);
-
-impl Drop for Subscribed {
-    fn drop(&mut self) {
-        self.0.stop();
-    }
 }
 
 impl Receiver {
@@ -52,7 +41,7 @@ impl Receiver {
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
         let started = Instant::now();
-        match self.subscribed.0.take_here()? {
+        match self.subscribed.0.pull(|front| front.take())? {
             None if !timeout.is_zero() => {
                 block_on(self.receive_async(), timeout.saturating_sub(started.elapsed()))
                     .transpose()
@@ -90,7 +79,7 @@ impl Receiver {
     /// The flag says whether a pause or the rate limit holds more back.
     #[doc(hidden)]
     pub fn receive_behind(&self, earlier: LeaseRef) -> Result<(Option<Lease>, bool)> {
-        let (taken, has_more) = self.subscribed.0.take_behind(earlier.0)?;
+        let (taken, has_more) = self.subscribed.0.pull(|front| front.take_behind(earlier.0))?;
         Ok((taken.map(|delivery| self.lease(delivery)), has_more))
     }
 
@@ -98,15 +87,13 @@ impl Receiver {
     /// program that wants to finish what it has begun before it takes on more.
     #[doc(hidden)]
     pub fn receive_retry(&self) -> Result<Option<Lease>> {
-        Ok(self.subscribed.0.take_retry()?.map(|delivery| self.lease(delivery)))
+        Ok(self.subscribed.0.pull(|front| front.take_retry())?.map(|delivery| self.lease(delivery)))
     }
 
     /// How many of the messages read so far wait for another attempt.
     #[doc(hidden)]
     pub fn retrying(&self) -> usize {
-        let mut state = self.subscribed.0.lock();
-        self.subscribed.0.search_here(&mut state);
-        state.scheduler().map_or(0, |scheduler| scheduler.retrying())
+        self.subscribed.0.pull(|front| front.retrying())
     }
 
     /// The subscription's handle.
@@ -148,8 +135,8 @@ impl Lease {
         self.answer.give_back();
     }
 
-    /// Has it expire within `time`, for a holder that shows it is alive by extending it. Call this
-    /// before any extension.
+    /// Has the lease expire within `time`, for a holder that shows it is alive by extending it. Call
+    /// this before any extension.
     #[doc(hidden)]
     pub fn shorten(&mut self, time: Duration) {
         self.delivery.deadline = self.answer.shorten(time).unwrap_or(self.delivery.deadline);

@@ -9,37 +9,40 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
+use std::time::{Duration, Instant};
 
+use ferrylog_storage::internals::Waiters;
 use parking_lot::Mutex;
 
+use crate::delivery::Scope;
+
+/// A suspect keeps its place in the queue for this long after its program has stopped asking for it.
+/// A program that polls would otherwise never get to run it.
+const PLACE_KEPT_FOR: Duration = Duration::from_secs(5);
+
 #[derive(Default)]
-pub(crate) struct Gate {
-    /// Whether `queue` has any, or it is closed. Whoever misses a change starts one more call, which
-    /// is waited for.
+pub(crate) struct Isolation {
+    /// Whether a suspect is queued or the lock is closed. A subscription that misses a change starts
+    /// one more call, which is waited for.
     is_wanted: AtomicBool,
-    state: Mutex<State>,
+    holders: Mutex<Holders>,
 }
 
 #[derive(Default)]
-struct State {
+struct Holders {
     sharing: usize,
-    /// Who wants it alone. The first has it once nobody shares it.
+    /// The members that want the lock alone. The first has it once nobody shares it.
     queue: VecDeque<u64>,
     last_number: u64,
-    refused: Vec<Waker>,
+    refused: Waiters,
     is_closed: bool,
 }
 
-impl Gate {
-    #[inline]
-    pub fn is_wanted(&self) -> bool {
-        self.is_wanted.load(Ordering::Relaxed)
-    }
-
-    /// Admits no more calls. Unlike stopping the subscriptions, this never waits.
+impl Isolation {
+    /// Admits no more calls.
     pub fn close(&self) {
-        let mut state = self.state.lock();
-        state.is_closed = true;
+        let mut holders = self.holders.lock();
+        holders.is_closed = true;
         self.is_wanted.store(true, Ordering::Relaxed);
     }
 }
@@ -52,28 +55,55 @@ pub(crate) enum Want {
     Alone,
 }
 
-/// One subscription's standing at the gate.
-pub(crate) struct Pass {
-    gate: Arc<Gate>,
+/// One subscription's hold on the lock.
+pub(crate) struct Member {
+    isolation: Arc<Isolation>,
     waker: Waker,
     shares: bool,
+    /// The member has a number while it wants the lock alone.
     number: Option<u64>,
+    place_kept_until: Option<Instant>,
 }
 
-impl Pass {
+impl Member {
     /// `waker` is woken when it is worth asking again after a refusal.
-    pub fn new(gate: Arc<Gate>, waker: Waker) -> Self {
-        Self { gate, waker, shares: false, number: None }
+    pub fn new(isolation: Arc<Isolation>, waker: Waker) -> Self {
+        Self { isolation, waker, shares: false, number: None, place_kept_until: None }
     }
 
-    pub fn wants_alone(&self) -> bool {
-        self.number.is_some()
+    #[inline]
+    pub fn has_suspect(&self) -> bool {
+        self.isolation.is_wanted.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn place_kept_until(&self) -> Option<Instant> {
+        self.place_kept_until
+    }
+
+    /// As [`Self::ask`], for a call that can start only if it has a taker.
+    #[inline]
+    pub fn admit(&mut self, want: Want, has_taker: bool, is_running: bool, scope: &Scope) -> bool {
+        let kept_until = self.place_kept_until.take();
+        if want == Want::Alone && !has_taker && self.number.is_some() {
+            let now = scope.clock.monotonic();
+            self.place_kept_until =
+                Some(kept_until.unwrap_or(now + PLACE_KEPT_FOR)).filter(|&until| now < until);
+        } else if want == Want::Alone && has_taker && self.number.is_none() {
+            tracing::warn!(
+                topic = scope.topic,
+                group = scope.group,
+                "all other calls make way for a message that was in flight at the last crashes"
+            );
+        }
+        let is_asking = has_taker || self.place_kept_until.is_some();
+        self.ask(if is_asking { want } else { Want::Nothing }, is_running) && has_taker
     }
 
     /// Whether a call that is no suspect may start without asking.
     #[inline]
     pub fn has_share(&self) -> bool {
-        self.shares && self.number.is_none() && !self.gate.is_wanted()
+        self.shares && self.number.is_none() && !self.has_suspect()
     }
 
     /// Whether the call may start. Call this too whenever the last running call may have ended.
@@ -87,46 +117,47 @@ impl Pass {
     }
 
     fn ask_under_lock(&mut self, want: Want, is_running: bool) -> bool {
-        let mut state = self.gate.state.lock();
+        let mut holders = self.isolation.holders.lock();
         let (is_running_alone, mut has_opened) = (is_running && !self.shares, false);
         if self.shares && !is_running {
-            (self.shares, state.sharing) = (false, state.sharing - 1);
-            has_opened = state.sharing == 0;
+            (self.shares, holders.sharing) = (false, holders.sharing - 1);
+            has_opened = holders.sharing == 0;
         }
         if want == Want::Alone && self.number.is_none() {
-            state.last_number += 1;
-            self.number = Some(state.last_number);
-            state.queue.extend(self.number);
+            holders.last_number += 1;
+            self.number = Some(holders.last_number);
+            holders.queue.extend(self.number);
         } else if let Some(number) =
             self.number.take_if(|_| want != Want::Alone && !is_running_alone)
         {
-            state.queue.retain(|&other| other != number);
+            holders.queue.retain(|&other| other != number);
             has_opened = true;
         }
-        self.gate.is_wanted.store(!state.queue.is_empty() || state.is_closed, Ordering::Relaxed);
-        let woken = if has_opened { mem::take(&mut state.refused) } else { Vec::new() };
+        self.isolation
+            .is_wanted
+            .store(!holders.queue.is_empty() || holders.is_closed, Ordering::Relaxed);
+        let woken = if has_opened { mem::take(&mut holders.refused) } else { Waiters::default() };
         let is_admitted = match want {
-            _ if state.is_closed => false,
+            _ if holders.is_closed => false,
             Want::Nothing => false,
-            Want::Share => state.queue.is_empty(),
+            Want::Share => holders.queue.is_empty(),
             Want::Alone => {
-                !is_running && state.sharing == 0 && state.queue.front() == self.number.as_ref()
+                !is_running && holders.sharing == 0 && holders.queue.front() == self.number.as_ref()
             }
         };
         if is_admitted && want == Want::Share && !self.shares {
-            (self.shares, state.sharing) = (true, state.sharing + 1);
+            (self.shares, holders.sharing) = (true, holders.sharing + 1);
         }
-        let is_refused = !is_admitted && want != Want::Nothing;
-        if is_refused && !state.refused.iter().any(|known| known.will_wake(&self.waker)) {
-            state.refused.push(self.waker.clone());
+        if !is_admitted && want != Want::Nothing {
+            holders.refused.add(&self.waker);
         }
-        drop(state);
-        woken.into_iter().for_each(Waker::wake);
+        drop(holders);
+        woken.wake();
         is_admitted
     }
 }
 
-impl Drop for Pass {
+impl Drop for Member {
     fn drop(&mut self) {
         self.ask(Want::Nothing, false);
     }
@@ -148,7 +179,7 @@ mod tests {
     }
 
     struct Party {
-        pass: Pass,
+        member: Member,
         woken: Arc<Flag>,
         want: Want,
         running: Vec<Want>,
@@ -157,7 +188,7 @@ mod tests {
     impl Party {
         /// As a subscription does: it asks after each change of its own, until it is refused.
         fn start_if_admitted(&mut self) {
-            while self.pass.ask(self.want, !self.running.is_empty()) {
+            while self.member.ask(self.want, !self.running.is_empty()) {
                 self.running.push(mem::replace(&mut self.want, Want::Nothing));
             }
         }
@@ -166,10 +197,10 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn a_call_that_is_alone_has_no_company_and_nobody_is_left_waiting(seed: u64) {
-            let (gate, mut random) = (Arc::new(Gate::default()), fastrand::Rng::with_seed(seed));
+            let (isolation, mut random) = (Arc::new(Isolation::default()), fastrand::Rng::with_seed(seed));
             let mut parties = [(); 3].map(|()| {
                 let woken = Arc::new(Flag::default());
-                Party { pass: Pass::new(gate.clone(), woken.clone().into()), woken, want: Want::Nothing, running: Vec::new() }
+                Party { member: Member::new(isolation.clone(), woken.clone().into()), woken, want: Want::Nothing, running: Vec::new() }
             });
             for _ in 0..200 {
                 let party = &mut parties[random.usize(..3)];

@@ -1,17 +1,13 @@
 //! Control of one running subscription.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, slice};
 
 use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, Result};
 
-use super::Consumer;
-use super::active::Active;
-use super::stats::SubscriptionStats;
-use super::waiting::{wait_for_all, wait_for_all_async};
+use crate::consumer::{Consumer, Lifecycle, SubscriptionStats, wait_for_all, wait_for_all_async};
 use crate::scheduler::{Idle, Patience};
 use crate::types::Subscription;
 
@@ -34,14 +30,14 @@ use crate::types::Subscription;
 pub struct SubscriptionHandle(pub(crate) Arc<Consumer>);
 
 impl SubscriptionHandle {
-    /// The topic that it consumes.
+    /// The topic that the subscription consumes.
     pub fn topic(&self) -> &str {
-        &self.0.scope.topic
+        &self.0.scope().topic
     }
 
-    /// The group that it consumes as.
+    /// The group that the subscription consumes as.
     pub fn group(&self) -> &str {
-        &self.0.scope.group
+        &self.0.scope().group
     }
 
     /// As [`Dispatcher::wait_idle`](crate::Dispatcher::wait_idle), for this subscription alone.
@@ -78,41 +74,20 @@ impl SubscriptionHandle {
     /// [`Error::InvalidSetting`], and then nothing changes. The order, the start, the filters and
     /// the hooks are fixed for as long as the group is subscribed.
     pub fn reconfigure(&self, change: impl FnOnce(Subscription) -> Subscription) -> Result<()> {
-        let _reconfiguring = self.0.reconfiguring.lock();
-        let old = self.0.lock().running()?.subscription.clone();
-        let new = change(old.clone()).succeed(&old)?;
-        self.change(|active| {
-            active
-                .scheduler
-                .iter_mut()
-                .for_each(|scheduler| scheduler.set_policy(new.policy.clone()));
-            active.subscription = new.clone();
-        })?;
-        self.0.has_chosen_timeout.store(new.has_chosen_timeout, Ordering::Relaxed);
-        tracing::info!(topic = new.topic, group = new.group, settings = ?new.policy, "reconfigured");
-        Ok(())
+        self.0.reconfigure(change)
     }
 
     /// Starts no more calls until [`Self::resume`]. Those that are running carry on.
     pub fn pause(&self) -> Result<()> {
-        self.change(|active| active.set_paused(true))?;
-        self.0.empty_mailbox(&mut self.0.lock(), None);
-        self.0.waker.wake_by_ref();
-        Ok(())
+        self.0.set_paused(true)
     }
 
     /// Undoes [`Self::pause`].
     pub fn resume(&self) -> Result<()> {
-        self.change(|active| active.set_paused(false))
+        self.0.set_paused(false)
     }
 
-    fn change(&self, change: impl FnOnce(&mut Active)) -> Result<()> {
-        change(self.0.lock().running()?);
-        self.0.waker.wake_by_ref();
-        Ok(())
-    }
-
-    /// How it is doing. This reads the status of every message from its oldest unfinished one on.
+    /// The subscription's figures. This reads each message's status from the oldest unfinished on.
     pub fn stats(&self) -> Result<SubscriptionStats> {
         self.0.stats()
     }
@@ -123,29 +98,24 @@ impl SubscriptionHandle {
         self.0.stop();
     }
 
-    /// Whether it starts no more calls, for any of the reasons in [`Self::wait_stopped`].
+    /// Whether the subscription starts no more calls, for any reason in [`Self::wait_stopped`].
     pub fn has_stopped(&self) -> bool {
-        self.0.lock().running().is_err()
+        self.0.lifecycle(Lifecycle::has_stopped)
     }
 
     /// Waits until the subscription has stopped and its last call has returned. It stops on
     /// request, at its [`limit`](crate::Subscription::limit), or on an error from the store, which
     /// this returns.
     pub fn wait_stopped(&self, timeout: Duration) -> Result<()> {
-        if block_on(self.0.ended(), timeout).is_some() {
-            self.0.result()
-        } else {
-            Err(Error::TimedOut { what: "the subscription to stop", after: timeout })
-        }
+        let timed_out = Error::TimedOut { what: "the subscription to stop", after: timeout };
+        block_on(self.0.ended(), timeout).ok_or(timed_out)?;
+        self.0.lifecycle(Lifecycle::result)
     }
 }
 
 impl fmt::Debug for SubscriptionHandle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scope = &self.0.scope;
-        f.debug_struct("SubscriptionHandle")
-            .field("topic", &scope.topic)
-            .field("group", &scope.group)
-            .finish()
+        let (topic, group) = (&self.topic(), &self.group());
+        f.debug_struct("SubscriptionHandle").field("topic", topic).field("group", group).finish()
     }
 }

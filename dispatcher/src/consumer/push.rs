@@ -1,0 +1,106 @@
+//! The push front: a worker of the pool runs the handler, for one call after another.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrylog_storage::Record;
+
+use super::active::Handler;
+use super::lock::Locked;
+use super::standby::{Sample, Starts};
+use crate::delivery::{Batch, Control, Delivery, Scope};
+use crate::runtime::may_block;
+use crate::scheduler::{Offer, Token};
+use crate::types::Failure;
+
+pub(super) struct PushFront<'a, 'l> {
+    state: &'a mut Locked<'l>,
+    offers: Vec<Offer<Record>>,
+    sample: Sample,
+}
+
+impl<'a, 'l> PushFront<'a, 'l> {
+    pub fn new(state: &'a mut Locked<'l>) -> Self {
+        Self { state, offers: Vec::new(), sample: Sample::default() }
+    }
+
+    /// Starts a call, and sees to it that nothing else is left waiting while this worker runs it.
+    #[inline]
+    fn take_call(&mut self, control: &mut Arc<Control>) -> Option<(Token, Instant)> {
+        if !self.state.prepare_call(|| true) {
+            return None;
+        }
+        if control.is_touched() {
+            *control = Control::new(control.scope());
+        }
+        let call = self.state.step(|active| active.start(control, &mut self.offers)).flatten();
+        may_block();
+        self.state.wake_if_there_is_work();
+        self.state.after_change();
+        call
+    }
+
+    /// One hold of the lock both records a call's outcome and starts the next call.
+    pub fn serve_singly(mut self, handler: Handler<Delivery>, scope: &Arc<Scope>, starts: &Starts) {
+        let mut control = Control::new(scope);
+        while let Some((token, deadline)) = self.take_call(&mut control)
+            && let Some(offer) = self.offers.pop()
+        {
+            // The control is lent, which saves counting its references.
+            let mut delivery = Delivery { offer, deadline, token, control };
+            let is_in_the_way = self.deliver_while_plain(&handler, &mut delivery, starts);
+            control = delivery.control;
+            // A standby that kept the record would keep its segment on the disk.
+            drop(delivery.offer);
+            if is_in_the_way && !self.state.step_aside(|| starts.wait_until_slow()) {
+                return;
+            }
+        }
+    }
+
+    /// Makes this call, and those that the scheduler's shortcut leads on to. Returns whether the
+    /// worker is only in the others' way.
+    fn deliver_while_plain(
+        &mut self,
+        handler: &Handler<Delivery>,
+        delivery: &mut Delivery,
+        starts: &Starts,
+    ) -> bool {
+        let (state, sample) = (&mut *self.state, &mut self.sample);
+        loop {
+            starts.count_one();
+            let (has_company, mut is_in_the_way) = (state.has_company(), false);
+            let outcome = state.unlocked(|| {
+                let started = if has_company { sample.start_call() } else { None };
+                let outcome = Failure::catch(|| handler(delivery)).flatten();
+                let took = started.map(|started| started.elapsed());
+                is_in_the_way = has_company && sample.end_call(took, starts);
+                outcome
+            });
+            if outcome.is_err() || is_in_the_way {
+                let _ = state.answer(delivery.token, outcome);
+                return is_in_the_way;
+            }
+            if state.step(|active| active.carry_on(delivery)) != Some(true) {
+                return false;
+            }
+            state.wake_if_there_is_work();
+            if !state.is_settled_for(delivery) {
+                state.after_change();
+            }
+        }
+    }
+
+    pub fn serve_batches(mut self, handler: Handler<Batch>, scope: &Arc<Scope>) {
+        let mut control = Control::new(scope);
+        while let Some((token, deadline)) = self.take_call(&mut control) {
+            let (outcome, mut failures) = self.state.unlocked(|| {
+                let deliver = |offer| Delivery { offer, deadline, token, control: control.clone() };
+                let batch = Batch::new(self.offers.drain(..).map(deliver).collect());
+                (Failure::catch(|| handler(&batch)).flatten(), batch.into_failures())
+            });
+            let outcome_of = |index| failures.remove(&index).map_or_else(|| outcome.clone(), Err);
+            self.state.tell(|scheduler| scheduler.returned(token, outcome_of));
+        }
+    }
+}

@@ -1,0 +1,212 @@
+//! The parts of a subscription that are under its lock, and the steps that keep them in agreement.
+//!
+//! Every step of the scheduler goes through [`State::step`] or [`State::tell`], so that an error from
+//! storage stops the subscription, whoever meets it.
+
+use std::mem;
+use std::sync::Arc;
+use std::time::Instant;
+
+use ferrylog_storage::internals::Waiters;
+use ferrylog_storage::{Error, Result};
+
+use super::active::Active;
+use super::idle::{Deferred, IdleAnswer, IdleWaits};
+use super::lifecycle::{Lifecycle, Stop, UNSUBSCRIBED};
+use super::mailbox::{Mailbox, Report};
+use crate::delivery::{Delivery, Scope};
+use crate::feed::Feed;
+use crate::scheduler::{Idle, Patience, Place, Scheduler, Token, Wait};
+use crate::types::Failure;
+
+pub(super) struct State {
+    /// This part is taken when the subscription ends.
+    active: Option<Active>,
+    lifecycle: Lifecycle,
+    idle_waits: IdleWaits,
+    deferred: Deferred,
+    mailbox: Arc<Mailbox>,
+    scope: Arc<Scope>,
+}
+
+impl State {
+    pub fn new(scope: Arc<Scope>, mailbox: Arc<Mailbox>) -> Self {
+        let (lifecycle, idle_waits, deferred) = Default::default();
+        Self { active: None, lifecycle, idle_waits, deferred, mailbox, scope }
+    }
+
+    pub fn begin(&mut self, active: Active) {
+        self.active = Some(active);
+        tracing::info!(topic = self.scope.topic, group = self.scope.group, "subscribed");
+    }
+
+    /// Takes out what the subscription holds, for the caller to drop.
+    pub fn end(&mut self) -> Option<Active> {
+        let active = self.active.take()?;
+        tracing::info!(topic = self.scope.topic, group = self.scope.group, "unsubscribed");
+        Some(active)
+    }
+
+    #[inline]
+    pub fn active(&mut self) -> Option<&mut Active> {
+        self.active.as_mut()
+    }
+
+    /// Returns the active part, or the reason why the subscription has stopped.
+    pub fn running(&mut self) -> Result<&mut Active> {
+        self.lifecycle.result()?;
+        self.active.as_mut().filter(|_| !self.lifecycle.has_stopped()).ok_or(UNSUBSCRIBED)
+    }
+
+    #[inline]
+    pub fn scheduler(&mut self) -> Option<&mut Scheduler<Feed>> {
+        self.active.as_mut()?.scheduler()
+    }
+
+    #[inline]
+    pub fn lifecycle(&self) -> &Lifecycle {
+        &self.lifecycle
+    }
+
+    #[inline]
+    pub fn deferred(&mut self) -> &mut Deferred {
+        &mut self.deferred
+    }
+
+    /// Runs a step of the subscription, unless it has ended.
+    #[inline(always)]
+    pub fn step<T>(&mut self, step: impl FnOnce(&mut Active) -> Result<T>) -> Option<T> {
+        step(self.active.as_mut()?).map_err(|error| self.fail(error)).ok()
+    }
+
+    /// Runs a step of the scheduler, if there is one.
+    #[inline(always)]
+    pub fn tell<T>(&mut self, step: impl FnOnce(&mut Scheduler<Feed>) -> Result<T>) -> Option<T> {
+        step(self.scheduler()?).map_err(|error| self.fail(error)).ok()
+    }
+
+    /// Starts no more calls, and tells everybody who waits.
+    pub fn stop(&mut self, reason: Stop) {
+        self.lifecycle.stop(reason);
+        self.scheduler().into_iter().for_each(|scheduler| scheduler.stop());
+        self.answer_idle_waits();
+        let takers = self.mailbox.close(self.lifecycle.result().err().unwrap_or(UNSUBSCRIBED));
+        self.deferred.push(Box::new(|| takers.wake()));
+    }
+
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        if self.lifecycle.result().is_ok() {
+            let Scope { topic, group, .. } = &*self.scope;
+            tracing::error!(target: "ferrylog::stopped", topic, group, %error, "the subscription has stopped");
+            self.stop(Stop::Failed(error));
+        }
+    }
+
+    /// Opens the group if its topic has come to exist, which no worker may have noticed yet.
+    pub fn attach(&mut self) {
+        if !self.lifecycle.has_stopped() {
+            self.step(Active::attach);
+        }
+    }
+
+    /// Deals with whatever the subscription may have been woken for, other than messages.
+    pub fn catch_up(&mut self) {
+        self.attach();
+        let Some(active) = &mut self.active else { return };
+        let now = self.scope.clock.monotonic();
+        active.timer().forget_if_fired(now);
+        self.empty_mailbox(Some(now));
+        if self.tell(|scheduler| scheduler.fire_timers(now)) != Some(false) {
+            self.signal_cancelled();
+        }
+    }
+
+    /// Follows removals and redrives, unless storage has failed.
+    #[inline]
+    pub fn follow_changes(&mut self) {
+        if self.lifecycle.result().is_ok() {
+            self.tell(Scheduler::follow_changes);
+        }
+    }
+
+    /// The controls are marked at once, so that no worker takes one on to its next call.
+    pub fn signal_cancelled(&mut self) {
+        let waiters = self.active.as_ref().map(Active::signal_cancelled).unwrap_or_default();
+        self.deferred.push(Box::new(|| waiters.into_iter().for_each(Waiters::wake)));
+        self.step(Active::void_expired_leases);
+    }
+
+    /// Sets the timer, stops at the limit, and ends the waits that are over.
+    #[inline]
+    pub fn settle(&mut self) {
+        let Some(active) = &mut self.active else { return };
+        active.keep_timer();
+        if active.scheduler().is_some_and(|scheduler| scheduler.has_reached_limit()) {
+            self.stop(Stop::LimitReached);
+        }
+        self.answer_idle_waits();
+    }
+
+    /// Whether [`Self::settle`] has nothing to do, now that this call has taken another's place.
+    #[inline]
+    pub fn is_settled_for(&mut self, call: &Delivery) -> bool {
+        self.active().is_some_and(|active| active.timer().fires_by(call.deadline))
+            && self.idle_waits.all_cover(Place::new(call.queue(), call.offset()))
+    }
+
+    pub fn begin_idle_wait(&mut self, patience: Patience) -> IdleAnswer {
+        self.attach();
+        let ends = self.scheduler().map(|scheduler| scheduler.backlog().ends()).unwrap_or_default();
+        let answer = self.idle_waits.add(Wait::new(ends, patience));
+        self.answer_idle_waits();
+        answer
+    }
+
+    #[inline]
+    fn answer_idle_waits(&mut self) {
+        let scheduler = self.active.as_mut().and_then(Active::scheduler).map(|it| &*it);
+        self.idle_waits.answer(&mut self.deferred, |wait| {
+            let if_running = || scheduler.map_or(Some(Ok(Idle::default())), |it| it.idle(wait));
+            self.lifecycle.idle_answer().or_else(if_running)
+        });
+    }
+
+    /// Takes back the calls that were to be collected by `now`, or all, and reads the reports.
+    pub fn empty_mailbox(&mut self, now: Option<Instant>) {
+        if let Some((calls, next)) = self.mailbox.recall(now) {
+            self.active.iter_mut().for_each(|active| active.timer().fire_by(next));
+            self.give_back(&calls);
+        }
+        self.read_reports();
+    }
+
+    pub fn give_back(&mut self, calls: &[Delivery]) {
+        // The last call that is given back is the next to go.
+        calls.iter().rev().for_each(|call| _ = self.tell(|it| it.give_back(call.token)));
+    }
+
+    #[inline]
+    pub fn read_reports(&mut self) {
+        if let Some(reports) = self.mailbox.take_reports() {
+            reports.into_iter().for_each(|report| self.follow_report(report));
+        }
+    }
+
+    fn follow_report(&mut self, report: Report) {
+        match report {
+            // An error has stopped the subscription, and is returned at its end.
+            Report::Answer(token, outcome) => drop(self.answer(token, outcome)),
+            Report::Extend(token, until) => _ = self.tell(|it| Ok(it.extend(token, until))),
+            Report::GiveBack(token) => _ = self.tell(|it| it.give_back(token)),
+        }
+    }
+
+    /// Takes the outcome of a call of one message.
+    pub fn answer(&mut self, token: Token, mut outcome: Result<(), Failure>) -> Result<()> {
+        match self.tell(|it| it.returned(token, |_| mem::replace(&mut outcome, Ok(())))) {
+            Some(true) => Ok(()),
+            _ => self.lifecycle.result().and(Err(Error::LeaseExpired)),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! What a handler of single messages is given.
+
+use std::fmt;
+use std::ops::Deref;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use ferrylog_storage::internals::block_on;
+use ferrylog_storage::{Error, MessageId, QueueId, Record, Result};
+
+use super::control::Control;
+use crate::runtime::FOREVER;
+use crate::scheduler::{Offer, Token};
+
+/// One attempt at one message. It dereferences to the message's [`Record`].
+pub struct Delivery {
+    pub(crate) offer: Offer<Record>,
+    /// The deadline that the call started with, before any extension.
+    pub(crate) deadline: Instant,
+    pub(crate) token: Token,
+    pub(crate) control: Arc<Control>,
+}
+
+impl Delivery {
+    /// The topic that the message is from.
+    pub fn topic(&self) -> &str {
+        &self.control.scope().topic
+    }
+
+    /// The group that the message is delivered to.
+    pub fn group(&self) -> &str {
+        &self.control.scope().group
+    }
+
+    /// The message's queue.
+    #[inline]
+    pub fn queue(&self) -> QueueId {
+        self.offer.queue
+    }
+
+    /// Which attempt this is, from 1. One that a crash cut short is made again under its number.
+    pub fn attempt(&self) -> u32 {
+        self.offer.attempt
+    }
+
+    /// When the attempt times out, by the store's clock.
+    pub fn deadline(&self) -> Instant {
+        self.control.extended_to().unwrap_or(self.deadline)
+    }
+
+    /// The present time by the store's clock.
+    #[doc(hidden)]
+    pub fn now(&self) -> Instant {
+        self.control.scope().clock.monotonic()
+    }
+
+    /// Returns a search of the group's dead letters for this message. The search waits for the disk.
+    #[doc(hidden)]
+    pub fn letter_search(&self, id: MessageId) -> impl FnOnce() -> Result<bool> + Send + use<> {
+        let owner = self.control.scope().owner.as_ref().and_then(Weak::upgrade);
+        move || owner.map_or(Ok(false), |owner| owner.has_letter(id))
+    }
+
+    /// Whether the program has neither set a timeout nor extended this attempt. A handler may then
+    /// go by a default of its own.
+    #[doc(hidden)]
+    pub fn has_default_timeout(&self) -> bool {
+        self.control.extended_to().is_none()
+            && self.control.scope().has_default_timeout.load(Ordering::Relaxed)
+    }
+
+    /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds
+    /// for the whole call.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::LeaseExpired`] if the attempt has been cancelled or has ended.
+    pub fn extend(&self, time: Duration) -> Result<()> {
+        let until = self.now() + time.min(FOREVER);
+        let deadline = match &self.control.scope().owner {
+            Some(owner) => owner.upgrade().and_then(|owner| owner.extend(self.token, until)),
+            None => Some(until),
+        };
+        let deadline = deadline.filter(|_| !self.is_cancelled());
+        self.control.extend_to(deadline.ok_or(Error::LeaseExpired)?.max(self.deadline));
+        Ok(())
+    }
+
+    /// Whether the attempt has timed out, or a shutdown has stopped waiting for it. A handler that
+    /// sees this should return soon.
+    pub fn is_cancelled(&self) -> bool {
+        self.control.cancelled().is_set()
+    }
+
+    /// Sleeps for `timeout`, or until the attempt is cancelled. Returns whether it is.
+    pub fn wait_cancelled(&self, timeout: Duration) -> bool {
+        block_on(self.control.cancelled().wait(), timeout).is_some() || self.is_cancelled()
+    }
+}
+
+impl Deref for Delivery {
+    type Target = Record;
+
+    fn deref(&self) -> &Record {
+        &self.offer.message
+    }
+}
+
+impl fmt::Debug for Delivery {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("topic", &self.topic())
+            .field("queue", &self.queue())
+            .field("attempt", &self.attempt())
+            .field("record", &self.offer.message)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,39 @@
+//! Writes to a group's dead letters. Each waits for a sync, so none is made under a lock.
+
+use std::sync::Arc;
+
+use ferrylog_storage::{DeadLetter, Offset, Progress, Record, Result, Verdict};
+
+use crate::runtime::may_wait_for_disk;
+use crate::scheduler::Place;
+
+#[derive(Clone)]
+pub(crate) struct DeadLetters(pub(super) Arc<[Progress]>);
+
+impl DeadLetters {
+    /// Makes the message a dead letter, or replaces its redriven letter. Returns the letter's offset.
+    pub fn write(&self, place: Place, record: &Record, verdict: &Verdict) -> Result<Offset> {
+        may_wait_for_disk();
+        match place.is_letter {
+            true => self.0[place.queue.index()].bury_again(place.offset, verdict),
+            false => self.0[place.queue.index()].bury(record, verdict),
+        }
+    }
+
+    /// Finishes a message that was handled after all, and removes its dead letter.
+    pub fn complete_late(&self, place: Place, letter: Option<Offset>) -> Result<()> {
+        may_wait_for_disk();
+        let letter = letter.or(place.is_letter.then_some(place.offset));
+        self.0[place.queue.index()].pardon(place.offset, letter)
+    }
+
+    /// Redrives the letters that `pick` chooses. Yields how many those were for each queue.
+    pub fn redrive(
+        &self,
+        mut pick: impl FnMut(&DeadLetter) -> bool,
+    ) -> impl Iterator<Item = Result<u64>> {
+        self.0.iter().map(move |progress| {
+            progress.redrive(|letter| pick(letter).then(may_wait_for_disk).is_some())
+        })
+    }
+}
