@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+#[cfg(doc)]
+use ferrylog_storage::Error;
 use ferrylog_storage::{Result, Store};
 
 use super::handle::SubscriptionHandle;

@@ -72,9 +72,9 @@ impl Receiver {
         Lease { answer: Responder::new(&self.subscribed.0, &delivery), delivery }
     }
 
-    /// The next message, without waiting, for a program that learns that one is done only by handing
-    /// over the next. It may have the key of the `earlier` lease. If so, acknowledge that one first:
-    /// otherwise this message comes again at no cost in attempts, and its lease is void.
+    /// The next message, without waiting, for a program that learns that one is done only by
+    /// handing over the next. It may have the key of the `earlier` lease. If so, acknowledge that
+    /// one first: otherwise this message comes again at no cost in attempts, and its lease is void.
     ///
     /// The flag says whether a pause or the rate limit holds more back.
     #[doc(hidden)]
@@ -135,8 +135,8 @@ impl Lease {
         self.answer.give_back();
     }
 
-    /// Has the lease expire within `time`, for a holder that shows it is alive by extending it. Call
-    /// this before any extension.
+    /// Has the lease expire within `time`, for a holder that shows it is alive by extending it.
+    /// Call this before any extension.
     #[doc(hidden)]
     pub fn shorten(&mut self, time: Duration) {
         self.delivery.deadline = self.answer.shorten(time).unwrap_or(self.delivery.deadline);

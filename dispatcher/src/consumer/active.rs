@@ -19,14 +19,17 @@ use crate::types::{Batching, Failure, Hooks, Subscription};
 
 pub(super) type Handler<T> = Arc<dyn Fn(&T) -> Result<(), Failure> + Send + Sync>;
 
+/// The token and the deadline of a call that has started.
+pub(super) type Call = (Token, Instant);
+
 /// Who takes a subscription's calls.
 #[derive(Clone)]
 pub(crate) enum Front {
     Single(Handler<Delivery>),
     Batch(Handler<Batch>, Batching),
-    /// The program, whose leases are void once they time out.
+    /// The program takes the calls, and its leases are void once they time out.
     Pull,
-    /// A future, which answers for a call only once it has dropped it.
+    /// A future takes the calls, and answers for each only once it has dropped it.
     Async,
 }
 
@@ -41,7 +44,7 @@ pub(super) struct Resources {
 pub(super) struct Active {
     /// There is no scheduler while the topic does not exist.
     scheduler: Option<Scheduler<Feed>>,
-    subscription: Subscription,
+    settings: Subscription,
     front: Front,
     effects: Arc<Effects>,
     scope: Arc<Scope>,
@@ -53,6 +56,7 @@ pub(super) struct Active {
     isolation: Member,
     timer: WakeTimer,
     claim: Claim,
+    /// The subscription keeps the pool alive, since its waker does not.
     _pool: Arc<BoundedPool>,
     has_warned_of_limit: bool,
 }
@@ -60,7 +64,7 @@ pub(super) struct Active {
 impl Active {
     pub fn new(
         claim: Claim,
-        subscription: Subscription,
+        settings: Subscription,
         front: Front,
         scope: &Arc<Scope>,
         resources: Resources,
@@ -68,8 +72,8 @@ impl Active {
     ) -> Self {
         Self {
             scheduler: None,
-            effects: Arc::new(Effects::new(scope.clone(), subscription.hooks.clone())),
-            subscription,
+            effects: Arc::new(Effects::new(scope.clone(), settings.hooks.clone())),
+            settings,
             front,
             scope: scope.clone(),
             is_paused: false,
@@ -87,11 +91,11 @@ impl Active {
     pub fn attach(&mut self) -> Result<()> {
         self.claim.check_open()?;
         if self.scheduler.is_none()
-            && let Some((feed, seed)) = self.claim.open(&self.subscription)?
+            && let Some((feed, seed)) = self.claim.open(&self.settings)?
         {
             let batching =
                 if let Front::Batch(_, many) = self.front { many } else { Batching::SINGLE };
-            let (queues, policy) = (feed.queue_ids(), self.subscription.policy.clone());
+            let (queues, policy) = (feed.queue_ids(), self.settings.policy.clone());
             let mut scheduler =
                 Scheduler::new(feed, self.scope.clock.clone(), policy, batching, seed);
             scheduler.set_paused(self.is_paused);
@@ -124,19 +128,19 @@ impl Active {
     }
 
     pub fn settings(&self) -> Subscription {
-        self.subscription.clone()
+        self.settings.clone()
     }
 
     /// Whether dropping this may run a destructor of the program's.
     pub fn has_program_code(&self) -> bool {
         matches!(self.front, Front::Single(_) | Front::Batch(..))
-            || self.subscription.hooks != Hooks::default()
+            || self.settings.hooks != Hooks::default()
     }
 
     pub fn set_settings(&mut self, settings: Subscription) {
         self.scheduler.iter_mut().for_each(|it| it.set_policy(settings.policy.clone()));
         self.scope.has_default_timeout.store(!settings.has_chosen_timeout, Ordering::Relaxed);
-        self.subscription = settings;
+        self.settings = settings;
     }
 
     pub fn set_paused(&mut self, is_paused: bool) {
@@ -148,7 +152,7 @@ impl Active {
     pub fn stats(&mut self) -> Result<SubscriptionStats> {
         let mut stats = SubscriptionStats {
             is_paused: self.is_paused,
-            timeout: self.subscription.policy.timeout.1,
+            timeout: self.settings.policy.timeout.1,
             has_suspect: self.isolation.has_suspect(),
             recent_failures: self.effects.recent_failures(),
             ..SubscriptionStats::default()
@@ -161,7 +165,7 @@ impl Active {
     #[inline]
     pub fn gather(&mut self, has_taker: bool, steps: usize) -> Result<Gathered> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(Gathered::Nothing) };
-        if self.subscription.oldest_first {
+        if self.settings.oldest_first {
             scheduler.set_demand(has_taker);
         }
         let gathered = scheduler.gather(steps);
@@ -175,7 +179,7 @@ impl Active {
         match gathered? {
             Gathered::Nothing if !self.has_warned_of_limit && !scheduler.can_track_more() => {
                 self.has_warned_of_limit = true;
-                let Subscription { topic, group, policy, .. } = &self.subscription;
+                let Subscription { topic, group, policy, .. } = &self.settings;
                 let limit = policy.max_tracked;
                 tracing::warn!(
                     topic,
@@ -228,7 +232,7 @@ impl Active {
         &mut self,
         control: &Arc<Control>,
         offers: &mut Vec<Offer<Record>>,
-    ) -> Result<Option<(Token, Instant)>> {
+    ) -> Result<Option<Call>> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
         let (token, deadline) = scheduler.start(offers)?;
         self.set_control(token, control);
@@ -254,11 +258,7 @@ impl Active {
         self.offers.pop().map(|offer| self.new_delivery(offer, call))
     }
 
-    fn new_delivery(
-        &mut self,
-        offer: Offer<Record>,
-        (token, deadline): (Token, Instant),
-    ) -> Delivery {
+    fn new_delivery(&mut self, offer: Offer<Record>, (token, deadline): Call) -> Delivery {
         let control = Control::new(&self.scope);
         self.set_control(token, &control);
         Delivery { offer, deadline, token, control }

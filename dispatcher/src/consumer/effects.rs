@@ -69,7 +69,7 @@ impl Effects {
         }
     }
 
-    /// Writes any dead letter for the failure, and reports the failure. Returns the letter's offset.
+    /// Reports a failure, after writing its dead letter if it has one. Returns the letter's offset.
     fn record_failure(&self, call: FailedCall<Record>, letters: &DeadLetters) -> Option<Offset> {
         let FailedCall { place, message: record, attempt, reason, next, is_final, is_news, .. } =
             call;

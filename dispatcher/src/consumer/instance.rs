@@ -2,7 +2,6 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
-use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use ferrylog_storage::{Error, MessageId, Result, Store, Topic};
@@ -53,7 +52,9 @@ impl Consumer {
                 owner: Some(this.clone()),
             });
             let mailbox = Arc::<Mailbox>::default();
-            let waker = Self::waker(this.clone(), Arc::downgrade(&resources.pool));
+            let (this, pool) = (this.clone(), Arc::downgrade(&resources.pool));
+            let waker =
+                waker_fn(move || this.upgrade().into_iter().for_each(|it| it.submit(&pool)));
             let state = State::new(scope.clone(), mailbox.clone());
             let state = StateLock::new(state, waker, settings.hooks.filter.is_set());
             let (is_woken, starts, reconfiguring) = Default::default();
@@ -71,15 +72,12 @@ impl Consumer {
         Ok(consumer)
     }
 
-    fn waker(this: Weak<Self>, pool: Weak<BoundedPool>) -> Waker {
-        waker_fn(move || {
-            if let Some(consumer) = this.upgrade()
-                && !consumer.is_woken.swap(true, Ordering::AcqRel)
-                && let Some(pool) = pool.upgrade()
-            {
-                pool.submit(consumer);
-            }
-        })
+    fn submit(self: Arc<Self>, pool: &Weak<BoundedPool>) {
+        if !self.is_woken.swap(true, Ordering::AcqRel)
+            && let Some(pool) = pool.upgrade()
+        {
+            pool.submit(self);
+        }
     }
 
     fn on_close(&self) {
@@ -114,7 +112,7 @@ impl Consumer {
     /// Takes or answers calls on this thread, and then serves the takers who wait.
     pub fn pull<T>(&self, step: impl FnOnce(&mut PullFront<'_, '_>) -> T) -> T {
         let mut state = self.state.lock();
-        let mut front = PullFront::new(&mut state, &self.mailbox, &*self.scope.clock);
+        let mut front = PullFront::new(&mut state, &self.mailbox);
         let result = step(&mut front);
         front.serve_briefly();
         state.end_if_stopped();
@@ -236,15 +234,15 @@ impl Consumer {
 impl Job for Consumer {
     fn run(self: Arc<Self>) {
         let mut state = self.state.lock();
-        // The flag is cleared before the worker looks, so that whatever happens later wakes another.
-        // The swap sees all that was done by those who found the flag set, and so submitted no job.
+        // The flag is cleared before the worker looks, so that any later change wakes another. The
+        // swap sees all that was done by those who found the flag set, and so submitted no job.
         self.is_woken.swap(false, Ordering::AcqRel);
         let Some(front) = state.active().map(|active| active.front()) else { return };
         let Self { scope, mailbox, starts, .. } = &*self;
         state.work(|state| match front {
             Front::Single(handler) => PushFront::new(state).serve_singly(handler, scope, starts),
             Front::Batch(handler, _) => PushFront::new(state).serve_batches(handler, scope),
-            Front::Pull | Front::Async => PullFront::new(state, mailbox, &*scope.clock).serve(),
+            Front::Pull | Front::Async => PullFront::new(state, mailbox).serve(),
         });
     }
 }

@@ -4,26 +4,25 @@
 //! It is a readers-writer lock over subscriptions that wakes instead of blocking. A busy
 //! subscription keeps its share from one call to the next, and pays one load for each.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::internals::Waiters;
+use ferrylog_storage::internals::{WaitQueue, Waiters};
 use parking_lot::Mutex;
 
 use crate::delivery::Scope;
 
-/// A suspect keeps its place in the queue for this long after its program has stopped asking for it.
-/// A program that polls would otherwise never get to run it.
+/// A suspect keeps its place in the queue for this long after its program has stopped asking for
+/// it. A program that polls would otherwise never get to run it.
 const PLACE_KEPT_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Default)]
 pub(crate) struct Isolation {
-    /// Whether a suspect is queued or the lock is closed. A subscription that misses a change starts
-    /// one more call, which is waited for.
+    /// Whether a suspect is queued or the lock is closed. A subscription that misses a change
+    /// starts one more call, which is waited for.
     is_wanted: AtomicBool,
     holders: Mutex<Holders>,
 }
@@ -32,8 +31,7 @@ pub(crate) struct Isolation {
 struct Holders {
     sharing: usize,
     /// The members that want the lock alone. The first has it once nobody shares it.
-    queue: VecDeque<u64>,
-    last_number: u64,
+    queue: WaitQueue,
     refused: Waiters,
     is_closed: bool,
 }
@@ -124,26 +122,21 @@ impl Member {
             has_opened = holders.sharing == 0;
         }
         if want == Want::Alone && self.number.is_none() {
-            holders.last_number += 1;
-            self.number = Some(holders.last_number);
-            holders.queue.extend(self.number);
+            holders.queue.add(&mut self.number, self.waker.clone(), ());
         } else if let Some(number) =
             self.number.take_if(|_| want != Want::Alone && !is_running_alone)
         {
-            holders.queue.retain(|&other| other != number);
+            holders.queue.remove(number);
             has_opened = true;
         }
-        self.isolation
-            .is_wanted
-            .store(!holders.queue.is_empty() || holders.is_closed, Ordering::Relaxed);
+        let first = holders.queue.first().map(|(number, ())| number);
+        self.isolation.is_wanted.store(first.is_some() || holders.is_closed, Ordering::Relaxed);
         let woken = if has_opened { mem::take(&mut holders.refused) } else { Waiters::default() };
         let is_admitted = match want {
             _ if holders.is_closed => false,
             Want::Nothing => false,
-            Want::Share => holders.queue.is_empty(),
-            Want::Alone => {
-                !is_running && holders.sharing == 0 && holders.queue.front() == self.number.as_ref()
-            }
+            Want::Share => first.is_none(),
+            Want::Alone => !is_running && holders.sharing == 0 && first == self.number,
         };
         if is_admitted && want == Want::Share && !self.shares {
             (self.shares, holders.sharing) = (true, holders.sharing + 1);

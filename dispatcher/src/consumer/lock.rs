@@ -18,15 +18,15 @@ use crate::scheduler::{Effect, Gathered, LONG_SEARCH, Scheduler};
 const MAX_EFFECTS_RUNNING: usize = 64;
 
 pub(super) struct StateLock {
-    mutex: Mutex<(State, Threads)>,
+    mutex: Mutex<Guarded>,
     waker: Waker,
     ended: Event,
     /// A filter runs under the lock, so a wait for the lock is then a wait for the program's code.
     has_filter: bool,
 }
 
-#[derive(Default)]
-struct Threads {
+struct Guarded {
+    state: State,
     workers: usize,
     effects_running: usize,
     /// A worker has stepped aside, and will come back if it is needed.
@@ -36,14 +36,15 @@ struct Threads {
 }
 
 pub(super) struct Locked<'a> {
-    guard: MutexGuard<'a, (State, Threads)>,
+    guard: MutexGuard<'a, Guarded>,
     lock: &'a StateLock,
 }
 
 impl StateLock {
     pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
-        let mutex = Mutex::new((state, Threads::default()));
-        Self { mutex, waker, ended: Event::new(), has_filter }
+        let (workers, effects_running, has_standby, is_searching) = Default::default();
+        let guarded = Guarded { state, workers, effects_running, has_standby, is_searching };
+        Self { mutex: Mutex::new(guarded), waker, ended: Event::new(), has_filter }
     }
 
     #[inline]
@@ -97,17 +98,17 @@ impl Locked<'_> {
 
     /// Counts this thread as a worker while it serves the subscription.
     pub fn work(mut self, serve: impl FnOnce(&mut Self)) {
-        self.guard.1.workers += 1;
+        self.guard.workers += 1;
         self.catch_up();
         serve(&mut self);
-        self.guard.1.workers -= 1;
+        self.guard.workers -= 1;
         self.end_if_stopped();
     }
 
     /// Whether another worker is making calls too.
     #[inline]
     pub fn has_company(&self) -> bool {
-        self.guard.1.workers > 1 + usize::from(self.guard.1.has_standby)
+        self.guard.workers > 1 + usize::from(self.guard.has_standby)
     }
 
     /// Runs the effects, and gathers. Returns whether a call may start.
@@ -121,7 +122,7 @@ impl Locked<'_> {
             } else {
                 match self.step(|active| active.gather(has_taker(), LONG_SEARCH)) {
                     Some(Gathered::Call { .. }) => return true,
-                    Some(Gathered::Yield) if !self.guard.1.is_searching => self.pause_search(),
+                    Some(Gathered::Yield) if !self.guard.is_searching => self.pause_search(),
                     _ => break,
                 }
             }
@@ -142,16 +143,16 @@ impl Locked<'_> {
     /// the search to this thread, since one search at a time is as fast as many.
     pub fn pause_search(&mut self) {
         self.after_change();
-        self.guard.1.is_searching = true;
+        self.guard.is_searching = true;
         self.run_deferred();
         self.lock.before_waiting();
         MutexGuard::bump(&mut self.guard);
-        self.guard.1.is_searching = false;
+        self.guard.is_searching = false;
     }
 
     /// Leaves a long search to a worker.
     pub fn hand_over_search(&self) {
-        if !self.guard.1.is_searching {
+        if !self.guard.is_searching {
             self.lock.waker.wake_by_ref();
         }
     }
@@ -159,7 +160,7 @@ impl Locked<'_> {
     #[inline]
     fn has_effect_to_run(&mut self) -> bool {
         self.scheduler().is_some_and(|scheduler| scheduler.has_effect())
-            && self.guard.1.effects_running < MAX_EFFECTS_RUNNING
+            && self.guard.effects_running < MAX_EFFECTS_RUNNING
     }
 
     /// Runs the effect that `choose` takes from the scheduler, if it takes one.
@@ -173,34 +174,34 @@ impl Locked<'_> {
         let (effect, letters) = (choose(scheduler)?, scheduler.backlog().dead_letters());
         let effects = active.effects();
         active.release_isolation_if_idle();
-        self.guard.1.effects_running += 1;
+        self.guard.effects_running += 1;
         self.wake_if_there_is_work();
         self.after_change();
         let completion = self.unlocked(move || effects.run(effect, &letters));
-        self.guard.1.effects_running -= 1;
+        self.guard.effects_running -= 1;
         self.tell(completion)
     }
 
-    /// Makes this worker the standby until `wait` returns, unless there is a standby already. Returns
-    /// whether the worker is to go on.
+    /// Makes this worker the standby until `wait` returns, unless there is a standby already.
+    /// Returns whether the worker is to go on.
     #[cold]
     pub fn step_aside(&mut self, wait: impl FnOnce()) -> bool {
         if !self.scheduler().is_some_and(|scheduler| scheduler.is_running()) {
             return true;
         }
         self.after_change();
-        if mem::replace(&mut self.guard.1.has_standby, true) {
+        if mem::replace(&mut self.guard.has_standby, true) {
             return false;
         }
         self.unlocked(wait);
-        self.guard.1.has_standby = false;
+        self.guard.has_standby = false;
         true
     }
 
     /// A thread that is about to let go of the lock calls this, so that no work waits for its return.
     #[inline(always)]
     pub fn wake_if_there_is_work(&mut self) {
-        if !self.guard.1.has_standby && self.scheduler().is_some_and(|it| it.has_work()) {
+        if !self.guard.has_standby && self.scheduler().is_some_and(|it| it.has_work()) {
             self.lock.waker.wake_by_ref();
         }
     }
@@ -221,13 +222,13 @@ impl Locked<'_> {
         }
         self.empty_mailbox(None);
         self.after_change();
-        let is_in_use = self.guard.1.workers + self.guard.1.effects_running > 0;
+        let is_in_use = self.guard.workers + self.guard.effects_running > 0;
         if is_in_use || self.scheduler().is_some_and(|scheduler| !scheduler.is_quiet()) {
             return;
         }
         // A loss that a taker has come upon is still to be reported, which a worker does.
-        if self.lifecycle().result().is_ok() && self.scheduler().is_some_and(|it| it.has_new_loss())
-        {
+        let has_loss = self.scheduler().is_some_and(|scheduler| scheduler.has_new_loss());
+        if has_loss && self.lifecycle().result().is_ok() {
             return self.lock.waker.wake_by_ref();
         }
         let (lock, Some(active)) = (self.lock, self.end()) else { return };
@@ -253,13 +254,13 @@ impl Deref for Locked<'_> {
 
     #[inline]
     fn deref(&self) -> &State {
-        &self.guard.0
+        &self.guard.state
     }
 }
 
 impl DerefMut for Locked<'_> {
     #[inline]
     fn deref_mut(&mut self) -> &mut State {
-        &mut self.guard.0
+        &mut self.guard.state
     }
 }

@@ -1,8 +1,8 @@
 //! Where tasks and a subscription's workers leave things for each other.
 //!
 //! A step of the scheduler can wait for the disk, and holds the subscription's lock meanwhile. So a
-//! poll takes no step, and never waits for that lock. It asks here for calls, which a worker starts,
-//! and leaves its reports here. A call that its taker does not collect in time is recalled.
+//! poll takes no step, and never waits for that lock. It asks here for calls, which a worker
+//! starts, and leaves its reports here. A call that its taker does not collect in time is recalled.
 
 use std::collections::BTreeMap;
 use std::mem;

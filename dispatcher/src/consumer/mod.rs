@@ -3,7 +3,7 @@
 //! Whatever may give it work (an append, a timer, a worker that sees more than it can take) wakes
 //! it, which sends it to the pool. A worker then runs its effects, and takes one call after another
 //! until none is left. A program that takes the calls itself is a *taker*, for whom the worker only
-//! starts them. Nobody holds a message that they are not running, so a slow call keeps none waiting.
+//! starts them. Nobody holds a message that they are not running, so a slow call delays no other.
 //!
 //! | To change | Go to |
 //! |---|---|
@@ -12,9 +12,11 @@
 //! | when a subscription stops or ends | `lifecycle`, and `Locked::end_if_stopped` |
 //! | what a handle or a dispatcher can do | `instance`, `registry` |
 //!
+//! A worker holds a permit of the `BoundedPool` until it runs a handler, a hook or a filter.
+//!
 //! Locks are taken in this order: the registry's or `reconfiguring`, a subscription's `StateLock`,
 //! and then any one of the others. Only a filter runs under the `StateLock`, and none of the
-//! program's code runs under the others that follow it.
+//! program's code runs under the later locks.
 
 mod active;
 mod effects;

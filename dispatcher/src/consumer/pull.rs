@@ -3,7 +3,7 @@
 //! A call starts only when a taker is there to have it. If the taker leaves, or is slow to collect
 //! the call, the call is given back at no cost, so giving up a wait loses nothing.
 
-use ferrylog_storage::{Clock, Offset, Result};
+use ferrylog_storage::{Offset, Result};
 
 use super::active::Active;
 use super::lock::Locked;
@@ -15,16 +15,11 @@ use crate::types::{Failure, Next};
 pub(crate) struct PullFront<'a, 'l> {
     state: &'a mut Locked<'l>,
     mailbox: &'a Mailbox,
-    clock: &'a dyn Clock,
 }
 
 impl<'a, 'l> PullFront<'a, 'l> {
-    pub(super) fn new(
-        state: &'a mut Locked<'l>,
-        mailbox: &'a Mailbox,
-        clock: &'a dyn Clock,
-    ) -> Self {
-        Self { state, mailbox, clock }
+    pub(super) fn new(state: &'a mut Locked<'l>, mailbox: &'a Mailbox) -> Self {
+        Self { state, mailbox }
     }
 
     /// Starts a call on this thread, if there is one.
@@ -63,7 +58,7 @@ impl<'a, 'l> PullFront<'a, 'l> {
         self.state.scheduler().map_or(0, |scheduler| scheduler.retrying())
     }
 
-    /// Takes an answer, and runs its dead letter, sync or hook, so that it has taken effect on return.
+    /// Takes an answer, and runs any dead letter, sync or hook that follows it before returning.
     pub(super) fn answer(
         &mut self,
         call: Token,
@@ -109,7 +104,7 @@ impl<'a, 'l> PullFront<'a, 'l> {
         self.state.after_change();
     }
 
-    /// Starts the call that is ready, and any others that the next taker wants and can have at once.
+    /// Starts the ready call, and any others that the next taker wants and can have at once.
     fn serve_next_taker(&mut self) {
         let Some((number, demand)) = self.mailbox.next_taker() else { return };
         let (mut calls, mut bytes) = (Vec::new(), 0);
@@ -120,14 +115,7 @@ impl<'a, 'l> PullFront<'a, 'l> {
                 break;
             }
         }
-        // If no call has started, an error has stopped the subscription, and the taker has been told.
-        let Some(deadline) = calls.iter().map(|call| call.deadline).min() else { return };
-        let until = deadline.min(self.clock.monotonic() + demand.collect_within);
-        match self.mailbox.deliver(number, until, calls) {
-            Ok(waker) => self.state.deferred().push(Box::new(|| waker.wake())),
-            Err(calls) => self.state.give_back(&calls),
-        }
-        self.state.active().into_iter().for_each(|active| active.timer().fire_by(Some(until)));
+        self.state.deliver(number, demand.collect_within, calls);
     }
 
     /// Gathers on this thread, reading as far as the messages that are there now. Returns whether a
@@ -159,7 +147,7 @@ impl<'a, 'l> PullFront<'a, 'l> {
         matches!(gathered, Some(Gathered::Call { .. }))
     }
 
-    /// Starts the call if one is ready. If none starts after a stop, it returns the reason for that.
+    /// Starts the call if one is ready. If none starts after a stop, the error says why.
     fn start_if(&mut self, is_ready: bool) -> Result<Option<Delivery>> {
         match is_ready.then(|| self.state.step(Active::start_one)?).flatten() {
             None => self.state.running().map(|_| None),

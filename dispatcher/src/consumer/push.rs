@@ -1,16 +1,15 @@
 //! The push front: a worker of the pool runs the handler, for one call after another.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use ferrylog_storage::Record;
 
-use super::active::Handler;
+use super::active::{Call, Handler};
 use super::lock::Locked;
 use super::standby::{Sample, Starts};
 use crate::delivery::{Batch, Control, Delivery, Scope};
 use crate::runtime::may_block;
-use crate::scheduler::{Offer, Token};
+use crate::scheduler::Offer;
 use crate::types::Failure;
 
 pub(super) struct PushFront<'a, 'l> {
@@ -26,7 +25,7 @@ impl<'a, 'l> PushFront<'a, 'l> {
 
     /// Starts a call, and sees to it that nothing else is left waiting while this worker runs it.
     #[inline]
-    fn take_call(&mut self, control: &mut Arc<Control>) -> Option<(Token, Instant)> {
+    fn take_call(&mut self, control: &mut Arc<Control>) -> Option<Call> {
         if !self.state.prepare_call(|| true) {
             return None;
         }

@@ -1,11 +1,11 @@
 //! The parts of a subscription that are under its lock, and the steps that keep them in agreement.
 //!
-//! Every step of the scheduler goes through [`State::step`] or [`State::tell`], so that an error from
-//! storage stops the subscription, whoever meets it.
+//! Every step of the scheduler goes through [`State::step`] or [`State::tell`], so that an error
+//! from storage stops the subscription, whoever meets it.
 
 use std::mem;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog_storage::internals::Waiters;
 use ferrylog_storage::{Error, Result};
@@ -130,7 +130,7 @@ impl State {
         }
     }
 
-    /// The controls are marked at once, so that no worker takes one on to its next call.
+    /// Marks the controls of cancelled calls at once, so that no worker reuses one of them.
     pub fn signal_cancelled(&mut self) {
         let waiters = self.active.as_ref().map(Active::signal_cancelled).unwrap_or_default();
         self.deferred.push(Box::new(|| waiters.into_iter().for_each(Waiters::wake)));
@@ -181,7 +181,19 @@ impl State {
         self.read_reports();
     }
 
-    pub fn give_back(&mut self, calls: &[Delivery]) {
+    /// Leaves calls in the mailbox for a taker, and sets the timer for their recall.
+    pub fn deliver(&mut self, taker: u64, collect_within: Duration, calls: Vec<Delivery>) {
+        // If no call has started, an error has stopped the subscription, and the taker knows.
+        let Some(deadline) = calls.iter().map(|call| call.deadline).min() else { return };
+        let until = deadline.min(self.scope.clock.monotonic() + collect_within);
+        self.active.iter_mut().for_each(|active| active.timer().fire_by(Some(until)));
+        match self.mailbox.deliver(taker, until, calls) {
+            Ok(waker) => self.deferred.push(Box::new(|| waker.wake())),
+            Err(calls) => self.give_back(&calls),
+        }
+    }
+
+    fn give_back(&mut self, calls: &[Delivery]) {
         // The last call that is given back is the next to go.
         calls.iter().rev().for_each(|call| _ = self.tell(|it| it.give_back(call.token)));
     }

@@ -55,7 +55,7 @@ impl Delivery {
         self.control.scope().clock.monotonic()
     }
 
-    /// Returns a search of the group's dead letters for this message. The search waits for the disk.
+    /// Returns a search of the group's dead letters for this message. It waits for the disk.
     #[doc(hidden)]
     pub fn letter_search(&self, id: MessageId) -> impl FnOnce() -> Result<bool> + Send + use<> {
         let owner = self.control.scope().owner.as_ref().and_then(Weak::upgrade);

@@ -15,8 +15,8 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// `waker` is woken whenever there may be something to read. `on_close` is woken just before the
-    /// store closes.
+    /// `waker` is woken whenever there may be something to read. `on_close` is woken just before
+    /// the store closes.
     pub fn new(
         store: &Store,
         settings: &Subscription,

@@ -11,7 +11,7 @@ use crate::scheduler::Place;
 pub(crate) struct DeadLetters(pub(super) Arc<[Progress]>);
 
 impl DeadLetters {
-    /// Makes the message a dead letter, or replaces its redriven letter. Returns the letter's offset.
+    /// Makes the message a dead letter, or replaces its redriven letter. Returns the new offset.
     pub fn write(&self, place: Place, record: &Record, verdict: &Verdict) -> Result<Offset> {
         may_wait_for_disk();
         match place.is_letter {

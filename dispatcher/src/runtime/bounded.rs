@@ -1,9 +1,9 @@
 //! A pool for bookkeeping, whose threads are bounded by the work and not by the number of jobs.
 //!
-//! A job needs one of [`MAX_RUNNING`] permits, and waits in a queue while none is free. It keeps its
-//! thread but passes its permit on before it runs the program's code ([`may_block`]) or waits for a
-//! sync ([`may_wait_for_disk`]). So only those add threads, and neither keeps other jobs waiting.
-//! A job that could go on for long asks [`must_yield`] between its steps.
+//! A job needs one of [`MAX_RUNNING`] permits, and waits in a queue while none is free. It keeps
+//! its thread but passes its permit on before it runs the program's code ([`may_block`]) or waits
+//! for a sync ([`may_wait_for_disk`]). So only those add threads, and neither keeps other jobs
+//! waiting. A job that could go on for long asks [`must_yield`] between its steps.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicIsize, Ordering};
@@ -136,4 +136,61 @@ pub(crate) async fn off_thread<T: Send + 'static>(
     let (reply, answer) = oneshot::channel();
     POOL.get_or_init(|| pool).submit(Arc::new(Mutex::new(Some(move || drop(reply.send(work()))))));
     answer.await.unwrap_or(Err(Error::Closed { what: "dispatcher" }))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+
+    const PATIENCE: Duration = Duration::from_secs(60);
+
+    fn submit(pool: &Arc<BoundedPool>, work: impl FnOnce() + Send + 'static) {
+        pool.submit(Arc::new(Mutex::new(Some(work))));
+    }
+
+    /// Submits jobs that call `announce` and then block. Checks that `running` of them start, that
+    /// the others are queued, and that all run once they are let go.
+    fn check_bound(announce: fn(), jobs: isize, running: isize) {
+        let pool = BoundedPool::start().unwrap();
+        let (enter, entered) = crossbeam_channel::unbounded();
+        let (release, released) = crossbeam_channel::unbounded::<()>();
+        for _ in 0..jobs {
+            let (enter, released) = (enter.clone(), released.clone());
+            submit(&pool, move || {
+                announce();
+                enter.send(()).unwrap();
+                released.recv().unwrap_err();
+            });
+        }
+        (0..running).for_each(|_| entered.recv_timeout(PATIENCE).unwrap());
+        assert_eq!(pool.queue.len() as isize, jobs - running);
+        drop(release);
+        (running..jobs).for_each(|_| entered.recv_timeout(PATIENCE).unwrap());
+    }
+
+    #[test]
+    fn only_jobs_that_announce_a_wait_run_beyond_the_permits() {
+        check_bound(|| {}, 100, MAX_RUNNING);
+        check_bound(may_wait_for_disk, 100, MAX_RUNNING + MAX_DISK_WAITS);
+        check_bound(may_block, 100, 100);
+    }
+
+    #[test]
+    fn jobs_that_would_go_on_for_ever_are_told_to_yield_and_a_panic_loses_no_permit() {
+        let (pool, (done, is_done)) =
+            (BoundedPool::start().unwrap(), crossbeam_channel::bounded(1));
+        (0..MAX_RUNNING).for_each(|_| submit(&pool, || panic!("a bug")));
+        let ran = Arc::new(OnceLock::new());
+        for ran in vec![ran.clone(); MAX_RUNNING as usize * 2] {
+            submit(&pool, move || {
+                while !must_yield() && ran.get().is_none() {
+                    std::thread::yield_now();
+                }
+            });
+        }
+        submit(&pool, move || done.send(ran.set(())).unwrap());
+        is_done.recv_timeout(PATIENCE).unwrap().unwrap();
+    }
 }

@@ -57,8 +57,8 @@ impl Timers {
     }
 }
 
-/// One timer that only moves earlier until it fires. Firing too early is harmless to its owner, so a
-/// stream of quick calls sets a timer once for each timeout, and not once for each call.
+/// One timer that only moves earlier until it fires. Firing too early is harmless to its owner, so
+/// a stream of quick calls sets a timer once for each timeout, and not once for each call.
 pub(crate) struct WakeTimer {
     timers: Arc<Timers>,
     waker: Waker,

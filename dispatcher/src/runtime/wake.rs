@@ -66,3 +66,22 @@ impl Drop for EventWait<'_> {
         drop(self.number.and_then(|number| self.event.0.lock().as_mut()?.remove(number)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wait_that_is_dropped_withdraws_only_itself() {
+        let (event, (wake, woken)) = (Event::new(), crossbeam_channel::unbounded());
+        let waker = waker_fn(move || wake.send(()).unwrap());
+        let context = &mut Context::from_waker(&waker);
+        let [mut kept, mut dropped] = [(); 2].map(|()| Box::pin(event.wait()));
+        assert!(kept.as_mut().poll(context).is_pending());
+        assert!(dropped.as_mut().poll(context).is_pending());
+        drop(dropped);
+        event.set().wake();
+        assert_eq!(woken.len(), 1);
+        assert!(kept.as_mut().poll(context).is_ready());
+    }
+}

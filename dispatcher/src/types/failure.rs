@@ -64,8 +64,8 @@ impl Failure {
         Self::of(FailureKind::Error, reason)
     }
 
-    /// More attempts are pointless until something is mended. The message becomes a dead letter as if
-    /// they had run out, and so by default [holds back](crate::OnDead) the rest of its key.
+    /// More attempts are pointless until something is mended. The message becomes a dead letter as
+    /// if they had run out, and so by default [holds back](crate::OnDead) the rest of its key.
     pub fn give_up(reason: impl Display) -> Self {
         Self::of(FailureKind::GiveUp, reason)
     }

@@ -9,6 +9,7 @@ use crate::types::failure::FailedAttempt;
 
 type Code<T, R> = dyn Fn(&T) -> R + Send + Sync;
 
+#[derive(Clone)]
 pub(crate) struct Hook<T, R = ()>(Option<Arc<Code<T, R>>>);
 
 #[derive(Clone, Default, PartialEq)]
@@ -41,12 +42,6 @@ impl<T, R> Hook<T, R> {
 impl<T, R> Default for Hook<T, R> {
     fn default() -> Self {
         Self(None)
-    }
-}
-
-impl<T, R> Clone for Hook<T, R> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

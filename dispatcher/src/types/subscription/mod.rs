@@ -232,7 +232,7 @@ impl Subscription {
         self
     }
 
-    /// Takes the next message from the queue where it is oldest, instead of from each queue by rotation.
+    /// Takes the next message from the queue where it is oldest, instead of rotating among queues.
     pub fn oldest_first(mut self, oldest_first: bool) -> Self {
         self.oldest_first = oldest_first;
         self
