@@ -51,8 +51,8 @@ mod scheduler;
 pub mod testing;
 mod types;
 
-pub use api::{Dispatcher, Shutdown};
-pub use broker::{BrokerName, Brokers};
+pub use api::{Dispatcher, Producer, Shutdown};
+pub use broker::{list::Brokers, name::BrokerName};
 pub use consumer::{
     Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
 };
@@ -64,8 +64,8 @@ pub use ferrylog_storage::{
     Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification,
     WhenFull, check_group_name, check_topic_name,
 };
-pub use producer::{BrokerStats, Producer, ProducerOptions, ProducerStats, Receipt, Sending};
-pub use routing::{BrokerQueue, FaultAvoidance, Target};
+pub use producer::{ProducerOptions, ProducerStats, Receipt, Sending};
+pub use routing::{BrokerQueue, BrokerStats, FaultAvoidance, Target};
 pub use scheduler::{BlockedKey, Idle};
 pub use types::{
     Backoff, Batching, FailedAttempt, Failure, FailureKind, Next, OnDamage, OnDead, OnTimeout,

@@ -1,16 +1,17 @@
 //! A fixed list of brokers as a name server.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::Poll;
+use std::{fmt, mem};
 
+use ferrylog_storage::internals::{Waiters, block_on};
 use ferrylog_storage::{Error, Result};
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
-use super::Broker;
-use super::name::BrokerName;
-use super::name_server::{Holder, Lookup, NameServer, Route};
-use crate::producer::{guarded, unavailable};
+use super::errors::{guarded, unavailable};
+use super::{Broker, BrokerName, Holder, Lookup, NameServer, Route};
 use crate::runtime::pool;
 
 /// A fixed list of brokers. A topic is spread over all of them, in the order of their names.
@@ -22,34 +23,29 @@ use crate::runtime::pool;
 #[must_use]
 pub struct Brokers {
     by_name: BTreeMap<BrokerName, Arc<dyn Broker>>,
-    replies: Arc<Replies>,
+    lookups: Arc<Mutex<Lookups>>,
 }
 
 /// A broker with so many questions overdue is asked no more, since each holds a thread.
 const MAX_OVERDUE: usize = 64;
 
 #[derive(Default)]
-struct Replies {
-    book: Mutex<Book>,
-    arrived: Condvar,
-}
-
-#[derive(Default)]
-struct Book {
-    by_topic: BTreeMap<String, Poll>,
+struct Lookups {
+    by_topic: BTreeMap<String, TopicLookup>,
     /// The topics of each broker's questions that have outlasted their lookup.
     overdue: BTreeMap<BrokerName, BTreeSet<String>>,
 }
 
 /// What the brokers have said of one topic.
 #[derive(Default)]
-struct Poll {
+struct TopicLookup {
     replies: BTreeMap<BrokerName, Reply>,
-    /// Several producers may share the list.
+    /// Several producers may share the list, and look the topic up at once.
     callers: usize,
+    waiters: Waiters,
 }
 
-impl Poll {
+impl TopicLookup {
     fn is_open(&self) -> bool {
         self.replies.values().any(|reply| reply.is_awaited)
     }
@@ -58,7 +54,7 @@ impl Poll {
 /// What one broker has said of one topic.
 #[derive(Default)]
 struct Reply {
-    /// Kept while the broker is down, so that it keeps its keys.
+    /// The count is kept while the broker is down, so that the broker keeps its keys.
     queues: Option<u32>,
     error: Option<Error>,
     /// A broker that hangs is not asked about the topic again.
@@ -87,22 +83,23 @@ impl Brokers {
             let rule = format!("{name:?} is in the list already");
             return Err(Error::InvalidSetting { setting: "broker name", rule });
         }
-        Ok(Self { replies: Arc::default(), ..self })
+        Ok(Self { lookups: Arc::default(), ..self })
     }
 
-    /// On a thread of its own, so that a broker that hangs holds up none of the others.
+    /// Asks on a thread of its own, so that a broker that hangs holds up none of the others.
     fn ask(&self, name: BrokerName, broker: Arc<dyn Broker>, lookup: Lookup) -> Result<()> {
-        let replies = self.replies.clone();
+        let lookups = self.lookups.clone();
         pool::spawn("ferrylog-route", move || {
             let answer = guarded("the broker", || broker.queue_count(&lookup)).flatten();
             drop(broker);
-            let mut book = replies.book.lock();
-            book.overdue.entry(name).or_default().remove(&lookup.topic);
-            let reply =
-                book.by_topic.entry(lookup.topic).or_default().replies.entry(name).or_default();
+            let mut lookups = lookups.lock();
+            lookups.overdue.entry(name).or_default().remove(&lookup.topic);
+            let topic = lookups.by_topic.entry(lookup.topic).or_default();
+            let reply = topic.replies.entry(name).or_default();
             let queues = answer.as_ref().ok().copied().or(reply.queues);
             *reply = Reply { queues, error: answer.err(), is_awaited: false };
-            replies.arrived.notify_all();
+            // Only `block_on` waits here, and its waker is safe to call under the lock.
+            mem::take(&mut topic.waiters).wake();
         })
     }
 
@@ -137,12 +134,12 @@ impl NameServer for Brokers {
             let rule = "it has no broker".into();
             return Err(Error::InvalidSetting { setting: "list of brokers", rule });
         }
-        let mut book = self.replies.book.lock();
-        let Book { by_topic, overdue } = &mut *book;
-        let poll = by_topic.entry(lookup.topic.clone()).or_default();
-        poll.callers += 1;
+        let mut lookups = self.lookups.lock();
+        let Lookups { by_topic, overdue } = &mut *lookups;
+        let topic = by_topic.entry(lookup.topic.clone()).or_default();
+        topic.callers += 1;
         for (&name, broker) in &self.by_name {
-            let reply = poll.replies.entry(name).or_default();
+            let reply = topic.replies.entry(name).or_default();
             if !reply.is_awaited {
                 reply.error = match overdue.entry(name).or_default().len() < MAX_OVERDUE {
                     true => self.ask(name, broker.clone(), lookup.clone()).err(),
@@ -151,20 +148,27 @@ impl NameServer for Brokers {
                 reply.is_awaited = reply.error.is_none();
             }
         }
-        self.replies.arrived.wait_while_for(
-            &mut book,
-            |book| book.by_topic.get(&lookup.topic).is_some_and(Poll::is_open),
-            lookup.timeout,
-        );
-        let Book { by_topic, overdue } = &mut *book;
-        let poll = by_topic.entry(lookup.topic.clone()).or_default();
-        for (&name, _) in poll.replies.iter().filter(|(_, reply)| reply.is_awaited) {
+        drop(lookups);
+        let answered = poll_fn(|context| {
+            let mut lookups = self.lookups.lock();
+            let open = lookups.by_topic.get_mut(&lookup.topic).filter(|topic| topic.is_open());
+            let Some(topic) = open else { return Poll::Ready(()) };
+            topic.waiters.add(context.waker());
+            Poll::Pending
+        });
+        block_on(answered, lookup.timeout);
+        let mut lookups = self.lookups.lock();
+        let Lookups { by_topic, overdue } = &mut *lookups;
+        let topic = by_topic.entry(lookup.topic.clone()).or_default();
+        for (&name, _) in topic.replies.iter().filter(|(_, reply)| reply.is_awaited) {
             overdue.entry(name).or_default().insert(lookup.topic.clone());
         }
-        poll.callers -= 1;
-        let route = self.route_from(&poll.replies, lookup);
+        topic.callers -= 1;
+        // A caller that has timed out must not leave its waker behind. Other callers wait again.
+        mem::take(&mut topic.waiters).wake();
+        let route = self.route_from(&topic.replies, lookup);
         // Names that lead nowhere must not pile up.
-        if route.is_err() && poll.callers == 0 && !poll.is_open() {
+        if route.is_err() && topic.callers == 0 && !topic.is_open() {
             by_topic.remove(&lookup.topic);
         }
         route

@@ -1,5 +1,7 @@
-//! A store as a broker. It writes and then syncs, and a producer runs the two steps apart, so that
-//! no send waits behind a sync that it did not ask for.
+//! A store in this process as a broker.
+//!
+//! [`write`] and [`sync`] are all that the producer's pipeline does to a store. They are separate
+//! steps, so that no send waits behind a sync that it did not ask for.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -11,13 +13,10 @@ use ferrylog_storage::{
     Appended, AppendedBatch, Durability, Error, Message, QueueId, Result, Store, Topic, WhenFull,
 };
 
-use super::name::BrokerName;
-use super::name_server::{Holder, Lookup, NameServer, Route};
-use super::request::{Parcel, Request};
-use super::{Answer, Broker};
-use crate::producer::is_unknown;
+use super::errors::is_unknown;
+use super::{Answer, Broker, BrokerName, Holder, Lookup, NameServer, Parcel, Request, Route};
 
-/// Half of the least size that a segment can be limited to.
+/// A run of parcels must fit in any segment, so this is half of the least size that one can have.
 const MAX_RUN_BYTES: usize = 16 << 10;
 
 /// A parcel that a broker has taken.
@@ -68,10 +67,10 @@ impl Broker for Store {
 
 /// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
 /// those before it would wait too.
-pub(crate) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
+pub(super) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
     let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
     for run in runs(request.parcels()) {
-        // Together they take one system call. If that is refused, each finds out for itself.
+        // A run takes one system call. If the run is refused, each parcel is tried alone.
         match (run.len() > 1).then(|| append(topic, run, Duration::ZERO)) {
             Some(Ok(mut batch)) => {
                 results.extend(run.iter().map(|parcel| Ok(Written::take(&mut batch, parcel))));
@@ -102,18 +101,18 @@ pub(crate) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
 }
 
 /// What parcels must have in common to be appended together.
-fn manner(parcel: &Parcel) -> (QueueId, bool, bool) {
-    let is_raised = |message: &Message<'_>| message.get_durability() == Durability::Sync;
-    (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(is_raised))
+fn run_key(parcel: &Parcel) -> (QueueId, bool, bool) {
+    let wants_sync = |message: &Message<'_>| message.get_durability() == Durability::Sync;
+    (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(wants_sync))
 }
 
-/// Cuts parcels into those that can be appended together.
+/// Cuts parcels into runs that can be appended together.
 fn runs(mut rest: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
     iter::from_fn(move || {
-        let (first, mut bytes) = (manner(rest.first()?), 0);
+        let (first, mut bytes) = (run_key(rest.first()?), 0);
         let joins = |parcel: &&Parcel| {
             bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
-            bytes <= MAX_RUN_BYTES && manner(parcel) == first
+            bytes <= MAX_RUN_BYTES && run_key(parcel) == first
         };
         let len = rest.iter().take_while(joins).count().max(1);
         rest.split_off(..len)
@@ -124,7 +123,7 @@ fn blocks(topic: &Topic) -> bool {
     matches!(topic.options().get_when_full(), WhenFull::Block(_))
 }
 
-/// The parcels have one [`manner`].
+/// Appends parcels that have one [`run_key`].
 fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<AppendedBatch> {
     if topic.is_deleted() {
         return Err(Error::TopicNotFound { topic: topic.name().to_owned() });
@@ -133,24 +132,25 @@ fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<Appen
         Some(late) => Err(Error::TimedOut { what: "the disk", after: late.time_left }),
         None => Ok(()),
     };
-    let (queue, is_deferred, _) = parcels.first().map(manner).unwrap_or_default();
+    let (queue, is_deferred, _) = parcels.first().map(run_key).unwrap_or_default();
     let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&commit);
     let options = if is_deferred { options.deferred() } else { options };
     let messages = Vec::from_iter(parcels.iter().flat_map(Parcel::messages));
     topic.queue(queue)?.append_batch_with(&messages, &options)
 }
 
-/// Returns the error for the sends to each queue that could not be synced.
-pub(crate) fn sync(topic: &Topic, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
+/// Syncs the queues, and returns the error for the sends to each queue that failed.
+pub(super) fn sync(topic: &Topic, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
     let queues = Vec::from_iter(queues);
     let results = queues.iter().zip(topic.sync_each(&queues));
     results.filter_map(|(&queue, result)| Some((queue, result.err()?.into_unknown()))).collect()
 }
 
 /// The name server of a producer that has one store.
-pub(crate) struct Sole(pub Store);
+#[derive(Clone)]
+pub(crate) struct SingleStore(pub Store);
 
-impl NameServer for Sole {
+impl NameServer for SingleStore {
     fn route(&self, lookup: &Lookup) -> Result<Route> {
         let queues = self.0.queue_count(lookup)?;
         Ok(Route::new([Holder::new(BrokerName::LOCAL, Arc::new(self.0.clone()), queues)]))

@@ -4,10 +4,14 @@
 //! [`Store`](crate::Store) is a broker, and [`Brokers`](crate::Brokers) is a name server, so most
 //! programs need nothing from here.
 
-mod changes;
-mod list;
-pub(crate) mod local;
-mod name;
+// A producer reaches every broker through a `Link`. How a store in this process writes and syncs
+// is in `local.rs`. The crate root exports `Brokers` and `BrokerName`.
+
+mod errors;
+mod link;
+pub(crate) mod list;
+mod local;
+pub(crate) mod name;
 mod name_server;
 mod request;
 
@@ -15,13 +19,14 @@ use std::sync::Arc;
 
 use ferrylog_storage::{Appended, Result, Store};
 
-pub use changes::RouteChanges;
-pub use list::Brokers;
-pub(crate) use local::{Sole, Written};
-pub use name::BrokerName;
-pub use name_server::{Holder, Lookup, NameServer, Route};
-pub(crate) use request::Load;
-pub use request::{Origin, Parcel, Request};
+pub(crate) use errors::{Remedy, guarded, is_unknown, unavailable};
+pub(crate) use link::{Link, LinkedRoute};
+pub(crate) use local::{SingleStore, Written};
+pub(crate) use name::BrokerName;
+pub(crate) use name_server::RouteListener;
+pub use name_server::{Holder, NameServer, Route, RouteChanges};
+pub(crate) use request::Payload;
+pub use request::{Lookup, Origin, Parcel, Request};
 
 /// Where each message of a [`Parcel`] was stored, or why none was.
 pub type Answer = Result<Vec<Appended>>;
@@ -55,8 +60,8 @@ pub trait Broker: Send + Sync {
     /// [`Request::queues`].
     fn send(&self, request: &Request) -> Result<Vec<Answer>>;
 
-    /// The store in this process that it stands for. A producer then appends to that by itself, and
-    /// does not call [`Self::send`].
+    /// The store in this process that the broker stands for. A producer then appends to that store
+    /// directly, and does not call [`Self::send`].
     #[doc(hidden)]
     fn as_store(&self) -> Option<&Store> {
         None

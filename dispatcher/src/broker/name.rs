@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
-use std::hash::Hash;
 use std::ops::Deref;
 use std::str::FromStr;
 
@@ -22,7 +21,7 @@ static KNOWN: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
 pub struct BrokerName(&'static str);
 
 impl BrokerName {
-    /// That of the store given to [`Producer::new`](crate::Producer::new).
+    /// The name of the store given to [`Producer::new`](crate::Producer::new).
     pub(crate) const LOCAL: Self = Self("local");
 }
 

@@ -1,14 +1,11 @@
 //! Which brokers hold a topic.
 
 use std::fmt;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Weak};
 
 use ferrylog_storage::{Error, Result, TopicOptions};
 
-use super::Broker;
-use super::changes::RouteChanges;
-use super::name::BrokerName;
+use super::{Broker, BrokerName, Lookup};
 
 /// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
 ///
@@ -40,16 +37,39 @@ impl<N: NameServer + ?Sized> NameServer for Arc<N> {
     }
 }
 
-/// A question about a topic.
-#[derive(Debug, Clone)]
-#[non_exhaustive]
-pub struct Lookup {
-    /// The topic.
-    pub topic: String,
-    /// If it is missing, the settings to create it with.
-    pub create: Option<TopicOptions>,
-    /// How soon the answer is wanted.
-    pub timeout: Duration,
+/// Has one producer fetch its routes again, in the background. It does not keep the producer alive.
+///
+/// Its methods do not block, but may drop the name server, so hold none of the name server's locks.
+#[derive(Clone)]
+pub struct RouteChanges(pub(crate) Weak<dyn RouteListener>);
+
+/// The producer's end of [`RouteChanges`].
+pub(crate) trait RouteListener: Send + Sync {
+    /// Has the route of one topic fetched again, or with `None` every route.
+    fn invalidate(self: Arc<Self>, topic: Option<&str>);
+}
+
+impl RouteChanges {
+    /// Says that this topic's route may have changed.
+    pub fn announce(&self, topic: &str) {
+        self.0.upgrade().into_iter().for_each(|producer| producer.invalidate(Some(topic)));
+    }
+
+    /// Says that any route may have changed.
+    pub fn announce_all(&self) {
+        self.0.upgrade().into_iter().for_each(|producer| producer.invalidate(None));
+    }
+
+    /// Whether the producer is gone, so that this can be dropped.
+    pub fn is_closed(&self) -> bool {
+        self.0.strong_count() == 0
+    }
+}
+
+impl fmt::Debug for RouteChanges {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RouteChanges").finish_non_exhaustive()
+    }
 }
 
 /// The brokers that hold a topic.
@@ -59,8 +79,8 @@ pub struct Lookup {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Route {
-    pub(crate) holders: Vec<Holder>,
-    pub(crate) gap: Option<Error>,
+    pub(super) holders: Vec<Holder>,
+    pub(super) gap: Option<Error>,
 }
 
 impl Route {
@@ -75,7 +95,7 @@ impl Route {
         Self { gap: Some(cause), ..self }
     }
 
-    pub(crate) fn check(&self) -> Result<(), &'static str> {
+    pub(super) fn check(&self) -> Result<(), &'static str> {
         let mut names: Vec<BrokerName> = self.holders.iter().map(|holder| holder.name).collect();
         names.sort_unstable();
         let can_be = |holder: &Holder| (1..=TopicOptions::MAX_QUEUES).contains(&holder.queues);
@@ -96,7 +116,7 @@ impl Route {
 #[must_use]
 pub struct Holder {
     pub(crate) name: BrokerName,
-    pub(crate) broker: Arc<dyn Broker>,
+    pub(super) broker: Arc<dyn Broker>,
     pub(crate) queues: u32,
     pub(crate) has_keys: bool,
     pub(crate) is_up: bool,

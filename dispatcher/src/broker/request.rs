@@ -5,7 +5,19 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use ferrylog_storage::{Message, QueueId};
+use ferrylog_storage::{Message, QueueId, TopicOptions};
+
+/// A question about a topic.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Lookup {
+    /// The topic.
+    pub topic: String,
+    /// If it is missing, the settings to create it with.
+    pub create: Option<TopicOptions>,
+    /// How soon the answer is wanted.
+    pub timeout: Duration,
+}
 
 /// The sends to one topic that have been waiting for a broker: up to 1,024, and up to 4 MiB unless
 /// the first is larger.
@@ -31,7 +43,7 @@ pub struct Origin {
 }
 
 impl Request {
-    /// For a server, which passes on to its own broker what a producer has sent to it.
+    /// Lets a server pass on to its own broker what a producer has sent to it.
     #[doc(hidden)]
     pub fn new(topic: &str, queues: u32, parcels: Vec<Parcel>) -> Self {
         Self { topic: topic.into(), queues, parcels, origin: Origin::default() }
@@ -69,7 +81,7 @@ impl Request {
 pub struct Parcel {
     pub(crate) number: u64,
     pub(crate) attempt: u32,
-    pub(crate) load: Arc<Load>,
+    pub(crate) payload: Arc<Payload>,
     pub(crate) queue: QueueId,
     pub(crate) time_left: Duration,
     pub(crate) max_wait_for_room: Duration,
@@ -77,7 +89,7 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    /// For [`Request::new`].
+    /// Makes a parcel for [`Request::new`].
     #[doc(hidden)]
     pub fn new(
         queue: QueueId,
@@ -85,9 +97,9 @@ impl Parcel {
         is_deferred: bool,
         max_wait_for_room: Duration,
     ) -> Self {
-        let (load, time_left) = (Load::new(messages, is_deferred), max_wait_for_room);
+        let (payload, time_left) = (Payload::new(messages, is_deferred), max_wait_for_room);
         let in_doubt_since = None;
-        Self { number: 0, attempt: 0, load, queue, time_left, max_wait_for_room, in_doubt_since }
+        Self { number: 0, attempt: 0, payload, queue, time_left, max_wait_for_room, in_doubt_since }
     }
 
     /// Names the send among its producer's, in every attempt.
@@ -107,13 +119,13 @@ impl Parcel {
 
     /// Its messages; at least one.
     pub fn messages(&self) -> &[Message<'static>] {
-        &self.load.messages
+        &self.payload.messages
     }
 
     /// Whether it comes from [`send_deferred`](crate::Producer::send_deferred), and so wants no
     /// sync.
     pub fn is_deferred(&self) -> bool {
-        self.load.is_deferred
+        self.payload.is_deferred
     }
 
     /// How long it may wait on a full topic. That is no time if another broker could take it.
@@ -121,31 +133,30 @@ impl Parcel {
         self.max_wait_for_room
     }
 
-    /// Passes the point of no return, unless the attempt has been called off.
+    /// Passes the point of no return, unless the attempt has been cancelled.
     pub(crate) fn commit(&self) -> bool {
         let (open, committed) = (self.attempt << 1, self.attempt << 1 | 1);
-        let found = self.load.state.compare_exchange(open, committed, SeqCst, SeqCst);
+        let found = self.payload.state.compare_exchange(open, committed, SeqCst, SeqCst);
         found.is_ok() || found == Err(committed)
     }
 }
 
 /// The messages of a send, shared by its attempts.
 #[derive(Debug)]
-pub(crate) struct Load {
+pub(crate) struct Payload {
     pub messages: Vec<Message<'static>>,
     pub is_deferred: bool,
-    /// The number of the attempt that may store them, and in the lowest bit whether it has begun
-    /// to.
+    /// The number of the attempt that may store the messages. The lowest bit says that it has begun.
     state: AtomicU32,
 }
 
-impl Load {
+impl Payload {
     pub fn new(messages: Vec<Message<'static>>, is_deferred: bool) -> Arc<Self> {
         Arc::new(Self { messages, is_deferred, state: AtomicU32::new(0) })
     }
 
-    /// Lets only this attempt commit from now on. Returns whether the one before had.
-    pub fn open_for(&self, attempt: u32) -> bool {
+    /// Lets only this attempt commit from now on. Returns whether the previous attempt committed.
+    pub fn allow_attempt(&self, attempt: u32) -> bool {
         self.state.swap(attempt << 1, SeqCst) & 1 == 1
     }
 }

@@ -66,7 +66,7 @@ impl ProducerOptions {
         Self { new_topics: options.into(), ..self }
     }
 
-    /// How long a slow or failing broker is benched.
+    /// How long a slow or failing broker is avoided.
     pub fn fault_avoidance(self, fault_avoidance: FaultAvoidance) -> Self {
         Self { fault_avoidance, ..self }
     }
@@ -84,8 +84,8 @@ impl ProducerOptions {
         Self { buffer_bytes, ..self }
     }
 
-    /// The source of time for timeouts, benches and routes. By default it is that of the producer's
-    /// one store, or else the system's.
+    /// The source of time for timeouts, fault avoidance and routes. By default it is that of the
+    /// producer's one store, or else the system's.
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock: Some(clock), ..self }
     }

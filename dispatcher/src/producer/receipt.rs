@@ -2,8 +2,7 @@
 
 use ferrylog_storage::{Appended, MessageId, Offset, QueueId, Result};
 
-use super::errors::unavailable;
-use crate::broker::BrokerName;
+use crate::broker::{BrokerName, unavailable};
 
 /// Where a message was stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -30,7 +29,7 @@ impl Receipt {
 }
 
 /// What a send of one message returns, or of a batch.
-pub(super) trait Receipts: Sized + Send + 'static {
+pub(crate) trait Receipts: Sized + Send + 'static {
     fn of(broker: BrokerName, places: impl Iterator<Item = Appended>) -> Result<Self>;
 }
 

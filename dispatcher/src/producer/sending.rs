@@ -3,6 +3,7 @@
 use std::fmt;
 use std::future::{Future, Ready, ready};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -11,10 +12,11 @@ use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::Receiver;
 use futures_util::future::{BoxFuture, Either};
 
-use super::courier::GONE;
+use super::driver::Driver;
+use super::pipeline::Outcome;
 use super::receipt::{Receipt, Receipts};
-use super::ticket::Ticket;
-use super::transit::Outcome;
+
+const GONE: Error = Error::Closed { what: "producer" };
 
 /// The future of a send, for any async runtime. The send has its place in the order already, and
 /// goes on whether this is polled or not.
@@ -28,51 +30,57 @@ pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Resu
 
 impl<T> Sending<T> {
     #[inline]
-    pub(super) fn done(receipts: T) -> Self {
+    pub(crate) fn done(receipts: T) -> Self {
         Self(Either::Left(ready(Ok(receipts))))
     }
 
-    pub(super) fn failed(mut ticket: Ticket, error: Error) -> Self {
-        Self(Either::Right(Box::pin(async move { ticket.redeem(Err(error)) })))
-    }
-
-    pub(super) fn later(ticket: Ticket, outcome: Receiver<Outcome>) -> Self
+    /// The future of the send that has this number in the pipeline.
+    pub(super) fn pending(driver: Arc<Driver>, number: u64, outcome: Receiver<Outcome>) -> Self
     where
         T: Receipts,
     {
-        let mut awaited = Awaited { outcome, ticket };
-        Self(Either::Right(Box::pin(async move {
-            let outcome = awaited.outcome().await;
-            let (broker, places) = awaited.ticket.redeem(outcome)?;
-            T::of(broker, places.into_iter())
-        })))
+        let send = SendGuard { driver, number, outcome, is_reported: false };
+        Self(Either::Right(Box::pin(send.receipts())))
     }
 
     /// Blocks until the send has ended, which it does by the producer's timeout.
     pub fn wait(self) -> Result<T> {
         match self.0 {
             Either::Left(done) => done.into_inner(),
-            Either::Right(later) => wait(later),
+            Either::Right(pending) => block_on(pending, Duration::MAX).unwrap_or(Err(GONE)),
         }
     }
 }
 
-struct Awaited {
-    /// It is dropped first. So a failure finds it gone, or else is found by the ticket.
+/// Tells the pipeline whether a send's caller has learnt its outcome, or has dropped its future.
+struct SendGuard {
+    driver: Arc<Driver>,
+    number: u64,
     outcome: Receiver<Outcome>,
-    ticket: Ticket,
+    is_reported: bool,
 }
 
-impl Awaited {
-    async fn outcome(&mut self) -> Outcome {
-        self.ticket.room().await?;
-        (&mut self.outcome).await.unwrap_or_else(|_| Err(GONE.into_unknown()))
+impl SendGuard {
+    async fn receipts<T: Receipts>(mut self) -> Result<T> {
+        let outcome = (&mut self.outcome).await.unwrap_or_else(|_| Err(GONE.into_unknown()));
+        self.is_reported = true;
+        if outcome.is_err() {
+            self.driver.apply(|pipeline| pipeline.completions().take_failure(self.number));
+        }
+        outcome.and_then(|(broker, places)| T::of(broker, places.into_iter()))
     }
 }
 
-/// For a future that the producer's timer ends.
-pub(super) fn wait<T>(future: impl Future<Output = Result<T>>) -> Result<T> {
-    block_on(future, Duration::MAX).unwrap_or(Err(GONE))
+impl Drop for SendGuard {
+    fn drop(&mut self) {
+        if !self.is_reported {
+            // A later failure finds the channel closed, and `abandon` finds an earlier one.
+            self.outcome.close();
+            if let Some(error) = self.driver.apply(|pipeline| pipeline.abandon(self.number)) {
+                tracing::warn!(%error, "a send failed, and its future has been dropped");
+            }
+        }
+    }
 }
 
 impl<T> Future for Sending<T> {

@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::transit::{Job, Step};
+use super::pipeline::{Job, Step};
 
-/// Of each effect: lookups, and each broker's writes and syncs. So one that hangs holds up no other.
+/// Lookups, and each broker's writes and syncs, each have this limit. So one that hangs holds up
+/// no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]
@@ -18,8 +19,8 @@ struct Callee {
 
 impl Throttle {
     fn callee(&mut self, job: &Job) -> Option<&mut Callee> {
-        let Job::Step(_, effect) = job else { return None };
-        Some(self.0.entry(*effect).or_default())
+        let Job::Step(_, step) = job else { return None };
+        Some(self.0.entry(*step).or_default())
     }
 
     /// Gives the job back if it may run now.

@@ -1,6 +1,12 @@
-//! Picking a queue: what the sender asks for, the cached route, and the bench.
+//! Picks the broker and the queue for a send. Nothing here blocks, or calls a broker.
+//!
+//! | To change | See |
+//! |---|---|
+//! | what a sender can ask for | `target.rs` |
+//! | how a queue is picked | `table.rs`, and `partition.rs` for keys |
+//! | which brokers are avoided | `health.rs` |
 
-mod first_routes;
+mod cache;
 mod health;
 mod partition;
 mod table;
@@ -10,10 +16,10 @@ mod tests;
 
 use std::time::Duration;
 
-pub(crate) use first_routes::FirstRoutes;
-pub use health::FaultAvoidance;
+pub(crate) use cache::{PinnedRoutes, RouteCache};
 pub(crate) use health::Health;
-pub(crate) use table::{Link, Marks, Member, Table};
+pub use health::{BrokerStats, FaultAvoidance};
+pub(crate) use table::{Member, RouteTable, Schedule};
 pub(crate) use target::Choice;
 pub use target::{BrokerQueue, Target};
 

@@ -7,38 +7,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::time::Duration;
 
-use ferrylog_storage::{Durability, Error, Message, QueueId, Result, Topic};
+use ferrylog_storage::{Error, Message, QueueId, Result};
 
 use super::health::Health;
 use super::nanos;
 use super::target::{BrokerQueue, Choice};
-use crate::broker::{Broker, BrokerName, Holder};
+use crate::broker::{BrokerName, Holder, Link};
 use crate::runtime::caught;
 
-/// The way to a topic on one broker.
-pub(crate) enum Link {
-    Local(Topic),
-    Other(Arc<dyn Broker>),
-}
-
-impl Link {
-    /// A store that cannot give the topic as the route has it is left to say why when it is sent
-    /// to.
-    pub fn to(holder: &Holder, topic: &str) -> Arc<Self> {
-        let local = holder.broker.as_store().and_then(|store| store.topic(topic).ok());
-        let local = local.filter(|topic| topic.queues().len() == holder.queues as usize);
-        Arc::new(local.map_or_else(|| Self::Other(holder.broker.clone()), Self::Local))
-    }
-
-    pub fn syncs_all(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.options().get_durability() == Durability::Sync)
-    }
-
-    pub fn is_deleted(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.is_deleted())
-    }
-}
-
+/// One broker of a table.
 pub(crate) struct Member {
     pub holder: Holder,
     pub link: Arc<Link>,
@@ -47,34 +24,27 @@ pub(crate) struct Member {
     pub is_clear: Arc<AtomicBool>,
 }
 
-/// What a topic keeps from one table to the next.
-pub(crate) struct Marks {
-    turn: AtomicU32,
+/// A topic's next position in the round robin, and its next refresh. Both outlast its tables.
+pub(crate) struct Schedule {
+    position: AtomicU32,
     refresh_at: AtomicU64,
 }
 
-impl Marks {
-    pub fn new(first_turn: u32) -> Self {
-        Self { turn: AtomicU32::new(first_turn), refresh_at: AtomicU64::new(u64::MAX) }
+impl Schedule {
+    pub fn new(first_position: u32) -> Self {
+        Self { position: AtomicU32::new(first_position), refresh_at: AtomicU64::new(u64::MAX) }
     }
 
     /// The counter wraps to its place in the round, so that no queue is skipped or served twice.
     #[inline]
-    fn take_turn(&self, queues: u32) -> u32 {
-        let next = |turn: u32| turn.checked_add(1).or_else(|| Some(turn % queues + 1));
-        let (Ok(turn) | Err(turn)) = self.turn.fetch_update(Relaxed, Relaxed, next);
-        turn
+    fn advance(&self, queues: u32) -> u32 {
+        let next = |position: u32| position.checked_add(1).or_else(|| Some(position % queues + 1));
+        let (Ok(position) | Err(position)) = self.position.fetch_update(Relaxed, Relaxed, next);
+        position
     }
 
     pub fn refresh_by(&self, time: Duration) {
         self.refresh_at.fetch_min(nanos(time), Relaxed);
-    }
-
-    /// True for one caller, who must see to the refresh.
-    #[inline]
-    pub fn take_refresh(&self, now: Duration) -> bool {
-        let is_due = |at: u64| (at <= nanos(now)).then_some(u64::MAX);
-        self.refresh_at.fetch_update(Relaxed, Relaxed, is_due).is_ok()
     }
 
     pub fn cancel_refresh(&self) {
@@ -82,29 +52,29 @@ impl Marks {
     }
 }
 
-pub(crate) type Pick<'t> = (&'t Member, QueueId);
+type Pick<'t> = (&'t Member, QueueId);
 
-pub(crate) struct Table {
-    pub topic: Arc<str>,
-    pub members: Vec<Member>,
-    /// Why the route may lack some of the queues that keys belong to.
-    pub gap: Option<Error>,
-    pub marks: Arc<Marks>,
+pub(crate) struct RouteTable {
+    topic: Arc<str>,
+    members: Vec<Member>,
+    /// Whether the route is known to have all the queues that keys belong to.
+    is_complete: bool,
+    schedule: Arc<Schedule>,
     /// What keys and selectors pick from.
     keyed: Vec<BrokerQueue>,
-    /// How many queues take turns while nobody is benched.
-    turns: u32,
+    /// How many queues the round robin has while no broker is avoided.
+    round_len: u32,
     is_current: AtomicBool,
 }
 
-impl Table {
+impl RouteTable {
     pub fn new(
         topic: Arc<str>,
         mut members: Vec<Member>,
-        gap: Option<Error>,
-        marks: Arc<Marks>,
+        is_complete: bool,
+        schedule: Arc<Schedule>,
     ) -> Self {
-        // With all of them down, any is worth a try.
+        // With all brokers down, any is worth a try.
         if !members.iter().any(|member| member.holder.is_up) {
             members.iter_mut().for_each(|member| member.holder.is_up = true);
         }
@@ -113,22 +83,42 @@ impl Table {
             (0..holder.queues)
                 .map(|queue| BrokerQueue { broker: holder.name, queue: QueueId(queue) })
         });
-        let turns = holders().filter(|holder| holder.is_up).map(|holder| holder.queues).sum();
-        let is_current = AtomicBool::new(true);
-        Self { keyed: keyed.collect(), turns, topic, members, gap, marks, is_current }
+        let round_len = holders().filter(|holder| holder.is_up).map(|holder| holder.queues).sum();
+        let (keyed, is_current) = (keyed.collect(), AtomicBool::new(true));
+        Self { topic, members, is_complete, schedule, keyed, round_len, is_current }
     }
 
-    /// Whether it is still in the cache.
     #[inline]
-    pub fn is_current(&self) -> bool {
+    pub fn topic(&self) -> &Arc<str> {
+        &self.topic
+    }
+
+    pub fn is_complete(&self) -> bool {
+        self.is_complete
+    }
+
+    pub fn has_broker(&self, broker: BrokerName) -> bool {
+        self.members.iter().any(|member| member.holder.name == broker)
+    }
+
+    /// Whether the table is still in the cache.
+    #[inline]
+    pub(super) fn is_current(&self) -> bool {
         self.is_current.load(Relaxed)
     }
 
-    pub fn retire(&self) {
+    pub(super) fn retire(&self) {
         self.is_current.store(false, Relaxed);
     }
 
-    /// Whether it has the same queues, so that a pick from one holds for the other.
+    /// When a refresh is due, this is true for one caller, who must start it.
+    #[inline]
+    pub fn take_refresh(&self, now: Duration) -> bool {
+        let is_due = |at: u64| (at <= nanos(now)).then_some(u64::MAX);
+        self.schedule.refresh_at.fetch_update(Relaxed, Relaxed, is_due).is_ok()
+    }
+
+    /// Whether both tables have the same queues, so that a pick from one holds for the other.
     pub fn is_laid_out_as(&self, other: &Self) -> bool {
         let layout = |Member { holder, .. }: &Member| (holder.name, holder.queues, holder.has_keys);
         self.members.iter().map(layout).eq(other.members.iter().map(layout))
@@ -138,13 +128,13 @@ impl Table {
         self.members.iter().filter(|member| member.holder.is_up)
     }
 
-    /// Whether a send could go to a broker that is none of these.
-    pub fn has_other_than(&self, choice: &Choice, brokers: &[BrokerName]) -> bool {
-        matches!(choice, Choice::Turn(_))
-            && self.up().any(|member| !brokers.contains(&member.holder.name))
+    /// Whether a send could go to a broker that is not `broker`, and is not among `failed`.
+    pub fn has_fallback(&self, choice: &Choice, broker: BrokerName, failed: &[BrokerName]) -> bool {
+        let mut names = self.up().map(|member| member.holder.name);
+        choice.is_unordered() && names.any(|name| name != broker && !failed.contains(&name))
     }
 
-    /// `failed` are the brokers of the send's earlier attempts. `None` if it needs a better route.
+    /// Returns `None` if the send needs a better route. `failed` has its earlier attempts' brokers.
     #[inline(always)]
     pub fn pick<'a, M: Borrow<Message<'a>>>(
         &self,
@@ -153,8 +143,8 @@ impl Table {
         failed: &[BrokerName],
         now: Duration,
     ) -> Result<Option<Pick<'_>>> {
-        if let (Choice::Open, [only], [_], None) =
-            (&*choice, &*self.members, &*self.keyed, &self.gap)
+        if let (Choice::Auto, [only], [_], true) =
+            (&*choice, &*self.members, &*self.keyed, self.is_complete)
         {
             return Ok(Some((only, QueueId(0))));
         }
@@ -168,27 +158,27 @@ impl Table {
         failed: &[BrokerName],
         now: Duration,
     ) -> Result<Option<Pick<'_>>> {
-        if let Choice::Open = choice {
-            let in_turn = || Choice::Turn(self.marks.take_turn(self.turns));
-            *choice = Choice::by_key(messages).unwrap_or_else(in_turn);
+        if let Choice::Auto = choice {
+            let next = || Choice::RoundRobin(self.schedule.advance(self.round_len));
+            *choice = Choice::by_key(messages).unwrap_or_else(next);
         }
         match *choice {
-            Choice::Turn(turn) => Ok(self.in_turn(turn, failed, now)),
-            _ if self.gap.is_some() => Ok(None),
+            Choice::RoundRobin(position) => Ok(self.round_robin(position, failed, now)),
+            _ if !self.is_complete => Ok(None),
             Choice::Hash(hash) if !self.keyed.is_empty() => {
                 self.keyed_at((hash % self.keyed.len() as u32) as usize).map(Some)
             }
             // The queues of a deleted topic must not decide what is picked, or refused.
             _ if self.members.iter().any(|member| member.link.is_deleted()) => Ok(None),
-            _ => self.as_told(choice, messages.first().map(Borrow::borrow)).map(Some),
+            _ => self.as_requested(choice, messages.first().map(Borrow::borrow)).map(Some),
         }
     }
 
     #[inline]
-    fn in_turn(&self, turn: u32, failed: &[BrokerName], now: Duration) -> Option<Pick<'_>> {
-        let is_fit = |member: &Member| !member.health.is_benched(now);
+    fn round_robin(&self, position: u32, failed: &[BrokerName], now: Duration) -> Option<Pick<'_>> {
+        let is_fit = |member: &Member| !member.health.is_avoided(now);
         if self.members.len() == 1 || (failed.is_empty() && self.up().all(is_fit)) {
-            return nth_queue(self.up(), turn % self.turns);
+            return nth_queue(self.up(), position % self.round_len);
         }
         let mut members: Vec<&Member> = self.up().collect();
         if !narrow(&mut members, |member| !failed.contains(&member.holder.name)) {
@@ -197,11 +187,11 @@ impl Table {
         if !narrow(&mut members, is_fit) {
             members.sort_by_cached_key(|member| member.health.rank());
             members.truncate(members.len().div_ceil(2));
-            // Or two that keep changing places could leave one of them with every turn.
+            // Unsorted, two brokers that keep changing ranks could leave one with every send.
             members.sort_by_key(|member| member.holder.name);
         }
         let queues: u32 = members.iter().map(|member| member.holder.queues).sum();
-        nth_queue(members.into_iter(), turn % queues)
+        nth_queue(members.into_iter(), position % queues)
     }
 
     #[inline]
@@ -212,7 +202,7 @@ impl Table {
         })
     }
 
-    fn as_told(&self, choice: &mut Choice, first: Option<&Message<'_>>) -> Result<Pick<'_>> {
+    fn as_requested(&self, choice: &mut Choice, first: Option<&Message<'_>>) -> Result<Pick<'_>> {
         match (mem::replace(choice, Choice::OnlyQueue), first) {
             (Choice::Named(broker, queue), _) => {
                 let pick = self.named(broker.as_deref(), queue);
@@ -273,7 +263,7 @@ fn nth_queue<'t>(members: impl Iterator<Item = &'t Member>, mut index: u32) -> O
     None
 }
 
-/// Keeps those that are wanted, unless there are none.
+/// Keeps the members that are wanted, unless none is. Returns whether any is.
 fn narrow(members: &mut Vec<&Member>, is_wanted: impl Fn(&Member) -> bool) -> bool {
     let wanted: Vec<&Member> = members.iter().copied().filter(|member| is_wanted(member)).collect();
     let has_any = !wanted.is_empty();

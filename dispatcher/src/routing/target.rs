@@ -2,7 +2,6 @@
 
 use std::borrow::Borrow;
 use std::fmt;
-use std::hash::Hash;
 
 use ferrylog_storage::{Message, QueueId};
 
@@ -33,11 +32,11 @@ pub struct Target<'t> {
 type Selector = dyn FnOnce(&[BrokerQueue], &Message<'_>) -> usize + Send;
 
 /// How a send picks its queue. It is narrowed as soon as a route is known, so that a selector runs
-/// once and a send takes one turn.
+/// once and a send advances the round robin once.
 pub(crate) enum Choice {
-    /// By the messages.
-    Open,
-    Turn(u32),
+    /// The messages decide.
+    Auto,
+    RoundRobin(u32),
     Hash(u32),
     /// A batch whose keys differ, and which so needs a topic with one queue.
     OnlyQueue,
@@ -50,7 +49,12 @@ pub(crate) enum Choice {
 }
 
 impl Choice {
-    /// `None` for messages that can go to any queue.
+    /// Whether the send can go to any queue, and so has no order to keep.
+    pub fn is_unordered(&self) -> bool {
+        matches!(self, Self::RoundRobin(_))
+    }
+
+    /// Returns `None` for messages that can go to any queue.
     #[inline]
     pub(super) fn by_key<'a, M: Borrow<Message<'a>>>(messages: &[M]) -> Option<Self> {
         let mut keys = (messages.iter().map(Borrow::borrow))
@@ -101,7 +105,7 @@ impl<'t> Target<'t> {
 impl<'t, S: AsRef<str> + ?Sized> From<&'t S> for Target<'t> {
     #[inline]
     fn from(topic: &'t S) -> Self {
-        Self { topic: topic.as_ref(), choice: Choice::Open }
+        Self { topic: topic.as_ref(), choice: Choice::Auto }
     }
 }
 

@@ -1,4 +1,4 @@
-//! The wrap of the turn counter, which the public API reaches only after four billion sends.
+//! The wrap of the round robin, which the public API reaches only after four billion sends.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,23 +6,23 @@ use std::time::Duration;
 use ferrylog_storage::{Message, Store};
 
 use super::health::{FaultAvoidance, Health};
-use super::table::{Link, Marks, Member, Table};
+use super::table::{Member, RouteTable, Schedule};
 use super::target::Choice;
-use crate::broker::Holder;
+use crate::broker::{Holder, Link};
 use crate::testing::TempStore;
 
 /// A route over brokers with these numbers of queues.
-fn table(store: &Store, queues: &[u32], first_turn: u32) -> Table {
+fn table(store: &Store, queues: &[u32], first_position: u32) -> RouteTable {
     let members = queues.iter().zip(["a", "b", "c"]).map(|(&queues, name)| {
         let holder = Holder::new(name.parse().unwrap(), Arc::new(store.clone()), queues);
         let health = Arc::new(Health::new(FaultAvoidance::default()));
         Member { link: Link::to(&holder, "t"), holder, health, is_clear: Arc::default() }
     });
-    Table::new("t".into(), members.collect(), None, Arc::new(Marks::new(first_turn)))
+    RouteTable::new("t".into(), members.collect(), true, Arc::new(Schedule::new(first_position)))
 }
 
-fn next_queue(table: &Table) -> String {
-    let pick = table.pick(&mut Choice::Open, &[Message::new("m")], &[], Duration::ZERO);
+fn next_queue(table: &RouteTable) -> String {
+    let pick = table.pick(&mut Choice::Auto, &[Message::new("m")], &[], Duration::ZERO);
     let (member, queue) = pick.unwrap().unwrap();
     format!("{}{queue}", member.holder.name)
 }
@@ -37,11 +37,15 @@ fn no_queue_is_skipped_or_served_twice_where_the_counter_wraps() {
         let from_zero = table(&store, queues, 0);
         let round = Vec::from_iter((0..total).map(|_| next_queue(&from_zero)));
         assert!(round.is_sorted_by(|one, next| one < next), "{round:?}");
-        for first_turn in edge - 2 * total..=edge {
-            let table = table(&store, queues, first_turn);
-            let expected = round.iter().cycle().skip((first_turn % total) as usize);
+        for first_position in edge - 2 * total..=edge {
+            let table = table(&store, queues, first_position);
+            let expected = round.iter().cycle().skip((first_position % total) as usize);
             for expected in expected.take(5 * round.len()) {
-                assert_eq!(&next_queue(&table), expected, "{queues:?} from turn {first_turn}");
+                assert_eq!(
+                    &next_queue(&table),
+                    expected,
+                    "{queues:?} from position {first_position}"
+                );
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What an error means for the send that met it.
+//! What a broker's error means for the send that met it.
 
 use ferrylog_storage::{Error, Result};
 
@@ -6,7 +6,7 @@ use crate::runtime::caught;
 
 /// Where another attempt could succeed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Remedy {
+pub(crate) enum Remedy {
     /// The send itself is at fault, and the broker is not.
     Nowhere,
     /// The broker will say the same again.
@@ -47,12 +47,4 @@ pub(crate) fn unavailable(what: &str, detail: &str) -> Error {
 /// Runs the user's code, and turns a panic into an error.
 pub(crate) fn guarded<T>(what: &str, code: impl FnOnce() -> T) -> Result<T> {
     caught(code).map_err(|panic| unavailable(what, panic.reason()))
-}
-
-/// The same for code that nobody waits for. A panic must not end the thread that serves other
-/// sends.
-pub(super) fn logging_panics(what: &str, code: impl FnOnce()) {
-    if let Err(panic) = caught(code) {
-        tracing::error!(reason = panic.reason(), "{what} failed");
-    }
 }

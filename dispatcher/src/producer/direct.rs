@@ -1,5 +1,5 @@
-//! Most sends to a local store are finished on their caller's thread, with no copy and no lock of
-//! the producer's.
+//! The direct path. Most sends to a local store are finished on their caller's thread, with no copy
+//! and no lock of the producer's.
 
 use std::borrow::Borrow;
 use std::iter::once;
@@ -8,33 +8,21 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use ferrylog_storage::internals::AppendOptions;
-use ferrylog_storage::{Appended, Error, Message, Result};
+use ferrylog_storage::{Appended, Error, Message, Result, Store};
 
-use super::Inner;
-use super::errors::{Remedy, is_unknown};
-use super::form::Form;
+use super::driver::Driver;
+use super::mode::Mode;
 use super::options::ProducerOptions;
 use super::receipt::Receipts;
-use super::transit::Fetched;
-use crate::broker::{Lookup, NameServer, Sole};
-use crate::routing::{Link, Member, Table, Target};
+use crate::broker::{Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown};
+use crate::routing::{Member, PinnedRoutes, RouteTable, Target};
 
-/// Why a send did not take the shortcut. It is small, which keeps the results of those that do in
+/// Why a send was not stored directly. It is small, which keeps the results of the others in
 /// registers.
 pub(super) enum Miss {
-    /// It is left to the courier, with nothing stored.
-    Detour,
+    /// Nothing is stored, and the send is left to the pipeline.
+    UsePipeline,
     Failed(Box<Error>),
-}
-
-impl Miss {
-    /// Passes if the send is still to be made.
-    pub fn check(self) -> Result<()> {
-        match self {
-            Self::Detour => Ok(()),
-            Self::Failed(error) => Err(*error),
-        }
-    }
 }
 
 impl From<Error> for Miss {
@@ -44,42 +32,56 @@ impl From<Error> for Miss {
     }
 }
 
-impl Inner {
+pub(super) struct DirectPath {
+    driver: Arc<Driver>,
+    /// The producer's only store, unless it has a name server.
+    store: Option<SingleStore>,
+    pinned: PinnedRoutes,
+}
+
+impl DirectPath {
+    pub fn new(driver: Arc<Driver>, store: Option<SingleStore>) -> Self {
+        Self { driver, store, pinned: PinnedRoutes::default() }
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref().map(|store| &store.0)
+    }
+
     #[inline(always)]
-    pub(super) fn shortcut<'a, M: Borrow<Message<'a>>, T: Receipts>(
+    pub fn send<'a, M: Borrow<Message<'a>>, T: Receipts>(
         &self,
         target: &mut Target<'_>,
         messages: &[M],
-        form: Form,
+        mode: Mode,
     ) -> Result<T, Miss> {
         let mut tables;
-        let table = match self.first_routes.get(target.topic) {
+        let table = match self.pinned.get(target.topic) {
             Some(table) => table,
             None => loop {
-                tables = self.courier.tables.load();
+                tables = self.driver.routes().load();
                 match tables.get(target.topic) {
                     Some(table) => break self.pin(table),
-                    None => self.route_sole(target.topic, messages, form)?,
+                    None => self.find_route(target.topic, messages, mode)?,
                 }
             },
         };
-        // With one store there is nothing to refresh or to steer round, so the clock is not read.
-        let started = self.sole.is_none().then(|| self.refresh_if_due(table));
+        // With one store there is nothing to refresh or to avoid, so the clock is not read.
+        let started = self.store.is_none().then(|| self.driver.refresh_if_due(table));
         let pick = table.pick(&mut target.choice, messages, &[], started.unwrap_or_default())?;
-        let (member, queue) = pick.ok_or(Miss::Detour)?;
-        let Link::Local(topic) = &*member.link else { return Err(Miss::Detour) };
+        let (member, queue) = pick.ok_or(Miss::UsePipeline)?;
+        let Link::Local(topic) = &*member.link else { return Err(Miss::UsePipeline) };
         let queue = topic.queue(queue)?;
 
         // Where another broker could take over, no thread of the caller's may hang on this one.
-        let options = match form.blocks() && started.is_none() {
+        let options = match mode.blocks() && started.is_none() {
             true => {
-                let ProducerOptions { timeout, max_wait_for_room, .. } =
-                    self.courier.common.options;
+                let ProducerOptions { timeout, max_wait_for_room, .. } = *self.driver.options();
                 AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room))
             }
             false => AppendOptions::new().at_once(),
         };
-        let options = if form == Form::Deferred { options.deferred() } else { options };
+        let options = if mode == Mode::Deferred { options.deferred() } else { options };
         let error = match messages {
             _ if !member.is_clear.load(Ordering::Acquire) => {
                 Error::WouldWait { what: "earlier sends" }
@@ -93,17 +95,17 @@ impl Inner {
                 Err(error) => error,
             },
         };
-        // Its limits are not those of the topic that has its name now.
+        // A deleted topic's limits are not those of the topic that has its name now.
         if topic.is_deleted() && !is_unknown(&error) {
-            return Err(Miss::Detour);
+            return Err(Miss::UsePipeline);
         }
-        let is_stuck = form == Form::Try
-            && !table.has_other_than(&target.choice, &[member.holder.name])
+        let is_stuck = mode == Mode::Try
+            && !table.has_fallback(&target.choice, member.holder.name, &[])
             && queue.is_full_for(messages)
             // A repeat needs no room.
             && messages.iter().all(|message| message.borrow().get_dedup_id().is_none());
         if started.is_some() && is_unknown(&error) {
-            member.health.note_failure(&error, self.courier.now());
+            member.health.note_failure(&error, self.driver.now());
         }
         Err(self.miss(error, is_stuck))
     }
@@ -116,16 +118,16 @@ impl Inner {
         places: impl Iterator<Item = Appended>,
     ) -> Result<T, Miss> {
         if let Some(started) = started {
-            let now = self.courier.now();
+            let now = self.driver.now();
             member.health.note_latency(now.saturating_sub(started), now);
         }
         Ok(T::of(member.holder.name, places)?)
     }
 
     #[inline]
-    fn pin<'t>(&self, table: &'t Arc<Table>) -> &'t Table {
-        if self.sole.is_some() {
-            self.first_routes.offer(table);
+    fn pin<'t>(&self, table: &'t Arc<RouteTable>) -> &'t RouteTable {
+        if self.store.is_some() {
+            self.pinned.offer(table);
         }
         table
     }
@@ -138,48 +140,36 @@ impl Inner {
                 Error::WouldWait { what: "room in the topic" }.into()
             }
             (Remedy::Nowhere, error) | (_, error @ Error::OutcomeUnknown { .. }) => error.into(),
-            (Remedy::Elsewhere, error) if self.sole.is_some() => error.into(),
-            _ => Miss::Detour,
+            (Remedy::Elsewhere, error) if self.store.is_some() => error.into(),
+            _ => Miss::UsePipeline,
         }
-    }
-
-    /// Returns the time.
-    pub(super) fn refresh_if_due(&self, table: &Table) -> Duration {
-        let now = self.courier.now();
-        if table.marks.take_refresh(now) {
-            // There are threads, since they have fetched this table.
-            self.courier
-                .act(|transit, _| transit.with_outlet(&table.topic, |outlet| outlet.want_fetch()));
-        }
-        now
     }
 
     /// Finds a topic of the one store, which takes no I/O, or creates it for a caller who can
     /// block.
     #[cold]
-    fn route_sole<'a, M: Borrow<Message<'a>>>(
+    fn find_route<'a, M: Borrow<Message<'a>>>(
         &self,
         topic: &str,
         messages: &[M],
-        form: Form,
+        mode: Mode,
     ) -> Result<(), Miss> {
-        let (sole, options): (&Sole, _) =
-            (self.sole.as_deref().ok_or(Miss::Detour)?, &self.courier.common.options);
+        let (store, options) =
+            (self.store.as_ref().ok_or(Miss::UsePipeline)?, self.driver.options());
         let mut lookup = Lookup { topic: topic.to_owned(), create: None, timeout: options.timeout };
-        let route = match (sole.route(&lookup), options.new_topics) {
+        let route = match (store.route(&lookup), options.new_topics) {
             (Err(Error::TopicNotFound { .. }), Some(new_topics)) => {
                 lookup.create = Some(new_topics);
                 // A send that would be refused must not leave a topic behind.
                 match new_topics.check_batch(messages) {
-                    Ok(()) if !form.blocks() => return Err(Miss::Detour),
-                    checked => checked.and_then(|()| sole.route(&lookup)),
+                    Ok(()) if !mode.blocks() => return Err(Miss::UsePipeline),
+                    checked => checked.and_then(|()| store.route(&lookup)),
                 }
             }
             (route, _) => route,
         };
-        let route = Fetched::of(route?, topic)?;
-        self.courier
-            .act(|transit, now| transit.take_route(&Arc::from(topic), Ok(route), false, now));
+        let route = LinkedRoute::new(route?, topic)?;
+        self.driver.apply(|pipeline| pipeline.set_route(&Arc::from(topic), Ok(route), false));
         Ok(())
     }
 }

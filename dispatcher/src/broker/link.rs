@@ -1,0 +1,73 @@
+//! A producer's way to one topic on one broker, whether that is a local store or not.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use ferrylog_storage::{Durability, Error, QueueId, Result, Topic};
+
+use super::errors::{guarded, unavailable};
+use super::local::{self, Written};
+use super::{Answer, Broker, Holder, Parcel, Request, Route};
+
+pub(crate) enum Link {
+    Local(Topic),
+    Remote(Arc<dyn Broker>),
+}
+
+impl Link {
+    /// A store whose topic does not match the route counts as remote, so a send to it learns why.
+    pub fn to(holder: &Holder, topic: &str) -> Arc<Self> {
+        let local = holder.broker.as_store().and_then(|store| store.topic(topic).ok());
+        let local = local.filter(|topic| topic.queues().len() == holder.queues as usize);
+        Arc::new(local.map_or_else(|| Self::Remote(holder.broker.clone()), Self::Local))
+    }
+
+    /// Returns the answers to a prefix of the parcels. Only a local store leaves a sync owing.
+    pub fn write(&self, request: &Request) -> Result<Vec<Result<Written>>> {
+        let broker = match self {
+            Self::Local(topic) => return Ok(local::write(topic, request)),
+            Self::Remote(broker) => broker,
+        };
+        let answers =
+            guarded("the broker", || broker.send(request)).map_err(Error::into_unknown)??;
+        let fits = |(parcel, answer): (&Parcel, &Answer)| {
+            answer.as_ref().ok().is_none_or(|places| places.len() == parcel.messages().len())
+        };
+        let parcels = request.parcels();
+        if !(1..=parcels.len()).contains(&answers.len()) || !parcels.iter().zip(&answers).all(fits)
+        {
+            let detail = "its answers do not match what it was sent";
+            return Err(unavailable("the broker", detail).into_unknown());
+        }
+        let written = |answer: Answer| answer.map(|places| Written { places, owes_sync: false });
+        Ok(answers.into_iter().map(written).collect())
+    }
+
+    /// Makes the syncs that writes have left owing, and returns the error of each queue that failed.
+    pub fn sync(&self, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
+        if let Self::Local(topic) = self { local::sync(topic, queues) } else { BTreeMap::new() }
+    }
+
+    pub fn syncs_all(&self) -> bool {
+        matches!(self, Self::Local(topic) if topic.options().get_durability() == Durability::Sync)
+    }
+
+    pub fn is_deleted(&self) -> bool {
+        matches!(self, Self::Local(topic) if topic.is_deleted())
+    }
+}
+
+/// A route that has been checked, with a link to each of its brokers.
+pub(crate) struct LinkedRoute {
+    pub holders: Vec<(Arc<Link>, Holder)>,
+    /// Why the route may lack some of the queues that keys belong to.
+    pub gap: Option<Error>,
+}
+
+impl LinkedRoute {
+    pub fn new(route: Route, topic: &str) -> Result<Self> {
+        route.check().map_err(|detail| unavailable(&format!("topic {topic:?}"), detail))?;
+        let holders = route.holders.into_iter().map(|holder| (Link::to(&holder, topic), holder));
+        Ok(Self { holders: holders.collect(), gap: route.gap })
+    }
+}

@@ -1,0 +1,48 @@
+//! What comes out of the pipeline, for the driver to carry out.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog_storage::{Appended, Result};
+use futures_channel::oneshot::Sender;
+
+use crate::broker::BrokerName;
+use crate::routing::RouteTable;
+
+pub(crate) type Outcome = Result<(BrokerName, Vec<Appended>)>;
+
+/// Work that may block. The pipeline does not ask for a job again before it has heard how it went.
+#[derive(Clone)]
+pub(crate) enum Job {
+    Step(Arc<str>, Step),
+    Callbacks,
+}
+
+/// A job for one topic.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Step {
+    Fetch,
+    Write(BrokerName),
+    Sync(BrokerName),
+}
+
+#[derive(Default)]
+pub(crate) struct Effects {
+    pub jobs: Vec<Job>,
+    /// The changes to the route cache.
+    pub tables: Vec<(Arc<str>, Option<Arc<RouteTable>>)>,
+    pub replies: Vec<(Sender<Outcome>, Outcome)>,
+    pub signals: Vec<Sender<()>>,
+    pub garbage: Vec<Box<dyn Send>>,
+    /// When to call `Pipeline::expire`, if that is sooner than was said before.
+    pub deadline: Option<Duration>,
+    /// No send is left and none can come, so the name server is to be dropped.
+    pub is_finished: bool,
+}
+
+impl Effects {
+    /// Takes a value whose destructor may be the user's code, and so must not run under the lock.
+    pub fn drop_later(&mut self, value: impl Send + 'static) {
+        self.garbage.push(Box::new(value));
+    }
+}

@@ -1,0 +1,283 @@
+//! The sends that could not be finished on their caller's thread.
+//!
+//! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`]
+//! come out. A send waits for room in the [`buffer`], then for its [`topic`]'s [`route`], then in
+//! its broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
+//! made, and each of those places serves the lowest number first. The rules for retries are in
+//! [`pending`].
+
+mod buffer;
+mod completions;
+mod context;
+mod effects;
+mod outbox;
+mod pending;
+mod route;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog_storage::{Error, Result};
+use futures_channel::oneshot::{self, Receiver, Sender};
+
+use super::mode::Mode;
+use super::options::ProducerOptions;
+use crate::broker::{LinkedRoute, Payload};
+use crate::routing::{BrokerStats, Choice};
+pub(super) use buffer::BUFFER_ROOM;
+use buffer::{Blocked, Buffer};
+pub(super) use completions::Reply;
+use completions::{Callbacks, Completions};
+pub(super) use context::Context;
+use context::Ended;
+pub(super) use effects::{Effects, Job, Outcome, Step};
+use pending::{Pending, SEND_BYTES};
+pub(super) use topic::TopicPipeline;
+
+/// What a [`Producer`](crate::Producer) is holding, and what it thinks of its brokers.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct ProducerStats {
+    /// The sends that are waiting for a route, a broker, a sync or room in the buffer.
+    pub waiting: usize,
+    /// How much of the [buffer](crate::ProducerOptions::buffer_bytes) is in use.
+    pub buffered_bytes: usize,
+    /// Every broker that has been in a route, by name. A producer with one store times nothing, and
+    /// has none here.
+    pub brokers: Vec<BrokerStats>,
+}
+
+pub(super) struct Pipeline {
+    cx: Context,
+    buffer: Buffer,
+    topics: BTreeMap<Arc<str>, TopicPipeline>,
+    completions: Completions,
+    /// Each of these channels is answered once the sends below its number have ended.
+    idle_waiters: Vec<(u64, Sender<()>)>,
+    next_number: u64,
+    /// Where each topic's round robin starts.
+    first_position: u32,
+    /// When the driver's timer is due.
+    deadline: Option<Duration>,
+    is_closed: bool,
+}
+
+impl Pipeline {
+    pub fn new(options: ProducerOptions, is_single_store: bool, first_position: u32) -> Self {
+        Self {
+            buffer: Buffer::new(options.buffer_bytes),
+            cx: Context::new(options, is_single_store),
+            topics: BTreeMap::new(),
+            completions: Completions::default(),
+            idle_waiters: Vec::new(),
+            next_number: 0,
+            first_position,
+            deadline: None,
+            is_closed: false,
+        }
+    }
+
+    /// Runs an event, which calls any of the other methods, and returns its effects.
+    pub fn handle<T>(&mut self, now: Duration, event: impl FnOnce(&mut Self) -> T) -> (T, Effects) {
+        self.cx.now = now;
+        let result = event(self);
+        self.unblock();
+        self.completions.plan(&mut self.cx.effects);
+        if !self.idle_waiters.is_empty() {
+            let others =
+                [self.completions.oldest(), self.buffer.oldest().map(|(number, _)| number)];
+            let oldest =
+                self.topics.values().map(TopicPipeline::oldest).chain(others).flatten().min();
+            let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
+                oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
+            });
+            self.cx.effects.signals.extend(done.map(|(_, waiter)| waiter));
+        }
+        if self.is_closed && self.waiting() == 0 {
+            self.remove_topics(|_| true);
+            self.cx.effects.is_finished = true;
+        }
+        (result, mem::take(&mut self.cx.effects))
+    }
+
+    /// Takes a send in, and returns its number. If its caller must block for room in the buffer, it
+    /// also returns the channel that tells of its admission.
+    pub fn submit(
+        &mut self,
+        topic: &str,
+        payload: Arc<Payload>,
+        choice: Choice,
+        reply: Reply,
+        mode: Mode,
+    ) -> Result<(u64, Option<Receiver<()>>)> {
+        let deadline = self.cx.now + self.cx.options.timeout;
+        let send = Pending::new(payload, choice, reply, mode != Mode::Try, deadline);
+        let known = self.topics.get_key_value(topic).map(|(name, _)| name.clone());
+        let (name, number) = (known.unwrap_or_else(|| topic.into()), self.take_number());
+        if self.buffer.try_reserve(send.bytes()) {
+            self.with_topic(&name, |topic, cx| topic.add(number, send, cx));
+            return Ok((number, None));
+        }
+        if mode == Mode::Try {
+            self.cx.effects.drop_later(send);
+            return Err(Error::WouldWait { what: BUFFER_ROOM });
+        }
+        self.with_topic(&name, |topic, _| topic.count_blocked(1));
+        let (admitted, admission) = mode.blocks().then(oneshot::channel).unzip();
+        self.buffer.block(number, Blocked { topic: name, send, admitted });
+        Ok((number, admission))
+    }
+
+    /// Ends a send that has failed before it could be submitted, and returns its number.
+    pub fn reject(&mut self, reply: Reply, error: Error) -> u64 {
+        let number = self.take_number();
+        self.completions.add(number, reply, Err(error), &mut self.cx.effects);
+        number
+    }
+
+    fn take_number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number - 1
+    }
+
+    /// Says that a send's future has been dropped, which fails the send if it still waits for room.
+    /// Returns its failure, if it has one by now.
+    pub fn abandon(&mut self, number: u64) -> Option<Error> {
+        let withdrawn = self.buffer.withdraw(number).map(|blocked| {
+            self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
+            self.cx.effects.drop_later(blocked);
+            Error::WouldWait { what: BUFFER_ROOM }
+        });
+        let failure = withdrawn.or(self.completions.take_failure(number))?;
+        self.completions.add_dropped(failure.clone());
+        Some(failure)
+    }
+
+    /// Admits the blocked sends that there is room for, and fails those whose time is up.
+    fn unblock(&mut self) {
+        while let Some((number, blocked, has_room)) = self.buffer.unblock(self.cx.now) {
+            let Blocked { topic, send, admitted } = blocked;
+            if has_room {
+                self.with_topic(&topic, |topic, cx| {
+                    topic.count_blocked(-1);
+                    topic.add(number, send, cx);
+                });
+                self.cx.effects.signals.extend(admitted);
+                continue;
+            }
+            self.with_topic(&topic, |topic, _| topic.count_blocked(-1));
+            if admitted.is_some() {
+                self.cx.effects.drop_later((send, admitted));
+            } else {
+                let error = Error::TimedOut { what: BUFFER_ROOM, after: self.cx.options.timeout };
+                let Ended { reply, outcome, .. } = send.end(number, Err(error), &mut self.cx);
+                self.completions.add(number, reply, outcome, &mut self.cx.effects);
+            }
+        }
+        self.expire_by(self.buffer.oldest().map(|(_, deadline)| deadline));
+    }
+
+    /// Ends the attempts whose time is up.
+    pub fn expire(&mut self) {
+        self.deadline = None;
+        for name in self.topics_where(|topic| topic.next_deadline().is_some()) {
+            self.with_topic(&name, TopicPipeline::expire);
+        }
+    }
+
+    fn expire_by(&mut self, time: Option<Duration>) {
+        if time.is_some_and(|time| self.deadline.is_none_or(|deadline| time < deadline)) {
+            (self.deadline, self.cx.effects.deadline) = (time, time);
+        }
+    }
+
+    /// `ends_fetch` is false for a route that a sender has found by itself.
+    pub fn set_route(&mut self, name: &Arc<str>, route: Result<LinkedRoute>, ends_fetch: bool) {
+        self.with_topic(name, |topic, cx| {
+            if ends_fetch {
+                topic.route().end_fetch();
+            }
+            topic.set_route(route, cx);
+        });
+        // A program that creates and deletes topics would otherwise keep them all.
+        self.remove_topics(TopicPipeline::is_obsolete);
+    }
+
+    /// Has the route of one topic, or with `None` of every topic, fetched again if it is in use.
+    pub fn invalidate(&mut self, only: Option<&str>) {
+        let names = match only {
+            Some(name) => Vec::from_iter(self.topics.contains_key(name).then(|| name.into())),
+            None => self.topics_where(|_| true),
+        };
+        names.iter().for_each(|name| self.with_topic(name, |topic, _| topic.route().invalidate()));
+    }
+
+    fn topics_where(&self, is_wanted: impl Fn(&TopicPipeline) -> bool) -> Vec<Arc<str>> {
+        let wanted = self.topics.iter().filter(|(_, topic)| is_wanted(topic));
+        wanted.map(|(name, _)| name.clone()).collect()
+    }
+
+    fn remove_topics(&mut self, is_unwanted: impl Fn(&TopicPipeline) -> bool) {
+        for name in self.topics_where(is_unwanted) {
+            self.cx.effects.drop_later(self.topics.remove(&name));
+            self.cx.effects.tables.push((name, None));
+        }
+    }
+
+    /// Passes an event to a topic, and completes the sends that it ends.
+    pub fn with_topic<T>(
+        &mut self,
+        name: &Arc<str>,
+        event: impl FnOnce(&mut TopicPipeline, &mut Context) -> T,
+    ) -> T {
+        let new = || TopicPipeline::new(name.clone(), self.first_position);
+        let topic = self.topics.entry(name.clone()).or_insert_with(new);
+        let result = event(topic, &mut self.cx);
+        topic.plan(&mut self.cx);
+        for Ended { number, reply, bytes, outcome } in self.cx.ended.drain(..) {
+            // A callback keeps a part of its room, or slow callbacks could pile up without limit.
+            let kept = if let Reply::Callback(_) = reply { SEND_BYTES } else { 0 };
+            self.buffer.release(bytes - kept);
+            self.completions.add(number, reply, outcome, &mut self.cx.effects);
+        }
+        let deadline = topic.next_deadline();
+        if topic.is_blank() {
+            self.topics.remove(name);
+        }
+        self.expire_by(deadline);
+        result
+    }
+
+    pub fn completions(&mut self) -> &mut Completions {
+        &mut self.completions
+    }
+
+    /// Starts [`Job::Callbacks`], which [`Completions::end_callbacks`] ends.
+    pub fn start_callbacks(&mut self) -> Callbacks {
+        let callbacks = self.completions.start_callbacks();
+        self.buffer.release(callbacks.len() * SEND_BYTES);
+        callbacks
+    }
+
+    /// `waiter` hears when every send so far has ended, and its callback has returned.
+    pub fn notify_when_idle(&mut self, waiter: Sender<()>) {
+        self.idle_waiters.push((self.next_number, waiter));
+    }
+
+    /// Says that no new send can come, so that all brokers are dropped once the last has ended.
+    pub fn close(&mut self) {
+        self.is_closed = true;
+    }
+
+    fn waiting(&self) -> usize {
+        self.topics.values().map(TopicPipeline::waiting).sum()
+    }
+
+    pub fn stats(&self) -> ProducerStats {
+        let (waiting, buffered_bytes) = (self.waiting(), self.buffer.used());
+        ProducerStats { waiting, buffered_bytes, brokers: self.cx.broker_stats() }
+    }
+}

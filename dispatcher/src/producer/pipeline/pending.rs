@@ -1,0 +1,188 @@
+//! One send in the pipeline, and the rules for its attempts.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog_storage::{Error, Message, QueueId, Result};
+
+use super::completions::Reply;
+use super::context::{Context, Ended};
+use super::effects::Outcome;
+use crate::broker::{BrokerName, Parcel, Payload, Remedy, is_unknown};
+use crate::routing::{Choice, RouteTable};
+
+/// A send takes about this much memory besides its messages.
+pub(super) const SEND_BYTES: usize = 1 << 10;
+
+pub(super) struct Pending {
+    payload: Arc<Payload>,
+    choice: Choice,
+    reply: Reply,
+    bytes: usize,
+    waits_for_room: bool,
+    deadline: Duration,
+    attempt: Attempt,
+    failed_on: Vec<BrokerName>,
+    /// The broker that had the send when the topic's queues changed. At any other, later sends may
+    /// be ahead.
+    tied_to: Option<BrokerName>,
+    /// The last call that carried the send.
+    call: u64,
+    /// The brokers and calls of the earlier attempts that may have stored the send.
+    doubts: Vec<(Option<BrokerName>, u64)>,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct Attempt {
+    /// How many attempts have failed before this one.
+    pub number: u32,
+    pub start: Duration,
+    pub deadline: Duration,
+    /// The broker is `None` while the attempt waits for a route.
+    pub broker: Option<BrokerName>,
+    queue: QueueId,
+}
+
+impl Pending {
+    pub fn new(
+        payload: Arc<Payload>,
+        choice: Choice,
+        reply: Reply,
+        waits_for_room: bool,
+        deadline: Duration,
+    ) -> Self {
+        let size = |message: &Message<'_>| message.stored_bytes() + size_of::<Message<'_>>();
+        Self {
+            bytes: payload.messages.iter().map(size).sum::<usize>() + SEND_BYTES,
+            payload,
+            choice,
+            reply,
+            waits_for_room,
+            deadline,
+            attempt: Attempt { deadline, ..Attempt::default() },
+            failed_on: Vec::new(),
+            tied_to: None,
+            call: 0,
+            doubts: Vec::new(),
+        }
+    }
+
+    pub fn payload(&self) -> &Payload {
+        &self.payload
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn attempt(&self) -> Attempt {
+        self.attempt
+    }
+
+    pub fn is_unordered(&self) -> bool {
+        self.choice.is_unordered()
+    }
+
+    /// Keeps a send that has an order to the broker that it has been handed to.
+    pub fn tie_to_broker(&mut self) {
+        self.tied_to = self.attempt.broker.filter(|_| !self.is_unordered());
+    }
+
+    /// Picks a queue for the current attempt, which without a good enough route waits for one.
+    pub fn pick(&mut self, table: Option<&RouteTable>, cx: &Context) -> Result<()> {
+        let mut has_fallback = false;
+        self.attempt.broker = None;
+        if let Some(table) = table
+            && let Some((member, queue)) =
+                table.pick(&mut self.choice, &self.payload.messages, &self.failed_on, cx.now)?
+        {
+            let broker = member.holder.name;
+            if self.tied_to.is_some_and(|tie| tie != broker) {
+                return Err(table.refusal("its queues changed during the send".into()));
+            }
+            (self.attempt.broker, self.attempt.queue) = (Some(broker), queue);
+            has_fallback = table.has_fallback(&self.choice, broker, &[]);
+        }
+        self.start_attempt(has_fallback, cx);
+        Ok(())
+    }
+
+    /// An attempt with a fallback gets only its share of the time, or a frozen peer could use it all.
+    fn start_attempt(&mut self, has_fallback: bool, cx: &Context) {
+        let shares = if has_fallback { cx.options.retries + 1 - self.attempt.number } else { 1 };
+        self.attempt.start = cx.now;
+        self.attempt.deadline = cx.now + self.deadline.saturating_sub(cx.now) / shares;
+    }
+
+    fn has_fallback(&self, table: Option<&RouteTable>, failed: &[BrokerName]) -> bool {
+        (table.zip(self.attempt.broker))
+            .is_some_and(|(table, broker)| table.has_fallback(&self.choice, broker, failed))
+    }
+
+    /// Makes the parcel of the current attempt.
+    pub fn parcel(&self, number: u64, table: Option<&RouteTable>, cx: &Context) -> Parcel {
+        let Attempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
+        let time_left = deadline.saturating_sub(cx.now);
+        let has_untried = attempt < cx.options.retries && self.has_fallback(table, &self.failed_on);
+        // The wait is a little less than all the time, so that the sender hears why it failed.
+        let max_wait_for_room = match self.waits_for_room && !has_untried {
+            true => (time_left / 10 * 9).min(cx.options.max_wait_for_room),
+            false => Duration::ZERO,
+        };
+        let in_doubt_since =
+            self.doubts.iter().find(|doubt| doubt.0 == broker).map(|doubt| doubt.1);
+        let payload = self.payload.clone();
+        Parcel { number, attempt, payload, queue, time_left, max_wait_for_room, in_doubt_since }
+    }
+
+    pub fn note_call(&mut self, call: u64) {
+        self.call = call;
+    }
+
+    /// Keeps the current attempt from storing the send. Returns whether it has begun to already.
+    pub fn cancel_attempt(&self) -> bool {
+        self.payload.allow_attempt(self.attempt.number + 1)
+    }
+
+    /// Starts the next attempt after a failure, or returns the error that the send ends with.
+    /// `keeps_order` says whether another attempt in the same queue would keep the order of sends.
+    pub fn retry(
+        &mut self,
+        error: Error,
+        keeps_order: bool,
+        table: Option<&RouteTable>,
+        cx: &Context,
+    ) -> Result<()> {
+        self.cancel_attempt();
+        self.attempt.number += 1;
+        self.doubts.extend(is_unknown(&error).then_some((self.attempt.broker, self.call)));
+        self.failed_on.extend(self.attempt.broker);
+        let (remedy, has_untried) = (Remedy::of(&error), self.has_fallback(table, &self.failed_on));
+        let may_help = match remedy {
+            Remedy::Nowhere => false,
+            Remedy::Elsewhere => has_untried,
+            Remedy::Anywhere | Remedy::NewRoute => keeps_order || self.has_fallback(table, &[]),
+        };
+        let (failures, retries) = (self.attempt.number, cx.options.retries);
+        if !may_help || failures > retries || cx.now >= self.deadline {
+            Err(error)
+        } else if remedy == Remedy::NewRoute && (!has_untried || failures == retries) {
+            // If no new route comes in time, the next attempt takes the old one.
+            self.attempt.broker = None;
+            self.start_attempt(table.is_some(), cx);
+            Ok(())
+        } else {
+            self.pick(table, cx)
+        }
+    }
+
+    /// Ends the send. A failure becomes an unknown outcome if an earlier attempt may have stored it.
+    pub fn end(self, number: u64, outcome: Outcome, cx: &mut Context) -> Ended {
+        self.cancel_attempt();
+        let Self { reply, bytes, doubts, choice, payload, .. } = self;
+        cx.effects.drop_later((choice, payload));
+        let outcome =
+            outcome.map_err(|error| if doubts.is_empty() { error } else { error.into_unknown() });
+        Ended { number, reply, bytes, outcome }
+    }
+}

@@ -1,0 +1,286 @@
+//! The sends to one topic: where each waits, and what the answers of brokers mean for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ferrylog_storage::{Error, QueueId, Result};
+
+use super::context::Context;
+use super::effects::{Job, Outcome, Step};
+use super::outbox::{Call, Outbox};
+use super::pending::{Attempt, Pending};
+use super::route::RouteState;
+use crate::broker::{BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
+use crate::routing::RouteTable;
+
+/// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
+const LOOKUPS_PER_TIMEOUT: u32 = 3;
+
+pub(crate) struct TopicPipeline {
+    name: Arc<str>,
+    route: RouteState,
+    /// Each of these sends is in `deadlines`, and in `unrouted` or with the outbox of its broker.
+    sends: BTreeMap<u64, Box<Pending>>,
+    deadlines: BTreeSet<(Duration, u64)>,
+    unrouted: BTreeSet<u64>,
+    outboxes: BTreeMap<BrokerName, Outbox>,
+    /// How many more sends to the topic wait for room in the buffer.
+    blocked: usize,
+}
+
+impl TopicPipeline {
+    pub(super) fn new(name: Arc<str>, first_position: u32) -> Self {
+        let (sends, deadlines, unrouted, outboxes, blocked) = Default::default();
+        let route = RouteState::new(first_position);
+        Self { name, route, sends, deadlines, unrouted, outboxes, blocked }
+    }
+
+    pub fn route(&mut self) -> &mut RouteState {
+        &mut self.route
+    }
+
+    pub(super) fn count_blocked(&mut self, change: isize) {
+        self.blocked = self.blocked.saturating_add_signed(change);
+    }
+
+    pub(super) fn add(&mut self, number: u64, send: Pending, cx: &mut Context) {
+        self.sends.insert(number, Box::new(send));
+        self.place(number, cx, Pending::pick);
+    }
+
+    /// Takes a send from wherever it waits.
+    fn displace(&mut self, number: u64, attempt: Attempt) {
+        self.deadlines.remove(&(attempt.deadline, number));
+        self.unrouted.remove(&number);
+        if let Some(outbox) = attempt.broker.and_then(|broker| self.outboxes.get_mut(&broker)) {
+            outbox.remove(number);
+        }
+    }
+
+    /// Has `decide` start an attempt, and puts the send where that attempt waits. An error ends it.
+    fn place(
+        &mut self,
+        number: u64,
+        cx: &mut Context,
+        decide: impl FnOnce(&mut Pending, Option<&RouteTable>, &Context) -> Result<()>,
+    ) {
+        let Some(send) = self.sends.get_mut(&number) else { return };
+        if let Err(error) = decide(send, self.route.table(), cx) {
+            return self.end(number, Err(error), cx);
+        }
+        let Attempt { broker, deadline, .. } = send.attempt();
+        match broker.and_then(|broker| self.outboxes.get_mut(&broker)) {
+            Some(outbox) => outbox.add(number, send),
+            None => drop(self.unrouted.insert(number)),
+        }
+        self.deadlines.insert((deadline, number));
+    }
+
+    /// Has a send pick its queue again, at no cost in attempts.
+    fn pick_again(&mut self, number: u64, cx: &mut Context) {
+        let Some(send) = self.sends.get(&number) else { return };
+        self.displace(number, send.attempt());
+        self.place(number, cx, Pending::pick);
+    }
+
+    fn end(&mut self, number: u64, outcome: Outcome, cx: &mut Context) {
+        let Some(send) = self.sends.remove(&number) else { return };
+        self.displace(number, send.attempt());
+        let ended = send.end(number, outcome, cx);
+        cx.ended.push(ended);
+    }
+
+    /// Ends the current attempt of a send, which is then retried as [`Pending::retry`] decides.
+    fn fail(&mut self, number: u64, error: Error, keeps_order: bool, cx: &mut Context) {
+        let Some(attempt) = self.sends.get(&number).map(|send| send.attempt()) else { return };
+        if let Some(broker) = attempt.broker
+            && Remedy::of(&error) != Remedy::Nowhere
+            && !self.timed_out_elsewhere(attempt, broker, cx)
+            && self.route.note_failure(&error, cx)
+        {
+            cx.health(broker).note_failure(&error, cx.now);
+        }
+        self.displace(number, attempt);
+        self.place(number, cx, |send, table, cx| send.retry(error, keeps_order, table, cx));
+    }
+
+    /// Whether an attempt's time is up by no fault of the broker's, because the send spent it waiting
+    /// for the buffer, or behind another send's route.
+    fn timed_out_elsewhere(&self, attempt: Attempt, broker: BrokerName, cx: &Context) -> bool {
+        let even_share = cx.options.timeout / (cx.options.retries + 1);
+        let is_held_up =
+            !self.unrouted.is_empty() && !self.outboxes.get(&broker).is_some_and(Outbox::is_busy);
+        cx.now >= attempt.deadline
+            && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
+    }
+
+    /// Fails the attempts whose time is up. One that has begun to store has an unknown outcome.
+    pub(super) fn expire(&mut self, cx: &mut Context) {
+        while let Some(&(_, number)) = self.deadlines.first().filter(|(time, _)| *time <= cx.now)
+            && let Some(send) = self.sends.get(&number)
+        {
+            let outbox = send.attempt().broker.and_then(|broker| self.outboxes.get_mut(&broker));
+            let what = if outbox.is_some() { "the broker" } else { "the topic's route" };
+            let timed_out = Error::TimedOut { what, after: cx.options.timeout };
+            let (is_written, refusal) =
+                outbox.map_or((false, None), |outbox| (outbox.remove(number), outbox.refusal()));
+            let error = match send.cancel_attempt() || is_written {
+                true => timed_out.into_unknown(),
+                false => refusal.unwrap_or(timed_out),
+            };
+            self.fail(number, error, true, cx);
+        }
+    }
+
+    /// Also says whether the topic may be created. A send that would be refused must not leave a
+    /// topic behind.
+    pub fn start_fetch(&mut self, cx: &mut Context) -> (Lookup, bool) {
+        let may_create = self.route.start_fetch(!self.sends.is_empty())
+            || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none());
+        let (create, timeout) = (cx.options.new_topics, cx.options.timeout / LOOKUPS_PER_TIMEOUT);
+        (Lookup { topic: self.name.to_string(), create, timeout }, may_create)
+    }
+
+    fn refusal_by_new_topic(&self, send: &Pending, cx: &Context) -> Option<Error> {
+        match cx.options.new_topics {
+            Some(options) => options.check_batch(&send.payload().messages).err(),
+            None => Some(Error::TopicNotFound { topic: self.name.to_string() }),
+        }
+    }
+
+    pub(super) fn set_route(&mut self, route: Result<LinkedRoute>, cx: &mut Context) {
+        let (lack, is_same) = self.route.update(&self.name, route, cx, |link, holder, cx| {
+            let new = || Outbox::new(link.clone(), cx.health(holder.name));
+            self.outboxes.entry(holder.name).or_insert_with(new).relink(link, holder, cx)
+        });
+        let mut numbers = self.unrouted.clone();
+        if !is_same {
+            numbers.extend(self.outboxes.values().flat_map(Outbox::waiting));
+            let handed_over = self.sends.iter_mut().filter(|(number, _)| !numbers.contains(number));
+            handed_over.for_each(|(_, send)| send.tie_to_broker());
+        }
+        for number in numbers {
+            self.pick_again(number, cx);
+            let Some(error) = lack.clone().filter(|_| self.unrouted.contains(&number)) else {
+                continue;
+            };
+            let is_missing = matches!(error, Error::TopicNotFound { .. });
+            let send = self.sends.get(&number).filter(|_| is_missing);
+            match send.and_then(|send| self.refusal_by_new_topic(send, cx)) {
+                Some(refusal) => self.end(number, Err(refusal), cx),
+                None => self.fail(number, error, true, cx),
+            }
+        }
+    }
+
+    pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<Call> {
+        let outbox = self.outboxes.get_mut(&broker)?;
+        outbox.start_write(&self.name, &mut self.sends, &self.unrouted, self.route.table(), cx)
+    }
+
+    /// `answers` are for a prefix of the parcels.
+    pub fn end_write(
+        &mut self,
+        broker: BrokerName,
+        call: &Call,
+        answers: Result<Vec<Result<Written>>>,
+        cx: &mut Context,
+    ) {
+        let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
+        let (parcels, fails_as_one) = (call.request.parcels(), answers.is_err());
+        let answers =
+            answers.unwrap_or_else(|error| parcels.iter().map(|_| Err(error.clone())).collect());
+        outbox.end_write(call, &answers, cx.now);
+        let answered = answers.len();
+        for (index, (parcel, answer)) in parcels.iter().zip(answers).enumerate() {
+            match answer {
+                // A success counts even for an abandoned attempt, as it may save a second copy.
+                Ok(Written { places, owes_sync: false }) => {
+                    self.end(parcel.number, Ok((broker, places)), cx);
+                }
+                _ if !self.is_current(parcel) => {}
+                Ok(Written { places, .. }) => {
+                    let outbox = self.outboxes.entry(broker);
+                    outbox.and_modify(|outbox| outbox.add_unsynced(parcel.number, places, call));
+                }
+                // A retry must not come after a later send that may be stored.
+                Err(error) => {
+                    self.fail(parcel.number, error, fails_as_one || index + 1 == answered, cx)
+                }
+            }
+        }
+        // The untouched sends pick again, since the route or a broker's health may have changed.
+        for parcel in parcels.iter().skip(answered) {
+            if self.is_current(parcel) {
+                parcel.payload.allow_attempt(parcel.attempt);
+                self.pick_again(parcel.number, cx);
+            }
+        }
+    }
+
+    fn is_current(&self, parcel: &Parcel) -> bool {
+        self.sends.get(&parcel.number).is_some_and(|send| send.attempt().number == parcel.attempt)
+    }
+
+    pub fn start_sync(&mut self, broker: BrokerName) -> Option<(Arc<Link>, BTreeSet<QueueId>)> {
+        self.outboxes.get_mut(&broker)?.start_sync()
+    }
+
+    pub fn end_sync(
+        &mut self,
+        broker: BrokerName,
+        failures: &BTreeMap<QueueId, Error>,
+        cx: &mut Context,
+    ) {
+        let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
+        for (number, places) in outbox.end_sync(cx.now) {
+            match places.first().and_then(|place| failures.get(&place.queue)) {
+                Some(error) => self.fail(number, error.clone(), false, cx),
+                None => self.end(number, Ok((broker, places)), cx),
+            }
+        }
+    }
+
+    /// Asks for the jobs that can start now. Call this after every event.
+    pub(super) fn plan(&mut self, cx: &mut Context) {
+        if self.route.plan(!self.unrouted.is_empty()) {
+            cx.effects.jobs.push(Job::Step(self.name.clone(), Step::Fetch));
+        }
+        // A send that has yet to pick its broker closes the direct path to all of them.
+        let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
+        self.outboxes.retain(|&broker, outbox| {
+            let is_member = self.route.table().is_some_and(|table| table.has_broker(broker));
+            let start = |step| cx.effects.jobs.push(Job::Step(self.name.clone(), step));
+            outbox.plan(broker, &self.unrouted, is_member && all_have_picked, start);
+            let stays = is_member || !outbox.is_idle();
+            if !stays {
+                cx.effects.drop_later(outbox.link().clone());
+            }
+            stays
+        });
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Duration> {
+        self.deadlines.first().map(|(time, _)| *time)
+    }
+
+    pub(super) fn oldest(&self) -> Option<u64> {
+        self.sends.keys().next().copied()
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.sends.len() + self.blocked
+    }
+
+    /// Whether all that is remembered, if anything, is the way to a topic that has been deleted.
+    pub(super) fn is_obsolete(&self) -> bool {
+        let is_gone = |outbox: &Outbox| outbox.link().is_deleted() && outbox.is_idle();
+        self.outboxes.values().all(is_gone) && self.waiting() == 0 && !self.route.is_fetching()
+    }
+
+    /// Whether there is nothing to remember, as after a send to a topic that does not exist.
+    pub(super) fn is_blank(&self) -> bool {
+        self.outboxes.is_empty() && self.is_obsolete()
+    }
+}
