@@ -12,7 +12,7 @@ pub(super) fn is_public(address: IpAddr) -> bool {
 fn is_public_v4(address: Ipv4Addr) -> bool {
     match address.octets() {
         // These stand for this host, or are for multicast, broadcast or later use.
-        [0 | 224.., ..] => false,
+        [0 | 224..=255, ..] => false,
         // Carriers and overlay networks share these behind their NAT.
         [100, 64..128, ..] => false,
         // These are set aside for protocols, relays and benchmarks.
@@ -36,7 +36,7 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
             is_public_v4(embedded(high, low))
         }
         // These are set aside for protocols, Teredo among them, and for documentation.
-        [0x2001, ..0x200 | 0xdb8, ..] | [0x3fff, ..0x1000, ..] => false,
+        [0x2001, 0..0x200 | 0xdb8, ..] | [0x3fff, 0..0x1000, ..] => false,
         // All global unicast addresses come from this block.
         [first, ..] => (0x2000..0x4000).contains(&first),
     }
