@@ -107,7 +107,6 @@ pub enum WhenFull {
     /// It waits, and then fails.
     Block,
     /// It removes the oldest segment, finished or not.
-    #[serde(alias = "drop_oldest")]
     DropOldest,
 }
 
