@@ -1,8 +1,6 @@
 //! The handlers that the operator can name.
 
-use std::time::Instant;
-
-use ferrylog::{Delivery, Dispatcher, Failure, QueueId, Record, Subscription, SubscriptionHandle};
+use ferrylog::{Dispatcher, Failure, Subscription, SubscriptionHandle};
 use ferrylog_net::{Attempt, Relay, Webhook};
 
 use super::exec::Exec;
@@ -16,15 +14,6 @@ pub enum Handler {
     Exec(Exec),
     Webhook(Webhook),
     Relay(Relay),
-}
-
-/// One attempt at one message, whether it was pushed or received.
-pub struct Call<'a> {
-    pub record: &'a Record,
-    pub topic: &'a str,
-    pub queue: QueueId,
-    pub attempt: u32,
-    pub deadline: Instant,
 }
 
 impl Handler {
@@ -62,20 +51,5 @@ impl Handler {
             Self::Webhook(webhook) => each.map(|one| webhook.post(one)).collect(),
             Self::Relay(relay) => relay.publish_each(attempts),
         }
-    }
-}
-
-impl<'a> From<&'a Delivery> for Call<'a> {
-    fn from(delivery: &'a Delivery) -> Self {
-        let (queue, attempt, deadline) =
-            (delivery.queue(), delivery.attempt(), delivery.deadline());
-        Self { record: delivery, topic: delivery.topic(), queue, attempt, deadline }
-    }
-}
-
-impl<'a> From<&'a Attempt<'_>> for Call<'a> {
-    fn from(call: &'a Attempt<'_>) -> Self {
-        let (queue, attempt, deadline) = (call.queue(), call.attempt(), call.deadline());
-        Self { record: call, topic: call.topic(), queue, attempt, deadline }
     }
 }

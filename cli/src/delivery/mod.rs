@@ -1,5 +1,6 @@
 //! How a group's messages are delivered. `consume` has this as flags, and `serve`'s file as keys.
 
+mod call;
 mod exec;
 mod handler;
 

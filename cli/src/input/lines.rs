@@ -5,7 +5,8 @@ use std::mem;
 use anyhow::{Result, bail, ensure};
 use ferrylog_net::api::MessageFields;
 
-use super::{Position, Splitter};
+use super::Position;
+use super::splitter::Splitter;
 
 const CR_ALONE: &str = r"the lines end in CR alone; convert them with `tr '\r' '\n'`";
 

@@ -3,6 +3,7 @@
 mod lines;
 mod objects;
 mod position;
+mod splitter;
 pub mod text;
 
 use std::io::{BufRead, BufReader, Read};
@@ -14,21 +15,10 @@ use crate::output::Format;
 use lines::Lines;
 use objects::Objects;
 pub use position::Position;
+use splitter::Splitter;
 
 /// Messages that arrive within one read of this size can share a sync.
 const BUFFER_BYTES: usize = 256 << 10;
-
-/// Finds the messages of one format in input that comes in pieces of any size.
-trait Splitter {
-    /// Takes bytes from the front of `input` until they complete a message, or none are left.
-    fn feed(&mut self, input: &mut &[u8]) -> Result<Option<(Position, MessageFields)>>;
-
-    /// Returns the message that the end of the input completes.
-    fn finish(&mut self) -> Result<Option<(Position, MessageFields)>>;
-
-    /// The start of the first message that has not been returned.
-    fn position(&self) -> Position;
-}
 
 /// What the input has next.
 pub enum Next {

@@ -8,7 +8,8 @@ use ferrylog_net::api::MessageFields;
 use memchr::{memchr, memchr_iter, memchr2, memchr3, memrchr};
 use serde::de::IgnoredAny;
 
-use super::{Position, Splitter, text};
+use super::splitter::Splitter;
+use super::{Position, text};
 
 pub struct Objects {
     max_bytes: usize,

@@ -2,6 +2,7 @@
 
 mod args;
 mod checkpoint;
+mod destination;
 mod gathered;
 mod sender;
 mod to_cluster;
@@ -9,7 +10,6 @@ mod to_store;
 
 use std::process;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
@@ -19,9 +19,6 @@ use crate::{exit, signals};
 pub use args::Args;
 use gathered::not_sent;
 use sender::Sender;
-
-/// For a broker that is restarting.
-const WAIT_FOR_BROKER: Duration = Duration::from_secs(10);
 
 pub fn run(args: Args) -> Result<()> {
     let (new_topic, format) = (args.check()?, args.format);

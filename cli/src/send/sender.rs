@@ -5,6 +5,7 @@ use ferrylog::TopicOptions;
 use ferrylog_net::api::MessageFields;
 
 use super::Args;
+use super::destination::Destination;
 use super::gathered::{Gathered, Receipts};
 use super::to_cluster::ToCluster;
 use super::to_store::ToStore;
@@ -13,20 +14,6 @@ use crate::input::Position;
 use crate::input::text::{HOW_TO_CONVERT, is_text};
 use crate::output::Format;
 use crate::units::counted;
-
-/// Where the lines go.
-pub trait Destination: Send {
-    fn has_topic(&mut self, args: &Args) -> Result<bool>;
-
-    /// Creates whatever is missing, and returns the topic's options.
-    fn open_topic(&mut self, args: &Args) -> Result<TopicOptions>;
-
-    /// Its error says which lines are stored.
-    fn send(&mut self, args: &Args, lines: &mut Gathered, receipts: &mut Receipts) -> Result<()>;
-
-    /// Puts all that has been sent on the disk.
-    fn finish(&mut self, args: &Args) -> Result<()>;
-}
 
 /// The store and the topic are created only for a line that can be sent, so that bad input leaves
 /// nothing behind.

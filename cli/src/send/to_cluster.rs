@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use ferrylog::{Durability, Error, Producer, ProducerOptions, TopicOptions};
 use ferrylog_net::{Code, Etcd};
 
+use super::Args;
+use super::destination::{Destination, WAIT_FOR_BROKER};
 use super::gathered::{Gathered, Receipts, Sent};
-use super::sender::Destination;
-use super::{Args, WAIT_FOR_BROKER};
 use crate::units::counted;
 
 pub struct ToCluster {

@@ -8,10 +8,10 @@ use ferrylog::{Error, TopicOptions, WhenFull};
 use ferrylog_net::api::{Growth, Receipt, SendBatch};
 use ferrylog_net::{Access, Code, ServiceOptions};
 
+use super::Args;
 use super::checkpoint::Checkpoint;
+use super::destination::{Destination, WAIT_FOR_BROKER};
 use super::gathered::{Gathered, Receipts, Sent, not_sent};
-use super::sender::Destination;
-use super::{Args, WAIT_FOR_BROKER};
 use crate::dropped::Starts;
 use crate::input::Position;
 use crate::session::Session;

@@ -12,6 +12,7 @@ pub(crate) mod error;
 mod groups;
 mod incoming;
 mod later;
+mod lease_token;
 mod leases;
 mod letters;
 mod marks;
@@ -20,6 +21,7 @@ mod outgoing;
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod parcels;
 mod reading;
+mod receipt;
 mod sending;
 mod stats;
 #[doc(hidden)]
@@ -30,14 +32,14 @@ use std::time::Duration;
 
 pub use groups::{BlockedKey, GroupSettings, Live, OnDead, Order, RecentFailure, Running};
 pub use incoming::MessageFields;
-pub use leases::{
-    Answered, Drained, Fail, FailureKind, Fate, LeaseToken, Leased, Next, Receive, Received,
-};
+pub use lease_token::LeaseToken;
+pub use leases::{Answered, Drained, Fail, FailureKind, Fate, Leased, Next, Receive, Received};
 pub use letters::{Changed, DamagedLetters, DeadLetter, LetterFilter, LetterPage, LetterQuery};
 pub use marks::Marks;
 pub use outgoing::MessageJson;
 pub use reading::{Growth, Page, ReadQuery, Span, Start, Stored};
-pub use sending::{Receipt, SendBatch};
+pub use receipt::Receipt;
+pub use sending::SendBatch;
 pub use stats::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 pub use topics::{TopicInfo, TopicSettings, WhenFull};
 

@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::Event;
 use super::held::Held;
-use super::{Consumer, Event, HEARTBEAT_MS, POLL, Timeout};
+use super::settings::{HEARTBEAT_MS, POLL, Settings, Timeout};
 use crate::api::{LeaseToken, MAX_LEASE, Receive, Received};
 use crate::{Access, Code, Result};
 
@@ -18,7 +19,7 @@ const MAX_LAG: Duration = Duration::from_secs(30);
 const TRIES_TO_CONFIRM: usize = 4;
 
 pub(super) struct Keeper<'a> {
-    consumer: &'a Consumer,
+    consumer: &'a Settings,
     broker: &'a dyn Access,
     pub held: Held,
     state: Mutex<State>,
@@ -40,7 +41,7 @@ struct State {
 }
 
 impl<'a> Keeper<'a> {
-    pub fn new(consumer: &'a Consumer, broker: &'a dyn Access) -> Self {
+    pub fn new(consumer: &'a Settings, broker: &'a dyn Access) -> Self {
         let last_alias = u128::from(RandomState::new().hash_one(())) << 64;
         let (lag, awaited) = (Duration::ZERO, HashMap::new());
         let state = State { lease: None, lag, awaited, last_alias, is_stopped: false };
@@ -56,7 +57,7 @@ impl<'a> Keeper<'a> {
     /// Makes the request. The reply has only messages whose leases are known to last, and those are
     /// [held](Self::held). The timeout is that of a call for them.
     pub fn receive(&self, request: Receive) -> Result<(Received, Timeout)> {
-        let (Consumer { topic, group, .. }, limit) = (self.consumer, request.limit.unwrap_or(1));
+        let (Settings { topic, group, .. }, limit) = (self.consumer, request.limit.unwrap_or(1));
         let (asked, mut state) = (Instant::now(), self.state.lock());
         state.last_alias += 1;
         let alias = LeaseToken(state.last_alias);
@@ -128,7 +129,7 @@ impl<'a> Keeper<'a> {
 
     /// Asks for enough more than `lease` that they still last when the answer is here.
     fn extend(&self, leases: &[LeaseToken], lease: Duration) -> Result<()> {
-        let Consumer { topic, group, reconnects, .. } = self.consumer;
+        let Settings { topic, group, reconnects, .. } = self.consumer;
         let (asked, time) = (Instant::now(), lease + 4 * self.state.lock().lag);
         let answered = self.broker.extend(topic, group, leases, time);
         let lag = Some(asked.elapsed()).filter(|&took| took > (lease / 4).max(POLL));

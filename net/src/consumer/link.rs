@@ -4,12 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::{io, thread};
 
 use super::keeper::Keeper;
-use super::{Attempt, Consumer, Ending, Event, POLL, Timeout};
+use super::settings::{POLL, Settings, Timeout};
+use super::{Attempt, Ending, Event};
 use crate::api::{Answered, Fail, Leased, Receive, Received};
 use crate::{Access, Code, Error, Result};
 
 pub(super) struct Link<'a> {
-    pub consumer: &'a Consumer,
+    pub consumer: &'a Settings,
     pub broker: &'a dyn Access,
     pub keeper: Keeper<'a>,
     is_in_outage: AtomicBool,
@@ -28,7 +29,7 @@ impl Drop for Stop<'_> {
 impl<'a> Link<'a> {
     /// Joins the group, and keeps its leases for as long as `work` runs.
     pub fn run(
-        consumer: &'a Consumer,
+        consumer: &'a Settings,
         broker: &'a dyn Access,
         work: impl FnOnce(&Self) -> Result<Ending>,
     ) -> Result<Ending> {

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 use super::link::Link;
-use super::{Attempt, Consumer, Ending, POLL, Timeout};
+use super::settings::{POLL, Settings, Timeout};
+use super::{Attempt, Ending};
 use crate::api::{Fail, FailureKind, Leased, Receive, Received};
 use crate::{Code, Result};
 
@@ -57,7 +58,7 @@ pub(super) fn run(link: &Link<'_>, pipe: &mut dyn Pipe) -> Result<Ending> {
 
 impl Run<'_> {
     fn deliver(&mut self) -> Result<Ending> {
-        let consumer @ Consumer { limit, shared, request, .. } = self.link.consumer;
+        let consumer @ Settings { limit, shared, request, .. } = self.link.consumer;
         loop {
             let begun = self.done.len() + usize::from(self.taken.is_some());
             if shared.finished.load(SeqCst) + begun as u64 >= *limit {
@@ -135,7 +136,7 @@ impl Run<'_> {
     }
 
     fn has_taken_last_of_drain(&self) -> bool {
-        let Consumer { topic, group, request, .. } = self.link.consumer;
+        let Settings { topic, group, request, .. } = self.link.consumer;
         (request.drain && self.taken.is_some())
             && self.link.broker.group_stats(topic, group).is_ok_and(|stats| stats.pending == 1)
     }

@@ -12,7 +12,8 @@ use ferrylog::{Failure, Next};
 use parking_lot::{Condvar, Mutex};
 
 use super::link::{Link, no_thread};
-use super::{Attempt, Consumer, Ending, Event, POLL, Timeout};
+use super::settings::{POLL, Settings, Timeout};
+use super::{Attempt, Ending, Event};
 use crate::api::{Fail, Leased, Receive, Received};
 use crate::{Error, Result};
 
@@ -21,7 +22,7 @@ const PANICKED: &str = "the handler panicked";
 type Handler<'a> = dyn Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync + 'a;
 
 struct Run<'a> {
-    consumer: &'a Consumer,
+    consumer: &'a Settings,
     link: &'a Link<'a>,
     handler: &'a Handler<'a>,
     max_batch: u64,
@@ -93,7 +94,7 @@ impl Run<'_> {
 
     /// The poller waits until it may ask for a message, or the run ends.
     fn claim(&self, as_poller: bool) -> Claim {
-        let (Consumer { limit, shared, .. }, mut state) = (self.consumer, self.state.lock());
+        let (Settings { limit, shared, .. }, mut state) = (self.consumer, self.state.lock());
         loop {
             let finished = shared.finished.load(SeqCst);
             if self.consumer.is_stopped() {
@@ -172,7 +173,7 @@ impl Run<'_> {
 
     /// Of messages that have failed in the same way. Returns how many are dead letters now.
     fn fail(&self, failed: &[(Leased, Fail)]) -> usize {
-        let (Consumer { limit, shared, .. }, [(_, how), ..]) = (self.consumer, failed) else {
+        let (Settings { limit, shared, .. }, [(_, how), ..]) = (self.consumer, failed) else {
             return 0;
         };
         let fail =

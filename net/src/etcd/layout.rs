@@ -8,17 +8,28 @@ use std::time::{Duration, Instant};
 use ferrylog::{TopicOptions, check_topic_name};
 use serde_json::Map;
 
-use super::Etcd;
-use super::gateway::Write;
+use super::clients::Clients;
+use super::gateway::{Gateway, Write};
+use super::mirror::Mirror;
 use super::view::{CLAIMS, LAYOUTS, Layout, MEMBERS, Share, View, decode, encode, holdings_of};
 use crate::api::TopicInfo;
 use crate::{Code, Error, Result, runtime};
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-impl Etcd {
+pub(super) struct Layouts {
+    gateway: Arc<Gateway>,
+    mirror: Mirror,
+    clients: Arc<Clients>,
+}
+
+impl Layouts {
+    pub fn new(gateway: Arc<Gateway>, mirror: Mirror, clients: Arc<Clients>) -> Self {
+        Self { gateway, mirror, clients }
+    }
+
     /// Returns a view in which the topic has a layout. The first to write one decides it for good.
-    pub(super) fn lay_out(
+    pub fn lay_out(
         &self,
         topic: &str,
         create: Option<TopicOptions>,
@@ -26,11 +37,11 @@ impl Etcd {
     ) -> Result<View> {
         loop {
             let view = self.read_about(topic)?;
-            if let Some(layout) = self.layout(&view, topic)? {
+            if let Some(layout) = self.get(&view, topic)? {
                 return check_stays(&layout, topic).map(|()| view);
             }
             let layout = self.propose(&view, topic, create, deadline)?;
-            self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
+            self.write(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
         }
     }
 
@@ -60,7 +71,7 @@ impl Etcd {
             has_answer = true;
         }
         let none_alive =
-            || Error::new(Code::Unreachable, format!("no broker is alive in {}", self.0.gateway));
+            || Error::new(Code::Unreachable, format!("no broker is alive in {}", self.gateway));
         let options = match (found, holders.keys().next()) {
             _ if !has_answer => {
                 return Err(silences.into_values().next().unwrap_or_else(none_alive));
@@ -98,7 +109,7 @@ impl Etcd {
     fn await_holding(&self, topic: &str, broker: &str, deadline: Instant) -> Result<()> {
         loop {
             let view = self.read_about(topic)?;
-            if view.holders(topic).contains_key(broker) || self.layout(&view, topic)?.is_some() {
+            if view.holders(topic).contains_key(broker) || self.get(&view, topic)?.is_some() {
                 return Ok(());
             }
             if Instant::now() + 2 * LOOK_EVERY >= deadline {
@@ -120,7 +131,7 @@ impl Etcd {
         let by = Instant::now() + deadline.saturating_duration_since(Instant::now()) / 2;
         thread::scope(|scope| {
             let ask = |name: &'v str| {
-                let client = self.client(view, name.parse().ok()?);
+                let client = self.clients.get(view, name.parse().ok()?);
                 let asking = thread::Builder::new();
                 Some((name, asking.spawn_scoped(scope, move || client.topic_by(topic, by)).ok()?))
             };
@@ -133,7 +144,7 @@ impl Etcd {
     }
 
     /// The mirror, once every broker that is alive has the topic, or at the deadline.
-    pub(super) fn once_everywhere(&self, topic: &str, deadline: Instant) -> Result<Arc<View>> {
+    pub fn once_everywhere(&self, topic: &str, deadline: Instant) -> Result<Arc<View>> {
         let is_everywhere = |view: &View| {
             let holders = view.holders(topic);
             view.entries.contains_key(&layout_key(topic))
@@ -141,27 +152,27 @@ impl Etcd {
         };
         // The route must be back before the producer gives up on it.
         let patience = deadline.saturating_duration_since(Instant::now()) * 3 / 4;
-        runtime::block_on(self.0.mirror.view(patience, is_everywhere))?
+        runtime::block_on(self.mirror.view(patience, is_everywhere))?
     }
 
-    pub(super) fn read_about(&self, topic: &str) -> Result<View> {
+    pub fn read_about(&self, topic: &str) -> Result<View> {
         check_topic_name(topic)?;
         let keys = [&layout_key(topic), &holdings_of(topic), MEMBERS, CLAIMS];
-        runtime::block_on(self.0.gateway.read(&keys))?
+        runtime::block_on(self.gateway.read(&keys))?
     }
 
-    pub(super) fn write_layout(&self, seen: &View, topic: &str, writes: &[Write]) -> Result<bool> {
-        runtime::block_on(self.0.gateway.write_if(seen, &layout_key(topic), writes))?
+    pub fn write(&self, seen: &View, topic: &str, writes: &[Write]) -> Result<bool> {
+        runtime::block_on(self.gateway.write_if(seen, &layout_key(topic), writes))?
     }
 
     /// One that cannot be read is an error, since a new one would move keys.
-    pub(super) fn layout(&self, view: &View, topic: &str) -> Result<Option<Layout>> {
+    pub fn get(&self, view: &View, topic: &str) -> Result<Option<Layout>> {
         let found = view.entries.get(&layout_key(topic)).map(|entry| decode(&entry.value));
         found.transpose().map_err(|cause| self.unreadable(topic, &cause))
     }
 
-    pub(super) fn unreadable(&self, topic: &str, cause: &str) -> Error {
-        let key = self.0.gateway.full_name(&layout_key(topic));
+    pub fn unreadable(&self, topic: &str, cause: &str) -> Error {
+        let key = self.gateway.full_name(&layout_key(topic));
         Error::new(Code::Failed, format!("cannot read {key:?} in etcd: {cause}"))
     }
 }

@@ -3,6 +3,8 @@
 //! Each process follows the whole prefix in a [`mirror`], and goes by that. It asks etcd itself only
 //! to change something, and so goes on while etcd is away.
 
+mod clients;
+mod cluster;
 mod gateway;
 mod hosts;
 mod layout;
@@ -14,26 +16,22 @@ mod recovery;
 mod routes;
 mod topics;
 mod view;
+mod wire;
 
-use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
 use ferrylog::BrokerName;
-use parking_lot::Mutex;
 use serde::Serialize;
 use serde_with::{As, DisplayFromStr};
 
-use crate::{Client, Result, outbound, runtime};
-use gateway::Gateway;
+use crate::{Result, runtime};
+use cluster::Cluster;
 pub use hosts::BrokerHosts;
-use hosts::Exposure;
 #[cfg(feature = "server")]
 pub use member::Membership;
-use mirror::Mirror;
 pub use options::EtcdOptions;
-use options::Site;
-use view::{MEMBERS, Member, View};
+use view::{MEMBERS, Member};
 
 /// The brokers that have joined under one prefix of an etcd cluster. It is a
 /// [`NameServer`](ferrylog::broker::NameServer), and its clones share their connections.
@@ -51,15 +49,7 @@ use view::{MEMBERS, Member, View};
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Clone)]
-pub struct Etcd(Arc<Inner>);
-
-struct Inner {
-    gateway: Arc<Gateway>,
-    mirror: Mirror,
-    options: EtcdOptions,
-    /// With whether each has ever been at an `https` URL.
-    clients: Mutex<BTreeMap<BrokerName, (Client, bool)>>,
-}
+pub struct Etcd(Arc<Cluster>);
 
 /// A broker that has joined.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -87,9 +77,7 @@ impl Etcd {
 
     /// As [`Self::new`], with options.
     pub fn with_options(url: &str, options: EtcdOptions) -> ferrylog::Result<Self> {
-        let gateway = Arc::new(Gateway::new(Site::parse(url)?, &options));
-        let mirror = Mirror::start(gateway.clone())?;
-        Ok(Self(Arc::new(Inner { gateway, mirror, options, clients: Mutex::default() })))
+        Ok(Self(Arc::new(Cluster::connect(url, options)?)))
     }
 
     /// Every broker, by name. To get all of a topic's messages, a group must consume from each.
@@ -103,30 +91,18 @@ impl Etcd {
         Ok(view.under(MEMBERS).filter_map(info).collect())
     }
 
-    /// There is one for each broker, so that a send that waits for it finds it at a new address.
-    fn client(&self, view: &View, name: BrokerName) -> Client {
-        let new = || (Client::of_member(name, self.0.options.brokers.clone()), false);
-        let mut clients = self.0.clients.lock();
-        let (client, was_https) = clients.entry(name).or_insert_with(new);
-        if let Some(Member { url }) = view.get(MEMBERS, &name) {
-            *was_https |= is_https(&url);
-            self.point(client, &url, *was_https);
-        }
-        client.clone()
+    /// Registers a service under its [name](crate::ServiceOptions::name), as listening at `url`. It
+    /// gets every topic and its groups' settings first, and producers come as soon as this returns.
+    ///
+    /// # Errors
+    ///
+    /// [`Code::Conflict`](crate::Code::Conflict) if a live broker has the name. If that one has just
+    /// died, this waits for its lease to lapse, unless it had this same store and URL.
+    /// [`Code::Unreachable`](crate::Code::Unreachable) if etcd has not answered in 10 s.
+    #[cfg(feature = "server")]
+    pub fn join(&self, service: &crate::Service, url: &str) -> Result<Membership> {
+        Membership::start(self.0.clone(), service, url)
     }
-
-    /// Gives a client an address from etcd, or the reason why it may not go there.
-    fn point(&self, client: &Client, url: &str, was_https: bool) {
-        let Inner { gateway, options, .. } = &*self.0;
-        client.move_to(url, |url, has_token| {
-            let exposure = Exposure { has_token, was_https, etcd_has_tls: gateway.has_tls() };
-            options.broker_hosts.check(url, exposure)
-        });
-    }
-}
-
-fn is_https(url: &str) -> bool {
-    outbound::parse_url(url).is_ok_and(|url| url.scheme_str() == Some("https"))
 }
 
 impl fmt::Debug for Etcd {

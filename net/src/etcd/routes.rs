@@ -17,11 +17,11 @@ impl NameServer for Etcd {
         let deadline = Instant::now() + *timeout;
         let find = || {
             let mut view = runtime::block_on(self.0.mirror.view(*timeout, |_| true))??;
-            if self.layout(&view, topic)?.is_none() {
-                self.lay_out(topic, *create, deadline)?;
-                view = self.once_everywhere(topic, deadline)?;
+            if self.0.layouts.get(&view, topic)?.is_none() {
+                self.0.layouts.lay_out(topic, *create, deadline)?;
+                view = self.0.layouts.once_everywhere(topic, deadline)?;
             }
-            let layout = self.layout(&view, topic)?;
+            let layout = self.0.layouts.get(&view, topic)?;
             let late = || crate::Error::new(Code::Busy, "etcd has not told of it yet");
             Ok((layout.ok_or_else(late)?, view))
         };
@@ -48,7 +48,7 @@ impl Etcd {
         let holders = view.holders(topic);
         let holder = |broker: &str, queues: u32| {
             let name = broker.parse()?;
-            let holder = Holder::new(name, Arc::new(self.client(view, name)), queues);
+            let holder = Holder::new(name, Arc::new(self.0.clients.get(view, name)), queues);
             let is_up = view.is_ready(broker) && holders.get(broker) == Some(&queues);
             Ok(if is_up { holder } else { holder.down() })
         };

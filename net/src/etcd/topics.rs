@@ -23,7 +23,7 @@ impl Etcd {
 
     /// One of those.
     pub fn topic(&self, topic: &str) -> Result<TopicInfo> {
-        self.info(&self.read_about(topic)?, topic)
+        self.info(&self.0.layouts.read_about(topic)?, topic)
     }
 
     /// The topic as it is, or a new one with these settings, whose keys are spread over the brokers
@@ -31,9 +31,13 @@ impl Etcd {
     /// settings of the first.
     pub fn topic_or_create(&self, topic: &str, settings: &TopicSettings) -> Result<TopicInfo> {
         let deadline = Instant::now() + PATIENCE;
-        let view = self.lay_out(topic, Some(settings.apply_to(TopicOptions::new())?), deadline)?;
+        let view = self.0.layouts.lay_out(
+            topic,
+            Some(settings.apply_to(TopicOptions::new())?),
+            deadline,
+        )?;
         // A broker that is late gets no send without a key until it has the topic.
-        drop(self.once_everywhere(topic, deadline));
+        drop(self.0.layouts.once_everywhere(topic, deadline));
         self.info(&view, topic)
     }
 
@@ -60,8 +64,8 @@ impl Etcd {
     ///
     /// If one fails all the same, the topic is left marked: it takes no sends until this is repeated.
     pub fn delete_topic(&self, topic: &str) -> Result<()> {
-        let view = self.read_about(topic)?;
-        let layout = self.layout(&view, topic)?.ok_or_else(|| not_found(topic))?;
+        let view = self.0.layouts.read_about(topic)?;
+        let layout = self.0.layouts.get(&view, topic)?.ok_or_else(|| not_found(topic))?;
         let keyed = layout.keys.iter().map(|share| &*share.broker);
         let members = keyed.filter(|name| view.get::<Member>(MEMBERS, name).is_some());
         let mut holders = view.holders(topic).into_keys().chain(members);
@@ -81,10 +85,10 @@ impl Etcd {
                 "the others may have deleted it, and it takes no sends until it is deleted again";
             Error::new(error.code(), format!("{error}; {rest}"))
         })?;
-        while self.layout(&view, topic)?.is_some_and(|layout| layout.deleting) {
+        while self.0.layouts.get(&view, topic)?.is_some_and(|layout| layout.deleting) {
             let writes = [layout_key(topic), holdings_of(topic)].map(Write::delete);
-            self.write_layout(&view, topic, &writes)?;
-            view = self.read_about(topic)?;
+            self.0.layouts.write(&view, topic, &writes)?;
+            view = self.0.layouts.read_about(topic)?;
         }
         Ok(())
     }
@@ -98,7 +102,7 @@ impl Etcd {
     ) -> Result<()> {
         let mut names = view.holders(topic);
         names.extend(view.ready_brokers().map(|name| (name, 0)));
-        let at = |name: &str| match work(&self.client(view, name.parse()?)) {
+        let at = |name: &str| match work(&self.0.clients.get(view, name.parse()?)) {
             Err(error) if error.code() != Code::TopicNotFound => {
                 Err(Error::new(error.code(), format!("on broker {name:?}: {error}")))
             }
@@ -114,24 +118,28 @@ impl Etcd {
         change: impl Fn(&mut Layout) -> Result<()>,
     ) -> Result<(View, Layout)> {
         loop {
-            let view = self.read_about(topic)?;
-            let mut layout = self.layout(&view, topic)?.ok_or_else(|| not_found(topic))?;
+            let view = self.0.layouts.read_about(topic)?;
+            let mut layout = self.0.layouts.get(&view, topic)?.ok_or_else(|| not_found(topic))?;
             let old = encode(&layout);
             change(&mut layout)?;
             if encode(&layout) == old {
                 return Ok((view, layout));
             }
-            self.write_layout(&view, topic, &[Write::put(layout_key(topic), encode(&layout))])?;
+            self.0.layouts.write(
+                &view,
+                topic,
+                &[Write::put(layout_key(topic), encode(&layout))],
+            )?;
         }
     }
 
     fn info(&self, view: &View, topic: &str) -> Result<TopicInfo> {
-        let layout = self.layout(view, topic)?.ok_or_else(|| not_found(topic))?;
+        let layout = self.0.layouts.get(view, topic)?.ok_or_else(|| not_found(topic))?;
         Ok(TopicInfo { name: topic.to_owned(), options: self.options(topic, &layout)? })
     }
 
     fn options(&self, topic: &str, layout: &Layout) -> Result<TopicOptions> {
-        layout.options().map_err(|cause| self.unreadable(topic, &cause))
+        layout.options().map_err(|cause| self.0.layouts.unreadable(topic, &cause))
     }
 }
 

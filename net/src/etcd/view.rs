@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::gateway::Entry;
+use super::wire::Entry;
 use crate::api::TopicSettings;
 
 /// Then a broker's name: a [`Member`].

@@ -16,7 +16,7 @@ const UNAUTHENTICATED: u32 = 16;
 /// A key with its value.
 #[derive(Debug, Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(in crate::etcd) struct Entry {
+pub(super) struct Entry {
     #[serde(deserialize_with = "bytes")]
     pub(super) key: Bytes,
     #[serde(deserialize_with = "bytes")]

@@ -50,7 +50,7 @@ fn with_what_fits(
             Err(busy) => busy,
         };
         let later = received.messages.drain(received.messages.len() / 2..);
-        core.give_back(topic, group, &Vec::from_iter(later.map(|message| message.lease)));
+        core.groups.give_back(topic, group, &Vec::from_iter(later.map(|message| message.lease)));
         if received.messages.is_empty() {
             // The caller must hear of its acknowledgements and losses. Its next request is refused.
             let must_hear = has_acked || !received.losses.is_empty();

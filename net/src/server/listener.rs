@@ -20,8 +20,8 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::places::{Place, Places};
 use super::reply::Refusal;
-use super::{HttpOptions, body};
-use crate::{Code, Error, Result, Service, runtime};
+use super::{HttpOptions, body, routes};
+use crate::{Code, Error, Service};
 
 #[cfg(feature = "tls")]
 const MAX_ENCRYPTED_BYTES: usize = 16 << 10;
@@ -72,27 +72,27 @@ impl Accept for TcpListener {
     }
 }
 
-impl Service {
-    /// Serves the API on a socket that you have bound.
-    ///
-    /// # Errors
-    ///
-    /// [`Code::Invalid`] if the options have no token, and other machines can reach it or the system
-    /// cannot name callers; or if other machines can reach it, and the token is too short.
-    pub fn listen(&self, socket: std::net::TcpListener, options: &HttpOptions) -> Result<Listener> {
-        let failed = |cause| Error::new(Code::Failed, format!("cannot listen: {cause}"));
-        options.check_address(socket.local_addr().map_err(failed)?)?;
-        socket.set_nonblocking(true).map_err(failed)?;
-        let _entered = runtime::handle()?.enter();
-        Ok(self.accept_from(TcpListener::from_std(socket).map_err(failed)?, options.clone()))
+#[cfg(unix)]
+impl Accept for tokio::net::UnixListener {
+    type Stream = tokio::net::UnixStream;
+
+    async fn next(&self) -> io::Result<Self::Stream> {
+        Ok(self.accept().await?.0)
     }
 
+    /// The socket's permissions have let it in.
+    fn is_trusted(_: &Self::Stream, _: &Path) -> bool {
+        true
+    }
+}
+
+impl Listener {
     /// Call this within the runtime.
-    pub(super) fn accept_from(&self, socket: impl Accept, options: HttpOptions) -> Listener {
-        let stop = self.0.closed.child_token();
-        let accepting = accept(self.clone(), socket, options, stop.clone());
+    pub(super) fn start(service: &Service, socket: impl Accept, options: HttpOptions) -> Self {
+        let stop = service.0.closed.child_token();
+        let accepting = accept(service.clone(), socket, options, stop.clone());
         tokio::spawn(stop.clone().run_until_cancelled_owned(accepting));
-        Listener {
+        Self {
             _stop: stop.drop_guard(),
             #[cfg(unix)]
             _file: None,
@@ -137,8 +137,9 @@ async fn accept<A: Accept>(
                 let is_trusted =
                     !options.allows_any_caller() && A::is_trusted(&stream, service.0.store.path());
                 let router = &mut routers[usize::from(is_trusted)];
-                let router =
-                    router.get_or_insert_with(|| service.routes(&options, is_trusted)).clone();
+                let router = router
+                    .get_or_insert_with(|| routes::router(&service, &options, is_trusted))
+                    .clone();
 
                 let served = async move { greet(stream, router, &options, &place).await };
                 service.0.connections.spawn(served);

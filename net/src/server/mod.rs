@@ -12,24 +12,16 @@ mod places;
 mod posted;
 mod reply;
 mod routes;
+mod serving;
 #[cfg(unix)]
 mod share;
 
-use std::convert::Infallible;
-use std::sync::Arc;
-
-use axum::extract::DefaultBodyLimit;
 use axum::response::Response;
-use axum::{BoxError, Router, middleware};
-use bytes::Bytes;
-use hyper::Request;
-use hyper::body::Body;
 use serde::Serialize;
 
 use crate::runtime::blocking;
 use crate::service::{Core, RoomWait, Step};
 use crate::{Access, Result, Service};
-use guard::Guard;
 pub use listener::Listener;
 pub use options::HttpOptions;
 use posted::Posted;
@@ -89,42 +81,5 @@ impl Context {
             tokio::time::sleep(pause).await;
             body.take_turn().await?;
         }
-    }
-}
-
-impl Service {
-    /// The API as a `tower` service, to mount in a server of your own. With axum, that is
-    /// `Router::nest_service`.
-    ///
-    /// It checks the token, the origin, the host and the size and pace of bodies. The address, TLS
-    /// and the limits on connections are then for your server to see to. It needs a tokio runtime.
-    ///
-    /// It cannot tell who is calling. So unless the options have a token or are
-    /// [guarded elsewhere](HttpOptions::guarded_elsewhere), it serves only health and metrics.
-    pub fn router<B>(
-        &self,
-        options: &HttpOptions,
-    ) -> impl tower_service::Service<
-        Request<B>,
-        Response = Response<impl Body<Data = Bytes, Error: Into<BoxError>> + Send + use<B>>,
-        Error = Infallible,
-        Future: Send,
-    > + Clone
-    + Send
-    + Sync
-    + use<B>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        self.routes(options, false)
-    }
-
-    /// With `is_trusted` it is for callers who are known to be the store's user, or root.
-    fn routes(&self, options: &HttpOptions, is_trusted: bool) -> Router {
-        let guard = Arc::new(Guard::new(self.clone(), options.clone(), is_trusted));
-        openapi::describe(routes::all())
-            .layer(middleware::from_fn_with_state(guard, guard::admit))
-            .layer(DefaultBodyLimit::disable())
-            .with_state(Context { service: self.clone() })
     }
 }

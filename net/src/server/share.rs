@@ -8,12 +8,11 @@ use std::time::Duration;
 
 use ferrylog::Store;
 use rustix::process::{Resource, getrlimit};
-use tokio::net::{UnixListener, UnixSocket, UnixStream};
+use tokio::net::{UnixListener, UnixSocket};
 
-use super::listener::Accept;
-use super::{HttpOptions, Listener};
+use super::HttpOptions;
 use crate::socket::{Address, FILE_NAME};
-use crate::{Code, Error, Result, Service, runtime};
+use crate::{Code, Error, Result};
 
 /// The largest batch fits, as base64.
 const MAX_BODY_BYTES: usize = 128 << 20;
@@ -24,28 +23,24 @@ const BACKLOG: u32 = 1024;
 #[derive(Debug)]
 pub(super) struct SocketFile(Store);
 
-impl Service {
-    /// Serves the API on a socket in the store's directory, so that the `ferrylog` command works
-    /// beside this program. The store's user may use it, and a group that may write to the
-    /// directory. Drop the listener before you close the store, or the socket's file is left for
-    /// the next owner to remove.
-    pub fn share(&self) -> Result<Listener> {
-        let store = &self.0.store;
-        let _entered = runtime::handle()?.enter();
+impl SocketFile {
+    /// Call this within the runtime.
+    pub fn bind(store: &Store) -> Result<(Self, UnixListener)> {
         let socket = store.in_directory(bind)?.map_err(|cause| {
             let path = store.path().join(FILE_NAME);
             Error::new(Code::Failed, format!("cannot listen on {}: {cause}", path.display()))
         })?;
-        // A command that is suspended in its terminal keeps its connection.
-        let options =
-            HttpOptions::new().max_request_bytes(MAX_BODY_BYTES).client_timeout(Duration::MAX);
-        // The rest of the descriptors are for the store, and for the program's other work.
-        let eighth = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 8);
-        let options = options.max_connections(eighth.min(MAX_CONNECTIONS) as usize);
-        let mut listener = self.accept_from(socket, options);
-        listener._file = Some(SocketFile(store.clone()));
-        Ok(listener)
+        Ok((Self(store.clone()), socket))
     }
+}
+
+pub(super) fn options() -> HttpOptions {
+    // A command that is suspended in its terminal keeps its connection.
+    let options =
+        HttpOptions::new().max_request_bytes(MAX_BODY_BYTES).client_timeout(Duration::MAX);
+    // The rest of the descriptors are for the store, and for the program's other work.
+    let eighth = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 8);
+    options.max_connections(eighth.min(MAX_CONNECTIONS) as usize)
 }
 
 fn bind(store: &Path) -> io::Result<UnixListener> {
@@ -70,19 +65,6 @@ fn bind(store: &Path) -> io::Result<UnixListener> {
     }
     fs::set_permissions(&address.path, Permissions::from_mode(mode))?;
     socket.listen(BACKLOG)
-}
-
-impl Accept for UnixListener {
-    type Stream = UnixStream;
-
-    async fn next(&self) -> io::Result<UnixStream> {
-        Ok(self.accept().await?.0)
-    }
-
-    /// The socket's permissions have let it in.
-    fn is_trusted(_: &UnixStream, _: &Path) -> bool {
-        true
-    }
 }
 
 impl Drop for SocketFile {

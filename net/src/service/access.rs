@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{RoomWait, Service, Step, Thread, letters, reading};
+use super::{Receiving, RoomWait, Service, Step, Thread, letters, reading};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
@@ -80,7 +80,7 @@ impl Access for Service {
 
     fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
         match growth.wait_ms {
-            Some(_) => runtime::block_on(self.0.queues_once_grown(topic, growth))?,
+            Some(_) => runtime::block_on(reading::queues_once_grown(&self.0, topic, growth))?,
             None => Ok(reading::extents(&self.0.store.topic(topic)?)),
         }
     }
@@ -90,7 +90,8 @@ impl Access for Service {
     }
 
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {
-        runtime::block_on(self.receive_on(Thread::This, topic, group, request.clone(), ()))?
+        let receiving = Receiving::new(self.0.clone(), request.clone());
+        runtime::block_on(receiving.run(Thread::This, topic, group, ()))?
     }
 
     fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {

@@ -13,9 +13,8 @@ use tokio_util::sync::CancellationToken;
 use super::leases::Leases;
 use super::memory::{Charge, Memory, Share};
 use super::pulled::{Attendance, Pulled, Visit};
-use super::shutting_down;
 use super::slot::{Slot, Subscribed, TIME_TO_STOP};
-use crate::api::{GroupSettings, Live, Loss, Receive, Running};
+use crate::api::{GroupSettings, LeaseToken, Live, Loss, Receive, Running};
 use crate::{Code, Error, Result};
 
 const MAX_GROUPS: usize = 10_000;
@@ -170,6 +169,13 @@ impl Groups {
         }
     }
 
+    /// Releases leases whose messages could not be put in a reply. It costs them no attempt.
+    pub fn give_back(&self, topic: &str, group: &str, leases: &[LeaseToken]) {
+        // The last that is released is the next to go. An error means that they are gone already.
+        let reversed = Vec::from_iter(leases.iter().rev().copied());
+        let _ = self.leases(topic, group).and_then(|out| out.fail(&reversed, None));
+    }
+
     pub fn live(&self, topic: &str, group: &str) -> Result<Live> {
         let slot = self.find(topic, group)?.unwrap_or_default();
         self.check_topic(topic)?;
@@ -294,4 +300,8 @@ impl Groups {
         }
         Ok(slots.entry(name).or_default().clone())
     }
+}
+
+pub(super) fn shutting_down() -> Error {
+    Error::new(Code::Closed, "the broker is shutting down")
 }

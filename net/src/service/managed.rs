@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrylog::{Subscription, SubscriptionHandle};
 use parking_lot::Mutex;
 
-use super::Service;
+use super::Core;
 use super::slot::{Slot, Subscribed};
 use crate::Result;
 
@@ -14,27 +14,20 @@ use crate::Result;
 /// delete it. Operators can watch those, and change their settings. Dropping it unsubscribes.
 #[must_use = "dropping it gives the group up"]
 pub struct Managed {
-    service: Service,
+    core: Arc<Core>,
     slot: Arc<Mutex<Slot>>,
 }
 
-impl Service {
-    /// Takes a group for a handler of your own. Neither it nor its topic need exist yet.
-    ///
-    /// # Errors
-    ///
-    /// [`Code::GroupInUse`](crate::Code::GroupInUse) if it has consumers, or has been taken.
-    pub fn manage(&self, topic: &str, group: &str) -> Result<Managed> {
-        let slot = self.0.groups.add(topic, group)?;
-        let mut locked = self.0.groups.enter(&slot)?;
+impl Managed {
+    pub(super) fn new(core: Arc<Core>, topic: &str, group: &str) -> Result<Self> {
+        let slot = core.groups.add(topic, group)?;
+        let mut locked = core.groups.enter(&slot)?;
         locked.release(group, "that receive from it")?;
         locked.is_managed = true;
         drop(locked);
-        Ok(Managed { service: self.clone(), slot })
+        Ok(Self { core, slot })
     }
-}
 
-impl Managed {
     /// Gives `subscribe` the subscription, with any settings of the operator's. It must be for this
     /// group, and any earlier one must have stopped.
     ///
@@ -44,7 +37,7 @@ impl Managed {
         subscription: Subscription,
         subscribe: impl FnOnce(Subscription) -> ferrylog::Result<SubscriptionHandle>,
     ) -> Result<SubscriptionHandle> {
-        let mut slot = self.service.0.groups.enter(&self.slot)?;
+        let mut slot = self.core.groups.enter(&self.slot)?;
         let handle = subscribe(slot.overrides().apply_to(subscription.clone()))?;
         let (base, asked) = (subscription, Default::default());
         slot.begin(Subscribed { handle: handle.clone(), base, asked, pulled: None })?;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use prometheus::{CounterVec, GaugeVec, Opts, Registry, TextEncoder};
 
 use crate::api::{GroupStats, TopicStats};
-use crate::{Access, Code, Error, Result, Service};
+use crate::{Code, Error, Result};
 
 /// A name that ends in `_total` is a counter's.
 type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
@@ -47,32 +47,32 @@ impl Metrics {
         let route = route.as_ref().map_or("none", MatchedPath::as_str).to_owned();
         *self.requests.lock().entry((route, status)).or_default() += 1;
     }
-}
 
-pub(crate) fn render(service: &Service) -> Result<String> {
-    gather(service, &service.stats()?).map_err(|cause| Error::new(Code::Failed, cause))
-}
+    pub(crate) fn render(&self, topics: &[TopicStats], connections: usize) -> Result<String> {
+        self.gather(topics, connections).map_err(|cause| Error::new(Code::Failed, cause))
+    }
 
-fn gather(Service(core): &Service, topics: &[TopicStats]) -> prometheus::Result<String> {
-    let registry = Registry::new_custom(Some("ferrylog".into()), None)?;
-    for (name, help, of) in OF_TOPICS {
-        let values = topics.iter().map(|topic| ([&*topic.name], of(topic)));
-        add(&registry, Opts::new(format!("topic_{name}"), help), ["topic"], values)?;
+    fn gather(&self, topics: &[TopicStats], connections: usize) -> prometheus::Result<String> {
+        let registry = Registry::new_custom(Some("ferrylog".into()), None)?;
+        for (name, help, of) in OF_TOPICS {
+            let values = topics.iter().map(|topic| ([&*topic.name], of(topic)));
+            add(&registry, Opts::new(format!("topic_{name}"), help), ["topic"], values)?;
+        }
+        for (name, help, of) in OF_GROUPS {
+            let values = topics.iter().flat_map(|topic| {
+                topic.groups.iter().map(|group| ([&*topic.name, &*group.name], of(group)))
+            });
+            add(&registry, Opts::new(format!("group_{name}"), help), ["topic", "group"], values)?;
+        }
+        let requests = self.requests.lock().clone();
+        let values = (requests.iter())
+            .map(|((route, status), &count)| ([route.as_str(), status.as_str()], count as f64));
+        let opts = Opts::new("http_requests_total", "Requests answered.");
+        add(&registry, opts, ["route", "status"], values)?;
+        let opts = Opts::new("http_connections", "Connections to the broker's own listeners.");
+        add(&registry, opts, [], [([], connections as f64)].into_iter())?;
+        TextEncoder::new().encode_to_string(&registry.gather())
     }
-    for (name, help, of) in OF_GROUPS {
-        let values = topics.iter().flat_map(|topic| {
-            topic.groups.iter().map(|group| ([&*topic.name, &*group.name], of(group)))
-        });
-        add(&registry, Opts::new(format!("group_{name}"), help), ["topic", "group"], values)?;
-    }
-    let requests = core.metrics.requests.lock().clone();
-    let values = (requests.iter())
-        .map(|((route, status), &count)| ([route.as_str(), status.as_str()], count as f64));
-    let opts = Opts::new("http_requests_total", "Requests answered.");
-    add(&registry, opts, ["route", "status"], values)?;
-    let opts = Opts::new("http_connections", "Connections to the broker's own listeners.");
-    add(&registry, opts, [], [([], core.connections.len() as f64)].into_iter())?;
-    TextEncoder::new().encode_to_string(&registry.gather())
 }
 
 fn add<'a, const LABELS: usize>(

@@ -6,7 +6,7 @@ mod leases;
 mod letters;
 mod managed;
 pub(crate) mod memory;
-pub(crate) mod metrics;
+mod metrics;
 mod pulled;
 mod reading;
 mod receiving;
@@ -25,12 +25,13 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::api::MAX_WAIT;
-use crate::{Code, Error, Result, runtime};
-use groups::{Groups, Prepare};
+use crate::{Error, Result, runtime};
+use groups::{Groups, Prepare, shutting_down};
 pub use managed::Managed;
 use memory::Memory;
 use metrics::Metrics;
-pub(crate) use receiving::Thread;
+pub(crate) use reading::queues_once_grown;
+pub(crate) use receiving::{Receiving, Thread};
 use repeats::Repeats;
 use resending::Resends;
 pub(crate) use room::{RoomWait, Step};
@@ -129,6 +130,15 @@ impl Service {
         }))
     }
 
+    /// Takes a group for a handler of your own. Neither it nor its topic need exist yet.
+    ///
+    /// # Errors
+    ///
+    /// [`Code::GroupInUse`](crate::Code::GroupInUse) if it has consumers, or has been taken.
+    pub fn manage(&self, topic: &str, group: &str) -> Result<Managed> {
+        Managed::new(self.0.clone(), topic, group)
+    }
+
     /// Drains it. Nothing more is leased or [pushed](Self::manage), and nothing waits. The leases
     /// and calls that are out get up to `timeout`, and the remaining leases are given back at no cost
     /// in attempts. Sends are taken until then, since a handler may make them. Then the listeners
@@ -169,10 +179,6 @@ impl Core {
     fn check_before(&self, stage: &CancellationToken) -> Result<()> {
         if stage.is_cancelled() { Err(shutting_down()) } else { Ok(self.store.check_open()?) }
     }
-}
-
-fn shutting_down() -> Error {
-    Error::new(Code::Closed, "the broker is shutting down")
 }
 
 fn bounded_wait(millis: u64) -> Duration {

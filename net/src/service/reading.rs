@@ -61,23 +61,25 @@ pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {
     topic.queues().iter().map(QueueStats::from).collect()
 }
 
-impl Core {
-    pub async fn queues_once_grown(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {
-        // A send asks for the ends, and sends are taken during a drain.
-        if growth.total.is_some() { self.check_takes_work() } else { self.check_takes_sends() }?;
-        let watched = self.store.topic(topic)?;
-        let queues = extents(&watched);
-        if growth.total != Some(queues.iter().map(|queue| queue.end.0).sum()) {
-            return Ok(queues);
-        }
-        let mut charge = self.memory.requests.held.charge();
-        charge.set(queues.len() * BYTES_A_WATCH)?;
-        let mut watch = Watch { topic: &watched, waker: None };
-        let grown = poll_fn(|context| watch.poll(&queues, context.waker()));
-        let wait = bounded_wait(growth.wait_ms.unwrap_or(0));
-        let _ = tokio::time::timeout(wait, self.closing.run_until_cancelled(grown)).await;
-        Ok(extents(&self.store.topic(topic)?))
+pub(crate) async fn queues_once_grown(
+    core: &Core,
+    topic: &str,
+    growth: &Growth,
+) -> Result<Vec<QueueStats>> {
+    // A send asks for the ends, and sends are taken during a drain.
+    if growth.total.is_some() { core.check_takes_work() } else { core.check_takes_sends() }?;
+    let watched = core.store.topic(topic)?;
+    let queues = extents(&watched);
+    if growth.total != Some(queues.iter().map(|queue| queue.end.0).sum()) {
+        return Ok(queues);
     }
+    let mut charge = core.memory.requests.held.charge();
+    charge.set(queues.len() * BYTES_A_WATCH)?;
+    let mut watch = Watch { topic: &watched, waker: None };
+    let grown = poll_fn(|context| watch.poll(&queues, context.waker()));
+    let wait = bounded_wait(growth.wait_ms.unwrap_or(0));
+    let _ = tokio::time::timeout(wait, core.closing.run_until_cancelled(grown)).await;
+    Ok(extents(&core.store.topic(topic)?))
 }
 
 /// Withdraws its waker when it is dropped, or each wait on a quiet queue would leave one behind.

@@ -1,15 +1,16 @@
 //! A request for messages: it takes what is there, and otherwise waits for the first.
 
 use std::mem;
+use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog::Lease;
 
 use super::pulled::{Pulled, Visit};
-use super::{Core, LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, Service, bounded_wait};
+use super::{Core, LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, bounded_wait};
 use crate::Result;
 use crate::api::text::millis;
-use crate::api::{Drained, LeaseToken, MAX_LEASE, Receive, Received};
+use crate::api::{Drained, MAX_LEASE, Receive, Received};
 use crate::runtime::blocking;
 
 /// The wait of a request that wants only retries, or is behind a lease. Neither can wait in line,
@@ -35,108 +36,109 @@ impl Thread {
     }
 }
 
-impl Service {
+/// One request, and its reply so far.
+pub(crate) struct Receiving {
+    core: Arc<Core>,
+    request: Receive,
+    received: Received,
+    /// Whether the request waits for only a [`MOMENT`].
+    is_brief: bool,
+}
+
+impl Receiving {
+    pub fn new(core: Arc<Core>, request: Receive) -> Self {
+        Self { core, request, received: Received::default(), is_brief: false }
+    }
+
     /// Giving up the wait loses nothing. `turn` is dropped before it, with the leases to acknowledge.
-    pub(crate) async fn receive_on(
-        &self,
+    pub async fn run(
+        mut self,
         thread: Thread,
         topic: &str,
         group: &str,
-        mut request: Receive,
         turn: impl Send + 'static,
     ) -> Result<Received> {
-        let (core, topic, group) = (self.0.clone(), topic.to_owned(), group.to_owned());
+        let (topic, group) = (topic.to_owned(), group.to_owned());
         let begin = move || {
-            let (mut received, pulled) = core.take_at_once(&topic, &group, &mut request)?;
-            drop((mem::take(&mut request.ack), turn));
-            if !received.expired.is_empty() {
-                request.wait_ms = 0;
-            }
-            let unserved = pulled.as_ref().filter(|_| received.messages.is_empty());
-            let is_brief = request.behind.is_some()
-                || unserved.is_some_and(|pulled| wants_only_retries(pulled, &request));
-            // Here, since a request with little time could end before an async wait has begun.
-            if let Some(pulled) = unserved.filter(|_| request.drain && request.limit != Some(0)) {
-                let idle = pulled.receiver.handle().wait_drained(Duration::ZERO);
-                received.drained = idle.ok().map(|idle| Drained { held: idle.held });
-            }
-            Ok((received, pulled, is_brief, request))
+            let pulled = self.take_at_once(&topic, &group)?;
+            drop((mem::take(&mut self.request.ack), turn));
+            self.plan_wait(pulled.as_deref());
+            Ok((self, pulled))
         };
-        let (mut received, pulled, is_brief, request) = thread.run(begin).await?;
-        let Some(pulled) = pulled else { return Ok(received) };
+        let (mut this, pulled) = thread.run(begin).await?;
+        let Some(pulled) = pulled else { return Ok(this.received) };
+        let Received { messages, drained, .. } = &this.received;
         let mut leases = Vec::new();
-        if received.messages.is_empty() && received.drained.is_none() && request.limit != Some(0) {
-            leases = self.0.wait(&pulled, &request, is_brief, &mut received).await?;
+        if messages.is_empty() && drained.is_none() && this.request.limit != Some(0) {
+            leases = this.wait(&pulled).await?;
         }
-        received.losses = mem::take(&mut pulled.untold_losses.lock());
+        this.received.losses = mem::take(&mut pulled.untold_losses.lock());
         if leases.is_empty() {
-            return Ok(received);
+            return Ok(this.received);
         }
-        let core = self.0.clone();
-        thread.run(move || Ok(core.lend(&pulled, &request, leases, received))).await
-    }
-}
-
-impl Core {
-    /// For messages that could not be put in a reply. It costs them no attempt.
-    pub fn give_back(&self, topic: &str, group: &str, leases: &[LeaseToken]) {
-        // The last that is released is the next to go. An error means that they are gone already.
-        let reversed = Vec::from_iter(leases.iter().rev().copied());
-        let _ = self.groups.leases(topic, group).and_then(|out| out.fail(&reversed, None));
+        let lend = move || {
+            this.lend(&pulled, leases);
+            Ok(this.received)
+        };
+        thread.run(lend).await
     }
 
-    fn take_at_once(
-        &self,
-        topic: &str,
-        group: &str,
-        request: &mut Receive,
-    ) -> Result<(Received, Option<Visit>)> {
-        let mut received = Received::default();
+    fn take_at_once(&mut self, topic: &str, group: &str) -> Result<Option<Visit>> {
+        let Self { core, request, received, .. } = self;
         if !request.ack.is_empty() {
-            received.expired = self.groups.leases(topic, group)?.ack(&request.ack)?.expired;
+            received.expired = core.groups.leases(topic, group)?.ack(&request.ack)?.expired;
         }
-        let taken = self.check_takes_work().and_then(|()| {
-            let pulled = self.groups.pull(topic, group, request)?;
+        let taken = core.check_takes_work().and_then(|()| {
+            let pulled = core.groups.pull(topic, group, request)?;
             // One that is behind a lease cannot answer that without the next.
             let is_behind = request.behind.is_some_and(|lease| pulled.leases.find(lease).is_some());
-            let room = pulled.leases.room(&self.memory.groups).max(is_behind.into());
+            let room = pulled.leases.room(&core.memory.groups).max(is_behind.into());
             let wanted = request.limit.unwrap_or(1);
             if wanted > 0 && room == 0 && request.ack.is_empty() {
-                return Err(self.memory.groups.busy());
+                return Err(core.memory.groups.busy());
             }
             request.limit = Some(wanted.min(room));
             Ok((take_available(&pulled, request, &mut received.more)?, pulled))
         });
         match taken {
             Ok((leases, pulled)) => {
-                Ok((self.lend(&pulled, request, leases, received), Some(pulled)))
+                self.lend(&pulled, leases);
+                Ok(Some(pulled))
             }
             // The caller must hear that its leases were answered. The next request is refused.
-            Err(_) if !request.ack.is_empty() && self.closing.is_cancelled() => {
-                Ok((received, None))
-            }
+            Err(_) if !request.ack.is_empty() && core.closing.is_cancelled() => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    async fn wait(
-        &self,
-        pulled: &Pulled,
-        request: &Receive,
-        is_brief: bool,
-        received: &mut Received,
-    ) -> Result<Vec<Lease>> {
+    fn plan_wait(&mut self, pulled: Option<&Pulled>) {
+        let Self { request, received, .. } = self;
+        if !received.expired.is_empty() {
+            request.wait_ms = 0;
+        }
+        let unserved = pulled.filter(|_| received.messages.is_empty());
+        self.is_brief = request.behind.is_some()
+            || unserved.is_some_and(|pulled| wants_only_retries(pulled, request));
+        // This is asked now, since a request with little time could end before an async wait begins.
+        if let Some(pulled) = unserved.filter(|_| request.drain && request.limit != Some(0)) {
+            let idle = pulled.receiver.handle().wait_drained(Duration::ZERO);
+            received.drained = idle.ok().map(|idle| Drained { held: idle.held });
+        }
+    }
+
+    async fn wait(&mut self, pulled: &Pulled) -> Result<Vec<Lease>> {
+        let Self { core, request, received, is_brief } = self;
         if request.wait_ms == 0 {
             return Ok(Vec::new());
         }
-        if is_brief {
+        if *is_brief {
             tokio::time::sleep(bounded_wait(request.wait_ms).min(MOMENT)).await;
             return Ok(Vec::new());
         }
         let (receiver, handle) = (&pulled.receiver, pulled.receiver.handle());
         let outcome = tokio::select! {
             biased;
-            () = self.closing.cancelled() => Ok(Vec::new()),
+            () = core.closing.cancelled() => Ok(Vec::new()),
             // Many at once, or each of the other consumers that are waiting would get one message.
             leases = receiver.receive_many_async(request.limit.unwrap_or(1), MAX_REPLY_BYTES) => leases,
             idle = handle.wait_drained_async(), if request.drain => idle.map(|idle| {
@@ -146,24 +148,19 @@ impl Core {
             () = tokio::time::sleep(bounded_wait(request.wait_ms)) => Ok(Vec::new()),
         };
         match outcome {
-            Err(_) if self.closing.is_cancelled() => Ok(Vec::new()),
+            Err(_) if core.closing.is_cancelled() => Ok(Vec::new()),
             outcome => Ok(outcome?),
         }
     }
 
-    fn lend(
-        &self,
-        pulled: &Pulled,
-        request: &Receive,
-        mut leases: Vec<Lease>,
-        mut received: Received,
-    ) -> Received {
+    fn lend(&mut self, pulled: &Pulled, mut leases: Vec<Lease>) {
+        let Self { core, request, received, .. } = self;
         // Other requests may have used up the room while this one waited.
-        let kept = pulled.leases.room(&self.memory.groups).max(1).min(leases.len());
+        let kept = pulled.leases.room(&core.memory.groups).max(1).min(leases.len());
         leases.drain(kept..).rev().for_each(Lease::release);
-        received.timeout_ms = self.millis_left(&leases);
+        received.timeout_ms = millis_left(core, &leases);
         leases.iter_mut().for_each(|lease| set_length(lease, request));
-        received.lease_ms = self.millis_left(&leases);
+        received.lease_ms = millis_left(core, &leases);
         let bytes: usize = leases.iter().map(|lease| lease.content_bytes()).sum();
         let transfer = Duration::from_secs((bytes / LEAST_BYTES_A_SECOND) as u64);
         if request.alias.is_none() && !transfer.is_zero() {
@@ -171,13 +168,12 @@ impl Core {
             leases.iter().for_each(|lease| _ = lease.extend(time));
         }
         received.messages = pulled.leases.hand_out(leases, request.alias);
-        received
     }
+}
 
-    fn millis_left(&self, leases: &[Lease]) -> u64 {
-        let (now, end) = (self.store.clock().monotonic(), leases.iter().map(|one| one.deadline()));
-        end.min().map_or(0, |end| millis(end.saturating_duration_since(now)))
-    }
+fn millis_left(core: &Core, leases: &[Lease]) -> u64 {
+    let (now, end) = (core.store.clock().monotonic(), leases.iter().map(|one| one.deadline()));
+    end.min().map_or(0, |end| millis(end.saturating_duration_since(now)))
 }
 
 fn take_available(pulled: &Pulled, request: &Receive, more: &mut bool) -> Result<Vec<Lease>> {

@@ -18,18 +18,18 @@ use crate::api::parcels::{Answer, Call, Parcel};
 use crate::api::{MAX_WAIT, Receipt};
 use crate::{Code, Error, Result};
 
-/// Beyond this, the lane that has been quiet for longest is forgotten.
-const MAX_LANES: usize = 10_000;
+/// Beyond this, the history that has been quiet for longest is forgotten.
+const MAX_HISTORIES: usize = 10_000;
 /// Beyond this the largest is, so that one producer cannot make it forget the others.
 const MAX_RECEIPTS: usize = 1_000_000;
 /// Remembering a parcel takes as much memory as so many receipts, besides its own.
 const RECEIPTS_A_PARCEL: usize = 6;
 
 #[derive(Default)]
-pub(super) struct Repeats(Mutex<Lanes>);
+pub(super) struct Repeats(Mutex<Histories>);
 
 #[derive(Default)]
-struct Lanes {
+struct Histories {
     /// By producer and topic.
     entries: HashMap<(u64, String), Entry>,
     receipts: usize,
@@ -37,13 +37,13 @@ struct Lanes {
 
 struct Entry {
     /// Locked for the whole of a call, so that its retry waits for it.
-    lane: Arc<Mutex<Lane>>,
+    history: Arc<Mutex<History>>,
     used: Instant,
     receipts: usize,
 }
 
-/// The calls of one producer to one topic.
-struct Lane {
+/// What is remembered of the calls of one producer to one topic.
+struct History {
     first_call: u64,
     last_call: u64,
     /// By number, for the parcels that were stored or may have been.
@@ -79,23 +79,23 @@ impl Core {
         let options = self.store.topic(topic)?.options();
         let dedups = options.get_dedup_ids() > 0 && !options.get_dedup_for().is_zero();
         let key = (call.producer, topic.to_owned());
-        let lane = self.repeats.0.lock().lane(&key, call.call);
-        let mut lane = (lane.try_lock_for(MAX_WAIT))
+        let history = self.repeats.0.lock().history(&key, call.call);
+        let mut history = (history.try_lock_for(MAX_WAIT))
             .ok_or_else(|| Error::new(Code::Busy, "an earlier call has not ended"))?;
-        let answers = lane.answer(&self.store, topic, call, dedups);
-        self.repeats.0.lock().weigh(&key, lane.receipts());
+        let answers = history.answer(&self.store, topic, call, dedups);
+        self.repeats.0.lock().weigh(&key, history.receipts());
         answers
     }
 }
 
-impl Lanes {
-    fn lane(&mut self, key: &(u64, String), call: u64) -> Arc<Mutex<Lane>> {
+impl Histories {
+    fn history(&mut self, key: &(u64, String), call: u64) -> Arc<Mutex<History>> {
         let entry = self.entries.entry(key.clone()).or_insert_with(|| {
-            let lane = Lane { first_call: call, last_call: call, answers: BTreeMap::new() };
-            Entry { lane: Arc::new(Mutex::new(lane)), used: Instant::now(), receipts: 0 }
+            let history = History { first_call: call, last_call: call, answers: BTreeMap::new() };
+            Entry { history: Arc::new(Mutex::new(history)), used: Instant::now(), receipts: 0 }
         });
         entry.used = Instant::now();
-        entry.lane.clone()
+        entry.history.clone()
     }
 
     fn weigh(&mut self, key: &(u64, String), receipts: usize) {
@@ -112,14 +112,14 @@ impl Lanes {
     fn next_to_forget(&self) -> Option<(u64, String)> {
         let chosen = match self.entries.iter() {
             all if self.receipts > MAX_RECEIPTS => all.max_by_key(|(_, entry)| entry.receipts),
-            all if all.len() > MAX_LANES => all.min_by_key(|(_, entry)| entry.used),
+            all if all.len() > MAX_HISTORIES => all.min_by_key(|(_, entry)| entry.used),
             _ => None,
         };
         chosen.map(|(key, _)| key.clone())
     }
 }
 
-impl Lane {
+impl History {
     fn answer(
         &mut self,
         store: &Store,

@@ -66,8 +66,9 @@ pub struct Webhook {
 }
 
 impl Webhook {
-    /// How long a post may take, unless its subscription or its consumer has been given a timeout.
-    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+    /// How long a post may take, unless its subscription or its consumer has been given a timeout:
+    /// 30 s.
+    pub const DEFAULT_TIMEOUT: Duration = source::DEFAULT_TIMEOUT;
 
     /// Posts every message to one endpoint, at any address.
     pub fn to(endpoint: Endpoint) -> Self {

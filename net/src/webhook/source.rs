@@ -1,11 +1,11 @@
 //! What a webhook needs of an attempt, whether a dispatcher or a broker has handed it out.
 
 use std::ops::Deref;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use ferrylog::{Delivery, MessageId, Record};
 
-use super::Webhook;
+pub(super) const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) trait Source: Deref<Target = Record> {
     fn topic(&self) -> &str;
@@ -77,15 +77,13 @@ impl Source for crate::Attempt<'_> {
 
 fn deadline_of(attempt: Instant, has_default_timeout: bool) -> Instant {
     match has_default_timeout {
-        true => attempt.min(Instant::now() + Webhook::DEFAULT_TIMEOUT),
+        true => attempt.min(Instant::now() + DEFAULT_TIMEOUT),
         false => attempt,
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     #[test]

@@ -17,7 +17,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 
-use super::handler::Call;
+use super::call::Call;
 use group::ProcessGroup;
 use stderr::Stderr;
 

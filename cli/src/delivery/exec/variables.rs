@@ -5,7 +5,7 @@ use std::process::Command;
 
 use serde::Serializer;
 
-use crate::delivery::handler::Call;
+use crate::delivery::call::Call;
 use crate::environment::is_secret;
 
 const HEADER_PREFIX: &str = "FERRYLOG_HEADER_";

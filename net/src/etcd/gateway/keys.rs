@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::Gateway;
-use super::wire::{Entry, Header, encode};
 use crate::Result;
 use crate::etcd::view::View;
+use crate::etcd::wire::{Entry, Header, encode};
 
 const PAGE_KEYS: usize = 1000;
 
@@ -60,7 +60,7 @@ impl Gateway {
         let (mut view, mut range) = (View::default(), self.range(""));
         range["limit"] = PAGE_KEYS.into();
         loop {
-            let Page { header, kvs, more } = self.call("kv/range", range.clone()).await?;
+            let Page { header, kvs, more } = self.transport.call("kv/range", range.clone()).await?;
             if view.revision == 0 {
                 (view.revision, range["revision"]) =
                     (header.revision, header.revision.to_string().into());
@@ -76,7 +76,7 @@ impl Gateway {
     pub async fn read(&self, keys: &[&str]) -> Result<View> {
         let steps = keys.iter().map(|key| json!({"request_range": self.range(key)}));
         let Transaction { header, responses, .. } =
-            self.call("kv/txn", json!({"success": Vec::from_iter(steps)})).await?;
+            self.transport.call("kv/txn", json!({"success": Vec::from_iter(steps)})).await?;
         let pages = responses.into_iter().filter_map(|step| step.response_range);
         let entries = pages.flat_map(|page| page.kvs).filter_map(|entry| self.named(entry));
         Ok(View { revision: header.revision, entries: entries.collect() })
@@ -86,7 +86,7 @@ impl Gateway {
     pub async fn has_had(&self, key: &str, entry: &Entry) -> Result<Option<bool>> {
         let mut range = self.range(key);
         range["revision"] = entry.revision.to_string().into();
-        match self.call::<Page>("kv/range", range).await {
+        match self.transport.call::<Page>("kv/range", range).await {
             Err(refusal) if refusal.to_string().contains("has been compacted") => Ok(None),
             page => Ok(Some(page?.kvs.contains(entry))),
         }
@@ -108,11 +108,11 @@ impl Gateway {
         };
         let steps = Vec::from_iter(writes.iter().map(step));
         let request = json!({"compare": [same], "success": steps});
-        Ok(self.call::<Transaction>("kv/txn", request).await?.succeeded)
+        Ok(self.transport.call::<Transaction>("kv/txn", request).await?.succeeded)
     }
 
     pub(super) fn range(&self, key: &str) -> Value {
-        let key = format!("{}{key}", self.site.prefix);
+        let key = format!("{}{key}", self.prefix);
         match key.strip_suffix('/') {
             // The character that follows the slash.
             Some(stem) => json!({"key": encode(&key), "range_end": encode(format!("{stem}0"))}),
@@ -121,12 +121,12 @@ impl Gateway {
     }
 
     pub(super) fn named(&self, entry: Entry) -> Option<(String, Entry)> {
-        let key = str::from_utf8(&entry.key).ok()?.strip_prefix(&self.site.prefix)?;
+        let key = str::from_utf8(&entry.key).ok()?.strip_prefix(&self.prefix)?;
         Some((key.to_owned(), entry))
     }
 
     /// As `etcdctl` would name it.
     pub fn full_name(&self, key: &str) -> String {
-        format!("{}{key}", self.site.prefix)
+        format!("{}{key}", self.prefix)
     }
 }

@@ -6,9 +6,9 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use serde_with::{As, DisplayFromStr};
 
-use super::Gateway;
-use super::wire::{Header, Streamed};
+use super::transport::Transport;
 use crate::Result;
+use crate::etcd::wire::{Header, Streamed};
 
 #[derive(Deserialize)]
 pub(in crate::etcd) struct Lease {
@@ -32,23 +32,25 @@ impl Lease {
     }
 }
 
-impl Gateway {
+pub(in crate::etcd) struct Leases<'a>(pub(super) &'a Transport);
+
+impl Leases<'_> {
     pub async fn grant(&self, life: Duration) -> Result<i64> {
         let request = json!({"TTL": life.as_secs().to_string()});
-        Ok(self.call::<Lease>("lease/grant", request).await?.id)
+        Ok(self.0.call::<Lease>("lease/grant", request).await?.id)
     }
 
     /// Returns false if it has lapsed.
     pub async fn renew(&self, lease: i64) -> Result<bool> {
-        Ok(self.call::<Streamed<Lease>>("lease/keepalive", of(lease)).await?.result.seconds > 0)
+        Ok(self.0.call::<Streamed<Lease>>("lease/keepalive", of(lease)).await?.result.seconds > 0)
     }
 
     pub async fn look_at(&self, lease: i64) -> Result<Lease> {
-        self.call("lease/timetolive", of(lease)).await
+        self.0.call("lease/timetolive", of(lease)).await
     }
 
     pub async fn revoke(&self, lease: i64) -> Result<()> {
-        self.call::<Value>("lease/revoke", of(lease)).await.map(drop)
+        self.0.call::<Value>("lease/revoke", of(lease)).await.map(drop)
     }
 }
 

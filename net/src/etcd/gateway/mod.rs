@@ -1,174 +1,43 @@
 //! etcd's API, by the JSON gateway that each of its members has. That needs no gRPC and no `protoc`.
-//!
-//! A request that gets no answer is made again at the next member, so each must be safe to repeat.
 
 mod keys;
 #[cfg(feature = "server")]
 mod leases;
+mod transport;
 mod watch;
-mod wire;
 
 use std::fmt::{self, Display};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
-use http_body_util::Full;
-use hyper::body::Incoming;
-use hyper::header::{AUTHORIZATION, HeaderValue};
-use hyper::{Request, Response};
-use parking_lot::Mutex;
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
-
-use super::EtcdOptions;
-use super::options::Site;
-use crate::outbound::{self, Miss, Network};
-use crate::{Code, Error, Result};
+use super::options::{EtcdOptions, Site};
 pub(super) use keys::Write;
+#[cfg(feature = "server")]
+use leases::Leases;
+use transport::Transport;
 pub(super) use watch::Change;
-pub(super) use wire::Entry;
-use wire::Status;
 
-/// For one member, so that a frozen one leaves a lease time for the next.
-const TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_REPLY_BYTES: usize = 64 << 20;
-/// Has a member that is cut off from its cluster refuse a watch, and not leave it silent.
-const REQUIRE_LEADER: &str = "grpc-metadata-hasleader";
-
+/// The keys under one prefix.
 pub(super) struct Gateway {
-    site: Site,
-    /// The member to try first.
-    current: AtomicUsize,
-    network: Network,
-    user: Option<(String, String)>,
-    token: Mutex<Option<HeaderValue>>,
-}
-
-/// Why one member has not done what it was asked.
-enum Setback {
-    /// Another may.
-    Away(String),
-    Refused(Status),
+    transport: Transport,
+    prefix: String,
 }
 
 impl Gateway {
-    pub fn new(site: Site, options: &EtcdOptions) -> Self {
-        let network = Network::new();
-        #[cfg(feature = "tls")]
-        let network = network.with_tls(options.tls.clone());
-        let (current, token) = Default::default();
-        Self { site, current, network, user: options.user.clone(), token }
+    pub fn new(Site { endpoints, prefix }: Site, options: &EtcdOptions) -> Self {
+        Self { transport: Transport::new(endpoints, options), prefix }
     }
 
     pub fn has_tls(&self) -> bool {
-        self.site.endpoints.iter().any(|endpoint| endpoint.starts_with("https:"))
+        self.transport.has_tls()
     }
 
-    async fn call<T: DeserializeOwned>(&self, path: &str, body: Value) -> Result<T> {
-        self.open(path, body, read).await
+    #[cfg(feature = "server")]
+    pub fn leases(&self) -> Leases<'_> {
+        Leases(&self.transport)
     }
-
-    /// Tries each member in turn, until `take` has made something of a reply.
-    async fn open<T, Taking: Future<Output = Result<T, Setback>>>(
-        &self,
-        path: &str,
-        body: Value,
-        take: impl Fn(Incoming) -> Taking,
-    ) -> Result<T> {
-        let (endpoints, first) = (&self.site.endpoints, self.current.load(Relaxed));
-        let mut causes: Vec<String> = Vec::new();
-        for member in (first..first + endpoints.len()).map(|turn| turn % endpoints.len()) {
-            let endpoint = &endpoints[member];
-            match async { take(self.post_as_user(endpoint, path, &body).await?).await }.await {
-                Ok(answer) => return Ok(answer),
-                Err(Setback::Refused(status)) => return Err(self.refusal(status.message)),
-                Err(Setback::Away(cause)) => causes.push(cause),
-            }
-            self.current.store((member + 1) % endpoints.len(), Relaxed);
-            // etcd leaves a request unanswered until its log has reached the entry that made the
-            // token, and a restore shortens the log.
-            *self.token.lock() = None;
-        }
-        causes.dedup();
-        let message = format!("cannot reach {self}: {}", causes.join("; "));
-        Err(Error::unanswered(Code::Unreachable, message))
-    }
-
-    /// A token ends after some minutes, at a restart, and whenever a user or a role changes.
-    async fn post_as_user(
-        &self,
-        endpoint: &str,
-        path: &str,
-        body: &Value,
-    ) -> Result<Incoming, Setback> {
-        #[derive(Deserialize)]
-        struct Login {
-            token: String,
-        }
-        let token = self.token.lock().clone();
-        match (self.post(endpoint, path, body, token).await, &self.user) {
-            (Err(Setback::Refused(status)), Some((name, password))) if status.wants_login() => {
-                let login = json!({"name": name, "password": password});
-                let mut token = match self.post(endpoint, "auth/authenticate", &login, None).await {
-                    Err(Setback::Refused(status)) if status.says_no_login_is_needed() => None,
-                    reply => HeaderValue::try_from(read::<Login>(reply?).await?.token).ok(),
-                };
-                token.iter_mut().for_each(|token| token.set_sensitive(true));
-                self.token.lock().clone_from(&token);
-                self.post(endpoint, path, body, token).await
-            }
-            (reply, _) => reply,
-        }
-    }
-
-    async fn post(
-        &self,
-        endpoint: &str,
-        path: &str,
-        body: &Value,
-        token: Option<HeaderValue>,
-    ) -> Result<Incoming, Setback> {
-        let request = Request::post(format!("{endpoint}/v3/{path}")).header(REQUIRE_LEADER, "true");
-        let request = (token.into_iter())
-            .fold(request, |request, token| request.header(AUTHORIZATION, token))
-            .body(Full::from(body.to_string()))
-            .map_err(|cause| Setback::Away(cause.to_string()))?;
-        let response = self.network.send(request, Instant::now() + TIMEOUT).await;
-        let response: Response<Incoming> = response
-            .map_err(|(Miss::NotSent(cause) | Miss::NoReply(cause))| Setback::Away(cause))?;
-        let status = response.status();
-        if status.is_success() {
-            return Ok(response.into_body());
-        }
-        Err(match read::<wire::Failure>(response.into_body()).await.map(Status::from) {
-            Ok(failure) if status.is_client_error() && !failure.is_passing() => {
-                Setback::Refused(failure)
-            }
-            Ok(failure) => Setback::Away(format!("{:?}", failure.message)),
-            Err(_) => Setback::Away(format!(
-                "it answered {status}; is it etcd 3.4 or later, with its gRPC gateway on?"
-            )),
-        })
-    }
-
-    fn refusal(&self, cause: impl fmt::Debug) -> Error {
-        Error::new(Code::Failed, format!("{self} refused: {cause:?}"))
-    }
-}
-
-async fn read<T: DeserializeOwned>(body: Incoming) -> Result<T, Setback> {
-    let (mut reply, deadline) = (Vec::new(), Instant::now() + TIMEOUT);
-    outbound::read(body, &mut reply, MAX_REPLY_BYTES, deadline).await.map_err(Setback::Away)?;
-    parse(&reply)
-}
-
-fn parse<T: DeserializeOwned>(reply: &[u8]) -> Result<T, Setback> {
-    serde_json::from_slice(reply).map_err(|_| Setback::Away("its answer is not etcd's".into()))
 }
 
 impl Display for Gateway {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "etcd at {}", self.site.endpoints.join(","))
+        self.transport.fmt(f)
     }
 }

@@ -8,9 +8,10 @@ use serde::Deserialize;
 use serde_json::json;
 use tokio::time::timeout_at;
 
-use super::wire::{Entry, Header, Streamed};
-use super::{Gateway, MAX_REPLY_BYTES, Setback, TIMEOUT, parse};
+use super::Gateway;
+use super::transport::{Failure, MAX_REPLY_BYTES, TIMEOUT, parse};
 use crate::Result;
+use crate::etcd::wire::{Entry, Header, Streamed};
 
 struct Watch {
     body: Incoming,
@@ -55,7 +56,8 @@ impl Gateway {
         // Not from the next revision: a compaction at that very one would drop its deletions unsaid.
         let mut request = self.range("");
         request["start_revision"] = revision.to_string().into();
-        let begun = self.open("watch", json!({"create_request": request}), Watch::begin).await;
+        let begun =
+            self.transport.open("watch", json!({"create_request": request}), Watch::begin).await;
         // An etcd that has been restored from a backup would wait for the revision to come again.
         let Some(mut watch) = begun.ok().flatten().filter(|watch| watch.revision >= revision)
         else {
@@ -79,15 +81,15 @@ impl Gateway {
 
 impl Watch {
     /// `None` if it is refused.
-    async fn begin(body: Incoming) -> Result<Option<Self>, Setback> {
+    async fn begin(body: Incoming) -> Result<Option<Self>, Failure> {
         let mut watch = Self { body, unread: Vec::new(), revision: 0 };
         let first = tokio::time::timeout(TIMEOUT, watch.next()).await;
         let Report { header, canceled, .. } =
-            first.map_err(|_| Setback::Away("timed out".into()))??;
+            first.map_err(|_| Failure::Away("timed out".into()))??;
         Ok((!canceled).then_some(Self { revision: header.revision, ..watch }))
     }
 
-    async fn next(&mut self) -> Result<Report, Setback> {
+    async fn next(&mut self) -> Result<Report, Failure> {
         let mut searched = 0;
         loop {
             if let Some(at) = self.unread[searched..].iter().position(|&byte| byte == b'\n') {
@@ -97,7 +99,7 @@ impl Watch {
             searched = self.unread.len();
             let frame = self.body.frame().await.and_then(Result::ok);
             let frame = frame.filter(|_| searched <= MAX_REPLY_BYTES);
-            let frame = frame.ok_or_else(|| Setback::Away("its watch has ended".into()))?;
+            let frame = frame.ok_or_else(|| Failure::Away("its watch has ended".into()))?;
             self.unread.extend_from_slice(&frame.into_data().unwrap_or_default());
         }
     }

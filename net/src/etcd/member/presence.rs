@@ -8,10 +8,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use tokio::time::{sleep, timeout};
 
-use super::Broker;
-use crate::etcd::gateway::{Entry, Gateway, Write};
-use crate::etcd::is_https;
+use super::broker::Broker;
+use crate::etcd::clients::is_https;
+use crate::etcd::gateway::{Gateway, Write};
 use crate::etcd::view::{CLAIMS, Claim, MEMBERS, Member, View, decode, encode};
+use crate::etcd::wire::Entry;
 use crate::runtime::blocking;
 use crate::{Access, Client, Code, Error, Result};
 
@@ -35,7 +36,7 @@ impl Presence {
 
     /// Returns only if another broker has the name.
     pub async fn keep(&mut self) -> Error {
-        let (core, etcd) = (self.broker.service.0.clone(), self.broker.etcd.0.clone());
+        let (core, etcd) = (self.broker.service.0.clone(), self.broker.etcd.clone());
         let (mut mirror, mut renew_at, mut complaint) = (etcd.mirror.clone(), Instant::now(), None);
         let mut is_draining = false;
         loop {
@@ -72,7 +73,7 @@ impl Presence {
         let [claim_key, member_key] = [CLAIMS, MEMBERS].map(|folder| self.key_in(folder));
         loop {
             self.renew().await?;
-            let known = self.broker.etcd.0.mirror.revision();
+            let known = self.broker.etcd.mirror.revision();
             let seen = self.gateway().read(&[&claim_key, &member_key]).await?;
             // An empty etcd is to show nobody as alive before the layouts have been put back.
             if seen.revision < known {
@@ -102,13 +103,13 @@ impl Presence {
     /// Frees the name at once, if etcd is there.
     pub async fn leave(&self) {
         if self.lease != 0 {
-            drop(timeout(TIME_TO_LEAVE, self.gateway().revoke(self.lease)).await);
+            drop(timeout(TIME_TO_LEAVE, self.gateway().leases().revoke(self.lease)).await);
         }
     }
 
     async fn renew(&mut self) -> Result<()> {
-        if self.lease == 0 || !self.gateway().renew(self.lease).await? {
-            let lease = self.gateway().grant(self.broker.etcd.0.options.lease).await?;
+        if self.lease == 0 || !self.gateway().leases().renew(self.lease).await? {
+            let lease = self.gateway().leases().grant(self.broker.etcd.options.lease).await?;
             if std::mem::replace(&mut self.lease, lease) != 0 && self.has_arrived {
                 tracing::warn!("this broker's lease in etcd had lapsed; it registers again");
             }
@@ -132,14 +133,14 @@ impl Presence {
     async fn outlast(&self, rival: &Entry) -> Result<()> {
         let (name, key) = (self.broker.name.parse()?, self.key_in(CLAIMS));
         let url = decode(&rival.value).map(|Claim { url, .. }| url).unwrap_or_default();
-        let options = self.broker.etcd.0.options.brokers.clone().timeout(TIME_FOR_RIVAL);
+        let options = self.broker.etcd.options.brokers.clone().timeout(TIME_FOR_RIVAL);
         let client = Client::of_member(name, options);
-        self.broker.etcd.point(&client, &url, is_https(&self.broker.url));
+        self.broker.etcd.clients.point(&client, &url, is_https(&self.broker.url));
         if url == self.broker.url || blocking(move || client.health()).await.is_err() {
             tracing::info!(
                 "waiting for the lease of the last broker {name:?}, at {url:?}, to lapse"
             );
-            let mut lease = self.gateway().look_at(rival.lease).await?;
+            let mut lease = self.gateway().leases().look_at(rival.lease).await?;
             let mut started = Instant::now();
             loop {
                 sleep(RETRY_EVERY).await;
@@ -150,7 +151,7 @@ impl Presence {
                     return Ok(());
                 }
                 if is_overdue {
-                    let now = self.gateway().look_at(rival.lease).await?;
+                    let now = self.gateway().leases().look_at(rival.lease).await?;
                     // A new leader of etcd renews every lease.
                     if now.term() == lease.term() {
                         break;
@@ -168,7 +169,7 @@ impl Presence {
     }
 
     fn gateway(&self) -> &Gateway {
-        &self.broker.etcd.0.gateway
+        &self.broker.etcd.gateway
     }
 }
 

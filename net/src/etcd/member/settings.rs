@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use super::Broker;
+use super::broker::Broker;
 use crate::api::GroupSettings;
 use crate::etcd::view::{SETTINGS, View, decode};
 
@@ -16,7 +16,7 @@ impl Settings {
     pub fn follow(&mut self, broker: &Broker, view: &View) {
         let now: BTreeMap<String, Bytes> =
             view.under(SETTINGS).map(|(name, entry)| (name.into(), entry.value.clone())).collect();
-        let full_name = |name: &str| broker.etcd.0.gateway.full_name(&format!("{SETTINGS}{name}"));
+        let full_name = |name: &str| broker.etcd.gateway.full_name(&format!("{SETTINGS}{name}"));
         for name in self.0.keys().filter(|name| !now.contains_key(*name)) {
             if apply(broker, name, GroupSettings::default()).is_ok() {
                 tracing::info!("the settings in {:?} are gone", full_name(name));

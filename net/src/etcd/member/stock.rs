@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ferrylog::Topic;
 
-use super::Broker;
+use super::broker::Broker;
 use crate::etcd::gateway::Write;
 use crate::etcd::layout::layout_key;
 use crate::etcd::view::{CLAIMS, Holding, LAYOUTS, Layout, View, decode, encode, holdings_of};
@@ -44,8 +44,8 @@ pub(super) fn take(broker: &Broker, view: &View) -> Result<BTreeSet<String>> {
 /// It asks etcd itself, since the mirror may not know yet that the topic is being deleted.
 fn make(broker: &Broker, topic: &str) -> Result<()> {
     let (etcd, key) = (&broker.etcd, layout_key(topic));
-    let view = runtime::block_on(etcd.0.gateway.read(&[&key]))??;
-    let Some(layout) = etcd.layout(&view, topic)?.filter(|layout| !layout.deleting) else {
+    let view = runtime::block_on(etcd.gateway.read(&[&key]))??;
+    let Some(layout) = etcd.layouts.get(&view, topic)?.filter(|layout| !layout.deleting) else {
         return Ok(());
     };
     let options = layout.options().map_err(|cause| Error::new(Code::Invalid, cause))?;
@@ -72,7 +72,7 @@ fn publish(broker: &Broker, view: &View) -> Result<()> {
     let claim = format!("{CLAIMS}{}", broker.name);
     let is_own = view.entries.get(&claim).is_some_and(|held| broker.holds(held));
     for some in writes.chunks(WRITES_AT_ONCE).filter(|_| is_own) {
-        runtime::block_on(broker.etcd.0.gateway.write_if(view, &claim, some))??;
+        runtime::block_on(broker.etcd.gateway.write_if(view, &claim, some))??;
     }
     Ok(())
 }

@@ -15,7 +15,7 @@ use crate::api::{Answered, Fail, Receive, Received};
 use crate::server::posted::Posted;
 use crate::server::reply::Reply;
 use crate::server::{Context, leased};
-use crate::service::Thread;
+use crate::service::{Receiving, Thread};
 
 pub(super) fn routes() -> OpenApiRouter<Context> {
     OpenApiRouter::new()
@@ -41,7 +41,8 @@ async fn receive(
     let mut request: Receive = body.parse()?;
     let (service, has_acked) = (&context.service, !request.ack.is_empty());
     request.limit = request.limit.map(|limit| limit.min(leased::room_for_messages(&service.0)));
-    let received = service.receive_on(Thread::Another, &topic, &group, request, body).await?;
+    let receiving = Receiving::new(service.0.clone(), request);
+    let received = receiving.run(Thread::Another, &topic, &group, body).await?;
     leased::reply(&context, topic, group, received, has_acked).await
 }
 

@@ -146,7 +146,7 @@ async fn queues(
     Query(growth): Query<Growth>,
 ) -> Reply<Response> {
     let core = &context.service.0;
-    let queues = core.queues_once_grown(&topic, &growth).await?;
+    let queues = crate::service::queues_once_grown(core, &topic, &growth).await?;
     Ok(reply::json(&core.memory.replies, &Queues { queues })?)
 }
 

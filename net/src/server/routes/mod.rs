@@ -7,13 +7,28 @@ mod messages;
 mod status;
 mod topics;
 
+use std::sync::Arc;
+
+use axum::extract::DefaultBodyLimit;
+use axum::{Router, middleware};
 use serde::Deserialize;
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 
-use super::Context;
+use super::guard::{self, Guard};
+use super::{Context, HttpOptions, openapi};
+use crate::Service;
 
-pub(super) fn all() -> OpenApiRouter<Context> {
+/// With `is_trusted` the router is for callers who are known to be the store's user, or root.
+pub(super) fn router(service: &Service, options: &HttpOptions, is_trusted: bool) -> Router {
+    let guard = Arc::new(Guard::new(service.clone(), options.clone(), is_trusted));
+    openapi::describe(all())
+        .layer(middleware::from_fn_with_state(guard, guard::admit))
+        .layer(DefaultBodyLimit::disable())
+        .with_state(Context { service: service.clone() })
+}
+
+fn all() -> OpenApiRouter<Context> {
     let parts = [
         status::routes(),
         topics::routes(),

@@ -32,7 +32,7 @@ async fn health(State(context): State<Context>) -> Reply<Json<Health>> {
     responses((status = OK, description = "In its text format", body = String)))]
 async fn metrics(State(context): State<Context>) -> Reply<Response> {
     let make = |service: &Service| {
-        let text = crate::service::metrics::render(service)?;
+        let text = service.0.metrics.render(&service.stats()?, service.0.connections.len())?;
         let mut buffer = Buffer::new(&service.0.memory.replies, text.len());
         buffer.push(text.as_bytes())?;
         Ok(reply::of(HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"), buffer))
