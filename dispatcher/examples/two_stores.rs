@@ -1,5 +1,5 @@
 //! One producer spreads a topic over two stores, as it would over two disks. When the small one is
-//! full, it is benched and the large one takes its sends. No send fails, and none is lost.
+//! full, it is avoided and the large one takes its sends. No send fails, and none is lost.
 
 use anyhow::{Result, ensure};
 use ferrylog::{Brokers, Message, Producer, ProducerOptions, Store, TopicOptions};
@@ -29,7 +29,7 @@ fn main() -> Result<()> {
     println!();
     for broker in producer.stats().brokers {
         if let (Some(time), Some(error)) = (broker.benched_for, broker.last_error) {
-            println!("{} is benched for {time:.0?}: {error}", broker.name);
+            println!("{} is avoided for {time:.0?}: {error}", broker.name);
         }
     }
 

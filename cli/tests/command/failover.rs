@@ -126,7 +126,7 @@ fn sends_without_a_key_avoid_a_frozen_and_then_killed_broker_and_return_to_it() 
     let list = ports.iter().fold(Brokers::new(), |list, (name, port)| {
         list.with(name, Client::new(&port.url()).unwrap()).unwrap()
     });
-    // The benches go by the test's clock. An attempt still gets a third of this in real time.
+    // Fault avoidance goes by the test's clock. An attempt still gets a third of this in real time.
     let options = ProducerOptions::new().timeout(Duration::from_secs(15)).clock(clock.clone());
     let producer = Producer::with_name_server(list, options);
     let mut sent = BTreeSet::new();
@@ -140,21 +140,21 @@ fn sends_without_a_key_avoid_a_frozen_and_then_killed_broker_and_return_to_it() 
         String::from_iter(names)
     };
     let of_b = || producer.stats().brokers.remove(1);
-    let bench = || (of_b().failures, of_b().benched_for.is_some());
+    let avoidance = || (of_b().failures, of_b().benched_for.is_some());
     until(|| takers(3) == "abc");
 
     b.process.freeze();
-    assert_eq!((takers(100), bench()), ("ac".into(), (1, true)));
+    assert_eq!((takers(100), avoidance()), ("ac".into(), (1, true)));
 
     drop(b);
-    assert_eq!((takers(100), bench()), ("ac".into(), (1, true)));
+    assert_eq!((takers(100), avoidance()), ("ac".into(), (1, true)));
     clock.advance(of_b().benched_for.unwrap());
-    assert_eq!((takers(100), bench()), ("ac".into(), (2, true)));
+    assert_eq!((takers(100), avoidance()), ("ac".into(), (2, true)));
 
     let _b = serve_at(&shell, "b", &ports["b"]);
     assert_eq!(takers(100), "ac");
     clock.advance(of_b().benched_for.unwrap());
-    assert_eq!((takers(100), bench()), ("abc".into(), (2, false)));
+    assert_eq!((takers(100), avoidance()), ("abc".into(), (2, false)));
 
     let read = |port: &Port| shell.run(&format!("read {} t", port.url())).succeeds().to_owned();
     let stored: String = ports.values().map(read).collect();

@@ -2,7 +2,8 @@
 //! started before a send needs one.
 //!
 //! The pipeline's lock and the throttle's are never held together. Brokers, name servers, callbacks,
-//! wakers and destructors may be the user's code, and run under neither.
+//! wakers and destructors may be the user's code, and run under neither. Only a selector may run
+//! under the pipeline's.
 
 use std::mem;
 use std::sync::{Arc, OnceLock, Weak};

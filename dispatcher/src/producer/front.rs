@@ -16,7 +16,7 @@ use super::direct::{DirectPath, Miss};
 use super::driver::Driver;
 use super::mode::Mode;
 use super::options::ProducerOptions;
-use super::pipeline::{BUFFER_ROOM, Outcome, Pipeline, ProducerStats, Reply};
+use super::pipeline::{BUFFER_ROOM, Outcome, Pending, Pipeline, ProducerStats, Reply};
 use super::receipt::{Receipt, Receipts};
 use super::sending::Sending;
 use crate::broker::{NameServer, Payload, SingleStore};
@@ -160,8 +160,8 @@ impl Front {
         self.driver.start_threads()?;
         let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
         let payload = Payload::new(messages.collect(), mode == Mode::Deferred);
-        let (number, admitted) =
-            self.driver.apply(|pipeline| pipeline.submit(topic, payload, choice, reply, mode))?;
+        let send = Pending::new(payload, choice, reply, mode);
+        let (number, admitted) = self.driver.apply(|pipeline| pipeline.submit(topic, send))?;
         // The producer's timer ends this wait.
         if admitted.is_some_and(|admitted| block_on(admitted, Duration::MAX) != Some(Ok(()))) {
             return Err(Error::TimedOut {

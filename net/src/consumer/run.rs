@@ -69,7 +69,7 @@ impl Run<'_> {
             let (received, confirmed) = self.link.receive(&done, self.request(is_poller, claim));
             let mut state = self.state.lock();
             state.has_poller &= !is_poller;
-            self.end_turns(&mut state, done.len(), confirmed);
+            self.end_calls(&mut state, done.len(), confirmed);
             let call = match received {
                 Ok((received, timeout)) => self.note(&mut state, received).zip(Some(timeout)),
                 Err(error) => {
@@ -87,8 +87,8 @@ impl Run<'_> {
         }
     }
 
-    fn end_turns(&self, state: &mut State, turns: usize, finished: usize) {
-        state.busy -= turns as u64;
+    fn end_calls(&self, state: &mut State, calls: usize, finished: usize) {
+        state.busy -= calls as u64;
         self.consumer.shared.finished.fetch_add(finished as u64, SeqCst);
     }
 
@@ -166,7 +166,7 @@ impl Run<'_> {
         let dead: usize = dead.sum();
         self.link.keeper.held.remove(&leases);
         if !failed.is_empty() {
-            self.end_turns(&mut self.state.lock(), failed.len(), dead);
+            self.end_calls(&mut self.state.lock(), failed.len(), dead);
         }
         done
     }

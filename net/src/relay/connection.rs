@@ -49,9 +49,9 @@ impl Connection {
     pub async fn open(servers: &Servers, patience: Duration) -> Result<Self, String> {
         let (tell, events) = mpsc::unbounded_channel();
         let listener = tell.clone();
-        let pause = move |turn: usize| match listener.is_closed() {
+        let pause = move |attempt: usize| match listener.is_closed() {
             true => NEVER,
-            false => RECONNECT_EVERY * u32::from(turn > PROMPT_RECONNECTS),
+            false => RECONNECT_EVERY * u32::from(attempt > PROMPT_RECONNECTS),
         };
         let client = (servers.connect_options()?)
             .name(concat!("ferrylog ", env!("CARGO_PKG_VERSION")))

@@ -53,7 +53,7 @@ struct Pump<'a> {
     window: Window,
     size_limit: SizeLimit,
     /// No later than the first deadline.
-    alarm: Pin<Box<Sleep>>,
+    timer: Pin<Box<Sleep>>,
     outage_since: Option<Instant>,
 }
 
@@ -86,7 +86,7 @@ pub(super) async fn run(servers: Servers, subject: Subject, mut from: UnboundedR
         let mut ending = None;
         tokio::select! {
             biased;
-            () = &mut pump.alarm => pump.expire(),
+            () = &mut pump.timer => pump.expire(),
             count = from.recv_many(&mut arrivals, AT_ONCE), if is_wanted => is_wanted = count > 0,
             news = news => match news {
                 Ok(News::Reply(number, payload)) => pump.hear(number, Some(&payload)),
@@ -122,7 +122,7 @@ impl<'a> Pump<'a> {
             next_number: 0,
             window: Window::new(),
             size_limit: SizeLimit::new(servers.options.max_bytes),
-            alarm: Box::pin(sleep(IDLE)),
+            timer: Box::pin(sleep(IDLE)),
             outage_since: None,
         }
     }
@@ -133,8 +133,8 @@ impl<'a> Pump<'a> {
     }
 
     fn wake_by(&mut self, deadline: Instant) {
-        if deadline < self.alarm.deadline().into_std() {
-            self.alarm.as_mut().reset(deadline.into());
+        if deadline < self.timer.deadline().into_std() {
+            self.timer.as_mut().reset(deadline.into());
         }
     }
 
@@ -219,7 +219,7 @@ impl<'a> Pump<'a> {
         self.fail_if(|publish| publish.deadline <= now, "no acknowledgement came in time");
         let all = self.sent.values().map(|(publish, _)| publish).chain(&self.unsent);
         let first = all.map(|publish| publish.deadline).min();
-        self.alarm.as_mut().reset(first.unwrap_or(now + IDLE).into());
+        self.timer.as_mut().reset(first.unwrap_or(now + IDLE).into());
     }
 
     fn fail_all(&mut self, cause: &str) {

@@ -55,11 +55,12 @@ impl Context {
         &self,
         make: impl FnOnce(&Service) -> Result<Response> + Send + 'static,
     ) -> Reply<Response> {
-        let (service, turn) = (self.service.clone(), self.service.0.memory.turn_for_page().await);
-        Ok(blocking(move || (make(&service), turn).0).await?)
+        let (service, permit) =
+            (self.service.clone(), self.service.0.memory.permit_for_page().await);
+        Ok(blocking(move || (make(&service), permit).0).await?)
     }
 
-    /// The same for a send, which has no thread and no turn between its tries.
+    /// The same for a send, which has no thread and no permit between its tries.
     async fn run_send(
         &self,
         mut body: Posted,
@@ -77,9 +78,9 @@ impl Context {
                 Step::Done(response) => return Ok(response),
                 Step::AgainAfter(pause) => pause,
             };
-            body.end_turn();
+            body.release_permit();
             tokio::time::sleep(pause).await;
-            body.take_turn().await?;
+            body.acquire_permit().await?;
         }
     }
 }

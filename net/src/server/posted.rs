@@ -1,4 +1,4 @@
-//! A body of JSON, and the turn to parse it and act on it.
+//! A body of JSON, and the permit to parse it and act on it.
 
 use axum::extract::{FromRequest, Request};
 use bytes::Bytes;
@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use super::reply::{Refusal, Reply};
 use super::{Context, body};
 use crate::api::bounded::MAX_ITEMS;
-use crate::service::memory::{Charge, Pool, Turn};
+use crate::service::memory::{Charge, Permit, Pool};
 use crate::{Code, Error, Result};
 
 /// Its text is unescaped in a buffer that doubles, is copied from there, and is encoded to be stored.
@@ -23,7 +23,7 @@ pub(super) struct Posted {
     bytes: Bytes,
     pool: Pool,
     work_bytes: usize,
-    turn: Turn,
+    permit: Permit,
     parsed: Charge,
 }
 
@@ -41,8 +41,8 @@ impl FromRequest<Context> for Posted {
         let work_bytes = WORK_A_BYTE * bytes.len()
             + WORK_AN_OBJECT * count(b'{', 2 * MAX_ITEMS)
             + WORK_AN_ITEM * count(b',', MAX_ITEMS);
-        let mut posted = Self { bytes, work_bytes, turn: None, parsed: pool.held.charge(), pool };
-        posted.take_turn().await?;
+        let mut posted = Self { bytes, work_bytes, permit: None, parsed: pool.held.charge(), pool };
+        posted.acquire_permit().await?;
         Ok(posted)
     }
 }
@@ -70,16 +70,16 @@ impl Posted {
     }
 
     /// Comes before any wait that another caller can prolong.
-    pub fn end_turn(&mut self) {
-        self.turn = None;
+    pub fn release_permit(&mut self) {
+        self.permit = None;
     }
 
-    pub async fn take_turn(&mut self) -> Result<()> {
-        self.turn = self.pool.turn(self.work_bytes, self.bytes.len()).await?;
+    pub async fn acquire_permit(&mut self) -> Result<()> {
+        self.permit = self.pool.permit(self.work_bytes, self.bytes.len()).await?;
         Ok(())
     }
 
-    /// Gives up the text, for a request that keeps what it has parsed. It needs no more turns.
+    /// Gives up the text, for a request that keeps what it has parsed. It needs no more permits.
     pub fn exchange_for(&mut self, parsed_bytes: usize) -> Result<()> {
         (self.bytes, self.work_bytes) = (Bytes::new(), 0);
         self.parsed.set(parsed_bytes)

@@ -50,18 +50,18 @@ impl Receiving {
         Self { core, request, received: Received::default(), is_brief: false }
     }
 
-    /// Giving up the wait loses nothing. `turn` is dropped before it, with the leases to acknowledge.
+    /// Giving up the wait loses nothing. `permit` is dropped before it, with the leases to acknowledge.
     pub async fn run(
         mut self,
         thread: Thread,
         topic: &str,
         group: &str,
-        turn: impl Send + 'static,
+        permit: impl Send + 'static,
     ) -> Result<Received> {
         let (topic, group) = (topic.to_owned(), group.to_owned());
         let begin = move || {
             let pulled = self.take_at_once(&topic, &group)?;
-            drop((mem::take(&mut self.request.ack), turn));
+            drop((mem::take(&mut self.request.ack), permit));
             self.plan_wait(pulled.as_deref());
             Ok((self, pulled))
         };

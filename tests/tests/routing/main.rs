@@ -1,8 +1,8 @@
-//! Where a producer sends: routes, the choice of a queue, the bench, and retries.
+//! Where a producer sends: routes, the choice of a queue, fault avoidance, and retries.
 
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
-mod bench;
+mod avoidance;
 mod cluster;
 mod creation;
 mod directory;

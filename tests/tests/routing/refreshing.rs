@@ -65,7 +65,7 @@ fn a_failure_has_the_route_fetched_at_once_and_further_ones_only_each_second() {
 }
 
 #[test]
-fn a_refresh_keeps_the_turn_and_the_bench() {
+fn a_refresh_keeps_the_round_robin_and_the_avoidance() {
     let cluster = Cluster::with(
         &[2, 1, 4],
         patient().fault_avoidance(FaultAvoidance::new([(SECOND, 1_000_000 * HOUR)], HOUR)),

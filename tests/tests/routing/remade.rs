@@ -180,7 +180,7 @@ fn a_hashed_send_stays_behind_a_named_one_that_waits_for_the_new_route() {
 }
 
 #[test]
-fn a_broker_that_lacks_the_topic_though_the_route_is_fresh_is_benched() {
+fn a_broker_that_lacks_the_topic_though_the_route_is_fresh_is_avoided() {
     let cluster = Cluster::new(&[1, 1]);
     cluster["a"].store.delete_topic(TOPIC).unwrap();
     until(|| cluster.spread(1) == "b" && cluster.benched_for("a") == Some(10 * SECOND));

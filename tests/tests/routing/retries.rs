@@ -7,8 +7,8 @@ use ferrylog_tests::staged::{Act, unreachable_peer};
 use crate::cluster::Cluster;
 use crate::{NANOSECOND, SECOND, assert_unavailable, keyed, keyless, outcome, patient, until};
 
-/// With no bench, which would keep a retry off a failed broker by itself.
-fn unbenched(queues: &[u32], options: ProducerOptions) -> Cluster {
+/// With no fault avoidance, which would keep a retry off a failed broker by itself.
+fn without_avoidance(queues: &[u32], options: ProducerOptions) -> Cluster {
     Cluster::with(queues, options.fault_avoidance(FaultAvoidance::off()))
 }
 
@@ -24,7 +24,7 @@ fn bound_to_a() -> [(Target<'static>, Message<'static>); 4] {
 
 #[test]
 fn a_retry_leaves_the_broker_and_not_just_the_queue() {
-    let cluster = unbenched(&[5, 1], patient().retries(1));
+    let cluster = without_avoidance(&[5, 1], patient().retries(1));
     cluster["a"].set_outage(unreachable_peer());
     assert_eq!(cluster.spread(6), "bbbbbb");
     assert_eq!(cluster.calls(), [5, 6]);
@@ -32,7 +32,7 @@ fn a_retry_leaves_the_broker_and_not_just_the_queue() {
 
 #[test]
 fn retries_try_every_broker_before_any_twice() {
-    let cluster = unbenched(&[2, 1, 2], patient());
+    let cluster = without_avoidance(&[2, 1, 2], patient());
     ["a", "b", "c"].into_iter().for_each(|name| cluster[name].set_outage(unreachable_peer()));
     for _ in 0..10 {
         let send = || assert_unavailable(cluster.send(TOPIC, keyless()), "refused");
@@ -42,14 +42,14 @@ fn retries_try_every_broker_before_any_twice() {
 
 #[test]
 fn once_all_have_failed_a_retry_still_avoids_the_last() {
-    let cluster = unbenched(&[1, 1], patient().retries(5));
+    let cluster = without_avoidance(&[1, 1], patient().retries(5));
     ["a", "b"].into_iter().for_each(|name| cluster[name].set_outage(unreachable_peer()));
     assert_unavailable(cluster.send(TOPIC, keyless()), "refused");
     assert_eq!(cluster.calls(), [3, 3]);
 }
 
 #[test]
-fn a_retry_prefers_a_benched_broker_to_the_one_that_failed() {
+fn a_retry_prefers_an_avoided_broker_to_the_one_that_failed() {
     let cluster = Cluster::new(&[1, 1]);
     cluster.play("b", Act::Take(15 * SECOND)).unwrap();
     cluster["a"].then(Act::Refuse(unreachable_peer()));

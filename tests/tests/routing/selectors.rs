@@ -44,7 +44,7 @@ fn a_selector_is_given_the_queues_the_message_and_its_argument_and_wins_over_the
 }
 
 #[test]
-fn the_list_is_whole_whoever_is_benched_or_down() {
+fn the_list_is_whole_whoever_is_avoided_or_down() {
     let (cluster, seen) = (Cluster::new(&[1, 1, 1]), Inbox::default());
     cluster.route([cluster.holder("a"), cluster.holder("b").down(), cluster.holder("c")]);
     cluster.play("a", Act::Take(Duration::from_secs(15))).unwrap();

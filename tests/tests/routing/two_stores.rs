@@ -9,17 +9,17 @@ use ferrylog_tests::{Inbox, TOPIC};
 use crate::pair::{CASES, Form, Pair, topic_options};
 use crate::{HOUR, SECOND, keyless, outcome, until};
 
-/// Sends until `bad` is benched, and checks that it then has no sends for this long.
+/// Sends until `bad` is avoided, and checks that it then has no sends for this long.
 #[track_caller]
-fn send_until_benched(pair: &Pair, form: Form, at_once: usize, bench: Duration) {
-    let is_benched = |_| {
+fn send_until_avoided(pair: &Pair, form: Form, at_once: usize, avoided_for: Duration) {
+    let is_avoided = |_| {
         pair.send(form, at_once);
         pair.stats("bad").benched_for.is_some()
     };
-    assert!((0..2000).any(is_benched), "it was never benched");
+    assert!((0..2000).any(is_avoided), "it was never avoided");
     assert_eq!(
         (pair.stats("bad").benched_for, pair.stats("good").benched_for),
-        (Some(bench), None)
+        (Some(avoided_for), None)
     );
     assert_eq!(pair.send(form, 100), 0);
 }
@@ -51,15 +51,15 @@ fn a_store_that_turns_slow_and_then_full_fails_no_send_and_loses_none() {
         let clock = pair.clock.clone();
         pair.bad_disk.interrupt_at(0, move || clock.advance(2 * SECOND));
         // One at a time, or the clock would jump in a call to the good store too.
-        send_until_benched(&pair, form, 1, 5 * SECOND);
+        send_until_avoided(&pair, form, 1, 5 * SECOND);
         assert_eq!((pair.stats("bad").latency, pair.stats("bad").failures), (Some(2 * SECOND), 0));
         pair.clock.advance(5 * SECOND);
         assert_eq!(pair.send(form, 100), 50);
 
         pair.bad_disk.set_capacity(pair.bad_disk.used());
-        // It is still full when its first bench ends.
+        // It is still full when its first avoidance ends.
         for _ in 0..2 {
-            send_until_benched(&pair, form, 16, 10 * SECOND);
+            send_until_avoided(&pair, form, 16, 10 * SECOND);
             assert!(matches!(pair.stats("bad").last_error, Some(Error::DiskFull { .. })));
             pair.clock.advance(10 * SECOND);
         }
@@ -76,7 +76,7 @@ fn no_send_waits_at_a_topics_cap_while_the_other_store_has_room() {
         let (pair, options) = (Pair::new(durability), topic_options(durability));
         let capped = options.max_bytes(512 << 10).when_full(WhenFull::Block(HOUR));
         pair.bad.ensure_topic(TOPIC, capped).unwrap();
-        send_until_benched(&pair, form, 16, 10 * SECOND);
+        send_until_avoided(&pair, form, 16, 10 * SECOND);
         assert!(matches!(pair.stats("bad").last_error, Some(Error::TopicFull { .. })));
 
         pair.bad.ensure_topic(TOPIC, options.max_bytes(None)).unwrap();
@@ -144,7 +144,7 @@ fn a_store_that_is_closed_fails_no_send() {
         assert_eq!(pair.send(form, 10), 5);
         pair.bad.close().unwrap();
         for _ in 0..2 {
-            send_until_benched(&pair, form, 16, 10 * SECOND);
+            send_until_avoided(&pair, form, 16, 10 * SECOND);
             assert!(matches!(pair.stats("bad").last_error, Some(Error::Closed { .. })));
             pair.clock.advance(10 * SECOND);
         }

@@ -19,6 +19,7 @@ pub(super) struct Blocked {
     pub admitted: Option<Sender<()>>,
 }
 
+#[derive(Default)]
 pub(super) struct Buffer {
     limit: usize,
     used: usize,

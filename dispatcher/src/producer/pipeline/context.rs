@@ -5,27 +5,22 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::completions::Reply;
-use super::effects::{Effects, Outcome};
+use super::completions::Completions;
+use super::effects::Effects;
 use crate::broker::{BrokerName, Origin};
 use crate::producer::options::ProducerOptions;
 use crate::routing::{BrokerStats, Health};
 
-/// A send that has ended, and still has its `bytes` of the buffer.
-pub(super) struct Ended {
-    pub number: u64,
-    pub reply: Reply,
-    pub bytes: usize,
-    pub outcome: Outcome,
-}
-
+#[derive(Default)]
 pub(crate) struct Context {
     pub(super) options: ProducerOptions,
     /// With one local store for good, there is no route to refresh and no broker to avoid.
     pub(super) is_single_store: bool,
     pub(super) now: Duration,
     pub(super) effects: Effects,
-    pub(super) ended: Vec<Ended>,
+    pub(super) completions: Completions,
+    /// The bytes of the buffer that the sends which have just ended no longer need.
+    pub(super) freed_bytes: usize,
     healths: BTreeMap<BrokerName, Arc<Health>>,
     next_origin: Origin,
 }
@@ -34,8 +29,7 @@ impl Context {
     pub(super) fn new(options: ProducerOptions, is_single_store: bool) -> Self {
         // The system seeds the id, since producers on different machines must differ.
         let next_origin = Origin { producer: RandomState::new().hash_one(()), ..Origin::default() };
-        let (now, effects, ended, healths) = Default::default();
-        Self { options, is_single_store, now, effects, ended, healths, next_origin }
+        Self { options, is_single_store, next_origin, ..Self::default() }
     }
 
     pub(super) fn next_origin(&mut self, settled_below: u64) -> Origin {

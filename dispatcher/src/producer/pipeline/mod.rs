@@ -25,16 +25,16 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 
 use super::mode::Mode;
 use super::options::ProducerOptions;
-use crate::broker::{LinkedRoute, Payload};
-use crate::routing::{BrokerStats, Choice};
+use crate::broker::LinkedRoute;
+use crate::routing::BrokerStats;
 pub(super) use buffer::BUFFER_ROOM;
 use buffer::{Blocked, Buffer};
 pub(super) use completions::Reply;
 use completions::{Callbacks, Completions};
 pub(super) use context::Context;
-use context::Ended;
 pub(super) use effects::{Effects, Job, Outcome, Step};
-use pending::{Pending, SEND_BYTES};
+pub(super) use pending::Pending;
+use pending::SEND_BYTES;
 pub(super) use topic::TopicPipeline;
 
 /// What a [`Producer`](crate::Producer) is holding, and what it thinks of its brokers.
@@ -50,11 +50,11 @@ pub struct ProducerStats {
     pub brokers: Vec<BrokerStats>,
 }
 
+#[derive(Default)]
 pub(super) struct Pipeline {
     cx: Context,
     buffer: Buffer,
     topics: BTreeMap<Arc<str>, TopicPipeline>,
-    completions: Completions,
     /// Each of these channels is answered once the sends below its number have ended.
     idle_waiters: Vec<(u64, Sender<()>)>,
     next_number: u64,
@@ -67,16 +67,12 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub fn new(options: ProducerOptions, is_single_store: bool, first_position: u32) -> Self {
+        let buffer = Buffer::new(options.buffer_bytes);
         Self {
-            buffer: Buffer::new(options.buffer_bytes),
             cx: Context::new(options, is_single_store),
-            topics: BTreeMap::new(),
-            completions: Completions::default(),
-            idle_waiters: Vec::new(),
-            next_number: 0,
+            buffer,
             first_position,
-            deadline: None,
-            is_closed: false,
+            ..Self::default()
         }
     }
 
@@ -85,10 +81,10 @@ impl Pipeline {
         self.cx.now = now;
         let result = event(self);
         self.unblock();
-        self.completions.plan(&mut self.cx.effects);
+        self.cx.completions.plan(&mut self.cx.effects);
         if !self.idle_waiters.is_empty() {
             let others =
-                [self.completions.oldest(), self.buffer.oldest().map(|(number, _)| number)];
+                [self.cx.completions.oldest(), self.buffer.oldest().map(|(number, _)| number)];
             let oldest =
                 self.topics.values().map(TopicPipeline::oldest).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
@@ -108,13 +104,9 @@ impl Pipeline {
     pub fn submit(
         &mut self,
         topic: &str,
-        payload: Arc<Payload>,
-        choice: Choice,
-        reply: Reply,
-        mode: Mode,
+        mut send: Pending,
     ) -> Result<(u64, Option<Receiver<()>>)> {
-        let deadline = self.cx.now + self.cx.options.timeout;
-        let send = Pending::new(payload, choice, reply, mode != Mode::Try, deadline);
+        let mode = send.start(&self.cx);
         let known = self.topics.get_key_value(topic).map(|(name, _)| name.clone());
         let (name, number) = (known.unwrap_or_else(|| topic.into()), self.take_number());
         if self.buffer.try_reserve(send.bytes()) {
@@ -134,7 +126,7 @@ impl Pipeline {
     /// Ends a send that has failed before it could be submitted, and returns its number.
     pub fn reject(&mut self, reply: Reply, error: Error) -> u64 {
         let number = self.take_number();
-        self.completions.add(number, reply, Err(error), &mut self.cx.effects);
+        self.cx.completions.add(number, reply, Err(error), &mut self.cx.effects);
         number
     }
 
@@ -151,8 +143,8 @@ impl Pipeline {
             self.cx.effects.drop_later(blocked);
             Error::WouldWait { what: BUFFER_ROOM }
         });
-        let failure = withdrawn.or(self.completions.take_failure(number))?;
-        self.completions.add_dropped(failure.clone());
+        let failure = withdrawn.or(self.cx.completions.take_failure(number))?;
+        self.cx.completions.add_dropped(failure.clone());
         Some(failure)
     }
 
@@ -173,8 +165,9 @@ impl Pipeline {
                 self.cx.effects.drop_later((send, admitted));
             } else {
                 let error = Error::TimedOut { what: BUFFER_ROOM, after: self.cx.options.timeout };
-                let Ended { reply, outcome, .. } = send.end(number, Err(error), &mut self.cx);
-                self.completions.add(number, reply, outcome, &mut self.cx.effects);
+                send.end(number, Err(error), &mut self.cx);
+                // The send has had no room to give back.
+                self.cx.freed_bytes = 0;
             }
         }
         self.expire_by(self.buffer.oldest().map(|(_, deadline)| deadline));
@@ -227,7 +220,7 @@ impl Pipeline {
         }
     }
 
-    /// Passes an event to a topic, and completes the sends that it ends.
+    /// Passes an event to a topic, and starts the jobs that the topic then needs.
     pub fn with_topic<T>(
         &mut self,
         name: &Arc<str>,
@@ -237,12 +230,7 @@ impl Pipeline {
         let topic = self.topics.entry(name.clone()).or_insert_with(new);
         let result = event(topic, &mut self.cx);
         topic.plan(&mut self.cx);
-        for Ended { number, reply, bytes, outcome } in self.cx.ended.drain(..) {
-            // A callback keeps a part of its room, or slow callbacks could pile up without limit.
-            let kept = if let Reply::Callback(_) = reply { SEND_BYTES } else { 0 };
-            self.buffer.release(bytes - kept);
-            self.completions.add(number, reply, outcome, &mut self.cx.effects);
-        }
+        self.buffer.release(mem::take(&mut self.cx.freed_bytes));
         let deadline = topic.next_deadline();
         if topic.is_blank() {
             self.topics.remove(name);
@@ -252,12 +240,12 @@ impl Pipeline {
     }
 
     pub fn completions(&mut self) -> &mut Completions {
-        &mut self.completions
+        &mut self.cx.completions
     }
 
     /// Starts [`Job::Callbacks`], which [`Completions::end_callbacks`] ends.
     pub fn start_callbacks(&mut self) -> Callbacks {
-        let callbacks = self.completions.start_callbacks();
+        let callbacks = self.cx.completions.start_callbacks();
         self.buffer.release(callbacks.len() * SEND_BYTES);
         callbacks
     }

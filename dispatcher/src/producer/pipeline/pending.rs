@@ -6,20 +6,21 @@ use std::time::Duration;
 use ferrylog_storage::{Error, Message, QueueId, Result};
 
 use super::completions::Reply;
-use super::context::{Context, Ended};
+use super::context::Context;
 use super::effects::Outcome;
 use crate::broker::{BrokerName, Parcel, Payload, Remedy, is_unknown};
+use crate::producer::mode::Mode;
 use crate::routing::{Choice, RouteTable};
 
 /// A send takes about this much memory besides its messages.
 pub(super) const SEND_BYTES: usize = 1 << 10;
 
-pub(super) struct Pending {
+pub(crate) struct Pending {
     payload: Arc<Payload>,
     choice: Choice,
     reply: Reply,
     bytes: usize,
-    waits_for_room: bool,
+    mode: Mode,
     deadline: Duration,
     attempt: Attempt,
     failed_on: Vec<BrokerName>,
@@ -44,22 +45,16 @@ pub(super) struct Attempt {
 }
 
 impl Pending {
-    pub fn new(
-        payload: Arc<Payload>,
-        choice: Choice,
-        reply: Reply,
-        waits_for_room: bool,
-        deadline: Duration,
-    ) -> Self {
+    pub fn new(payload: Arc<Payload>, choice: Choice, reply: Reply, mode: Mode) -> Self {
         let size = |message: &Message<'_>| message.stored_bytes() + size_of::<Message<'_>>();
         Self {
             bytes: payload.messages.iter().map(size).sum::<usize>() + SEND_BYTES,
             payload,
             choice,
             reply,
-            waits_for_room,
-            deadline,
-            attempt: Attempt { deadline, ..Attempt::default() },
+            mode,
+            deadline: Duration::ZERO,
+            attempt: Attempt::default(),
             failed_on: Vec::new(),
             tied_to: None,
             call: 0,
@@ -67,29 +62,36 @@ impl Pending {
         }
     }
 
-    pub fn payload(&self) -> &Payload {
+    /// Starts the send's time, and returns how its caller waits.
+    pub(super) fn start(&mut self, cx: &Context) -> Mode {
+        self.deadline = cx.now + cx.options.timeout;
+        self.start_attempt(false, cx);
+        self.mode
+    }
+
+    pub(super) fn payload(&self) -> &Payload {
         &self.payload
     }
 
-    pub fn bytes(&self) -> usize {
+    pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
 
-    pub fn attempt(&self) -> Attempt {
+    pub(super) fn attempt(&self) -> Attempt {
         self.attempt
     }
 
-    pub fn is_unordered(&self) -> bool {
+    pub(super) fn is_unordered(&self) -> bool {
         self.choice.is_unordered()
     }
 
     /// Keeps a send that has an order to the broker that it has been handed to.
-    pub fn tie_to_broker(&mut self) {
+    pub(super) fn tie_to_broker(&mut self) {
         self.tied_to = self.attempt.broker.filter(|_| !self.is_unordered());
     }
 
     /// Picks a queue for the current attempt, which without a good enough route waits for one.
-    pub fn pick(&mut self, table: Option<&RouteTable>, cx: &Context) -> Result<()> {
+    pub(super) fn pick(&mut self, table: Option<&RouteTable>, cx: &Context) -> Result<()> {
         let mut has_fallback = false;
         self.attempt.broker = None;
         if let Some(table) = table
@@ -120,12 +122,12 @@ impl Pending {
     }
 
     /// Makes the parcel of the current attempt.
-    pub fn parcel(&self, number: u64, table: Option<&RouteTable>, cx: &Context) -> Parcel {
+    pub(super) fn parcel(&self, number: u64, table: Option<&RouteTable>, cx: &Context) -> Parcel {
         let Attempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
         let time_left = deadline.saturating_sub(cx.now);
         let has_untried = attempt < cx.options.retries && self.has_fallback(table, &self.failed_on);
         // The wait is a little less than all the time, so that the sender hears why it failed.
-        let max_wait_for_room = match self.waits_for_room && !has_untried {
+        let max_wait_for_room = match self.mode != Mode::Try && !has_untried {
             true => (time_left / 10 * 9).min(cx.options.max_wait_for_room),
             false => Duration::ZERO,
         };
@@ -135,18 +137,18 @@ impl Pending {
         Parcel { number, attempt, payload, queue, time_left, max_wait_for_room, in_doubt_since }
     }
 
-    pub fn note_call(&mut self, call: u64) {
+    pub(super) fn note_call(&mut self, call: u64) {
         self.call = call;
     }
 
     /// Keeps the current attempt from storing the send. Returns whether it has begun to already.
-    pub fn cancel_attempt(&self) -> bool {
+    pub(super) fn cancel_attempt(&self) -> bool {
         self.payload.allow_attempt(self.attempt.number + 1)
     }
 
     /// Starts the next attempt after a failure, or returns the error that the send ends with.
     /// `keeps_order` says whether another attempt in the same queue would keep the order of sends.
-    pub fn retry(
+    pub(super) fn retry(
         &mut self,
         error: Error,
         keeps_order: bool,
@@ -177,12 +179,14 @@ impl Pending {
     }
 
     /// Ends the send. A failure becomes an unknown outcome if an earlier attempt may have stored it.
-    pub fn end(self, number: u64, outcome: Outcome, cx: &mut Context) -> Ended {
+    pub(super) fn end(self, number: u64, outcome: Outcome, cx: &mut Context) {
         self.cancel_attempt();
         let Self { reply, bytes, doubts, choice, payload, .. } = self;
         cx.effects.drop_later((choice, payload));
         let outcome =
             outcome.map_err(|error| if doubts.is_empty() { error } else { error.into_unknown() });
-        Ended { number, reply, bytes, outcome }
+        // A callback keeps a part of its room, or slow callbacks could pile up without limit.
+        cx.freed_bytes += bytes - if let Reply::Callback(_) = reply { SEND_BYTES } else { 0 };
+        cx.completions.add(number, reply, outcome, &mut cx.effects);
     }
 }

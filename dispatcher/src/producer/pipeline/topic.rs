@@ -87,8 +87,7 @@ impl TopicPipeline {
     fn end(&mut self, number: u64, outcome: Outcome, cx: &mut Context) {
         let Some(send) = self.sends.remove(&number) else { return };
         self.displace(number, send.attempt());
-        let ended = send.end(number, outcome, cx);
-        cx.ended.push(ended);
+        send.end(number, outcome, cx);
     }
 
     /// Ends the current attempt of a send, which is then retried as [`Pending::retry`] decides.

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | 4,096 connections, at 40 KiB | 160 | a connection is refused |
 //! | requests, and the replies to those that change something | 128 | a request is refused |
-//! | what parsing and doing them takes | 64 | it waits for its turn |
+//! | what parsing and doing them takes | 64 | it waits for a permit |
 //! | the same two for the requests of consumers | 16 + 16 | |
 //! | replies with messages or figures | 96 | it is refused, or has fewer messages |
 //! | the receipts that producers may ask for again | 32 | some are forgotten |
@@ -12,7 +12,7 @@
 //! | what the store keeps open for each queue of those groups | 128 | a new group is refused |
 //!
 //! They are apart so that sends which wait for room cannot keep out the consumers that make it. Only
-//! a turn is waited for, and its holder waits for no caller, so no two requests wait for each other.
+//! a permit is waited for, and its holder waits for no caller, so no two requests wait for each other.
 
 mod buffer;
 mod share;
@@ -28,7 +28,7 @@ pub(crate) use share::{Charge, Share};
 const MIB: usize = 1 << 20;
 /// The most that the limit on a body can be raised to.
 pub(crate) const MAX_BYTES: usize = 256 * MIB;
-/// Work that takes no more needs no turn. The number of threads bounds it.
+/// Work that takes no more needs no permit. The number of threads bounds it.
 const FREE_WORK_BYTES: usize = 32 << 10;
 /// A page is charged for only as it is encoded.
 const MAX_PAGES_AT_ONCE: usize = 16;
@@ -43,7 +43,7 @@ pub(crate) struct Memory {
 }
 
 /// The right to do some work, until it is dropped.
-pub(crate) type Turn = Option<OwnedSemaphorePermit>;
+pub(crate) type Permit = Option<OwnedSemaphorePermit>;
 
 impl Default for Memory {
     fn default() -> Self {
@@ -59,7 +59,7 @@ impl Default for Memory {
 }
 
 impl Memory {
-    pub async fn turn_for_page(&self) -> Turn {
+    pub async fn permit_for_page(&self) -> Permit {
         self.pages.clone().acquire_owned().await.ok()
     }
 }
@@ -79,13 +79,13 @@ impl Pool {
     }
 
     /// For a request that holds `own_bytes`. Work that takes more than there is runs alone.
-    pub async fn turn(&self, work_bytes: usize, own_bytes: usize) -> Result<Turn> {
+    pub async fn permit(&self, work_bytes: usize, own_bytes: usize) -> Result<Permit> {
         if work_bytes <= FREE_WORK_BYTES {
             return Ok(None);
         }
         let permits = work_bytes.min(self.max_work_bytes) as u32;
-        let turn = self.work.clone().acquire_many_owned(permits).await.ok();
+        let permit = self.work.clone().acquire_many_owned(permits).await.ok();
         // Its reply cannot be refused once the work is done, so unread ones must stop it here.
-        self.held.check_not_overdrawn(own_bytes).map(|()| turn)
+        self.held.check_not_overdrawn(own_bytes).map(|()| permit)
     }
 }

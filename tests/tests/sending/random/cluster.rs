@@ -16,7 +16,7 @@ use crate::rig::{FILLER, Rig};
 use crate::{message, options, sized, synced};
 use ferrylog_tests::Hold;
 
-/// Short, so that benches and routes run out too. A lookup has a share of it in real time.
+/// Short, so that avoidance and routes run out too. A lookup has a share of it in real time.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const QUEUES: u32 = 2;
 const CAP_BYTES: u64 = 512 << 10;

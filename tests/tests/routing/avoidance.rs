@@ -1,4 +1,4 @@
-//! Latency fault avoidance: who is benched, for how long, and who gets the sends meanwhile.
+//! Latency fault avoidance: who is avoided, for how long, and who gets the sends meanwhile.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ fn cluster(brokers: usize, avoidance: FaultAvoidance) -> Cluster {
 
 /// Checks that `a`, of two brokers, sits out for exactly this long from now.
 #[track_caller]
-fn assert_sits_out(cluster: &Cluster, time: Duration) {
+fn assert_avoided(cluster: &Cluster, time: Duration) {
     if !time.is_zero() {
         assert_eq!((cluster.benched_for("a"), cluster.benched_for("b")), (Some(time), None));
         assert_eq!(cluster.spread(4), "bbbb");
@@ -36,13 +36,15 @@ fn assert_sits_out(cluster: &Cluster, time: Duration) {
 /// Tries each row of milliseconds and seconds, at its latency and just below.
 fn assert_rows(cluster: &Cluster, rows: &[(u64, u32)]) {
     let mut below = Duration::ZERO;
-    for (least, bench) in rows.iter().map(|&(least, bench)| (millis(least), bench * SECOND)) {
-        for (latency, bench) in [(least - NANOSECOND, below), (least, bench)] {
+    for (least, avoided_for) in
+        rows.iter().map(|&(least, avoided_for)| (millis(least), avoided_for * SECOND))
+    {
+        for (latency, avoided_for) in [(least - NANOSECOND, below), (least, avoided_for)] {
             cluster.play("a", Act::Take(latency)).unwrap();
             assert_eq!(cluster.stats("a").latency, Some(latency));
-            assert_sits_out(cluster, bench);
+            assert_avoided(cluster, avoided_for);
         }
-        below = bench;
+        below = avoided_for;
     }
     assert_eq!(cluster.stats("a").failures, 0);
 }
@@ -54,13 +56,13 @@ fn each_row_of_the_default_table_begins_at_its_latency() {
 }
 
 #[test]
-fn a_failure_benches_for_ten_seconds_and_shows_in_the_stats() {
+fn a_failed_broker_is_avoided_for_ten_seconds_and_shows_in_the_stats() {
     let cluster = Cluster::with(&[1, 1], patient().retries(0));
     cluster.play("a", Act::Refuse(unreachable_peer())).unwrap_err();
     let stats = cluster.stats("a");
     assert_eq!((stats.failures, stats.latency), (1, None));
     assert!(matches!(stats.last_error, Some(Error::Unavailable { .. })));
-    assert_sits_out(&cluster, 10 * SECOND);
+    assert_avoided(&cluster, 10 * SECOND);
 }
 
 #[test]
@@ -69,29 +71,29 @@ fn a_table_of_ones_own_can_be_in_any_order() {
     let cluster = cluster(2, FaultAvoidance::new(rows, 42 * SECOND));
     assert_rows(&cluster, &[(10, 1), (100, 7), (900, 3)]);
     cluster.play("a", Act::Refuse(unreachable_peer())).unwrap_err();
-    assert_sits_out(&cluster, 42 * SECOND);
+    assert_avoided(&cluster, 42 * SECOND);
 }
 
 #[test]
-fn switched_off_it_benches_nobody() {
+fn switched_off_it_avoids_nobody() {
     let cluster = cluster(2, FaultAvoidance::off());
     cluster.play("a", Act::Take(60 * SECOND)).unwrap();
-    assert_sits_out(&cluster, Duration::ZERO);
+    assert_avoided(&cluster, Duration::ZERO);
     cluster.play("a", Act::Refuse(unreachable_peer())).unwrap_err();
-    assert_sits_out(&cluster, Duration::ZERO);
+    assert_avoided(&cluster, Duration::ZERO);
 }
 
 #[test]
-fn a_quicker_answer_does_not_cut_a_bench_short() {
+fn a_quicker_answer_does_not_cut_avoidance_short() {
     let cluster = Cluster::new(&[1, 1]);
     for latency in [15 * SECOND, SECOND, Duration::ZERO] {
         cluster.play("a", Act::Take(latency)).unwrap();
     }
-    assert_sits_out(&cluster, 29 * SECOND);
+    assert_avoided(&cluster, 29 * SECOND);
 }
 
 #[test]
-fn a_message_that_is_itself_at_fault_is_not_retried_and_benches_nobody() {
+fn a_message_that_is_itself_at_fault_is_not_retried_and_has_nobody_avoided() {
     let cluster = Cluster::new(&[1, 1]);
     cluster["a"].store.ensure_topic(TOPIC, unsynced().max_body_bytes(10)).unwrap();
     cluster.turn_to_a();
@@ -100,11 +102,11 @@ fn a_message_that_is_itself_at_fault_is_not_retried_and_benches_nobody() {
         assert!(matches!(sent, Err(Error::TooLarge { .. })), "{sent:?}");
     });
     assert_eq!((calls, cluster.stats("a").failures), (vec![1, 0], 0));
-    assert_sits_out(&cluster, Duration::ZERO);
+    assert_avoided(&cluster, Duration::ZERO);
 }
 
 #[test]
-fn the_other_queues_share_the_turns_of_a_benched_broker_evenly() {
+fn the_other_queues_share_the_turns_of_an_avoided_broker_evenly() {
     let cluster = Cluster::new(&[2, 4, 3]);
     cluster.play("b", Act::Take(SECOND)).unwrap();
     cluster.spread(50);
@@ -115,7 +117,7 @@ fn the_other_queues_share_the_turns_of_a_benched_broker_evenly() {
 }
 
 #[test]
-fn a_benched_broker_keeps_its_keys() {
+fn an_avoided_broker_keeps_its_keys() {
     let cluster = Cluster::new(&[2, 2]);
     let before = cluster.places_of_keys();
     assert!(before.contains(&Some("a0".into())));
@@ -125,7 +127,7 @@ fn a_benched_broker_keeps_its_keys() {
 }
 
 #[test]
-fn a_bench_holds_for_every_topic() {
+fn avoidance_holds_for_every_topic() {
     let cluster = Cluster::new(&[1, 1]);
     cluster["b"].store.ensure_topic("other", unsynced()).unwrap();
     cluster.play("a", Act::Take(SECOND)).unwrap();
@@ -136,7 +138,7 @@ fn a_bench_holds_for_every_topic() {
 }
 
 #[test]
-fn with_all_benched_the_quicker_half_take_turns() {
+fn with_all_avoided_the_quicker_half_take_turns() {
     let cases: [(&[u32], &str); 4] = [
         (&[1], "aaaaaa"),
         (&[2, 1], "bbbbbb"),
@@ -154,7 +156,7 @@ fn with_all_benched_the_quicker_half_take_turns() {
 }
 
 #[test]
-fn with_all_benched_a_failure_ranks_last_and_equals_rank_by_the_end_of_their_bench() {
+fn with_all_avoided_a_failure_ranks_last_and_equals_rank_by_the_end_of_their_avoidance() {
     let cluster = cluster(4, FaultAvoidance::default());
     cluster.play("d", Act::Take(15 * SECOND)).unwrap();
     for name in ["b", "c", "a"] {
@@ -165,7 +167,7 @@ fn with_all_benched_a_failure_ranks_last_and_equals_rank_by_the_end_of_their_ben
 }
 
 #[test]
-fn a_producer_with_one_store_keeps_no_bench() {
+fn a_producer_with_one_store_avoids_nothing() {
     let fixture = Fixture::default();
     let producer = Producer::new(&fixture.store);
     assert_eq!(producer.send(TOPIC, keyless()).unwrap().broker, "local");
@@ -173,7 +175,7 @@ fn a_producer_with_one_store_keeps_no_bench() {
 }
 
 #[test]
-fn a_send_that_has_spent_its_time_in_line_benches_nobody_by_running_out() {
+fn a_send_that_has_spent_its_time_in_line_has_nobody_avoided_by_running_out() {
     let cluster = Cluster::with(&[1, 1], patient().buffer_bytes(1));
     let send =
         |name| cluster.producer.send_async(Target::queue_on(TOPIC, name, QueueId(0)), keyless());
