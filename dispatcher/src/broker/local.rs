@@ -1,6 +1,6 @@
 //! A store in this process as a broker.
 //!
-//! [`write`] and [`sync`] are all that the producer's pipeline does to a store. They are separate
+//! [`write()`] and [`sync`] are all that the producer's pipeline does to a store. They are separate
 //! steps, so that no send waits behind a sync that it did not ask for.
 
 use std::collections::{BTreeMap, BTreeSet};

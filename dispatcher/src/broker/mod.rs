@@ -1,8 +1,8 @@
 //! For a [`Broker`] or a [`NameServer`] of your own.
 //!
 //! A broker holds queues, and a name server says which brokers hold a topic. A
-//! [`Store`](crate::Store) is a broker, and [`Brokers`](crate::Brokers) is a name server, so most
-//! programs need nothing from here.
+//! [`Store`] is a broker, and [`Brokers`](crate::Brokers) is a name server, so most programs
+//! need nothing from here.
 
 // A producer reaches every broker through a `Link`. How a store in this process writes and syncs
 // is in `local.rs`. The crate root exports `Brokers` and `BrokerName`.
