@@ -51,11 +51,9 @@ mod scheduler;
 pub mod testing;
 mod types;
 
-pub use api::{Dispatcher, Shutdown};
-pub use broker::{BrokerName, Brokers};
-pub use consumer::{
-    Lease, LeaseRef, Receiver, RecentFailure, RunningCall, SubscriptionHandle, SubscriptionStats,
-};
+pub use api::{Dispatcher, Lease, LeaseRef, Producer, Receiver, Shutdown, SubscriptionHandle};
+pub use broker::{list::Brokers, name::BrokerName};
+pub use consumer::RunningCall;
 pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,
@@ -64,10 +62,9 @@ pub use ferrylog_storage::{
     Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification,
     WhenFull, check_group_name, check_topic_name,
 };
-pub use producer::{BrokerStats, Producer, ProducerOptions, ProducerStats, Receipt, Sending};
-pub use routing::{BrokerQueue, FaultAvoidance, Target};
-pub use scheduler::{BlockedKey, Idle};
+pub use producer::{ProducerOptions, ProducerStats, Receipt, Sending};
+pub use routing::{BrokerQueue, BrokerStats, FaultAvoidance, Target};
 pub use types::{
-    Backoff, Batching, FailedAttempt, Failure, FailureKind, Next, OnDamage, OnDead, OnTimeout,
-    Order, Subscription, Tags,
+    Backoff, Batching, BlockedKey, FailedAttempt, Failure, FailureKind, Idle, Next, OnDamage,
+    OnDead, OnTimeout, Order, RecentFailure, Subscription, SubscriptionStats, Tags,
 };

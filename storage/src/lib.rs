@@ -23,61 +23,37 @@
 //! [`Progress`] records each message's [`Status`] with one group. The `ferrylog` crate builds its
 //! dispatcher on that.
 
-mod block;
-mod clock;
-mod context;
-mod damage;
-mod disk;
-mod error;
-mod flusher;
+mod admin;
+mod api;
+mod commit;
+mod dedup;
+mod engine;
+mod format;
+mod fs;
 mod group;
-mod id;
 mod log;
-mod loss;
-mod message;
-mod name;
-mod parallel;
-mod pinned;
-mod queue;
-mod reader;
-mod recent;
-mod record;
-#[cfg(any(test, feature = "simulation"))]
-#[doc(hidden)]
-pub mod seams;
-mod slots;
+mod reclaim;
+mod runtime;
+mod segment;
 mod space;
-mod stated;
 mod status;
-mod store;
 mod topic;
-mod topic_options;
-mod wait;
+mod types;
 
+pub use admin::{Found, Stage};
+pub use api::{Group, GroupClaim, Progress, Queue, Reader, Store, Topic};
 pub use bytes::Bytes;
-pub use clock::{Clock, SystemClock};
-pub use damage::{Damage, Repair, Verification};
-pub use error::{Error, Result};
-pub use group::{DeadLetter, Group, GroupClaim, Progress, Verdict};
-pub use id::{MessageId, Offset, ParseIdError, QueueId};
-pub use loss::{Loss, LossCause};
-pub use message::{Body, Message};
-pub use name::{check_group_name, check_topic_name};
-pub use pinned::Pinned;
-pub use queue::{Appended, AppendedBatch, Queue};
-pub use reader::Reader;
-pub use record::Record;
-pub use status::{Due, Status, Tries};
-pub use store::{QueueRecovery, Recovery, Store, StoreOptions};
-pub use topic::{Found, GroupStats, Position, QueueStats, Stage, Topic, TopicStats};
-pub use topic_options::{Durability, TopicOptions, WhenFull};
+pub use engine::StoreOptions;
+pub use format::{Body, DeadLetter, Message, Record, Verdict};
+pub use types::{
+    Appended, AppendedBatch, Clock, Damage, Due, Durability, Error, GroupStats, Loss, LossCause,
+    MessageId, Offset, ParseIdError, Pinned, Position, QueueId, QueueRecovery, QueueStats,
+    Recovery, Repair, Result, Status, SystemClock, TopicOptions, TopicStats, Tries, Verification,
+    WhenFull, check_group_name, check_topic_name,
+};
 
-/// What ferrylog's other crates need of this one. Like all that is hidden from the documentation,
-/// it may change in any release: those crates depend on an exact version.
 #[doc(hidden)]
-pub mod internals {
-    pub use crate::group::LetterChanges;
-    pub use crate::log::AppendOptions;
-    pub use crate::topic::Stamps;
-    pub use crate::wait::{Waiters, block_on};
-}
+pub use api::internals;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub use api::seams;

@@ -7,7 +7,7 @@ use std::{io, mem, thread};
 use anyhow::Result;
 use ferrylog::StoreOptions;
 use ferrylog_net::{Client, Service};
-use ferrylog_storage::internals::Stamps;
+use ferrylog_storage::internals::ChangeHint;
 
 use super::{Args, Reading};
 use crate::output::check_output_is_read;
@@ -59,7 +59,8 @@ fn follow_directory(reading: &mut Reading<'_>) -> Result<()> {
     let (directory, mut patience) = (location.directory()?, SHORTEST_PAUSE);
     while !reading.is_over() {
         // Taken first, so that no write falls between them and the snapshot.
-        let stamps = Stamps::take(directory, topic, reading.places.iter().map(|place| place.queue));
+        let stamps =
+            ChangeHint::take(directory, topic, reading.places.iter().map(|place| place.queue));
         let started = Instant::now();
         let snapshot = Service::new(&StoreOptions::new().read_only(true).open(directory)?);
         let cost = started.elapsed();
@@ -82,7 +83,7 @@ enum Wake {
     Unchanged,
 }
 
-fn wait(reading: &Reading<'_>, stamps: &Stamps, patience: Duration) -> io::Result<Wake> {
+fn wait(reading: &Reading<'_>, stamps: &ChangeHint, patience: Duration) -> io::Result<Wake> {
     let (started, mut pause) = (Instant::now(), SHORTEST_PAUSE);
     while !reading.is_over() && started.elapsed() < patience {
         thread::park_timeout(pause.min(patience.saturating_sub(started.elapsed())));

@@ -12,7 +12,8 @@ use ferrylog::{Failure, Next};
 use parking_lot::{Condvar, Mutex};
 
 use super::link::{Link, no_thread};
-use super::{Attempt, Consumer, Ending, Event, POLL, Timeout};
+use super::settings::{POLL, Settings, Timeout};
+use super::{Attempt, Ending, Event};
 use crate::api::{Fail, Leased, Receive, Received};
 use crate::{Error, Result};
 
@@ -21,7 +22,7 @@ const PANICKED: &str = "the handler panicked";
 type Handler<'a> = dyn Fn(&[Attempt<'_>]) -> Vec<Result<(), Failure>> + Sync + 'a;
 
 struct Run<'a> {
-    consumer: &'a Consumer,
+    consumer: &'a Settings,
     link: &'a Link<'a>,
     handler: &'a Handler<'a>,
     max_batch: u64,
@@ -68,7 +69,7 @@ impl Run<'_> {
             let (received, confirmed) = self.link.receive(&done, self.request(is_poller, claim));
             let mut state = self.state.lock();
             state.has_poller &= !is_poller;
-            self.end_turns(&mut state, done.len(), confirmed);
+            self.end_calls(&mut state, done.len(), confirmed);
             let call = match received {
                 Ok((received, timeout)) => self.note(&mut state, received).zip(Some(timeout)),
                 Err(error) => {
@@ -86,14 +87,14 @@ impl Run<'_> {
         }
     }
 
-    fn end_turns(&self, state: &mut State, turns: usize, finished: usize) {
-        state.busy -= turns as u64;
+    fn end_calls(&self, state: &mut State, calls: usize, finished: usize) {
+        state.busy -= calls as u64;
         self.consumer.shared.finished.fetch_add(finished as u64, SeqCst);
     }
 
     /// The poller waits until it may ask for a message, or the run ends.
     fn claim(&self, as_poller: bool) -> Claim {
-        let (Consumer { limit, shared, .. }, mut state) = (self.consumer, self.state.lock());
+        let (Settings { limit, shared, .. }, mut state) = (self.consumer, self.state.lock());
         loop {
             let finished = shared.finished.load(SeqCst);
             if self.consumer.is_stopped() {
@@ -165,14 +166,14 @@ impl Run<'_> {
         let dead: usize = dead.sum();
         self.link.keeper.held.remove(&leases);
         if !failed.is_empty() {
-            self.end_turns(&mut self.state.lock(), failed.len(), dead);
+            self.end_calls(&mut self.state.lock(), failed.len(), dead);
         }
         done
     }
 
     /// Of messages that have failed in the same way. Returns how many are dead letters now.
     fn fail(&self, failed: &[(Leased, Fail)]) -> usize {
-        let (Consumer { limit, shared, .. }, [(_, how), ..]) = (self.consumer, failed) else {
+        let (Settings { limit, shared, .. }, [(_, how), ..]) = (self.consumer, failed) else {
             return 0;
         };
         let fail =

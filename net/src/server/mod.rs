@@ -12,24 +12,16 @@ mod places;
 mod posted;
 mod reply;
 mod routes;
+mod serving;
 #[cfg(unix)]
 mod share;
 
-use std::convert::Infallible;
-use std::sync::Arc;
-
-use axum::extract::DefaultBodyLimit;
 use axum::response::Response;
-use axum::{BoxError, Router, middleware};
-use bytes::Bytes;
-use hyper::Request;
-use hyper::body::Body;
 use serde::Serialize;
 
 use crate::runtime::blocking;
-use crate::service::{Core, RoomWait, Step};
+use crate::service::{Core, RoomWait};
 use crate::{Access, Result, Service};
-use guard::Guard;
 pub use listener::Listener;
 pub use options::HttpOptions;
 use posted::Posted;
@@ -63,68 +55,32 @@ impl Context {
         &self,
         make: impl FnOnce(&Service) -> Result<Response> + Send + 'static,
     ) -> Reply<Response> {
-        let (service, turn) = (self.service.clone(), self.service.0.memory.turn_for_page().await);
-        Ok(blocking(move || (make(&service), turn).0).await?)
+        let (service, permit) =
+            (self.service.clone(), self.service.0.memory.permit_for_page().await);
+        Ok(blocking(move || (make(&service), permit).0).await?)
     }
 
-    /// The same for a send, which has no thread and no turn between its tries.
+    /// The same for a send, which has no thread and no permit between its tries.
     async fn run_send(
         &self,
+        topic: &str,
         mut body: Posted,
-        mut try_once: impl FnMut(&Core, &mut Posted, &mut RoomWait) -> Result<Step<Response>>
+        mut try_once: impl FnMut(&Core, &mut Posted, &mut RoomWait) -> Result<Option<Response>>
         + Send
         + 'static,
     ) -> Reply<Response> {
-        let mut wait = RoomWait::new(body.size());
+        let mut wait = self.service.0.room_wait(topic, body.size());
         loop {
             let core = self.service.0.clone();
             let work = move || Ok((try_once(&core, &mut body, &mut wait)?, try_once, body, wait));
-            let step;
-            (step, try_once, body, wait) = blocking(work).await?;
-            let pause = match step {
-                Step::Done(response) => return Ok(response),
-                Step::AgainAfter(pause) => pause,
-            };
-            body.end_turn();
-            tokio::time::sleep(pause).await;
-            body.take_turn().await?;
+            let response;
+            (response, try_once, body, wait) = blocking(work).await?;
+            if let Some(response) = response {
+                return Ok(response);
+            }
+            body.release_permit();
+            wait.until_next_try().await;
+            body.acquire_permit().await?;
         }
-    }
-}
-
-impl Service {
-    /// The API as a `tower` service, to mount in a server of your own. With axum, that is
-    /// `Router::nest_service`.
-    ///
-    /// It checks the token, the origin, the host and the size and pace of bodies. The address, TLS
-    /// and the limits on connections are then for your server to see to. It needs a tokio runtime.
-    ///
-    /// It cannot tell who is calling. So unless the options have a token or are
-    /// [guarded elsewhere](HttpOptions::guarded_elsewhere), it serves only health and metrics.
-    pub fn router<B>(
-        &self,
-        options: &HttpOptions,
-    ) -> impl tower_service::Service<
-        Request<B>,
-        Response = Response<impl Body<Data = Bytes, Error: Into<BoxError>> + Send + use<B>>,
-        Error = Infallible,
-        Future: Send,
-    > + Clone
-    + Send
-    + Sync
-    + use<B>
-    where
-        B: Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static,
-    {
-        self.routes(options, false)
-    }
-
-    /// With `is_trusted` it is for callers who are known to be the store's user, or root.
-    fn routes(&self, options: &HttpOptions, is_trusted: bool) -> Router {
-        let guard = Arc::new(Guard::new(self.clone(), options.clone(), is_trusted));
-        openapi::describe(routes::all())
-            .layer(middleware::from_fn_with_state(guard, guard::admit))
-            .layer(DefaultBodyLimit::disable())
-            .with_state(Context { service: self.clone() })
     }
 }

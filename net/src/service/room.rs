@@ -1,73 +1,75 @@
 //! Waiting for room in a topic that is full and blocks.
 //!
-//! A send tries again after a pause, rather than wait in the engine. So it holds no thread and none
-//! of the producer's buffer, and ends when its caller hangs up or the broker drains.
+//! A send awaits the topic's word that there may be room, rather than wait inside an append. So it
+//! holds no thread and none of the producer's buffer, and ends when its caller hangs up or the
+//! broker drains.
 
 use std::time::{Duration, Instant};
 
-use ferrylog::WhenFull;
+use ferrylog::{Store, WhenFull};
+use ferrylog_storage::internals::RoomDemand;
+use tokio_util::sync::CancellationToken;
 
-use super::Core;
 use crate::api::MAX_WAIT;
 use crate::{Code, Error, Result};
 
-const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
-const LONGEST_PAUSE: Duration = Duration::from_millis(250);
-
-/// What one try at a send has come to.
-pub(crate) enum Step<T> {
-    Done(T),
-    AgainAfter(Duration),
-}
-
-impl<T> Step<T> {
-    pub fn map<U>(self, change: impl FnOnce(T) -> U) -> Step<U> {
-        match self {
-            Self::Done(result) => Step::Done(change(result)),
-            Self::AgainAfter(pause) => Step::AgainAfter(pause),
-        }
-    }
-}
-
 pub(crate) struct RoomWait {
+    store: Store,
+    closing: CancellationToken,
+    topic: String,
     started: Instant,
     /// The topic's limit is for each message.
     stalled_since: Instant,
-    pub(super) has_paused: bool,
+    /// How long the next wait may take. It is set by the first refusal.
+    left: Option<Duration>,
+    /// It is made before a try, so that no change after the try is missed.
+    demand: Option<RoomDemand>,
     /// The size of the request, which is kept meanwhile.
-    held_bytes: usize,
+    pub(super) held_bytes: usize,
 }
 
 impl RoomWait {
-    pub fn new(held_bytes: usize) -> Self {
-        let started = Instant::now();
-        Self { started, stalled_since: started, has_paused: false, held_bytes }
+    pub(super) fn new(
+        store: &Store,
+        closing: &CancellationToken,
+        topic: &str,
+        held_bytes: usize,
+    ) -> Self {
+        let (store, closing, topic) = (store.clone(), closing.clone(), topic.to_owned());
+        let (started, left, demand) = (Instant::now(), None, None);
+        Self { store, closing, topic, started, stalled_since: started, left, demand, held_bytes }
+    }
+
+    pub(super) fn has_waited(&self) -> bool {
+        self.left.is_some()
     }
 
     pub(super) fn note_progress(&mut self) {
         self.stalled_since = Instant::now();
     }
 
-    /// The pause before the next try, or else the error that the send ends with.
-    pub(super) fn pause_after(
-        &mut self,
-        refusal: Error,
-        core: &Core,
-        topic: &str,
-        wait_ms: Option<u64>,
-    ) -> Result<Duration> {
-        let when_full = core.store.topic(topic).map(|topic| topic.options().get_when_full());
+    /// Passes if the send may wait for room, for up to `asked` in all. Otherwise it ends with `refusal`.
+    pub(super) fn admit(&mut self, refusal: Error, asked: Option<Duration>) -> Result<()> {
+        let when_full = self.store.topic(&self.topic).map(|topic| topic.options().get_when_full());
         let (Code::TopicFull, Ok(WhenFull::Block(limit))) = (refusal.code(), when_full) else {
             return Err(refusal);
         };
-        let (asked, stalled) =
-            (wait_ms.map_or(MAX_WAIT, super::bounded_wait), self.stalled_since.elapsed());
-        let left = asked.saturating_sub(self.started.elapsed()).min(limit.saturating_sub(stalled));
-        let has_memory = core.memory.requests.held.may_wait_with(self.held_bytes);
-        if left.is_zero() || !has_memory || core.closing.is_cancelled() {
+        let asked = asked.unwrap_or(MAX_WAIT).saturating_sub(self.started.elapsed());
+        let left = asked.min(limit.saturating_sub(self.stalled_since.elapsed()));
+        if left.is_zero() || self.closing.is_cancelled() {
             return Err(refusal);
         }
-        self.has_paused = true;
-        Ok((stalled / 4).clamp(SHORTEST_PAUSE, LONGEST_PAUSE).min(left))
+        self.left = Some(left);
+        Ok(())
+    }
+
+    /// Returns when the send is to be tried again, which after its first refusal is at once.
+    pub async fn until_next_try(&mut self) {
+        if let Some((demand, left)) = self.demand.as_ref().zip(self.left) {
+            let _ = tokio::time::timeout(left, self.closing.run_until_cancelled(demand.changed()))
+                .await;
+        }
+        // The topic is looked up again, since another may have taken its name.
+        self.demand = self.store.topic(&self.topic).and_then(|topic| topic.demand_room()).ok();
     }
 }

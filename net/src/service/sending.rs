@@ -6,7 +6,7 @@ use std::mem;
 use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
 use super::resending::Found;
-use super::{Core, RoomWait, Step};
+use super::{Core, RoomWait};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
 
@@ -41,16 +41,17 @@ fn append(
 }
 
 impl Core {
-    /// Stores as much as there is room for, of what `stored` has no receipt for yet.
+    /// Stores as much as there is room for, of what `stored` has no receipt for yet. Returns `None`
+    /// if the rest is to wait for room.
     pub fn try_send(
         &self,
         topic: &str,
         batch: &SendBatch,
         stored: &mut Vec<Receipt>,
         wait: &mut RoomWait,
-    ) -> Result<Step<Vec<Receipt>>> {
+    ) -> Result<Option<Vec<Receipt>>> {
         let before = stored.len();
-        let producer = self.producer_for(topic, !batch.must_exist && !wait.has_paused);
+        let producer = self.producer_for(topic, !batch.must_exist && !wait.has_waited());
         let sent = producer.and_then(|producer| {
             let append =
                 |found: &Found, stored: &mut _| append(producer, topic, batch, found, stored);
@@ -66,12 +67,30 @@ impl Core {
         });
         self.sync_if_owed(topic, batch, &stored[before..])
             .map_err(ferrylog::Error::into_unknown)?;
-        let Err(refusal) = sent else { return Ok(Step::Done(mem::take(stored))) };
+        let Err(refusal) = sent else { return Ok(Some(mem::take(stored))) };
         if stored.len() > before {
             wait.note_progress();
         }
-        let pause = wait.pause_after(refusal, self, topic, batch.wait_ms);
-        pause.map(Step::AgainAfter).map_err(|error| error.after(mem::take(stored)))
+        let admitted = self.admit_wait(wait, refusal, batch.wait_ms);
+        admitted.map(|()| None).map_err(|error| error.after(mem::take(stored)))
+    }
+
+    /// Begins a send that keeps `held_bytes` of memory for as long as it waits.
+    pub fn room_wait(&self, topic: &str, held_bytes: usize) -> RoomWait {
+        RoomWait::new(&self.store, &self.closing, topic, held_bytes)
+    }
+
+    /// Passes if a send that was refused may wait for room, and there is memory for that.
+    pub(super) fn admit_wait(
+        &self,
+        wait: &mut RoomWait,
+        refusal: Error,
+        wait_ms: Option<u64>,
+    ) -> Result<()> {
+        match self.memory.requests.held.may_wait_with(wait.held_bytes) {
+            true => wait.admit(refusal, wait_ms.map(super::bounded_wait)),
+            false => Err(refusal),
+        }
     }
 
     /// A topic that is deleted under a send must not come back with other settings.
@@ -113,14 +132,14 @@ impl Core {
         queue: Option<QueueId>,
         message: Message<'_>,
     ) -> Result<Receipt> {
-        let mut wait = RoomWait::new(message.stored_bytes());
+        let mut wait = self.room_wait(topic, message.stored_bytes());
         loop {
-            let producer = self.producer_for(topic, !wait.has_paused)?;
-            let pause = match producer.send_async(target(topic, queue), message.clone()).await {
+            let producer = self.producer_for(topic, !wait.has_waited())?;
+            match producer.send_async(target(topic, queue), message.clone()).await {
                 Ok(receipt) => return Ok(receipt.into()),
-                Err(refusal) => wait.pause_after(Error::from(refusal), self, topic, None)?,
-            };
-            tokio::time::sleep(pause).await;
+                Err(refusal) => self.admit_wait(&mut wait, refusal.into(), None)?,
+            }
+            wait.until_next_try().await;
         }
     }
 }

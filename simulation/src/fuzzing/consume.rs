@@ -49,7 +49,9 @@ fn redrive_and_fail_again(case: &Case, progress: &Progress) -> Result<()> {
     })?;
     for letter in letters {
         case.original().inspect(|original| original.check_letter(&letter));
-        letter.copy.map_or(Ok(()), |copy| progress.bury_again(copy, &letter.verdict).map(drop))?;
+        letter
+            .copy
+            .map_or(Ok(()), |copy| progress.replace_letter(copy, &letter.verdict).map(drop))?;
     }
     Ok(())
 }
@@ -75,7 +77,7 @@ fn dismiss_letters(case: &Case, progress: &Progress) -> Result<()> {
     for letter in progress.dead_letters() {
         let letter = letter?;
         case.original().inspect(|original| original.check_letter(&letter));
-        letter.copy.map_or(Ok(()), |copy| progress.dismiss(copy))?;
+        letter.copy.map_or(Ok(()), |copy| progress.remove_letter(copy))?;
     }
     Ok(())
 }

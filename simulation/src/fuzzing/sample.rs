@@ -118,8 +118,8 @@ fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
     let redrive = || progress.redrive(|picked| picked.copy == Some(letter));
     match session {
         0 => Ok(()),
-        1 => progress.dismiss(letter),
-        2 => redrive().and_then(|_| progress.bury_again(letter, &verdict)).map(drop),
+        1 => progress.remove_letter(letter),
+        2 => redrive().and_then(|_| progress.replace_letter(letter, &verdict)).map(drop),
         _ => redrive().map(drop),
     }
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use ferrylog_storage::Offset;
 use ferrylog_storage::seams::{
-    FIRST_POSITION, RECORD_HEAD_BYTES, SECTOR_BYTES, record_len, seal_record, seal_word, segment_of,
+    FIRST_POSITION, HEAD_BYTES, SECTOR_BYTES, record_len, seal_record, seal_word, segment_of,
 };
 
 /// Every format frames a block of metadata with a head of this size, and a CRC after its words.
@@ -82,7 +82,7 @@ fn block(file: &[u8], start: usize) -> Option<Part> {
 
 fn record(file: &[u8], start: usize, segment: u64) -> Option<Part> {
     let len = record_len(file.get(start..)?.first_chunk()?);
-    (RECORD_HEAD_BYTES..=file.len() - start)
+    (HEAD_BYTES..=file.len() - start)
         .contains(&len)
         .then(|| Part { bytes: start..start + len, kind: Kind::Record { segment } })
 }

@@ -1,73 +1,51 @@
-//! Reading the log of a group's dead letters.
+//! Reading a log of dead letters.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::{DeadLetter, Ledger};
-use crate::log::ReadHead;
-use crate::status::StatusIndex;
-use crate::{Error, Offset, Result, Status};
+use crate::format::{DeadLetter, Record};
+use crate::log::LogView;
+use crate::types::{Error, Offset, Result, Status};
 
-/// A letter that is not finished, with its place and status.
-pub(super) struct Filed {
+/// A dead letter that is not finished, with its status.
+///
+/// `copy` is its place in the log of letters, or in its queue for as long as it is uncopied.
+pub(crate) struct StoredLetter {
     pub copy: Offset,
     pub letter: DeadLetter,
     pub status: Status,
 }
 
-impl Filed {
+impl StoredLetter {
+    /// The letter, unless it has been redriven.
     pub fn into_standing(self) -> Option<DeadLetter> {
         self.letter.if_standing(self.status)
     }
 }
 
-/// The unfinished letters of one group and queue, oldest first. Those that are damaged are recorded
-/// as lost, and passed over. It ends at the first error.
-pub(super) struct Letters {
-    /// `None` if there are none, or no more.
-    index: Result<Option<Arc<StatusIndex>>>,
-    head: ReadHead,
-}
-
-impl Letters {
-    pub fn new(ledger: &Ledger, from: Offset) -> Self {
-        let index = ledger.letters_unless_closed();
-        let floor = index.iter().flatten().next().map_or(from, |index| index.floor());
-        Self { index, head: ReadHead::new(floor.max(from)) }
-    }
-
-    /// The first that is before `end`.
-    pub fn read_before(&mut self, end: Offset) -> Result<Option<Filed>> {
-        let Self { index, head } = self;
-        let Some(letters) = index.as_ref().map_err(Error::clone)? else { return Ok(None) };
-        while head.next < end {
-            let damaged = match head.read(&letters.log) {
-                Ok(Some(record)) if record.offset() < end => {
-                    let (copy, status) = (record.offset(), letters.get(record.offset())?);
-                    if status.is_finished() {
-                        continue;
-                    }
-                    match DeadLetter::decode(record, letters.log.home.queue) {
-                        Some(letter) => return Ok(Some(Filed { copy, letter, status })),
-                        None => copy..head.next,
-                    }
-                }
-                Ok(_) => break,
-                // Only finished letters are removed.
-                Err(Error::Removed { .. }) => continue,
-                Err(Error::DamagedRecords { offsets, .. }) => offsets,
-                Err(error) => return Err(error),
-            };
-            head.next = damaged.end;
-            letters.record_damage(damaged)?;
+/// The unfinished letters at these offsets, oldest first. Damage is an error, and then it goes on.
+pub(super) fn unfinished_letters<S: FnMut(Offset) -> Result<Status>>(
+    log: Arc<LogView>,
+    offsets: Range<Offset>,
+    mut status_of: S,
+) -> impl Iterator<Item = Result<StoredLetter>> + use<S> {
+    let records = log.records(offsets);
+    let mut decode = move |record: Record| {
+        let (copy, status) = (record.offset(), status_of(record.offset())?);
+        if status.is_finished() {
+            return Ok(None);
         }
-        Ok(None)
-    }
+        let damage = || Error::DamagedRecords { path: log.path().into(), offsets: copy..copy + 1 };
+        let letter = DeadLetter::decode(record, log.queue).ok_or_else(damage)?;
+        Ok(Some(StoredLetter { copy, letter, status }))
+    };
+    records.filter_map(move |read| read.and_then(&mut decode).transpose())
 }
 
-impl Iterator for Letters {
-    type Item = Result<Filed>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.read_before(Offset(u64::MAX)).inspect_err(|_| self.index = Ok(None)).transpose()
-    }
+/// The items, or else the error that kept them from being had.
+pub(crate) fn or_error<T>(
+    items: Result<impl Iterator<Item = Result<T>>>,
+) -> impl Iterator<Item = Result<T>> {
+    let error = items.as_ref().err().cloned();
+    items.into_iter().flatten().chain(error.map(Err))
 }

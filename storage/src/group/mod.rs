@@ -1,23 +1,19 @@
-//! Consumer groups: who may use one, and what it has done with each queue.
+//! What one group records about one queue: the status of its messages, and its dead letters.
+//!
+//! The dead letters are a log with a status index of their own, in which a letter is finished once
+//! it needs no more attention. A [`LedgerView`] reads all this, beside a subscription or another
+//! process. The store's owner has a [`Ledger`], which changes it.
 
-mod backup;
-mod burial;
-mod claim;
-mod dead_letter;
-mod handle;
+mod dead_lettering;
 mod ledger;
+mod letter_log;
 mod letters;
-mod plumbing;
-mod progress;
 mod redrive;
+mod uncopied;
 mod view;
 
-pub(crate) use backup::LedgerCopy;
-pub(crate) use burial::IfCopied;
-pub use claim::GroupClaim;
-pub use dead_letter::{DeadLetter, Verdict};
-pub use handle::Group;
-pub(crate) use ledger::{DEAD_DIR, Ledger};
-pub use progress::Progress;
-pub use redrive::LetterChanges;
-pub(crate) use view::View;
+pub(crate) use dead_lettering::IfCopied;
+pub(crate) use ledger::Ledger;
+pub(crate) use letters::{StoredLetter, or_error};
+pub(crate) use redrive::{purge, redrive};
+pub(crate) use view::LedgerView;

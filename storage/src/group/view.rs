@@ -1,113 +1,118 @@
-//! One group's files for one queue, read without opening or changing the group. So it works
-//! beside a subscription, and beside another process.
+//! One group's files for one queue, read without opening or changing the group.
 
 use std::collections::HashSet;
 use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::burial::MAX_UNMARKED;
-use super::{DeadLetter, Ledger, Verdict};
-use crate::log::Log;
-use crate::status::{self, Peek};
-use crate::{Error, Offset, Record, Result, Status};
+use super::dead_lettering::MAX_UNMARKED;
+use super::letters::{StoredLetter, or_error, unfinished_letters};
+use crate::format::{DEAD_DIR, DeadLetter, Verdict};
+use crate::log::LogView;
+use crate::status::{Counts, StatusView};
+use crate::types::{Error, LogKind, Offset, Result, Status};
 
-pub(crate) struct View {
-    log: Arc<Log>,
+pub(crate) struct LedgerView {
+    log: Arc<LogView>,
     dir: PathBuf,
     pub group: String,
 }
 
-/// A letter that is not finished, and its status.
-type Unfinished = Result<(DeadLetter, Status)>;
-
-impl View {
-    pub fn new(log: &Arc<Log>, dir: PathBuf, group: &str) -> Self {
+impl LedgerView {
+    pub fn new(log: &Arc<LogView>, dir: PathBuf, group: &str) -> Self {
         Self { log: log.clone(), dir, group: group.to_owned() }
     }
 
-    pub fn statuses(&self) -> Result<Peek> {
-        Peek::new(&self.log, self.dir.clone(), &self.group)
+    pub fn statuses(&self) -> Result<StatusView> {
+        StatusView::open(&self.log, &self.dir, &self.group)
     }
 
-    /// The letters that there are now from `from` on, and where they end. Damage is an error, and
-    /// then it goes on.
+    pub fn count_messages(&self) -> Result<Counts> {
+        StatusView::read(&self.log, &self.dir, &self.group, StatusView::count_all)
+    }
+
+    /// The log of dead letters as it is now.
+    pub fn letter_log(&self) -> Result<Arc<LogView>> {
+        let dir = self.dir.join(DEAD_DIR);
+        LogView::snapshot(self.log.disk(), &dir, self.log.queue, LogKind::DeadLetters)
+    }
+
+    /// The unfinished letters from `from` on, and where they end. Damage to any that is unfinished
+    /// is an error, and then it goes on.
     pub fn letters(
         &self,
         from: Offset,
-    ) -> Result<(impl Iterator<Item = Unfinished> + use<>, Offset)> {
-        let (log, group) = (Ledger::snapshot_letters(&self.log, &self.dir)?, self.group.clone());
-        let mut statuses = Peek::new(&log, log.dir().to_owned(), &group)?;
-        let end = log.visible_end();
-        let records = log.records(statuses.floor().max(from)..end);
-        let mut unfinished = move |read: Result<Record>| match read {
-            Ok(record) => {
-                let status = statuses.get(record.offset())?;
-                let letter = DeadLetter::decode(record, log.home.queue);
-                Ok(letter.filter(|_| !status.is_finished()).map(|letter| (letter, status)))
-            }
-            Err(Error::DamagedRecords { offsets, .. })
-                if status::are_finished(&log, log.dir(), &group, &offsets)? =>
-            {
-                Ok(None)
-            }
-            Err(error) => Err(error),
+    ) -> Result<(impl Iterator<Item = Result<StoredLetter>> + use<>, Offset)> {
+        let (log, group) = (self.letter_log()?, self.group.clone());
+        let mut statuses = StatusView::open(&log, log.path(), &group)?;
+        let (start, end) = (statuses.floor().max(from), log.end());
+        let letters = unfinished_letters(log.clone(), start..end, move |copy| statuses.get(copy));
+        let unless_finished = move |read| {
+            let Err(Error::DamagedRecords { offsets, .. }) = &read else { return Some(read) };
+            let counts = StatusView::read(&log, log.path(), &group, |it| it.count(offsets.clone()));
+            counts.map_or_else(
+                |error| Some(Err(error)),
+                |counts| (counts.unfinished > 0).then_some(read),
+            )
         };
-        Ok((records.filter_map(move |read| unfinished(read).transpose()), end))
+        Ok((letters.filter_map(unless_finished), end))
     }
 
-    /// The dead messages that have no letter yet, and then the letters that stand.
-    ///
-    /// A burial copies before it marks, and this reads in the same direction. So a message that is
-    /// being buried, or was when a crash came, is never missed, but may be met twice.
-    ///
-    /// With a place to start from, it gives only the letters from there on.
+    /// The dead messages that have no letter yet, and then the letters that stand. With a place to
+    /// start from, it gives only the letters from there on.
     pub fn dead_letters(self, from: Option<Offset>) -> impl Iterator<Item = Result<DeadLetter>> {
         let uncopied = from.is_none().then(|| or_error(self.uncopied())).into_iter().flatten();
         let letters = move || self.letters(from.unwrap_or_default()).map(|(letters, _)| letters);
         let copied = iter::once_with(move || or_error(letters())).flatten();
-        let mut condemned = HashSet::new();
-        let mut once_if_standing = move |(letter, status): (DeadLetter, Status)| {
-            let is_new = match status {
-                Status::Condemned { .. } => condemned.insert(letter.record.id()),
-                _ => !condemned.contains(&letter.record.id()),
+        // A message that is copied meanwhile is met twice.
+        let mut seen_uncopied = HashSet::new();
+        let mut once_if_standing = move |stored: StoredLetter| {
+            let is_new = match stored.status {
+                Status::Condemned { .. } => seen_uncopied.insert(stored.letter.record.id()),
+                _ => !seen_uncopied.contains(&stored.letter.record.id()),
             };
-            if letter.copy.is_some() { letter.if_standing(status) } else { Some(letter) }
+            if stored.letter.copy.is_some() { stored.into_standing() } else { Some(stored.letter) }
                 .filter(|_| is_new)
         };
         uncopied.chain(copied).filter_map(move |found| found.map(&mut once_if_standing).transpose())
     }
 
-    /// The status of each message or earlier letter that has a letter in `letters`, and is not yet
-    /// marked so.
-    pub fn unmarked(&self, letters: &Arc<Log>) -> Result<Vec<Status>> {
-        let mut of_letters = Peek::new(letters, letters.dir().to_owned(), &self.group)?;
-        let (mut of_messages, end, mut unmarked) =
-            (self.statuses()?, letters.visible_end(), Vec::new());
+    fn uncopied(&self) -> Result<impl Iterator<Item = Result<StoredLetter>> + use<>> {
+        let log = self.log.clone();
+        let uncopied = StatusView::read(&log, &self.dir, &self.group, |statuses| {
+            let mut found = Vec::new();
+            statuses.each_status(Offset::ALL, |offset, status| {
+                if let Status::Condemned { tries, holds } = status {
+                    found.push((offset, status, Verdict::of_uncopied(tries, holds)));
+                }
+            })?;
+            Ok(found)
+        })?;
+        Ok(uncopied.into_iter().filter_map(move |(copy, status, verdict)| {
+            // One that has been removed meanwhile has its letter by now.
+            let read = log.records(copy..copy + 1).next()?;
+            let letter = read.map(|record| DeadLetter::uncopied(record, log.queue, verdict));
+            Some(letter.map(|letter| StoredLetter { copy, letter, status }))
+        }))
+    }
+
+    /// The status of each original that has a letter in `letters`, and is not yet marked so.
+    pub fn unmarked(&self, letters: &Arc<LogView>) -> Result<Vec<Status>> {
+        let mut of_letters = StatusView::open(letters, letters.path(), &self.group)?;
+        let (mut of_messages, end, mut unmarked) = (self.statuses()?, letters.end(), Vec::new());
         let start = of_letters.floor().max(Offset(end.0.saturating_sub(MAX_UNMARKED as u64)));
         // Damage is for a listing to report.
-        for letter in letters
-            .records(start..end)
-            .flatten()
-            .filter_map(|copy| DeadLetter::decode(copy, letters.home.queue))
-        {
-            let offset = letter.record.offset();
+        let copies = letters.records(start..end).flatten();
+        for letter in copies.filter_map(|copy| DeadLetter::decode(copy, letters.queue)) {
+            let (offset, id) = (letter.record.offset(), letter.record.id());
             let status = match letter.replaces {
                 Some(replaced) => of_letters.get(replaced)?,
                 None => of_messages.get(offset)?,
             };
             // Power loss may have given the offset to another message.
-            let is_its_source = || {
-                letter.replaces.is_some()
-                    || self
-                        .log
-                        .get(offset)
-                        .ok()
-                        .flatten()
-                        .is_some_and(|source| source.id() == letter.record.id())
-            };
+            let is_there = || matches!(self.log.get(offset), Ok(Some(record)) if record.id() == id);
             if !status.is_finished()
-                && is_its_source()
+                && (letter.replaces.is_some() || is_there())
                 && !of_letters.get(letter.copy.unwrap_or_default())?.is_finished()
             {
                 unmarked.push(status);
@@ -115,28 +120,4 @@ impl View {
         }
         Ok(unmarked)
     }
-
-    fn uncopied(&self) -> Result<impl Iterator<Item = Unfinished> + use<>> {
-        let (log, queue) = (self.log.clone(), self.log.home.queue);
-        let condemned = status::condemned(&log, &self.dir, &self.group)?;
-        Ok(condemned.into_iter().filter_map(move |(offset, tries, holds)| {
-            let read = log.records(offset..offset + 1).next()?;
-            let letter = |record| {
-                let letter =
-                    DeadLetter::uncopied(record, queue, Verdict::of_condemned(tries, holds));
-                (letter, Status::Condemned { tries, holds })
-            };
-            // One that has been removed meanwhile has its letter by now.
-            let read = read.map(|record| Some(record).filter(|record| record.offset() == offset));
-            read.map(|record| record.map(letter)).transpose()
-        }))
-    }
-}
-
-/// The items, or else the error that kept them from being had.
-pub(super) fn or_error<T>(
-    items: Result<impl Iterator<Item = Result<T>>>,
-) -> impl Iterator<Item = Result<T>> {
-    let error = items.as_ref().err().cloned();
-    items.into_iter().flatten().chain(error.map(Err))
 }

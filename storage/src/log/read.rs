@@ -4,16 +4,10 @@ use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Log;
-use super::layout::Cursor;
-use super::losses::WHOLE_LOG;
-use super::names::FileKind;
-use super::scan::Scan;
-use super::segment::{Content, Segment};
-use crate::clock::Timestamp;
-use crate::error::if_found;
-use crate::record::Outline;
-use crate::{Error, Offset, Record, Result};
+use super::view::LogView;
+use crate::format::{Cursor, FileKind, Outline, Record, WHOLE_LOG};
+use crate::segment::{OpenSegment, Scan, Segment, Span};
+use crate::types::{Error, Offset, Result, Timestamp, if_found};
 
 /// A place in a log, with whatever makes reading on from there cheap.
 #[derive(Clone)]
@@ -32,26 +26,26 @@ impl ReadHead {
     /// The next record, or `None` at the end of the log. It passes over the gaps of a repair, and
     /// with [`Error::Removed`] over what lies before the log's start.
     #[inline(always)]
-    pub fn read(&mut self, log: &Log) -> Result<Option<Record>> {
+    pub fn read(&mut self, log: &LogView) -> Result<Option<Record>> {
         Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.give(outline)))
     }
 
     /// As [`Self::read`], and keeps the record.
     #[inline(always)]
-    pub fn read_ref(&mut self, log: &Log) -> Result<Option<&Record>> {
+    pub fn read_ref(&mut self, log: &LogView) -> Result<Option<&Record>> {
         Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.lend(outline)))
     }
 
     /// As [`Self::read`], in place of `record`. Returns whether there was one.
     #[inline(always)]
-    pub fn read_into(&mut self, log: &Log, record: &mut Record) -> Result<bool> {
+    pub fn read_into(&mut self, log: &LogView, record: &mut Record) -> Result<bool> {
         let found = self.advance(log)?.zip(self.scan.as_mut());
         Ok(found.map(|(outline, scan)| scan.give_into(outline, record)).is_some())
     }
 
     /// The outline is made inline, since copying it would cost as much again.
     #[inline(always)]
-    fn advance(&mut self, log: &Log) -> Result<Option<Outline>> {
+    fn advance(&mut self, log: &LogView) -> Result<Option<Outline>> {
         let scan = self.scan.as_ref();
         let scan = scan.filter(|scan| self.next < self.scan_end && scan.cursor.offset == self.next);
         let outline = match scan.and_then(Scan::intact_outline) {
@@ -67,7 +61,7 @@ impl ReadHead {
     }
 
     /// The record at exactly `offset`, unless it is damaged or gone.
-    pub fn get(&mut self, log: &Log, offset: Offset) -> Result<Option<Record>> {
+    pub fn get(&mut self, log: &LogView, offset: Offset) -> Result<Option<Record>> {
         self.next = offset;
         match self.read(log) {
             Err(Error::DamagedRecords { .. } | Error::Removed { .. }) => Ok(None),
@@ -76,8 +70,8 @@ impl ReadHead {
     }
 
     /// Stops keeping a removed segment mapped, and so its blocks in use.
-    pub fn let_go_of_removed(&mut self, log: &Log) {
-        self.scan.take_if(|scan| scan.content.name.base < log.first());
+    pub fn let_go_of_removed(&mut self, log: &LogView) {
+        self.scan.take_if(|scan| scan.segment.name.base < log.first());
     }
 
     /// The record that the scan is at, if that is readable and has the offset `next`.
@@ -93,7 +87,7 @@ impl ReadHead {
 
     /// Puts the scan at the next record and returns that, or `None` at the end of the log.
     #[inline(never)]
-    fn find_next(&mut self, log: &Log) -> Result<Option<Outline>> {
+    fn find_next(&mut self, log: &LogView) -> Result<Option<Outline>> {
         if self.next < self.scan_end
             && let Some(outline) = self.in_place()?
         {
@@ -106,13 +100,13 @@ impl ReadHead {
             if self.next < first {
                 return Err(Error::Removed { offsets: mem::replace(&mut self.next, first)..first });
             }
-            let Some((segment, end)) = log.readable_segment(self.next) else {
+            let Some(Span { segment, offsets: Range { end, .. }, .. }) = log.span(self.next) else {
                 if self.next < log.first() {
                     continue;
                 }
                 return Ok(None);
             };
-            let is_open = if_found(self.skip_to_next(log, &segment, end))?.is_some();
+            let is_open = if_found(self.skip_to_next(&segment, end))?.is_some();
             if is_open && let Some(outline) = self.in_place()? {
                 return Ok(Some(outline));
             }
@@ -123,7 +117,7 @@ impl ReadHead {
                 self.next = gap.end;
                 continue;
             }
-            let intact = if_found(self.walk_to_next(log, end))?.unwrap_or(end);
+            let intact = if_found(self.walk_to_next(end))?.unwrap_or(end);
             if intact == self.next
                 && self.next < self.scan_end
                 && let Some(outline) = self.in_place()?
@@ -134,23 +128,21 @@ impl ReadHead {
             if !log.has_removed(self.next)? {
                 let offsets = self.next..intact.max(self.next + 1);
                 return Err(Error::DamagedRecords {
-                    path: segment.name.path(&log.dir, FileKind::Named),
+                    path: log.dir().file(segment.name, FileKind::Named),
                     offsets,
                 });
             }
         }
     }
 
-    /// The quick way to `next`, which trusts the lengths of the records on the way.
-    fn skip_to_next(&mut self, log: &Log, segment: &Segment, end: Offset) -> Result<()> {
+    /// Moves to `next` the quick way, which trusts the lengths of the records on the way.
+    fn skip_to_next(&mut self, segment: &Segment, end: Offset) -> Result<()> {
         let mut scan = match self.scan.take() {
-            Some(scan) if scan.content.name == segment.name => scan,
-            _ => {
-                Scan::new(segment.content(&log.context, &log.dir)?, Cursor::start_of(segment.name))
-            }
+            Some(scan) if scan.segment.name == segment.name => scan,
+            _ => Scan::new(segment.open()?, Cursor::start_of(segment.name)),
         };
         if scan.cursor.offset != self.next {
-            let near = scan.content.index(&*log.context.disk, end)?.near_offset(self.next);
+            let near = scan.segment.index(end)?.near_offset(self.next);
             if !(near.offset..self.next).contains(&scan.cursor.offset) {
                 scan.cursor = near;
             }
@@ -160,16 +152,16 @@ impl ReadHead {
         Ok(())
     }
 
-    /// The sure way. Returns the offset of the first intact record from `next` on, or `end`.
+    /// Checks every record on the way to `next`. Returns the first intact one from there, or `end`.
     #[cold]
-    fn walk_to_next(&mut self, log: &Log, end: Offset) -> Result<Offset> {
+    fn walk_to_next(&mut self, end: Offset) -> Result<Offset> {
         let Some(scan) = &mut self.scan else { return Ok(end) };
-        scan.cursor = scan.content.index(&*log.context.disk, end)?.near_offset(self.next);
+        scan.cursor = scan.segment.index(end)?.near_offset(self.next);
         scan.walk_to(self.next, end)
     }
 }
 
-impl Log {
+impl LogView {
     /// See [`ReadHead::get`].
     pub fn get(&self, offset: Offset) -> Result<Option<Record>> {
         ReadHead::new(offset).get(self, offset)
@@ -186,6 +178,8 @@ impl Log {
             loop {
                 let read = (head.next < offsets.end).then(|| head.read(&log))?;
                 match &read {
+                    // It has passed over a gap or a removal that reaches beyond these offsets.
+                    Ok(Some(record)) if record.offset() >= offsets.end => return None,
                     Ok(_) => {}
                     Err(Error::Removed { .. }) => continue,
                     Err(Error::DamagedRecords { offsets, .. }) => head.next = offsets.end,
@@ -202,48 +196,19 @@ impl Log {
         // It stays behind damage, so that a reader from there is told of it.
         let mut after_earlier = self.first();
         let mut start = after_earlier;
-        while let Some((segment, end)) = self.readable_segment(start.max(self.first())) {
-            let searched = segment
-                .content(&self.context, &self.dir)
-                .and_then(|content| self.search(content, end, time, &mut after_earlier));
-            if if_found(searched)? == Some(true) {
+        while let Some(Span { segment, offsets, .. }) = self.span(start.max(self.first())) {
+            let pass =
+                |open: Arc<OpenSegment>| open.pass_earlier(time, offsets.end, &mut after_earlier);
+            if if_found(segment.open().and_then(pass))? == Some(true) {
                 break;
             }
-            start = end;
+            start = offsets.end;
         }
         Ok(after_earlier.max(self.first()))
     }
 
-    /// Moves `after_earlier` past the records before `time`. Returns whether a later one follows.
-    fn search(
-        &self,
-        content: Arc<Content>,
-        end: Offset,
-        time: Timestamp,
-        after_earlier: &mut Offset,
-    ) -> Result<bool> {
-        let near = content.index(&*self.context.disk, end)?.near_time(time);
-        if near.offset > content.name.base {
-            *after_earlier = near.offset;
-        }
-        let mut scan = Scan::new(content, near);
-        while let Some((at, head)) = scan.next_intact(end)? {
-            if head.timestamp >= time {
-                return Ok(true);
-            }
-            *after_earlier = at.offset + 1;
-        }
-        Ok(false)
-    }
-
-    /// The highest timestamp in a segment whose records end at `end`.
-    pub(super) fn newest_in(&self, segment: &Segment, end: Offset) -> Result<Timestamp> {
-        let content = segment.content(&self.context, &self.dir)?;
-        let (last, mut newest) = content.index(&*self.context.disk, end)?.last();
-        let mut scan = Scan::new(content, last);
-        while let Some((_, head)) = scan.next_intact(end)? {
-            newest = newest.max(head.timestamp);
-        }
-        Ok(newest)
+    /// Whether `offset` was reclaimed or dropped, by this process or by the log's owner.
+    fn has_removed(&self, offset: Offset) -> Result<bool> {
+        self.follow_owner().map(|()| offset < self.first())
     }
 }

@@ -1,27 +1,27 @@
-//! Finds where a log starts and ends, and makes that durable before anything relies on it.
+//! Finds where a log starts and ends. Its owner makes that durable before anything relies on it.
+//!
+//! A named segment vouches for all before it, so only the last named one and the pending ones are
+//! read. The [roll](super::roll) tells what a crash can leave of those.
+//!
+//! After an unclean end, the next append starts a new segment. Pages reach the disk in any order,
+//! so writing on after a torn end could make stale records valid again, and old status would claim
+//! the reused offsets. Checksums, message ids and status files are bound to a segment's random id,
+//! so in a new segment neither can happen.
 
-use std::io::ErrorKind;
-use std::path::Path;
-use std::sync::Arc;
+use std::ops::Range;
 
-use super::Home;
-use super::examined::Examined;
-use super::extent::{Extent, ExtentFile};
-use super::layout::Cursor;
-use super::losses::Losses;
-use super::names::{FileKind, Listing, SegmentName};
-use crate::context::Context;
-use crate::disk::DRAFT_SUFFIX;
-use crate::error::{beside_owner, best_effort, if_found};
-use crate::id::SegmentId;
-use crate::space::{Need, Quota};
-use crate::{Error, Offset, QueueId, Result};
+use super::listing::Listing;
+use crate::format::{Extent, ExtentFile, FileKind, Losses, SegmentName, WHOLE_LOG};
+use crate::fs::{Access, DRAFT_SUFFIX};
+use crate::segment::{ScannedSegment, SegmentDir};
+use crate::space::Charges;
+use crate::types::{Error, Offset, QueueId, Result, SegmentId, best_effort, if_found};
 
 /// What recovery found, and did, in one log.
 #[derive(Debug, Clone, Default)]
-pub(crate) struct Findings {
+pub(crate) struct LogRecovery {
     pub end: Offset,
-    /// Records beyond the watermark that proved whole.
+    /// How many records beyond the watermark proved whole.
     pub salvaged: u64,
     pub torn: bool,
     pub discarded_segments: u64,
@@ -35,173 +35,158 @@ pub(super) struct FoundSegment {
     pub file_bytes: usize,
 }
 
-pub(super) struct Recovered {
+#[derive(Default)]
+pub(super) struct FoundLog {
     pub first: Offset,
     pub segments: Vec<FoundSegment>,
-    /// Whether appends may go on in the last segment. After an unclean end they may not: stale
-    /// records could turn valid again, and stale status would claim the new messages.
-    pub resumable: bool,
-    pub extent: ExtentFile,
+    /// Whether appends may go on in the last segment.
+    pub is_resumable: bool,
     pub losses: Losses,
-    pub findings: Findings,
+    pub recovery: LogRecovery,
 }
 
-pub(super) fn recover(home: &Home, dir: &Arc<Path>) -> Result<Recovered> {
-    let context = &home.quota.context;
-    let once = || context.reserve.draw(Need::Progress, || recover_once(home, dir));
-    if context.read_only { beside_owner(once) } else { once() }
-}
-
-fn recover_once(Home { quota, queue, .. }: &Home, dir: &Arc<Path>) -> Result<Recovered> {
-    let context = &*quota.context;
-    let list = if context.read_only { Listing::beside_owner } else { Listing::read };
-    let listing = match list(&*context.disk, dir) {
-        Err(error) if context.read_only && error.is_io(ErrorKind::NotFound) => Listing::default(),
-        listing => listing?,
-    };
-    let mut log = Recovered::start(context, dir, *queue, &listing)?;
-    // Offsets below this have been durable, or been called lost: none may be given out again.
-    let known_end = listing.extent.unwrap_or_default().end.max(log.losses.highest_end());
-
-    // A name vouches for all earlier segments, so only the last named one is looked at.
-    let named = FileKind::Named.among(&listing.entries);
-    let last_named = listing.last_named.filter(|last| last.base >= log.first);
-    if let Some(last) = last_named {
-        for &name in named.iter().filter(|name| (log.first..last.base).contains(&name.base)) {
-            let size = if_found(context.disk.size(&name.path(dir, FileKind::Named)))?;
-            let file_bytes = size.flatten().unwrap_or(0) as usize;
-            log.segments.push(FoundSegment { name, end_position: file_bytes, file_bytes });
-        }
-        log.segments.dedup_by_key(|found| found.name.base);
+impl FoundLog {
+    /// Looks at a log without changing it. One with no directory is empty.
+    pub fn beside_owner(dir: &SegmentDir, queue: QueueId) -> Result<Self> {
+        let listing = if_found(Listing::beside_owner(&*dir.disk, &dir.path))?.unwrap_or_default();
+        let mut log = Self::default();
+        log.load_losses(dir, queue)?;
+        log.find_segments(dir, &listing, Access::Read, |_| Ok(())).map(|()| log)
     }
-    let mut last = last_named.map(|last| Examined::open(context, dir, last)).transpose()?;
-    let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
-    later.sort_unstable();
-    for name in later {
-        let end = last.as_ref().map_or(log.first, |last| last.end.offset);
-        if name.base != end && name.base != end.max(known_end) {
-            continue;
-        }
-        // Else its header, its first append or the end of its predecessor never reached the disk.
-        let next = Examined::open(context, dir, name)?;
-        if next.continues(last.as_ref()) {
-            last.replace(next).map_or(Ok(()), |last| log.join(quota, dir, last, name.base))?;
-        }
-    }
-    last.map_or(Ok(()), |last| log.join(quota, dir, last, known_end))?;
-    log.cover_missing_start(dir, known_end);
-    if !context.read_only {
-        log.remove_leftovers(context, dir, &listing.entries)?;
-    }
-    Ok(log)
-}
 
-impl Recovered {
-    fn start(context: &Context, dir: &Path, queue: QueueId, listing: &Listing) -> Result<Self> {
-        let mut findings = Findings::default();
-        let losses = match if_found(Losses::load(&*context.disk, dir, queue)) {
-            Ok(None) => Losses::default(),
-            Ok(Some(losses)) => {
-                // Groups are about to pass these offsets, and a kill may have left this unsynced.
-                if !context.read_only {
-                    context.disk.sync_dir(dir)?;
-                }
-                losses
-            }
-            Err(damage @ Error::Damaged { .. }) => {
-                findings.damage.push(damage);
-                Losses::default()
-            }
+    /// Recovers a log for its owner.
+    pub fn recover(
+        dir: &SegmentDir,
+        queue: QueueId,
+        charges: &Charges,
+    ) -> Result<(Self, ExtentFile)> {
+        let (listing, mut log) = (Listing::read(&*dir.disk, &dir.path)?, Self::default());
+        if log.load_losses(dir, queue)? {
+            // Groups are about to pass these offsets, and a kill may have left the file unsynced.
+            dir.disk.sync_dir(&dir.path)?;
+        }
+        log.find_segments(dir, &listing, Access::Write, |it| it.make_durable(dir, charges))?;
+        let mut extent = ExtentFile::found(listing.extent);
+        log.remove_leftovers(dir, &listing.entries, &mut extent)?;
+        Ok((log, extent))
+    }
+
+    /// Returns whether there is an intact record of losses.
+    fn load_losses(&mut self, dir: &SegmentDir, queue: QueueId) -> Result<bool> {
+        match if_found(Losses::load(&*dir.disk, &dir.path, queue)) {
+            Ok(losses) => return Ok(losses.map(|losses| self.losses = losses).is_some()),
+            Err(damage @ Error::Damaged { .. }) => self.recovery.damage.push(damage),
             Err(error) => return Err(error),
-        };
-        // A drop is complete once it is recorded, even if a crash kept its segments.
-        let first = listing.extent.unwrap_or_default().first.max(losses.dropped_end());
-        findings.end = first;
-        let extent = ExtentFile::found(listing.extent);
-        Ok(Self { first, segments: Vec::new(), resumable: false, extent, losses, findings })
+        }
+        Ok(false)
     }
 
-    /// Adds a segment that is known to have reached `known_end`.
-    fn join(
+    /// `accept` is given each segment that had to be read, once it is known to belong to the log.
+    fn find_segments(
         &mut self,
-        quota: &Quota,
-        dir: &Path,
-        mut segment: Examined,
-        known_end: Offset,
+        dir: &SegmentDir,
+        listing: &Listing,
+        access: Access,
+        accept: impl Fn(&mut ScannedSegment) -> Result<()>,
     ) -> Result<()> {
-        let name = segment.name;
-        if segment.end.offset < known_end {
-            self.report_missing(name, dir, segment.end.offset, known_end);
-            segment.extend_over_damage(known_end);
+        let extent = listing.extent.unwrap_or_default();
+        // A drop is complete once it is recorded, even if a crash kept its segments.
+        let first = extent.first.max(self.losses.dropped_end());
+        // Offsets below this have been durable, or been called lost: none may be given out again.
+        let known_end = extent.end.max(self.losses.highest_end());
+        (self.first, self.recovery.end) = (first, first);
+
+        let named = FileKind::Named.among(&listing.entries);
+        let last_named = listing.last_named.filter(|last| last.base >= first);
+        let trusted = first..last_named.map_or(first, |last| last.base);
+        for &name in named.iter().filter(|name| trusted.contains(&name.base)) {
+            let size = if_found(dir.disk.size(&dir.file(name, FileKind::Named)))?;
+            let file_bytes = size.flatten().unwrap_or(0) as usize;
+            self.segments.push(FoundSegment { name, end_position: file_bytes, file_bytes });
         }
-        if !quota.context.read_only {
-            segment.make_durable(quota, dir)?;
+        self.segments.dedup_by_key(|found| found.name.base);
+
+        let mut last =
+            last_named.map(|last| ScannedSegment::open(dir, last, access)).transpose()?;
+        let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
+        later.sort_unstable();
+        for name in later {
+            let end = last.as_ref().map_or(first, |last| last.end.offset);
+            if name.base != end && name.base != end.max(known_end) {
+                continue;
+            }
+            let next = ScannedSegment::open(dir, name, access)?;
+            if next.continues(last.as_ref()) {
+                last.replace(next)
+                    .map_or(Ok(()), |last| self.add(dir, last, name.base, &accept))?;
+            }
         }
-        let Examined { end: Cursor { offset, position }, file_bytes, .. } = segment;
-        self.segments.push(FoundSegment { name, end_position: position, file_bytes });
-        self.resumable = segment.was_closed;
-        self.findings.end = offset;
-        self.findings.salvaged += segment.salvaged;
-        self.findings.torn |= segment.is_torn;
+        last.map_or(Ok(()), |last| self.add(dir, last, known_end, &accept))?;
+
+        // A segment with no file stands in for missing first offsets, so that they read as damage.
+        self.recovery.end = self.recovery.end.max(known_end);
+        let start = self.segments.first().map_or(self.recovery.end, |found| found.name.base);
+        if first < start {
+            let name = SegmentName { base: first, id: SegmentId(0) };
+            self.report_missing(dir, name, first..start);
+            self.segments.insert(0, FoundSegment { name, end_position: 0, file_bytes: 0 });
+        }
         Ok(())
     }
 
-    /// Stands a segment with no file in for offsets that have none, so that they read as damage.
-    fn cover_missing_start(&mut self, dir: &Path, known_end: Offset) {
-        self.findings.end = self.findings.end.max(known_end);
-        let start = self.segments.first().map_or(self.findings.end, |found| found.name.base);
-        if self.first < start {
-            let name = SegmentName { base: self.first, id: SegmentId(0) };
-            self.report_missing(name, dir, self.first, start);
-            self.segments.insert(0, FoundSegment { name, end_position: 0, file_bytes: 0 });
+    /// Adds a segment that is known to have reached `known_end`.
+    fn add(
+        &mut self,
+        dir: &SegmentDir,
+        mut segment: ScannedSegment,
+        known_end: Offset,
+        accept: impl Fn(&mut ScannedSegment) -> Result<()>,
+    ) -> Result<()> {
+        if segment.end.offset < known_end {
+            self.report_missing(dir, segment.name, segment.end.offset..known_end);
+            segment.extend_over_damage(known_end);
         }
+        accept(&mut segment)?;
+        let ScannedSegment { name, end, file_bytes, .. } = segment;
+        self.segments.push(FoundSegment { name, end_position: end.position, file_bytes });
+        (self.is_resumable, self.recovery.end) = (segment.was_closed, end.offset);
+        self.recovery.salvaged += segment.salvaged;
+        self.recovery.torn |= segment.is_torn;
+        Ok(())
     }
 
-    fn report_missing(&mut self, name: SegmentName, dir: &Path, start: Offset, end: Offset) {
-        let (path, repaired) =
-            (name.path(dir, FileKind::Named), self.losses.gaps(super::WHOLE_LOG));
-        let missing = start..end;
-        let damage = repaired
-            .gaps(&missing)
-            .map(|offsets| Error::DamagedRecords { path: path.clone(), offsets });
-        self.findings.damage.extend(damage);
+    fn report_missing(&mut self, dir: &SegmentDir, name: SegmentName, missing: Range<Offset>) {
+        let (path, repaired) = (dir.file(name, FileKind::Named), self.losses.gaps(WHOLE_LOG));
+        let damage = |offsets| Error::DamagedRecords { path: path.clone(), offsets };
+        self.recovery.damage.extend(repaired.gaps(&missing).map(damage));
     }
 
     /// Removes what a crash left behind: lost segments, reclaimed ones, and drafts.
     fn remove_leftovers(
         &mut self,
-        context: &Context,
-        dir: &Path,
+        dir: &SegmentDir,
         entries: &[String],
+        extent: &mut ExtentFile,
     ) -> Result<()> {
-        let disk = &*context.disk;
-        let is_gone = |name: &SegmentName| {
-            self.segments.binary_search_by_key(name, |found| found.name).is_err()
-        };
-        let mut leftovers: Vec<_> = entries
-            .iter()
-            .filter(|entry| entry.ends_with(DRAFT_SUFFIX))
-            .map(|entry| dir.join(entry))
-            .collect();
+        let (disk, first) = (&*dir.disk, self.first);
+        let is_gone = |name: &_| self.segments.binary_search_by_key(name, |it| it.name).is_err();
+        let drafts = entries.iter().filter(|entry| entry.ends_with(DRAFT_SUFFIX));
+        let mut leftovers = Vec::from_iter(drafts.map(|entry| dir.path.join(entry)));
         for kind in [FileKind::Named, FileKind::Pending, FileKind::Index] {
             for name in kind.among(entries).into_iter().filter(is_gone) {
-                if kind != FileKind::Named || name.base < self.first {
-                    leftovers.push(name.path(dir, kind));
+                if kind != FileKind::Named || name.base < first {
+                    leftovers.push(dir.file(name, kind));
                 }
-                self.findings.discarded_segments += u64::from(kind == FileKind::Pending);
+                self.recovery.discarded_segments += u64::from(kind == FileKind::Pending);
             }
         }
         if !leftovers.is_empty() {
-            self.extent.save_first(disk, dir, self.first)?;
+            extent.save_first(disk, &dir.path, first)?;
             leftovers.iter().try_for_each(|path| disk.remove(path))?;
             // A lost segment must not come back to rival the one that takes its place.
-            disk.sync_dir(dir)?;
+            disk.sync_dir(&dir.path)?;
         }
-        best_effort(self.extent.raise(
-            disk,
-            dir,
-            Extent { first: self.first, end: self.findings.end },
-        ));
+        best_effort(extent.raise(disk, &dir.path, Extent { first, end: self.recovery.end }));
         Ok(())
     }
 }

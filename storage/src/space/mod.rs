@@ -1,10 +1,15 @@
-//! Who may take how much room: each topic under its cap, and the store on its disk.
+//! Accounting for room: what each topic takes of its cap, and the store of its disk.
+//!
+//! This layer only counts and refuses. What is given up when room runs out is up to `reclaim`.
 
-mod charge;
+mod charges;
+mod footprint;
 mod quota;
 mod reserve;
 mod spares;
 
-pub(crate) use charge::Charge;
-pub(crate) use quota::{Footprint, Quota, Tenant};
-pub(crate) use reserve::{Need, Reserve};
+pub(crate) use charges::Charges;
+pub(crate) use footprint::Footprint;
+pub(crate) use quota::Quota;
+pub use quota::RoomDemand;
+pub(crate) use reserve::{Priority, Reserve};

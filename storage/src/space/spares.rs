@@ -2,17 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::Result;
-use crate::disk::Disk;
-use crate::error::{best_effort, if_found};
+use crate::fs::Disk;
+use crate::types::{Result, best_effort, if_found};
 
 const SPARES_DIR: &str = "ferrylog-spares";
 /// Enough to open a new group on about a dozen queues.
-pub(super) const SPARES: u64 = 64;
+pub(crate) const SPARES: u64 = 64;
 
 /// They are named by number from 0, and come and go at the high end.
 #[derive(Default)]
-pub(super) struct Spares {
+pub(crate) struct Spares {
     dir: PathBuf,
     held: u64,
     wanted: u64,

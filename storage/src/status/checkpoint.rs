@@ -1,17 +1,13 @@
 //! What a status index knows to be durable. It is written after the sync that it describes.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::word::MAX_COMPLETIONS;
-use crate::disk::{Access, Disk, File};
-use crate::error::if_found;
-use crate::log::Log;
-use crate::slots::Slots;
-use crate::space::Need;
-use crate::{Offset, Result};
-
-pub(super) const FILE_NAME: &str = "checkpoint";
+use crate::format::{CHECKPOINT_FILE, MAX_COMPLETIONS, SlotValue, Slots};
+use crate::fs::{Access, File};
+use crate::log::LogView;
+use crate::space::{Priority, Reserve};
+use crate::types::{Offset, Result, if_found};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Checkpoint {
@@ -22,87 +18,84 @@ pub(super) struct Checkpoint {
 }
 
 pub(super) struct CheckpointFile {
-    /// Created at the first write.
+    log: Arc<LogView>,
+    dir: PathBuf,
+    /// It is created at the first write.
     file: Option<Arc<dyn File>>,
-    pub slots: Slots,
+    slots: Slots,
 }
 
 impl CheckpointFile {
-    pub fn none() -> Self {
-        Self { file: None, slots: Slots::empty(0) }
+    pub fn open(log: &Arc<LogView>, dir: &Path, access: Access) -> Result<Self> {
+        let file = if_found(log.disk().open(&dir.join(CHECKPOINT_FILE), access))?;
+        let slots = file.as_ref().map_or(Ok(Slots::empty(0)), |file| Slots::read(&**file, 0))?;
+        Ok(Self { log: log.clone(), dir: dir.to_owned(), file, slots })
     }
 
-    pub fn open(disk: &dyn Disk, dir: &Path, access: Access) -> Result<Self> {
-        let Some(file) = if_found(disk.open(&dir.join(FILE_NAME), access))? else {
-            return Ok(Self::none());
-        };
-        Ok(Self { slots: Slots::read(&*file, 0)?, file: Some(file) })
+    /// What is stored, if anything is.
+    pub fn value(&self) -> Option<SlotValue> {
+        self.slots.value()
     }
 
     /// The floor may lie before the log's first offset.
-    pub fn read(&self, log: &Log) -> Checkpoint {
-        let [.., completions] = self.slots.value().unwrap_or_default();
+    pub fn read(&self) -> Checkpoint {
+        let [.., completions] = self.value().unwrap_or_default();
         // If the log has lost durable records, the floor would claim their successors.
-        let floor = self.matching_floor(log).unwrap_or(log.first());
+        let floor = self.floor_in(&self.log).unwrap_or(self.log.first());
         Checkpoint { floor, completions: completions % MAX_COMPLETIONS }
     }
 
-    /// The floor, for one whose log may be read-only, and so older than the checkpoint.
-    pub fn floor_beside_owner(&self, log: &Log) -> Result<Offset> {
-        if !log.context.read_only {
-            return Ok(self.read(log).floor);
+    /// The floor, for a log that may be a snapshot, and so older than the checkpoint.
+    pub fn floor_beside_owner(&self) -> Result<Offset> {
+        let ([floor, ..], end) = (self.value().unwrap_or_default(), self.log.end());
+        match self.floor_in(&self.log) {
+            Some(floor) => Ok(floor),
+            None if !self.log.is_snapshot() => Ok(self.log.first()),
+            None if Offset(floor) > end => Ok(end),
+            // Once the owner has removed all before the floor, the checkpoint names no segment.
+            // Only the log as it is now can tell that from a loss of records.
+            None => {
+                let now = self.log.snapshot_again()?;
+                Ok(self.floor_in(&now).unwrap_or(now.first()).min(end))
+            }
         }
-        let [floor, ..] = self.slots.value().unwrap_or_default();
-        if Offset(floor) > log.visible_end() {
-            return Ok(log.visible_end());
-        }
-        if let Some(floor) = self.matching_floor(log) {
-            return Ok(floor);
-        }
-        // Once the owner has removed all before the floor, the checkpoint names no segment, and the
-        // status files go. Only the log as it is now can tell that from a loss of records.
-        let now = Log::snapshot(&log.context, log.dir(), log.home.queue, log.home.tenant)?;
-        Ok(self.read(&now).floor.min(log.visible_end()))
     }
 
     /// The floor, if it speaks of the records that `log` has.
-    fn matching_floor(&self, log: &Log) -> Option<Offset> {
-        let [floor, segment, _] = self.slots.value().unwrap_or_default();
-        Some(Offset(floor)).filter(|&floor| {
-            Self::segment_before(log, floor) == Some(segment) || floor <= log.first()
-        })
+    fn floor_in(&self, log: &LogView) -> Option<Offset> {
+        let [floor, segment, _] = self.value().unwrap_or_default();
+        let before = log.span_before(Offset(floor)).map(|span| span.name().id.0);
+        (before == Some(segment) || Offset(floor) <= log.first()).then_some(Offset(floor))
     }
 
     /// Writes without syncing: recovery can start from any earlier checkpoint as well.
-    pub fn write(&mut self, log: &Log, dir: &Path, checkpoint: Checkpoint) -> Result<()> {
+    pub fn write(&mut self, checkpoint: Checkpoint, reserve: &Reserve) -> Result<()> {
         let Checkpoint { floor, completions } = checkpoint;
-        let value = [floor.0, Self::segment_before(log, floor).unwrap_or(0), completions];
-        log.context.reserve.draw(Need::Progress, || {
-            let file = match self.file.take() {
-                Some(file) => file,
-                None => log.context.disk.create(&dir.join(FILE_NAME))?,
-            };
-            self.slots.write(&**self.file.insert(file), value)
+        let segment = self.log.span_before(floor).map_or(0, |span| span.name().id.0);
+        reserve.draw(Priority::Progress, || {
+            let create = || self.log.disk().create(&self.dir.join(CHECKPOINT_FILE));
+            let file = self.file.take().map_or_else(create, Ok)?;
+            self.slots.write(&**self.file.insert(file), [floor.0, segment, completions])
         })
     }
 
     /// See [`Slots::repeat`]. It does not sync.
-    pub fn repeat(&mut self, log: &Log) -> Result<()> {
+    pub fn repeat(&mut self, reserve: &Reserve) -> Result<()> {
         let Some(file) = &self.file else { return Ok(()) };
-        log.context.reserve.draw(Need::Progress, || self.slots.repeat(&**file))
+        reserve.draw(Priority::Progress, || self.slots.repeat(&**file))
     }
 
     /// Call this before removing words that an earlier checkpoint would need.
-    pub fn sync(&self, log: &Log, dir: &Path) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         if let Some(file) = &self.file {
             file.rewrite(0..Slots::BYTES)?;
             file.sync()?;
         }
-        log.context.disk.sync_dir(dir)
+        self.log.disk().sync_dir(&self.dir)
     }
 
-    /// The id of the segment with the last record before `floor`, if the log still has that.
-    fn segment_before(log: &Log, floor: Offset) -> Option<u64> {
-        Some(log.span(Offset(floor.0.checked_sub(1)?))?.name.id.0)
+    /// Drops the descriptor, which would keep the room of a group that is being deleted.
+    pub fn close(&mut self) {
+        self.file = None;
     }
 }

@@ -6,57 +6,57 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use super::checkpoint::{Checkpoint, CheckpointFile};
-use super::files::{WORD_BYTES, position};
-use super::survey::{each_word, list, records_end};
-use crate::disk::{Access, Disk};
-use crate::log::{FileKind, Log, SegmentName};
-use crate::space::Tenant;
-use crate::{Offset, Result};
+use crate::format::{FileKind, SegmentName, WORD_BYTES, each_word, status_files, word_position};
+use crate::fs::{Access, Disk};
+use crate::log::LogView;
+use crate::space::Reserve;
+use crate::types::{LogKind, Offset, Result};
 
-pub(super) struct Recovered {
-    pub checkpoint: Checkpoint,
-    pub checkpoint_file: CheckpointFile,
-    /// The files that are left.
-    pub names: Vec<SegmentName>,
-}
-
-pub(super) fn recover(log: &Log, dir: &Path) -> Result<Recovered> {
-    let disk = &*log.context.disk;
-    let names = list(disk, dir)?;
-    let mut checkpoint_file = CheckpointFile::open(disk, dir, Access::Write)?;
-    let stored = checkpoint_file.read(log);
+/// Returns the checkpoint with its file, and the segments whose status files are left.
+pub(super) fn recover_status(
+    log: &Arc<LogView>,
+    dir: &Path,
+    reserve: &Reserve,
+) -> Result<(CheckpointFile, Checkpoint, Vec<SegmentName>)> {
+    let disk = &**log.disk();
+    let names = status_files(disk, dir)?;
+    let mut checkpoint_file = CheckpointFile::open(log, dir, Access::Write)?;
+    let stored = checkpoint_file.read();
     // Files of lost and removed segments take part too, or their completions would leave gaps.
     let unsettled = stored.floor..Offset(u64::MAX);
     let completions = end_of_gapless_run(disk, dir, &names, &unsettled, stored.completions)?;
     let checkpoint = Checkpoint { floor: stored.floor.max(log.first()), completions };
     // A letter whose word is zeroed would stand again, and not be delivered. Each is synced as it
     // is finished, which keeps a key's order.
-    let rolls_back = log.home.tenant == Tenant::Messages;
+    let rolls_back = log.kind == LogKind::Messages;
     for &name in &names {
         let file = disk.open(&name.path(dir, FileKind::Status), Access::Write)?;
-        each_word(&*file, name, unsettled.clone(), |place, word| match word.completion(place) {
-            Some(number) if number > completions && rolls_back => {
-                file.write(position(name, place.offset), &[0; WORD_BYTES])
+        each_word(&*file, name, unsettled.clone(), |address, word| {
+            match word.completion(address) {
+                Some(number) if number > completions && rolls_back => {
+                    file.write(word_position(name, address.offset), &[0; WORD_BYTES])
+                }
+                _ => Ok(()),
             }
-            _ => Ok(()),
         })?;
-        // Even if nothing was reset now: a killed process may have left its own resets unsynced,
-        // and the numbers beyond the run are about to be given out again.
-        file.rewrite(position(name, checkpoint.floor)..usize::MAX)?;
+        // A killed process may have left its own resets unsynced, and the numbers beyond the run
+        // are about to be given out again.
+        file.rewrite(word_position(name, checkpoint.floor)..usize::MAX)?;
         file.sync()?;
     }
     // A seek that was cut short can leave a checkpoint that is not synced, and no other file.
-    if !names.is_empty() || checkpoint_file.slots.value().is_some() {
+    if !names.is_empty() || checkpoint_file.value().is_some() {
         disk.sync_dir(dir)?;
-        checkpoint_file.write(log, dir, checkpoint)?;
-        checkpoint_file.sync(log, dir)?;
+        checkpoint_file.write(checkpoint, reserve)?;
+        checkpoint_file.sync()?;
     }
     let (names, obsolete): (Vec<_>, Vec<_>) =
-        names.into_iter().partition(|&name| records_end(log, name).is_some());
+        names.into_iter().partition(|&name| log.span_of(name).is_some());
     obsolete.iter().try_for_each(|name| disk.remove(&name.path(dir, FileKind::Status)))?;
-    Ok(Recovered { checkpoint, checkpoint_file, names })
+    Ok((checkpoint_file, checkpoint, names))
 }
 
 /// How far the completions of `offsets` follow on from the number `durable` without a gap.
@@ -78,9 +78,9 @@ fn end_of_gapless_run(
             &*disk.open(&path(name), Access::Read)?,
             *name,
             offsets.clone(),
-            |place, word| {
+            |address, word| {
                 let bit = word
-                    .completion(place)
+                    .completion(address)
                     .and_then(|number| number.checked_sub(durable)?.checked_sub(1));
                 if let Some(bit) = bit.filter(|&bit| bit < words) {
                     let index = (bit / 64) as usize;

@@ -1,69 +1,52 @@
-//! The file that keeps a topic's settings.
+//! The settings of an owned topic: storing them, and keeping their copies in memory in step.
 
-use std::path::Path;
-use std::time::Duration;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
-use crate::block::Magic;
-use crate::disk::Disk;
-use crate::stated::Stated;
-use crate::{Durability, Error, Result, TopicOptions, WhenFull};
+use crate::space::Quota;
+use crate::types::{Result, TopicOptions};
 
-const MAGIC: Magic = Magic(b"ferrytop");
-
-pub(super) fn save(disk: &dyn Disk, path: &Path, options: TopicOptions) -> Result<()> {
-    let (when_full, timeout) = match options.when_full {
-        WhenFull::Reject => (0, Duration::ZERO),
-        WhenFull::Block(timeout) => (1, timeout),
-        WhenFull::DropOldest => (2, Duration::ZERO),
-    };
-    let words = [
-        options.queues.into(),
-        u64::from(options.durability == Durability::Sync),
-        options.segment_bytes as u64,
-        options.max_body_bytes as u64,
-        options.max_bytes.unwrap_or(0),
-        when_full,
-        timeout.as_nanos() as u64,
-        options.keep_for.as_nanos() as u64,
-        options.keep_bytes,
-        options.dedup_for.as_nanos() as u64,
-        options.dedup_ids as u64,
-    ];
-    disk.replace_file(path, &MAGIC.encode(&words))
+pub(crate) struct Settings {
+    /// It holds the current settings, since each of its decisions needs them.
+    quota: Arc<Quota>,
+    /// Appends read this copy without a lock.
+    max_body_bytes: AtomicUsize,
+    /// It is false if they are a guess, or if saving others failed and may have taken effect.
+    are_stored: AtomicBool,
 }
 
-pub(super) fn load(disk: &dyn Disk, path: &Path) -> Result<TopicOptions> {
-    let [
-        queues,
-        sync,
-        segment_bytes,
-        max_body_bytes,
-        cap,
-        when_full,
-        timeout,
-        keep_for,
-        keep_bytes,
-        dedup_for,
-        dedup_ids,
-    ] = MAGIC.decode_array(&disk.read_file(path)?, path)?;
-    let options = TopicOptions {
-        queues: queues.try_into().unwrap_or(0),
-        durability: if sync == 0 { Durability::Interval } else { Durability::Sync },
-        segment_bytes: segment_bytes.try_into().unwrap_or(0),
-        max_body_bytes: max_body_bytes.try_into().unwrap_or(0),
-        max_bytes: (cap != 0).then_some(cap),
-        when_full: match when_full {
-            0 => WhenFull::Reject,
-            1 => WhenFull::Block(Duration::from_nanos(timeout)),
-            2 => WhenFull::DropOldest,
-            _ => return Err(Error::damaged(path, "it names no known way to be full")),
-        },
-        keep_for: Duration::from_nanos(keep_for),
-        keep_bytes,
-        dedup_for: Duration::from_nanos(dedup_for),
-        dedup_ids: dedup_ids.try_into().unwrap_or(usize::MAX),
-        stated: Stated::ALL,
-    };
-    options.check().map_err(|error| Error::damaged(path, error.to_string()))?;
-    Ok(options)
+impl Settings {
+    pub(super) fn new(quota: Arc<Quota>, are_stored: bool) -> Self {
+        let max_body_bytes = quota.options().max_body_bytes.into();
+        Self { quota, max_body_bytes, are_stored: are_stored.into() }
+    }
+
+    pub fn get(&self) -> TopicOptions {
+        self.quota.options()
+    }
+
+    #[inline]
+    pub fn max_body_bytes(&self) -> usize {
+        self.max_body_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Takes up `wanted` once `save` has stored it. Returns false if there was nothing to do.
+    pub(super) fn set(
+        &self,
+        wanted: TopicOptions,
+        groups: usize,
+        save: impl FnOnce() -> Result<()>,
+    ) -> Result<bool> {
+        wanted.check()?;
+        if wanted == self.get() && self.are_stored.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        self.quota.check_room_for(wanted, groups)?;
+        let saved = save();
+        self.are_stored.store(saved.is_ok(), Ordering::Relaxed);
+        saved?;
+        self.quota.configure(wanted);
+        self.max_body_bytes.store(wanted.max_body_bytes, Ordering::Relaxed);
+        Ok(true)
+    }
 }

@@ -161,7 +161,7 @@ fn a_message_that_dies_and_is_purged_does_not_return_behind_later_ones() {
         let progress = progress(store, "z");
         bury(&progress, 1, true);
         bury(&progress, 2, false);
-        progress.dismiss(Offset(0)).unwrap();
+        progress.remove_letter(Offset(0)).unwrap();
         finish(&progress, [3]);
     };
     at_every_step("/purged", keeping_all(), create_a, act, |copy| {
@@ -180,8 +180,8 @@ fn a_letter_that_dies_again_or_is_passed_on_is_in_one_place() {
         store.topic("z").unwrap().group("g").unwrap().redrive(|_| true).unwrap();
         let progress = progress(store, "z");
         send(store, "a", 0);
-        progress.dismiss(Offset(0)).unwrap();
-        progress.bury_again(Offset(1), &Verdict::new(1, "no").holding(true)).unwrap();
+        progress.remove_letter(Offset(0)).unwrap();
+        progress.replace_letter(Offset(1), &Verdict::new(1, "no").holding(true)).unwrap();
     };
     at_every_step("/redriven", keeping_nothing(), prepare, act, |copy| {
         dead(copy) == [0, 1] || (dead(copy) == [1] && unfinished(copy, "a") == [0])

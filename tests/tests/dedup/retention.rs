@@ -299,7 +299,7 @@ fn a_segment_goes_without_being_asked_at_whatever_moment_its_last_id_ends() {
         let topic = keeping_nothing().dedup_for(Duration::from_millis(millis));
         let fixture = Fixture::with(options.clock(Arc::new(Ticking::default())), topic);
         let (progress, removed) = (fixture.progress(GROUP), Inbox::default());
-        progress.watch_removals(&Waker::from(Arc::new(Removed(removed.clone()))));
+        progress.take_events(&Waker::from(Arc::new(Removed(removed.clone()))));
         fixture.queue().append_batch(&[message("a"), Message::new("")]).unwrap();
         finish(&progress, 0..2);
         removed.take();

@@ -19,7 +19,7 @@ fn a_holder_that_dies_again_meanwhile_is_visited_once() {
     let visit = |record: &ferrylog::Record| {
         if visited.is_empty() {
             // One that has been visited, and one that has not.
-            copies[..2].iter().for_each(|&copy| drop(progress.bury_again(copy, &verdict())));
+            copies[..2].iter().for_each(|&copy| drop(progress.replace_letter(copy, &verdict())));
         }
         visited.push(record.offset().0);
     };
@@ -45,18 +45,18 @@ fn a_holder_that_gets_its_letter_meanwhile_is_visited_once_and_a_purged_one_not_
 }
 
 #[test]
-fn a_letter_that_two_threads_bury_again_is_replaced_once() {
+fn a_letter_that_two_threads_replace_letter_is_replaced_once() {
     let rig = Rig::new();
     rig.send(200, 10);
     let copies = rig.bury(0..200);
     rig.group().redrive(|_| true).unwrap();
     let (progress, start) = (rig.progress(), Barrier::new(2));
     let bury_all_again = || {
-        let bury_again = |&copy| {
+        let replace_letter = |&copy| {
             start.wait();
-            progress.bury_again(copy, &verdict()).err()
+            progress.replace_letter(copy, &verdict()).err()
         };
-        let errors: Vec<Error> = copies.iter().filter_map(bury_again).collect();
+        let errors: Vec<Error> = copies.iter().filter_map(replace_letter).collect();
         errors.iter().all(|error| matches!(error, Error::OffsetNotFound { .. }))
     };
     thread::scope(|scope| {
@@ -130,7 +130,7 @@ fn with_finished_letters() -> Rig {
     rig.send(3, 10);
     let copies = rig.bury(0..2);
     rig.group().redrive(|_| true).unwrap();
-    copies.iter().for_each(|&copy| rig.progress().dismiss(copy).unwrap());
+    copies.iter().for_each(|&copy| rig.progress().remove_letter(copy).unwrap());
     rig
 }
 

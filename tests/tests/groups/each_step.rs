@@ -135,7 +135,7 @@ fn a_redrive_leaves_a_message_in_one_state() {
 fn dying_again_leaves_a_message_in_one_state() {
     let act = |rig: &Rig| {
         let progress = claim(rig)?;
-        let buried = progress.bury_again(Offset(0), &verdict()).map(drop);
+        let buried = progress.replace_letter(Offset(0), &verdict()).map(drop);
         if buried.is_err() && progress.set_letter_status(Offset(0), CONDEMNED).is_ok() {
             assert_eq!(progress.dead_letters().count(), 1);
         }
@@ -149,11 +149,11 @@ fn finishing_a_redriven_letter_leaves_a_message_in_one_state() {
     // In its second round, so that neither the message nor its first letter may come back.
     let prepare = |seed| {
         let rig = redriven(seed);
-        rig.progress().bury_again(Offset(0), &verdict()).unwrap();
+        rig.progress().replace_letter(Offset(0), &verdict()).unwrap();
         rig.group().redrive(|_| true).unwrap();
         rig
     };
-    let act = |rig: &Rig| claim(rig)?.dismiss(Offset(1)).and_then(|()| rig.store.reclaim());
+    let act = |rig: &Rig| claim(rig)?.remove_letter(Offset(1)).and_then(|()| rig.store.reclaim());
     at_each_step(prepare, act, is_between(&[Redriven], &[Finished]));
 }
 

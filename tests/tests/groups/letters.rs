@@ -6,7 +6,7 @@ use std::task::{Wake, Waker};
 use std::time::Duration;
 
 use ferrylog::{Error, Message, Offset, Verdict};
-use ferrylog_storage::internals::LetterChanges;
+use ferrylog_storage::internals::GroupEvents;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{TOPIC, unsynced};
 
@@ -40,7 +40,7 @@ fn a_letter_keeps_its_message_through_every_round_but_not_its_delay() {
     last.is_final = true;
     rig.group().redrive(|_| true).unwrap();
     let died_at = rig.clock.set(90);
-    let second = rig.progress().bury_again(first, &last).unwrap();
+    let second = rig.progress().replace_letter(first, &last).unwrap();
 
     let letters: Vec<_> = rig.after_power_cut().group().dead_letters().flatten().collect();
     let [letter] = &letters[..] else { panic!("{letters:?}") };
@@ -65,10 +65,10 @@ fn a_redriven_letter_is_pending_and_holds_its_key_until_it_is_finished() {
     assert_eq!((rig.listed(), holders(&progress)), (vec![0], vec![0, 1]));
     assert_eq!((rig.group().redrive(of(1)).unwrap(), rig.group().purge(of(1)).unwrap()), (0, 0));
 
-    progress.dismiss(copy).unwrap();
+    progress.remove_letter(copy).unwrap();
     assert_eq!((rig.group().stats().unwrap().pending, holders(&progress)), (0, vec![0]));
     assert!(progress.letter(copy).unwrap().is_none());
-    assert!(matches!(progress.bury_again(copy, &verdict()), Err(Error::OffsetNotFound { .. })));
+    assert!(matches!(progress.replace_letter(copy, &verdict()), Err(Error::OffsetNotFound { .. })));
 }
 
 #[test]
@@ -88,20 +88,20 @@ fn a_letter_that_dies_again_with_no_room_stands_where_it_is() {
 fn a_subscription_is_woken_by_a_change_and_by_nothing_less() {
     let rig = with_letters(4);
     let (progress, wakes) = (rig.progress(), Arc::new(Wakes::default()));
-    let watch = || progress.watch_removals(&Waker::from(wakes.clone()));
+    let watch = || progress.take_events(&Waker::from(wakes.clone()));
     watch();
     assert_eq!((progress.redrive(|_| false).unwrap(), rig.group().purge(of(9)).unwrap()), (0, 0));
     assert_eq!(wakes.0.load(Relaxed), 0);
 
     rig.group().redrive(of(3)).unwrap();
-    watch();
     progress.redrive(of(1)).unwrap();
-    let changes = progress.take_letter_changes();
-    assert_eq!((changes.redriven, changes.freed), (Some(Offset(1)..Offset(4)), vec![]));
+    let events = watch();
+    assert_eq!((events.redriven, events.freed), (Some(Offset(1)..Offset(4)), vec![]));
+    progress.redrive(of(2)).unwrap();
     watch();
     rig.group().purge(of(0)).unwrap();
-    assert_eq!((wakes.0.load(Relaxed), progress.take_letter_changes().freed.len()), (3, 1));
-    assert_eq!(progress.take_letter_changes(), LetterChanges::default());
+    assert_eq!((wakes.0.load(Relaxed), watch().freed.len()), (3, 1));
+    assert_eq!(watch(), GroupEvents::default());
 }
 
 #[test]
@@ -122,7 +122,7 @@ fn purging_a_message_with_no_letter_frees_its_key_and_its_room() {
     let rig = Rig::too_full_for_letters();
     assert_eq!(rig.group().purge(|letter| letter.copy.is_none()).unwrap(), 2);
     rig.topic.delete_group("slow").unwrap();
-    assert_eq!(rig.progress().take_letter_changes().freed, [Offset(0), Offset(1)]);
+    assert_eq!(rig.progress().take_events(Waker::noop()).freed, [Offset(0), Offset(1)]);
     rig.send(2, 200_000);
     assert_eq!(rig.after_power_cut().states()[..2], [Finished; 2]);
 }
@@ -171,7 +171,7 @@ fn a_closed_group_does_not_pass_for_one_with_no_letters() {
         progress.dead_letters().try_for_each(|letter| letter.map(drop)),
         progress.redrive(|_| true).map(drop),
         progress.bury(&message, &verdict()).map(drop),
-        progress.bury_again(Offset(0), &verdict()).map(drop),
+        progress.replace_letter(Offset(0), &verdict()).map(drop),
         group.dead_letters().try_for_each(|letter| letter.map(drop)),
         group.purge(|_| true).map(drop),
     ] {

@@ -31,11 +31,14 @@ fn the_heap_stays_within_the_buffer_however_much_is_sent_and_times_out() {
 
         let growth = heap.peak_growth_bytes(|| {
             for _ in 0..5 {
+                let first = producer.send_async(TOPIC, message());
                 for _ in 0..2000 {
                     drop(producer.try_send(TOPIC, message()));
                     drop(producer.send_async(TOPIC, message()));
                 }
                 clock.advance(TIMEOUT);
+                // The timer's thread frees the messages before it answers for them.
+                first.wait().unwrap_err();
                 assert!(matches!(producer.wait_idle(PATIENCE), Err(Error::DroppedSends { .. })));
             }
         });

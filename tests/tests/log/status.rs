@@ -146,7 +146,7 @@ fn a_dead_letter_is_a_whole_copy_and_a_crash_before_its_mark_changes_nothing() {
     assert_eq!((record.key(), record.tag(), record.header("h")), (Some("k"), Some("t"), Some("v")));
     assert_eq!(letter.verdict, Verdict::new(3, "é".repeat(2048)).holding(true));
 
-    recovered.progress("g").dismiss(letter.copy.unwrap()).unwrap();
+    recovered.progress("g").remove_letter(letter.copy.unwrap()).unwrap();
     // Or the reclaimer might remove the letter's segment in the middle of the copy.
     recovered.store.reclaim().unwrap();
     let recovered = recovered.after_crash(|_| {});

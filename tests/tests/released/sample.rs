@@ -160,11 +160,11 @@ fn leave_each_status(store: &Store, now: SystemTime) {
     set("done", Status::Done);
     bury(&progress, "letter-holds", &Verdict::new(16, "refused").holding(true));
     bury(&progress, "letter-final", &rejected);
-    progress.dismiss(bury(&progress, "letter-purged", &rejected)).unwrap();
+    progress.remove_letter(bury(&progress, "letter-purged", &rejected)).unwrap();
     redriven("letter-redriven");
     progress.set_letter_status(redriven("letter-in-flight"), Status::InFlight(TRIES)).unwrap();
     progress.set_letter_status(redriven("letter-retry"), retry).unwrap();
-    progress.bury_again(redriven("letter-replaced"), &Verdict::new(4, "second round")).unwrap();
+    progress.replace_letter(redriven("letter-replaced"), &Verdict::new(4, "second round")).unwrap();
     let condemned = Status::Condemned { tries: TRIES, holds: true };
     progress.set_letter_status(redriven("letter-condemned"), condemned).unwrap();
     store.flush().unwrap();

@@ -21,7 +21,7 @@ pub fn unfinished_letters(progress: &Progress) -> Result<Vec<(DeadLetter, bool)>
 }
 
 impl Run {
-    pub fn dismiss(&mut self, progress: &Progress, group: usize) -> Result<()> {
+    pub fn remove_letter(&mut self, progress: &Progress, group: usize) -> Result<()> {
         let Some(letter) = progress.dead_letters().next().transpose()? else { return Ok(()) };
         self.finish_letter(progress, group, &letter)
     }
@@ -61,7 +61,7 @@ impl Run {
             0 => progress.set_letter_status(copy, Status::Redriven(tries)),
             1 => self.finish_letter(progress, group, &letter),
             _ => {
-                let buried = progress.bury_again(copy, &Verdict::new(1, "no again"));
+                let buried = progress.replace_letter(copy, &Verdict::new(1, "no again"));
                 self.letter(group, serial_of(&letter.record)).is_redriven =
                     buried.is_ok().then_some(false);
                 if self.expect(buried).is_some() {
@@ -78,7 +78,7 @@ impl Run {
         group: usize,
         letter: &DeadLetter,
     ) -> Result<()> {
-        let dismissed = progress.dismiss(letter.copy.unwrap());
+        let dismissed = progress.remove_letter(letter.copy.unwrap());
         self.removed_letter(group, serial_of(&letter.record), dismissed.is_ok());
         dismissed
     }

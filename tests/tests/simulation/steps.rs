@@ -51,7 +51,7 @@ impl Run {
                         // A burial syncs before it finds that there is no room.
                         Step::Condemn => (open.store.flush())
                             .and_then(|()| self.consume(step, &progress[queue], group)),
-                        Step::Dismiss => self.dismiss(&progress[queue], group),
+                        Step::Dismiss => self.remove_letter(&progress[queue], group),
                         Step::Redrive => self.redrive(&open.topic, group),
                         Step::Redeliver => self.redeliver(&progress[queue], group),
                         Step::Purge => self.purge(&open.topic, group),

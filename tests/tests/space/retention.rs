@@ -106,7 +106,7 @@ fn segments_go_without_being_asked() {
     // The time runs out only after the last write.
     let fixture = Fixture::new(unsynced().keep_for(Duration::from_millis(500)));
     let (progress, removed) = (fixture.progress("g"), Inbox::default());
-    progress.watch_removals(&Waker::from(Arc::new(Removed(removed.clone()))));
+    progress.take_events(&Waker::from(Arc::new(Removed(removed.clone()))));
     fixture.send(["m"]);
     finish(&progress, [0]);
     removed.take();
@@ -120,7 +120,7 @@ fn a_dead_letter_pins_no_segment_and_takes_no_room_once_dismissed() {
     let progress = fixture.progress("g");
     let letter = bury(&progress, 0).unwrap();
     assert_eq!((first_after_reclaiming(&fixture), fixture.stats("g").dead), (1, 1));
-    progress.dismiss(letter).unwrap();
+    progress.remove_letter(letter).unwrap();
     fixture.store.reclaim().unwrap();
     assert!(files::segments(&fixture.path()).is_empty());
 }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::{QueueId, Status, Tries};
 
 use super::model::{Model, TIMEOUT};
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Backoff, Failure, Order};
+use crate::scheduler::pending::WaitUntil;
+use crate::types::{Backoff, Failure, Idle, Order};
 
 #[test]
 fn status_is_written_before_and_after_an_attempt_and_not_for_reading_ahead() {
@@ -29,7 +29,7 @@ fn a_blocked_key_is_read_past_and_each_of_its_messages_is_read_only_twice() {
         });
     let mut stuck = model.expect(0, 1);
     model.expect(50_000, 1);
-    assert_eq!(model.scheduler.keys.len(), 2);
+    assert_eq!(model.scheduler.pending.tracked(), 2);
     for offset in 1..50_000 {
         model.succeed(&stuck);
         stuck = model.expect(offset, 1);
@@ -57,8 +57,8 @@ fn retries_back_off_and_keep_their_count_and_due_time_through_a_restart() {
         model.restart();
         model.advance(Duration::from_millis(millis - 1));
         model.expect_none();
-        assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, held: 1, delayed: 0 }));
-        assert_eq!(model.idle(Patience::Drained), None);
+        assert_eq!(model.idle(WaitUntil::Idle), Some(Idle { retrying: 1, held: 1, delayed: 0 }));
+        assert_eq!(model.idle(WaitUntil::Drained), None);
         model.advance(Duration::from_millis(millis / 4 + 104));
     }
     model.expect(0, 4);
@@ -101,7 +101,7 @@ fn as_many_again_stand_in_for_calls_that_overran() {
         model.advance(TIMEOUT);
     }
     model.expect_none();
-    assert_eq!(model.scheduler.next_alarm(), None);
+    assert_eq!(model.scheduler.next_timer(), None);
 }
 
 #[test]
@@ -123,7 +123,7 @@ fn an_outage_pauses_the_group_and_spends_no_attempts() {
         model.fail(&probe, Failure::unavailable("down"));
         model.expect_none();
         while !model.scheduler.has_work() {
-            assert!(model.advance_to_alarm());
+            assert!(model.advance_to_timer());
         }
     }
     let probe = model.call().unwrap();
@@ -149,7 +149,7 @@ fn a_limit_takes_up_no_more_messages_than_it_allows() {
     model.fail(&first, "no");
     model.succeed(&second);
     model.expect_none();
-    model.advance_to_alarm();
+    model.advance_to_timer();
     let retry = model.expect(0, 2);
     model.succeed(&retry);
     model.expect_none();
@@ -212,10 +212,10 @@ fn a_call_that_hangs_is_not_waited_for_once_another_has_finished_its_message() {
     model.expect(0, 1);
     model.advance(TIMEOUT);
     model.expect_none();
-    model.advance_to_alarm();
+    model.advance_to_timer();
     let retry = model.expect(0, 2);
     model.succeed(&retry);
-    assert_eq!(model.idle(Patience::Drained), Some(Idle::default()));
+    assert_eq!(model.idle(WaitUntil::Drained), Some(Idle::default()));
 }
 
 #[test]

@@ -5,9 +5,9 @@ use std::time::Duration;
 use ferrylog_storage::{QueueId, Status};
 
 use super::model::Model;
-use crate::scheduler::gather::LONG_SEARCH;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Batching, Failure, OnDead};
+use crate::scheduler::pending::WaitUntil;
+use crate::scheduler::start::LONG_SEARCH;
+use crate::types::{Batching, Failure, Idle, OnDead};
 
 #[test]
 fn a_dead_letter_holds_its_key_even_after_a_restart() {
@@ -20,7 +20,7 @@ fn a_dead_letter_holds_its_key_even_after_a_restart() {
     let other = model.expect(2, 1);
     model.succeed(&other);
     model.expect_none();
-    assert_eq!(model.idle(Patience::Drained), Some(Idle { retrying: 0, held: 1, delayed: 0 }));
+    assert_eq!(model.idle(WaitUntil::Drained), Some(Idle { retrying: 0, held: 1, delayed: 0 }));
 }
 
 #[test]
@@ -105,8 +105,8 @@ fn reject(model: &mut Model, offsets: impl IntoIterator<Item = u64>) {
         let call = model.expect(offset, 1);
         model.fail(&call, Failure::reject("bad"));
     }
-    let burial = model.scheduler.next_effect().unwrap();
-    model.do_effect(burial, true);
+    let dead_letter = model.scheduler.next_effect().unwrap();
+    model.do_effect(dead_letter, true);
 }
 
 fn redrive_all(model: &Model) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use ferrylog_storage::Status;
 
 use super::model::Model;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Batching, Failure};
+use crate::scheduler::pending::WaitUntil;
+use crate::types::{Batching, Failure, Idle};
 
 const MINUTE: Duration = Duration::from_secs(60);
 
@@ -63,8 +63,8 @@ fn a_wait_ends_when_the_limit_on_messages_lets_nothing_more_start() {
     let call = model.expect(0, 1);
     model.fail(&call, "no");
     model.expect_none();
-    assert_eq!(model.idle(Patience::Idle), Some(Idle { retrying: 1, delayed: 0, held: 1 }));
-    assert_eq!(model.idle(Patience::Drained), None);
+    assert_eq!(model.idle(WaitUntil::Idle), Some(Idle { retrying: 1, delayed: 0, held: 1 }));
+    assert_eq!(model.idle(WaitUntil::Drained), None);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use std::time::{Duration, SystemTime};
 
 use super::model::Model;
-use crate::scheduler::idle::{Idle, Patience};
-use crate::types::{Backoff, Failure};
+use crate::scheduler::pending::WaitUntil;
+use crate::types::{Backoff, Failure, Idle};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -37,8 +37,8 @@ fn a_clock_that_is_set_back_or_forward_neither_strands_a_delay_nor_cuts_it_short
     model.advance(9 * SECOND);
     model.send(0, "a");
     assert_eq!(model.drain(), [1]);
-    assert_eq!(model.idle(Patience::Idle), Some(Idle { delayed: 1, ..Idle::default() }));
-    assert_eq!(model.idle(Patience::Drained), None);
+    assert_eq!(model.idle(WaitUntil::Idle), Some(Idle { delayed: 1, ..Idle::default() }));
+    assert_eq!(model.idle(WaitUntil::Drained), None);
     model.advance(SECOND);
     assert_eq!(model.drain(), [0]);
 }
@@ -133,7 +133,7 @@ fn a_rate_limit_spreads_calls_evenly_and_saves_none_up() {
     let mut model = Model::with_keys(&[""; 100], |settings| settings.rate(10.0));
     for _ in 0..5 {
         assert_eq!(model.drain().len(), 1);
-        assert_eq!(model.scheduler.next_alarm(), Some(model.now() + SECOND / 10));
+        assert_eq!(model.scheduler.next_timer(), Some(model.now() + SECOND / 10));
         model.advance(SECOND / 10);
     }
     model.advance(60 * SECOND);
@@ -159,8 +159,8 @@ fn a_delay_until_a_time_of_day_ends_within_a_minute_of_the_clock_being_set_past_
     model.stored.borrow_mut().entry(place).due = Some(today);
     model.expect_none();
     model.clock.set_wall(today);
-    assert_eq!(model.scheduler.next_alarm(), Some(model.now() + 60 * SECOND));
-    model.advance_to_alarm();
+    assert_eq!(model.scheduler.next_timer(), Some(model.now() + 60 * SECOND));
+    model.advance_to_timer();
     assert_eq!(model.drain(), [0]);
 }
 
@@ -168,7 +168,7 @@ fn a_delay_until_a_time_of_day_ends_within_a_minute_of_the_clock_being_set_past_
 fn a_wait_covers_a_delayed_message_that_falls_due_behind_a_later_one() {
     let mut model = Model::with_keys(&[], |settings| settings);
     model.send_delayed(0, "a", SECOND);
-    let mut wait = model.begin_wait(Patience::Drained);
+    let mut wait = model.begin_wait(WaitUntil::Drained);
     model.send(0, "a");
     let later = model.expect(1, 1);
     model.advance(SECOND);
@@ -191,5 +191,5 @@ fn the_clock_is_not_watched_once_no_message_waits_for_a_time_of_day() {
     model.advance(SECOND);
     assert_eq!(model.drain(), [0]);
     model.advance(60 * SECOND);
-    assert_eq!(model.scheduler.next_alarm(), Some(started + 3600 * SECOND));
+    assert_eq!(model.scheduler.next_timer(), Some(started + 3600 * SECOND));
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use ferrylog_storage::{Loss, Record};
 
-use crate::runtime::caught;
-use crate::types::failure::{FailedAttempt, Failure};
+use crate::runtime::{caught, may_block};
+use crate::types::failure::FailedAttempt;
 
 type Code<T, R> = dyn Fn(&T) -> R + Send + Sync;
 
+#[derive(Clone)]
 pub(crate) struct Hook<T, R = ()>(Option<Arc<Code<T, R>>>);
 
 #[derive(Clone, Default, PartialEq)]
@@ -29,24 +30,18 @@ impl<T, R> Hook<T, R> {
         self.0.is_some()
     }
 
-    /// `None` if there is no hook, or it panicked.
+    /// Returns `None` if there is no hook, or it panicked.
     #[inline]
     pub fn run(&self, event: &T) -> Option<R> {
         let hook = self.0.as_ref()?;
-        let log = |panic: Failure| tracing::error!("a hook {}", panic.reason());
-        caught(|| hook(event)).map_err(log).ok()
+        may_block();
+        caught(|| hook(event)).map_err(|panic| tracing::error!("a hook {}", panic.reason())).ok()
     }
 }
 
 impl<T, R> Default for Hook<T, R> {
     fn default() -> Self {
         Self(None)
-    }
-}
-
-impl<T, R> Clone for Hook<T, R> {
-    fn clone(&self) -> Self {
-        Self(self.0.clone())
     }
 }
 

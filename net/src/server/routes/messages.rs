@@ -23,7 +23,7 @@ use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch};
 use crate::server::Context;
 use crate::server::posted::Posted;
 use crate::server::reply::{self, Reply};
-use crate::service::{Core, RoomWait, Step};
+use crate::service::{Core, RoomWait};
 
 /// What a parsed message and its receipt take, besides its content.
 const BYTES_A_MESSAGE: usize = 256;
@@ -91,11 +91,12 @@ async fn send_many(
     body: Posted,
 ) -> Reply<Response> {
     let (mut parsed, mut stored): (Option<SendBatch>, Vec<Receipt>) = (None, Vec::new());
+    let name = topic.clone();
     let send = move |core: &Core, body: &mut Posted, wait: &mut RoomWait| {
         let batch = parsed.take().map_or_else(|| body.parse(), Ok)?;
         let step = core.try_send(&topic, &batch, &mut stored, wait)?;
         // Otherwise it is freed here, rather than on one of tokio's threads.
-        if let Step::AgainAfter(_) = step {
+        if step.is_none() {
             let ends = batch.marks.iter().flat_map(|marks| marks.resent_since.as_deref());
             let messages = batch.messages.iter().map(|one| one.stored_bytes() + BYTES_A_MESSAGE);
             let bytes = messages.chain(ends.map(size_of_val)).sum();
@@ -104,7 +105,7 @@ async fn send_many(
         }
         Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
     };
-    context.run_send(body, send).await
+    context.run_send(&name, body, send).await
 }
 
 /// Send as a producer that retries
@@ -118,11 +119,12 @@ async fn send_parcels(
     Path(OfTopic { topic }): Path<OfTopic>,
     body: Posted,
 ) -> Reply<Response> {
+    let name = topic.clone();
     let send = move |core: &Core, body: &mut Posted, wait: &mut RoomWait| {
         let step = core.try_parcels(&topic, body.parse()?, wait)?;
         Ok(step.map(|answers| Json(Answers { answers }).into_response()))
     };
-    context.run_send(body, send).await
+    context.run_send(&name, body, send).await
 }
 
 /// Put all that has been sent to a topic on the disk
@@ -146,7 +148,7 @@ async fn queues(
     Query(growth): Query<Growth>,
 ) -> Reply<Response> {
     let core = &context.service.0;
-    let queues = core.queues_once_grown(&topic, &growth).await?;
+    let queues = crate::service::queues_once_grown(core, &topic, &growth).await?;
     Ok(reply::json(&core.memory.replies, &Queues { queues })?)
 }
 

@@ -1,0 +1,175 @@
+//! The direct path. Most sends to a local store are finished on their caller's thread, with no copy
+//! and no lock of the producer's.
+
+use std::borrow::Borrow;
+use std::iter::once;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use ferrylog_storage::internals::AppendOptions;
+use ferrylog_storage::{Appended, Error, Message, Result, Store};
+
+use super::driver::Driver;
+use super::mode::Mode;
+use super::options::ProducerOptions;
+use super::receipt::Receipts;
+use crate::broker::{Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown};
+use crate::routing::{Member, PinnedRoutes, RouteTable, Target};
+
+/// Why a send was not stored directly. It is small, which keeps the results of the others in
+/// registers.
+pub(super) enum Miss {
+    /// Nothing is stored, and the send is left to the pipeline.
+    UsePipeline,
+    Failed(Box<Error>),
+}
+
+impl From<Error> for Miss {
+    #[cold]
+    fn from(error: Error) -> Self {
+        Self::Failed(Box::new(error))
+    }
+}
+
+pub(super) struct DirectPath {
+    driver: Arc<Driver>,
+    /// The producer's only store, unless it has a name server.
+    store: Option<SingleStore>,
+    pinned: PinnedRoutes,
+}
+
+impl DirectPath {
+    pub fn new(driver: Arc<Driver>, store: Option<SingleStore>) -> Self {
+        Self { driver, store, pinned: PinnedRoutes::default() }
+    }
+
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref().map(|store| &store.0)
+    }
+
+    #[inline(always)]
+    pub fn send<'a, M: Borrow<Message<'a>>, T: Receipts>(
+        &self,
+        target: &mut Target<'_>,
+        messages: &[M],
+        mode: Mode,
+    ) -> Result<T, Miss> {
+        let mut tables;
+        let table = match self.pinned.get(target.topic) {
+            Some(table) => table,
+            None => loop {
+                tables = self.driver.routes().load();
+                match tables.get(target.topic) {
+                    Some(table) => break self.pin(table),
+                    None => self.find_route(target.topic, messages, mode)?,
+                }
+            },
+        };
+        // With one store there is nothing to refresh or to avoid, so the clock is not read.
+        let started = self.store.is_none().then(|| self.driver.refresh_if_due(table));
+        let pick = table.pick(&mut target.choice, messages, &[], started.unwrap_or_default())?;
+        let (member, queue) = pick.ok_or(Miss::UsePipeline)?;
+        let Link::Local(topic) = &*member.link else { return Err(Miss::UsePipeline) };
+        let queue = topic.queue(queue)?;
+
+        // Where another broker could take over, no thread of the caller's may hang on this one.
+        let options = match mode.blocks() && started.is_none() {
+            true => {
+                let ProducerOptions { timeout, max_wait_for_room, .. } = *self.driver.options();
+                AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room))
+            }
+            false => AppendOptions::new().at_once(),
+        };
+        let options = if mode == Mode::Deferred { options.deferred() } else { options };
+        let error = match messages {
+            _ if !member.is_clear.load(Ordering::Acquire) => {
+                Error::WouldWait { what: "earlier sends" }
+            }
+            [message] => match queue.append_with(message.borrow(), &options) {
+                Ok(place) => return self.stored(member, started, once(place)),
+                Err(error) => error,
+            },
+            _ => match queue.append_batch_with(messages, &options) {
+                Ok(places) => return self.stored(member, started, places),
+                Err(error) => error,
+            },
+        };
+        // A deleted topic's limits are not those of the topic that has its name now.
+        if topic.is_deleted() && !is_unknown(&error) {
+            return Err(Miss::UsePipeline);
+        }
+        let is_stuck = mode == Mode::Try
+            && !table.has_fallback(&target.choice, member.holder.name, &[])
+            && queue.is_full_for(messages)
+            // A repeat needs no room.
+            && messages.iter().all(|message| message.borrow().get_dedup_id().is_none());
+        if started.is_some() && is_unknown(&error) {
+            member.health.note_failure(&error, self.driver.now());
+        }
+        Err(self.miss(error, is_stuck))
+    }
+
+    #[inline(always)]
+    fn stored<T: Receipts>(
+        &self,
+        member: &Member,
+        started: Option<Duration>,
+        places: impl Iterator<Item = Appended>,
+    ) -> Result<T, Miss> {
+        if let Some(started) = started {
+            let now = self.driver.now();
+            member.health.note_latency(now.saturating_sub(started), now);
+        }
+        Ok(T::of(member.holder.name, places)?)
+    }
+
+    #[inline]
+    fn pin<'t>(&self, table: &'t Arc<RouteTable>) -> &'t RouteTable {
+        if self.store.is_some() {
+            self.pinned.offer(table);
+        }
+        table
+    }
+
+    /// `is_stuck` is for a try-send whose topic is full, and which can go nowhere else.
+    #[cold]
+    fn miss(&self, error: Error, is_stuck: bool) -> Miss {
+        match (Remedy::of(&error), error) {
+            (_, Error::WouldWait { .. }) if is_stuck => {
+                Error::WouldWait { what: "room in the topic" }.into()
+            }
+            (Remedy::Nowhere, error) | (_, error @ Error::OutcomeUnknown { .. }) => error.into(),
+            (Remedy::Elsewhere, error) if self.store.is_some() => error.into(),
+            _ => Miss::UsePipeline,
+        }
+    }
+
+    /// Finds a topic of the one store, which takes no I/O, or creates it for a caller who can
+    /// block.
+    #[cold]
+    fn find_route<'a, M: Borrow<Message<'a>>>(
+        &self,
+        topic: &str,
+        messages: &[M],
+        mode: Mode,
+    ) -> Result<(), Miss> {
+        let (store, options) =
+            (self.store.as_ref().ok_or(Miss::UsePipeline)?, self.driver.options());
+        let mut lookup = Lookup { topic: topic.to_owned(), create: None, timeout: options.timeout };
+        let route = match (store.route(&lookup), options.new_topics) {
+            (Err(Error::TopicNotFound { .. }), Some(new_topics)) => {
+                lookup.create = Some(new_topics);
+                // A send that would be refused must not leave a topic behind.
+                match new_topics.check_batch(messages) {
+                    Ok(()) if !mode.blocks() => return Err(Miss::UsePipeline),
+                    checked => checked.and_then(|()| store.route(&lookup)),
+                }
+            }
+            (route, _) => route,
+        };
+        let route = LinkedRoute::new(route?, topic)?;
+        self.driver.apply(|pipeline| pipeline.set_route(&Arc::from(topic), Ok(route), false));
+        Ok(())
+    }
+}

@@ -1,0 +1,96 @@
+//! Copies a store that may be in use, also by another process. It takes no lock and holds back no
+//! removal, so the owner never waits for it.
+//!
+//! What a handler sends is in its log before the handler's message is finished. So a round copies
+//! the progress of every group first, and only then the messages of every topic.
+//!
+//! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
+//! may be deleted. Then another round follows, which takes the progress anew and adds the messages
+//! that have come since. A topic that has spoilt a round has its progress copied last and its
+//! messages first from then on, so that the other topics do not widen the time between the two.
+//!
+//! Small files are synced only at the end, so that later rounds are short. They are closed by then,
+//! so the file system is asked for failed writes. Where it cannot tell, each is synced as written.
+
+mod ledger;
+mod log;
+mod status;
+mod topic;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::path::Path;
+
+use crate::engine::{OPEN_FLAG_FILE, StoreDir, write_marker};
+use crate::format::{TopicDir, names_in};
+use crate::fs::{Access, Disk, TOPICS_DIR};
+use crate::types::{Error, Result, if_found, until_steady};
+use topic::TopicCopy;
+
+type Topics = BTreeMap<String, TopicCopy>;
+
+pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
+    let (disk, dir) = (&*store.disk, &store.path);
+    if !is_vacant_and_outside(disk, copy, dir)? {
+        return Err(Error::InvalidDestination { path: copy.to_owned() });
+    }
+    let (from, to, mut topics) = (store.topics(), copy.join(TOPICS_DIR), Topics::new());
+    disk.create_dirs(&to)?;
+    let check_writes = disk.watch_writes(&to)?;
+    for (name, groups) in TopicDir::all_awaited(disk, &from)? {
+        groups.iter().try_for_each(|group| TopicDir::new(&to, &name).await_with(disk, group))?;
+    }
+    until_steady(dir, || {
+        topics.values_mut().for_each(TopicCopy::outdate_progress);
+        // What was finished meanwhile may have sent to a topic that the last listing lacked.
+        until_steady(dir, || Ok(!copy_new_progress(store, &to, &mut topics)?))?;
+        let mut in_order = Vec::from_iter(topics.values_mut());
+        in_order.sort_by_key(|topic| !topic.was_outrun());
+        in_order.into_iter().try_fold(true, |whole, topic| Ok(topic.copy_messages(store)? && whole))
+    })?;
+    topics.values().try_for_each(|topic| topic.finish(disk))?;
+    sync_tree(disk, &to)?;
+    check_writes()?;
+    disk.create(&copy.join(OPEN_FLAG_FILE))?;
+
+    disk.sync_dir(copy)?;
+    // The marker comes last, so that a copy that was cut short is not taken for a store.
+    write_marker(disk, copy)
+}
+
+/// Copies the progress of the topics that lack it in this round. Returns whether there were any.
+fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut Topics) -> Result<bool> {
+    let (disk, mut known, mut has_copied) = (&*store.disk, mem::take(topics), false);
+    let mut names = names_in(disk, &store.topics())?;
+    names.sort_by_key(|name| known.get(name).is_some_and(TopicCopy::was_outrun));
+    for name in names {
+        let (source, copy) = (store.topic(&name), TopicDir::new(to, &name));
+        let Some(stored) = source.describe(disk)? else { continue };
+        let mut topic = match known.remove(&name).filter(|topic| topic.has_queues_of(&stored)) {
+            Some(topic) => topic,
+            None => TopicCopy::create(disk, source, copy, &stored)?,
+        };
+        has_copied |= topic.copy_progress(store, &stored)?;
+        topics.insert(name, topic);
+    }
+    known.keys().try_for_each(|deleted| disk.remove(&TopicDir::new(to, deleted).0))?;
+    Ok(has_copied)
+}
+
+fn sync_tree(disk: &dyn Disk, path: &Path) -> Result<()> {
+    if disk.size(path)?.is_some() {
+        return disk.open(path, Access::Write)?.sync();
+    }
+    disk.list(path)?.iter().try_for_each(|entry| sync_tree(disk, &path.join(entry)))?;
+    disk.sync_dir(path)
+}
+
+fn is_vacant_and_outside(disk: &dyn Disk, copy: &Path, store: &Path) -> Result<bool> {
+    let is_vacant = match if_found(disk.size(copy))? {
+        None => true,
+        Some(None) => disk.list(copy)?.iter().all(|entry| entry == "lost+found"),
+        Some(Some(_)) => false,
+    };
+    let nearest = copy.ancestors().find_map(|dir| disk.canonical(&dir.join(".")).ok());
+    Ok(is_vacant && nearest.is_none_or(|nearest| !nearest.starts_with(store)))
+}

@@ -1,0 +1,18 @@
+//! What an operator asks of a store: figures, a key's messages, a check, a repair, a backup.
+//!
+//! All but the repair read through views, and so work beside the store's owner.
+
+mod backup;
+mod change_hint;
+mod find;
+mod repair;
+mod stats;
+mod verify;
+
+pub(crate) use backup::back_up;
+pub use change_hint::ChangeHint;
+pub(crate) use find::find_key;
+pub use find::{Found, Stage};
+pub(crate) use repair::repair_store;
+pub(crate) use stats::{group_stats, topic_stats};
+pub(crate) use verify::verify_store;

@@ -1,0 +1,143 @@
+//! Sets damaged bytes aside, and makes a store whole without them.
+//!
+//! Every step can be repeated, so a repair that is cut short is finished by the next.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::verify::{PAGE_BYTES, verify_store};
+use crate::engine::{Engine, StoreDir, StoreOptions};
+use crate::format::{FileKind, STRIDE_BYTES};
+use crate::fs::{Access, COPY_BYTES, Disk, parent};
+use crate::log::LogView;
+use crate::segment::Span;
+use crate::topic::{Maintenance, OwnedTopic};
+use crate::types::{Damage, Remedy, Repair, Result, if_found};
+
+const SET_ASIDE_DIR: &str = "set-aside";
+/// A repair can uncover more: a bad sector hides other damage in its directory, and one in a topic's
+/// settings hides all damage in that topic.
+const MAX_ROUNDS: usize = 3;
+
+pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair> {
+    let (dir, ownership) = StoreDir::enter(path, options)?;
+    let repair = repair_files(&dir)?;
+    let engine = Engine::open(dir, ownership, options)?;
+    engine.pass_on_recovery();
+    engine.catalog.all_owned()?.iter().try_for_each(|topic| repair_topic(topic, &repair.damage))?;
+    engine.close().map(|()| repair)
+}
+
+/// Deals with the bytes. The caller holds the store's lock, and has not opened it.
+fn repair_files(store: &StoreDir) -> Result<Repair> {
+    let (disk, dir, mut repair) = (&*store.disk, &store.path, Repair::default());
+    let set_aside = unused_set_aside_dir(disk, dir)?;
+    for _ in 0..MAX_ROUNDS {
+        let mut found = verify_store(store)?.damage;
+        found.retain(|damage| !repair.damage.contains(damage));
+        // All are copied before any is changed, since two findings can share bytes.
+        for damage in found.iter().filter(|damage| !damage.bytes.is_empty()) {
+            let inside = damage.path.strip_prefix(dir).unwrap_or(Path::new("unknown"));
+            set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.clone()).join(inside))?;
+        }
+        found
+            .iter()
+            .filter(|damage| !damage.bytes.is_empty() || damage.remedy == Remedy::Remove)
+            .try_for_each(|damage| apply_remedy(disk, damage))?;
+        let may_hide_more = found.iter().any(Damage::is_unreadable);
+        repair.damage.extend(found);
+        if !may_hide_more {
+            break;
+        }
+    }
+    Ok(repair)
+}
+
+/// Records what the damage has cost, and rebuilds what the logs can tell.
+fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
+    Maintenance::begin(topic)
+        .and_then(|it| it.configure(Ok).and_then(|()| it.open_all_groups()))?;
+    let indexes: Vec<_> =
+        topic.groups.ledgers().iter().flat_map(|ledger| ledger.indexes()).collect();
+    for log in topic.all_logs() {
+        for offsets in damage
+            .iter()
+            .filter(|damage| parent(&damage.path) == log.path())
+            .flat_map(|damage| &damage.offsets)
+        {
+            // The groups go first: once it is a gap, they pass it without counting.
+            for index in indexes.iter().filter(|index| index.log.path() == log.path()) {
+                index.record_damage(offsets.clone())?;
+            }
+            log.manifest.record_gap(offsets.clone())?;
+        }
+        // Retention may remove a segment meanwhile.
+        if_found(rebuild_indexes(&log))?;
+    }
+    Ok(())
+}
+
+/// Saves an index for each segment that is long enough to want one, and has none.
+fn rebuild_indexes(log: &LogView) -> Result<()> {
+    for Span { segment, offsets, .. } in log.spans() {
+        let path = log.dir().file(segment.name, FileKind::Index);
+        if segment.record_bytes() >= STRIDE_BYTES && if_found(log.disk().size(&path))?.is_none() {
+            segment.open()?.save_index(offsets.end)?;
+        }
+    }
+    Ok(())
+}
+
+fn unused_set_aside_dir(disk: &dyn Disk, store: &Path) -> Result<PathBuf> {
+    let dir = store.join(SET_ASIDE_DIR);
+    let earlier = if_found(disk.list(&dir))?.unwrap_or_default();
+    let last = earlier.iter().filter_map(|name| name.parse::<u32>().ok()).max();
+    Ok(dir.join((u64::from(last.unwrap_or(0)) + 1).to_string()))
+}
+
+fn positions(damage: &Damage) -> Range<usize> {
+    damage.bytes.start as usize..damage.bytes.end as usize
+}
+
+/// Copies the bytes to a file named `copy` and their range, with zeros for any that cannot be read.
+fn set_bytes_aside(disk: &dyn Disk, damage: &Damage, copy: PathBuf) -> Result<()> {
+    let (bytes, mut copy) = (positions(damage), copy.into_os_string());
+    copy.push(format!(".bytes-{}-{}", bytes.start, bytes.end - 1));
+    let copy = Path::new(&copy);
+    if if_found(disk.size(copy))?.is_some() {
+        return Ok(());
+    }
+    disk.create_dirs(parent(copy))?;
+    let (file, target) = (disk.open(&damage.path, Access::Read)?, disk.create(copy)?);
+    for start in bytes.clone().step_by(PAGE_BYTES) {
+        let len = PAGE_BYTES.min(bytes.end - start);
+        let page = match file.read(start, len) {
+            Err(_) if damage.is_unreadable() || damage.remedy == Remedy::Remove => vec![0; len],
+            page => page?,
+        };
+        target.write(start - bytes.start, &page)?;
+    }
+    target.sync()?;
+    disk.sync_dir(parent(copy))
+}
+
+fn apply_remedy(disk: &dyn Disk, damage: &Damage) -> Result<()> {
+    let (bytes, open) = (positions(damage), || disk.open(&damage.path, Access::Write));
+    match &damage.remedy {
+        Remedy::Zero => {
+            let (file, zeros) = (open()?, vec![0; COPY_BYTES.min(bytes.len())]);
+            for start in bytes.clone().step_by(COPY_BYTES) {
+                file.write(start, &zeros[..COPY_BYTES.min(bytes.end - start)])?;
+            }
+            file.sync()
+        }
+        Remedy::Overwrite(page) => {
+            let file = open()?;
+            // A new header says that the records are durable.
+            file.sync()?;
+            file.write(bytes.start, page)?;
+            file.sync()
+        }
+        Remedy::Remove => disk.remove(&damage.path),
+    }
+}

@@ -1,0 +1,88 @@
+//! Counting what a topic holds, and how far its groups have got. It neither opens nor changes them.
+
+use std::sync::Arc;
+
+use crate::format::WHOLE_LOG;
+use crate::log::LogView;
+use crate::status::StatusView;
+use crate::topic::{OpenTopic, TopicView};
+use crate::types::{GroupStats, Pinned, QueueStats, Result, Status, TopicStats, count_offsets};
+
+pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
+    let TopicView { name, dir, disk, logs, .. } = &**open.view();
+    open.view().check_open()?;
+    logs.iter().try_for_each(|log| log.follow_owner())?;
+    open.owned().iter().flat_map(|topic| &topic.logs).for_each(|log| log.note_end());
+    let mut oldest = Vec::new();
+    let groups = (dir.group_names(&**disk)?.iter())
+        .map(|group| count_group(open.view(), group, &mut oldest))
+        .collect::<Result<_>>()?;
+    let losses = Vec::from_iter(logs.iter().flat_map(|log| log.losses().of(WHOLE_LOG).to_vec()));
+    let queues =
+        logs.iter().map(|log| QueueStats { queue: log.queue, first: log.first(), end: log.end() });
+    let stored = |log: &Arc<LogView>| {
+        count_offsets(&log.losses().gaps(WHOLE_LOG).gaps(&(log.first()..log.end())).collect())
+    };
+    Ok(TopicStats {
+        name: name.clone(),
+        messages: sum(logs.iter().map(stored)),
+        bytes: logs.iter().map(|log| log.record_bytes()).sum(),
+        file_bytes: disk.tree_bytes(&dir.0)?,
+        dropped: sum(losses.iter().map(|loss| loss.messages)),
+        losses,
+        pinned: open.view().oldest_of(oldest),
+        queues: queues.collect(),
+        groups,
+    })
+}
+
+pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> {
+    topic.check_group_is_stored(group)?;
+    topic.logs.iter().try_for_each(|log| log.follow_owner())?;
+    count_group(topic, group, &mut Vec::new())
+}
+
+/// Also adds the group's first unfinished message in each queue to `oldest`.
+fn count_group(topic: &TopicView, group: &str, oldest: &mut Vec<Pinned>) -> Result<GroupStats> {
+    let mut stats = GroupStats { name: group.to_owned(), ..GroupStats::default() };
+    for log in &topic.logs {
+        let (queue, ledger) = (log.queue, topic.ledger(group, log.queue));
+        let letters = ledger.letter_log()?;
+        let dead = StatusView::read(&letters, letters.path(), group, StatusView::count_all)?;
+        let redriven = dead.redriven + dead.in_flight + dead.retrying;
+        let counts = ledger.count_messages()?;
+        stats.pending = sum([stats.pending, counts.unfinished - counts.uncopied, redriven]);
+        stats.in_flight += counts.in_flight + dead.in_flight;
+        stats.retrying += counts.retrying + dead.retrying;
+        stats.dead = sum([stats.dead, dead.unfinished - redriven, counts.uncopied]);
+        if dead.unfinished > 0 && counts.unfinished + redriven > 0 {
+            ledger.unmarked(&letters)?.into_iter().for_each(|status| discount(&mut stats, status));
+        }
+        let losses = [log.losses(), letters.losses()];
+        stats.losses.extend(losses.iter().flat_map(|losses| losses.of(group)).cloned());
+        if let Some(offset) = counts.oldest {
+            let sent = log.get(offset).ok().flatten().map(|record| record.timestamp());
+            stats.oldest = stats.oldest.into_iter().chain(sent).min();
+            let is_dead = counts.uncopied_within.is_some_and(|within| within.start == offset);
+            oldest.push(Pinned { group: group.to_owned(), queue, offset, id: None, is_dead });
+        }
+    }
+    Ok(GroupStats { lost: sum(stats.losses.iter().map(|loss| loss.messages)), ..stats })
+}
+
+/// Takes out a message with this status, which has been counted as a dead letter too.
+fn discount(stats: &mut GroupStats, status: Status) {
+    let one_fewer = |count: &mut u64| *count = count.saturating_sub(1);
+    match status {
+        Status::Condemned { .. } => return one_fewer(&mut stats.dead),
+        Status::InFlight(_) => one_fewer(&mut stats.in_flight),
+        Status::Retry(..) => one_fewer(&mut stats.retrying),
+        _ => {}
+    }
+    one_fewer(&mut stats.pending);
+}
+
+/// The numbers come from files, and so can be anything.
+fn sum(numbers: impl IntoIterator<Item = u64>) -> u64 {
+    numbers.into_iter().fold(0, u64::saturating_add)
+}

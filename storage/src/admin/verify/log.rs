@@ -1,0 +1,110 @@
+//! Checks every byte of a log.
+
+use std::ops::Range;
+use std::path::Path;
+
+use crate::engine::StoreDir;
+use crate::format::{Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, WHOLE_LOG};
+use crate::fs::{Access, COPY_BYTES, File};
+use crate::log::LogView;
+use crate::segment::{Scan, Span};
+use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_found, if_intact};
+
+pub(super) fn verify_log(log: &LogView, store: &StoreDir, found: &mut Verification) -> Result<()> {
+    let (losses, what) =
+        (Losses::path(log.path()), "the record of earlier losses fails its checksum");
+    verify_file(log, &losses, Losses::load(&**log.disk(), log.path(), log.queue), what, found)?;
+    let mut predecessor = SegmentId(0);
+    for span in Vec::from_iter(log.spans()) {
+        let mut part = Verification::default();
+        if if_found(verify_segment(log, &span, predecessor, &mut part))?.is_none() {
+            let path = log.dir().file(span.name(), FileKind::Named);
+            let damage = lost_records(log, &path, 0..0, span.offsets.clone());
+            part = Verification { damage, ..Verification::default() };
+        }
+        store.count_progress(part.bytes);
+        // The owner may have reclaimed it meanwhile.
+        log.follow_owner()?;
+        if span.offsets.end > log.first() {
+            found.absorb(part);
+        }
+        predecessor = span.name().id;
+    }
+    Ok(())
+}
+
+/// Counts a file of metadata that need not exist, by how loading it has gone.
+fn verify_file<T>(
+    log: &LogView,
+    path: &Path,
+    loaded: Result<T>,
+    what: &'static str,
+    found: &mut Verification,
+) -> Result<()> {
+    let Some(intact) = if_found(if_intact(loaded))? else { return Ok(()) };
+    found.note_file(path, log.disk().tree_bytes(path)?, intact.is_none().then_some(what));
+    Ok(())
+}
+
+fn verify_segment(
+    log: &LogView,
+    span: &Span,
+    predecessor: SegmentId,
+    found: &mut Verification,
+) -> Result<()> {
+    let (name, end) = (span.name(), span.offsets.end);
+    let (file, _) = log.dir().open(name, Access::Read)?;
+    let (path, size) = (file.path(), file.size()?);
+    found.count_file(size);
+    if !Header::is_intact_page(&file.read(0, FIRST_POSITION)?, name, &path)? {
+        let remedy = Remedy::Overwrite(Header { name, predecessor }.page(span.end()));
+        found.damage.push(Damage::new(
+            &path,
+            0..FIRST_POSITION,
+            "the header fails its check",
+            remedy,
+        ));
+    }
+    let mut scan = Scan::new(span.segment.open()?, Cursor::start_of(name));
+    let mut expected = scan.cursor;
+    while expected.offset < end {
+        let next = scan.next_readable(end)?;
+        let reached = next.unwrap_or(Cursor { offset: end, position: size });
+        if reached.offset > expected.offset {
+            found.damage.extend(verify_gap(log, &*file, expected..reached)?);
+        }
+        found.records += u64::from(next.is_some());
+        expected = if next.is_some() { scan.cursor } else { reached };
+    }
+    let index = log.dir().file(name, FileKind::Index);
+    let loaded = Index::load(&**log.disk(), name, &index);
+    verify_file(log, &index, loaded, "the index fails its checksum", found)
+}
+
+/// A gap between records is damage, unless a repair has recorded it and left it empty.
+fn verify_gap(log: &LogView, file: &dyn File, gap: Range<Cursor>) -> Result<Vec<Damage>> {
+    let (path, bytes) = (file.path(), gap.start.position..gap.end.position.max(gap.start.position));
+    let lost = lost_records(log, &path, bytes.clone(), gap.start.offset..gap.end.offset);
+    for position in bytes.clone().step_by(COPY_BYTES).take_while(|_| lost.is_empty()) {
+        if file.read(position, COPY_BYTES.min(bytes.end - position))?.iter().any(|&byte| byte != 0)
+        {
+            let what = "a gap that a repair left is not empty";
+            return Ok(vec![Damage::new(&path, bytes, what, Remedy::Zero)]);
+        }
+    }
+    Ok(lost)
+}
+
+/// The damage at those of these offsets that no repair has dealt with.
+fn lost_records(
+    log: &LogView,
+    path: &Path,
+    bytes: Range<usize>,
+    offsets: Range<Offset>,
+) -> Vec<Damage> {
+    let repaired = log.losses().gaps(WHOLE_LOG);
+    repaired
+        .gaps(&offsets)
+        .map(|offsets| Damage::of_records(path, bytes.clone(), offsets))
+        .collect()
+}

@@ -1,0 +1,117 @@
+//! What an operator does to a group: look at it, move it, and deal with its dead letters.
+
+use std::fmt;
+
+use super::topic::Topic;
+use crate::admin::group_stats;
+use crate::format::DeadLetter;
+use crate::group::{or_error, purge, redrive};
+use crate::topic::{Ledgers, Maintenance, seek_group};
+use crate::types::{GroupStats, Offset, Position, QueueId, Result, SyncMode};
+
+/// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.
+///
+/// ```
+/// # use ferrylog_storage::{Position, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let billing = topic.ensure_group("billing", Position::Earliest)?;
+/// for letter in billing.dead_letters() {
+///     println!("{}", letter?.verdict.reason);
+/// }
+/// billing.redrive(|letter| letter.record.key() == Some("order-17"))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Group {
+    pub(super) topic: Topic,
+    name: String,
+}
+
+impl Group {
+    pub(super) fn new(topic: Topic, name: String) -> Self {
+        Self { topic, name }
+    }
+
+    /// The group's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Counts its messages, as [`Topic::stats`] does for every group.
+    pub fn stats(&self) -> Result<GroupStats> {
+        group_stats(self.topic.open.view(), &self.name)
+    }
+
+    /// Its dead letters, queue by queue: any that there is no room to copy, and then the others,
+    /// oldest first. This changes nothing, and works on a store that is open read-only. After
+    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) it goes on with the next letter.
+    pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        let (group, queues) = (self.clone(), 0..self.topic.queues().len() as u32);
+        let letters = queues.flat_map(move |queue| group.dead_letters_in(QueueId(queue), None));
+        or_error(self.topic.open.view().check_group_is_stored(&self.name).map(|()| letters))
+    }
+
+    /// Has the dead letters that `pick` chooses delivered again, to this group alone, under their
+    /// original ids and with their attempts afresh. Returns how many, once that is durable.
+    ///
+    /// A letter that holds its key is delivered first, and holds it until it is finished. Any other
+    /// takes its turn among the key's messages.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
+    /// if there is still no room to copy a letter that is picked. The others have been redriven.
+    pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        let (mut redriven, mut copied_all) = (0, Ok(()));
+        for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
+            let copied =
+                queue.with_room(|| ledger.uncopied.copy(Offset::ALL.end, SyncMode::Deferred));
+            let mut is_picked = false;
+            if copied.is_err() {
+                ledger.uncopied.for_each(|letter| is_picked |= pick(letter))?;
+            }
+            copied_all = copied_all.and(if is_picked { copied } else { Ok(()) });
+            redriven += redrive(ledger, &mut pick)?;
+        }
+        copied_all.map(|()| redriven)
+    }
+
+    /// Removes the dead letters that `pick` chooses, and lets the messages that they held back go
+    /// on. Returns how many, once that is durable.
+    pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        self.ledgers()?.iter().map(|ledger| purge(ledger, &mut pick)).sum()
+    }
+
+    /// Moves the group: every message before `position` is finished, and every other is new to it.
+    ///
+    /// A dead letter whose message is now to be delivered again is removed. The others stand. A
+    /// crash can leave the group part of the way there: seek again.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed.
+    /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
+    /// if it would pass a dead letter that there is no room to copy: make room, or purge that
+    /// first.
+    pub fn seek(&self, position: Position) -> Result<()> {
+        let _claim = self.topic.store.claim_group(self.topic.name(), &self.name)?;
+        let topic = self.topic.open.owned()?;
+        let seek = || seek_group(&Maintenance::begin(topic)?, &self.name, position);
+        // Any queue makes room in the whole topic.
+        self.topic.queues()[0].with_room(seek)
+    }
+
+    fn ledgers(&self) -> Result<Ledgers> {
+        self.topic.maintain(|maintenance| maintenance.open_group(&self.name))
+    }
+}
+
+impl fmt::Debug for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group")
+            .field("topic", &self.topic.name())
+            .field("name", &self.name)
+            .finish()
+    }
+}

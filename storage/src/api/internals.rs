@@ -1,0 +1,294 @@
+//! What ferrylog's other crates need of this one, and no user does: a few types, and every hidden
+//! method of a handle. It may change in any release, so those crates depend on an exact version.
+
+use std::borrow::Borrow;
+use std::ops::Range;
+use std::path::Path;
+use std::task::Waker;
+
+use super::group::Group;
+use super::progress::Progress;
+use super::queue::Queue;
+use super::reader::Reader;
+use super::store::Store;
+use super::topic::Topic;
+pub use crate::admin::ChangeHint;
+use crate::engine::{Owner, StoreDir, StoreOptions, drafts};
+use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
+use crate::group::{StoredLetter, or_error, redrive};
+use crate::log::check_append_size;
+use crate::reclaim::Purpose;
+pub use crate::runtime::{WaitQueue, Waiters, block_on, spawn_thread, wait_while};
+pub use crate::space::RoomDemand;
+pub use crate::status::GroupEvents;
+pub use crate::types::AppendOptions;
+use crate::types::{
+    Appended, AppendedBatch, Error, Offset, QueueId, Result, Stated, Status, TopicOptions, Tries,
+};
+
+#[doc(hidden)]
+impl StoreOptions {
+    /// Makes every sync a no-op, for a store in a test that need not outlast the machine.
+    pub fn skip_syncs(mut self, skip_syncs: bool) -> Self {
+        self.skip_syncs = skip_syncs;
+        self
+    }
+}
+
+#[doc(hidden)]
+impl Store {
+    /// A number from the owner's source of randomness, which a simulation seeds.
+    pub fn random(&self) -> u64 {
+        self.0.owner().map_or(0, |owner| owner.context.random.lock().u64(..))
+    }
+
+    /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
+    /// and arranges nothing, if the topic `name` exists or the store closed already.
+    pub fn watch_topic(&self, name: &str, waker: &Waker) -> bool {
+        self.0.catalog.watch(Some(name), waker)
+    }
+
+    /// If the topic does not exist yet, durably has it begin with this group, which then gets all
+    /// of its messages. Both names have been checked.
+    pub fn await_topic(&self, topic: &str, group: &str) -> Result<()> {
+        let add_group = |_| self.0.while_open(|owner| owner.await_topic(topic, group));
+        self.0.catalog.get(topic).map(drop).or_else(add_group)
+    }
+
+    /// Arranges to wake `waker` just before the store closes, while it can still be written.
+    pub fn watch_close(&self, waker: &Waker) -> Result<()> {
+        self.0.catalog.watch_close(waker)
+    }
+
+    /// Withdraws a waker given to [`Self::watch_topic`] or [`Self::watch_close`].
+    pub fn unwatch(&self, waker: &Waker) {
+        self.0.catalog.unwatch(waker);
+    }
+
+    /// Runs `work` in the owned store's directory, wherever that has been moved, and with the rights
+    /// of the store's user. The path that it gets is good only for that long.
+    pub fn in_directory<T>(&self, mut work: impl FnMut(&Path) -> T) -> Result<T> {
+        let (StoreDir { disk, path, .. }, mut result) = (&self.0.dir, None);
+        self.0.while_open(|_| disk.lend(path, &mut |dir| result = Some(work(dir))))?;
+        result.ok_or(Error::STORE_CLOSED)
+    }
+
+    /// Fails with [`Error::Closed`] if the store is closed.
+    pub fn check_open(&self) -> Result<()> {
+        self.0.catalog.check_open()
+    }
+
+    /// As [`Self::check_open`], and [`Error::ReadOnly`] if this process is not its owner.
+    pub fn check_owned(&self) -> Result<()> {
+        self.0.while_open(|_| Ok(()))
+    }
+}
+
+#[doc(hidden)]
+impl TopicOptions {
+    /// Which settings have been stated.
+    pub fn stated(&self) -> Stated {
+        self.stated
+    }
+
+    /// Checks that a topic with these settings would take these messages in one append. The
+    /// settings themselves are for [`Self::check`].
+    pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
+        messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
+        check_append_size(batch_len(drafts(messages))?, self.append_limit())
+    }
+}
+
+#[doc(hidden)]
+impl Topic {
+    /// Gives it the settings that `change` makes of the current ones, with no other change between.
+    /// `change` runs under the topic's lock, and so must not use the store.
+    pub fn change_options(
+        &self,
+        change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
+    ) -> Result<()> {
+        self.maintain(|maintenance| maintenance.configure(change))
+    }
+
+    /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
+    pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
+        let logs = queues.iter().filter_map(|&id| self.queue(id).ok()?.owned_log().cloned());
+        let sync =
+            |owner: &Owner| owner.context.committer.sync_each(logs.map(|it| it as _).collect());
+        // A read-only store has nothing to sync.
+        let mut synced = self.store.0.owner().map(sync).unwrap_or_default().into_iter();
+        queues
+            .iter()
+            .map(|&id| self.queue(id).and_then(|_| synced.next().unwrap_or(Ok(()))))
+            .collect()
+    }
+
+    /// For a sender that waits for room itself, and not in an append.
+    pub fn demand_room(&self) -> Result<RoomDemand> {
+        Ok(self.open.owned()?.quota.demand_room())
+    }
+}
+
+#[doc(hidden)]
+impl Queue {
+    /// As [`Self::append`], with a say in what it waits for.
+    pub fn append_with(
+        &self,
+        message: &Message<'_>,
+        options: &AppendOptions<'_>,
+    ) -> Result<Appended> {
+        self.appender()?.append(message, options)
+    }
+
+    /// As [`Self::append_batch`], with a say in what it waits for.
+    pub fn append_batch_with<'a, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+        options: &AppendOptions<'_>,
+    ) -> Result<AppendedBatch> {
+        self.appender()?.append_batch(messages, options)
+    }
+
+    /// Whether the topic is at its cap, so that these messages cannot be appended before others are
+    /// finished. It reads nothing from the disk, and so takes none of them for a duplicate. It may
+    /// say so early, by up to 8 KiB and 6 KiB for each group.
+    pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
+        self.appender().is_ok_and(|appender| appender.is_full_for(messages))
+    }
+}
+
+#[doc(hidden)]
+impl Reader {
+    /// As [`Self::read`], in place of a record that is no longer needed, which is as fast as
+    /// [`Self::read_ref`]. Unless it returns true, `record` is left as it was.
+    #[inline(always)]
+    pub fn read_into(&mut self, record: &mut Record) -> Result<bool> {
+        self.head.read_into(&self.queue.log, record)
+    }
+}
+
+#[doc(hidden)]
+impl Group {
+    /// The dead letters of one queue: all, or only the ones whose [copy](DeadLetter::copy) is at
+    /// `from` or later. So a long list can be read in parts.
+    pub fn dead_letters_in(
+        &self,
+        queue: QueueId,
+        from: Option<Offset>,
+    ) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        let topic = self.topic.open.view();
+        let found = topic.check_group_is_stored(self.name()).and_then(|()| self.topic.queue(queue));
+        or_error(found.map(|_| topic.ledger(self.name(), queue).dead_letters(from)))
+    }
+}
+
+/// Starting calls, and hearing of what happens to the group's messages.
+#[doc(hidden)]
+impl Progress {
+    /// Marks a message [`Status::InFlight`] and returns true, if its status is [`Status::NEW`].
+    /// Whatever that is, it first marks the message `after` [`Status::Done`].
+    #[inline]
+    pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
+        (self.ledger.status.start_if_new(offset, after))
+            .or_else(|error| self.retry(error, &move |index| index.start_if_new(offset, after)))
+    }
+
+    /// Marks an unfinished message [`Status::InFlight`] and returns true, if that takes no system
+    /// call and no wait for a lock.
+    pub fn start_at_once(&self, offset: Offset, tries: Tries) -> bool {
+        self.ledger.status.start_at_once(offset, tries)
+    }
+
+    /// Whether any of these messages is unfinished.
+    pub fn needs_any(&self, offsets: Range<Offset>) -> Result<bool> {
+        Ok(self.ledger.status.read(|view| view.count(offsets))?.unfinished > 0)
+    }
+
+    /// Returns what has happened since the last call, or since the store was opened. Arranges to
+    /// wake `waker` once, at the next such event or removal of a segment.
+    ///
+    /// A [`Reader`] that is idle should then [seek](Reader::seek), or it keeps the room of the
+    /// segment that it is in.
+    pub fn take_events(&self, waker: &Waker) -> GroupEvents {
+        self.ledger.events().take(waker)
+    }
+
+    /// Withdraws a waker given to [`Self::take_events`].
+    pub fn unwatch(&self, waker: &Waker) {
+        self.ledger.status.events.unwatch(waker);
+    }
+
+    /// Whether [`Self::take_events`] has losses to return, which its waker may not have heard of yet.
+    pub fn has_unreported_losses(&self) -> bool {
+        self.ledger.events().has_losses()
+    }
+
+    /// The messages that dropped ones had as their [`next`](Status::Waiting), in order. Each is
+    /// given once.
+    pub fn take_cut_links(&self) -> Vec<Offset> {
+        self.ledger.events().take_cut_links()
+    }
+}
+
+/// The dead letters, each known by the offset of its copy.
+#[doc(hidden)]
+impl Progress {
+    /// The dead letters that have been copied and stand, oldest first. Those that are damaged are
+    /// recorded as lost, and passed over.
+    pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
+        let letters = self.ledger.letters.unfinished(Offset::ALL);
+        letters.filter_map(|stored| stored.map(StoredLetter::into_standing).transpose())
+    }
+
+    /// Visits once each dead message that holds back those ordered after it.
+    pub fn each_holder(&self, visit: impl FnMut(&Record)) -> Result<()> {
+        self.ledger.each_holder(visit)
+    }
+
+    /// As [`Group::redrive`], for this queue and the letters that have been copied.
+    pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        redrive(&self.ledger, pick)
+    }
+
+    /// The offsets outside which every letter is finished.
+    pub fn open_letters(&self) -> Range<Offset> {
+        self.ledger
+            .letters
+            .if_open()
+            .map(|index| index.floor()..index.log.end())
+            .unwrap_or_default()
+    }
+
+    /// A dead letter, redriven or not, unless it is finished or lost.
+    pub fn letter(&self, copy: Offset) -> Result<Option<DeadLetter>> {
+        self.ledger.letters.get(copy)
+    }
+
+    /// A letter stands unless its status is [finished](Status::is_finished) or
+    /// [redriven](Status::is_redriven).
+    pub fn letter_status(&self, copy: Offset) -> Result<Status> {
+        self.ledger.letters.open()?.get(copy)
+    }
+
+    /// Records what has happened to a redriven letter. To finish it, [remove](Self::remove_letter) it.
+    pub fn set_letter_status(&self, copy: Offset, status: Status) -> Result<()> {
+        let set = || self.ledger.dead_lettering.set_status(copy, status);
+        self.queue().store.0.owner()?.reclaimer.with_room(Purpose::Metadata, set)
+    }
+
+    /// As [`Self::bury`], for a redriven letter. The new letter replaces it.
+    pub fn replace_letter(&self, copy: Offset, verdict: &Verdict) -> Result<Offset> {
+        self.queue().with_room(|| self.ledger.dead_lettering.add_again(copy, verdict))
+    }
+
+    /// Durably removes a dead letter.
+    pub fn remove_letter(&self, copy: Offset) -> Result<()> {
+        self.ledger.dead_lettering.remove(copy)
+    }
+
+    /// Finishes a message that was handled after all, and removes its dead letter. `letter` is what
+    /// [`Self::bury`] returned, or `None` if that failed.
+    pub fn complete_late(&self, offset: Offset, letter: Option<Offset>) -> Result<()> {
+        letter.map_or_else(|| self.ledger.complete_late(offset), |copy| self.remove_letter(copy))
+    }
+}

@@ -1,0 +1,20 @@
+//! The public handles. Each only checks its arguments, and calls the layers below.
+
+mod claim;
+mod group;
+pub mod internals;
+mod progress;
+mod queue;
+mod reader;
+#[cfg(feature = "simulation")]
+pub mod seams;
+mod store;
+mod topic;
+
+pub use claim::GroupClaim;
+pub use group::Group;
+pub use progress::Progress;
+pub use queue::Queue;
+pub use reader::Reader;
+pub use store::Store;
+pub use topic::Topic;

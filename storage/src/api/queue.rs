@@ -1,0 +1,151 @@
+//! One queue of a topic.
+
+use std::borrow::Borrow;
+use std::fmt;
+use std::sync::Arc;
+use std::task::Waker;
+use std::time::SystemTime;
+
+use super::reader::Reader;
+use super::store::Store;
+use crate::commit::Durable;
+use crate::engine::Appender;
+use crate::format::Message;
+use crate::log::{Log, LogView};
+use crate::reclaim::Purpose;
+use crate::topic::OpenTopic;
+use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Result};
+
+/// A queue: one commit log, which any number of threads may append to and read.
+///
+/// ```
+/// # use ferrylog_storage::{Message, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let queue = &topic.queues()[0];
+/// let appended = queue.append(Message::new("paid"))?;
+/// assert!(queue.reader(appended.offset).read()?.is_some_and(|record| record.id() == appended.id));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Queue {
+    pub(super) log: Arc<LogView>,
+    pub(super) topic: OpenTopic,
+    pub(super) store: Store,
+}
+
+impl Queue {
+    pub(super) fn new(store: &Store, topic: &OpenTopic, log: &Arc<LogView>) -> Self {
+        Self { log: log.clone(), topic: topic.clone(), store: store.clone() }
+    }
+
+    #[inline]
+    pub(super) fn appender(&self) -> Result<Appender<'_>> {
+        Ok(Appender::new(&self.store.0, self.topic.owned()?, self.log.queue))
+    }
+
+    /// The log to write to, unless the store is read-only.
+    pub(super) fn owned_log(&self) -> Option<&Arc<Log>> {
+        self.topic.owned().ok().map(|topic| &topic.logs[self.log.queue.index()])
+    }
+
+    /// Runs a write of dead letters, which may neither wait for room nor drop messages to make some.
+    pub(super) fn with_room<T>(&self, write: impl Fn() -> Result<T>) -> Result<T> {
+        self.store.0.owner()?.reclaimer.with_room(Purpose::DeadLetters(self.topic.owned()?), write)
+    }
+
+    /// The queue's number in its topic.
+    pub fn id(&self) -> QueueId {
+        self.log.queue
+    }
+
+    /// Appends a message. On return it is as safe as the topic's [`Durability`](crate::Durability) says, or the
+    /// message's if that is more.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::TopicFull`] or [`Error::DiskFull`] if there is no room even with all that is
+    /// finished removed. After any error but [`Error::OutcomeUnknown`], nothing was stored.
+    #[inline]
+    pub fn append<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
+        self.append_with(message.borrow(), &AppendOptions::new())
+    }
+
+    /// Appends a message without waiting for the disk, even on a `Sync` topic.
+    ///
+    /// On return it survives the death of the process; after [`Self::sync`], power loss too. So
+    /// one thread can share a sync among many messages.
+    pub fn append_deferred<'a>(&self, message: impl Borrow<Message<'a>>) -> Result<Appended> {
+        self.append_with(message.borrow(), &AppendOptions::new().deferred())
+    }
+
+    /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
+    /// all of them or none. Duplicates are left out.
+    pub fn append_batch<'a, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+    ) -> Result<AppendedBatch> {
+        self.append_batch_with(messages, &AppendOptions::new())
+    }
+
+    /// Returns once all that was appended before the call is on the disk.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::SyncFailed`], after which the queue takes no appends until the store is opened again.
+    pub fn sync(&self) -> Result<()> {
+        self.owned_log().map_or(Ok(()), |log| log.sync())
+    }
+
+    /// The offset of the oldest message kept.
+    pub fn first(&self) -> Offset {
+        self.log.first()
+    }
+
+    /// The offset after the last readable message. On a `Sync` topic, a message is readable only
+    /// once it is on the disk.
+    pub fn end(&self) -> Offset {
+        self.log.end()
+    }
+
+    /// A reader that starts at `from`. If that is before [`Self::first`], its first read is
+    /// [`Error::Removed`].
+    pub fn reader(&self, from: Offset) -> Reader {
+        Reader::new(self.clone(), from)
+    }
+
+    /// The offset of the first message stamped `time` or later; [`Self::end`] if there is none.
+    pub fn offset_at(&self, time: SystemTime) -> Result<Offset> {
+        self.log.offset_at(time.into())
+    }
+
+    /// Arranges to wake `waker` once, when the queue grows or the store closes. Returns false, and
+    /// arranges nothing, if `offset` is readable or the store closed already.
+    ///
+    /// The waker runs on the thread that appended or synced. It should be quick, and must not write
+    /// to the store: the append may still hold a lock.
+    #[inline]
+    pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
+        self.log.end() <= offset && self.watch_end(offset, waker)
+    }
+
+    /// A read-only queue never grows, so there is only the store's closing to wait for.
+    fn watch_end(&self, offset: Offset, waker: &Waker) -> bool {
+        let until_closed = || self.store.0.catalog.watch(None, waker);
+        self.owned_log().map_or_else(until_closed, |log| log.watch(offset, waker))
+    }
+
+    /// Withdraws a waker given to [`Self::watch`].
+    pub fn unwatch(&self, waker: &Waker) {
+        self.owned_log().map_or_else(|| self.store.unwatch(waker), |log| log.unwatch(waker));
+    }
+}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue")
+            .field("topic", &self.topic.view().name)
+            .field("id", &self.id())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,98 @@
+//! Reading a queue in order.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::queue::Queue;
+use crate::format::Record;
+use crate::log::ReadHead;
+use crate::runtime::{block_on, wait_while};
+use crate::types::{Offset, Result};
+
+/// A position in a queue. Reading changes nothing in the store.
+///
+/// This one goes on past damage, and past messages that are removed before it gets to them:
+///
+/// ```
+/// # use ferrylog_storage::{Error, Store, TopicOptions};
+/// # let dir = tempfile::tempdir()?;
+/// # let topic = Store::open(dir.path())?.ensure_topic("orders", TopicOptions::new())?;
+/// let queue = &topic.queues()[0];
+/// let mut reader = queue.reader(queue.first());
+/// loop {
+///     match reader.read() {
+///         Ok(Some(record)) => println!("{}: {:?}", record.offset(), record.key()),
+///         Ok(None) => break,
+///         Err(Error::Removed { offsets, .. }) => eprintln!("missed {offsets:?}"),
+///         Err(Error::DamagedRecords { offsets, .. }) => reader.seek(offsets.end),
+///         Err(error) => return Err(error.into()),
+///     }
+/// }
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Reader {
+    pub(super) queue: Queue,
+    pub(super) head: ReadHead,
+}
+
+impl Reader {
+    pub(super) fn new(queue: Queue, from: Offset) -> Self {
+        Self { head: ReadHead::new(from), queue }
+    }
+
+    /// The next record, or `None` if there is none yet.
+    ///
+    /// It passes over the gaps that a repair has left.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Removed`](crate::Error::Removed), once, if retention or a cap has removed the next
+    /// messages. The next call goes on after them.
+    ///
+    /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) at damage, where it stays. To go on,
+    /// [seek](Self::seek) to the end of the range that the error names.
+    #[inline(always)]
+    pub fn read(&mut self) -> Result<Option<Record>> {
+        self.head.read(&self.queue.log)
+    }
+
+    /// As [`Self::read`], but the record is only lent, which is faster for small ones. Clone it to
+    /// keep it.
+    #[inline(always)]
+    pub fn read_ref(&mut self) -> Result<Option<&Record>> {
+        self.head.read_ref(&self.queue.log)
+    }
+
+    /// The next record, waiting up to `timeout` for one to be appended.
+    pub fn read_timeout(&mut self, timeout: Duration) -> Result<Option<Record>> {
+        if let Some(record) = self.read()? {
+            return Ok(Some(record));
+        }
+        let (queue, offset) = (&self.queue, self.offset());
+        let grown = wait_while(|waker| queue.watch(offset, waker), |waker| queue.unwatch(waker));
+        block_on(grown, timeout);
+        self.read()
+    }
+
+    /// The offset of the next record.
+    #[inline]
+    pub fn offset(&self) -> Offset {
+        self.head.next
+    }
+
+    /// Moves to `offset`. If that has been removed, the next [read](Self::read) says so.
+    pub fn seek(&mut self, offset: Offset) {
+        self.head.next = offset;
+        self.head.let_go_of_removed(&self.queue.log);
+    }
+}
+
+impl fmt::Debug for Reader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Reader")
+            .field("queue", &self.queue)
+            .field("offset", &self.offset())
+            .finish()
+    }
+}

@@ -1,0 +1,229 @@
+//! Appending through one queue's window of dedup ids, and reading that back.
+
+use std::collections::{HashMap, VecDeque};
+use std::iter;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use super::window::{Bounds, Digest, SeenId, Window, note_time};
+use crate::commit::Durable;
+use crate::format::{Draft, Field, Mark};
+use crate::log::{Log, Written};
+use crate::segment::Span;
+use crate::space::Quota;
+use crate::types::{AppendOptions, Clock, Error, MessageId, Offset, Result, Timestamp};
+
+const LOOK_AGAIN: Duration = Duration::from_secs(1);
+/// Retention holds the topic's maintenance lock and serves all topics, so it waits no longer for the window.
+const MAX_WAIT: Duration = Duration::from_millis(100);
+
+/// What became of the messages of one append.
+pub(crate) struct Deduplicated {
+    /// Each message's id, and whether that is the id of an earlier message which it repeats.
+    pub ids: Vec<(MessageId, bool)>,
+    pub owes_sync: bool,
+}
+
+/// What was read back from one segment.
+struct SegmentIds {
+    entries: VecDeque<SeenId>,
+    /// The clock was this low after every earlier segment was written.
+    lowest: Timestamp,
+    /// It is false if the segment is known to have none, not even one that no longer counts.
+    may_have_ids: bool,
+}
+
+enum Fate {
+    Repeats(MessageId),
+    /// It is, or repeats, the new record with this index.
+    InBatch {
+        index: u64,
+        is_repeat: bool,
+    },
+}
+
+pub(crate) struct DedupFilter {
+    log: Arc<Log>,
+    quota: Arc<Quota>,
+    clock: Arc<dyn Clock>,
+    window: Mutex<Window>,
+}
+
+impl DedupFilter {
+    pub fn new(log: &Arc<Log>, quota: &Arc<Quota>, clock: &Arc<dyn Clock>) -> Self {
+        let window = Mutex::new(Window::unread(log.first()..log.end()));
+        Self { log: log.clone(), quota: quota.clone(), clock: clock.clone(), window }
+    }
+
+    /// As [`Log::append`], for those drafts whose dedup id is not in the window.
+    pub fn append<'a>(
+        &self,
+        drafts: impl Iterator<Item = Draft<'a>>,
+        options: &AppendOptions<'_>,
+    ) -> Result<Deduplicated> {
+        // The lock is held until the new ids are in the window. Appends without an id never take it.
+        let (mut window, bounds) = (options.lock(&self.window)?, self.bounds());
+        if window.is_short_of(bounds) {
+            options.may_wait_for_disk()?;
+        }
+        self.fit(&mut window, bounds)?;
+
+        let (mut fresh, mut fates) = (Vec::new(), Vec::new());
+        let mut new_ids: HashMap<Digest, u64> = HashMap::new();
+        for draft in drafts {
+            let next = fresh.len() as u64;
+            let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
+            let digest =
+                (!dedup_id.is_empty() && !bounds.is_off()).then(|| window.digest(dedup_id));
+            if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
+                fates.push(Fate::Repeats(first));
+                continue;
+            }
+            let index = digest.map_or(next, |digest| *new_ids.entry(digest).or_insert(next));
+            if index == next {
+                fresh.push((draft, digest));
+            }
+            fates.push(Fate::InBatch { index, is_repeat: index != next });
+        }
+
+        let written = match fresh.is_empty() {
+            true => None,
+            false => Some(self.log.append(fresh.iter().map(|(draft, _)| *draft), options)?),
+        };
+        let owes_sync = match written {
+            Some(written) => written.owes_sync,
+            None => self.log.admit(options)?,
+        };
+        if let Some(Written { id, timestamp: stamp, .. }) = written {
+            window.end = id.offset() + fresh.len() as u64;
+            for ((_, digest), index) in fresh.iter().zip(0..) {
+                if let Some(digest) = *digest {
+                    let id = id.later_in_batch(index);
+                    window.push(SeenId { digest, id, stamp, seen: stamp }, bounds);
+                }
+            }
+        }
+        let ids = fates.into_iter().filter_map(|fate| match fate {
+            Fate::Repeats(first) => Some((first, true)),
+            Fate::InBatch { index, is_repeat } => {
+                Some((written?.id.later_in_batch(index), is_repeat))
+            }
+        });
+        Ok(Deduplicated { ids: ids.collect(), owes_sync })
+    }
+
+    /// How much longer at least the segment has an id that must be known after a restart.
+    pub fn holds_ids_for(&self, span: &Span) -> Result<Option<Duration>> {
+        let Some(mut window) = self.window.try_lock_for(MAX_WAIT) else {
+            return Ok(Some(LOOK_AGAIN));
+        };
+        let bounds = self.bounds();
+        // A log that has no ids is never read further back than what is about to be removed.
+        if window.is_short_of(bounds) {
+            let found = self.read_ids(span, &window, bounds, 1)?;
+            // The tail stays if it has grown meanwhile, and must not be read again at every pass.
+            if !found.may_have_ids && span.offsets.end >= window.end {
+                window.end = window.end.min(span.offsets.start);
+            }
+            if found.entries.is_empty() {
+                return Ok(None);
+            }
+        }
+        self.fit(&mut window, bounds)?;
+        Ok(window.remaining_in(&span.offsets, bounds))
+    }
+
+    /// Frees the ids whose time is up. Returns how soon that of the latest will be.
+    pub fn forget_expired(&self) -> Option<Duration> {
+        // Other topics must not wait for these ids to be read back.
+        let Some(mut window) = self.window.try_lock() else { return Some(LOOK_AGAIN) };
+        let bounds = self.bounds();
+        window.forget(bounds);
+        window.remaining_in(&(Offset(0)..window.end), bounds)
+    }
+
+    fn bounds(&self) -> Bounds {
+        let (options, now) = (self.quota.options(), self.clock.wall_nanos());
+        Bounds { now: Timestamp(now), time: options.dedup_for, ids: options.dedup_ids }
+    }
+
+    /// Has the window hold just the ids within the bounds.
+    fn fit(&self, window: &mut Window, bounds: Bounds) -> Result<()> {
+        if window.is_short_of(bounds) {
+            self.read_window(window, bounds)?;
+        }
+        window.forget(bounds);
+        Ok(())
+    }
+
+    /// Reads from the newest segment back, until the window is full.
+    #[cold]
+    fn read_window(&self, window: &mut Window, bounds: Bounds) -> Result<()> {
+        // On a `Sync` topic, only then can the latest ids be read.
+        if self.log.end() < window.end {
+            self.log.sync_to(window.end.0)?;
+        }
+        let (mut wanted, mut start, mut segments) = (bounds.ids, window.end, Vec::new());
+        let mut lowest = bounds.now;
+        let before = |end: Offset| self.log.span_before(end);
+        for span in iter::successors(before(window.end), |span| before(span.offsets.start)) {
+            let found = match self.read_ids(&span, window, bounds, wanted) {
+                // It is older than a record that has left the window, unless the clock went back.
+                Err(error) if error.is_failure_to_read() && lowest < bounds.start() => break,
+                found => found?,
+            };
+            lowest = lowest.min(found.lowest);
+            (wanted, start) = (wanted - found.entries.len(), span.offsets.start);
+            segments.push(found);
+            if wanted == 0 {
+                break;
+            }
+        }
+        window.restart_at(start, bounds);
+        for SegmentIds { entries, lowest, .. } in segments.into_iter().rev() {
+            window.note_time(lowest);
+            entries.into_iter().for_each(|entry| window.push(entry, bounds));
+        }
+        Ok(())
+    }
+
+    /// Reads the last `wanted` ids in a segment that may count.
+    fn read_ids(
+        &self,
+        span: &Span,
+        window: &Window,
+        bounds: Bounds,
+        wanted: usize,
+    ) -> Result<SegmentIds> {
+        let (mut entries, mut lowest, mut may_have_ids) = (VecDeque::new(), bounds.now, false);
+        let offsets = span.offsets.start..span.offsets.end.min(window.end);
+        if offsets.is_empty() {
+            return Ok(SegmentIds { entries, lowest, may_have_ids });
+        }
+        let newest = span.newest_time(bounds.start()).unwrap_or(bounds.now);
+        if newest < bounds.start() {
+            return Ok(SegmentIds { entries, lowest: newest, may_have_ids: true });
+        }
+        for record in self.log.records(offsets) {
+            let record = match record {
+                // What cannot be delivered is better sent again.
+                Err(Error::DamagedRecords { .. }) => continue,
+                record => record?,
+            };
+            let (dedup_id, stamp) =
+                (Mark::dedup_id_in(record.field(Field::DedupId)), record.stamp());
+            lowest = lowest.min(stamp);
+            may_have_ids |= !dedup_id.is_empty();
+            note_time(&mut entries, stamp);
+            if !dedup_id.is_empty() && stamp >= bounds.start() {
+                let (digest, id) = (window.digest(dedup_id), record.id());
+                entries.push_back(SeenId { digest, id, stamp, seen: stamp });
+                entries.drain(..entries.len().saturating_sub(wanted));
+            }
+        }
+        span.segment.close_once_idle();
+        Ok(SegmentIds { entries, lowest, may_have_ids })
+    }
+}

@@ -1,0 +1,160 @@
+//! What only a store's owner has: the means to write, and the threads that follow its writes up.
+
+use std::hash::{BuildHasher, RandomState};
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{iter, slice};
+
+use crossbeam_channel::{Receiver, Sender, select};
+use parking_lot::Mutex;
+
+use super::directory::StoreDir;
+use super::options::StoreOptions;
+use crate::commit::Committer;
+use crate::fs::{Map, MapBudget};
+use crate::log::StoreContext;
+use crate::reclaim::{Purpose, Reclaimer};
+use crate::runtime::{Pool, Waiters, signal, spawn_thread};
+use crate::space::{Priority, Reserve};
+use crate::topic::{Catalog, OpenTopic, OwnedTopic};
+use crate::types::{Error, Result, TopicOptions, best_effort};
+
+/// More requests than this are stale by the time that they would be served.
+const MAX_PREFAULT_REQUESTS: usize = 16;
+
+pub(crate) struct Owner {
+    pub context: Arc<StoreContext>,
+    pub reclaimer: Arc<Reclaimer>,
+    dir: StoreDir,
+    catalog: Arc<Catalog>,
+    /// It is held while a topic is created or deleted, which must not hold up the use of others.
+    changing: Mutex<()>,
+}
+
+/// The requests that the owner's threads serve.
+pub(super) struct Requests {
+    prefaults: Receiver<(Arc<dyn Map>, Range<usize>)>,
+    reclaims: Receiver<()>,
+}
+
+impl Owner {
+    pub(super) fn new(
+        dir: &StoreDir,
+        catalog: &Arc<Catalog>,
+        pool: Arc<Pool>,
+        options: &StoreOptions,
+    ) -> Result<(Self, Requests)> {
+        let StoreOptions { reserve_bytes, min_free_bytes, simulation, .. } = options;
+        let reserve =
+            Arc::new(Reserve::open(dir.disk.clone(), &dir.path, *reserve_bytes, *min_free_bytes)?);
+        let (prefaulter, prefaults) = crossbeam_channel::bounded(MAX_PREFAULT_REQUESTS);
+        let (wake_reclaimer, reclaims) = signal();
+        // The standard hasher's keys come from the operating system, unlike the generator's own seed.
+        let seed = simulation.as_ref().map_or_else(|| RandomState::new().hash_one(0), |it| it.seed);
+        let context = Arc::new(StoreContext {
+            disk: dir.disk.clone(),
+            mappings: Arc::new(MapBudget::new(options.max_mapped_bytes)),
+            clock: options.clock.clone(),
+            random: Mutex::new(fastrand::Rng::with_seed(seed)),
+            committer: Committer::new(pool.clone()),
+            pool,
+            prefaulter,
+            reserve: reserve.clone(),
+            reclaimer: wake_reclaimer,
+        });
+        let reclaimer = Arc::new(Reclaimer::new(catalog.clone(), reserve));
+        let (dir, catalog, changing) = (dir.clone(), catalog.clone(), Mutex::default());
+        Ok((Self { context, reclaimer, dir, catalog, changing }, Requests { prefaults, reclaims }))
+    }
+
+    /// Starts the three threads, which sleep until there is work and end when the result is
+    /// dropped. They need no joining: what they act on refuses work once it is closed.
+    pub(super) fn start_threads(
+        &self,
+        requests: Requests,
+        interval: Duration,
+    ) -> Result<Sender<()>> {
+        let (Requests { prefaults, reclaims }, (stop, stopped)) =
+            (requests, crossbeam_channel::bounded(0));
+        let (context, ends) = (self.context.clone(), stopped.clone());
+        // Whatever lets a segment go is a write, and so is followed by a round of the flusher.
+        spawn_thread("ferrylog-flush", move || {
+            context.committer.run_flusher(interval, &ends, &context.reclaimer)
+        })?;
+        let (reclaimer, ends) = (self.reclaimer.clone(), stopped.clone());
+        spawn_thread("ferrylog-reclaim", move || reclaimer.run(&reclaims, &ends))?;
+        spawn_thread("ferrylog-fault", move || {
+            let next = || select! { recv(prefaults) -> it => it.ok(), recv(stopped) -> _ => None };
+            iter::from_fn(next).for_each(|(map, range)| map.prefault(range));
+        })?;
+        Ok(stop)
+    }
+
+    /// Opens a topic that is stored, and adds it to the catalog.
+    pub(super) fn load_topic(&self, name: &str) -> Result<()> {
+        let topic = OpenTopic::own(&self.context, self.dir.topic(name), name)?;
+        topic.into_iter().for_each(|topic| self.catalog.insert(topic));
+        Ok(())
+    }
+
+    /// Creates the topic unless it exists. Returns those who wait for a topic, if it is new.
+    pub fn create_topic(&self, name: &str, options: TopicOptions) -> Result<(OpenTopic, Waiters)> {
+        let (disk, dir) = (&*self.dir.disk, self.dir.topic(name));
+        self.reclaimer.with_room(Purpose::Metadata, || {
+            let _changing = self.changing.lock();
+            if let Ok(topic) = self.catalog.get(name) {
+                return Ok((topic, Waiters::default()));
+            }
+            // It is there if an earlier try failed after building it.
+            if dir.describe(disk)?.is_none() {
+                dir.create(disk, options)?;
+            }
+            disk.sync_dir(&self.dir.topics())?;
+            self.load_topic(name)?;
+            Ok((self.catalog.get(name)?, self.catalog.take_waiters()))
+        })
+    }
+
+    /// Has the topic begin with this group, unless it exists already.
+    pub fn await_topic(&self, name: &str, group: &str) -> Result<()> {
+        let add_group = || self.dir.topic(name).await_with(&*self.dir.disk, group);
+        self.reclaimer.with_room(Purpose::Metadata, || {
+            let _changing = self.changing.lock();
+            let draw = |_| self.context.reserve.draw(Priority::Progress, add_group);
+            self.catalog.get(name).map(drop).or_else(draw)
+        })
+    }
+
+    /// Once `check` has passed, nobody can find the topic, and it is closed even if the rest fails.
+    pub fn delete_topic(
+        &self,
+        topic: &Arc<OwnedTopic>,
+        check: impl FnOnce() -> Result<()>,
+    ) -> Result<()> {
+        let (_changing, view) = (self.changing.lock(), &topic.view);
+        let StoreContext { pool, reserve, .. } = &*self.context;
+        view.check_open()?;
+        self.catalog.remove(view, check)?;
+        let not_found = Error::TopicNotFound { topic: view.name.clone() };
+        best_effort(OwnedTopic::close_all(pool, slice::from_ref(topic), &not_found));
+        topic.logs.iter().for_each(|log| log.manifest.release());
+        let deleted = reserve.draw(Priority::Removal, || view.dir.discard(&*view.disk));
+        if deleted.is_err() {
+            best_effort(self.load_topic(&view.name));
+        }
+        best_effort(reserve.trim());
+        deleted
+    }
+
+    /// Syncs everything for the last time, and lets go of the store's files.
+    pub(super) fn close(&self, topics: &[Arc<OwnedTopic>], marks_closed: bool) -> Result<()> {
+        let closed = OwnedTopic::close_all(&self.context.pool, topics, &Error::STORE_CLOSED);
+        if closed.is_ok() && marks_closed {
+            best_effort(self.dir.end());
+        }
+        self.context.mappings.idle.clear();
+        self.context.reserve.close();
+        closed
+    }
+}

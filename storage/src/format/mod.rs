@@ -1,0 +1,39 @@
+//! The bytes and the name of each kind of stored file, as `docs/format.md` describes them.
+//!
+//! A module here encodes, decodes and checks one kind of file. When to write or sync it is for the
+//! layers above to decide. To add a field to a record, start at `record/fields.rs`.
+
+mod block;
+mod clock_step;
+mod dead_letter;
+mod dir_name;
+mod extent;
+mod losses;
+mod record;
+mod segment_header;
+mod segment_index;
+mod segment_name;
+mod settings;
+mod slots;
+mod status_file;
+mod status_word;
+mod topic_dir;
+
+pub(crate) use block::Magic;
+pub(crate) use clock_step::ClockStep;
+pub use dead_letter::{DeadLetter, Verdict};
+pub(crate) use dir_name::names_in;
+pub(crate) use extent::{Extent, ExtentFile};
+pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
+pub use record::{Body, HEAD_BYTES, Message, Record};
+pub(crate) use record::{
+    Checksum, Draft, Field, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len, check_size,
+};
+pub use segment_header::FIRST_POSITION;
+pub(crate) use segment_header::{Cursor, Header, WATERMARK_POSITION, Watermark};
+pub(crate) use segment_index::{Index, IndexEntry, Indexer, STRIDE_BYTES};
+pub(crate) use segment_name::{FileKind, SegmentName};
+pub(crate) use slots::{SlotValue, Slots};
+pub(crate) use status_file::{CHECKPOINT_FILE, WORD_BYTES, each_word, status_files, word_position};
+pub(crate) use status_word::{MAX_COMPLETIONS, Word, WordAddress};
+pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

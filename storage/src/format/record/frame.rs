@@ -1,0 +1,97 @@
+//! Every record starts with a fixed head, whose first bytes are the record's checksum.
+
+use crate::types::{SegmentId, Timestamp};
+
+/// Every record starts with a head of this size.
+pub const HEAD_BYTES: usize = 24;
+const CRC_BYTES: usize = 4;
+
+/// This flag is set on every record of a batch but the last.
+pub(super) const BATCH_CONTINUES: u32 = 1;
+
+/// A decoded head holds all but the checksum.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Head {
+    /// The length counts the whole record, with its head.
+    pub len: u32,
+    /// The delta is the record's offset less the segment's first.
+    pub offset_delta: u32,
+    pub flags: u32,
+    pub timestamp: Timestamp,
+}
+
+impl Head {
+    #[inline]
+    pub fn decode(bytes: &[u8; HEAD_BYTES]) -> Self {
+        let number = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
+        Self {
+            len: number(4),
+            offset_delta: number(8),
+            flags: number(12),
+            timestamp: Timestamp(u64::from(number(16)) | u64::from(number(20)) << 32),
+        }
+    }
+
+    /// Encodes the head with its checksum still zero.
+    #[inline]
+    pub(super) fn encode(self) -> [u8; HEAD_BYTES] {
+        let mut bytes = [0; HEAD_BYTES];
+        bytes[4..8].copy_from_slice(&self.len.to_le_bytes());
+        bytes[8..12].copy_from_slice(&self.offset_delta.to_le_bytes());
+        bytes[12..16].copy_from_slice(&self.flags.to_le_bytes());
+        bytes[16..].copy_from_slice(&self.timestamp.0.to_le_bytes());
+        bytes
+    }
+
+    pub fn ends_batch(self) -> bool {
+        self.flags & BATCH_CONTINUES == 0
+    }
+}
+
+/// A checksum is seeded so that a record is valid only at its own position in its own segment.
+#[derive(Clone, Copy)]
+pub(crate) struct Checksum(u32);
+
+impl Checksum {
+    #[inline]
+    pub fn at(segment: SegmentId, position: usize) -> Self {
+        Self(segment.0 as u32 ^ position as u32)
+    }
+
+    /// Fills in the checksum of the record made of `front`, which starts with its head, and `rest`.
+    #[inline(always)]
+    pub fn seal(self, front: &mut [u8], rest: &[u8]) {
+        let (crc, covered) = front.split_at_mut(CRC_BYTES);
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
+        hasher.update(covered);
+        if !rest.is_empty() {
+            hasher.update(rest);
+        }
+        crc.copy_from_slice(&hasher.finalize().to_le_bytes());
+    }
+
+    /// Seals each of `records`, which start at `position`. The last of them ends with `rest`.
+    ///
+    /// Sealing is a pass of its own, since the CPU is slow to read what it has only just written.
+    #[inline(always)]
+    pub fn seal_all(segment: SegmentId, mut position: usize, mut records: &mut [u8], rest: &[u8]) {
+        while let Some(len) = records.first_chunk().map(|head| Head::decode(head).len as usize) {
+            let checksum = Self::at(segment, position);
+            if len >= records.len() {
+                return checksum.seal(records, rest);
+            }
+            let (record, later) = records.split_at_mut(len);
+            checksum.seal(record, &[]);
+            (position, records) = (position + len, later);
+        }
+    }
+
+    #[inline(always)]
+    pub fn matches(self, record: &[u8]) -> bool {
+        record.split_first_chunk::<CRC_BYTES>().is_some_and(|(crc, covered)| {
+            let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
+            hasher.update(covered);
+            hasher.finalize() == u32::from_le_bytes(*crc)
+        })
+    }
+}

@@ -1,0 +1,93 @@
+//! A small value rewritten in place. It alternates between two sectors, so that a torn write
+//! leaves the value before it.
+
+use std::path::Path;
+
+use super::block::Magic;
+use crate::fs::{File, SECTOR_BYTES};
+use crate::types::Result;
+
+const MAGIC: Magic = Magic(b"ferryslt");
+
+pub(crate) type SlotValue = [u64; 3];
+
+pub(crate) struct Slots {
+    position: usize,
+    /// How many values were written. The newer slot has the higher count.
+    writes: u64,
+    value: Option<SlotValue>,
+}
+
+impl Slots {
+    pub const BYTES: usize = 2 * SECTOR_BYTES;
+
+    pub fn empty(position: usize) -> Self {
+        Self { position, writes: 0, value: None }
+    }
+
+    pub fn read(file: &dyn File, position: usize) -> Result<Self> {
+        let path = file.path();
+        let newest = (file.read(position, Self::BYTES)?.chunks(SECTOR_BYTES))
+            .filter_map(|sector| MAGIC.decode_array::<4>(sector, &path).ok())
+            .max();
+        Ok(match newest {
+            Some([writes, value @ ..]) => Self { position, writes, value: Some(value) },
+            None => Self::empty(position),
+        })
+    }
+
+    /// Whether each sector of `bytes` is a slot, or has never been written.
+    pub fn are_intact(bytes: &[u8]) -> bool {
+        bytes.chunks(SECTOR_BYTES).all(|sector| {
+            sector.iter().all(|&byte| byte == 0)
+                || MAGIC.decode_array::<4>(sector, Path::new("")).is_ok()
+        })
+    }
+
+    /// The bytes of a first write of `value`.
+    pub fn first_write(value: SlotValue) -> Vec<u8> {
+        MAGIC.encode(&[1, value[0], value[1], value[2]])
+    }
+
+    pub fn value(&self) -> Option<SlotValue> {
+        self.value
+    }
+
+    /// Writes the value if it is new, without syncing it.
+    pub fn write(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+        if self.value == Some(value) { Ok(()) } else { self.write_next(file, value) }
+    }
+
+    /// Writes the value into the other slot too, so that no damage can bring back an earlier one.
+    pub fn repeat(&mut self, file: &dyn File) -> Result<()> {
+        self.value.map_or(Ok(()), |value| self.write_next(file, value))
+    }
+
+    fn write_next(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+        let position = self.position + (self.writes % 2) as usize * SECTOR_BYTES;
+        let writes = self.writes.wrapping_add(1);
+        file.write(position, &MAGIC.encode(&[writes, value[0], value[1], value[2]]))?;
+        (self.writes, self.value) = (writes, Some(value));
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fs::{Disk, OsDisk};
+
+    #[test]
+    fn a_torn_slot_leaves_the_value_before() {
+        let dir = tempfile::tempdir().unwrap();
+        let file = OsDisk::default().create(&dir.path().join("slots")).unwrap();
+        let mut slots = Slots::read(&*file, 0).unwrap();
+        assert_eq!(slots.value(), None);
+        for value in [9, 8, 7] {
+            slots.write(&*file, [value; 3]).unwrap();
+        }
+        assert_eq!(Slots::read(&*file, 0).unwrap().value(), Some([7; 3]));
+        file.write(30, b"torn").unwrap();
+        assert_eq!(Slots::read(&*file, 0).unwrap().value(), Some([8; 3]));
+    }
+}

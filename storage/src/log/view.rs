@@ -1,0 +1,201 @@
+//! What readers see of a log: its segments, where it starts and ends, and what it has lost.
+
+use std::iter;
+use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::recovery::{FoundLog, LogRecovery};
+use crate::format::{Extent, Losses, SegmentName};
+use crate::fs::{Disk, MapBudget};
+use crate::segment::{Segment, SegmentDir, Span};
+use crate::types::{
+    Error, LogKind, LossCause, Offset, QueueId, Result, beside_owner, if_found, if_intact,
+};
+
+pub(crate) struct LogView {
+    pub queue: QueueId,
+    pub kind: LogKind,
+    pub recovery: LogRecovery,
+    dir: Arc<SegmentDir>,
+    /// Whether it shows a moment of the past, while the owner may go on changing the files.
+    is_snapshot: bool,
+    /// They cover the offsets from `first` on, which changes under the same lock.
+    segments: RwLock<Vec<Arc<Segment>>>,
+    first: AtomicU64,
+    end: AtomicU64,
+    losses: Mutex<Arc<Losses>>,
+    closed: OnceLock<Error>,
+}
+
+impl LogView {
+    /// Opens a log as it is now, whoever else has it open.
+    pub fn snapshot(
+        disk: &Arc<dyn Disk>,
+        dir: &Path,
+        queue: QueueId,
+        kind: LogKind,
+    ) -> Result<Arc<Self>> {
+        // A mapping would raise a signal if the owner, another process, truncated the file.
+        let mappings = Arc::new(MapBudget::new(0));
+        let dir = Arc::new(SegmentDir { disk: disk.clone(), mappings, path: dir.into() });
+        let found = beside_owner(|| FoundLog::beside_owner(&dir, queue))?;
+        Ok(Arc::new(Self { is_snapshot: true, ..Self::new(dir, queue, kind, &found) }))
+    }
+
+    /// Takes another snapshot of the same log.
+    pub fn snapshot_again(&self) -> Result<Arc<Self>> {
+        Self::snapshot(self.disk(), self.path(), self.queue, self.kind)
+    }
+
+    pub(super) fn new(
+        dir: Arc<SegmentDir>,
+        queue: QueueId,
+        kind: LogKind,
+        found: &FoundLog,
+    ) -> Self {
+        let segments = found.segments.iter().map(|it| Segment::new(&dir, it.name, it.end_position));
+        Self {
+            queue,
+            kind,
+            recovery: found.recovery.clone(),
+            is_snapshot: false,
+            segments: RwLock::new(segments.map(Arc::new).collect()),
+            dir,
+            first: found.first.0.into(),
+            end: found.recovery.end.0.into(),
+            losses: Arc::new(found.losses.clone()).into(),
+            closed: OnceLock::new(),
+        }
+    }
+
+    pub fn dir(&self) -> &Arc<SegmentDir> {
+        &self.dir
+    }
+
+    pub fn disk(&self) -> &Arc<dyn Disk> {
+        &self.dir.disk
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.dir.path
+    }
+
+    pub fn is_snapshot(&self) -> bool {
+        self.is_snapshot
+    }
+
+    pub fn first(&self) -> Offset {
+        Offset(self.first.load(Ordering::Acquire))
+    }
+
+    /// The offset after the last readable record.
+    #[inline]
+    pub fn end(&self) -> Offset {
+        Offset(self.end.load(Ordering::Acquire))
+    }
+
+    pub fn losses(&self) -> Arc<Losses> {
+        self.losses.lock().clone()
+    }
+
+    /// What a loss of its records to damage is called.
+    pub fn damage_cause(&self) -> LossCause {
+        match self.kind {
+            LogKind::Messages => LossCause::Damaged,
+            LogKind::DeadLetters => LossCause::DamagedDeadLetters,
+        }
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.closed.get().map_or(Ok(()), |reason| Err(reason.clone()))
+    }
+
+    /// Has all reading that starts from now on fail with `reason`.
+    pub fn stop_reads(&self, reason: &Error) {
+        let _ = self.closed.set(reason.clone());
+    }
+
+    /// The segment that holds the readable record at `offset`.
+    pub fn span(&self, offset: Offset) -> Option<Span> {
+        // The end is read first, so that any segment that it reaches into is in the list.
+        let end = Some(self.end()).filter(|&end| offset < end)?;
+        let segments = self.segments.read();
+        let (upto, later) =
+            segments.split_at(segments.partition_point(|it| it.name.base <= offset));
+        let segment = upto.last()?.clone();
+        let next = later.first().map(|next| next.name.base).filter(|&next| next <= end);
+        let offsets = segment.name.base..next.unwrap_or(end);
+        Some(Span { segment, offsets, is_sealed: next.is_some() })
+    }
+
+    /// The segment that holds the record just before `end`.
+    pub fn span_before(&self, end: Offset) -> Option<Span> {
+        self.span(Offset(end.0.checked_sub(1)?))
+    }
+
+    /// The segment of this name, if the log has it.
+    pub fn span_of(&self, name: SegmentName) -> Option<Span> {
+        self.span(name.base).filter(|span| span.name() == name)
+    }
+
+    /// Its segments, oldest first.
+    pub fn spans(&self) -> impl Iterator<Item = Span> {
+        iter::successors(self.span(self.first()), |span| self.span(span.offsets.end))
+    }
+
+    /// Says that a reader has finished with the segment at `offset` for good.
+    pub fn leave_behind(&self, offset: Offset) {
+        self.span(offset).iter().for_each(|span| span.segment.close_once_idle());
+    }
+
+    /// The bytes that the records take, as of the last time that the tail noted its end.
+    pub fn record_bytes(&self) -> u64 {
+        self.segments.read().iter().map(|segment| segment.record_bytes() as u64).sum()
+    }
+
+    /// Has a snapshot take note of the segments that the owner has removed since.
+    pub fn follow_owner(&self) -> Result<()> {
+        if !self.is_snapshot {
+            return Ok(());
+        }
+        let (disk, dir) = (&**self.disk(), self.path());
+        // With no directory, the whole topic has been deleted.
+        let extent = if_found(Extent::beside_owner(disk, dir))?;
+        let first = extent.map_or(self.end(), |extent| extent.unwrap_or_default().first);
+        if first > self.first() {
+            let losses = if_found(if_intact(Losses::load(disk, dir, self.queue)))?.flatten();
+            losses.into_iter().for_each(|losses| self.set_losses(losses));
+            self.detach_before(first.min(self.end()));
+        }
+        Ok(())
+    }
+
+    pub(super) fn has_segment_at(&self, base: Offset) -> bool {
+        self.segments.read().binary_search_by_key(&base, |segment| segment.name.base).is_ok()
+    }
+
+    pub(super) fn push(&self, segment: Arc<Segment>) {
+        self.segments.write().push(segment);
+    }
+
+    /// Makes the records before `end` readable. The caller holds the log's writer.
+    #[inline]
+    pub(super) fn publish(&self, end: Offset) {
+        self.end.store(end.0, Ordering::Release);
+    }
+
+    pub(super) fn set_losses(&self, losses: Losses) {
+        *self.losses.lock() = Arc::new(losses);
+    }
+
+    /// Moves the start to `first`, and returns the segments before that.
+    pub(super) fn detach_before(&self, first: Offset) -> Vec<Arc<Segment>> {
+        let mut segments = self.segments.write();
+        self.first.fetch_max(first.0, Ordering::Release);
+        let kept_from = segments.partition_point(|segment| segment.name.base < first);
+        segments.drain(..kept_from).collect()
+    }
+}

@@ -1,0 +1,57 @@
+//! Dropping a full topic's oldest segment although it is not finished, for [`WhenFull::DropOldest`].
+//!
+//! Every group's index is locked while its unfinished messages are counted, and all the counts go
+//! into the log's one record of losses. So the drop and its counts commit in one rename, and no
+//! group can finish a message between being counted and that.
+
+use rangemap::RangeSet;
+
+use super::removal::delete_files;
+use crate::commit::Durable;
+use crate::format::WHOLE_LOG;
+use crate::log::Log;
+use crate::space::RoomDemand;
+use crate::topic::{Maintenance, OwnedTopic};
+use crate::types::{Loss, LossCause, Offset, Result};
+/// Returns whether there may be more room than when `demand` last looked.
+pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<bool> {
+    let mut maintenance = Maintenance::begin(topic)?;
+    if demand.has_changed() {
+        return Ok(true);
+    }
+    maintenance.open_all_groups()?;
+    let oldest = (topic.logs.iter().filter_map(|log| Some((log, log.spans().next()?))))
+        .min_by_key(|(log, span)| topic.view.ages(log.queue).rank(span));
+    match &oldest {
+        Some((log, span)) if log.seal_before(span.offsets.end)? => {
+            drop_before(&mut maintenance, log, span.offsets.end).map(|()| true)
+        }
+        // What is left is not readable yet, or the segment has grown.
+        _ => {
+            let unsynced = Vec::from_iter(topic.logs.iter().filter(|log| log.is_dirty()));
+            unsynced.iter().try_for_each(|log| log.sync())?;
+            Ok(oldest.is_some() || !unsynced.is_empty())
+        }
+    }
+}
+
+fn drop_before(maintenance: &mut Maintenance<'_>, log: &Log, end: Offset) -> Result<()> {
+    let ledgers = maintenance.topic.groups.ledgers_for(log.queue);
+    let (mut prepared, mut lost_to_any) = (Vec::new(), RangeSet::new());
+    if ledgers.is_empty() {
+        lost_to_any.extend(log.losses().gaps(WHOLE_LOG).gaps(&(log.first()..end)));
+    }
+    for ledger in ledgers.iter().filter(|ledger| ledger.status.floor() < end) {
+        let (paused, index) = (ledger.dead_lettering.pause(), ledger.status.prepare_drop(end)?);
+        lost_to_any.extend(index.lost.iter().cloned());
+        prepared.push((paused, index));
+    }
+    let of_log = Loss::of(log.queue, &lost_to_any, end, LossCause::Dropped);
+    let of_groups = prepared.iter().filter_map(|(_, index)| index.loss());
+    log.manifest.advance(end, of_groups.chain(of_log.map(|loss| (WHOLE_LOG, loss))).collect())?;
+    prepared.into_iter().for_each(|(_paused, index)| index.complete());
+
+    let readers = Vec::from_iter(ledgers.iter().map(|ledger| ledger.status.clone()));
+    maintenance.notify(&readers);
+    delete_files(log, &readers)
+}

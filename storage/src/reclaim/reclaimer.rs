@@ -1,0 +1,63 @@
+//! Passes over all topics of a store, on request and on a thread of their own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, select};
+use parking_lot::Mutex;
+
+use super::pass::reclaim_topic;
+use crate::space::Reserve;
+use crate::topic::Catalog;
+use crate::types::{Error, Result};
+
+/// Nothing tells the store when another program frees room, or a fault clears.
+const RETRY: Duration = Duration::from_secs(5);
+/// The time of day can jump while the thread sleeps.
+const MAX_SLEEP: Duration = Duration::from_secs(3600);
+
+pub(crate) struct Reclaimer {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) reserve: Arc<Reserve>,
+    /// One writer at a time evicts, or each would remove a segment for the same need.
+    pub(super) evicting: Mutex<()>,
+}
+
+impl Reclaimer {
+    pub fn new(catalog: Arc<Catalog>, reserve: Arc<Reserve>) -> Self {
+        Self { catalog, reserve, evicting: Mutex::default() }
+    }
+
+    /// Removes what need not be kept. Returns how soon time alone may give it more to remove.
+    pub fn reclaim(&self) -> Result<Option<Duration>> {
+        let (topics, disk_is_full) = (self.catalog.all_owned()?, self.reserve.is_disk_full());
+        let (mut due, mut outcome) = (None, Ok(()));
+        for topic in topics {
+            match reclaim_topic(&topic, disk_is_full) {
+                Ok(time) => due = time.into_iter().chain(due).min(),
+                Err(Error::TopicNotFound { .. }) => {}
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+            topic.quota.offer_room_of_ids();
+        }
+        outcome.map(|()| due)
+    }
+
+    /// Makes a pass at each request and whenever one is due, until the sender of `stop` is dropped.
+    pub fn run(&self, requests: &Receiver<()>, stop: &Receiver<()>) {
+        let mut has_failed = false;
+        loop {
+            let pass = self.reclaim();
+            if let Err(error) = &pass
+                && !has_failed
+                && !matches!(error, Error::Closed { .. })
+            {
+                tracing::warn!(%error, "cannot free room for now");
+            }
+            has_failed = pass.is_err();
+            let due = pass.unwrap_or(Some(RETRY)).map(|due| due.min(MAX_SLEEP));
+            let timer = due.map_or_else(crossbeam_channel::never, crossbeam_channel::after);
+            select! { recv(requests) -> _ => {}, recv(timer) -> _ => {}, recv(stop) -> _ => return }
+        }
+    }
+}

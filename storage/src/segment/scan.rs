@@ -1,0 +1,228 @@
+//! Walks the records of one segment. Reading, seeking and recovery all go through it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::open::OpenSegment;
+use crate::format::{
+    Checksum, Cursor, FileKind, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Record, Unreadable,
+};
+use crate::fs::prefetch_after;
+use crate::types::{Error, Offset, Result};
+
+/// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
+const CHUNK_BYTES: usize = 256 << 10;
+
+#[derive(Clone)]
+pub(crate) struct Scan {
+    pub segment: Arc<OpenSegment>,
+    pub cursor: Cursor,
+    window: Arc<Bytes>,
+    window_start: usize,
+    loaded_chunks: Vec<bool>,
+    /// The record that was last lent, which points into `window`.
+    lent: Option<Record>,
+}
+
+impl Scan {
+    pub fn new(segment: Arc<OpenSegment>, cursor: Cursor) -> Self {
+        let (window, loaded_chunks) = Default::default();
+        Self { segment, cursor, window, window_start: 0, loaded_chunks, lent: None }
+    }
+
+    /// Moves past the record at the cursor and returns its head, if an intact one is there.
+    pub fn next(&mut self) -> Result<Option<Head>> {
+        self.cover_record()?;
+        Ok(self.intact_head().inspect(|head| self.pass(head.len as usize)))
+    }
+
+    /// Makes the window hold the record at the cursor, if there is one.
+    pub fn cover_record(&mut self) -> Result<()> {
+        self.head()?.map_or(Ok(()), |head| self.cover(head.len as usize).map(drop))
+    }
+
+    /// The record at the cursor, if it is in the window and intact.
+    ///
+    /// Checking several ahead would be faster, but the file may go bad while a reader rests.
+    #[inline(always)]
+    pub fn intact_outline(&self) -> Option<Result<Outline, Unreadable>> {
+        Some(self.outline(self.cursor, self.intact_head()?))
+    }
+
+    /// Moves past the record at the cursor, which takes `len` bytes.
+    #[inline(always)]
+    pub fn pass(&mut self, len: usize) {
+        self.cursor = self.cursor.after(len);
+    }
+
+    /// The record that it has just moved past.
+    #[inline(always)]
+    pub fn give(&self, outline: Outline) -> Record {
+        Record::new(&self.window, outline)
+    }
+
+    /// Puts the record that it has just moved past in place of another.
+    #[inline(always)]
+    pub fn give_into(&self, outline: Outline, record: &mut Record) {
+        record.replace(&self.window, outline);
+    }
+
+    /// Lends the record that it has just moved past, with no reference to count.
+    #[inline(always)]
+    pub fn lend(&mut self, outline: Outline) -> &Record {
+        let record = self.lent.get_or_insert_with(|| Record::new(&self.window, outline));
+        record.outline = outline;
+        record
+    }
+
+    #[inline(always)]
+    fn intact_head(&self) -> Option<Head> {
+        let position = self.cursor.position;
+        let bytes = self.window.get(position.checked_sub(self.window_start)?..)?;
+        let head =
+            Some(Head::decode(bytes.first_chunk()?)).filter(|head| self.is_plausible(head))?;
+        let record = bytes.get(..head.len as usize)?;
+        prefetch_after(record.as_ptr(), record.len());
+        Checksum::at(self.segment.name.id, position).matches(record).then_some(head)
+    }
+
+    #[inline(always)]
+    fn outline(&self, at: Cursor, head: Head) -> Result<Outline, Unreadable> {
+        let start = at.position - self.window_start;
+        Outline::decode(&self.window, start, head, self.segment.name.id, at.offset)
+    }
+
+    /// Moves on to `target` by heads alone. A damaged head stops it short.
+    pub fn skip_to(&mut self, target: Offset) -> Result<()> {
+        while self.cursor.offset < target
+            && let Some(head) = self.head()?
+        {
+            self.cursor = self.cursor.after(head.len as usize);
+        }
+        Ok(())
+    }
+
+    /// Moves to the first intact record from `target` on, checking every one on the method, and
+    /// returns its offset. That is `end`, where the segment's records end, if there is none.
+    #[cold]
+    pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<Offset> {
+        while let Some((at, _)) = self.next_intact(end)? {
+            if at.offset >= target {
+                self.cursor = at;
+                return Ok(at.offset);
+            }
+        }
+        Ok(end)
+    }
+
+    /// Moves past the next intact record before `end`, wherever it is, and says where it was.
+    pub fn next_intact(&mut self, end: Offset) -> Result<Option<(Cursor, Head)>> {
+        let expected = self.cursor;
+        if expected.offset >= end {
+            return Ok(None);
+        }
+        if let Some(found) = self.try_at(expected, end)? {
+            return Ok(Some(found));
+        }
+        // Most damage spares the length. Trusting it first keeps a body from posing as a record.
+        if let Some(head) = self.head()?
+            && let Some(found) = self.try_at(expected.after(head.len as usize), end)?
+        {
+            return Ok(Some(found));
+        }
+        for position in expected.position + HEAD_BYTES.. {
+            self.cursor.position = position;
+            let Some(head) = self.any_head()? else { break };
+            let offset = self.segment.name.base + u64::from(head.offset_delta);
+            let most_skipped = ((position - expected.position) / HEAD_BYTES) as u64;
+            if (1..=most_skipped).contains(&(offset - expected.offset))
+                && let Some(found) = self.try_at(Cursor { offset, position }, end)?
+            {
+                return Ok(Some(found));
+            }
+        }
+        self.cursor = expected;
+        Ok(None)
+    }
+
+    /// As [`Self::next_intact`], and passes over records whose fields make no sense.
+    pub fn next_readable(&mut self, end: Offset) -> Result<Option<Cursor>> {
+        while let Some((at, head)) = self.next_intact(end)? {
+            match self.outline(at, head) {
+                Ok(_) => return Ok(Some(at)),
+                Err(unreadable) => self.refuse_if_newer(unreadable, at.offset)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// An intact record that cannot be read for any other reason counts as damaged.
+    #[cold]
+    pub fn refuse_if_newer(&self, unreadable: Unreadable, offset: Offset) -> Result<()> {
+        match unreadable {
+            Unreadable::MalformedField => Ok(()),
+            Unreadable::UnknownFlag { bit } => Err(Error::NewerFormat {
+                path: self.segment.path(FileKind::Named),
+                feature: format!("record flag {bit}, at offset {offset}"),
+            }),
+        }
+    }
+
+    fn try_at(&mut self, at: Cursor, end: Offset) -> Result<Option<(Cursor, Head)>> {
+        self.cursor = at;
+        Ok(if at.offset < end { self.next()?.map(|head| (at, head)) } else { None })
+    }
+
+    /// Whether anything at all was written at the cursor.
+    pub fn is_at_written_bytes(&mut self) -> Result<bool> {
+        Ok(self.any_head()?.is_some_and(|head| head.len != 0))
+    }
+
+    /// The head at the cursor, if it is plausible.
+    fn head(&mut self) -> Result<Option<Head>> {
+        Ok(self.any_head()?.filter(|head| self.is_plausible(head)))
+    }
+
+    /// A length below a head's rules out zeroed space.
+    #[inline(always)]
+    fn is_plausible(&self, head: &Head) -> bool {
+        (HEAD_BYTES..=MAX_BATCH_BYTES).contains(&(head.len as usize))
+            && self.segment.name.base + u64::from(head.offset_delta) == self.cursor.offset
+    }
+
+    #[inline]
+    fn any_head(&mut self) -> Result<Option<Head>> {
+        let Some(start) = self.cover(HEAD_BYTES)? else { return Ok(None) };
+        Ok(self.window[start..].first_chunk().map(Head::decode))
+    }
+
+    /// Makes the window hold `len` bytes at the cursor, and says where in it they start.
+    #[inline]
+    fn cover(&mut self, len: usize) -> Result<Option<usize>> {
+        if self.find(len).is_none() {
+            self.move_window(len)?;
+        }
+        Ok(self.find(len))
+    }
+
+    #[inline]
+    fn find(&self, len: usize) -> Option<usize> {
+        let start = self.cursor.position.checked_sub(self.window_start)?;
+        (start + len <= self.window.len()).then_some(start)
+    }
+
+    #[cold]
+    fn move_window(&mut self, len: usize) -> Result<()> {
+        let position = self.cursor.position;
+        let chunks = position / CHUNK_BYTES..(position + len).div_ceil(CHUNK_BYTES);
+        let bytes = chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES;
+        self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
+        // What is appended to a chunk after it was loaded is fresh, and so in memory too.
+        let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
+        self.window = Arc::new(self.segment.bytes(position..bytes.end, is_cold.then_some(bytes))?);
+        self.loaded_chunks[chunks].fill(true);
+        (self.window_start, self.lent) = (position, None);
+        Ok(())
+    }
+}

@@ -1,0 +1,291 @@
+//! The segment that is being appended to.
+
+use std::cell::Cell;
+use std::ops::Range;
+use std::sync::{Arc, LazyLock};
+
+use crossbeam_channel::Sender;
+
+use super::dir::SegmentDir;
+use super::entry::{Segment, Span};
+use super::file::SegmentFile;
+use super::open::OpenSegment;
+use super::preallocation::{AppendRequest, HUGE_PAGE_BYTES, Preallocation};
+use super::unsynced::{SyncTarget, Unsynced};
+use crate::format::{
+    Checksum, Cursor, Draft, FIRST_POSITION, FileKind, HEAD_BYTES, Header, Index, IndexEntry,
+    Indexer, SegmentName, Watermark,
+};
+use crate::fs::{Access, GrowingFile, Map, WriteMethod};
+use crate::space::{Charges, Footprint};
+use crate::types::{Error, LogKind, Result, Timestamp, best_effort};
+
+const MIN_FILE_BYTES: usize = 64 << 10;
+/// Small records are gathered into writes of about this size. A larger body is written directly.
+const BUFFER_BYTES: usize = 8 << 10;
+
+/// It is never written, so it takes no memory.
+static ZEROS: LazyLock<Vec<u8>> = LazyLock::new(|| vec![0; HUGE_PAGE_BYTES]);
+
+thread_local! {
+    /// Each thread has one buffer, which stays in the CPU's cache however many queues there are.
+    static BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
+
+/// Takes the ranges that an appender will soon write, for another thread to fault in.
+pub(crate) type Prefaulter = Sender<(Arc<dyn Map>, Range<usize>)>;
+
+pub(crate) struct Tail {
+    name: SegmentName,
+    end: Cursor,
+    file: GrowingFile,
+    preallocation: Preallocation,
+    indexer: Indexer,
+    target: Arc<SyncTarget>,
+    prefaulter: Prefaulter,
+}
+
+impl Tail {
+    /// Starts a pending segment for an append. Nothing is synced, so the append does not wait.
+    pub fn create(
+        dir: &Arc<SegmentDir>,
+        charges: &Arc<Charges>,
+        prefaulter: &Prefaulter,
+        header: Header,
+        first: AppendRequest,
+    ) -> Result<Self> {
+        let (name, first) =
+            (header.name, AppendRequest { len: FIRST_POSITION + first.len, ..first });
+        // The room is asked for now, so that a refusal creates no file.
+        let footprint = Footprint::of_segment(first.len, first.records);
+        charges.request(name.base, 0, footprint, first.overdraws)?;
+        let file = dir.disk.create(&dir.file(name, FileKind::Pending))?;
+        let growing = GrowingFile::empty(file.clone());
+        let open = OpenSegment::new(dir, name, Some(growing.map()), Some(Index::new(name)));
+        let segment = Arc::new(Segment::created(dir, &open, first.timestamp));
+        let files = (SegmentFile::created(file.clone(), name), growing);
+        let start = Cursor { offset: name.base, position: 0 };
+        let mut tail = Self::new(segment, charges, prefaulter, files, start)?;
+        // The header goes in second, or its small page would stand in the way of a huge one.
+        tail.prepare(first)?;
+        header.write(&*file)?;
+        tail.end = Cursor::start_of(name);
+        Ok(tail)
+    }
+
+    /// Goes on writing the last segment of a log that was closed.
+    pub fn resume(span: &Span, charges: &Arc<Charges>, prefaulter: &Prefaulter) -> Result<Self> {
+        let (dir, name, end) = (span.segment.dir(), span.name(), span.end());
+        let file = dir.disk.open(&dir.file(name, FileKind::Named), Access::Write)?;
+        // It must stop counting as closed before a byte beyond `end` can reach the disk.
+        let mut segment_file = SegmentFile::closed(file.clone(), name)?;
+        segment_file.mark(Watermark { end, closed_file: None })?;
+        file.sync()?;
+        let mut growing = GrowingFile::new(file, end.position, &dir.mappings)?;
+        growing.publish(end.position);
+        let tail =
+            Self::new(span.segment.clone(), charges, prefaulter, (segment_file, growing), end)?;
+        tail.target.open.remap(tail.file.map());
+        Ok(tail)
+    }
+
+    fn new(
+        segment: Arc<Segment>,
+        charges: &Arc<Charges>,
+        prefaulter: &Prefaulter,
+        (segment_file, file): (SegmentFile, GrowingFile),
+        end: Cursor,
+    ) -> Result<Self> {
+        let (name, open, charges) = (segment.name, segment.open()?, charges.clone());
+        let (indexer, indexed_position) = (open.index(end.offset)?.indexer, FIRST_POSITION.into());
+        let target =
+            SyncTarget { segment, open, charges, file: segment_file.into(), indexed_position };
+        let (preallocation, prefaulter) = (Preallocation::default(), prefaulter.clone());
+        Ok(Self { name, end, file, preallocation, indexer, target: Arc::new(target), prefaulter })
+    }
+
+    pub fn segment(&self) -> &Arc<Segment> {
+        &self.target.segment
+    }
+
+    /// Whether the segment may grow large enough for the append.
+    pub fn could_take(&self, request: AppendRequest) -> bool {
+        self.end.position + request.len <= request.limit
+    }
+
+    /// Whether the append can be stored into the mapping, with nothing to prepare.
+    #[inline]
+    pub fn is_ready_for(&self, request: AppendRequest) -> bool {
+        !request.synced
+            && self.end.position + request.len <= self.preallocation.ready_end.min(request.limit)
+    }
+
+    pub fn must_grow_for(&self, request: AppendRequest) -> bool {
+        !self.is_ready_for(request)
+            && self.preallocation.clone().plan(self.end.position, request).size
+                > self.file.capacity()
+    }
+
+    /// Prepares the file for an append, and says how to write it. An error leaves the tail usable.
+    pub fn prepare(&mut self, request: AppendRequest) -> Result<WriteMethod> {
+        if self.is_ready_for(request) {
+            return Ok(WriteMethod::Mapped);
+        }
+        let mut preallocate = |request| {
+            self.preallocate(request).inspect_err(|_| self.preallocation = Preallocation::default())
+        };
+        // With no room for large pages ahead, there may still be some for the append itself.
+        match preallocate(request) {
+            Err(error) if error.is_lack_of_room() => {
+                preallocate(AppendRequest { pace: 0, synced: false, ..request })
+                    .map(|_| WriteMethod::Positional)
+            }
+            method => method,
+        }
+    }
+
+    fn preallocate(&mut self, request: AppendRequest) -> Result<WriteMethod> {
+        let plan = self.preallocation.plan(self.end.position, request);
+        if plan.size > self.file.capacity() {
+            self.grow(plan.size, request)?;
+        }
+        if self.file.takes_stores() {
+            for position in plan.zero.clone().step_by(ZEROS.len()) {
+                let len = (plan.zero.end - position).min(ZEROS.len());
+                self.file.write(position, &ZEROS[..len], WriteMethod::Positional)?;
+            }
+            if !plan.prefault_in_background.is_empty() {
+                self.file.map().prefault(plan.prefault_now);
+                let _ = self.prefaulter.try_send((self.file.map(), plan.prefault_in_background));
+            }
+        }
+        Ok(plan.method)
+    }
+
+    /// Grows the file in place. Starting a larger segment instead would cost a rename and a sync of
+    /// the directory at each step.
+    fn grow(&mut self, needed: usize, request: AppendRequest) -> Result<()> {
+        let SyncTarget { segment, open, charges, .. } = &*self.target;
+        let (capacity, base, end) = (self.file.capacity(), self.name.base, self.end);
+        let footprint = |capacity: usize, filled: usize, records: u64| {
+            let could_add = (capacity.saturating_sub(filled) / HEAD_BYTES) as u64;
+            Footprint::of_segment(capacity, (end.offset - base) + records + could_add)
+        };
+        // Dead letters are few, and every group has a log of them for every queue.
+        let least = if charges.kind == LogKind::Messages { MIN_FILE_BYTES } else { 0 };
+        let limit = if request.overdraws { needed } else { request.limit };
+        let ample = needed.next_power_of_two().max(least).min(limit);
+        let growth_lock = charges.reserve.lock_growth();
+        let grown = self.file.grow(needed, ample, &segment.dir().mappings, |size| {
+            let after = footprint(size, end.position + request.len, request.records);
+            charges.request(base, capacity, after, request.overdraws)
+        });
+        grown.inspect_err(|_| charges.set(base, footprint(capacity, end.position, 0)))?;
+        if let Some(_lock) = growth_lock {
+            best_effort(self.file.occupy());
+        }
+        charges.confirm_growth();
+        self.file.publish(end.position);
+        open.remap(self.file.map());
+        Ok(())
+    }
+
+    /// Writes the records into the room that was prepared, and publishes them together.
+    /// After an error the tail must be retired, and after an unknown outcome the whole log.
+    #[inline(always)]
+    pub fn write<'a>(
+        &mut self,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        timestamp: Timestamp,
+        method: WriteMethod,
+    ) -> Result<()> {
+        // A thread that is ending may have none left.
+        let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
+        if let Err(error) = self.write_records(drafts, timestamp, method, &mut buffer) {
+            return Err(self.undo(error));
+        }
+        let _ = BUFFER.try_with(|kept| kept.set(buffer));
+        Ok(())
+    }
+
+    /// A write that stopped short may have left a valid record, if all that it lacks is zeros.
+    #[cold]
+    fn undo(&mut self, error: Error) -> Error {
+        if error.is_failure_to_open() {
+            return error;
+        }
+        match self.file.cut_off(self.end.position) {
+            Ok(()) => error,
+            // Cutting a shared block takes room too, but with no head there is no record to cut.
+            Err(Error::DiskFull { .. }) if self.file.is_blank(self.end.position, HEAD_BYTES) => {
+                error
+            }
+            Err(failure) => failure.into_unknown(),
+        }
+    }
+
+    #[inline(always)]
+    fn write_records<'a>(
+        &mut self,
+        mut drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        timestamp: Timestamp,
+        method: WriteMethod,
+        buffer: &mut Vec<u8>,
+    ) -> Result<()> {
+        let SegmentName { id, base } = self.name;
+        let mut cursor = self.end;
+        let mut buffer_position = cursor.position;
+        while let Some(draft) = drafts.next() {
+            if let Some(entry) = self.indexer.note(cursor, timestamp) {
+                self.add_to_index(cursor, entry)?;
+            }
+            let is_last = drafts.len() == 0;
+            draft.encode_front((cursor.offset - base) as u32, timestamp, is_last, buffer);
+            let (buffered, direct) = if draft.body.len() < BUFFER_BYTES {
+                (draft.body, &[][..])
+            } else {
+                (&[][..], draft.body)
+            };
+            buffer.extend_from_slice(buffered);
+            cursor = cursor.after(draft.encoded_len());
+
+            if is_last || !direct.is_empty() || buffer.len() >= BUFFER_BYTES {
+                Checksum::seal_all(id, buffer_position, buffer, direct);
+                // The head goes last, so that no record is valid before its last write.
+                if !direct.is_empty() {
+                    self.file.write(cursor.position - direct.len(), direct, method)?;
+                }
+                self.file.write(buffer_position, buffer, method)?;
+                buffer.clear();
+                buffer_position = cursor.position;
+            }
+        }
+        self.file.publish(cursor.position);
+        self.end = cursor;
+        Ok(())
+    }
+
+    #[cold]
+    fn add_to_index(&self, cursor: Cursor, entry: IndexEntry) -> Result<()> {
+        self.target.open.index(cursor.offset)?.push(entry);
+        Ok(())
+    }
+
+    pub fn unused_bytes(&self) -> usize {
+        self.file.capacity().saturating_sub(self.end.position)
+    }
+
+    /// Brings the segment's record of its end up to date.
+    pub fn note_end(&self) {
+        self.target.segment.set_end_position(self.end.position);
+    }
+
+    /// What a sync needs to make the records so far durable.
+    pub fn unsynced(&mut self) -> Unsynced {
+        // The pace is about to change, so the next append plans afresh.
+        self.preallocation.ready_end = 0;
+        self.note_end();
+        let sync_len = self.end.position.max(self.preallocation.filled_end);
+        Unsynced { target: self.target.clone(), map: self.file.map(), sync_len, end: self.end }
+    }
+}

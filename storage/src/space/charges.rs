@@ -1,0 +1,86 @@
+//! What the segments of one log take of their topic's cap and of the disk.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::footprint::Footprint;
+use super::quota::Quota;
+use super::reserve::Reserve;
+use crate::types::{LogKind, Offset, Result, best_effort};
+
+/// The charge for each segment, by its first offset. All is given back when this is dropped.
+pub(crate) struct Charges {
+    pub quota: Arc<Quota>,
+    pub reserve: Arc<Reserve>,
+    pub kind: LogKind,
+    segments: Mutex<BTreeMap<Offset, Footprint>>,
+}
+
+impl Charges {
+    pub fn new(quota: &Arc<Quota>, reserve: &Arc<Reserve>, kind: LogKind) -> Arc<Self> {
+        let (quota, reserve) = (quota.clone(), reserve.clone());
+        Arc::new(Self { quota, reserve, kind, segments: Mutex::default() })
+    }
+
+    pub fn file_bytes(&self, base: Offset) -> u64 {
+        self.segments.lock().get(&base).map_or(0, |footprint| footprint.bytes)
+    }
+
+    /// Records a size that is a fact already.
+    pub fn set(&self, base: Offset, footprint: Footprint) {
+        best_effort(self.book(base, Some(footprint), false));
+    }
+
+    /// Asks for a segment of `capacity` bytes to grow. If this or the growing then fails, the
+    /// caller sets the old size again.
+    pub fn request(
+        &self,
+        base: Offset,
+        capacity: usize,
+        footprint: Footprint,
+        overdraws: bool,
+    ) -> Result<()> {
+        self.book(base, Some(footprint), !overdraws)?;
+        match self.kind {
+            LogKind::Messages => {
+                self.reserve.admit_growth(footprint.bytes.saturating_sub(capacity as u64))
+            }
+            LogKind::DeadLetters => Ok(()),
+        }
+    }
+
+    /// Notes that a file did grow, so the disk has room again.
+    pub fn confirm_growth(&self) {
+        if self.kind == LogKind::Messages {
+            self.reserve.set_disk_is_full(false);
+        }
+    }
+
+    pub fn release(&self, base: Offset) {
+        best_effort(self.book(base, None, false));
+    }
+
+    pub fn release_all(&self) {
+        let bases = Vec::from_iter(self.segments.lock().keys().copied());
+        bases.into_iter().for_each(|base| self.release(base));
+    }
+
+    fn book(&self, base: Offset, footprint: Option<Footprint>, must_fit: bool) -> Result<()> {
+        let mut segments = self.segments.lock();
+        let before = segments.get(&base).copied().unwrap_or_default();
+        let after = footprint.unwrap_or_default();
+        self.quota.book(self.kind, (before, after), must_fit)?;
+        self.reserve.count_log_bytes(before.bytes, after.bytes);
+        segments.remove(&base);
+        segments.extend(footprint.map(|footprint| (base, footprint)));
+        Ok(())
+    }
+}
+
+impl Drop for Charges {
+    fn drop(&mut self) {
+        self.release_all();
+    }
+}

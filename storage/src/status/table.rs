@@ -1,0 +1,191 @@
+//! The words of a status index, and the running totals that spare reading them. One lock guards
+//! all of it.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rangemap::RangeSet;
+
+use super::checkpoint::Checkpoint;
+use super::files::StatusFiles;
+use super::view::{Counts, StatusView};
+use crate::commit::GroupCommit;
+use crate::format::Word;
+use crate::space::Quota;
+use crate::types::{Error, Loss, Offset, Result, Status, best_effort};
+
+pub(super) struct Table {
+    pub files: StatusFiles,
+    quota: Arc<Quota>,
+    /// Every message before this is finished. It is never before the log's first offset.
+    floor: Offset,
+    finished_from_floor: u64,
+    /// Messages lost to damage. They count as finished, and have no words.
+    lost: RangeSet<Offset>,
+    /// Every message that is [`Status::Condemned`] lies in this range.
+    uncopied_within: Option<Range<Offset>>,
+    /// The number of the last completion.
+    completions: u64,
+    /// How many words were written.
+    writes: u64,
+    /// Why there will be no more reads or writes.
+    refusal: Option<Error>,
+}
+
+impl Table {
+    /// Counts the words from the checkpoint on, in a log that ends at `end`.
+    pub fn new(
+        files: StatusFiles,
+        quota: Arc<Quota>,
+        Checkpoint { floor, completions }: Checkpoint,
+        lost: RangeSet<Offset>,
+        end: Offset,
+    ) -> Result<Self> {
+        let Counts { oldest, unfinished, uncopied_within, .. } =
+            files.view(lost.clone(), floor).count(floor..end)?;
+        let (floor, writes, refusal) = (oldest.unwrap_or(end), 0, None);
+        let finished_from_floor = (end - floor) - unfinished;
+        Ok(Self {
+            files,
+            quota,
+            floor,
+            finished_from_floor,
+            lost,
+            uncopied_within,
+            completions,
+            writes,
+            refusal,
+        })
+    }
+
+    pub fn view(&self) -> StatusView {
+        self.files.view(self.lost.clone(), self.floor)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { floor: self.floor, completions: self.completions }
+    }
+
+    pub fn writes(&self) -> u64 {
+        self.writes
+    }
+
+    pub fn refuse(&mut self, reason: &Error) {
+        self.refusal = Some(reason.clone());
+    }
+
+    #[inline]
+    pub fn check_usable(&self) -> Result<()> {
+        self.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
+    }
+
+    #[inline]
+    fn has_no_word(&self, offset: Offset) -> bool {
+        offset < self.floor || (!self.lost.is_empty() && self.lost.contains(&offset))
+    }
+
+    #[inline]
+    pub fn get(&mut self, offset: Offset) -> Result<Status> {
+        self.check_usable()?;
+        if self.has_no_word(offset) { Ok(Status::Done) } else { self.read(offset) }
+    }
+
+    #[inline]
+    fn read(&mut self, offset: Offset) -> Result<Status> {
+        let (address, word) = self.files.at(offset)?.read(offset)?;
+        Ok(word.decode(address))
+    }
+
+    /// Gives a message `status`, if it has a word and `may_replace` its old status. Returns whether
+    /// it did.
+    #[inline(always)]
+    pub fn replace(
+        &mut self,
+        offset: Offset,
+        status: Status,
+        may_replace: impl FnOnce(Status) -> bool,
+        commit: &GroupCommit,
+    ) -> Result<bool> {
+        self.check_usable()?;
+        if self.has_no_word(offset) {
+            return Ok(false);
+        }
+        let file = self.files.at(offset)?;
+        let (address, old) = file.read(offset)?;
+        if !may_replace(old.decode(address)) {
+            return Ok(false);
+        }
+        // It is numbered and stored under one lock, so that a killed process leaves no gap.
+        let (word, segment_end) = (Word::encode(status, self.completions + 1, address), file.end());
+        if word == old {
+            return Ok(true);
+        }
+        file.write(offset, word)?;
+        self.completions += u64::from(status == Status::Done);
+        self.writes += 1;
+        commit.mark_dirty();
+        if status.is_finished() && offset == self.floor {
+            self.floor = offset + 1;
+            self.raise_floor()?;
+            if self.floor >= segment_end {
+                self.quota.note_finished_segment();
+            }
+        } else if status.is_finished() {
+            self.finished_from_floor += 1;
+        } else if matches!(status, Status::Condemned { .. }) {
+            let known = self.uncopied_within.take().unwrap_or(offset..offset);
+            self.uncopied_within = Some(known.start.min(offset)..known.end.max(offset + 1));
+        }
+        Ok(true)
+    }
+
+    #[inline(always)]
+    pub fn raise_floor(&mut self) -> Result<()> {
+        while self.finished_from_floor > 0 {
+            let floor = match self.lost.get(&self.floor).map(|lost| lost.end) {
+                Some(end) => end,
+                None if self.read(self.floor)?.is_finished() => self.floor + 1,
+                None => break,
+            };
+            self.finished_from_floor = self.finished_from_floor.saturating_sub(floor - self.floor);
+            self.floor = floor;
+        }
+        Ok(())
+    }
+
+    /// How many messages before `end` are neither finished nor uncopied.
+    pub fn pending_before(&self, end: Offset, log_end: Offset) -> Result<u64> {
+        self.check_usable()?;
+        // The long stretch before `end` is not read: the running total stands in for it.
+        let (view, within) = (self.view(), self.uncopied_within().unwrap_or_default());
+        let later = view.count(end..log_end)?.unfinished;
+        let uncopied = view.count(within.start..within.end.min(end))?.uncopied;
+        Ok((log_end - self.floor).saturating_sub(self.finished_from_floor + later + uncopied))
+    }
+
+    pub fn uncopied_within(&self) -> Option<Range<Offset>> {
+        self.uncopied_within.clone()
+    }
+
+    /// Narrows that range to the messages that are still uncopied.
+    pub fn narrow_uncopied(&mut self) -> Result<()> {
+        let within = self.uncopied_within().unwrap_or_default();
+        self.view().count(within).map(|counts| self.uncopied_within = counts.uncopied_within)
+    }
+
+    /// Counts messages that are damaged as finished.
+    pub fn note_damaged(&mut self, loss: &Loss) {
+        self.lost.insert(loss.offsets.clone());
+        self.finished_from_floor += loss.messages;
+        // If this fails, the next sync tries again.
+        best_effort(self.raise_floor());
+    }
+
+    /// Follows the log, which now starts at `first`. So many unfinished messages were before that.
+    pub fn note_dropped(&mut self, first: Offset, unfinished: u64) {
+        let finished = (first - self.floor).saturating_sub(unfinished);
+        self.finished_from_floor = self.finished_from_floor.saturating_sub(finished);
+        self.floor = self.floor.max(first);
+        best_effort(self.raise_floor());
+    }
+}

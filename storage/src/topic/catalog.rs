@@ -1,0 +1,150 @@
+//! The open topics of a store, by name.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::Arc;
+use std::task::Waker;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::maintenance::Maintenance;
+use super::owned::OwnedTopic;
+use super::view::TopicView;
+use crate::format::TopicDir;
+use crate::fs::Disk;
+use crate::log::{LogView, StoreContext};
+use crate::runtime::{Pool, Waiters};
+use crate::types::{Clock, Error, LogKind, Result, TopicOptions};
+
+#[derive(Clone)]
+pub(crate) enum OpenTopic {
+    /// A read-only store has the topic and its settings as they were when it was opened.
+    Snapshot(Arc<TopicView>, Arc<TopicOptions>),
+    Owned(Arc<OwnedTopic>),
+}
+
+impl OpenTopic {
+    /// Returns `None` if `dir` holds no topic.
+    pub fn snapshot(
+        disk: &Arc<dyn Disk>,
+        clock: &Arc<dyn Clock>,
+        pool: &Pool,
+        dir: TopicDir,
+        name: &str,
+    ) -> Result<Option<Self>> {
+        let Some(stored) = dir.describe(&**disk)? else { return Ok(None) };
+        let shared = (disk.clone(), dir.clone());
+        let logs = pool.try_map(stored.options.queue_ids(), move |queue| {
+            LogView::snapshot(&shared.0, &shared.1.queue(queue), queue, LogKind::Messages)
+        })?;
+        let view = TopicView::new((name, dir, &stored), disk, clock, logs);
+        Ok(Some(Self::Snapshot(view, Arc::new(stored.options))))
+    }
+
+    /// Returns `None` if `dir` holds no topic.
+    pub fn own(context: &Arc<StoreContext>, dir: TopicDir, name: &str) -> Result<Option<Self>> {
+        let Some(stored) = dir.describe(&*context.disk)? else { return Ok(None) };
+        let topic = Arc::new(OwnedTopic::open(context, (name, dir, &stored))?);
+        Maintenance::begin(&topic)?.count_dead_letters_if_capped();
+        Ok(Some(Self::Owned(topic)))
+    }
+
+    pub fn view(&self) -> &Arc<TopicView> {
+        match self {
+            Self::Snapshot(view, _) => view,
+            Self::Owned(topic) => &topic.view,
+        }
+    }
+
+    #[inline]
+    pub fn owned(&self) -> Result<&Arc<OwnedTopic>> {
+        if let Self::Owned(topic) = self { Ok(topic) } else { Err(Error::ReadOnly) }
+    }
+
+    pub fn options(&self) -> TopicOptions {
+        match self {
+            Self::Snapshot(_, options) => **options,
+            Self::Owned(topic) => topic.settings.get(),
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Catalog(Mutex<Topics>);
+
+#[derive(Default)]
+struct Topics {
+    by_name: BTreeMap<String, OpenTopic>,
+    /// They wait for a topic to be created, or for the store to have closed.
+    waiters: Waiters,
+    /// They want to know just before the store closes.
+    close_waiters: Waiters,
+    is_closed: bool,
+}
+
+impl Catalog {
+    fn if_open(&self) -> Result<MutexGuard<'_, Topics>> {
+        Some(self.0.lock()).filter(|topics| !topics.is_closed).ok_or(Error::STORE_CLOSED)
+    }
+
+    pub fn check_open(&self) -> Result<()> {
+        self.if_open().map(drop)
+    }
+
+    pub fn all(&self) -> Result<Vec<OpenTopic>> {
+        Ok(self.if_open()?.by_name.values().cloned().collect())
+    }
+
+    pub fn all_owned(&self) -> Result<Vec<Arc<OwnedTopic>>> {
+        Ok(self.if_open()?.by_name.values().flat_map(OpenTopic::owned).cloned().collect())
+    }
+
+    pub fn get(&self, name: &str) -> Result<OpenTopic> {
+        let topic = self.if_open()?.by_name.get(name).cloned();
+        topic.ok_or_else(|| Error::TopicNotFound { topic: name.to_owned() })
+    }
+
+    pub fn insert(&self, topic: OpenTopic) {
+        self.0.lock().by_name.insert(topic.view().name.clone(), topic);
+    }
+
+    /// Takes a topic out and marks it deleted, if `check` passes. Nobody can find it in between.
+    pub fn remove(&self, topic: &TopicView, check: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut topics = self.0.lock();
+        check()?;
+        topics.by_name.remove(&topic.name);
+        topic.mark_deleted();
+        Ok(())
+    }
+
+    /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
+    /// and arranges nothing, if the topic `wanted` exists or the store closed already.
+    pub fn watch(&self, wanted: Option<&str>, waker: &Waker) -> bool {
+        let is_awaited = |topics: &Topics| wanted.is_none_or(|it| !topics.by_name.contains_key(it));
+        let topics = self.if_open().ok().filter(|topics| is_awaited(topics));
+        topics.map(|mut topics| topics.waiters.add(waker)).is_some()
+    }
+
+    pub fn watch_close(&self, waker: &Waker) -> Result<()> {
+        self.if_open().map(|mut topics| topics.close_waiters.add(waker))
+    }
+
+    pub fn unwatch(&self, waker: &Waker) {
+        let mut topics = self.0.lock();
+        topics.waiters.remove(waker);
+        topics.close_waiters.remove(waker);
+    }
+
+    pub fn take_waiters(&self) -> Waiters {
+        mem::take(&mut self.0.lock().waiters)
+    }
+
+    pub fn take_close_waiters(&self) -> Waiters {
+        mem::take(&mut self.0.lock().close_waiters)
+    }
+
+    /// Has every lookup fail from now on.
+    pub fn close(&self) {
+        self.0.lock().is_closed = true;
+    }
+}

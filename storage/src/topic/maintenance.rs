@@ -1,0 +1,169 @@
+//! Creating, opening and deleting a topic's groups, and changing its settings.
+
+use std::sync::Arc;
+
+use parking_lot::MutexGuard;
+
+use super::groups::Ledgers;
+use super::owned::OwnedTopic;
+use super::view::TopicView;
+use crate::format::STAGING_DIR;
+use crate::group::{IfCopied, Ledger};
+use crate::runtime::Waiters;
+use crate::space::Priority;
+use crate::status::{StatusIndex, durable_offset_of, restart_at};
+use crate::types::{Error, Position, Result, TopicOptions, best_effort, if_found};
+
+/// The sole right to change a topic's groups or settings, or to remove its segments. So no segment
+/// goes without every group's knowledge.
+pub(crate) struct Maintenance<'a> {
+    pub topic: &'a OwnedTopic,
+    lock: Option<MutexGuard<'a, ()>>,
+    to_wake: Vec<Waiters>,
+}
+
+impl Drop for Maintenance<'_> {
+    fn drop(&mut self) {
+        self.lock = None;
+        self.to_wake.drain(..).for_each(Waiters::wake);
+    }
+}
+
+impl<'a> Maintenance<'a> {
+    /// Fails once the topic is closed, for its files may then be another owner's.
+    pub fn begin(topic: &'a OwnedTopic) -> Result<Self> {
+        let lock = Some(topic.maintenance.lock());
+        topic.view.check_open().map(|()| Self { topic, lock, to_wake: Vec::new() })
+    }
+
+    /// Has the subscriptions of these indexes hear of a removal, once the lock is released.
+    pub fn notify<'i>(&mut self, indexes: impl IntoIterator<Item = &'i Arc<StatusIndex>>) {
+        self.to_wake.extend(indexes.into_iter().map(|index| index.events.take_waiters()));
+    }
+
+    /// Gives the topic the settings that `change` makes of the current ones.
+    pub fn configure(
+        &self,
+        change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
+    ) -> Result<()> {
+        let OwnedTopic { view, context, settings, groups, .. } = self.topic;
+        let (actual, wanted) = (settings.get().queues, change(settings.get())?);
+        if wanted.queues != actual {
+            let (topic, requested) = (view.name.clone(), wanted.queues);
+            return Err(Error::QueueCountFixed { topic, actual, requested });
+        }
+        let save = || view.dir.save_settings(&*view.disk, wanted);
+        if settings
+            .set(wanted, groups.count(), || context.reserve.draw(Priority::Progress, save))?
+        {
+            self.count_dead_letters_if_capped();
+            self.topic.all_logs().iter().for_each(|log| log.configure());
+            self.announce_change();
+        }
+        Ok(())
+    }
+
+    /// A group's dead letters count toward the cap from when it is opened.
+    pub(super) fn count_dead_letters_if_capped(&self) {
+        if self.topic.settings.get().max_bytes.is_some() {
+            best_effort(self.open_all_groups());
+        }
+    }
+
+    /// Tells the reclaimer, and those who wait for room, that more may be removed or stored.
+    pub(super) fn announce_change(&self) {
+        self.topic.quota.announce_change();
+        self.topic.context.reclaimer.wake_by_ref();
+    }
+
+    /// Opens the group, creating it at `start` if need be.
+    pub fn ensure_group(&self, group: &str, start: Position) -> Result<Ledgers> {
+        let OwnedTopic { groups, quota, context, .. } = self.topic;
+        if groups.get(group).is_none() {
+            quota.check_room_for(quota.options(), groups.count() + 1)?;
+            // A crash may have cut short the deletion of a group of this name.
+            self.forget_losses(group)?;
+            if start != Position::Earliest {
+                self.create_group_at(group, start)?;
+            }
+            // From here on its messages are kept, even if it fails to open.
+            groups.insert(group, None);
+        }
+        let ledgers = self.open_group(group)?;
+        // It may have dead messages that are yet to be copied.
+        context.reclaimer.wake_by_ref();
+        ledgers.iter().try_for_each(|ledger| ledger.dead_lettering.complete_all()).map(|()| ledgers)
+    }
+
+    fn create_group_at(&self, group: &str, start: Position) -> Result<()> {
+        let OwnedTopic { view, context, logs, .. } = self.topic;
+        let (disk, staging) = (&view.disk, view.dir.groups().join(STAGING_DIR));
+        let build = || {
+            disk.remove(&staging)?;
+            disk.create_dirs(&staging)?;
+            let ledgers = logs.iter().map(|log| (log.clone(), staging.join(log.queue.to_string())));
+            ledgers.clone().try_for_each(|(_, dir)| disk.create_dir(&dir))?;
+            let reserve = context.reserve.clone();
+            context.pool.try_map(ledgers, move |(log, dir)| {
+                restart_at(&log, &dir, durable_offset_of(start, &log)?, &reserve)
+            })?;
+            disk.sync_dir(&staging)?;
+            disk.rename_dir(&staging, &view.dir.group(group))
+        };
+        let built = context.reserve.draw(Priority::Progress, build);
+        built.inspect_err(|_| best_effort(disk.remove(&staging)))
+    }
+
+    /// Opens a group that exists, unless it is open.
+    pub fn open_group(&self, group: &str) -> Result<Ledgers> {
+        let known =
+            self.topic.groups.get(group).ok_or_else(|| self.topic.view.no_such_group(group))?;
+        known.map_or_else(|| self.open_ledgers(group, IfCopied::MarkDead), Ok)
+    }
+
+    pub fn open_all_groups(&self) -> Result<()> {
+        self.topic.groups.unopened().iter().try_for_each(|group| self.open_group(group).map(drop))
+    }
+
+    pub(super) fn open_ledgers(&self, group: &str, if_copied: IfCopied) -> Result<Ledgers> {
+        let OwnedTopic { view, context, quota, groups, logs, .. } = self.topic;
+        let TopicView { disk, dir, .. } = &**view;
+        let ledger_dirs = logs.iter().map(|log| dir.ledger(group, log.queue));
+        for dir in [dir.groups(), dir.group(group)].into_iter().chain(ledger_dirs.clone()) {
+            context.reserve.draw(Priority::Progress, || disk.create_dir(&dir))?;
+        }
+        disk.sync_dir(&dir.group(group))?;
+        disk.sync_dir(&dir.groups())?;
+        let shared = (context.clone(), quota.clone(), group.to_owned());
+        let ledgers =
+            context.pool.try_map(logs.iter().cloned().zip(ledger_dirs), move |(log, dir)| {
+                let (context, quota, group) = &shared;
+                Ledger::open(context, quota, &log, (&dir, group), if_copied)
+            })?;
+        let ledgers = Ledgers::from(ledgers);
+        groups.insert(group, Some(ledgers.clone()));
+        Ok(ledgers)
+    }
+
+    /// The caller holds the group's claim.
+    pub fn delete_group(&self, group: &str) -> Result<()> {
+        let OwnedTopic { view, context, groups, .. } = self.topic;
+        let (not_found, dir) = (view.no_such_group(group), view.dir.group(group));
+        let ledgers = groups.get(group).ok_or(not_found.clone())?;
+        groups.insert(group, None);
+        ledgers.iter().flat_map(|it| it.iter()).for_each(|it| best_effort(it.close(&not_found)));
+        let deleted = context.reserve.draw(Priority::Removal, || view.disk.discard_dir(&dir));
+        // Once its directory is gone, opening it again would bring it back empty.
+        if deleted.is_ok() || matches!(if_found(view.disk.size(&dir)), Ok(None)) {
+            groups.remove(group);
+            best_effort(self.forget_losses(group));
+            self.announce_change();
+        }
+        deleted
+    }
+
+    fn forget_losses(&self, group: &str) -> Result<()> {
+        let mut manifests = self.topic.logs.iter().map(|log| &log.manifest);
+        manifests.try_for_each(|manifest| manifest.change_losses(|losses| losses.forget(group)))
+    }
+}

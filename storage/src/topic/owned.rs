@@ -1,0 +1,90 @@
+//! A topic as the store's owner has it.
+
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::groups::Groups;
+use super::settings::Settings;
+use super::view::TopicView;
+use crate::commit::Durable;
+use crate::dedup::DedupFilter;
+use crate::format::{StoredTopic, TopicDir, remove_staging};
+use crate::log::{Log, StoreContext};
+use crate::runtime::Pool;
+use crate::space::{Priority, Quota};
+use crate::types::{Error, LogKind, Result};
+pub(crate) struct OwnedTopic {
+    pub view: Arc<TopicView>,
+    pub context: Arc<StoreContext>,
+    pub quota: Arc<Quota>,
+    pub settings: Settings,
+    pub groups: Groups,
+    /// Each queue has a log and a filter.
+    pub logs: Vec<Arc<Log>>,
+    pub dedup: Vec<DedupFilter>,
+    /// See [`Maintenance`](super::Maintenance).
+    pub(super) maintenance: Mutex<()>,
+}
+
+impl OwnedTopic {
+    /// Opens the topic's logs and recovers them. Its groups are opened when they are needed.
+    pub(super) fn open(
+        context: &Arc<StoreContext>,
+        (name, dir, stored): (&str, TopicDir, &StoredTopic),
+    ) -> Result<Self> {
+        let StoreContext { disk, clock, reserve, .. } = &**context;
+        for &queue in &stored.missing_queues {
+            reserve.draw(Priority::Progress, || disk.create_dirs(&dir.queue(queue)))?;
+        }
+        let quota = Quota::new(name, stored.options, context.reclaimer.clone());
+        let groups = Groups::new(dir.group_names(&**disk)?, quota.clone());
+        let shared = (context.clone(), quota.clone(), dir.clone());
+        let logs = context.pool.try_map(stored.options.queue_ids(), move |queue| {
+            let (context, quota, dir) = &shared;
+            Log::open(context, quota, &dir.queue(queue), (queue, LogKind::Messages))
+        })?;
+        remove_staging(&**disk, &dir.groups());
+        let views = logs.iter().map(|log| Arc::clone(&***log)).collect();
+        Ok(Self {
+            view: TopicView::new((name, dir, stored), disk, clock, views),
+            context: context.clone(),
+            settings: Settings::new(quota.clone(), stored.settings_damage.is_none()),
+            groups,
+            dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, clock)).collect(),
+            logs,
+            quota,
+            maintenance: Mutex::default(),
+        })
+    }
+
+    /// The logs of the queues, and those of the open groups' dead letters.
+    pub fn all_logs(&self) -> Vec<Arc<Log>> {
+        let letters = self.groups.ledgers().into_iter().filter_map(|it| it.letters.if_open());
+        self.logs.iter().cloned().chain(letters.map(|index| index.log.clone())).collect()
+    }
+
+    /// The logs and indexes that have something to sync.
+    pub fn dirty_parts(&self) -> impl Iterator<Item = Arc<dyn Durable>> + use<> {
+        let logs = self.all_logs().into_iter().map(|log| log as Arc<dyn Durable>);
+        let indexes = self.groups.ledgers().into_iter().flat_map(|ledger| ledger.indexes());
+        logs.chain(indexes.map(|index| index as _)).filter(|part| part.is_dirty())
+    }
+
+    /// Syncs the topics for the last time, and has them refuse all that follows with `reason`.
+    pub fn close_all(pool: &Pool, topics: &[Arc<Self>], reason: &Error) -> Result<()> {
+        let _maintenance = Vec::from_iter(topics.iter().map(|topic| topic.maintenance.lock()));
+        let logs = topics.iter().flat_map(|topic| topic.logs.clone());
+        let ledgers = topics.iter().flat_map(|topic| topic.groups.ledgers());
+        let (for_logs, for_ledgers) = (reason.clone(), reason.clone());
+        // The logs go first, since a status index records progress only through what is durable.
+        let logs_closed = pool.try_map(logs, move |log| log.close(&for_logs));
+        logs_closed.and(pool.try_map(ledgers, move |ledger| ledger.close(&for_ledgers))).map(drop)
+    }
+
+    /// Tells all who wait that the topic is closed. Call this with no lock held.
+    pub fn wake_waiters(&self) {
+        self.quota.announce_change();
+        self.logs.iter().for_each(|log| log.wake_readers());
+    }
+}
