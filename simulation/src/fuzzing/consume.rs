@@ -20,7 +20,7 @@ pub(super) fn topic(case: &Case, store: &Store, topic: &Topic) -> Result<()> {
             original.check_status(&progress, &topic.stats()?)?;
         }
         case.check(redrive_and_fail_again(case, &progress));
-        case.check(dismiss_letters(case, &progress));
+        case.check(remove_letters(case, &progress));
         case.check(send_and_give_up(case, &progress));
         for record in records {
             let offset = record.offset();
@@ -72,7 +72,7 @@ fn seek(case: &Case, store: &Store, topic: &Topic) -> Result<()> {
     group.purge(|_| true).map(drop)
 }
 
-fn dismiss_letters(case: &Case, progress: &Progress) -> Result<()> {
+fn remove_letters(case: &Case, progress: &Progress) -> Result<()> {
     progress.each_holder(read::touch)?;
     for letter in progress.dead_letters() {
         let letter = letter?;

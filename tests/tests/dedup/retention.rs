@@ -128,7 +128,7 @@ fn churn(rig: &Rig, known: u64) {
 }
 
 #[test]
-fn the_oldest_ids_give_way_to_a_cap_and_are_then_known_only_until_a_restart() {
+fn the_oldest_ids_are_evicted_at_a_cap_and_are_then_known_only_until_a_restart() {
     for when_full in [WhenFull::Reject, WhenFull::Block(PATIENCE), WhenFull::DropOldest] {
         let rig = Rig::with(unsynced().max_bytes(CAP).when_full(when_full));
         churn(&rig, 8);
@@ -140,7 +140,7 @@ fn the_oldest_ids_give_way_to_a_cap_and_are_then_known_only_until_a_restart() {
 }
 
 #[test]
-fn the_oldest_ids_give_way_to_a_full_disk() {
+fn the_oldest_ids_are_evicted_on_a_full_disk() {
     let rig = Rig::new();
     rig.disk.set_capacity(2 << 20);
     churn(&rig, 20);
@@ -157,7 +157,7 @@ fn a_full_disk_answers_a_repeat() {
 }
 
 #[test]
-fn on_a_full_disk_the_oldest_ids_of_any_topic_give_way_first() {
+fn on_a_full_disk_the_oldest_ids_of_any_topic_are_evicted_first() {
     let rig = Rig::new();
     let other = rig.store.ensure_topic("z", rig.topic.options()).unwrap();
     other.queues()[0].append(large("oldest")).unwrap();
@@ -217,14 +217,14 @@ fn send_to_bury(rig: &Rig, bytes: usize) -> (Progress, Record) {
 }
 
 #[test]
-fn ids_give_way_to_a_dead_letter() {
+fn ids_are_evicted_for_a_dead_letter() {
     let (rig, progress, record) = with_a_message_to_bury();
     progress.bury(&record, &Verdict::new(1, "no")).unwrap();
     assert!(rig.kept().ends_with("99 -"));
 }
 
 #[test]
-fn ids_give_way_to_a_dead_letter_that_is_copied_in_the_background() {
+fn ids_are_evicted_for_a_dead_letter_that_is_copied_in_the_background() {
     let (rig, progress, record) = with_a_message_to_bury();
     let condemned = Status::Condemned { tries: Tries::default(), holds: false };
     progress.set_status(record.offset(), condemned).unwrap();
@@ -237,7 +237,7 @@ fn dropping() -> TopicOptions {
 }
 
 #[test]
-fn ids_give_way_to_a_dead_letter_within_its_share_of_a_topic_that_drops() {
+fn ids_are_evicted_for_a_dead_letter_within_its_share_of_a_topic_that_drops() {
     let rig = Rig::with(dropping());
     churn(&rig, 8);
     let (progress, record) = send_to_bury(&rig, 120_000);
@@ -247,7 +247,7 @@ fn ids_give_way_to_a_dead_letter_within_its_share_of_a_topic_that_drops() {
 }
 
 #[test]
-fn no_id_gives_way_to_a_dead_letter_that_is_over_its_share() {
+fn no_id_is_evicted_for_a_dead_letter_that_is_over_its_share() {
     let rig = Rig::with(dropping());
     rig.send_large("a b");
     rig.finish_all();

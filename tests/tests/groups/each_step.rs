@@ -135,11 +135,11 @@ fn a_redrive_leaves_a_message_in_one_state() {
 fn dying_again_leaves_a_message_in_one_state() {
     let act = |rig: &Rig| {
         let progress = claim(rig)?;
-        let buried = progress.replace_letter(Offset(0), &verdict()).map(drop);
-        if buried.is_err() && progress.set_letter_status(Offset(0), CONDEMNED).is_ok() {
+        let replaced = progress.replace_letter(Offset(0), &verdict()).map(drop);
+        if replaced.is_err() && progress.set_letter_status(Offset(0), CONDEMNED).is_ok() {
             assert_eq!(progress.dead_letters().count(), 1);
         }
-        buried
+        replaced
     };
     at_each_step(redriven, act, is_between(&[Redriven], &[Standing]));
 }

@@ -151,7 +151,7 @@ fn power_loss_makes_no_redriven_letter_stand_because_another_was_finished_first(
         let progress = rig.progress();
         (0..65).for_each(|offset| progress.set_status(Offset(offset), CONDEMNED).unwrap());
         rig.group().redrive(|_| true).unwrap();
-        // As two calls of `dismiss` at once do, before either syncs.
+        // As two calls of `remove_letter` at once do, before either syncs.
         progress.set_letter_status(Offset(0), Status::Done).unwrap();
         progress.set_letter_status(Offset(64), Status::Done).unwrap();
         drop(progress);

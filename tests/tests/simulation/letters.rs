@@ -61,10 +61,10 @@ impl Run {
             0 => progress.set_letter_status(copy, Status::Redriven(tries)),
             1 => self.finish_letter(progress, group, &letter),
             _ => {
-                let buried = progress.replace_letter(copy, &Verdict::new(1, "no again"));
+                let replaced = progress.replace_letter(copy, &Verdict::new(1, "no again"));
                 self.letter(group, serial_of(&letter.record)).is_redriven =
-                    buried.is_ok().then_some(false);
-                if self.expect(buried).is_some() {
+                    replaced.is_ok().then_some(false);
+                if self.expect(replaced).is_some() {
                     return Ok(());
                 }
                 progress.set_letter_status(copy, Status::Condemned { tries, holds: false })
@@ -78,9 +78,9 @@ impl Run {
         group: usize,
         letter: &DeadLetter,
     ) -> Result<()> {
-        let dismissed = progress.remove_letter(letter.copy.unwrap());
-        self.removed_letter(group, serial_of(&letter.record), dismissed.is_ok());
-        dismissed
+        let removed = progress.remove_letter(letter.copy.unwrap());
+        self.removed_letter(group, serial_of(&letter.record), removed.is_ok());
+        removed
     }
 
     fn removed_letter(&mut self, group: usize, serial: u32, is_sure: bool) {

@@ -40,7 +40,7 @@ pub enum Step {
     Bury,
     /// Gives up on a message as if there were no room for its letter.
     Condemn,
-    Dismiss,
+    RemoveLetter,
     Redrive,
     /// Tries a redriven letter, which succeeds, fails or dies again.
     Redeliver,
@@ -93,7 +93,7 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         let round = |ending| {
             [SendMuch, Deliver, Bury, Background, SendMuch, Send, Deliver, Restart(ending)]
         };
-        let last = [SendMuch, Deliver, Dismiss, Drain, Flush, Drain, Background, Send];
+        let last = [SendMuch, Deliver, RemoveLetter, Drain, Flush, Drain, Background, Send];
         return [round(Ending::Kill), round(Ending::PowerCut), round(Ending::Close), last].concat();
     }
     let has_faults = random.bool();
@@ -103,7 +103,7 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         35..58 => Deliver,
         58..62 => Drain,
         62..66 => Bury,
-        66..68 => Dismiss,
+        66..68 => RemoveLetter,
         68..72 => Flush,
         72..78 => Background,
         78 => PassTime,

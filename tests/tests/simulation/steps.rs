@@ -48,10 +48,10 @@ impl Run {
                 let group = self.random.usize(..self.plan.groups);
                 if let Some(progress) = self.open_group(open, group) {
                     let consumed = match step {
-                        // A burial syncs before it finds that there is no room.
+                        // Making a dead letter syncs before it finds that there is no room.
                         Step::Condemn => (open.store.flush())
                             .and_then(|()| self.consume(step, &progress[queue], group)),
-                        Step::Dismiss => self.remove_letter(&progress[queue], group),
+                        Step::RemoveLetter => self.remove_letter(&progress[queue], group),
                         Step::Redrive => self.redrive(&open.topic, group),
                         Step::Redeliver => self.redeliver(&progress[queue], group),
                         Step::Purge => self.purge(&open.topic, group),

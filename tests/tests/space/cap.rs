@@ -8,7 +8,7 @@ use ferrylog_simulation::SimulatedDisk;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
     Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
-    subscription, unsynced,
+    subscription, unsynced, until,
 };
 
 use crate::{CAP, bury, capped, send_until_refused};
@@ -154,6 +154,23 @@ fn blocked_senders_go_on_as_a_group_makes_room() {
     });
     watched.dispatcher.wait_drained(PATIENCE).unwrap();
     assert_eq!((watched.calls.drain().len(), fixture.stats(GROUP).lost), (3000, 0));
+}
+
+#[test]
+fn a_blocked_sender_need_not_wait_for_a_flush_to_hear_of_room() {
+    let never_flushing = ferrylog::StoreOptions::new().flush_interval(Duration::from_secs(86_400));
+    let fixture = Fixture::with(never_flushing, capped(WhenFull::Block(Duration::MAX)));
+    let (progress, queue) = (fixture.progress(GROUP), fixture.queue().clone());
+    let sender = thread::spawn(move || {
+        numbered(0..3000).for_each(|body| _ = queue.append(Message::new(body)).unwrap())
+    });
+    until(|| {
+        if progress.queue().is_full_for(&[Message::new(&[0; 1000])]) {
+            finish(&progress, progress.floor().0..progress.queue().end().0);
+        }
+        sender.is_finished()
+    });
+    assert_eq!(progress.queue().end(), Offset(3000));
 }
 
 #[test]

@@ -114,7 +114,7 @@ fn segments_go_without_being_asked() {
 }
 
 #[test]
-fn a_dead_letter_pins_no_segment_and_takes_no_room_once_dismissed() {
+fn a_dead_letter_pins_no_segment_and_takes_no_room_once_removed() {
     let fixture = Fixture::still(keeping_nothing());
     fixture.send(numbered(0..1));
     let progress = fixture.progress("g");

@@ -86,7 +86,7 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
 
 #[test]
 fn dead_lettering_that_failed_after_its_copy_ends_in_one_state_whatever_follows() {
-    for (follows, letters) in [("bury", 1), ("open", 1), ("pardon", 0)] {
+    for (follows, letters) in [("bury", 1), ("open", 1), ("success", 0)] {
         let disk = SimulatedDisk::new(0);
         let store = disk.options().open("/half-dead").unwrap();
         let progress = progress_through(&store, 1);
@@ -96,7 +96,7 @@ fn dead_lettering_that_failed_after_its_copy_ends_in_one_state_whatever_follows(
         progress.bury(&record, &verdict).unwrap_err();
         match follows {
             "bury" => drop(progress.bury(&record, &verdict)),
-            "pardon" => progress.complete_late(Offset(0), None).unwrap(),
+            "success" => progress.complete_late(Offset(0), None).unwrap(),
             _ => {
                 drop(progress);
                 store.claim_group("t", "g").unwrap().open().unwrap();
