@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use ferrylog::{Delivery, Durability, Error, Failure, Message, Offset, TopicOptions, WhenFull};
 use ferrylog_simulation::SimulatedDisk;
+use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
     Fixture, GROUP, PATIENCE, SMALL_SEGMENT, TOPIC, Watched, finish, numbered, read_all,
-    subscription, unsynced, until,
+    subscription, unsynced,
 };
 
 use crate::{CAP, bury, capped, send_until_refused};
@@ -157,20 +158,15 @@ fn blocked_senders_go_on_as_a_group_makes_room() {
 }
 
 #[test]
-fn a_blocked_sender_need_not_wait_for_a_flush_to_hear_of_room() {
+fn a_sender_that_waits_hears_of_a_finished_segment_before_the_next_flush() {
     let never_flushing = ferrylog::StoreOptions::new().flush_interval(Duration::from_secs(86_400));
-    let fixture = Fixture::with(never_flushing, capped(WhenFull::Block(Duration::MAX)));
-    let (progress, queue) = (fixture.progress(GROUP), fixture.queue().clone());
-    let sender = thread::spawn(move || {
-        numbered(0..3000).for_each(|body| _ = queue.append(Message::new(body)).unwrap())
-    });
-    until(|| {
-        if progress.queue().is_full_for(&[Message::new(&[0; 1000])]) {
-            finish(&progress, progress.floor().0..progress.queue().end().0);
-        }
-        sender.is_finished()
-    });
-    assert_eq!(progress.queue().end(), Offset(3000));
+    let fixture = Fixture::with(never_flushing, capped(WhenFull::Reject));
+    let progress = fixture.progress(GROUP);
+    send_until_refused(fixture.queue());
+    let demand = fixture.topic.demand_room().unwrap();
+    finish(&progress, 0..fixture.queue().end().0);
+    block_on(demand.changed(), PATIENCE).unwrap();
+    assert!(fixture.queue().first() > Offset(0));
 }
 
 #[test]
