@@ -167,4 +167,14 @@ impl File for OpenFile {
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
         Ok(Box::new(Writer::new(self.pin_for_mapping(Access::Write)?, self, share)))
     }
+
+    fn has_been_cloned(&self) -> bool {
+        false
+    }
+
+    fn sync_or_defer(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn forget_writes(&self) {}
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ferrylog_storage::Result;
-use ferrylog_storage::seams::{Access, Disk, File, Lock};
+use ferrylog_storage::seams::{Access, Disk, File, Lock, WriteCheck};
 
 use super::blocks::BLOCK_BYTES;
 use super::call::Call;
@@ -117,6 +117,27 @@ impl Disk for Process {
             machine.tree.file(inode)?;
             Ok(OpenFile::open(self, machine, path, inode, access))
         })
+    }
+
+    fn settle(&self, _dir: &Path) -> Result<()> {
+        Ok(())
+    }
+
+    fn counts_files(&self, _dir: &Path) -> bool {
+        false
+    }
+
+    fn network_file_system(&self, _dir: &Path) -> Option<String> {
+        None
+    }
+
+    fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
+        work(dir);
+        Ok(())
+    }
+
+    fn watch_writes(&self, _dir: &Path) -> Result<WriteCheck> {
+        Ok(Box::new(|| Ok(())))
     }
 }
 

@@ -9,7 +9,7 @@ use super::store::Store;
 use crate::engine::StoreOptions;
 use crate::format::{Checksum, FileKind, Head, Word, WordAddress};
 pub use crate::format::{FIRST_POSITION, HEAD_BYTES};
-pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES};
+pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES, WriteCheck};
 use crate::fs::{MapBudget, OsDisk};
 use crate::types::{Error, Offset, SegmentId};
 pub use crate::types::{OPEN, READ};
@@ -29,7 +29,7 @@ pub fn step_background(store: &Store) {
 
 /// Returns the real disk, so that a test can compare another disk's answers with its answers.
 pub fn os_disk() -> impl Disk {
-    OsDisk::default()
+    OsDisk::new(false)
 }
 
 /// Returns a function that takes shares from a new budget, so that a test can map without a store.

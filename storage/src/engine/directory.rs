@@ -55,7 +55,7 @@ impl StoreDir {
         }
         let disk = match &options.simulation {
             Some(simulation) => simulation.disk.clone(),
-            None => Arc::new(OsDisk::default().skipping_syncs(options.skip_syncs)),
+            None => Arc::new(OsDisk::new(options.skip_syncs)),
         };
         if !(options.read_only || options.allow_network_fs)
             && let Some(file_system) = disk.network_file_system(dir)

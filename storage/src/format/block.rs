@@ -4,12 +4,12 @@ use std::path::Path;
 
 use crate::types::{Error, Result};
 
-/// The format that this release writes, and the newest that it reads.
+/// This release writes this format, and reads no newer one.
 const VERSION: u32 = 1;
-pub(crate) const BLOCK_HEAD_BYTES: usize = 16;
-pub(crate) const CRC_BYTES: usize = 4;
+const BLOCK_HEAD_BYTES: usize = 16;
+const CRC_BYTES: usize = 4;
 
-/// Says what a block holds.
+/// A magic says what a block holds.
 #[derive(Clone, Copy)]
 pub(crate) struct Magic(pub &'static [u8; 8]);
 
@@ -49,7 +49,7 @@ impl Magic {
         Ok(words.iter().copied().map(u64::from_le_bytes).collect())
     }
 
-    /// As [`Self::decode`], for a block with `N` words.
+    /// Reads a block that must have `N` words.
     pub fn decode_array<const N: usize>(self, bytes: &[u8], path: &Path) -> Result<[u64; N]> {
         let words = self.decode(bytes, path)?;
         words.try_into().map_err(|_| Error::damaged(path, "it has the wrong length"))

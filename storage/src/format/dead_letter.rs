@@ -63,7 +63,7 @@ pub struct DeadLetter {
 }
 
 impl DeadLetter {
-    /// The letter of a message that is still in its queue.
+    /// Makes the letter of a message that is still in its queue.
     pub(crate) fn uncopied(record: Record, queue: QueueId, verdict: Verdict) -> Self {
         Self { record, queue, verdict, rounds: 0, copy: None, copied_at: None, replaces: None }
     }
@@ -116,7 +116,7 @@ impl DeadLetter {
         use_it(Draft::new(self.record.body(), &fields))
     }
 
-    /// This letter, unless `status` says that it is gone or on its way to a handler.
+    /// Returns this letter, unless `status` says that it is gone or on its way to a handler.
     pub(crate) fn if_standing(mut self, status: Status) -> Option<Self> {
         // It died again, and there was no room for a new letter.
         if let Status::Condemned { tries, holds } = status {

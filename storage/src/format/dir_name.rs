@@ -33,21 +33,19 @@ fn is_windows_device(stem: &str) -> bool {
     }
 }
 
-/// The names that the directories in `parent` stand for, in order.
+/// Returns the names that the directories in `parent` stand for, in order.
 pub(crate) fn names_in(disk: &dyn Disk, parent: &Path) -> Result<Vec<String>> {
     let is_file = |entry: &str| {
         disk.list(&parent.join(entry)).is_err_and(|error| error.is_io(ErrorKind::NotADirectory))
     };
     let entries = if_found(disk.list(parent))?.unwrap_or_default();
-    let mut names: Vec<String> = entries
-        .iter()
-        .filter_map(|entry| from_dir_name(entry).filter(|_| !is_file(entry)))
-        .collect();
+    let name_of = |entry: &String| from_dir_name(entry).filter(|_| !is_file(entry));
+    let mut names = Vec::from_iter(entries.iter().filter_map(name_of));
     names.sort_unstable();
     Ok(names)
 }
 
-/// The name that a directory stands for, or `None` if it is not one of ours.
+/// Returns the name that a directory stands for, or `None` if it is not one of ours.
 pub(crate) fn from_dir_name(dir: &str) -> Option<String> {
     let mut name = String::new();
     let mut characters = dir.chars();

@@ -25,7 +25,7 @@ impl Extent {
         dir.join(self.file_name())
     }
 
-    /// The newest among `entries`. Neither offset ever falls.
+    /// Returns the newest extent among `entries`, which is the highest, since neither offset falls.
     pub fn among(entries: &[String]) -> Option<Self> {
         let parse = |entry: &String| {
             let (first, end) = entry.strip_suffix(".extent")?.split_once('-')?;
@@ -36,7 +36,7 @@ impl Extent {
         entries.iter().filter_map(parse).max()
     }
 
-    /// Finds it though the log's owner may be renaming it, which a listing can miss.
+    /// Finds the extent though the log's owner may be renaming it, which a listing can miss.
     pub fn beside_owner(disk: &dyn Disk, dir: &Path) -> Result<Option<Self>> {
         const MAX_LISTINGS: usize = 1000;
         /// A segment comes or goes between two renames, so these cannot all have missed it.
@@ -58,7 +58,7 @@ impl Extent {
     }
 }
 
-/// The extent that the directory has now, if any.
+/// This tracks the extent that a directory has now, if any.
 pub(crate) struct ExtentFile {
     extent: Option<Extent>,
     durable_first: Offset,
@@ -84,11 +84,8 @@ impl ExtentFile {
         let old = self.extent.unwrap_or_default();
         let new = Extent { first: old.first.max(to.first), end: old.end.max(to.end).max(to.first) };
         if new != old {
-            let file = self
-                .extent
-                .map(|old| if_found(disk.open(&old.path(dir), Access::Read)))
-                .transpose()?;
-            match file.flatten() {
+            let open = |old: Extent| if_found(disk.open(&old.path(dir), Access::Read));
+            match self.extent.map_or(Ok(None), open)? {
                 Some(file) => file.rename(&new.path(dir))?,
                 None => drop(disk.create(&new.path(dir))?),
             }

@@ -24,7 +24,7 @@ const CAUSES: [LossCause; 3] =
 /// The losses of the log itself are kept under this group name.
 pub(crate) const WHOLE_LOG: &str = "";
 
-/// The losses of each group, in order of offset.
+/// Each group's losses are in order of offset.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(crate) struct Losses(BTreeMap<String, Vec<Loss>>);
 
@@ -33,13 +33,11 @@ impl Losses {
         self.0.get(group).map_or(&[], Vec::as_slice)
     }
 
-    /// The offsets that `group` need not read: a repair removed them, or it met their damage.
+    /// Returns the offsets that `group` need not read: a repair removed them, or it met their damage.
     pub fn gaps(&self, group: &str) -> RangeSet<Offset> {
         let losses = self.of(WHOLE_LOG).iter().chain(self.of(group));
-        losses
-            .filter(|loss| loss.cause != LossCause::Dropped)
-            .map(|loss| loss.offsets.clone())
-            .collect()
+        let damaged = losses.filter(|loss| loss.cause != LossCause::Dropped);
+        damaged.map(|loss| loss.offsets.clone()).collect()
     }
 
     /// All before this offset was dropped, or finished before that.
@@ -101,12 +99,8 @@ impl Losses {
             let losses = entries.as_chunks().0.iter().map(|&[start, end, messages, cause]| {
                 let offsets = Offset::stored(start)?..Offset::stored(end)?;
                 let cause = *CAUSES.iter().find(|known| **known as u64 == cause)?;
-                (1..=offsets.end - offsets.start).contains(&messages).then_some(Loss {
-                    queue,
-                    offsets,
-                    messages,
-                    cause,
-                })
+                let is_possible = (1..=offsets.end - offsets.start).contains(&messages);
+                is_possible.then(|| Loss::new(queue, offsets, messages, cause))
             });
             groups.insert(String::from_utf8(name).ok()?, losses.collect::<Option<Vec<Loss>>>()?);
             words = rest;

@@ -15,8 +15,7 @@ mod segment_index;
 mod segment_name;
 mod settings;
 mod slots;
-mod status_file;
-mod status_word;
+mod status;
 mod topic_dir;
 
 pub(crate) use block::Magic;
@@ -34,6 +33,8 @@ pub(crate) use segment_header::{Cursor, Header, WATERMARK_POSITION, Watermark};
 pub(crate) use segment_index::{Index, IndexEntry, Indexer, STRIDE_BYTES};
 pub(crate) use segment_name::{FileKind, SegmentName};
 pub(crate) use slots::{SlotValue, Slots};
-pub(crate) use status_file::{CHECKPOINT_FILE, WORD_BYTES, each_word, status_files, word_position};
-pub(crate) use status_word::{MAX_COMPLETIONS, Word, WordAddress};
+pub(crate) use status::{
+    CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, status_files,
+    word_position,
+};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

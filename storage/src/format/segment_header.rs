@@ -14,7 +14,7 @@ pub(crate) const WATERMARK_POSITION: usize = SECTOR_BYTES;
 /// Records start on a page of their own, so writing the watermark never disturbs them.
 pub const FIRST_POSITION: usize = 4096;
 
-/// A record's offset, and its byte position in its segment.
+/// A cursor holds a record's offset, and its byte position in its segment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Cursor {
     pub offset: Offset,
@@ -26,13 +26,13 @@ impl Cursor {
         Self { offset: name.base, position: FIRST_POSITION }
     }
 
-    /// Whether the records before it in the segment `name` have room in the bytes before it.
+    /// Returns whether the earlier records of the segment `name` have room in the earlier bytes.
     pub fn is_possible_in(self, name: SegmentName) -> bool {
         let room = self.position.saturating_sub(FIRST_POSITION) / HEAD_BYTES;
         self.offset - name.base <= room as u64
     }
 
-    /// The cursor after a record of `len` bytes here.
+    /// Returns the cursor after a record of `len` bytes here.
     #[inline]
     pub fn after(self, len: usize) -> Self {
         Self { offset: self.offset + 1, position: self.position + len }
@@ -43,7 +43,7 @@ impl Cursor {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Header {
     pub name: SegmentName,
-    /// Zero if the log had no segment.
+    /// The id is zero if the log had no segment.
     pub predecessor: SegmentId,
 }
 
@@ -56,19 +56,18 @@ impl Header {
         file.write(0, &self.encode())
     }
 
-    /// The header of the segment `name`, unless it is damaged. A newer format is an error.
+    /// Returns the header of the segment `name`, unless it is damaged. A newer format is an error.
     pub fn read(file: &dyn File, name: SegmentName) -> Result<Option<Self>> {
         Self::decode(&file.read(0, SECTOR_BYTES)?, name, &file.path())
     }
 
     fn decode(sector: &[u8], name: SegmentName, path: &Path) -> Result<Option<Self>> {
-        Ok(if_intact(MAGIC.decode_array(sector, path))?.and_then(|[id, base, predecessor]| {
-            ((id, base) == (name.id.0, name.base.0))
-                .then_some(Self { name, predecessor: SegmentId(predecessor) })
-        }))
+        let words = if_intact(MAGIC.decode_array(sector, path))?;
+        let own = words.filter(|&[id, base, _]| (id, base) == (name.id.0, name.base.0));
+        Ok(own.map(|[.., predecessor]| Self { name, predecessor: SegmentId(predecessor) }))
     }
 
-    /// All that comes before the records, for a segment that is durable up to `end`.
+    /// Returns all that comes before the records, for a segment that is durable up to `end`.
     pub fn page(self, end: Cursor) -> Vec<u8> {
         let mut page = self.encode();
         page.resize(WATERMARK_POSITION, 0);
@@ -78,11 +77,10 @@ impl Header {
     }
 
     pub fn is_intact_page(page: &[u8], name: SegmentName, path: &Path) -> Result<bool> {
-        let Some((header, rest)) =
-            page.split_at_checked(WATERMARK_POSITION).filter(|_| page.len() == FIRST_POSITION)
-        else {
+        if page.len() != FIRST_POSITION {
             return Ok(false);
-        };
+        }
+        let (header, rest) = page.split_at(WATERMARK_POSITION);
         let (slots, padding) = rest.split_at(Slots::BYTES);
         Ok(Self::decode(header, name, path)?.is_some()
             && Slots::are_intact(slots)
@@ -90,11 +88,11 @@ impl Header {
     }
 }
 
-/// How far a segment is known to be durable. It is written after the sync that it describes.
+/// A watermark says how far a segment is durable. It is written after the sync that it describes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Watermark {
     pub end: Cursor,
-    /// The identity of the file when it was closed. Nothing was ever written to that file beyond
+    /// The file had this identity when it was closed. Nothing was ever written to that file beyond
     /// `end`, so writing may go on there. In a copy it may not: its status files could be newer.
     pub closed_file: Option<u64>,
 }

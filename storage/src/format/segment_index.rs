@@ -20,7 +20,7 @@ pub(crate) struct IndexEntry {
     highest_before: Timestamp,
 }
 
-/// Picks the records that get an entry.
+/// An indexer picks the records that get an entry.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Indexer {
     next_position: usize,
@@ -28,7 +28,7 @@ pub(crate) struct Indexer {
 }
 
 impl Indexer {
-    fn from(entry: IndexEntry) -> Self {
+    fn after(entry: IndexEntry) -> Self {
         Self { next_position: entry.cursor.position + STRIDE_BYTES, highest: entry.highest_before }
     }
 
@@ -55,7 +55,7 @@ pub(crate) struct Index {
 
 impl Index {
     pub fn new(name: SegmentName) -> Self {
-        Self { name, words: vec![name.id.0], indexer: Indexer::from(Self::origin(name)) }
+        Self { name, words: vec![name.id.0], indexer: Indexer::after(Self::origin(name)) }
     }
 
     fn origin(name: SegmentName) -> IndexEntry {
@@ -66,7 +66,7 @@ impl Index {
     pub fn resume_before(&mut self, end: Offset) -> Cursor {
         self.words.truncate(self.words_before(end));
         let last = self.last_where(|_| true);
-        self.indexer = Indexer::from(last);
+        self.indexer = Indexer::after(last);
         last.cursor
     }
 
@@ -93,18 +93,18 @@ impl Index {
         1 + 2 * self.cursors().take_while(|cursor| cursor.offset < end).count()
     }
 
-    /// The last record with an entry, and the highest timestamp before it.
+    /// Returns the last record with an entry, and the highest timestamp before it.
     pub fn last(&self) -> (Cursor, Timestamp) {
-        let IndexEntry { cursor, highest_before } = self.last_where(|_| true);
-        (cursor, highest_before)
+        let last = self.last_where(|_| true);
+        (last.cursor, last.highest_before)
     }
 
-    /// A record at or shortly before `offset`.
+    /// Returns a record at or shortly before `offset`.
     pub fn near_offset(&self, offset: Offset) -> Cursor {
         self.last_where(|entry| entry.cursor.offset <= offset).cursor
     }
 
-    /// A record at or shortly before the first one stamped `time` or later.
+    /// Returns a record at or shortly before the first one stamped `time` or later.
     pub fn near_time(&self, time: Timestamp) -> Cursor {
         self.last_where(|entry| entry.highest_before < time).cursor
     }
@@ -114,7 +114,7 @@ impl Index {
         self.packed()[..passing].last().map_or(Self::origin(self.name), |last| self.unpack(last))
     }
 
-    /// The file's bytes, for the records before `end`.
+    /// Returns the file's bytes, for the records before `end`.
     pub fn encode(&self, end: Offset) -> Vec<u8> {
         MAGIC.encode(&self.words[..self.words_before(end)])
     }

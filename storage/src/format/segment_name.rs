@@ -8,12 +8,12 @@ use crate::types::{Offset, Result, SegmentId, if_found};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FileKind {
-    /// A segment whose header, first append and predecessors are all durable.
+    /// The segment's header, first append and predecessors are all durable.
     Named,
-    /// A segment not yet known to be so. Power loss may leave any part of it.
+    /// The segment is not yet known to be durable, so power loss may leave any part of it.
     Pending,
     Index,
-    /// One group's status for the segment's messages.
+    /// The file holds one group's status for the segment's messages.
     Status,
 }
 
@@ -27,7 +27,7 @@ impl FileKind {
         }
     }
 
-    /// The segments that have a file of this kind among `entries`, in order.
+    /// Returns the segments that have a file of this kind among `entries`, in order.
     pub fn among(self, entries: &[String]) -> Vec<SegmentName> {
         let parse = |entry: &String| {
             let (base, id) =
@@ -43,11 +43,11 @@ impl FileKind {
     }
 }
 
-/// A segment has a random id in its name, so no file can speak for another segment that takes over the same offsets after
-/// a power cut.
+/// A segment has a random id in its name, so no file can speak for another segment that takes over
+/// the same offsets after a power cut.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct SegmentName {
-    /// The first offset here, which is where the predecessor ends.
+    /// The segment starts at this offset, where its predecessor ends.
     pub base: Offset,
     pub id: SegmentId,
 }
@@ -62,14 +62,13 @@ impl SegmentName {
     }
 
     /// Opens the segment, whichever kind it is.
-    pub(crate) fn open(
+    pub fn open(
         self,
         disk: &dyn Disk,
         dir: &Path,
         access: Access,
     ) -> Result<(Arc<dyn File>, FileKind)> {
-        let open =
-            |kind: FileKind| disk.open(&self.path(dir, kind), access).map(|file| (file, kind));
+        let open = |kind| disk.open(&self.path(dir, kind), access).map(|file| (file, kind));
         // A pending segment may be given its name between any two of these tries.
         for kind in [FileKind::Named, FileKind::Pending] {
             if let Some(found) = if_found(open(kind))? {

@@ -4,18 +4,17 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::block::Magic;
-use crate::fs::Disk;
 use crate::types::{Durability, Error, Result, Stated, TopicOptions, WhenFull};
 
 const MAGIC: Magic = Magic(b"ferrytop");
 
-pub(crate) fn save_settings(disk: &dyn Disk, path: &Path, options: TopicOptions) -> Result<()> {
+pub(super) fn encode(options: TopicOptions) -> Vec<u8> {
     let (when_full, timeout) = match options.when_full {
         WhenFull::Reject => (0, Duration::ZERO),
         WhenFull::Block(timeout) => (1, timeout),
         WhenFull::DropOldest => (2, Duration::ZERO),
     };
-    let words = [
+    MAGIC.encode(&[
         options.queues.into(),
         u64::from(options.durability == Durability::Sync),
         options.segment_bytes as u64,
@@ -27,40 +26,29 @@ pub(crate) fn save_settings(disk: &dyn Disk, path: &Path, options: TopicOptions)
         options.keep_bytes,
         options.dedup_for.as_nanos() as u64,
         options.dedup_ids as u64,
-    ];
-    disk.replace_file(path, &MAGIC.encode(&words))
+    ])
 }
 
-pub(crate) fn load_settings(disk: &dyn Disk, path: &Path) -> Result<TopicOptions> {
-    let [
-        queues,
-        sync,
-        segment_bytes,
-        max_body_bytes,
-        cap,
-        when_full,
-        timeout,
-        keep_for,
-        keep_bytes,
-        dedup_for,
-        dedup_ids,
-    ] = MAGIC.decode_array(&disk.read_file(path)?, path)?;
+/// Takes the words in the order in which [`encode`] gives them. `path` is for the error.
+pub(super) fn decode(bytes: &[u8], path: &Path) -> Result<TopicOptions> {
+    let mut words = MAGIC.decode_array::<11>(bytes, path)?.into_iter();
+    let mut next = || words.next().unwrap_or(0);
     let options = TopicOptions {
-        queues: queues.try_into().unwrap_or(0),
-        durability: if sync == 0 { Durability::Interval } else { Durability::Sync },
-        segment_bytes: segment_bytes.try_into().unwrap_or(0),
-        max_body_bytes: max_body_bytes.try_into().unwrap_or(0),
-        max_bytes: (cap != 0).then_some(cap),
-        when_full: match when_full {
-            0 => WhenFull::Reject,
-            1 => WhenFull::Block(Duration::from_nanos(timeout)),
-            2 => WhenFull::DropOldest,
+        queues: next().try_into().unwrap_or(0),
+        durability: if next() == 0 { Durability::Interval } else { Durability::Sync },
+        segment_bytes: next().try_into().unwrap_or(0),
+        max_body_bytes: next().try_into().unwrap_or(0),
+        max_bytes: Some(next()).filter(|&cap| cap != 0),
+        when_full: match (next(), next()) {
+            (0, _) => WhenFull::Reject,
+            (1, timeout) => WhenFull::Block(Duration::from_nanos(timeout)),
+            (2, _) => WhenFull::DropOldest,
             _ => return Err(Error::damaged(path, "it names no known way to be full")),
         },
-        keep_for: Duration::from_nanos(keep_for),
-        keep_bytes,
-        dedup_for: Duration::from_nanos(dedup_for),
-        dedup_ids: dedup_ids.try_into().unwrap_or(usize::MAX),
+        keep_for: Duration::from_nanos(next()),
+        keep_bytes: next(),
+        dedup_for: Duration::from_nanos(next()),
+        dedup_ids: next().try_into().unwrap_or(usize::MAX),
         stated: Stated::ALL,
     };
     options.check().map_err(|error| Error::damaged(path, error.to_string()))?;

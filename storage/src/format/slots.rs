@@ -13,7 +13,7 @@ pub(crate) type SlotValue = [u64; 3];
 
 pub(crate) struct Slots {
     position: usize,
-    /// How many values were written. The newer slot has the higher count.
+    /// This counts the values written. The newer slot has the higher count.
     writes: u64,
     value: Option<SlotValue>,
 }
@@ -36,7 +36,7 @@ impl Slots {
         })
     }
 
-    /// Whether each sector of `bytes` is a slot, or has never been written.
+    /// Returns whether each sector of `bytes` is a slot, or has never been written.
     pub fn are_intact(bytes: &[u8]) -> bool {
         bytes.chunks(SECTOR_BYTES).all(|sector| {
             sector.iter().all(|&byte| byte == 0)
@@ -44,7 +44,7 @@ impl Slots {
         })
     }
 
-    /// The bytes of a first write of `value`.
+    /// Returns the bytes of a first write of `value`.
     pub fn first_write(value: SlotValue) -> Vec<u8> {
         MAGIC.encode(&[1, value[0], value[1], value[2]])
     }
@@ -80,7 +80,7 @@ mod tests {
     #[test]
     fn a_torn_slot_leaves_the_value_before() {
         let dir = tempfile::tempdir().unwrap();
-        let file = OsDisk::default().create(&dir.path().join("slots")).unwrap();
+        let file = OsDisk::new(false).create(&dir.path().join("slots")).unwrap();
         let mut slots = Slots::read(&*file, 0).unwrap();
         assert_eq!(slots.value(), None);
         for value in [9, 8, 7] {

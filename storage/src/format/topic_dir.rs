@@ -4,30 +4,28 @@
 //! and then renamed. Either is renamed again before it is emptied. So a crash leaves all of it or
 //! none.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::dir_name::{from_dir_name, names_in, to_dir_name};
-use super::settings::{load_settings, save_settings};
+use super::settings;
 use crate::fs::{Disk, TRASH_DIR, parent};
-use crate::types::{Error, QUEUES, QueueId, Result, TopicOptions, best_effort, if_found};
+use crate::types::{Error, QueueId, Result, TopicOptions, best_effort, if_found};
 
-/// Starts the name of a directory that has only the groups of a topic that is yet to be created.
+/// This starts the name of a directory that has only the groups of a topic that is yet to be created.
 const AWAITED: char = '~';
-
-/// Where a topic or a group is built. No name of either starts with a dot.
+/// A topic or a group is built under this name. No name of either starts with a dot.
 pub(crate) const STAGING_DIR: &str = ".new";
-
 /// A group keeps its dead letters from one queue in this directory of its ledger.
 pub(crate) const DEAD_DIR: &str = "dead";
 
 #[derive(Clone)]
 pub(crate) struct TopicDir(pub PathBuf);
 
-/// What a topic's directory says of it.
 pub(crate) struct StoredTopic {
     pub options: TopicOptions,
-    /// Why the options are a guess, if they are.
+    /// If the settings are damaged or missing, the options are a guess that breaks no promise.
     pub settings_damage: Option<Error>,
     pub missing_queues: Vec<QueueId>,
 }
@@ -37,7 +35,7 @@ impl TopicDir {
         Self(topics_dir.join(to_dir_name(name)))
     }
 
-    /// Where the topic's groups are until it exists. Creating it takes them along in one rename.
+    /// The topic's groups are here until it exists. Creating it takes them along in one rename.
     fn awaited(&self) -> Self {
         let name = self.0.file_name().unwrap_or_default().to_string_lossy();
         Self(self.0.with_file_name(format!("{AWAITED}{name}")))
@@ -48,7 +46,7 @@ impl TopicDir {
         disk.create_dirs(&self.awaited().group(group))
     }
 
-    /// The topics in `topics_dir` that do not exist yet, with their groups.
+    /// Returns the topics in `topics_dir` that do not exist yet, with their groups.
     pub fn all_awaited(disk: &dyn Disk, topics_dir: &Path) -> Result<Vec<(String, Vec<String>)>> {
         let entries = disk.list(topics_dir)?;
         let names = entries.iter().filter_map(|entry| from_dir_name(entry.strip_prefix(AWAITED)?));
@@ -89,17 +87,16 @@ impl TopicDir {
     pub fn create(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
         let mut staging = self.awaited();
         if if_found(disk.size(&staging.0))?.is_some() {
-            // An earlier try may have left another number of them.
+            // An earlier try may have left another number of queues.
             disk.remove(&staging.queues())?;
         } else {
             staging = Self(parent(&self.0).join(STAGING_DIR));
             disk.remove(&staging.0)?;
         }
-        let queues = options.queue_ids().map(|queue| staging.queue(queue));
-        for dir in [staging.0.clone(), staging.groups(), staging.queues()].into_iter().chain(queues)
-        {
-            disk.create_dir(&dir)?;
+        for dir in [&staging.0, &staging.groups(), &staging.queues()] {
+            disk.create_dir(dir)?;
         }
+        options.queue_ids().try_for_each(|queue| disk.create_dir(&staging.queue(queue)))?;
         disk.sync_dir(&staging.queues())?;
         staging.save_settings(disk, options)?;
         disk.rename_dir(&staging.0, &self.0)
@@ -116,45 +113,36 @@ impl TopicDir {
     }
 
     pub fn save_settings(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
-        save_settings(disk, &self.settings(), options)
+        disk.replace_file(&self.settings(), &settings::encode(options))
     }
 
-    /// `None` if there is no topic here.
+    /// Returns `None` if there is no topic here.
     pub fn describe(&self, disk: &dyn Disk) -> Result<Option<StoredTopic>> {
         let entries = if_found(disk.list(&self.queues()))?.unwrap_or_default();
-        let number = |entry: &String| {
-            entry.parse::<u32>().ok().filter(|&queue| (queue as usize) < *QUEUES.end())
-        };
-        let mut queues: Vec<u32> = entries.iter().filter_map(number).collect();
-        queues.sort_unstable();
+        let numbers = entries.iter().filter_map(|entry| entry.parse::<u32>().ok());
+        let queues = BTreeSet::from_iter(numbers.filter(|&queue| queue < TopicOptions::MAX_QUEUES));
+        let count = queues.last().map_or(1, |last| last + 1);
+        let guess = TopicOptions::new().queues(count).keep_for(Duration::MAX).keep_bytes(u64::MAX);
         let path = self.settings();
-        let (options, settings_damage) = match (if_found(load_settings(disk, &path)), queues.last())
-        {
-            (Ok(Some(options)), _) => (options, None),
-            (Ok(None), None) => return Ok(None),
-            (Ok(None), Some(&last)) => {
-                (cautious(last + 1), Some(Error::damaged(&path, "it is missing")))
-            }
-            (Err(damage @ Error::Damaged { .. }), last) => {
-                (cautious(last.map_or(1, |last| last + 1)), Some(damage))
-            }
-            (Err(error), _) => return Err(error),
+        let loaded = disk.read_file(&path).and_then(|bytes| settings::decode(&bytes, &path));
+        let (options, settings_damage) = match if_found(loaded) {
+            Ok(Some(options)) => (options, None),
+            Ok(None) if queues.is_empty() => return Ok(None),
+            Ok(None) => (guess, Some(Error::damaged(&path, "it is missing"))),
+            Err(damage @ Error::Damaged { .. }) => (guess, Some(damage)),
+            Err(error) => return Err(error),
         };
-        let missing_queues: Vec<QueueId> =
-            options.queue_ids().filter(|queue| queues.binary_search(&queue.0).is_err()).collect();
-        // Beside its owner, it may have been deleted since the listing.
+        let missing_queues =
+            Vec::from_iter(options.queue_ids().filter(|id| !queues.contains(&id.0)));
+        // If another process owns the store, the topic may have been deleted since the listing.
         let is_whole = settings_damage.is_none() && missing_queues.is_empty();
         let is_there = is_whole || if_found(disk.size(&self.0))?.is_some();
         Ok(is_there.then_some(StoredTopic { options, settings_damage, missing_queues }))
     }
 }
 
-/// Settings that break no promise, whatever the real ones were.
-fn cautious(queues: u32) -> TopicOptions {
-    TopicOptions::new().queues(queues).keep_for(Duration::MAX).keep_bytes(u64::MAX)
-}
-
 /// Removes what a crash has left of a topic or group in `dir` that was being built or deleted.
 pub(crate) fn remove_staging(disk: &dyn Disk, dir: &Path) {
-    [STAGING_DIR, TRASH_DIR].iter().for_each(|name| best_effort(disk.remove(&dir.join(name))));
+    best_effort(disk.remove(&dir.join(STAGING_DIR)));
+    best_effort(disk.remove(&dir.join(TRASH_DIR)));
 }

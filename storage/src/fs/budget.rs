@@ -61,10 +61,9 @@ impl MapBudget {
 /// Returns how many bytes of addresses stores may take, under `ulimit -v`. It is worked out each
 /// time, since the rest of the program grows and may change the limit.
 pub(crate) fn addresses_for_stores() -> usize {
-    platform::max_addresses().map_or(usize::MAX, |limit| {
-        let by_others = platform::used_addresses().saturating_sub(MAPPED_BYTES.load(Relaxed));
-        limit.saturating_sub(by_others) / PARTS
-    })
+    let Some((limit, used)) = platform::address_limit_and_use() else { return usize::MAX };
+    let by_others = used.saturating_sub(MAPPED_BYTES.load(Relaxed));
+    limit.saturating_sub(by_others) / PARTS
 }
 
 /// An amount stays added to a total until this value is dropped.

@@ -22,7 +22,7 @@ pub(crate) enum WriteMethod {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StoreSafety {
     Safe,
-    /// StoreSafety were safe at the last sync, but another program may have cloned the file since.
+    /// Stores were safe at the last sync, but another program may have cloned the file since.
     Unchecked,
     Unsafe,
 }
@@ -42,23 +42,16 @@ impl GrowingFile {
             Some(share) => unless_refused(file.clone().map_for_writing(share))?,
             None => None,
         };
-        let stores = if rewrites_in_place && mapped.is_some() {
-            StoreSafety::Safe
-        } else {
-            StoreSafety::Unsafe
-        };
+        let is_safe = rewrites_in_place && mapped.is_some();
+        let stores = if is_safe { StoreSafety::Safe } else { StoreSafety::Unsafe };
         let writer = mapped.unwrap_or_else(|| Box::new(Unmapped::new(file.clone())));
         Ok(Self { file, writer, capacity, stores: stores.into() })
     }
 
     /// Wraps a file that was just created. The file must grow before it is written.
     pub fn empty(file: Arc<dyn File>) -> Self {
-        Self {
-            writer: Box::new(Unmapped::new(file.clone())),
-            file,
-            capacity: 0,
-            stores: StoreSafety::Unsafe.into(),
-        }
+        let writer = Box::new(Unmapped::new(file.clone()));
+        Self { file, writer, capacity: 0, stores: StoreSafety::Unsafe.into() }
     }
 
     /// Grows the file to `ample`, so that this is rare, or failing that to `needed`. `admit` is

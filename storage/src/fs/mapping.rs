@@ -24,21 +24,21 @@ use crate::types::{Error, READ, Result};
 /// next sync.
 pub(super) struct Region {
     pub raw: MmapRaw,
+    /// The region was mapped from the opening of the file that has this number.
+    pub opening: u64,
     /// This count is at most `raw.len()`, and is never lowered.
     published: AtomicUsize,
     _share: MapShare,
 }
 
 impl Region {
-    pub fn new(raw: MmapRaw, _share: MapShare) -> Arc<Self> {
-        Arc::new(Self { raw, published: AtomicUsize::new(0), _share })
+    pub fn new(raw: MmapRaw, opening: u64, _share: MapShare) -> Arc<Self> {
+        Arc::new(Self { raw, opening, published: AtomicUsize::new(0), _share })
     }
 }
 
 pub(super) struct Mapping {
     region: Arc<Region>,
-    /// The mapping was made from the opening of the file that has this number.
-    opening: u64,
     /// This many bytes were published when the last sync began.
     synced: AtomicUsize,
     /// This is true if the kernel reads ahead of a fault by itself.
@@ -47,9 +47,9 @@ pub(super) struct Mapping {
 }
 
 impl Mapping {
-    pub fn published(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
+    pub fn published(region: Arc<Region>, file: Arc<OsFile>) -> Self {
         region.published.store(region.raw.len(), Ordering::Release);
-        Self { synced: region.raw.len().into(), region, opening, reads_ahead: true, file }
+        Self { synced: region.raw.len().into(), region, reads_ahead: true, file }
     }
 
     /// Returns the published part of `range`.
@@ -76,7 +76,7 @@ impl Map for Mapping {
 
     fn sync(&self, len: usize) -> Result<()> {
         let (raw, end) = (&self.region.raw, self.clip(0..len).end);
-        self.file.sync_through(self.opening, || {
+        self.file.sync_through(self.region.opening, || {
             forget_page_table_entries(raw, self.synced.swap(end, Ordering::Relaxed)..end);
             raw.flush_range(0, len.min(raw.len()))
         })?;
@@ -128,10 +128,10 @@ pub(super) struct Writer {
 
 impl Writer {
     /// `region` must have been mapped writable.
-    pub fn new(region: Arc<Region>, opening: u64, file: Arc<OsFile>) -> Self {
+    pub fn new(region: Arc<Region>, file: Arc<OsFile>) -> Self {
         platform::keep_pages_small(&region.raw);
         let mapping =
-            Mapping { region: region.clone(), opening, synced: 0.into(), reads_ahead: false, file };
+            Mapping { region: region.clone(), synced: 0.into(), reads_ahead: false, file };
         Self { region, mapping: Arc::new(mapping) }
     }
 
@@ -285,7 +285,7 @@ mod tests {
     #[test]
     fn a_byte_is_either_writable_or_readable() {
         let dir = tempfile::tempdir().unwrap();
-        let file = OsDisk::default().create(&dir.path().join("mapped")).unwrap();
+        let file = OsDisk::new(false).create(&dir.path().join("mapped")).unwrap();
         file.reserve(4096).unwrap();
         let mut writer = file.map_for_writing(MapBudget::new(4096).take(4096).unwrap()).unwrap();
         writer.store(0, b"hello world").unwrap();
@@ -305,7 +305,7 @@ mod tests {
     fn a_sync_changes_no_byte_whether_published_or_not() {
         const LEN: usize = 256 << 10;
         let dir = tempfile::tempdir().unwrap();
-        let file = OsDisk::default().create(&dir.path().join("mapped")).unwrap();
+        let file = OsDisk::new(false).create(&dir.path().join("mapped")).unwrap();
         file.reserve(LEN).unwrap();
         let share = MapBudget::new(LEN).take(LEN).unwrap();
         let mut writer = file.clone().map_for_writing(share).unwrap();

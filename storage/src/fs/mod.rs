@@ -15,10 +15,8 @@ mod os_file;
 mod owned_dir;
 mod platform;
 mod recent;
-mod sharing;
 mod truncation_guard;
 mod unmapped;
-mod user;
 mod writeback;
 
 use std::io::ErrorKind;
@@ -69,7 +67,8 @@ pub enum Lock {
     },
 }
 
-pub(crate) type WriteCheck = Box<dyn FnOnce() -> Result<()>>;
+/// A check fails if a write that it has watched for may be lost.
+pub type WriteCheck = Box<dyn FnOnce() -> Result<()>>;
 
 /// A disk makes the calls that take a path.
 pub trait Disk: Send + Sync {
@@ -82,30 +81,19 @@ pub trait Disk: Send + Sync {
     /// Returns the bytes that are free on the file system that holds `dir`.
     fn available(&self, dir: &Path) -> Result<u64>;
     /// Brings [`Self::available`] up to date where it lags, which may sync the whole file system.
-    fn settle(&self, _dir: &Path) -> Result<()> {
-        Ok(())
-    }
+    fn settle(&self, dir: &Path) -> Result<()>;
     /// Returns whether the file system that holds `dir` can run out of inodes, whatever room it
     /// has.
-    fn counts_files(&self, _dir: &Path) -> bool {
-        false
-    }
+    fn counts_files(&self, dir: &Path) -> bool;
     /// Returns the name of the file system that `dir` is or would be on, if that is across a
     /// network.
-    fn network_file_system(&self, _dir: &Path) -> Option<String> {
-        None
-    }
+    fn network_file_system(&self, dir: &Path) -> Option<String>;
     /// Runs `work`, which bypasses this trait, on the path and with the rights that the disk itself
     /// would use for `dir`.
-    fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()> {
-        work(dir);
-        Ok(())
-    }
+    fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()>;
     /// Starts to watch for writes that fail under `dir`, which is outside the store. The returned
     /// check reports the failures that [`File::sync_or_defer`] has deferred.
-    fn watch_writes(&self, _dir: &Path) -> Result<WriteCheck> {
-        Ok(Box::new(|| Ok(())))
-    }
+    fn watch_writes(&self, dir: &Path) -> Result<WriteCheck>;
     /// Renames a directory atomically.
     fn rename_dir(&self, from: &Path, to: &Path) -> Result<()>;
     /// Removes a file, or a directory with all that it holds.
@@ -186,12 +174,12 @@ impl dyn Disk + '_ {
     /// Returns the bytes of all the files under `path`. Those that vanish meanwhile count for
     /// nothing.
     pub fn tree_bytes(&self, path: &Path) -> Result<u64> {
-        match if_found(self.size(path))? {
-            Some(None) => (if_found(self.list(path))?.unwrap_or_default().iter())
-                .map(|name| self.tree_bytes(&path.join(name)))
-                .sum(),
-            size => Ok(size.flatten().unwrap_or(0)),
+        let Some(size) = if_found(self.size(path))? else { return Ok(0) };
+        if let Some(of_file) = size {
+            return Ok(of_file);
         }
+        let names = if_found(self.list(path))?.unwrap_or_default();
+        names.iter().map(|name| self.tree_bytes(&path.join(name))).sum()
     }
 }
 
@@ -213,9 +201,7 @@ pub trait File: Send + Sync {
     /// place, for only then can a mapped store not meet a full disk.
     fn reserve(&self, size: usize) -> Result<bool>;
     /// Returns whether the file has come to share blocks with a copy since [`Self::reserve`].
-    fn has_been_cloned(&self) -> bool {
-        false
-    }
+    fn has_been_cloned(&self) -> bool;
     /// Grows the file to `size` and makes it take up that much room, on any file system.
     fn occupy(&self, size: usize) -> Result<()>;
     /// Sets the file's size, and discards what lies beyond it.
@@ -229,11 +215,9 @@ pub trait File: Send + Sync {
     /// Prepares a file to be closed, and opened again for its sync. That sync may not report a
     /// write that failed in between, so this syncs now unless [`Disk::watch_writes`] would report
     /// it.
-    fn sync_or_defer(&self) -> Result<()> {
-        Ok(())
-    }
+    fn sync_or_defer(&self) -> Result<()>;
     /// Spares the next sync from finding out whether the writes so far have failed.
-    fn forget_writes(&self) {}
+    fn forget_writes(&self);
     /// Maps `share.bytes` bytes and publishes them all, so they must not change any more.
     fn map(self: Arc<Self>, share: MapShare) -> Result<Arc<dyn Map>>;
     /// Maps `share.bytes` bytes for writing, and publishes none of them yet.

@@ -9,8 +9,8 @@ use parking_lot::RwLock;
 
 use super::os_file::OsFile;
 use super::owned_dir::OwnedDir;
+use super::platform::{Sharing, without_links};
 use super::recent::Recent;
-use super::sharing::{Sharing, without_links};
 use super::{Access, Disk, File, Lock, WriteCheck, network, parent, platform};
 use crate::types::{Error, OPEN, Result, best_effort, if_found};
 
@@ -28,20 +28,14 @@ pub(crate) struct OsDisk {
     pub(super) max_file_bytes: usize,
 }
 
-impl Default for OsDisk {
-    fn default() -> Self {
+impl OsDisk {
+    pub fn new(skips_syncs: bool) -> Self {
         Self {
             descriptors: Arc::new(Recent::new(MAX_IDLE_DESCRIPTORS)),
             owned: Arc::default(),
-            skips_syncs: false,
+            skips_syncs,
             max_file_bytes: platform::max_file_bytes().unwrap_or(usize::MAX),
         }
-    }
-}
-
-impl OsDisk {
-    pub fn skipping_syncs(self, skips_syncs: bool) -> Self {
-        Self { skips_syncs, ..self }
     }
 
     pub(super) fn owned_dir(&self) -> Option<Arc<OwnedDir>> {
@@ -51,7 +45,7 @@ impl OsDisk {
     /// Returns the store's directory, if it is owned and `path` is in it. A backup's files are not
     /// in it.
     pub(super) fn owned_dir_of(&self, path: &Path) -> Option<Arc<OwnedDir>> {
-        self.owned_dir().filter(|dir| dir.holds(path))
+        self.owned_dir().filter(|dir| dir.within(path).is_some())
     }
 
     /// Every call that takes a path is made through this method.

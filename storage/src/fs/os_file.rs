@@ -43,20 +43,16 @@ struct State {
 impl OsFile {
     pub fn new(disk: &OsDisk, path: &Path, file: fs::File, access: Access) -> Self {
         let file = Arc::new(file);
-        let mut state = State {
-            path: path.into(),
-            descriptor: Arc::downgrade(&file),
-            pinned: None,
-            watch: Watch::default(),
-            truncation_guard: None,
-        };
-        if access == Access::Write && disk.owned_dir_of(path).is_some() {
+        let descriptor = Arc::downgrade(&file);
+        let pinned = if access == Access::Write && disk.owned_dir_of(path).is_some() {
             disk.descriptors.keep(file);
+            None
         } else {
-            state.pinned = Some(file);
-        }
-        let (allocated, can_be_cloned) = Default::default();
-        Self { state: Mutex::new(state), disk: disk.clone(), allocated, can_be_cloned }
+            Some(file)
+        };
+        let (path, watch) = (path.into(), Watch::default());
+        let state = Mutex::new(State { path, descriptor, pinned, watch, truncation_guard: None });
+        Self { state, disk: disk.clone(), allocated: 0.into(), can_be_cloned: false.into() }
     }
 
     /// Every sync of the file goes through this method. `sync` uses the descriptor or a mapping of
@@ -247,17 +243,17 @@ impl File for OsFile {
         let mut state = self.state.lock();
         // The mapping keeps the file open without a descriptor.
         state.pinned = None;
-        let (region, opening) = (Region::new(raw, share), state.watch.opening());
-        Ok(Arc::new(Mapping::published(region, opening, self.clone())))
+        let region = Region::new(raw, state.watch.opening(), share);
+        Ok(Arc::new(Mapping::published(region, self.clone())))
     }
 
     fn map_for_writing(self: Arc<Self>, share: MapShare) -> Result<Box<dyn MapWriter>> {
         self.call(MAP, |file| {
             let raw = MmapOptions::new().len(share.bytes).map_raw(file)?;
-            let region = Region::new(raw, share);
             let watch = &mut self.state.lock().watch;
+            let region = Region::new(raw, watch.opening(), share);
             watch.note_mapped(region.clone());
-            Ok(Box::new(Writer::new(region, watch.opening(), self.clone())) as Box<dyn MapWriter>)
+            Ok(Box::new(Writer::new(region, self.clone())) as Box<dyn MapWriter>)
         })
     }
 }
@@ -279,7 +275,7 @@ mod tests {
     #[test]
     fn a_file_whose_sync_failed_is_not_cut_short_while_it_can_be_viewed() {
         const LEN: usize = 256 << 10;
-        let (named, disk) = (tempfile::NamedTempFile::new().unwrap(), OsDisk::default());
+        let (named, disk) = (tempfile::NamedTempFile::new().unwrap(), OsDisk::new(false));
         let open = || {
             let file = disk.open_descriptor(named.path(), Access::Write).unwrap();
             Arc::new(OsFile::new(&disk, named.path(), file, Access::Write))

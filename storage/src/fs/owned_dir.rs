@@ -8,9 +8,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::TOPICS_DIR;
-use super::platform;
-use super::sharing::Sharing;
-use super::user::User;
+use super::platform::{self, Sharing, User};
 use super::writeback::FileSystemErrors;
 
 pub(super) struct OwnedDir {
@@ -37,7 +35,7 @@ impl OwnedDir {
         }
         let route = (handle.as_ref())
             .and_then(|handle| platform::route_to(handle).filter(|it| leads_to(it, handle)));
-        let (sharing, errors) = Default::default();
+        let (sharing, errors) = (Sharing::default(), FileSystemErrors::default());
         let mut dir = Self { path: path.into(), handle, route, user: None, sharing, errors };
         // The directory itself may be older than the store, so its `topics` says better whose the
         // store is.
@@ -53,13 +51,9 @@ impl OwnedDir {
         let _ = self.handle.as_ref().map(fs::File::unlock);
     }
 
-    pub fn holds(&self, path: &Path) -> bool {
-        self.within(path).is_some()
-    }
-
     /// Returns the part of `path` below the directory. No path of the store's own has a `..`, but
     /// that of a backup may leave the directory by one.
-    fn within<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+    pub fn within<'a>(&self, path: &'a Path) -> Option<&'a Path> {
         let inside = path.strip_prefix(&self.path).ok()?;
         inside.components().all(|part| part != Component::ParentDir).then_some(inside)
     }

@@ -26,8 +26,8 @@ use super::platform;
 pub(super) struct Watch {
     opening: u64,
     /// This is the writable mapping that was the newest at the last sync, or else the first.
-    oldest: Option<(u64, Arc<Region>)>,
-    newest: Option<(u64, Arc<Region>)>,
+    oldest: Option<Arc<Region>>,
+    newest: Option<Arc<Region>>,
     /// The file was last written through the present opening in this epoch, and no sync has
     /// followed.
     written: Option<u64>,
@@ -64,8 +64,8 @@ impl Watch {
 
     /// `region` was mapped from the present opening.
     pub fn note_mapped(&mut self, region: Arc<Region>) {
-        self.newest = Some((self.opening, region));
-        if self.oldest.as_ref().is_none_or(|(opening, _)| *opening == self.opening) {
+        self.newest = Some(region);
+        if self.oldest.as_ref().is_none_or(|oldest| oldest.opening == self.opening) {
             self.oldest.clone_from(&self.newest);
         }
     }
@@ -77,7 +77,7 @@ impl Watch {
     /// Returns what else must be asked by a sync that is about to go through `opening`.
     pub fn take_extra_checks(&mut self, opening: u64) -> ExtraChecks {
         let oldest = mem::replace(&mut self.oldest, self.newest.clone());
-        let mapping = oldest.filter(|(its, _)| *its < opening).map(|(_, region)| region);
+        let mapping = oldest.filter(|oldest| oldest.opening < opening);
         self.written = None;
         ExtraChecks { mapping, unwatched: self.unwatched.take() }
     }

@@ -8,20 +8,17 @@ use parking_lot::{Mutex, MutexGuard};
 use super::error::{Error, Result};
 use super::topic_options::Durability;
 
-/// Long enough for many appends by other threads, but not for one that is held up by the disk.
+/// This is long enough for many appends by other threads, but not for one that waits for the disk.
 const BRIEFLY: Duration = Duration::from_micros(500);
 
-/// How durable an append has to be.
+/// A mode says how durable an append has to be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum SyncMode {
-    /// As the topic promises.
     #[default]
     AsTopic,
-    /// On the disk.
     Synced,
-    /// In the page cache.
     Deferred,
-    /// As `Deferred`, and whatever the cap says: more room is about to be freed than it takes.
+    /// The sync is deferred and the cap is ignored, since more room is about to be freed.
     Overdrawing,
 }
 
@@ -57,7 +54,7 @@ impl<'a> AppendOptions<'a> {
     }
 
     /// Only writes into the page cache, in room that the queue's file already has. Where it would
-    /// need a sync, more room, or more than 0.5 ms of another thread's turn, it is
+    /// need a sync, more room, or more than 0.5 ms of another thread's append, it is
     /// [`Error::WouldWait`].
     #[inline]
     pub fn at_once(self) -> Self {

@@ -36,13 +36,10 @@ pub struct AppendedBatch {
     pub(crate) owes_sync: bool,
 }
 
+/// A batch with dedup ids lists each id, and whether its message is a duplicate.
 #[derive(Debug, Clone)]
 pub(crate) enum Ids {
-    Consecutive {
-        first: MessageId,
-        indexes: Range<u64>,
-    },
-    /// Each with whether it is a duplicate.
+    Consecutive { first: MessageId, indexes: Range<u64> },
     Listed(vec::IntoIter<(MessageId, bool)>),
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::id::Offset;
 use super::loss::OffsetsText;
-use super::pinned::Pinned;
+use super::stats::Pinned;
 
 /// An error with this action says that the call did nothing at all.
 pub const OPEN: &str = "open";
@@ -200,7 +200,7 @@ pub enum Error {
 impl Error {
     pub(crate) const STORE_CLOSED: Self = Self::Closed { what: "store" };
 
-    /// This, as the cause of an [`Error::OutcomeUnknown`], unless it is one.
+    /// Makes this the cause of an [`Error::OutcomeUnknown`], unless it is one.
     #[doc(hidden)]
     #[must_use]
     pub fn into_unknown(self) -> Self {
@@ -228,12 +228,10 @@ impl Error {
         Self::Damaged { path: path.to_owned(), detail: detail.into() }
     }
 
-    /// Whether the file could not be opened, so that the call did nothing at all.
     pub(crate) fn is_failure_to_open(&self) -> bool {
         matches!(self, Self::Io { action: OPEN, .. })
     }
 
-    /// Whether it may be a bad sector.
     pub(crate) fn is_failure_to_read(&self) -> bool {
         matches!(self, Self::Io { action: READ, .. })
     }
@@ -255,6 +253,14 @@ pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// Turns damage to a file's metadata into `None`.
+pub(crate) fn if_intact<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Damaged { .. }) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
 /// Looks again if a file vanished during the look. The store's owner can remove one between another
 /// process listing and opening it.
 pub(crate) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
@@ -271,14 +277,6 @@ pub(crate) fn until_steady(path: &Path, mut copy: impl FnMut() -> Result<bool>) 
         }
     }
     Err(Error::KeptChanging { path: path.to_owned() })
-}
-
-/// Turns damage to a file's metadata into `None`.
-pub(crate) fn if_intact<T>(result: Result<T>) -> Result<Option<T>> {
-    match result {
-        Err(Error::Damaged { .. }) => Ok(None),
-        other => other.map(Some),
-    }
 }
 
 /// Reports the failure of work that only saves time or space, and that nothing depends on.

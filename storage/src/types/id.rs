@@ -3,9 +3,9 @@
 use std::fmt;
 use std::ops::{Add, Sub};
 use std::str::FromStr;
+use std::time::SystemTime;
 
 use super::clock::Timestamp;
-use super::error::Result;
 
 /// A queue's id is its number within its topic, from 0.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,7 +31,6 @@ impl fmt::Display for QueueId {
 pub struct Offset(pub u64);
 
 impl Offset {
-    /// This range holds every offset.
     pub(crate) const ALL: std::ops::Range<Self> = Self(0)..Self(u64::MAX);
 
     /// Checks an offset that was read from a file. Returns `None` if no log could have come so far.
@@ -63,6 +62,19 @@ impl fmt::Display for Offset {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }
+}
+
+/// A place in each queue of a topic.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Position {
+    /// At the oldest message kept.
+    #[default]
+    Earliest,
+    /// After the last message sent so far.
+    Latest,
+    /// At the first message stamped this time or later; if there is none, as `Latest`.
+    Time(SystemTime),
 }
 
 /// A segment's id is a random number that tells it from any other with the same offsets.

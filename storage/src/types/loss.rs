@@ -40,19 +40,14 @@ impl Loss {
         Self { queue, offsets, messages, cause }
     }
 
-    /// The loss of `lost`, if that is not empty, named as reaching up to `end`.
+    /// Returns the loss of `lost` with a range that reaches `end`, unless `lost` is empty.
     pub(crate) fn of(
         queue: QueueId,
         lost: &RangeSet<Offset>,
         end: Offset,
         cause: LossCause,
     ) -> Option<Self> {
-        Some(Self {
-            queue,
-            offsets: lost.first()?.start..end,
-            messages: count_offsets(lost),
-            cause,
-        })
+        Some(Self::new(queue, lost.first()?.start..end, count_offsets(lost), cause))
     }
 
     /// Makes one loss of two with the same cause.
@@ -65,19 +60,17 @@ impl Loss {
 
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (noun, fate) = match self.cause {
-            LossCause::Dropped => ("message", "dropped to make room"),
-            LossCause::Damaged => ("message", "lost to damage"),
-            LossCause::DamagedDeadLetters => ("dead letter", "lost to damage"),
+        let (log, noun, fate) = match self.cause {
+            LossCause::Dropped => ("", "message", "dropped to make room"),
+            LossCause::Damaged => ("", "message", "lost to damage"),
+            LossCause::DamagedDeadLetters => (" of its letters", "dead letter", "lost to damage"),
         };
         let Self { queue, messages, offsets, .. } = self;
         let plural = if *messages == 1 { "" } else { "s" };
-        let log = if self.cause == LossCause::DamagedDeadLetters { " of its letters" } else { "" };
         write!(f, "queue {queue}, {}{log}: {messages} {noun}{plural} {fate}", OffsetsText(offsets))
     }
 }
 
-/// How many offsets are in the set.
 pub(crate) fn count_offsets(offsets: &RangeSet<Offset>) -> u64 {
     offsets.iter().map(|range| range.end - range.start).sum()
 }

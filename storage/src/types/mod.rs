@@ -1,17 +1,14 @@
 //! Plain values that every layer shares: ids, errors, settings and reports. None does any I/O.
+//! To add a setting to topics, start at the table in `topic_options.rs`.
 
 mod append_options;
 mod appended;
 mod clock;
-mod damage;
 mod error;
 mod id;
 mod loss;
 mod name;
-mod pinned;
-mod position;
-mod recovery;
-mod stated;
+mod reports;
 mod stats;
 mod status;
 mod topic_options;
@@ -22,20 +19,16 @@ pub(crate) use appended::Ids;
 pub use appended::{Appended, AppendedBatch};
 pub(crate) use clock::Timestamp;
 pub use clock::{Clock, SystemClock};
-pub use damage::{Damage, Repair, Verification};
-pub(crate) use damage::{MISSING_QUEUE, Remedy, UNREADABLE};
 pub use error::{Error, OPEN, READ, Result};
 pub(crate) use error::{MAP, beside_owner, best_effort, if_found, if_intact, until_steady};
 pub(crate) use id::SegmentId;
-pub use id::{MessageId, Offset, ParseIdError, QueueId};
+pub use id::{MessageId, Offset, ParseIdError, Position, QueueId};
 pub(crate) use loss::count_offsets;
 pub use loss::{Loss, LossCause};
 pub use name::{check_group_name, check_topic_name};
-pub use pinned::Pinned;
-pub use position::Position;
-pub use recovery::{QueueRecovery, Recovery};
-pub(crate) use stated::Stated;
-pub use stats::{GroupStats, QueueStats, TopicStats};
+pub use reports::{Damage, QueueRecovery, Recovery, Repair, Verification};
+pub(crate) use reports::{MISSING_QUEUE, Remedy, UNREADABLE};
+pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 pub use status::{Due, Status, Tries};
 pub use topic_options::{Durability, TopicOptions, WhenFull};
-pub(crate) use topic_options::{LogKind, QUEUES};
+pub(crate) use topic_options::{LogKind, Stated};

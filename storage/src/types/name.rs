@@ -16,11 +16,8 @@ pub fn check_group_name(name: &str) -> Result<()> {
 }
 
 fn check(what: &'static str, name: &str) -> Result<()> {
-    if is_valid(name) { Ok(()) } else { Err(Error::InvalidName { what, name: name.to_owned() }) }
-}
-
-fn is_valid(name: &str) -> bool {
-    (1..=MAX_NAME_BYTES).contains(&name.len())
+    let is_valid = (1..=MAX_NAME_BYTES).contains(&name.len())
         && !name.starts_with('.')
-        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    if is_valid { Ok(()) } else { Err(Error::InvalidName { what, name: name.to_owned() }) }
 }

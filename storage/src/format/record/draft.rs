@@ -1,10 +1,11 @@
 //! A draft is a record that is about to be written.
 
-use super::MAX_BATCH_BYTES;
 use super::fields::{self, Field};
 use super::frame::{BATCH_CONTINUES, HEAD_BYTES, Head};
-use super::message::check_size;
-use crate::types::{Result, Timestamp};
+use crate::types::{Error, Result, Timestamp};
+
+/// The records of one append may take this many bytes together, which also limits any one record.
+pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 
 /// A draft gets its fields' values through this trait. An empty value means that the field is
 /// absent.
@@ -54,9 +55,8 @@ impl<'a> Draft<'a> {
         out: &mut Vec<u8>,
     ) {
         let flags = if ends_batch { self.flags } else { self.flags | BATCH_CONTINUES };
-        out.extend_from_slice(
-            &Head { len: self.len as u32, offset_delta, flags, timestamp }.encode(),
-        );
+        let head = Head { len: self.len as u32, offset_delta, flags, timestamp };
+        out.extend_from_slice(&head.encode());
         for field in Field::flagged(self.flags) {
             fields::encode(self.fields.value(field), out);
         }
@@ -71,4 +71,9 @@ pub(crate) fn batch_len<'a>(drafts: impl Iterator<Item = Draft<'a>>) -> Result<u
         len = len.saturating_add(draft.len);
     }
     check_size("batch", len, MAX_BATCH_BYTES).map(|()| len)
+}
+
+#[inline]
+pub(crate) fn check_size(what: &'static str, bytes: usize, limit: usize) -> Result<()> {
+    if bytes <= limit { Ok(()) } else { Err(Error::TooLarge { what, bytes, limit }) }
 }

@@ -2,6 +2,13 @@
 //!
 //! A flag says that a field is there. Fields follow in the order of their flags, each as a
 //! LEB128 length and that many bytes.
+//!
+//! To add a field, give it the next number in [`Field`] and a place in [`Field::ALL`]. The compiler
+//! then asks for its check here and its value in `message.rs`. Its getter goes in `stored.rs`.
+
+use std::time::{Duration, SystemTime};
+
+use crate::types::Timestamp;
 
 /// Each field's discriminant is the number of its flag bit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,7 +35,7 @@ impl Field {
         Self::Due,
         Self::DedupId,
     ];
-    pub(super) const FLAGS: u32 = 0b1111_1110;
+    pub(super) const FLAGS: u32 = ((1 << Self::ALL.len()) - 1) << 1;
 
     #[inline]
     pub(super) fn flag(self) -> u32 {
@@ -88,7 +95,74 @@ pub(super) fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
 }
 
 /// Returns the names and values in a field of headers.
-pub(crate) fn split_headers(text: &str) -> impl Iterator<Item = (&str, &str)> {
+pub(super) fn split_headers(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut parts = text.split_terminator('\0');
     std::iter::from_fn(move || parts.next().zip(parts.next()))
+}
+
+/// This bit is set if the nanoseconds count from the record's timestamp, which a message does not
+/// know yet.
+const IS_RELATIVE: u64 = 1 << 63;
+
+/// A delay holds a due time, either as a time of day or as a duration from the timestamp.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Delay(pub [u8; 8]);
+
+impl Delay {
+    pub fn of(delay: Duration) -> Self {
+        let nanos = delay.as_nanos().min((IS_RELATIVE - 1).into()) as u64;
+        Self((IS_RELATIVE | nanos).to_le_bytes())
+    }
+
+    pub fn until(time: SystemTime) -> Self {
+        Self(Timestamp::from(time).0.min(IS_RELATIVE - 1).to_le_bytes())
+    }
+
+    pub fn duration(self) -> Option<Duration> {
+        u64::from_le_bytes(self.0).checked_sub(IS_RELATIVE).map(Duration::from_nanos)
+    }
+
+    pub fn time_of_day(self) -> Option<Timestamp> {
+        Some(Timestamp(u64::from_le_bytes(self.0))).filter(|time| time.0 < IS_RELATIVE)
+    }
+
+    /// Returns the due time of a record with this timestamp.
+    pub fn due(self, appended: Timestamp) -> Timestamp {
+        match u64::from_le_bytes(self.0) {
+            time if time < IS_RELATIVE => Timestamp(time),
+            delay => Timestamp(appended.0.saturating_add(delay - IS_RELATIVE)),
+        }
+    }
+}
+
+/// A mark is a number by which a sender can find its message again. It takes the place of a dedup
+/// id that the message does not have, and starts with a NUL, which no dedup id may hold.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Mark(pub [u8; 9]);
+
+impl Mark {
+    /// A mark has eight bytes of seven bits each, since the field must be UTF-8.
+    pub const BITS: u32 = 56;
+
+    /// Makes a mark from the low bits of the number.
+    pub fn of(number: u64) -> Self {
+        let mut field = [0; 9];
+        for (byte, shift) in field[1..].iter_mut().zip((0..Self::BITS).step_by(7)) {
+            *byte = (number >> shift) as u8 & 0x7f;
+        }
+        Self(field)
+    }
+
+    /// Returns the number in a dedup id's field, if that holds a mark.
+    #[inline]
+    pub fn number_in(field: &[u8]) -> Option<u64> {
+        let digits: &[u8; 8] = field.strip_prefix(&[0])?.try_into().ok()?;
+        Some(digits.iter().rfold(0, |number, &digit| number << 7 | u64::from(digit)))
+    }
+
+    /// Returns the dedup id in a dedup id's field, or nothing if the field holds a mark.
+    #[inline]
+    pub fn dedup_id_in(field: &[u8]) -> &[u8] {
+        if field.starts_with(&[0]) { &[] } else { field }
+    }
 }

@@ -1,6 +1,8 @@
-//! Every record starts with a fixed head, whose first bytes are the record's checksum.
+//! Every record starts with a fixed head, whose first bytes are the record's checksum. An
+//! [`Outline`] is what a reader makes of the head and of the fields that follow it.
 
-use crate::types::{SegmentId, Timestamp};
+use super::fields::{self, Field};
+use crate::types::{Offset, SegmentId, Timestamp};
 
 /// Every record starts with a head of this size.
 pub const HEAD_BYTES: usize = 24;
@@ -93,5 +95,56 @@ impl Checksum {
             hasher.update(covered);
             hasher.finalize() == u32::from_le_bytes(*crc)
         })
+    }
+}
+
+/// An outline holds a record's decoded head and its place in a window, but not its bytes.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Outline {
+    pub(super) segment: SegmentId,
+    pub(super) offset: Offset,
+    pub(super) timestamp: Timestamp,
+    pub(super) flags: u32,
+    pub(super) start: u32,
+    pub(super) body_start: u32,
+    pub(super) end: u32,
+}
+
+/// A record with a good checksum can still be unreadable for these reasons.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Unreadable {
+    UnknownFlag { bit: u32 },
+    MalformedField,
+}
+
+impl Outline {
+    /// Checks a record's flags and fields. `head` is at `start` in `window`, which holds the whole
+    /// record.
+    #[inline(always)]
+    pub fn decode(
+        window: &[u8],
+        start: usize,
+        head: Head,
+        segment: SegmentId,
+        offset: Offset,
+    ) -> Result<Self, Unreadable> {
+        let (Head { flags, timestamp, .. }, end) = (head, start + head.len as usize);
+        let unknown = flags & !(Field::FLAGS | BATCH_CONTINUES);
+        if unknown != 0 {
+            return Err(Unreadable::UnknownFlag { bit: unknown.trailing_zeros() });
+        }
+        let mut body = window.get(start + HEAD_BYTES..end).ok_or(Unreadable::MalformedField)?;
+        for field in Field::flagged(flags) {
+            (_, body) = fields::split(body)
+                .filter(|(value, _)| field.is_well_formed(value))
+                .ok_or(Unreadable::MalformedField)?;
+        }
+        let [start, body_start, end] = [start, end - body.len(), end].map(|at| at as u32);
+        Ok(Self { segment, offset, timestamp, flags, start, body_start, end })
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        (self.end - self.start) as usize
     }
 }

@@ -1,15 +1,12 @@
-//! A [`Message`] is what a sender builds, before it is stored as a [`Record`].
+//! A [`Message`] is what a sender builds, before it is stored as a record.
 
 use std::borrow::Cow;
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 
-use super::Record;
-use super::delay::Delay;
-use super::draft::{Draft, Fields};
-use super::fields::{Field, split_headers};
-use super::mark::Mark;
+use super::draft::{Draft, Fields, check_size};
+use super::fields::{Delay, Field, Mark, split_headers};
 use crate::types::{Durability, Error, Result};
 
 /// A body holds the bytes of a [`Message`], borrowed or owned.
@@ -155,23 +152,20 @@ impl<'a> Message<'a> {
 
     /// Copies what the message borrows.
     pub fn into_owned(self) -> Message<'static> {
-        let body = match self.body.0 {
-            BodyBytes::Borrowed(bytes) => Bytes::copy_from_slice(bytes),
-            BodyBytes::Owned(bytes) => bytes,
-        };
-        let [key, tag, dedup_id] =
-            [self.key, self.tag, self.dedup_id].map(|text| Cow::Owned(text.into_owned()));
-        let Self { headers, header_has_nul, delay, mark, durability, .. } = self;
+        let owned = |text: Cow<'_, str>| Cow::Owned(text.into_owned());
         Message {
-            body: body.into(),
-            key,
-            tag,
-            headers,
-            header_has_nul,
-            delay,
-            dedup_id,
-            mark,
-            durability,
+            body: match self.body.0 {
+                BodyBytes::Borrowed(bytes) => Bytes::copy_from_slice(bytes).into(),
+                BodyBytes::Owned(bytes) => bytes.into(),
+            },
+            key: owned(self.key),
+            tag: owned(self.tag),
+            headers: self.headers,
+            header_has_nul: self.header_has_nul,
+            delay: self.delay,
+            dedup_id: owned(self.dedup_id),
+            mark: self.mark,
+            durability: self.durability,
         }
     }
 
@@ -247,17 +241,6 @@ impl<'a> Message<'a> {
     }
 }
 
-/// Takes a stored message's body, key, tag and headers, to send it on. With its dedup id it might
-/// be taken for a repeat and not stored, so that is left out, as is any delay.
-impl<'a> From<&'a Record> for Message<'a> {
-    fn from(record: &'a Record) -> Self {
-        let message = Self::new(record.body())
-            .key(record.key().unwrap_or(""))
-            .tag(record.tag().unwrap_or(""));
-        record.headers().fold(message, |message, (name, value)| message.header(name, value))
-    }
-}
-
 impl Fields for Message<'_> {
     #[inline(always)]
     fn value(&self, field: Field) -> &[u8] {
@@ -283,9 +266,4 @@ fn unless_empty(text: &str) -> Option<&str> {
 fn check_label(what: &'static str, text: &str) -> Result<()> {
     check_size(what, text.len(), Message::MAX_KEY_BYTES)?;
     if text.contains('\0') { Err(Error::ContainsNul { what }) } else { Ok(()) }
-}
-
-#[inline]
-pub(crate) fn check_size(what: &'static str, bytes: usize, limit: usize) -> Result<()> {
-    if bytes <= limit { Ok(()) } else { Err(Error::TooLarge { what, bytes, limit }) }
 }

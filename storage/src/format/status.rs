@@ -1,15 +1,26 @@
-//! The self-checking 64-bit word that holds a status.
+//! A group has a status file for each segment, with one self-checking 64-bit word for each record.
 
-use crate::types::{Due, Offset, SegmentId, Status, Tries};
+use std::ops::Range;
+use std::path::Path;
 
-/// The offset and segment that a word belongs to. It fails its check anywhere else.
+use super::segment_name::{FileKind, SegmentName};
+use crate::fs::{Disk, File};
+use crate::types::{Due, Offset, Result, SegmentId, Status, Tries, if_found};
+
+/// This file says how far the status files beside it are durable.
+pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
+pub(crate) const WORD_BYTES: usize = size_of::<u64>();
+const READ_BYTES: usize = 256 << 10;
+
+/// A word belongs to one offset of one segment, and fails its check anywhere else.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct WordAddress {
     pub segment: SegmentId,
     pub offset: Offset,
 }
 
-/// From the lowest bit: state (3 bits), content (49), check (12). Zero is [`Status::NEW`].
+/// From its lowest bit, a word has a state (3 bits), content (49) and a check (12). Zero is
+/// [`Status::NEW`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Word(pub u64);
 
@@ -17,8 +28,7 @@ const STATE_BITS: u32 = 3;
 const CHECKED_BITS: u32 = 52;
 /// No 12 bits in a row of this are equal, so one flipped bit always changes the check.
 const MIXER: u64 = 0x9e37_79b9_7f4a_7c15;
-
-/// What a word has room for: years of the fastest delivery.
+/// A word has room for this many completions, which is years of the fastest delivery.
 pub(crate) const MAX_COMPLETIONS: u64 = 1 << (CHECKED_BITS - STATE_BITS);
 
 const WAITING: u64 = 0;
@@ -88,12 +98,12 @@ impl Word {
         }
     }
 
-    /// Whether this is zero, or a word that was written for this address.
+    /// Returns whether this is zero, or a word that was written for this address.
     pub fn is_intact(self, address: WordAddress) -> bool {
         self.0 == 0 || self == Self::with_check(self.0, address)
     }
 
-    /// The number of the completion, if this is an intact [`Status::Done`].
+    /// Returns the number of the completion, if this is an intact [`Status::Done`].
     pub fn completion(self, address: WordAddress) -> Option<u64> {
         (self.decode(address) == Status::Done).then(|| self.content())
     }
@@ -102,6 +112,40 @@ impl Word {
     fn content(self) -> u64 {
         (self.0 % (1 << CHECKED_BITS)) >> STATE_BITS
     }
+}
+
+/// Returns where a message's word is in the file of the segment `name`.
+#[inline]
+pub(crate) fn word_position(name: SegmentName, offset: Offset) -> usize {
+    usize::try_from(offset - name.base).unwrap_or(usize::MAX).saturating_mul(WORD_BYTES)
+}
+
+/// Returns the segments that have a status file in `dir`, in order.
+pub(crate) fn status_files(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
+    Ok(FileKind::Status.among(&if_found(disk.list(dir))?.unwrap_or_default()))
+}
+
+/// Visits the words that the file of the segment `name` has for `offsets`, except for zeros.
+pub(crate) fn each_word(
+    file: &dyn File,
+    name: SegmentName,
+    offsets: Range<Offset>,
+    mut visit: impl FnMut(WordAddress, Word) -> Result<()>,
+) -> Result<()> {
+    let end = file.size()?.min(word_position(name, offsets.end));
+    for start in (word_position(name, offsets.start)..end).step_by(READ_BYTES) {
+        let mut bytes = file.read(start, READ_BYTES.min(end - start))?;
+        // A word that the file cuts short is completed with zeros once the file is mapped.
+        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
+        for (index, word) in bytes.as_chunks().0.iter().enumerate() {
+            let word = u64::from_le_bytes(*word);
+            if word != 0 {
+                let offset = name.base + (start / WORD_BYTES + index) as u64;
+                visit(WordAddress { segment: name.id, offset }, Word(word))?;
+            }
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -1,15 +1,51 @@
-//! What a check of every byte finds.
+//! Opening, verifying and repairing a store each report what they found.
 
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::id::Offset;
+use super::error::Error;
+use super::id::{Offset, QueueId};
 use super::loss::OffsetsText;
 
 pub(crate) const MISSING_QUEUE: &str = "the queue's directory is missing, with any messages in it";
-
 pub(crate) const UNREADABLE: &str = "the disk cannot read them";
+
+/// What opening a store found, and did about it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Recovery {
+    /// Whether there was no store, so that this one is new.
+    pub was_created: bool,
+    /// Whether the last owner closed the store. If not, each queue may have lost an unsynced end to
+    /// a power cut. It is false too for a backup, and beside a live owner.
+    pub was_closed: bool,
+    /// Every queue, by topic.
+    pub queues: Vec<QueueRecovery>,
+    /// The damage that it came upon, and went on without. Opening reads little, so this is not all
+    /// that [`verify`](crate::StoreOptions::verify) would find.
+    pub damage: Vec<Error>,
+}
+
+/// Where one queue was found to end.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueRecovery {
+    /// The queue's topic.
+    pub topic: String,
+    /// Its number.
+    pub queue: QueueId,
+    /// The last offset that survives, unless the queue has never had one. Whatever was sent after
+    /// that message is gone.
+    pub last: Option<Offset>,
+    /// How many messages were not known to be durable, and proved whole.
+    pub salvaged: u64,
+    /// Whether the remains of an incomplete append were cut off.
+    pub torn: bool,
+    /// How many segments were removed because they, or the end of the one before, never reached
+    /// the disk.
+    pub discarded_segments: u64,
+}
 
 /// Stored bytes that are missing, cannot be read, or fail their check.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -25,7 +61,7 @@ pub struct Damage {
     pub(crate) remedy: Remedy,
 }
 
-/// What a repair does to damaged bytes, once it has set a copy of them aside.
+/// A repair does one of these to damaged bytes, once it has set a copy of them aside.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) enum Remedy {
     Zero,
@@ -50,16 +86,11 @@ impl Damage {
         what: &'static str,
         remedy: Remedy,
     ) -> Self {
-        Self {
-            path: path.to_owned(),
-            bytes: bytes.start as u64..bytes.end as u64,
-            offsets: None,
-            what,
-            remedy,
-        }
+        let bytes = bytes.start as u64..bytes.end as u64;
+        Self { path: path.to_owned(), bytes, offsets: None, what, remedy }
     }
 
-    /// A whole file of metadata, which is `size` bytes long.
+    /// Describes damage to a whole file of metadata, which is `size` bytes long.
     pub(crate) fn of_file(path: &Path, size: u64, what: &'static str) -> Self {
         Self { bytes: 0..size, ..Self::new(path, 0..0, what, Remedy::Remove) }
     }
