@@ -6,7 +6,7 @@ use super::topic::Topic;
 use crate::admin::group_stats;
 use crate::format::DeadLetter;
 use crate::group::{or_error, purge, redrive};
-use crate::topic::{Ledgers, Maintenance, seek_group};
+use crate::topic::{Ledgers, Maintenance};
 use crate::types::{GroupStats, Offset, Position, QueueId, Result, SyncMode};
 
 /// A consumer group of a [`Topic`]. All but [`Self::seek`] work while it is subscribed.
@@ -66,10 +66,10 @@ impl Group {
         let (mut redriven, mut copied_all) = (0, Ok(()));
         for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
             let copied =
-                queue.with_room(|| ledger.uncopied.copy(Offset::ALL.end, SyncMode::Deferred));
+                queue.with_room(|| ledger.copy_uncopied(Offset::ALL.end, SyncMode::Deferred));
             let mut is_picked = false;
             if copied.is_err() {
-                ledger.uncopied.for_each(|letter| is_picked |= pick(letter))?;
+                ledger.inspect_uncopied(Offset::ALL.end, |letter| is_picked |= pick(letter))?;
             }
             copied_all = copied_all.and(if is_picked { copied } else { Ok(()) });
             redriven += redrive(ledger, &mut pick)?;
@@ -97,7 +97,7 @@ impl Group {
     pub fn seek(&self, position: Position) -> Result<()> {
         let _claim = self.topic.store.claim_group(self.topic.name(), &self.name)?;
         let topic = self.topic.open.owned()?;
-        let seek = || seek_group(&Maintenance::begin(topic)?, &self.name, position);
+        let seek = || Maintenance::begin(topic)?.seek_group(&self.name, position);
         // Any queue makes room in the whole topic.
         self.topic.queues()[0].with_room(seek)
     }

@@ -201,7 +201,7 @@ impl Progress {
 
     /// Whether any of these messages is unfinished.
     pub fn needs_any(&self, offsets: Range<Offset>) -> Result<bool> {
-        Ok(self.ledger.status.read(|view| view.count(offsets))?.unfinished > 0)
+        Ok(self.ledger.status.count(offsets)?.unfinished > 0)
     }
 
     /// Returns what has happened since the last call, or since the store was opened. Arranges to

@@ -93,7 +93,7 @@ impl<'e> Appender<'e> {
 
     #[inline(always)]
     fn check<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<Asked> {
-        let (max_body_bytes, mut asked) = (self.topic.settings.max_body_bytes(), Asked::default());
+        let (max_body_bytes, mut asked) = (self.topic.max_body_bytes(), Asked::default());
         for message in messages.iter().map(Borrow::borrow) {
             message.check(max_body_bytes)?;
             asked.dedup |= message.get_dedup_id().is_some();

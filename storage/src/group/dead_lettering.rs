@@ -20,13 +20,13 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::letter_log::LetterLog;
-use super::letters::StoredLetter;
+use super::letters::{LetterLog, StoredLetter};
 use crate::commit::Durable;
 use crate::format::{DeadLetter, Verdict};
 use crate::space::{Priority, Reserve};
 use crate::status::StatusIndex;
 use crate::types::{Error, Offset, Result, Status, SyncMode, best_effort};
+
 /// A crash leaves at most this many originals unmarked, since step 1 syncs the marks before it.
 pub(super) const MAX_UNMARKED: usize = 1024;
 
@@ -57,10 +57,11 @@ pub(crate) struct DeadLettering {
 
 impl DeadLettering {
     pub(super) fn new(
-        messages: Arc<StatusIndex>,
-        letters: Arc<LetterLog>,
-        reserve: Arc<Reserve>,
+        messages: &Arc<StatusIndex>,
+        letters: &Arc<LetterLog>,
+        reserve: &Arc<Reserve>,
     ) -> Self {
+        let (messages, letters, reserve) = (messages.clone(), letters.clone(), reserve.clone());
         Self { messages, letters, reserve, unmarked: Mutex::default() }
     }
 
@@ -97,10 +98,9 @@ impl DeadLettering {
         if index.get(offset)?.is_finished() {
             return Err(Error::OffsetNotFound { offset });
         }
-        let priority = if mode == SyncMode::Overdrawing {
-            Priority::LastLetters
-        } else {
-            Priority::DeadLetter
+        let priority = match mode {
+            SyncMode::Overdrawing => Priority::LastLetters,
+            _ => Priority::DeadLetter,
         };
         let written = self.reserve.draw(priority, || {
             let log = &self.letters.open()?.log;
@@ -139,9 +139,9 @@ impl DeadLettering {
     /// the result is held.
     pub fn pause(&self) -> MutexGuard<'_, BTreeMap<Original, Offset>> {
         let unmarked = self.unmarked.lock();
-        unmarked
-            .iter()
-            .for_each(|(&original, &copy)| best_effort(self.sync_and_mark(original, copy)));
+        for (&original, &copy) in unmarked.iter() {
+            best_effort(self.sync_and_mark(original, copy));
+        }
         unmarked
     }
 

@@ -1,59 +1,49 @@
 //! All that one group records about one queue, as the store's owner has it.
+//!
+//! A dead message that there was no room to copy to the dead letters is *uncopied*. It stays in its
+//! queue as [`Status::Condemned`] until it is copied, purged, or handled after all.
 
 use std::collections::HashSet;
 use std::iter;
 use std::path::Path;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::dead_lettering::{DeadLettering, IfCopied};
-use super::letter_log::LetterLog;
-use super::letters::StoredLetter;
-use super::uncopied::Uncopied;
+use super::letters::{LetterLog, StoredLetter};
 use crate::commit::Durable;
-use crate::format::{DEAD_DIR, Record};
-use crate::log::{Log, StoreContext};
-use crate::space::Quota;
+use crate::format::{DEAD_DIR, DeadLetter, Record};
+use crate::log::{Log, ReadHead, StoreContext};
+use crate::space::{Footprint, Quota};
 use crate::status::{EventQueue, StatusIndex};
-use crate::types::{Error, LogKind, Offset, Result, Status};
+use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode};
+
 pub(crate) struct Ledger {
     pub status: Arc<StatusIndex>,
     pub letters: Arc<LetterLog>,
-    pub dead_lettering: Arc<DeadLettering>,
-    pub uncopied: Uncopied,
+    pub dead_lettering: DeadLettering,
+    quota: Arc<Quota>,
+    /// It is held to copy or to finish an uncopied message, so that only one change wins.
+    uncopied: Mutex<()>,
 }
 
 impl Ledger {
     /// Opens the ledger of `log` that `group` has in `dir`, and recovers it.
     pub fn open(
         context: &Arc<StoreContext>,
-        quota: &Arc<Quota>,
+        quota: Arc<Quota>,
         log: &Arc<Log>,
         (dir, group): (&Path, &str),
         if_copied: IfCopied,
     ) -> Result<Arc<Self>> {
-        let status = StatusIndex::open(context, quota, log, (dir, group), Arc::default())?;
-        let letters = Arc::new(LetterLog::new({
-            let (context, quota, status) = (context.clone(), quota.clone(), status.clone());
-            let (dir, id) = (dir.join(DEAD_DIR), (log.queue, LogKind::DeadLetters));
-            Box::new(move || {
-                context.disk.create_dirs(&dir)?;
-                let log = Log::open(&context, &quota, &dir, id)?;
-                StatusIndex::open(
-                    &context,
-                    &quota,
-                    &log,
-                    (&dir, &status.group),
-                    status.events.clone(),
-                )
-            })
-        }));
-        let dead_lettering =
-            Arc::new(DeadLettering::new(status.clone(), letters.clone(), context.reserve.clone()));
+        let status = StatusIndex::open(context, &quota, log, (dir, group), Arc::default())?;
+        let letters = LetterLog::new(context, &quota, &status, dir.join(DEAD_DIR));
+        let dead_lettering = DeadLettering::new(&status, &letters, &context.reserve);
         if context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR) {
             dead_lettering.recover(if_copied)?;
         }
-        let uncopied = Uncopied::new(status.clone(), dead_lettering.clone(), quota.clone());
-        Ok(Arc::new(Self { status, letters, dead_lettering, uncopied }))
+        Ok(Arc::new(Self { status, letters, dead_lettering, quota, uncopied: Mutex::default() }))
     }
 
     /// Its indexes: that of the messages, and that of any dead letters.
@@ -67,23 +57,76 @@ impl Ledger {
         &self.status.events
     }
 
+    /// Visits the uncopied messages before `end`, oldest first. One that is damaged is recorded as
+    /// lost instead.
+    pub fn each_uncopied(
+        &self,
+        end: Offset,
+        mut visit: impl FnMut(&DeadLetter) -> Result<()>,
+    ) -> Result<()> {
+        let (log, mut head) = (&self.status.log, ReadHead::new(Offset(0)));
+        self.status.each_uncopied(end, |offset, verdict| match head.get(log, offset)? {
+            Some(record) => visit(&DeadLetter::uncopied(record, log.queue, verdict)),
+            None => self.status.record_damage(offset..offset + 1),
+        })
+    }
+
+    /// Visits as [`Self::each_uncopied`] does, for a caller that cannot fail.
+    pub fn inspect_uncopied(&self, end: Offset, mut visit: impl FnMut(&DeadLetter)) -> Result<()> {
+        self.each_uncopied(end, |letter| {
+            visit(letter);
+            Ok(())
+        })
+    }
+
+    /// Makes dead letters of the uncopied messages before `end`.
+    pub fn copy_uncopied(&self, end: Offset, mode: SyncMode) -> Result<()> {
+        let _uncopied = self.uncopied.lock();
+        let begun = self.each_uncopied(end, |letter| self.dead_lettering.begin(letter, mode));
+        self.dead_lettering.complete_all().and(begun)
+    }
+
+    /// The room that the letters of the uncopied messages before `end` would take.
+    pub fn measure_uncopied(&self, end: Offset) -> Result<Footprint> {
+        let (mut bytes, mut letters) = (0, 0);
+        self.inspect_uncopied(end, |letter| {
+            bytes += letter.with_draft(|draft| draft.encoded_len() as u64);
+            letters += 1;
+        })?;
+        let segment_limit = self.quota.options().segment_limit_of(LogKind::DeadLetters);
+        Ok(Footprint::of_letters(bytes, letters, segment_limit))
+    }
+
+    /// Finishes a message with no letter. Returns false if it has got one meanwhile, or its old
+    /// status fails `test`.
+    pub(super) fn finish(&self, at: Offset, new: Status, test: fn(Status) -> bool) -> Result<bool> {
+        let uncopied = self.uncopied.lock();
+        self.dead_lettering.complete_all()?;
+        let is_finished = self.status.set_if(at, new, test)?;
+        drop(uncopied);
+        if is_finished {
+            // Its letter needs no room any more.
+            self.quota.announce_change();
+        }
+        Ok(is_finished)
+    }
+
     /// Visits once each dead message that holds back those ordered after it. One that is redriven
     /// holds until it is finished.
     pub fn each_holder(&self, mut visit: impl FnMut(&Record)) -> Result<()> {
         let mut visited = HashSet::new();
-        let mut visit_if_holder = |record: &Record, holds: bool| {
-            if holds && visited.insert(record.id()) {
-                visit(record);
+        let mut visit_if_holder = |letter: &DeadLetter, holds: bool| {
+            if holds && visited.insert(letter.record.id()) {
+                visit(&letter.record);
             }
         };
-        self.uncopied.for_each(|letter| visit_if_holder(&letter.record, letter.verdict.holds))?;
+        self.inspect_uncopied(Offset::ALL.end, |it| visit_if_holder(it, it.verdict.holds))?;
         for stored in self.letters.unfinished(Offset::ALL) {
             let StoredLetter { letter, status, .. } = stored?;
-            let holds = match status {
-                Status::Condemned { holds, .. } => holds,
-                _ => letter.verdict.holds,
-            };
-            visit_if_holder(&letter.record, holds);
+            match status {
+                Status::Condemned { holds, .. } => visit_if_holder(&letter, holds),
+                _ => visit_if_holder(&letter, letter.verdict.holds),
+            }
         }
         Ok(())
     }
@@ -91,7 +134,7 @@ impl Ledger {
     /// Finishes a message that was handled after making it a dead letter had failed, however far
     /// that has got since.
     pub fn complete_late(&self, offset: Offset) -> Result<()> {
-        if self.uncopied.finish(offset, Status::Done, |old| !old.is_finished())? {
+        if self.finish(offset, Status::Done, |old| !old.is_finished())? {
             return Ok(());
         }
         // In an earlier run, the offset may have been another message's.
@@ -109,7 +152,9 @@ impl Ledger {
     pub fn close(&self, reason: &Error) -> Result<()> {
         let letters = self.letters.if_open();
         let closed = self.close_keeping_room(reason);
-        letters.inspect(|letters| letters.log.manifest.release());
+        if let Some(letters) = letters {
+            letters.log.manifest.release();
+        }
         closed
     }
 

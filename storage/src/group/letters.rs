@@ -1,16 +1,22 @@
-//! Reading a log of dead letters.
+//! The log of one group's dead letters from one queue. The first letter creates it.
 
+use std::mem;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
+use crate::commit::Durable;
 use crate::format::{DeadLetter, Record};
-use crate::log::LogView;
-use crate::types::{Error, Offset, Result, Status};
+use crate::log::{Log, LogView, StoreContext};
+use crate::space::Quota;
+use crate::status::StatusIndex;
+use crate::types::{Error, LogKind, Offset, Result, Status};
 
 /// A dead letter that is not finished, with its status.
-///
-/// `copy` is its place in the log of letters, or in its queue for as long as it is uncopied.
 pub(crate) struct StoredLetter {
+    /// Its place in the log of letters, or in its queue for as long as it is uncopied.
     pub copy: Offset,
     pub letter: DeadLetter,
     pub status: Status,
@@ -20,6 +26,85 @@ impl StoredLetter {
     /// The letter, unless it has been redriven.
     pub fn into_standing(self) -> Option<DeadLetter> {
         self.letter.if_standing(self.status)
+    }
+}
+
+/// The log as the store's owner has it.
+pub(crate) struct LetterLog {
+    context: Arc<StoreContext>,
+    quota: Arc<Quota>,
+    messages: Arc<StatusIndex>,
+    dir: PathBuf,
+    /// It holds the letters' index once that is open, and in the end why it is closed.
+    index: Mutex<Result<Option<Arc<StatusIndex>>>>,
+}
+
+impl LetterLog {
+    pub(super) fn new(
+        context: &Arc<StoreContext>,
+        quota: &Arc<Quota>,
+        messages: &Arc<StatusIndex>,
+        dir: PathBuf,
+    ) -> Arc<Self> {
+        let (context, quota, messages) = (context.clone(), quota.clone(), messages.clone());
+        Arc::new(Self { context, quota, messages, dir, index: Mutex::new(Ok(None)) })
+    }
+
+    /// The index of the dead letters, opened or created if need be.
+    pub fn open(&self) -> Result<Arc<StatusIndex>> {
+        let Self { context, quota, messages, dir, .. } = self;
+        let mut index = self.index.lock();
+        if let Some(open) = index.clone()? {
+            return Ok(open);
+        }
+        context.disk.create_dirs(dir)?;
+        let log = Log::open(context, quota, dir, (messages.log.queue, LogKind::DeadLetters))?;
+        let events = messages.events.clone();
+        let opened = StatusIndex::open(context, quota, &log, (dir, &messages.group), events)?;
+        *index = Ok(Some(opened.clone()));
+        Ok(opened)
+    }
+
+    /// The index of the dead letters, if there have been any. It fails once the group is closed.
+    pub fn index(&self) -> Result<Option<Arc<StatusIndex>>> {
+        self.index.lock().clone()
+    }
+
+    /// The index of the dead letters, if that is open.
+    pub fn if_open(&self) -> Option<Arc<StatusIndex>> {
+        self.index().ok().flatten()
+    }
+
+    /// The unfinished letters at these offsets, oldest first. Those that are damaged are recorded
+    /// as lost, and passed over.
+    pub fn unfinished(
+        &self,
+        offsets: Range<Offset>,
+    ) -> impl Iterator<Item = Result<StoredLetter>> + use<> {
+        let read = move |index: Arc<StatusIndex>| {
+            let (log, statuses) = (Arc::clone(&**index.log), index.clone());
+            let offsets = offsets.start.max(index.floor())..offsets.end;
+            let letters = unfinished_letters(log, offsets, move |copy| statuses.get(copy));
+            letters.filter_map(move |read| match read {
+                Err(Error::DamagedRecords { offsets, .. }) => {
+                    index.record_damage(offsets).err().map(Err)
+                }
+                read => Some(read),
+            })
+        };
+        or_error(self.index().map(|index| index.map(read).into_iter().flatten()))
+    }
+
+    /// The letter at `copy`, redriven or not, unless it is finished or lost.
+    pub fn get(&self, copy: Offset) -> Result<Option<DeadLetter>> {
+        Ok(self.unfinished(copy..copy + 1).next().transpose()?.map(|stored| stored.letter))
+    }
+
+    /// Syncs for the last time, and refuses all that follows with `reason`.
+    pub(super) fn close(&self, reason: &Error) -> Result<()> {
+        let index = mem::replace(&mut *self.index.lock(), Err(reason.clone()));
+        let Ok(Some(index)) = index else { return Ok(()) };
+        index.log.close(reason).and(index.close(reason))
     }
 }
 

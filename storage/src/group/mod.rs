@@ -6,10 +6,8 @@
 
 mod dead_lettering;
 mod ledger;
-mod letter_log;
 mod letters;
 mod redrive;
-mod uncopied;
 mod view;
 
 pub(crate) use dead_lettering::IfCopied;

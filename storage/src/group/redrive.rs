@@ -24,11 +24,10 @@ pub(crate) fn purge(ledger: &Ledger, mut pick: impl FnMut(&DeadLetter) -> bool) 
         let mut note = |letter: &DeadLetter| {
             events.freed.extend(letter.verdict.holds.then(|| letter.record.offset()));
         };
-        let (is_uncopied, mut purged) = (|old| matches!(old, Status::Condemned { .. }), 0);
-        ledger.uncopied.each(Offset::ALL.end, |letter| {
-            if pick(letter)
-                && ledger.uncopied.finish(letter.record.offset(), Status::Dead, is_uncopied)?
-            {
+        let is_uncopied = |old| matches!(old, Status::Condemned { .. });
+        let mut purged = 0;
+        ledger.each_uncopied(Offset::ALL.end, |letter| {
+            if pick(letter) && ledger.finish(letter.record.offset(), Status::Dead, is_uncopied)? {
                 note(letter);
                 purged += 1;
             }

@@ -49,11 +49,10 @@ impl LedgerView {
         let letters = unfinished_letters(log.clone(), start..end, move |copy| statuses.get(copy));
         let unless_finished = move |read| {
             let Err(Error::DamagedRecords { offsets, .. }) = &read else { return Some(read) };
-            let counts = StatusView::read(&log, log.path(), &group, |it| it.count(offsets.clone()));
-            counts.map_or_else(
-                |error| Some(Err(error)),
-                |counts| (counts.unfinished > 0).then_some(read),
-            )
+            match StatusView::read(&log, log.path(), &group, |view| view.count(offsets.clone())) {
+                Ok(counts) => (counts.unfinished > 0).then_some(read),
+                Err(error) => Some(Err(error)),
+            }
         };
         Ok((letters.filter_map(unless_finished), end))
     }
@@ -71,8 +70,9 @@ impl LedgerView {
                 Status::Condemned { .. } => seen_uncopied.insert(stored.letter.record.id()),
                 _ => !seen_uncopied.contains(&stored.letter.record.id()),
             };
-            if stored.letter.copy.is_some() { stored.into_standing() } else { Some(stored.letter) }
-                .filter(|_| is_new)
+            let is_copied = stored.letter.copy.is_some();
+            let standing = if is_copied { stored.into_standing() } else { Some(stored.letter) };
+            standing.filter(|_| is_new)
         };
         uncopied.chain(copied).filter_map(move |found| found.map(&mut once_if_standing).transpose())
     }

@@ -13,6 +13,7 @@ use crate::log::Log;
 use crate::space::RoomDemand;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Loss, LossCause, Offset, Result};
+
 /// Returns whether there may be more room than when `demand` last looked.
 pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<bool> {
     let mut maintenance = Maintenance::begin(topic)?;
@@ -20,19 +21,17 @@ pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<boo
         return Ok(true);
     }
     maintenance.open_all_groups()?;
-    let oldest = (topic.logs.iter().filter_map(|log| Some((log, log.spans().next()?))))
-        .min_by_key(|(log, span)| topic.view.ages(log.queue).rank(span));
-    match &oldest {
-        Some((log, span)) if log.seal_before(span.offsets.end)? => {
-            drop_before(&mut maintenance, log, span.offsets.end).map(|()| true)
-        }
-        // What is left is not readable yet, or the segment has grown.
-        _ => {
-            let unsynced = Vec::from_iter(topic.logs.iter().filter(|log| log.is_dirty()));
-            unsynced.iter().try_for_each(|log| log.sync())?;
-            Ok(oldest.is_some() || !unsynced.is_empty())
-        }
+    let firsts = topic.logs.iter().filter_map(|log| Some((log, log.spans().next()?)));
+    let oldest = firsts.min_by_key(|(log, span)| topic.view.ages(log.queue).rank(span));
+    if let Some((log, span)) = &oldest
+        && log.seal_before(span.offsets.end)?
+    {
+        return drop_before(&mut maintenance, log, span.offsets.end).map(|()| true);
     }
+    // What is left is not readable yet, or the segment has grown.
+    let unsynced = Vec::from_iter(topic.logs.iter().filter(|log| log.is_dirty()));
+    unsynced.iter().try_for_each(|log| log.sync())?;
+    Ok(oldest.is_some() || !unsynced.is_empty())
 }
 
 fn drop_before(maintenance: &mut Maintenance<'_>, log: &Log, end: Offset) -> Result<()> {

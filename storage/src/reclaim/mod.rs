@@ -1,13 +1,10 @@
-//! Getting room back: in the background by the rules of `retention`, and in `room` for a write that
-//! has been refused.
+//! Getting room back. What may be removed is ruled in `retention`, and what a refused write may give
+//! up, and in which order, in `reclaimer`.
 
 mod drop_oldest;
-mod evict;
 mod pass;
 mod reclaimer;
 mod removal;
 mod retention;
-mod room;
 
-pub(crate) use reclaimer::Reclaimer;
-pub(crate) use room::Purpose;
+pub(crate) use reclaimer::{Purpose, Reclaimer};

@@ -5,15 +5,12 @@
 //! nothing else keeps the oldest segment, its letters may overdraw the room that it will free.
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 use std::time::Duration;
 
-use super::evict::evict_oldest;
-use super::removal::{Removal, remove};
-use super::retention::{Retention, removes_finished};
+use super::removal::{Removal, evict_oldest, remove};
+use super::retention::Retention;
 use crate::dedup::DedupFilter;
 use crate::log::Log;
-use crate::segment::Span;
 use crate::space::Footprint;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Error, Offset, Result, SyncMode, best_effort};
@@ -34,13 +31,14 @@ struct Pass<'a> {
 /// Returns how soon time alone may give another pass more to remove.
 pub(super) fn reclaim_topic(topic: &OwnedTopic, disk_is_full: bool) -> Result<Option<Duration>> {
     let maintenance = Maintenance::begin(topic)?;
-    let retention = Retention::at_present(&maintenance);
+    let retention = Retention::at_present(topic);
     let mut pass = Pass { topic, maintenance, retention, disk_is_full, ids_kept_for: None };
     pass.remove_finished()?;
     for log in topic.logs.iter().filter(|_| disk_is_full) {
-        let last = log.span_before(log.end());
-        let large = last.filter(|it| log.manifest.file_bytes(it) >= MAX_SEGMENT_BYTES_ON_FULL_DISK);
-        large.iter().for_each(|last| best_effort(log.seal_before(last.offsets.end).map(drop)));
+        let is_large = |span: &_| log.manifest.file_bytes(span) >= MAX_SEGMENT_BYTES_ON_FULL_DISK;
+        if let Some(last) = log.span_before(log.end()).filter(is_large) {
+            best_effort(log.seal_before(last.offsets.end).map(drop));
+        }
     }
     // Copying comes second, since it takes room. What those messages kept can then go too.
     let ledgers = topic.groups.ledgers().into_iter().filter(|it| it.status.may_have_uncopied());
@@ -67,7 +65,7 @@ impl Pass<'_> {
     fn copy_dead_messages(&mut self, log: &Log) -> Result<()> {
         let OwnedTopic { quota, groups, .. } = self.topic;
         let copy = |end, mode| {
-            groups.ledgers_for(log.queue).iter().try_for_each(|it| it.uncopied.copy(end, mode))
+            groups.ledgers_for(log.queue).iter().try_for_each(|it| it.copy_uncopied(end, mode))
         };
         loop {
             let refusal = match copy(Offset::ALL.end, SyncMode::Deferred) {
@@ -99,25 +97,23 @@ impl Pass<'_> {
     /// The end of the oldest segment, if only dead messages keep it, and their letters would fit
     /// once it is gone.
     fn tradable_end(&self, log: &Log) -> Result<Option<Offset>> {
-        let oldest = log.spans().next().filter(|_| removes_finished(self.topic));
-        let Some(span @ Span { offsets: Range { start, end }, .. }) = &oldest else {
-            return Ok(None);
-        };
+        let oldest = log.spans().next().filter(|_| self.topic.removes_finished());
+        let Some(span) = oldest else { return Ok(None) };
+        let (ledgers, end) = (self.topic.groups.ledgers_for(log.queue), span.offsets.end);
         let measure = || {
-            let (ledgers, mut letters) =
-                (self.topic.groups.ledgers_for(log.queue), Footprint::default());
             for ledger in &ledgers {
-                let counts = ledger.status.read(|view| view.count(*start..*end))?;
+                let counts = ledger.status.count(span.offsets.clone())?;
                 if counts.unfinished > counts.uncopied {
                     return Ok(None);
                 }
             }
+            let mut letters = Footprint::default();
             for ledger in &ledgers {
-                letters = letters.plus(ledger.uncopied.measure(*end)?);
+                letters = letters.plus(ledger.measure_uncopied(end)?);
             }
-            let bytes = log.manifest.file_bytes(span) as usize;
-            Ok(Some((Footprint::of_segment(bytes, *end - *start), letters)))
+            let bytes = log.manifest.file_bytes(&span) as usize;
+            Ok(Some((Footprint::of_segment(bytes, end - span.offsets.start), letters)))
         };
-        Ok(self.topic.quota.could_trade(log.queue, measure)?.then_some(*end))
+        Ok(self.topic.quota.could_trade(log.queue, measure)?.then_some(end))
     }
 }

@@ -4,9 +4,8 @@
 //!
 //! - it is kept for replay until it is older than `keep_for`, or among the oldest beyond
 //!   `keep_bytes`, or room is short;
-//! - it is kept for as long as one of its dedup ids counts, unless a write [evicts](super::evict) it.
+//! - it is kept for as long as one of its dedup ids counts, unless a write [evicts](super::removal) it.
 
-use std::iter;
 use std::time::Duration;
 
 use super::removal::Removal;
@@ -18,11 +17,6 @@ use crate::types::{Offset, QueueId, Result, Timestamp, TopicOptions};
 /// A segment whose dedup ids could not be read is tried again this soon.
 const READ_AGAIN: Duration = Duration::from_secs(60);
 
-/// Whether finishing messages can free their room. A topic with no group keeps them for its first.
-pub(super) fn removes_finished(topic: &OwnedTopic) -> bool {
-    !topic.settings.get().keeps_every_message() && topic.groups.count() > 0
-}
-
 /// The rules, applied to one topic at one moment.
 pub(super) struct Retention<'a> {
     topic: &'a OwnedTopic,
@@ -31,11 +25,10 @@ pub(super) struct Retention<'a> {
 }
 
 impl<'a> Retention<'a> {
-    pub fn at_present(maintenance: &Maintenance<'a>) -> Self {
-        let (topic, options) = (maintenance.topic, maintenance.topic.settings.get());
-        let reading = ClockReading::of(&*topic.context.clock);
+    pub fn at_present(topic: &'a OwnedTopic) -> Self {
+        let (options, reading) = (topic.quota.options(), ClockReading::of(&*topic.context.clock));
         // A cap goes by age too, to choose what to drop.
-        if removes_finished(topic) || options.max_bytes.is_some() {
+        if topic.removes_finished() || options.max_bytes.is_some() {
             options.queue_ids().for_each(|queue| topic.view.ages(queue).watch_clock(reading));
         }
         Self { topic, options, now: reading.wall }
@@ -54,7 +47,7 @@ impl<'a> Retention<'a> {
             self.topic.quota.log_bytes() > keep_bytes
                 || self.time_left_of_oldest().any(|it| it.is_none())
         };
-        if !(removes_finished(self.topic) && may_remove()) {
+        if !(self.topic.removes_finished() && may_remove()) {
             return Ok(Vec::new());
         }
         maintenance.open_all_groups()?;
@@ -65,14 +58,14 @@ impl<'a> Retention<'a> {
             let mut removal = Removal::of_messages(self.topic, log);
             let mut finished = Vec::from_iter(removal.finished()).into_iter().peekable();
             let is_too_old = |span: &Span| keeps_nothing || self.time_left(log, span).is_none();
-            removal
-                .ends
-                .extend(iter::from_fn(|| finished.next_if(is_too_old)).map(|it| it.offsets.end));
+            while let Some(span) = finished.next_if(is_too_old) {
+                removal.ends.push(span.offsets.end);
+            }
             let mut rank = Timestamp(0);
-            kept.extend(finished.map(|span| {
+            for span in finished {
                 rank = rank.max(self.topic.view.ages(log.queue).rank(&span));
-                (rank, log.queue, span.offsets.end, log.manifest.file_bytes(&span))
-            }));
+                kept.push((rank, log.queue, span.offsets.end, log.manifest.file_bytes(&span)));
+            }
             removals.push(removal);
         }
         kept.sort_unstable();
@@ -89,13 +82,12 @@ impl<'a> Retention<'a> {
     /// Cuts a removal short at the first segment whose dedup ids still count, since those are
     /// stored nowhere else. If there is one, returns how soon to look again.
     pub fn keep_dedup_ids(&self, removal: &mut Removal) -> Option<Duration> {
+        let filter = &self.topic.dedup[removal.log.queue.index()];
         let held_for = |span: Span| {
-            self.topic.dedup[removal.log.queue.index()].holds_ids_for(&span).unwrap_or_else(
-                |error| {
-                    tracing::warn!(%error, "keeping a segment whose dedup ids cannot be read");
-                    Some(READ_AGAIN)
-                },
-            )
+            filter.holds_ids_for(&span).unwrap_or_else(|error| {
+                tracing::warn!(%error, "keeping a segment whose dedup ids cannot be read");
+                Some(READ_AGAIN)
+            })
         };
         let mut spans = removal.log.spans().take(removal.ends.len()).enumerate();
         let (index, time) = spans.find_map(|(index, span)| Some((index, held_for(span)?)))?;
@@ -105,7 +97,7 @@ impl<'a> Retention<'a> {
 
     /// How soon time alone may let another segment go.
     pub fn next_expiry(&self) -> Option<Duration> {
-        removes_finished(self.topic).then(|| self.time_left_of_oldest().flatten().min())?
+        self.topic.removes_finished().then(|| self.time_left_of_oldest().flatten().min())?
     }
 
     /// How much longer at least the segment is kept for replay, unless its time is up.

@@ -1,13 +1,15 @@
-//! What a status index knows to be durable. It is written after the sync that it describes.
+//! What a status index knows to be durable. It is written after the sync that it describes, or to
+//! move the index to another place in its log.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::format::{CHECKPOINT_FILE, MAX_COMPLETIONS, SlotValue, Slots};
+use crate::commit::Durable;
+use crate::format::{CHECKPOINT_FILE, FileKind, MAX_COMPLETIONS, SlotValue, Slots, status_files};
 use crate::fs::{Access, File};
-use crate::log::LogView;
+use crate::log::{Log, LogView};
 use crate::space::{Priority, Reserve};
-use crate::types::{Offset, Result, if_found};
+use crate::types::{Offset, Position, Result, if_found};
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Checkpoint {
@@ -79,12 +81,6 @@ impl CheckpointFile {
         })
     }
 
-    /// See [`Slots::repeat`]. It does not sync.
-    pub fn repeat(&mut self, reserve: &Reserve) -> Result<()> {
-        let Some(file) = &self.file else { return Ok(()) };
-        reserve.draw(Priority::Progress, || self.slots.repeat(&**file))
-    }
-
     /// Call this before removing words that an earlier checkpoint would need.
     pub fn sync(&self) -> Result<()> {
         if let Some(file) = &self.file {
@@ -98,4 +94,42 @@ impl CheckpointFile {
     pub fn close(&mut self) {
         self.file = None;
     }
+}
+
+/// The offset of `position`. The log is durable up to it, or a floor could claim later messages.
+pub(crate) fn durable_offset_of(position: Position, log: &Log) -> Result<Offset> {
+    log.sync()?;
+    let offset = match position {
+        Position::Earliest => log.first(),
+        Position::Latest => log.end(),
+        Position::Time(time) => log.offset_at(time.into())?,
+    };
+    Ok(offset.min(log.durable_end()))
+}
+
+/// Makes every message before `start` finished, and every other one new. The index is closed.
+///
+/// The floor is first raised, then the status files go, newest first, and then the floor is lowered
+/// if need be. Each step is synced. So a crash leaves the index part of the way there: it has
+/// skipped nothing from `start` on, and what it repeats is an in-order suffix.
+pub(crate) fn restart_at(log: &Log, dir: &Path, start: Offset, reserve: &Reserve) -> Result<()> {
+    let (disk, mut file) = (&**log.disk(), CheckpointFile::open(log, dir, Access::Write)?);
+    let old = file.read();
+    let mut move_floor = |floor: Offset| {
+        file.write(Checkpoint { floor, ..old }, reserve)?;
+        file.sync()
+    };
+    move_floor(old.floor.max(start))?;
+    for name in status_files(disk, dir)?.into_iter().rev() {
+        disk.remove(&name.path(dir, FileKind::Status))?;
+        disk.sync_dir(dir)?;
+    }
+    if start < old.floor {
+        move_floor(start)?;
+    }
+    // Otherwise damage to one slot could bring a higher floor back.
+    if let Some(written) = &file.file {
+        reserve.draw(Priority::Progress, || file.slots.repeat(&**written))?;
+    }
+    file.sync()
 }

@@ -72,7 +72,7 @@ impl MappedFile {
 }
 
 pub(super) struct StatusFiles {
-    log: Arc<LogView>,
+    pub log: Arc<LogView>,
     dir: PathBuf,
     context: Arc<StoreContext>,
     /// The segments that have a file, in order.
@@ -131,14 +131,8 @@ impl StatusFiles {
             let capacity = file.size()?.max(MIN_FILE_BYTES).next_multiple_of(WORD_BYTES);
             GrowingFile::new(file, capacity, &context.mappings)
         })?;
-        self.mapped.push(MappedFile {
-            name,
-            end,
-            words,
-            is_dirty: false,
-            awaits_sync: false,
-            context,
-        });
+        let file = MappedFile { name, end, words, is_dirty: false, awaits_sync: false, context };
+        self.mapped.push(file);
         Ok(self.mapped.len() - 1)
     }
 

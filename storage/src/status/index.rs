@@ -12,15 +12,14 @@ use super::events::EventQueue;
 use super::files::StatusFiles;
 use super::recovery::recover_status;
 use super::table::Table;
-use super::view::StatusView;
+use super::view::Counts;
 use crate::commit::{Durable, GroupCommit, SyncKind};
 use crate::format::{FileKind, Verdict};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Waiters;
 use crate::space::{Priority, Quota, Reserve};
-use crate::types::{
-    Error, Loss, LossCause, Offset, Result, Status, Tries, best_effort, count_offsets,
-};
+use crate::types::{Error, Loss, LossCause, Offset, Result, Status, Tries, best_effort};
+
 pub(crate) struct StatusIndex {
     pub log: Arc<Log>,
     pub group: String,
@@ -44,8 +43,8 @@ impl StatusIndex {
         let reserve = context.reserve.clone();
         let (checkpoint_file, checkpoint, names) =
             reserve.draw(Priority::Progress, || recover_status(log, dir, &reserve))?;
-        let (files, lost) = (StatusFiles::new(log, dir, context, names), log.losses().gaps(group));
-        let table = Table::new(files, quota.clone(), checkpoint, lost, log.end())?;
+        let files = StatusFiles::new(log, dir, context, names);
+        let table = Table::new(files, quota.clone(), checkpoint, log.losses().gaps(group))?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             log: log.clone(),
             group: group.to_owned(),
@@ -65,14 +64,12 @@ impl StatusIndex {
 
     /// How many messages before `end` are neither finished nor uncopied.
     pub fn pending_before(&self, end: Offset) -> Result<u64> {
-        let table = self.table.lock();
-        table.pending_before(end, self.log.end())
+        self.table.lock().pending_before(end)
     }
 
-    /// Runs `read` on a view, while nothing changes.
-    pub fn read<T>(&self, read: impl FnOnce(&StatusView) -> T) -> T {
-        let table = self.table.lock();
-        read(&table.view())
+    /// Counts these messages by their words, while nothing changes.
+    pub fn count(&self, offsets: Range<Offset>) -> Result<Counts> {
+        self.table.lock().view().count(offsets)
     }
 
     /// A message that is lost, or below the floor, reads as [`Status::Done`].
@@ -84,7 +81,7 @@ impl StatusIndex {
     /// Does nothing to a message that is finished.
     #[inline]
     pub fn set(&self, offset: Offset, status: Status) -> Result<()> {
-        self.set_if(offset, status, is_unfinished).map(drop)
+        self.set_if(offset, status, |old| !old.is_finished()).map(drop)
     }
 
     /// Returns whether it did: the message has a word, and its old status passed `test`.
@@ -104,25 +101,21 @@ impl StatusIndex {
     pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
         let mut table = self.table.lock();
         if let Some(done) = after {
-            table.replace(done, Status::Done, is_unfinished, &self.commit)?;
+            table.replace(done, Status::Done, |old| !old.is_finished(), &self.commit)?;
         }
-        table.replace(
-            offset,
-            Status::InFlight(Tries::default()),
-            |old| old == Status::NEW,
-            &self.commit,
-        )
+        let started = Status::InFlight(Tries::default());
+        table.replace(offset, started, |old| old == Status::NEW, &self.commit)
     }
 
     /// Marks an unfinished message as in flight and returns true, if that takes no system call and
     /// no wait for a lock.
     pub fn start_at_once(&self, offset: Offset, tries: Tries) -> bool {
-        let table = self.table.try_lock().filter(|table| table.files.is_mapped(offset));
-        table.is_some_and(|mut table| {
-            table
-                .replace(offset, Status::InFlight(tries), is_unfinished, &self.commit)
+        let Some(mut table) = self.table.try_lock() else { return false };
+        let started = Status::InFlight(tries);
+        table.files.is_mapped(offset)
+            && table
+                .replace(offset, started, |old| !old.is_finished(), &self.commit)
                 .unwrap_or(false)
-        })
     }
 
     pub fn may_have_uncopied(&self) -> bool {
@@ -173,14 +166,14 @@ impl StatusIndex {
     /// Counts what a drop of all before `end` would cost, and lets nothing change until that is
     /// done or given up.
     pub fn prepare_drop(&self, end: Offset) -> Result<PreparedDrop<'_>> {
-        let (table, offsets, mut links) = (self.table.lock(), Offset(0)..end, Vec::new());
-        let view = table.view();
-        view.each_status(offsets.clone(), |_, status| {
+        let table = self.table.lock();
+        let (view, mut links) = (table.view(), Vec::new());
+        view.each_status(Offset(0)..end, |_, status| {
             if let Status::Waiting { next, .. } = status {
                 links.extend(next.filter(|&next| next >= end));
             }
         })?;
-        Ok(PreparedDrop { index: self, table, end, lost: view.unfinished(offsets)?, links })
+        Ok(PreparedDrop { index: self, table, end, lost: view.unfinished(Offset(0)..end)?, links })
     }
 
     fn post(&self, loss: Loss) {
@@ -211,11 +204,6 @@ impl StatusIndex {
     }
 }
 
-#[inline]
-fn is_unfinished(status: Status) -> bool {
-    !status.is_finished()
-}
-
 impl Durable for StatusIndex {
     fn group_commit(&self) -> &GroupCommit {
         &self.commit
@@ -232,10 +220,10 @@ impl Durable for StatusIndex {
         }
         // An error may have kept it from rising at the time.
         best_effort(table.raise_floor());
-        let ((maps, has_new_files), writes) = (table.files.begin_sync(), table.writes());
+        let (maps, has_new_files) = table.files.begin_sync();
+        let (mut checkpoint, writes) = (table.checkpoint(), table.writes());
         // A floor beyond what is durable would claim the messages that replace lost ones.
-        let floor = table.checkpoint().floor.min(self.log.durable_end());
-        let checkpoint = Checkpoint { floor, ..table.checkpoint() };
+        checkpoint.floor = checkpoint.floor.min(self.log.durable_end());
         drop(table);
         maps.into_iter().try_for_each(|map| map.sync(usize::MAX))?;
         if has_new_files {
@@ -277,8 +265,10 @@ impl PreparedDrop<'_> {
 
     /// Follows the log, which has made the drop durable.
     pub fn complete(mut self) {
-        self.table.note_dropped(self.end, count_offsets(&self.lost));
-        self.loss().into_iter().for_each(|(_, loss)| self.index.post(loss));
+        self.table.note_dropped(self.end, &self.lost);
+        if let Some((_, loss)) = self.loss() {
+            self.index.post(loss);
+        }
         self.index.events.post_cut_links(self.links, self.end);
     }
 }

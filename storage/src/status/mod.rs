@@ -9,12 +9,11 @@ mod events;
 mod files;
 mod index;
 mod recovery;
-mod restart;
 mod table;
 mod view;
 
+pub(crate) use checkpoint::{durable_offset_of, restart_at};
 pub(crate) use events::EventQueue;
 pub use events::GroupEvents;
 pub(crate) use index::StatusIndex;
-pub(crate) use restart::{durable_offset_of, restart_at};
 pub(crate) use view::{Counts, StatusView};

@@ -35,12 +35,10 @@ pub(super) fn recover_status(
     for &name in &names {
         let file = disk.open(&name.path(dir, FileKind::Status), Access::Write)?;
         each_word(&*file, name, unsettled.clone(), |address, word| {
-            match word.completion(address) {
-                Some(number) if number > completions && rolls_back => {
-                    file.write(word_position(name, address.offset), &[0; WORD_BYTES])
-                }
-                _ => Ok(()),
+            if rolls_back && word.completion(address).is_some_and(|number| number > completions) {
+                file.write(word_position(name, address.offset), &[0; WORD_BYTES])?;
             }
+            Ok(())
         })?;
         // A killed process may have left its own resets unsynced, and the numbers beyond the run
         // are about to be given out again.
@@ -74,25 +72,18 @@ fn end_of_gapless_run(
     // Bit `n` says that completion `durable + 1 + n` was found.
     let mut found: Vec<u64> = Vec::new();
     for name in names {
-        each_word(
-            &*disk.open(&path(name), Access::Read)?,
-            *name,
-            offsets.clone(),
-            |address, word| {
-                let bit = word
-                    .completion(address)
-                    .and_then(|number| number.checked_sub(durable)?.checked_sub(1));
-                if let Some(bit) = bit.filter(|&bit| bit < words) {
-                    let index = (bit / 64) as usize;
-                    found.resize(found.len().max(index + 1), 0);
-                    found[index] |= 1 << (bit % 64);
-                }
-                Ok(())
-            },
-        )?;
+        let file = disk.open(&path(name), Access::Read)?;
+        each_word(&*file, *name, offsets.clone(), |address, word| {
+            let bit = word.completion(address).and_then(|number| number.checked_sub(durable + 1));
+            if let Some(bit) = bit.filter(|&bit| bit < words) {
+                let index = (bit / 64) as usize;
+                found.resize(found.len().max(index + 1), 0);
+                found[index] |= 1 << (bit % 64);
+            }
+            Ok(())
+        })?;
     }
     let full = found.iter().take_while(|&&bits| bits == u64::MAX).count();
-    Ok(durable
-        + full as u64 * 64
-        + found.get(full).map_or(0, |bits| u64::from(bits.trailing_ones())))
+    let rest = found.get(full).map_or(0, |bits| bits.trailing_ones());
+    Ok(durable + full as u64 * 64 + u64::from(rest))
 }

@@ -8,11 +8,11 @@ use rangemap::RangeSet;
 
 use super::checkpoint::Checkpoint;
 use super::files::StatusFiles;
-use super::view::{Counts, StatusView};
+use super::view::StatusView;
 use crate::commit::GroupCommit;
 use crate::format::Word;
 use crate::space::Quota;
-use crate::types::{Error, Loss, Offset, Result, Status, best_effort};
+use crate::types::{Error, Loss, Offset, Result, Status, best_effort, count_offsets};
 
 pub(super) struct Table {
     pub files: StatusFiles,
@@ -33,28 +33,26 @@ pub(super) struct Table {
 }
 
 impl Table {
-    /// Counts the words from the checkpoint on, in a log that ends at `end`.
+    /// Counts the words from the checkpoint on.
     pub fn new(
         files: StatusFiles,
         quota: Arc<Quota>,
         Checkpoint { floor, completions }: Checkpoint,
         lost: RangeSet<Offset>,
-        end: Offset,
     ) -> Result<Self> {
-        let Counts { oldest, unfinished, uncopied_within, .. } =
-            files.view(lost.clone(), floor).count(floor..end)?;
-        let (floor, writes, refusal) = (oldest.unwrap_or(end), 0, None);
-        let finished_from_floor = (end - floor) - unfinished;
+        let end = files.log.end();
+        let counts = files.view(lost.clone(), floor).count(floor..end)?;
+        let floor = counts.oldest.unwrap_or(end);
         Ok(Self {
             files,
             quota,
             floor,
-            finished_from_floor,
+            finished_from_floor: (end - floor) - counts.unfinished,
             lost,
-            uncopied_within,
+            uncopied_within: counts.uncopied_within,
             completions,
-            writes,
-            refusal,
+            writes: 0,
+            refusal: None,
         })
     }
 
@@ -133,10 +131,15 @@ impl Table {
         } else if status.is_finished() {
             self.finished_from_floor += 1;
         } else if matches!(status, Status::Condemned { .. }) {
-            let known = self.uncopied_within.take().unwrap_or(offset..offset);
-            self.uncopied_within = Some(known.start.min(offset)..known.end.max(offset + 1));
+            self.note_uncopied(offset);
         }
         Ok(true)
+    }
+
+    #[cold]
+    fn note_uncopied(&mut self, offset: Offset) {
+        let known = self.uncopied_within.take().unwrap_or(offset..offset);
+        self.uncopied_within = Some(known.start.min(offset)..known.end.max(offset + 1));
     }
 
     #[inline(always)]
@@ -153,9 +156,9 @@ impl Table {
         Ok(())
     }
 
-    /// How many messages before `end` are neither finished nor uncopied.
-    pub fn pending_before(&self, end: Offset, log_end: Offset) -> Result<u64> {
+    pub fn pending_before(&self, end: Offset) -> Result<u64> {
         self.check_usable()?;
+        let log_end = self.files.log.end();
         // The long stretch before `end` is not read: the running total stands in for it.
         let (view, within) = (self.view(), self.uncopied_within().unwrap_or_default());
         let later = view.count(end..log_end)?.unfinished;
@@ -170,7 +173,8 @@ impl Table {
     /// Narrows that range to the messages that are still uncopied.
     pub fn narrow_uncopied(&mut self) -> Result<()> {
         let within = self.uncopied_within().unwrap_or_default();
-        self.view().count(within).map(|counts| self.uncopied_within = counts.uncopied_within)
+        self.uncopied_within = self.view().count(within)?.uncopied_within;
+        Ok(())
     }
 
     /// Counts messages that are damaged as finished.
@@ -181,9 +185,9 @@ impl Table {
         best_effort(self.raise_floor());
     }
 
-    /// Follows the log, which now starts at `first`. So many unfinished messages were before that.
-    pub fn note_dropped(&mut self, first: Offset, unfinished: u64) {
-        let finished = (first - self.floor).saturating_sub(unfinished);
+    /// Follows the log, which now starts at `first`. Of the messages before, these were unfinished.
+    pub fn note_dropped(&mut self, first: Offset, unfinished: &RangeSet<Offset>) {
+        let finished = (first - self.floor).saturating_sub(count_offsets(unfinished));
         self.finished_from_floor = self.finished_from_floor.saturating_sub(finished);
         self.floor = self.floor.max(first);
         best_effort(self.raise_floor());

@@ -51,15 +51,8 @@ impl StatusView {
         lost: RangeSet<Offset>,
         floor: Offset,
     ) -> Self {
-        Self {
-            log: log.clone(),
-            dir: dir.to_owned(),
-            names,
-            lost,
-            floor,
-            checkpoint: None,
-            last: None,
-        }
+        let (log, dir) = (log.clone(), dir.to_owned());
+        Self { log, dir, names, lost, floor, checkpoint: None, last: None }
     }
 
     /// Opens the index of `log` that `group` has in `dir`.
@@ -95,7 +88,8 @@ impl StatusView {
         let file = CheckpointFile::open(&self.log, &self.dir, Access::Read)?;
         if file.value() != self.checkpoint {
             let first = self.log.first();
-            (self.floor, self.checkpoint) = (file.floor_beside_owner()?.max(first), file.value());
+            self.floor = file.floor_beside_owner()?.max(first);
+            self.checkpoint = file.value();
         }
         Ok(())
     }

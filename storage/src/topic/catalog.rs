@@ -64,7 +64,7 @@ impl OpenTopic {
     pub fn options(&self) -> TopicOptions {
         match self {
             Self::Snapshot(_, options) => **options,
-            Self::Owned(topic) => topic.settings.get(),
+            Self::Owned(topic) => topic.quota.options(),
         }
     }
 }

@@ -57,11 +57,7 @@ impl Groups {
 
     /// The ledgers that the open groups have for one queue.
     pub fn ledgers_for(&self, queue: QueueId) -> Vec<Arc<Ledger>> {
-        self.by_name
-            .lock()
-            .values()
-            .flatten()
-            .map(|ledgers| ledgers[queue.index()].clone())
-            .collect()
+        let groups = self.by_name.lock();
+        groups.values().flatten().map(|ledgers| ledgers[queue.index()].clone()).collect()
     }
 }

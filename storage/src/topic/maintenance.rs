@@ -1,4 +1,4 @@
-//! Creating, opening and deleting a topic's groups, and changing its settings.
+//! Creating, opening, moving and deleting a topic's groups, and changing its settings.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::group::{IfCopied, Ledger};
 use crate::runtime::Waiters;
 use crate::space::Priority;
 use crate::status::{StatusIndex, durable_offset_of, restart_at};
-use crate::types::{Error, Position, Result, TopicOptions, best_effort, if_found};
+use crate::types::{Error, Position, Result, SyncMode, TopicOptions, best_effort, if_found};
 
 /// The sole right to change a topic's groups or settings, or to remove its segments. So no segment
 /// goes without every group's knowledge.
@@ -37,8 +37,8 @@ impl<'a> Maintenance<'a> {
     }
 
     /// Has the subscriptions of these indexes hear of a removal, once the lock is released.
-    pub fn notify<'i>(&mut self, indexes: impl IntoIterator<Item = &'i Arc<StatusIndex>>) {
-        self.to_wake.extend(indexes.into_iter().map(|index| index.events.take_waiters()));
+    pub fn notify(&mut self, indexes: &[Arc<StatusIndex>]) {
+        self.to_wake.extend(indexes.iter().map(|index| index.events.take_waiters()));
     }
 
     /// Gives the topic the settings that `change` makes of the current ones.
@@ -46,16 +46,7 @@ impl<'a> Maintenance<'a> {
         &self,
         change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
     ) -> Result<()> {
-        let OwnedTopic { view, context, settings, groups, .. } = self.topic;
-        let (actual, wanted) = (settings.get().queues, change(settings.get())?);
-        if wanted.queues != actual {
-            let (topic, requested) = (view.name.clone(), wanted.queues);
-            return Err(Error::QueueCountFixed { topic, actual, requested });
-        }
-        let save = || view.dir.save_settings(&*view.disk, wanted);
-        if settings
-            .set(wanted, groups.count(), || context.reserve.draw(Priority::Progress, save))?
-        {
+        if self.topic.set_options(change(self.topic.quota.options())?)? {
             self.count_dead_letters_if_capped();
             self.topic.all_logs().iter().for_each(|log| log.configure());
             self.announce_change();
@@ -65,13 +56,13 @@ impl<'a> Maintenance<'a> {
 
     /// A group's dead letters count toward the cap from when it is opened.
     pub(super) fn count_dead_letters_if_capped(&self) {
-        if self.topic.settings.get().max_bytes.is_some() {
+        if self.topic.quota.options().max_bytes.is_some() {
             best_effort(self.open_all_groups());
         }
     }
 
     /// Tells the reclaimer, and those who wait for room, that more may be removed or stored.
-    pub(super) fn announce_change(&self) {
+    fn announce_change(&self) {
         self.topic.quota.announce_change();
         self.topic.context.reclaimer.wake_by_ref();
     }
@@ -116,8 +107,8 @@ impl<'a> Maintenance<'a> {
 
     /// Opens a group that exists, unless it is open.
     pub fn open_group(&self, group: &str) -> Result<Ledgers> {
-        let known =
-            self.topic.groups.get(group).ok_or_else(|| self.topic.view.no_such_group(group))?;
+        let OwnedTopic { groups, view, .. } = self.topic;
+        let known = groups.get(group).ok_or_else(|| view.no_such_group(group))?;
         known.map_or_else(|| self.open_ledgers(group, IfCopied::MarkDead), Ok)
     }
 
@@ -125,7 +116,7 @@ impl<'a> Maintenance<'a> {
         self.topic.groups.unopened().iter().try_for_each(|group| self.open_group(group).map(drop))
     }
 
-    pub(super) fn open_ledgers(&self, group: &str, if_copied: IfCopied) -> Result<Ledgers> {
+    fn open_ledgers(&self, group: &str, if_copied: IfCopied) -> Result<Ledgers> {
         let OwnedTopic { view, context, quota, groups, logs, .. } = self.topic;
         let TopicView { disk, dir, .. } = &**view;
         let ledger_dirs = logs.iter().map(|log| dir.ledger(group, log.queue));
@@ -134,15 +125,41 @@ impl<'a> Maintenance<'a> {
         }
         disk.sync_dir(&dir.group(group))?;
         disk.sync_dir(&dir.groups())?;
-        let shared = (context.clone(), quota.clone(), group.to_owned());
-        let ledgers =
-            context.pool.try_map(logs.iter().cloned().zip(ledger_dirs), move |(log, dir)| {
-                let (context, quota, group) = &shared;
-                Ledger::open(context, quota, &log, (&dir, group), if_copied)
-            })?;
-        let ledgers = Ledgers::from(ledgers);
+        let (shared, quota, name) = (context.clone(), quota.clone(), group.to_owned());
+        let places = logs.iter().cloned().zip(ledger_dirs);
+        let ledgers = Ledgers::from(context.pool.try_map(places, move |(log, dir)| {
+            Ledger::open(&shared, quota.clone(), &log, (&dir, &name), if_copied)
+        })?);
         groups.insert(group, Some(ledgers.clone()));
         Ok(ledgers)
+    }
+
+    /// Closes the group, restarts its indexes at `to`, and reopens it. The caller holds its claim.
+    pub fn seek_group(&self, group: &str, to: Position) -> Result<()> {
+        let OwnedTopic { view, context, groups, .. } = self.topic;
+        let ledgers = self.open_group(group)?;
+        let moves = context.pool.try_map(ledgers.to_vec(), move |ledger| {
+            let start = durable_offset_of(to, &ledger.status.log)?;
+            // A dead message with no copy would vanish below the floor.
+            ledger.copy_uncopied(start, SyncMode::Deferred).map(|()| (ledger, start))
+        })?;
+        // They are held until the group is open again, or a sender could take their room meanwhile.
+        let letters = Vec::from_iter(ledgers.iter().filter_map(|ledger| ledger.letters.if_open()));
+        groups.insert(group, None);
+        let (dir, reserve) = (view.dir.clone(), context.reserve.clone());
+        let restarted = context.pool.try_map(moves, move |(ledger, start)| {
+            let StatusIndex { log, group, .. } = &*ledger.status;
+            ledger.close_keeping_room(&Error::Closed { what: "group" })?;
+            restart_at(log, &dir.ledger(group, log.queue), start, &reserve)
+        });
+        let moved = restarted.and_then(|_| self.open_ledgers(group, IfCopied::RemoveLetter));
+        if moved.is_err() {
+            // It opens as after a crash, since the cap counts the letters of open groups only.
+            best_effort(self.open_group(group).map(drop));
+        }
+        letters.iter().for_each(|letters| letters.log.manifest.release());
+        self.announce_change();
+        moved.map(drop)
     }
 
     /// The caller holds the group's claim.

@@ -7,13 +7,10 @@ mod catalog;
 mod groups;
 mod maintenance;
 mod owned;
-mod seek;
-mod settings;
 mod view;
 
 pub(crate) use catalog::{Catalog, OpenTopic};
 pub(crate) use groups::Ledgers;
 pub(crate) use maintenance::Maintenance;
 pub(crate) use owned::OwnedTopic;
-pub(crate) use seek::seek_group;
 pub(crate) use view::TopicView;

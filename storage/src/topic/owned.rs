@@ -1,11 +1,11 @@
 //! A topic as the store's owner has it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
 use super::groups::Groups;
-use super::settings::Settings;
 use super::view::TopicView;
 use crate::commit::Durable;
 use crate::dedup::DedupFilter;
@@ -13,18 +13,25 @@ use crate::format::{StoredTopic, TopicDir, remove_staging};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Pool;
 use crate::space::{Priority, Quota};
-use crate::types::{Error, LogKind, Result};
+use crate::types::{Error, LogKind, Result, TopicOptions};
+
 pub(crate) struct OwnedTopic {
     pub view: Arc<TopicView>,
     pub context: Arc<StoreContext>,
+    /// It holds the current settings, since each of its decisions needs them.
     pub quota: Arc<Quota>,
-    pub settings: Settings,
     pub groups: Groups,
     /// Each queue has a log and a filter.
     pub logs: Vec<Arc<Log>>,
     pub dedup: Vec<DedupFilter>,
     /// See [`Maintenance`](super::Maintenance).
     pub(super) maintenance: Mutex<()>,
+    /// One writer at a time evicts for the cap, or each would remove a segment for the same need.
+    pub evicting: Mutex<()>,
+    /// Appends read this copy of the setting without a lock.
+    max_body_bytes: AtomicUsize,
+    /// It is false if they are a guess, or if saving others failed and may have taken effect.
+    settings_are_stored: AtomicBool,
 }
 
 impl OwnedTopic {
@@ -49,13 +56,46 @@ impl OwnedTopic {
         Ok(Self {
             view: TopicView::new((name, dir, stored), disk, clock, views),
             context: context.clone(),
-            settings: Settings::new(quota.clone(), stored.settings_damage.is_none()),
             groups,
             dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, clock)).collect(),
             logs,
             quota,
             maintenance: Mutex::default(),
+            evicting: Mutex::default(),
+            max_body_bytes: stored.options.max_body_bytes.into(),
+            settings_are_stored: stored.settings_damage.is_none().into(),
         })
+    }
+
+    #[inline]
+    pub fn max_body_bytes(&self) -> usize {
+        self.max_body_bytes.load(Ordering::Relaxed)
+    }
+
+    /// Stores `wanted` and then takes it up. Returns false if there was nothing to do.
+    pub(super) fn set_options(&self, wanted: TopicOptions) -> Result<bool> {
+        let TopicView { name, dir, disk, .. } = &*self.view;
+        let current = self.quota.options();
+        if wanted.queues != current.queues {
+            let (actual, requested) = (current.queues, wanted.queues);
+            return Err(Error::QueueCountFixed { topic: name.clone(), actual, requested });
+        }
+        wanted.check()?;
+        if wanted == current && self.settings_are_stored.load(Ordering::Relaxed) {
+            return Ok(false);
+        }
+        self.quota.check_room_for(wanted, self.groups.count())?;
+        self.settings_are_stored.store(false, Ordering::Relaxed);
+        self.context.reserve.draw(Priority::Progress, || dir.save_settings(&**disk, wanted))?;
+        self.settings_are_stored.store(true, Ordering::Relaxed);
+        self.quota.configure(wanted);
+        self.max_body_bytes.store(wanted.max_body_bytes, Ordering::Relaxed);
+        Ok(true)
+    }
+
+    /// Whether finishing messages can free their room. With no group, they are kept for the first.
+    pub fn removes_finished(&self) -> bool {
+        !self.quota.options().keeps_every_message() && self.groups.count() > 0
     }
 
     /// The logs of the queues, and those of the open groups' dead letters.

@@ -334,3 +334,25 @@ fn retention_does_not_wait_for_an_append_with_an_id_that_is_held_up() {
         slow.released.put(());
     });
 }
+
+#[test]
+fn a_sender_that_is_held_up_while_it_evicts_holds_up_none_to_another_topic() {
+    let rig = Rig::with(unsynced().max_bytes(CAP));
+    let other =
+        Rig { topic: rig.store.ensure_topic("z", rig.topic.options()).unwrap(), ..rig.clone() };
+    let [progress, _] = [&rig, &other].map(|rig| {
+        let claim = rig.store.claim_group(rig.topic.name(), GROUP).unwrap();
+        let progress = claim.open().unwrap().remove(0);
+        send_until_refused(rig);
+        finish(&progress, 0..rig.queue().end().0);
+        progress
+    });
+    let slow = Arc::new(Slow { woken: Inbox::default(), released: Inbox::default() });
+    progress.take_events(&Waker::from(slow.clone()));
+    thread::scope(|scope| {
+        scope.spawn(|| rig.send_large("new"));
+        slow.woken.take();
+        other.send_large("new");
+        slow.released.put(());
+    });
+}
