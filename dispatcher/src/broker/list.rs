@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::errors::{guarded, unavailable};
 use super::{Broker, BrokerName, Holder, Lookup, NameServer, Route};
-use crate::runtime::pool;
+use crate::runtime::spawn_thread;
 
 /// A fixed list of brokers. A topic is spread over all of them, in the order of their names.
 ///
@@ -89,7 +89,7 @@ impl Brokers {
     /// Asks on a thread of its own, so that a broker that hangs holds up none of the others.
     fn ask(&self, name: BrokerName, broker: Arc<dyn Broker>, lookup: Lookup) -> Result<()> {
         let lookups = self.lookups.clone();
-        pool::spawn("ferrylog-route", move || {
+        spawn_thread("ferrylog-route", move || {
             let answer = guarded("the broker", || broker.queue_count(&lookup)).flatten();
             drop(broker);
             let mut lookups = lookups.lock();

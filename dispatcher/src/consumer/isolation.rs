@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::internals::{WaitQueue, Waiters};
+use ferrylog_storage::internals::Waiters;
 use parking_lot::Mutex;
 
 use crate::delivery::Scope;
@@ -31,7 +31,7 @@ pub(crate) struct Isolation {
 struct Holders {
     sharing: usize,
     /// The members that want the lock alone. The first has it once nobody shares it.
-    queue: WaitQueue,
+    queue: Waiters,
     refused: Waiters,
     is_closed: bool,
 }
@@ -122,11 +122,11 @@ impl Member {
             has_opened = holders.sharing == 0;
         }
         if want == Want::Alone && self.number.is_none() {
-            holders.queue.add(&mut self.number, self.waker.clone(), ());
+            holders.queue.enqueue(&mut self.number, self.waker.clone(), ());
         } else if let Some(number) =
             self.number.take_if(|_| want != Want::Alone && !is_running_alone)
         {
-            holders.queue.remove(number);
+            holders.queue.dequeue(number);
             has_opened = true;
         }
         let first = holders.queue.first().map(|(number, ())| number);

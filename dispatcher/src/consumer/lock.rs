@@ -44,7 +44,7 @@ impl StateLock {
     pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
         let (workers, effects_running, has_standby, is_searching) = Default::default();
         let guarded = Guarded { state, workers, effects_running, has_standby, is_searching };
-        Self { mutex: Mutex::new(guarded), waker, ended: Event::new(), has_filter }
+        Self { mutex: Mutex::new(guarded), waker, ended: Event::default(), has_filter }
     }
 
     #[inline]

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::internals::{WaitQueue, Waiters};
+use ferrylog_storage::internals::Waiters;
 use ferrylog_storage::{Error, Result};
 use parking_lot::Mutex;
 
@@ -47,7 +47,7 @@ pub(super) struct Mailbox {
 
 #[derive(Default)]
 struct Contents {
-    takers: WaitQueue<Demand>,
+    takers: Waiters<Demand>,
     /// By the number of each taker, the time to collect its calls by, and the calls.
     started: BTreeMap<u64, (Instant, Vec<Delivery>)>,
     reports: Vec<Report>,
@@ -72,7 +72,7 @@ impl Mailbox {
         if let Some(reason) = &contents.closed {
             return (Poll::Ready(Err(reason.clone())), false);
         }
-        let earlier = contents.takers.add(number, waker, demand);
+        let earlier = contents.takers.enqueue(number, waker, demand);
         drop(contents);
         (Poll::Pending, earlier.is_none())
     }
@@ -80,7 +80,7 @@ impl Mailbox {
     /// Ends a taker's wait, and gives back the calls that it has not collected.
     pub fn leave(&self, number: u64) {
         let mut contents = self.contents.lock();
-        let (_waker, calls) = (contents.takers.remove(number), contents.started.remove(&number));
+        let (_waker, calls) = (contents.takers.dequeue(number), contents.started.remove(&number));
         drop(contents);
         let calls = calls.into_iter().flat_map(|(_, calls)| calls);
         calls.rev().for_each(|call| self.post(Report::GiveBack(call.token)));
@@ -113,7 +113,7 @@ impl Mailbox {
         calls: Vec<Delivery>,
     ) -> Result<Waker, Vec<Delivery>> {
         let mut contents = self.contents.lock();
-        let Some(waker) = contents.takers.remove(number) else { return Err(calls) };
+        let Some(waker) = contents.takers.dequeue(number) else { return Err(calls) };
         contents.started.insert(number, (until, calls));
         self.may_have_calls.store(true, Ordering::Relaxed);
         Ok(waker)
@@ -136,9 +136,9 @@ impl Mailbox {
     }
 
     /// Refuses takers from now on. Returns those who were waiting, for the caller to wake.
-    pub fn close(&self, reason: Error) -> Waiters {
+    pub fn close(&self, reason: Error) -> Waiters<Demand> {
         let mut contents = self.contents.lock();
         contents.closed = Some(reason);
-        contents.takers.take_all()
+        mem::take(&mut contents.takers)
     }
 }

@@ -41,8 +41,8 @@ pub(crate) struct Control {
 
 impl Control {
     pub fn new(scope: &Arc<Scope>) -> Arc<Self> {
-        let (is_touched, extended_to) = Default::default();
-        Arc::new(Self { scope: scope.clone(), is_touched, cancelled: Event::new(), extended_to })
+        let (is_touched, cancelled, extended_to) = Default::default();
+        Arc::new(Self { scope: scope.clone(), is_touched, cancelled, extended_to })
     }
 
     pub fn scope(&self) -> &Arc<Scope> {

@@ -6,8 +6,7 @@
 //! under the pipeline's.
 
 use std::mem;
-use std::sync::{Arc, OnceLock, Weak};
-use std::task::Wake;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use ferrylog_storage::{Clock, Result};
@@ -20,7 +19,7 @@ use crate::broker::{
     BrokerName, LinkedRoute, Lookup, NameServer, RouteChanges, RouteListener, guarded,
 };
 use crate::routing::{RouteCache, RouteTable};
-use crate::runtime::{Pool, Timer, Timers, caught, pool};
+use crate::runtime::{self, Pool, Timer, Timers, caught, waker_fn};
 
 pub(super) struct Driver {
     options: ProducerOptions,
@@ -111,7 +110,9 @@ impl Driver {
             effects.drop_later(old);
         }
         if let Some((time, (_, timers))) = effects.deadline.zip(self.threads.get()) {
-            let waker = Arc::new(OnTimer(Arc::downgrade(self))).into();
+            // The timer's hold is weak, since whatever has a deadline keeps the driver alive.
+            let driver = Arc::downgrade(self);
+            let waker = waker_fn(move || _ = driver.upgrade().map(|it| it.apply(Pipeline::expire)));
             let timer = timers.set(self.started + time, waker);
             state.timer.replace(timer).into_iter().for_each(|later| timers.cancel(later));
         }
@@ -221,7 +222,7 @@ struct Task {
     job: Job,
 }
 
-impl pool::Job for Task {
+impl runtime::Job for Task {
     fn run(self: Arc<Self>) {
         let (driver, mut next) = (&self.driver, Some(self.job.clone()));
         // This thread goes on with one of the jobs that follow, which saves waking another.
@@ -232,14 +233,5 @@ impl pool::Job for Task {
             drop(throttle);
             driver.carry_out(effects);
         }
-    }
-}
-
-/// The timer's hold on the driver is weak, since whatever has a deadline keeps the driver alive.
-struct OnTimer(Weak<Driver>);
-
-impl Wake for OnTimer {
-    fn wake(self: Arc<Self>) {
-        self.0.upgrade().iter().for_each(|driver| driver.apply(Pipeline::expire));
     }
 }

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicIsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
+use ferrylog_storage::internals::{Job, Pool};
 use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
 use super::panics::caught;
-use super::pool::{Job, Pool};
 
 const MAX_RUNNING: isize = 8;
 /// This many more jobs may wait for the disk. Any others keep their permits while they wait.
@@ -118,12 +118,6 @@ pub(crate) fn must_yield() -> bool {
         matches!(&permit, Some(Permit::Running(pool)) if pool.free.load(Ordering::Relaxed) < 0);
     PERMIT.set(permit);
     is_wanted
-}
-
-impl<F: FnOnce() + Send> Job for Mutex<Option<F>> {
-    fn run(self: Arc<Self>) {
-        self.lock().take().into_iter().for_each(|work| work());
-    }
 }
 
 /// Runs `work` on a bounded pool that the whole process shares, even if the future is dropped. What

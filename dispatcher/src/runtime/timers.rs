@@ -7,10 +7,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use ferrylog_storage::internals::{spawn_thread, waker_fn};
 use ferrylog_storage::{Clock, Result};
-
-use super::pool;
-use super::wake::waker_fn;
 
 /// This time is as good as for ever, yet it can be added to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
@@ -41,7 +39,7 @@ impl Timers {
         // The sender is weak, since the clock may outlive the thread.
         let sender = Arc::downgrade(&changes);
         clock.watch(waker_fn(move || _ = sender.upgrade().map(|it| it.send(Change::ClockJumped))));
-        pool::spawn("ferrylog-timer", move || run(&*clock, &receiver))?;
+        spawn_thread("ferrylog-timer", move || run(&*clock, &receiver))?;
         Ok(Self { changes, next_serial: AtomicU64::new(0) })
     }
 

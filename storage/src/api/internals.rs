@@ -18,7 +18,7 @@ use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
 use crate::group::{StoredLetter, or_error, redrive};
 use crate::log::check_append_size;
 use crate::reclaim::Purpose;
-pub use crate::runtime::{WaitQueue, Waiters, block_on, spawn_thread, wait_while};
+pub use crate::runtime::{Event, Job, Pool, Waiters, block_on, spawn_thread, wait_while, waker_fn};
 pub use crate::space::RoomDemand;
 pub use crate::status::GroupEvents;
 pub use crate::types::AppendOptions;

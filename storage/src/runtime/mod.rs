@@ -1,9 +1,8 @@
-//! Threads, and waiting. Nothing here knows what is stored.
+//! Threads and waiting, for this crate and the dispatcher. Nothing here knows what is stored.
 
 mod pool;
 mod wait;
 
-pub(crate) use pool::Pool;
-pub use pool::spawn_thread;
+pub use pool::{Job, Pool, spawn_thread};
 pub(crate) use wait::signal;
-pub use wait::{WaitQueue, Waiters, block_on, wait_while};
+pub use wait::{Event, Waiters, block_on, wait_while, waker_fn};

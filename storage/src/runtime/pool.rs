@@ -1,8 +1,12 @@
-//! A store's pool of threads for disk work. A disk finishes many syncs at once much sooner than
-//! one after another.
+//! A pool of threads that start when there is work, and end when there is none.
+//!
+//! A job may block, so it does not wait for a thread: if none is idle, another is started, up to the
+//! pool's limit. A store has a pool since a disk finishes many syncs at once much sooner than one
+//! after another.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicIsize, Ordering};
 use std::time::Duration;
 use std::{iter, thread};
 
@@ -12,61 +16,97 @@ use parking_lot::Mutex;
 use crate::fs::addresses_for_stores;
 use crate::types::{Error, Result};
 
-const MAX_THREADS: usize = 32;
+const MAX_DISK_THREADS: usize = 32;
 /// One caller gets at most this many helpers, so that a long job leaves threads for another.
 const MAX_HELPERS: usize = 15;
 /// A thread takes its stack, and the addresses that glibc sets aside for its heap.
 const THREAD_BYTES: usize = 66 << 20;
-/// A thread ends after this long without a job.
-const KEEP_ALIVE: Duration = Duration::from_secs(1);
 
-type Job = Box<dyn FnOnce() + Send>;
+/// Work for a [`Pool`]. What is in an `Arc` already can be submitted without an allocation.
+pub trait Job: Send + Sync {
+    /// Does the work.
+    fn run(self: Arc<Self>);
+}
 
-/// Its threads start when there is work, and end when there is none.
-pub(crate) struct Pool {
-    jobs: Sender<Job>,
-    queue: Receiver<Job>,
-    threads: Arc<Mutex<Threads>>,
+impl<F: FnOnce() + Send> Job for Mutex<Option<F>> {
+    fn run(self: Arc<Self>) {
+        if let Some(work) = self.lock().take() {
+            work();
+        }
+    }
+}
+
+/// The threads end once this is dropped and the jobs are done.
+#[derive(Debug)]
+pub struct Pool {
+    jobs: Sender<Arc<dyn Job>>,
+    threads: Arc<Threads>,
+    /// A thread ends after this long without a job.
+    keep_alive: Duration,
     max_helpers: usize,
 }
 
-#[derive(Default)]
+#[derive(Debug)]
 struct Threads {
-    running: usize,
-    /// The threads that wait, less the jobs that wait.
-    spare: isize,
+    name: &'static str,
+    jobs: Receiver<Arc<dyn Job>>,
+    /// How many threads wait, less how many jobs wait.
+    spare: AtomicIsize,
+    /// A thread starts and ends under this lock, so no job is left to one that is ending.
+    running: Mutex<usize>,
+    max_running: usize,
 }
 
 impl Pool {
-    /// Unless it `is_parallel`, a caller does all of its work itself and in order, as a simulation
-    /// needs.
-    pub fn new(is_parallel: bool) -> Self {
-        let (jobs, queue) = crossbeam_channel::unbounded();
-        let max_helpers = if is_parallel { MAX_HELPERS } else { 0 };
-        Self { jobs, queue, threads: Arc::default(), max_helpers }
+    /// A store's pool for disk work. Unless it `is_parallel`, a caller of [`Self::map`] does all of
+    /// its work itself and in order, as a simulation needs.
+    pub(crate) fn new(is_parallel: bool) -> Self {
+        let pool = Self::with_limits("ferrylog-sync", MAX_DISK_THREADS, Duration::from_secs(1));
+        Self { max_helpers: if is_parallel { MAX_HELPERS } else { 0 }, ..pool }
     }
 
-    /// Runs `job` in the background. It fails only if there is no thread and none can be started.
-    pub fn spawn(&self, job: impl FnOnce() + Send + 'static) -> Result<()> {
-        let mut threads = self.threads.lock();
-        if threads.spare <= 0 && threads.running < MAX_THREADS {
-            let (queue, shared) = (self.queue.clone(), self.threads.clone());
-            match spawn_thread("ferrylog-sync", move || run_jobs(&queue, &shared)) {
-                Ok(()) => {
-                    (threads.running, threads.spare) = (threads.running + 1, threads.spare + 1)
-                }
-                Err(error) if threads.running == 0 => return Err(error),
-                Err(_) => {}
-            }
+    /// A pool that is bounded only by whoever submits its jobs. Its first thread stays, so every job
+    /// runs even if no other can be started.
+    pub fn start() -> Result<Self> {
+        let pool = Self::with_limits("ferrylog-worker", usize::MAX, Duration::from_secs(30));
+        pool.threads.start_one(Duration::MAX).map(|()| pool)
+    }
+
+    fn with_limits(name: &'static str, max_running: usize, keep_alive: Duration) -> Self {
+        let (sender, jobs) = crossbeam_channel::unbounded();
+        let threads = Threads { name, jobs, spare: 0.into(), running: 0.into(), max_running };
+        Self { jobs: sender, threads: Arc::new(threads), keep_alive, max_helpers: 0 }
+    }
+
+    /// Runs `job` on a pool from [`Self::start`].
+    pub fn submit(&self, job: Arc<dyn Job>) {
+        if let Err(error) = self.claim_thread() {
+            tracing::warn!(%error, "work waits for a busy worker");
         }
-        threads.spare -= 1;
         // This cannot fail, as the pool holds a receiver.
-        let _ = self.jobs.send(Box::new(job));
+        let _ = self.jobs.send(job);
+    }
+
+    /// Runs `work` in the background. It fails only if there is no thread and none can be started.
+    pub(crate) fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result<()> {
+        if let Err(error) = self.claim_thread()
+            && *self.threads.running.lock() == 0
+        {
+            self.threads.spare.fetch_add(1, Ordering::Relaxed);
+            return Err(error);
+        }
+        let _ = self.jobs.send(Arc::new(Mutex::new(Some(work))));
         Ok(())
     }
 
+    /// Counts one more job as waiting, and starts a thread for it if none is idle.
+    fn claim_thread(&self) -> Result<()> {
+        let has_idle = self.threads.spare.fetch_sub(1, Ordering::Relaxed) > 0;
+        if has_idle { Ok(()) } else { self.threads.start_one(self.keep_alive) }
+    }
+
     /// As [`Self::map`], and returns the first error in order. Every item is tried all the same.
-    pub fn try_map<T: Send + 'static, R: Send + 'static>(
+    pub(crate) fn try_map<T: Send + 'static, R: Send + 'static>(
         &self,
         items: impl IntoIterator<Item = T>,
         work: impl Fn(T) -> Result<R> + Clone + Send + 'static,
@@ -76,7 +116,7 @@ impl Pool {
 
     /// Runs `work` on every item, and returns the results in order. The caller works too, so it
     /// never waits for a thread to be free.
-    pub fn map<T: Send + 'static, R: Send + 'static>(
+    pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
         &self,
         items: impl IntoIterator<Item = T>,
         work: impl Fn(T) -> R + Clone + Send + 'static,
@@ -110,27 +150,43 @@ impl Pool {
     fn helpers_for(&self, items: usize) -> usize {
         let wanted = items.saturating_sub(1).min(self.max_helpers);
         // If a hung disk holds every thread, no more jobs pile up behind them.
-        if wanted == 0 || self.threads.lock().spare < -(MAX_THREADS as isize) {
+        if wanted == 0 || self.threads.spare.load(Ordering::Relaxed) < -(MAX_DISK_THREADS as isize) {
             return 0;
         }
         wanted.min(addresses_for_stores() / THREAD_BYTES)
     }
 }
 
-fn run_jobs(queue: &Receiver<Job>, threads: &Mutex<Threads>) {
-    loop {
-        let has_run = match queue.recv_timeout(KEEP_ALIVE) {
-            Err(RecvTimeoutError::Disconnected) => return,
-            job => job.map(|job| job()).is_ok(),
-        };
-        let mut threads = threads.lock();
-        if has_run {
-            threads.spare += 1;
-        } else if threads.spare > 0 {
-            // No job that counts on this thread is on its way.
-            (threads.running, threads.spare) = (threads.running - 1, threads.spare - 1);
-            return;
+impl Threads {
+    fn start_one(self: &Arc<Self>, keep_alive: Duration) -> Result<()> {
+        let (threads, mut running) = (self.clone(), self.running.lock());
+        if *running < self.max_running {
+            spawn_thread(self.name, move || threads.work(keep_alive))?;
+            *running += 1;
+            self.spare.fetch_add(1, Ordering::Relaxed);
         }
+        Ok(())
+    }
+
+    fn work(&self, keep_alive: Duration) {
+        loop {
+            match self.jobs.recv_timeout(keep_alive) {
+                Ok(job) => {
+                    job.run();
+                    self.spare.fetch_add(1, Ordering::Relaxed);
+                }
+                Err(RecvTimeoutError::Timeout) if !self.retire() => {}
+                Err(_) => return,
+            }
+        }
+    }
+
+    /// Returns false if a job that counts on this thread is on its way.
+    fn retire(&self) -> bool {
+        let mut running = self.running.lock();
+        let one_fewer = |spare: isize| (spare > 0).then(|| spare - 1);
+        let retired = self.spare.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_fewer);
+        retired.inspect(|_| *running -= 1).is_ok()
     }
 }
 
@@ -138,4 +194,22 @@ fn run_jobs(queue: &Receiver<Job>, threads: &Mutex<Threads>) {
 pub fn spawn_thread(name: &str, work: impl FnOnce() + Send + 'static) -> Result<()> {
     let spawned = thread::Builder::new().name(name.into()).spawn(work);
     spawned.map(drop).map_err(|cause| Error::Thread { cause: Arc::new(cause) })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_job_is_left_behind_by_threads_that_end_at_the_limit() {
+        let pool = Pool::with_limits("test", 2, Duration::ZERO);
+        let (finish, finished) = crossbeam_channel::unbounded();
+        for jobs in (1..=4).cycle().take(1000) {
+            for finish in vec![finish.clone(); jobs] {
+                pool.spawn(move || finish.send(()).unwrap()).unwrap();
+            }
+            assert!(*pool.threads.running.lock() <= 2);
+            (0..jobs).for_each(|_| finished.recv_timeout(Duration::from_secs(60)).unwrap());
+        }
+    }
 }
