@@ -57,9 +57,8 @@ impl Dispatcher {
         subscription: Subscription,
         handler: impl Fn(&Delivery) -> Result<(), Failure> + Send + Sync + 'static,
     ) -> Result<SubscriptionHandle> {
-        self.registry()
-            .start(subscription, Front::Single(Arc::new(handler)))
-            .map(SubscriptionHandle)
+        let front = Front::Single(Arc::new(handler));
+        self.registry().start(subscription, front).map(SubscriptionHandle)
     }
 
     /// As [`Self::subscribe`], with several messages to a call. The timeout is for the whole call.

@@ -23,8 +23,10 @@ impl DeadLetters {
     /// Finishes a message that was handled after all, and removes its dead letter.
     pub fn complete_late(&self, place: Place, letter: Option<Offset>) -> Result<()> {
         may_wait_for_disk();
-        let letter = letter.or(place.is_letter.then_some(place.offset));
-        self.0[place.queue.index()].complete_late(place.offset, letter)
+        match letter.or(place.is_letter.then_some(place.offset)) {
+            Some(copy) => self.0[place.queue.index()].remove_letter(copy),
+            None => self.0[place.queue.index()].complete_late(place.offset),
+        }
     }
 
     /// Redrives the letters that `pick` chooses. Yields how many those were for each queue.

@@ -75,9 +75,10 @@ impl WakeTimer {
 
     #[inline]
     pub fn fire_by(&mut self, time: Option<Instant>) {
-        if let Some(time) = time.filter(|&time| !self.fires_by(time)) {
-            let later = self.set.replace(self.timers.set(time, self.waker.clone()));
-            later.into_iter().for_each(|later| self.timers.cancel(later));
+        if let Some(time) = time.filter(|&time| !self.fires_by(time))
+            && let Some(later) = self.set.replace(self.timers.set(time, self.waker.clone()))
+        {
+            self.timers.cancel(later);
         }
     }
 
@@ -88,7 +89,9 @@ impl WakeTimer {
 
 impl Drop for WakeTimer {
     fn drop(&mut self) {
-        self.set.into_iter().for_each(|timer| self.timers.cancel(timer));
+        if let Some(timer) = self.set {
+            self.timers.cancel(timer);
+        }
     }
 }
 

@@ -90,13 +90,8 @@ impl Failure {
     fn of(kind: FailureKind, reason: impl Display) -> Self {
         // The alternate form makes `anyhow` and its like include the causes.
         let reason = format!("{reason:#}");
-        Self(Box::new(Details {
-            kind,
-            reason,
-            delay: None,
-            is_delay_a_minimum: false,
-            guard: None,
-        }))
+        let details = Details { kind, reason, delay: None, is_delay_a_minimum: false, guard: None };
+        Self(Box::new(details))
     }
 
     /// Waits this long, up to 19 days, in place of the backoff.

@@ -73,9 +73,8 @@ impl Stages {
         let status = self.statuses.get(record.offset())?;
         // It may have died since the letters were read.
         let floor = Some(self.statuses.floor());
-        if floor != self.floor
-            || (status == Status::Dead && !self.letters.contains_key(&record.id()))
-        {
+        let lacks_letter = status == Status::Dead && !self.letters.contains_key(&record.id());
+        if floor != self.floor || lacks_letter {
             self.read_new_letters(record.key())?;
             self.floor = floor;
         }

@@ -22,8 +22,8 @@ const MAX_ROUNDS: usize = 3;
 pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair> {
     let (dir, ownership) = StoreDir::enter(path, options)?;
     let repair = repair_files(&dir)?;
-    let engine = Engine::open(dir, ownership, options)?;
-    engine.pass_on_recovery();
+    let mut engine = Engine::open(dir, ownership, options)?;
+    engine.passes_on_unclean_end = !engine.recovery.was_closed;
     engine.catalog.all_owned()?.iter().try_for_each(|topic| repair_topic(topic, &repair.damage))?;
     engine.close().map(|()| repair)
 }
@@ -40,10 +40,10 @@ fn repair_files(store: &StoreDir) -> Result<Repair> {
             let inside = damage.path.strip_prefix(dir).unwrap_or(Path::new("unknown"));
             set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.clone()).join(inside))?;
         }
-        found
-            .iter()
-            .filter(|damage| !damage.bytes.is_empty() || damage.remedy == Remedy::Remove)
-            .try_for_each(|damage| apply_remedy(disk, damage))?;
+        for damage in found.iter().filter(|it| !it.bytes.is_empty() || it.remedy == Remedy::Remove)
+        {
+            apply_remedy(disk, damage)?;
+        }
         let may_hide_more = found.iter().any(Damage::is_unreadable);
         repair.damage.extend(found);
         if !may_hide_more {
@@ -55,16 +55,12 @@ fn repair_files(store: &StoreDir) -> Result<Repair> {
 
 /// Records what the damage has cost, and rebuilds what the logs can tell.
 fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
-    Maintenance::begin(topic)
-        .and_then(|it| it.configure(Ok).and_then(|()| it.open_all_groups()))?;
-    let indexes: Vec<_> =
-        topic.groups.ledgers().iter().flat_map(|ledger| ledger.indexes()).collect();
+    Maintenance::begin(topic)?.configure(Ok)?;
+    Maintenance::begin(topic)?.open_all_groups()?;
+    let indexes = Vec::from_iter(topic.groups.ledgers().iter().flat_map(|ledger| ledger.indexes()));
     for log in topic.all_logs() {
-        for offsets in damage
-            .iter()
-            .filter(|damage| parent(&damage.path) == log.path())
-            .flat_map(|damage| &damage.offsets)
-        {
+        let in_log = damage.iter().filter(|damage| parent(&damage.path) == log.path());
+        for offsets in in_log.flat_map(|damage| &damage.offsets) {
             // The groups go first: once it is a gap, they pass it without counting.
             for index in indexes.iter().filter(|index| index.log.path() == log.path()) {
                 index.record_damage(offsets.clone())?;

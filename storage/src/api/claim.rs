@@ -10,8 +10,8 @@ use super::progress::Progress;
 use super::store::Store;
 use crate::types::{Error, Position, Result, check_group_name, check_topic_name};
 
-/// Claims are kept for the whole process, since a handler that hangs can outlive its store being closed and
-/// opened again.
+/// Claims are kept for the whole process, since a handler that hangs can outlive its store being
+/// closed and opened again.
 static CLAIMED: Mutex<BTreeSet<Claimed>> = Mutex::new(BTreeSet::new());
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,13 +22,11 @@ struct Claimed {
 }
 
 #[derive(Debug)]
-struct Held {
-    claimed: Claimed,
-}
+struct Held(Claimed);
 
 impl Drop for Held {
     fn drop(&mut self) {
-        CLAIMED.lock().remove(&self.claimed);
+        CLAIMED.lock().remove(&self.0);
     }
 }
 
@@ -49,17 +47,15 @@ impl GroupClaim {
         if !CLAIMED.lock().insert(claimed.clone()) {
             return Err(Error::GroupInUse { topic: claimed.topic, group: claimed.group });
         }
-        Ok(Self { store: store.clone(), held: Arc::new(Held { claimed }) })
+        Ok(Self { store: store.clone(), held: Arc::new(Held(claimed)) })
     }
 
     /// Refuses a topic that has a claimed group.
     pub(super) fn check_none(store: &Store, topic: &str) -> Result<()> {
-        let claimed = CLAIMED.lock();
-        let in_use =
-            claimed.iter().find(|claimed| claimed.store == store.path() && claimed.topic == topic);
-        in_use.map_or(Ok(()), |claimed| {
-            Err(Error::GroupInUse { topic: topic.into(), group: claimed.group.clone() })
-        })
+        match CLAIMED.lock().iter().find(|it| it.store == store.path() && it.topic == topic) {
+            Some(it) => Err(Error::GroupInUse { topic: topic.into(), group: it.group.clone() }),
+            None => Ok(()),
+        }
     }
 
     /// The group's progress through each queue, recovered if need be. A new group starts at the
@@ -70,13 +66,10 @@ impl GroupClaim {
 
     /// As [`Self::open`], with a new group starting at `start`.
     pub fn open_at(&self, start: Position) -> Result<Vec<Progress>> {
-        let topic = self.store.topic(&self.held.claimed.topic)?;
-        let ledgers = topic
-            .maintain(|maintenance| maintenance.ensure_group(&self.held.claimed.group, start))?;
-        let queues = topic.queues().iter().cloned();
-        Ok(queues
-            .zip(ledgers.iter().cloned())
-            .map(|(queue, ledger)| Progress::new(self.clone(), queue, ledger))
-            .collect())
+        let Claimed { topic, group, .. } = &self.held.0;
+        let topic = self.store.topic(topic)?;
+        let ledgers = topic.maintain(|maintenance| maintenance.ensure_group(group, start))?;
+        let queues = topic.queues().iter().cloned().zip(ledgers.iter().cloned());
+        Ok(queues.map(|(queue, ledger)| Progress { queue, ledger, claim: self.clone() }).collect())
     }
 }

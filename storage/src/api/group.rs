@@ -25,14 +25,10 @@ use crate::types::{GroupStats, Offset, Position, QueueId, Result, SyncMode};
 #[derive(Clone)]
 pub struct Group {
     pub(super) topic: Topic,
-    name: String,
+    pub(super) name: String,
 }
 
 impl Group {
-    pub(super) fn new(topic: Topic, name: String) -> Self {
-        Self { topic, name }
-    }
-
     /// The group's name.
     pub fn name(&self) -> &str {
         &self.name

@@ -117,10 +117,8 @@ impl Topic {
             |owner: &Owner| owner.context.committer.sync_each(logs.map(|it| it as _).collect());
         // A read-only store has nothing to sync.
         let mut synced = self.store.0.owner().map(sync).unwrap_or_default().into_iter();
-        queues
-            .iter()
-            .map(|&id| self.queue(id).and_then(|_| synced.next().unwrap_or(Ok(()))))
-            .collect()
+        let result_of = |&id| self.queue(id).and_then(|_| synced.next().unwrap_or(Ok(())));
+        queues.iter().map(result_of).collect()
     }
 
     /// For a sender that waits for room itself, and not in an append.
@@ -252,11 +250,8 @@ impl Progress {
 
     /// The offsets outside which every letter is finished.
     pub fn open_letters(&self) -> Range<Offset> {
-        self.ledger
-            .letters
-            .if_open()
-            .map(|index| index.floor()..index.log.end())
-            .unwrap_or_default()
+        let index = self.ledger.letters.if_open();
+        index.map(|index| index.floor()..index.log.end()).unwrap_or_default()
     }
 
     /// A dead letter, redriven or not, unless it is finished or lost.
@@ -286,9 +281,8 @@ impl Progress {
         self.ledger.dead_lettering.remove(copy)
     }
 
-    /// Finishes a message that was handled after all, and removes its dead letter. `letter` is what
-    /// [`Self::bury`] returned, or `None` if that failed.
-    pub fn complete_late(&self, offset: Offset, letter: Option<Offset>) -> Result<()> {
-        letter.map_or_else(|| self.ledger.complete_late(offset), |copy| self.remove_letter(copy))
+    /// Finishes a message that was handled after all, and for which [`Self::bury`] has failed.
+    pub fn complete_late(&self, offset: Offset) -> Result<()> {
+        self.ledger.complete_late(offset)
     }
 }

@@ -43,16 +43,12 @@ use crate::types::{Error, Offset, Result, Status};
 /// ```
 #[derive(Clone)]
 pub struct Progress {
-    queue: Queue,
+    pub(super) queue: Queue,
     pub(super) ledger: Arc<Ledger>,
-    claim: GroupClaim,
+    pub(super) claim: GroupClaim,
 }
 
 impl Progress {
-    pub(super) fn new(claim: GroupClaim, queue: Queue, ledger: Arc<Ledger>) -> Self {
-        Self { queue, ledger, claim }
-    }
-
     /// The queue.
     pub fn queue(&self) -> &Queue {
         &self.queue
@@ -72,10 +68,8 @@ impl Progress {
     /// [`Status::Done`].
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
-        self.ledger
-            .status
-            .get(offset)
-            .or_else(|error| self.retry(error, &|index| index.get(offset)))
+        let status = self.ledger.status.get(offset);
+        status.or_else(|error| self.retry(error, &|index| index.get(offset)))
     }
 
     /// Records a message's status, unless it is finished already.
@@ -86,10 +80,8 @@ impl Progress {
     /// reserve is spent.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
-        self.ledger
-            .status
-            .set(offset, status)
-            .or_else(|error| self.retry(error, &move |index| index.set(offset, status)))
+        let written = self.ledger.status.set(offset, status);
+        written.or_else(|error| self.retry(error, &move |index| index.set(offset, status)))
     }
 
     /// Makes room on the disk if that is why `call` has failed, and tries it again.

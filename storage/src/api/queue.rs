@@ -11,7 +11,7 @@ use super::store::Store;
 use crate::commit::Durable;
 use crate::engine::Appender;
 use crate::format::Message;
-use crate::log::{Log, LogView};
+use crate::log::{Log, LogView, ReadHead};
 use crate::reclaim::Purpose;
 use crate::topic::OpenTopic;
 use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Result};
@@ -35,10 +35,6 @@ pub struct Queue {
 }
 
 impl Queue {
-    pub(super) fn new(store: &Store, topic: &OpenTopic, log: &Arc<LogView>) -> Self {
-        Self { log: log.clone(), topic: topic.clone(), store: store.clone() }
-    }
-
     #[inline]
     pub(super) fn appender(&self) -> Result<Appender<'_>> {
         Ok(Appender::new(&self.store.0, self.topic.owned()?, self.log.queue))
@@ -111,7 +107,7 @@ impl Queue {
     /// A reader that starts at `from`. If that is before [`Self::first`], its first read is
     /// [`Error::Removed`].
     pub fn reader(&self, from: Offset) -> Reader {
-        Reader::new(self.clone(), from)
+        Reader { queue: self.clone(), head: ReadHead::new(from) }
     }
 
     /// The offset of the first message stamped `time` or later; [`Self::end`] if there is none.

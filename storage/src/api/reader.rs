@@ -37,10 +37,6 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub(super) fn new(queue: Queue, from: Offset) -> Self {
-        Self { head: ReadHead::new(from), queue }
-    }
-
     /// The next record, or `None` if there is none yet.
     ///
     /// It passes over the gaps that a repair has left.

@@ -22,7 +22,8 @@ pub struct Topic {
 
 impl Topic {
     pub(super) fn new(store: &Store, open: OpenTopic) -> Self {
-        let queues = open.view().logs.iter().map(|log| Queue::new(store, &open, log)).collect();
+        let queue = |log| Queue { log, topic: open.clone(), store: store.clone() };
+        let queues = open.view().logs.iter().cloned().map(queue).collect();
         Self { open, queues, store: store.clone() }
     }
 
@@ -74,7 +75,7 @@ impl Topic {
     pub fn ensure_group(&self, name: &str, start: Position) -> Result<Group> {
         check_group_name(name)?;
         self.maintain(|maintenance| maintenance.ensure_group(name, start))?;
-        Ok(Group::new(self.clone(), name.to_owned()))
+        Ok(Group { topic: self.clone(), name: name.to_owned() })
     }
 
     /// A consumer group that exists. Subscribing creates one, as does [`Self::ensure_group`].
@@ -85,17 +86,16 @@ impl Topic {
     pub fn group(&self, name: &str) -> Result<Group> {
         check_group_name(name)?;
         self.open.view().check_group_is_stored(name)?;
-        Ok(Group::new(self.clone(), name.to_owned()))
+        Ok(Group { topic: self.clone(), name: name.to_owned() })
     }
 
     /// The stored messages that have this key, each with its [`Stage`] in every group. Keys have no
     /// index, so this reads the whole topic. After
     /// [`Error::DamagedRecords`] it goes on with the next message.
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
-        let (store, found) =
-            (self.store.clone(), find_key(self.open.view().clone(), key.to_owned()));
         // The search is a handle like any other, and keeps the store open.
-        found.inspect(move |_| _ = &store)
+        let store = self.store.clone();
+        find_key(self.open.view().clone(), key.to_owned()).inspect(move |_| _ = &store)
     }
 
     /// Deletes a group: its progress, its dead letters and its record of losses. Segments that

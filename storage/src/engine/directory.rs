@@ -7,7 +7,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::options::{Meter, StoreOptions};
-use crate::format::{Magic, TopicDir, remove_staging};
+use crate::format::{Magic, TopicDir, names_in, remove_staging};
 use crate::fs::{Disk, Lock, OsDisk, TOPICS_DIR};
 use crate::space::{Priority, Reserve};
 use crate::types::{Error, Recovery, Result, if_found};
@@ -78,13 +78,19 @@ impl StoreDir {
         self.path.join(TOPICS_DIR)
     }
 
+    pub fn topic_names(&self) -> Result<Vec<String>> {
+        names_in(&*self.disk, &self.topics())
+    }
+
     pub fn topic(&self, name: &str) -> TopicDir {
         TopicDir::new(&self.topics(), name)
     }
 
     /// Tells the program that so many more bytes have been checked or copied.
     pub fn count_progress(&self, bytes: u64) {
-        self.meter.iter().for_each(|meter| meter(bytes));
+        if let Some(meter) = &self.meter {
+            meter(bytes);
+        }
     }
 
     /// Reports how the directory was left, with no queues yet. An owner, who gives its `reserve`,

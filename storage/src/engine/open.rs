@@ -8,11 +8,10 @@ use parking_lot::RwLock;
 use super::directory::{Ownership, StoreDir};
 use super::options::StoreOptions;
 use super::owner::Owner;
-use crate::format::names_in;
 use crate::log::LogRecovery;
 use crate::runtime::Pool;
 use crate::topic::{Catalog, OpenTopic, TopicView};
-use crate::types::{Clock, Error, Offset, QueueRecovery, Recovery, Result, best_effort};
+use crate::types::{Clock, Error, Offset, QueueRecovery, Recovery, Result};
 
 pub(crate) struct Engine {
     pub dir: StoreDir,
@@ -23,13 +22,14 @@ pub(crate) struct Engine {
     owner: Option<Owner>,
     /// It is `None` once closed. Whatever opens files holds it for reading, so closing misses none.
     session: RwLock<Option<Session>>,
+    /// Whether closing leaves the store marked as open, for the next owner to recover.
+    pub passes_on_unclean_end: bool,
 }
 
 struct Session {
     _ownership: Option<Ownership>,
-    _threads: Option<Sender<()>>,
-    /// Whether closing leaves the store marked as open.
-    passes_on_unclean_end: bool,
+    /// The owner's threads end when this is dropped.
+    _stop: Sender<()>,
 }
 
 impl Engine {
@@ -40,30 +40,23 @@ impl Engine {
         options: &StoreOptions,
     ) -> Result<Self> {
         let (catalog, clock) = (Arc::<Catalog>::default(), options.clock.clone());
-        let has_threads = options.simulation.is_none();
-        let pool = Arc::new(Pool::new(has_threads));
-        let owner = ownership.as_ref().map(|_| Owner::new(&dir, &catalog, pool.clone(), options));
-        let (owner, requests) = owner.transpose()?.unzip();
-        let mut recovery = dir.begin(owner.as_ref().map(|owner| &*owner.context.reserve))?;
-        for name in names_in(&*dir.disk, &dir.topics())? {
-            match &owner {
-                Some(owner) => owner.load_topic(&name)?,
-                None => (OpenTopic::snapshot(&dir.disk, &clock, &pool, dir.topic(&name), &name)?)
-                    .into_iter()
-                    .for_each(|topic| catalog.insert(topic)),
+        let pool = Pool::new(options.simulation.is_none());
+        let (stop, stopped) = crossbeam_channel::bounded(0);
+        let (owner, mut recovery) = if ownership.is_some() {
+            let (owner, recovery) = Owner::open(&dir, &catalog, pool, options, stopped)?;
+            (Some(owner), recovery)
+        } else {
+            let recovery = dir.begin(None)?;
+            for name in dir.topic_names()? {
+                let topic = OpenTopic::snapshot(&dir.disk, &clock, &pool, dir.topic(&name), &name)?;
+                topic.into_iter().for_each(|topic| catalog.insert(topic));
             }
-        }
+            (None, recovery)
+        };
         catalog.all()?.iter().for_each(|topic| report(topic.view(), &mut recovery));
         recovery.damage.iter().for_each(|it| tracing::warn!(target: "ferrylog::recovery", "{it}"));
-        let threads = owner.as_ref().zip(requests).filter(|_| has_threads);
-        let threads =
-            threads.map(|(owner, requests)| owner.start_threads(requests, options.flush_interval));
-        let session = Session {
-            _threads: threads.transpose()?,
-            _ownership: ownership,
-            passes_on_unclean_end: false,
-        };
-        Ok(Self { dir, clock, catalog, recovery, owner, session: Some(session).into() })
+        let session = RwLock::new(Some(Session { _ownership: ownership, _stop: stop }));
+        Ok(Self { dir, clock, catalog, recovery, owner, session, passes_on_unclean_end: false })
     }
 
     #[inline]
@@ -84,24 +77,23 @@ impl Engine {
         owner.context.committer.sync_each(parts.collect()).into_iter().collect()
     }
 
-    /// Leaves it to the next owner to hear of an unclean end, and to act on it.
-    pub fn pass_on_recovery(&self) {
-        if let Some(session) = &mut *self.session.write() {
-            session.passes_on_unclean_end = !self.recovery.was_closed;
-        }
-    }
-
     pub fn close(&self) -> Result<()> {
         self.catalog.take_close_waiters().wake();
         let mut session = self.session.write();
-        let Some(Session { passes_on_unclean_end, .. }) = *session else { return Ok(()) };
-        self.owner.iter().for_each(|owner| best_effort(owner.reclaimer.reclaim().map(drop)));
-        let (all, owned) = (self.catalog.all()?, self.catalog.all_owned()?);
-        self.catalog.close();
-        let closed =
-            self.owner.as_ref().map_or(Ok(()), |it| it.close(&owned, !passes_on_unclean_end));
-        let logs = all.iter().flat_map(|topic| &topic.view().logs);
-        logs.for_each(|log| log.stop_reads(&Error::STORE_CLOSED));
+        if session.is_none() {
+            return Ok(());
+        }
+        let owned = self.catalog.all_owned()?;
+        let closed = if let Some(owner) = &self.owner {
+            owner.close(&owned, !self.passes_on_unclean_end)
+        } else {
+            // The logs go first, so that a reader whose wait the closing ends is told why.
+            for log in self.catalog.all()?.iter().flat_map(|topic| &topic.view().logs) {
+                log.stop_reads(&Error::STORE_CLOSED);
+            }
+            self.catalog.close();
+            Ok(())
+        };
         *session = None;
         drop(session);
         self.catalog.take_waiters().wake();
@@ -123,16 +115,10 @@ fn report(topic: &TopicView, recovery: &mut Recovery) {
     recovery.damage.extend_from_slice(&topic.damage);
     for log in &topic.logs {
         let LogRecovery { end, salvaged, torn, discarded_segments, ref damage } = log.recovery;
-        let (topic, queue, last) =
-            (topic.name.clone(), log.queue, end.0.checked_sub(1).map(Offset));
         recovery.damage.extend_from_slice(damage);
-        recovery.queues.push(QueueRecovery {
-            topic,
-            queue,
-            last,
-            salvaged,
-            torn,
-            discarded_segments,
-        });
+        let (topic, queue) = (topic.name.clone(), log.queue);
+        let last = end.0.checked_sub(1).map(Offset);
+        let report = QueueRecovery { topic, queue, last, salvaged, torn, discarded_segments };
+        recovery.queues.push(report);
     }
 }

@@ -1,24 +1,22 @@
 //! What only a store's owner has: the means to write, and the threads that follow its writes up.
 
 use std::hash::{BuildHasher, RandomState};
-use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{iter, slice};
 
-use crossbeam_channel::{Receiver, Sender, select};
+use crossbeam_channel::{Receiver, select};
 use parking_lot::Mutex;
 
 use super::directory::StoreDir;
 use super::options::StoreOptions;
 use crate::commit::Committer;
-use crate::fs::{Map, MapBudget};
+use crate::fs::MapBudget;
 use crate::log::StoreContext;
 use crate::reclaim::{Purpose, Reclaimer};
 use crate::runtime::{Pool, Waiters, signal, spawn_thread};
 use crate::space::{Priority, Reserve};
 use crate::topic::{Catalog, OpenTopic, OwnedTopic};
-use crate::types::{Error, Result, TopicOptions, best_effort};
+use crate::types::{Error, Recovery, Result, TopicOptions, best_effort};
 
 /// More requests than this are stale by the time that they would be served.
 const MAX_PREFAULT_REQUESTS: usize = 16;
@@ -32,26 +30,26 @@ pub(crate) struct Owner {
     changing: Mutex<()>,
 }
 
-/// The requests that the owner's threads serve.
-pub(super) struct Requests {
-    prefaults: Receiver<(Arc<dyn Map>, Range<usize>)>,
-    reclaims: Receiver<()>,
-}
-
 impl Owner {
-    pub(super) fn new(
+    /// Recovers the store into `catalog`, and starts three threads that sleep until there is work.
+    /// They end when the sender of `stop` is dropped, and need no joining: what they act on refuses
+    /// work once it is closed.
+    pub(super) fn open(
         dir: &StoreDir,
         catalog: &Arc<Catalog>,
-        pool: Arc<Pool>,
+        pool: Pool,
         options: &StoreOptions,
-    ) -> Result<(Self, Requests)> {
-        let StoreOptions { reserve_bytes, min_free_bytes, simulation, .. } = options;
+        stop: Receiver<()>,
+    ) -> Result<(Self, Recovery)> {
+        let StoreOptions { reserve_bytes, min_free_bytes, flush_interval, simulation, .. } =
+            options;
         let reserve =
             Arc::new(Reserve::open(dir.disk.clone(), &dir.path, *reserve_bytes, *min_free_bytes)?);
         let (prefaulter, prefaults) = crossbeam_channel::bounded(MAX_PREFAULT_REQUESTS);
         let (wake_reclaimer, reclaims) = signal();
         // The standard hasher's keys come from the operating system, unlike the generator's own seed.
         let seed = simulation.as_ref().map_or_else(|| RandomState::new().hash_one(0), |it| it.seed);
+        let pool = Arc::new(pool);
         let context = Arc::new(StoreContext {
             disk: dir.disk.clone(),
             mappings: Arc::new(MapBudget::new(options.max_mapped_bytes)),
@@ -65,34 +63,27 @@ impl Owner {
         });
         let reclaimer = Arc::new(Reclaimer::new(catalog.clone(), reserve));
         let (dir, catalog, changing) = (dir.clone(), catalog.clone(), Mutex::default());
-        Ok((Self { context, reclaimer, dir, catalog, changing }, Requests { prefaults, reclaims }))
-    }
+        let owner = Self { context, reclaimer, dir, catalog, changing };
 
-    /// Starts the three threads, which sleep until there is work and end when the result is
-    /// dropped. They need no joining: what they act on refuses work once it is closed.
-    pub(super) fn start_threads(
-        &self,
-        requests: Requests,
-        interval: Duration,
-    ) -> Result<Sender<()>> {
-        let (Requests { prefaults, reclaims }, (stop, stopped)) =
-            (requests, crossbeam_channel::bounded(0));
-        let (context, ends) = (self.context.clone(), stopped.clone());
-        // Whatever lets a segment go is a write, and so is followed by a round of the flusher.
-        spawn_thread("ferrylog-flush", move || {
-            context.committer.run_flusher(interval, &ends, &context.reclaimer)
-        })?;
-        let (reclaimer, ends) = (self.reclaimer.clone(), stopped.clone());
-        spawn_thread("ferrylog-reclaim", move || reclaimer.run(&reclaims, &ends))?;
-        spawn_thread("ferrylog-fault", move || {
-            let next = || select! { recv(prefaults) -> it => it.ok(), recv(stopped) -> _ => None };
-            iter::from_fn(next).for_each(|(map, range)| map.prefault(range));
-        })?;
-        Ok(stop)
+        let recovery = owner.dir.begin(Some(&owner.context.reserve))?;
+        owner.dir.topic_names()?.iter().try_for_each(|name| owner.load_topic(name))?;
+        if simulation.is_none() {
+            let (context, interval, ends) = (owner.context.clone(), *flush_interval, stop.clone());
+            // Whatever lets a segment go is a write, and so is followed by a round of the flusher.
+            let flush = move || context.committer.run_flusher(interval, &ends, &context.reclaimer);
+            spawn_thread("ferrylog-flush", flush)?;
+            let (reclaimer, ends) = (owner.reclaimer.clone(), stop.clone());
+            spawn_thread("ferrylog-reclaim", move || reclaimer.run(&reclaims, &ends))?;
+            spawn_thread("ferrylog-fault", move || {
+                let next = || select! { recv(prefaults) -> it => it.ok(), recv(stop) -> _ => None };
+                iter::from_fn(next).for_each(|(map, range)| map.prefault(range));
+            })?;
+        }
+        Ok((owner, recovery))
     }
 
     /// Opens a topic that is stored, and adds it to the catalog.
-    pub(super) fn load_topic(&self, name: &str) -> Result<()> {
+    fn load_topic(&self, name: &str) -> Result<()> {
         let topic = OpenTopic::own(&self.context, self.dir.topic(name), name)?;
         topic.into_iter().for_each(|topic| self.catalog.insert(topic));
         Ok(())
@@ -149,6 +140,8 @@ impl Owner {
 
     /// Syncs everything for the last time, and lets go of the store's files.
     pub(super) fn close(&self, topics: &[Arc<OwnedTopic>], marks_closed: bool) -> Result<()> {
+        best_effort(self.reclaimer.reclaim().map(drop));
+        self.catalog.close();
         let closed = OwnedTopic::close_all(&self.context.pool, topics, &Error::STORE_CLOSED);
         if closed.is_ok() && marks_closed {
             best_effort(self.dir.end());

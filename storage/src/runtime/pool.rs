@@ -58,7 +58,7 @@ struct Threads {
 }
 
 impl Pool {
-    /// A store's pool for disk work. Unless it `is_parallel`, a caller of [`Self::map`] does all of
+    /// A store's pool for disk work. Unless it `is_parallel`, a caller of `map` does all of
     /// its work itself and in order, as a simulation needs.
     pub(crate) fn new(is_parallel: bool) -> Self {
         let pool = Self::with_limits("ferrylog-sync", MAX_DISK_THREADS, Duration::from_secs(1));
@@ -69,7 +69,8 @@ impl Pool {
     /// runs even if no other can be started.
     pub fn start() -> Result<Self> {
         let pool = Self::with_limits("ferrylog-worker", usize::MAX, Duration::from_secs(30));
-        pool.threads.start_one(Duration::MAX).map(|()| pool)
+        pool.start_thread(&mut pool.threads.running.lock(), Duration::MAX)?;
+        Ok(pool)
     }
 
     fn with_limits(name: &'static str, max_running: usize, keep_alive: Duration) -> Self {
@@ -101,8 +102,23 @@ impl Pool {
 
     /// Counts one more job as waiting, and starts a thread for it if none is idle.
     fn claim_thread(&self) -> Result<()> {
-        let has_idle = self.threads.spare.fetch_sub(1, Ordering::Relaxed) > 0;
-        if has_idle { Ok(()) } else { self.threads.start_one(self.keep_alive) }
+        let Threads { spare, running, max_running, .. } = &*self.threads;
+        if spare.fetch_sub(1, Ordering::Relaxed) <= 0 {
+            let mut running = running.lock();
+            // A thread may have become idle while this one waited for the lock.
+            if spare.load(Ordering::Relaxed) < 0 && *running < *max_running {
+                self.start_thread(&mut running, self.keep_alive)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn start_thread(&self, running: &mut usize, keep_alive: Duration) -> Result<()> {
+        let threads = self.threads.clone();
+        spawn_thread(threads.name, move || threads.work(keep_alive))?;
+        *running += 1;
+        self.threads.spare.fetch_add(1, Ordering::Relaxed);
+        Ok(())
     }
 
     /// As [`Self::map`], and returns the first error in order. Every item is tried all the same.
@@ -141,16 +157,15 @@ impl Pool {
         drain();
         let mut results = Vec::from_iter(results);
         results.sort_unstable_by_key(|(index, _)| *index);
-        results
-            .into_iter()
-            .map(|(_, run)| run.unwrap_or_else(|panic| resume_unwind(panic)))
-            .collect()
+        let runs = results.into_iter().map(|(_, run)| run);
+        runs.map(|run| run.unwrap_or_else(|panic| resume_unwind(panic))).collect()
     }
 
     fn helpers_for(&self, items: usize) -> usize {
         let wanted = items.saturating_sub(1).min(self.max_helpers);
         // If a hung disk holds every thread, no more jobs pile up behind them.
-        if wanted == 0 || self.threads.spare.load(Ordering::Relaxed) < -(MAX_DISK_THREADS as isize) {
+        if wanted == 0 || self.threads.spare.load(Ordering::Relaxed) < -(MAX_DISK_THREADS as isize)
+        {
             return 0;
         }
         wanted.min(addresses_for_stores() / THREAD_BYTES)
@@ -158,16 +173,6 @@ impl Pool {
 }
 
 impl Threads {
-    fn start_one(self: &Arc<Self>, keep_alive: Duration) -> Result<()> {
-        let (threads, mut running) = (self.clone(), self.running.lock());
-        if *running < self.max_running {
-            spawn_thread(self.name, move || threads.work(keep_alive))?;
-            *running += 1;
-            self.spare.fetch_add(1, Ordering::Relaxed);
-        }
-        Ok(())
-    }
-
     fn work(&self, keep_alive: Duration) {
         loop {
             match self.jobs.recv_timeout(keep_alive) {

@@ -101,7 +101,7 @@ fn a_message_that_could_not_be_copied_keeps_its_segment_until_it_can_be() {
     let verdict = progress.dead_letters().next().unwrap().unwrap().verdict;
     assert_eq!((progress.floor(), verdict.attempts, verdict.holds), (Offset(1), 3, true));
     // Its call may yet succeed.
-    progress.complete_late(Offset(0), None).unwrap();
+    progress.complete_late(Offset(0)).unwrap();
     assert_eq!(fixture.stats("g").dead, 0);
 }
 

@@ -1,6 +1,5 @@
 //! The settings with which a group consumes a topic.
 
-mod batching;
 mod choices;
 mod hooks;
 mod policy;
@@ -15,9 +14,9 @@ use ferrylog_storage::{Loss, Position, Record, Result, check_group_name, check_t
 use super::backoff::Backoff;
 use super::failure::FailedAttempt;
 use crate::runtime::FOREVER;
-pub use batching::Batching;
 pub use choices::{OnDamage, OnDead, OnTimeout, Order};
 pub(crate) use hooks::{Hook, Hooks};
+pub use policy::Batching;
 pub(crate) use policy::{Policy, Redrive, RetryLimit};
 pub use tags::Tags;
 
@@ -298,12 +297,13 @@ impl Subscription {
             ("choice on damage", self.on_damage != old.on_damage),
             ("filter or hook", self.hooks != old.hooks),
         ];
-        changes.into_iter().try_for_each(|(setting, has_changed)| {
-            policy::refuse(
+        for (setting, has_changed) in changes {
+            policy::require(
                 setting,
-                has_changed.then_some("it cannot change while the group is subscribed"),
-            )
-        })?;
+                !has_changed,
+                "it cannot change while the group is subscribed",
+            )?;
+        }
         self.check().map(|()| Self { default_workers: old.default_workers, ..self })
     }
 }

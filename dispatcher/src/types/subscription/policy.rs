@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use ferrylog_storage::{Error, Result, Tries};
 
-use super::batching::Batching;
 use super::choices::{OnDead, OnTimeout, Order};
+use crate::runtime::FOREVER;
 use crate::types::backoff::Backoff;
 
 const MAX_WORKERS: usize = 4096;
+const MAX_BATCH: usize = 100_000;
 /// The lowest rate is one message a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
 
@@ -59,11 +60,9 @@ impl Policy {
         check_range("number of workers", self.workers, 1..=MAX_WORKERS)?;
         check_range("number of stand-ins", self.stand_ins.unwrap_or(0), 0..=MAX_WORKERS)?;
         check_range("limit on tracked keys and timers", self.max_tracked, 1..=usize::MAX)?;
-        check_not_zero("timeout", self.timeout.0)?;
-        refuse(
-            "timeout",
-            (self.timeout.0 > self.timeout.1).then_some("the least is over the most"),
-        )?;
+        let (least, most) = self.timeout;
+        check_not_zero("timeout", least)?;
+        require("timeout", least <= most, "the least is over the most")?;
         match self.retry_limit {
             RetryLimit::Attempts(most) => {
                 check_range("number of attempts", most, 1..=Tries::MAX_FAILED.into())?
@@ -74,24 +73,49 @@ impl Policy {
         if let Some(Redrive { after, .. }) = self.redrive {
             check_not_zero("wait before a redrive", after)?;
         }
-        let is_a_rate = self.rate >= MIN_RATE;
-        refuse(
-            "rate",
-            (!is_a_rate).then(|| format!("{} a second is not even one a day", self.rate)),
-        )?;
-        refuse("backoff", self.backoff.fault())
+        let rate = self.rate;
+        require("rate", rate >= MIN_RATE, format_args!("{rate} a second is not even one a day"))?;
+        self.backoff.fault().map_or(Ok(()), |fault| require("backoff", false, fault))
     }
 }
 
+/// When a batch goes to its handler: once it is full, by count or by bytes, or has waited long
+/// enough for more.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[must_use]
+pub struct Batching {
+    pub(crate) max_messages: usize,
+    pub(crate) max_bytes: usize,
+    pub(crate) max_wait: Duration,
+}
+
 impl Batching {
+    pub(crate) const SINGLE: Self = Self::up_to(1);
+
+    /// Batches of up to this many messages, at most 100,000. Unless told to wait, a batch is
+    /// whatever is there.
+    pub const fn up_to(max_messages: usize) -> Self {
+        Self { max_messages, max_bytes: usize::MAX, max_wait: Duration::ZERO }
+    }
+
+    /// The most that a batch's bodies come to. A message that is larger goes alone.
+    pub fn max_bytes(self, max_bytes: usize) -> Self {
+        Self { max_bytes, ..self }
+    }
+
+    /// How long the first message of a batch waits for others.
+    pub fn max_wait(self, max_wait: Duration) -> Self {
+        Self { max_wait: max_wait.min(FOREVER), ..self }
+    }
+
     pub(crate) fn check(self) -> Result<()> {
-        check_range("number of messages in a batch", self.max_messages, 1..=Self::MAX_MESSAGES)?;
+        check_range("number of messages in a batch", self.max_messages, 1..=MAX_BATCH)?;
         check_range("number of bytes in a batch", self.max_bytes, 1..=usize::MAX)
     }
 }
 
-pub(super) fn refuse(setting: &'static str, fault: Option<impl Into<String>>) -> Result<()> {
-    fault.map_or(Ok(()), |rule| Err(Error::InvalidSetting { setting, rule: rule.into() }))
+pub(super) fn require(setting: &'static str, is_valid: bool, rule: impl Display) -> Result<()> {
+    if is_valid { Ok(()) } else { Err(Error::InvalidSetting { setting, rule: rule.to_string() }) }
 }
 
 fn check_range<T: PartialOrd + Display>(
@@ -99,10 +123,10 @@ fn check_range<T: PartialOrd + Display>(
     value: T,
     range: RangeInclusive<T>,
 ) -> Result<()> {
-    let fault = || format!("{value} is not from {} to {}", range.start(), range.end());
-    refuse(setting, (!range.contains(&value)).then(fault))
+    let (least, most) = (range.start(), range.end());
+    require(setting, range.contains(&value), format_args!("{value} is not from {least} to {most}"))
 }
 
 fn check_not_zero(setting: &'static str, time: Duration) -> Result<()> {
-    refuse(setting, time.is_zero().then_some("it must be more than zero"))
+    require(setting, !time.is_zero(), "it must be more than zero")
 }

@@ -16,6 +16,7 @@ use crate::log::LogView;
 use crate::types::{Error, Offset, QueueId, Result, SegmentId, if_found};
 
 /// A copy in the making. Damaged records are copied as they are.
+#[derive(Default)]
 pub(super) struct LogCopy {
     dir: PathBuf,
     /// How far each segment has been copied.
@@ -30,8 +31,7 @@ pub(super) struct LogCopy {
 
 impl LogCopy {
     pub fn new(dir: PathBuf) -> Self {
-        let (segments, first, losses, end, last) = Default::default();
-        Self { dir, segments, first, losses, end, last }
+        Self { dir, ..Self::default() }
     }
 
     /// Takes the start and the losses that the log has in this snapshot.

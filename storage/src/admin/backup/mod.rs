@@ -22,7 +22,7 @@ use std::mem;
 use std::path::Path;
 
 use crate::engine::{OPEN_FLAG_FILE, StoreDir, write_marker};
-use crate::format::{TopicDir, names_in};
+use crate::format::TopicDir;
 use crate::fs::{Access, Disk, TOPICS_DIR};
 use crate::types::{Error, Result, if_found, until_steady};
 use topic::TopicCopy;
@@ -61,7 +61,7 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
 /// Copies the progress of the topics that lack it in this round. Returns whether there were any.
 fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut Topics) -> Result<bool> {
     let (disk, mut known, mut has_copied) = (&*store.disk, mem::take(topics), false);
-    let mut names = names_in(disk, &store.topics())?;
+    let mut names = store.topic_names()?;
     names.sort_by_key(|name| known.get(name).is_some_and(TopicCopy::was_outrun));
     for name in names {
         let (source, copy) = (store.topic(&name), TopicDir::new(to, &name));

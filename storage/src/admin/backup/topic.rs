@@ -33,16 +33,13 @@ impl TopicCopy {
         dir: TopicDir,
         stored: &StoredTopic,
     ) -> Result<Self> {
-        let (queues, missing_queues) = (stored.options.queue_ids(), stored.missing_queues.clone());
+        let missing_queues = stored.missing_queues.clone();
         disk.remove(&dir.0)?;
         disk.create_dirs(&dir.groups())?;
-        let mut logs = Vec::new();
-        for queue in queues {
-            if !missing_queues.contains(&queue) {
-                disk.create_dirs(&dir.queue(queue))?;
-            }
-            logs.push(LogCopy::new(dir.queue(queue)));
+        for queue in stored.options.queue_ids().filter(|queue| !missing_queues.contains(queue)) {
+            disk.create_dirs(&dir.queue(queue))?;
         }
+        let logs = stored.options.queue_ids().map(|queue| LogCopy::new(dir.queue(queue))).collect();
         let (settings, groups, has_progress, was_outrun) = Default::default();
         Ok(Self { source, dir, settings, logs, missing_queues, groups, has_progress, was_outrun })
     }

@@ -11,9 +11,9 @@ use crate::segment::{Scan, Span};
 use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_found, if_intact};
 
 pub(super) fn verify_log(log: &LogView, store: &StoreDir, found: &mut Verification) -> Result<()> {
-    let (losses, what) =
-        (Losses::path(log.path()), "the record of earlier losses fails its checksum");
-    verify_file(log, &losses, Losses::load(&**log.disk(), log.path(), log.queue), what, found)?;
+    let losses = Losses::load(&**log.disk(), log.path(), log.queue);
+    let what = "the record of earlier losses fails its checksum";
+    verify_file(log, &Losses::path(log.path()), losses, what, found)?;
     let mut predecessor = SegmentId(0);
     for span in Vec::from_iter(log.spans()) {
         let mut part = Verification::default();
@@ -58,12 +58,8 @@ fn verify_segment(
     found.count_file(size);
     if !Header::is_intact_page(&file.read(0, FIRST_POSITION)?, name, &path)? {
         let remedy = Remedy::Overwrite(Header { name, predecessor }.page(span.end()));
-        found.damage.push(Damage::new(
-            &path,
-            0..FIRST_POSITION,
-            "the header fails its check",
-            remedy,
-        ));
+        let what = "the header fails its check";
+        found.damage.push(Damage::new(&path, 0..FIRST_POSITION, what, remedy));
     }
     let mut scan = Scan::new(span.segment.open()?, Cursor::start_of(name));
     let mut expected = scan.cursor;
@@ -86,8 +82,8 @@ fn verify_gap(log: &LogView, file: &dyn File, gap: Range<Cursor>) -> Result<Vec<
     let (path, bytes) = (file.path(), gap.start.position..gap.end.position.max(gap.start.position));
     let lost = lost_records(log, &path, bytes.clone(), gap.start.offset..gap.end.offset);
     for position in bytes.clone().step_by(COPY_BYTES).take_while(|_| lost.is_empty()) {
-        if file.read(position, COPY_BYTES.min(bytes.end - position))?.iter().any(|&byte| byte != 0)
-        {
+        let read = file.read(position, COPY_BYTES.min(bytes.end - position))?;
+        if read.iter().any(|&byte| byte != 0) {
             let what = "a gap that a repair left is not empty";
             return Ok(vec![Damage::new(&path, bytes, what, Remedy::Zero)]);
         }
@@ -102,9 +98,6 @@ fn lost_records(
     bytes: Range<usize>,
     offsets: Range<Offset>,
 ) -> Vec<Damage> {
-    let repaired = log.losses().gaps(WHOLE_LOG);
-    repaired
-        .gaps(&offsets)
-        .map(|offsets| Damage::of_records(path, bytes.clone(), offsets))
-        .collect()
+    let damage = |offsets| Damage::of_records(path, bytes.clone(), offsets);
+    log.losses().gaps(WHOLE_LOG).gaps(&offsets).map(damage).collect()
 }

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use crate::engine::{MARKER_FILE, Marker, StoreDir, read_marker};
-use crate::format::{DEAD_DIR, StoredTopic, TopicDir, names_in};
+use crate::format::{DEAD_DIR, StoredTopic, TopicDir};
 use crate::fs::{Access, Disk};
 use crate::log::LogView;
 use crate::types::{
@@ -23,7 +23,7 @@ pub(crate) fn verify_store(store: &StoreDir) -> Result<Verification> {
     let is_marked = matches!(read_marker(disk, &store.path)?, Marker::Intact);
     let (marker, what) = (store.path.join(MARKER_FILE), "the store's marker is missing or damaged");
     found.note_file(&marker, disk.tree_bytes(&marker)?, (!is_marked).then_some(what));
-    for name in names_in(disk, &store.topics())? {
+    for name in store.topic_names()? {
         verify_topic(store, &store.topic(&name), &mut found)?;
     }
     Ok(found)

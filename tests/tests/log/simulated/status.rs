@@ -96,7 +96,7 @@ fn dead_lettering_that_failed_after_its_copy_ends_in_one_state_whatever_follows(
         progress.bury(&record, &verdict).unwrap_err();
         match follows {
             "bury" => drop(progress.bury(&record, &verdict)),
-            "pardon" => progress.complete_late(Offset(0), None).unwrap(),
+            "pardon" => progress.complete_late(Offset(0)).unwrap(),
             _ => {
                 drop(progress);
                 store.claim_group("t", "g").unwrap().open().unwrap();
