@@ -7,10 +7,8 @@ use std::task::Waker;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use ferrylog_storage::internals::{spawn_thread, waker_fn};
 use ferrylog_storage::{Clock, Result};
-
-use super::pool;
-use super::wake::waker_fn;
 
 /// This time is as good as for ever, yet it can be added to any instant.
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
@@ -41,7 +39,7 @@ impl Timers {
         // The sender is weak, since the clock may outlive the thread.
         let sender = Arc::downgrade(&changes);
         clock.watch(waker_fn(move || _ = sender.upgrade().map(|it| it.send(Change::ClockJumped))));
-        pool::spawn("ferrylog-timer", move || run(&*clock, &receiver))?;
+        spawn_thread("ferrylog-timer", move || run(&*clock, &receiver))?;
         Ok(Self { changes, next_serial: AtomicU64::new(0) })
     }
 
@@ -77,9 +75,10 @@ impl WakeTimer {
 
     #[inline]
     pub fn fire_by(&mut self, time: Option<Instant>) {
-        if let Some(time) = time.filter(|&time| !self.fires_by(time)) {
-            let later = self.set.replace(self.timers.set(time, self.waker.clone()));
-            later.into_iter().for_each(|later| self.timers.cancel(later));
+        if let Some(time) = time.filter(|&time| !self.fires_by(time))
+            && let Some(later) = self.set.replace(self.timers.set(time, self.waker.clone()))
+        {
+            self.timers.cancel(later);
         }
     }
 
@@ -90,7 +89,9 @@ impl WakeTimer {
 
 impl Drop for WakeTimer {
     fn drop(&mut self) {
-        self.set.into_iter().for_each(|timer| self.timers.cancel(timer));
+        if let Some(timer) = self.set {
+            self.timers.cancel(timer);
+        }
     }
 }
 
