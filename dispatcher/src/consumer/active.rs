@@ -41,11 +41,12 @@ pub(super) struct Resources {
 }
 
 pub(super) struct Active {
+    pub front: Front,
+    pub effects: Arc<Effects>,
+    pub timer: WakeTimer,
     /// There is no scheduler while the topic does not exist.
     scheduler: Option<Scheduler<Feed>>,
     settings: Subscription,
-    front: Front,
-    effects: Arc<Effects>,
     scope: Arc<Scope>,
     is_paused: bool,
     /// The control of each call is at the slot of its token.
@@ -53,7 +54,6 @@ pub(super) struct Active {
     /// This buffer is empty between calls, and is kept to save an allocation for each.
     offers: Vec<Offer<Record>>,
     isolation: Member,
-    timer: WakeTimer,
     claim: Claim,
     /// The subscription keeps the pool alive, since its waker does not.
     _pool: Arc<BoundedPool>,
@@ -89,37 +89,22 @@ impl Active {
     /// Opens the group if its topic exists by now. If not, the subscription is woken when it may.
     pub fn attach(&mut self) -> Result<()> {
         self.claim.check_open()?;
-        if self.scheduler.is_none()
-            && let Some((feed, seed)) = self.claim.open(&self.settings)?
-        {
-            let batching =
-                if let Front::Batch(_, many) = self.front { many } else { Batching::SINGLE };
-            let (queues, policy) = (feed.queue_ids(), self.settings.policy.clone());
-            let mut scheduler =
-                Scheduler::new(feed, self.scope.clock.clone(), policy, batching, seed);
-            scheduler.set_paused(self.is_paused);
-            queues.into_iter().try_for_each(|queue| scheduler.open_queue(queue))?;
-            self.scheduler = Some(scheduler);
+        if self.scheduler.is_some() {
+            return Ok(());
         }
+        let Some((feed, seed)) = self.claim.open(&self.settings)? else { return Ok(()) };
+        let batching = if let Front::Batch(_, many) = self.front { many } else { Batching::SINGLE };
+        let (queues, policy) = (feed.queue_ids(), self.settings.policy.clone());
+        let mut scheduler = Scheduler::new(feed, self.scope.clock.clone(), policy, batching, seed);
+        scheduler.set_paused(self.is_paused);
+        queues.into_iter().try_for_each(|queue| scheduler.open_queue(queue))?;
+        self.scheduler = Some(scheduler);
         Ok(())
     }
 
     #[inline]
     pub fn scheduler(&mut self) -> Option<&mut Scheduler<Feed>> {
         self.scheduler.as_mut()
-    }
-
-    #[inline]
-    pub fn timer(&mut self) -> &mut WakeTimer {
-        &mut self.timer
-    }
-
-    pub fn front(&self) -> Front {
-        self.front.clone()
-    }
-
-    pub fn effects(&self) -> Arc<Effects> {
-        self.effects.clone()
     }
 
     pub fn store(&self) -> Store {
@@ -248,11 +233,11 @@ impl Active {
     /// Starts a call that has been gathered already, unless that could wait for the disk.
     pub fn start_at_once(&mut self) -> Option<Delivery> {
         let (place, tries) = self.scheduler.as_ref()?.ready_message()?;
-        let may_start =
-            !place.is_letter && matches!(self.gather(true, 1), Ok(Gathered::Call { .. }));
-        let is_marked =
-            |it: &&mut Scheduler<Feed>| may_start && it.backlog().start_at_once(place, tries);
-        let call = self.scheduler.as_mut().filter(is_marked)?.start_marked(&mut self.offers);
+        if place.is_letter || !matches!(self.gather(true, 1), Ok(Gathered::Call { .. })) {
+            return None;
+        }
+        let marked = self.scheduler.as_mut().filter(|it| it.backlog().start_at_once(place, tries));
+        let call = marked?.start_marked(&mut self.offers);
         self.keep_timer();
         self.offers.pop().map(|offer| self.new_delivery(offer, call))
     }
@@ -280,9 +265,8 @@ impl Active {
         if !self.isolation.has_share() || delivery.control.is_touched() {
             return scheduler.returned(delivery.token, |_| Ok(())).map(|_| false);
         }
-        let Some(call) = scheduler.finish_and_start(delivery.token, &mut delivery.offer)? else {
-            return Ok(false);
-        };
+        let next = scheduler.finish_and_start(delivery.token, &mut delivery.offer)?;
+        let Some(call) = next else { return Ok(false) };
         (delivery.token, delivery.deadline) = call;
         Ok(true)
     }
@@ -295,12 +279,12 @@ impl Active {
 
     /// Ends the pulled calls that have been cancelled, since nobody may be left to answer for them.
     pub fn void_expired_leases(&mut self) -> Result<()> {
-        let (Some(scheduler), Front::Pull) = (&mut self.scheduler, &self.front) else {
-            return Ok(());
-        };
-        Vec::from_iter(scheduler.cancelled())
-            .into_iter()
-            .try_for_each(|token| scheduler.returned(token, |_| Err("expired".into())).map(drop))
+        if let (Some(scheduler), Front::Pull) = (&mut self.scheduler, &self.front) {
+            for token in Vec::from_iter(scheduler.cancelled()) {
+                scheduler.returned(token, |_| Err("expired".into()))?;
+            }
+        }
+        Ok(())
     }
 
     /// Makes sure that the subscription is woken no later than time alone gives it work.

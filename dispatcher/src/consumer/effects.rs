@@ -10,15 +10,12 @@ use ferrylog_storage::{DeadLetter, Error, Offset, Record, Result, Verdict};
 use parking_lot::Mutex;
 
 use crate::delivery::Scope;
-use crate::feed::{DeadLetters, Feed};
-use crate::scheduler::{Effect, FailedCall, Scheduler};
+use crate::feed::DeadLetters;
+use crate::scheduler::{Completion, Effect, FailedCall};
 use crate::types::{FailedAttempt, Hooks, Next, RecentFailure, Redrive};
 
 const MAX_RECENT_FAILURES: usize = 16;
 const MAX_REASON_CHARS: usize = 1024;
-
-/// The step that tells the scheduler that an effect is done.
-pub(super) type Completion = Box<dyn FnOnce(&mut Scheduler<Feed>) -> Result<()>>;
 
 pub(super) struct Effects {
     scope: Arc<Scope>,
@@ -35,52 +32,34 @@ impl Effects {
         self.recent_failures.lock().iter().cloned().collect()
     }
 
-    pub fn run(&self, effect: Effect<Feed>, letters: &DeadLetters) -> Completion {
-        match effect {
-            Effect::RecordFailure(mut call) => {
-                let (lease, guard) = (call.lease, call.guard.take());
-                let letter = self.record_failure(*call, letters);
-                Box::new(move |scheduler| {
-                    let _guard = guard;
-                    scheduler.failure_recorded(lease, letter)
-                })
+    pub fn run(&self, effect: Effect<Record>, letters: &DeadLetters) -> Result<Completion> {
+        Ok(match effect {
+            Effect::RecordFailure(call) => {
+                Completion::Recorded(call.lease, self.record_failure(*call, letters))
             }
             Effect::CompleteLate { lease, place, letter } => {
-                let completed = letters.complete_late(place, letter);
-                Box::new(move |scheduler| {
-                    completed.and_then(|()| scheduler.failure_recorded(lease, None))
-                })
+                letters.complete_late(place, letter)?;
+                Completion::Recorded(lease, None)
             }
             Effect::ReportLosses(losses) => {
-                losses.iter().for_each(|loss| self.hooks.on_loss.run(loss).unwrap_or(()));
-                Box::new(|scheduler| {
-                    scheduler.losses_reported();
-                    Ok(())
-                })
+                losses.iter().for_each(|loss| _ = self.hooks.on_loss.run(loss));
+                Completion::LossesReported
             }
-            Effect::Redrive(schedule) => {
-                let wait = self.redrive_due(schedule, letters);
-                Box::new(move |scheduler| {
-                    scheduler.redriven(wait);
-                    Ok(())
-                })
-            }
-        }
+            Effect::Redrive(schedule) => Completion::Redriven(self.redrive_due(schedule, letters)),
+        })
     }
 
     /// Reports a failure, after writing its dead letter if it has one. Returns the letter's offset.
     fn record_failure(&self, call: FailedCall<Record>, letters: &DeadLetters) -> Option<Offset> {
-        let FailedCall {
-            place, message: record, attempt, reason, next, is_final, should_log, ..
-        } = call;
+        let FailedCall { place, message: record, attempt, reason, next, .. } = call;
         let (topic, group, id) = (&self.scope.topic, &self.scope.group, record.id());
-        if should_log {
+        if call.should_log {
             tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
         }
         let mut letter = None;
         if let Next::Dead { holds } = next {
             let mut verdict = Verdict::new(attempt, &reason).holding(holds);
-            verdict.is_final = is_final;
+            verdict.is_final = call.is_final;
             match letters.write(place, &record, &verdict) {
                 Ok(copy) => letter = Some(copy),
                 // The message has been dropped meanwhile, and is reported as lost.

@@ -8,14 +8,13 @@ use ferrylog_storage::{Error, MessageId, Result, Store, Topic};
 use parking_lot::Mutex;
 
 use super::active::{Active, Front, Resources};
-use super::idle::IdleAnswer;
 use super::lifecycle::{Lifecycle, RunningCall, Stop};
 use super::lock::StateLock;
 use super::mailbox::{Mailbox, Report};
 use super::pull::PullFront;
 use super::push::PushFront;
 use super::standby::Starts;
-use super::state::State;
+use super::state::{IdleAnswer, State};
 use crate::delivery::{Delivery, Owner, Scope};
 use crate::feed::Claim;
 use crate::runtime::{BoundedPool, Job, waker_fn};
@@ -60,7 +59,7 @@ impl Consumer {
             let is_async = matches!(front, Front::Async);
             Self { scope, state, mailbox, is_woken, is_async, starts, reconfiguring }
         });
-        let (this, waker) = (Arc::downgrade(&consumer), consumer.state.waker());
+        let (this, waker) = (Arc::downgrade(&consumer), &consumer.state.waker);
         let on_close = waker_fn(move || this.upgrade().iter().for_each(|it| it.on_close()));
         let claim = Claim::new(store, &settings, waker.clone(), on_close)?;
         let mut active = Active::new(claim, settings, front, &consumer.scope, resources, waker);
@@ -99,7 +98,7 @@ impl Consumer {
     }
 
     pub(super) fn wake(&self) {
-        self.state.waker().wake_by_ref();
+        self.state.waker.wake_by_ref();
     }
 
     /// Leaves a report for a worker, without waiting for the lock.
@@ -111,7 +110,7 @@ impl Consumer {
     /// Takes or answers calls on this thread, and then serves the takers who wait.
     pub fn pull<T>(&self, step: impl FnOnce(&mut PullFront<'_, '_>) -> T) -> T {
         let mut state = self.state.lock();
-        let mut front = PullFront::new(&mut state, &self.mailbox);
+        let mut front = PullFront { state: &mut state, mailbox: &self.mailbox };
         let result = step(&mut front);
         front.serve_briefly();
         state.end_if_stopped();
@@ -236,12 +235,12 @@ impl Job for Consumer {
         // The flag is cleared before the worker looks, so that any later change wakes another. The
         // swap sees all that was done by those who found the flag set, and so submitted no job.
         self.is_woken.swap(false, Ordering::AcqRel);
-        let Some(front) = state.active().map(|active| active.front()) else { return };
+        let Some(front) = state.active().map(|active| active.front.clone()) else { return };
         let Self { scope, mailbox, starts, .. } = &*self;
         state.work(|state| match front {
             Front::Single(handler) => PushFront::new(state).serve_singly(handler, scope, starts),
             Front::Batch(handler, _) => PushFront::new(state).serve_batches(handler, scope),
-            Front::Pull | Front::Async => PullFront::new(state, mailbox).serve(),
+            Front::Pull | Front::Async => PullFront { state, mailbox }.serve(),
         });
     }
 }

@@ -58,12 +58,11 @@ impl Lifecycle {
         }
     }
 
-    /// The answer to every wait for idleness, once the subscription has stopped.
-    pub fn idle_answer(&self) -> Option<Result<Idle>> {
-        self.stop.as_ref().map(|stop| match stop {
-            Stop::Requested => Err(UNSUBSCRIBED),
-            Stop::LimitReached => Ok(Idle::default()),
-            Stop::Failed(error) => Err(error.clone()),
-        })
+    /// The answer to a wait for idleness that has no running scheduler to wait for.
+    pub fn idle_answer(&self) -> Result<Idle> {
+        match self.stop {
+            Some(Stop::Requested) => Err(UNSUBSCRIBED),
+            _ => self.result().map(|()| Idle::default()),
+        }
     }
 }

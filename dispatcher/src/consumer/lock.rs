@@ -7,10 +7,10 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::task::Waker;
 
+use ferrylog_storage::Record;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::state::State;
-use crate::feed::Feed;
 use crate::runtime::{Event, caught, may_block, must_yield};
 use crate::scheduler::{Effect, Gathered, LONG_SEARCH, Scheduler};
 
@@ -19,7 +19,8 @@ const MAX_EFFECTS_RUNNING: usize = 64;
 
 pub(super) struct StateLock {
     mutex: Mutex<Guarded>,
-    waker: Waker,
+    /// This waker has a worker come to the subscription.
+    pub waker: Waker,
     ended: Event,
     /// A filter runs under the lock, so a wait for the lock is then a wait for the program's code.
     has_filter: bool,
@@ -42,8 +43,13 @@ pub(super) struct Locked<'a> {
 
 impl StateLock {
     pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
-        let (workers, effects_running, has_standby, is_searching) = Default::default();
-        let guarded = Guarded { state, workers, effects_running, has_standby, is_searching };
+        let guarded = Guarded {
+            state,
+            workers: 0,
+            effects_running: 0,
+            has_standby: false,
+            is_searching: false,
+        };
         Self { mutex: Mutex::new(guarded), waker, ended: Event::new(), has_filter }
     }
 
@@ -58,11 +64,6 @@ impl StateLock {
     #[inline]
     pub fn try_lock(&self) -> Option<Locked<'_>> {
         Some(Locked { guard: self.mutex.try_lock()?, lock: self })
-    }
-
-    /// The waker that has a worker come to the subscription.
-    pub fn waker(&self) -> &Waker {
-        &self.waker
     }
 
     /// The event that is set once the subscription has let go of all that it held.
@@ -81,7 +82,7 @@ impl StateLock {
 impl Locked<'_> {
     #[inline(always)]
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let deferred = (!self.deferred().is_empty()).then(|| mem::take(self.deferred()));
+        let deferred = (!self.deferred.is_empty()).then(|| mem::take(&mut self.deferred));
         self.lock.before_waiting();
         MutexGuard::unlocked(&mut self.guard, || {
             deferred.into_iter().flatten().for_each(|work| work());
@@ -91,7 +92,7 @@ impl Locked<'_> {
 
     #[inline]
     fn run_deferred(&mut self) {
-        if !self.deferred().is_empty() {
+        if !self.deferred.is_empty() {
             self.unlocked(|| {});
         }
     }
@@ -117,8 +118,10 @@ impl Locked<'_> {
         loop {
             self.read_reports();
             self.follow_changes();
-            if self.has_effect_to_run() {
-                self.run_effect(Scheduler::next_effect);
+            if self.has_effect_to_run()
+                && let Some(effect) = self.scheduler().and_then(Scheduler::next_effect)
+            {
+                self.run_effect(effect);
             } else {
                 match self.step(|active| active.gather(has_taker(), LONG_SEARCH)) {
                     Some(Gathered::Call { .. }) => return true,
@@ -163,23 +166,20 @@ impl Locked<'_> {
             && self.guard.effects_running < MAX_EFFECTS_RUNNING
     }
 
-    /// Runs the effect that `choose` takes from the scheduler, if it takes one.
     #[cold]
-    pub fn run_effect(
-        &mut self,
-        choose: impl FnOnce(&mut Scheduler<Feed>) -> Option<Effect<Feed>>,
-    ) -> Option<()> {
+    pub fn run_effect(&mut self, effect: Effect<Record>) -> Option<()> {
+        // The handler's guard is kept until the scheduler has been told.
+        let _guard = effect.failed_call().and_then(|call| call.guard.clone());
         let active = self.active()?;
-        let scheduler = active.scheduler()?;
-        let (effect, letters) = (choose(scheduler)?, scheduler.backlog().dead_letters());
-        let effects = active.effects();
+        let letters = active.scheduler()?.backlog().dead_letters();
+        let effects = active.effects.clone();
         active.release_isolation_if_idle();
         self.guard.effects_running += 1;
         self.wake_if_there_is_work();
         self.after_change();
         let completion = self.unlocked(move || effects.run(effect, &letters));
         self.guard.effects_running -= 1;
-        self.tell(completion)
+        self.tell(|scheduler| scheduler.complete(completion?))
     }
 
     /// Makes this worker the standby until `wait` returns, unless there is a standby already.

@@ -12,7 +12,8 @@
 //! | when a subscription stops or ends | `lifecycle`, and `Locked::end_if_stopped` |
 //! | what a handle or a dispatcher can do | `instance`, `registry` |
 //!
-//! A worker holds a permit of the `BoundedPool` until it runs a handler, a hook or a filter.
+//! A worker holds a permit of the `BoundedPool` until it runs a handler, a hook or a filter. It
+//! wakes tasks with its permit, so a waker must not block.
 //!
 //! Locks are taken in this order: the registry's or `reconfiguring`, a subscription's `StateLock`,
 //! and then any one of the others. Only a filter runs under the `StateLock`, and none of the
@@ -21,7 +22,6 @@
 mod active;
 mod effects;
 mod futures;
-mod idle;
 mod instance;
 mod isolation;
 mod lifecycle;

@@ -9,19 +9,15 @@ use super::active::Active;
 use super::lock::Locked;
 use super::mailbox::Mailbox;
 use crate::delivery::Delivery;
-use crate::scheduler::{Effect, Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
+use crate::scheduler::{Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
 use crate::types::{Failure, Next};
 
 pub(crate) struct PullFront<'a, 'l> {
-    state: &'a mut Locked<'l>,
-    mailbox: &'a Mailbox,
+    pub(super) state: &'a mut Locked<'l>,
+    pub(super) mailbox: &'a Mailbox,
 }
 
-impl<'a, 'l> PullFront<'a, 'l> {
-    pub(super) fn new(state: &'a mut Locked<'l>, mailbox: &'a Mailbox) -> Self {
-        Self { state, mailbox }
-    }
-
+impl PullFront<'_, '_> {
     /// Starts a call on this thread, if there is one.
     pub fn take(&mut self) -> Result<Option<Delivery>> {
         let is_ready = self.search(|active| active.gather(true, LONG_SEARCH));
@@ -65,10 +61,11 @@ impl<'a, 'l> PullFront<'a, 'l> {
         outcome: Result<(), Failure>,
     ) -> Result<Option<Next>> {
         self.state.answer(call, outcome)?;
-        let effect = self.state.scheduler().and_then(|scheduler| scheduler.effect_of(call));
-        let next =
-            if let Some(Effect::RecordFailure(call)) = &effect { Some(call.next) } else { None };
-        self.state.run_effect(|_| effect);
+        let mut next = None;
+        if let Some(effect) = self.state.scheduler().and_then(|it| it.effect_of(call)) {
+            next = effect.failed_call().map(|failed| failed.next);
+            self.state.run_effect(effect);
+        }
         self.state.lifecycle().result().map(|()| next)
     }
 

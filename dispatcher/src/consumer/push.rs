@@ -30,7 +30,7 @@ impl<'a, 'l> PushFront<'a, 'l> {
             return None;
         }
         if control.is_touched() {
-            *control = Control::new(control.scope());
+            *control = Control::new(&control.scope);
         }
         let call = self.state.step(|active| active.start(control, &mut self.offers)).flatten();
         may_block();

@@ -9,9 +9,9 @@ use std::time::{Duration, Instant};
 
 use ferrylog_storage::internals::Waiters;
 use ferrylog_storage::{Error, Result};
+use futures_channel::oneshot;
 
 use super::active::Active;
-use super::idle::{Deferred, IdleAnswer, IdleWaits};
 use super::lifecycle::{Lifecycle, Stop, UNSUBSCRIBED};
 use super::mailbox::{Mailbox, Report};
 use crate::delivery::{Delivery, Scope};
@@ -19,20 +19,25 @@ use crate::feed::Feed;
 use crate::scheduler::{Place, Scheduler, Token, Wait, WaitUntil};
 use crate::types::{Failure, Idle};
 
+pub(super) type IdleAnswer = oneshot::Receiver<Result<Idle>>;
+
 pub(super) struct State {
+    /// This work is put off until the lock is released. Waking a task, or dropping its waker, can
+    /// run any code, and that code may use the subscription.
+    pub deferred: Vec<Box<dyn FnOnce() + Send>>,
     /// This part is taken when the subscription ends.
     active: Option<Active>,
     lifecycle: Lifecycle,
-    idle_waits: IdleWaits,
-    deferred: Deferred,
+    /// These waits are checked after each step of the scheduler, so they need no polling.
+    idle_waits: Vec<(Wait, oneshot::Sender<Result<Idle>>)>,
     mailbox: Arc<Mailbox>,
     scope: Arc<Scope>,
 }
 
 impl State {
     pub fn new(scope: Arc<Scope>, mailbox: Arc<Mailbox>) -> Self {
-        let (lifecycle, idle_waits, deferred) = Default::default();
-        Self { active: None, lifecycle, idle_waits, deferred, mailbox, scope }
+        let lifecycle = Lifecycle::default();
+        Self { deferred: vec![], active: None, lifecycle, idle_waits: vec![], mailbox, scope }
     }
 
     pub fn begin(&mut self, active: Active) {
@@ -68,11 +73,6 @@ impl State {
         &self.lifecycle
     }
 
-    #[inline]
-    pub fn deferred(&mut self) -> &mut Deferred {
-        &mut self.deferred
-    }
-
     /// Runs a step of the subscription, unless it has ended.
     #[inline(always)]
     pub fn step<T>(&mut self, step: impl FnOnce(&mut Active) -> Result<T>) -> Option<T> {
@@ -88,7 +88,7 @@ impl State {
     /// Starts no more calls, and tells everybody who waits.
     pub fn stop(&mut self, reason: Stop) {
         self.lifecycle.stop(reason);
-        self.scheduler().into_iter().for_each(|scheduler| scheduler.stop());
+        self.scheduler().into_iter().for_each(Scheduler::stop);
         self.answer_idle_waits();
         let takers = self.mailbox.close(self.lifecycle.result().err().unwrap_or(UNSUBSCRIBED));
         self.deferred.push(Box::new(|| takers.wake()));
@@ -115,7 +115,7 @@ impl State {
         self.attach();
         let Some(active) = &mut self.active else { return };
         let now = self.scope.clock.monotonic();
-        active.timer().forget_if_fired(now);
+        active.timer.forget_if_fired(now);
         self.empty_mailbox(Some(now));
         if self.tell(|scheduler| scheduler.fire_timers(now)) != Some(false) {
             self.signal_cancelled();
@@ -151,31 +151,41 @@ impl State {
     /// Whether [`Self::settle`] has nothing to do, now that this call has taken another's place.
     #[inline]
     pub fn is_settled_for(&mut self, call: &Delivery) -> bool {
-        self.active().is_some_and(|active| active.timer().fires_by(call.deadline))
-            && self.idle_waits.all_cover(Place::new(call.queue(), call.offset()))
+        let place = Place::new(call.queue(), call.offset());
+        self.active().is_some_and(|active| active.timer.fires_by(call.deadline))
+            && self.idle_waits.iter().all(|(wait, _)| wait.covers(place))
     }
 
     pub fn begin_idle_wait(&mut self, until: WaitUntil) -> IdleAnswer {
         self.attach();
         let ends = self.scheduler().map(|scheduler| scheduler.backlog().ends()).unwrap_or_default();
-        let answer = self.idle_waits.add(Wait::new(ends, until));
+        let (reply, answer) = oneshot::channel();
+        self.idle_waits.push((Wait::new(ends, until), reply));
         self.answer_idle_waits();
         answer
     }
 
+    /// Ends the waits that are over, and those that have been given up.
     #[inline]
     fn answer_idle_waits(&mut self) {
-        let scheduler = self.active.as_mut().and_then(Active::scheduler).map(|it| &*it);
-        self.idle_waits.answer(&mut self.deferred, |wait| {
-            let if_running = || scheduler.map_or(Some(Ok(Idle::default())), |it| it.idle(wait));
-            self.lifecycle.idle_answer().or_else(if_running)
-        });
+        for index in (0..self.idle_waits.len()).rev() {
+            let (wait, reply) = &mut self.idle_waits[index];
+            let is_open = !(reply.is_canceled() || self.lifecycle.has_stopped());
+            let answer = match self.active.as_mut().and_then(Active::scheduler) {
+                Some(scheduler) if is_open => scheduler.idle(wait),
+                _ => Some(self.lifecycle.idle_answer()),
+            };
+            if let Some(answer) = answer {
+                let (_, reply) = self.idle_waits.swap_remove(index);
+                self.deferred.push(Box::new(|| drop(reply.send(answer))));
+            }
+        }
     }
 
     /// Takes back the calls that were to be collected by `now`, or all, and reads the reports.
     pub fn empty_mailbox(&mut self, now: Option<Instant>) {
         if let Some((calls, next)) = self.mailbox.recall(now) {
-            self.active.iter_mut().for_each(|active| active.timer().fire_by(next));
+            self.active.iter_mut().for_each(|active| active.timer.fire_by(next));
             self.give_back(&calls);
         }
         self.read_reports();
@@ -186,7 +196,7 @@ impl State {
         // If no call has started, an error has stopped the subscription, and the taker knows.
         let Some(deadline) = calls.iter().map(|call| call.deadline).min() else { return };
         let until = deadline.min(self.scope.clock.monotonic() + collect_within);
-        self.active.iter_mut().for_each(|active| active.timer().fire_by(Some(until)));
+        self.active.iter_mut().for_each(|active| active.timer.fire_by(Some(until)));
         match self.mailbox.deliver(taker, until, calls) {
             Ok(waker) => self.deferred.push(Box::new(|| waker.wake())),
             Err(calls) => self.give_back(&calls),

@@ -33,7 +33,7 @@ pub(crate) struct Scope {
 /// The cancellation and the extension of one call. If neither has happened, the control is
 /// untouched, and a worker keeps it for its next call.
 pub(crate) struct Control {
-    scope: Arc<Scope>,
+    pub scope: Arc<Scope>,
     is_touched: AtomicBool,
     cancelled: Event,
     extended_to: Mutex<Option<Instant>>,
@@ -43,10 +43,6 @@ impl Control {
     pub fn new(scope: &Arc<Scope>) -> Arc<Self> {
         let (is_touched, extended_to) = Default::default();
         Arc::new(Self { scope: scope.clone(), is_touched, cancelled: Event::new(), extended_to })
-    }
-
-    pub fn scope(&self) -> &Arc<Scope> {
-        &self.scope
     }
 
     #[inline]

@@ -25,12 +25,12 @@ pub struct Delivery {
 impl Delivery {
     /// The topic that the message is from.
     pub fn topic(&self) -> &str {
-        &self.control.scope().topic
+        &self.control.scope.topic
     }
 
     /// The group that the message is delivered to.
     pub fn group(&self) -> &str {
-        &self.control.scope().group
+        &self.control.scope.group
     }
 
     /// The message's queue.
@@ -52,13 +52,13 @@ impl Delivery {
     /// The present time by the store's clock.
     #[doc(hidden)]
     pub fn now(&self) -> Instant {
-        self.control.scope().clock.monotonic()
+        self.control.scope.clock.monotonic()
     }
 
     /// Returns a search of the group's dead letters for this message. It waits for the disk.
     #[doc(hidden)]
     pub fn letter_search(&self, id: MessageId) -> impl FnOnce() -> Result<bool> + Send + use<> {
-        let owner = self.control.scope().owner.as_ref().and_then(Weak::upgrade);
+        let owner = self.control.scope.owner.as_ref().and_then(Weak::upgrade);
         move || owner.map_or(Ok(false), |owner| owner.has_letter(id))
     }
 
@@ -67,7 +67,7 @@ impl Delivery {
     #[doc(hidden)]
     pub fn has_default_timeout(&self) -> bool {
         self.control.extended_to().is_none()
-            && self.control.scope().has_default_timeout.load(Ordering::Relaxed)
+            && self.control.scope.has_default_timeout.load(Ordering::Relaxed)
     }
 
     /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds
@@ -78,7 +78,7 @@ impl Delivery {
     /// [`Error::LeaseExpired`] if the attempt has been cancelled or has ended.
     pub fn extend(&self, time: Duration) -> Result<()> {
         let until = self.now() + time.min(FOREVER);
-        let deadline = match &self.control.scope().owner {
+        let deadline = match &self.control.scope.owner {
             Some(owner) => owner.upgrade().and_then(|owner| owner.extend(self.token, until)),
             None => Some(until),
         };

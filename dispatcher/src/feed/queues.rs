@@ -7,12 +7,12 @@ use std::task::Waker;
 use std::time::SystemTime;
 
 use ferrylog_storage::internals::GroupEvents;
-use ferrylog_storage::{Loss, Offset, Progress, QueueId, Reader, Record, Result, Status, Tries};
+use ferrylog_storage::{Offset, Progress, QueueId, Reader, Record, Result, Status, Tries};
 
 use super::inbox::Inbox;
 use super::letters::DeadLetters;
 use super::records::past_damage;
-use crate::scheduler::{Backlog, Changes, Place};
+use crate::scheduler::{Backlog, Place};
 use crate::types::{Hook, OnDamage, Subscription, Tags};
 
 pub(crate) struct Feed {
@@ -144,7 +144,6 @@ impl Feed {
 
 impl Backlog for Feed {
     type Message = Record;
-    type Loss = Loss;
 
     #[inline]
     fn accepts(&self, record: &Record) -> bool {
@@ -270,18 +269,16 @@ impl Backlog for Feed {
         self.removals.has_any()
     }
 
-    fn take_changes(&mut self) -> Option<Changes<Loss>> {
+    fn take_changes(&mut self) -> Option<(QueueId, GroupEvents)> {
         let queue = self.removals.take()?;
         let feed = &mut self.queues[queue.index()];
-        let GroupEvents { losses, redriven, freed, .. } =
-            feed.progress.take_events(&feed.on_removal);
+        let changes = feed.progress.take_events(&feed.on_removal);
         // Both readers move on, so that neither keeps the room of a removed segment.
         let first = feed.progress.queue().first();
-        [&mut feed.unread, &mut feed.revisit]
-            .into_iter()
-            .for_each(|reader| reader.seek(reader.offset().max(first)));
-        let lost = losses.first().map(|loss| loss.offsets.start).map(|start| (start, losses));
-        Some(Changes { queue, lost, redriven, freed })
+        for reader in [&mut feed.unread, &mut feed.revisit] {
+            reader.seek(reader.offset().max(first));
+        }
+        Some((queue, changes))
     }
 
     fn is_losing(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
+use ferrylog_storage::internals::GroupEvents;
 use ferrylog_storage::{Offset, QueueId, Result, Status, Tries};
 
 /// Where a message is in its topic.
@@ -37,21 +38,9 @@ pub(crate) trait Envelope {
     fn is_due_by_time_of_day(&self) -> bool;
 }
 
-/// What has happened to a queue, other than appends and the scheduler's own work.
-pub(crate) struct Changes<L> {
-    pub queue: QueueId,
-    /// Where the losses of the queue start, and what they are.
-    pub lost: Option<(Offset, Vec<L>)>,
-    /// Dead letters in this range may have been redriven.
-    pub redriven: Option<Range<Offset>>,
-    /// The messages that held their keys, and have been purged.
-    pub freed: Vec<Offset>,
-}
-
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
     type Message: Envelope + Clone;
-    type Loss;
 
     /// Whether the message passes the group's filter.
     fn accepts(&self, message: &Self::Message) -> bool;
@@ -110,8 +99,8 @@ pub(crate) trait Backlog {
     /// Whether [`Self::take_changes`] is worth calling.
     fn may_have_changes(&self) -> bool;
 
-    /// What has happened to some queue since it was last asked.
-    fn take_changes(&mut self) -> Option<Changes<Self::Loss>>;
+    /// What others have done to some queue since it was last asked, apart from appending.
+    fn take_changes(&mut self) -> Option<(QueueId, GroupEvents)>;
 
     /// Whether there is a loss that [`Self::may_have_changes`] is only about to show.
     fn is_losing(&self) -> bool;

@@ -1,25 +1,40 @@
 //! Work other than calls. It waits for the disk or runs a hook, so the scheduler's owner does it.
 
+use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
-use ferrylog_storage::Offset;
+use ferrylog_storage::{Loss, Offset};
 
-use super::backlog::{Backlog, Place};
+use super::backlog::Place;
 use super::calls::{Lease, LeaseId, Token};
 use crate::types::{Failure, FailureKind, Next, Redrive};
 
-pub(crate) enum Effect<B: Backlog> {
-    /// Write the dead letter if there is one, report the failure, then call `failure_recorded`.
-    RecordFailure(Box<FailedCall<B::Message>>),
-    /// Finish what is at `place` and remove its `letter`, then call `failure_recorded`.
+pub(crate) enum Effect<M> {
+    /// Write the dead letter if there is one, and report the failure.
+    RecordFailure(Box<FailedCall<M>>),
+    /// Finish what is at `place`, and remove its `letter`.
     CompleteLate { lease: LeaseId, place: Place, letter: Option<Offset> },
-    /// Tell the program, then call `losses_reported`.
-    ReportLosses(Vec<B::Loss>),
-    /// Redrive the dead letters whose time has come, then call `redriven`.
+    /// Tell the program of these losses.
+    ReportLosses(Vec<Loss>),
+    /// Redrive the dead letters whose time has come.
     Redrive(Redrive),
 }
 
-impl<B: Backlog> Effect<B> {
+/// What the scheduler is told once an [`Effect`] is done.
+pub(crate) enum Completion {
+    /// A lease's effect is done, and has written this dead letter if any.
+    Recorded(LeaseId, Option<Offset>),
+    LossesReported,
+    /// The next letter has yet to wait for this long.
+    Redriven(Option<Duration>),
+}
+
+impl<M> Effect<M> {
+    pub fn failed_call(&self) -> Option<&FailedCall<M>> {
+        if let Self::RecordFailure(failed) = self { Some(failed) } else { None }
+    }
+
     pub(super) fn is_for(&self, call: Token) -> bool {
         match self {
             Self::RecordFailure(failed) => failed.lease.0 == call,
@@ -51,5 +66,31 @@ impl<M> FailedCall<M> {
         let (is_final, guard) = (why.kind() == FailureKind::Reject, why.guard());
         let reason = why.into_reason();
         Self { lease: id, place, message, attempt, reason, next, is_final, should_log: true, guard }
+    }
+}
+
+/// Losses are reported one list at a time, which keeps them in order and a slow hook to one thread.
+#[derive(Default)]
+pub(super) struct LossReports {
+    waiting: Vec<Loss>,
+    reporting: Option<Place>,
+}
+
+impl LossReports {
+    /// Where the losses start whose report is with a worker.
+    pub fn reporting(&self) -> Option<Place> {
+        self.reporting
+    }
+
+    /// Adds losses, and returns a report to make unless one is being made.
+    pub fn add<M>(&mut self, losses: &[Loss]) -> Option<Effect<M>> {
+        self.waiting.extend_from_slice(losses);
+        if self.reporting.is_none() { self.next_report() } else { None }
+    }
+
+    /// Ends any report that is being made, and returns the next.
+    pub fn next_report<M>(&mut self) -> Option<Effect<M>> {
+        self.reporting = self.waiting.first().map(|it| Place::new(it.queue, it.offsets.start));
+        self.reporting.map(|_| Effect::ReportLosses(mem::take(&mut self.waiting)))
     }
 }

@@ -2,12 +2,12 @@
 
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Due, Offset, Result, Status};
+use ferrylog_storage::{Due, Result, Status};
 
 use super::Scheduler;
 use super::backlog::{Backlog, Envelope};
 use super::calls::{Call, CallState, LeaseId, Token};
-use super::effect::FailedCall;
+use super::effect::{Completion, FailedCall};
 use super::outcome::{Attempt, Outcome, count_probes, dead};
 use super::settle::Settlement;
 use crate::runtime::FOREVER;
@@ -55,12 +55,21 @@ impl<B: Backlog> Scheduler<B> {
         Ok(!is_void)
     }
 
-    /// Says that a lease's effect is done, and where the dead letter is if it wrote one.
-    pub fn failure_recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
-        if letter.is_some() {
-            self.sweeps.note_letter(self.clock.monotonic());
+    /// Goes on after an effect that is done.
+    pub fn complete(&mut self, completion: Completion) -> Result<()> {
+        match completion {
+            Completion::Recorded(id, letter) => {
+                if letter.is_some() {
+                    self.sweeps.note_letter(&self.policy, self.clock.monotonic());
+                }
+                self.settlement().recorded(id, letter)?;
+            }
+            Completion::LossesReported => self.effects.extend(self.losses.next_report()),
+            Completion::Redriven(wait) => {
+                self.sweeps.finish(&self.policy, self.clock.monotonic(), wait)
+            }
         }
-        self.settlement().recorded(id, letter)
+        Ok(())
     }
 
     /// Moves a running call's deadline to `until`, unless it is later, and returns it.
@@ -79,7 +88,7 @@ impl<B: Backlog> Scheduler<B> {
         for (id, _) in self.calls.cancel(|token, _| only.is_none_or(|only| only == token)) {
             self.settlement().recall_successor(id)?;
             if let Some(lease) = self.calls.attached_lease(id) {
-                self.pending.backlog_mut().set_waiting(lease.claim.place, lease.tries)?;
+                self.pending.backlog.set_waiting(lease.claim.place, lease.tries)?;
             }
         }
         Ok(())
@@ -96,7 +105,7 @@ impl<B: Backlog> Scheduler<B> {
     pub fn unmark_running(&mut self) -> Result<()> {
         for (call, lease) in self.calls.leases() {
             if call.state == CallState::Running && !lease.outcome.is_detached() {
-                self.pending.backlog_mut().set_waiting(lease.claim.place, lease.tries)?;
+                self.pending.backlog.set_waiting(lease.claim.place, lease.tries)?;
             }
         }
         Ok(())
@@ -111,7 +120,7 @@ impl<B: Backlog> Scheduler<B> {
             match (self.calls.lease(id), self.policy.on_timeout) {
                 // A follower that was left in flight would count as having crashed.
                 (Some(lease), _) if lease.is_follower => {
-                    self.pending.backlog_mut().set_waiting(lease.claim.place, lease.unspent())?
+                    self.pending.backlog.set_waiting(lease.claim.place, lease.unspent())?
                 }
                 (_, OnTimeout::Fail) => self.fail(id, Failure::new(reason))?,
                 (_, OnTimeout::Unavailable) => self.fail(id, Failure::unavailable(reason))?,
@@ -125,7 +134,7 @@ impl<B: Backlog> Scheduler<B> {
         self.settlement().recall_successor(id)?;
         let Some(lease) = self.calls.attached_lease(id) else { return Ok(()) };
         lease.claim.probes = count_probes(&failure, lease.claim.probes);
-        let Some(message) = self.pending.backlog_mut().fetch(lease.claim.place)? else {
+        let Some(message) = self.pending.backlog.fetch(lease.claim.place)? else {
             lease.outcome = Outcome::Lost;
             return Ok(());
         };
@@ -139,7 +148,7 @@ impl<B: Backlog> Scheduler<B> {
         };
         let next = attempt.next_after(&failure, &self.policy, &mut self.random);
         let mut failed = FailedCall::new(id, lease, message, failure, next);
-        let (backlog, place) = (self.pending.backlog_mut(), failed.place);
+        let (backlog, place) = (&mut self.pending.backlog, failed.place);
         let retry = |tries, wait| Status::Retry(tries, Due::after(wall, wait));
         match next {
             Next::Retry(wait) => backlog.set_status(place, retry(lease.spent(), wait))?,
@@ -160,7 +169,10 @@ impl<B: Backlog> Scheduler<B> {
     pub(super) fn give_up_on_poison(&mut self) {
         let Some(poison) = self.pending.take_poison() else { return };
         let ((lease, message), now) = (*poison, self.clock.monotonic());
-        let id = LeaseId(self.calls.insert(Call::skipped(now), &mut vec![Some(lease)]), 0);
+        // The call is never made, since its lease only has a failure to record.
+        let state = CallState::Returned;
+        let call = Call { state, started: now, deadline: now, is_retry: false, is_probe: false };
+        let id = LeaseId(self.calls.insert(call, &mut vec![Some(lease)]), 0);
         let next = dead(&self.policy, lease.claim.key.is_some());
         let failed = FailedCall::new(id, &lease, message, Failure::reject("interrupted"), next);
         self.settlement().record(failed, now);
@@ -168,6 +180,7 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn settlement(&mut self) -> Settlement<'_, B> {
-        Settlement::new(&mut self.calls, &mut self.successors, &mut self.pending, &mut self.effects)
+        let Self { calls, successors, pending, effects, .. } = self;
+        Settlement { calls, successors, pending, effects }
     }
 }

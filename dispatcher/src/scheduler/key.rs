@@ -1,7 +1,7 @@
 //! What stands for a key in memory.
 
 use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hash, Hasher};
+use std::hash::{BuildHasherDefault, Hasher};
 use std::num::NonZeroU64;
 
 use ferrylog_storage::QueueId;
@@ -11,17 +11,12 @@ use crate::types::Order;
 
 /// A hash that stands for the messages that are ordered among themselves. It is 128 bits under a
 /// secret seed, so two keys share one neither by chance nor by design.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Key(u64, NonZeroU64);
 
 pub(super) type KeyMap<V> = HashMap<Key, V, BuildHasherDefault<AlreadyHashed>>;
 
-impl Hash for Key {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        hasher.write_u64(self.0);
-    }
-}
-
+/// This hasher keeps the last word of a [`Key`], which is a hash already.
 #[derive(Default)]
 pub(crate) struct AlreadyHashed(u64);
 

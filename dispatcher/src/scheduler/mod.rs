@@ -17,7 +17,7 @@
 //! | To add | Change |
 //! |---|---|
 //! | an outcome of an attempt | `outcome.rs` decides it, and `settle.rs` carries it out |
-//! | an outcome that needs no attempt, as a filter's | `pending/classify.rs` |
+//! | an outcome that needs no attempt, as a filter's | `Class` in `pending/admit.rs` |
 //! | a reason to put calls off | `pace.rs` |
 //! | work that waits for the disk or runs a hook | `effect.rs` |
 
@@ -26,7 +26,6 @@ mod calls;
 mod effect;
 mod finish;
 mod key;
-mod losses;
 mod outcome;
 mod pace;
 mod pending;
@@ -38,19 +37,18 @@ mod sweeps;
 mod tests;
 
 use std::collections::VecDeque;
-use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use ferrylog_storage::{Clock, QueueId, Result};
 
 use crate::types::{Batching, Idle, Policy, SubscriptionStats};
-pub(crate) use backlog::{Backlog, Changes, Envelope, Place};
+pub(crate) use backlog::{Backlog, Envelope, Place};
 pub(crate) use calls::Token;
 use calls::{CallState, Calls, Timeouts};
-pub(crate) use effect::{Effect, FailedCall};
+use effect::LossReports;
+pub(crate) use effect::{Completion, Effect, FailedCall};
 use key::KeyMaker;
-use losses::LossReports;
 use pace::Pace;
 pub(crate) use pace::earlier;
 use pending::Pending;
@@ -69,8 +67,8 @@ pub(crate) struct Scheduler<B: Backlog> {
     timeouts: Timeouts,
     pace: Pace,
     sweeps: Sweeps,
-    losses: LossReports<B::Loss>,
-    effects: VecDeque<Effect<B>>,
+    losses: LossReports,
+    effects: VecDeque<Effect<B::Message>>,
     is_paused: bool,
     is_stopped: bool,
     /// While nobody asks for a call, none is gathered ahead if another is running.
@@ -94,8 +92,8 @@ impl<B: Backlog> Scheduler<B> {
             successors: Successors::default(),
             timeouts: Timeouts::default(),
             pace: Pace::default(),
-            sweeps: Sweeps::new(policy.redrive),
-            losses: LossReports::new(),
+            sweeps: Sweeps::default(),
+            losses: LossReports::default(),
             effects: VecDeque::new(),
             is_paused: false,
             is_stopped: false,
@@ -107,13 +105,13 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     pub fn backlog(&self) -> &B {
-        self.pending.backlog()
+        &self.pending.backlog
     }
 
     /// Starts reading a queue, with the holds and redrives of an earlier run in place.
     pub fn open_queue(&mut self, queue: QueueId) -> Result<()> {
         if self.pending.open_queue(queue)? {
-            self.sweeps.restart(self.policy.redrive, self.clock.monotonic());
+            self.sweeps.restart(&self.policy, self.clock.monotonic());
         }
         Ok(())
     }
@@ -121,7 +119,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Goes by another policy, which has the same order, from the next decision on.
     pub fn set_policy(&mut self, policy: Policy) {
         self.pace.update(&policy);
-        self.sweeps.restart(policy.redrive, self.clock.monotonic());
+        self.sweeps.restart(&policy, self.clock.monotonic());
         self.policy = policy;
     }
 
@@ -143,12 +141,12 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Takes the next effect. Effects come before calls, and need no free worker slot.
     #[inline]
-    pub fn next_effect(&mut self) -> Option<Effect<B>> {
+    pub fn next_effect(&mut self) -> Option<Effect<B::Message>> {
         self.effects.pop_front()
     }
 
     /// Takes the effect that answering for a call with one message has just left, if any.
-    pub fn effect_of(&mut self, token: Token) -> Option<Effect<B>> {
+    pub fn effect_of(&mut self, token: Token) -> Option<Effect<B::Message>> {
         self.effects.back()?.is_for(token).then(|| self.effects.pop_back())?
     }
 
@@ -164,20 +162,16 @@ impl<B: Backlog> Scheduler<B> {
         let start = || self.pending.next_start(self.pace.not_before(), self.limits());
         earlier(
             earlier(self.has_room().then(start).flatten(), self.calls.next_deadline()),
-            earlier(self.sweeps.next(), self.pending.next_clock_check()),
+            earlier(self.sweeps.next(), self.pending.delays.next_clock_check()),
         )
     }
 
     /// Does what is due, other than starting calls. Returns whether it has cancelled any.
     pub fn fire_timers(&mut self, now: Instant) -> Result<bool> {
-        self.effects.extend(self.sweeps.start_if_due(now, self.is_stopped).map(Effect::Redrive));
-        self.pending.check_clock(now);
+        let schedule = self.policy.redrive.filter(|_| !self.is_stopped);
+        self.effects.extend(self.sweeps.start_if_due(schedule, now).map(Effect::Redrive));
+        self.pending.delays.check_clock(now, &*self.clock);
         self.time_out(now)
-    }
-
-    /// Says that an [`Effect::Redrive`] is done, and how long the next letter has yet to wait.
-    pub fn redriven(&mut self, wait: Option<Duration>) {
-        self.sweeps.finish(self.clock.monotonic(), wait);
     }
 
     /// Takes in what others have done to the queues, and may wait for the disk. Call this before
@@ -185,13 +179,10 @@ impl<B: Backlog> Scheduler<B> {
     #[inline]
     pub fn follow_changes(&mut self) -> Result<()> {
         while self.backlog().may_have_changes()
-            && let Some(mut changes) = self.pending.backlog_mut().take_changes()
+            && let Some((queue, changes)) = self.pending.backlog.take_changes()
         {
-            if let Some((start, losses)) = &mut changes.lost {
-                let report = self.losses.add(Place::new(changes.queue, *start), mem::take(losses));
-                self.effects.extend(report.map(Effect::ReportLosses));
-            }
-            self.pending.follow(changes)?;
+            self.effects.extend(self.losses.add(&changes.losses));
+            self.pending.follow(queue, changes)?;
         }
         Ok(())
     }
@@ -199,11 +190,6 @@ impl<B: Backlog> Scheduler<B> {
     /// Whether [`Self::follow_changes`] has a loss to find.
     pub fn has_new_loss(&self) -> bool {
         self.backlog().may_have_changes() && self.backlog().is_losing()
-    }
-
-    /// Says that an [`Effect::ReportLosses`] is done.
-    pub fn losses_reported(&mut self) {
-        self.effects.extend(self.losses.finish().map(Effect::ReportLosses));
     }
 
     /// Whether as many messages are finished as the subscription asked for.
@@ -246,7 +232,7 @@ impl<B: Backlog> Scheduler<B> {
         let is_busy = self.losses.reporting().is_some()
             || self.backlog().may_have_changes()
             || self.sweeps.is_due(now)
-            || (!(is_paused && wait.accepts_pause())
+            || (!(is_paused && wait.until == WaitUntil::Idle)
                 && wait.awaits_start(&self.pending, self.limits(), now));
         // Losses are asked about last, since a drop that has changed the counts is known by then.
         let left = (!is_busy).then(|| wait.what_is_left(&self.calls, &self.pending));

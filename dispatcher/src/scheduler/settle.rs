@@ -15,7 +15,7 @@ use std::time::Instant;
 use ferrylog_storage::{Offset, Result, Status};
 
 use super::backlog::{Backlog, Place};
-use super::calls::{Calls, Claim, Lease, LeaseId, Token};
+use super::calls::{CallState, Calls, Claim, Lease, LeaseId, Token};
 use super::effect::{Effect, FailedCall};
 use super::outcome::Outcome;
 use super::pending::Pending;
@@ -24,23 +24,13 @@ use crate::types::Next;
 
 /// The parts of a scheduler that an outcome changes, borrowed for one step. It knows no policy.
 pub(super) struct Settlement<'a, B: Backlog> {
-    calls: &'a mut Calls,
-    successors: &'a mut Successors,
-    pending: &'a mut Pending<B>,
-    effects: &'a mut VecDeque<Effect<B>>,
+    pub calls: &'a mut Calls,
+    pub successors: &'a mut Successors,
+    pub pending: &'a mut Pending<B>,
+    pub effects: &'a mut VecDeque<Effect<B::Message>>,
 }
 
-impl<'a, B: Backlog> Settlement<'a, B> {
-    #[inline]
-    pub fn new(
-        calls: &'a mut Calls,
-        successors: &'a mut Successors,
-        pending: &'a mut Pending<B>,
-        effects: &'a mut VecDeque<Effect<B>>,
-    ) -> Self {
-        Self { calls, successors, pending, effects }
-    }
-
+impl<B: Backlog> Settlement<'_, B> {
     /// Recalls this lease's successor, or the lease itself if it is one.
     pub fn recall_successor(&mut self, id: LeaseId) -> Result<()> {
         let recalled = self.successors.recall(id, self.calls);
@@ -67,7 +57,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
             match lease.outcome {
                 Outcome::Dead { .. } => return Ok(false),
                 Outcome::CompletedLate => {}
-                _ => self.pending.backlog_mut().set_status(lease.claim.place, Status::Done)?,
+                _ => self.pending.backlog.set_status(lease.claim.place, Status::Done)?,
             }
             self.calls.count_finished();
             if let Some(follower) = next.and_then(|index| self.calls.lease(LeaseId(id.0, index))) {
@@ -100,7 +90,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
 
     /// Goes on with a lease whose effect is done, and has written this dead letter if any.
     pub fn recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
-        let has_returned = self.calls.has_returned(id.0);
+        let has_returned = self.calls.is(id.0, CallState::Returned);
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.has_effect) else {
             return Ok(());
         };
@@ -111,7 +101,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
             Outcome::Retry(due)
                 if key.is_none()
                     && !has_returned
-                    && self.pending.retries_mut().set_ahead_of(id, claim, due) =>
+                    && self.pending.retries.set_ahead_of(id, claim, due) =>
             {
                 lease.outcome = Outcome::LeftHanging;
             }
@@ -119,7 +109,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
                 lease.outcome = Outcome::Dead { holds, letter };
                 if letter.is_none() {
                     let status = Status::Condemned { tries: lease.spent(), holds };
-                    self.pending.backlog_mut().set_status(place, status)?;
+                    self.pending.backlog.set_status(place, status)?;
                 }
                 self.note_death(place, letter)?;
             }
@@ -163,8 +153,8 @@ impl<'a, B: Backlog> Settlement<'a, B> {
             Outcome::CompletedLate => self.end_as_dead(&lease, false, None)?,
             _ if has_succeeded => self.finish(claim)?,
             Outcome::Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
-            Outcome::Retry(due) if !self.pending.backlog().status(claim.place)?.is_finished() => {
-                self.pending.retries_mut().set(claim, due)
+            Outcome::Retry(due) if !self.pending.backlog.status(claim.place)?.is_finished() => {
+                self.pending.retries.set(claim, due)
             }
             Outcome::Undecided => self.pending.resume(claim),
             _ => self.pending.retire(self.successors.hand_over(claim))?,
@@ -184,7 +174,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
 
     #[inline]
     fn finish(&mut self, claim: Claim) -> Result<()> {
-        self.pending.backlog_mut().set_status(claim.place, Status::Done)?;
+        self.pending.backlog.set_status(claim.place, Status::Done)?;
         self.calls.count_finished();
         self.pending.retire(self.successors.hand_over(claim))
     }
@@ -208,7 +198,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
         match (lease.outcome, lease.has_succeeded) {
             (Outcome::LeftHanging, true) => return self.take_back(id, lease.claim.place),
             (Outcome::LeftHanging, false) => {
-                self.pending.retries_mut().take_hanging(lease.claim.place);
+                self.pending.retries.take_hanging(lease.claim.place);
                 self.calls.end_lease(id);
             }
             (Outcome::DiedElsewhere(letter), true) => {
@@ -233,7 +223,7 @@ impl<'a, B: Backlog> Settlement<'a, B> {
             }
             None => self.pending.withdraw(place),
         };
-        self.pending.retries_mut().take_hanging(place);
+        self.pending.retries.take_hanging(place);
         if let Some(lease) = self.calls.lease(id) {
             lease.outcome = if is_taken { Outcome::Undecided } else { Outcome::Superseded };
         }
@@ -253,10 +243,10 @@ impl<'a, B: Backlog> Settlement<'a, B> {
                 }
             }
         }
-        let Some(id) = self.pending.retries_mut().take_hanging(place) else { return Ok(()) };
+        let Some(id) = self.pending.retries.take_hanging(place) else { return Ok(()) };
         if let Some(lease) = self.calls.lease(id) {
             lease.outcome = Outcome::DiedElsewhere(letter.or(replaced));
         }
-        if self.calls.has_returned(id.0) { self.end_if_complete(id) } else { Ok(()) }
+        if self.calls.is(id.0, CallState::Returned) { self.end_if_complete(id) } else { Ok(()) }
     }
 }

@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Result, Tries};
+use ferrylog_storage::{Result, Status, Tries};
 
 use super::Scheduler;
 use super::backlog::{Backlog, Place};
-use super::calls::{Call, CallState, Counts, LeaseId, Token};
+use super::calls::{Call, CallState, Counts, Lease, LeaseId, Token};
 use super::pending::{Gathered, Limits, Offer};
 use crate::types::Policy;
 
@@ -28,7 +28,7 @@ impl<B: Backlog> Scheduler<B> {
         }
         let mut otherwise = Gathered::Yield;
         for _ in 0..steps {
-            if let Some(call) = self.pending.batch().closed() {
+            if let Some(call) = self.pending.batch.closed() {
                 return Ok(call);
             }
             let limits = self.limits();
@@ -39,7 +39,10 @@ impl<B: Backlog> Scheduler<B> {
             self.pending.take_step(step, limits)?;
             self.give_up_on_poison();
         }
-        Ok(self.pending.batch_mut().close_if_waited(&*self.clock).unwrap_or(otherwise))
+        if self.pending.batch.has_waited(&*self.clock) {
+            self.pending.batch.close();
+        }
+        Ok(self.pending.batch.closed().unwrap_or(otherwise))
     }
 
     /// Whether [`Self::gather`] would do anything.
@@ -47,22 +50,24 @@ impl<B: Backlog> Scheduler<B> {
     pub fn has_work(&self) -> bool {
         self.may_start()
             && (self.pending.next_step(self.limits()).is_some()
-                || self.pending.batch().closed().is_some()
-                || self.pending.batch().has_waited(&*self.clock))
+                || self.pending.batch.closed().is_some()
+                || self.pending.batch.has_waited(&*self.clock))
     }
 
     /// Starts the call that [`Self::gather`] has said is ready. Its messages go to `offers`, which
     /// is empty. Returns its token and deadline.
     #[inline]
     pub fn start(&mut self, offers: &mut Vec<Offer<B::Message>>) -> Result<(Token, Instant)> {
-        self.pending.mark_in_flight()?;
+        for Lease { claim, tries, .. } in self.pending.batch.leases() {
+            self.pending.backlog.set_status(claim.place, Status::InFlight(*tries))?;
+        }
         Ok(self.start_marked(offers))
     }
 
     /// The one message of the next call and its tries, if [`Self::gather`] would say at once that
     /// the call is ready, and nothing has happened that could change it.
     pub fn ready_message(&self) -> Option<(Place, Tries)> {
-        let batch = self.pending.batch();
+        let batch = &self.pending.batch;
         let is_ready =
             batch.len() == 1 && batch.closed().is_some() && !self.backlog().may_have_changes();
         batch.leases().next().filter(|_| is_ready).map(|lease| (lease.claim.place, lease.tries))
@@ -71,10 +76,10 @@ impl<B: Backlog> Scheduler<B> {
     /// Does what [`Self::start`] does, for messages that the caller has marked in flight.
     #[inline]
     pub fn start_marked(&mut self, offers: &mut Vec<Offer<B::Message>>) -> (Token, Instant) {
-        let batch = self.pending.batch();
+        let batch = &self.pending.batch;
         let failures = batch.leases().map(|lease| lease.tries.failed).max().unwrap_or(0);
         let call = self.begin_call(batch.len(), failures, batch.has_retry());
-        (self.calls.insert(call, self.pending.batch_mut().take(offers)), call.deadline)
+        (self.calls.insert(call, self.pending.batch.take(offers)), call.deadline)
     }
 
     /// The fast path: takes the success of a call of one message, and starts the next message if it
@@ -136,11 +141,11 @@ impl<B: Backlog> Scheduler<B> {
 
     /// How many of the messages read so far wait for another attempt.
     pub fn retrying(&self) -> usize {
-        self.pending.retries().len() + usize::from(self.is_next_a_retry())
+        self.pending.retries.len() + usize::from(self.is_next_a_retry())
     }
 
     pub fn is_next_a_retry(&self) -> bool {
-        self.pending.batch().has_retry()
+        self.pending.batch.has_retry()
     }
 
     /// Lets a retry that is due go ahead of a fresh message that has been gathered.

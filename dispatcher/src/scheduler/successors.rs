@@ -18,8 +18,8 @@ pub(super) struct Successors(KeyMap<Token>);
 impl Successors {
     /// The key of a running call that has no successor and is none, and its message's offset.
     pub fn key_to_pass(&self, token: Token, calls: &mut Calls) -> Option<(Key, Offset)> {
-        calls.call(token).filter(|call| call.state == CallState::Running)?;
-        let lease = calls.lease(LeaseId(token, 0))?;
+        let is_running = calls.is(token, CallState::Running);
+        let lease = calls.lease(LeaseId(token, 0)).filter(|_| is_running)?;
         Some((lease.claim.key.filter(|key| !self.0.contains_key(key))?, lease.origin))
     }
 

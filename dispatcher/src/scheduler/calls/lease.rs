@@ -25,14 +25,6 @@ pub(crate) struct Call {
     pub is_probe: bool,
 }
 
-impl Call {
-    /// A call that is never made, for a lease that only has a failure to record.
-    pub fn skipped(now: Instant) -> Self {
-        let state = CallState::Returned;
-        Self { state, started: now, deadline: now, is_retry: false, is_probe: false }
-    }
-}
-
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum CallState {
     Running,

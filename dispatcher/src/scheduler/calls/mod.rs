@@ -147,13 +147,8 @@ impl Calls {
         self.slots.get_mut(token.slot).filter(|slot| slot.serial == token.serial)
     }
 
-    #[inline]
-    pub fn call(&mut self, token: Token) -> Option<&Call> {
-        self.slot(token)?.call.as_ref()
-    }
-
-    pub fn has_returned(&mut self, token: Token) -> bool {
-        self.call(token).is_some_and(|call| call.state == CallState::Returned)
+    pub fn is(&mut self, token: Token, state: CallState) -> bool {
+        self.slot(token).and_then(|slot| slot.call).is_some_and(|call| call.state == state)
     }
 
     /// Changes the state of a call that has not returned. Returns the call as it was, and how many
@@ -172,10 +167,9 @@ impl Calls {
     /// Cancels the chosen running calls and returns their leases. All are cancelled before the
     /// caller writes any status, which can fail.
     pub fn cancel(&mut self, is_chosen: impl Fn(Token, &Call) -> bool) -> Vec<(LeaseId, Call)> {
-        let running = self.in_state(CallState::Running);
-        let chosen = running.filter_map(|(token, call)| is_chosen(token, call).then_some(token));
+        let chosen = self.in_state(CallState::Running).filter(|(id, call)| is_chosen(*id, call));
         let mut leases = Vec::new();
-        for token in Vec::from_iter(chosen) {
+        for token in Vec::from_iter(chosen.map(|(token, _)| token)) {
             if let Some((call, len)) = self.set_state(token, CallState::Cancelled) {
                 leases.extend((0..len).map(|index| (LeaseId(token, index), call)));
             }

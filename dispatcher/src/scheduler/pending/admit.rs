@@ -6,11 +6,30 @@ use ferrylog_storage::{Offset, QueueId, Result, Status};
 
 use super::Pending;
 use super::batch::Offer;
-use super::classify::{Class, classify};
 use super::gather::{Limits, Step};
 use crate::scheduler::backlog::{Backlog, Envelope, Place, is_settled};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::key::Key;
+
+/// What a message needs before it can be tried. The fast path takes only a plain message, so a new
+/// class needs an arm only in `admit`. What changes while a message waits is for `fetch_unsettled`.
+enum Class {
+    /// The group does not want the message, so it is finished unseen.
+    FilteredOut,
+    /// The message waits until this time.
+    Delayed(SystemTime),
+    /// The message may be tried as soon as it has its key.
+    Plain,
+}
+
+#[inline(always)]
+fn classify(message: &impl Envelope, is_accepted: bool) -> Class {
+    match message.due() {
+        _ if !is_accepted => Class::FilteredOut,
+        Some(due) => Class::Delayed(due),
+        None => Class::Plain,
+    }
+}
 
 impl<B: Backlog> Pending<B> {
     #[inline]
@@ -41,15 +60,17 @@ impl<B: Backlog> Pending<B> {
         match classify(&message, self.backlog.accepts(&message)) {
             Class::FilteredOut => self.backlog.set_status(place, Status::Done),
             Class::Delayed(due) => {
-                let claim = Claim::new(place, key());
+                let (claim, clock) = (Claim::new(place, key()), &*self.clock);
                 // An attempt shows that the time has come, even if the clock has been set back.
-                if status != Status::NEW || !self.delays.add(claim, &message, due, &self.backlog)? {
+                if status != Status::NEW
+                    || !self.delays.add(claim, &message, due, &self.backlog, clock)?
+                {
                     self.end_delay(claim, due);
                 }
                 Ok(())
             }
             Class::Plain => match key() {
-                Some(key) if !self.keys.acquire(key, place, &mut self.backlog)? => {
+                Some(key) if !self.keys.lines.acquire(key, place, &mut self.backlog)? => {
                     self.add_followers(key, limits)
                 }
                 key => self.take_up(Claim::new(place, key), message, status, limits),
@@ -78,7 +99,7 @@ impl<B: Backlog> Pending<B> {
         let (message, place) = (&offer.message, Place::new(queue, offer.message.offset()));
         let key = self.keys.of(queue, message.key());
         let class = classify(message, self.backlog.surely_accepts(message));
-        if !(matches!(class, Class::Plain) && key.is_none_or(|key| self.keys.occupy(key))) {
+        if !(matches!(class, Class::Plain) && key.is_none_or(|key| self.keys.lines.occupy(key))) {
             self.backlog.set_status(done.place, Status::Done)?;
         } else if self.backlog.finish_and_start(done.place, place)? {
             (offer.queue, offer.attempt) = (queue, 1);
@@ -113,7 +134,9 @@ impl<B: Backlog> Pending<B> {
     /// Says whether a successor is wanted, and in which queue the call before it is.
     pub fn want_successor(&mut self, is_looking: bool, queue: Option<QueueId>) {
         self.is_looking_behind = is_looking;
-        queue.into_iter().for_each(|queue| self.read_on_unless_blocked(queue));
+        if let Some(queue) = queue {
+            self.read_on_unless_blocked(queue);
+        }
     }
 
     #[inline]
@@ -126,7 +149,7 @@ impl<B: Backlog> Pending<B> {
     /// A queue that is ordered as a whole is read only as far as the next call could use.
     #[inline]
     pub(super) fn is_blocked(&self, queue: QueueId) -> bool {
-        let has_line = self.keys.of(queue, None).and_then(|key| self.keys.has_line(key));
+        let has_line = self.keys.of(queue, None).and_then(|key| self.keys.lines.has_line(key));
         has_line.is_some_and(|has| has || !(self.batch.takes_many() || self.is_looking_behind))
     }
 

@@ -108,8 +108,10 @@ impl<M: Envelope> Batch<M> {
         let index = self.leases.len();
         // A letter has no followers, since it is durably finished before its key goes on.
         let key = lease.claim.key.filter(|_| self.takes_many() && !lease.claim.place.is_letter);
-        if let Some(last) = key.and_then(|key| self.last_of_key.insert(key, index)) {
-            self.leases[last].iter_mut().for_each(|last| last.next = Some(index));
+        if let Some(last) = key.and_then(|key| self.last_of_key.insert(key, index))
+            && let Some(last) = &mut self.leases[last]
+        {
+            last.next = Some(index);
         }
         self.body_bytes += message.body_len();
         self.offers.push(Offer::new(&lease, message));
@@ -120,15 +122,6 @@ impl<M: Envelope> Batch<M> {
         } else {
             self.closes_at.get_or_insert_with(|| clock.monotonic() + max_wait);
         }
-    }
-
-    /// Closes a batch that has waited long enough for more. Returns the call, if one is ready.
-    #[inline]
-    pub fn close_if_waited(&mut self, clock: &dyn Clock) -> Option<Gathered> {
-        if self.has_waited(clock) {
-            self.close();
-        }
-        self.closed()
     }
 
     /// Swaps the messages into `offers`, which is empty. The caller must empty the returned list.

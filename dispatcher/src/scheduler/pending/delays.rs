@@ -7,7 +7,6 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::mem;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog_storage::{Clock, Offset, QueueId, Result};
@@ -32,8 +31,8 @@ struct Delayed {
     is_by_time_of_day: bool,
 }
 
-pub(super) struct Delays {
-    clock: Arc<dyn Clock>,
+#[derive(Default)]
+pub(crate) struct Delays {
     waiting: BinaryHeap<Reverse<Delayed>>,
     /// These messages are due, and wait for those sent before that to be read. With each is its
     /// queue's end at the time, in case the clock was set back and no later timestamp comes.
@@ -47,11 +46,6 @@ pub(super) struct Delays {
 }
 
 impl Delays {
-    pub fn new(clock: Arc<dyn Clock>) -> Self {
-        let (waiting, due, anchor, last_check, revision) = Default::default();
-        Self { clock, waiting, due, anchor, last_check, revision }
-    }
-
     /// Counts the changes to the waiting messages other than by time passing and by new messages.
     pub fn revision(&self) -> u64 {
         self.revision
@@ -87,14 +81,15 @@ impl Delays {
     }
 
     /// Has an untried message wait until `due`. Returns false if that time has come.
-    pub fn add<B: Backlog>(
+    pub fn add(
         &mut self,
         Claim { place, key, .. }: Claim,
-        message: &B::Message,
+        message: &impl Envelope,
         due: SystemTime,
-        backlog: &B,
+        backlog: &impl Backlog,
+        clock: &dyn Clock,
     ) -> Result<bool> {
-        let (sent, wall, now) = (message.sent(), self.clock.wall(), self.clock.monotonic());
+        let (sent, wall, now) = (message.sent(), clock.wall(), clock.monotonic());
         // Whatever the clock has done since, the wait is no longer than the delay.
         let left = time_until(due, wall.max(sent));
         // If the clock has been set back, a later timestamp may show that the time has come.
@@ -138,10 +133,10 @@ impl Delays {
     }
 
     /// If the time of day has jumped ahead, brings forward the messages that wait for one.
-    pub fn check_clock(&mut self, now: Instant) {
+    pub fn check_clock(&mut self, now: Instant, clock: &dyn Clock) {
         let last_check = self.last_check.take_if(|(_, then)| *then + CLOCK_CHECK <= now);
         let Some((wall_then, then)) = last_check else { return };
-        let wall = self.clock.wall();
+        let wall = clock.wall();
         if wall.duration_since(wall_then).is_ok_and(|passed| passed > now - then + MAX_DRIFT) {
             let mut waiting = mem::take(&mut self.waiting).into_vec();
             for Reverse(delayed) in waiting.iter_mut().filter(|entry| entry.0.is_by_time_of_day) {

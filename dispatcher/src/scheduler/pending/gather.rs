@@ -107,8 +107,9 @@ impl<B: Backlog> Pending<B> {
 
     /// Whether any message is gathered or fresh, or waits for `key`.
     pub fn has_more(&self, key: Option<Key>, limits: Limits) -> bool {
-        let is_awaited =
-            |key| self.keys.has_line(key) == Some(true) || self.keys.beside(key).next().is_some();
+        let is_awaited = |key| {
+            self.keys.lines.has_line(key) == Some(true) || self.keys.beside(key).next().is_some()
+        };
         self.batch.len() > 0 || self.has_fresh(limits) || key.is_some_and(is_awaited)
     }
 
@@ -255,13 +256,6 @@ impl<B: Backlog> Pending<B> {
 
     pub fn take_poison(&mut self) -> Option<Box<(Lease, B::Message)>> {
         self.poison.take()
-    }
-
-    #[inline]
-    pub fn mark_in_flight(&mut self) -> Result<()> {
-        self.batch.leases().try_for_each(|Lease { claim, tries, .. }| {
-            self.backlog.set_status(claim.place, Status::InFlight(*tries))
-        })
     }
 
     pub fn prefer_retry(&mut self, limits: Limits) {

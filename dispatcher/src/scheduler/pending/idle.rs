@@ -27,7 +27,7 @@ pub(crate) enum WaitUntil {
 pub(crate) struct Wait {
     /// Where each queue ended when the wait began.
     ends: Vec<Offset>,
-    until: WaitUntil,
+    pub until: WaitUntil,
     /// A wait is looked at after every step, and must not search a long list each time.
     last_obstacle: Option<Obstacle>,
 }
@@ -64,11 +64,6 @@ impl Wait {
     #[inline]
     fn awaits(&self, Claim { place, key, .. }: Claim, keys: &Keys) -> bool {
         self.covers(place) || key.is_some_and(|key| keys.beside(key).any(|at| self.covers(at)))
-    }
-
-    /// Whether the wait is over while no calls start.
-    pub fn accepts_pause(&self) -> bool {
-        self.until == WaitUntil::Idle
     }
 
     #[inline]

@@ -35,8 +35,8 @@ pub(super) type Hold = (Key, Offset);
 const FIRST_RANK: Rank = Rank::Redriven(Offset(0), Offset(0));
 
 pub(super) struct Keys {
-    maker: KeyMaker,
-    lines: Lines,
+    /// A message that is read for the first time takes its key, or joins its line, directly here.
+    pub lines: Lines,
     beside: BTreeMap<(Key, Rank), Place>,
     last_serial: u64,
     /// These dead messages hold back those ordered after them.
@@ -48,40 +48,22 @@ pub(super) struct Keys {
 impl Keys {
     pub fn new(maker: KeyMaker) -> Self {
         let (beside, last_serial, holders, parked) = Default::default();
-        Self { maker, lines: Lines::new(maker), beside, last_serial, holders, parked }
+        Self { lines: Lines::new(maker), beside, last_serial, holders, parked }
     }
 
     pub fn order(&self) -> Order {
-        self.maker.order
+        self.lines.maker.order
     }
 
-    /// The key that orders a message, if any does.
     #[inline]
     pub fn of(&self, queue: QueueId, key: Option<&[u8]>) -> Option<Key> {
-        self.maker.of(queue, key)
+        self.lines.maker.of(queue, key)
     }
 
     /// How many keys and messages are kept in memory.
     #[inline]
     pub fn len(&self) -> usize {
         self.lines.busy_keys() + self.beside.len()
-    }
-
-    /// Whether messages are in line for `key`, or `None` if the key is free.
-    pub fn has_line(&self, key: Key) -> Option<bool> {
-        self.lines.behind(key).map(|line| line.is_some())
-    }
-
-    /// Makes `key` busy, and says whether it was free.
-    #[inline]
-    pub fn occupy(&mut self, key: Key) -> bool {
-        self.lines.occupy(key)
-    }
-
-    /// Gives `key` to the message at `place` and returns true, or puts the message in its line.
-    #[inline]
-    pub fn acquire(&mut self, key: Key, place: Place, backlog: &mut impl Backlog) -> Result<bool> {
-        self.lines.acquire(key, place, backlog)
     }
 
     /// Has a redriven letter wait for `key`. If it returns true, nothing has the key: release it.

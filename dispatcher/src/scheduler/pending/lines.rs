@@ -23,7 +23,7 @@ pub(super) struct Line {
 }
 
 pub(super) struct Lines {
-    maker: KeyMaker,
+    pub maker: KeyMaker,
     busy: KeyMap<Option<Line>>,
 }
 
@@ -37,9 +37,9 @@ impl Lines {
         self.busy.len()
     }
 
-    /// The line behind a busy key, or `None` if the key is free.
-    pub fn behind(&self, key: Key) -> Option<Option<Line>> {
-        self.busy.get(&key).copied()
+    /// Whether messages are in line for `key`, or `None` if the key is free.
+    pub fn has_line(&self, key: Key) -> Option<bool> {
+        self.busy.get(&key).map(Option::is_some)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (Key, Line)> {
@@ -79,10 +79,10 @@ impl Lines {
             match backlog.status(last)? {
                 // The whole line has been dropped.
                 Status::Done if last.offset < backlog.floor(place.queue) => *line = None,
-                status => backlog.set_status(
-                    last,
-                    Status::Waiting { tries: tries_so_far(status), next: Some(place.offset) },
-                )?,
+                status => {
+                    let (tries, next) = (tries_so_far(status), Some(place.offset));
+                    backlog.set_status(last, Status::Waiting { tries, next })?
+                }
             }
         }
         let (first, len) = line.map_or((place.offset, NonZeroU32::MIN), |line| {
@@ -134,7 +134,7 @@ impl Lines {
                 cut.first = offset;
             }
         }
-        if self.behind(key).flatten().is_none_or(|now| now.first == line.first) {
+        if self.busy.get(&key).copied().flatten().is_none_or(|now| now.first == line.first) {
             self.busy.insert(key, search(self.maker, key, line, backlog)?);
         }
         Ok(())

@@ -6,7 +6,6 @@
 
 mod admit;
 mod batch;
-mod classify;
 mod delays;
 mod gather;
 mod idle;
@@ -20,9 +19,10 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
+use ferrylog_storage::internals::GroupEvents;
 use ferrylog_storage::{Clock, Offset, QueueId, Result, Status, Tries};
 
-use super::backlog::{Backlog, Changes, Envelope, Place};
+use super::backlog::{Backlog, Envelope, Place};
 use super::calls::{Claim, Lease};
 use super::key::{Key, KeyMaker};
 use crate::types::{Batching, Order, SubscriptionStats};
@@ -35,14 +35,15 @@ use keys::{Hold, Keys};
 use letters::Letters;
 use retries::Retries;
 
+/// The scheduler uses the public parts directly, for what concerns only one of them.
 pub(crate) struct Pending<B: Backlog> {
-    backlog: B,
+    pub backlog: B,
+    pub delays: Delays,
+    pub retries: Retries,
+    pub batch: Batch<B::Message>,
     clock: Arc<dyn Clock>,
     keys: Keys,
-    delays: Delays,
     letters: Letters,
-    retries: Retries,
-    batch: Batch<B::Message>,
     ready: VecDeque<Claim>,
     /// A wait tells from this count whether a message that it saw in `ready` is still there.
     taken_from_ready: u64,
@@ -63,7 +64,7 @@ impl<B: Backlog> Pending<B> {
         Self {
             backlog,
             keys: Keys::new(maker),
-            delays: Delays::new(clock.clone()),
+            delays: Delays::default(),
             clock,
             letters: Letters::default(),
             retries: Retries::default(),
@@ -76,38 +77,6 @@ impl<B: Backlog> Pending<B> {
             is_looking_behind: false,
             poison: None,
         }
-    }
-
-    pub fn backlog(&self) -> &B {
-        &self.backlog
-    }
-
-    pub fn backlog_mut(&mut self) -> &mut B {
-        &mut self.backlog
-    }
-
-    pub fn batch(&self) -> &Batch<B::Message> {
-        &self.batch
-    }
-
-    pub fn batch_mut(&mut self) -> &mut Batch<B::Message> {
-        &mut self.batch
-    }
-
-    pub fn retries(&self) -> &Retries {
-        &self.retries
-    }
-
-    pub fn retries_mut(&mut self) -> &mut Retries {
-        &mut self.retries
-    }
-
-    pub fn next_clock_check(&self) -> Option<Instant> {
-        self.delays.next_clock_check()
-    }
-
-    pub fn check_clock(&mut self, now: Instant) {
-        self.delays.check_clock(now);
     }
 
     /// Starts reading a queue, and returns whether it may have dead letters.
@@ -193,24 +162,28 @@ impl<B: Backlog> Pending<B> {
     /// Takes in what others have done to a queue. A lost message that is leased keeps its key until
     /// its call returns. One that is ready, or behind its key, is passed over when it comes up.
     #[cold]
-    pub fn follow(&mut self, changes: Changes<B::Loss>) -> Result<()> {
-        let Changes { queue, lost, redriven, freed } = changes;
-        redriven.into_iter().for_each(|letters| self.note_redriven(queue, letters));
+    pub fn follow(&mut self, queue: QueueId, changes: GroupEvents) -> Result<()> {
+        if let Some(letters) = changes.redriven {
+            self.note_redriven(queue, letters);
+        }
         // A removal can move the reading on.
         self.join_due_before(queue, None);
-        if !freed.is_empty() {
-            let freed = BTreeSet::from_iter(freed);
+        if !changes.freed.is_empty() {
+            let freed = BTreeSet::from_iter(changes.freed);
             self.end_holds(queue, |(_, origin)| freed.contains(origin))?;
         }
-        if lost.is_none() {
+        if changes.losses.is_empty() {
             return Ok(());
         }
         self.undo_batch();
         self.delays.forget_before(Place::new(queue, self.backlog.floor(queue)));
-        let is_lost = |place: Place| {
+        let is_lost = |&(_, Claim { place, .. }): &(_, Claim)| {
             place.queue == queue && self.backlog.status(place).is_ok_and(Status::is_finished)
         };
-        self.retries.remove_if(is_lost).into_iter().try_for_each(|claim| self.retire(claim))?;
+        for (due, claim) in Vec::from_iter(self.retries.iter().filter(is_lost)) {
+            self.retries.remove(due, claim.place);
+            self.retire(claim)?;
+        }
         self.review_holds(queue)
     }
 

@@ -45,10 +45,8 @@ impl Retries {
         Some(Claim { place, key, probes, has_waited: true })
     }
 
-    pub fn remove_if(&mut self, is_chosen: impl Fn(Place) -> bool) -> Vec<Claim> {
-        let chosen = Vec::from_iter(self.iter().filter(|(_, claim)| is_chosen(claim.place)));
-        chosen.iter().for_each(|&(due, claim)| _ = self.timers.remove(&(due, claim.place)));
-        chosen.into_iter().map(|(_, claim)| claim).collect()
+    pub fn remove(&mut self, due: Instant, place: Place) -> bool {
+        self.timers.remove(&(due, place)).is_some()
     }
 
     /// Sets a timer without waiting for a call that hangs. It returns false and does nothing for a
@@ -62,9 +60,7 @@ impl Retries {
 
     /// Removes the timer of a message that has left a call hanging, and says whether it had one.
     pub fn cancel_ahead_of_hanging(&mut self, place: Place) -> bool {
-        self.hanging
-            .get(&place)
-            .is_some_and(|&(_, due)| self.timers.remove(&(due, place)).is_some())
+        self.hanging.get(&place).copied().is_some_and(|(_, due)| self.remove(due, place))
     }
 
     /// Forgets and returns the lease that a message has left hanging.

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::time::SystemTime;
 
+use ferrylog_storage::internals::GroupEvents;
 use ferrylog_storage::{Offset, QueueId, Result, Status};
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::backlog::{Backlog, Changes, Place, is_settled};
+use crate::scheduler::backlog::{Backlog, Place, is_settled};
 
 pub struct Memory {
     stored: Rc<RefCell<Stored>>,
@@ -29,7 +30,6 @@ impl Memory {
 
 impl Backlog for Memory {
     type Message = Entry;
-    type Loss = ();
 
     fn accepts(&self, message: &Entry) -> bool {
         !message.is_filtered_out
@@ -141,7 +141,7 @@ impl Backlog for Memory {
         !self.stored.borrow().changes.is_empty()
     }
 
-    fn take_changes(&mut self) -> Option<Changes<()>> {
+    fn take_changes(&mut self) -> Option<(QueueId, GroupEvents)> {
         self.stored.borrow_mut().changes.pop()
     }
 

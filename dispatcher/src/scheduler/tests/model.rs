@@ -12,7 +12,7 @@ use super::stored::{Entry, Stored};
 use crate::scheduler::Scheduler;
 use crate::scheduler::backlog::Place;
 use crate::scheduler::calls::Token;
-use crate::scheduler::effect::Effect;
+use crate::scheduler::effect::{Completion, Effect};
 use crate::scheduler::pending::{Gathered, Offer, Wait, WaitUntil};
 use crate::scheduler::start::LONG_SEARCH;
 use crate::testing::ManualClock;
@@ -126,14 +126,15 @@ impl Model {
         timer.map(|due| self.advance(due.saturating_duration_since(self.now()))).is_some()
     }
 
-    pub fn do_effect(&mut self, effect: Effect<Memory>, has_room: bool) {
+    pub fn do_effect(&mut self, effect: Effect<Entry>, has_room: bool) {
         let mut stored = self.stored.borrow_mut();
-        let (lease, letter) = match effect {
+        let completion = match effect {
             Effect::RecordFailure(failed) => match failed.next {
-                Next::Dead { holds } => {
-                    (failed.lease, stored.write_letter(failed.place, holds, has_room))
-                }
-                _ => (failed.lease, None),
+                Next::Dead { holds } => Completion::Recorded(
+                    failed.lease,
+                    stored.write_letter(failed.place, holds, has_room),
+                ),
+                _ => Completion::Recorded(failed.lease, None),
             },
             Effect::CompleteLate { lease, place, letter } => {
                 stored.set(
@@ -141,13 +142,13 @@ impl Model {
                     Status::Done,
                 );
                 stored.sync();
-                (lease, None)
+                Completion::Recorded(lease, None)
             }
-            Effect::ReportLosses(_) => return self.scheduler.losses_reported(),
-            Effect::Redrive(_) => return self.scheduler.redriven(None),
+            Effect::ReportLosses(_) => Completion::LossesReported,
+            Effect::Redrive(_) => Completion::Redriven(None),
         };
         drop(stored);
-        self.scheduler.failure_recorded(lease, letter).unwrap();
+        self.scheduler.complete(completion).unwrap();
     }
 
     /// Starts the call that is ready, if one is.

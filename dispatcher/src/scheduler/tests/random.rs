@@ -25,7 +25,7 @@ pub struct Run {
     /// A wait that has begun, and how it began.
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
-    pub effects: Vec<Effect<Memory>>,
+    pub effects: Vec<Effect<Entry>>,
     /// The messages that have succeeded, by their place in their queue.
     pub succeeded: BTreeSet<Place>,
     /// The messages whose success came in this run, and in a call of their own.
@@ -106,7 +106,7 @@ impl Run {
         }
         let was_expected = self.model.scheduler.has_work();
         let is_gathered_now = self.model.batching == Batching::SINGLE
-            && self.model.scheduler.pending.batch().len() == 0;
+            && self.model.scheduler.pending.batch.len() == 0;
         match self.model.scheduler.gather(LONG_SEARCH).unwrap() {
             Gathered::Nothing if !self.model.scheduler.has_effect() => {
                 self.check_nothing_could_start();

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use fastrand::Rng;
-use ferrylog_storage::{Offset, QueueId, Status, Tries};
+use ferrylog_storage::internals::GroupEvents;
+use ferrylog_storage::{Loss, LossCause, Offset, QueueId, Status, Tries};
 
-use crate::scheduler::backlog::{Changes, Envelope, Place};
+use crate::scheduler::backlog::{Envelope, Place};
 
 /// A message, or a dead letter.
 #[derive(Debug, Clone, Copy)]
@@ -73,7 +74,7 @@ pub struct Stored {
     pub loses_links: bool,
     pub lost: BTreeSet<Place>,
     pub cut_links: BTreeSet<Place>,
-    pub changes: Vec<Changes<()>>,
+    pub changes: Vec<(QueueId, GroupEvents)>,
     pub reads: u64,
     /// The writes since the last sync, with what each replaced.
     unsynced: Vec<(Place, Status, Status)>,
@@ -150,8 +151,10 @@ impl Stored {
             }
             if !entry.status.is_finished() {
                 entry.status = Status::Done;
-                let lost = Some((entry.place.offset, vec![()]));
-                self.changes.push(Changes { queue, lost, redriven: None, freed: Vec::new() });
+                let offsets = entry.place.offset..entry.place.offset + 1;
+                let mut changes = GroupEvents::default();
+                changes.losses.push(Loss::new(queue, offsets, 1, LossCause::Dropped));
+                self.changes.push((queue, changes));
             }
         }
     }
@@ -187,6 +190,8 @@ impl Stored {
 
     fn announce(&mut self, queue: QueueId, redriven: Option<Range<Offset>>, freed: Vec<Offset>) {
         self.sync();
-        self.changes.push(Changes { queue, lost: None, redriven, freed });
+        let mut changes = GroupEvents::default();
+        (changes.redriven, changes.freed) = (redriven, freed);
+        self.changes.push((queue, changes));
     }
 }
