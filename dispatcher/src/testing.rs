@@ -20,9 +20,7 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
-use ferrylog_storage::{
-    Clock, Error, Message, QueueId, Record, Result, Store, StoreOptions, SystemClock,
-};
+use ferrylog_storage::{Clock, Error, Message, QueueId, Result, Store, StoreOptions, SystemClock};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
@@ -133,7 +131,7 @@ impl Clock for ManualClock {
 /// Makes a [`Delivery`] that comes from no store. The [module's page](self) has an example.
 #[must_use]
 pub struct MadeUp {
-    offer: Offer<Record>,
+    offer: Offer,
     scope: Scope,
     timeout: Duration,
     is_cancelled: bool,

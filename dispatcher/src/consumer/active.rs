@@ -6,7 +6,7 @@ use std::task::Waker;
 use std::time::Instant;
 
 use ferrylog_storage::internals::Waiters;
-use ferrylog_storage::{Record, Result, Store};
+use ferrylog_storage::{Result, Store};
 
 use super::effects::Effects;
 use super::isolation::{Isolation, Member, Want};
@@ -52,7 +52,7 @@ pub(super) struct Active {
     /// The control of each call is at the slot of its token.
     controls: Vec<Arc<Control>>,
     /// This buffer is empty between calls, and is kept to save an allocation for each.
-    offers: Vec<Offer<Record>>,
+    offers: Vec<Offer>,
     isolation: Member,
     claim: Claim,
     /// The subscription keeps the pool alive, since its waker does not.
@@ -215,7 +215,7 @@ impl Active {
     pub fn start(
         &mut self,
         control: &Arc<Control>,
-        offers: &mut Vec<Offer<Record>>,
+        offers: &mut Vec<Offer>,
     ) -> Result<Option<Call>> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
         let (token, deadline) = scheduler.start(offers)?;
@@ -242,7 +242,7 @@ impl Active {
         self.offers.pop().map(|offer| self.new_delivery(offer, call))
     }
 
-    fn new_delivery(&mut self, offer: Offer<Record>, (token, deadline): Call) -> Delivery {
+    fn new_delivery(&mut self, offer: Offer, (token, deadline): Call) -> Delivery {
         let control = Control::new(&self.scope);
         self.set_control(token, &control);
         Delivery { offer, deadline, token, control }

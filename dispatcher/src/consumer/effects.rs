@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{DeadLetter, Error, Offset, Record, Result, Verdict};
+use ferrylog_storage::{DeadLetter, Error, Offset, Result, Verdict};
 use parking_lot::Mutex;
 
 use crate::delivery::Scope;
@@ -32,7 +32,7 @@ impl Effects {
         self.recent_failures.lock().iter().cloned().collect()
     }
 
-    pub fn run(&self, effect: Effect<Record>, letters: &DeadLetters) -> Result<Completion> {
+    pub fn run(&self, effect: Effect, letters: &DeadLetters) -> Result<Completion> {
         Ok(match effect {
             Effect::RecordFailure(call) => {
                 Completion::Recorded(call.lease, self.record_failure(*call, letters))
@@ -50,7 +50,7 @@ impl Effects {
     }
 
     /// Reports a failure, after writing its dead letter if it has one. Returns the letter's offset.
-    fn record_failure(&self, call: FailedCall<Record>, letters: &DeadLetters) -> Option<Offset> {
+    fn record_failure(&self, call: FailedCall, letters: &DeadLetters) -> Option<Offset> {
         let FailedCall { place, message: record, attempt, reason, next, .. } = call;
         let (topic, group, id) = (&self.scope.topic, &self.scope.group, record.id());
         if call.should_log {

@@ -7,7 +7,6 @@ use std::mem;
 use std::ops::{Deref, DerefMut};
 use std::task::Waker;
 
-use ferrylog_storage::Record;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::state::State;
@@ -167,7 +166,7 @@ impl Locked<'_> {
     }
 
     #[cold]
-    pub fn run_effect(&mut self, effect: Effect<Record>) -> Option<()> {
+    pub fn run_effect(&mut self, effect: Effect) -> Option<()> {
         // The handler's guard is kept until the scheduler has been told.
         let _guard = effect.failed_call().and_then(|call| call.guard.clone());
         let active = self.active()?;

@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use ferrylog_storage::Record;
-
 use super::active::{Call, Handler};
 use super::lock::Locked;
 use super::standby::{Sample, Starts};
@@ -14,7 +12,7 @@ use crate::types::Failure;
 
 pub(super) struct PushFront<'a, 'l> {
     state: &'a mut Locked<'l>,
-    offers: Vec<Offer<Record>>,
+    offers: Vec<Offer>,
     sample: Sample,
 }
 

@@ -13,7 +13,7 @@ use super::instance::Consumer;
 use super::isolation::Isolation;
 use super::lifecycle::{Lifecycle, RunningCall, UNSUBSCRIBED};
 use super::state::IdleAnswer;
-use crate::runtime::{BoundedPool, Timers, may_block, may_wait_for_disk, off_thread};
+use crate::runtime::{BoundedPool, Timers, may_block, off_thread};
 use crate::scheduler::WaitUntil;
 use crate::types::{Idle, Subscription};
 
@@ -128,7 +128,6 @@ fn begin_waits(consumers: &[Arc<Consumer>], until: WaitUntil) -> Result<Vec<Idle
     let topics = consumers.iter().filter_map(|consumer| consumer.topic()?.ok());
     // On a `Sync` topic, deferred sends are not readable until they are synced.
     for topic in topics.filter(|topic| topic.options().get_durability() == Durability::Sync) {
-        may_wait_for_disk();
         topic.queues().iter().try_for_each(Queue::sync)?;
     }
     Ok(consumers.iter().map(|consumer| consumer.begin_idle_wait(until)).collect())

@@ -15,7 +15,7 @@ use crate::scheduler::{Offer, Token};
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
 pub struct Delivery {
-    pub(crate) offer: Offer<Record>,
+    pub(crate) offer: Offer,
     /// The deadline that the call started with, before any extension.
     pub(crate) deadline: Instant,
     pub(crate) token: Token,

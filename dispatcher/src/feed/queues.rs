@@ -143,8 +143,6 @@ impl Feed {
 }
 
 impl Backlog for Feed {
-    type Message = Record;
-
     #[inline]
     fn accepts(&self, record: &Record) -> bool {
         self.has_wanted_tag(record) && self.filter.run(record).unwrap_or(true)

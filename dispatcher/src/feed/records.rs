@@ -1,10 +1,7 @@
-//! Reading records for the scheduler.
+//! Reading past the records that are damaged or removed.
 
-use std::time::SystemTime;
+use ferrylog_storage::{Error, Offset, Progress, Reader, Result};
 
-use ferrylog_storage::{Error, Offset, Progress, Reader, Record, Result};
-
-use crate::scheduler::Envelope;
 use crate::types::OnDamage;
 
 /// What `read` returns at the next record that is neither damaged nor removed.
@@ -35,35 +32,5 @@ fn end_of_gap(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<
             progress.record_damage(offsets.clone()).map(|()| offsets.end)
         }
         _ => Err(error),
-    }
-}
-
-impl Envelope for Record {
-    #[inline]
-    fn key(&self) -> Option<&[u8]> {
-        self.key_bytes()
-    }
-
-    #[inline]
-    fn offset(&self) -> Offset {
-        self.offset()
-    }
-
-    #[inline]
-    fn body_len(&self) -> usize {
-        self.body().len()
-    }
-
-    fn sent(&self) -> SystemTime {
-        self.timestamp()
-    }
-
-    #[inline]
-    fn due(&self) -> Option<SystemTime> {
-        self.due()
-    }
-
-    fn is_due_by_time_of_day(&self) -> bool {
-        self.delay().is_none()
     }
 }

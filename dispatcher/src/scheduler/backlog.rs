@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use ferrylog_storage::internals::GroupEvents;
-use ferrylog_storage::{Offset, QueueId, Result, Status, Tries};
+use ferrylog_storage::{Offset, QueueId, Record, Result, Status, Tries};
 
 /// Where a message is in its topic.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,27 +26,13 @@ impl Place {
     }
 }
 
-/// What the scheduler reads of a message.
-pub(crate) trait Envelope {
-    fn key(&self) -> Option<&[u8]>;
-    /// The offset in its queue, even if the message was read from a dead letter.
-    fn offset(&self) -> Offset;
-    fn body_len(&self) -> usize;
-    fn sent(&self) -> SystemTime;
-    fn due(&self) -> Option<SystemTime>;
-    /// Whether the message is due at a time of day, and not after a duration.
-    fn is_due_by_time_of_day(&self) -> bool;
-}
-
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
-    type Message: Envelope + Clone;
-
     /// Whether the message passes the group's filter.
-    fn accepts(&self, message: &Self::Message) -> bool;
+    fn accepts(&self, message: &Record) -> bool;
 
     /// Whether the message is known to pass, without running any code of the program's.
-    fn surely_accepts(&self, message: &Self::Message) -> bool;
+    fn surely_accepts(&self, message: &Record) -> bool;
 
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
@@ -55,10 +41,10 @@ pub(crate) trait Backlog {
     fn next_queue(&mut self) -> Option<QueueId>;
 
     /// The next message of `queue`, unless all that it had is lost.
-    fn read(&mut self, queue: QueueId) -> Result<Option<Self::Message>>;
+    fn read(&mut self, queue: QueueId) -> Result<Option<Record>>;
 
     /// Reads the next message of `queue` over `message`, and returns whether there was one.
-    fn read_into(&mut self, queue: QueueId, message: &mut Self::Message) -> Result<bool>;
+    fn read_into(&mut self, queue: QueueId, message: &mut Record) -> Result<bool>;
 
     /// Whether [`Self::next_queue`] is worth calling.
     fn has_unread(&self) -> bool;
@@ -72,8 +58,9 @@ pub(crate) trait Backlog {
     /// The first message of `queue` that is stamped `time` or later.
     fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>>;
 
-    /// Reads a dead letter, or a message that was given before, unless it has been lost since.
-    fn fetch(&mut self, place: Place) -> Result<Option<Self::Message>>;
+    /// Reads a dead letter, or a message that was given before, unless it has been lost since. A
+    /// letter's record has the offset that its message had in the queue.
+    fn fetch(&mut self, place: Place) -> Result<Option<Record>>;
 
     /// A message that is lost reads as [`Status::Done`].
     fn status(&self, place: Place) -> Result<Status>;
@@ -94,7 +81,7 @@ pub(crate) trait Backlog {
     fn open_letters(&self, queue: QueueId) -> Range<Offset>;
 
     /// Visits the dead messages that hold back those ordered after them.
-    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Self::Message)) -> Result<()>;
+    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Record)) -> Result<()>;
 
     /// Whether [`Self::take_changes`] is worth calling.
     fn may_have_changes(&self) -> bool;
@@ -115,7 +102,7 @@ pub(crate) trait Backlog {
     }
 
     /// Reads a message, unless it is lost or finished, or is a dead letter that stands.
-    fn fetch_unsettled(&mut self, place: Place) -> Result<Option<(Self::Message, Status)>> {
+    fn fetch_unsettled(&mut self, place: Place) -> Result<Option<(Record, Status)>> {
         let Some(message) = self.fetch(place)? else { return Ok(None) };
         let status = self.status(place)?;
         let is_unsettled = if place.is_letter { status.is_redriven() } else { !is_settled(status) };

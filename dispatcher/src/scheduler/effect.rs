@@ -4,15 +4,15 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{Loss, Offset};
+use ferrylog_storage::{Loss, Offset, Record};
 
 use super::backlog::Place;
 use super::calls::{Lease, LeaseId, Token};
 use crate::types::{Failure, FailureKind, Next, Redrive};
 
-pub(crate) enum Effect<M> {
+pub(crate) enum Effect {
     /// Write the dead letter if there is one, and report the failure.
-    RecordFailure(Box<FailedCall<M>>),
+    RecordFailure(Box<FailedCall>),
     /// Finish what is at `place`, and remove its `letter`.
     CompleteLate { lease: LeaseId, place: Place, letter: Option<Offset> },
     /// Tell the program of these losses.
@@ -30,8 +30,8 @@ pub(crate) enum Completion {
     Redriven(Option<Duration>),
 }
 
-impl<M> Effect<M> {
-    pub fn failed_call(&self) -> Option<&FailedCall<M>> {
+impl Effect {
+    pub fn failed_call(&self) -> Option<&FailedCall> {
         if let Self::RecordFailure(failed) = self { Some(failed) } else { None }
     }
 
@@ -45,10 +45,10 @@ impl<M> Effect<M> {
 }
 
 /// An attempt that did not succeed.
-pub(crate) struct FailedCall<M> {
+pub(crate) struct FailedCall {
     pub lease: LeaseId,
     pub place: Place,
-    pub message: M,
+    pub message: Record,
     pub attempt: u32,
     pub reason: String,
     pub next: Next,
@@ -60,8 +60,14 @@ pub(crate) struct FailedCall<M> {
     pub guard: Option<Arc<()>>,
 }
 
-impl<M> FailedCall<M> {
-    pub(super) fn new(id: LeaseId, lease: &Lease, message: M, why: Failure, next: Next) -> Self {
+impl FailedCall {
+    pub(super) fn new(
+        id: LeaseId,
+        lease: &Lease,
+        message: Record,
+        why: Failure,
+        next: Next,
+    ) -> Self {
         let (place, attempt) = (lease.claim.place, lease.attempt());
         let (is_final, guard) = (why.kind() == FailureKind::Reject, why.guard());
         let reason = why.into_reason();
@@ -83,13 +89,13 @@ impl LossReports {
     }
 
     /// Adds losses, and returns a report to make unless one is being made.
-    pub fn add<M>(&mut self, losses: &[Loss]) -> Option<Effect<M>> {
+    pub fn add(&mut self, losses: &[Loss]) -> Option<Effect> {
         self.waiting.extend_from_slice(losses);
         if self.reporting.is_none() { self.next_report() } else { None }
     }
 
     /// Ends any report that is being made, and returns the next.
-    pub fn next_report<M>(&mut self) -> Option<Effect<M>> {
+    pub fn next_report(&mut self) -> Option<Effect> {
         self.reporting = self.waiting.first().map(|it| Place::new(it.queue, it.offsets.start));
         self.reporting.map(|_| Effect::ReportLosses(mem::take(&mut self.waiting)))
     }

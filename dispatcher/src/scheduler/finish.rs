@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use ferrylog_storage::{Due, Result, Status};
 
 use super::Scheduler;
-use super::backlog::{Backlog, Envelope};
+use super::backlog::Backlog;
 use super::calls::{Call, CallState, LeaseId, Token};
 use super::effect::{Completion, FailedCall};
 use super::outcome::{Attempt, Outcome, count_probes, dead};
@@ -143,7 +143,7 @@ impl<B: Backlog> Scheduler<B> {
             number: lease.attempt(),
             probes: lease.claim.probes,
             has_key: lease.claim.key.is_some(),
-            age: wall.duration_since(message.due().unwrap_or(message.sent())).ok(),
+            age: wall.duration_since(message.due().unwrap_or(message.timestamp())).ok(),
             outage: self.pace.outage_at(now),
         };
         let next = attempt.next_after(&failure, &self.policy, &mut self.random);
@@ -167,7 +167,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Makes a dead letter, without another call, of a message that was in too many crashes.
     #[inline]
     pub(super) fn give_up_on_poison(&mut self) {
-        let Some(poison) = self.pending.take_poison() else { return };
+        let Some(poison) = self.pending.poison.take() else { return };
         let ((lease, message), now) = (*poison, self.clock.monotonic());
         // The call is never made, since its lease only has a failure to record.
         let state = CallState::Returned;

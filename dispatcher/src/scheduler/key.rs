@@ -30,7 +30,7 @@ impl Hasher for AlreadyHashed {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct KeyMaker {
     pub order: Order,
     pub seed: [u64; 2],

@@ -43,7 +43,7 @@ use std::time::Instant;
 use ferrylog_storage::{Clock, QueueId, Result};
 
 use crate::types::{Batching, Idle, Policy, SubscriptionStats};
-pub(crate) use backlog::{Backlog, Envelope, Place};
+pub(crate) use backlog::{Backlog, Place};
 pub(crate) use calls::Token;
 use calls::{CallState, Calls, Timeouts};
 use effect::LossReports;
@@ -68,7 +68,7 @@ pub(crate) struct Scheduler<B: Backlog> {
     pace: Pace,
     sweeps: Sweeps,
     losses: LossReports,
-    effects: VecDeque<Effect<B::Message>>,
+    effects: VecDeque<Effect>,
     is_paused: bool,
     is_stopped: bool,
     /// While nobody asks for a call, none is gathered ahead if another is running.
@@ -141,12 +141,12 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Takes the next effect. Effects come before calls, and need no free worker slot.
     #[inline]
-    pub fn next_effect(&mut self) -> Option<Effect<B::Message>> {
+    pub fn next_effect(&mut self) -> Option<Effect> {
         self.effects.pop_front()
     }
 
     /// Takes the effect that answering for a call with one message has just left, if any.
-    pub fn effect_of(&mut self, token: Token) -> Option<Effect<B::Message>> {
+    pub fn effect_of(&mut self, token: Token) -> Option<Effect> {
         self.effects.back()?.is_for(token).then(|| self.effects.pop_back())?
     }
 

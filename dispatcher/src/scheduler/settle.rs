@@ -27,7 +27,7 @@ pub(super) struct Settlement<'a, B: Backlog> {
     pub calls: &'a mut Calls,
     pub successors: &'a mut Successors,
     pub pending: &'a mut Pending<B>,
-    pub effects: &'a mut VecDeque<Effect<B::Message>>,
+    pub effects: &'a mut VecDeque<Effect>,
 }
 
 impl<B: Backlog> Settlement<'_, B> {
@@ -76,7 +76,7 @@ impl<B: Backlog> Settlement<'_, B> {
     }
 
     /// Gives a lease the outcome of its failure at `now`, and has an effect record that.
-    pub fn record(&mut self, failed: FailedCall<B::Message>, now: Instant) {
+    pub fn record(&mut self, failed: FailedCall, now: Instant) {
         let Some(lease) = self.calls.lease(failed.lease) else { return };
         lease.outcome = match failed.next {
             Next::Retry(wait) | Next::Pause(wait) | Next::PauseKey(wait) => {

@@ -16,9 +16,6 @@ pub(crate) const LONG_SEARCH: usize = 256;
 /// A search on a thread that has other things to do reads past this many.
 pub(crate) const SHORT_SEARCH: usize = 8;
 
-/// A call that has started, with its one message and its deadline.
-type Started<M> = (Offer<M>, Token, Instant);
-
 impl<B: Backlog> Scheduler<B> {
     /// Chooses the messages of the next call, and yields after this many steps.
     #[inline]
@@ -57,7 +54,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Starts the call that [`Self::gather`] has said is ready. Its messages go to `offers`, which
     /// is empty. Returns its token and deadline.
     #[inline]
-    pub fn start(&mut self, offers: &mut Vec<Offer<B::Message>>) -> Result<(Token, Instant)> {
+    pub fn start(&mut self, offers: &mut Vec<Offer>) -> Result<(Token, Instant)> {
         for Lease { claim, tries, .. } in self.pending.batch.leases() {
             self.pending.backlog.set_status(claim.place, Status::InFlight(*tries))?;
         }
@@ -75,7 +72,7 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Does what [`Self::start`] does, for messages that the caller has marked in flight.
     #[inline]
-    pub fn start_marked(&mut self, offers: &mut Vec<Offer<B::Message>>) -> (Token, Instant) {
+    pub fn start_marked(&mut self, offers: &mut Vec<Offer>) -> (Token, Instant) {
         let batch = &self.pending.batch;
         let failures = batch.leases().map(|lease| lease.tries.failed).max().unwrap_or(0);
         let call = self.begin_call(batch.len(), failures, batch.has_retry());
@@ -90,7 +87,7 @@ impl<B: Backlog> Scheduler<B> {
     pub fn finish_and_start(
         &mut self,
         token: Token,
-        offer: &mut Offer<B::Message>,
+        offer: &mut Offer,
     ) -> Result<Option<(Token, Instant)>> {
         let Some((started, done)) = self.calls.succeed_if_plain(token) else {
             return self.returned(token, |_| Ok(())).map(|_| None);
@@ -118,7 +115,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// Starts a call for the next message of this call's key, if one has been read and may go.
-    pub fn start_successor(&mut self, call: Token) -> Result<Option<Started<B::Message>>> {
+    pub fn start_successor(&mut self, call: Token) -> Result<Option<(Offer, Token, Instant)>> {
         if let Some((key, origin)) = self.successors.key_to_pass(call, &mut self.calls)
             && self.may_start()
             && let Some((lease, message)) = self.pending.successor(key, origin, self.limits())?

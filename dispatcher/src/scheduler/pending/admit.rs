@@ -2,12 +2,12 @@
 
 use std::time::SystemTime;
 
-use ferrylog_storage::{Offset, QueueId, Result, Status};
+use ferrylog_storage::{Offset, QueueId, Record, Result, Status};
 
 use super::Pending;
 use super::batch::Offer;
 use super::gather::{Limits, Step};
-use crate::scheduler::backlog::{Backlog, Envelope, Place, is_settled};
+use crate::scheduler::backlog::{Backlog, Place, is_settled};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::key::Key;
 
@@ -23,7 +23,7 @@ enum Class {
 }
 
 #[inline(always)]
-fn classify(message: &impl Envelope, is_accepted: bool) -> Class {
+fn classify(message: &Record, is_accepted: bool) -> Class {
     match message.due() {
         _ if !is_accepted => Class::FilteredOut,
         Some(due) => Class::Delayed(due),
@@ -39,7 +39,7 @@ impl<B: Backlog> Pending<B> {
         self.take_read(queue, message, limits)
     }
 
-    fn take_read(&mut self, queue: QueueId, read: Option<B::Message>, by: Limits) -> Result<()> {
+    fn take_read(&mut self, queue: QueueId, read: Option<Record>, by: Limits) -> Result<()> {
         if let Some(message) = read {
             self.join_due_before(queue, Some(&message));
             self.admit(queue, message, by)?;
@@ -50,13 +50,13 @@ impl<B: Backlog> Pending<B> {
     }
 
     #[inline]
-    fn admit(&mut self, queue: QueueId, message: B::Message, limits: Limits) -> Result<()> {
+    fn admit(&mut self, queue: QueueId, message: Record, limits: Limits) -> Result<()> {
         let place = Place::new(queue, message.offset());
         let status = self.backlog.status(place)?;
         if is_settled(status) {
             return Ok(());
         }
-        let key = || self.keys.of(queue, message.key());
+        let key = || self.keys.of(queue, message.key_bytes());
         match classify(&message, self.backlog.accepts(&message)) {
             Class::FilteredOut => self.backlog.set_status(place, Status::Done),
             Class::Delayed(due) => {
@@ -84,7 +84,7 @@ impl<B: Backlog> Pending<B> {
     pub fn finish_and_start(
         &mut self,
         done: Claim,
-        offer: &mut Offer<B::Message>,
+        offer: &mut Offer,
         may_start: bool,
         limits: Limits,
     ) -> Result<Option<Claim>> {
@@ -97,7 +97,7 @@ impl<B: Backlog> Pending<B> {
             return self.backlog.set_status(done.place, Status::Done).and(read.map(|_| None));
         };
         let (message, place) = (&offer.message, Place::new(queue, offer.message.offset()));
-        let key = self.keys.of(queue, message.key());
+        let key = self.keys.of(queue, message.key_bytes());
         let class = classify(message, self.backlog.surely_accepts(message));
         if !(matches!(class, Class::Plain) && key.is_none_or(|key| self.keys.lines.occupy(key))) {
             self.backlog.set_status(done.place, Status::Done)?;
@@ -113,7 +113,7 @@ impl<B: Backlog> Pending<B> {
 
     /// Reads a message and says from which queue, if that is the next step and would fill a call.
     #[inline(always)]
-    fn read_if_next(&mut self, to: &mut B::Message, limits: Limits) -> Result<Option<QueueId>> {
+    fn read_if_next(&mut self, to: &mut Record, limits: Limits) -> Result<Option<QueueId>> {
         let fills_call = !self.batch.takes_many() && self.batch.len() == 0;
         let may_be_overtaken = self.backlog.may_have_changes() || self.delays.has_due();
         if !fills_call || may_be_overtaken || self.next_step(limits) != Some(Step::Unread) {
@@ -194,11 +194,11 @@ impl<B: Backlog> Pending<B> {
     /// Lets in the delayed messages of `queue` that fell due before `next` was sent, or, without
     /// one, before whatever is unread.
     #[inline]
-    pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&B::Message>) {
+    pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&Record>) {
         while self.delays.has_due() {
-            let offset = next.map_or_else(|| self.backlog.unread_from(queue), Envelope::offset);
+            let offset = next.map_or_else(|| self.backlog.unread_from(queue), Record::offset);
             let due =
-                self.delays.pop_due_before(Place::new(queue, offset), next.map(Envelope::sent));
+                self.delays.pop_due_before(Place::new(queue, offset), next.map(Record::timestamp));
             let Some((key, place)) = due else { return };
             self.join(key, place, offset);
         }

@@ -3,9 +3,8 @@
 use std::mem;
 use std::time::Instant;
 
-use ferrylog_storage::{Clock, QueueId};
+use ferrylog_storage::{Clock, QueueId, Record};
 
-use crate::scheduler::backlog::Envelope;
 use crate::scheduler::calls::Lease;
 use crate::scheduler::key::{Key, KeyMap};
 use crate::types::Batching;
@@ -22,22 +21,22 @@ pub(crate) enum Gathered {
 }
 
 /// One message of a call.
-pub(crate) struct Offer<M> {
+pub(crate) struct Offer {
     pub queue: QueueId,
-    pub message: M,
+    pub message: Record,
     pub attempt: u32,
 }
 
-impl<M> Offer<M> {
+impl Offer {
     #[inline]
-    pub fn new(lease: &Lease, message: M) -> Self {
+    pub fn new(lease: &Lease, message: Record) -> Self {
         Self { queue: lease.claim.place.queue, message, attempt: lease.attempt() }
     }
 }
 
-pub(crate) struct Batch<M> {
+pub(crate) struct Batch {
     batching: Batching,
-    offers: Vec<Offer<M>>,
+    offers: Vec<Offer>,
     leases: Vec<Option<Lease>>,
     body_bytes: usize,
     /// The index of each key's last message, if more of that key may follow it.
@@ -46,7 +45,7 @@ pub(crate) struct Batch<M> {
     is_closed: bool,
 }
 
-impl<M: Envelope> Batch<M> {
+impl Batch {
     pub fn new(batching: Batching) -> Self {
         let (offers, leases, body_bytes, last_of_key, closes_at, is_closed) = Default::default();
         Self { batching, offers, leases, body_bytes, last_of_key, closes_at, is_closed }
@@ -98,13 +97,13 @@ impl<M: Envelope> Batch<M> {
     }
 
     #[inline]
-    pub fn has_room_for(&self, lease: &Lease, message: &M) -> bool {
-        let fits = || self.body_bytes + message.body_len() <= self.batching.max_bytes;
+    pub fn has_room_for(&self, lease: &Lease, message: &Record) -> bool {
+        let fits = || self.body_bytes + message.body().len() <= self.batching.max_bytes;
         self.leases.is_empty() || (!lease.is_suspect() && fits())
     }
 
     #[inline]
-    pub fn push(&mut self, lease: Lease, message: M, clock: &dyn Clock) {
+    pub fn push(&mut self, lease: Lease, message: Record, clock: &dyn Clock) {
         let index = self.leases.len();
         // A letter has no followers, since it is durably finished before its key goes on.
         let key = lease.claim.key.filter(|_| self.takes_many() && !lease.claim.place.is_letter);
@@ -113,7 +112,7 @@ impl<M: Envelope> Batch<M> {
         {
             last.next = Some(index);
         }
-        self.body_bytes += message.body_len();
+        self.body_bytes += message.body().len();
         self.offers.push(Offer::new(&lease, message));
         self.leases.push(Some(lease));
         let Batching { max_messages, max_bytes, max_wait } = self.batching;
@@ -126,7 +125,7 @@ impl<M: Envelope> Batch<M> {
 
     /// Swaps the messages into `offers`, which is empty. The caller must empty the returned list.
     #[inline]
-    pub fn take(&mut self, offers: &mut Vec<Offer<M>>) -> &mut Vec<Option<Lease>> {
+    pub fn take(&mut self, offers: &mut Vec<Offer>) -> &mut Vec<Option<Lease>> {
         (self.body_bytes, self.is_closed, self.closes_at) = (0, false, None);
         if !self.last_of_key.is_empty() {
             self.last_of_key.clear();

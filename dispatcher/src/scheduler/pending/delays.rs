@@ -9,10 +9,10 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::mem;
 use std::time::{Duration, Instant, SystemTime};
 
-use ferrylog_storage::{Clock, Offset, QueueId, Result};
+use ferrylog_storage::{Clock, Offset, QueueId, Record, Result};
 
 use crate::runtime::FOREVER;
-use crate::scheduler::backlog::{Backlog, Envelope, Place};
+use crate::scheduler::backlog::{Backlog, Place};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::key::Key;
 
@@ -84,12 +84,12 @@ impl Delays {
     pub fn add(
         &mut self,
         Claim { place, key, .. }: Claim,
-        message: &impl Envelope,
+        message: &Record,
         due: SystemTime,
         backlog: &impl Backlog,
         clock: &dyn Clock,
     ) -> Result<bool> {
-        let (sent, wall, now) = (message.sent(), clock.wall(), clock.monotonic());
+        let (sent, wall, now) = (message.timestamp(), clock.wall(), clock.monotonic());
         // Whatever the clock has done since, the wait is no longer than the delay.
         let left = time_until(due, wall.max(sent));
         // If the clock has been set back, a later timestamp may show that the time has come.
@@ -98,7 +98,7 @@ impl Delays {
         {
             return Ok(false);
         }
-        let is_by_time_of_day = message.is_due_by_time_of_day();
+        let is_by_time_of_day = message.delay().is_none();
         if is_by_time_of_day {
             self.last_check.get_or_insert((wall, now));
         }

@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use ferrylog_storage::{Offset, Result, Status, Tries};
+use ferrylog_storage::{Offset, Record, Result, Status, Tries};
 
 use super::Pending;
-use crate::scheduler::backlog::{Backlog, Envelope, tries_so_far};
+use crate::scheduler::backlog::{Backlog, tries_so_far};
 use crate::scheduler::calls::{Claim, Lease};
 use crate::scheduler::key::Key;
 use crate::scheduler::pace::earlier;
@@ -175,7 +175,7 @@ impl<B: Backlog> Pending<B> {
     pub(super) fn take_up(
         &mut self,
         claim: Claim,
-        message: B::Message,
+        message: Record,
         status: Status,
         limits: Limits,
     ) -> Result<()> {
@@ -219,7 +219,7 @@ impl<B: Backlog> Pending<B> {
         key: Key,
         origin: Offset,
         limits: Limits,
-    ) -> Result<Option<(Lease, B::Message)>> {
+    ) -> Result<Option<(Lease, Record)>> {
         if self.takes_new(limits)
             && self.batch.len() == 0
             && !(self.has_letters_to_read(limits) || self.has_delay_to_end(limits))
@@ -240,7 +240,7 @@ impl<B: Backlog> Pending<B> {
         key: Key,
         after: Option<Offset>,
         limits: Limits,
-    ) -> Result<Option<(Lease, B::Message, bool)>> {
+    ) -> Result<Option<(Lease, Record, bool)>> {
         while let Some(place) = self.keys.take_next(key, after, &mut self.backlog)? {
             if self.keys.order() == Order::Queue {
                 self.read_on_unless_blocked(place.queue);
@@ -252,10 +252,6 @@ impl<B: Backlog> Pending<B> {
             self.letters.forget(place);
         }
         Ok(None)
-    }
-
-    pub fn take_poison(&mut self) -> Option<Box<(Lease, B::Message)>> {
-        self.poison.take()
     }
 
     pub fn prefer_retry(&mut self, limits: Limits) {
@@ -286,7 +282,7 @@ impl<B: Backlog> Pending<B> {
 }
 
 #[inline]
-fn lease_on(claim: Claim, message: &impl Envelope, status: Status, limits: Limits) -> Lease {
+fn lease_on(claim: Claim, message: &Record, status: Status, limits: Limits) -> Lease {
     let tries = tries_so_far(status);
     let interrupted = if limits.is_out_of_process { 0 } else { tries.interrupted };
     Lease::new(claim, message.offset(), Tries { interrupted, ..tries })

@@ -7,10 +7,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use ferrylog_storage::{Offset, QueueId, Result};
+use ferrylog_storage::{Offset, QueueId, Record, Result};
 
 use super::lines::Lines;
-use crate::scheduler::backlog::{Backlog, Envelope, Place};
+use crate::scheduler::backlog::{Backlog, Place};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::key::{Key, KeyMaker, KeyMap};
 use crate::types::{BlockedKey, Order, SubscriptionStats};
@@ -34,6 +34,7 @@ pub(super) type Hold = (Key, Offset);
 
 const FIRST_RANK: Rank = Rank::Redriven(Offset(0), Offset(0));
 
+#[derive(Default)]
 pub(super) struct Keys {
     /// A message that is read for the first time takes its key, or joins its line, directly here.
     pub lines: Lines,
@@ -47,8 +48,7 @@ pub(super) struct Keys {
 
 impl Keys {
     pub fn new(maker: KeyMaker) -> Self {
-        let (beside, last_serial, holders, parked) = Default::default();
-        Self { lines: Lines::new(maker), beside, last_serial, holders, parked }
+        Self { lines: Lines::new(maker), ..Self::default() }
     }
 
     pub fn order(&self) -> Order {
@@ -192,7 +192,7 @@ impl Keys {
         }
         for (Reverse(len), place, key) in longest.into_sorted_vec() {
             let (queue, waiting, is_held) = (place.queue, len.get().into(), self.is_held(key));
-            if let Some(name) = from.fetch(place)?.as_ref().and_then(Envelope::key) {
+            if let Some(name) = from.fetch(place)?.as_ref().and_then(Record::key_bytes) {
                 let key = String::from_utf8_lossy(name).into();
                 stats.most_blocked.push(BlockedKey { key, queue, waiting, is_held });
             }

@@ -9,7 +9,7 @@ use std::ops::Range;
 use ferrylog_storage::{Offset, QueueId, Result};
 
 use super::keys::Keys;
-use crate::scheduler::backlog::{Backlog, Envelope, Place};
+use crate::scheduler::backlog::{Backlog, Place};
 use crate::scheduler::calls::Claim;
 
 #[derive(Default)]
@@ -47,7 +47,7 @@ impl Letters {
         }
         let Some((message, _)) = backlog.fetch_unsettled(place)? else { return Ok(None) };
         self.taken.insert(place);
-        let key = keys.of(place.queue, message.key());
+        let key = keys.of(place.queue, message.key_bytes());
         let ready = match key {
             None => Some(place),
             Some(key) if keys.add_letter(key, message.offset(), place) => {

@@ -9,7 +9,7 @@ use std::num::NonZeroU32;
 
 use ferrylog_storage::{Offset, QueueId, Result, Status};
 
-use crate::scheduler::backlog::{Backlog, Envelope, Place, is_settled, tries_so_far};
+use crate::scheduler::backlog::{Backlog, Place, is_settled, tries_so_far};
 use crate::scheduler::key::{Key, KeyMaker, KeyMap};
 
 #[derive(Debug, Clone, Copy)]
@@ -22,6 +22,7 @@ pub(super) struct Line {
     pub len: NonZeroU32,
 }
 
+#[derive(Default)]
 pub(super) struct Lines {
     pub maker: KeyMaker,
     busy: KeyMap<Option<Line>>,
@@ -158,5 +159,5 @@ fn key_of_waiting(maker: KeyMaker, place: Place, from: &mut impl Backlog) -> Res
         return Ok(None);
     }
     let message = from.fetch(place)?.filter(|message| message.due().is_none());
-    Ok(message.and_then(|message| maker.of(place.queue, message.key())))
+    Ok(message.and_then(|message| maker.of(place.queue, message.key_bytes())))
 }

@@ -17,12 +17,11 @@ mod retries;
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Instant;
 
 use ferrylog_storage::internals::GroupEvents;
-use ferrylog_storage::{Clock, Offset, QueueId, Result, Status, Tries};
+use ferrylog_storage::{Clock, Offset, QueueId, Record, Result, Status, Tries};
 
-use super::backlog::{Backlog, Envelope, Place};
+use super::backlog::{Backlog, Place};
 use super::calls::{Claim, Lease};
 use super::key::{Key, KeyMaker};
 use crate::types::{Batching, Order, SubscriptionStats};
@@ -40,7 +39,7 @@ pub(crate) struct Pending<B: Backlog> {
     pub backlog: B,
     pub delays: Delays,
     pub retries: Retries,
-    pub batch: Batch<B::Message>,
+    pub batch: Batch,
     clock: Arc<dyn Clock>,
     keys: Keys,
     letters: Letters,
@@ -56,7 +55,7 @@ pub(crate) struct Pending<B: Backlog> {
     /// The next call is for a consumer that has one already, and works on one at a time.
     is_looking_behind: bool,
     /// The last step has found this message to have been in flight at too many crashes.
-    poison: Option<Box<(Lease, B::Message)>>,
+    pub poison: Option<Box<(Lease, Record)>>,
 }
 
 impl<B: Backlog> Pending<B> {
@@ -196,7 +195,7 @@ impl<B: Backlog> Pending<B> {
     fn stored_holds(&self, queue: QueueId) -> Result<BTreeSet<Hold>> {
         let mut holds = BTreeSet::new();
         self.backlog.each_holder(queue, |holder| {
-            holds.extend(self.keys.of(queue, holder.key()).map(|key| (key, holder.offset())));
+            holds.extend(self.keys.of(queue, holder.key_bytes()).map(|key| (key, holder.offset())));
         })?;
         Ok(holds)
     }

@@ -6,9 +6,9 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use ferrylog_storage::internals::GroupEvents;
-use ferrylog_storage::{Offset, QueueId, Result, Status};
+use ferrylog_storage::{Offset, QueueId, Record, Result, Status};
 
-use super::stored::{Entry, Stored};
+use super::stored::Stored;
 use crate::scheduler::backlog::{Backlog, Place, is_settled};
 
 pub struct Memory {
@@ -29,13 +29,11 @@ impl Memory {
 }
 
 impl Backlog for Memory {
-    type Message = Entry;
-
-    fn accepts(&self, message: &Entry) -> bool {
-        !message.is_filtered_out
+    fn accepts(&self, message: &Record) -> bool {
+        !self.stored.borrow().entry_of(message).is_filtered_out
     }
 
-    fn surely_accepts(&self, message: &Entry) -> bool {
+    fn surely_accepts(&self, message: &Record) -> bool {
         self.accepts(message)
     }
 
@@ -49,13 +47,13 @@ impl Backlog for Memory {
         self.next_readable().map(|index| self.readable.remove(index))
     }
 
-    fn read(&mut self, queue: QueueId) -> Result<Option<Entry>> {
+    fn read(&mut self, queue: QueueId) -> Result<Option<Record>> {
         let place = Place::new(queue, self.unread[queue.index()]);
         self.unread[queue.index()] = place.offset + 1;
         self.fetch(place)
     }
 
-    fn read_into(&mut self, queue: QueueId, message: &mut Entry) -> Result<bool> {
+    fn read_into(&mut self, queue: QueueId, message: &mut Record) -> Result<bool> {
         Ok(self.read(queue)?.map(|read| *message = read).is_some())
     }
 
@@ -76,13 +74,13 @@ impl Backlog for Memory {
         Ok(entries.iter().find(|entry| entry.sent >= time).map(|entry| entry.place.offset))
     }
 
-    fn fetch(&mut self, place: Place) -> Result<Option<Entry>> {
+    fn fetch(&mut self, place: Place) -> Result<Option<Record>> {
         let mut stored = self.stored.borrow_mut();
         stored.reads += 1;
         let entry = *stored.entry(place);
         let is_gone =
             stored.lost.contains(&place) || (place.is_letter && entry.status.is_finished());
-        Ok((!is_gone).then_some(entry))
+        Ok((!is_gone).then(|| stored.record_of(entry)))
     }
 
     fn status(&self, place: Place) -> Result<Status> {
@@ -132,8 +130,11 @@ impl Backlog for Memory {
         Offset(0)..Offset(self.stored.borrow().letters[queue.index()].len() as u64)
     }
 
-    fn each_holder(&self, queue: QueueId, visit: impl FnMut(&Entry)) -> Result<()> {
-        self.stored.borrow().all_of(queue).filter(|entry| entry.is_holder()).for_each(visit);
+    fn each_holder(&self, queue: QueueId, mut visit: impl FnMut(&Record)) -> Result<()> {
+        let mut stored = self.stored.borrow_mut();
+        for holder in Vec::from_iter(stored.all_of(queue).filter(|it| it.is_holder()).copied()) {
+            visit(&stored.record_of(holder));
+        }
         Ok(())
     }
 

@@ -25,12 +25,14 @@ pub struct Call {
     pub token: Token,
     pub deadline: Instant,
     pub is_suspect: bool,
-    pub offers: Vec<Offer<Entry>>,
+    pub offers: Vec<Offer>,
+    /// The entry of each offer, as it was when the scheduler read it.
+    pub entries: Vec<Entry>,
 }
 
 impl Call {
     pub fn offsets(&self) -> Vec<u64> {
-        self.offers.iter().map(|offer| offer.message.origin.offset.0).collect()
+        self.offers.iter().map(|offer| offer.message.offset().0).collect()
     }
 }
 
@@ -126,7 +128,7 @@ impl Model {
         timer.map(|due| self.advance(due.saturating_duration_since(self.now()))).is_some()
     }
 
-    pub fn do_effect(&mut self, effect: Effect<Entry>, has_room: bool) {
+    pub fn do_effect(&mut self, effect: Effect, has_room: bool) {
         let mut stored = self.stored.borrow_mut();
         let completion = match effect {
             Effect::RecordFailure(failed) => match failed.next {
@@ -157,7 +159,11 @@ impl Model {
             return None;
         };
         let (token, deadline) = self.scheduler.start(&mut offers).unwrap();
-        Some(Call { token, deadline, is_suspect, offers })
+        Some(Call { token, deadline, is_suspect, entries: self.entries(&offers), offers })
+    }
+
+    pub fn entries(&self, offers: &[Offer]) -> Vec<Entry> {
+        offers.iter().map(|offer| self.stored.borrow().entry_of(&offer.message)).collect()
     }
 
     /// The next call, with any effects before it done.

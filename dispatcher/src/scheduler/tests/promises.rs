@@ -25,7 +25,7 @@ impl Run {
     }
 
     fn out(&self) -> impl Iterator<Item = &Entry> {
-        self.calls.iter().flat_map(|call| &call.offers).map(|offer| &offer.message)
+        self.calls.iter().flat_map(|call| &call.entries)
     }
 
     /// The messages that could start, and that no backoff can be keeping.
@@ -46,9 +46,9 @@ impl Run {
         let oracle = Oracle { stored: &stored, order: policy.order };
         let RetryLimit::Attempts(max_attempts) = policy.retry_limit else { unreachable!() };
         for (index, offer) in call.offers.iter().enumerate() {
-            let message = &offer.message;
+            let message = &call.entries[index];
             let is_ahead = |other: &Entry| {
-                call.offers[..index].iter().any(|ahead| ahead.message.place == other.place)
+                call.entries[..index].iter().any(|ahead| ahead.place == other.place)
             };
             assert!(
                 oracle.is_pending(message) && !message.is_filtered_out,
@@ -92,7 +92,7 @@ impl Run {
     pub fn check_share_of_retries(&self, call: &Call) {
         let stored = self.model.stored.borrow();
         let oracle = Oracle { stored: &stored, order: self.model.policy.order };
-        let is_retry = |call: &Call| matches!(call.offers[0].message.status, Status::Retry(..));
+        let is_retry = |call: &Call| matches!(call.entries[0].status, Status::Retry(..));
         let half = (self.model.policy.workers / 2).max(1);
         if is_retry(call)
             && self.effects.is_empty()

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use ferrylog_storage::{QueueId, Result};
 
-use super::memory::Memory;
 use super::model::{Call, Model};
 use super::stored::Entry;
 use crate::scheduler::backlog::Place;
@@ -25,7 +24,7 @@ pub struct Run {
     /// A wait that has begun, and how it began.
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
-    pub effects: Vec<Effect<Entry>>,
+    pub effects: Vec<Effect>,
     /// The messages that have succeeded, by their place in their queue.
     pub succeeded: BTreeSet<Place>,
     /// The messages whose success came in this run, and in a call of their own.
@@ -130,7 +129,7 @@ impl Run {
             self.check_share_of_retries(&call);
         }
         let now = self.model.now();
-        for place in call.offers.iter().map(|offer| offer.message.place) {
+        for place in call.entries.iter().map(|entry| entry.place) {
             self.called_at.insert(place, now);
             self.next_call.entry(place).and_modify(|(_, due)| *due = now);
         }
@@ -153,17 +152,18 @@ impl Run {
         let mut call = self.calls.swap_remove(self.random.usize(..self.calls.len()));
         let outcomes: Vec<_> =
             call.offers.iter().map(|_| if may_fail { self.outcome() } else { Ok(()) }).collect();
-        let succeeded = call.offers.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
-        self.succeeded.extend(succeeded.map(|(offer, _)| offer.message.origin));
-        if let ([offer], [Ok(())]) = (&*call.offers, &*outcomes) {
-            self.counted.insert(offer.message.place);
+        let succeeded = call.entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
+        self.succeeded.extend(succeeded.map(|(entry, _)| entry.origin));
+        if let ([entry], [Ok(())]) = (&*call.entries, &*outcomes) {
+            self.counted.insert(entry.place);
         }
         if let ([offer], [Ok(())], true) = (&mut *call.offers, &*outcomes, self.random.bool()) {
             if let Some((token, deadline)) =
                 self.model.scheduler.finish_and_start(call.token, offer).unwrap()
             {
                 assert!(!self.model.scheduler.returned(call.token, |_| Ok(())).unwrap());
-                self.note_start(Call { token, deadline, is_suspect: false, ..call }, true);
+                let entries = self.model.entries(&call.offers);
+                self.note_start(Call { token, deadline, is_suspect: false, entries, ..call }, true);
             }
             return;
         }

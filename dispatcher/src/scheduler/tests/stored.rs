@@ -6,9 +6,9 @@ use std::time::SystemTime;
 
 use fastrand::Rng;
 use ferrylog_storage::internals::GroupEvents;
-use ferrylog_storage::{Loss, LossCause, Offset, QueueId, Status, Tries};
+use ferrylog_storage::{Loss, LossCause, Message, Offset, QueueId, Record, Status, Tries};
 
-use crate::scheduler::backlog::{Envelope, Place};
+use crate::scheduler::backlog::Place;
 
 /// A message, or a dead letter.
 #[derive(Debug, Clone, Copy)]
@@ -41,32 +41,6 @@ impl Entry {
     }
 }
 
-impl Envelope for Entry {
-    fn key(&self) -> Option<&[u8]> {
-        self.key.map(str::as_bytes)
-    }
-
-    fn offset(&self) -> Offset {
-        self.origin.offset
-    }
-
-    fn body_len(&self) -> usize {
-        self.body_len
-    }
-
-    fn sent(&self) -> SystemTime {
-        self.sent
-    }
-
-    fn due(&self) -> Option<SystemTime> {
-        self.due
-    }
-
-    fn is_due_by_time_of_day(&self) -> bool {
-        !self.is_delayed_by_duration
-    }
-}
-
 #[derive(Default)]
 pub struct Stored {
     pub queues: Vec<Vec<Entry>>,
@@ -76,6 +50,8 @@ pub struct Stored {
     pub cut_links: BTreeSet<Place>,
     pub changes: Vec<(QueueId, GroupEvents)>,
     pub reads: u64,
+    /// Each entry that has been read, as it was then. Its record has the index for a tag.
+    snapshots: Vec<Entry>,
     /// The writes since the last sync, with what each replaced.
     unsynced: Vec<(Place, Status, Status)>,
 }
@@ -92,6 +68,28 @@ impl Stored {
     pub fn entry(&mut self, place: Place) -> &mut Entry {
         let log = if place.is_letter { &mut self.letters } else { &mut self.queues };
         &mut log[place.queue.index()][place.offset.0 as usize]
+    }
+
+    /// Makes the record that a store would give for the entry.
+    pub fn record_of(&mut self, entry: Entry) -> Record {
+        let body = vec![0; entry.body_len];
+        let message = Message::new(&body).key(entry.key.unwrap_or(""));
+        let message = match entry.due {
+            Some(due) if entry.is_delayed_by_duration => {
+                message.delay(due.duration_since(entry.sent).unwrap())
+            }
+            Some(due) => message.delay_until(due),
+            None => message,
+        };
+        let message = message.tag(self.snapshots.len().to_string());
+        self.snapshots.push(entry);
+        let id = format!("{:032x}", entry.origin.offset.0).parse().unwrap();
+        Record::copy_of(&message, id, entry.sent).unwrap()
+    }
+
+    /// Returns the entry as it was when this record was made of it.
+    pub fn entry_of(&self, record: &Record) -> Entry {
+        self.snapshots[record.tag().unwrap().parse::<usize>().unwrap()]
     }
 
     /// The messages of a queue, and then its letters.
