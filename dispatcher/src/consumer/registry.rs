@@ -9,10 +9,10 @@ use ferrylog_storage::{Durability, Error, Queue, Result, Store};
 use parking_lot::Mutex;
 
 use super::active::{Front, Resources};
-use super::idle::IdleAnswer;
 use super::instance::Consumer;
 use super::isolation::Isolation;
 use super::lifecycle::{Lifecycle, RunningCall, UNSUBSCRIBED};
+use super::state::IdleAnswer;
 use crate::runtime::{BoundedPool, Timers, may_block, off_thread};
 use crate::scheduler::WaitUntil;
 use crate::types::{Idle, Subscription};

@@ -3,11 +3,11 @@
 
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Result, Tries};
+use ferrylog_storage::{Result, Status, Tries};
 
 use super::Scheduler;
 use super::backlog::{Backlog, Place};
-use super::calls::{Call, CallState, Counts, LeaseId, Token};
+use super::calls::{Call, CallState, Counts, Lease, LeaseId, Token};
 use super::pending::{Gathered, Limits, Offer};
 use crate::types::Policy;
 
@@ -15,9 +15,6 @@ use crate::types::Policy;
 pub(crate) const LONG_SEARCH: usize = 256;
 /// A search on a thread that has other things to do reads past this many.
 pub(crate) const SHORT_SEARCH: usize = 8;
-
-/// A call that has started, with its one message and its deadline.
-type Started<M> = (Offer<M>, Token, Instant);
 
 impl<B: Backlog> Scheduler<B> {
     /// Chooses the messages of the next call, and yields after this many steps.
@@ -28,7 +25,7 @@ impl<B: Backlog> Scheduler<B> {
         }
         let mut otherwise = Gathered::Yield;
         for _ in 0..steps {
-            if let Some(call) = self.pending.batch().closed() {
+            if let Some(call) = self.pending.batch.closed() {
                 return Ok(call);
             }
             let limits = self.limits();
@@ -39,7 +36,10 @@ impl<B: Backlog> Scheduler<B> {
             self.pending.take_step(step, limits)?;
             self.give_up_on_poison();
         }
-        Ok(self.pending.batch_mut().close_if_waited(&*self.clock).unwrap_or(otherwise))
+        if self.pending.batch.has_waited(&*self.clock) {
+            self.pending.batch.close();
+        }
+        Ok(self.pending.batch.closed().unwrap_or(otherwise))
     }
 
     /// Whether [`Self::gather`] would do anything.
@@ -47,22 +47,24 @@ impl<B: Backlog> Scheduler<B> {
     pub fn has_work(&self) -> bool {
         self.may_start()
             && (self.pending.next_step(self.limits()).is_some()
-                || self.pending.batch().closed().is_some()
-                || self.pending.batch().has_waited(&*self.clock))
+                || self.pending.batch.closed().is_some()
+                || self.pending.batch.has_waited(&*self.clock))
     }
 
     /// Starts the call that [`Self::gather`] has said is ready. Its messages go to `offers`, which
     /// is empty. Returns its token and deadline.
     #[inline]
-    pub fn start(&mut self, offers: &mut Vec<Offer<B::Message>>) -> Result<(Token, Instant)> {
-        self.pending.mark_in_flight()?;
+    pub fn start(&mut self, offers: &mut Vec<Offer>) -> Result<(Token, Instant)> {
+        for Lease { claim, tries, .. } in self.pending.batch.leases() {
+            self.pending.backlog.set_status(claim.place, Status::InFlight(*tries))?;
+        }
         Ok(self.start_marked(offers))
     }
 
     /// The one message of the next call and its tries, if [`Self::gather`] would say at once that
     /// the call is ready, and nothing has happened that could change it.
     pub fn ready_message(&self) -> Option<(Place, Tries)> {
-        let batch = self.pending.batch();
+        let batch = &self.pending.batch;
         let is_ready =
             batch.len() == 1 && batch.closed().is_some() && !self.backlog().may_have_changes();
         batch.leases().next().filter(|_| is_ready).map(|lease| (lease.claim.place, lease.tries))
@@ -70,11 +72,11 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Does what [`Self::start`] does, for messages that the caller has marked in flight.
     #[inline]
-    pub fn start_marked(&mut self, offers: &mut Vec<Offer<B::Message>>) -> (Token, Instant) {
-        let batch = self.pending.batch();
+    pub fn start_marked(&mut self, offers: &mut Vec<Offer>) -> (Token, Instant) {
+        let batch = &self.pending.batch;
         let failures = batch.leases().map(|lease| lease.tries.failed).max().unwrap_or(0);
         let call = self.begin_call(batch.len(), failures, batch.has_retry());
-        (self.calls.insert(call, self.pending.batch_mut().take(offers)), call.deadline)
+        (self.calls.insert(call, self.pending.batch.take(offers)), call.deadline)
     }
 
     /// The fast path: takes the success of a call of one message, and starts the next message if it
@@ -85,7 +87,7 @@ impl<B: Backlog> Scheduler<B> {
     pub fn finish_and_start(
         &mut self,
         token: Token,
-        offer: &mut Offer<B::Message>,
+        offer: &mut Offer,
     ) -> Result<Option<(Token, Instant)>> {
         let Some((started, done)) = self.calls.succeed_if_plain(token) else {
             return self.returned(token, |_| Ok(())).map(|_| None);
@@ -113,7 +115,7 @@ impl<B: Backlog> Scheduler<B> {
     }
 
     /// Starts a call for the next message of this call's key, if one has been read and may go.
-    pub fn start_successor(&mut self, call: Token) -> Result<Option<Started<B::Message>>> {
+    pub fn start_successor(&mut self, call: Token) -> Result<Option<(Offer, Token, Instant)>> {
         if let Some((key, origin)) = self.successors.key_to_pass(call, &mut self.calls)
             && self.may_start()
             && let Some((lease, message)) = self.pending.successor(key, origin, self.limits())?
@@ -136,11 +138,11 @@ impl<B: Backlog> Scheduler<B> {
 
     /// How many of the messages read so far wait for another attempt.
     pub fn retrying(&self) -> usize {
-        self.pending.retries().len() + usize::from(self.is_next_a_retry())
+        self.pending.retries.len() + usize::from(self.is_next_a_retry())
     }
 
     pub fn is_next_a_retry(&self) -> bool {
-        self.pending.batch().has_retry()
+        self.pending.batch.has_retry()
     }
 
     /// Lets a retry that is due go ahead of a fresh message that has been gathered.
