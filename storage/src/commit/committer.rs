@@ -1,6 +1,5 @@
 //! Syncing many parts of a store at once: on request, for a future, and in the background.
 
-use std::mem;
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant};
@@ -17,16 +16,11 @@ pub(crate) struct Committer {
     pool: Arc<Pool>,
     report_dirty: Sender<Weak<dyn Durable>>,
     dirty: Receiver<Weak<dyn Durable>>,
-    futures: Arc<Mutex<Futures>>,
+    futures: Arc<Futures>,
 }
 
-/// The futures that wait for a flush of the whole store.
-#[derive(Default)]
-struct Futures {
-    /// These need a flush that has not begun.
-    waiting: Vec<oneshot::Sender<Result<()>>>,
-    is_served: bool,
-}
+/// The futures that wait for a flush that has not begun. It is `None` while no job serves them.
+type Futures = Mutex<Option<Vec<oneshot::Sender<Result<()>>>>>;
 
 impl Committer {
     pub fn new(pool: Arc<Pool>) -> Self {
@@ -45,17 +39,17 @@ impl Committer {
     }
 
     /// Runs `flush` on the pool, once for all the futures that have gathered by then.
-    pub fn flush_async<F: Fn() -> Result<()> + Send + 'static>(
+    pub fn flush_async(
         &self,
-        flush: F,
+        flush: impl Fn() -> Result<()> + Send + 'static,
     ) -> Result<oneshot::Receiver<Result<()>>> {
-        let ((reply, answer), mut futures) = (oneshot::channel(), self.futures.lock());
-        if !futures.is_served {
+        let mut waiting = self.futures.lock();
+        if waiting.is_none() {
             let futures = self.futures.clone();
             self.pool.spawn(move || serve(&futures, flush))?;
         }
-        futures.is_served = true;
-        futures.waiting.push(reply);
+        let (reply, answer) = oneshot::channel();
+        waiting.get_or_insert_default().push(reply);
         Ok(answer)
     }
 
@@ -65,8 +59,7 @@ impl Committer {
         loop {
             // What was written during a round is due an interval after that round began.
             let was_idle = self.dirty.is_empty();
-            let first =
-                select! { recv(self.dirty) -> part => part.ok(), recv(stop) -> _ => return };
+            let first = select! { recv(self.dirty) -> it => it.ok(), recv(stop) -> _ => return };
             if was_idle {
                 period_start = Instant::now();
             }
@@ -82,24 +75,22 @@ impl Committer {
 
     /// Flushes `first`, and all parts that have reported a write so far.
     pub fn flush_round(&self, first: Option<Weak<dyn Durable>>) {
-        let parts =
-            first.into_iter().chain(self.dirty.try_iter()).filter_map(|part| part.upgrade());
+        let parts = first.into_iter().chain(self.dirty.try_iter()).filter_map(|it| it.upgrade());
         if let Err(error) = self.pool.try_map(parts, |part| part.flush()) {
             tracing::error!(%error, "a background flush failed");
         }
     }
 }
 
-fn serve(futures: &Mutex<Futures>, flush: impl Fn() -> Result<()>) {
+fn serve(futures: &Futures, flush: impl Fn() -> Result<()>) {
     let mut flush = Some(flush);
     while let Some(run) = &flush {
-        let replies = mem::take(&mut futures.lock().waiting);
+        let replies = futures.lock().replace(Vec::new()).unwrap_or_default();
         let flushed = run();
-        let mut futures = futures.lock();
-        futures.is_served = !futures.waiting.is_empty();
-        let last = flush.take_if(|_| !futures.is_served);
-        // It holds the store, which a caller who has its answer must be able to close by a drop.
-        drop((futures, last));
+        if futures.lock().take_if(|waiting| waiting.is_empty()).is_some() {
+            // It holds the store, which a caller who has its answer must be able to close by a drop.
+            flush = None;
+        }
         replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone())));
     }
 }

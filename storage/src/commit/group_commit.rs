@@ -51,7 +51,7 @@ pub(crate) trait Durable: Send + Sync {
         let mut state = commit.state.lock();
         while commit.durable() < position {
             if !state.is_syncing {
-                return commit.lead(state, self, SyncKind::Request, None);
+                return commit.lead(state, self, SyncKind::Request);
             }
             commit.sync_ended.wait(&mut state);
         }
@@ -85,9 +85,9 @@ pub(crate) struct GroupCommit {
 #[derive(Default)]
 struct State {
     is_syncing: bool,
-    /// Why there will be no more syncs.
-    ended: Option<Error>,
-    is_closed: bool,
+    /// The sync that failed, after which there are no more.
+    failure: Option<Error>,
+    closed_by: Option<Error>,
 }
 
 impl GroupCommit {
@@ -118,42 +118,39 @@ impl GroupCommit {
 
     /// Waits for any sync under way, and then flushes or closes the part.
     fn lead_next(&self, part: &(impl Durable + ?Sized), closed_by: Option<&Error>) -> Result<()> {
-        let kind = if closed_by.is_some() { SyncKind::Close } else { SyncKind::Flush };
         let mut state = self.state.lock();
         self.sync_ended.wait_while(&mut state, |state| state.is_syncing);
-        if state.is_closed {
+        if state.closed_by.is_some() {
             return Ok(());
         }
-        state.is_closed = closed_by.is_some();
+        state.closed_by = closed_by.cloned();
         self.is_reported.store(false, Ordering::Relaxed);
-        self.lead(state, part, kind, closed_by)
+        self.lead(state, part, if closed_by.is_some() { SyncKind::Close } else { SyncKind::Flush })
     }
 
-    /// Makes one sync, for all who wait.
+    /// Makes one sync, for all who wait. After the part is closed, only its last sync is allowed.
     fn lead(
         &self,
         mut state: MutexGuard<'_, State>,
         part: &(impl Durable + ?Sized),
         kind: SyncKind,
-        closed_by: Option<&Error>,
     ) -> Result<()> {
-        if let Some(reason) = &state.ended {
+        let closed_by = state.closed_by.as_ref().filter(|_| kind != SyncKind::Close);
+        if let Some(reason) = state.failure.as_ref().or(closed_by) {
             return Err(reason.clone());
         }
         state.is_syncing = true;
-        let synced = MutexGuard::unlocked(&mut state, || {
-            let synced = part.sync_files(kind);
-            match &synced {
-                Ok((position, _)) => self.durable.store(*position, Ordering::Release),
-                Err(failure @ Error::SyncFailed { .. }) => part.refuse_writes(failure),
-                Err(_) => self.mark_dirty(),
-            }
-            synced
-        });
-        let failure =
-            synced.as_ref().err().filter(|error| matches!(error, Error::SyncFailed { .. }));
-        (state.is_syncing, state.ended) = (false, failure.or(closed_by).cloned());
         drop(state);
+        let synced = part.sync_files(kind);
+        match &synced {
+            Ok((position, _)) => self.durable.store(*position, Ordering::Release),
+            Err(failure @ Error::SyncFailed { .. }) => {
+                part.refuse_writes(failure);
+                self.state.lock().failure = Some(failure.clone());
+            }
+            Err(_) => self.mark_dirty(),
+        }
+        self.state.lock().is_syncing = false;
         self.sync_ended.notify_all();
         synced.map(|(_, waiters)| waiters.wake())
     }

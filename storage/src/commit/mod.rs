@@ -8,7 +8,9 @@
 //!   second try could report success for data that is gone. The part refuses all further writes.
 //!   Any other error, such as a lack of descriptors, loses nothing, and the flusher tries again.
 //! - A part reports its first write since its last flush to the [`Committer`], whose flusher syncs
-//!   it an interval later. So an idle store does nothing.
+//!   it within an interval. So an idle store does nothing.
+//!
+//! An appender itself syncs a segment's file only to resume it or to undo a failed write.
 
 mod committer;
 mod group_commit;

@@ -35,13 +35,11 @@ struct SegmentIds {
     may_have_ids: bool,
 }
 
-enum Fate {
-    Repeats(MessageId),
-    /// It is, or repeats, the new record with this index.
-    InBatch {
-        index: u64,
-        is_repeat: bool,
-    },
+/// The record that a message is, or repeats.
+enum Original {
+    Stored(MessageId),
+    /// It is the new record with this index.
+    InBatch(u64),
 }
 
 pub(crate) struct DedupFilter {
@@ -70,33 +68,29 @@ impl DedupFilter {
         }
         self.fit(&mut window, bounds)?;
 
-        let (mut fresh, mut fates) = (Vec::new(), Vec::new());
+        let (mut fresh, mut originals) = (Vec::new(), Vec::new());
         let mut new_ids: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
             let next = fresh.len() as u64;
             let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
-            let digest =
-                (!dedup_id.is_empty() && !bounds.is_off()).then(|| window.digest(dedup_id));
+            let counts = !dedup_id.is_empty() && !bounds.is_off();
+            let digest = counts.then(|| window.digest(dedup_id));
             if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
-                fates.push(Fate::Repeats(first));
+                originals.push((Original::Stored(first), true));
                 continue;
             }
             let index = digest.map_or(next, |digest| *new_ids.entry(digest).or_insert(next));
             if index == next {
                 fresh.push((draft, digest));
             }
-            fates.push(Fate::InBatch { index, is_repeat: index != next });
+            originals.push((Original::InBatch(index), index != next));
         }
 
-        let written = match fresh.is_empty() {
-            true => None,
-            false => Some(self.log.append(fresh.iter().map(|(draft, _)| *draft), options)?),
-        };
-        let owes_sync = match written {
-            Some(written) => written.owes_sync,
-            None => self.log.admit(options)?,
-        };
-        if let Some(Written { id, timestamp: stamp, .. }) = written {
+        let (first_new, owes_sync) = if fresh.is_empty() {
+            (None, self.log.admit(options)?)
+        } else {
+            let Written { id, timestamp: stamp, owes_sync } =
+                self.log.append(fresh.iter().map(|(draft, _)| *draft), options)?;
             window.end = id.offset() + fresh.len() as u64;
             for ((_, digest), index) in fresh.iter().zip(0..) {
                 if let Some(digest) = *digest {
@@ -104,12 +98,11 @@ impl DedupFilter {
                     window.push(SeenId { digest, id, stamp, seen: stamp }, bounds);
                 }
             }
-        }
-        let ids = fates.into_iter().filter_map(|fate| match fate {
-            Fate::Repeats(first) => Some((first, true)),
-            Fate::InBatch { index, is_repeat } => {
-                Some((written?.id.later_in_batch(index), is_repeat))
-            }
+            (Some(id), owes_sync)
+        };
+        let ids = originals.into_iter().filter_map(|(original, is_repeat)| match original {
+            Original::Stored(id) => Some((id, is_repeat)),
+            Original::InBatch(index) => Some((first_new?.later_in_batch(index), is_repeat)),
         });
         Ok(Deduplicated { ids: ids.collect(), owes_sync })
     }
@@ -212,8 +205,8 @@ impl DedupFilter {
                 Err(Error::DamagedRecords { .. }) => continue,
                 record => record?,
             };
-            let (dedup_id, stamp) =
-                (Mark::dedup_id_in(record.field(Field::DedupId)), record.stamp());
+            let dedup_id = Mark::dedup_id_in(record.field(Field::DedupId));
+            let stamp = record.stamp();
             lowest = lowest.min(stamp);
             may_have_ids |= !dedup_id.is_empty();
             note_time(&mut entries, stamp);

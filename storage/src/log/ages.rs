@@ -114,8 +114,8 @@ impl SegmentAges {
     /// Loads the last step, and returns the latest time that the last run is known to have seen,
     /// with the log's end then.
     fn recall_clock(&self) -> (Timestamp, Offset) {
-        let (step, end) =
-            (ClockStep::load(&**self.log.disk(), self.log.path()), self.log.recovery.end);
+        let step = ClockStep::load(&**self.log.disk(), self.log.path());
+        let end = self.log.recovery.end;
         let stamp = step.is_none_or(|step| step.end < end).then(|| self.stamp_before(end));
         let mut seen = self.seen.lock();
         (seen.step, seen.saved) = (step, step);

@@ -21,16 +21,13 @@ pub(crate) struct Manifest {
     log: Arc<LogView>,
     charges: Arc<Charges>,
     extent: Mutex<ExtentFile>,
-    /// It is held from reading the losses to replacing them.
-    changing_losses: Mutex<()>,
     /// Segments before the start whose files are yet to be deleted.
     removed: Mutex<Vec<Arc<Segment>>>,
 }
 
 impl Manifest {
     pub(super) fn new(log: Arc<LogView>, charges: Arc<Charges>, extent: ExtentFile) -> Self {
-        let (changing_losses, removed) = Default::default();
-        Self { log, charges, extent: extent.into(), changing_losses, removed }
+        Self { log, charges, extent: extent.into(), removed: Mutex::default() }
     }
 
     /// The size of a segment's file.
@@ -46,14 +43,14 @@ impl Manifest {
 
     /// Durably changes the record of losses.
     pub fn change_losses(&self, change: impl FnOnce(&mut Losses)) -> Result<()> {
-        let (_changing, current) = (self.changing_losses.lock(), self.log.losses());
+        let mut current = self.log.lock_losses();
         let mut losses = Losses::clone(&current);
         change(&mut losses);
-        if losses != *current {
+        if losses != **current {
             self.log.check_open()?;
             let save = || losses.save(&**self.log.disk(), self.log.path());
             self.charges.reserve.draw(Priority::Removal, save)?;
-            self.log.set_losses(losses);
+            *current = Arc::new(losses);
         }
         Ok(())
     }

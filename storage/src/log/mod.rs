@@ -5,12 +5,10 @@
 
 mod ages;
 mod context;
-mod listing;
 mod manifest;
 mod owned;
 mod read;
 mod recovery;
-mod roll;
 mod view;
 mod writer;
 
@@ -18,6 +16,5 @@ pub(crate) use ages::{ClockReading, SegmentAges};
 pub(crate) use context::StoreContext;
 pub(crate) use owned::Log;
 pub(crate) use read::ReadHead;
-pub(crate) use recovery::LogRecovery;
-pub(crate) use view::LogView;
+pub(crate) use view::{LogRecovery, LogView};
 pub(crate) use writer::{Written, check_append_size};

@@ -10,15 +10,15 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::context::StoreContext;
 use super::manifest::Manifest;
-use super::recovery::{FoundLog, FoundSegment};
 use super::view::LogView;
 use super::writer::{Writer, Written};
 use crate::commit::{Durable, GroupCommit, SyncKind};
 use crate::format::{Draft, batch_len};
 use crate::runtime::Waiters;
 use crate::segment::{SegmentDir, Tail, Unsynced};
-use crate::space::{Charges, Footprint, Priority, Quota};
+use crate::space::{Charges, Priority, Quota};
 use crate::types::{AppendOptions, Error, LogKind, Offset, QueueId, Result};
+
 /// It reads as the [`LogView`] that it derefs to.
 pub(crate) struct Log {
     view: Arc<LogView>,
@@ -47,15 +47,10 @@ impl Log {
         let (disk, mappings) = (context.disk.clone(), context.mappings.clone());
         let dir = Arc::new(SegmentDir { disk, mappings, path: dir.into() });
         let charges = Charges::new(quota, &context.reserve, kind);
-        let recover = || FoundLog::recover(&dir, queue, &charges);
-        let (found, extent) = context.reserve.draw(Priority::Progress, recover)?;
-        let view = Arc::new(LogView::new(dir, queue, kind, &found));
-        let ends = found.segments.iter().skip(1).map(|next| next.name.base).chain([view.end()]);
-        for (FoundSegment { name, file_bytes, .. }, end) in found.segments.iter().zip(ends) {
-            charges.set(name.base, Footprint::of_segment(*file_bytes, end - name.base));
-        }
+        let recover = || LogView::recover(&dir, queue, &charges);
+        let (view, extent) = context.reserve.draw(Priority::Progress, recover)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
-            writer: Mutex::new(Writer::new(&view, context, &charges, &found)),
+            writer: Mutex::new(Writer::new(&view, context, &charges)),
             commit: context.committer.register(this.clone(), view.end().0),
             manifest: Manifest::new(view.clone(), charges, extent),
             view,
@@ -116,7 +111,9 @@ impl Log {
 
     /// Brings [`LogView::record_bytes`] up to date.
     pub fn note_end(&self) {
-        self.writer.lock().tail().into_iter().for_each(Tail::note_end);
+        if let Some(tail) = self.writer.lock().tail() {
+            tail.note_end();
+        }
     }
 
     /// The room in the last segment that is charged for already, unless an append is held up.
@@ -141,10 +138,11 @@ impl Log {
         }
         let is_sealed = writer.oldest_retired_end().is_none_or(|oldest| oldest > end);
         drop(writer);
-        if is_sealed { Ok(true) } else { self.flush().map(|()| true) }
+        // A sync may have sealed them and not yet count as done. The flush then waits for it.
+        if is_sealed && end <= self.durable_end() { Ok(true) } else { self.flush().map(|()| true) }
     }
 
-    /// Takes steps 2 to 4 of a [roll](super::roll) for one segment, as far as they are yet to do.
+    /// Takes steps 2 to 4 of a [roll](super::writer) for one segment, as far as they are yet to do.
     fn sync_segment(&self, segment: &Unsynced) -> Result<()> {
         if segment.end.offset > self.durable_end() {
             segment.sync_records()?;
@@ -174,7 +172,7 @@ impl Durable for Log {
         drop(writer);
         for segment in &retired {
             self.sync_segment(segment)?;
-            segment.seal();
+            segment.seal(None);
         }
         if let Some(tail) = tail {
             self.sync_segment(&tail)?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::view::LogView;
 use crate::format::{Cursor, FileKind, Outline, Record, WHOLE_LOG};
-use crate::segment::{OpenSegment, Scan, Segment, Span};
+use crate::segment::{Scan, Segment, Span};
 use crate::types::{Error, Offset, Result, Timestamp, if_found};
 
 /// A place in a log, with whatever makes reading on from there cheap.
@@ -55,7 +55,9 @@ impl ReadHead {
                 None => return Ok(None),
             },
         };
-        self.scan.iter_mut().for_each(|scan| scan.pass(outline.len()));
+        if let Some(scan) = &mut self.scan {
+            scan.pass(outline.len());
+        }
         self.next = self.next + 1;
         Ok(Some(outline))
     }
@@ -117,7 +119,8 @@ impl ReadHead {
                 self.next = gap.end;
                 continue;
             }
-            let intact = if_found(self.walk_to_next(end))?.unwrap_or(end);
+            let walked = self.scan.as_mut().map_or(Ok(end), |scan| scan.walk_to(self.next, end));
+            let intact = if_found(walked)?.unwrap_or(end);
             if intact == self.next
                 && self.next < self.scan_end
                 && let Some(outline) = self.in_place()?
@@ -126,11 +129,9 @@ impl ReadHead {
             }
             // The walk may have failed because the segment was removed just then.
             if !log.has_removed(self.next)? {
+                let path = log.dir().file(segment.name, FileKind::Named);
                 let offsets = self.next..intact.max(self.next + 1);
-                return Err(Error::DamagedRecords {
-                    path: log.dir().file(segment.name, FileKind::Named),
-                    offsets,
-                });
+                return Err(Error::DamagedRecords { path, offsets });
             }
         }
     }
@@ -141,23 +142,9 @@ impl ReadHead {
             Some(scan) if scan.segment.name == segment.name => scan,
             _ => Scan::new(segment.open()?, Cursor::start_of(segment.name)),
         };
-        if scan.cursor.offset != self.next {
-            let near = scan.segment.index(end)?.near_offset(self.next);
-            if !(near.offset..self.next).contains(&scan.cursor.offset) {
-                scan.cursor = near;
-            }
-            scan.skip_to(self.next)?;
-        }
+        scan.skip_to(self.next, end)?;
         (self.scan, self.scan_end) = (Some(scan), end);
         Ok(())
-    }
-
-    /// Checks every record on the way to `next`. Returns the first intact one from there, or `end`.
-    #[cold]
-    fn walk_to_next(&mut self, end: Offset) -> Result<Offset> {
-        let Some(scan) = &mut self.scan else { return Ok(end) };
-        scan.cursor = scan.segment.index(end)?.near_offset(self.next);
-        scan.walk_to(self.next, end)
     }
 }
 
@@ -197,9 +184,8 @@ impl LogView {
         let mut after_earlier = self.first();
         let mut start = after_earlier;
         while let Some(Span { segment, offsets, .. }) = self.span(start.max(self.first())) {
-            let pass =
-                |open: Arc<OpenSegment>| open.pass_earlier(time, offsets.end, &mut after_earlier);
-            if if_found(segment.open().and_then(pass))? == Some(true) {
+            let mut pass = || segment.open()?.pass_earlier(time, offsets.end, &mut after_earlier);
+            if if_found(pass())? == Some(true) {
                 break;
             }
             start = offsets.end;

@@ -5,20 +5,30 @@ use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use super::recovery::{FoundLog, LogRecovery};
 use crate::format::{Extent, Losses, SegmentName};
-use crate::fs::{Disk, MapBudget};
+use crate::fs::Disk;
 use crate::segment::{Segment, SegmentDir, Span};
-use crate::types::{
-    Error, LogKind, LossCause, Offset, QueueId, Result, beside_owner, if_found, if_intact,
-};
+use crate::types::{Error, LogKind, LossCause, Offset, QueueId, Result, if_found, if_intact};
+
+/// What recovery found, and did, in one log.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct LogRecovery {
+    pub end: Offset,
+    /// How many records beyond the watermark proved whole.
+    pub salvaged: u64,
+    pub torn: bool,
+    pub discarded_segments: u64,
+    pub damage: Vec<Error>,
+}
 
 pub(crate) struct LogView {
     pub queue: QueueId,
     pub kind: LogKind,
     pub recovery: LogRecovery,
+    /// Whether the last segment had been closed cleanly, so that appends may go on in it.
+    pub(super) is_resumable: bool,
     dir: Arc<SegmentDir>,
     /// Whether it shows a moment of the past, while the owner may go on changing the files.
     is_snapshot: bool,
@@ -31,42 +41,24 @@ pub(crate) struct LogView {
 }
 
 impl LogView {
-    /// Opens a log as it is now, whoever else has it open.
-    pub fn snapshot(
-        disk: &Arc<dyn Disk>,
-        dir: &Path,
-        queue: QueueId,
-        kind: LogKind,
-    ) -> Result<Arc<Self>> {
-        // A mapping would raise a signal if the owner, another process, truncated the file.
-        let mappings = Arc::new(MapBudget::new(0));
-        let dir = Arc::new(SegmentDir { disk: disk.clone(), mappings, path: dir.into() });
-        let found = beside_owner(|| FoundLog::beside_owner(&dir, queue))?;
-        Ok(Arc::new(Self { is_snapshot: true, ..Self::new(dir, queue, kind, &found) }))
-    }
-
-    /// Takes another snapshot of the same log.
-    pub fn snapshot_again(&self) -> Result<Arc<Self>> {
-        Self::snapshot(self.disk(), self.path(), self.queue, self.kind)
-    }
-
+    /// Makes an empty view, for recovery to fill.
     pub(super) fn new(
-        dir: Arc<SegmentDir>,
+        dir: &Arc<SegmentDir>,
         queue: QueueId,
         kind: LogKind,
-        found: &FoundLog,
+        is_snapshot: bool,
     ) -> Self {
-        let segments = found.segments.iter().map(|it| Segment::new(&dir, it.name, it.end_position));
         Self {
             queue,
             kind,
-            recovery: found.recovery.clone(),
-            is_snapshot: false,
-            segments: RwLock::new(segments.map(Arc::new).collect()),
-            dir,
-            first: found.first.0.into(),
-            end: found.recovery.end.0.into(),
-            losses: Arc::new(found.losses.clone()).into(),
+            recovery: LogRecovery::default(),
+            is_resumable: false,
+            dir: dir.clone(),
+            is_snapshot,
+            segments: RwLock::default(),
+            first: 0.into(),
+            end: 0.into(),
+            losses: Mutex::default(),
             closed: OnceLock::new(),
         }
     }
@@ -148,7 +140,9 @@ impl LogView {
 
     /// Says that a reader has finished with the segment at `offset` for good.
     pub fn leave_behind(&self, offset: Offset) {
-        self.span(offset).iter().for_each(|span| span.segment.close_once_idle());
+        if let Some(span) = self.span(offset) {
+            span.segment.close_once_idle();
+        }
     }
 
     /// The bytes that the records take, as of the last time that the tail noted its end.
@@ -166,8 +160,9 @@ impl LogView {
         let extent = if_found(Extent::beside_owner(disk, dir))?;
         let first = extent.map_or(self.end(), |extent| extent.unwrap_or_default().first);
         if first > self.first() {
-            let losses = if_found(if_intact(Losses::load(disk, dir, self.queue)))?.flatten();
-            losses.into_iter().for_each(|losses| self.set_losses(losses));
+            if let Some(Some(losses)) = if_found(if_intact(Losses::load(disk, dir, self.queue)))? {
+                *self.losses.lock() = Arc::new(losses);
+            }
             self.detach_before(first.min(self.end()));
         }
         Ok(())
@@ -187,8 +182,8 @@ impl LogView {
         self.end.store(end.0, Ordering::Release);
     }
 
-    pub(super) fn set_losses(&self, losses: Losses) {
-        *self.losses.lock() = Arc::new(losses);
+    pub(super) fn lock_losses(&self) -> MutexGuard<'_, Arc<Losses>> {
+        self.losses.lock()
     }
 
     /// Moves the start to `first`, and returns the segments before that.

@@ -1,19 +1,34 @@
-//! The state of a log's appender. One lock guards all of it.
+//! The state of a log's appender, which one lock guards, and the roll to its next segment.
+//!
+//! A roll syncs nothing, so that an append need not wait. Its steps are:
+//!
+//! 1. The appender creates `<base>-<id>.new`, writes a header that names the predecessor's id, and
+//!    writes the first append. Only then does the segment join the log, so none is ever empty.
+//! 2. The next sync makes the predecessor durable, and then the new segment.
+//! 3. It renames the new segment to `.log`, and syncs the directory. This is the commit point.
+//! 4. It raises the log's extent, with no sync.
+//!
+//! | A crash leaves | [Recovery](super::recovery) |
+//! |---|---|
+//! | `.new`, whole, after a predecessor that ends at its base | syncs it and names it |
+//! | `.new`, torn in its header or first append | removes it, with all after it |
+//! | `.new`, after a predecessor that lost its end | removes it, with all after it |
+//! | `.log` | trusts it and all before it: what is missing there is damage |
+//!
+//! No record in a removed `.new` was reported durable, since that happens only after step 3.
 
 use std::sync::Arc;
 
 use super::context::StoreContext;
-use super::recovery::FoundLog;
-use super::roll::roll;
 use super::view::LogView;
-use crate::format::{Draft, check_size};
+use crate::format::{Draft, FileKind, Header, SegmentName, check_size};
 use crate::fs::WriteMethod;
 use crate::runtime::Waiters;
 use crate::segment::{AppendRequest, Pace, Span, Tail, Unsynced};
 use crate::space::Charges;
 use crate::types::{
     AppendOptions, Durability, Error, LogKind, MessageId, Offset, Result, SegmentId, SyncMode,
-    Timestamp,
+    Timestamp, best_effort,
 };
 
 /// What a log says of the records that it has taken.
@@ -49,12 +64,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(
-        log: &Arc<LogView>,
-        context: &Arc<StoreContext>,
-        charges: &Arc<Charges>,
-        found: &FoundLog,
-    ) -> Self {
+    pub fn new(log: &Arc<LogView>, context: &Arc<StoreContext>, charges: &Arc<Charges>) -> Self {
+        let last = log.span_before(log.end());
         let mut writer = Self {
             log: log.clone(),
             context: context.clone(),
@@ -64,9 +75,9 @@ impl Writer {
             append_limit: 0,
             refusal: None,
             end: log.end(),
-            last_segment: found.segments.last().map(|last| last.name.id).unwrap_or_default(),
+            last_segment: last.as_ref().map(|last| last.name().id).unwrap_or_default(),
             tail: None,
-            resumable: log.span_before(log.end()).filter(|_| found.is_resumable),
+            resumable: last.filter(|_| log.is_resumable),
             retired: Vec::new(),
             pace: Pace::default(),
             readers: Waiters::default(),
@@ -142,10 +153,11 @@ impl Writer {
     /// Makes the records readable, unless only a sync may. Returns whether readers wait for them.
     #[inline]
     pub fn publish_unsynced(&self) -> bool {
-        if self.durability != Durability::Sync {
-            self.log.publish(self.end);
+        if self.durability == Durability::Sync {
+            return false;
         }
-        self.durability != Durability::Sync && !self.readers.is_empty()
+        self.log.publish(self.end);
+        !self.readers.is_empty()
     }
 
     #[inline(never)]
@@ -166,19 +178,36 @@ impl Writer {
             }
             let method = tail.prepare(request)?;
             options.check_last()?;
-            return tail
-                .write(drafts, request.timestamp, method)
-                .inspect_err(|_| self.retire_tail());
+            let written = tail.write(drafts, request.timestamp, method);
+            return written.inspect_err(|_| self.retire_tail());
         }
         options.may_wait_for_disk()?;
-        self.retire_tail();
-        let (shared, after) = ((&*self.context, &self.charges), (self.last_segment, self.end));
-        let tail = roll(&self.log, shared, after, request, |tail| {
+        self.roll(request, |tail| {
             let method = tail.prepare(request)?;
             options.check_last()?;
             tail.write(drafts, request.timestamp, method)
-        })?;
-        (self.last_segment, self.tail) = (tail.segment().name.id, Some(tail));
+        })
+    }
+
+    /// Starts the next segment, and has `write` put the `first` append into it.
+    #[cold]
+    fn roll(
+        &mut self,
+        first: AppendRequest,
+        write: impl FnOnce(&mut Tail) -> Result<()>,
+    ) -> Result<()> {
+        self.retire_tail();
+        let (dir, id) = (self.log.dir(), SegmentId(self.context.random.lock().u64(1..)));
+        let name = SegmentName { base: self.end, id };
+        let header = Header { name, predecessor: self.last_segment };
+        let tail = Tail::create(dir, &self.charges, &self.context.prefaulter, header, first)
+            .and_then(|mut tail| write(&mut tail).map(|()| tail))
+            .inspect_err(|_| {
+                self.charges.release(name.base);
+                best_effort(dir.disk.remove(&dir.file(name, FileKind::Pending)));
+            })?;
+        self.log.push(tail.segment().clone());
+        (self.last_segment, self.tail) = (id, Some(tail));
         Ok(())
     }
 

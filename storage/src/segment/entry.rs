@@ -6,15 +6,14 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::dir::SegmentDir;
-use super::open::OpenSegment;
+use super::open::{OpenSegment, SegmentDir};
 use crate::format::{Cursor, FIRST_POSITION, Header, SegmentName};
 use crate::fs::{Access, unless_refused};
 use crate::types::{Offset, Result, Timestamp, if_found};
 
 pub(crate) struct Segment {
     pub name: SegmentName,
-    dir: Arc<SegmentDir>,
+    pub(super) dir: Arc<SegmentDir>,
     /// Where its records end, at the most. In the tail it trails the appends.
     end_position: AtomicUsize,
     /// Some timestamp in it, or 0. It saves reading the segment where a lower bound will do.
@@ -35,10 +34,6 @@ impl Segment {
     pub(super) fn created(dir: &Arc<SegmentDir>, open: &Arc<OpenSegment>, time: Timestamp) -> Self {
         let (seen_time, opened) = (time.0.into(), Arc::downgrade(open).into());
         Self { seen_time, opened, ..Self::new(dir, open.name, FIRST_POSITION) }
-    }
-
-    pub(super) fn dir(&self) -> &SegmentDir {
-        &self.dir
     }
 
     pub(super) fn set_end_position(&self, position: usize) {

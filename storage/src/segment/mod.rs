@@ -1,8 +1,7 @@
 //! One segment of a log: reading its records, appending to it, and finding its end after a crash.
 //!
-//! What a crash during a roll from one segment to the next leaves is told in `log/roll.rs`.
+//! What a crash during a roll from one segment to the next leaves is told in `log/writer.rs`.
 
-mod dir;
 mod entry;
 mod file;
 mod open;
@@ -10,13 +9,11 @@ mod preallocation;
 mod recovery;
 mod scan;
 mod tail;
-mod unsynced;
 
-pub(crate) use dir::SegmentDir;
 pub(crate) use entry::{Segment, Span};
-pub(crate) use open::OpenSegment;
+pub(crate) use file::Unsynced;
+pub(crate) use open::SegmentDir;
 pub(crate) use preallocation::{AppendRequest, Pace};
 pub(crate) use recovery::ScannedSegment;
 pub(crate) use scan::Scan;
 pub(crate) use tail::{Prefaulter, Tail};
-pub(crate) use unsynced::Unsynced;

@@ -1,4 +1,4 @@
-//! A segment that is in use: its bytes, and its index.
+//! A segment that is in use: where its file is, its bytes, and its index.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -7,11 +7,27 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
-use super::dir::SegmentDir;
 use super::scan::Scan;
 use crate::format::{FileKind, Index, SegmentName};
-use crate::fs::{Access, Disk, Map};
+use crate::fs::{Access, Disk, File, Map, MapBudget};
 use crate::types::{Offset, Result, Timestamp};
+
+/// The directory of a log, with all that it takes to open the segments in it.
+pub(crate) struct SegmentDir {
+    pub disk: Arc<dyn Disk>,
+    pub mappings: Arc<MapBudget>,
+    pub path: Arc<Path>,
+}
+
+impl SegmentDir {
+    pub fn file(&self, name: SegmentName, kind: FileKind) -> PathBuf {
+        name.path(&self.path, kind)
+    }
+
+    pub fn open(&self, name: SegmentName, access: Access) -> Result<(Arc<dyn File>, FileKind)> {
+        name.open(&*self.disk, &self.path, access)
+    }
+}
 
 pub(crate) struct OpenSegment {
     pub name: SegmentName,

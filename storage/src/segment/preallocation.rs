@@ -96,12 +96,9 @@ impl Preallocation {
         }
 
         let wastes_the_page = self.page > SMALL_PAGE_BYTES && request.pace < self.page / 4;
-        let method = if request.synced || wastes_the_page {
-            WriteMethod::Positional
-        } else {
-            WriteMethod::Mapped
-        };
-        self.ready_end = if method == WriteMethod::Mapped { self.prepared_end } else { 0 };
+        let is_mapped = !request.synced && !wastes_the_page;
+        let method = if is_mapped { WriteMethod::Mapped } else { WriteMethod::Positional };
+        self.ready_end = if is_mapped { self.prepared_end } else { 0 };
 
         if self.page == HUGE_PAGE_BYTES && wanted == HUGE_PAGE_BYTES {
             // Stay one page ahead, and plan again on reaching it.
@@ -120,17 +117,11 @@ impl Preallocation {
 }
 
 fn wanted_page(start: usize, request: AppendRequest) -> usize {
-    let bytes = match request {
-        AppendRequest { overdraws: true, .. } => 0,
-        AppendRequest { synced: false, pace, limit, .. }
-            if pace < MIN_LARGE_PAGE_BYTES.min(limit / 8) =>
-        {
-            0
-        }
-        AppendRequest { synced: false, pace, .. } => pace.min(HUGE_PAGE_BYTES),
-        AppendRequest { len: ..=MAX_FILLED_APPEND_BYTES, .. } => {
-            (start / 4).min(MAX_SYNCED_FILL_BYTES)
-        }
+    let AppendRequest { len, pace, limit, .. } = request;
+    let bytes = match request.synced {
+        _ if request.overdraws => 0,
+        false if pace >= MIN_LARGE_PAGE_BYTES.min(limit / 8) => pace.min(HUGE_PAGE_BYTES),
+        true if len <= MAX_FILLED_APPEND_BYTES => (start / 4).min(MAX_SYNCED_FILL_BYTES),
         _ => 0,
     };
     1 << bytes.max(SMALL_PAGE_BYTES).ilog2()

@@ -1,8 +1,7 @@
 //! Finds the end of a segment that may have been cut short.
 
-use super::dir::SegmentDir;
 use super::file::SegmentFile;
-use super::open::OpenSegment;
+use super::open::{OpenSegment, SegmentDir};
 use super::scan::Scan;
 use crate::format::{Cursor, FileKind, Header, SegmentName, Watermark};
 use crate::fs::Access;
@@ -27,10 +26,9 @@ pub(crate) struct ScannedSegment {
 
 impl ScannedSegment {
     pub fn open(dir: &SegmentDir, name: SegmentName, access: Access) -> Result<Self> {
-        let (file, kind) = dir.open(name, access)?;
-        let header = Header::read(&*file, name)?;
-        let segment_file = SegmentFile::found(file.clone(), name, kind)?;
-        let watermark = segment_file.watermark().filter(|mark| mark.end.offset > name.base);
+        let file = SegmentFile::open(dir, name, access)?;
+        let header = Header::read(&*file.file, name)?;
+        let watermark = file.watermark().filter(|mark| mark.end.offset > name.base);
 
         // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
         let start = watermark.map_or(Cursor::start_of(name), |mark| mark.end);
@@ -41,27 +39,27 @@ impl ScannedSegment {
                 end = scan.cursor;
             }
         }
-        let file_bytes = file.size()?;
-        let closed = Watermark { end, closed_file: Some(file.identity()?) };
-        let mut examined = Self {
+        let (file_bytes, is_named) = (file.file.size()?, file.kind == FileKind::Named);
+        let closed = Watermark { end, closed_file: Some(file.file.identity()?) };
+        let mut scanned = Self {
             name,
             end,
             file_bytes,
-            was_closed: kind == FileKind::Named
+            was_closed: is_named
                 && watermark == Some(closed)
                 && file_bytes == end.position
                 && end.is_possible_in(name),
             salvaged: end.offset - start.offset,
             is_torn: scan.cursor != end || scan.is_at_written_bytes()?,
-            file: segment_file,
+            file,
             header,
             durable: watermark.map_or(0, |mark| mark.end.position),
         };
-        if kind == FileKind::Named && end.offset == name.base {
+        if is_named && end.offset == name.base {
             // Its name says that its first append was durable, so that is damaged, not torn.
-            examined.extend_over_damage(scan.cursor.offset + 1);
+            scanned.extend_over_damage(scan.cursor.offset + 1);
         }
-        Ok(examined)
+        Ok(scanned)
     }
 
     /// Whether it was created to follow `last`, and has a whole append.
@@ -84,7 +82,7 @@ impl ScannedSegment {
         self.file.file.rewrite(self.durable..self.end.position)?;
         self.file.file.sync()?;
         self.file.commit_name(dir, &charges.reserve)?;
-        best_effort(self.file.mark(Watermark { end: self.end, closed_file: None }));
+        best_effort(self.file.mark(self.end, None));
         best_effort(self.file.trim(self.end, charges));
         self.file_bytes = self.file.file.size()?;
         Ok(())

@@ -93,20 +93,27 @@ impl Scan {
         Outline::decode(&self.window, start, head, self.segment.name.id, at.offset)
     }
 
-    /// Moves on to `target` by heads alone. A damaged head stops it short.
-    pub fn skip_to(&mut self, target: Offset) -> Result<()> {
+    /// Moves to `target` by the index and then by heads alone. A damaged head stops it short.
+    pub fn skip_to(&mut self, target: Offset, end: Offset) -> Result<()> {
+        if self.cursor.offset != target {
+            let near = self.segment.index(end)?.near_offset(target);
+            if !(near.offset..target).contains(&self.cursor.offset) {
+                self.cursor = near;
+            }
+        }
         while self.cursor.offset < target
             && let Some(head) = self.head()?
         {
-            self.cursor = self.cursor.after(head.len as usize);
+            self.pass(head.len as usize);
         }
         Ok(())
     }
 
-    /// Moves to the first intact record from `target` on, checking every one on the method, and
+    /// Moves to the first intact record from `target` on, checking every one on the way, and
     /// returns its offset. That is `end`, where the segment's records end, if there is none.
     #[cold]
     pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<Offset> {
+        self.cursor = self.segment.index(end)?.near_offset(target);
         while let Some((at, _)) = self.next_intact(end)? {
             if at.offset >= target {
                 self.cursor = at;

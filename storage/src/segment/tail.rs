@@ -6,17 +6,15 @@ use std::sync::{Arc, LazyLock};
 
 use crossbeam_channel::Sender;
 
-use super::dir::SegmentDir;
 use super::entry::{Segment, Span};
-use super::file::SegmentFile;
-use super::open::OpenSegment;
+use super::file::{SegmentFile, SyncTarget, Unsynced};
+use super::open::{OpenSegment, SegmentDir};
 use super::preallocation::{AppendRequest, HUGE_PAGE_BYTES, Preallocation};
-use super::unsynced::{SyncTarget, Unsynced};
 use crate::format::{
-    Checksum, Cursor, Draft, FIRST_POSITION, FileKind, HEAD_BYTES, Header, Index, IndexEntry,
-    Indexer, SegmentName, Watermark,
+    Checksum, Cursor, Draft, FIRST_POSITION, HEAD_BYTES, Header, Index, IndexEntry, Indexer,
+    SegmentName,
 };
-use crate::fs::{Access, GrowingFile, Map, WriteMethod};
+use crate::fs::{GrowingFile, Map, WriteMethod};
 use crate::space::{Charges, Footprint};
 use crate::types::{Error, LogKind, Result, Timestamp, best_effort};
 
@@ -54,53 +52,46 @@ impl Tail {
         header: Header,
         first: AppendRequest,
     ) -> Result<Self> {
-        let (name, first) =
-            (header.name, AppendRequest { len: FIRST_POSITION + first.len, ..first });
+        let name = header.name;
+        let first = AppendRequest { len: FIRST_POSITION + first.len, ..first };
         // The room is asked for now, so that a refusal creates no file.
         let footprint = Footprint::of_segment(first.len, first.records);
         charges.request(name.base, 0, footprint, first.overdraws)?;
-        let file = dir.disk.create(&dir.file(name, FileKind::Pending))?;
-        let growing = GrowingFile::empty(file.clone());
+        let file = SegmentFile::create(dir, name)?;
+        let growing = GrowingFile::empty(file.file.clone());
         let open = OpenSegment::new(dir, name, Some(growing.map()), Some(Index::new(name)));
         let segment = Arc::new(Segment::created(dir, &open, first.timestamp));
-        let files = (SegmentFile::created(file.clone(), name), growing);
+        let target = SyncTarget { segment, open, charges: charges.clone(), file: file.into() };
         let start = Cursor { offset: name.base, position: 0 };
-        let mut tail = Self::new(segment, charges, prefaulter, files, start)?;
+        let mut tail = Self::new(target, growing, start, prefaulter.clone())?;
         // The header goes in second, or its small page would stand in the way of a huge one.
         tail.prepare(first)?;
-        header.write(&*file)?;
+        header.write(&*tail.target.file.lock().file)?;
         tail.end = Cursor::start_of(name);
         Ok(tail)
     }
 
     /// Goes on writing the last segment of a log that was closed.
     pub fn resume(span: &Span, charges: &Arc<Charges>, prefaulter: &Prefaulter) -> Result<Self> {
-        let (dir, name, end) = (span.segment.dir(), span.name(), span.end());
-        let file = dir.disk.open(&dir.file(name, FileKind::Named), Access::Write)?;
-        // It must stop counting as closed before a byte beyond `end` can reach the disk.
-        let mut segment_file = SegmentFile::closed(file.clone(), name)?;
-        segment_file.mark(Watermark { end, closed_file: None })?;
-        file.sync()?;
-        let mut growing = GrowingFile::new(file, end.position, &dir.mappings)?;
+        let (segment, end) = (span.segment.clone(), span.end());
+        let file = SegmentFile::resume(&segment.dir, segment.name, end)?;
+        let mut growing = GrowingFile::new(file.file.clone(), end.position, &segment.dir.mappings)?;
         growing.publish(end.position);
-        let tail =
-            Self::new(span.segment.clone(), charges, prefaulter, (segment_file, growing), end)?;
+        let open = segment.open()?;
+        let target = SyncTarget { segment, open, charges: charges.clone(), file: file.into() };
+        let tail = Self::new(target, growing, end, prefaulter.clone())?;
         tail.target.open.remap(tail.file.map());
         Ok(tail)
     }
 
     fn new(
-        segment: Arc<Segment>,
-        charges: &Arc<Charges>,
-        prefaulter: &Prefaulter,
-        (segment_file, file): (SegmentFile, GrowingFile),
+        target: SyncTarget,
+        file: GrowingFile,
         end: Cursor,
+        prefaulter: Prefaulter,
     ) -> Result<Self> {
-        let (name, open, charges) = (segment.name, segment.open()?, charges.clone());
-        let (indexer, indexed_position) = (open.index(end.offset)?.indexer, FIRST_POSITION.into());
-        let target =
-            SyncTarget { segment, open, charges, file: segment_file.into(), indexed_position };
-        let (preallocation, prefaulter) = (Preallocation::default(), prefaulter.clone());
+        let (name, indexer) = (target.open.name, target.open.index(end.offset)?.indexer);
+        let preallocation = Preallocation::default();
         Ok(Self { name, end, file, preallocation, indexer, target: Arc::new(target), prefaulter })
     }
 
@@ -120,10 +111,9 @@ impl Tail {
             && self.end.position + request.len <= self.preallocation.ready_end.min(request.limit)
     }
 
+    /// Whether the file must grow for an append that the tail is not ready for.
     pub fn must_grow_for(&self, request: AppendRequest) -> bool {
-        !self.is_ready_for(request)
-            && self.preallocation.clone().plan(self.end.position, request).size
-                > self.file.capacity()
+        self.preallocation.clone().plan(self.end.position, request).size > self.file.capacity()
     }
 
     /// Prepares the file for an append, and says how to write it. An error leaves the tail usable.
@@ -171,12 +161,13 @@ impl Tail {
             let could_add = (capacity.saturating_sub(filled) / HEAD_BYTES) as u64;
             Footprint::of_segment(capacity, (end.offset - base) + records + could_add)
         };
+        let holds_messages = charges.kind == LogKind::Messages;
         // Dead letters are few, and every group has a log of them for every queue.
-        let least = if charges.kind == LogKind::Messages { MIN_FILE_BYTES } else { 0 };
+        let least = if holds_messages { MIN_FILE_BYTES } else { 0 };
         let limit = if request.overdraws { needed } else { request.limit };
         let ample = needed.next_power_of_two().max(least).min(limit);
         let growth_lock = charges.reserve.lock_growth();
-        let grown = self.file.grow(needed, ample, &segment.dir().mappings, |size| {
+        let grown = self.file.grow(needed, ample, &segment.dir.mappings, |size| {
             let after = footprint(size, end.position + request.len, request.records);
             charges.request(base, capacity, after, request.overdraws)
         });
@@ -184,7 +175,9 @@ impl Tail {
         if let Some(_lock) = growth_lock {
             best_effort(self.file.occupy());
         }
-        charges.confirm_growth();
+        if holds_messages {
+            charges.reserve.set_disk_is_full(false);
+        }
         self.file.publish(end.position);
         open.remap(self.file.map());
         Ok(())

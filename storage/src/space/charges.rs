@@ -30,36 +30,22 @@ impl Charges {
 
     /// Records a size that is a fact already.
     pub fn set(&self, base: Offset, footprint: Footprint) {
-        best_effort(self.book(base, Some(footprint), false));
+        best_effort(self.book(base, footprint, false));
     }
 
-    /// Asks for a segment of `capacity` bytes to grow. If this or the growing then fails, the
+    /// Asks for a segment to grow `from` so many bytes. If this or the growing then fails, the
     /// caller sets the old size again.
-    pub fn request(
-        &self,
-        base: Offset,
-        capacity: usize,
-        footprint: Footprint,
-        overdraws: bool,
-    ) -> Result<()> {
-        self.book(base, Some(footprint), !overdraws)?;
-        match self.kind {
-            LogKind::Messages => {
-                self.reserve.admit_growth(footprint.bytes.saturating_sub(capacity as u64))
-            }
-            LogKind::DeadLetters => Ok(()),
-        }
-    }
-
-    /// Notes that a file did grow, so the disk has room again.
-    pub fn confirm_growth(&self) {
+    pub fn request(&self, base: Offset, from: usize, to: Footprint, overdraws: bool) -> Result<()> {
+        self.book(base, to, !overdraws)?;
         if self.kind == LogKind::Messages {
-            self.reserve.set_disk_is_full(false);
+            self.reserve.admit_growth(to.bytes.saturating_sub(from as u64))?;
         }
+        Ok(())
     }
 
     pub fn release(&self, base: Offset) {
-        best_effort(self.book(base, None, false));
+        self.set(base, Footprint::default());
+        self.segments.lock().remove(&base);
     }
 
     pub fn release_all(&self) {
@@ -67,14 +53,12 @@ impl Charges {
         bases.into_iter().for_each(|base| self.release(base));
     }
 
-    fn book(&self, base: Offset, footprint: Option<Footprint>, must_fit: bool) -> Result<()> {
+    fn book(&self, base: Offset, after: Footprint, must_fit: bool) -> Result<()> {
         let mut segments = self.segments.lock();
-        let before = segments.get(&base).copied().unwrap_or_default();
-        let after = footprint.unwrap_or_default();
-        self.quota.book(self.kind, (before, after), must_fit)?;
-        self.reserve.count_log_bytes(before.bytes, after.bytes);
-        segments.remove(&base);
-        segments.extend(footprint.map(|footprint| (base, footprint)));
+        let charged = segments.entry(base).or_default();
+        self.quota.book(self.kind, *charged, after, must_fit)?;
+        self.reserve.count_log_bytes(charged.bytes, after.bytes);
+        *charged = after;
         Ok(())
     }
 }

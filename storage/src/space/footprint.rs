@@ -37,15 +37,17 @@ impl Footprint {
         Self { segments, bytes: bytes + segments * 2 * SMALL_FILE_BYTES, messages }
     }
 
-    pub fn plus(mut self, other: Self) -> Self {
-        self.replace(Self::default(), other);
-        self
+    pub fn plus(self, other: Self) -> Self {
+        self.replace(Self::default(), other)
     }
 
-    pub(super) fn replace(&mut self, before: Self, after: Self) {
-        self.segments = self.segments.saturating_sub(before.segments) + after.segments;
-        self.bytes = self.bytes.saturating_sub(before.bytes) + after.bytes;
-        self.messages = self.messages.saturating_sub(before.messages) + after.messages;
+    /// The size once a part of it has changed from `before` to `after`.
+    pub(super) fn replace(self, before: Self, after: Self) -> Self {
+        Self {
+            segments: self.segments.saturating_sub(before.segments) + after.segments,
+            bytes: self.bytes.saturating_sub(before.bytes) + after.bytes,
+            messages: self.messages.saturating_sub(before.messages) + after.messages,
+        }
     }
 
     pub(super) fn cost(self, groups: u64) -> u64 {

@@ -19,7 +19,6 @@ use crate::types::{Error, LogKind, QueueId, Result, TopicOptions, WhenFull};
 const HEADROOM_SHARE: u64 = 8;
 /// Dead letters are never dropped, so a topic that drops lets them take only this share.
 const DEAD_LETTER_SHARE: u64 = 4;
-
 /// A cap must leave room for a segment of this size.
 const LEAST_USEFUL_BYTES: usize = 64 << 10;
 
@@ -35,7 +34,7 @@ pub(crate) struct Quota {
     reclaimer: Waker,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 struct Account {
     options: TopicOptions,
     groups: u64,
@@ -46,11 +45,8 @@ struct Account {
 }
 
 impl Account {
-    fn footprint(&mut self, kind: LogKind) -> &mut Footprint {
-        match kind {
-            LogKind::Messages => &mut self.messages,
-            LogKind::DeadLetters => &mut self.letters,
-        }
+    fn has_room_for(self, more: Footprint) -> bool {
+        Self { messages: self.messages.plus(more), ..self }.is_within_cap(LogKind::Messages)
     }
 
     fn cost_without_letters(&self) -> u64 {
@@ -75,10 +71,10 @@ impl Account {
 
 impl Quota {
     pub fn new(topic: &str, options: TopicOptions, reclaimer: Waker) -> Arc<Self> {
-        let (groups, messages, letters, keeps_ids) = Default::default();
-        let account = Mutex::new(Account { options, groups, messages, letters, keeps_ids });
-        let (topic, (demands, changes, refused_trades)) = (topic.to_owned(), Default::default());
-        Arc::new(Self { topic, account, demands, changes, refused_trades, reclaimer })
+        let account = Mutex::new(Account { options, ..Account::default() });
+        let (changes, refused_trades) = Default::default();
+        let topic = topic.to_owned();
+        Arc::new(Self { topic, account, demands: 0.into(), changes, refused_trades, reclaimer })
     }
 
     pub fn options(&self) -> TopicOptions {
@@ -108,12 +104,16 @@ impl Quota {
     pub(super) fn book(
         &self,
         kind: LogKind,
-        (before, after): (Footprint, Footprint),
+        before: Footprint,
+        after: Footprint,
         must_fit: bool,
     ) -> Result<()> {
         let mut account = self.account.lock();
         let mut changed = *account;
-        changed.footprint(kind).replace(before, after);
+        match kind {
+            LogKind::Messages => changed.messages = account.messages.replace(before, after),
+            LogKind::DeadLetters => changed.letters = account.letters.replace(before, after),
+        }
         if must_fit && !changed.is_within_cap(kind) {
             let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
             return Err(Error::TopicFull { topic: self.topic.clone(), max_bytes, pinned: None });
@@ -134,11 +134,10 @@ impl Quota {
 
     /// Whether these messages can fit only once others have been finished.
     pub fn is_full_for(&self, messages: Footprint) -> bool {
-        let mut account = *self.account.lock();
-        account.messages.replace(Footprint::default(), messages);
+        let account = *self.account.lock();
         let can_free = account.keeps_ids || account.options.when_full == WhenFull::DropOldest;
         // Unless it is short of room, it may still be keeping segments for replay.
-        !can_free && !account.is_within_cap(LogKind::Messages) && self.is_short_of_room()
+        !can_free && !account.has_room_for(messages) && self.is_short_of_room()
     }
 
     /// Returns false if dead letters have all their share to themselves, so that no removal can help one.
@@ -162,34 +161,32 @@ impl Quota {
         }
         let Some((segment, letters)) = measure()? else { return Ok(false) };
         let mut account = *self.account.lock();
-        account.messages.replace(segment, Footprint::default());
-        account.letters.replace(Footprint::default(), letters);
+        account.messages = account.messages.replace(segment, Footprint::default());
+        account.letters = account.letters.plus(letters);
         let fits = account.is_within_cap(LogKind::DeadLetters);
-        self.refused_trades.lock().extend((!fits).then_some((queue, changes)));
+        if !fits {
+            self.refused_trades.lock().insert(queue, changes);
+        }
         Ok(fits)
     }
 
     /// Refuses a cap that the groups' own files would leave no room under.
     pub fn check_room_for(&self, options: TopicOptions, groups: usize) -> Result<()> {
-        let (messages, letters) =
-            (Footprint::of_segment(LEAST_USEFUL_BYTES, 0), Footprint::default());
-        let account =
-            Account { options, groups: groups as u64, messages, letters, ..*self.account.lock() };
+        let empty = Account { options, groups: groups as u64, ..Account::default() };
+        if empty.has_room_for(Footprint::of_segment(LEAST_USEFUL_BYTES, 0)) {
+            return Ok(());
+        }
         let rule = format!(
             "it is too small for {groups} groups, which take 4 KiB each for every queue and segment"
         );
-        account
-            .is_within_cap(LogKind::Messages)
-            .then_some(())
-            .ok_or(Error::InvalidSetting { setting: "cap on the topic's size", rule })
+        Err(Error::InvalidSetting { setting: "cap on the topic's size", rule })
     }
 
     /// Whether the topic is so near its cap that nothing should be kept for replay.
     pub fn is_short_of_room(&self) -> bool {
-        let mut after_a_roll = *self.account.lock();
-        let segment = Footprint::of_segment(after_a_roll.options.segment_limit(), 0);
-        after_a_roll.messages.replace(Footprint::default(), segment);
-        self.is_in_demand() || !after_a_roll.is_within_cap(LogKind::Messages)
+        let account = *self.account.lock();
+        let next_segment = Footprint::of_segment(account.options.segment_limit(), 0);
+        self.is_in_demand() || !account.has_room_for(next_segment)
     }
 
     pub fn demand_room(self: &Arc<Self>) -> RoomDemand {
@@ -267,8 +264,8 @@ mod tests {
     fn a_demand_for_room_lasts_while_logs_grow() {
         let quota = Quota::new("t", TopicOptions::new().max_bytes(1 << 20), Waker::noop().clone());
         let waiting = quota.demand_room();
-        let growth = (Footprint::default(), Footprint::of_segment(64 << 10, 1));
-        quota.book(LogKind::Messages, growth, true).unwrap();
+        let grown = Footprint::of_segment(64 << 10, 1);
+        quota.book(LogKind::Messages, Footprint::default(), grown, true).unwrap();
         assert!(quota.is_short_of_room());
         drop(waiting);
         assert!(!quota.is_short_of_room());

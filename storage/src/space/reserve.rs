@@ -124,9 +124,8 @@ impl Reserve {
         let wanted = self.wanted_bytes();
         let lacking = wanted.saturating_sub(held.bytes);
         let is_short = lacking > 0 || held.spares.are_lacking();
-        let is_refill = is_short && self.is_drawn_on.load(Relaxed);
         // Taking back just what was drawn would starve whatever drew it.
-        let starves_another = is_refill && {
+        let starves_another = is_short && self.is_drawn_on() && {
             let needed = lacking + wanted / PARTS;
             self.settle_if_in_doubt(&mut held, needed);
             self.drawing.load(Relaxed) > 0 || self.has_less_than(needed)
@@ -197,8 +196,7 @@ impl Reserve {
         held.shrink_to(self.wanted_bytes())
     }
 
-    /// Runs `work`, and while that meets a full disk, gives up a part of the reserve and runs it
-    /// again.
+    /// Runs `work` again for as long as it meets a full disk and a part of the reserve can go.
     #[inline]
     pub fn draw<T>(&self, priority: Priority, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         let mut result = work();
@@ -218,8 +216,7 @@ impl Reserve {
         let mut held = self.held.lock();
         // The first draws come before the logs have been counted.
         let part = self.wanted_bytes().max(held.bytes).div_ceil(PARTS);
-        let untouchable = part * priority as u64;
-        let left = held.bytes.saturating_sub(part).max(untouchable);
+        let left = held.bytes.saturating_sub(part).max(part * priority as u64);
         self.is_drawn_on.store(true, Relaxed);
         let files = SPARES / PARTS;
         let gave_files = held.spares.give_up(&*self.disk, files, files * priority as u64);

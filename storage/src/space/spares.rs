@@ -49,12 +49,11 @@ impl Spares {
         while self.held > left && disk.remove(&self.path(self.held - 1)).is_ok() {
             self.held -= 1;
         }
-        let any_went = self.held < before;
-        if any_went {
+        if self.held < before {
             // Some file systems reuse an inode only once its release is durable.
             best_effort(disk.sync_dir(&self.dir));
         }
-        any_went
+        self.held < before
     }
 
     fn path(&self, number: u64) -> PathBuf {
