@@ -6,7 +6,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{iter, slice};
 
 use ferrylog_storage::internals::AppendOptions;
 use ferrylog_storage::{
@@ -23,12 +22,6 @@ const MAX_RUN_BYTES: usize = 16 << 10;
 pub(crate) struct Written {
     pub places: Vec<Appended>,
     pub owes_sync: bool,
-}
-
-impl Written {
-    fn take(batch: &mut AppendedBatch, parcel: &Parcel) -> Self {
-        Self { owes_sync: batch.owes_sync(), places: batch.take(parcel.messages().len()).collect() }
-    }
 }
 
 impl Broker for Store {
@@ -68,32 +61,25 @@ impl Broker for Store {
 /// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
 /// those before it would wait too.
 pub(super) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
-    let mut results: Vec<Result<Written>> = Vec::with_capacity(request.parcels().len());
-    for run in runs(request.parcels()) {
-        // A run takes one system call. If the run is refused, each parcel is tried alone.
-        match (run.len() > 1).then(|| append(topic, run, Duration::ZERO)) {
-            Some(Ok(mut batch)) => {
-                results.extend(run.iter().map(|parcel| Ok(Written::take(&mut batch, parcel))));
-                continue;
+    let mut results = Vec::with_capacity(request.parcels().len());
+    // A run takes one system call. If it is refused, each parcel up to its end is tried alone.
+    let mut alone_until = 0;
+    while let rest @ [first, ..] = &request.parcels()[results.len()..] {
+        let run = &rest[..if results.len() < alone_until { 1 } else { run_len(rest) }];
+        let wanted = first.max_wait_for_room();
+        let may_wait = if results.is_empty() && run.len() == 1 { wanted } else { Duration::ZERO };
+        match append(topic, run, may_wait) {
+            Ok(mut batch) => results.extend(run.iter().map(|parcel| {
+                let places = batch.by_ref().take(parcel.messages().len()).collect();
+                Ok(Written { places, owes_sync: batch.owes_sync() })
+            })),
+            Err(error) if run.len() > 1 && !is_unknown(&error) => {
+                alone_until = results.len() + run.len();
             }
-            Some(Err(error)) if is_unknown(&error) => {
+            Err(Error::TopicFull { .. }) if may_wait < wanted && blocks(topic) => break,
+            Err(error) => {
                 results.extend(run.iter().map(|_| Err(error.clone())));
-                return results;
-            }
-            _ => {}
-        }
-        for parcel in run {
-            let wanted = parcel.max_wait_for_room();
-            let may_wait = if results.is_empty() { wanted } else { Duration::ZERO };
-            match append(topic, slice::from_ref(parcel), may_wait) {
-                Ok(mut batch) => results.push(Ok(Written::take(&mut batch, parcel))),
-                Err(Error::TopicFull { .. }) if may_wait < wanted && blocks(topic) => {
-                    return results;
-                }
-                Err(refusal) => {
-                    results.push(Err(refusal));
-                    return results;
-                }
+                break;
             }
         }
     }
@@ -106,17 +92,14 @@ fn run_key(parcel: &Parcel) -> (QueueId, bool, bool) {
     (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(wants_sync))
 }
 
-/// Cuts parcels into runs that can be appended together.
-fn runs(mut rest: &[Parcel]) -> impl Iterator<Item = &[Parcel]> {
-    iter::from_fn(move || {
-        let (first, mut bytes) = (run_key(rest.first()?), 0);
-        let joins = |parcel: &&Parcel| {
-            bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
-            bytes <= MAX_RUN_BYTES && run_key(parcel) == first
-        };
-        let len = rest.iter().take_while(joins).count().max(1);
-        rest.split_off(..len)
-    })
+/// How many of the first parcels can be appended together.
+fn run_len(parcels: &[Parcel]) -> usize {
+    let (key, mut bytes) = (parcels.first().map(run_key), 0);
+    let joins = |parcel: &&Parcel| {
+        bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
+        bytes <= MAX_RUN_BYTES && Some(run_key(parcel)) == key
+    };
+    parcels.iter().take_while(joins).count().max(1)
 }
 
 fn blocks(topic: &Topic) -> bool {

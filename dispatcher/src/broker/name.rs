@@ -29,16 +29,14 @@ impl FromStr for BrokerName {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
+        let invalid = |rule| Err(Error::InvalidSetting { setting: "broker name", rule });
         if name.len() > MAX_BYTES || check_topic_name(name).is_err() {
-            let rule = format!(
-                "{name:?} is not 1 to 60 letters, digits, '.', '_' or '-' with no leading dot"
-            );
-            return Err(Error::InvalidSetting { setting: "broker name", rule });
+            let form = "1 to 60 letters, digits, '.', '_' or '-' with no leading dot";
+            return invalid(format!("{name:?} is not {form}"));
         }
         let mut known = KNOWN.lock();
         if known.len() == MAX_NAMES && !known.contains(name) {
-            let rule = format!("this process has used {MAX_NAMES} others");
-            return Err(Error::InvalidSetting { setting: "broker name", rule });
+            return invalid(format!("this process has used {MAX_NAMES} others"));
         }
         let name = known.get(name).copied().unwrap_or_else(|| Box::leak(name.into()));
         known.insert(name);

@@ -1,5 +1,6 @@
 //! Which brokers hold a topic.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, Weak};
 
@@ -52,12 +53,16 @@ pub(crate) trait RouteListener: Send + Sync {
 impl RouteChanges {
     /// Says that this topic's route may have changed.
     pub fn announce(&self, topic: &str) {
-        self.0.upgrade().into_iter().for_each(|producer| producer.invalidate(Some(topic)));
+        if let Some(producer) = self.0.upgrade() {
+            producer.invalidate(Some(topic));
+        }
     }
 
     /// Says that any route may have changed.
     pub fn announce_all(&self) {
-        self.0.upgrade().into_iter().for_each(|producer| producer.invalidate(None));
+        if let Some(producer) = self.0.upgrade() {
+            producer.invalidate(None);
+        }
     }
 
     /// Whether the producer is gone, so that this can be dropped.
@@ -96,12 +101,11 @@ impl Route {
     }
 
     pub(super) fn check(&self) -> Result<(), &'static str> {
-        let mut names: Vec<BrokerName> = self.holders.iter().map(|holder| holder.name).collect();
-        names.sort_unstable();
+        let names = BTreeSet::from_iter(self.holders.iter().map(|holder| holder.name));
         let can_be = |holder: &Holder| (1..=TopicOptions::MAX_QUEUES).contains(&holder.queues);
         if names.is_empty() {
             Err("its route has no broker")
-        } else if names.windows(2).any(|pair| pair[0] == pair[1]) {
+        } else if names.len() < self.holders.len() {
             Err("its route names a broker twice")
         } else if !self.holders.iter().all(can_be) {
             Err("its route has a number of queues that no topic can have")

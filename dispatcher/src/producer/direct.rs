@@ -11,11 +11,11 @@ use ferrylog_storage::internals::AppendOptions;
 use ferrylog_storage::{Appended, Error, Message, Result, Store};
 
 use super::driver::Driver;
-use super::mode::Mode;
 use super::options::ProducerOptions;
+use super::pipeline::Mode;
 use super::receipt::Receipts;
 use crate::broker::{Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown};
-use crate::routing::{Member, PinnedRoutes, RouteTable, Target};
+use crate::routing::{Member, PinnedRoutes, Target};
 
 /// Why a send was not stored directly. It is small, which keeps the results of the others in
 /// registers.
@@ -59,9 +59,10 @@ impl DirectPath {
         let table = match self.pinned.get(target.topic) {
             Some(table) => table,
             None => loop {
-                tables = self.driver.routes().load();
+                tables = self.driver.routes.load();
                 match tables.get(target.topic) {
-                    Some(table) => break self.pin(table),
+                    Some(table) if self.store.is_some() => break self.pinned.offer(table),
+                    Some(table) => break table,
                     None => self.find_route(target.topic, messages, mode)?,
                 }
             },
@@ -76,7 +77,7 @@ impl DirectPath {
         // Where another broker could take over, no thread of the caller's may hang on this one.
         let options = match mode.blocks() && started.is_none() {
             true => {
-                let ProducerOptions { timeout, max_wait_for_room, .. } = *self.driver.options();
+                let ProducerOptions { timeout, max_wait_for_room, .. } = self.driver.options;
                 AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room))
             }
             false => AppendOptions::new().at_once(),
@@ -118,18 +119,9 @@ impl DirectPath {
         places: impl Iterator<Item = Appended>,
     ) -> Result<T, Miss> {
         if let Some(started) = started {
-            let now = self.driver.now();
-            member.health.note_latency(now.saturating_sub(started), now);
+            member.health.note_latency(started, self.driver.now());
         }
         Ok(T::of(member.holder.name, places)?)
-    }
-
-    #[inline]
-    fn pin<'t>(&self, table: &'t Arc<RouteTable>) -> &'t RouteTable {
-        if self.store.is_some() {
-            self.pinned.offer(table);
-        }
-        table
     }
 
     /// `is_stuck` is for a try-send whose topic is full, and which can go nowhere else.
@@ -154,17 +146,17 @@ impl DirectPath {
         messages: &[M],
         mode: Mode,
     ) -> Result<(), Miss> {
-        let (store, options) =
-            (self.store.as_ref().ok_or(Miss::UsePipeline)?, self.driver.options());
-        let mut lookup = Lookup { topic: topic.to_owned(), create: None, timeout: options.timeout };
-        let route = match (store.route(&lookup), options.new_topics) {
+        let store = self.store.as_ref().ok_or(Miss::UsePipeline)?;
+        let options = &self.driver.options;
+        let lookup = |create| Lookup { topic: topic.to_owned(), create, timeout: options.timeout };
+        let route = match (store.route(&lookup(None)), options.new_topics) {
             (Err(Error::TopicNotFound { .. }), Some(new_topics)) => {
-                lookup.create = Some(new_topics);
                 // A send that would be refused must not leave a topic behind.
-                match new_topics.check_batch(messages) {
-                    Ok(()) if !mode.blocks() => return Err(Miss::UsePipeline),
-                    checked => checked.and_then(|()| store.route(&lookup)),
+                new_topics.check_batch(messages)?;
+                if !mode.blocks() {
+                    return Err(Miss::UsePipeline);
                 }
+                store.route(&lookup(Some(new_topics)))
             }
             (route, _) => route,
         };

@@ -23,9 +23,9 @@ use crate::routing::{RouteCache, RouteTable};
 use crate::runtime::{Pool, Timer, Timers, caught, pool};
 
 pub(super) struct Driver {
-    options: ProducerOptions,
+    pub options: ProducerOptions,
     /// The cache changes only under the lock of `state`.
-    routes: RouteCache,
+    pub routes: RouteCache,
     clock: Arc<dyn Clock>,
     started: Instant,
     state: Mutex<State>,
@@ -54,16 +54,6 @@ impl Driver {
         driver
     }
 
-    #[inline]
-    pub fn options(&self) -> &ProducerOptions {
-        &self.options
-    }
-
-    #[inline]
-    pub fn routes(&self) -> &RouteCache {
-        &self.routes
-    }
-
     pub fn now(&self) -> Duration {
         self.clock.monotonic().saturating_duration_since(self.started)
     }
@@ -82,7 +72,7 @@ impl Driver {
         let now = self.now();
         if table.take_refresh(now) {
             // There are threads, since they have fetched this table.
-            self.apply_to(table.topic(), |topic, _| topic.route().refresh());
+            self.apply_to(&table.topic, |topic, _| topic.route.refresh());
         }
         now
     }
@@ -150,7 +140,8 @@ impl Driver {
             Job::Step(topic, Step::Write(broker)) => self.write(topic, *broker),
             Job::Step(topic, Step::Sync(broker)) => self.sync(topic, *broker),
             Job::Callbacks => {
-                for (callback, outcome) in self.apply(Pipeline::start_callbacks).into_values() {
+                let callbacks = self.apply(|pipeline| pipeline.completions().start_callbacks());
+                for (callback, outcome) in callbacks.into_values() {
                     logging_panics("the callback of a send", || callback(outcome));
                 }
                 Some(self.decide(|pipeline| pipeline.completions().end_callbacks()).1)

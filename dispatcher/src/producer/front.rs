@@ -14,9 +14,8 @@ use futures_channel::oneshot;
 
 use super::direct::{DirectPath, Miss};
 use super::driver::Driver;
-use super::mode::Mode;
 use super::options::ProducerOptions;
-use super::pipeline::{BUFFER_ROOM, Outcome, Pending, Pipeline, ProducerStats, Reply};
+use super::pipeline::{BUFFER_ROOM, Mode, Outcome, Pending, Pipeline, ProducerStats, Reply};
 use super::receipt::{Receipt, Receipts};
 use super::sending::Sending;
 use crate::broker::{NameServer, Payload, SingleStore};
@@ -99,7 +98,7 @@ impl Front {
         callback: impl FnOnce(Result<Receipt>) + Send + 'static,
     ) -> Result<()> {
         if self.direct.store().is_none()
-            && let Some(table) = self.driver.routes().load().get(target.topic)
+            && let Some(table) = self.driver.routes.load().get(target.topic)
         {
             self.driver.refresh_if_due(table);
         }
@@ -160,14 +159,11 @@ impl Front {
         self.driver.start_threads()?;
         let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
         let payload = Payload::new(messages.collect(), mode == Mode::Deferred);
-        let send = Pending::new(payload, choice, reply, mode);
+        let send = Box::new(Pending::new(payload, choice, reply, mode));
         let (number, admitted) = self.driver.apply(|pipeline| pipeline.submit(topic, send))?;
         // The producer's timer ends this wait.
         if admitted.is_some_and(|admitted| block_on(admitted, Duration::MAX) != Some(Ok(()))) {
-            return Err(Error::TimedOut {
-                what: BUFFER_ROOM,
-                after: self.driver.options().timeout,
-            });
+            return Err(Error::TimedOut { what: BUFFER_ROOM, after: self.driver.options.timeout });
         }
         Ok(number)
     }
@@ -183,7 +179,7 @@ impl fmt::Debug for Front {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Producer")
             .field("store", &self.direct.store())
-            .field("options", self.driver.options())
+            .field("options", &self.driver.options)
             .finish_non_exhaustive()
     }
 }

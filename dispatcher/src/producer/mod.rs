@@ -9,7 +9,6 @@
 mod direct;
 mod driver;
 mod front;
-mod mode;
 mod options;
 mod pipeline;
 mod receipt;
@@ -17,8 +16,8 @@ mod sending;
 mod throttle;
 
 pub(crate) use front::Front;
-pub(crate) use mode::Mode;
 pub use options::ProducerOptions;
+pub(crate) use pipeline::Mode;
 pub use pipeline::ProducerStats;
 pub use receipt::Receipt;
 pub use sending::Sending;

@@ -23,11 +23,10 @@ impl RouteCache {
     pub fn update(&self, changes: Vec<(Arc<str>, Option<Arc<RouteTable>>)>) -> Arc<Tables> {
         let mut tables = Tables::clone(&self.0.load());
         for (topic, table) in changes {
-            let replaced = match table {
-                Some(table) => tables.insert(topic, table),
-                None => tables.remove(&topic),
-            };
-            replaced.iter().for_each(|replaced| replaced.retire());
+            if let Some(replaced) = tables.remove(&topic) {
+                replaced.retire();
+            }
+            tables.extend(table.map(|table| (topic, table)));
         }
         self.0.swap(Arc::new(tables))
     }
@@ -44,16 +43,18 @@ impl PinnedRoutes {
     #[inline(always)]
     pub fn get(&self, topic: &str) -> Option<&RouteTable> {
         let mut tables = self.0.iter().map_while(OnceLock::get);
-        tables.find(|table| **table.topic() == *topic && table.is_current()).map(|table| &**table)
+        tables.find(|table| *table.topic == *topic && table.is_current()).map(|table| &**table)
     }
 
+    /// Pins the table if there is a free slot, and gives it back.
     #[inline]
-    pub fn offer(&self, table: &Arc<RouteTable>) {
+    pub fn offer<'t>(&self, table: &'t Arc<RouteTable>) -> &'t RouteTable {
         if let Some(slot) = self.0.iter().find(|slot| slot.get().is_none())
             && table.is_current()
-            && self.get(table.topic()).is_none()
+            && self.get(&table.topic).is_none()
         {
             slot.get_or_init(|| table.clone());
         }
+        table
     }
 }

@@ -48,10 +48,6 @@ impl FaultAvoidance {
     pub fn off() -> Self {
         Self::new([], Duration::ZERO)
     }
-
-    fn time_for(&self, latency: Duration) -> Duration {
-        self.rows.iter().find(|(least, _)| latency >= *least).map_or(Duration::ZERO, |row| row.1)
-    }
 }
 
 /// How a broker has been doing.
@@ -74,6 +70,7 @@ pub struct BrokerStats {
 const FAILED: u64 = u64::MAX;
 
 /// What a producer has seen of one broker, over all topics.
+#[derive(Default)]
 pub(crate) struct Health {
     avoidance: FaultAvoidance,
     latency: AtomicU64,
@@ -83,13 +80,15 @@ pub(crate) struct Health {
 
 impl Health {
     pub fn new(avoidance: FaultAvoidance) -> Self {
-        let (avoided_until, failures) = Default::default();
-        Self { avoidance, latency: AtomicU64::new(FAILED), avoided_until, failures }
+        Self { avoidance, latency: AtomicU64::new(FAILED), ..Self::default() }
     }
 
-    pub fn note_latency(&self, latency: Duration, now: Duration) {
+    /// Notes that the broker has answered a call that began at `started`.
+    pub fn note_latency(&self, started: Duration, now: Duration) {
+        let latency = now.saturating_sub(started);
         self.latency.store(nanos(latency), Relaxed);
-        self.avoid(self.avoidance.time_for(latency), now);
+        let row = self.avoidance.rows.iter().find(|(least, _)| latency >= *least);
+        self.avoid(row.map_or(Duration::ZERO, |&(_, time)| time), now);
     }
 
     pub fn note_failure(&self, error: &Error, now: Duration) {

@@ -25,6 +25,7 @@ pub(crate) struct Member {
 }
 
 /// A topic's next position in the round robin, and its next refresh. Both outlast its tables.
+#[derive(Default)]
 pub(crate) struct Schedule {
     position: AtomicU32,
     refresh_at: AtomicU64,
@@ -55,10 +56,10 @@ impl Schedule {
 type Pick<'t> = (&'t Member, QueueId);
 
 pub(crate) struct RouteTable {
-    topic: Arc<str>,
+    pub topic: Arc<str>,
     members: Vec<Member>,
     /// Whether the route is known to have all the queues that keys belong to.
-    is_complete: bool,
+    pub is_complete: bool,
     schedule: Arc<Schedule>,
     /// What keys and selectors pick from.
     keyed: Vec<BrokerQueue>,
@@ -88,17 +89,13 @@ impl RouteTable {
         Self { topic, members, is_complete, schedule, keyed, round_len, is_current }
     }
 
-    #[inline]
-    pub fn topic(&self) -> &Arc<str> {
-        &self.topic
+    pub fn member(&self, broker: &str) -> Option<&Member> {
+        self.members.iter().find(|member| member.holder.name == broker)
     }
 
-    pub fn is_complete(&self) -> bool {
-        self.is_complete
-    }
-
-    pub fn has_broker(&self, broker: BrokerName) -> bool {
-        self.members.iter().any(|member| member.holder.name == broker)
+    /// Whether the table leads only to local topics that have been deleted.
+    pub fn is_deleted(&self) -> bool {
+        self.members.iter().all(|member| member.link.is_deleted())
     }
 
     /// Whether the table is still in the cache.
@@ -237,7 +234,8 @@ impl RouteTable {
         let member = match (broker, &*self.members) {
             (None, [only]) => only,
             (None, _) => return Err(self.refusal("it is on several brokers, so name one".into())),
-            (Some(name), members) => (members.iter().find(|member| member.holder.name == name))
+            (Some(name), _) => self
+                .member(name)
                 .ok_or_else(|| self.refusal(format!("it is not on a broker {name:?}")))?,
         };
         let Holder { name, queues, .. } = &member.holder;

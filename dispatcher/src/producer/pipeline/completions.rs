@@ -9,7 +9,7 @@ use futures_channel::oneshot::Sender;
 use super::effects::{Effects, Job, Outcome};
 
 /// Callbacks with their arguments, by the numbers of their sends.
-pub(super) type Callbacks = BTreeMap<u64, (Box<dyn FnOnce(Outcome) + Send>, Outcome)>;
+type Callbacks = BTreeMap<u64, (Box<dyn FnOnce(Outcome) + Send>, Outcome)>;
 
 pub(crate) enum Reply {
     Future(Sender<Outcome>),
@@ -28,13 +28,7 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub(super) fn add(
-        &mut self,
-        number: u64,
-        reply: Reply,
-        outcome: Outcome,
-        effects: &mut Effects,
-    ) {
+    pub fn add(&mut self, number: u64, reply: Reply, outcome: Outcome, effects: &mut Effects) {
         match reply {
             Reply::Callback(callback) => drop(self.callbacks.insert(number, (callback, outcome))),
             Reply::Future(sender) => {
@@ -71,7 +65,11 @@ impl Completions {
         }
     }
 
-    pub(super) fn start_callbacks(&mut self) -> Callbacks {
+    pub(super) fn waiting_callbacks(&self) -> usize {
+        self.callbacks.len()
+    }
+
+    pub fn start_callbacks(&mut self) -> Callbacks {
         self.calling_from = self.callbacks.keys().next().copied();
         mem::take(&mut self.callbacks)
     }

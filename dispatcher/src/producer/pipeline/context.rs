@@ -11,6 +11,9 @@ use crate::broker::{BrokerName, Origin};
 use crate::producer::options::ProducerOptions;
 use crate::routing::{BrokerStats, Health};
 
+/// A send takes about this much memory besides its messages.
+pub(super) const SEND_BYTES: usize = 1 << 10;
+
 #[derive(Default)]
 pub(crate) struct Context {
     pub(super) options: ProducerOptions,
@@ -19,8 +22,8 @@ pub(crate) struct Context {
     pub(super) now: Duration,
     pub(super) effects: Effects,
     pub(super) completions: Completions,
-    /// The bytes of the buffer that the sends which have just ended no longer need.
-    pub(super) freed_bytes: usize,
+    /// The size of all the sends that topics hold.
+    pub(super) held_bytes: usize,
     healths: BTreeMap<BrokerName, Arc<Health>>,
     next_origin: Origin,
 }
@@ -30,6 +33,16 @@ impl Context {
         // The system seeds the id, since producers on different machines must differ.
         let next_origin = Origin { producer: RandomState::new().hash_one(()), ..Origin::default() };
         Self { options, is_single_store, next_origin, ..Self::default() }
+    }
+
+    /// A callback keeps a part of its send's room, or slow callbacks could pile up without limit.
+    pub(super) fn buffered_bytes(&self) -> usize {
+        self.held_bytes + self.completions.waiting_callbacks() * SEND_BYTES
+    }
+
+    pub(super) fn has_room_for(&self, bytes: usize) -> bool {
+        let used = self.buffered_bytes();
+        used == 0 || used.saturating_add(bytes) <= self.options.buffer_bytes
     }
 
     pub(super) fn next_origin(&mut self, settled_below: u64) -> Origin {

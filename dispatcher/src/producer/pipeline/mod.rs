@@ -1,12 +1,11 @@
 //! The sends that could not be finished on their caller's thread.
 //!
 //! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`]
-//! come out. A send waits for room in the [`buffer`], then for its [`topic`]'s [`route`], then in
+//! come out. A send waits for room in the buffer, then for its [`topic`]'s [`route`], then in
 //! its broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
 //! made, and each of those places serves the lowest number first. The rules for retries are in
 //! [`pending`].
 
-mod buffer;
 mod completions;
 mod context;
 mod effects;
@@ -23,19 +22,18 @@ use std::time::Duration;
 use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::{self, Receiver, Sender};
 
-use super::mode::Mode;
 use super::options::ProducerOptions;
 use crate::broker::LinkedRoute;
 use crate::routing::BrokerStats;
-pub(super) use buffer::BUFFER_ROOM;
-use buffer::{Blocked, Buffer};
+use completions::Completions;
 pub(super) use completions::Reply;
-use completions::{Callbacks, Completions};
 pub(super) use context::Context;
 pub(super) use effects::{Effects, Job, Outcome, Step};
+pub(crate) use pending::Mode;
 pub(super) use pending::Pending;
-use pending::SEND_BYTES;
 pub(super) use topic::TopicPipeline;
+
+pub(super) const BUFFER_ROOM: &str = "room in the producer's buffer";
 
 /// What a [`Producer`](crate::Producer) is holding, and what it thinks of its brokers.
 #[derive(Debug, Clone)]
@@ -50,10 +48,23 @@ pub struct ProducerStats {
     pub brokers: Vec<BrokerStats>,
 }
 
+/// A send that waits for room in the buffer. It stays only while its caller holds a thread or a
+/// future for it, which bounds how many there are.
+struct Blocked {
+    topic: Arc<str>,
+    send: Box<Pending>,
+    /// A caller that blocks hears here of the send's admission. At a timeout this is dropped unused.
+    admitted: Option<Sender<()>>,
+}
+
+/// The channel on which a caller must wait for its send to be let into the buffer, if it must.
+type Admission = Option<Receiver<()>>;
+
 #[derive(Default)]
 pub(super) struct Pipeline {
     cx: Context,
-    buffer: Buffer,
+    /// No send passes these, which keeps order and lets no large send starve.
+    blocked: BTreeMap<u64, Blocked>,
     topics: BTreeMap<Arc<str>, TopicPipeline>,
     /// Each of these channels is answered once the sends below its number have ended.
     idle_waiters: Vec<(u64, Sender<()>)>,
@@ -67,13 +78,7 @@ pub(super) struct Pipeline {
 
 impl Pipeline {
     pub fn new(options: ProducerOptions, is_single_store: bool, first_position: u32) -> Self {
-        let buffer = Buffer::new(options.buffer_bytes);
-        Self {
-            cx: Context::new(options, is_single_store),
-            buffer,
-            first_position,
-            ..Self::default()
-        }
+        Self { cx: Context::new(options, is_single_store), first_position, ..Self::default() }
     }
 
     /// Runs an event, which calls any of the other methods, and returns its effects.
@@ -83,8 +88,7 @@ impl Pipeline {
         self.unblock();
         self.cx.completions.plan(&mut self.cx.effects);
         if !self.idle_waiters.is_empty() {
-            let others =
-                [self.cx.completions.oldest(), self.buffer.oldest().map(|(number, _)| number)];
+            let others = [self.cx.completions.oldest(), self.blocked.keys().next().copied()];
             let oldest =
                 self.topics.values().map(TopicPipeline::oldest).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
@@ -99,27 +103,23 @@ impl Pipeline {
         (result, mem::take(&mut self.cx.effects))
     }
 
-    /// Takes a send in, and returns its number. If its caller must block for room in the buffer, it
-    /// also returns the channel that tells of its admission.
-    pub fn submit(
-        &mut self,
-        topic: &str,
-        mut send: Pending,
-    ) -> Result<(u64, Option<Receiver<()>>)> {
-        let mode = send.start(&self.cx);
+    /// Takes a send in, and returns its number.
+    pub fn submit(&mut self, topic: &str, mut send: Box<Pending>) -> Result<(u64, Admission)> {
         let known = self.topics.get_key_value(topic).map(|(name, _)| name.clone());
-        let (name, number) = (known.unwrap_or_else(|| topic.into()), self.take_number());
-        if self.buffer.try_reserve(send.bytes()) {
-            self.with_topic(&name, |topic, cx| topic.add(number, send, cx));
+        let name = known.unwrap_or_else(|| topic.into());
+        let number = self.take_number();
+        send.start(number, &self.cx);
+        if self.blocked.is_empty() && self.cx.has_room_for(send.bytes) {
+            self.with_topic(&name, |topic, cx| topic.add(send, cx));
             return Ok((number, None));
         }
-        if mode == Mode::Try {
+        if send.mode == Mode::Try {
             self.cx.effects.drop_later(send);
             return Err(Error::WouldWait { what: BUFFER_ROOM });
         }
         self.with_topic(&name, |topic, _| topic.count_blocked(1));
-        let (admitted, admission) = mode.blocks().then(oneshot::channel).unzip();
-        self.buffer.block(number, Blocked { topic: name, send, admitted });
+        let (admitted, admission) = send.mode.blocks().then(oneshot::channel).unzip();
+        self.blocked.insert(number, Blocked { topic: name, send, admitted });
         Ok((number, admission))
     }
 
@@ -138,7 +138,7 @@ impl Pipeline {
     /// Says that a send's future has been dropped, which fails the send if it still waits for room.
     /// Returns its failure, if it has one by now.
     pub fn abandon(&mut self, number: u64) -> Option<Error> {
-        let withdrawn = self.buffer.withdraw(number).map(|blocked| {
+        let withdrawn = self.blocked.remove(&number).map(|blocked| {
             self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
             self.cx.effects.drop_later(blocked);
             Error::WouldWait { what: BUFFER_ROOM }
@@ -150,27 +150,27 @@ impl Pipeline {
 
     /// Admits the blocked sends that there is room for, and fails those whose time is up.
     fn unblock(&mut self) {
-        while let Some((number, blocked, has_room)) = self.buffer.unblock(self.cx.now) {
-            let Blocked { topic, send, admitted } = blocked;
-            if has_room {
-                self.with_topic(&topic, |topic, cx| {
-                    topic.count_blocked(-1);
-                    topic.add(number, send, cx);
-                });
-                self.cx.effects.signals.extend(admitted);
-                continue;
+        while let Some(first) = self.blocked.first_entry() {
+            let deadline = first.get().send.attempt().deadline;
+            let is_in_time = self.cx.now < deadline;
+            if is_in_time && !self.cx.has_room_for(first.get().send.bytes) {
+                // All sends have the same timeout, so no other blocked send is due sooner.
+                return self.expire_by(Some(deadline));
             }
-            self.with_topic(&topic, |topic, _| topic.count_blocked(-1));
-            if admitted.is_some() {
-                self.cx.effects.drop_later((send, admitted));
-            } else {
-                let error = Error::TimedOut { what: BUFFER_ROOM, after: self.cx.options.timeout };
-                send.end(number, Err(error), &mut self.cx);
-                // The send has had no room to give back.
-                self.cx.freed_bytes = 0;
-            }
+            let Blocked { topic, send, admitted } = first.remove();
+            self.with_topic(&topic, |topic, cx| {
+                topic.count_blocked(-1);
+                if is_in_time {
+                    topic.add(send, cx);
+                    cx.effects.signals.extend(admitted);
+                } else if admitted.is_some() {
+                    cx.effects.drop_later((send, admitted));
+                } else {
+                    let after = cx.options.timeout;
+                    send.end(Err(Error::TimedOut { what: BUFFER_ROOM, after }), cx);
+                }
+            });
         }
-        self.expire_by(self.buffer.oldest().map(|(_, deadline)| deadline));
     }
 
     /// Ends the attempts whose time is up.
@@ -191,7 +191,7 @@ impl Pipeline {
     pub fn set_route(&mut self, name: &Arc<str>, route: Result<LinkedRoute>, ends_fetch: bool) {
         self.with_topic(name, |topic, cx| {
             if ends_fetch {
-                topic.route().end_fetch();
+                topic.route.end_fetch();
             }
             topic.set_route(route, cx);
         });
@@ -205,7 +205,7 @@ impl Pipeline {
             Some(name) => Vec::from_iter(self.topics.contains_key(name).then(|| name.into())),
             None => self.topics_where(|_| true),
         };
-        names.iter().for_each(|name| self.with_topic(name, |topic, _| topic.route().invalidate()));
+        names.iter().for_each(|name| self.with_topic(name, |topic, _| topic.route.invalidate()));
     }
 
     fn topics_where(&self, is_wanted: impl Fn(&TopicPipeline) -> bool) -> Vec<Arc<str>> {
@@ -230,7 +230,6 @@ impl Pipeline {
         let topic = self.topics.entry(name.clone()).or_insert_with(new);
         let result = event(topic, &mut self.cx);
         topic.plan(&mut self.cx);
-        self.buffer.release(mem::take(&mut self.cx.freed_bytes));
         let deadline = topic.next_deadline();
         if topic.is_blank() {
             self.topics.remove(name);
@@ -241,13 +240,6 @@ impl Pipeline {
 
     pub fn completions(&mut self) -> &mut Completions {
         &mut self.cx.completions
-    }
-
-    /// Starts [`Job::Callbacks`], which [`Completions::end_callbacks`] ends.
-    pub fn start_callbacks(&mut self) -> Callbacks {
-        let callbacks = self.cx.completions.start_callbacks();
-        self.buffer.release(callbacks.len() * SEND_BYTES);
-        callbacks
     }
 
     /// `waiter` hears when every send so far has ended, and its callback has returned.
@@ -265,7 +257,7 @@ impl Pipeline {
     }
 
     pub fn stats(&self) -> ProducerStats {
-        let (waiting, buffered_bytes) = (self.waiting(), self.buffer.used());
-        ProducerStats { waiting, buffered_bytes, brokers: self.cx.broker_stats() }
+        let buffered_bytes = self.cx.buffered_bytes();
+        ProducerStats { waiting: self.waiting(), buffered_bytes, brokers: self.cx.broker_stats() }
     }
 }

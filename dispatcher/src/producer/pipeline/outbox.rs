@@ -2,7 +2,7 @@
 //!
 //! An outbox makes one call at a time, with all the sends that have gathered. It stays busy until
 //! that call returns, even if all its sends have timed out. So nothing overtakes a send that the
-//! broker may yet store.
+//! broker may yet store. Sends wait here only while the broker is in the topic's route.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
@@ -15,8 +15,8 @@ use ferrylog_storage::{Appended, Error, QueueId, Result};
 use super::context::Context;
 use super::effects::Step;
 use super::pending::Pending;
-use crate::broker::{BrokerName, Holder, Link, Request, Written};
-use crate::routing::{Health, Member, RouteTable};
+use crate::broker::{BrokerName, Link, Request, Written};
+use crate::routing::{Member, RouteTable};
 
 const MAX_PARCELS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
@@ -25,30 +25,28 @@ const MAX_REQUEST_BYTES: usize = 4 << 20;
 pub(crate) struct Call {
     pub link: Arc<Link>,
     pub request: Request,
-    started: Duration,
+    pub started: Duration,
 }
 
 /// A send that a local store has written.
-struct Unsynced {
+pub(super) struct Unsynced {
     /// This very store must sync, whatever a later route has under its name.
     link: Arc<Link>,
-    places: Vec<Appended>,
+    pub places: Vec<Appended>,
     since: Duration,
 }
 
+#[derive(Default)]
 pub(super) struct Outbox {
-    link: Arc<Link>,
-    /// How many queues the route says that the topic has here.
-    queues: u32,
-    health: Arc<Health>,
-    is_clear: Arc<AtomicBool>,
+    /// This flag opens the direct path. Each table of the topic shares it.
+    pub is_clear: Arc<AtomicBool>,
     /// The numbers of the sends to write, with whether each is unordered.
     waiting: BTreeMap<u64, bool>,
     is_writing: bool,
     /// Whether a waiting send needs no sync, or was left behind by a call.
     must_write: bool,
-    /// How many sends the next call may carry. It shrinks while the broker leaves some untouched.
-    max_parcels: usize,
+    /// How many sends the next call may carry, once the broker has left some untouched.
+    max_parcels: Option<usize>,
     /// What the broker said last, if that was a lack of room. It explains a timeout.
     refusal: Option<Error>,
     unsynced: BTreeMap<u64, Unsynced>,
@@ -59,47 +57,30 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn new(link: Arc<Link>, health: Arc<Health>) -> Self {
-        Self {
-            link,
-            queues: 0,
-            health,
-            is_clear: Arc::default(),
-            waiting: BTreeMap::new(),
-            is_writing: false,
-            must_write: false,
-            max_parcels: MAX_PARCELS,
-            refusal: None,
-            unsynced: BTreeMap::new(),
-            syncing: BTreeMap::new(),
-            syncing_since: None,
-        }
+    pub fn add(&mut self, send: &Pending) {
+        self.must_write |= send.payload.is_deferred;
+        self.waiting.insert(send.number, send.is_unordered());
     }
 
-    /// Follows a new route, and returns the broker's entry in that route's table.
-    pub fn relink(&mut self, link: Arc<Link>, holder: Holder, cx: &mut Context) -> Member {
-        cx.effects.drop_later(mem::replace(&mut self.link, link.clone()));
-        self.queues = holder.queues;
-        Member { holder, link, health: self.health.clone(), is_clear: self.is_clear.clone() }
-    }
-
-    pub fn add(&mut self, number: u64, send: &Pending) {
-        self.must_write |= send.payload().is_deferred;
-        self.waiting.insert(number, send.is_unordered());
-    }
-
-    /// Takes a send out. Returns whether it had been written.
-    pub fn remove(&mut self, number: u64) -> bool {
+    /// Takes a send out. What is returned may be the last handle to a store.
+    pub fn remove(&mut self, number: u64) -> Option<Unsynced> {
         self.waiting.remove(&number);
-        self.unsynced.remove(&number).or_else(|| self.syncing.remove(&number)).is_some()
+        self.unsynced.remove(&number).or_else(|| self.syncing.remove(&number))
     }
 
     pub fn waiting(&self) -> impl Iterator<Item = u64> {
         self.waiting.keys().copied()
     }
 
-    pub fn refusal(&self) -> Option<Error> {
-        self.refusal.clone()
+    /// Cancels an attempt whose time is up, and returns its error. If it has begun to store, the
+    /// outcome is unknown.
+    pub fn time_out(&self, send: &Pending, after: Duration) -> Error {
+        let timed_out = Error::TimedOut { what: "the broker", after };
+        let has_send = |sends: &BTreeMap<u64, Unsynced>| sends.contains_key(&send.number);
+        match send.cancel_attempt() || has_send(&self.unsynced) || has_send(&self.syncing) {
+            true => timed_out.into_unknown(),
+            false => self.refusal.clone().unwrap_or(timed_out),
+        }
     }
 
     /// The next send to write, unless it must stay behind one that waits for a route.
@@ -108,13 +89,14 @@ impl Outbox {
         (is_unordered || unrouted.first().is_none_or(|&first| number < first)).then_some(number)
     }
 
-    /// Asks for the sync and the write that can start now. It also opens the direct path, if that is
-    /// allowed and no send is left to write, and otherwise closes it.
+    /// Asks for the sync and the write that can start now. It also opens or closes the direct path,
+    /// which a send that has yet to pick its broker closes to all of them.
     pub fn plan(
         &mut self,
         broker: BrokerName,
+        member: Option<&Member>,
         unrouted: &BTreeSet<u64>,
-        allows_direct: bool,
+        all_have_picked: bool,
         mut start: impl FnMut(Step),
     ) {
         if let (None, Some(oldest)) = (self.syncing_since, self.unsynced.values().next()) {
@@ -124,62 +106,65 @@ impl Outbox {
         self.must_write &= !self.waiting.is_empty();
         // Sends that need the next sync gain nothing by being written during this one. Left to
         // gather, they take one call, and wake no thread.
-        let gathers = || self.syncing_since.is_some() && !self.must_write && self.link.syncs_all();
+        let syncs_all = || member.is_some_and(|member| member.link.syncs_all());
+        let gathers = || self.syncing_since.is_some() && !self.must_write && syncs_all();
         if !self.is_writing && self.next(unrouted).is_some() && !gathers() {
             self.is_writing = true;
             start(Step::Write(broker));
         }
-        let has_written_all = self.waiting.is_empty() && !self.is_writing;
-        self.is_clear.store(allows_direct && has_written_all, Ordering::Release);
+        let has_written_all = all_have_picked && self.waiting.is_empty() && !self.is_writing;
+        self.is_clear.store(member.is_some() && has_written_all, Ordering::Release);
     }
 
     /// Returns `None` if no send is left to write, which ends the job.
     pub fn start_write(
         &mut self,
-        topic: &Arc<str>,
+        broker: BrokerName,
         sends: &mut BTreeMap<u64, Box<Pending>>,
         unrouted: &BTreeSet<u64>,
         table: Option<&RouteTable>,
         cx: &mut Context,
     ) -> Option<Call> {
+        self.is_writing = false;
+        let (topic, Member { link, holder, .. }) = (table?.topic.clone(), table?.member(&broker)?);
+        let max_parcels = self.max_parcels.unwrap_or(MAX_PARCELS);
         let origin = cx.next_origin(sends.keys().next().copied().unwrap_or_default());
         let (mut parcels, mut bytes) = (Vec::new(), 0);
-        while let Some(number) = self.next(unrouted).filter(|_| parcels.len() < self.max_parcels)
+        while let Some(number) = self.next(unrouted).filter(|_| parcels.len() < max_parcels)
             && let Some(send) = sends.get_mut(&number)
         {
-            bytes += send.bytes();
+            bytes += send.bytes;
             if bytes > MAX_REQUEST_BYTES && !parcels.is_empty() {
                 break;
             }
             self.waiting.pop_first();
-            let parcel = send.parcel(number, table, cx);
+            let parcel = send.parcel(table, cx);
             // Only a call to a local store can be cancelled once it has been made.
-            if let Link::Remote(_) = *self.link {
+            if let Link::Remote(_) = **link {
                 parcel.commit();
                 send.note_call(origin.call);
             }
             parcels.push(parcel);
         }
         (self.is_writing, self.must_write) = (!parcels.is_empty(), !self.waiting.is_empty());
-        let request = Request { topic: topic.clone(), queues: self.queues, parcels, origin };
-        self.is_writing.then(|| Call { link: self.link.clone(), request, started: cx.now })
+        let request = Request { topic, queues: holder.queues, parcels, origin };
+        self.is_writing.then(|| Call { link: link.clone(), request, started: cx.now })
     }
 
-    pub fn end_write(&mut self, call: &Call, answers: &[Result<Written>], now: Duration) {
+    pub fn end_write(&mut self, call: &Call, answers: &[Result<Written>]) {
         self.is_writing = false;
-        self.health.note_latency(now.saturating_sub(call.started), now);
         self.refusal = (answers.last().and_then(|last| last.as_ref().err()))
             .filter(|error| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. }))
             .cloned();
         let is_partial = answers.len() < call.request.parcels.len();
         self.must_write |= is_partial;
-        self.max_parcels =
-            if is_partial { answers.len() } else { MAX_PARCELS.min(2 * self.max_parcels) };
+        let doubled = self.max_parcels.map(|max| MAX_PARCELS.min(2 * max));
+        self.max_parcels = if is_partial { Some(answers.len()) } else { doubled };
     }
 
     pub fn add_unsynced(&mut self, number: u64, places: Vec<Appended>, call: &Call) {
-        self.unsynced
-            .insert(number, Unsynced { link: call.link.clone(), places, since: call.started });
+        let send = Unsynced { link: call.link.clone(), places, since: call.started };
+        self.unsynced.insert(number, send);
     }
 
     /// Returns the store and the queues to sync, or `None` if no send is left, which ends the job.
@@ -197,14 +182,9 @@ impl Outbox {
         Some((link, queues.collect()))
     }
 
-    /// Returns the sends that the sync has covered.
-    pub fn end_sync(
-        &mut self,
-        now: Duration,
-    ) -> impl Iterator<Item = (u64, Vec<Appended>)> + use<> {
-        let since = self.syncing_since.take().unwrap_or(now);
-        self.health.note_latency(now.saturating_sub(since), now);
-        mem::take(&mut self.syncing).into_iter().map(|(number, send)| (number, send.places))
+    /// Returns when the sync's oldest send was handed to the store, and the sends that it covered.
+    pub fn end_sync(&mut self) -> (Option<Duration>, BTreeMap<u64, Unsynced>) {
+        (self.syncing_since.take(), mem::take(&mut self.syncing))
     }
 
     /// Whether a write or a sync is in progress.
@@ -214,9 +194,5 @@ impl Outbox {
 
     pub fn is_idle(&self) -> bool {
         !self.is_busy() && self.waiting.is_empty() && self.unsynced.is_empty()
-    }
-
-    pub fn link(&self) -> &Arc<Link> {
-        &self.link
     }
 }

@@ -6,21 +6,38 @@ use std::time::Duration;
 use ferrylog_storage::{Error, Message, QueueId, Result};
 
 use super::completions::Reply;
-use super::context::Context;
+use super::context::{Context, SEND_BYTES};
 use super::effects::Outcome;
 use crate::broker::{BrokerName, Parcel, Payload, Remedy, is_unknown};
-use crate::producer::mode::Mode;
 use crate::routing::{Choice, RouteTable};
 
-/// A send takes about this much memory besides its messages.
-pub(super) const SEND_BYTES: usize = 1 << 10;
+/// The ways in which a caller can wait for a send.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Mode {
+    /// The caller's thread may wait for anything.
+    Blocking,
+    /// The send blocks, and wants no sync.
+    Deferred,
+    /// The send may wait for anything, but not on the caller's thread.
+    Async,
+    /// The send is async, and is refused where it would wait for room.
+    Try,
+}
+
+impl Mode {
+    #[inline]
+    pub fn blocks(self) -> bool {
+        matches!(self, Self::Blocking | Self::Deferred)
+    }
+}
 
 pub(crate) struct Pending {
-    payload: Arc<Payload>,
+    pub(super) number: u64,
+    pub(super) payload: Arc<Payload>,
+    pub(super) bytes: usize,
+    pub(super) mode: Mode,
     choice: Choice,
     reply: Reply,
-    bytes: usize,
-    mode: Mode,
     deadline: Duration,
     attempt: Attempt,
     failed_on: Vec<BrokerName>,
@@ -48,6 +65,7 @@ impl Pending {
     pub fn new(payload: Arc<Payload>, choice: Choice, reply: Reply, mode: Mode) -> Self {
         let size = |message: &Message<'_>| message.stored_bytes() + size_of::<Message<'_>>();
         Self {
+            number: 0,
             bytes: payload.messages.iter().map(size).sum::<usize>() + SEND_BYTES,
             payload,
             choice,
@@ -62,19 +80,11 @@ impl Pending {
         }
     }
 
-    /// Starts the send's time, and returns how its caller waits.
-    pub(super) fn start(&mut self, cx: &Context) -> Mode {
+    /// Gives the send its place in the order, and starts its time.
+    pub(super) fn start(&mut self, number: u64, cx: &Context) {
+        self.number = number;
         self.deadline = cx.now + cx.options.timeout;
         self.start_attempt(false, cx);
-        self.mode
-    }
-
-    pub(super) fn payload(&self) -> &Payload {
-        &self.payload
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        self.bytes
     }
 
     pub(super) fn attempt(&self) -> Attempt {
@@ -122,7 +132,7 @@ impl Pending {
     }
 
     /// Makes the parcel of the current attempt.
-    pub(super) fn parcel(&self, number: u64, table: Option<&RouteTable>, cx: &Context) -> Parcel {
+    pub(super) fn parcel(&self, table: Option<&RouteTable>, cx: &Context) -> Parcel {
         let Attempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
         let time_left = deadline.saturating_sub(cx.now);
         let has_untried = attempt < cx.options.retries && self.has_fallback(table, &self.failed_on);
@@ -133,7 +143,7 @@ impl Pending {
         };
         let in_doubt_since =
             self.doubts.iter().find(|doubt| doubt.0 == broker).map(|doubt| doubt.1);
-        let payload = self.payload.clone();
+        let (number, payload) = (self.number, self.payload.clone());
         Parcel { number, attempt, payload, queue, time_left, max_wait_for_room, in_doubt_since }
     }
 
@@ -179,14 +189,12 @@ impl Pending {
     }
 
     /// Ends the send. A failure becomes an unknown outcome if an earlier attempt may have stored it.
-    pub(super) fn end(self, number: u64, outcome: Outcome, cx: &mut Context) {
+    pub(super) fn end(self, outcome: Outcome, cx: &mut Context) {
         self.cancel_attempt();
-        let Self { reply, bytes, doubts, choice, payload, .. } = self;
+        let Self { number, reply, doubts, choice, payload, .. } = self;
         cx.effects.drop_later((choice, payload));
         let outcome =
             outcome.map_err(|error| if doubts.is_empty() { error } else { error.into_unknown() });
-        // A callback keeps a part of its room, or slow callbacks could pile up without limit.
-        cx.freed_bytes += bytes - if let Reply::Callback(_) = reply { SEND_BYTES } else { 0 };
         cx.completions.add(number, reply, outcome, &mut cx.effects);
     }
 }

@@ -2,17 +2,19 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ferrylog_storage::{Error, Result};
 
 use super::context::Context;
-use crate::broker::{Holder, Link, LinkedRoute, Remedy};
+use crate::broker::{BrokerName, LinkedRoute, Remedy};
 use crate::routing::{Member, RouteTable, Schedule};
 
 /// However many sends fail, they cause a fetch no more often than this.
 const REFETCH_GAP: Duration = Duration::from_secs(1);
 
+#[derive(Default)]
 pub(crate) struct RouteState {
     table: Option<Arc<RouteTable>>,
     schedule: Arc<Schedule>,
@@ -26,9 +28,7 @@ pub(crate) struct RouteState {
 
 impl RouteState {
     pub(super) fn new(first_position: u32) -> Self {
-        let schedule = Arc::new(Schedule::new(first_position));
-        let (table, wants_fetch, is_fetching, is_invalidated, refetched_at) = Default::default();
-        Self { table, schedule, wants_fetch, is_fetching, is_invalidated, refetched_at }
+        Self { schedule: Arc::new(Schedule::new(first_position)), ..Self::default() }
     }
 
     pub(super) fn table(&self) -> Option<&RouteTable> {
@@ -75,18 +75,20 @@ impl RouteState {
         topic: &Arc<str>,
         route: Result<LinkedRoute>,
         cx: &mut Context,
-        mut member: impl FnMut(Arc<Link>, Holder, &mut Context) -> Member,
+        mut is_clear: impl FnMut(BrokerName) -> Arc<AtomicBool>,
     ) -> (Option<Error>, bool) {
         let before = self.table.clone();
-        let lack =
-            route.as_ref().map_or_else(|error| Some(error.clone()), |route| route.gap.clone());
+        let lack = route.as_ref().map_or_else(Some, |route| route.gap.as_ref()).cloned();
         match route {
             // A complete route is kept in preference to a newer one that is not.
-            Ok(route) if lack.is_some() && self.table().is_some_and(RouteTable::is_complete) => {
+            Ok(route) if lack.is_some() && self.table().is_some_and(|table| table.is_complete) => {
                 cx.effects.drop_later(route);
             }
             Ok(LinkedRoute { holders, .. }) => {
-                let members = holders.into_iter().map(|(link, holder)| member(link, holder, cx));
+                let members = holders.into_iter().map(|(link, holder)| {
+                    let (health, is_clear) = (cx.health(holder.name), is_clear(holder.name));
+                    Member { holder, link, health, is_clear }
+                });
                 let (members, schedule) = (members.collect(), self.schedule.clone());
                 let table = RouteTable::new(topic.clone(), members, lack.is_none(), schedule);
                 self.table = Some(Arc::new(table));

@@ -8,7 +8,7 @@ use ferrylog_storage::{Error, QueueId, Result};
 
 use super::context::Context;
 use super::effects::{Job, Outcome, Step};
-use super::outbox::{Call, Outbox};
+use super::outbox::{Call, Outbox, Unsynced};
 use super::pending::{Attempt, Pending};
 use super::route::RouteState;
 use crate::broker::{BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
@@ -17,9 +17,10 @@ use crate::routing::RouteTable;
 /// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
 const LOOKUPS_PER_TIMEOUT: u32 = 3;
 
+#[derive(Default)]
 pub(crate) struct TopicPipeline {
     name: Arc<str>,
-    route: RouteState,
+    pub route: RouteState,
     /// Each of these sends is in `deadlines`, and in `unrouted` or with the outbox of its broker.
     sends: BTreeMap<u64, Box<Pending>>,
     deadlines: BTreeSet<(Duration, u64)>,
@@ -31,77 +32,73 @@ pub(crate) struct TopicPipeline {
 
 impl TopicPipeline {
     pub(super) fn new(name: Arc<str>, first_position: u32) -> Self {
-        let (sends, deadlines, unrouted, outboxes, blocked) = Default::default();
-        let route = RouteState::new(first_position);
-        Self { name, route, sends, deadlines, unrouted, outboxes, blocked }
-    }
-
-    pub fn route(&mut self) -> &mut RouteState {
-        &mut self.route
+        Self { name, route: RouteState::new(first_position), ..Self::default() }
     }
 
     pub(super) fn count_blocked(&mut self, change: isize) {
         self.blocked = self.blocked.saturating_add_signed(change);
     }
 
-    pub(super) fn add(&mut self, number: u64, send: Pending, cx: &mut Context) {
-        self.sends.insert(number, Box::new(send));
-        self.place(number, cx, Pending::pick);
+    /// Has a send pick its queue, at no cost in attempts.
+    pub(super) fn add(&mut self, mut send: Box<Pending>, cx: &mut Context) {
+        match send.pick(self.route.table(), cx) {
+            Ok(()) => self.place(send, cx),
+            Err(error) => send.end(Err(error), cx),
+        }
     }
 
-    /// Takes a send from wherever it waits.
-    fn displace(&mut self, number: u64, attempt: Attempt) {
-        self.deadlines.remove(&(attempt.deadline, number));
+    /// Puts a send where its attempt waits.
+    fn place(&mut self, send: Box<Pending>, cx: &mut Context) {
+        match self.outbox_of(send.attempt()) {
+            Some(outbox) => outbox.add(&send),
+            None => drop(self.unrouted.insert(send.number)),
+        }
+        cx.held_bytes += send.bytes;
+        self.deadlines.insert((send.attempt().deadline, send.number));
+        self.sends.insert(send.number, send);
+    }
+
+    /// Undoes [`Self::place`].
+    fn take(&mut self, number: u64, cx: &mut Context) -> Option<Box<Pending>> {
+        let send = self.sends.remove(&number)?;
+        cx.held_bytes -= send.bytes;
+        self.deadlines.remove(&(send.attempt().deadline, number));
         self.unrouted.remove(&number);
-        if let Some(outbox) = attempt.broker.and_then(|broker| self.outboxes.get_mut(&broker)) {
-            outbox.remove(number);
+        let outbox = self.outbox_of(send.attempt());
+        if let Some(unsynced) = outbox.and_then(|outbox| outbox.remove(number)) {
+            cx.effects.drop_later(unsynced);
         }
+        Some(send)
     }
 
-    /// Has `decide` start an attempt, and puts the send where that attempt waits. An error ends it.
-    fn place(
-        &mut self,
-        number: u64,
-        cx: &mut Context,
-        decide: impl FnOnce(&mut Pending, Option<&RouteTable>, &Context) -> Result<()>,
-    ) {
-        let Some(send) = self.sends.get_mut(&number) else { return };
-        if let Err(error) = decide(send, self.route.table(), cx) {
-            return self.end(number, Err(error), cx);
-        }
-        let Attempt { broker, deadline, .. } = send.attempt();
-        match broker.and_then(|broker| self.outboxes.get_mut(&broker)) {
-            Some(outbox) => outbox.add(number, send),
-            None => drop(self.unrouted.insert(number)),
-        }
-        self.deadlines.insert((deadline, number));
+    fn outbox_of(&mut self, attempt: Attempt) -> Option<&mut Outbox> {
+        self.outboxes.get_mut(&attempt.broker?)
     }
 
-    /// Has a send pick its queue again, at no cost in attempts.
     fn pick_again(&mut self, number: u64, cx: &mut Context) {
-        let Some(send) = self.sends.get(&number) else { return };
-        self.displace(number, send.attempt());
-        self.place(number, cx, Pending::pick);
+        let Some(send) = self.take(number, cx) else { return };
+        self.add(send, cx);
     }
 
     fn end(&mut self, number: u64, outcome: Outcome, cx: &mut Context) {
-        let Some(send) = self.sends.remove(&number) else { return };
-        self.displace(number, send.attempt());
-        send.end(number, outcome, cx);
+        let Some(send) = self.take(number, cx) else { return };
+        send.end(outcome, cx);
     }
 
     /// Ends the current attempt of a send, which is then retried as [`Pending::retry`] decides.
     fn fail(&mut self, number: u64, error: Error, keeps_order: bool, cx: &mut Context) {
-        let Some(attempt) = self.sends.get(&number).map(|send| send.attempt()) else { return };
-        if let Some(broker) = attempt.broker
+        let Some(mut send) = self.take(number, cx) else { return };
+        if let Some(broker) = send.attempt().broker
             && Remedy::of(&error) != Remedy::Nowhere
-            && !self.timed_out_elsewhere(attempt, broker, cx)
+            && !self.timed_out_elsewhere(send.attempt(), broker, cx)
             && self.route.note_failure(&error, cx)
         {
             cx.health(broker).note_failure(&error, cx.now);
         }
-        self.displace(number, attempt);
-        self.place(number, cx, |send, table, cx| send.retry(error, keeps_order, table, cx));
+        match send.retry(error, keeps_order, self.route.table(), cx) {
+            Ok(()) => self.place(send, cx),
+            Err(error) => send.end(Err(error), cx),
+        }
     }
 
     /// Whether an attempt's time is up by no fault of the broker's, because the send spent it waiting
@@ -114,26 +111,22 @@ impl TopicPipeline {
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
 
-    /// Fails the attempts whose time is up. One that has begun to store has an unknown outcome.
+    /// Fails the attempts whose time is up.
     pub(super) fn expire(&mut self, cx: &mut Context) {
+        let after = cx.options.timeout;
         while let Some(&(_, number)) = self.deadlines.first().filter(|(time, _)| *time <= cx.now)
             && let Some(send) = self.sends.get(&number)
         {
-            let outbox = send.attempt().broker.and_then(|broker| self.outboxes.get_mut(&broker));
-            let what = if outbox.is_some() { "the broker" } else { "the topic's route" };
-            let timed_out = Error::TimedOut { what, after: cx.options.timeout };
-            let (is_written, refusal) =
-                outbox.map_or((false, None), |outbox| (outbox.remove(number), outbox.refusal()));
-            let error = match send.cancel_attempt() || is_written {
-                true => timed_out.into_unknown(),
-                false => refusal.unwrap_or(timed_out),
+            let error = match send.attempt().broker.and_then(|broker| self.outboxes.get(&broker)) {
+                Some(outbox) => outbox.time_out(send, after),
+                None => Error::TimedOut { what: "the topic's route", after },
             };
             self.fail(number, error, true, cx);
         }
     }
 
-    /// Also says whether the topic may be created. A send that would be refused must not leave a
-    /// topic behind.
+    /// Returns the lookup to make, and whether it may create the topic. A send that would be refused
+    /// must not leave a topic behind.
     pub fn start_fetch(&mut self, cx: &mut Context) -> (Lookup, bool) {
         let may_create = self.route.start_fetch(!self.sends.is_empty())
             || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none());
@@ -143,16 +136,14 @@ impl TopicPipeline {
 
     fn refusal_by_new_topic(&self, send: &Pending, cx: &Context) -> Option<Error> {
         match cx.options.new_topics {
-            Some(options) => options.check_batch(&send.payload().messages).err(),
+            Some(options) => options.check_batch(&send.payload.messages).err(),
             None => Some(Error::TopicNotFound { topic: self.name.to_string() }),
         }
     }
 
     pub(super) fn set_route(&mut self, route: Result<LinkedRoute>, cx: &mut Context) {
-        let (lack, is_same) = self.route.update(&self.name, route, cx, |link, holder, cx| {
-            let new = || Outbox::new(link.clone(), cx.health(holder.name));
-            self.outboxes.entry(holder.name).or_insert_with(new).relink(link, holder, cx)
-        });
+        let is_clear = |broker| self.outboxes.entry(broker).or_default().is_clear.clone();
+        let (lack, is_same) = self.route.update(&self.name, route, cx, is_clear);
         let mut numbers = self.unrouted.clone();
         if !is_same {
             numbers.extend(self.outboxes.values().flat_map(Outbox::waiting));
@@ -175,7 +166,7 @@ impl TopicPipeline {
 
     pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<Call> {
         let outbox = self.outboxes.get_mut(&broker)?;
-        outbox.start_write(&self.name, &mut self.sends, &self.unrouted, self.route.table(), cx)
+        outbox.start_write(broker, &mut self.sends, &self.unrouted, self.route.table(), cx)
     }
 
     /// `answers` are for a prefix of the parcels.
@@ -190,7 +181,8 @@ impl TopicPipeline {
         let (parcels, fails_as_one) = (call.request.parcels(), answers.is_err());
         let answers =
             answers.unwrap_or_else(|error| parcels.iter().map(|_| Err(error.clone())).collect());
-        outbox.end_write(call, &answers, cx.now);
+        outbox.end_write(call, &answers);
+        cx.health(broker).note_latency(call.started, cx.now);
         let answered = answers.len();
         for (index, (parcel, answer)) in parcels.iter().zip(answers).enumerate() {
             match answer {
@@ -233,7 +225,9 @@ impl TopicPipeline {
         cx: &mut Context,
     ) {
         let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
-        for (number, places) in outbox.end_sync(cx.now) {
+        let (since, sends) = outbox.end_sync();
+        cx.health(broker).note_latency(since.unwrap_or(cx.now), cx.now);
+        for (number, Unsynced { places, .. }) in sends {
             match places.first().and_then(|place| failures.get(&place.queue)) {
                 Some(error) => self.fail(number, error.clone(), false, cx),
                 None => self.end(number, Ok((broker, places)), cx),
@@ -246,17 +240,12 @@ impl TopicPipeline {
         if self.route.plan(!self.unrouted.is_empty()) {
             cx.effects.jobs.push(Job::Step(self.name.clone(), Step::Fetch));
         }
-        // A send that has yet to pick its broker closes the direct path to all of them.
         let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
         self.outboxes.retain(|&broker, outbox| {
-            let is_member = self.route.table().is_some_and(|table| table.has_broker(broker));
+            let member = self.route.table().and_then(|table| table.member(&broker));
             let start = |step| cx.effects.jobs.push(Job::Step(self.name.clone(), step));
-            outbox.plan(broker, &self.unrouted, is_member && all_have_picked, start);
-            let stays = is_member || !outbox.is_idle();
-            if !stays {
-                cx.effects.drop_later(outbox.link().clone());
-            }
-            stays
+            outbox.plan(broker, member, &self.unrouted, all_have_picked, start);
+            member.is_some() || !outbox.is_idle()
         });
     }
 
@@ -274,8 +263,8 @@ impl TopicPipeline {
 
     /// Whether all that is remembered, if anything, is the way to a topic that has been deleted.
     pub(super) fn is_obsolete(&self) -> bool {
-        let is_gone = |outbox: &Outbox| outbox.link().is_deleted() && outbox.is_idle();
-        self.outboxes.values().all(is_gone) && self.waiting() == 0 && !self.route.is_fetching()
+        let is_idle = || self.outboxes.values().all(Outbox::is_idle) && !self.route.is_fetching();
+        self.waiting() == 0 && self.route.table().is_none_or(RouteTable::is_deleted) && is_idle()
     }
 
     /// Whether there is nothing to remember, as after a send to a topic that does not exist.
