@@ -20,11 +20,9 @@ use axum::response::Response;
 use serde::Serialize;
 
 use crate::runtime::blocking;
-use crate::service::{Core, RoomWait};
 use crate::{Access, Result, Service};
 pub use listener::Listener;
 pub use options::HttpOptions;
-use posted::Posted;
 use reply::Reply;
 
 /// What each route is given.
@@ -58,29 +56,5 @@ impl Context {
         let (service, permit) =
             (self.service.clone(), self.service.0.memory.permit_for_page().await);
         Ok(blocking(move || (make(&service), permit).0).await?)
-    }
-
-    /// The same for a send, which has no thread and no permit between its tries.
-    async fn run_send(
-        &self,
-        topic: &str,
-        mut body: Posted,
-        mut try_once: impl FnMut(&Core, &mut Posted, &mut RoomWait) -> Result<Option<Response>>
-        + Send
-        + 'static,
-    ) -> Reply<Response> {
-        let mut wait = self.service.0.room_wait(topic, body.size());
-        loop {
-            let core = self.service.0.clone();
-            let work = move || Ok((try_once(&core, &mut body, &mut wait)?, try_once, body, wait));
-            let response;
-            (response, try_once, body, wait) = blocking(work).await?;
-            if let Some(response) = response {
-                return Ok(response);
-            }
-            body.release_permit();
-            wait.until_next_try().await;
-            body.acquire_permit().await?;
-        }
     }
 }

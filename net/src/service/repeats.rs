@@ -13,7 +13,6 @@ use ferrylog::broker::{Broker, Request};
 use ferrylog::{Durability, Message, QueueId, Store};
 use parking_lot::Mutex;
 
-use super::{Core, RoomWait};
 use crate::api::parcels::{Answer, Call, Parcel};
 use crate::api::{MAX_WAIT, Receipt};
 use crate::{Code, Error, Result};
@@ -50,41 +49,20 @@ struct History {
     answers: BTreeMap<u64, Answer>,
 }
 
-impl Core {
-    /// Only the first parcel waits for room, or the answers to those before it would wait too.
-    /// Returns `None` if it is to wait.
-    pub fn try_parcels(
-        &self,
-        topic: &str,
-        call: Call,
-        wait: &mut RoomWait,
-    ) -> Result<Option<Vec<Answer>>> {
-        let waits = Vec::from_iter(call.parcels.iter().map(|parcel| parcel.wait_ms));
-        let mut answers = self.store_parcels(topic, call)?;
-        if let Some((Answer::Error(refusal), &wait_ms)) = answers.iter().zip(&waits).next_back()
-            && self.admit_wait(wait, refusal.clone(), Some(wait_ms)).is_ok()
-        {
-            answers.pop();
-            if answers.is_empty() {
-                return Ok(None);
-            }
-        }
-        Ok(Some(answers))
-    }
-
-    fn store_parcels(&self, topic: &str, call: Call) -> Result<Vec<Answer>> {
-        self.check_takes_sends()?;
+impl Repeats {
+    /// Stores the parcels of a call that have not been stored before.
+    pub fn store(&self, store: &Store, topic: &str, call: Call) -> Result<Vec<Answer>> {
         if call.parcels.iter().any(|parcel| parcel.messages.is_empty()) {
             return Err(Error::new(Code::Invalid, "a parcel has at least one message"));
         }
-        let options = self.store.topic(topic)?.options();
+        let options = store.topic(topic)?.options();
         let dedups = options.get_dedup_ids() > 0 && !options.get_dedup_for().is_zero();
         let key = (call.producer, topic.to_owned());
-        let history = self.repeats.0.lock().history(&key, call.call);
+        let history = self.0.lock().history(&key, call.call);
         let mut history = (history.try_lock_for(MAX_WAIT))
             .ok_or_else(|| Error::new(Code::Busy, "an earlier call has not ended"))?;
-        let answers = history.answer(&self.store, topic, call, dedups);
-        self.repeats.0.lock().weigh(&key, history.receipts());
+        let answers = history.answer(store, topic, call, dedups);
+        self.0.lock().weigh(&key, history.receipts());
         answers
     }
 }

@@ -7,6 +7,7 @@ use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
 use super::resending::Found;
 use super::{Core, RoomWait};
+use crate::api::parcels::{Answer, Call};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
 
@@ -73,6 +74,28 @@ impl Core {
         }
         let admitted = self.admit_wait(wait, refusal, batch.wait_ms);
         admitted.map(|()| None).map_err(|error| error.after(mem::take(stored)))
+    }
+
+    /// Only the first parcel waits for room, or the answers to those before it would wait too.
+    /// Returns `None` if it is to wait.
+    pub fn try_parcels(
+        &self,
+        topic: &str,
+        call: Call,
+        wait: &mut RoomWait,
+    ) -> Result<Option<Vec<Answer>>> {
+        self.check_takes_sends()?;
+        let waits = Vec::from_iter(call.parcels.iter().map(|parcel| parcel.wait_ms));
+        let mut answers = self.repeats.store(&self.store, topic, call)?;
+        if let Some((Answer::Error(refusal), &wait_ms)) = answers.iter().zip(&waits).next_back()
+            && self.admit_wait(wait, refusal.clone(), Some(wait_ms)).is_ok()
+        {
+            answers.pop();
+            if answers.is_empty() {
+                return Ok(None);
+            }
+        }
+        Ok(Some(answers))
     }
 
     /// Begins a send that keeps `held_bytes` of memory for as long as it waits.

@@ -16,10 +16,12 @@ use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
 use super::OfTopic;
+use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
 use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch};
+use crate::runtime::blocking;
 use crate::server::Context;
 use crate::server::posted::Posted;
 use crate::server::reply::{self, Reply};
@@ -105,7 +107,7 @@ async fn send_many(
         }
         Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
     };
-    context.run_send(&name, body, send).await
+    run_send(&context, &name, body, send).await
 }
 
 /// Send as a producer that retries
@@ -124,7 +126,31 @@ async fn send_parcels(
         let step = core.try_parcels(&topic, body.parse()?, wait)?;
         Ok(step.map(|answers| Json(Answers { answers }).into_response()))
     };
-    context.run_send(&name, body, send).await
+    run_send(&context, &name, body, send).await
+}
+
+/// Tries a send on a thread that may block. It has no thread and no permit between its tries.
+async fn run_send(
+    context: &Context,
+    topic: &str,
+    mut body: Posted,
+    mut try_once: impl FnMut(&Core, &mut Posted, &mut RoomWait) -> Result<Option<Response>>
+    + Send
+    + 'static,
+) -> Reply<Response> {
+    let mut wait = context.service.0.room_wait(topic, body.size());
+    loop {
+        let core = context.service.0.clone();
+        let work = move || Ok((try_once(&core, &mut body, &mut wait)?, try_once, body, wait));
+        let response;
+        (response, try_once, body, wait) = blocking(work).await?;
+        if let Some(response) = response {
+            return Ok(response);
+        }
+        body.release_permit();
+        wait.until_next_try().await;
+        body.acquire_permit().await?;
+    }
 }
 
 /// Put all that has been sent to a topic on the disk
