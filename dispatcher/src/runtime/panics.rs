@@ -2,9 +2,10 @@
 
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
 
-/// A panic that has been caught.
-pub(crate) struct Panic(String);
+/// A panic that has been caught. It is one word, so that the result of each call is cheap to move.
+pub(crate) struct Panic(Arc<String>);
 
 impl Panic {
     pub fn reason(&self) -> &str {
@@ -21,5 +22,5 @@ pub(crate) fn caught<T>(code: impl FnOnce() -> T) -> Result<T, Panic> {
 fn describe(panic: &(dyn Any + Send)) -> Panic {
     let text = panic.downcast_ref::<String>().map(String::as_str);
     let text = text.or(panic.downcast_ref::<&str>().copied()).unwrap_or("no message");
-    Panic(format!("panicked: {text}"))
+    Panic(format!("panicked: {text}").into())
 }

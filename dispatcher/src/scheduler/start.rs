@@ -93,10 +93,10 @@ impl<B: Backlog> Scheduler<B> {
             return self.returned(token, |_| Ok(())).map(|_| None);
         };
         self.timeouts.note_success(&self.policy, started, &*self.clock);
-        let done = self.successors.hand_over(done);
+        let mut claim = self.successors.hand_over(done);
         let may_start = self.has_room() && self.pace.is_free(&self.policy) && !self.has_effect();
-        match self.pending.finish_and_start(done, offer, may_start, self.limits()) {
-            Ok(Some(claim)) => {
+        match self.pending.finish_and_start(&mut claim, offer, may_start, self.limits()) {
+            Ok(true) => {
                 let call = self.begin_call(1, 0, false);
                 Ok(Some((self.calls.renew(token, call, claim), call.deadline)))
             }

@@ -45,7 +45,7 @@ impl Store {
     /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
     /// and arranges nothing, if the topic `name` exists or the store closed already.
     pub fn watch_topic(&self, name: &str, waker: &Waker) -> bool {
-        self.0.catalog.watch(Some(name), waker)
+        self.0.catalog.watch(name, waker)
     }
 
     /// If the topic does not exist yet, durably has it begin with this group, which then gets all

@@ -125,15 +125,20 @@ impl Queue {
         self.log.end() <= offset && self.watch_end(offset, waker)
     }
 
-    /// A read-only queue never grows, so there is only the store's closing to wait for.
     fn watch_end(&self, offset: Offset, waker: &Waker) -> bool {
-        let until_closed = || self.store.0.catalog.watch(None, waker);
-        self.owned_log().map_or_else(until_closed, |log| log.watch(offset, waker))
+        if let Some(log) = self.owned_log() {
+            return log.watch(offset, waker);
+        }
+        let mut readers = self.log.snapshot_readers.lock();
+        self.log.check_open().map(|()| readers.add(waker)).is_ok()
     }
 
     /// Withdraws a waker given to [`Self::watch`].
     pub fn unwatch(&self, waker: &Waker) {
-        self.owned_log().map_or_else(|| self.store.unwatch(waker), |log| log.unwatch(waker));
+        match self.owned_log() {
+            Some(log) => log.unwatch(waker),
+            None => self.log.snapshot_readers.lock().remove(waker),
+        }
     }
 }
 

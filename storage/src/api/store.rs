@@ -103,9 +103,9 @@ impl Store {
     ///
     /// [`Error::GroupInUse`] while one of its groups is subscribed or claimed.
     pub fn delete_topic(&self, name: &str) -> Result<()> {
-        let topic = self.topic(name)?.open.owned()?.clone();
+        let topic = self.topic(name)?.open;
         let check = || GroupClaim::check_none(self, name);
-        let deleted = self.0.while_open(|owner| owner.delete_topic(&topic, check));
+        let deleted = self.0.while_open(|owner| owner.delete_topic(topic.owned()?, check));
         topic.wake_waiters();
         deleted
     }

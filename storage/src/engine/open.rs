@@ -83,12 +83,11 @@ impl Engine {
         if session.is_none() {
             return Ok(());
         }
-        let owned = self.catalog.all_owned()?;
+        let topics = self.catalog.all()?;
         let closed = if let Some(owner) = &self.owner {
-            owner.close(&owned, !self.passes_on_unclean_end)
+            owner.close(&self.catalog.all_owned()?, !self.passes_on_unclean_end)
         } else {
-            // The logs go first, so that a reader whose wait the closing ends is told why.
-            for log in self.catalog.all()?.iter().flat_map(|topic| &topic.view().logs) {
+            for log in topics.iter().flat_map(|topic| &topic.view().logs) {
                 log.stop_reads(&Error::STORE_CLOSED);
             }
             self.catalog.close();
@@ -98,7 +97,7 @@ impl Engine {
         drop(session);
         self.catalog.take_waiters().wake();
         self.catalog.take_close_waiters().wake();
-        owned.iter().for_each(|topic| topic.wake_waiters());
+        topics.iter().for_each(OpenTopic::wake_waiters);
         closed
     }
 }

@@ -9,6 +9,7 @@ mod manifest;
 mod owned;
 mod read;
 mod recovery;
+mod roll;
 mod view;
 mod writer;
 

@@ -142,7 +142,7 @@ impl Log {
         if is_sealed && end <= self.durable_end() { Ok(true) } else { self.flush().map(|()| true) }
     }
 
-    /// Takes steps 2 to 4 of a [roll](super::writer) for one segment, as far as they are yet to do.
+    /// Takes steps 2 to 4 of a [roll](super::roll) for one segment, as far as they are yet to do.
     fn sync_segment(&self, segment: &Unsynced) -> Result<()> {
         if segment.end.offset > self.durable_end() {
             segment.sync_records()?;

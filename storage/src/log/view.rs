@@ -9,6 +9,7 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use crate::format::{Extent, Losses, SegmentName};
 use crate::fs::Disk;
+use crate::runtime::Waiters;
 use crate::segment::{Segment, SegmentDir, Span};
 use crate::types::{Error, LogKind, LossCause, Offset, QueueId, Result, if_found, if_intact};
 
@@ -38,6 +39,8 @@ pub(crate) struct LogView {
     end: AtomicU64,
     losses: Mutex<Arc<Losses>>,
     closed: OnceLock<Error>,
+    /// A snapshot never grows, so its readers wait only for it to close.
+    pub snapshot_readers: Mutex<Waiters>,
 }
 
 impl LogView {
@@ -60,6 +63,7 @@ impl LogView {
             end: 0.into(),
             losses: Mutex::default(),
             closed: OnceLock::new(),
+            snapshot_readers: Mutex::default(),
         }
     }
 

@@ -1,34 +1,18 @@
-//! The state of a log's appender, which one lock guards, and the roll to its next segment.
-//!
-//! A roll syncs nothing, so that an append need not wait. Its steps are:
-//!
-//! 1. The appender creates `<base>-<id>.new`, writes a header that names the predecessor's id, and
-//!    writes the first append. Only then does the segment join the log, so none is ever empty.
-//! 2. The next sync makes the predecessor durable, and then the new segment.
-//! 3. It renames the new segment to `.log`, and syncs the directory. This is the commit point.
-//! 4. It raises the log's extent, with no sync.
-//!
-//! | A crash leaves | [Recovery](super::recovery) |
-//! |---|---|
-//! | `.new`, whole, after a predecessor that ends at its base | syncs it and names it |
-//! | `.new`, torn in its header or first append | removes it, with all after it |
-//! | `.new`, after a predecessor that lost its end | removes it, with all after it |
-//! | `.log` | trusts it and all before it: what is missing there is damage |
-//!
-//! No record in a removed `.new` was reported durable, since that happens only after step 3.
+//! The state of a log's appender, which one lock guards.
 
 use std::sync::Arc;
 
 use super::context::StoreContext;
+use super::roll::roll;
 use super::view::LogView;
-use crate::format::{Draft, FileKind, Header, SegmentName, check_size};
+use crate::format::{Draft, check_size};
 use crate::fs::WriteMethod;
 use crate::runtime::Waiters;
 use crate::segment::{AppendRequest, Pace, Span, Tail, Unsynced};
 use crate::space::Charges;
 use crate::types::{
     AppendOptions, Durability, Error, LogKind, MessageId, Offset, Result, SegmentId, SyncMode,
-    Timestamp, best_effort,
+    Timestamp,
 };
 
 /// What a log says of the records that it has taken.
@@ -182,32 +166,14 @@ impl Writer {
             return written.inspect_err(|_| self.retire_tail());
         }
         options.may_wait_for_disk()?;
-        self.roll(request, |tail| {
+        self.retire_tail();
+        let Self { log, context, charges, end, last_segment, .. } = self;
+        let tail = roll(log, context, charges, *end, *last_segment, request, |tail| {
             let method = tail.prepare(request)?;
             options.check_last()?;
             tail.write(drafts, request.timestamp, method)
-        })
-    }
-
-    /// Starts the next segment, and has `write` put the `first` append into it.
-    #[cold]
-    fn roll(
-        &mut self,
-        first: AppendRequest,
-        write: impl FnOnce(&mut Tail) -> Result<()>,
-    ) -> Result<()> {
-        self.retire_tail();
-        let (dir, id) = (self.log.dir(), SegmentId(self.context.random.lock().u64(1..)));
-        let name = SegmentName { base: self.end, id };
-        let header = Header { name, predecessor: self.last_segment };
-        let tail = Tail::create(dir, &self.charges, &self.context.prefaulter, header, first)
-            .and_then(|mut tail| write(&mut tail).map(|()| tail))
-            .inspect_err(|_| {
-                self.charges.release(name.base);
-                best_effort(dir.disk.remove(&dir.file(name, FileKind::Pending)));
-            })?;
-        self.log.push(tail.segment().clone());
-        (self.last_segment, self.tail) = (id, Some(tail));
+        })?;
+        (self.last_segment, self.tail) = (tail.segment().name.id, Some(tail));
         Ok(())
     }
 

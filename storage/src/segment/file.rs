@@ -134,6 +134,8 @@ impl Unsynced {
         best_effort(file.mark(end, closed_file));
         let footprint = Footprint::of_segment(end.position, end.offset - base);
         best_effort(file.trim(end, charges).map(|()| charges.set(base, footprint)));
+        // The space that was trimmed off may be all that a waiting sender needs.
+        charges.quota.announce_change();
         file.save_index(open, end, STRIDE_BYTES);
     }
 

@@ -61,6 +61,18 @@ impl OpenTopic {
         if let Self::Owned(topic) = self { Ok(topic) } else { Err(Error::ReadOnly) }
     }
 
+    /// Tells all who wait that the topic is closed. Call this with no lock held.
+    pub fn wake_waiters(&self) {
+        if let Self::Owned(topic) = self {
+            topic.quota.announce_change();
+            topic.logs.iter().for_each(|log| log.wake_readers());
+        }
+        for log in &self.view().logs {
+            let readers = mem::take(&mut *log.snapshot_readers.lock());
+            readers.wake();
+        }
+    }
+
     pub fn options(&self) -> TopicOptions {
         match self {
             Self::Snapshot(_, options) => **options,
@@ -119,9 +131,8 @@ impl Catalog {
 
     /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
     /// and arranges nothing, if the topic `wanted` exists or the store closed already.
-    pub fn watch(&self, wanted: Option<&str>, waker: &Waker) -> bool {
-        let is_awaited = |topics: &Topics| wanted.is_none_or(|it| !topics.by_name.contains_key(it));
-        let topics = self.if_open().ok().filter(|topics| is_awaited(topics));
+    pub fn watch(&self, wanted: &str, waker: &Waker) -> bool {
+        let topics = self.if_open().ok().filter(|topics| !topics.by_name.contains_key(wanted));
         topics.map(|mut topics| topics.waiters.add(waker)).is_some()
     }
 

@@ -121,10 +121,4 @@ impl OwnedTopic {
         let logs_closed = pool.try_map(logs, move |log| log.close(&for_logs));
         logs_closed.and(pool.try_map(ledgers, move |ledger| ledger.close(&for_ledgers))).map(drop)
     }
-
-    /// Tells all who wait that the topic is closed. Call this with no lock held.
-    pub fn wake_waiters(&self) {
-        self.quota.announce_change();
-        self.logs.iter().for_each(|log| log.wake_readers());
-    }
 }

@@ -10,9 +10,10 @@ use std::time::Instant;
 
 use ferrylog_storage::Tries;
 
+use super::backlog::Place;
 use super::outcome::Outcome;
-pub(super) use lease::{Call, CallState, Claim, Lease};
-pub(super) use timeouts::Timeouts;
+pub(crate) use lease::{Call, CallState, Claim, Lease};
+pub(crate) use timeouts::Timeouts;
 
 /// A token names one call. Once that has ended, the token names nothing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -131,7 +132,9 @@ impl Calls {
         is_plain.then(|| {
             self.counts.remove(call);
             self.counts.finished += 1;
-            (call.started, lease.claim)
+            // It is built anew, since copying it whole just after it was written stalls the CPU.
+            let Claim { place, key, .. } = lease.claim;
+            (call.started, Claim::new(Place::new(place.queue, place.offset), key))
         })
     }
 

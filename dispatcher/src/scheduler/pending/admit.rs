@@ -78,23 +78,25 @@ impl<B: Backlog> Pending<B> {
         }
     }
 
-    /// The fast path: finishes `done`, and reads the next message into `offer` if a call may start.
-    /// If that message is plain and untried, and its key is free, it is marked and returned.
+    /// The fast path: finishes `claim`, and reads the next message into `offer` if a call may
+    /// start. Returns true if that is plain and untried and its key is free. It is then marked as in
+    /// flight, and takes the place of `claim`.
     #[inline(always)]
     pub fn finish_and_start(
         &mut self,
-        done: Claim,
+        claim: &mut Claim,
         offer: &mut Offer,
         may_start: bool,
         limits: Limits,
-    ) -> Result<Option<Claim>> {
+    ) -> Result<bool> {
+        let done = *claim;
         // The finished message is marked only below, so that one lock serves both messages.
         let read = self.retire(done).and_then(|()| match may_start {
             true => self.read_if_next(&mut offer.message, limits),
             false => Ok(None),
         });
         let Ok(Some(queue)) = read else {
-            return self.backlog.set_status(done.place, Status::Done).and(read.map(|_| None));
+            return self.backlog.set_status(done.place, Status::Done).and(read.map(|_| false));
         };
         let (message, place) = (&offer.message, Place::new(queue, offer.message.offset()));
         let key = self.keys.of(queue, message.key_bytes());
@@ -104,11 +106,12 @@ impl<B: Backlog> Pending<B> {
         } else if self.backlog.finish_and_start(done.place, place)? {
             (offer.queue, offer.attempt) = (queue, 1);
             self.read_on_unless_blocked(queue);
-            return Ok(Some(Claim::new(place, key)));
+            *claim = Claim::new(place, key);
+            return Ok(true);
         } else if let Some(key) = key {
             self.keys.release(key, &mut self.backlog)?;
         }
-        self.take_read(queue, Some(message.clone()), limits).map(|()| None)
+        self.take_read(queue, Some(message.clone()), limits).map(|()| false)
     }
 
     /// Reads a message and says from which queue, if that is the next step and would fill a call.

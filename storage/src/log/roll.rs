@@ -1,0 +1,51 @@
+//! The roll from one segment to the next, and what a crash during it leaves.
+//!
+//! A roll syncs nothing, so that an append need not wait. Its steps are:
+//!
+//! 1. The appender creates `<base>-<id>.new`, writes a header that names the predecessor's id, and
+//!    writes the first append. Only then does the segment join the log, so none is ever empty.
+//! 2. The next sync makes the predecessor durable, and then the new segment.
+//! 3. It renames the new segment to `.log`, and syncs the directory. This is the commit point.
+//! 4. It raises the log's extent, with no sync.
+//!
+//! | A crash leaves | [Recovery](super::recovery) |
+//! |---|---|
+//! | `.new`, whole, after a predecessor that ends at its base | syncs it and names it |
+//! | `.new`, torn in its header or first append | removes it, with all after it |
+//! | `.new`, after a predecessor that lost its end | removes it, with all after it |
+//! | `.log` | trusts it and all before it: what is missing there is damage |
+//!
+//! No record in a removed `.new` was reported durable, since that happens only after step 3.
+
+use std::sync::Arc;
+
+use super::context::StoreContext;
+use super::view::LogView;
+use crate::format::{FileKind, Header, SegmentName};
+use crate::segment::{AppendRequest, Tail};
+use crate::space::Charges;
+use crate::types::{Offset, Result, SegmentId, best_effort};
+
+/// Starts the segment at `base`, and has `write` put the `first` append into it. After an error, no
+/// trace of the segment is left.
+#[cold]
+pub(super) fn roll(
+    log: &LogView,
+    context: &StoreContext,
+    charges: &Arc<Charges>,
+    base: Offset,
+    predecessor: SegmentId,
+    first: AppendRequest,
+    write: impl FnOnce(&mut Tail) -> Result<()>,
+) -> Result<Tail> {
+    let name = SegmentName { base, id: SegmentId(context.random.lock().u64(1..)) };
+    let header = Header { name, predecessor };
+    let tail = Tail::create(log.dir(), charges, &context.prefaulter, header, first)
+        .and_then(|mut tail| write(&mut tail).map(|()| tail))
+        .inspect_err(|_| {
+            charges.release(base);
+            best_effort(log.disk().remove(&log.dir().file(name, FileKind::Pending)));
+        })?;
+    log.push(tail.segment().clone());
+    Ok(tail)
+}
