@@ -65,7 +65,7 @@ pub(super) struct Pipeline {
     cx: Context,
     /// No send passes these, which keeps order and lets no large send starve.
     blocked: BTreeMap<u64, Blocked>,
-    topics: BTreeMap<Arc<str>, TopicPipeline>,
+    topics: BTreeMap<Arc<str>, Box<TopicPipeline>>,
     /// Each of these channels is answered once the sends below its number have ended.
     idle_waiters: Vec<(u64, Sender<()>)>,
     next_number: u64,
@@ -90,7 +90,7 @@ impl Pipeline {
         if !self.idle_waiters.is_empty() {
             let others = [self.cx.completions.oldest(), self.blocked.keys().next().copied()];
             let oldest =
-                self.topics.values().map(TopicPipeline::oldest).chain(others).flatten().min();
+                self.topics.values().map(|topic| topic.oldest()).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
                 oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
             });
@@ -226,7 +226,7 @@ impl Pipeline {
         name: &Arc<str>,
         event: impl FnOnce(&mut TopicPipeline, &mut Context) -> T,
     ) -> T {
-        let new = || TopicPipeline::new(name.clone(), self.first_position);
+        let new = || Box::new(TopicPipeline::new(name.clone(), self.first_position));
         let topic = self.topics.entry(name.clone()).or_insert_with(new);
         let result = event(topic, &mut self.cx);
         topic.plan(&mut self.cx);
@@ -253,7 +253,7 @@ impl Pipeline {
     }
 
     fn waiting(&self) -> usize {
-        self.topics.values().map(TopicPipeline::waiting).sum()
+        self.topics.values().map(|topic| topic.waiting()).sum()
     }
 
     pub fn stats(&self) -> ProducerStats {

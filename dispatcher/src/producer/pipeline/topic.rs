@@ -25,7 +25,8 @@ pub(crate) struct TopicPipeline {
     sends: BTreeMap<u64, Box<Pending>>,
     deadlines: BTreeSet<(Duration, u64)>,
     unrouted: BTreeSet<u64>,
-    outboxes: BTreeMap<BrokerName, Outbox>,
+    /// The boxes keep a topic with one broker from taking the memory of a full node of outboxes.
+    outboxes: BTreeMap<BrokerName, Box<Outbox>>,
     /// How many more sends to the topic wait for room in the buffer.
     blocked: usize,
 }
@@ -72,7 +73,7 @@ impl TopicPipeline {
     }
 
     fn outbox_of(&mut self, attempt: Attempt) -> Option<&mut Outbox> {
-        self.outboxes.get_mut(&attempt.broker?)
+        self.outboxes.get_mut(&attempt.broker?).map(Box::as_mut)
     }
 
     fn pick_again(&mut self, number: u64, cx: &mut Context) {
@@ -105,8 +106,8 @@ impl TopicPipeline {
     /// for the buffer, or behind another send's route.
     fn timed_out_elsewhere(&self, attempt: Attempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
-        let is_held_up =
-            !self.unrouted.is_empty() && !self.outboxes.get(&broker).is_some_and(Outbox::is_busy);
+        let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
+        let is_held_up = !self.unrouted.is_empty() && !is_busy;
         cx.now >= attempt.deadline
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
@@ -146,7 +147,7 @@ impl TopicPipeline {
         let (lack, is_same) = self.route.update(&self.name, route, cx, is_clear);
         let mut numbers = self.unrouted.clone();
         if !is_same {
-            numbers.extend(self.outboxes.values().flat_map(Outbox::waiting));
+            numbers.extend(self.outboxes.values().flat_map(|outbox| outbox.waiting()));
             let handed_over = self.sends.iter_mut().filter(|(number, _)| !numbers.contains(number));
             handed_over.for_each(|(_, send)| send.tie_to_broker());
         }
@@ -263,8 +264,10 @@ impl TopicPipeline {
 
     /// Whether all that is remembered, if anything, is the way to a topic that has been deleted.
     pub(super) fn is_obsolete(&self) -> bool {
-        let is_idle = || self.outboxes.values().all(Outbox::is_idle) && !self.route.is_fetching();
-        self.waiting() == 0 && self.route.table().is_none_or(RouteTable::is_deleted) && is_idle()
+        self.waiting() == 0
+            && !self.route.is_fetching()
+            && self.route.table().is_none_or(RouteTable::is_deleted)
+            && self.outboxes.values().all(|outbox| outbox.is_idle())
     }
 
     /// Whether there is nothing to remember, as after a send to a topic that does not exist.
