@@ -14,6 +14,8 @@ use crate::format::Message;
 use crate::log::{Log, LogView, ReadHead};
 use crate::reclaim::Purpose;
 use crate::topic::OpenTopic;
+#[cfg(doc)]
+use crate::types::Error;
 use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Result};
 
 /// A queue: one commit log, which any number of threads may append to and read.

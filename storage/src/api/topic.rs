@@ -89,7 +89,7 @@ impl Topic {
         Ok(Group { topic: self.clone(), name: name.to_owned() })
     }
 
-    /// The stored messages that have this key, each with its [`Stage`] in every group. Keys have no
+    /// The stored messages that have this key, each with its [`Stage`](crate::Stage) in every group. Keys have no
     /// index, so this reads the whole topic. After
     /// [`Error::DamagedRecords`] it goes on with the next message.
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {

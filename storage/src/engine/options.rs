@@ -103,7 +103,7 @@ impl StoreOptions {
         Self { wait_for_owner, ..self }
     }
 
-    /// The source of time, in place of [`SystemClock`](crate::SystemClock).
+    /// The source of time, in place of [`SystemClock`].
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock, ..self }
     }

@@ -1,4 +1,4 @@
-//! Dropping a full topic's oldest segment although it is not finished, for [`WhenFull::DropOldest`].
+//! Dropping a full topic's oldest segment although it is not finished, for `WhenFull::DropOldest`.
 //!
 //! Every group's index is locked while its unfinished messages are counted, and all the counts go
 //! into the log's one record of losses. So the drop and its counts commit in one rename, and no
