@@ -81,10 +81,12 @@ impl StateLock {
 impl Locked<'_> {
     #[inline(always)]
     pub fn unlocked<T>(&mut self, work: impl FnOnce() -> T) -> T {
-        let deferred = (!self.deferred.is_empty()).then(|| mem::take(&mut self.deferred));
+        let mut deferred = (!self.deferred.is_empty()).then(|| mem::take(&mut self.deferred));
         self.lock.before_waiting();
         MutexGuard::unlocked(&mut self.guard, || {
-            deferred.into_iter().flatten().for_each(|work| work());
+            if let Some(deferred) = &mut deferred {
+                deferred.drain(..).for_each(|work| work());
+            }
             work()
         })
     }

@@ -30,8 +30,9 @@ impl Successors {
     /// Takes the key out of a finished message's claim, if a successor gets it.
     #[inline]
     pub fn hand_over(&mut self, claim: Claim) -> Claim {
-        let key = claim.key.filter(|key| self.0.is_empty() || self.0.remove(key).is_none());
-        Claim { key, ..claim }
+        let is_passed =
+            !self.0.is_empty() && claim.key.is_some_and(|key| self.0.remove(&key).is_some());
+        Claim { key: if is_passed { None } else { claim.key }, ..claim }
     }
 
     pub fn is_successor(&self, token: Token, calls: &mut Calls) -> bool {

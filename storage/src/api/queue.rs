@@ -31,6 +31,7 @@ use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Resu
 /// ```
 #[derive(Clone)]
 pub struct Queue {
+    pub(super) id: QueueId,
     pub(super) log: Arc<LogView>,
     pub(super) topic: OpenTopic,
     pub(super) store: Store,
@@ -39,12 +40,12 @@ pub struct Queue {
 impl Queue {
     #[inline]
     pub(super) fn appender(&self) -> Result<Appender<'_>> {
-        Ok(Appender::new(&self.store.0, self.topic.owned()?, self.log.queue))
+        Ok(Appender::new(&self.store.0, self.topic.owned()?, self.id))
     }
 
     /// The log to write to, unless the store is read-only.
     pub(super) fn owned_log(&self) -> Option<&Arc<Log>> {
-        self.topic.owned().ok().map(|topic| &topic.logs[self.log.queue.index()])
+        self.topic.owned().ok().map(|topic| &topic.logs[self.id.index()])
     }
 
     /// Runs a write of dead letters, which may neither wait for room nor drop messages to make some.
@@ -54,7 +55,7 @@ impl Queue {
 
     /// The queue's number in its topic.
     pub fn id(&self) -> QueueId {
-        self.log.queue
+        self.id
     }
 
     /// Appends a message. On return it is as safe as the topic's [`Durability`](crate::Durability) says, or the

@@ -7,6 +7,7 @@ use super::group::Group;
 use super::queue::Queue;
 use super::store::Store;
 use crate::admin::{Found, find_key, topic_stats};
+use crate::log::LogView;
 use crate::topic::{Maintenance, OpenTopic};
 use crate::types::{
     Error, Position, QueueId, Result, Stated, TopicOptions, TopicStats, check_group_name,
@@ -22,7 +23,12 @@ pub struct Topic {
 
 impl Topic {
     pub(super) fn new(store: &Store, open: OpenTopic) -> Self {
-        let queue = |log| Queue { log, topic: open.clone(), store: store.clone() };
+        let queue = |log: Arc<LogView>| Queue {
+            id: log.queue,
+            log,
+            topic: open.clone(),
+            store: store.clone(),
+        };
         let queues = open.view().logs.iter().cloned().map(queue).collect();
         Self { open, queues, store: store.clone() }
     }

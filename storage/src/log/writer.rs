@@ -27,6 +27,8 @@ pub(crate) struct Written {
 
 pub(super) struct Writer {
     log: Arc<LogView>,
+    /// This copy spares an append a cache line of the view.
+    kind: LogKind,
     context: Arc<StoreContext>,
     charges: Arc<Charges>,
     /// These three copy the topic's settings, which an append then needs no other lock to read.
@@ -52,6 +54,7 @@ impl Writer {
         let last = log.span_before(log.end());
         let mut writer = Self {
             log: log.clone(),
+            kind: log.kind,
             context: context.clone(),
             charges: charges.clone(),
             durability: Durability::Sync,
@@ -73,8 +76,8 @@ impl Writer {
     /// Takes up the topic's current settings. Dead letters are always synced, and of any size.
     pub fn configure(&mut self) {
         let options = self.charges.quota.options();
-        self.segment_limit = options.segment_limit_of(self.log.kind);
-        if self.log.kind == LogKind::Messages {
+        self.segment_limit = options.segment_limit_of(self.kind);
+        if self.kind == LogKind::Messages {
             (self.durability, self.append_limit) = (options.durability, options.append_limit());
         }
     }
@@ -105,7 +108,7 @@ impl Writer {
         options: &AppendOptions<'_>,
     ) -> Result<Written> {
         let synced = self.admit(options)?;
-        if self.log.kind == LogKind::Messages {
+        if self.kind == LogKind::Messages {
             check_append_size(len, self.append_limit)?;
             if self.context.reserve.is_drawn_on() {
                 options.may_wait_for_disk()?;
