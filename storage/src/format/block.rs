@@ -28,13 +28,11 @@ impl Magic {
     pub fn decode(self, bytes: &[u8], path: &Path) -> Result<Vec<u64>> {
         let damaged = || Error::damaged(path, "it fails its checksum");
         let number = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
-        if !bytes.starts_with(self.0) {
-            return Err(damaged());
-        }
         let (version, count) = number(8).zip(number(12)).ok_or_else(damaged)?;
         let covered = (count as usize).saturating_mul(8).saturating_add(BLOCK_HEAD_BYTES);
         // Every format frames its blocks alike, so a flipped bit does not pass for a new version.
-        if number(covered).is_none_or(|crc| crc != crc32fast::hash(&bytes[..covered])) {
+        let is_whole = number(covered).is_some_and(|crc| crc == crc32fast::hash(&bytes[..covered]));
+        if !bytes.starts_with(self.0) || !is_whole {
             return Err(damaged());
         }
         if version > VERSION {
@@ -49,7 +47,6 @@ impl Magic {
         Ok(words.iter().copied().map(u64::from_le_bytes).collect())
     }
 
-    /// Reads a block that must have `N` words.
     pub fn decode_array<const N: usize>(self, bytes: &[u8], path: &Path) -> Result<[u64; N]> {
         let words = self.decode(bytes, path)?;
         words.try_into().map_err(|_| Error::damaged(path, "it has the wrong length"))

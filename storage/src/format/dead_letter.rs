@@ -82,16 +82,11 @@ impl DeadLetter {
             is_final: flags & IS_FINAL != 0,
         };
         let (rounds, sent) = (u32::from_le_bytes(*rounds), Timestamp(u64::from_le_bytes(*sent)));
+        let (offset, copied_at) = (copy.offset(), Some(copy.timestamp()));
         let replaces = u64::from_le_bytes(*replaces).checked_sub(1).map(Offset);
-        Some(Self {
-            replaces: replaces.filter(|&replaced| replaced < copy.offset()),
-            copy: Some(copy.offset()),
-            copied_at: Some(copy.timestamp()),
-            record: copy.into_original(sent),
-            queue,
-            verdict,
-            rounds,
-        })
+        let replaces = replaces.filter(|&replaced| replaced < offset);
+        let record = copy.into_original(sent);
+        Some(Self { record, queue, verdict, rounds, copy: Some(offset), copied_at, replaces })
     }
 
     pub(crate) fn with_draft<T>(&self, use_it: impl FnOnce(Draft<'_>) -> T) -> T {
@@ -108,12 +103,10 @@ impl DeadLetter {
         ]
         .concat();
         let id = self.record.id().to_bits().to_le_bytes();
-        let [key, tag, headers, dedup_id] =
-            [Field::Key, Field::Tag, Field::Headers, Field::DedupId]
-                .map(|field| (field, self.record.field(field)));
-        let fields =
-            [key, tag, headers, dedup_id, (Field::OriginalId, &id), (Field::Verdict, &verdict)];
-        use_it(Draft::new(self.record.body(), &fields))
+        let (id, verdict) = ((Field::OriginalId, &id[..]), (Field::Verdict, &verdict[..]));
+        let copied = [Field::Key, Field::Tag, Field::Headers, Field::DedupId];
+        let [key, tag, headers, dedup_id] = copied.map(|field| (field, self.record.field(field)));
+        use_it(Draft::new(self.record.body(), &[key, tag, headers, dedup_id, id, verdict]))
     }
 
     /// Returns this letter, unless `status` says that it is gone or on its way to a handler.

@@ -58,7 +58,6 @@ impl Extent {
     }
 }
 
-/// This tracks the extent that a directory has now, if any.
 pub(crate) struct ExtentFile {
     extent: Option<Extent>,
     durable_first: Offset,

@@ -1,7 +1,6 @@
 //! The record of what a log, and each of its groups, has lost.
 //!
-//! It is one file that is replaced whole. So a drop, and every group's count of it, happen at once
-//! or not at all.
+//! It is one file, replaced whole, so a drop and each group's count of it are one atomic change.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -13,7 +12,6 @@ use super::record::check_size;
 use crate::fs::{Disk, MAX_METADATA_BYTES};
 use crate::types::{Error, Loss, LossCause, Offset, QueueId, Result};
 
-const FILE_NAME: &str = "losses";
 const MAGIC: Magic = Magic(b"ferrylos");
 /// Of the losses below a log's first offset, so many of each cause are kept apart. Older ones are
 /// merged, which keeps their count exact and their range true.
@@ -42,16 +40,13 @@ impl Losses {
 
     /// All before this offset was dropped, or finished before that.
     pub fn dropped_end(&self) -> Offset {
-        Self::end(self.of(WHOLE_LOG).iter().filter(|loss| loss.cause == LossCause::Dropped))
+        let dropped = self.of(WHOLE_LOG).iter().filter(|loss| loss.cause == LossCause::Dropped);
+        dropped.map(|loss| loss.offsets.end).max().unwrap_or_default()
     }
 
     /// No offset before this may be given to a new message.
     pub fn highest_end(&self) -> Offset {
-        Self::end(self.0.values().flatten())
-    }
-
-    fn end<'a>(losses: impl Iterator<Item = &'a Loss>) -> Offset {
-        losses.map(|loss| loss.offsets.end).max().unwrap_or_default()
+        self.0.values().flatten().map(|loss| loss.offsets.end).max().unwrap_or_default()
     }
 
     /// Adds a loss of `group` in a log that starts at `first`.
@@ -64,7 +59,7 @@ impl Losses {
     }
 
     pub fn path(dir: &Path) -> PathBuf {
-        dir.join(FILE_NAME)
+        dir.join("losses")
     }
 
     pub fn save(&self, disk: &dyn Disk, dir: &Path) -> Result<()> {
@@ -111,9 +106,8 @@ impl Losses {
 
 /// Adds to a list of losses in a log that starts at `first`, and keeps the list short.
 pub(crate) fn add_loss(losses: &mut Vec<Loss>, loss: Loss, first: Offset) {
-    let cause = loss.cause;
-    let adjoins =
-        |known: &&mut Loss| known.cause == cause && known.offsets.end == loss.offsets.start;
+    let (cause, start) = (loss.cause, loss.offsets.start);
+    let adjoins = |known: &&mut Loss| known.cause == cause && known.offsets.end == start;
     match losses.iter_mut().find(adjoins) {
         Some(known) => known.absorb(&loss),
         None => losses.push(loss),

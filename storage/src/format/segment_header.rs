@@ -32,7 +32,6 @@ impl Cursor {
         self.offset - name.base <= room as u64
     }
 
-    /// Returns the cursor after a record of `len` bytes here.
     #[inline]
     pub fn after(self, len: usize) -> Self {
         Self { offset: self.offset + 1, position: self.position + len }

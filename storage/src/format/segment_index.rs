@@ -1,5 +1,4 @@
-//! A segment's sparse index. Its file only saves time: whatever that lacks is rebuilt from the
-//! records.
+//! A segment's sparse index only saves time: whatever its file lacks is rebuilt from the records.
 
 use std::path::Path;
 
@@ -46,8 +45,7 @@ impl Indexer {
 
 pub(crate) struct Index {
     name: SegmentName,
-    /// The segment's id, and then two words for each entry. The file has the same, which spares
-    /// loading and saving a copy.
+    /// These are the file's words, which spares a copy: the segment's id, then two for each entry.
     words: Vec<u64>,
     /// The state after the records that the index was made from. An appender goes on with a copy.
     pub indexer: Indexer,
@@ -114,7 +112,6 @@ impl Index {
         self.packed()[..passing].last().map_or(Self::origin(self.name), |last| self.unpack(last))
     }
 
-    /// Returns the file's bytes, for the records before `end`.
     pub fn encode(&self, end: Offset) -> Vec<u8> {
         MAGIC.encode(&self.words[..self.words_before(end)])
     }

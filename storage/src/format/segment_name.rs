@@ -1,10 +1,13 @@
 //! The names in a log's directory. They say all that a damaged file must not be able to hide.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::fs::{Access, Disk, File};
 use crate::types::{Offset, Result, SegmentId, if_found};
+
+type Opened = (Arc<dyn File>, FileKind);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum FileKind {
@@ -36,10 +39,7 @@ impl FileKind {
             let name = SegmentName { base: Offset::stored(base.parse().ok()?)?, id };
             (name.file_name(self) == *entry).then_some(name)
         };
-        let mut names: Vec<SegmentName> = entries.iter().filter_map(parse).collect();
-        names.sort_unstable();
-        names.dedup();
-        names
+        Vec::from_iter(BTreeSet::from_iter(entries.iter().filter_map(parse)))
     }
 }
 
@@ -62,19 +62,11 @@ impl SegmentName {
     }
 
     /// Opens the segment, whichever kind it is.
-    pub fn open(
-        self,
-        disk: &dyn Disk,
-        dir: &Path,
-        access: Access,
-    ) -> Result<(Arc<dyn File>, FileKind)> {
+    pub fn open(self, disk: &dyn Disk, dir: &Path, access: Access) -> Result<Opened> {
         let open = |kind| disk.open(&self.path(dir, kind), access).map(|file| (file, kind));
         // A pending segment may be given its name between any two of these tries.
-        for kind in [FileKind::Named, FileKind::Pending] {
-            if let Some(found) = if_found(open(kind))? {
-                return Ok(found);
-            }
-        }
-        open(FileKind::Named)
+        let kinds = [FileKind::Named, FileKind::Pending];
+        let found = kinds.into_iter().find_map(|kind| if_found(open(kind)).transpose());
+        found.unwrap_or_else(|| open(FileKind::Named))
     }
 }

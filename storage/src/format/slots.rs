@@ -1,5 +1,4 @@
-//! A small value rewritten in place. It alternates between two sectors, so that a torn write
-//! leaves the value before it.
+//! A small value alternates between two sectors, so that a torn write leaves the value before it.
 
 use std::path::Path;
 
@@ -30,21 +29,17 @@ impl Slots {
         let newest = (file.read(position, Self::BYTES)?.chunks(SECTOR_BYTES))
             .filter_map(|sector| MAGIC.decode_array::<4>(sector, &path).ok())
             .max();
-        Ok(match newest {
-            Some([writes, value @ ..]) => Self { position, writes, value: Some(value) },
-            None => Self::empty(position),
-        })
+        let found = |[writes, value @ ..]: [u64; 4]| Self { position, writes, value: Some(value) };
+        Ok(newest.map_or(Self::empty(position), found))
     }
 
     /// Returns whether each sector of `bytes` is a slot, or has never been written.
     pub fn are_intact(bytes: &[u8]) -> bool {
-        bytes.chunks(SECTOR_BYTES).all(|sector| {
-            sector.iter().all(|&byte| byte == 0)
-                || MAGIC.decode_array::<4>(sector, Path::new("")).is_ok()
-        })
+        let is_blank = |sector: &[u8]| sector.iter().all(|&byte| byte == 0);
+        let is_slot = |sector| MAGIC.decode_array::<4>(sector, Path::new("")).is_ok();
+        bytes.chunks(SECTOR_BYTES).all(|sector| is_blank(sector) || is_slot(sector))
     }
 
-    /// Returns the bytes of a first write of `value`.
     pub fn first_write(value: SlotValue) -> Vec<u8> {
         MAGIC.encode(&[1, value[0], value[1], value[2]])
     }

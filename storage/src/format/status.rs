@@ -19,8 +19,7 @@ pub(crate) struct WordAddress {
     pub offset: Offset,
 }
 
-/// From its lowest bit, a word has a state (3 bits), content (49) and a check (12). Zero is
-/// [`Status::NEW`].
+/// From its lowest bit, a word has a state (3 bits), content (49) and a check (12). Zero is `NEW`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Word(pub u64);
 

@@ -1,8 +1,7 @@
 //! Where a topic keeps what.
 //!
 //! A topic, and a group that does not start at the oldest message, is built under a staging name
-//! and then renamed. Either is renamed again before it is emptied. So a crash leaves all of it or
-//! none.
+//! and renamed, and is renamed again before it is emptied. So a crash leaves all of it or none.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -50,10 +49,8 @@ impl TopicDir {
     pub fn all_awaited(disk: &dyn Disk, topics_dir: &Path) -> Result<Vec<(String, Vec<String>)>> {
         let entries = disk.list(topics_dir)?;
         let names = entries.iter().filter_map(|entry| from_dir_name(entry.strip_prefix(AWAITED)?));
-        let with_groups = |name: String| {
-            Self::new(topics_dir, &name).awaited().group_names(disk).map(|groups| (name, groups))
-        };
-        names.map(with_groups).collect()
+        let groups_of = |name: &str| Self::new(topics_dir, name).awaited().group_names(disk);
+        names.map(|name| groups_of(&name).map(|groups| (name, groups))).collect()
     }
 
     pub fn settings(&self) -> PathBuf {

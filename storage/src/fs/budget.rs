@@ -1,6 +1,5 @@
 //! Mappings are limited: in bytes for each store, and in number and addresses for the process.
 
-use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
 
@@ -15,8 +14,8 @@ const PARTS: usize = 4;
 
 static MAX_MAPPINGS: LazyLock<usize> = LazyLock::new(|| platform::max_mappings() / PARTS);
 /// These two count what all stores in this process have mapped.
-static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
-static MAPPED_BYTES: AtomicUsize = AtomicUsize::new(0);
+static MAPPINGS: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
+static MAPPED_BYTES: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 pub(crate) struct MapBudget {
     max_bytes: usize,
@@ -30,8 +29,7 @@ pub(crate) struct MapBudget {
 pub struct MapShare {
     /// The mapping may be this long.
     pub bytes: usize,
-    _of_process: [Counted<&'static AtomicUsize>; 2],
-    _of_store: Counted<Arc<AtomicUsize>>,
+    _counted: [Counted; 3],
 }
 
 impl MapBudget {
@@ -39,8 +37,7 @@ impl MapBudget {
         Self { max_bytes, bytes: Arc::default(), idle: Recent::new(MAX_IDLE_MAPPINGS) }
     }
 
-    /// Takes a share, and unmaps idle mappings if it has to. `None` means that the caller must fall
-    /// back on system calls.
+    /// Takes a share, and unmaps idle mappings if it has to. Without one, system calls must do.
     pub fn take(&self, bytes: usize) -> Option<MapShare> {
         loop {
             match self.take_if_free(bytes) {
@@ -51,10 +48,10 @@ impl MapBudget {
     }
 
     fn take_if_free(&self, bytes: usize) -> Option<MapShare> {
-        let _of_store = Counted::new(self.bytes.clone(), bytes, self.max_bytes)?;
+        let of_store = Counted::new(&self.bytes, bytes, self.max_bytes)?;
         let mapping = Counted::new(&MAPPINGS, 1, *MAX_MAPPINGS)?;
         let addresses = Counted::new(&MAPPED_BYTES, bytes, addresses_for_stores())?;
-        Some(MapShare { bytes, _of_process: [mapping, addresses], _of_store })
+        Some(MapShare { bytes, _counted: [mapping, addresses, of_store] })
     }
 }
 
@@ -68,20 +65,20 @@ pub(crate) fn addresses_for_stores() -> usize {
 
 /// An amount stays added to a total until this value is dropped.
 #[derive(Debug)]
-struct Counted<T: Deref<Target = AtomicUsize>> {
-    total: T,
+struct Counted {
+    total: Arc<AtomicUsize>,
     amount: usize,
 }
 
-impl<T: Deref<Target = AtomicUsize>> Counted<T> {
-    fn new(total: T, amount: usize, limit: usize) -> Option<Self> {
+impl Counted {
+    fn new(total: &Arc<AtomicUsize>, amount: usize, limit: usize) -> Option<Self> {
         let raised = |total: usize| total.checked_add(amount).filter(|&total| total <= limit);
         total.fetch_update(Relaxed, Relaxed, raised).ok()?;
-        Some(Self { total, amount })
+        Some(Self { total: total.clone(), amount })
     }
 }
 
-impl<T: Deref<Target = AtomicUsize>> Drop for Counted<T> {
+impl Drop for Counted {
     fn drop(&mut self) {
         self.total.fetch_sub(self.amount, Relaxed);
     }

@@ -9,16 +9,13 @@ use crate::types::{Result, best_effort};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum WriteMethod {
-    /// The bytes are copied into the mapping. That takes no system call, but dirties a whole page,
-    /// of up to 2 MiB.
+    /// A copy into the mapping takes no system call, but dirties a whole page, of up to 2 MiB.
     Mapped,
-    /// The bytes are written by a system call, which dirties only the blocks that it touches and
-    /// can report a full disk.
+    /// A system call dirties only the blocks that it touches, and can report a full disk.
     Positional,
 }
 
-/// A mapped store is not always safe, since one that needs a new block raises a signal on a full
-/// disk.
+/// A mapped store is unsafe if it may need a new block, since a full disk then raises a signal.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StoreSafety {
     Safe,
@@ -38,10 +35,8 @@ impl GrowingFile {
     /// Grows `file` to `capacity`, which is no less than its size, and maps it.
     pub fn new(file: Arc<dyn File>, capacity: usize, budget: &MapBudget) -> Result<Self> {
         let rewrites_in_place = file.reserve(capacity)?;
-        let mapped = match budget.take(capacity) {
-            Some(share) => unless_refused(file.clone().map_for_writing(share))?,
-            None => None,
-        };
+        let map = |share| unless_refused(file.clone().map_for_writing(share));
+        let mapped = budget.take(capacity).map_or(Ok(None), map)?;
         let is_safe = rewrites_in_place && mapped.is_some();
         let stores = if is_safe { StoreSafety::Safe } else { StoreSafety::Unsafe };
         let writer = mapped.unwrap_or_else(|| Box::new(Unmapped::new(file.clone())));
@@ -54,9 +49,8 @@ impl GrowingFile {
         Self { file, writer, capacity: 0, stores: StoreSafety::Unsafe.into() }
     }
 
-    /// Grows the file to `ample`, so that this is rare, or failing that to `needed`. `admit` is
-    /// asked before each try. The file is mapped anew with nothing published; views of the old
-    /// mapping stay valid.
+    /// Grows the file to `ample`, so that this is rare, or else to `needed`, asking `admit` before
+    /// each try. The file is mapped anew with nothing published, and old views stay valid.
     pub fn grow(
         &mut self,
         needed: usize,
@@ -90,7 +84,6 @@ impl GrowingFile {
         self.file.sync()
     }
 
-    /// Returns whether `len` bytes at `position` are known to be zeros.
     #[cold]
     pub fn is_blank(&self, position: usize, len: usize) -> bool {
         self.file.read(position, len).is_ok_and(|bytes| bytes.iter().all(|&byte| byte == 0))

@@ -20,8 +20,7 @@ use super::os_file::OsFile;
 use super::{File, Map, MapShare, MapWriter, platform};
 use crate::types::{Error, READ, Result};
 
-/// A region owns the mapped addresses. Its file may keep it after the [`Mapping`] is gone, for the
-/// next sync.
+/// A region owns the mapped addresses. Its file may keep it past the [`Mapping`], for a sync.
 pub(super) struct Region {
     pub raw: MmapRaw,
     /// The region was mapped from the opening of the file that has this number.
@@ -120,8 +119,7 @@ impl AsRef<[u8]> for View {
 }
 
 pub(super) struct Writer {
-    /// This is the mapping's region. A store reaches it from here in one step, which spares a cache
-    /// miss.
+    /// This is the mapping's region, which a store reaches from here with one cache miss fewer.
     region: Arc<Region>,
     mapping: Arc<Mapping>,
 }
@@ -177,8 +175,7 @@ impl MapWriter for Writer {
         let target = self.unpublished(position, 8, 8)?;
         // SAFETY: the reasons in `store` hold, and the target is aligned.
         let target = unsafe { AtomicU64::from_ptr(target.cast()) };
-        // The store is atomic so that it is a single instruction on 32-bit systems too, which a
-        // kill cannot tear.
+        // An atomic store is one instruction even on 32-bit systems, so a kill cannot tear it.
         target.store(word.to_le(), Ordering::Relaxed);
         Ok(())
     }

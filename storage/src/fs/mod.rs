@@ -82,14 +82,11 @@ pub trait Disk: Send + Sync {
     fn available(&self, dir: &Path) -> Result<u64>;
     /// Brings [`Self::available`] up to date where it lags, which may sync the whole file system.
     fn settle(&self, dir: &Path) -> Result<()>;
-    /// Returns whether the file system that holds `dir` can run out of inodes, whatever room it
-    /// has.
+    /// Returns whether the file system of `dir` can run out of inodes, whatever room it has.
     fn counts_files(&self, dir: &Path) -> bool;
-    /// Returns the name of the file system that `dir` is or would be on, if that is across a
-    /// network.
+    /// Returns the name of the network file system that `dir` is or would be on, if any.
     fn network_file_system(&self, dir: &Path) -> Option<String>;
-    /// Runs `work`, which bypasses this trait, on the path and with the rights that the disk itself
-    /// would use for `dir`.
+    /// Runs `work`, which bypasses this trait, with the disk's own path and rights for `dir`.
     fn lend(&self, dir: &Path, work: &mut dyn FnMut(&Path)) -> Result<()>;
     /// Starts to watch for writes that fail under `dir`, which is outside the store. The returned
     /// check reports the failures that [`File::sync_or_defer`] has deferred.
@@ -171,8 +168,7 @@ impl dyn Disk + '_ {
         self.remove(&trash)
     }
 
-    /// Returns the bytes of all the files under `path`. Those that vanish meanwhile count for
-    /// nothing.
+    /// Returns the bytes of all the files under `path`, except those that vanish meanwhile.
     pub fn tree_bytes(&self, path: &Path) -> Result<u64> {
         let Some(size) = if_found(self.size(path))? else { return Ok(0) };
         if let Some(of_file) = size {
@@ -212,9 +208,8 @@ pub trait File: Send + Sync {
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()>;
     /// Makes the file's size and contents durable.
     fn sync(&self) -> Result<()>;
-    /// Prepares a file to be closed, and opened again for its sync. That sync may not report a
-    /// write that failed in between, so this syncs now unless [`Disk::watch_writes`] would report
-    /// it.
+    /// Prepares a file to be closed, and reopened for its sync. That sync may miss a write that
+    /// failed in between, so this syncs now unless [`Disk::watch_writes`] would report it.
     fn sync_or_defer(&self) -> Result<()>;
     /// Spares the next sync from finding out whether the writes so far have failed.
     fn forget_writes(&self);
@@ -245,8 +240,7 @@ impl dyn File + '_ {
     }
 }
 
-/// Turns a mapping that the system refuses into `None`, so that the caller falls back on system
-/// calls.
+/// Turns a mapping that the system refuses into `None`, so that the caller uses system calls.
 pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
     match mapped {
         Err(Error::Io { action: MAP, .. }) => Ok(None),
@@ -258,8 +252,7 @@ pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
 pub trait Map: Send + Sync {
     /// Returns the published part of `range`.
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes>;
-    /// Reads the published part of `range` into memory, so that a bad sector is an error here
-    /// rather than a signal later.
+    /// Reads in the published part of `range`, so a bad sector is an error now, not a signal later.
     fn load(&self, range: Range<usize>) -> Result<()>;
     /// Readies `range` for stores, in the largest pages available.
     fn prefault(&self, range: Range<usize>);

@@ -1,5 +1,4 @@
-//! A network file system is recognised by its name. Its locks, mappings and syncs do not behave as
-//! a local disk's do.
+//! A network file system is known by its name. Its locks, mappings and syncs may not hold.
 
 use std::path::Path;
 

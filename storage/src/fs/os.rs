@@ -30,20 +30,16 @@ pub(crate) struct OsDisk {
 
 impl OsDisk {
     pub fn new(skips_syncs: bool) -> Self {
-        Self {
-            descriptors: Arc::new(Recent::new(MAX_IDLE_DESCRIPTORS)),
-            owned: Arc::default(),
-            skips_syncs,
-            max_file_bytes: platform::max_file_bytes().unwrap_or(usize::MAX),
-        }
+        let descriptors = Arc::new(Recent::new(MAX_IDLE_DESCRIPTORS));
+        let max_file_bytes = platform::max_file_bytes().unwrap_or(usize::MAX);
+        Self { descriptors, owned: Arc::default(), skips_syncs, max_file_bytes }
     }
 
     pub(super) fn owned_dir(&self) -> Option<Arc<OwnedDir>> {
         self.owned.read().upgrade()
     }
 
-    /// Returns the store's directory, if it is owned and `path` is in it. A backup's files are not
-    /// in it.
+    /// Returns the store's directory, if it is owned and holds `path`. It holds no backup's files.
     pub(super) fn owned_dir_of(&self, path: &Path) -> Option<Arc<OwnedDir>> {
         self.owned_dir().filter(|dir| dir.within(path).is_some())
     }

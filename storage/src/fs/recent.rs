@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-/// This keeps the last few items alive. Their owners hold a `Weak`, and reopen an item that has
-/// been dropped.
+/// This keeps the last few items alive. Their owners hold a `Weak`, and reopen a dropped item.
 pub(crate) struct Recent<T: ?Sized> {
     limit: usize,
     kept: Mutex<VecDeque<Arc<T>>>,
@@ -18,13 +17,11 @@ impl<T: ?Sized> Recent<T> {
     }
 
     pub fn keep(&self, item: Arc<T>) {
-        // The oldest item is dropped outside the block, since closing or unmapping it needs no
-        // lock.
-        let _oldest = {
-            let mut kept = self.kept.lock();
-            kept.push_back(item);
-            if kept.len() > self.limit { kept.pop_front() } else { None }
-        };
+        let mut kept = self.kept.lock();
+        kept.push_back(item);
+        let _oldest = if kept.len() > self.limit { kept.pop_front() } else { None };
+        // Closing or unmapping the oldest item needs no lock.
+        drop(kept);
     }
 
     pub fn forget(&self, item: *const T) {

@@ -11,14 +11,13 @@ use super::topic_options::Durability;
 /// This is long enough for many appends by other threads, but not for one that waits for the disk.
 const BRIEFLY: Duration = Duration::from_micros(500);
 
-/// A mode says how durable an append has to be.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum SyncMode {
     #[default]
     AsTopic,
     Synced,
     Deferred,
-    /// The sync is deferred and the cap is ignored, since more room is about to be freed.
+    /// The sync is deferred and the cap ignored, since the append frees more room than it takes.
     Overdrawing,
 }
 
@@ -53,9 +52,8 @@ impl<'a> AppendOptions<'a> {
         Self { leaves_sync: true, ..self }
     }
 
-    /// Only writes into the page cache, in room that the queue's file already has. Where it would
-    /// need a sync, more room, or more than 0.5 ms of another thread's append, it is
-    /// [`Error::WouldWait`].
+    /// Only writes into the page cache, in room that the queue's file already has. Needing a sync,
+    /// more room, or over 0.5 ms of another thread's append is [`Error::WouldWait`].
     #[inline]
     pub fn at_once(self) -> Self {
         Self { is_at_once: true, ..self }

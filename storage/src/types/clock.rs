@@ -32,8 +32,7 @@ impl Clock for SystemClock {
         SystemTime::now()
     }
 
-    /// Reads the clock directly, since taking a `SystemTime` apart again would cost a tenth of an
-    /// append.
+    /// Reads the clock directly, since taking a `SystemTime` apart costs a tenth of an append.
     #[cfg(target_os = "linux")]
     fn wall_nanos(&self) -> u64 {
         let now = rustix::time::clock_gettime(rustix::time::ClockId::Realtime);

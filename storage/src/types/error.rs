@@ -1,6 +1,6 @@
 //! Everything that can go wrong, by cause.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -213,9 +213,7 @@ impl Error {
     pub(crate) fn io(action: &'static str, path: &Path, cause: io::Error) -> Self {
         let path = path.to_owned();
         match cause.kind() {
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                Self::DiskFull { action, path }
-            }
+            ErrorKind::StorageFull | ErrorKind::QuotaExceeded => Self::DiskFull { action, path },
             _ => Self::Io { action, path, cause: Arc::new(cause) },
         }
     }
@@ -240,7 +238,7 @@ impl Error {
         matches!(self, Self::DiskFull { .. } | Self::TopicFull { .. })
     }
 
-    pub(crate) fn is_io(&self, kind: io::ErrorKind) -> bool {
+    pub(crate) fn is_io(&self, kind: ErrorKind) -> bool {
         matches!(self, Self::Io { cause, .. } if cause.kind() == kind)
     }
 }
@@ -248,7 +246,7 @@ impl Error {
 /// Turns "no such file" into `None`.
 pub(crate) fn if_found<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if error.is_io(io::ErrorKind::NotFound) => Ok(None),
+        Err(error) if error.is_io(ErrorKind::NotFound) => Ok(None),
         other => other.map(Some),
     }
 }
@@ -261,8 +259,7 @@ pub(crate) fn if_intact<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-/// Looks again if a file vanished during the look. The store's owner can remove one between another
-/// process listing and opening it.
+/// Looks again if a file vanished, as when the owner removes one between its listing and opening.
 pub(crate) fn beside_owner<T>(look: impl Fn() -> Result<T>) -> Result<T> {
     const MAX_TRIES: usize = 100;
     (1..MAX_TRIES).find_map(|_| if_found(look()).transpose()).unwrap_or_else(look)

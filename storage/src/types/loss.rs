@@ -7,6 +7,8 @@ use rangemap::RangeSet;
 
 use super::id::{Offset, QueueId};
 
+type Offsets = RangeSet<Offset>;
+
 /// Messages that a topic, or one group, no longer has.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
@@ -41,13 +43,8 @@ impl Loss {
     }
 
     /// Returns the loss of `lost` with a range that reaches `end`, unless `lost` is empty.
-    pub(crate) fn of(
-        queue: QueueId,
-        lost: &RangeSet<Offset>,
-        end: Offset,
-        cause: LossCause,
-    ) -> Option<Self> {
-        Some(Self::new(queue, lost.first()?.start..end, count_offsets(lost), cause))
+    pub(crate) fn of(queue: QueueId, lost: &Offsets, end: Offset, why: LossCause) -> Option<Self> {
+        Some(Self::new(queue, lost.first()?.start..end, count_offsets(lost), why))
     }
 
     /// Makes one loss of two with the same cause.
@@ -71,7 +68,7 @@ impl fmt::Display for Loss {
     }
 }
 
-pub(crate) fn count_offsets(offsets: &RangeSet<Offset>) -> u64 {
+pub(crate) fn count_offsets(offsets: &Offsets) -> u64 {
     offsets.iter().map(|range| range.end - range.start).sum()
 }
 

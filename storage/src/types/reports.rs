@@ -35,15 +35,14 @@ pub struct QueueRecovery {
     pub topic: String,
     /// Its number.
     pub queue: QueueId,
-    /// The last offset that survives, unless the queue has never had one. Whatever was sent after
-    /// that message is gone.
+    /// The last offset that survives, if the queue ever had one. All that was sent later is gone.
     pub last: Option<Offset>,
     /// How many messages were not known to be durable, and proved whole.
     pub salvaged: u64,
     /// Whether the remains of an incomplete append were cut off.
     pub torn: bool,
-    /// How many segments were removed because they, or the end of the one before, never reached
-    /// the disk.
+    /// How many segments were removed because they, or the end of the one before, never reached the
+    /// disk.
     pub discarded_segments: u64,
 }
 
@@ -80,13 +79,8 @@ impl Damage {
         self.what == UNREADABLE
     }
 
-    pub(crate) fn new(
-        path: &Path,
-        bytes: Range<usize>,
-        what: &'static str,
-        remedy: Remedy,
-    ) -> Self {
-        let bytes = bytes.start as u64..bytes.end as u64;
+    pub(crate) fn new(path: &Path, span: Range<usize>, what: &'static str, remedy: Remedy) -> Self {
+        let bytes = span.start as u64..span.end as u64;
         Self { path: path.to_owned(), bytes, offsets: None, what, remedy }
     }
 

@@ -49,9 +49,8 @@ pub struct Pinned {
 impl fmt::Display for Pinned {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { group, queue, offset, id, is_dead } = self;
-        let state =
-            if *is_dead { "has no room for the dead letter of" } else { "has not finished" };
-        write!(f, "group {group:?} {state} offset {offset} of queue {queue}")?;
+        let verb = if *is_dead { "has no room for the dead letter of" } else { "has not finished" };
+        write!(f, "group {group:?} {verb} offset {offset} of queue {queue}")?;
         id.map_or(Ok(()), |id| write!(f, " (message {id})"))
     }
 }

@@ -101,8 +101,7 @@ impl Due {
         Self((ticks as u32) << Self::BOUND_BITS | delay.next_power_of_two().ilog2())
     }
 
-    /// How long there is still to wait. It may be 100 ms too long. Whatever the clock did since,
-    /// it is under twice the delay.
+    /// How long is left, up to 100 ms too long, and under twice the delay whatever the clock did.
     pub fn remaining(self, now: SystemTime) -> Duration {
         let now = millis(now);
         let now_ticks = (now / Self::TICK_MILLIS) as u32;

@@ -16,8 +16,7 @@ const DEAD_LETTER_SEGMENT_BYTES: usize = 4 << 20;
 const SEGMENTS_UNDER_CAP: u64 = 8;
 const MIN_CAP_BYTES_PER_QUEUE: u64 = 256 << 10;
 
-/// What a message survives once sending it has returned. It always survives the death of the
-/// process.
+/// What a message survives once sending it has returned. It always survives the process's death.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
@@ -41,8 +40,7 @@ pub enum WhenFull {
     Reject,
     /// It waits this long for groups to finish messages, and then fails.
     Block(Duration),
-    /// It removes the oldest segment, finished or not. What that costs each group is a
-    /// [`Loss`](crate::Loss).
+    /// It removes the oldest segment, finished or not, and groups count the [`Loss`](crate::Loss).
     DropOldest,
 }
 
@@ -136,9 +134,8 @@ topic_options! {
     /// The limit on a message's body, up to 63 MiB; 4 MiB by default.
     max_body_bytes(usize), get_max_body_bytes -> usize = 4 << 20;
 
-    /// A cap on all the topic's files together, status and dead letters included; none by default.
-    /// It must be at least 256 KiB for each queue. Segments shrink to suit it, and one append may
-    /// take half of it at most.
+    /// A cap on all the topic's files, status and dead letters included; none by default. The least
+    /// is 256 KiB for each queue. Segments shrink to suit it, and one append may take up to half.
     max_bytes(impl Into<Option<u64>>), get_max_bytes -> Option<u64> = None;
 
     /// What a send does at the cap; [`WhenFull::Reject`] by default. Without a
@@ -172,10 +169,8 @@ fn storable(duration: Duration) -> Duration {
 }
 
 fn storable_timeout(when_full: WhenFull) -> WhenFull {
-    match when_full {
-        WhenFull::Block(timeout) => WhenFull::Block(storable(timeout)),
-        other => other,
-    }
+    let WhenFull::Block(timeout) = when_full else { return when_full };
+    WhenFull::Block(storable(timeout))
 }
 
 /// Any two are equal, so that options compare by their values alone.
@@ -211,9 +206,8 @@ impl TopicOptions {
         }
         let least = MIN_CAP_BYTES_PER_QUEUE * u64::from(self.queues);
         if let Some(cap) = self.max_bytes.filter(|&cap| cap < least) {
-            let rule = format!(
-                "{cap} bytes is too small to work: it takes 256 KiB for each queue, so {least}"
-            );
+            let need = format!("it takes 256 KiB for each queue, so {least}");
+            let rule = format!("{cap} bytes is too small to work: {need}");
             return Err(Error::InvalidSetting { setting: "cap on the topic's size", rule });
         }
         Ok(())
@@ -228,7 +222,6 @@ impl TopicOptions {
         (0..self.queues).map(QueueId)
     }
 
-    /// Returns the size that a segment of messages grows to.
     pub(crate) fn segment_limit(self) -> usize {
         self.segment_bytes.min(self.share_of_cap(SEGMENTS_UNDER_CAP * u64::from(self.queues)))
     }
@@ -241,7 +234,6 @@ impl TopicOptions {
         }
     }
 
-    /// Returns the most bytes that one append may take.
     pub(crate) fn append_limit(self) -> usize {
         self.share_of_cap(2)
     }

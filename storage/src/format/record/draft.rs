@@ -7,8 +7,7 @@ use crate::types::{Error, Result, Timestamp};
 /// The records of one append may take this many bytes together, which also limits any one record.
 pub(crate) const MAX_BATCH_BYTES: usize = 64 << 20;
 
-/// A draft gets its fields' values through this trait. An empty value means that the field is
-/// absent.
+/// A draft gets its fields' values through this trait. An absent field has an empty value.
 pub(crate) trait Fields {
     fn value(&self, field: Field) -> &[u8];
 }

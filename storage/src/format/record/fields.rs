@@ -1,7 +1,6 @@
 //! Optional fields lie between a record's head and its body.
 //!
-//! A flag says that a field is there. Fields follow in the order of their flags, each as a
-//! LEB128 length and that many bytes.
+//! Each field whose flag is set follows in flag order, as a LEB128 length and that many bytes.
 //!
 //! To add a field, give it the next number in [`Field`] and a place in [`Field::ALL`]. The compiler
 //! then asks for its check here and its value in `message.rs`. Its getter goes in `stored.rs`.
@@ -94,14 +93,12 @@ pub(super) fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     None
 }
 
-/// Returns the names and values in a field of headers.
 pub(super) fn split_headers(text: &str) -> impl Iterator<Item = (&str, &str)> {
     let mut parts = text.split_terminator('\0');
     std::iter::from_fn(move || parts.next().zip(parts.next()))
 }
 
-/// This bit is set if the nanoseconds count from the record's timestamp, which a message does not
-/// know yet.
+/// This bit is set if the nanoseconds count from the timestamp, which a message does not know yet.
 const IS_RELATIVE: u64 = 1 << 63;
 
 /// A delay holds a due time, either as a time of day or as a duration from the timestamp.
@@ -126,7 +123,6 @@ impl Delay {
         Some(Timestamp(u64::from_le_bytes(self.0))).filter(|time| time.0 < IS_RELATIVE)
     }
 
-    /// Returns the due time of a record with this timestamp.
     pub fn due(self, appended: Timestamp) -> Timestamp {
         match u64::from_le_bytes(self.0) {
             time if time < IS_RELATIVE => Timestamp(time),

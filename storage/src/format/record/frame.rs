@@ -1,5 +1,4 @@
-//! Every record starts with a fixed head, whose first bytes are the record's checksum. An
-//! [`Outline`] is what a reader makes of the head and of the fields that follow it.
+//! Every record starts with a fixed head, whose first bytes are the record's checksum.
 
 use super::fields::{self, Field};
 use crate::types::{Offset, SegmentId, Timestamp};
@@ -11,7 +10,6 @@ const CRC_BYTES: usize = 4;
 /// This flag is set on every record of a batch but the last.
 pub(super) const BATCH_CONTINUES: u32 = 1;
 
-/// A decoded head holds all but the checksum.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Head {
     /// The length counts the whole record, with its head.
@@ -118,8 +116,7 @@ pub(crate) enum Unreadable {
 }
 
 impl Outline {
-    /// Checks a record's flags and fields. `head` is at `start` in `window`, which holds the whole
-    /// record.
+    /// Checks the flags and fields of the record at `start` in `window`, which holds all of it.
     #[inline(always)]
     pub fn decode(
         window: &[u8],

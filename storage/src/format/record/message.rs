@@ -51,8 +51,7 @@ impl From<String> for Body<'_> {
 /// let message = Message::new("paid").key("order-17").tag("payment").header("currency", "EUR");
 /// ```
 ///
-/// It borrows what it is given by reference. To keep one in a struct, make it a `Message<'static>`
-/// with [`Self::into_owned`].
+/// It borrows what it is given by reference. [`Self::into_owned`] makes it `'static`, to be kept.
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Message<'a> {
@@ -71,8 +70,7 @@ pub struct Message<'a> {
 impl<'a> Message<'a> {
     /// A key, a tag and a dedup id may each have this many bytes.
     pub const MAX_KEY_BYTES: usize = 1024;
-    /// All header names and values together may have this many bytes, counting two more for each
-    /// header.
+    /// All header names and values together may have this many bytes, counting two more per header.
     pub const MAX_HEADER_BYTES: usize = 64 * 1024;
     /// There are this many different marks.
     #[doc(hidden)]
@@ -124,8 +122,7 @@ impl<'a> Message<'a> {
         self
     }
 
-    /// Delays the message until a time of day, as [`Self::delay`] does for a duration. A time that
-    /// has passed is no delay.
+    /// Delays the message until a time of day, like [`Self::delay`]. A past time is no delay.
     pub fn delay_until(mut self, time: SystemTime) -> Self {
         self.delay = Some(Delay::until(time));
         self

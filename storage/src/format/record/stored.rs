@@ -39,8 +39,7 @@ impl Record {
         }
     }
 
-    /// Builds the record of a message that another process has stored, under this id and at this
-    /// time.
+    /// Builds the record of a message that another process has stored with this id and time.
     ///
     /// # Errors
     ///
@@ -90,8 +89,7 @@ impl Record {
         (due > self.outline.timestamp).then(|| due.into())
     }
 
-    /// Returns what [`Message::delay`] was given, or `None` if the message has no delay or is due
-    /// at a time of day.
+    /// Returns what [`Message::delay`] was given; `None` with no delay, or one until a time of day.
     pub fn delay(&self) -> Option<Duration> {
         Delay(*self.field(Field::Due).first_chunk()?).duration()
     }
@@ -178,8 +176,7 @@ impl Record {
     }
 }
 
-/// Builds a record that is in no store, for testing code that takes one. It has offset 0, and is
-/// stamped now.
+/// Builds a record in no store, for testing code that takes one. It is at offset 0, stamped now.
 impl TryFrom<Message<'_>> for Record {
     type Error = Error;
 

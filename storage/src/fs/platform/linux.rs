@@ -85,14 +85,12 @@ pub fn address_limit_and_use() -> Option<(usize, usize)> {
     Some((limit, pages.unwrap_or(0).saturating_mul(rustix::param::page_size())))
 }
 
-/// Turns off read-ahead for a mapping. Read-ahead builds large pages, and one mapped store
-/// dirties a whole page.
+/// Turns off read-ahead, since it builds large pages and one mapped store dirties a whole page.
 pub fn keep_pages_small(map: &MmapRaw) {
     let _ = map.advise(Advice::Random);
 }
 
-/// Turns off read-ahead for a file that will be mapped for writing, so that its pages stay
-/// small.
+/// Turns off read-ahead for a file that will be mapped for writing, to keep its pages small.
 pub fn disable_read_ahead(file: &File) {
     let _ = fadvise(file, 0, None, rustix::fs::Advice::Random);
 }

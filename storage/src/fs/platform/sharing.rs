@@ -43,12 +43,10 @@ impl Sharing {
         self.shared.map_or(PRIVATE, |(mode, _)| mode)
     }
 
-    /// Undoes the umask for the group. This fails on an older file of another user's, which
-    /// stays as it is.
+    /// Undoes the umask for the group. Another user's older file refuses that, and stays as it is.
     fn apply(self, file: &fs::File, bits: u32) {
         let Some((mut mode, group)) = self.shared else { return };
-        // Release 0.1 left `topics` open to everybody unasked, so the umask still limits
-        // everybody's rights.
+        // Release 0.1 left `topics` open to everybody unasked, so the umask still binds everybody.
         mode &= !0o007 | file.metadata().map_or(0, |created| created.mode());
         if fchown(file, None, Some(group)).is_err() {
             // Another group must get no more than everybody does.
@@ -58,8 +56,7 @@ impl Sharing {
     }
 }
 
-/// Refuses to follow a link. Whoever may write to a store's directory must not steer its
-/// owner's writes to other files.
+/// Refuses links, by which a writer to the store's directory could misdirect its owner's writes.
 pub fn without_links(how: &mut fs::OpenOptions) -> &mut fs::OpenOptions {
     how.custom_flags(OFlags::NOFOLLOW.bits().cast_signed())
 }
