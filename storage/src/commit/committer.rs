@@ -1,6 +1,6 @@
 //! Syncing many parts of a store at once: on request, for a future, and in the background.
 
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::{Duration, Instant};
 
@@ -8,14 +8,14 @@ use crossbeam_channel::{Receiver, Sender, select};
 use futures_channel::oneshot;
 use parking_lot::Mutex;
 
-use super::group_commit::{Durable, GroupCommit};
+use super::group_commit::{Durable, GroupCommit, WeakPart};
 use crate::runtime::Pool;
 use crate::types::Result;
 
 pub(crate) struct Committer {
     pool: Arc<Pool>,
-    report_dirty: Sender<Weak<dyn Durable>>,
-    dirty: Receiver<Weak<dyn Durable>>,
+    report_dirty: Sender<WeakPart>,
+    dirty: Receiver<WeakPart>,
     futures: Arc<Futures>,
 }
 
@@ -29,7 +29,7 @@ impl Committer {
     }
 
     /// Takes charge of a part that is durable up to `position`.
-    pub fn register(&self, part: Weak<dyn Durable>, position: u64) -> GroupCommit {
+    pub fn register(&self, part: WeakPart, position: u64) -> GroupCommit {
         GroupCommit::new(part, position, self.report_dirty.clone())
     }
 
@@ -74,7 +74,7 @@ impl Committer {
     }
 
     /// Flushes `first`, and all parts that have reported a write so far.
-    pub fn flush_round(&self, first: Option<Weak<dyn Durable>>) {
+    pub fn flush_round(&self, first: Option<WeakPart>) {
         let parts = first.into_iter().chain(self.dirty.try_iter()).filter_map(|it| it.upgrade());
         if let Err(error) = self.pool.try_map(parts, |part| part.flush()) {
             tracing::error!(%error, "a background flush failed");

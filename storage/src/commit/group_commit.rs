@@ -9,14 +9,14 @@ use parking_lot::{Condvar, Mutex, MutexGuard};
 use crate::runtime::Waiters;
 use crate::types::{Error, Result};
 
-/// What a sync is for.
+pub(super) type WeakPart = Weak<dyn Durable>;
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum SyncKind {
     /// Someone is waiting, so only the data is synced.
     Request,
     /// The part also records how far it is durable, which shortens its recovery.
     Flush,
-    /// This is the last flush.
     Close,
 }
 
@@ -30,7 +30,6 @@ pub(crate) trait Durable: Send + Sync {
     /// Syncs all that is written. Returns the position that this reached, and whom to wake for it.
     fn sync_files(&self, kind: SyncKind) -> Result<(u64, Waiters)>;
 
-    /// Has every write from now on fail with `reason`.
     fn refuse_writes(&self, reason: &Error);
 
     /// Lets go of its files, after the last sync.
@@ -74,8 +73,8 @@ pub(crate) trait Durable: Send + Sync {
 
 /// How far one part is durable, and whether it is being synced.
 pub(crate) struct GroupCommit {
-    part: Weak<dyn Durable>,
-    flusher: Sender<Weak<dyn Durable>>,
+    part: WeakPart,
+    flusher: Sender<WeakPart>,
     is_reported: AtomicBool,
     durable: AtomicU64,
     state: Mutex<State>,
@@ -85,17 +84,12 @@ pub(crate) struct GroupCommit {
 #[derive(Default)]
 struct State {
     is_syncing: bool,
-    /// The sync that failed, after which there are no more.
     failure: Option<Error>,
     closed_by: Option<Error>,
 }
 
 impl GroupCommit {
-    pub(super) fn new(
-        part: Weak<dyn Durable>,
-        durable: u64,
-        flusher: Sender<Weak<dyn Durable>>,
-    ) -> Self {
+    pub(super) fn new(part: WeakPart, durable: u64, flusher: Sender<WeakPart>) -> Self {
         let (is_reported, state, sync_ended) = Default::default();
         Self { part, flusher, is_reported, durable: durable.into(), state, sync_ended }
     }

@@ -26,7 +26,6 @@ pub(crate) struct Deduplicated {
     pub owes_sync: bool,
 }
 
-/// What was read back from one segment.
 struct SegmentIds {
     entries: VecDeque<SeenId>,
     /// The clock was this low after every earlier segment was written.
@@ -115,7 +114,7 @@ impl DedupFilter {
         let bounds = self.bounds();
         // A log that has no ids is never read further back than what is about to be removed.
         if window.is_short_of(bounds) {
-            let found = self.read_ids(span, &window, bounds, 1)?;
+            let found = self.read_ids(span, &window, Bounds { ids: 1, ..bounds })?;
             // The tail stays if it has grown meanwhile, and must not be read again at every pass.
             if !found.may_have_ids && span.offsets.end >= window.end {
                 window.end = window.end.min(span.offsets.start);
@@ -162,7 +161,7 @@ impl DedupFilter {
         let mut lowest = bounds.now;
         let before = |end: Offset| self.log.span_before(end);
         for span in iter::successors(before(window.end), |span| before(span.offsets.start)) {
-            let found = match self.read_ids(&span, window, bounds, wanted) {
+            let found = match self.read_ids(&span, window, Bounds { ids: wanted, ..bounds }) {
                 // It is older than a record that has left the window, unless the clock went back.
                 Err(error) if error.is_failure_to_read() && lowest < bounds.start() => break,
                 found => found?,
@@ -182,14 +181,8 @@ impl DedupFilter {
         Ok(())
     }
 
-    /// Reads the last `wanted` ids in a segment that may count.
-    fn read_ids(
-        &self,
-        span: &Span,
-        window: &Window,
-        bounds: Bounds,
-        wanted: usize,
-    ) -> Result<SegmentIds> {
+    /// Reads the last ids in a segment that may count, as many as `bounds` allows.
+    fn read_ids(&self, span: &Span, window: &Window, bounds: Bounds) -> Result<SegmentIds> {
         let (mut entries, mut lowest, mut may_have_ids) = (VecDeque::new(), bounds.now, false);
         let offsets = span.offsets.start..span.offsets.end.min(window.end);
         if offsets.is_empty() {
@@ -199,12 +192,10 @@ impl DedupFilter {
         if newest < bounds.start() {
             return Ok(SegmentIds { entries, lowest: newest, may_have_ids: true });
         }
-        for record in self.log.records(offsets) {
-            let record = match record {
-                // What cannot be delivered is better sent again.
-                Err(Error::DamagedRecords { .. }) => continue,
-                record => record?,
-            };
+        // What cannot be delivered is better sent again.
+        let is_intact = |read: &Result<_>| !matches!(read, Err(Error::DamagedRecords { .. }));
+        for record in self.log.records(offsets).filter(is_intact) {
+            let record = record?;
             let dedup_id = Mark::dedup_id_in(record.field(Field::DedupId));
             let stamp = record.stamp();
             lowest = lowest.min(stamp);
@@ -213,7 +204,7 @@ impl DedupFilter {
             if !dedup_id.is_empty() && stamp >= bounds.start() {
                 let (digest, id) = (window.digest(dedup_id), record.id());
                 entries.push_back(SeenId { digest, id, stamp, seen: stamp });
-                entries.drain(..entries.len().saturating_sub(wanted));
+                entries.drain(..entries.len().saturating_sub(bounds.ids));
             }
         }
         span.segment.close_once_idle();

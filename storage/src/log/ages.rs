@@ -26,7 +26,6 @@ use crate::types::{Clock, Offset, Timestamp, best_effort};
 /// A smaller step only makes a segment last that much longer or shorter.
 const MAX_SKEW_NANOS: u64 = 60_000_000_000;
 
-/// A reading of both clocks.
 #[derive(Clone, Copy)]
 pub(crate) struct ClockReading {
     /// It is read first, so that a thread that is held up between the two sees no jump.
@@ -54,7 +53,6 @@ pub(crate) struct SegmentAges {
     seen: Mutex<Seen>,
 }
 
-/// What a log has seen of the clock.
 #[derive(Default)]
 struct Seen {
     /// The time and the log's end at the last look.
@@ -79,8 +77,7 @@ impl SegmentAges {
         Self { log: log.clone(), clock: clock.clone(), seen: Mutex::default() }
     }
 
-    /// Notes whether the clock has stepped back, or returned. Only the log's owner calls this, and
-    /// on one thread at a time.
+    /// Notes a step back of the clock, or its return. The owner calls it, on one thread at a time.
     pub fn watch_clock(&self, reading: ClockReading) {
         let (now, last_look) = (reading.wall, self.seen.lock().last_look);
         let has_jumped = last_look.is_some_and(|(last, _)| last.has_jumped_to(now, &*self.clock));
@@ -111,8 +108,7 @@ impl SegmentAges {
         }
     }
 
-    /// Loads the last step, and returns the latest time that the last run is known to have seen,
-    /// with the log's end then.
+    /// Loads the last step. Returns the last run's latest known time, and the log's end then.
     fn recall_clock(&self) -> (Timestamp, Offset) {
         let step = ClockStep::load(&**self.log.disk(), self.log.path());
         let end = self.log.recovery.end;

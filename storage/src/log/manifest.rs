@@ -30,7 +30,6 @@ impl Manifest {
         Self { log, charges, extent: extent.into(), removed: Mutex::default() }
     }
 
-    /// The size of a segment's file.
     pub fn file_bytes(&self, span: &Span) -> u64 {
         self.charges.file_bytes(span.offsets.start)
     }

@@ -47,7 +47,7 @@ impl Log {
         let (disk, mappings) = (context.disk.clone(), context.mappings.clone());
         let dir = Arc::new(SegmentDir { disk, mappings, path: dir.into() });
         let charges = Charges::new(quota, &context.reserve, kind);
-        let recover = || LogView::recover(&dir, queue, &charges);
+        let recover = || LogView::new(dir.clone(), queue, kind, false).recover(&charges);
         let (view, extent) = context.reserve.draw(Priority::Progress, recover)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             writer: Mutex::new(Writer::new(&view, context, &charges)),
@@ -57,7 +57,6 @@ impl Log {
         }))
     }
 
-    /// Takes up the topic's current settings.
     pub fn configure(&self) {
         self.writer.lock().configure();
     }
@@ -79,7 +78,6 @@ impl Log {
         Ok(written)
     }
 
-    /// Checks that the log takes appends, and says whether one would have to be synced.
     pub fn admit(&self, options: &AppendOptions<'_>) -> Result<bool> {
         options.lock(&self.writer)?.admit(options)
     }
@@ -88,8 +86,7 @@ impl Log {
         Offset(self.commit.durable())
     }
 
-    /// Arranges to wake `waker` once, when the log grows or closes. Returns false, and arranges
-    /// nothing, if `offset` is readable or the log closed already.
+    /// Has `waker` woken once and returns true, unless `offset` is readable or the log is closed.
     pub fn watch(&self, offset: Offset, waker: &Waker) -> bool {
         let mut writer = self.writer.lock();
         let must_wait = self.end() <= offset && self.check_open().is_ok();
@@ -103,8 +100,7 @@ impl Log {
         self.writer.lock().readers.remove(waker);
     }
 
-    /// Tells those who wait that the log is closed. It is a step apart from closing, so that the
-    /// store can let go of its locks first.
+    /// Waking is a step apart from closing, so that the store can let go of its locks first.
     pub fn wake_readers(&self) {
         wake_readers(self.writer.lock());
     }
@@ -124,8 +120,7 @@ impl Log {
 
     /// Syncs and trims the segments that take no more records, if that is yet to be done.
     pub fn flush_retired(&self) -> Result<()> {
-        let oldest = self.writer.lock().oldest_retired_end();
-        oldest.map_or(Ok(()), |_| self.flush())
+        if self.writer.lock().oldest_retired_end().is_some() { self.flush() } else { Ok(()) }
     }
 
     /// Readies all before `end` for removal, and returns false if a segment no longer ends there.

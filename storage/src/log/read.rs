@@ -79,9 +79,8 @@ impl ReadHead {
     /// The record that the scan is at, if that is readable and has the offset `next`.
     fn in_place(&mut self) -> Result<Option<Outline>> {
         let offset = self.next;
-        let Some(scan) = self.scan.as_mut().filter(|scan| scan.cursor.offset == offset) else {
-            return Ok(None);
-        };
+        let is_there = |scan: &&mut Scan| offset < self.scan_end && scan.cursor.offset == offset;
+        let Some(scan) = self.scan.as_mut().filter(is_there) else { return Ok(None) };
         if_found(scan.cover_record())?;
         let outline = scan.intact_outline().transpose();
         outline.or_else(|unreadable| scan.refuse_if_newer(unreadable, offset).map(|()| None))
@@ -90,9 +89,7 @@ impl ReadHead {
     /// Puts the scan at the next record and returns that, or `None` at the end of the log.
     #[inline(never)]
     fn find_next(&mut self, log: &LogView) -> Result<Option<Outline>> {
-        if self.next < self.scan_end
-            && let Some(outline) = self.in_place()?
-        {
+        if let Some(outline) = self.in_place()? {
             return Ok(Some(outline));
         }
         loop {
@@ -122,7 +119,6 @@ impl ReadHead {
             let walked = self.scan.as_mut().map_or(Ok(end), |scan| scan.walk_to(self.next, end));
             let intact = if_found(walked)?.unwrap_or(end);
             if intact == self.next
-                && self.next < self.scan_end
                 && let Some(outline) = self.in_place()?
             {
                 return Ok(Some(outline));
@@ -149,13 +145,11 @@ impl ReadHead {
 }
 
 impl LogView {
-    /// See [`ReadHead::get`].
     pub fn get(&self, offset: Offset) -> Result<Option<Record>> {
         ReadHead::new(offset).get(self, offset)
     }
 
-    /// The records at these offsets that are still kept. After damage it goes on; any other error
-    /// ends it.
+    /// The records at these offsets that are still kept. Any error but damage ends the iterator.
     pub fn records(
         self: &Arc<Self>,
         offsets: Range<Offset>,
@@ -184,7 +178,7 @@ impl LogView {
         let mut after_earlier = self.first();
         let mut start = after_earlier;
         while let Some(Span { segment, offsets, .. }) = self.span(start.max(self.first())) {
-            let mut pass = || segment.open()?.pass_earlier(time, offsets.end, &mut after_earlier);
+            let mut pass = || segment.open()?.seek(time, offsets.end, &mut after_earlier);
             if if_found(pass())? == Some(true) {
                 break;
             }

@@ -34,27 +34,21 @@ impl LogView {
         let dir = Arc::new(SegmentDir { disk: disk.clone(), mappings, path: dir.into() });
         beside_owner(|| {
             let listing = if_found(Listing::beside_owner(&**disk, &dir.path))?.unwrap_or_default();
-            let found = Found::search(Self::new(&dir, queue, kind, true), &listing, None)?;
-            Ok(found.into_view())
+            let empty = Self::new(dir.clone(), queue, kind, true);
+            Ok(Found::search(empty, &listing, None)?.into_view())
         })
     }
 
-    /// Takes another snapshot of the same log.
     pub fn snapshot_again(&self) -> Result<Arc<Self>> {
         Self::snapshot(self.disk(), self.path(), self.queue, self.kind)
     }
 
-    /// Recovers a log for its owner, and charges for its segments.
-    pub(super) fn recover(
-        dir: &Arc<SegmentDir>,
-        queue: QueueId,
-        charges: &Charges,
-    ) -> Result<(Arc<Self>, ExtentFile)> {
-        let listing = Listing::read(&*dir.disk, &dir.path)?;
-        let empty = Self::new(dir, queue, charges.kind, false);
-        let mut found = Found::search(empty, &listing, Some(charges))?;
+    /// Fills an empty view for the log's owner, and charges for its segments.
+    pub(super) fn recover(self, charges: &Charges) -> Result<(Arc<Self>, ExtentFile)> {
+        let listing = Listing::read(&**self.disk(), self.path())?;
+        let mut found = Found::search(self, &listing, Some(charges))?;
         let extent = found.remove_leftovers(&listing)?;
-        let sizes = Vec::from_iter(found.segments.iter().map(|it| it.file_bytes));
+        let sizes = Vec::from_iter(found.segments.iter().map(|&(_, file_bytes)| file_bytes));
         let log = found.into_view();
         for (Span { offsets, .. }, bytes) in log.spans().zip(sizes) {
             charges.set(offsets.start, Footprint::of_segment(bytes, offsets.end - offsets.start));
@@ -63,7 +57,6 @@ impl LogView {
     }
 }
 
-/// What a log's directory holds.
 #[derive(Default)]
 struct Listing {
     entries: Vec<String>,
@@ -91,17 +84,10 @@ impl Listing {
     }
 }
 
-struct FoundSegment {
-    name: SegmentName,
-    /// Where its records end, at the most.
-    end_position: usize,
-    file_bytes: usize,
-}
-
-/// What has been found of a log so far.
 struct Found<'a> {
     log: LogView,
-    segments: Vec<FoundSegment>,
+    /// Each segment comes with the size of its file.
+    segments: Vec<(Segment, usize)>,
     /// Only the owner has these, and only it makes durable what it finds.
     charges: Option<&'a Charges>,
 }
@@ -134,9 +120,9 @@ impl<'a> Found<'a> {
         for &name in named.iter().filter(|name| trusted.contains(&name.base)) {
             let size = if_found(dir.disk.size(&dir.file(name, FileKind::Named)))?;
             let file_bytes = size.flatten().unwrap_or(0) as usize;
-            found.segments.push(FoundSegment { name, end_position: file_bytes, file_bytes });
+            found.segments.push((Segment::new(&dir, name, file_bytes), file_bytes));
         }
-        found.segments.dedup_by_key(|it| it.name.base);
+        found.segments.dedup_by_key(|(it, _)| it.name.base);
 
         let access = if charges.is_some() { Access::Write } else { Access::Read };
         let scan = |name| ScannedSegment::open(&dir, name, access);
@@ -155,11 +141,11 @@ impl<'a> Found<'a> {
         last.map_or(Ok(()), |last| found.add(last, known_end))?;
 
         // A segment with no file stands in for missing first offsets, so that they read as damage.
-        let start = found.segments.first().map_or(known_end, |it| it.name.base);
+        let start = found.segments.first().map_or(known_end, |(it, _)| it.name.base);
         if first < start {
             let name = SegmentName { base: first, id: SegmentId(0) };
             found.report_missing(name, first..start);
-            found.segments.insert(0, FoundSegment { name, end_position: 0, file_bytes: 0 });
+            found.segments.insert(0, (Segment::new(&dir, name, 0), 0));
         }
         Ok(found)
     }
@@ -174,7 +160,7 @@ impl<'a> Found<'a> {
             segment.make_durable(self.log.dir(), charges)?;
         }
         let ScannedSegment { name, end, file_bytes, .. } = segment;
-        self.segments.push(FoundSegment { name, end_position: end.position, file_bytes });
+        self.segments.push((Segment::new(self.log.dir(), name, end.position), file_bytes));
         (self.log.is_resumable, self.log.recovery.end) = (segment.was_closed, end.offset);
         self.log.recovery.salvaged += segment.salvaged;
         self.log.recovery.torn |= segment.is_torn;
@@ -191,7 +177,7 @@ impl<'a> Found<'a> {
     /// Removes what a crash left behind: lost segments, reclaimed ones, and drafts.
     fn remove_leftovers(&mut self, listing: &Listing) -> Result<ExtentFile> {
         let (dir, first) = (self.log.dir().clone(), self.log.first());
-        let is_gone = |name: &_| self.segments.binary_search_by_key(name, |it| it.name).is_err();
+        let is_gone = |name: &_| self.segments.binary_search_by_key(name, |it| it.0.name).is_err();
         let drafts = listing.entries.iter().filter(|entry| entry.ends_with(DRAFT_SUFFIX));
         let mut leftovers = Vec::from_iter(drafts.map(|entry| dir.path.join(entry)));
         for kind in [FileKind::Named, FileKind::Pending, FileKind::Index] {
@@ -214,9 +200,7 @@ impl<'a> Found<'a> {
     }
 
     fn into_view(self) -> Arc<LogView> {
-        for FoundSegment { name, end_position, .. } in self.segments {
-            self.log.push(Arc::new(Segment::new(self.log.dir(), name, end_position)));
-        }
+        self.segments.into_iter().for_each(|(segment, _)| self.log.push(Arc::new(segment)));
         self.log.publish(self.log.recovery.end);
         Arc::new(self.log)
     }

@@ -26,8 +26,7 @@ use crate::segment::{AppendRequest, Tail};
 use crate::space::Charges;
 use crate::types::{Offset, Result, SegmentId, best_effort};
 
-/// Starts the segment at `base`, and has `write` put the `first` append into it. After an error, no
-/// trace of the segment is left.
+/// Starts a segment, and has `write` put the `first` append into it. An error leaves no trace.
 #[cold]
 pub(super) fn roll(
     log: &LogView,

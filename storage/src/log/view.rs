@@ -45,19 +45,14 @@ pub(crate) struct LogView {
 
 impl LogView {
     /// Makes an empty view, for recovery to fill.
-    pub(super) fn new(
-        dir: &Arc<SegmentDir>,
-        queue: QueueId,
-        kind: LogKind,
-        is_snapshot: bool,
-    ) -> Self {
+    pub(super) fn new(dir: Arc<SegmentDir>, queue: QueueId, kind: LogKind, snapshot: bool) -> Self {
         Self {
             queue,
             kind,
             recovery: LogRecovery::default(),
             is_resumable: false,
-            dir: dir.clone(),
-            is_snapshot,
+            dir,
+            is_snapshot: snapshot,
             segments: RwLock::default(),
             first: 0.into(),
             end: 0.into(),
@@ -97,7 +92,6 @@ impl LogView {
         self.losses.lock().clone()
     }
 
-    /// What a loss of its records to damage is called.
     pub fn damage_cause(&self) -> LossCause {
         match self.kind {
             LogKind::Messages => LossCause::Damaged,
@@ -119,20 +113,17 @@ impl LogView {
         // The end is read first, so that any segment that it reaches into is in the list.
         let end = Some(self.end()).filter(|&end| offset < end)?;
         let segments = self.segments.read();
-        let (upto, later) =
-            segments.split_at(segments.partition_point(|it| it.name.base <= offset));
-        let segment = upto.last()?.clone();
-        let next = later.first().map(|next| next.name.base).filter(|&next| next <= end);
+        let after = segments.partition_point(|it| it.name.base <= offset);
+        let segment = segments[..after].last()?.clone();
+        let next = segments.get(after).map(|next| next.name.base).filter(|&next| next <= end);
         let offsets = segment.name.base..next.unwrap_or(end);
         Some(Span { segment, offsets, is_sealed: next.is_some() })
     }
 
-    /// The segment that holds the record just before `end`.
     pub fn span_before(&self, end: Offset) -> Option<Span> {
         self.span(Offset(end.0.checked_sub(1)?))
     }
 
-    /// The segment of this name, if the log has it.
     pub fn span_of(&self, name: SegmentName) -> Option<Span> {
         self.span(name.base).filter(|span| span.name() == name)
     }

@@ -220,8 +220,7 @@ impl Writer {
         (self.retired.clone(), self.tail.as_mut().map(Tail::unsynced))
     }
 
-    /// Takes note of a sync up to `end` that sealed so many segments. Returns whether it has made
-    /// more records readable.
+    /// Notes a sync up to `end` that sealed so many segments. Returns whether more is now readable.
     pub fn end_sync(&mut self, end: Offset, sealed: usize) -> bool {
         self.retired.drain(..sealed);
         let was_hidden = self.log.end() < end;

@@ -1,8 +1,7 @@
 //! A pool of threads that start when there is work, and end when there is none.
 //!
-//! A job may block, so it does not wait for a thread: if none is idle, another is started, up to the
-//! pool's limit. A store has a pool since a disk finishes many syncs at once much sooner than one
-//! after another.
+//! A job may block, so if no thread is idle, another is started, up to the pool's limit. A store
+//! has a pool since a disk finishes many syncs at once much sooner than one after another.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
@@ -41,7 +40,6 @@ impl<F: FnOnce() + Send> Job for Mutex<Option<F>> {
 pub struct Pool {
     jobs: Sender<Arc<dyn Job>>,
     threads: Arc<Threads>,
-    /// A thread ends after this long without a job.
     keep_alive: Duration,
     max_helpers: usize,
 }
@@ -58,15 +56,13 @@ struct Threads {
 }
 
 impl Pool {
-    /// A store's pool for disk work. Unless it `is_parallel`, a caller of `map` does all of
-    /// its work itself and in order, as a simulation needs.
+    /// A store's pool for disk work. A simulation's is not parallel: its `map` works in order.
     pub(crate) fn new(is_parallel: bool) -> Self {
         let pool = Self::with_limits("ferrylog-sync", MAX_DISK_THREADS, Duration::from_secs(1));
         Self { max_helpers: if is_parallel { MAX_HELPERS } else { 0 }, ..pool }
     }
 
-    /// A pool that is bounded only by whoever submits its jobs. Its first thread stays, so every job
-    /// runs even if no other can be started.
+    /// A pool with no limit. Its first thread stays, so every job runs even if no other can start.
     pub fn start() -> Result<Self> {
         let pool = Self::with_limits("ferrylog-worker", usize::MAX, Duration::from_secs(30));
         pool.start_thread(&mut pool.threads.running.lock(), Duration::MAX)?;
@@ -130,8 +126,7 @@ impl Pool {
         self.map(items, work).into_iter().collect()
     }
 
-    /// Runs `work` on every item, and returns the results in order. The caller works too, so it
-    /// never waits for a thread to be free.
+    /// Maps the items, keeping their order. The caller works too, so it never waits for a thread.
     pub(crate) fn map<T: Send + 'static, R: Send + 'static>(
         &self,
         items: impl IntoIterator<Item = T>,
@@ -164,11 +159,8 @@ impl Pool {
     fn helpers_for(&self, items: usize) -> usize {
         let wanted = items.saturating_sub(1).min(self.max_helpers);
         // If a hung disk holds every thread, no more jobs pile up behind them.
-        if wanted == 0 || self.threads.spare.load(Ordering::Relaxed) < -(MAX_DISK_THREADS as isize)
-        {
-            return 0;
-        }
-        wanted.min(addresses_for_stores() / THREAD_BYTES)
+        let is_hung = self.threads.spare.load(Ordering::Relaxed) < -(MAX_DISK_THREADS as isize);
+        if wanted == 0 || is_hung { 0 } else { wanted.min(addresses_for_stores() / THREAD_BYTES) }
     }
 }
 

@@ -39,8 +39,7 @@ impl Waiters {
 }
 
 impl<T> Waiters<T> {
-    /// Adds a waiter, and gives it a number if it has none. Returns its earlier waker, since dropping
-    /// that may run any code.
+    /// Adds a waiter, numbered if new. Returns its earlier waker, whose drop may run any code.
     pub fn enqueue(&mut self, number: &mut Option<u64>, waker: Waker, request: T) -> Option<Waker> {
         self.last_number += 1;
         let number = *number.get_or_insert(self.last_number);
@@ -114,8 +113,7 @@ impl Event {
     }
 }
 
-/// Waits for as long as `watch` says so, which then adds its waker to some [`Waiters`]. `unwatch`
-/// withdraws that if the future is dropped.
+/// Waits while `watch` returns true, having added its waker to [`Waiters`]. `unwatch` undoes that.
 pub async fn wait_while(watch: impl Fn(&Waker) -> bool, unwatch: impl Fn(&Waker)) {
     let mut wakers: Option<(Waker, OnDrop<Waker, _>)> = None;
     poll_fn(|context| {
@@ -130,8 +128,7 @@ pub async fn wait_while(watch: impl Fn(&Waker) -> bool, unwatch: impl Fn(&Waker)
     .await;
 }
 
-/// Polls `future` on this thread, and returns `None` if `timeout` passes first. The timeout is in
-/// real time, whatever the store's clock.
+/// Polls `future` on this thread. Returns `None` if `timeout`, which is in real time, passes first.
 pub fn block_on<T>(future: impl Future<Output = T>, timeout: Duration) -> Option<T> {
     let (started, (waker, woken), mut future) = (Instant::now(), signal(), pin!(future));
     loop {

@@ -52,10 +52,8 @@ impl Segment {
         let (file, _) = self.dir.open(self.name, Access::Read)?;
         // The header is read only to refuse a newer format.
         Header::read(&*file, self.name)?;
-        let map = match self.dir.mappings.take(file.size()?) {
-            Some(share) => unless_refused(file.map(share))?,
-            None => None,
-        };
+        let share = self.dir.mappings.take(file.size()?);
+        let map = share.map_or(Ok(None), |share| unless_refused(file.map(share)))?;
         let open = OpenSegment::new(&self.dir, self.name, map, None);
         *opened = Arc::downgrade(&open);
         self.dir.mappings.idle.keep(open.clone());
@@ -86,8 +84,7 @@ impl Span {
         Cursor { offset: self.offsets.end, position: FIRST_POSITION + self.segment.record_bytes() }
     }
 
-    /// Its highest timestamp, or any lower one that is at least `enough`. It is `None` while the
-    /// segment cannot be read.
+    /// Its highest timestamp, or any that is at least `enough`; `None` while it cannot be read.
     pub fn newest_time(&self, enough: Timestamp) -> Option<Timestamp> {
         let segment = &self.segment;
         let seen = Timestamp(segment.seen_time.load(Ordering::Relaxed));

@@ -113,7 +113,6 @@ impl Unsynced {
         self.map.sync(self.sync_len)
     }
 
-    /// See [`SegmentFile::commit_name`].
     pub fn commit_name(&self) -> Result<bool> {
         let SyncTarget { segment, charges, file, .. } = &*self.target;
         file.lock().commit_name(&segment.dir, &charges.reserve)
@@ -126,8 +125,7 @@ impl Unsynced {
         file.save_index(&self.target.open, self.end, MAX_UNINDEXED_BYTES);
     }
 
-    /// Tidies a segment that is durable and takes no more records. If its log is closing,
-    /// `closed_file` is the identity of the file.
+    /// Tidies a durable segment that takes no more records. Only a closing log gives `closed_file`.
     pub fn seal(&self, closed_file: Option<u64>) {
         let SyncTarget { open, charges, file, .. } = &*self.target;
         let (mut file, base, end) = (file.lock(), open.name.base, self.end);

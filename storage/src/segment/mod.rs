@@ -1,6 +1,6 @@
 //! One segment of a log: reading its records, appending to it, and finding its end after a crash.
 //!
-//! What a crash during a roll from one segment to the next leaves is told in `log/writer.rs`.
+//! What a crash during a roll from one segment to the next leaves is told in `log/roll.rs`.
 
 mod entry;
 mod file;

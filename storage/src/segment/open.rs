@@ -108,24 +108,18 @@ impl OpenSegment {
         Ok(newest)
     }
 
-    /// Moves `after_earlier` past the records stamped before `time`. Returns whether a later one
-    /// follows before `end`.
-    pub fn pass_earlier(
-        self: Arc<Self>,
-        time: Timestamp,
-        end: Offset,
-        after_earlier: &mut Offset,
-    ) -> Result<bool> {
+    /// Moves `place` past the records stamped before `time`. Returns whether a later one follows.
+    pub fn seek(self: Arc<Self>, time: Timestamp, end: Offset, place: &mut Offset) -> Result<bool> {
         let near = self.index(end)?.near_time(time);
         if near.offset > self.name.base {
-            *after_earlier = near.offset;
+            *place = near.offset;
         }
         let mut scan = Scan::new(self, near);
         while let Some((at, head)) = scan.next_intact(end)? {
             if head.timestamp >= time {
                 return Ok(true);
             }
-            *after_earlier = at.offset + 1;
+            *place = at.offset + 1;
         }
         Ok(false)
     }

@@ -79,7 +79,6 @@ pub(crate) struct Preallocation {
 }
 
 impl Preallocation {
-    /// Plans for an append to `start`.
     pub fn plan(&mut self, start: usize, request: AppendRequest) -> Plan {
         let end = start + request.len;
         let limit = request.limit.max(end);

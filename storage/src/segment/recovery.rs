@@ -41,14 +41,12 @@ impl ScannedSegment {
         }
         let (file_bytes, is_named) = (file.file.size()?, file.kind == FileKind::Named);
         let closed = Watermark { end, closed_file: Some(file.file.identity()?) };
+        let is_trimmed = file_bytes == end.position && end.is_possible_in(name);
         let mut scanned = Self {
             name,
             end,
             file_bytes,
-            was_closed: is_named
-                && watermark == Some(closed)
-                && file_bytes == end.position
-                && end.is_possible_in(name),
+            was_closed: is_named && watermark == Some(closed) && is_trimmed,
             salvaged: end.offset - start.offset,
             is_torn: scan.cursor != end || scan.is_at_written_bytes()?,
             file,

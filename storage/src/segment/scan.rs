@@ -43,14 +43,12 @@ impl Scan {
     }
 
     /// The record at the cursor, if it is in the window and intact.
-    ///
     /// Checking several ahead would be faster, but the file may go bad while a reader rests.
     #[inline(always)]
     pub fn intact_outline(&self) -> Option<Result<Outline, Unreadable>> {
         Some(self.outline(self.cursor, self.intact_head()?))
     }
 
-    /// Moves past the record at the cursor, which takes `len` bytes.
     #[inline(always)]
     pub fn pass(&mut self, len: usize) {
         self.cursor = self.cursor.after(len);
@@ -109,8 +107,7 @@ impl Scan {
         Ok(())
     }
 
-    /// Moves to the first intact record from `target` on, checking every one on the way, and
-    /// returns its offset. That is `end`, where the segment's records end, if there is none.
+    /// Checks its way to the first intact record from `target` on. Returns its offset, or `end`.
     #[cold]
     pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<Offset> {
         self.cursor = self.segment.index(end)?.near_offset(target);
@@ -167,13 +164,9 @@ impl Scan {
     /// An intact record that cannot be read for any other reason counts as damaged.
     #[cold]
     pub fn refuse_if_newer(&self, unreadable: Unreadable, offset: Offset) -> Result<()> {
-        match unreadable {
-            Unreadable::MalformedField => Ok(()),
-            Unreadable::UnknownFlag { bit } => Err(Error::NewerFormat {
-                path: self.segment.path(FileKind::Named),
-                feature: format!("record flag {bit}, at offset {offset}"),
-            }),
-        }
+        let Unreadable::UnknownFlag { bit } = unreadable else { return Ok(()) };
+        let feature = format!("record flag {bit}, at offset {offset}");
+        Err(Error::NewerFormat { path: self.segment.path(FileKind::Named), feature })
     }
 
     fn try_at(&mut self, at: Cursor, end: Offset) -> Result<Option<(Cursor, Head)>> {
@@ -181,12 +174,10 @@ impl Scan {
         Ok(if at.offset < end { self.next()?.map(|head| (at, head)) } else { None })
     }
 
-    /// Whether anything at all was written at the cursor.
     pub fn is_at_written_bytes(&mut self) -> Result<bool> {
         Ok(self.any_head()?.is_some_and(|head| head.len != 0))
     }
 
-    /// The head at the cursor, if it is plausible.
     fn head(&mut self) -> Result<Option<Head>> {
         Ok(self.any_head()?.filter(|head| self.is_plausible(head)))
     }

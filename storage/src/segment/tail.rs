@@ -152,8 +152,7 @@ impl Tail {
         Ok(plan.method)
     }
 
-    /// Grows the file in place. Starting a larger segment instead would cost a rename and a sync of
-    /// the directory at each step.
+    /// Grows the file in place, since each larger segment would cost a rename and a directory sync.
     fn grow(&mut self, needed: usize, request: AppendRequest) -> Result<()> {
         let SyncTarget { segment, open, charges, .. } = &*self.target;
         let (capacity, base, end) = (self.file.capacity(), self.name.base, self.end);
@@ -207,12 +206,11 @@ impl Tail {
         if error.is_failure_to_open() {
             return error;
         }
-        match self.file.cut_off(self.end.position) {
+        let end = self.end.position;
+        match self.file.cut_off(end) {
             Ok(()) => error,
             // Cutting a shared block takes room too, but with no head there is no record to cut.
-            Err(Error::DiskFull { .. }) if self.file.is_blank(self.end.position, HEAD_BYTES) => {
-                error
-            }
+            Err(Error::DiskFull { .. }) if self.file.is_blank(end, HEAD_BYTES) => error,
             Err(failure) => failure.into_unknown(),
         }
     }

@@ -33,8 +33,7 @@ impl Charges {
         best_effort(self.book(base, footprint, false));
     }
 
-    /// Asks for a segment to grow `from` so many bytes. If this or the growing then fails, the
-    /// caller sets the old size again.
+    /// Asks to grow a segment. If this or the growing fails, the caller sets the old size again.
     pub fn request(&self, base: Offset, from: usize, to: Footprint, overdraws: bool) -> Result<()> {
         self.book(base, to, !overdraws)?;
         if self.kind == LogKind::Messages {

@@ -58,12 +58,11 @@ impl Account {
 
     fn is_within_cap(&self, kind: LogKind) -> bool {
         let Some(cap) = self.options.max_bytes else { return true };
-        let used = self.cost_without_letters().saturating_add(self.letters.cost(1));
+        let letters = self.letters.cost(1);
+        let used = self.cost_without_letters().saturating_add(letters);
         match (kind, self.options.when_full) {
             (LogKind::Messages, _) => used <= cap - cap / HEADROOM_SHARE,
-            (_, WhenFull::DropOldest) => {
-                used <= cap && self.letters.cost(1) <= cap / DEAD_LETTER_SHARE
-            }
+            (_, WhenFull::DropOldest) => used <= cap && letters <= cap / DEAD_LETTER_SHARE,
             _ => used <= cap,
         }
     }
@@ -72,8 +71,7 @@ impl Account {
 impl Quota {
     pub fn new(topic: &str, options: TopicOptions, reclaimer: Waker) -> Arc<Self> {
         let account = Mutex::new(Account { options, ..Account::default() });
-        let (changes, refused_trades) = Default::default();
-        let topic = topic.to_owned();
+        let (topic, changes, refused_trades) = (topic.into(), Mutex::default(), Mutex::default());
         Arc::new(Self { topic, account, demands: 0.into(), changes, refused_trades, reclaimer })
     }
 
@@ -199,8 +197,7 @@ impl Quota {
         self.demands.load(Ordering::SeqCst) > 0
     }
 
-    /// Notes that a group has finished a segment. Whoever waits for room need not wait for the
-    /// next flush as well.
+    /// Wakes the reclaimer, so that whoever waits for room need not wait for the next flush too.
     #[inline]
     pub fn note_finished_segment(&self) {
         if self.is_in_demand() {

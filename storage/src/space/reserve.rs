@@ -43,7 +43,6 @@ pub(crate) struct Reserve {
     dir: PathBuf,
     max_bytes: u64,
     min_free_bytes: u64,
-    /// The size of all the store's segments.
     log_bytes: AtomicU64,
     held: Mutex<Held>,
     growth: Mutex<()>,
@@ -66,12 +65,7 @@ struct Held {
 }
 
 impl Reserve {
-    pub fn open(
-        disk: Arc<dyn Disk>,
-        dir: &Path,
-        max_bytes: u64,
-        min_free_bytes: u64,
-    ) -> Result<Self> {
+    pub fn open(disk: Arc<dyn Disk>, dir: &Path, max_bytes: u64, min_free: u64) -> Result<Self> {
         let file = if_found(disk.open(&dir.join(RESERVE_FILE), Access::Write))?;
         let bytes = file.as_ref().map_or(Ok(0), |file| file.size())?;
         if let Some(file) = file.as_ref().filter(|_| bytes > 0) {
@@ -83,7 +77,7 @@ impl Reserve {
             disk,
             dir: dir.to_owned(),
             max_bytes,
-            min_free_bytes,
+            min_free_bytes: min_free,
             log_bytes: 0.into(),
             held: Mutex::new(Held { file, bytes: bytes as u64, spares, unsettled: Some(0) }),
             growth: Mutex::default(),
@@ -135,10 +129,9 @@ impl Reserve {
         }
         held.spares.refill(&*self.disk)?;
         if lacking > 0 {
-            let file = match held.file.clone() {
-                Some(file) => file,
-                None => held.file.insert(self.disk.create(&self.dir.join(RESERVE_FILE))?).clone(),
-            };
+            let create = || self.disk.create(&self.dir.join(RESERVE_FILE));
+            let file = held.file.clone().map_or_else(create, Ok)?;
+            held.file = Some(file.clone());
             file.occupy(wanted as usize)
                 .inspect_err(|_| best_effort(file.truncate(held.bytes as usize)))?;
             held.bytes = wanted;
@@ -147,8 +140,7 @@ impl Reserve {
         Ok(())
     }
 
-    /// A write that met a full disk may still be drawing after room has been freed. It is about to
-    /// succeed, so an append waits for it instead of being refused.
+    /// Once room is back, a write that is still drawing will succeed, so an append waits for it.
     fn await_draws_if_room_is_back(&self) {
         for _ in 0..MAX_WAITS_FOR_DRAWS {
             if self.drawing.load(Relaxed) == 0 || self.has_less_than(2 * self.wanted_bytes()) {

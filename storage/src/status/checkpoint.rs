@@ -1,5 +1,4 @@
-//! What a status index knows to be durable. It is written after the sync that it describes, or to
-//! move the index to another place in its log.
+//! What a status index knows to be durable, and moving an index to another place in its log.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -34,7 +33,6 @@ impl CheckpointFile {
         Ok(Self { log: log.clone(), dir: dir.to_owned(), file, slots })
     }
 
-    /// What is stored, if anything is.
     pub fn value(&self) -> Option<SlotValue> {
         self.slots.value()
     }
@@ -70,7 +68,7 @@ impl CheckpointFile {
         (before == Some(segment) || Offset(floor) <= log.first()).then_some(Offset(floor))
     }
 
-    /// Writes without syncing: recovery can start from any earlier checkpoint as well.
+    /// A checkpoint follows the sync that it describes, and needs none: an earlier one will do.
     pub fn write(&mut self, checkpoint: Checkpoint, reserve: &Reserve) -> Result<()> {
         let Checkpoint { floor, completions } = checkpoint;
         let segment = self.log.span_before(floor).map_or(0, |span| span.name().id.0);

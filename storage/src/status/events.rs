@@ -35,8 +35,7 @@ struct Queued {
 }
 
 impl EventQueue {
-    /// Takes the events, and arranges to wake `waker` once, at the next one or at the next removal
-    /// of a segment.
+    /// Takes the events, and has `waker` woken once, at the next event or removal of a segment.
     pub fn take(&self, waker: &Waker) -> GroupEvents {
         let mut queued = self.0.lock();
         queued.waiters.add(waker);

@@ -147,8 +147,7 @@ impl StatusFiles {
         Ok(file)
     }
 
-    /// The mappings that a sync must cover, and whether it must cover the directory. They are given
-    /// again until [`Self::end_sync`].
+    /// What a sync must cover until [`Self::end_sync`]: mappings, and perhaps the directory.
     pub fn begin_sync(&mut self) -> (Vec<Arc<dyn Map>>, bool) {
         self.directory_awaits_sync |= mem::take(&mut self.directory_changed);
         let maps = self.mapped.iter_mut().filter_map(|file| {

@@ -44,7 +44,7 @@ impl StatusIndex {
         let (checkpoint_file, checkpoint, names) =
             reserve.draw(Priority::Progress, || recover_status(log, dir, &reserve))?;
         let files = StatusFiles::new(log, dir, context, names);
-        let table = Table::new(files, quota.clone(), checkpoint, log.losses().gaps(group))?;
+        let table = Table::new(files, quota.clone(), checkpoint, group)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             log: log.clone(),
             group: group.to_owned(),
@@ -95,8 +95,7 @@ impl StatusIndex {
         self.table.lock().replace(offset, new, test, &self.commit)
     }
 
-    /// Marks a message as in flight and returns true, if its status is [`Status::NEW`]. Whatever
-    /// that is, it first marks the message `after` as done, under the same lock.
+    /// Marks `after` as done. Under the same lock, starts `offset` and returns true if it is new.
     #[inline]
     pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
         let mut table = self.table.lock();
@@ -107,8 +106,7 @@ impl StatusIndex {
         table.replace(offset, started, |old| old == Status::NEW, &self.commit)
     }
 
-    /// Marks an unfinished message as in flight and returns true, if that takes no system call and
-    /// no wait for a lock.
+    /// Starts an unfinished message and returns true, if that takes no system call and no wait.
     pub fn start_at_once(&self, offset: Offset, tries: Tries) -> bool {
         let Some(mut table) = self.table.try_lock() else { return false };
         let started = Status::InFlight(tries);
@@ -122,8 +120,7 @@ impl StatusIndex {
         self.table.lock().uncopied_within().is_some()
     }
 
-    /// Visits the messages before `end` that are [`Status::Condemned`], oldest first, until that
-    /// fails. No lock is held meanwhile.
+    /// Visits the uncopied messages before `end`, oldest first and under no lock, until that fails.
     pub fn each_uncopied(
         &self,
         end: Offset,
@@ -163,8 +160,7 @@ impl StatusIndex {
         Ok(())
     }
 
-    /// Counts what a drop of all before `end` would cost, and lets nothing change until that is
-    /// done or given up.
+    /// Counts what a drop of all before `end` would cost.
     pub fn prepare_drop(&self, end: Offset) -> Result<PreparedDrop<'_>> {
         let table = self.table.lock();
         let (view, mut links) = (table.view(), Vec::new());

@@ -4,7 +4,6 @@
 //! while an earlier one does not. Completions are numbered, and only the gapless run after the
 //! checkpoint is kept. A killed process leaves no gap, and so loses nothing here.
 
-use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -26,15 +25,14 @@ pub(super) fn recover_status(
     let mut checkpoint_file = CheckpointFile::open(log, dir, Access::Write)?;
     let stored = checkpoint_file.read();
     // Files of lost and removed segments take part too, or their completions would leave gaps.
-    let unsettled = stored.floor..Offset(u64::MAX);
-    let completions = end_of_gapless_run(disk, dir, &names, &unsettled, stored.completions)?;
+    let completions = end_of_run(disk, dir, &names, stored)?;
     let checkpoint = Checkpoint { floor: stored.floor.max(log.first()), completions };
     // A letter whose word is zeroed would stand again, and not be delivered. Each is synced as it
     // is finished, which keeps a key's order.
     let rolls_back = log.kind == LogKind::Messages;
     for &name in &names {
         let file = disk.open(&name.path(dir, FileKind::Status), Access::Write)?;
-        each_word(&*file, name, unsettled.clone(), |address, word| {
+        each_word(&*file, name, stored.floor..Offset(u64::MAX), |address, word| {
             if rolls_back && word.completion(address).is_some_and(|number| number > completions) {
                 file.write(word_position(name, address.offset), &[0; WORD_BYTES])?;
             }
@@ -57,14 +55,9 @@ pub(super) fn recover_status(
     Ok((checkpoint_file, checkpoint, names))
 }
 
-/// How far the completions of `offsets` follow on from the number `durable` without a gap.
-fn end_of_gapless_run(
-    disk: &dyn Disk,
-    dir: &Path,
-    names: &[SegmentName],
-    offsets: &Range<Offset>,
-    durable: u64,
-) -> Result<u64> {
+/// How far the completions follow on from a checkpoint without a gap.
+fn end_of_run(disk: &dyn Disk, dir: &Path, names: &[SegmentName], from: Checkpoint) -> Result<u64> {
+    let Checkpoint { floor, completions: durable } = from;
     let path = |name: &SegmentName| name.path(dir, FileKind::Status);
     // The run is no longer than there are words, whatever number a damaged word may claim.
     let words = names.iter().map(|name| disk.tree_bytes(&path(name))).sum::<Result<u64>>()?
@@ -73,7 +66,7 @@ fn end_of_gapless_run(
     let mut found: Vec<u64> = Vec::new();
     for name in names {
         let file = disk.open(&path(name), Access::Read)?;
-        each_word(&*file, *name, offsets.clone(), |address, word| {
+        each_word(&*file, *name, floor..Offset(u64::MAX), |address, word| {
             let bit = word.completion(address).and_then(|number| number.checked_sub(durable + 1));
             if let Some(bit) = bit.filter(|&bit| bit < words) {
                 let index = (bit / 64) as usize;

@@ -1,5 +1,4 @@
-//! The words of a status index, and the running totals that spare reading them. One lock guards
-//! all of it.
+//! The words of a status index, and the running totals that spare reading them, under one lock.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -26,7 +25,6 @@ pub(super) struct Table {
     uncopied_within: Option<Range<Offset>>,
     /// The number of the last completion.
     completions: u64,
-    /// How many words were written.
     writes: u64,
     /// Why there will be no more reads or writes.
     refusal: Option<Error>,
@@ -34,14 +32,9 @@ pub(super) struct Table {
 
 impl Table {
     /// Counts the words from the checkpoint on.
-    pub fn new(
-        files: StatusFiles,
-        quota: Arc<Quota>,
-        Checkpoint { floor, completions }: Checkpoint,
-        lost: RangeSet<Offset>,
-    ) -> Result<Self> {
-        let end = files.log.end();
-        let counts = files.view(lost.clone(), floor).count(floor..end)?;
+    pub fn new(files: StatusFiles, quota: Arc<Quota>, at: Checkpoint, group: &str) -> Result<Self> {
+        let (lost, end) = (files.log.losses().gaps(group), files.log.end());
+        let counts = files.view(lost.clone(), at.floor).count(at.floor..end)?;
         let floor = counts.oldest.unwrap_or(end);
         Ok(Self {
             files,
@@ -50,7 +43,7 @@ impl Table {
             finished_from_floor: (end - floor) - counts.unfinished,
             lost,
             uncopied_within: counts.uncopied_within,
-            completions,
+            completions: at.completions,
             writes: 0,
             refusal: None,
         })
@@ -94,8 +87,7 @@ impl Table {
         Ok(word.decode(address))
     }
 
-    /// Gives a message `status`, if it has a word and `may_replace` its old status. Returns whether
-    /// it did.
+    /// Gives a message `status` and returns true, if it has a word and `may_replace` the old one.
     #[inline(always)]
     pub fn replace(
         &mut self,
