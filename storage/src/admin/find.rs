@@ -99,7 +99,6 @@ impl Stages {
     }
 }
 
-/// Reads the whole topic for the messages that have this key.
 pub(crate) fn find_key(topic: Arc<TopicView>, key: String) -> impl Iterator<Item = Result<Found>> {
     topic.logs.clone().into_iter().flat_map(move |log| {
         let (topic, key, queue) = (topic.clone(), key.clone(), log.queue);

@@ -14,9 +14,7 @@ use crate::segment::Span;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Damage, Remedy, Repair, Result, if_found};
 
-const SET_ASIDE_DIR: &str = "set-aside";
-/// A repair can uncover more: a bad sector hides other damage in its directory, and one in a topic's
-/// settings hides all damage in that topic.
+/// A bad sector hides other damage in its directory, and in its whole topic if it holds settings.
 const MAX_ROUNDS: usize = 3;
 
 pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair> {
@@ -40,10 +38,8 @@ fn repair_files(store: &StoreDir) -> Result<Repair> {
             let inside = damage.path.strip_prefix(dir).unwrap_or(Path::new("unknown"));
             set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.clone()).join(inside))?;
         }
-        for damage in found.iter().filter(|it| !it.bytes.is_empty() || it.remedy == Remedy::Remove)
-        {
-            apply_remedy(disk, damage)?;
-        }
+        let needs_remedy = |it: &&Damage| !it.bytes.is_empty() || it.remedy == Remedy::Remove;
+        found.iter().filter(needs_remedy).try_for_each(|damage| apply_remedy(disk, damage))?;
         let may_hide_more = found.iter().any(Damage::is_unreadable);
         repair.damage.extend(found);
         if !may_hide_more {
@@ -55,7 +51,7 @@ fn repair_files(store: &StoreDir) -> Result<Repair> {
 
 /// Records what the damage has cost, and rebuilds what the logs can tell.
 fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
-    Maintenance::begin(topic)?.configure(Ok)?;
+    Maintenance::begin(topic)?.configure(topic.quota.options())?;
     Maintenance::begin(topic)?.open_all_groups()?;
     let indexes = Vec::from_iter(topic.groups.ledgers().iter().flat_map(|ledger| ledger.indexes()));
     for log in topic.all_logs() {
@@ -85,7 +81,7 @@ fn rebuild_indexes(log: &LogView) -> Result<()> {
 }
 
 fn unused_set_aside_dir(disk: &dyn Disk, store: &Path) -> Result<PathBuf> {
-    let dir = store.join(SET_ASIDE_DIR);
+    let dir = store.join("set-aside");
     let earlier = if_found(disk.list(&dir))?.unwrap_or_default();
     let last = earlier.iter().filter_map(|name| name.parse::<u32>().ok()).max();
     Ok(dir.join((u64::from(last.unwrap_or(0)) + 1).to_string()))

@@ -14,12 +14,10 @@ pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
     logs.iter().try_for_each(|log| log.follow_owner())?;
     open.owned().iter().flat_map(|topic| &topic.logs).for_each(|log| log.note_end());
     let mut oldest = Vec::new();
-    let groups = (dir.group_names(&**disk)?.iter())
-        .map(|group| count_group(open.view(), group, &mut oldest))
-        .collect::<Result<_>>()?;
+    let count = |group: String| count_group(open.view(), &group, &mut oldest);
+    let groups = dir.group_names(&**disk)?.into_iter().map(count).collect::<Result<_>>()?;
     let losses = Vec::from_iter(logs.iter().flat_map(|log| log.losses().of(WHOLE_LOG).to_vec()));
-    let queues =
-        logs.iter().map(|log| QueueStats { queue: log.queue, first: log.first(), end: log.end() });
+    let queue = |log: &LogView| QueueStats { queue: log.queue, first: log.first(), end: log.end() };
     let stored = |log: &Arc<LogView>| {
         count_offsets(&log.losses().gaps(WHOLE_LOG).gaps(&(log.first()..log.end())).collect())
     };
@@ -31,7 +29,7 @@ pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
         dropped: sum(losses.iter().map(|loss| loss.messages)),
         losses,
         pinned: open.view().oldest_of(oldest),
-        queues: queues.collect(),
+        queues: logs.iter().map(|log| queue(log)).collect(),
         groups,
     })
 }

@@ -61,13 +61,12 @@ impl Group {
     pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
         let (mut redriven, mut copied_all) = (0, Ok(()));
         for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
-            let copied =
-                queue.with_room(|| ledger.copy_uncopied(Offset::ALL.end, SyncMode::Deferred));
-            let mut is_picked = false;
-            if copied.is_err() {
+            let copy = || ledger.copy_uncopied(Offset::ALL.end, SyncMode::Deferred);
+            if let Err(error) = queue.with_room(copy) {
+                let mut is_picked = false;
                 ledger.inspect_uncopied(Offset::ALL.end, |letter| is_picked |= pick(letter))?;
+                copied_all = copied_all.and(if is_picked { Err(error) } else { Ok(()) });
             }
-            copied_all = copied_all.and(if is_picked { copied } else { Ok(()) });
             redriven += redrive(ledger, &mut pick)?;
         }
         copied_all.map(|()| redriven)
@@ -88,8 +87,7 @@ impl Group {
     ///
     /// [`Error::GroupInUse`](crate::Error::GroupInUse) while it is subscribed.
     /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
-    /// if it would pass a dead letter that there is no room to copy: make room, or purge that
-    /// first.
+    /// if it would pass a dead letter that there is no room to copy: make room, or purge it first.
     pub fn seek(&self, position: Position) -> Result<()> {
         let _claim = self.topic.store.claim_group(self.topic.name(), &self.name)?;
         let topic = self.topic.open.owned()?;
@@ -105,9 +103,7 @@ impl Group {
 
 impl fmt::Debug for Group {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Group")
-            .field("topic", &self.topic.name())
-            .field("name", &self.name)
-            .finish()
+        let topic = self.topic.name();
+        f.debug_struct("Group").field("topic", &topic).field("name", &self.name).finish()
     }
 }

@@ -13,7 +13,7 @@ use super::reader::Reader;
 use super::store::Store;
 use super::topic::Topic;
 pub use crate::admin::ChangeHint;
-use crate::engine::{Owner, StoreDir, StoreOptions, drafts};
+use crate::engine::{Owner, StoreDir, drafts};
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
 use crate::group::{StoredLetter, or_error, redrive};
 use crate::log::check_append_size;
@@ -25,15 +25,6 @@ pub use crate::types::AppendOptions;
 use crate::types::{
     Appended, AppendedBatch, Error, Offset, QueueId, Result, Stated, Status, TopicOptions, Tries,
 };
-
-#[doc(hidden)]
-impl StoreOptions {
-    /// Makes every sync a no-op, for a store in a test that need not outlast the machine.
-    pub fn skip_syncs(mut self, skip_syncs: bool) -> Self {
-        self.skip_syncs = skip_syncs;
-        self
-    }
-}
 
 #[doc(hidden)]
 impl Store {
@@ -91,8 +82,7 @@ impl TopicOptions {
         self.stated
     }
 
-    /// Checks that a topic with these settings would take these messages in one append. The
-    /// settings themselves are for [`Self::check`].
+    /// Checks that these settings, which it takes to be valid, allow these messages in one append.
     pub fn check_batch<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> Result<()> {
         messages.iter().try_for_each(|message| message.borrow().check(self.max_body_bytes))?;
         check_append_size(batch_len(drafts(messages))?, self.append_limit())
@@ -107,7 +97,7 @@ impl Topic {
         &self,
         change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
     ) -> Result<()> {
-        self.maintain(|maintenance| maintenance.configure(change))
+        self.maintain(|maintenance| maintenance.configure(change(self.open.options())?))
     }
 
     /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
@@ -167,8 +157,7 @@ impl Reader {
 
 #[doc(hidden)]
 impl Group {
-    /// The dead letters of one queue: all, or only the ones whose [copy](DeadLetter::copy) is at
-    /// `from` or later. So a long list can be read in parts.
+    /// One queue's dead letters, or to read them in parts, only the copies from `from` on.
     pub fn dead_letters_in(
         &self,
         queue: QueueId,
@@ -221,8 +210,7 @@ impl Progress {
         self.ledger.events().has_losses()
     }
 
-    /// The messages that dropped ones had as their [`next`](Status::Waiting), in order. Each is
-    /// given once.
+    /// The messages that dropped ones had as their [`next`](Status::Waiting), in order, once each.
     pub fn take_cut_links(&self) -> Vec<Offset> {
         self.ledger.events().take_cut_links()
     }
@@ -231,8 +219,7 @@ impl Progress {
 /// The dead letters, each known by the offset of its copy.
 #[doc(hidden)]
 impl Progress {
-    /// The dead letters that have been copied and stand, oldest first. Those that are damaged are
-    /// recorded as lost, and passed over.
+    /// The copied letters that stand, oldest first. Damaged ones are recorded as lost instead.
     pub fn dead_letters(&self) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
         let letters = self.ledger.letters.unfinished(Offset::ALL);
         letters.filter_map(|stored| stored.map(StoredLetter::into_standing).transpose())
@@ -259,8 +246,7 @@ impl Progress {
         self.ledger.letters.get(copy)
     }
 
-    /// A letter stands unless its status is [finished](Status::is_finished) or
-    /// [redriven](Status::is_redriven).
+    /// A letter stands unless its status is finished or [redriven](Status::is_redriven).
     pub fn letter_status(&self, copy: Offset) -> Result<Status> {
         self.ledger.letters.open()?.get(copy)
     }

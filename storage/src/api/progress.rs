@@ -12,8 +12,7 @@ use crate::reclaim::Purpose;
 use crate::status::StatusIndex;
 use crate::types::{Error, Offset, Result, Status};
 
-/// The [`Status`] of each message of one queue with one group, and the group's dead letters from
-/// that queue.
+/// One group's [`Status`] for each message of one queue, and its dead letters from that queue.
 ///
 /// A change survives the death of the process at once, and power loss after the next sync. What
 /// power loss undoes is the latest completions, never one before another that it keeps.
@@ -64,8 +63,7 @@ impl Progress {
         self.ledger.status.pending_before(end)
     }
 
-    /// A message's status. One that is lost, or dead and below the floor, reads as
-    /// [`Status::Done`].
+    /// A message's status. It is [`Status::Done`] if that is lost, or dead and below the floor.
     #[inline]
     pub fn status(&self, offset: Offset) -> Result<Status> {
         let status = self.ledger.status.get(offset);
@@ -76,8 +74,7 @@ impl Progress {
     ///
     /// # Errors
     ///
-    /// [`Error::OffsetNotFound`] beyond the queue's end. [`Error::DiskFull`] if even the store's
-    /// reserve is spent.
+    /// [`Error::OffsetNotFound`] past the end. [`Error::DiskFull`] if even the reserve is spent.
     #[inline]
     pub fn set_status(&self, offset: Offset, status: Status) -> Result<()> {
         let written = self.ledger.status.set(offset, status);
@@ -115,9 +112,7 @@ impl Progress {
 
 impl fmt::Debug for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Progress")
-            .field("claim", &self.claim)
-            .field("queue", &self.queue.id())
-            .finish_non_exhaustive()
+        let (claim, id) = (&self.claim, self.queue.id());
+        f.debug_struct("Progress").field("claim", claim).field("queue", &id).finish_non_exhaustive()
     }
 }

@@ -57,8 +57,8 @@ impl Queue {
         self.log.queue
     }
 
-    /// Appends a message. On return it is as safe as the topic's [`Durability`](crate::Durability) says, or the
-    /// message's if that is more.
+    /// Appends a message. On return it is as safe as the topic's [`Durability`](crate::Durability)
+    /// says, or the message's if that is more.
     ///
     /// # Errors
     ///
@@ -79,11 +79,8 @@ impl Queue {
 
     /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
     /// all of them or none. Duplicates are left out.
-    pub fn append_batch<'a, M: Borrow<Message<'a>>>(
-        &self,
-        messages: &[M],
-    ) -> Result<AppendedBatch> {
-        self.append_batch_with(messages, &AppendOptions::new())
+    pub fn append_batch<'a, M: Borrow<Message<'a>>>(&self, batch: &[M]) -> Result<AppendedBatch> {
+        self.append_batch_with(batch, &AppendOptions::new())
     }
 
     /// Returns once all that was appended before the call is on the disk.
@@ -100,14 +97,12 @@ impl Queue {
         self.log.first()
     }
 
-    /// The offset after the last readable message. On a `Sync` topic, a message is readable only
-    /// once it is on the disk.
+    /// The offset after the last readable message. A `Sync` topic's are readable only once synced.
     pub fn end(&self) -> Offset {
         self.log.end()
     }
 
-    /// A reader that starts at `from`. If that is before [`Self::first`], its first read is
-    /// [`Error::Removed`].
+    /// A reader at `from`. If that is before [`Self::first`], its first read is [`Error::Removed`].
     pub fn reader(&self, from: Offset) -> Reader {
         Reader { queue: self.clone(), head: ReadHead::new(from) }
     }
@@ -146,9 +141,7 @@ impl Queue {
 
 impl fmt::Debug for Queue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Queue")
-            .field("topic", &self.topic.view().name)
-            .field("id", &self.id())
-            .finish_non_exhaustive()
+        let (topic, id) = (&self.topic.view().name, self.id());
+        f.debug_struct("Queue").field("topic", topic).field("id", &id).finish_non_exhaustive()
     }
 }

@@ -37,9 +37,7 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// The next record, or `None` if there is none yet.
-    ///
-    /// It passes over the gaps that a repair has left.
+    /// The next record, or `None` if there is none yet. It passes over gaps that a repair has left.
     ///
     /// # Errors
     ///
@@ -53,8 +51,7 @@ impl Reader {
         self.head.read(&self.queue.log)
     }
 
-    /// As [`Self::read`], but the record is only lent, which is faster for small ones. Clone it to
-    /// keep it.
+    /// As [`Self::read`], but faster for small records, since it lends them. Clone one to keep it.
     #[inline(always)]
     pub fn read_ref(&mut self) -> Result<Option<&Record>> {
         self.head.read_ref(&self.queue.log)
@@ -86,9 +83,7 @@ impl Reader {
 
 impl fmt::Debug for Reader {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Reader")
-            .field("queue", &self.queue)
-            .field("offset", &self.offset())
-            .finish()
+        let (queue, offset) = (&self.queue, self.offset());
+        f.debug_struct("Reader").field("queue", queue).field("offset", &offset).finish()
     }
 }

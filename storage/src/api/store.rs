@@ -37,9 +37,8 @@ impl Store {
     ///
     /// # Errors
     ///
-    /// [`Error::Locked`], [`Error::NotAStore`], [`Error::NetworkFileSystem`], and
-    /// [`Error::NewerFormat`] for a store that a later release has marked as its own. These leave
-    /// the directory as it was.
+    /// [`Error::Locked`], [`Error::NotAStore`], [`Error::NetworkFileSystem`], or, if a later release
+    /// has marked the store as its own, [`Error::NewerFormat`]. These leave the directory as it was.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         StoreOptions::new().open(path)
     }
@@ -105,7 +104,7 @@ impl Store {
     pub fn delete_topic(&self, name: &str) -> Result<()> {
         let topic = self.topic(name)?.open;
         let check = || GroupClaim::check_none(self, name);
-        let deleted = self.0.while_open(|owner| owner.delete_topic(topic.owned()?, check));
+        let deleted = self.0.while_open(|owner| owner.delete_topic(&topic, check));
         topic.wake_waiters();
         deleted
     }
@@ -194,10 +193,9 @@ impl StoreOptions {
 
     /// Makes the store at `path` whole again, as its owner for the while.
     ///
-    /// Damaged bytes are copied to its directory `set-aside`, which is never emptied. The messages
-    /// that they held become a [`Loss`](crate::Loss), and readers pass over them. Indexes are
-    /// rebuilt. A topic that has lost its settings gets ones that sync every send and remove
-    /// nothing, until it is given others.
+    /// Damaged bytes are copied to its directory `set-aside`, which is never emptied. Their messages
+    /// become a [`Loss`](crate::Loss), and readers pass over them. Indexes are rebuilt. A topic that
+    /// has lost its settings syncs every send and removes nothing, until it is given others.
     ///
     /// # Errors
     ///

@@ -27,12 +27,9 @@ impl Topic {
         Self { open, queues, store: store.clone() }
     }
 
-    /// Runs `work` under the topic's maintenance lock, while the store is open.
-    pub(super) fn maintain<T>(
-        &self,
-        work: impl FnOnce(&Maintenance<'_>) -> Result<T>,
-    ) -> Result<T> {
-        self.store.0.while_open(|_| work(&Maintenance::begin(self.open.owned()?)?))
+    /// Runs `act` under the topic's maintenance lock, while the store is open.
+    pub(super) fn maintain<T>(&self, act: impl FnOnce(&Maintenance<'_>) -> Result<T>) -> Result<T> {
+        self.store.0.while_open(|_| act(&Maintenance::begin(self.open.owned()?)?))
     }
 
     /// The topic's name.
@@ -64,14 +61,12 @@ impl Topic {
         self.open.view().is_deleted()
     }
 
-    /// The consumer group of this name, durably created at `start` if there is none. From then on
-    /// the topic keeps what the group has not finished, so call this for each group before any of
-    /// them subscribes.
+    /// The consumer group of this name, durably created at `start` if need be. The topic then keeps
+    /// what the group has not finished, so call this for each group before any of them subscribes.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidName`], or [`Error::InvalidSetting`] if the topic's cap is too small for
-    /// another group.
+    /// [`Error::InvalidName`], or [`Error::InvalidSetting`] if the cap allows no further group.
     pub fn ensure_group(&self, name: &str, start: Position) -> Result<Group> {
         check_group_name(name)?;
         self.maintain(|maintenance| maintenance.ensure_group(name, start))?;
@@ -89,9 +84,8 @@ impl Topic {
         Ok(Group { topic: self.clone(), name: name.to_owned() })
     }
 
-    /// The stored messages that have this key, each with its [`Stage`](crate::Stage) in every group. Keys have no
-    /// index, so this reads the whole topic. After
-    /// [`Error::DamagedRecords`] it goes on with the next message.
+    /// The stored messages with this key, each with its [`Stage`](crate::Stage) in every group.
+    /// Keys have no index, so it reads the whole topic. It goes on after [`Error::DamagedRecords`].
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
         // The search is a handle like any other, and keeps the store open.
         let store = self.store.clone();
@@ -118,9 +112,7 @@ impl Topic {
 
 impl fmt::Debug for Topic {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Topic")
-            .field("name", &self.name())
-            .field("options", &self.options())
-            .finish()
+        let (name, options) = (self.name(), self.options());
+        f.debug_struct("Topic").field("name", &name).field("options", &options).finish()
     }
 }

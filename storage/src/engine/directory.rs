@@ -14,18 +14,16 @@ use crate::types::{Error, Recovery, Result, if_found};
 
 pub(crate) const MARKER_FILE: &str = "ferrylog-store";
 /// This file is there from when an owner opens the store until it has closed it.
-pub(crate) const OPEN_FLAG_FILE: &str = "ferrylog-open";
+pub(crate) const OPEN_FLAG: &str = "ferrylog-open";
 const LOCK_FILE: &str = "ferrylog-lock";
 const MAGIC: Magic = Magic(b"ferrysto");
 /// These may be in a directory before it is a store: a creation cut short, a fresh volume, or what
 /// the Finder of macOS leaves.
 const HARMLESS_ENTRIES: [&str; 4] = [LOCK_FILE, "ferrylog-store.tmp", "lost+found", ".DS_Store"];
-const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// The store's lock is held for as long as the store is owned.
 pub(crate) type Ownership = Box<dyn Send + Sync>;
 
-/// What a directory's marker says.
 pub(crate) enum Marker {
     /// A store could be created here.
     Vacant,
@@ -37,13 +35,12 @@ pub(crate) enum Marker {
     Missing,
 }
 
-/// A store's directory, and what it takes to work in it.
 #[derive(Clone)]
 pub(crate) struct StoreDir {
     /// It is absolute, so that it holds if the program changes its working directory.
     pub path: PathBuf,
     pub disk: Arc<dyn Disk>,
-    meter: Option<Meter>,
+    meter: Meter,
 }
 
 impl StoreDir {
@@ -54,7 +51,7 @@ impl StoreDir {
             return Err(Error::InvalidSetting { setting: "least free space", rule });
         }
         let disk = match &options.simulation {
-            Some(simulation) => simulation.disk.clone(),
+            Some((disk, _)) => disk.clone(),
             None => Arc::new(OsDisk::new(options.skip_syncs)),
         };
         if !(options.read_only || options.allow_network_fs)
@@ -86,17 +83,14 @@ impl StoreDir {
         TopicDir::new(&self.topics(), name)
     }
 
-    /// Tells the program that so many more bytes have been checked or copied.
     pub fn count_progress(&self, bytes: u64) {
-        if let Some(meter) = &self.meter {
-            meter(bytes);
-        }
+        (self.meter)(bytes);
     }
 
     /// Reports how the directory was left, with no queues yet. An owner, who gives its `reserve`,
     /// also marks the store as open.
     pub(super) fn begin(&self, reserve: Option<&Reserve>) -> Result<Recovery> {
-        let (disk, dir, flag) = (&*self.disk, &self.path, self.path.join(OPEN_FLAG_FILE));
+        let (disk, dir, flag) = (&*self.disk, &self.path, self.path.join(OPEN_FLAG));
         // It is read again, since another process may have created the store before it was locked.
         let marker = read_marker(disk, dir)?;
         let damage = match &marker {
@@ -125,7 +119,7 @@ impl StoreDir {
 
     /// Records that the owner has synced everything, and will write no more.
     pub(super) fn end(&self) -> Result<()> {
-        self.disk.remove(&self.path.join(OPEN_FLAG_FILE))?;
+        self.disk.remove(&self.path.join(OPEN_FLAG))?;
         self.disk.sync_dir(&self.path)
     }
 }
@@ -165,7 +159,7 @@ fn lock(disk: &dyn Disk, file: &Path, dir: &Path, patience: Duration) -> Result<
                 return Err(Error::Locked { path: dir.to_owned(), pid });
             }
             // File locks have no wait that can time out.
-            Lock::Busy { .. } => thread::sleep(LOCK_RETRY_INTERVAL),
+            Lock::Busy { .. } => thread::sleep(Duration::from_millis(10)),
         }
     }
 }

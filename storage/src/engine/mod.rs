@@ -31,9 +31,7 @@ mod options;
 mod owner;
 
 pub(crate) use append::{Appender, drafts};
-pub(crate) use directory::{
-    MARKER_FILE, Marker, OPEN_FLAG_FILE, StoreDir, read_marker, write_marker,
-};
+pub(crate) use directory::{MARKER_FILE, Marker, OPEN_FLAG, StoreDir, read_marker, write_marker};
 pub(crate) use open::Engine;
 pub use options::StoreOptions;
 pub(crate) use owner::Owner;

@@ -26,36 +26,28 @@ pub(crate) struct Engine {
     pub passes_on_unclean_end: bool,
 }
 
-struct Session {
-    _ownership: Option<Ownership>,
-    /// The owner's threads end when this is dropped.
-    _stop: Sender<()>,
-}
+/// The store's lock, and the sender whose drop ends the owner's threads.
+type Session = (Option<Ownership>, Sender<()>);
 
 impl Engine {
-    /// Opens the store, as its owner if there is `ownership`.
-    pub fn open(
-        dir: StoreDir,
-        ownership: Option<Ownership>,
-        options: &StoreOptions,
-    ) -> Result<Self> {
+    /// Opens the store, as its owner if there is a `lock`.
+    pub fn open(dir: StoreDir, lock: Option<Ownership>, options: &StoreOptions) -> Result<Self> {
         let (catalog, clock) = (Arc::<Catalog>::default(), options.clock.clone());
-        let pool = Pool::new(options.simulation.is_none());
+        let pool = Arc::new(Pool::new(options.simulation.is_none()));
         let (stop, stopped) = crossbeam_channel::bounded(0);
-        let (owner, mut recovery) = if ownership.is_some() {
+        let (owner, mut recovery) = if lock.is_some() {
             let (owner, recovery) = Owner::open(&dir, &catalog, pool, options, stopped)?;
             (Some(owner), recovery)
         } else {
-            let recovery = dir.begin(None)?;
+            let (disk, recovery) = (&dir.disk, dir.begin(None)?);
             for name in dir.topic_names()? {
-                let topic = OpenTopic::snapshot(&dir.disk, &clock, &pool, dir.topic(&name), &name)?;
-                topic.into_iter().for_each(|topic| catalog.insert(topic));
+                catalog.extend(OpenTopic::snapshot(disk, &clock, &pool, dir.topic(&name), &name)?);
             }
             (None, recovery)
         };
         catalog.all()?.iter().for_each(|topic| report(topic.view(), &mut recovery));
         recovery.damage.iter().for_each(|it| tracing::warn!(target: "ferrylog::recovery", "{it}"));
-        let session = RwLock::new(Some(Session { _ownership: ownership, _stop: stop }));
+        let session = RwLock::new(Some((lock, stop)));
         Ok(Self { dir, clock, catalog, recovery, owner, session, passes_on_unclean_end: false })
     }
 
@@ -70,7 +62,6 @@ impl Engine {
         session.as_ref().ok_or(Error::STORE_CLOSED).and_then(|_| write(self.owner()?))
     }
 
-    /// Returns once every message and status written before the call is on the disk.
     pub fn flush(&self) -> Result<()> {
         let parts = self.catalog.all_owned()?.into_iter().flat_map(|topic| topic.dirty_parts());
         let Some(owner) = &self.owner else { return Ok(()) };
@@ -83,16 +74,12 @@ impl Engine {
         if session.is_none() {
             return Ok(());
         }
-        let topics = self.catalog.all()?;
-        let closed = if let Some(owner) = &self.owner {
-            owner.close(&self.catalog.all_owned()?, !self.passes_on_unclean_end)
-        } else {
-            for log in topics.iter().flat_map(|topic| &topic.view().logs) {
-                log.stop_reads(&Error::STORE_CLOSED);
-            }
-            self.catalog.close();
-            Ok(())
-        };
+        let (topics, marks_closed) = (self.catalog.all()?, !self.passes_on_unclean_end);
+        let closed = self.owner.as_ref().map_or(Ok(()), |owner| owner.close(marks_closed));
+        // An owner has done these two steps already.
+        let logs = topics.iter().flat_map(|topic| &topic.view().logs);
+        logs.for_each(|log| log.stop_reads(&Error::STORE_CLOSED));
+        self.catalog.close();
         *session = None;
         drop(session);
         self.catalog.take_waiters().wake();

@@ -26,31 +26,21 @@ pub struct StoreOptions {
     pub(super) create: bool,
     pub(super) read_only: bool,
     pub(super) allow_network_fs: bool,
-    pub(crate) skip_syncs: bool,
+    pub(super) skip_syncs: bool,
     pub(super) flush_interval: Duration,
     pub(super) wait_for_owner: Duration,
     pub(super) clock: Arc<dyn Clock>,
     pub(super) max_mapped_bytes: usize,
     pub(super) min_free_bytes: u64,
     pub(super) reserve_bytes: u64,
-    pub(super) meter: Option<Meter>,
-    pub(super) simulation: Option<Simulation>,
-}
-
-/// Puts a store on another disk, with no threads and no randomness but this seed's.
-#[derive(Clone)]
-pub(super) struct Simulation {
-    pub disk: Arc<dyn Disk>,
-    pub seed: u64,
-}
-
-fn default_max_mapped_bytes() -> usize {
-    // Windows will not shrink a mapped file, nor rename the directory that holds one.
-    if cfg!(windows) { 0 } else { usize::try_from(64_u64 << 30).unwrap_or(1 << 30) }
+    pub(super) meter: Meter,
+    /// A simulation gives another disk and the seed of all randomness, and has no threads.
+    pub(super) simulation: Option<(Arc<dyn Disk>, u64)>,
 }
 
 impl Default for StoreOptions {
     fn default() -> Self {
+        let mappable = usize::try_from(64_u64 << 30).unwrap_or(1 << 30);
         Self {
             create: true,
             read_only: false,
@@ -59,10 +49,11 @@ impl Default for StoreOptions {
             flush_interval: Duration::from_millis(100),
             wait_for_owner: Duration::ZERO,
             clock: Arc::new(SystemClock),
-            max_mapped_bytes: default_max_mapped_bytes(),
+            // Windows will not shrink a mapped file, nor rename the directory that holds one.
+            max_mapped_bytes: if cfg!(windows) { 0 } else { mappable },
             min_free_bytes: 0,
             reserve_bytes: 32 << 20,
-            meter: None,
+            meter: Arc::new(|_| {}),
             simulation: None,
         }
     }
@@ -129,15 +120,21 @@ impl StoreOptions {
         Self { reserve_bytes, ..self }
     }
 
+    /// Makes every sync a no-op, for a store in a test that need not outlast the machine.
+    #[doc(hidden)]
+    pub fn skip_syncs(self, skip_syncs: bool) -> Self {
+        Self { skip_syncs, ..self }
+    }
+
     /// Has verifying, repairing and backing up call `meter` with the size of each log file that they
     /// have got through, so that a program can show their progress.
     pub fn on_progress(self, meter: impl Fn(u64) + Send + Sync + 'static) -> Self {
-        Self { meter: Some(Arc::new(meter)), ..self }
+        Self { meter: Arc::new(meter), ..self }
     }
 
     #[cfg(feature = "simulation")]
     pub(crate) fn simulated(self, disk: Arc<dyn Disk>, seed: u64) -> Self {
-        Self { simulation: Some(Simulation { disk, seed }), ..self }
+        Self { simulation: Some((disk, seed)), ..self }
     }
 }
 

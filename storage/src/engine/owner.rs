@@ -31,25 +31,21 @@ pub(crate) struct Owner {
 }
 
 impl Owner {
-    /// Recovers the store into `catalog`, and starts three threads that sleep until there is work.
-    /// They end when the sender of `stop` is dropped, and need no joining: what they act on refuses
-    /// work once it is closed.
+    /// Recovers the store into `catalog`, and starts three threads, which end when `stop`
+    /// disconnects. They need no joining, since what they act on refuses work once it is closed.
     pub(super) fn open(
         dir: &StoreDir,
         catalog: &Arc<Catalog>,
-        pool: Pool,
+        pool: Arc<Pool>,
         options: &StoreOptions,
         stop: Receiver<()>,
     ) -> Result<(Self, Recovery)> {
-        let StoreOptions { reserve_bytes, min_free_bytes, flush_interval, simulation, .. } =
-            options;
-        let reserve =
-            Arc::new(Reserve::open(dir.disk.clone(), &dir.path, *reserve_bytes, *min_free_bytes)?);
+        let StoreOptions { reserve_bytes, min_free_bytes, ref simulation, .. } = *options;
+        let reserve = Reserve::open(dir.disk.clone(), &dir.path, reserve_bytes, min_free_bytes)?;
         let (prefaulter, prefaults) = crossbeam_channel::bounded(MAX_PREFAULT_REQUESTS);
         let (wake_reclaimer, reclaims) = signal();
         // The standard hasher's keys come from the operating system, unlike the generator's own seed.
-        let seed = simulation.as_ref().map_or_else(|| RandomState::new().hash_one(0), |it| it.seed);
-        let pool = Arc::new(pool);
+        let seed = simulation.as_ref().map_or_else(|| RandomState::new().hash_one(0), |it| it.1);
         let context = Arc::new(StoreContext {
             disk: dir.disk.clone(),
             mappings: Arc::new(MapBudget::new(options.max_mapped_bytes)),
@@ -58,17 +54,18 @@ impl Owner {
             committer: Committer::new(pool.clone()),
             pool,
             prefaulter,
-            reserve: reserve.clone(),
+            reserve: Arc::new(reserve),
             reclaimer: wake_reclaimer,
         });
-        let reclaimer = Arc::new(Reclaimer::new(catalog.clone(), reserve));
+        let reclaimer = Arc::new(Reclaimer::new(catalog.clone(), context.reserve.clone()));
         let (dir, catalog, changing) = (dir.clone(), catalog.clone(), Mutex::default());
         let owner = Self { context, reclaimer, dir, catalog, changing };
 
         let recovery = owner.dir.begin(Some(&owner.context.reserve))?;
         owner.dir.topic_names()?.iter().try_for_each(|name| owner.load_topic(name))?;
         if simulation.is_none() {
-            let (context, interval, ends) = (owner.context.clone(), *flush_interval, stop.clone());
+            let (context, ends) = (owner.context.clone(), stop.clone());
+            let interval = options.flush_interval;
             // Whatever lets a segment go is a write, and so is followed by a round of the flusher.
             let flush = move || context.committer.run_flusher(interval, &ends, &context.reclaimer);
             spawn_thread("ferrylog-flush", flush)?;
@@ -82,11 +79,8 @@ impl Owner {
         Ok((owner, recovery))
     }
 
-    /// Opens a topic that is stored, and adds it to the catalog.
     fn load_topic(&self, name: &str) -> Result<()> {
-        let topic = OpenTopic::own(&self.context, self.dir.topic(name), name)?;
-        topic.into_iter().for_each(|topic| self.catalog.insert(topic));
-        Ok(())
+        OpenTopic::own(&self.context, self.dir.topic(name), name).map(|it| self.catalog.extend(it))
     }
 
     /// Creates the topic unless it exists. Returns those who wait for a topic, if it is new.
@@ -118,11 +112,8 @@ impl Owner {
     }
 
     /// Once `check` has passed, nobody can find the topic, and it is closed even if the rest fails.
-    pub fn delete_topic(
-        &self,
-        topic: &Arc<OwnedTopic>,
-        check: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
+    pub fn delete_topic(&self, topic: &OpenTopic, check: impl Fn() -> Result<()>) -> Result<()> {
+        let topic = topic.owned()?;
         let (_changing, view) = (self.changing.lock(), &topic.view);
         let StoreContext { pool, reserve, .. } = &*self.context;
         view.check_open()?;
@@ -139,10 +130,11 @@ impl Owner {
     }
 
     /// Syncs everything for the last time, and lets go of the store's files.
-    pub(super) fn close(&self, topics: &[Arc<OwnedTopic>], marks_closed: bool) -> Result<()> {
+    pub(super) fn close(&self, marks_closed: bool) -> Result<()> {
+        let topics = self.catalog.all_owned()?;
         best_effort(self.reclaimer.reclaim().map(drop));
         self.catalog.close();
-        let closed = OwnedTopic::close_all(&self.context.pool, topics, &Error::STORE_CLOSED);
+        let closed = OwnedTopic::close_all(&self.context.pool, &topics, &Error::STORE_CLOSED);
         if closed.is_ok() && marks_closed {
             best_effort(self.dir.end());
         }

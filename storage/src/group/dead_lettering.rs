@@ -15,7 +15,6 @@
 //! is on its way, but may meet one twice.
 
 use std::collections::BTreeMap;
-use std::iter;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -23,7 +22,6 @@ use parking_lot::{Mutex, MutexGuard};
 use super::letters::{LetterLog, StoredLetter};
 use crate::commit::Durable;
 use crate::format::{DeadLetter, Verdict};
-use crate::space::{Priority, Reserve};
 use crate::status::StatusIndex;
 use crate::types::{Error, Offset, Result, Status, SyncMode, best_effort};
 
@@ -50,19 +48,13 @@ pub(crate) enum IfCopied {
 pub(crate) struct DeadLettering {
     messages: Arc<StatusIndex>,
     letters: Arc<LetterLog>,
-    reserve: Arc<Reserve>,
     /// The originals that are copied but not yet marked, with the offsets of their copies.
     unmarked: Mutex<BTreeMap<Original, Offset>>,
 }
 
 impl DeadLettering {
-    pub(super) fn new(
-        messages: &Arc<StatusIndex>,
-        letters: &Arc<LetterLog>,
-        reserve: &Arc<Reserve>,
-    ) -> Self {
-        let (messages, letters, reserve) = (messages.clone(), letters.clone(), reserve.clone());
-        Self { messages, letters, reserve, unmarked: Mutex::default() }
+    pub(super) fn new(messages: Arc<StatusIndex>, letters: Arc<LetterLog>) -> Self {
+        Self { messages, letters, unmarked: Mutex::default() }
     }
 
     /// Takes all four steps, and returns the offset of the copy.
@@ -98,16 +90,9 @@ impl DeadLettering {
         if index.get(offset)?.is_finished() {
             return Err(Error::OffsetNotFound { offset });
         }
-        let priority = match mode {
-            SyncMode::Overdrawing => Priority::LastLetters,
-            _ => Priority::DeadLetter,
-        };
-        let written = self.reserve.draw(priority, || {
-            let log = &self.letters.open()?.log;
-            letter.with_draft(|draft| log.append(iter::once(draft), &mode.into()))
-        })?;
-        unmarked.insert(original, written.id.offset());
-        Ok((original, written.id.offset()))
+        let copy = self.letters.append(letter, mode)?;
+        unmarked.insert(original, copy);
+        Ok((original, copy))
     }
 
     fn place_of(&self, original: Original) -> Result<(Arc<StatusIndex>, Offset)> {
@@ -135,8 +120,7 @@ impl DeadLettering {
         unmarked.into_iter().try_for_each(|(original, copy)| self.complete(original, copy))
     }
 
-    /// Marks every original that has been copied, and keeps others from being copied for as long as
-    /// the result is held.
+    /// Marks every original that has been copied. No other is copied while the result is held.
     pub fn pause(&self) -> MutexGuard<'_, BTreeMap<Original, Offset>> {
         let unmarked = self.unmarked.lock();
         for (&original, &copy) in unmarked.iter() {
@@ -166,7 +150,6 @@ impl DeadLettering {
         self.sync_status()
     }
 
-    /// Syncs the status of the messages and of the letters.
     pub(super) fn sync_status(&self) -> Result<()> {
         self.messages.sync()?;
         self.letters.if_open().map_or(Ok(()), |letters| letters.sync())
@@ -185,7 +168,6 @@ impl DeadLettering {
         letters.sync()
     }
 
-    /// Records what has happened to a redriven letter.
     pub fn set_status(&self, copy: Offset, status: Status) -> Result<()> {
         // Replacing it may have failed after the copy, and the two must not both stand.
         if self.unmarked.lock().contains_key(&Original::Letter(copy)) {

@@ -39,7 +39,7 @@ impl Ledger {
     ) -> Result<Arc<Self>> {
         let status = StatusIndex::open(context, &quota, log, (dir, group), Arc::default())?;
         let letters = LetterLog::new(context, &quota, &status, dir.join(DEAD_DIR));
-        let dead_lettering = DeadLettering::new(&status, &letters, &context.reserve);
+        let dead_lettering = DeadLettering::new(status.clone(), letters.clone());
         if context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR) {
             dead_lettering.recover(if_copied)?;
         }
@@ -57,8 +57,7 @@ impl Ledger {
         &self.status.events
     }
 
-    /// Visits the uncopied messages before `end`, oldest first. One that is damaged is recorded as
-    /// lost instead.
+    /// Visits the uncopied messages before `end`, oldest first, and records damaged ones as lost.
     pub fn each_uncopied(
         &self,
         end: Offset,
@@ -79,7 +78,6 @@ impl Ledger {
         })
     }
 
-    /// Makes dead letters of the uncopied messages before `end`.
     pub fn copy_uncopied(&self, end: Offset, mode: SyncMode) -> Result<()> {
         let _uncopied = self.uncopied.lock();
         let begun = self.each_uncopied(end, |letter| self.dead_lettering.begin(letter, mode));
@@ -97,8 +95,7 @@ impl Ledger {
         Ok(Footprint::of_letters(bytes, letters, segment_limit))
     }
 
-    /// Finishes a message with no letter. Returns false if it has got one meanwhile, or its old
-    /// status fails `test`.
+    /// Finishes a message and returns true, unless it has a letter or its status fails `test`.
     pub(super) fn finish(&self, at: Offset, new: Status, test: fn(Status) -> bool) -> Result<bool> {
         let uncopied = self.uncopied.lock();
         self.dead_lettering.complete_all()?;
@@ -111,8 +108,7 @@ impl Ledger {
         Ok(is_finished)
     }
 
-    /// Visits once each dead message that holds back those ordered after it. One that is redriven
-    /// holds until it is finished.
+    /// Visits once each dead message that holds back others, as a redriven one does until finished.
     pub fn each_holder(&self, mut visit: impl FnMut(&Record)) -> Result<()> {
         let mut visited = HashSet::new();
         let mut visit_if_holder = |letter: &DeadLetter, holds: bool| {
@@ -131,8 +127,7 @@ impl Ledger {
         Ok(())
     }
 
-    /// Finishes a message that was handled after making it a dead letter had failed, however far
-    /// that has got since.
+    /// Finishes a message that was handled after all, however far its dead letter has got since.
     pub fn complete_late(&self, offset: Offset) -> Result<()> {
         if self.finish(offset, Status::Done, |old| !old.is_finished())? {
             return Ok(());

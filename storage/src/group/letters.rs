@@ -1,18 +1,18 @@
 //! The log of one group's dead letters from one queue. The first letter creates it.
 
-use std::mem;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{iter, mem};
 
 use parking_lot::Mutex;
 
 use crate::commit::Durable;
 use crate::format::{DeadLetter, Record};
 use crate::log::{Log, LogView, StoreContext};
-use crate::space::Quota;
+use crate::space::{Priority, Quota};
 use crate::status::StatusIndex;
-use crate::types::{Error, LogKind, Offset, Result, Status};
+use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode};
 
 /// A dead letter that is not finished, with its status.
 pub(crate) struct StoredLetter {
@@ -65,18 +65,26 @@ impl LetterLog {
         Ok(opened)
     }
 
+    /// Writes a letter, from the reserve if need be, and returns its offset.
+    pub(super) fn append(&self, letter: &DeadLetter, mode: SyncMode) -> Result<Offset> {
+        let is_last = mode == SyncMode::Overdrawing;
+        let priority = if is_last { Priority::LastLetters } else { Priority::DeadLetter };
+        self.context.reserve.draw(priority, || {
+            let log = &self.open()?.log;
+            letter.with_draft(|draft| Ok(log.append(iter::once(draft), &mode.into())?.id.offset()))
+        })
+    }
+
     /// The index of the dead letters, if there have been any. It fails once the group is closed.
     pub fn index(&self) -> Result<Option<Arc<StatusIndex>>> {
         self.index.lock().clone()
     }
 
-    /// The index of the dead letters, if that is open.
     pub fn if_open(&self) -> Option<Arc<StatusIndex>> {
         self.index().ok().flatten()
     }
 
-    /// The unfinished letters at these offsets, oldest first. Those that are damaged are recorded
-    /// as lost, and passed over.
+    /// As [`unfinished_letters`], but those that are damaged are recorded as lost and passed over.
     pub fn unfinished(
         &self,
         offsets: Range<Offset>,
@@ -85,11 +93,9 @@ impl LetterLog {
             let (log, statuses) = (Arc::clone(&**index.log), index.clone());
             let offsets = offsets.start.max(index.floor())..offsets.end;
             let letters = unfinished_letters(log, offsets, move |copy| statuses.get(copy));
-            letters.filter_map(move |read| match read {
-                Err(Error::DamagedRecords { offsets, .. }) => {
-                    index.record_damage(offsets).err().map(Err)
-                }
-                read => Some(read),
+            letters.filter_map(move |read| {
+                let Err(Error::DamagedRecords { offsets, .. }) = read else { return Some(read) };
+                index.record_damage(offsets).err().map(Err)
             })
         };
         or_error(self.index().map(|index| index.map(read).into_iter().flatten()))
@@ -100,7 +106,6 @@ impl LetterLog {
         Ok(self.unfinished(copy..copy + 1).next().transpose()?.map(|stored| stored.letter))
     }
 
-    /// Syncs for the last time, and refuses all that follows with `reason`.
     pub(super) fn close(&self, reason: &Error) -> Result<()> {
         let index = mem::replace(&mut *self.index.lock(), Err(reason.clone()));
         let Ok(Some(index)) = index else { return Ok(()) };

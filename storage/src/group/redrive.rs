@@ -10,7 +10,7 @@ use crate::types::{Offset, Result, Status, Tries};
 
 /// Redrives the letters that are picked, of those that have been copied.
 pub(crate) fn redrive(ledger: &Ledger, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-    sync_and_post(ledger, |events| {
+    durably(ledger, |events| {
         change_letters(ledger, Status::Redriven(Tries::default()), pick, |copy, _| {
             events.redriven.get_or_insert(copy..copy).end = copy + 1;
         })
@@ -20,7 +20,7 @@ pub(crate) fn redrive(ledger: &Ledger, pick: impl FnMut(&DeadLetter) -> bool) ->
 pub(crate) fn purge(ledger: &Ledger, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
     // Otherwise power loss could bring back an earlier message of a key, and not the purged one.
     ledger.dead_lettering.sync_marks()?;
-    sync_and_post(ledger, |events| {
+    durably(ledger, |events| {
         let mut note = |letter: &DeadLetter| {
             events.freed.extend(letter.verdict.holds.then(|| letter.record.offset()));
         };
@@ -62,10 +62,7 @@ fn change_letters(
 }
 
 /// Syncs what `change` did, even if it failed half way, and then tells the group's subscription.
-fn sync_and_post(
-    ledger: &Ledger,
-    change: impl FnOnce(&mut GroupEvents) -> Result<u64>,
-) -> Result<u64> {
+fn durably(ledger: &Ledger, change: impl FnOnce(&mut GroupEvents) -> Result<u64>) -> Result<u64> {
     let mut events = GroupEvents::default();
     let changed = change(&mut events);
     let synced = ledger.dead_lettering.sync_status();

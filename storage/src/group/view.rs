@@ -37,8 +37,7 @@ impl LedgerView {
         LogView::snapshot(self.log.disk(), &dir, self.log.queue, LogKind::DeadLetters)
     }
 
-    /// The unfinished letters from `from` on, and where they end. Damage to any that is unfinished
-    /// is an error, and then it goes on.
+    /// The [`unfinished_letters`] from `from` on, and their end. Damage to finished ones is ignored.
     pub fn letters(
         &self,
         from: Offset,
@@ -57,8 +56,7 @@ impl LedgerView {
         Ok((letters.filter_map(unless_finished), end))
     }
 
-    /// The dead messages that have no letter yet, and then the letters that stand. With a place to
-    /// start from, it gives only the letters from there on.
+    /// The uncopied messages and then the letters that stand, or only the letters from `from` on.
     pub fn dead_letters(self, from: Option<Offset>) -> impl Iterator<Item = Result<DeadLetter>> {
         let uncopied = from.is_none().then(|| or_error(self.uncopied())).into_iter().flatten();
         let letters = move || self.letters(from.unwrap_or_default()).map(|(letters, _)| letters);

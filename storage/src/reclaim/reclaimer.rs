@@ -1,47 +1,20 @@
-//! Making room: in the background, and for a write that a topic's cap or a full disk has refused.
-//!
-//! Such a write is tried again after each thing that is given up, the cheapest first:
-//!
-//! 1. what its own topic keeps for replay, if the cap refused it or it is an append;
-//! 2. what any topic keeps for replay, if the disk refused it;
-//! 3. finished segments whose dedup ids still count, one at a time;
-//! 4. for an append at the cap, its time or the oldest messages, as [`WhenFull`] says.
-//!
-//! Status and dead letters have drawn on the [`Reserve`] before they come here. That needs no lock
-//! of a topic, and so is done where they are written.
+//! Passes over all topics of a store, on request and on a thread of their own.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
-use std::{mem, ptr, slice};
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, select};
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 
-use super::drop_oldest::drop_oldest;
 use super::pass::reclaim_topic;
-use super::removal::{by_oldest_finished, evict_oldest};
-use crate::runtime::block_on;
-use crate::space::{Footprint, Reserve, RoomDemand};
-use crate::topic::{Catalog, Maintenance, OwnedTopic};
-use crate::types::{Error, Pinned, Result, Status, WhenFull, best_effort};
+use crate::space::Reserve;
+use crate::topic::{Catalog, OwnedTopic};
+use crate::types::{Error, Result, best_effort};
 
 /// Nothing tells the store when another program frees room, or a fault clears.
 const RETRY: Duration = Duration::from_secs(5);
 /// The time of day can jump while the thread sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
-
-/// What is being written, which decides what may be given up for it.
-#[derive(Clone, Copy)]
-pub(crate) enum Purpose<'a> {
-    /// Status, or a new topic. No cap refuses these.
-    Metadata,
-    DeadLetters(&'a Arc<OwnedTopic>),
-    Append {
-        topic: &'a Arc<OwnedTopic>,
-        footprint: Footprint,
-        max_wait: Duration,
-    },
-}
 
 pub(crate) struct Reclaimer {
     catalog: Arc<Catalog>,
@@ -75,11 +48,10 @@ impl Reclaimer {
         let mut has_failed = false;
         loop {
             let pass = self.reclaim();
-            if let Err(error) = &pass
-                && !has_failed
-                && !matches!(error, Error::Closed { .. })
-            {
-                tracing::warn!(%error, "cannot free room for now");
+            match &pass {
+                Ok(_) | Err(Error::Closed { .. }) => {}
+                Err(_) if has_failed => {}
+                Err(error) => tracing::warn!(%error, "cannot free room for now"),
             }
             has_failed = pass.is_err();
             let due = pass.unwrap_or(Some(RETRY)).map(|due| due.min(MAX_SLEEP));
@@ -88,137 +60,14 @@ impl Reclaimer {
         }
     }
 
-    /// Runs `write`, and makes room for it if need be.
-    pub fn with_room<T>(&self, purpose: Purpose<'_>, write: impl Fn() -> Result<T>) -> Result<T> {
-        write().or_else(|refusal| self.retry(purpose, refusal, &write))
+    /// Removes what every topic keeps for replay, since the disk has refused a write.
+    pub(super) fn reclaim_for_full_disk(&self) {
+        self.reserve.set_disk_is_full(true);
+        best_effort(self.reclaim().map(drop));
     }
 
-    /// Makes room for a write that has just failed, if that was for lack of it, and tries again.
-    #[cold]
-    pub fn retry<T>(
-        &self,
-        purpose: Purpose<'_>,
-        mut refusal: Error,
-        write: &dyn Fn() -> Result<T>,
-    ) -> Result<T> {
-        let (started, steps) = (Instant::now(), Steps::default());
-        let mut search = Search { reclaimer: self, started, demand: None, steps };
-        while search.give_up_something(purpose, &refusal)? {
-            if let Some(demand) = &mut search.demand {
-                demand.look();
-            }
-            match write() {
-                Err(error) => refusal = error,
-                written => return written,
-            }
-        }
-        if let Error::TopicFull { pinned, .. } = &mut refusal
-            && let Purpose::Append { topic, .. } = purpose
-        {
-            *pinned = pinned_in(topic).map(Box::new);
-        }
-        Err(refusal)
+    /// The topics to evict from when the disk is full, and the lock to hold meanwhile.
+    pub(super) fn evictable(&self) -> (Vec<Arc<OwnedTopic>>, &Mutex<()>) {
+        (self.catalog.all_owned().unwrap_or_default(), &self.evicting)
     }
-}
-
-/// One write's search for room.
-struct Search<'a> {
-    reclaimer: &'a Reclaimer,
-    started: Instant,
-    demand: Option<RoomDemand>,
-    steps: Steps<'a>,
-}
-
-/// How far down the list a search has got.
-#[derive(Default)]
-struct Steps<'a> {
-    has_freed_topic: bool,
-    has_freed_store: bool,
-    evicting: Option<MutexGuard<'a, ()>>,
-}
-
-impl<'a> Search<'a> {
-    /// Returns false once there is nothing more to give up.
-    fn give_up_something(&mut self, purpose: Purpose<'a>, refusal: &Error) -> Result<bool> {
-        let Reclaimer { catalog, evicting, .. } = self.reclaimer;
-        Ok(match (refusal, purpose) {
-            (Error::DiskFull { .. }, _) => {
-                matches!(purpose, Purpose::Append { topic, .. } if self.free_topic(topic))
-                    || self.free_store()
-                    || self.evict(&catalog.all_owned().unwrap_or_default(), evicting)
-            }
-            (Error::TopicFull { .. }, Purpose::DeadLetters(topic)) => {
-                self.free_topic(topic)
-                    || (topic.quota.may_crowd_out_letters()
-                        && self.evict(slice::from_ref(topic), &topic.evicting))
-            }
-            (Error::TopicFull { .. }, Purpose::Append { topic, footprint, max_wait }) => {
-                self.free_topic(topic)
-                    || (topic.quota.could_hold(footprint)
-                        && (self.evict(slice::from_ref(topic), &topic.evicting)
-                            || self.wait_or_drop(topic, max_wait)?))
-            }
-            _ => false,
-        })
-    }
-
-    fn free_topic(&mut self, topic: &OwnedTopic) -> bool {
-        if mem::replace(&mut self.steps.has_freed_topic, true) {
-            return false;
-        }
-        self.demand.get_or_insert_with(|| topic.quota.demand_room());
-        // The write is about to be tried again, and will report whatever is wrong. This offers no
-        // room to others, or senders who cannot take it would keep waking each other.
-        let _ = topic.all_logs().iter().try_for_each(|log| log.flush_retired());
-        let _ = reclaim_topic(topic, false);
-        true
-    }
-
-    fn free_store(&mut self) -> bool {
-        if mem::replace(&mut self.steps.has_freed_store, true) {
-            return false;
-        }
-        self.reclaimer.reserve.set_disk_is_full(true);
-        best_effort(self.reclaimer.reclaim().map(drop));
-        true
-    }
-
-    /// A failure is left for the next pass of retention to report.
-    fn evict(&mut self, topics: &[Arc<OwnedTopic>], lock: &'a Mutex<()>) -> bool {
-        let (topics, held) = (by_oldest_finished(topics), &mut self.steps.evicting);
-        // The cap and the disk each have a lock, and a search holds only one at a time.
-        held.take_if(|held| !ptr::eq(MutexGuard::mutex(held), lock));
-        if held.is_none() && !topics.is_empty() {
-            // Whoever had the lock before may have made enough room.
-            *held = Some(lock.lock());
-            return true;
-        }
-        let evict = |topic| evict_oldest(&mut Maintenance::begin(topic)?);
-        topics.into_iter().any(|topic| evict(topic).unwrap_or(false))
-    }
-
-    /// After this, the list starts again.
-    fn wait_or_drop(&mut self, topic: &OwnedTopic, max_wait: Duration) -> Result<bool> {
-        self.steps = Steps::default();
-        let demand = self.demand.get_or_insert_with(|| topic.quota.demand_room());
-        match topic.quota.options().when_full {
-            WhenFull::Reject => Ok(false),
-            WhenFull::DropOldest => drop_oldest(topic, demand),
-            WhenFull::Block(timeout) => {
-                let left = timeout.min(max_wait).saturating_sub(self.started.elapsed());
-                Ok((!left.is_zero()).then(|| block_on(demand.changed(), left)).is_some())
-            }
-        }
-    }
-}
-
-/// The message that must be finished before there is room, if that would make any.
-fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
-    let ledgers = topic.removes_finished().then(|| topic.groups.ledgers())?;
-    topic.view.oldest_of(ledgers.iter().map(|ledger| {
-        let (index, offset) = (&ledger.status, ledger.status.floor());
-        let is_dead =
-            index.may_have_uncopied() && matches!(index.get(offset), Ok(Status::Condemned { .. }));
-        Pinned { group: index.group.clone(), queue: index.log.queue, offset, id: None, is_dead }
-    }))
 }

@@ -35,22 +35,16 @@ impl<'a> Retention<'a> {
     }
 
     /// The finished segments of each queue that are no longer kept for replay.
-    pub fn past_replay(
-        &self,
-        maintenance: &Maintenance<'_>,
-        is_short_of_room: bool,
-    ) -> Result<Vec<Removal>> {
-        let keeps_nothing = is_short_of_room || self.options.keep_for.is_zero();
+    pub fn past_replay(&self, lock: &Maintenance<'_>, lacks_room: bool) -> Result<Vec<Removal>> {
+        let keeps_nothing = lacks_room || self.options.keep_for.is_zero();
         let keep_bytes = if keeps_nothing { 0 } else { self.options.keep_bytes };
+        let has_expired = || self.time_left_of_oldest().any(|left| left.is_none());
         // This is rarely true, and checking it first saves opening the groups.
-        let may_remove = || {
-            self.topic.quota.log_bytes() > keep_bytes
-                || self.time_left_of_oldest().any(|it| it.is_none())
-        };
+        let may_remove = || self.topic.quota.log_bytes() > keep_bytes || has_expired();
         if !(self.topic.removes_finished() && may_remove()) {
             return Ok(Vec::new());
         }
-        maintenance.open_all_groups()?;
+        lock.open_all_groups()?;
         let mut removals = Vec::new();
         // These are finished and young enough to keep: each one's age, queue, end and size.
         let mut kept: Vec<(Timestamp, QueueId, Offset, u64)> = Vec::new();

@@ -116,8 +116,8 @@ impl Catalog {
         topic.ok_or_else(|| Error::TopicNotFound { topic: name.to_owned() })
     }
 
-    pub fn insert(&self, topic: OpenTopic) {
-        self.0.lock().by_name.insert(topic.view().name.clone(), topic);
+    pub fn extend(&self, topics: impl IntoIterator<Item = OpenTopic>) {
+        self.0.lock().by_name.extend(topics.into_iter().map(|it| (it.view().name.clone(), it)));
     }
 
     /// Takes a topic out and marks it deleted, if `check` passes. Nobody can find it in between.
@@ -129,8 +129,7 @@ impl Catalog {
         Ok(())
     }
 
-    /// Arranges to wake `waker` once, when any topic is created or the store closes. Returns false,
-    /// and arranges nothing, if the topic `wanted` exists or the store closed already.
+    /// Returns false, and keeps no waker, if the topic `wanted` exists or the store is closed.
     pub fn watch(&self, wanted: &str, waker: &Waker) -> bool {
         let topics = self.if_open().ok().filter(|topics| !topics.by_name.contains_key(wanted));
         topics.map(|mut topics| topics.waiters.add(waker)).is_some()

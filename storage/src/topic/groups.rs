@@ -55,7 +55,6 @@ impl Groups {
         self.by_name.lock().values().flatten().flat_map(|ledgers| ledgers.iter().cloned()).collect()
     }
 
-    /// The ledgers that the open groups have for one queue.
     pub fn ledgers_for(&self, queue: QueueId) -> Vec<Arc<Ledger>> {
         let groups = self.by_name.lock();
         groups.values().flatten().map(|ledgers| ledgers[queue.index()].clone()).collect()

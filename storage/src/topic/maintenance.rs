@@ -41,12 +41,8 @@ impl<'a> Maintenance<'a> {
         self.to_wake.extend(indexes.iter().map(|index| index.events.take_waiters()));
     }
 
-    /// Gives the topic the settings that `change` makes of the current ones.
-    pub fn configure(
-        &self,
-        change: impl FnOnce(TopicOptions) -> Result<TopicOptions>,
-    ) -> Result<()> {
-        if self.topic.set_options(change(self.topic.quota.options())?)? {
+    pub fn configure(&self, wanted: TopicOptions) -> Result<()> {
+        if self.topic.set_options(wanted)? {
             self.count_dead_letters_if_capped();
             self.topic.all_logs().iter().for_each(|log| log.configure());
             self.announce_change();

@@ -104,7 +104,6 @@ impl OwnedTopic {
         self.logs.iter().cloned().chain(letters.map(|index| index.log.clone())).collect()
     }
 
-    /// The logs and indexes that have something to sync.
     pub fn dirty_parts(&self) -> impl Iterator<Item = Arc<dyn Durable>> + use<> {
         let logs = self.all_logs().into_iter().map(|log| log as Arc<dyn Durable>);
         let indexes = self.groups.ledgers().into_iter().flat_map(|ledger| ledger.indexes());

@@ -68,8 +68,7 @@ impl TopicView {
         Error::GroupNotFound { topic: self.name.clone(), group: group.to_owned() }
     }
 
-    /// Picks from the groups' oldest unfinished messages the one that keeps the oldest segment, and
-    /// fills in its id.
+    /// Picks the message that keeps the oldest segment, and fills in its id.
     pub fn oldest_of(&self, candidates: impl IntoIterator<Item = Pinned>) -> Option<Pinned> {
         let ranked = candidates.into_iter().filter_map(|pinned| {
             let span = self.logs[pinned.queue.index()].span(pinned.offset)?;

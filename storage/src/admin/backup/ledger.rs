@@ -7,10 +7,9 @@
 //! A letter that is written meanwhile may be newer than the status around it. One that holds its
 //! key would then hold back earlier messages, which were finished after their status was read. So
 //! in the copy that letter is gone, and its message is yet to die. Reading again instead would never
-//! end for a large index in which messages keep dying.
-//!
-//! It does read again after a seek or a removal of letters, which may take a letter that the copy
-//! needs, and if such a new letter is finished already, so that its key has gone on.
+//! end for a large index in which messages keep dying. It does read again if such a letter is
+//! finished already, so that its key has gone on, and after a seek or a removal of letters, which
+//! may take a letter that the copy needs.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -68,17 +67,12 @@ impl LedgerCopy {
         self.floor = of_messages.floor;
         self.letters.start_as(&letters)?;
         Ok(self.letters.catch_up(&letters, store, of_letters.floor)?
-            && self.settle_new_letters(log, &letters, before.end())?)
+            && self.settle_letters(log, &letters, before.end())?)
     }
 
     /// Leaves the original of each letter from `start` on either dead, or alive with no letter.
     /// Returns false if it cannot.
-    fn settle_new_letters(
-        &self,
-        log: &LogView,
-        letters: &Arc<LogView>,
-        start: Offset,
-    ) -> Result<bool> {
+    fn settle_letters(&self, log: &LogView, letters: &Arc<LogView>, start: Offset) -> Result<bool> {
         let (queue, end, letters_dir) = (log.queue, letters.end(), self.dir.join(DEAD_DIR));
         if start >= end {
             return Ok(true);

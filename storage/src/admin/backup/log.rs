@@ -100,8 +100,7 @@ impl LogCopy {
 
     fn start_at(&mut self, disk: &dyn Disk, first: Offset) -> Result<()> {
         self.first = first;
-        while let Some(entry) = self.segments.first_entry().filter(|entry| entry.key().base < first)
-        {
+        while let Some(entry) = self.segments.first_entry().filter(|it| it.key().base < first) {
             let (name, _) = entry.remove_entry();
             disk.remove(&name.path(&self.dir, FileKind::Index))?;
             disk.remove(&name.path(&self.dir, FileKind::Named))?;
@@ -115,9 +114,7 @@ impl LogCopy {
         if copied.is_some_and(|copied| copied.offset >= end.offset) {
             return Ok(0);
         }
-        let Some((file, _)) = if_found(log.dir().open(name, Access::Read))? else {
-            return Ok(0);
-        };
+        let Some((file, _)) = if_found(log.dir().open(name, Access::Read))? else { return Ok(0) };
         let path = name.path(&self.dir, FileKind::Named);
         let (target, done) = match copied {
             Some(copied) => (disk.open(&path, Access::Write)?, copied.position),
@@ -131,11 +128,7 @@ impl LogCopy {
         file.copy_to(&*target, done.max(FIRST_POSITION)..end.position)?;
         let bytes = end.position.saturating_sub(done);
         // Otherwise a large backup would fill the cache with unwritten pages, and delay the owner's syncs.
-        if bytes >= COPY_BYTES {
-            target.sync()?;
-        } else {
-            target.sync_or_defer()?;
-        }
+        if bytes >= COPY_BYTES { target.sync() } else { target.sync_or_defer() }?;
         if let Ok(index) = Index::load(disk, name, &log.dir().file(name, FileKind::Index)) {
             let target = disk.create(&name.path(&self.dir, FileKind::Index))?;
             target.write(0, &index.encode(end.offset))?;

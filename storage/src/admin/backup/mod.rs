@@ -21,7 +21,7 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::path::Path;
 
-use crate::engine::{OPEN_FLAG_FILE, StoreDir, write_marker};
+use crate::engine::{OPEN_FLAG, StoreDir, write_marker};
 use crate::format::TopicDir;
 use crate::fs::{Access, Disk, TOPICS_DIR};
 use crate::types::{Error, Result, if_found, until_steady};
@@ -51,7 +51,7 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
     topics.values().try_for_each(|topic| topic.finish(disk))?;
     sync_tree(disk, &to)?;
     check_writes()?;
-    disk.create(&copy.join(OPEN_FLAG_FILE))?;
+    disk.create(&copy.join(OPEN_FLAG))?;
 
     disk.sync_dir(copy)?;
     // The marker comes last, so that a copy that was cut short is not taken for a store.
@@ -66,10 +66,8 @@ fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut Topics) -> Result
     for name in names {
         let (source, copy) = (store.topic(&name), TopicDir::new(to, &name));
         let Some(stored) = source.describe(disk)? else { continue };
-        let mut topic = match known.remove(&name).filter(|topic| topic.has_queues_of(&stored)) {
-            Some(topic) => topic,
-            None => TopicCopy::create(disk, source, copy, &stored)?,
-        };
+        let begun = known.remove(&name).filter(|topic| topic.has_queues_of(&stored));
+        let mut topic = begun.map_or_else(|| TopicCopy::new(disk, source, copy, &stored), Ok)?;
         has_copied |= topic.copy_progress(store, &stored)?;
         topics.insert(name, topic);
     }

@@ -1,5 +1,6 @@
 //! Copies a status index that may be in use. The copy is one that a power cut could have left.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -24,10 +25,8 @@ impl Copied {
     /// it can undo nothing but the floor.
     pub fn may_be_undone(&self, disk: &dyn Disk, dir: &Path) -> Result<bool> {
         let is_replaced = |old: &Arc<dyn File>| -> Result<bool> {
-            let Some(new) = if_found(disk.open(&old.path(), Access::Read))? else {
-                return Ok(true);
-            };
-            Ok(new.identity()? != old.identity()?)
+            let new = if_found(disk.open(&old.path(), Access::Read))?;
+            new.map_or(Ok(true), |new| Ok(new.identity()? != old.identity()?))
         };
         Ok(self.newest.as_ref().map_or(Ok(false), is_replaced)?
             || floor_of(read_checkpoint(disk, dir)?) < self.floor)
@@ -43,11 +42,9 @@ pub(super) fn copy_status(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Op
     disk.remove(&copy.join(CHECKPOINT_FILE))?;
 
     // The files are listed on both sides of the checkpoint, so that no file that it relies on is missed.
-    let mut names = status_files(disk, dir)?;
+    let mut names = BTreeSet::from_iter(status_files(disk, dir)?);
     let checkpoint = read_checkpoint(disk, dir)?;
     names.extend(status_files(disk, dir)?);
-    names.sort_unstable();
-    names.dedup();
     if checkpoint.is_some() || !names.is_empty() {
         disk.create_dir(copy)?;
     }
@@ -66,13 +63,10 @@ pub(super) fn copy_status(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Op
     Ok(Some(Copied { floor, newest }))
 }
 
-/// Changes one word of the copy in `dir` of an index of `log`. It must be no completion, since
-/// those are numbered.
+/// Changes a word in `dir`, a copy of an index of `log`, but to no completion: those are numbered.
 pub(super) fn amend_copy(log: &LogView, dir: &Path, offset: Offset, status: Status) -> Result<()> {
-    let (disk, Some(name)) = (log.disk(), log.span(offset).map(|span| span.name())) else {
-        return Ok(());
-    };
-    let path = name.path(dir, FileKind::Status);
+    let Some(name) = log.span(offset).map(|span| span.name()) else { return Ok(()) };
+    let (disk, path) = (log.disk(), name.path(dir, FileKind::Status));
     let file = if_found(disk.open(&path, Access::Write))?.map_or_else(|| disk.create(&path), Ok)?;
     let word = Word::encode(status, 0, WordAddress { segment: name.id, offset });
     file.write(word_position(name, offset), &word.0.to_le_bytes())?;

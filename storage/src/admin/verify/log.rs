@@ -10,18 +10,20 @@ use crate::log::LogView;
 use crate::segment::{Scan, Span};
 use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_found, if_intact};
 
-pub(super) fn verify_log(log: &LogView, store: &StoreDir, found: &mut Verification) -> Result<()> {
-    let losses = Losses::load(&**log.disk(), log.path(), log.queue);
-    let what = "the record of earlier losses fails its checksum";
-    verify_file(log, &Losses::path(log.path()), losses, what, found)?;
+pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification> {
+    let (disk, mut found) = (&**log.disk(), Verification::default());
+    if let Some(intact) = if_found(if_intact(Losses::load(disk, log.path(), log.queue)))? {
+        let path = Losses::path(log.path());
+        let what = "the record of earlier losses fails its checksum";
+        found.note_file(&path, disk.tree_bytes(&path)?, intact.is_none().then_some(what));
+    }
     let mut predecessor = SegmentId(0);
     for span in Vec::from_iter(log.spans()) {
-        let mut part = Verification::default();
-        if if_found(verify_segment(log, &span, predecessor, &mut part))?.is_none() {
+        let part = if_found(verify_segment(log, &span, predecessor))?.unwrap_or_else(|| {
             let path = log.dir().file(span.name(), FileKind::Named);
-            let damage = lost_records(log, &path, 0..0, span.offsets.clone());
-            part = Verification { damage, ..Verification::default() };
-        }
+            let damage = lost_in(log, &path, 0..0, span.offsets.clone());
+            Verification { damage, ..Verification::default() }
+        });
         store.count_progress(part.bytes);
         // The owner may have reclaimed it meanwhile.
         log.follow_owner()?;
@@ -30,29 +32,11 @@ pub(super) fn verify_log(log: &LogView, store: &StoreDir, found: &mut Verificati
         }
         predecessor = span.name().id;
     }
-    Ok(())
+    Ok(found)
 }
 
-/// Counts a file of metadata that need not exist, by how loading it has gone.
-fn verify_file<T>(
-    log: &LogView,
-    path: &Path,
-    loaded: Result<T>,
-    what: &'static str,
-    found: &mut Verification,
-) -> Result<()> {
-    let Some(intact) = if_found(if_intact(loaded))? else { return Ok(()) };
-    found.note_file(path, log.disk().tree_bytes(path)?, intact.is_none().then_some(what));
-    Ok(())
-}
-
-fn verify_segment(
-    log: &LogView,
-    span: &Span,
-    predecessor: SegmentId,
-    found: &mut Verification,
-) -> Result<()> {
-    let (name, end) = (span.name(), span.offsets.end);
+fn verify_segment(log: &LogView, span: &Span, predecessor: SegmentId) -> Result<Verification> {
+    let (name, end, mut found) = (span.name(), span.offsets.end, Verification::default());
     let (file, _) = log.dir().open(name, Access::Read)?;
     let (path, size) = (file.path(), file.size()?);
     found.count_file(size);
@@ -72,15 +56,18 @@ fn verify_segment(
         found.records += u64::from(next.is_some());
         expected = if next.is_some() { scan.cursor } else { reached };
     }
-    let index = log.dir().file(name, FileKind::Index);
-    let loaded = Index::load(&**log.disk(), name, &index);
-    verify_file(log, &index, loaded, "the index fails its checksum", found)
+    let (disk, index) = (&**log.disk(), log.dir().file(name, FileKind::Index));
+    if let Some(intact) = if_found(if_intact(Index::load(disk, name, &index)))? {
+        let what = "the index fails its checksum";
+        found.note_file(&index, disk.tree_bytes(&index)?, intact.is_none().then_some(what));
+    }
+    Ok(found)
 }
 
 /// A gap between records is damage, unless a repair has recorded it and left it empty.
 fn verify_gap(log: &LogView, file: &dyn File, gap: Range<Cursor>) -> Result<Vec<Damage>> {
     let (path, bytes) = (file.path(), gap.start.position..gap.end.position.max(gap.start.position));
-    let lost = lost_records(log, &path, bytes.clone(), gap.start.offset..gap.end.offset);
+    let lost = lost_in(log, &path, bytes.clone(), gap.start.offset..gap.end.offset);
     for position in bytes.clone().step_by(COPY_BYTES).take_while(|_| lost.is_empty()) {
         let read = file.read(position, COPY_BYTES.min(bytes.end - position))?;
         if read.iter().any(|&byte| byte != 0) {
@@ -92,12 +79,7 @@ fn verify_gap(log: &LogView, file: &dyn File, gap: Range<Cursor>) -> Result<Vec<
 }
 
 /// The damage at those of these offsets that no repair has dealt with.
-fn lost_records(
-    log: &LogView,
-    path: &Path,
-    bytes: Range<usize>,
-    offsets: Range<Offset>,
-) -> Vec<Damage> {
+fn lost_in(log: &LogView, path: &Path, bytes: Range<usize>, offsets: Range<Offset>) -> Vec<Damage> {
     let damage = |offsets| Damage::of_records(path, bytes.clone(), offsets);
     log.losses().gaps(WHOLE_LOG).gaps(&offsets).map(damage).collect()
 }

@@ -12,16 +12,14 @@ use crate::types::{Damage, Offset, Remedy, Result, Verification, if_found};
 const CONSEQUENCE: &str =
     "a group's status fails its check, so some messages may be delivered again";
 
-pub(super) fn verify_status(disk: &dyn Disk, dir: &Path, found: &mut Verification) -> Result<()> {
+pub(super) fn verify_status(disk: &dyn Disk, dir: &Path) -> Result<Verification> {
     let damage = |path: &Path, bytes| Damage::new(path, bytes, CONSEQUENCE, Remedy::Zero);
-    let checkpoint = dir.join(CHECKPOINT_FILE);
+    let (checkpoint, mut found) = (dir.join(CHECKPOINT_FILE), Verification::default());
     if let Some(bytes) = if_found(disk.read_file(&checkpoint))? {
         found.count_file(bytes.len());
-        for (sector, start) in bytes.chunks(SECTOR_BYTES).zip((0..).step_by(SECTOR_BYTES)) {
-            if !Slots::are_intact(sector) {
-                found.damage.push(damage(&checkpoint, start..start + sector.len()));
-            }
-        }
+        let sectors = bytes.chunks(SECTOR_BYTES).zip((0..).step_by(SECTOR_BYTES));
+        let bad = sectors.filter(|(sector, _)| !Slots::are_intact(sector));
+        found.damage.extend(bad.map(|(sector, at)| damage(&checkpoint, at..at + sector.len())));
     }
     for name in status_files(disk, dir)? {
         let path = name.path(dir, FileKind::Status);
@@ -40,5 +38,5 @@ pub(super) fn verify_status(disk: &dyn Disk, dir: &Path, found: &mut Verificatio
         })?;
         found.damage.extend(runs.into_iter().map(|run| damage(&path, run)));
     }
-    Ok(())
+    Ok(found)
 }

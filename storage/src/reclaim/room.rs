@@ -1,0 +1,168 @@
+//! The one way to make room for a write that a topic's cap or a full disk has refused.
+//!
+//! The write is tried again after each thing that is given up, the cheapest first:
+//!
+//! 1. what its own topic keeps for replay, if the cap refused it or it is an append;
+//! 2. what any topic keeps for replay, if the disk refused it;
+//! 3. finished segments whose dedup ids still count, one at a time;
+//! 4. for an append at the cap, its time or the oldest messages, as [`WhenFull`] says.
+//!
+//! Status and dead letters have drawn on the reserve before they come here. That needs no lock
+//! of a topic, and so is done where they are written.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{mem, ptr, slice};
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::drop_oldest::drop_oldest;
+use super::pass::reclaim_topic;
+use super::reclaimer::Reclaimer;
+use super::removal::{by_oldest_finished, evict_oldest};
+use crate::runtime::block_on;
+use crate::space::{Footprint, RoomDemand};
+use crate::topic::{Maintenance, OwnedTopic};
+use crate::types::{Error, Pinned, Result, Status, WhenFull};
+
+/// What is being written, which decides what may be given up for it. No cap refuses metadata, which
+/// is status or a new topic.
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose<'a> {
+    Metadata,
+    DeadLetters(&'a Arc<OwnedTopic>),
+    Append { topic: &'a Arc<OwnedTopic>, footprint: Footprint, max_wait: Duration },
+}
+
+impl Reclaimer {
+    pub fn with_room<T>(&self, purpose: Purpose<'_>, write: impl Fn() -> Result<T>) -> Result<T> {
+        write().or_else(|refusal| self.retry(purpose, refusal, &write))
+    }
+
+    /// Makes room for a write that has just failed, if that was for lack of it, and tries again.
+    #[cold]
+    pub fn retry<T>(
+        &self,
+        purpose: Purpose<'_>,
+        mut refusal: Error,
+        write: &dyn Fn() -> Result<T>,
+    ) -> Result<T> {
+        let (started, steps) = (Instant::now(), Steps::default());
+        let mut search = Search { reclaimer: self, started, demand: None, steps };
+        while search.give_up_something(purpose, &refusal)? {
+            if let Some(demand) = &mut search.demand {
+                demand.look();
+            }
+            match write() {
+                Err(error) => refusal = error,
+                written => return written,
+            }
+        }
+        if let Error::TopicFull { pinned, .. } = &mut refusal
+            && let Purpose::Append { topic, .. } = purpose
+        {
+            *pinned = pinned_in(topic).map(Box::new);
+        }
+        Err(refusal)
+    }
+}
+
+struct Search<'a> {
+    reclaimer: &'a Reclaimer,
+    started: Instant,
+    demand: Option<RoomDemand>,
+    steps: Steps<'a>,
+}
+
+/// How far down the list a search has got.
+#[derive(Default)]
+struct Steps<'a> {
+    has_freed_topic: bool,
+    has_freed_store: bool,
+    evicting: Option<MutexGuard<'a, ()>>,
+}
+
+impl<'a> Search<'a> {
+    /// Returns false once there is nothing more to give up.
+    fn give_up_something(&mut self, purpose: Purpose<'a>, refusal: &Error) -> Result<bool> {
+        Ok(match (refusal, purpose) {
+            (Error::DiskFull { .. }, _) => {
+                matches!(purpose, Purpose::Append { topic, .. } if self.free_topic(topic))
+                    || self.free_store()
+            }
+            (Error::TopicFull { .. }, Purpose::DeadLetters(topic)) => {
+                self.free_topic(topic)
+                    || (topic.quota.may_crowd_out_letters()
+                        && self.evict(slice::from_ref(topic), &topic.evicting))
+            }
+            (Error::TopicFull { .. }, Purpose::Append { topic, footprint, max_wait }) => {
+                self.free_topic(topic)
+                    || (topic.quota.could_hold(footprint)
+                        && (self.evict(slice::from_ref(topic), &topic.evicting)
+                            || self.wait_or_drop(topic, max_wait)?))
+            }
+            _ => false,
+        })
+    }
+
+    fn free_topic(&mut self, topic: &OwnedTopic) -> bool {
+        if mem::replace(&mut self.steps.has_freed_topic, true) {
+            return false;
+        }
+        self.demand.get_or_insert_with(|| topic.quota.demand_room());
+        // The write is about to be tried again, and will report whatever is wrong. This offers no
+        // room to others, or senders who cannot take it would keep waking each other.
+        let _ = topic.all_logs().iter().try_for_each(|log| log.flush_retired());
+        let _ = reclaim_topic(topic, false);
+        true
+    }
+
+    /// Frees what is kept for replay the first time, and evicts after that.
+    fn free_store(&mut self) -> bool {
+        if mem::replace(&mut self.steps.has_freed_store, true) {
+            let (topics, lock) = self.reclaimer.evictable();
+            return self.evict(&topics, lock);
+        }
+        self.reclaimer.reclaim_for_full_disk();
+        true
+    }
+
+    /// A failure is left for the next pass of retention to report.
+    fn evict(&mut self, topics: &[Arc<OwnedTopic>], lock: &'a Mutex<()>) -> bool {
+        let (topics, held) = (by_oldest_finished(topics), &mut self.steps.evicting);
+        // The cap and the disk each have a lock, and a search holds only one at a time.
+        held.take_if(|held| !ptr::eq(MutexGuard::mutex(held), lock));
+        if held.is_none() && !topics.is_empty() {
+            // Whoever had the lock before may have made enough room.
+            *held = Some(lock.lock());
+            return true;
+        }
+        let evict = |topic| evict_oldest(&mut Maintenance::begin(topic)?);
+        topics.into_iter().any(|topic| evict(topic).unwrap_or(false))
+    }
+
+    /// After this, the list starts again.
+    fn wait_or_drop(&mut self, topic: &OwnedTopic, max_wait: Duration) -> Result<bool> {
+        self.steps = Steps::default();
+        let demand = self.demand.get_or_insert_with(|| topic.quota.demand_room());
+        match topic.quota.options().when_full {
+            WhenFull::Reject => Ok(false),
+            WhenFull::DropOldest => drop_oldest(topic, demand),
+            WhenFull::Block(timeout) => {
+                let left = timeout.min(max_wait).saturating_sub(self.started.elapsed());
+                Ok((!left.is_zero()).then(|| block_on(demand.changed(), left)).is_some())
+            }
+        }
+    }
+}
+
+/// The message that must be finished before there is room, if that would make any.
+fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
+    let ledgers = topic.removes_finished().then(|| topic.groups.ledgers())?;
+    topic.view.oldest_of(ledgers.iter().map(|ledger| {
+        let (index, offset) = (&ledger.status, ledger.status.floor());
+        let is_dead =
+            index.may_have_uncopied() && matches!(index.get(offset), Ok(Status::Condemned { .. }));
+        Pinned { group: index.group.clone(), queue: index.log.queue, offset, id: None, is_dead }
+    }))
+}
