@@ -178,8 +178,7 @@ impl Active {
         }
     }
 
-    /// As [`Self::gather`], but the next message of this call's key may go too. That message is
-    /// started at once, and put in `successor`.
+    /// As [`Self::gather`], but the next message of this call's key may start, in `successor`.
     pub fn gather_behind(
         &mut self,
         call: Token,
@@ -258,7 +257,7 @@ impl Active {
         }
     }
 
-    /// Takes the success of a delivery, and [if it can](Scheduler::finish_and_start) makes it the next one.
+    /// Takes a delivery's success, and [if it can](Scheduler::finish_and_start) makes it the next.
     #[inline(always)]
     pub fn finish_and_start(&mut self, delivery: &mut Delivery) -> Result<bool> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(false) };

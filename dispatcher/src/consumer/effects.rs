@@ -1,6 +1,4 @@
-//! What a subscription does besides calls: dead letters, redrives and hooks.
-//!
-//! An effect waits for the disk or runs the program's code, so it runs with the lock released.
+//! What a subscription does with its lock released, besides calls: letters, redrives and hooks.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,7 +10,7 @@ use parking_lot::Mutex;
 use crate::delivery::Scope;
 use crate::feed::DeadLetters;
 use crate::scheduler::{Completion, Effect, FailedCall};
-use crate::types::{FailedAttempt, Hooks, Next, RecentFailure, Redrive};
+use crate::types::{FailedAttempt, FailureKind, Hooks, Next, RecentFailure, Redrive};
 
 const MAX_RECENT_FAILURES: usize = 16;
 const MAX_REASON_CHARS: usize = 1024;
@@ -51,15 +49,16 @@ impl Effects {
 
     /// Reports a failure, after writing its dead letter if it has one. Returns the letter's offset.
     fn record_failure(&self, call: FailedCall, letters: &DeadLetters) -> Option<Offset> {
-        let FailedCall { place, message: record, attempt, reason, next, .. } = call;
+        let FailedCall { place, message: record, attempt, failure, next, should_log, .. } = call;
+        let (is_final, reason) = (failure.kind() == FailureKind::Reject, failure.into_reason());
         let (topic, group, id) = (&self.scope.topic, &self.scope.group, record.id());
-        if call.should_log {
+        if should_log {
             tracing::warn!(target: "ferrylog::attempt", topic, group, %id, attempt, reason, ?next, "an attempt failed");
         }
         let mut letter = None;
         if let Next::Dead { holds } = next {
             let mut verdict = Verdict::new(attempt, &reason).holding(holds);
-            verdict.is_final = call.is_final;
+            verdict.is_final = is_final;
             match letters.write(place, &record, &verdict) {
                 Ok(copy) => letter = Some(copy),
                 // The message has been dropped meanwhile, and is reported as lost.
@@ -70,8 +69,10 @@ impl Effects {
             }
             tracing::error!(target: "ferrylog::attempt::dead", topic, group, %id, attempt, reason, holds, "a message is a dead letter");
         }
+        let (at, key) = (self.scope.clock.wall(), record.key().map(Into::into));
+        let brief = reason.chars().take(MAX_REASON_CHARS).collect();
+        self.remember(RecentFailure { at, id, key, attempt, reason: brief, next });
         let failed = FailedAttempt { record, queue: place.queue, attempt, reason, next };
-        self.remember(&failed);
         self.hooks.on_failure.run(&failed);
         if matches!(next, Next::Dead { .. }) {
             self.hooks.on_dead_letter.run(&failed);
@@ -79,12 +80,9 @@ impl Effects {
         letter
     }
 
-    fn remember(&self, failed: &FailedAttempt) {
-        let &FailedAttempt { ref record, attempt, next, .. } = failed;
-        let (at, id, key) = (self.scope.clock.wall(), record.id(), record.key().map(Into::into));
-        let reason = failed.reason.chars().take(MAX_REASON_CHARS).collect();
+    fn remember(&self, failure: RecentFailure) {
         let mut recent = self.recent_failures.lock();
-        recent.push_front(RecentFailure { at, id, key, attempt, reason, next });
+        recent.push_front(failure);
         recent.truncate(MAX_RECENT_FAILURES);
     }
 

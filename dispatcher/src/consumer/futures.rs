@@ -1,5 +1,4 @@
-//! The async front. Its handlers are polled only by the future that the program spawns, so they may
-//! use whatever the program's runtime offers.
+//! The async front. Handlers are polled only by the program's task, so they may use its runtime.
 
 use std::future::poll_fn;
 use std::pin::pin;
@@ -19,14 +18,10 @@ use crate::types::Failure;
 const MAX_AT_ONCE: usize = 64;
 
 /// Runs the subscription's calls until it has ended. Dropping the future unsubscribes.
-pub(crate) fn drive<H, F>(
+pub(crate) fn drive<H: FnMut(Delivery) -> F, F: Future<Output = Result<(), Failure>>>(
     consumer: Arc<Consumer>,
     mut handler: H,
-) -> impl Future<Output = Result<()>> + use<H, F>
-where
-    H: FnMut(Delivery) -> F,
-    F: Future<Output = Result<(), Failure>>,
-{
+) -> impl Future<Output = Result<()>> + use<H, F> {
     let subscribed = Subscribed(consumer.clone());
     async move {
         let mut calls = FuturesUnordered::new();

@@ -42,13 +42,10 @@ impl Consumer {
         front: Front,
     ) -> Result<Arc<Self>> {
         let consumer = Arc::new_cyclic(|this: &Weak<Self>| {
-            let scope = Arc::new(Scope {
-                topic: settings.topic.clone(),
-                group: settings.group.clone(),
-                clock: store.clock(),
-                has_default_timeout: AtomicBool::new(!settings.has_chosen_timeout),
-                owner: Some(this.clone()),
-            });
+            let (topic, group) = (settings.topic.clone(), settings.group.clone());
+            let (clock, owner) = (store.clock(), Some(this.clone() as Weak<dyn Owner>));
+            let has_default_timeout = AtomicBool::new(!settings.has_chosen_timeout);
+            let scope = Arc::new(Scope { topic, group, clock, has_default_timeout, owner });
             let mailbox = Arc::<Mailbox>::default();
             let (this, pool) = (this.clone(), Arc::downgrade(&resources.pool));
             let waker =
@@ -122,7 +119,6 @@ impl Consumer {
         self.state.try_lock()?.active()?.start_at_once()
     }
 
-    /// Has a call expire within `time`. Returns its new deadline, unless it has ended.
     pub(super) fn shorten(&self, call: Token, time: Duration) -> Option<Instant> {
         let mut state = self.state.lock();
         let deadline = state.scheduler()?.shorten(call, time);
@@ -181,7 +177,6 @@ impl Consumer {
         answer
     }
 
-    /// Starts no more calls.
     pub fn stop(&self) {
         let mut state = self.state.lock();
         state.stop(Stop::Requested);
@@ -201,23 +196,19 @@ impl Consumer {
         state.empty_mailbox(None);
         state.tell(|scheduler| scheduler.abandon(None));
         let places = state.scheduler().into_iter().flat_map(|scheduler| scheduler.leased());
-        let calls = Vec::from_iter(places.map(|Place { queue, offset, .. }| RunningCall {
-            topic: topic.clone(),
-            group: group.clone(),
-            queue,
-            offset,
+        let calls = Vec::from_iter(places.map(|Place { queue, offset, .. }| {
+            let (topic, group) = (topic.clone(), group.clone());
+            RunningCall { topic, group, queue, offset }
         }));
         state.signal_cancelled();
         state.end_if_stopped();
         calls
     }
 
-    /// Looks at how far the subscription has got towards its end.
     pub fn lifecycle<T>(&self, look: impl FnOnce(&Lifecycle) -> T) -> T {
         look(self.state.lock().lifecycle())
     }
 
-    /// Completes once the subscription has ended.
     pub fn ended(&self) -> impl Future<Output = ()> {
         self.state.ended().wait()
     }

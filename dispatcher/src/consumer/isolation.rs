@@ -1,8 +1,7 @@
-//! Lets a message that may be crashing the process run with no other call of its dispatcher beside
-//! it, so that the next crash tells.
+//! Lets a message that may be crashing the process run alone, so that the next crash tells.
 //!
-//! It is a readers-writer lock over subscriptions that wakes instead of blocking. A busy
-//! subscription keeps its share from one call to the next, and pays one load for each.
+//! It is a readers-writer lock over a dispatcher's subscriptions that wakes instead of blocking. A
+//! busy one keeps its share from one call to the next, and pays one load for each.
 
 use std::mem;
 use std::sync::Arc;
@@ -37,7 +36,6 @@ struct Holders {
 }
 
 impl Isolation {
-    /// Admits no more calls.
     pub fn close(&self) {
         let mut holders = self.holders.lock();
         holders.is_closed = true;

@@ -42,13 +42,9 @@ pub(super) struct Locked<'a> {
 
 impl StateLock {
     pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
-        let guarded = Guarded {
-            state,
-            workers: 0,
-            effects_running: 0,
-            has_standby: false,
-            is_searching: false,
-        };
+        let (workers, effects_running) = (0, 0);
+        let guarded =
+            Guarded { state, workers, effects_running, has_standby: false, is_searching: false };
         Self { mutex: Mutex::new(guarded), waker, ended: Event::default(), has_filter }
     }
 
@@ -152,7 +148,6 @@ impl Locked<'_> {
         self.guard.is_searching = false;
     }
 
-    /// Leaves a long search to a worker.
     pub fn hand_over_search(&self) {
         if !self.guard.is_searching {
             self.lock.waker.wake_by_ref();
@@ -168,7 +163,7 @@ impl Locked<'_> {
     #[cold]
     pub fn run_effect(&mut self, effect: Effect) -> Option<()> {
         // The handler's guard is kept until the scheduler has been told.
-        let _guard = effect.failed_call().and_then(|call| call.guard.clone());
+        let _guard = effect.failed_call().and_then(|call| call.failure.guard());
         let active = self.active()?;
         let letters = active.scheduler()?.backlog().dead_letters();
         let effects = active.effects.clone();
@@ -181,8 +176,7 @@ impl Locked<'_> {
         self.tell(|scheduler| scheduler.complete(completion?))
     }
 
-    /// Makes this worker the standby until `wait` returns, unless there is a standby already.
-    /// Returns whether the worker is to go on.
+    /// Stands by until `wait` returns, unless another worker does. Returns whether to go on.
     #[cold]
     pub fn step_aside(&mut self, wait: impl FnOnce()) -> bool {
         if !self.scheduler().is_some_and(|scheduler| scheduler.is_running()) {

@@ -56,8 +56,7 @@ struct Contents {
 }
 
 impl Mailbox {
-    /// Collects the calls of the taker with this number, or has it wait for some. The flag says
-    /// whether it has only now begun to wait, so that a worker must be woken.
+    /// Collects a taker's calls, or has it wait. A new wait sets the flag: a worker must be woken.
     pub fn collect(
         &self,
         number: &mut Option<u64>,
@@ -119,8 +118,7 @@ impl Mailbox {
         Ok(waker)
     }
 
-    /// Takes back the calls that were to be collected by `now`, or without a time all of them. Also
-    /// returns when the next of the rest is due.
+    /// Takes back the calls that were due by `now`, or all. Also says when the next is due.
     pub fn recall(&self, now: Option<Instant>) -> Option<(Vec<Delivery>, Option<Instant>)> {
         let mut contents =
             self.may_have_calls.load(Ordering::Relaxed).then(|| self.contents.lock())?;

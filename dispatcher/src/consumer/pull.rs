@@ -69,7 +69,6 @@ impl PullFront<'_, '_> {
         self.state.lifecycle().result().map(|()| next)
     }
 
-    /// Ends a call at no cost to its message.
     pub(super) fn give_back(&mut self, call: Token) {
         self.state.tell(|scheduler| scheduler.give_back(call));
     }
@@ -115,8 +114,7 @@ impl PullFront<'_, '_> {
         self.state.deliver(number, demand.collect_within, calls);
     }
 
-    /// Gathers on this thread, reading as far as the messages that are there now. Returns whether a
-    /// call may start.
+    /// Gathers as far as the messages that are there now. Returns whether a call may start.
     fn search(&mut self, mut gather: impl FnMut(&mut Active) -> Result<Gathered>) -> bool {
         self.state.catch_up();
         let mut ends: Option<Vec<Offset>> = None;

@@ -55,8 +55,7 @@ impl<'a, 'l> PushFront<'a, 'l> {
         }
     }
 
-    /// Makes this call, and those that the scheduler's shortcut leads on to. Returns whether the
-    /// worker is only in the others' way.
+    /// Makes this call and the fast path's next ones. Returns whether the worker is in the way.
     fn deliver_while_plain(
         &mut self,
         handler: &Handler<Delivery>,

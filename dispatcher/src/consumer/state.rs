@@ -22,8 +22,7 @@ use crate::types::{Failure, Idle};
 pub(super) type IdleAnswer = oneshot::Receiver<Result<Idle>>;
 
 pub(super) struct State {
-    /// This work is put off until the lock is released. Waking a task, or dropping its waker, can
-    /// run any code, and that code may use the subscription.
+    /// This work waits for the lock's release, since waking or dropping a waker can run any code.
     pub deferred: Vec<Box<dyn FnOnce() + Send>>,
     /// This part is taken when the subscription ends.
     active: Option<Active>,
@@ -79,7 +78,6 @@ impl State {
         step(self.active.as_mut()?).map_err(|error| self.fail(error)).ok()
     }
 
-    /// Runs a step of the scheduler, if there is one.
     #[inline(always)]
     pub fn tell<T>(&mut self, step: impl FnOnce(&mut Scheduler<Feed>) -> Result<T>) -> Option<T> {
         step(self.scheduler()?).map_err(|error| self.fail(error)).ok()

@@ -30,8 +30,7 @@ pub(crate) struct Scope {
     pub owner: Option<Weak<dyn Owner>>,
 }
 
-/// The cancellation and the extension of one call. If neither has happened, the control is
-/// untouched, and a worker keeps it for its next call.
+/// The cancellation and extension of one call. A worker reuses a control that neither has touched.
 pub(crate) struct Control {
     pub scope: Arc<Scope>,
     is_touched: AtomicBool,

@@ -62,8 +62,7 @@ impl Delivery {
         move || owner.map_or(Ok(false), |owner| owner.has_letter(id))
     }
 
-    /// Whether the program has neither set a timeout nor extended this attempt. A handler may then
-    /// go by a default of its own.
+    /// Whether the program has set no timeout or extension, so a handler may use its own default.
     #[doc(hidden)]
     pub fn has_default_timeout(&self) -> bool {
         self.control.extended_to().is_none()

@@ -15,17 +15,10 @@ pub(crate) struct Claim {
 }
 
 impl Claim {
-    /// `waker` is woken whenever there may be something to read. `on_close` is woken just before
-    /// the store closes.
-    pub fn new(
-        store: &Store,
-        settings: &Subscription,
-        waker: Waker,
-        on_close: Waker,
-    ) -> Result<Self> {
-        let Subscription { topic, group, .. } = settings;
-        let claim = store.claim_group(topic, group)?;
-        store.await_topic(topic, group)?;
+    /// `waker` is woken when there may be more to read, and `on_close` before the store closes.
+    pub fn new(store: &Store, of: &Subscription, waker: Waker, on_close: Waker) -> Result<Self> {
+        let claim = store.claim_group(&of.topic, &of.group)?;
+        store.await_topic(&of.topic, &of.group)?;
         store.watch_close(&on_close)?;
         Ok(Self { claim, store: store.clone(), waker, on_close })
     }

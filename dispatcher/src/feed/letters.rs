@@ -29,13 +29,9 @@ impl DeadLetters {
         }
     }
 
-    /// Redrives the letters that `pick` chooses. Yields how many those were for each queue.
-    pub fn redrive(
-        &self,
-        mut pick: impl FnMut(&DeadLetter) -> bool,
-    ) -> impl Iterator<Item = Result<u64>> {
-        self.0.iter().map(move |progress| {
-            progress.redrive(|letter| pick(letter).then(may_wait_for_disk).is_some())
-        })
+    /// Redrives the letters that `pick` chooses. Returns how many those were for each queue.
+    pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Vec<Result<u64>> {
+        let mut pick = |letter: &DeadLetter| pick(letter).then(may_wait_for_disk).is_some();
+        self.0.iter().map(|progress| progress.redrive(&mut pick)).collect()
     }
 }

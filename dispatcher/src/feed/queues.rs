@@ -44,34 +44,25 @@ struct QueueFeed {
 
 impl Feed {
     /// `waker` is woken whenever a queue that may give a message gets one, and at every removal.
-    pub(super) fn new(
-        queues: Vec<Progress>,
-        subscription: &Subscription,
-        waker: &Waker,
-    ) -> Result<Self> {
+    pub(super) fn new(queues: Vec<Progress>, of: &Subscription, waker: &Waker) -> Result<Self> {
         let (arrivals, removals) = (Inbox::new(waker.clone()), Inbox::new(waker.clone()));
         let open = |progress: &Progress| {
-            let (queue, unread) =
-                (progress.queue().id(), progress.queue().reader(progress.floor()));
+            let queue = progress.queue().id();
             // Looking starts the watch, and finds what was lost while nobody was subscribed.
             removals.put(queue);
-            QueueFeed {
-                progress: progress.clone(),
-                revisit: unread.clone(),
-                unread,
-                may_give: false,
-                on_arrival: arrivals.waker(queue),
-                on_removal: removals.waker(queue),
-            }
+            let unread = progress.queue().reader(progress.floor());
+            let (progress, revisit) = (progress.clone(), unread.clone());
+            let (on_arrival, on_removal) = (arrivals.waker(queue), removals.waker(queue));
+            QueueFeed { progress, unread, revisit, may_give: false, on_arrival, on_removal }
         };
         Ok(Self {
             queues: queues.iter().map(open).collect(),
             letters: DeadLetters(queues.into()),
             ready: VecDeque::new(),
-            oldest_first: subscription.oldest_first,
-            on_damage: subscription.on_damage,
-            tags: subscription.tags.parse()?,
-            filter: subscription.hooks.filter.clone(),
+            oldest_first: of.oldest_first,
+            on_damage: of.on_damage,
+            tags: of.tags.parse()?,
+            filter: of.hooks.filter.clone(),
             arrivals,
             removals,
         })

@@ -28,10 +28,9 @@ impl Place {
 
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
-    /// Whether the message passes the group's filter.
     fn accepts(&self, message: &Record) -> bool;
 
-    /// Whether the message is known to pass, without running any code of the program's.
+    /// Whether the message is known to pass the filter, without running any of the program's code.
     fn surely_accepts(&self, message: &Record) -> bool;
 
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
@@ -67,8 +66,7 @@ pub(crate) trait Backlog {
 
     fn set_status(&mut self, place: Place, status: Status) -> Result<()>;
 
-    /// Marks one message done. Then marks the next in flight and returns true, if its status is
-    /// [`Status::NEW`]. Neither is a dead letter.
+    /// Finishes `done`, marks `next` in flight if it is new, and says if so. Neither is a letter.
     fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool>;
 
     /// Every message of `queue` before this is finished or lost.
@@ -95,7 +93,6 @@ pub(crate) trait Backlog {
     /// The messages that dropped ones were linked to, in order. Each is given once.
     fn take_cut_links(&mut self, queue: QueueId) -> Vec<Offset>;
 
-    /// Marks a message as free to be tried.
     fn set_waiting(&mut self, place: Place, tries: Tries) -> Result<()> {
         let waiting = Status::Waiting { tries, next: None };
         self.set_status(place, if place.is_letter { Status::Redriven(tries) } else { waiting })

@@ -1,14 +1,13 @@
 //! Work other than calls. It waits for the disk or runs a hook, so the scheduler's owner does it.
 
 use std::mem;
-use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog_storage::{Loss, Offset, Record};
 
 use super::backlog::Place;
 use super::calls::{Lease, LeaseId, Token};
-use crate::types::{Failure, FailureKind, Next, Redrive};
+use crate::types::{Failure, Next, Redrive};
 
 pub(crate) enum Effect {
     /// Write the dead letter if there is one, and report the failure.
@@ -44,34 +43,21 @@ impl Effect {
     }
 }
 
-/// An attempt that did not succeed.
 pub(crate) struct FailedCall {
     pub lease: LeaseId,
     pub place: Place,
     pub message: Record,
     pub attempt: u32,
-    pub reason: String,
+    pub failure: Failure,
     pub next: Next,
-    /// If the message is dead, no schedule is to redrive it.
-    pub is_final: bool,
     /// This is false if the attempt has only met an outage that another call has reported.
     pub should_log: bool,
-    /// The handler's [guard](crate::Failure::with_guard) is kept until the failure is recorded.
-    pub guard: Option<Arc<()>>,
 }
 
 impl FailedCall {
-    pub(super) fn new(
-        id: LeaseId,
-        lease: &Lease,
-        message: Record,
-        why: Failure,
-        next: Next,
-    ) -> Self {
+    pub fn new(id: LeaseId, lease: &Lease, message: Record, failure: Failure, next: Next) -> Self {
         let (place, attempt) = (lease.claim.place, lease.attempt());
-        let (is_final, guard) = (why.kind() == FailureKind::Reject, why.guard());
-        let reason = why.into_reason();
-        Self { lease: id, place, message, attempt, reason, next, is_final, should_log: true, guard }
+        Self { lease: id, place, message, attempt, failure, next, should_log: true }
     }
 }
 

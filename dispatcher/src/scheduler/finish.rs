@@ -55,19 +55,17 @@ impl<B: Backlog> Scheduler<B> {
         Ok(!is_void)
     }
 
-    /// Goes on after an effect that is done.
     pub fn complete(&mut self, completion: Completion) -> Result<()> {
+        let now = self.clock.monotonic();
         match completion {
             Completion::Recorded(id, letter) => {
                 if letter.is_some() {
-                    self.sweeps.note_letter(&self.policy, self.clock.monotonic());
+                    self.sweeps.note_letter(&self.policy, now);
                 }
                 self.settlement().recorded(id, letter)?;
             }
             Completion::LossesReported => self.effects.extend(self.losses.next_report()),
-            Completion::Redriven(wait) => {
-                self.sweeps.finish(&self.policy, self.clock.monotonic(), wait)
-            }
+            Completion::Redriven(wait) => self.sweeps.finish(&self.policy, now, wait),
         }
         Ok(())
     }
@@ -111,8 +109,7 @@ impl<B: Backlog> Scheduler<B> {
         Ok(())
     }
 
-    /// Cancels the calls that are past their deadline, and counts them as failed. Returns whether
-    /// there were any.
+    /// Cancels and fails the calls that are past their deadline. Returns whether there were any.
     pub(super) fn time_out(&mut self, now: Instant) -> Result<bool> {
         let overdue = self.calls.cancel_overdue(now);
         for &(id, call) in &overdue {
@@ -133,19 +130,16 @@ impl<B: Backlog> Scheduler<B> {
     fn fail(&mut self, id: LeaseId, failure: Failure) -> Result<()> {
         self.settlement().recall_successor(id)?;
         let Some(lease) = self.calls.attached_lease(id) else { return Ok(()) };
-        lease.claim.probes = count_probes(&failure, lease.claim.probes);
+        let probes = count_probes(&failure, lease.claim.probes);
+        lease.claim.probes = probes;
         let Some(message) = self.pending.backlog.fetch(lease.claim.place)? else {
             lease.outcome = Outcome::Lost;
             return Ok(());
         };
         let (now, wall) = (self.clock.monotonic(), self.clock.wall());
-        let attempt = Attempt {
-            number: lease.attempt(),
-            probes: lease.claim.probes,
-            has_key: lease.claim.key.is_some(),
-            age: wall.duration_since(message.due().unwrap_or(message.timestamp())).ok(),
-            outage: self.pace.outage_at(now),
-        };
+        let age = wall.duration_since(message.due().unwrap_or(message.timestamp())).ok();
+        let (number, has_key) = (lease.attempt(), lease.claim.key.is_some());
+        let attempt = Attempt { number, probes, has_key, age, outage: self.pace.outage_at(now) };
         let next = attempt.next_after(&failure, &self.policy, &mut self.random);
         let mut failed = FailedCall::new(id, lease, message, failure, next);
         let (backlog, place) = (&mut self.pending.backlog, failed.place);

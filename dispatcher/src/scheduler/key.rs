@@ -37,7 +37,6 @@ pub(crate) struct KeyMaker {
 }
 
 impl KeyMaker {
-    /// The key that orders a message, if any does.
     #[inline]
     pub fn of(&self, queue: QueueId, key: Option<&[u8]>) -> Option<Key> {
         let text = match self.order {

@@ -1,7 +1,7 @@
 //! Decides, for one subscription, which message is tried next and what each outcome leads to.
 //!
-//! The scheduler is a plain state machine. It has no threads or locks, reaches storage only through
-//! a [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
+//! The scheduler is a state machine with no threads or locks. It reaches storage only through a
+//! [`Backlog`] and time only through a [`Clock`], and so runs unchanged against a model.
 //!
 //! Each unfinished message that has been read is in exactly one place, and has its key from "ready"
 //! on. [`Calls`] has those that are leased, and [`Pending`] has the rest.
@@ -77,17 +77,11 @@ pub(crate) struct Scheduler<B: Backlog> {
 
 impl<B: Backlog> Scheduler<B> {
     /// The new scheduler reads nothing before [`Self::open_queue`].
-    pub fn new(
-        backlog: B,
-        clock: Arc<dyn Clock>,
-        policy: Policy,
-        batching: Batching,
-        seed: u64,
-    ) -> Self {
+    pub fn new(feed: B, clock: Arc<dyn Clock>, policy: Policy, size: Batching, seed: u64) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let maker = KeyMaker { order: policy.order, seed: [random.u64(..), random.u64(..)] };
         Self {
-            pending: Pending::new(backlog, clock.clone(), maker, batching),
+            pending: Pending::new(feed, clock.clone(), maker, size),
             calls: Calls::default(),
             successors: Successors::default(),
             timeouts: Timeouts::default(),
@@ -128,7 +122,6 @@ impl<B: Backlog> Scheduler<B> {
         self.is_stopped = true;
     }
 
-    /// Starts no calls while paused.
     pub fn set_paused(&mut self, is_paused: bool) {
         self.is_paused = is_paused;
     }
@@ -192,19 +185,16 @@ impl<B: Backlog> Scheduler<B> {
         self.backlog().may_have_changes() && self.backlog().is_losing()
     }
 
-    /// Whether as many messages are finished as the subscription asked for.
     #[inline]
     pub fn has_reached_limit(&self) -> bool {
         self.policy.limit.is_some_and(|limit| self.calls.counts().finished >= limit)
     }
 
-    /// Whether a call is running that has not been cancelled.
     #[inline]
     pub fn is_running(&self) -> bool {
         self.calls.counts().running > 0
     }
 
-    /// The calls that have been told to return, and have not.
     pub fn cancelled(&self) -> impl Iterator<Item = Token> {
         self.calls.in_state(CallState::Cancelled).map(|(token, _)| token)
     }
@@ -239,7 +229,6 @@ impl<B: Backlog> Scheduler<B> {
         left.filter(|_| !self.backlog().is_losing())
     }
 
-    /// Fills in the figures that are not in the store.
     pub fn describe(&mut self, stats: &mut SubscriptionStats) -> Result<()> {
         stats.overdue_calls = self.cancelled().count() as u64;
         stats.timeout = self.timeout(0);

@@ -41,7 +41,6 @@ impl Outcome {
     }
 }
 
-/// What is known of an attempt that has failed.
 pub(super) struct Attempt {
     pub number: u32,
     /// The result of [`count_probes`] for this failure.
@@ -83,7 +82,6 @@ impl Attempt {
     }
 }
 
-/// What follows when a message is given up on.
 pub(super) fn dead(policy: &Policy, has_key: bool) -> Next {
     Next::Dead { holds: has_key && policy.on_dead == OnDead::Hold }
 }

@@ -49,7 +49,6 @@ impl Pace {
         }
     }
 
-    /// Works out again when the next call may start.
     pub fn update(&mut self, policy: &Policy) {
         self.not_before = self.end_of_share(policy).max(self.outage.map(|(_, probe)| probe));
     }

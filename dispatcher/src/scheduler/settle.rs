@@ -2,7 +2,7 @@
 //!
 //! An outcome is recorded first: its status is written, and an [`Effect`] does what is slow. The
 //! lease ends once that effect is done and the call has returned, in either order, and only then
-//! does the key go on. A new [`Outcome`] needs an arm in `recorded` and in `end_otherwise`.
+//! does the key go on. A new [`Outcome`] needs an arm in `recorded` and in `end_lease`.
 //!
 //! A message with no key does not wait for a call that has timed out. If that call succeeds after
 //! all, it takes the message back from wherever it has got to, and finishes it. If the message has
@@ -31,14 +31,12 @@ pub(super) struct Settlement<'a, B: Backlog> {
 }
 
 impl<B: Backlog> Settlement<'_, B> {
-    /// Recalls this lease's successor, or the lease itself if it is one.
     pub fn recall_successor(&mut self, id: LeaseId) -> Result<()> {
         let recalled = self.successors.recall(id, self.calls);
         recalled.map_or(Ok(()), |lease| self.pending.put_back(&lease, lease.tries))
     }
 
-    /// Whether an answer for this call counts for nothing. A successor that is answered before its
-    /// predecessor is recalled here.
+    /// Whether an answer counts for nothing. A successor that is answered out of order is recalled.
     pub fn is_answer_void(&mut self, token: Token) -> Result<bool> {
         let id = LeaseId(token, 0);
         if self.successors.is_successor(token, self.calls) {
@@ -47,9 +45,8 @@ impl<B: Backlog> Settlement<'_, B> {
         Ok(self.calls.lease(id).is_some_and(|lease| lease.outcome == Outcome::Recalled))
     }
 
-    /// Deals with a message that has more of its key behind it in the call. If it is simply done,
-    /// the next has the key, and this returns true. If it has failed, they all come again, whatever
-    /// their answers.
+    /// Deals with a message that has more of its key behind it. If it is simply done, the next has
+    /// the key, and this returns true. If it has failed, they all come again, even after a success.
     pub fn pass_key_on(&mut self, id: LeaseId) -> Result<bool> {
         let Some(lease) = self.calls.lease(id) else { return Ok(false) };
         let mut next = lease.next;
@@ -96,13 +93,10 @@ impl<B: Backlog> Settlement<'_, B> {
         };
         let claim @ Claim { place, key, .. } = lease.claim;
         lease.has_effect = false;
+        // With no key to hold, a retry need not wait for a call that hangs.
+        let may_go = key.is_none() && !has_returned;
         match lease.outcome {
-            // With no key to hold, the retry need not wait for a call that hangs.
-            Outcome::Retry(due)
-                if key.is_none()
-                    && !has_returned
-                    && self.pending.retries.set_ahead_of(id, claim, due) =>
-            {
+            Outcome::Retry(due) if may_go && self.pending.retries.set_ahead_of(id, claim, due) => {
                 lease.outcome = Outcome::LeftHanging;
             }
             Outcome::Dead { holds, .. } => {
@@ -118,7 +112,6 @@ impl<B: Backlog> Settlement<'_, B> {
         if has_returned { self.end_if_complete(id) } else { Ok(()) }
     }
 
-    /// Ends a lease whose call has returned, once its effects are done.
     #[inline]
     pub fn end_if_complete(&mut self, id: LeaseId) -> Result<()> {
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.has_effect) else {
@@ -132,26 +125,29 @@ impl<B: Backlog> Settlement<'_, B> {
         self.end_otherwise(id)
     }
 
+    /// Ends a lease, unless its late success must first be carried out.
     #[cold]
     fn end_otherwise(&mut self, id: LeaseId) -> Result<()> {
-        let Some(&mut lease) = self.calls.lease(id) else { return Ok(()) };
-        let Lease { claim, has_succeeded, outcome, .. } = lease;
-        if outcome.is_detached() {
-            return self.end_detached(id, &lease);
+        use Outcome::*;
+        let Some(lease) = self.calls.lease(id) else { return Ok(()) };
+        let place = lease.claim.place;
+        match (lease.outcome, lease.has_succeeded) {
+            (LeftHanging, true) => self.take_back(id, place)?,
+            (CompletedLate, _) if lease.next.is_some() => self.end_followers(id)?,
+            (Dead { letter, .. } | DiedElsewhere(letter), true) => self.complete_late(id, letter),
+            (Undecided | Retry(_) | Lost, true) if place.is_letter => self.complete_late(id, None),
+            _ => self.end_lease(id)?,
         }
-        if outcome == Outcome::CompletedLate && lease.next.is_some() {
-            return self.end_followers(id);
-        }
-        let letter = if let Outcome::Dead { letter, .. } = outcome { Some(letter) } else { None };
-        let is_dead = letter.is_some() || claim.place.is_letter;
-        if has_succeeded && is_dead && outcome != Outcome::CompletedLate {
-            self.complete_late(id, Outcome::CompletedLate, letter.flatten());
-            return Ok(());
-        }
-        self.calls.end_lease(id);
-        match outcome {
+        Ok(())
+    }
+
+    fn end_lease(&mut self, id: LeaseId) -> Result<()> {
+        let Some(lease @ Lease { claim, .. }) = self.calls.end_lease(id) else { return Ok(()) };
+        match lease.outcome {
+            Outcome::LeftHanging => _ = self.pending.retries.take_hanging(claim.place),
+            outcome if outcome.is_detached() => {}
             Outcome::CompletedLate => self.end_as_dead(&lease, false, None)?,
-            _ if has_succeeded => self.finish(claim)?,
+            _ if lease.has_succeeded => self.finish(claim)?,
             Outcome::Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
             Outcome::Retry(due) if !self.pending.backlog.status(claim.place)?.is_finished() => {
                 self.pending.retries.set(claim, due)
@@ -186,32 +182,16 @@ impl<B: Backlog> Settlement<'_, B> {
     }
 
     /// Has an effect finish the lease's message durably, and remove its letter.
-    fn complete_late(&mut self, id: LeaseId, outcome: Outcome, letter: Option<Offset>) {
+    fn complete_late(&mut self, id: LeaseId, letter: Option<Offset>) {
         let Some(lease) = self.calls.lease(id) else { return };
-        (lease.outcome, lease.has_effect) = (outcome, true);
-        let place = lease.claim.place;
+        let (place, is_detached) = (lease.claim.place, lease.outcome.is_detached());
+        lease.outcome = if is_detached { Outcome::Superseded } else { Outcome::CompletedLate };
+        lease.has_effect = true;
         self.effects.push_back(Effect::CompleteLate { lease: id, place, letter });
     }
 
-    /// Ends a [detached](Outcome::is_detached) lease whose call has returned.
-    fn end_detached(&mut self, id: LeaseId, lease: &Lease) -> Result<()> {
-        match (lease.outcome, lease.has_succeeded) {
-            (Outcome::LeftHanging, true) => return self.take_back(id, lease.claim.place),
-            (Outcome::LeftHanging, false) => {
-                self.pending.retries.take_hanging(lease.claim.place);
-                self.calls.end_lease(id);
-            }
-            (Outcome::DiedElsewhere(letter), true) => {
-                self.complete_late(id, Outcome::Superseded, letter)
-            }
-            _ => drop(self.calls.end_lease(id)),
-        }
-        Ok(())
-    }
-
     fn take_back(&mut self, id: LeaseId, place: Place) -> Result<()> {
-        let has_message =
-            |lease: &&mut Lease| lease.claim.place == place && !lease.outcome.is_detached();
+        let has_message = |it: &&mut Lease| it.claim.place == place && !it.outcome.is_detached();
         let later = self.calls.leases_mut().find(has_message);
         let is_taken = match later {
             // The message's letter is being written, and `note_death` comes back to this lease.

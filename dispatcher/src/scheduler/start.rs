@@ -1,5 +1,4 @@
-//! Starting calls. A call is first gathered and then started, and only its start marks its
-//! messages in flight.
+//! Starting calls. A call is gathered first, and only its start marks its messages in flight.
 
 use std::time::{Duration, Instant};
 
@@ -51,8 +50,7 @@ impl<B: Backlog> Scheduler<B> {
                 || self.pending.batch.has_waited(&*self.clock))
     }
 
-    /// Starts the call that [`Self::gather`] has said is ready. Its messages go to `offers`, which
-    /// is empty. Returns its token and deadline.
+    /// Starts the call that is ready, and returns its token and deadline. `offers` must be empty.
     #[inline]
     pub fn start(&mut self, offers: &mut Vec<Offer>) -> Result<(Token, Instant)> {
         for Lease { claim, tries, .. } in self.pending.batch.leases() {
@@ -61,8 +59,7 @@ impl<B: Backlog> Scheduler<B> {
         Ok(self.start_marked(offers))
     }
 
-    /// The one message of the next call and its tries, if [`Self::gather`] would say at once that
-    /// the call is ready, and nothing has happened that could change it.
+    /// The one message of the next call and its tries, if it is ready and no queue has changed.
     pub fn ready_message(&self) -> Option<(Place, Tries)> {
         let batch = &self.pending.batch;
         let is_ready =
@@ -79,10 +76,9 @@ impl<B: Backlog> Scheduler<B> {
         (self.calls.insert(call, self.pending.batch.take(offers)), call.deadline)
     }
 
-    /// The fast path: takes the success of a call of one message, and starts the next message if it
-    /// has never been tried. That one is put in `offer`, and its token, which has the same slot, is
-    /// returned with its deadline. This has the effect of [`Self::returned`], [`Self::gather`] and
-    /// [`Self::start`] in half their time, and leaves any other case to them.
+    /// The fast path: takes the success of a call of one message, and starts the next in its slot
+    /// and in `offer`, if that has never been tried. This has the effect of [`Self::returned`],
+    /// [`Self::gather`] and [`Self::start`] in half their time, and leaves any other case to them.
     #[inline(always)]
     pub fn finish_and_start(
         &mut self,
@@ -155,8 +151,7 @@ impl<B: Backlog> Scheduler<B> {
         self.pending.tracked() < self.policy.max_tracked
     }
 
-    /// The timeout for a message that has failed this often. A probe counts no failures, and so
-    /// gets the longest.
+    /// The timeout after this many failures. A probe counts none, and so gets the longest.
     #[inline]
     pub fn timeout(&self, failures: u16) -> Duration {
         let bounds @ (_, most) = self.policy.timeout;

@@ -36,8 +36,7 @@ impl Sweeps {
 
     /// Returns the schedule if a sweep is to start now.
     pub fn start_if_due(&mut self, schedule: Option<Redrive>, now: Instant) -> Option<Redrive> {
-        self.next.take_if(|next| *next <= now)?;
-        let schedule = schedule?;
+        let schedule = self.next.take_if(|next| *next <= now).and(schedule)?;
         let was_running = mem::replace(&mut self.is_running, true);
         self.next = was_running.then(|| now + schedule.after / MAX_SWEEPS);
         (!was_running).then_some(schedule)

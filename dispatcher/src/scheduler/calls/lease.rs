@@ -92,8 +92,7 @@ impl Lease {
         self.tries.interrupted >= POISON_AT
     }
 
-    /// The tries after an attempt that costs nothing. The process has outlived it, which clears
-    /// the message of earlier crashes.
+    /// The tries after a free attempt. The process has outlived it, so earlier crashes are cleared.
     pub fn unspent(&self) -> Tries {
         Tries { interrupted: 0, ..self.tries }
     }

@@ -31,11 +31,9 @@ pub(crate) struct LeaseId(pub Token, pub usize);
 pub(crate) struct Counts {
     /// The calls that are running and not cancelled.
     pub running: usize,
-    /// The running calls that are retries.
+    /// The retries and the probes are counted only while they run.
     pub retries: usize,
-    /// The running calls that are probes.
     pub probes: usize,
-    /// The leases that have not ended.
     pub leases: usize,
     /// The messages that became done or dead in this run.
     pub finished: u64,
@@ -154,8 +152,7 @@ impl Calls {
         self.slot(token).and_then(|slot| slot.call).is_some_and(|call| call.state == state)
     }
 
-    /// Changes the state of a call that has not returned. Returns the call as it was, and how many
-    /// leases it began with.
+    /// Unless the call has returned, changes its state. Returns it as it was, and its batch size.
     #[inline]
     pub fn set_state(&mut self, token: Token, state: CallState) -> Option<(Call, usize)> {
         let slot = self.slot(token)?;
@@ -189,7 +186,6 @@ impl Calls {
         overdue
     }
 
-    /// Changes the deadline of a running call, and returns the new one.
     pub fn move_deadline(&mut self, id: Token, to: impl Fn(Instant) -> Instant) -> Option<Instant> {
         let call = self.slot(id)?.call.as_mut().filter(|call| call.state == CallState::Running)?;
         call.deadline = to(call.deadline);
@@ -201,7 +197,6 @@ impl Calls {
         self.slot(token)?.leases.get_mut(index)?.as_mut()
     }
 
-    /// The lease, if its message is still with it.
     pub fn attached_lease(&mut self, id: LeaseId) -> Option<&mut Lease> {
         self.lease(id).filter(|lease| !lease.outcome.is_detached())
     }

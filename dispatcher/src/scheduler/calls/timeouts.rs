@@ -6,12 +6,11 @@ use ferrylog_storage::Clock;
 
 use crate::types::Policy;
 
-/// An adaptive timeout goes by this many successful calls.
-const WINDOW: usize = 128;
-/// An adaptive timeout is worked out again after this many successes.
-const STEP: usize = 16;
-/// An adaptive timeout is this many times the 95th percentile.
+/// An adaptive timeout is `HEADROOM` times the 95th percentile of the last `WINDOW` successes.
 const HEADROOM: u32 = 4;
+const WINDOW: usize = 128;
+/// The percentile is worked out again after this many successes.
+const STEP: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Timeouts {

@@ -78,9 +78,8 @@ impl<B: Backlog> Pending<B> {
         }
     }
 
-    /// The fast path: finishes `claim`, and reads the next message into `offer` if a call may
-    /// start. Returns true if that is plain and untried and its key is free. It is then marked as in
-    /// flight, and takes the place of `claim`.
+    /// The fast path: finishes `claim`, and reads into `offer` if a call may start. If that message
+    /// is plain, untried and has its key, it is marked, replaces `claim`, and this returns true.
     #[inline(always)]
     pub fn finish_and_start(
         &mut self,
@@ -194,14 +193,13 @@ impl<B: Backlog> Pending<B> {
         }
     }
 
-    /// Lets in the delayed messages of `queue` that fell due before `next` was sent, or, without
-    /// one, before whatever is unread.
+    /// Lets in the delayed messages that fell due before `next`, or else before the first unread.
     #[inline]
     pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&Record>) {
         while self.delays.has_due() {
             let offset = next.map_or_else(|| self.backlog.unread_from(queue), Record::offset);
             let due =
-                self.delays.pop_due_before(Place::new(queue, offset), next.map(Record::timestamp));
+                self.delays.pop_before(Place::new(queue, offset), next.map(Record::timestamp));
             let Some((key, place)) = due else { return };
             self.join(key, place, offset);
         }

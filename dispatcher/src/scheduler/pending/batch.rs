@@ -15,8 +15,7 @@ pub(crate) enum Gathered {
     Nothing,
     /// Let others at the scheduler, then ask again.
     Yield,
-    /// A call is ready to start. A suspect may be what crashed the process, so no other call is to
-    /// run beside it.
+    /// A call is ready to start. A suspect may be what crashed the process, so it is to run alone.
     Call { is_suspect: bool },
 }
 

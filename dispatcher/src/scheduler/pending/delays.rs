@@ -1,8 +1,7 @@
 //! Messages that were sent with a delay.
 //!
-//! Once one is due, it joins its key's order ahead of all that was sent later, and behind all that
-//! was sent before. Timestamps decide that, so it is the same place however far behind the group
-//! is, and after a restart.
+//! Once one is due, it joins its key's order between what was sent before and after that time.
+//! Timestamps decide, so neither a restart nor how far behind the group is changes the place.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
@@ -18,7 +17,6 @@ use crate::scheduler::key::Key;
 
 /// The two clocks are taken to have kept step unless they differ by this much.
 const MAX_DRIFT: Duration = Duration::from_millis(50);
-
 /// Nothing tells of a change to the time of day, so it is looked at this often while it matters.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
@@ -37,8 +35,7 @@ pub(crate) struct Delays {
     /// These messages are due, and wait for those sent before that to be read. With each is its
     /// queue's end at the time, in case the clock was set back and no later timestamp comes.
     due: BTreeMap<(QueueId, SystemTime, Offset), (Key, Offset)>,
-    /// One moment on both clocks. Reading them anew for each message would shuffle those that are
-    /// due together.
+    /// This is one moment on both clocks. Reading them anew would shuffle messages due together.
     anchor: Option<(SystemTime, Instant)>,
     /// What the clocks said when they were last compared, if any message waits for a time of day.
     last_check: Option<(SystemTime, Instant)>,
@@ -121,11 +118,7 @@ impl Delays {
     }
 
     /// Takes a message that fell due before the one at `next` was `sent`, or was appended.
-    pub fn pop_due_before(
-        &mut self,
-        next: Place,
-        sent: Option<SystemTime>,
-    ) -> Option<(Key, Place)> {
+    pub fn pop_before(&mut self, next: Place, sent: Option<SystemTime>) -> Option<(Key, Place)> {
         let mut all = self.due.range((next.queue, SystemTime::UNIX_EPOCH, Offset(0))..);
         let (&entry @ (queue, due, offset), &(key, end)) = all.next()?;
         let is_before = queue == next.queue && (end <= next.offset || Some(due) <= sent);
@@ -150,8 +143,7 @@ impl Delays {
 
     pub fn forget_before(&mut self, floor: Place) {
         self.revision += 1;
-        self.waiting
-            .retain(|Reverse(Delayed { place, .. })| place.queue != floor.queue || *place >= floor);
+        self.waiting.retain(|Reverse(it)| it.place.queue != floor.queue || it.place >= floor);
     }
 
     /// Returns `measured`, or the instant close to it that keeps `due` in step with earlier ones.

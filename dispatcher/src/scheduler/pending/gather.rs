@@ -212,8 +212,7 @@ impl<B: Backlog> Pending<B> {
         Ok(())
     }
 
-    /// Marks in flight and returns the message that gets `key` after the one at `origin`, unless it
-    /// must wait or anything could come before it.
+    /// Marks and returns the message that gets `key` after the one at `origin`, if it is sure to.
     pub fn successor(
         &mut self,
         key: Key,

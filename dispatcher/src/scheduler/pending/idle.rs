@@ -127,9 +127,8 @@ impl Wait {
 
     pub fn what_is_left(&self, calls: &Calls, of: &Pending<impl Backlog>) -> Result<Idle> {
         let pending = self.ends().map(|end| of.backlog.pending_before(end)).sum::<Result<u64>>()?;
-        let behind_calls = calls.leases().filter(|(_, lease)| {
-            matches!(lease.outcome, Outcome::Retry(_)) && self.covers(lease.claim.place)
-        });
+        let failed = calls.leases().filter(|(_, lease)| matches!(lease.outcome, Outcome::Retry(_)));
+        let behind_calls = failed.filter(|(_, lease)| self.covers(lease.claim.place));
         // There may be many timers, and rarely is one for a later message.
         let has_read_later = self.ends().any(|end| of.backlog.unread_from(end.queue) > end.offset);
         let count = |places: &mut dyn ExactSizeIterator<Item = Place>| match has_read_later {

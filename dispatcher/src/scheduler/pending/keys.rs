@@ -26,8 +26,7 @@ enum Rank {
     Before(Offset, u64),
 }
 
-/// The statistics name this many blocked keys.
-const MOST_BLOCKED: usize = 10;
+const MAX_BLOCKED_IN_STATS: usize = 10;
 
 /// A key, and the offset of a dead message that holds it.
 pub(super) type Hold = (Key, Offset);
@@ -40,7 +39,6 @@ pub(super) struct Keys {
     pub lines: Lines,
     beside: BTreeMap<(Key, Rank), Place>,
     last_serial: u64,
-    /// These dead messages hold back those ordered after them.
     holders: BTreeMap<Hold, QueueId>,
     /// The keys that are busy only because they are held.
     parked: KeyMap<()>,
@@ -79,8 +77,7 @@ impl Keys {
         !place.is_letter || first <= Rank::Redriven(origin, place.offset)
     }
 
-    /// Gives `key` to a delayed message and returns true, or has it wait ahead of the messages from
-    /// `next` on.
+    /// Gives `key` to a delayed message and returns true, or has it wait just ahead of `next`.
     pub fn acquire_before(&mut self, next: Offset, key: Key, place: Place) -> bool {
         let is_acquired = self.lines.occupy(key);
         if !is_acquired {
@@ -148,7 +145,6 @@ impl Keys {
         (found == key).then_some(rank)
     }
 
-    /// The messages that wait for `key`, and are not in its line.
     pub fn beside(&self, key: Key) -> impl Iterator<Item = Place> {
         let from_key = self.beside.range((key, FIRST_RANK)..);
         from_key.take_while(move |((found, _), _)| *found == key).map(|(_, &place)| place)
@@ -186,7 +182,7 @@ impl Keys {
         let mut longest = BinaryHeap::new();
         for (key, line) in self.lines.iter().filter(|_| self.order() == Order::Key) {
             longest.push((Reverse(line.len), Place::new(line.queue, line.last), key));
-            if longest.len() > MOST_BLOCKED {
+            if longest.len() > MAX_BLOCKED_IN_STATS {
                 longest.pop();
             }
         }

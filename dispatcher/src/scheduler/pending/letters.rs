@@ -58,7 +58,6 @@ impl Letters {
         Ok(ready.map(|place| Claim::new(place, key)))
     }
 
-    /// Forgets a message that is finished, if it is a letter.
     #[inline]
     pub fn forget(&mut self, place: Place) {
         if place.is_letter {

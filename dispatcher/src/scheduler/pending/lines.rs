@@ -1,8 +1,7 @@
 //! The keys that are busy, and the line of messages behind each.
 //!
-//! Memory holds only the two ends of a line. In between, each waiting message's status links to the
-//! next. So a backlog of any length costs one entry, and is searched only where damage has taken a
-//! link.
+//! Memory holds only the ends of a line, and each waiting message's status links to the next. So a
+//! line of any length costs one entry, and is searched only where damage has taken a link.
 
 use std::collections::hash_map::Entry;
 use std::num::NonZeroU32;

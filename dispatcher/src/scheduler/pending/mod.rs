@@ -84,12 +84,11 @@ impl<B: Backlog> Pending<B> {
             self.keys.hold(key, queue, origin);
         }
         let letters = self.backlog.open_letters(queue);
-        let has_letters = !letters.is_empty();
-        if has_letters {
-            self.note_redriven(queue, letters);
+        if !letters.is_empty() {
+            self.note_redriven(queue, letters.clone());
         }
         self.read_on_unless_blocked(queue);
-        Ok(has_letters)
+        Ok(!letters.is_empty())
     }
 
     /// Lets go of a message that needs no more attempts, and lets the next of its key go.

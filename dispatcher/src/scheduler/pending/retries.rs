@@ -12,8 +12,7 @@ use crate::scheduler::key::Key;
 pub(crate) struct Retries {
     /// By due time and place, the key and the probes of each [`Claim`].
     timers: BTreeMap<(Instant, Place), (Option<Key>, u8)>,
-    /// For each message that has gone on without a call that hangs, that call's lease, and the due
-    /// time by which the message's latest timer is found.
+    /// For each message that has left a call hanging, that call's lease and its latest due time.
     hanging: BTreeMap<Place, (LeaseId, Instant)>,
 }
 
