@@ -46,11 +46,9 @@ impl TempStore {
 
     /// Opens a store with these options, such as a [`ManualClock`].
     pub fn with(options: StoreOptions) -> Result<Self> {
-        let dir = tempfile::tempdir().map_err(|cause| Error::Io {
-            action: "create a directory in",
-            path: std::env::temp_dir(),
-            cause: cause.into(),
-        })?;
+        let (action, path) = ("create a directory in", std::env::temp_dir());
+        let dir =
+            TempDir::new().map_err(|cause| Error::Io { action, path, cause: cause.into() })?;
         let options = options.skip_syncs(true);
         Ok(Self { store: options.open(&dir)?, options, dir })
     }
@@ -97,8 +95,7 @@ impl ManualClock {
         Arc::new(Self(Mutex::new(now)))
     }
 
-    /// Lets time pass, up to 30 years at once. A `wait_idle` after it waits for all that has become
-    /// due.
+    /// Lets time pass, up to 30 years at once. A later `wait_idle` waits for all that is then due.
     pub fn advance(&self, time: Duration) {
         let mut now = self.0.lock();
         now.wall += time.min(FOREVER);
@@ -145,18 +142,10 @@ impl MadeUp {
     ///
     /// If no store would take the message.
     pub fn new(message: Message<'_>) -> Result<Self> {
-        Ok(Self {
-            offer: Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 },
-            scope: Scope {
-                topic: "topic".into(),
-                group: "group".into(),
-                clock: Arc::new(SystemClock),
-                has_default_timeout: false.into(),
-                owner: None,
-            },
-            timeout: Subscription::DEFAULT_TIMEOUT,
-            is_cancelled: false,
-        })
+        let offer = Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 };
+        let (topic, group, clock) = ("topic".into(), "group".into(), Arc::new(SystemClock));
+        let scope = Scope { topic, group, clock, has_default_timeout: false.into(), owner: None };
+        Ok(Self { offer, scope, timeout: Subscription::DEFAULT_TIMEOUT, is_cancelled: false })
     }
 
     /// Sets the topic and the group.
@@ -187,12 +176,8 @@ impl MadeUp {
         if self.is_cancelled {
             control.cancel();
         }
-        Delivery {
-            offer: self.offer,
-            deadline: Instant::now() + self.timeout,
-            token: Token::default(),
-            control,
-        }
+        let deadline = Instant::now() + self.timeout;
+        Delivery { offer: self.offer, deadline, token: Token::default(), control }
     }
 
     /// Makes a batch of several made-up deliveries.

@@ -19,9 +19,8 @@ use ferrylog_storage::Error;
 
 /// Pushes a store's messages to handlers, on a pool of threads.
 ///
-/// Keep it for as long as it is to deliver. Dropping its last clone stops new deliveries, without
-/// waiting for those that are running. If the program then ends, that counts as no crash of theirs.
-/// The [crate's page](crate) has an example.
+/// Dropping its last clone stops new deliveries, and does not wait for running ones. If the program
+/// then ends, that counts as no crash of theirs. The [crate's page](crate) has an example.
 #[derive(Clone)]
 pub struct Dispatcher(Arc<Running>);
 
@@ -42,8 +41,7 @@ impl Dispatcher {
         Self(Arc::new(Running(Arc::new(Registry::new(store)))))
     }
 
-    /// Starts calling `handler` for each message that the group has not finished. A topic that does
-    /// not exist is waited for.
+    /// Starts calling `handler` for the group's unfinished messages. A missing topic is waited for.
     ///
     /// A handler that returns an error, panics or times out has failed, and the message is tried
     /// again. A crash can repeat a call that succeeded, so handlers should be idempotent.
@@ -90,8 +88,7 @@ impl Dispatcher {
     /// As [`Self::subscribe`], with an async handler. Spawn the future that this returns, on any
     /// runtime: the calls run in it, and a call that times out is dropped.
     ///
-    /// The future completes once the subscription has stopped. Dropping it unsubscribes, at no cost
-    /// in attempts.
+    /// The future ends when the subscription stops. Dropping it unsubscribes, and costs no attempt.
     ///
     /// ```
     /// use ferrylog::{Delivery, Subscription};
@@ -148,9 +145,8 @@ impl Dispatcher {
         &self.0.0
     }
 
-    /// Waits until each message sent before the call is finished, held, or on a timer, in
-    /// every subscription that has not stopped, by request or at its limit.
-    /// Returns how many are left that way.
+    /// Waits until each message sent before the call is finished, held, or on a timer, in every
+    /// subscription that has not stopped by request or at its limit. Returns how many are left.
     ///
     /// # Errors
     ///
@@ -182,8 +178,7 @@ impl Dispatcher {
         wait_for_all_async(move || registry.running(), until).await
     }
 
-    /// Starts no more calls, waits up to `timeout` for those that are running, cancels the rest,
-    /// and syncs the store.
+    /// Starts no more calls, gives running ones `timeout`, cancels the rest, and syncs the store.
     ///
     /// A call that is cancelled here costs its message no attempt. Its group stays locked in this
     /// process until it returns. A handler that called this would wait for itself: it can call
@@ -191,15 +186,13 @@ impl Dispatcher {
     ///
     /// # Errors
     ///
-    /// The sync's, or the error from the store that stopped a subscription. The shutdown is
-    /// complete all the same.
+    /// The sync's, or the store's that stopped a subscription. The shutdown is complete even so.
     pub fn shutdown(&self, timeout: Duration) -> Result<Shutdown> {
         Ok(Shutdown { still_running: self.registry().shut_down(timeout)? })
     }
 
-    /// As [`Self::shutdown`], on any async runtime. Async handlers need this form, if blocking
-    /// would keep them from being polled. Once it has been polled, it carries on even if it is
-    /// dropped.
+    /// As [`Self::shutdown`], on any async runtime, which async handlers need if blocking would
+    /// keep them from being polled. Once polled, it carries on even if it is dropped.
     pub async fn shutdown_async(&self, timeout: Duration) -> Result<Shutdown> {
         self.registry().refuse_calls();
         let dispatcher = self.clone();

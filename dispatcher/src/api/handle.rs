@@ -45,8 +45,7 @@ impl SubscriptionHandle {
         wait_for_all(slice::from_ref(&self.0), WaitUntil::Idle, timeout)
     }
 
-    /// As [`Dispatcher::wait_drained`](crate::Dispatcher::wait_drained), for this subscription
-    /// alone.
+    /// As [`Dispatcher::wait_drained`](crate::Dispatcher::wait_drained), for this one subscription.
     pub fn wait_drained(&self, timeout: Duration) -> Result<Idle> {
         wait_for_all(slice::from_ref(&self.0), WaitUntil::Drained, timeout)
     }
@@ -92,8 +91,7 @@ impl SubscriptionHandle {
         self.0.stats()
     }
 
-    /// Starts no more calls, and returns at once. The group is free again when the calls that are
-    /// running have returned.
+    /// Starts no more calls, and returns at once. The group is free once running calls return.
     pub fn unsubscribe(&self) {
         self.0.stop();
     }
@@ -104,8 +102,7 @@ impl SubscriptionHandle {
     }
 
     /// Waits until the subscription has stopped and its last call has returned. It stops on
-    /// request, at its [`limit`](crate::Subscription::limit), or on an error from the store, which
-    /// this returns.
+    /// request, at its [`limit`](crate::Subscription::limit), or on a store error, returned here.
     pub fn wait_stopped(&self, timeout: Duration) -> Result<()> {
         let timed_out = Error::TimedOut { what: "the subscription to stop", after: timeout };
         block_on(self.0.ended(), timeout).ok_or(timed_out)?;

@@ -36,8 +36,7 @@ use crate::routing::Target;
 ///
 /// # Errors
 ///
-/// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other error it is
-/// not.
+/// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other, it is not.
 #[derive(Clone)]
 pub struct Producer(Arc<Front>);
 
@@ -53,8 +52,7 @@ impl Producer {
         Self(Arc::new(Front::new(Arc::new(store.clone()), Some(store), options)))
     }
 
-    /// A producer for the brokers that a name server knows, such as a list of
-    /// [`Brokers`](crate::Brokers).
+    /// A producer for the brokers that a name server knows, such as [`Brokers`](crate::Brokers).
     pub fn with_name_server(
         name_server: impl NameServer + 'static,
         options: ProducerOptions,
@@ -108,9 +106,8 @@ impl Producer {
     ///
     /// # Errors
     ///
-    /// [`Error::WouldWait`] if the producer's buffer is full, or the message's local topic.
-    /// Whatever takes time to find out is the result of the future. That may wait behind earlier
-    /// sends, but never for room of its own.
+    /// [`Error::WouldWait`] if the producer's buffer or the message's local topic is full. The
+    /// future tells the rest. It may wait behind earlier sends, but never for room of its own.
     pub fn try_send<'a, 't>(
         &self,
         target: impl Into<Target<'t>>,
@@ -119,12 +116,10 @@ impl Producer {
         self.0.start(target.into(), message.borrow(), Mode::Try)
     }
 
-    /// Sends a message, and has `callback` called once with the result. It blocks only while the
-    /// producer's buffer is full.
+    /// Sends a message, and calls `callback` once with the result. It blocks only on a full buffer.
     ///
-    /// Callbacks run one at a time on a thread of the producer's, never within this call. One that
-    /// sends should use [`Self::try_send`], since it could otherwise wait for room that later
-    /// callbacks hold.
+    /// Callbacks run one at a time on a producer's thread, never within this call. One that sends
+    /// should use [`Self::try_send`], or it could wait for room that later callbacks hold.
     ///
     /// # Errors
     ///

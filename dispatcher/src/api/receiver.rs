@@ -41,11 +41,9 @@ impl Receiver {
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
         let started = Instant::now();
+        let time_left = || timeout.saturating_sub(started.elapsed());
         match self.subscribed.0.pull(|front| front.take())? {
-            None if !timeout.is_zero() => {
-                block_on(self.receive_async(), timeout.saturating_sub(started.elapsed()))
-                    .transpose()
-            }
+            None if !timeout.is_zero() => block_on(self.receive_async(), time_left()).transpose(),
             taken => Ok(taken.map(|delivery| self.lease(delivery))),
         }
     }
@@ -111,8 +109,7 @@ impl fmt::Debug for Receiver {
 /// One attempt at one message, to be answered from any thread. It dereferences to a [`Delivery`],
 /// which can [extend](Delivery::extend) it.
 ///
-/// At its deadline it expires: the attempt has failed, and the key is free for the next. Dropping
-/// it unanswered does that at once.
+/// At its deadline, or when dropped unanswered, it expires: the attempt fails and frees its key.
 #[must_use = "dropping a lease fails its attempt"]
 pub struct Lease {
     delivery: Delivery,

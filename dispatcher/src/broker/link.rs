@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrylog_storage::{Durability, Error, QueueId, Result, Topic};
 
 use super::errors::{guarded, unavailable};
-use super::local::{self, Written};
+use super::local::{self, Answers, Written};
 use super::{Answer, Broker, Holder, Parcel, Request, Route};
 
 pub(crate) enum Link {
@@ -22,8 +22,8 @@ impl Link {
         Arc::new(local.map_or_else(|| Self::Remote(holder.broker.clone()), Self::Local))
     }
 
-    /// Returns the answers to a prefix of the parcels. Only a local store leaves a sync owing.
-    pub fn write(&self, request: &Request) -> Result<Vec<Result<Written>>> {
+    /// Only a local store leaves a sync owing.
+    pub fn write(&self, request: &Request) -> Result<Answers> {
         let broker = match self {
             Self::Local(topic) => return Ok(local::write(topic, request)),
             Self::Remote(broker) => broker,

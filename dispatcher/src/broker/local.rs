@@ -24,12 +24,14 @@ pub(crate) struct Written {
     pub owes_sync: bool,
 }
 
+/// A broker's answers to a prefix of a request's parcels.
+pub(crate) type Answers = Vec<Result<Written>>;
+
 impl Broker for Store {
     fn queue_count(&self, lookup: &Lookup) -> Result<u32> {
-        let topic = match (self.topic(&lookup.topic), lookup.create) {
-            (Err(Error::TopicNotFound { .. }), Some(options)) => {
-                self.topic_or_create(&lookup.topic, options)
-            }
+        let name = &lookup.topic;
+        let topic = match (self.topic(name), lookup.create) {
+            (Err(Error::TopicNotFound { .. }), Some(new)) => self.topic_or_create(name, new),
             (found, _) => found,
         };
         Ok(topic?.options().get_queues())
@@ -60,8 +62,9 @@ impl Broker for Store {
 
 /// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
 /// those before it would wait too.
-pub(super) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
+pub(super) fn write(topic: &Topic, request: &Request) -> Answers {
     let mut results = Vec::with_capacity(request.parcels().len());
+    let blocks = || matches!(topic.options().get_when_full(), WhenFull::Block(_));
     // A run takes one system call. If it is refused, each parcel up to its end is tried alone.
     let mut alone_until = 0;
     while let rest @ [first, ..] = &request.parcels()[results.len()..] {
@@ -76,7 +79,7 @@ pub(super) fn write(topic: &Topic, request: &Request) -> Vec<Result<Written>> {
             Err(error) if run.len() > 1 && !is_unknown(&error) => {
                 alone_until = results.len() + run.len();
             }
-            Err(Error::TopicFull { .. }) if may_wait < wanted && blocks(topic) => break,
+            Err(Error::TopicFull { .. }) if may_wait < wanted && blocks() => break,
             Err(error) => {
                 results.extend(run.iter().map(|_| Err(error.clone())));
                 break;
@@ -100,10 +103,6 @@ fn run_len(parcels: &[Parcel]) -> usize {
         bytes <= MAX_RUN_BYTES && Some(run_key(parcel)) == key
     };
     parcels.iter().take_while(joins).count().max(1)
-}
-
-fn blocks(topic: &Topic) -> bool {
-    matches!(topic.options().get_when_full(), WhenFull::Block(_))
 }
 
 /// Appends parcels that have one [`run_key`].

@@ -1,8 +1,7 @@
 //! For a [`Broker`] or a [`NameServer`] of your own.
 //!
-//! A broker holds queues, and a name server says which brokers hold a topic. A
-//! [`Store`] is a broker, and [`Brokers`](crate::Brokers) is a name server, so most programs
-//! need nothing from here.
+//! A broker, such as a [`Store`], holds queues. A name server, such as [`Brokers`](crate::Brokers),
+//! says which brokers hold a topic. Most programs need nothing from here.
 
 // A producer reaches every broker through a `Link`. How a store in this process writes and syncs
 // is in `local.rs`. The crate root exports `Brokers` and `BrokerName`.
@@ -21,7 +20,7 @@ use ferrylog_storage::{Appended, Result, Store};
 
 pub(crate) use errors::{Remedy, guarded, is_unknown, unavailable};
 pub(crate) use link::{Link, LinkedRoute};
-pub(crate) use local::{SingleStore, Written};
+pub(crate) use local::{Answers, SingleStore, Written};
 pub(crate) use name::BrokerName;
 pub(crate) use name_server::RouteListener;
 pub use name_server::{Holder, NameServer, Route, RouteChanges};
@@ -60,8 +59,7 @@ pub trait Broker: Send + Sync {
     /// [`Request::queues`].
     fn send(&self, request: &Request) -> Result<Vec<Answer>>;
 
-    /// The store in this process that the broker stands for. A producer then appends to that store
-    /// directly, and does not call [`Self::send`].
+    /// The local store behind the broker, if any. A producer appends to it, in place of `send`.
     #[doc(hidden)]
     fn as_store(&self) -> Option<&Store> {
         None

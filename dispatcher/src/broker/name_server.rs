@@ -10,22 +10,18 @@ use super::{Broker, BrokerName, Lookup};
 
 /// Knows which brokers hold a topic. [`Brokers`](crate::Brokers) is a fixed list.
 ///
-/// A producer calls it on a thread of its own, once at a time for each topic, and caches the
-/// answer.
+/// A producer calls it on its own thread, once at a time for each topic, and caches the answer.
 pub trait NameServer: Send + Sync {
     /// The topic's route, after creating the topic if that is asked for.
     ///
     /// # Errors
     ///
-    /// [`Error::TopicNotFound`] has the producer forget the topic's route. After any other error it
-    /// goes on with the one that it has.
+    /// The producer forgets the topic's route on [`Error::TopicNotFound`], and keeps it otherwise.
     fn route(&self, lookup: &Lookup) -> Result<Route>;
 
-    /// Each producer calls this once. A name server that hears of changes can keep `changes`, and
+    /// Each producer calls this once. A name server that hears of changes can keep the handle, and
     /// pass them on. Otherwise a route is fetched again only when it is old, or after a failure.
-    fn follow(&self, changes: RouteChanges) {
-        drop(changes);
-    }
+    fn follow(&self, _changes: RouteChanges) {}
 }
 
 impl<N: NameServer + ?Sized> NameServer for Arc<N> {
@@ -132,8 +128,7 @@ impl Holder {
         Self { name, broker, queues, has_keys: true, is_up: true }
     }
 
-    /// Leaves its queues out of the list that keys and selectors pick from. So a broker can join a
-    /// topic without moving any key.
+    /// Hides its queues from keys and selectors, so that it can join a topic and move no key.
     pub fn without_keys(self) -> Self {
         Self { has_keys: false, ..self }
     }

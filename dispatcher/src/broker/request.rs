@@ -19,8 +19,7 @@ pub struct Lookup {
     pub timeout: Duration,
 }
 
-/// The sends to one topic that have been waiting for a broker: up to 1,024, and up to 4 MiB unless
-/// the first is larger.
+/// The waiting sends to one topic: up to 1,024, and up to 4 MiB unless the first is larger.
 #[derive(Debug)]
 pub struct Request {
     pub(crate) topic: Arc<str>,
@@ -122,8 +121,7 @@ impl Parcel {
         &self.payload.messages
     }
 
-    /// Whether it comes from [`send_deferred`](crate::Producer::send_deferred), and so wants no
-    /// sync.
+    /// Whether it is from [`send_deferred`](crate::Producer::send_deferred), and so wants no sync.
     pub fn is_deferred(&self) -> bool {
         self.payload.is_deferred
     }

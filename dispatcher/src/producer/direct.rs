@@ -1,5 +1,4 @@
-//! The direct path. Most sends to a local store are finished on their caller's thread, with no copy
-//! and no lock of the producer's.
+//! Most sends to a local store end on their caller's thread, with no copy and no producer's lock.
 
 use std::borrow::Borrow;
 use std::iter::once;
@@ -17,8 +16,7 @@ use super::receipt::Receipts;
 use crate::broker::{Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown};
 use crate::routing::{Member, PinnedRoutes, Target};
 
-/// Why a send was not stored directly. It is small, which keeps the results of the others in
-/// registers.
+/// Why a send was not stored directly. It is small, so that a send's result stays in registers.
 pub(super) enum Miss {
     /// Nothing is stored, and the send is left to the pipeline.
     UsePipeline,
@@ -137,8 +135,7 @@ impl DirectPath {
         }
     }
 
-    /// Finds a topic of the one store, which takes no I/O, or creates it for a caller who can
-    /// block.
+    /// Finds a topic of the one store, which takes no I/O, or creates it if the caller can block.
     #[cold]
     fn find_route<'a, M: Borrow<Message<'a>>>(
         &self,

@@ -1,9 +1,7 @@
-//! Runs the [`Pipeline`]: its lock, its timer, and the threads that do its jobs. No thread is
-//! started before a send needs one.
+//! Runs the [`Pipeline`]: its lock, its timer, and its threads, which start once a send needs them.
 //!
-//! The pipeline's lock and the throttle's are never held together. Brokers, name servers, callbacks,
-//! wakers and destructors may be the user's code, and run under neither. Only a selector may run
-//! under the pipeline's.
+//! The pipeline's lock and the throttle's are never held together. The user's code (brokers, name
+//! servers, callbacks, wakers, destructors) runs under neither. Only selectors run under the first.
 
 use std::mem;
 use std::sync::{Arc, OnceLock};
@@ -19,7 +17,7 @@ use crate::broker::{
     BrokerName, LinkedRoute, Lookup, NameServer, RouteChanges, RouteListener, guarded,
 };
 use crate::routing::{RouteCache, RouteTable};
-use crate::runtime::{self, Pool, Timer, Timers, caught, waker_fn};
+use crate::runtime::{self, Pool, Timers, WakeTimer, caught, waker_fn};
 
 pub(super) struct Driver {
     pub options: ProducerOptions,
@@ -29,13 +27,13 @@ pub(super) struct Driver {
     started: Instant,
     state: Mutex<State>,
     throttle: Mutex<Throttle>,
-    threads: OnceLock<(Pool, Timers)>,
+    pool: OnceLock<Pool>,
 }
 
 struct State {
     pipeline: Pipeline,
     name_server: Option<Arc<dyn NameServer>>,
-    timer: Option<Timer>,
+    timer: Option<WakeTimer>,
 }
 
 impl Driver {
@@ -47,8 +45,8 @@ impl Driver {
     ) -> Arc<Self> {
         let state = State { pipeline, name_server: Some(name_server.clone()), timer: None };
         let (state, started) = (Mutex::new(state), clock.monotonic());
-        let (routes, throttle, threads) = Default::default();
-        let driver = Arc::new(Self { options, routes, clock, started, state, throttle, threads });
+        let (routes, throttle, pool) = Default::default();
+        let driver = Arc::new(Self { options, routes, clock, started, state, throttle, pool });
         name_server.follow(RouteChanges(Arc::<Self>::downgrade(&driver)));
         driver
     }
@@ -58,10 +56,15 @@ impl Driver {
     }
 
     /// Call this before any event that can lead to a job or a deadline.
-    pub fn start_threads(&self) -> Result<()> {
-        if self.threads.get().is_none() {
+    pub fn start_threads(self: &Arc<Self>) -> Result<()> {
+        if self.pool.get().is_none() {
+            let (pool, timers) = (Pool::start()?, Arc::new(Timers::start(self.clock.clone())?));
+            // The timer's hold is weak, since whatever has a deadline keeps the driver alive.
+            let driver = Arc::downgrade(self);
+            let waker = waker_fn(move || _ = driver.upgrade().map(|it| it.apply(Pipeline::expire)));
             // Another thread may have been quicker.
-            let _ = self.threads.set((Pool::start()?, Timers::start(self.clock.clone())?));
+            self.state.lock().timer.get_or_insert_with(|| WakeTimer::new(timers, waker));
+            self.pool.get_or_init(|| pool);
         }
         Ok(())
     }
@@ -92,19 +95,17 @@ impl Driver {
     }
 
     /// Passes an event to the pipeline, and carries out only the effects that need its lock.
-    fn decide<T>(self: &Arc<Self>, event: impl FnOnce(&mut Pipeline) -> T) -> (T, Effects) {
+    fn decide<T>(&self, event: impl FnOnce(&mut Pipeline) -> T) -> (T, Effects) {
         let mut state = self.state.lock();
-        let (result, mut effects) = state.pipeline.handle(self.now(), event);
+        let now = self.now();
+        let (result, mut effects) = state.pipeline.handle(now, event);
         if !effects.tables.is_empty() {
             let old = self.routes.update(mem::take(&mut effects.tables));
             effects.drop_later(old);
         }
-        if let Some((time, (_, timers))) = effects.deadline.zip(self.threads.get()) {
-            // The timer's hold is weak, since whatever has a deadline keeps the driver alive.
-            let driver = Arc::downgrade(self);
-            let waker = waker_fn(move || _ = driver.upgrade().map(|it| it.apply(Pipeline::expire)));
-            let timer = timers.set(self.started + time, waker);
-            state.timer.replace(timer).into_iter().for_each(|later| timers.cancel(later));
+        if let Some(timer) = &mut state.timer {
+            timer.forget_if_fired(self.started + now);
+            timer.fire_by(effects.deadline.map(|time| self.started + time));
         }
         if effects.is_finished {
             effects.drop_later(state.name_server.take());
@@ -114,7 +115,7 @@ impl Driver {
 
     fn carry_out(self: &Arc<Self>, effects: Effects) {
         let jobs = effects.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
-        for (job, (pool, _)) in jobs.filter_map(|job| Some((job, self.threads.get()?))) {
+        for (job, pool) in jobs.filter_map(|job| Some((job, self.pool.get()?))) {
             pool.submit(Arc::new(Task { driver: self.clone(), job }));
         }
         // Garbage goes before the answers, so that whoever then drops a store's last handle closes it.
@@ -164,34 +165,30 @@ impl Driver {
         if let Err(error) = &route {
             tracing::debug!(%topic, %error, "cannot fetch the route");
         }
-        self.end_job(name_server, |pipeline, _| pipeline.set_route(topic, route, true))
+        Some(self.end_job(name_server, |pipeline, _| pipeline.set_route(topic, route, true)))
     }
 
     fn write(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Effects> {
         let call = self.apply_to(name, |topic, cx| topic.start_write(broker, cx))?;
         let answers = call.link.write(&call.request);
-        self.end_job(call, |pipeline, call| {
-            pipeline.with_topic(name, |topic, cx| topic.end_write(broker, call, answers, cx));
-        })
+        Some(self.end_job(call, |pipeline, call| {
+            pipeline.with_topic(name, |topic, cx| topic.end_write(call, answers, cx));
+        }))
     }
 
     fn sync(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Effects> {
         let (link, queues) = self.apply_to(name, |topic, _| topic.start_sync(broker))?;
         let failures = link.sync(queues);
-        self.end_job(link, |pipeline, _| {
+        Some(self.end_job(link, |pipeline, _| {
             pipeline.with_topic(name, |topic, cx| topic.end_sync(broker, &failures, cx));
-        })
+        }))
     }
 
-    /// Passes on a job's last event. What the job has `held` may be the last handle to a broker.
-    fn end_job<H: Send + 'static>(
-        self: &Arc<Self>,
-        held: H,
-        event: impl FnOnce(&mut Pipeline, &H),
-    ) -> Option<Effects> {
-        let ((), mut effects) = self.decide(|pipeline| event(pipeline, &held));
+    /// Passes on a job's `last` event. What the job has `held` may be the last handle to a broker.
+    fn end_job<H: Send + 'static>(&self, held: H, last: impl FnOnce(&mut Pipeline, &H)) -> Effects {
+        let ((), mut effects) = self.decide(|pipeline| last(pipeline, &held));
         effects.drop_later(held);
-        Some(effects)
+        effects
     }
 }
 

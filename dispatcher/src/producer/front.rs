@@ -1,5 +1,4 @@
-//! What the clones of a producer share. It offers each send to the direct path, and passes the
-//! rest to the pipeline.
+//! What a producer's clones share. It offers each send to the direct path, then to the pipeline.
 
 use std::borrow::{Borrow, Cow};
 use std::sync::Arc;
@@ -74,8 +73,7 @@ impl Front {
         }
     }
 
-    /// Starts a send that waits on this thread for nothing but room in the buffer, and for that only
-    /// if `mode` blocks.
+    /// Starts a send. This thread waits only for room in the buffer, and only if `mode` blocks.
     #[inline]
     pub fn start(
         &self,

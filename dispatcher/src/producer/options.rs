@@ -71,8 +71,7 @@ impl ProducerOptions {
         Self { fault_avoidance, ..self }
     }
 
-    /// How old a route may be before a send has it fetched again in the background; 30 s by
-    /// default.
+    /// How old a route may be before a send has it refetched in the background; 30 s by default.
     pub fn refresh_routes_every(self, period: Duration) -> Self {
         Self { refresh_routes_every: period.min(FOREVER), ..self }
     }

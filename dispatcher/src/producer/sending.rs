@@ -18,13 +18,11 @@ use super::receipt::{Receipt, Receipts};
 
 const GONE: Error = Error::Closed { what: "producer" };
 
-/// The future of a send, for any async runtime. The send has its place in the order already, and
-/// goes on whether this is polled or not.
+/// The future of a send, for any async runtime. The send is in line, and goes on even if unpolled.
 ///
 /// Dropping it leaves the message stored whole or not at all, and a failure is then the error of
-/// [`Producer::wait_idle`](crate::Producer::wait_idle). A send that is still waiting for room in the
-/// producer's [buffer](crate::ProducerOptions::buffer_bytes) fails when it is dropped; any other
-/// goes on.
+/// [`Producer::wait_idle`](crate::Producer::wait_idle). The drop fails a send that still waits for
+/// room in the producer's [buffer](crate::ProducerOptions::buffer_bytes); any other goes on.
 #[must_use = "only the future tells whether the message was stored"]
 pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Result<T>>>);
 

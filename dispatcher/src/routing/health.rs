@@ -10,8 +10,7 @@ use parking_lot::Mutex;
 use super::nanos;
 use crate::broker::BrokerName;
 
-/// How long a broker is avoided after a slow or failed attempt. An avoided broker gets no send that
-/// could go elsewhere.
+/// How long a broker gets no send that could go elsewhere, after a slow or failed attempt.
 ///
 /// | Latency of at least | 550 ms | 1.8 s | 3 s | 5 s, or a failure | 15 s |
 /// |---|---|---|---|---|---|

@@ -15,6 +15,9 @@ use super::target::{BrokerQueue, Choice};
 use crate::broker::{BrokerName, Holder, Link};
 use crate::runtime::caught;
 
+const MIXED_KEYS: &str = "it goes to one queue, and its messages have different keys or dedup ids; \
+                          name the queue, or use `send_each`";
+
 /// One broker of a table.
 pub(crate) struct Member {
     pub holder: Holder,
@@ -81,8 +84,7 @@ impl RouteTable {
         }
         let holders = || members.iter().map(|member| &member.holder);
         let keyed = holders().filter(|holder| holder.has_keys).flat_map(|holder| {
-            (0..holder.queues)
-                .map(|queue| BrokerQueue { broker: holder.name, queue: QueueId(queue) })
+            (0..holder.queues).map(QueueId).map(|queue| BrokerQueue { broker: holder.name, queue })
         });
         let round_len = holders().filter(|holder| holder.is_up).map(|holder| holder.queues).sum();
         let (keyed, is_current) = (keyed.collect(), AtomicBool::new(true));
@@ -221,27 +223,20 @@ impl RouteTable {
                 self.keyed_at(index)
             }
             _ if self.keyed.len() == 1 => self.keyed_at(0),
-            _ => Err(Error::InvalidSetting {
-                setting: "batch",
-                rule: "it goes to one queue, and its messages have different keys or dedup ids; \
-                       name the queue, or use `send_each`"
-                    .into(),
-            }),
+            _ => Err(Error::InvalidSetting { setting: "batch", rule: MIXED_KEYS.into() }),
         }
     }
 
     fn named(&self, broker: Option<&str>, queue: QueueId) -> Result<Pick<'_>> {
+        let absent = |name| self.refusal(format!("it is not on a broker {name:?}"));
         let member = match (broker, &*self.members) {
             (None, [only]) => only,
             (None, _) => return Err(self.refusal("it is on several brokers, so name one".into())),
-            (Some(name), _) => self
-                .member(name)
-                .ok_or_else(|| self.refusal(format!("it is not on a broker {name:?}")))?,
+            (Some(name), _) => self.member(name).ok_or_else(|| absent(name))?,
         };
         let Holder { name, queues, .. } = &member.holder;
-        let lacks =
-            || self.refusal(format!("it has {queues} on {name:?}, and so no queue {queue}"));
-        (queue.0 < *queues).then_some((member, queue)).ok_or_else(lacks)
+        let detail = || format!("it has {queues} on {name:?}, and so no queue {queue}");
+        if queue.0 < *queues { Ok((member, queue)) } else { Err(self.refusal(detail())) }
     }
 
     pub fn refusal(&self, detail: String) -> Error {

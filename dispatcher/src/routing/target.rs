@@ -96,9 +96,8 @@ impl<'t> Target<'t> {
         selector: impl FnOnce(&[BrokerQueue], &Message<'_>, A) -> usize + Send + 'static,
         argument: A,
     ) -> Self {
-        let selector: Box<Selector> =
-            Box::new(|queues, message| selector(queues, message, argument));
-        Self { topic, choice: Choice::Selector(selector) }
+        let boxed: Box<Selector> = Box::new(|queues, message| selector(queues, message, argument));
+        Self { topic, choice: Choice::Selector(boxed) }
     }
 }
 

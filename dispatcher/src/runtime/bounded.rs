@@ -6,7 +6,8 @@
 //! waiting. A job that could go on for long asks [`must_yield`] between its steps.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicIsize, Ordering};
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -50,14 +51,14 @@ impl BoundedPool {
     pub fn submit(self: &Arc<Self>, job: Arc<dyn Job>) {
         // This cannot fail, as the pool holds the receiver.
         let _ = self.sender.send(job);
-        if self.free.fetch_sub(1, Ordering::AcqRel) > 0 {
+        if self.free.fetch_sub(1, AcqRel) > 0 {
             self.pool.submit(self.clone());
         }
     }
 
     /// Gives up a permit. Returns whether a queued job has got it, and now needs a thread.
     fn release(&self) -> bool {
-        self.free.fetch_add(1, Ordering::AcqRel) < 0
+        self.free.fetch_add(1, AcqRel) < 0
     }
 }
 
@@ -81,7 +82,7 @@ impl Permit {
         match self {
             Self::Running(bounded) if bounded.release() => bounded.pool.submit(bounded.clone()),
             Self::Running(_) => {}
-            Self::Disk(bounded) => _ = bounded.disk_waits.fetch_sub(1, Ordering::Relaxed),
+            Self::Disk(bounded) => _ = bounded.disk_waits.fetch_sub(1, Relaxed),
         }
     }
 }
@@ -97,13 +98,9 @@ pub(crate) fn may_block() {
 /// Says that this thread is about to wait for a sync. Outside a job, it does nothing.
 pub(crate) fn may_wait_for_disk() {
     let one_more = |waits| (waits < MAX_DISK_WAITS).then_some(waits + 1);
+    let try_add = |waits: &AtomicIsize| waits.fetch_update(Relaxed, Relaxed, one_more).is_ok();
     let _ = PERMIT.try_with(|permit| match permit.take() {
-        Some(Permit::Running(pool))
-            if pool
-                .disk_waits
-                .fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more)
-                .is_ok() =>
-        {
+        Some(Permit::Running(pool)) if try_add(&pool.disk_waits) => {
             permit.set(Some(Permit::Disk(pool.clone())));
             Permit::Running(pool).pass_on();
         }
@@ -114,8 +111,7 @@ pub(crate) fn may_wait_for_disk() {
 /// Whether the job that this thread runs has a permit for which another job waits.
 pub(crate) fn must_yield() -> bool {
     let permit = PERMIT.take();
-    let is_wanted =
-        matches!(&permit, Some(Permit::Running(pool)) if pool.free.load(Ordering::Relaxed) < 0);
+    let is_wanted = matches!(&permit, Some(Permit::Running(pool)) if pool.free.load(Relaxed) < 0);
     PERMIT.set(permit);
     is_wanted
 }

@@ -11,4 +11,4 @@ pub(crate) use ferrylog_storage::internals::{Event, Job, Pool, spawn_thread, wak
 
 pub(crate) use bounded::{BoundedPool, may_block, may_wait_for_disk, must_yield, off_thread};
 pub(crate) use panics::caught;
-pub(crate) use timers::{FOREVER, Timer, Timers, WakeTimer};
+pub(crate) use timers::{FOREVER, Timers, WakeTimer};

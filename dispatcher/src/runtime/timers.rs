@@ -14,11 +14,7 @@ use ferrylog_storage::{Clock, Result};
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// When a timer fires, and a number that tells it from others at the same instant.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Timer {
-    pub at: Instant,
-    serial: u64,
-}
+type Timer = (Instant, u64);
 
 enum Change {
     Set(Timer, Waker),
@@ -43,14 +39,14 @@ impl Timers {
         Ok(Self { changes, next_serial: AtomicU64::new(0) })
     }
 
-    pub fn set(&self, at: Instant, waker: Waker) -> Timer {
-        let timer = Timer { at, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) };
+    fn set(&self, at: Instant, waker: Waker) -> Timer {
+        let timer = (at, self.next_serial.fetch_add(1, Ordering::Relaxed));
         // This cannot fail, as the thread outlives the sender.
         let _ = self.changes.send(Change::Set(timer, waker));
         timer
     }
 
-    pub fn cancel(&self, timer: Timer) {
+    fn cancel(&self, timer: Timer) {
         let _ = self.changes.send(Change::Cancel(timer));
     }
 }
@@ -70,7 +66,7 @@ impl WakeTimer {
 
     #[inline]
     pub fn fires_by(&self, time: Instant) -> bool {
-        self.set.is_some_and(|timer| timer.at <= time)
+        self.set.is_some_and(|(at, _)| at <= time)
     }
 
     #[inline]
@@ -83,7 +79,7 @@ impl WakeTimer {
     }
 
     pub fn forget_if_fired(&mut self, now: Instant) {
-        self.set.take_if(|timer| timer.at <= now);
+        self.set.take_if(|(at, _)| *at <= now);
     }
 }
 
@@ -99,10 +95,10 @@ fn run(clock: &dyn Clock, changes: &Receiver<Change>) {
     let mut timers: BTreeMap<Timer, Waker> = BTreeMap::new();
     loop {
         let now = clock.monotonic();
-        while let Some(due) = timers.first_entry().filter(|first| first.key().at <= now) {
+        while let Some(due) = timers.first_entry().filter(|first| first.key().0 <= now) {
             due.remove().wake();
         }
-        let wait = timers.first_key_value().map_or(Duration::MAX, |(next, _)| next.at - now);
+        let wait = timers.keys().next().map_or(Duration::MAX, |&(at, _)| at - now);
         match changes.recv_timeout(wait) {
             Ok(Change::Set(timer, waker)) => drop(timers.insert(timer, waker)),
             Ok(Change::Cancel(timer)) => drop(timers.remove(&timer)),

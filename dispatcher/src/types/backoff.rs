@@ -7,8 +7,7 @@ use ferrylog_storage::Due;
 /// Jitter spreads out the retries of messages that failed together.
 const MAX_JITTER: f64 = 0.25;
 
-/// The waits between attempts. By default they start at 100 ms and double up to 5 minutes. None can
-/// be over 19 days.
+/// The waits between attempts, of at most 19 days. By default they double from 100 ms to 5 minutes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Backoff(Shape);
 
@@ -32,8 +31,7 @@ impl Backoff {
     pub(crate) const LIMIT: Duration =
         Duration::from_secs(Due::MAX_DELAY.as_secs() * 4 / 5 / 86_400 * 86_400);
 
-    /// Waits that start at `first` and double up to `longest`. Up to 25% is added to each at
-    /// random.
+    /// Waits that double from `first` up to `longest`. Up to 25% is added to each at random.
     pub fn exponential(first: Duration, longest: Duration) -> Self {
         Self(Shape::Exponential { first, longest })
     }
@@ -48,18 +46,13 @@ impl Backoff {
         Self(Shape::List(waits.into_iter().collect()))
     }
 
-    /// What is wrong with these waits, if anything is.
     pub(super) fn fault(&self) -> Option<&'static str> {
-        let longest = match &self.0 {
-            Shape::Exponential { first, longest } if first > longest => {
-                return Some("the first wait is over the longest");
-            }
-            Shape::Exponential { longest, .. } => Some(longest),
-            Shape::List(waits) => waits.iter().max(),
-        };
-        match longest {
-            None => Some("the list of waits is empty"),
-            Some(&longest) => (longest > Self::LIMIT).then_some("a wait can be at most 19 days"),
+        let too_long = |wait| (wait > &Self::LIMIT).then_some("a wait can be at most 19 days");
+        match &self.0 {
+            Shape::Exponential { first, longest } if first <= longest => too_long(longest),
+            Shape::Exponential { .. } => Some("the first wait is over the longest"),
+            Shape::List(waits) if waits.is_empty() => Some("the list of waits is empty"),
+            Shape::List(waits) => waits.iter().find_map(too_long),
         }
     }
 

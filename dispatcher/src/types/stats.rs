@@ -35,8 +35,7 @@ pub struct SubscriptionStats {
     pub is_unavailable: bool,
     /// Whether it has stopped reading ahead, at [`max_tracked`](crate::Subscription::max_tracked).
     pub is_at_max_tracked: bool,
-    /// Whether its dispatcher starts no calls but that of a message which may be crashing the
-    /// process.
+    /// Whether its dispatcher starts only the call of a message that may be crashing the process.
     pub has_suspect: bool,
 }
 

@@ -46,7 +46,6 @@ impl Completions {
         self.dropped.get_or_insert((0, error)).0 += 1;
     }
 
-    /// Takes out a send's failure, if it has failed.
     pub fn take_failure(&mut self, number: u64) -> Option<Error> {
         self.unreported.remove(&number)
     }

@@ -18,7 +18,6 @@ pub(crate) enum Job {
     Callbacks,
 }
 
-/// A job for one topic.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Step {
     Fetch,
@@ -34,13 +33,17 @@ pub(crate) struct Effects {
     pub replies: Vec<(Sender<Outcome>, Outcome)>,
     pub signals: Vec<Sender<()>>,
     pub garbage: Vec<Box<dyn Send>>,
-    /// When to call `Pipeline::expire`, if that is sooner than was said before.
+    /// When to call `Pipeline::expire`, unless an earlier event has asked for a sooner call.
     pub deadline: Option<Duration>,
     /// No send is left and none can come, so the name server is to be dropped.
     pub is_finished: bool,
 }
 
 impl Effects {
+    pub fn expire_by(&mut self, time: Option<Duration>) {
+        self.deadline = self.deadline.into_iter().chain(time).min();
+    }
+
     /// Takes a value whose destructor may be the user's code, and so must not run under the lock.
     pub fn drop_later(&mut self, value: impl Send + 'static) {
         self.garbage.push(Box::new(value));

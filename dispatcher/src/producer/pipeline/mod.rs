@@ -1,10 +1,9 @@
 //! The sends that could not be finished on their caller's thread.
 //!
 //! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`]
-//! come out. A send waits for room in the buffer, then for its [`topic`]'s [`route`], then in
-//! its broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
-//! made, and each of those places serves the lowest number first. The rules for retries are in
-//! [`pending`].
+//! come out. A send waits for room in the buffer, then for its [`topic`]'s [`route`], then in its
+//! broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
+//! made, and each place serves the lowest first. The rules for retries are in [`pending`].
 
 mod completions;
 mod context;
@@ -43,13 +42,11 @@ pub struct ProducerStats {
     pub waiting: usize,
     /// How much of the [buffer](crate::ProducerOptions::buffer_bytes) is in use.
     pub buffered_bytes: usize,
-    /// Every broker that has been in a route, by name. A producer with one store times nothing, and
-    /// has none here.
+    /// Every broker that has been in a route, by name; none for a producer with one store.
     pub brokers: Vec<BrokerStats>,
 }
 
-/// A send that waits for room in the buffer. It stays only while its caller holds a thread or a
-/// future for it, which bounds how many there are.
+/// A send that waits for room. Each holds a caller's thread or future, which bounds their number.
 struct Blocked {
     topic: Arc<str>,
     send: Box<Pending>,
@@ -71,8 +68,6 @@ pub(super) struct Pipeline {
     next_number: u64,
     /// Where each topic's round robin starts.
     first_position: u32,
-    /// When the driver's timer is due.
-    deadline: Option<Duration>,
     is_closed: bool,
 }
 
@@ -89,8 +84,7 @@ impl Pipeline {
         self.cx.completions.plan(&mut self.cx.effects);
         if !self.idle_waiters.is_empty() {
             let others = [self.cx.completions.oldest(), self.blocked.keys().next().copied()];
-            let oldest =
-                self.topics.values().map(|topic| topic.oldest()).chain(others).flatten().min();
+            let oldest = self.topics.values().map(|it| it.oldest()).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
                 oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
             });
@@ -135,8 +129,7 @@ impl Pipeline {
         self.next_number - 1
     }
 
-    /// Says that a send's future has been dropped, which fails the send if it still waits for room.
-    /// Returns its failure, if it has one by now.
+    /// Notes a dropped future, which fails a send that waits for room. Returns any failure so far.
     pub fn abandon(&mut self, number: u64) -> Option<Error> {
         let withdrawn = self.blocked.remove(&number).map(|blocked| {
             self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
@@ -155,7 +148,7 @@ impl Pipeline {
             let is_in_time = self.cx.now < deadline;
             if is_in_time && !self.cx.has_room_for(first.get().send.bytes) {
                 // All sends have the same timeout, so no other blocked send is due sooner.
-                return self.expire_by(Some(deadline));
+                return self.cx.effects.expire_by(Some(deadline));
             }
             let Blocked { topic, send, admitted } = first.remove();
             self.with_topic(&topic, |topic, cx| {
@@ -173,17 +166,10 @@ impl Pipeline {
         }
     }
 
-    /// Ends the attempts whose time is up.
+    /// Ends the attempts whose time is up, and reports the next deadline of all.
     pub fn expire(&mut self) {
-        self.deadline = None;
         for name in self.topics_where(|topic| topic.next_deadline().is_some()) {
             self.with_topic(&name, TopicPipeline::expire);
-        }
-    }
-
-    fn expire_by(&mut self, time: Option<Duration>) {
-        if time.is_some_and(|time| self.deadline.is_none_or(|deadline| time < deadline)) {
-            (self.deadline, self.cx.effects.deadline) = (time, time);
         }
     }
 
@@ -230,11 +216,10 @@ impl Pipeline {
         let topic = self.topics.entry(name.clone()).or_insert_with(new);
         let result = event(topic, &mut self.cx);
         topic.plan(&mut self.cx);
-        let deadline = topic.next_deadline();
+        self.cx.effects.expire_by(topic.next_deadline());
         if topic.is_blank() {
             self.topics.remove(name);
         }
-        self.expire_by(deadline);
         result
     }
 

@@ -21,8 +21,8 @@ use crate::routing::{Member, RouteTable};
 const MAX_PARCELS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
-/// A call to a broker.
 pub(crate) struct Call {
+    pub broker: BrokerName,
     pub link: Arc<Link>,
     pub request: Request,
     pub started: Duration,
@@ -72,8 +72,7 @@ impl Outbox {
         self.waiting.keys().copied()
     }
 
-    /// Cancels an attempt whose time is up, and returns its error. If it has begun to store, the
-    /// outcome is unknown.
+    /// Cancels an attempt whose time is up. Its outcome is unknown if it has begun to store.
     pub fn time_out(&self, send: &Pending, after: Duration) -> Error {
         let timed_out = Error::TimedOut { what: "the broker", after };
         let has_send = |sends: &BTreeMap<u64, Unsynced>| sends.contains_key(&send.number);
@@ -148,14 +147,13 @@ impl Outbox {
         }
         (self.is_writing, self.must_write) = (!parcels.is_empty(), !self.waiting.is_empty());
         let request = Request { topic, queues: holder.queues, parcels, origin };
-        self.is_writing.then(|| Call { link: link.clone(), request, started: cx.now })
+        self.is_writing.then(|| Call { broker, link: link.clone(), request, started: cx.now })
     }
 
     pub fn end_write(&mut self, call: &Call, answers: &[Result<Written>]) {
         self.is_writing = false;
-        self.refusal = (answers.last().and_then(|last| last.as_ref().err()))
-            .filter(|error| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. }))
-            .cloned();
+        let is_full = |error: &_| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. });
+        self.refusal = answers.last().and_then(|last| last.as_ref().err().cloned()).filter(is_full);
         let is_partial = answers.len() < call.request.parcels.len();
         self.must_write |= is_partial;
         let doubled = self.max_parcels.map(|max| MAX_PARCELS.min(2 * max));
@@ -173,10 +171,10 @@ impl Outbox {
         self.syncing_since = oldest.map(|oldest| oldest.since);
         let link = oldest?.link.clone();
         self.syncing = mem::take(&mut self.unsynced);
-        if self.syncing.values().any(|send| !Arc::ptr_eq(&send.link, &link)) {
+        let is_here = |send: &Unsynced| Arc::ptr_eq(&send.link, &link);
+        if !self.syncing.values().all(is_here) {
             let sends = mem::take(&mut self.syncing).into_iter();
-            (self.syncing, self.unsynced) =
-                sends.partition(|(_, send)| Arc::ptr_eq(&send.link, &link));
+            (self.syncing, self.unsynced) = sends.partition(|(_, send)| is_here(send));
         }
         let queues = self.syncing.values().filter_map(|send| Some(send.places.first()?.queue));
         Some((link, queues.collect()))
@@ -187,7 +185,6 @@ impl Outbox {
         (self.syncing_since.take(), mem::take(&mut self.syncing))
     }
 
-    /// Whether a write or a sync is in progress.
     pub fn is_busy(&self) -> bool {
         self.is_writing || self.syncing_since.is_some()
     }

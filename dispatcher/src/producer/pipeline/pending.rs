@@ -41,11 +41,8 @@ pub(crate) struct Pending {
     deadline: Duration,
     attempt: Attempt,
     failed_on: Vec<BrokerName>,
-    /// The broker that had the send when the topic's queues changed. At any other, later sends may
-    /// be ahead.
+    /// The send's broker when the topic's queues changed. At any other, later sends may be ahead.
     tied_to: Option<BrokerName>,
-    /// The last call that carried the send.
-    call: u64,
     /// The brokers and calls of the earlier attempts that may have stored the send.
     doubts: Vec<(Option<BrokerName>, u64)>,
 }
@@ -59,6 +56,8 @@ pub(super) struct Attempt {
     /// The broker is `None` while the attempt waits for a route.
     pub broker: Option<BrokerName>,
     queue: QueueId,
+    /// The last call that carried the send.
+    call: u64,
 }
 
 impl Pending {
@@ -75,7 +74,6 @@ impl Pending {
             attempt: Attempt::default(),
             failed_on: Vec::new(),
             tied_to: None,
-            call: 0,
             doubts: Vec::new(),
         }
     }
@@ -131,7 +129,6 @@ impl Pending {
             .is_some_and(|(table, broker)| table.has_fallback(&self.choice, broker, failed))
     }
 
-    /// Makes the parcel of the current attempt.
     pub(super) fn parcel(&self, table: Option<&RouteTable>, cx: &Context) -> Parcel {
         let Attempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
         let time_left = deadline.saturating_sub(cx.now);
@@ -141,14 +138,13 @@ impl Pending {
             true => (time_left / 10 * 9).min(cx.options.max_wait_for_room),
             false => Duration::ZERO,
         };
-        let in_doubt_since =
-            self.doubts.iter().find(|doubt| doubt.0 == broker).map(|doubt| doubt.1);
+        let in_doubt_since = self.doubts.iter().find(|(at, _)| *at == broker).map(|doubt| doubt.1);
         let (number, payload) = (self.number, self.payload.clone());
         Parcel { number, attempt, payload, queue, time_left, max_wait_for_room, in_doubt_since }
     }
 
     pub(super) fn note_call(&mut self, call: u64) {
-        self.call = call;
+        self.attempt.call = call;
     }
 
     /// Keeps the current attempt from storing the send. Returns whether it has begun to already.
@@ -167,7 +163,7 @@ impl Pending {
     ) -> Result<()> {
         self.cancel_attempt();
         self.attempt.number += 1;
-        self.doubts.extend(is_unknown(&error).then_some((self.attempt.broker, self.call)));
+        self.doubts.extend(is_unknown(&error).then_some((self.attempt.broker, self.attempt.call)));
         self.failed_on.extend(self.attempt.broker);
         let (remedy, has_untried) = (Remedy::of(&error), self.has_fallback(table, &self.failed_on));
         let may_help = match remedy {

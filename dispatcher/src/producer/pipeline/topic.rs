@@ -11,7 +11,7 @@ use super::effects::{Job, Outcome, Step};
 use super::outbox::{Call, Outbox, Unsynced};
 use super::pending::{Attempt, Pending};
 use super::route::RouteState;
-use crate::broker::{BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
+use crate::broker::{Answers, BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
 use crate::routing::RouteTable;
 
 /// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
@@ -102,8 +102,7 @@ impl TopicPipeline {
         }
     }
 
-    /// Whether an attempt's time is up by no fault of the broker's, because the send spent it waiting
-    /// for the buffer, or behind another send's route.
+    /// Whether an attempt's time ran out in the buffer or behind another send's wait for a route.
     fn timed_out_elsewhere(&self, attempt: Attempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
         let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
@@ -112,7 +111,6 @@ impl TopicPipeline {
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
 
-    /// Fails the attempts whose time is up.
     pub(super) fn expire(&mut self, cx: &mut Context) {
         let after = cx.options.timeout;
         while let Some(&(_, number)) = self.deadlines.first().filter(|(time, _)| *time <= cx.now)
@@ -126,8 +124,7 @@ impl TopicPipeline {
         }
     }
 
-    /// Returns the lookup to make, and whether it may create the topic. A send that would be refused
-    /// must not leave a topic behind.
+    /// Returns the lookup, and whether it may create the topic, which a refused send must not do.
     pub fn start_fetch(&mut self, cx: &mut Context) -> (Lookup, bool) {
         let may_create = self.route.start_fetch(!self.sends.is_empty())
             || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none());
@@ -170,14 +167,8 @@ impl TopicPipeline {
         outbox.start_write(broker, &mut self.sends, &self.unrouted, self.route.table(), cx)
     }
 
-    /// `answers` are for a prefix of the parcels.
-    pub fn end_write(
-        &mut self,
-        broker: BrokerName,
-        call: &Call,
-        answers: Result<Vec<Result<Written>>>,
-        cx: &mut Context,
-    ) {
+    pub fn end_write(&mut self, call: &Call, answers: Result<Answers>, cx: &mut Context) {
+        let broker = call.broker;
         let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
         let (parcels, fails_as_one) = (call.request.parcels(), answers.is_err());
         let answers =

@@ -44,7 +44,6 @@ pub enum OnDamage {
     /// It durably records them as a [`Loss`](crate::Loss), reports that, and goes on.
     #[default]
     Skip,
-    /// The subscription stops with [`Error::DamagedRecords`](crate::Error::DamagedRecords), and
-    /// records nothing.
+    /// It records nothing, and stops with [`Error::DamagedRecords`](crate::Error::DamagedRecords).
     Stop,
 }

@@ -6,7 +6,6 @@ mod policy;
 mod tags;
 
 use std::fmt;
-use std::thread::available_parallelism;
 use std::time::Duration;
 
 use ferrylog_storage::{Loss, Position, Record, Result, check_group_name, check_topic_name};
@@ -25,9 +24,8 @@ const WORKERS_WITHOUT_THREADS: usize = 256;
 
 /// How a consumer group takes the messages of a topic. Each group gets every message.
 ///
-/// These settings live in the program, not in the store. Most can be
-/// [changed](crate::SubscriptionHandle::reconfigure) while it runs. Setting one again replaces it,
-/// and that goes for the filter and each hook too.
+/// These settings live in the program, not in the store. Setting one again, even a filter or a
+/// hook, replaces it. Most can be [changed](crate::SubscriptionHandle::reconfigure) while it runs.
 ///
 /// ```
 /// use std::time::Duration;
@@ -64,22 +62,7 @@ impl Subscription {
 
     /// The default settings for `group` on `topic`.
     pub fn new(topic: impl Into<String>, group: impl Into<String>) -> Self {
-        let policy = Policy {
-            order: Order::default(),
-            workers: available_parallelism().map_or(0, usize::from).max(4),
-            stand_ins: None,
-            timeout: (Self::DEFAULT_TIMEOUT, Self::DEFAULT_TIMEOUT),
-            on_timeout: OnTimeout::default(),
-            retry_limit: RetryLimit::Attempts(16),
-            backoff: Backoff::default(),
-            on_dead: OnDead::default(),
-            redrive: None,
-            rate: f64::INFINITY,
-            max_tracked: 1_000_000,
-            limit: None,
-            is_out_of_process: false,
-            is_pulled: false,
-        };
+        let policy = Policy::new(Self::DEFAULT_TIMEOUT);
         Self {
             topic: topic.into(),
             group: group.into(),
@@ -97,23 +80,19 @@ impl Subscription {
 
     /// Where the group starts if it is new; [`Position::Earliest`] by default. To move one that
     /// exists, [seek](crate::Group::seek).
-    pub fn start_at(mut self, start: Position) -> Self {
-        self.start = start;
-        self
+    pub fn start_at(self, start: Position) -> Self {
+        Self { start, ..self }
     }
 
     /// Takes only the messages whose tag fits this [expression](Tags), such as `paid || refunded`.
     /// The others count as done for this group, and for no other.
-    pub fn tags(mut self, expression: impl Into<String>) -> Self {
-        self.tags = expression.into();
-        self
+    pub fn tags(self, expression: impl Into<String>) -> Self {
+        Self { tags: expression.into(), ..self }
     }
 
-    /// Takes only the messages that `filter` passes, of those that the tags let through. If it
-    /// panics, the message passes.
+    /// Takes only the messages that pass the tags and then `filter`. A panic in it is a pass.
     ///
-    /// The subscription does nothing else meanwhile, so it must be quick and must not use the
-    /// subscription's handle.
+    /// The subscription waits for it, so it must be quick and not use the subscription's handle.
     pub fn filter(mut self, filter: impl Fn(&Record) -> bool + Send + Sync + 'static) -> Self {
         self.hooks.filter = Hook::new(filter);
         self
@@ -132,8 +111,7 @@ impl Subscription {
         self
     }
 
-    /// How many more calls may start in place of ones that have timed out but not returned; by
-    /// default as many as there are workers.
+    /// How many calls may stand in for ones that time out but run on; by default one per worker.
     pub fn stand_ins(mut self, stand_ins: usize) -> Self {
         self.policy.stand_ins = Some(stand_ins);
         self
@@ -148,9 +126,8 @@ impl Subscription {
         self.adaptive_timeout(timeout, timeout)
     }
 
-    /// A timeout of four times the 95th percentile of the last 128 successful calls, kept from
-    /// `least` to `most`. It is `most` until 16 have succeeded, and doubles for each failed attempt
-    /// at a message.
+    /// A timeout of four times the 95th percentile of the last 128 successes, kept from `least` to
+    /// `most`. It is `most` until there are 16, and doubles for each failed attempt at a message.
     pub fn adaptive_timeout(mut self, least: Duration, most: Duration) -> Self {
         self.policy.timeout = (least.min(FOREVER), most.min(FOREVER));
         self.has_chosen_timeout = true;
@@ -169,9 +146,8 @@ impl Subscription {
         self
     }
 
-    /// In place of a number of attempts: a message is a dead letter once it fails this long after
-    /// it was sent, or was due. Finding its destination unavailable is no failure, and can go on
-    /// for ever.
+    /// In place of a number of attempts, a message is a dead letter once it fails this long after
+    /// it was sent or due. An unavailable destination is no failure, and can go on for ever.
     pub fn max_age(mut self, max_age: Duration) -> Self {
         self.policy.retry_limit = RetryLimit::Age(max_age);
         self
@@ -216,8 +192,7 @@ impl Subscription {
         self
     }
 
-    /// Stops the subscription once this many messages are done or dead. No more than that are
-    /// taken up.
+    /// Stops the subscription once this many messages are done or dead, and takes up no more.
     pub fn limit(mut self, messages: u64) -> Self {
         self.policy.limit = Some(messages);
         self
@@ -232,9 +207,8 @@ impl Subscription {
     }
 
     /// Takes the next message from the queue where it is oldest, instead of rotating among queues.
-    pub fn oldest_first(mut self, oldest_first: bool) -> Self {
-        self.oldest_first = oldest_first;
-        self
+    pub fn oldest_first(self, oldest_first: bool) -> Self {
+        Self { oldest_first, ..self }
     }
 
     /// Calls `hook` after each failed attempt, before the message is tried again.
@@ -243,17 +217,15 @@ impl Subscription {
         self
     }
 
-    /// Calls `hook` when a message has become a dead letter. A crash just before the
-    /// call can leave it out.
+    /// Calls `hook` when a message has become a dead letter, unless a crash comes just before.
     pub fn on_dead_letter(mut self, hook: impl Fn(&FailedAttempt) + Send + Sync + 'static) -> Self {
         self.hooks.on_dead_letter = Hook::new(hook);
         self
     }
 
     /// What to do at damaged records; [`OnDamage::Skip`] by default.
-    pub fn on_damage(mut self, on_damage: OnDamage) -> Self {
-        self.on_damage = on_damage;
-        self
+    pub fn on_damage(self, on_damage: OnDamage) -> Self {
+        Self { on_damage, ..self }
     }
 
     /// Calls `hook`, on a worker, when the group has lost messages to a cap or to damage. Calls
@@ -297,12 +269,9 @@ impl Subscription {
             ("choice on damage", self.on_damage != old.on_damage),
             ("filter or hook", self.hooks != old.hooks),
         ];
+        let rule = "it cannot change while the group is subscribed";
         for (setting, has_changed) in changes {
-            policy::require(
-                setting,
-                !has_changed,
-                "it cannot change while the group is subscribed",
-            )?;
+            policy::require(setting, !has_changed, rule)?;
         }
         self.check().map(|()| Self { default_workers: old.default_workers, ..self })
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::thread::available_parallelism;
 use std::time::Duration;
 
 use ferrylog_storage::{Error, Result, Tries};
@@ -15,7 +16,7 @@ const MAX_BATCH: usize = 100_000;
 /// The lowest rate is one message a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub(crate) struct Policy {
     pub order: Order,
     pub workers: usize,
@@ -36,14 +37,14 @@ pub(crate) struct Policy {
     pub is_pulled: bool,
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub(crate) enum RetryLimit {
     Attempts(u32),
     Age(Duration),
+    #[default]
     None,
 }
 
-/// A schedule for redriving dead letters.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Redrive {
     pub after: Duration,
@@ -51,6 +52,17 @@ pub(crate) struct Redrive {
 }
 
 impl Policy {
+    pub(super) fn new(timeout: Duration) -> Self {
+        Self {
+            workers: available_parallelism().map_or(0, usize::from).max(4),
+            timeout: (timeout, timeout),
+            retry_limit: RetryLimit::Attempts(16),
+            rate: f64::INFINITY,
+            max_tracked: 1_000_000,
+            ..Self::default()
+        }
+    }
+
     /// The time that the rate limit gives each message.
     pub fn interval(&self) -> Option<Duration> {
         self.rate.is_finite().then(|| Duration::from_secs_f64(self.rate.recip()))
@@ -65,7 +77,7 @@ impl Policy {
         require("timeout", least <= most, "the least is over the most")?;
         match self.retry_limit {
             RetryLimit::Attempts(most) => {
-                check_range("number of attempts", most, 1..=Tries::MAX_FAILED.into())?
+                check_range("number of attempts", most as usize, 1..=Tries::MAX_FAILED.into())?
             }
             RetryLimit::Age(most) => check_not_zero("limit on age", most)?,
             RetryLimit::None => {}
@@ -79,8 +91,7 @@ impl Policy {
     }
 }
 
-/// When a batch goes to its handler: once it is full, by count or by bytes, or has waited long
-/// enough for more.
+/// When a batch goes to its handler: once it is full, by count or bytes, or has waited long enough.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[must_use]
 pub struct Batching {
@@ -92,8 +103,7 @@ pub struct Batching {
 impl Batching {
     pub(crate) const SINGLE: Self = Self::up_to(1);
 
-    /// Batches of up to this many messages, at most 100,000. Unless told to wait, a batch is
-    /// whatever is there.
+    /// Batches of up to this many messages, at most 100,000, which by default wait for no more.
     pub const fn up_to(max_messages: usize) -> Self {
         Self { max_messages, max_bytes: usize::MAX, max_wait: Duration::ZERO }
     }
@@ -118,11 +128,7 @@ pub(super) fn require(setting: &'static str, is_valid: bool, rule: impl Display)
     if is_valid { Ok(()) } else { Err(Error::InvalidSetting { setting, rule: rule.to_string() }) }
 }
 
-fn check_range<T: PartialOrd + Display>(
-    setting: &'static str,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Result<()> {
+fn check_range(setting: &'static str, value: usize, range: RangeInclusive<usize>) -> Result<()> {
     let (least, most) = (range.start(), range.end());
     require(setting, range.contains(&value), format_args!("{value} is not from {least} to {most}"))
 }

@@ -35,13 +35,12 @@ impl FromStr for Tags {
         if expression.trim() == "*" {
             return Ok(Self(None));
         }
+        let has_operator = |tag: &str| tag.contains(['|', ',']) || tag.contains("&&");
         let parse = |tag: &str| {
             let fault = match tag.trim() {
                 "" => "a tag is missing",
                 tag if tag.contains('*') => "'*' must stand alone",
-                tag if tag.contains(['|', ',']) || tag.contains("&&") => {
-                    "'||' is the only operator"
-                }
+                tag if has_operator(tag) => "'||' is the only operator",
                 tag => return Ok(tag.to_owned()),
             };
             let rule = format!("in {expression:?}, {fault}; write 'a || b', or '*' for all");
