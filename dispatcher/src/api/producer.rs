@@ -9,7 +9,7 @@ use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, Message, Result, Store};
 
 use crate::broker::{NameServer, SingleStore};
-use crate::producer::{Front, Mode, ProducerOptions, ProducerStats, Receipt, Sending};
+use crate::producer::{Mode, ProducerOptions, ProducerStats, Receipt, SendPaths, Sending};
 use crate::routing::Target;
 
 /// Sends messages to the topics of one store, or of several brokers.
@@ -38,7 +38,7 @@ use crate::routing::Target;
 ///
 /// After [`Error::OutcomeUnknown`] a message may or may not be stored. After any other, it is not.
 #[derive(Clone)]
-pub struct Producer(Arc<Front>);
+pub struct Producer(Arc<SendPaths>);
 
 impl Producer {
     /// A producer for one store, with the default options.
@@ -49,7 +49,7 @@ impl Producer {
     /// A producer for one store.
     pub fn with_options(store: &Store, options: ProducerOptions) -> Self {
         let store = SingleStore(store.clone());
-        Self(Arc::new(Front::new(Arc::new(store.clone()), Some(store), options)))
+        Self(Arc::new(SendPaths::new(Arc::new(store.clone()), Some(store), options)))
     }
 
     /// A producer for the brokers that a name server knows, such as [`Brokers`](crate::Brokers).
@@ -57,7 +57,7 @@ impl Producer {
         name_server: impl NameServer + 'static,
         options: ProducerOptions,
     ) -> Self {
-        Self(Arc::new(Front::new(Arc::new(name_server), None, options)))
+        Self(Arc::new(SendPaths::new(Arc::new(name_server), None, options)))
     }
 
     /// Sends a message. On return it is as safe as its topic's [`Durability`](crate::Durability)

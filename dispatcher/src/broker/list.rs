@@ -39,7 +39,7 @@ struct Lookups {
 /// What the brokers have said of one topic.
 #[derive(Default)]
 struct TopicLookup {
-    replies: BTreeMap<BrokerName, Reply>,
+    replies: BTreeMap<BrokerName, Found>,
     /// Several producers may share the list, and look the topic up at once.
     callers: usize,
     waiters: Waiters,
@@ -53,7 +53,7 @@ impl TopicLookup {
 
 /// What one broker has said of one topic.
 #[derive(Default)]
-struct Reply {
+struct Found {
     /// The count is kept while the broker is down, so that the broker keeps its keys.
     queues: Option<u32>,
     error: Option<Error>,
@@ -61,7 +61,7 @@ struct Reply {
     is_awaited: bool,
 }
 
-impl Reply {
+impl Found {
     fn lacks_topic(&self) -> bool {
         matches!(self.error, Some(Error::TopicNotFound { .. }))
     }
@@ -97,15 +97,15 @@ impl Brokers {
             let topic = lookups.by_topic.entry(lookup.topic).or_default();
             let reply = topic.replies.entry(name).or_default();
             let queues = answer.as_ref().ok().copied().or(reply.queues);
-            *reply = Reply { queues, error: answer.err(), is_awaited: false };
+            *reply = Found { queues, error: answer.err(), is_awaited: false };
             // Only `block_on` waits here, and its waker is safe to call under the lock.
             mem::take(&mut topic.waiters).wake();
         })
     }
 
-    fn route_from(&self, replies: &BTreeMap<BrokerName, Reply>, lookup: &Lookup) -> Result<Route> {
+    fn route_from(&self, replies: &BTreeMap<BrokerName, Found>, lookup: &Lookup) -> Result<Route> {
         let not_found = Error::TopicNotFound { topic: lookup.topic.clone() };
-        if replies.values().all(Reply::lacks_topic) {
+        if replies.values().all(Found::lacks_topic) {
             return Err(not_found);
         }
         let (mut holders, mut gap) = (Vec::new(), None);

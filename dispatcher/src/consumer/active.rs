@@ -9,9 +9,9 @@ use ferrylog_storage::internals::Waiters;
 use ferrylog_storage::{Result, Store};
 
 use super::effects::Effects;
-use super::isolation::{Isolation, Member, Want};
+use super::isolation::{Isolation, Participant, Want};
 use crate::delivery::{Batch, Control, Delivery, Scope};
-use crate::feed::{Claim, Feed};
+use crate::feed::{ClaimedGroup, Feed};
 use crate::runtime::{BoundedPool, Timers, WakeTimer};
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token, earlier};
 use crate::types::{Batching, Failure, Hooks, Subscription, SubscriptionStats};
@@ -19,7 +19,7 @@ use crate::types::{Batching, Failure, Hooks, Subscription, SubscriptionStats};
 pub(super) type Handler<T> = Arc<dyn Fn(&T) -> Result<(), Failure> + Send + Sync>;
 
 /// The token and the deadline of a call that has started.
-pub(super) type Call = (Token, Instant);
+pub(super) type StartedCall = (Token, Instant);
 
 /// Who takes a subscription's calls.
 #[derive(Clone)]
@@ -53,8 +53,8 @@ pub(super) struct Active {
     controls: Vec<Arc<Control>>,
     /// This buffer is empty between calls, and is kept to save an allocation for each.
     offers: Vec<Offer>,
-    isolation: Member,
-    claim: Claim,
+    isolation: Participant,
+    claim: ClaimedGroup,
     /// The subscription keeps the pool alive, since its waker does not.
     _pool: Arc<BoundedPool>,
     has_warned_of_limit: bool,
@@ -62,7 +62,7 @@ pub(super) struct Active {
 
 impl Active {
     pub fn new(
-        claim: Claim,
+        claim: ClaimedGroup,
         settings: Subscription,
         front: Front,
         scope: &Arc<Scope>,
@@ -78,7 +78,7 @@ impl Active {
             is_paused: false,
             controls: Vec::new(),
             offers: Vec::new(),
-            isolation: Member::new(resources.isolation, waker.clone()),
+            isolation: Participant::new(resources.isolation, waker.clone()),
             timer: WakeTimer::new(resources.timers, waker.clone()),
             claim,
             _pool: resources.pool,
@@ -215,7 +215,7 @@ impl Active {
         &mut self,
         control: &Arc<Control>,
         offers: &mut Vec<Offer>,
-    ) -> Result<Option<Call>> {
+    ) -> Result<Option<StartedCall>> {
         let Some(scheduler) = &mut self.scheduler else { return Ok(None) };
         let (token, deadline) = scheduler.start(offers)?;
         self.set_control(token, control);
@@ -241,7 +241,7 @@ impl Active {
         self.offers.pop().map(|offer| self.new_delivery(offer, call))
     }
 
-    fn new_delivery(&mut self, offer: Offer, (token, deadline): Call) -> Delivery {
+    fn new_delivery(&mut self, offer: Offer, (token, deadline): StartedCall) -> Delivery {
         let control = Control::new(&self.scope);
         self.set_control(token, &control);
         Delivery { offer, deadline, token, control }

@@ -16,7 +16,7 @@ use super::push::PushFront;
 use super::standby::Starts;
 use super::state::{IdleAnswer, State};
 use crate::delivery::{Delivery, Owner, Scope};
-use crate::feed::Claim;
+use crate::feed::ClaimedGroup;
 use crate::runtime::{BoundedPool, Job, waker_fn};
 use crate::scheduler::{Place, Scheduler, Token, WaitUntil};
 use crate::types::{Subscription, SubscriptionStats};
@@ -58,7 +58,7 @@ impl Consumer {
         });
         let (this, waker) = (Arc::downgrade(&consumer), &consumer.state.waker);
         let on_close = waker_fn(move || this.upgrade().iter().for_each(|it| it.on_close()));
-        let claim = Claim::new(store, &settings, waker.clone(), on_close)?;
+        let claim = ClaimedGroup::new(store, &settings, waker.clone(), on_close)?;
         let mut active = Active::new(claim, settings, front, &consumer.scope, resources, waker);
         // The group is opened here and not on a worker, so that a failure is the caller's error.
         active.attach()?;

@@ -52,7 +52,7 @@ pub(crate) enum Want {
 }
 
 /// One subscription's hold on the lock.
-pub(crate) struct Member {
+pub(crate) struct Participant {
     isolation: Arc<Isolation>,
     waker: Waker,
     shares: bool,
@@ -61,7 +61,7 @@ pub(crate) struct Member {
     place_kept_until: Option<Instant>,
 }
 
-impl Member {
+impl Participant {
     /// `waker` is woken when it is worth asking again after a refusal.
     pub fn new(isolation: Arc<Isolation>, waker: Waker) -> Self {
         Self { isolation, waker, shares: false, number: None, place_kept_until: None }
@@ -148,7 +148,7 @@ impl Member {
     }
 }
 
-impl Drop for Member {
+impl Drop for Participant {
     fn drop(&mut self) {
         self.ask(Want::Nothing, false);
     }
@@ -170,7 +170,7 @@ mod tests {
     }
 
     struct Party {
-        member: Member,
+        member: Participant,
         woken: Arc<Flag>,
         want: Want,
         running: Vec<Want>,
@@ -191,7 +191,7 @@ mod tests {
             let (isolation, mut random) = (Arc::new(Isolation::default()), fastrand::Rng::with_seed(seed));
             let mut parties = [(); 3].map(|()| {
                 let woken = Arc::new(Flag::default());
-                Party { member: Member::new(isolation.clone(), woken.clone().into()), woken, want: Want::Nothing, running: Vec::new() }
+                Party { member: Participant::new(isolation.clone(), woken.clone().into()), woken, want: Want::Nothing, running: Vec::new() }
             });
             for _ in 0..200 {
                 let party = &mut parties[random.usize(..3)];

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::active::{Call, Handler};
+use super::active::{Handler, StartedCall};
 use super::lock::Locked;
 use super::standby::{Sample, Starts};
 use crate::delivery::{Batch, Control, Delivery, Scope};
@@ -23,7 +23,7 @@ impl<'a, 'l> PushFront<'a, 'l> {
 
     /// Starts a call, and sees to it that nothing else is left waiting while this worker runs it.
     #[inline]
-    fn take_call(&mut self, control: &mut Arc<Control>) -> Option<Call> {
+    fn take_call(&mut self, control: &mut Arc<Control>) -> Option<StartedCall> {
         if !self.state.prepare_call(|| true) {
             return None;
         }

@@ -1,7 +1,7 @@
 //! When calls are quicker than handing the lock from core to core, one worker outruns several.
 //!
-//! A worker that finds this steps aside. One such worker stands by: it naps, and comes back as soon
-//! as the others slow down. So a call that turns out slow holds up the rest for two naps at most.
+//! A worker that finds this steps aside. One such worker stands by: it sleeps briefly, and comes back as soon
+//! as the others slow down. So a call that turns out slow holds up the rest for two sleeps at most.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -16,7 +16,7 @@ const TIMED_ONE_IN: u32 = 16;
 const QUICK_CALL: Duration = Duration::from_nanos(500);
 /// The other workers must have started this many calls meanwhile, or they may all be stuck.
 const OTHERS_CALLS: u64 = 16;
-const NAP: Duration = Duration::from_micros(200);
+const SLEEP: Duration = Duration::from_micros(200);
 /// The standby stays away while calls start more often than this.
 const BRISK_INTERVAL: Duration = Duration::from_micros(1);
 
@@ -34,7 +34,7 @@ impl Starts {
     pub fn wait_until_slow(&self) {
         loop {
             let (before, fell_asleep) = (self.get(), Instant::now());
-            thread::sleep(NAP);
+            thread::sleep(SLEEP);
             let starts = u32::try_from(self.get() - before).unwrap_or(u32::MAX);
             if fell_asleep.elapsed() >= BRISK_INTERVAL * starts {
                 return;

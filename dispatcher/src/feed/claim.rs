@@ -7,14 +7,14 @@ use ferrylog_storage::{GroupClaim, Result, Store};
 use super::queues::Feed;
 use crate::types::Subscription;
 
-pub(crate) struct Claim {
+pub(crate) struct ClaimedGroup {
     claim: GroupClaim,
     store: Store,
     waker: Waker,
     on_close: Waker,
 }
 
-impl Claim {
+impl ClaimedGroup {
     /// `waker` is woken when there may be more to read, and `on_close` before the store closes.
     pub fn new(store: &Store, of: &Subscription, waker: Waker, on_close: Waker) -> Result<Self> {
         let claim = store.claim_group(&of.topic, &of.group)?;
@@ -41,7 +41,7 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for ClaimedGroup {
     fn drop(&mut self) {
         self.store.unwatch(&self.waker);
         self.store.unwatch(&self.on_close);

@@ -11,7 +11,7 @@ use ferrylog_storage::{Clock, Result};
 use parking_lot::Mutex;
 
 use super::options::ProducerOptions;
-use super::pipeline::{Context, Effects, Job, Pipeline, Step, TopicPipeline};
+use super::pipeline::{Actions, Context, Job, JobKind, Pipeline, TopicPipeline};
 use super::throttle::Throttle;
 use crate::broker::{
     BrokerName, LinkedRoute, Lookup, NameServer, RouteChanges, RouteListener, guarded,
@@ -79,10 +79,10 @@ impl Driver {
         now
     }
 
-    /// Passes an event to the pipeline, and carries out its effects.
+    /// Passes an event to the pipeline, and carries out its actions.
     pub fn apply<T>(self: &Arc<Self>, event: impl FnOnce(&mut Pipeline) -> T) -> T {
-        let (result, effects) = self.decide(event);
-        self.carry_out(effects);
+        let (result, actions) = self.decide(event);
+        self.carry_out(actions);
         result
     }
 
@@ -94,53 +94,53 @@ impl Driver {
         self.apply(|pipeline| pipeline.with_topic(topic, event))
     }
 
-    /// Passes an event to the pipeline, and carries out only the effects that need its lock.
-    fn decide<T>(&self, event: impl FnOnce(&mut Pipeline) -> T) -> (T, Effects) {
+    /// Passes an event to the pipeline, and carries out only the actions that need its lock.
+    fn decide<T>(&self, event: impl FnOnce(&mut Pipeline) -> T) -> (T, Actions) {
         let mut state = self.state.lock();
         let now = self.now();
-        let (result, mut effects) = state.pipeline.handle(now, event);
-        if !effects.tables.is_empty() {
-            let old = self.routes.update(mem::take(&mut effects.tables));
-            effects.drop_later(old);
+        let (result, mut actions) = state.pipeline.handle(now, event);
+        if !actions.tables.is_empty() {
+            let old = self.routes.update(mem::take(&mut actions.tables));
+            actions.drop_later(old);
         }
         if let Some(timer) = &mut state.timer {
             timer.forget_if_fired(self.started + now);
-            timer.fire_by(effects.deadline.map(|time| self.started + time));
+            timer.fire_by(actions.deadline.map(|time| self.started + time));
         }
-        if effects.is_finished {
-            effects.drop_later(state.name_server.take());
+        if actions.is_finished {
+            actions.drop_later(state.name_server.take());
         }
-        (result, effects)
+        (result, actions)
     }
 
-    fn carry_out(self: &Arc<Self>, effects: Effects) {
-        let jobs = effects.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
+    fn carry_out(self: &Arc<Self>, actions: Actions) {
+        let jobs = actions.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
         for (job, pool) in jobs.filter_map(|job| Some((job, self.pool.get()?))) {
             pool.submit(Arc::new(Task { driver: self.clone(), job }));
         }
         // Garbage goes before the answers, so that whoever then drops a store's last handle closes it.
-        for garbage in effects.garbage {
+        for garbage in actions.garbage {
             logging_panics("a destructor", || drop(garbage));
         }
-        for (sender, outcome) in effects.replies {
+        for (sender, outcome) in actions.replies {
             logging_panics("a waker", || {
                 if let Err(Err(error)) = sender.send(outcome) {
                     tracing::warn!(%error, "a send failed, and its future has been dropped");
                 }
             });
         }
-        for waiter in effects.signals {
+        for waiter in actions.signals {
             // The waiter may have given up.
             logging_panics("a waker", || waiter.send(()).unwrap_or_default());
         }
     }
 
-    /// Does a job, and returns the effects of its last event.
-    fn run(self: &Arc<Self>, job: &Job) -> Option<Effects> {
+    /// Does a job, and returns the actions of its last event.
+    fn run(self: &Arc<Self>, job: &Job) -> Option<Actions> {
         match job {
-            Job::Step(topic, Step::Fetch) => self.fetch(topic),
-            Job::Step(topic, Step::Write(broker)) => self.write(topic, *broker),
-            Job::Step(topic, Step::Sync(broker)) => self.sync(topic, *broker),
+            Job::Step(topic, JobKind::Fetch) => self.fetch(topic),
+            Job::Step(topic, JobKind::Write(broker)) => self.write(topic, *broker),
+            Job::Step(topic, JobKind::Sync(broker)) => self.sync(topic, *broker),
             Job::Callbacks => {
                 let callbacks = self.apply(|pipeline| pipeline.completions().start_callbacks());
                 for (callback, outcome) in callbacks.into_values() {
@@ -151,7 +151,7 @@ impl Driver {
         }
     }
 
-    fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Effects> {
+    fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Actions> {
         let name_server = self.state.lock().name_server.clone()?;
         let (lookup, may_create) = self.apply_to(topic, TopicPipeline::start_fetch);
         let fetch = || {
@@ -168,7 +168,7 @@ impl Driver {
         Some(self.end_job(name_server, |pipeline, _| pipeline.set_route(topic, route, true)))
     }
 
-    fn write(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Effects> {
+    fn write(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {
         let call = self.apply_to(name, |topic, cx| topic.start_write(broker, cx))?;
         let answers = call.link.write(&call.request);
         Some(self.end_job(call, |pipeline, call| {
@@ -176,7 +176,7 @@ impl Driver {
         }))
     }
 
-    fn sync(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Effects> {
+    fn sync(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {
         let (link, queues) = self.apply_to(name, |topic, _| topic.start_sync(broker))?;
         let failures = link.sync(queues);
         Some(self.end_job(link, |pipeline, _| {
@@ -185,10 +185,10 @@ impl Driver {
     }
 
     /// Passes on a job's `last` event. What the job has `held` may be the last handle to a broker.
-    fn end_job<H: Send + 'static>(&self, held: H, last: impl FnOnce(&mut Pipeline, &H)) -> Effects {
-        let ((), mut effects) = self.decide(|pipeline| last(pipeline, &held));
-        effects.drop_later(held);
-        effects
+    fn end_job<H: Send + 'static>(&self, held: H, last: impl FnOnce(&mut Pipeline, &H)) -> Actions {
+        let ((), mut actions) = self.decide(|pipeline| last(pipeline, &held));
+        actions.drop_later(held);
+        actions
     }
 }
 
@@ -215,11 +215,11 @@ impl runtime::Job for Task {
         let (driver, mut next) = (&self.driver, Some(self.job.clone()));
         // This thread goes on with one of the jobs that follow, which saves waking another.
         while let Some(job) = next {
-            let mut effects = driver.run(&job).unwrap_or_default();
+            let mut actions = driver.run(&job).unwrap_or_default();
             let mut throttle = driver.throttle.lock();
-            next = throttle.leave(&job).or_else(|| throttle.enter(effects.jobs.pop()?));
+            next = throttle.leave(&job).or_else(|| throttle.enter(actions.jobs.pop()?));
             drop(throttle);
-            driver.carry_out(effects);
+            driver.carry_out(actions);
         }
     }
 }

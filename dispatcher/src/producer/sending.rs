@@ -13,7 +13,7 @@ use futures_channel::oneshot::Receiver;
 use futures_util::future::{BoxFuture, Either};
 
 use super::driver::Driver;
-use super::pipeline::Outcome;
+use super::pipeline::SendOutcome;
 use super::receipt::{Receipt, Receipts};
 
 const GONE: Error = Error::Closed { what: "producer" };
@@ -33,7 +33,7 @@ impl<T> Sending<T> {
     }
 
     /// The future of the send that has this number in the pipeline.
-    pub(super) fn pending(driver: Arc<Driver>, number: u64, outcome: Receiver<Outcome>) -> Self
+    pub(super) fn pending(driver: Arc<Driver>, number: u64, outcome: Receiver<SendOutcome>) -> Self
     where
         T: Receipts,
     {
@@ -54,7 +54,7 @@ impl<T> Sending<T> {
 struct SendGuard {
     driver: Arc<Driver>,
     number: u64,
-    outcome: Receiver<Outcome>,
+    outcome: Receiver<SendOutcome>,
     is_reported: bool,
 }
 

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::pipeline::{Job, Step};
+use super::pipeline::{Job, JobKind};
 
 /// Lookups, and each broker's writes and syncs, each have this limit, so a hang holds up no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Throttle(BTreeMap<Step, Callee>);
+pub(super) struct Throttle(BTreeMap<JobKind, Callee>);
 
 #[derive(Default)]
 struct Callee {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ferrylog_storage::{Loss, Offset, Record};
 
 use super::backlog::Place;
-use super::calls::{Lease, LeaseId, Token};
+use super::calls::{LeaseId, Leased, Token};
 use crate::types::{Failure, Next, Redrive};
 
 pub(crate) enum Effect {
@@ -55,7 +55,7 @@ pub(crate) struct FailedCall {
 }
 
 impl FailedCall {
-    pub fn new(id: LeaseId, lease: &Lease, message: Record, failure: Failure, next: Next) -> Self {
+    pub fn new(id: LeaseId, lease: &Leased, message: Record, failure: Failure, next: Next) -> Self {
         let (place, attempt) = (lease.claim.place, lease.attempt());
         Self { lease: id, place, message, attempt, failure, next, should_log: true }
     }

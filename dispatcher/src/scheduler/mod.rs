@@ -16,8 +16,8 @@
 //!
 //! | To add | Change |
 //! |---|---|
-//! | an outcome of an attempt | `outcome.rs` decides it, and `settle.rs` carries it out |
-//! | an outcome that needs no attempt, as a filter's | `Class` in `pending/admit.rs` |
+//! | an outcome of an attempt | `types/failure.rs` names it, `outcome.rs` decides it, `settle.rs` carries it out |
+//! | an outcome with no attempt, as of a filter or an expiry | `Class` in `outcome.rs` |
 //! | a reason to put calls off | `pace.rs` |
 //! | work that waits for the disk or runs a hook | `effect.rs` |
 

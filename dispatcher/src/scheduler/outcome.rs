@@ -1,11 +1,32 @@
-//! What can become of an attempt, and which of that follows a failure. Nothing here has state.
+//! What becomes of a message: when it is first read, and after each attempt.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use fastrand::Rng;
-use ferrylog_storage::Offset;
+use ferrylog_storage::{Offset, Record};
 
 use crate::types::{Failure, FailureKind, Next, OnDead, Policy, RetryLimit};
+
+/// What a message needs before it can be tried. The fast path takes only a plain message, so a new
+/// class needs an arm only in `pending/admit.rs`. A change while a message waits is for
+/// `fetch_unsettled` to find.
+pub(super) enum Class {
+    /// The group does not want the message, so it is finished unseen.
+    FilteredOut,
+    /// The message waits until this time.
+    Delayed(SystemTime),
+    /// The message may be tried as soon as it has its key.
+    Plain,
+}
+
+#[inline(always)]
+pub(super) fn classify(message: &Record, is_accepted: bool) -> Class {
+    match message.due() {
+        _ if !is_accepted => Class::FilteredOut,
+        Some(due) => Class::Delayed(due),
+        None => Class::Plain,
+    }
+}
 
 /// Probes cost no attempts, so with no backoff nothing else would bound them.
 const MIN_PAUSE: Duration = Duration::from_millis(50);

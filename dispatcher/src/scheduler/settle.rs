@@ -15,7 +15,7 @@ use std::time::Instant;
 use ferrylog_storage::{Offset, Result, Status};
 
 use super::backlog::{Backlog, Place};
-use super::calls::{CallState, Calls, Claim, Lease, LeaseId, Token};
+use super::calls::{CallState, Calls, Claim, LeaseId, Leased, Token};
 use super::effect::{Effect, FailedCall};
 use super::outcome::Outcome;
 use super::pending::Pending;
@@ -117,7 +117,7 @@ impl<B: Backlog> Settlement<'_, B> {
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.has_effect) else {
             return Ok(());
         };
-        let Lease { claim, has_succeeded, outcome, .. } = *lease;
+        let Leased { claim, has_succeeded, outcome, .. } = *lease;
         if has_succeeded && outcome == Outcome::Undecided && !claim.place.is_letter {
             self.calls.end_lease(id);
             return self.finish(claim);
@@ -142,7 +142,7 @@ impl<B: Backlog> Settlement<'_, B> {
     }
 
     fn end_lease(&mut self, id: LeaseId) -> Result<()> {
-        let Some(lease @ Lease { claim, .. }) = self.calls.end_lease(id) else { return Ok(()) };
+        let Some(lease @ Leased { claim, .. }) = self.calls.end_lease(id) else { return Ok(()) };
         match lease.outcome {
             Outcome::LeftHanging => _ = self.pending.retries.take_hanging(claim.place),
             outcome if outcome.is_detached() => {}
@@ -175,7 +175,7 @@ impl<B: Backlog> Settlement<'_, B> {
         self.pending.retire(self.successors.hand_over(claim))
     }
 
-    fn end_as_dead(&mut self, lease: &Lease, holds: bool, letter: Option<Offset>) -> Result<()> {
+    fn end_as_dead(&mut self, lease: &Leased, holds: bool, letter: Option<Offset>) -> Result<()> {
         self.pending.follow_death(lease, holds, letter)?;
         self.calls.count_finished();
         self.pending.retire(self.successors.hand_over(lease.claim))
@@ -191,12 +191,12 @@ impl<B: Backlog> Settlement<'_, B> {
     }
 
     fn take_back(&mut self, id: LeaseId, place: Place) -> Result<()> {
-        let has_message = |it: &&mut Lease| it.claim.place == place && !it.outcome.is_detached();
+        let has_message = |it: &&mut Leased| it.claim.place == place && !it.outcome.is_detached();
         let later = self.calls.leases_mut().find(has_message);
         let is_taken = match later {
             // The message's letter is being written, and `note_death` comes back to this lease.
-            Some(Lease { outcome: Outcome::Dead { .. }, .. }) => return Ok(()),
-            Some(Lease { has_succeeded: true, .. }) => false,
+            Some(Leased { outcome: Outcome::Dead { .. }, .. }) => return Ok(()),
+            Some(Leased { has_succeeded: true, .. }) => false,
             Some(later) => {
                 later.outcome = Outcome::Superseded;
                 true

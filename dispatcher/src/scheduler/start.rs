@@ -6,7 +6,7 @@ use ferrylog_storage::{Result, Status, Tries};
 
 use super::Scheduler;
 use super::backlog::{Backlog, Place};
-use super::calls::{Call, CallState, Counts, Lease, LeaseId, Token};
+use super::calls::{Call, CallState, Counts, LeaseId, Leased, Token};
 use super::pending::{Gathered, Limits, Offer};
 use crate::types::Policy;
 
@@ -53,7 +53,7 @@ impl<B: Backlog> Scheduler<B> {
     /// Starts the call that is ready, and returns its token and deadline. `offers` must be empty.
     #[inline]
     pub fn start(&mut self, offers: &mut Vec<Offer>) -> Result<(Token, Instant)> {
-        for Lease { claim, tries, .. } in self.pending.batch.leases() {
+        for Leased { claim, tries, .. } in self.pending.batch.leases() {
             self.pending.backlog.set_status(claim.place, Status::InFlight(*tries))?;
         }
         Ok(self.start_marked(offers))

@@ -7,7 +7,7 @@
 
 use ferrylog_storage::Offset;
 
-use super::calls::{CallState, Calls, Claim, Lease, LeaseId, Token};
+use super::calls::{CallState, Calls, Claim, LeaseId, Leased, Token};
 use super::key::{Key, KeyMap};
 use super::outcome::Outcome;
 
@@ -41,7 +41,7 @@ impl Successors {
     }
 
     /// Recalls this lease's successor, or the lease itself if it is one, and returns it as it was.
-    pub fn recall(&mut self, id: LeaseId, calls: &mut Calls) -> Option<Lease> {
+    pub fn recall(&mut self, id: LeaseId, calls: &mut Calls) -> Option<Leased> {
         let token = self.0.remove(&calls.lease(id)?.claim.key?)?;
         let lease = calls.lease(LeaseId(token, 0))?;
         let before = *lease;

@@ -1,7 +1,6 @@
 //! The settings, answers and reports that pass between a program and its subscriptions.
 //!
-//! A new setting goes in `subscription/`, and in its `Policy` if the scheduler goes by it. A new
-//! outcome of delivery starts as a `FailureKind` and a `Next` in `failure.rs`.
+//! A new setting goes in `subscription/`, and in its `Policy` if the scheduler goes by it.
 
 mod backoff;
 mod failure;

@@ -1,5 +1,5 @@
-//! What ferrylog's other crates need of this one, and no user does: a few types, and every hidden
-//! method of a handle. It may change in any release, so those crates depend on an exact version.
+//! What ferrylog's other crates need of this one, and no user does: a few types, and the handles'
+//! hidden methods. It may change in any release, so those crates depend on an exact version.
 
 use std::borrow::Borrow;
 use std::ops::Range;

@@ -35,7 +35,7 @@ struct SegmentIds {
 }
 
 /// The record that a message is, or repeats.
-enum Original {
+enum FirstSend {
     Stored(MessageId),
     /// It is the new record with this index.
     InBatch(u64),
@@ -75,14 +75,14 @@ impl DedupFilter {
             let counts = !dedup_id.is_empty() && !bounds.is_off();
             let digest = counts.then(|| window.digest(dedup_id));
             if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
-                originals.push((Original::Stored(first), true));
+                originals.push((FirstSend::Stored(first), true));
                 continue;
             }
             let index = digest.map_or(next, |digest| *new_ids.entry(digest).or_insert(next));
             if index == next {
                 fresh.push((draft, digest));
             }
-            originals.push((Original::InBatch(index), index != next));
+            originals.push((FirstSend::InBatch(index), index != next));
         }
 
         let (first_new, owes_sync) = if fresh.is_empty() {
@@ -100,8 +100,8 @@ impl DedupFilter {
             (Some(id), owes_sync)
         };
         let ids = originals.into_iter().filter_map(|(original, is_repeat)| match original {
-            Original::Stored(id) => Some((id, is_repeat)),
-            Original::InBatch(index) => Some((first_new?.later_in_batch(index), is_repeat)),
+            FirstSend::Stored(id) => Some((id, is_repeat)),
+            FirstSend::InBatch(index) => Some((first_new?.later_in_batch(index), is_repeat)),
         });
         Ok(Deduplicated { ids: ids.collect(), owes_sync })
     }

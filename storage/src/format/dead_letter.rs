@@ -103,10 +103,14 @@ impl DeadLetter {
         ]
         .concat();
         let id = self.record.id().to_bits().to_le_bytes();
-        let (id, verdict) = ((Field::OriginalId, &id[..]), (Field::Verdict, &verdict[..]));
-        let copied = [Field::Key, Field::Tag, Field::Headers, Field::DedupId];
-        let [key, tag, headers, dedup_id] = copied.map(|field| (field, self.record.field(field)));
-        use_it(Draft::new(self.record.body(), &[key, tag, headers, dedup_id, id, verdict]))
+        let fields = Field::ALL.map(|field| match field {
+            Field::OriginalId => (field, &id[..]),
+            Field::Verdict => (field, &verdict[..]),
+            // The delay has passed. Every other field goes with the letter.
+            Field::Due => (field, &[][..]),
+            _ => (field, self.record.field(field)),
+        });
+        use_it(Draft::new(self.record.body(), &fields))
     }
 
     /// Returns this letter, unless `status` says that it is gone or on its way to a handler.

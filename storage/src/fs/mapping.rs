@@ -1,7 +1,7 @@
 //! This module maps memory, and holds all of the crate's `unsafe`.
 //!
 //! One number splits a mapping. Bytes before `published` are lent to any thread, and no store
-//! reaches them. Bytes from there on belong to the mapping's only [`Writer`].
+//! reaches them. Bytes from there on belong to the mapping's only [`MappedWriter`].
 //!
 //! What no mapping can enforce is that a system call leaves the file under a view alone. The engine
 //! lends out only records, and neither rewrites nor cuts off one that is published. A repair zeroes
@@ -118,13 +118,13 @@ impl AsRef<[u8]> for View {
     }
 }
 
-pub(super) struct Writer {
+pub(super) struct MappedWriter {
     /// This is the mapping's region, which a store reaches from here with one cache miss fewer.
     region: Arc<Region>,
     mapping: Arc<Mapping>,
 }
 
-impl Writer {
+impl MappedWriter {
     /// `region` must have been mapped writable.
     pub fn new(region: Arc<Region>, file: Arc<OsFile>) -> Self {
         platform::keep_pages_small(&region.raw);
@@ -155,7 +155,7 @@ impl Writer {
     }
 }
 
-impl MapWriter for Writer {
+impl MapWriter for MappedWriter {
     fn shared(&self) -> Arc<dyn Map> {
         self.mapping.clone()
     }

@@ -8,7 +8,7 @@ use std::{fs, io};
 use memmap2::MmapOptions;
 use parking_lot::Mutex;
 
-use super::mapping::{Mapping, Region, Writer, shares_blocks};
+use super::mapping::{MappedWriter, Mapping, Region, shares_blocks};
 use super::platform::Rewrites;
 use super::truncation_guard::TruncationGuard;
 use super::writeback::Watch;
@@ -250,7 +250,7 @@ impl File for OsFile {
             let watch = &mut self.state.lock().watch;
             let region = Region::new(raw, watch.opening(), share);
             watch.note_mapped(region.clone());
-            Ok(Box::new(Writer::new(region, self.clone())) as Box<dyn MapWriter>)
+            Ok(Box::new(MappedWriter::new(region, self.clone())) as Box<dyn MapWriter>)
         })
     }
 }

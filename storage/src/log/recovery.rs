@@ -1,6 +1,6 @@
 //! Finds where a log starts and ends. Its owner makes that durable before anything relies on it.
 //!
-//! A named segment vouches for all before it, so only the last named one and the pending ones are
+//! A named segment shows that all before it is durable, so only the last named one and the pending ones are
 //! read. The [roll](super::roll) tells what a crash can leave of those.
 //!
 //! After an unclean end, the next append starts a new segment. Pages reach the disk in any order,
@@ -35,7 +35,7 @@ impl LogView {
         beside_owner(|| {
             let listing = if_found(Listing::beside_owner(&**disk, &dir.path))?.unwrap_or_default();
             let empty = Self::new(dir.clone(), queue, kind, true);
-            Ok(Found::search(empty, &listing, None)?.into_view())
+            Ok(FoundLog::search(empty, &listing, None)?.into_view())
         })
     }
 
@@ -46,7 +46,7 @@ impl LogView {
     /// Fills an empty view for the log's owner, and charges for its segments.
     pub(super) fn recover(self, charges: &Charges) -> Result<(Arc<Self>, ExtentFile)> {
         let listing = Listing::read(&**self.disk(), self.path())?;
-        let mut found = Found::search(self, &listing, Some(charges))?;
+        let mut found = FoundLog::search(self, &listing, Some(charges))?;
         let extent = found.remove_leftovers(&listing)?;
         let sizes = Vec::from_iter(found.segments.iter().map(|&(_, file_bytes)| file_bytes));
         let log = found.into_view();
@@ -84,7 +84,7 @@ impl Listing {
     }
 }
 
-struct Found<'a> {
+struct FoundLog<'a> {
     log: LogView,
     /// Each segment comes with the size of its file.
     segments: Vec<(Segment, usize)>,
@@ -92,7 +92,7 @@ struct Found<'a> {
     charges: Option<&'a Charges>,
 }
 
-impl<'a> Found<'a> {
+impl<'a> FoundLog<'a> {
     fn search(mut log: LogView, listing: &Listing, charges: Option<&'a Charges>) -> Result<Self> {
         let dir = log.dir().clone();
         match if_found(Losses::load(&*dir.disk, &dir.path, log.queue)) {

@@ -1,6 +1,7 @@
 //! The rules of retention: which segments of a topic need not be kept.
 //!
-//! A segment goes only once every group has finished it, and from the start of its queue. Then:
+//! A segment goes only once every group has finished it, and from the start of its queue. None goes
+//! from a topic that has no group, or that keeps every message. Otherwise:
 //!
 //! - it is kept for replay until it is older than `keep_for`, or among the oldest beyond
 //!   `keep_bytes`, or room is short;

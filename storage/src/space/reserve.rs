@@ -44,7 +44,7 @@ pub(crate) struct Reserve {
     max_bytes: u64,
     min_free_bytes: u64,
     log_bytes: AtomicU64,
-    held: Mutex<Held>,
+    held: Mutex<ReserveFile>,
     growth: Mutex<()>,
     is_drawn_on: AtomicBool,
     /// How many threads are about to use what they have drawn.
@@ -56,7 +56,7 @@ pub(crate) struct Reserve {
 }
 
 #[derive(Default)]
-struct Held {
+struct ReserveFile {
     file: Option<Arc<dyn File>>,
     bytes: u64,
     spares: Spares,
@@ -79,7 +79,7 @@ impl Reserve {
             max_bytes,
             min_free_bytes: min_free,
             log_bytes: 0.into(),
-            held: Mutex::new(Held { file, bytes: bytes as u64, spares, unsettled: Some(0) }),
+            held: Mutex::new(ReserveFile { file, bytes: bytes as u64, spares, unsettled: Some(0) }),
             growth: Mutex::default(),
             // The last run may have left it short.
             is_drawn_on: true.into(),
@@ -151,7 +151,7 @@ impl Reserve {
     }
 
     /// Whether taking `bytes` leaves `min_free_bytes`. If so, they count as taken.
-    fn leaves_enough_free(&self, held: &mut Held, bytes: u64) -> Result<bool> {
+    fn leaves_enough_free(&self, held: &mut ReserveFile, bytes: u64) -> Result<bool> {
         if self.min_free_bytes == 0 {
             return Ok(true);
         }
@@ -166,7 +166,7 @@ impl Reserve {
     }
 
     /// The disk's count of free bytes may not yet show what the store has taken and freed.
-    fn settle_if_in_doubt(&self, held: &mut Held, needed: u64) {
+    fn settle_if_in_doubt(&self, held: &mut ReserveFile, needed: u64) {
         if self.has_freed.swap(false, Relaxed) {
             held.unsettled.get_or_insert(0);
         }
@@ -229,7 +229,7 @@ impl Reserve {
 
     /// Lets go of the file, which is about to be the next owner's.
     pub fn close(&self) {
-        *self.held.lock() = Held::default();
+        *self.held.lock() = ReserveFile::default();
     }
 
     fn has_less_than(&self, bytes: u64) -> bool {
@@ -237,7 +237,7 @@ impl Reserve {
     }
 }
 
-impl Held {
+impl ReserveFile {
     fn shrink_to(&mut self, bytes: u64) -> Result<()> {
         if let Some(file) = self.file.as_ref().filter(|_| bytes < self.bytes) {
             file.truncate(bytes as usize)?;

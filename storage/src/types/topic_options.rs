@@ -52,7 +52,7 @@ pub(crate) enum LogKind {
 
 /// Declares [`TopicOptions`] from a table. Each row gives a setting's method and what that takes,
 /// its getter and type, its default, and optionally a function that limits the value. A new setting
-/// also needs a word in `format/settings.rs`.
+/// also needs a place in `format/settings.rs`, and with it a new format, so that old files open.
 macro_rules! topic_options {
     ($(#[$about:meta])* TopicOptions;
      $($(#[$doc:meta])* $name:ident($given:ty), $getter:ident -> $type:ty = $default:expr

@@ -6,14 +6,14 @@ use std::mem;
 use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::Sender;
 
-use super::effects::{Effects, Job, Outcome};
+use super::actions::{Actions, Job, SendOutcome};
 
 /// Callbacks with their arguments, by the numbers of their sends.
-type Callbacks = BTreeMap<u64, (Box<dyn FnOnce(Outcome) + Send>, Outcome)>;
+type Callbacks = BTreeMap<u64, (Box<dyn FnOnce(SendOutcome) + Send>, SendOutcome)>;
 
 pub(crate) enum Reply {
-    Future(Sender<Outcome>),
-    Callback(Box<dyn FnOnce(Outcome) + Send>),
+    Future(Sender<SendOutcome>),
+    Callback(Box<dyn FnOnce(SendOutcome) + Send>),
 }
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ pub(crate) struct Completions {
 }
 
 impl Completions {
-    pub fn add(&mut self, number: u64, reply: Reply, outcome: Outcome, effects: &mut Effects) {
+    pub fn add(&mut self, number: u64, reply: Reply, outcome: SendOutcome, actions: &mut Actions) {
         match reply {
             Reply::Callback(callback) => drop(self.callbacks.insert(number, (callback, outcome))),
             Reply::Future(sender) => {
@@ -37,7 +37,7 @@ impl Completions {
                     Err(error) if sender.is_canceled() => self.add_dropped(error.clone()),
                     Err(error) => drop(self.unreported.insert(number, error.clone())),
                 }
-                effects.replies.push((sender, outcome));
+                actions.replies.push((sender, outcome));
             }
         }
     }
@@ -57,10 +57,10 @@ impl Completions {
     }
 
     /// Asks for one job at a time, so that callbacks never overlap.
-    pub(super) fn plan(&mut self, effects: &mut Effects) {
+    pub(super) fn plan(&mut self, actions: &mut Actions) {
         if let (None, Some(&first)) = (self.calling_from, self.callbacks.keys().next()) {
             self.calling_from = Some(first);
-            effects.jobs.push(Job::Callbacks);
+            actions.jobs.push(Job::Callbacks);
         }
     }
 

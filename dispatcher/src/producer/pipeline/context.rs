@@ -5,8 +5,8 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::actions::Actions;
 use super::completions::Completions;
-use super::effects::Effects;
 use crate::broker::{BrokerName, Origin};
 use crate::producer::options::ProducerOptions;
 use crate::routing::{BrokerStats, Health};
@@ -20,7 +20,7 @@ pub(crate) struct Context {
     /// With one local store for good, there is no route to refresh and no broker to avoid.
     pub(super) is_single_store: bool,
     pub(super) now: Duration,
-    pub(super) effects: Effects,
+    pub(super) actions: Actions,
     pub(super) completions: Completions,
     /// The size of all the sends that topics hold.
     pub(super) held_bytes: usize,

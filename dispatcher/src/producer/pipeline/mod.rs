@@ -1,13 +1,13 @@
 //! The sends that could not be finished on their caller's thread.
 //!
-//! This is a state machine with no threads and no I/O: events and the time go in, and [`Effects`]
+//! This is a state machine with no threads and no I/O: events and the time go in, and [`Actions`]
 //! come out. A send waits for room in the buffer, then for its [`topic`]'s [`route`], then in its
 //! broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
 //! made, and each place serves the lowest first. The rules for retries are in [`pending`].
 
+mod actions;
 mod completions;
 mod context;
-mod effects;
 mod outbox;
 mod pending;
 mod route;
@@ -24,12 +24,12 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 use super::options::ProducerOptions;
 use crate::broker::LinkedRoute;
 use crate::routing::BrokerStats;
+pub(super) use actions::{Actions, Job, JobKind, SendOutcome};
 use completions::Completions;
 pub(super) use completions::Reply;
 pub(super) use context::Context;
-pub(super) use effects::{Effects, Job, Outcome, Step};
 pub(crate) use pending::Mode;
-pub(super) use pending::Pending;
+pub(super) use pending::PendingSend;
 pub(super) use topic::TopicPipeline;
 
 pub(super) const BUFFER_ROOM: &str = "room in the producer's buffer";
@@ -49,7 +49,7 @@ pub struct ProducerStats {
 /// A send that waits for room. Each holds a caller's thread or future, which bounds their number.
 struct Blocked {
     topic: Arc<str>,
-    send: Box<Pending>,
+    send: Box<PendingSend>,
     /// A caller that blocks hears here of the send's admission. At a timeout this is dropped unused.
     admitted: Option<Sender<()>>,
 }
@@ -76,29 +76,29 @@ impl Pipeline {
         Self { cx: Context::new(options, is_single_store), first_position, ..Self::default() }
     }
 
-    /// Runs an event, which calls any of the other methods, and returns its effects.
-    pub fn handle<T>(&mut self, now: Duration, event: impl FnOnce(&mut Self) -> T) -> (T, Effects) {
+    /// Runs an event, which calls any of the other methods, and returns its actions.
+    pub fn handle<T>(&mut self, now: Duration, event: impl FnOnce(&mut Self) -> T) -> (T, Actions) {
         self.cx.now = now;
         let result = event(self);
         self.unblock();
-        self.cx.completions.plan(&mut self.cx.effects);
+        self.cx.completions.plan(&mut self.cx.actions);
         if !self.idle_waiters.is_empty() {
             let others = [self.cx.completions.oldest(), self.blocked.keys().next().copied()];
             let oldest = self.topics.values().map(|it| it.oldest()).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
                 oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
             });
-            self.cx.effects.signals.extend(done.map(|(_, waiter)| waiter));
+            self.cx.actions.signals.extend(done.map(|(_, waiter)| waiter));
         }
         if self.is_closed && self.waiting() == 0 {
             self.remove_topics(|_| true);
-            self.cx.effects.is_finished = true;
+            self.cx.actions.is_finished = true;
         }
-        (result, mem::take(&mut self.cx.effects))
+        (result, mem::take(&mut self.cx.actions))
     }
 
     /// Takes a send in, and returns its number.
-    pub fn submit(&mut self, topic: &str, mut send: Box<Pending>) -> Result<(u64, Admission)> {
+    pub fn submit(&mut self, topic: &str, mut send: Box<PendingSend>) -> Result<(u64, Admission)> {
         let known = self.topics.get_key_value(topic).map(|(name, _)| name.clone());
         let name = known.unwrap_or_else(|| topic.into());
         let number = self.take_number();
@@ -108,7 +108,7 @@ impl Pipeline {
             return Ok((number, None));
         }
         if send.mode == Mode::Try {
-            self.cx.effects.drop_later(send);
+            self.cx.actions.drop_later(send);
             return Err(Error::WouldWait { what: BUFFER_ROOM });
         }
         self.with_topic(&name, |topic, _| topic.count_blocked(1));
@@ -120,7 +120,7 @@ impl Pipeline {
     /// Ends a send that has failed before it could be submitted, and returns its number.
     pub fn reject(&mut self, reply: Reply, error: Error) -> u64 {
         let number = self.take_number();
-        self.cx.completions.add(number, reply, Err(error), &mut self.cx.effects);
+        self.cx.completions.add(number, reply, Err(error), &mut self.cx.actions);
         number
     }
 
@@ -133,7 +133,7 @@ impl Pipeline {
     pub fn abandon(&mut self, number: u64) -> Option<Error> {
         let withdrawn = self.blocked.remove(&number).map(|blocked| {
             self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
-            self.cx.effects.drop_later(blocked);
+            self.cx.actions.drop_later(blocked);
             Error::WouldWait { what: BUFFER_ROOM }
         });
         let failure = withdrawn.or(self.cx.completions.take_failure(number))?;
@@ -148,16 +148,16 @@ impl Pipeline {
             let is_in_time = self.cx.now < deadline;
             if is_in_time && !self.cx.has_room_for(first.get().send.bytes) {
                 // All sends have the same timeout, so no other blocked send is due sooner.
-                return self.cx.effects.expire_by(Some(deadline));
+                return self.cx.actions.expire_by(Some(deadline));
             }
             let Blocked { topic, send, admitted } = first.remove();
             self.with_topic(&topic, |topic, cx| {
                 topic.count_blocked(-1);
                 if is_in_time {
                     topic.add(send, cx);
-                    cx.effects.signals.extend(admitted);
+                    cx.actions.signals.extend(admitted);
                 } else if admitted.is_some() {
-                    cx.effects.drop_later((send, admitted));
+                    cx.actions.drop_later((send, admitted));
                 } else {
                     let after = cx.options.timeout;
                     send.end(Err(Error::TimedOut { what: BUFFER_ROOM, after }), cx);
@@ -201,8 +201,8 @@ impl Pipeline {
 
     fn remove_topics(&mut self, is_unwanted: impl Fn(&TopicPipeline) -> bool) {
         for name in self.topics_where(is_unwanted) {
-            self.cx.effects.drop_later(self.topics.remove(&name));
-            self.cx.effects.tables.push((name, None));
+            self.cx.actions.drop_later(self.topics.remove(&name));
+            self.cx.actions.tables.push((name, None));
         }
     }
 
@@ -216,7 +216,7 @@ impl Pipeline {
         let topic = self.topics.entry(name.clone()).or_insert_with(new);
         let result = event(topic, &mut self.cx);
         topic.plan(&mut self.cx);
-        self.cx.effects.expire_by(topic.next_deadline());
+        self.cx.actions.expire_by(topic.next_deadline());
         if topic.is_blank() {
             self.topics.remove(name);
         }

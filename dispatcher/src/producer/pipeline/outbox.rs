@@ -12,16 +12,16 @@ use std::time::Duration;
 
 use ferrylog_storage::{Appended, Error, QueueId, Result};
 
+use super::actions::JobKind;
 use super::context::Context;
-use super::effects::Step;
-use super::pending::Pending;
+use super::pending::PendingSend;
 use crate::broker::{BrokerName, Link, Request, Written};
 use crate::routing::{Member, RouteTable};
 
 const MAX_PARCELS: usize = 1024;
 const MAX_REQUEST_BYTES: usize = 4 << 20;
 
-pub(crate) struct Call {
+pub(crate) struct BrokerCall {
     pub broker: BrokerName,
     pub link: Arc<Link>,
     pub request: Request,
@@ -57,7 +57,7 @@ pub(super) struct Outbox {
 }
 
 impl Outbox {
-    pub fn add(&mut self, send: &Pending) {
+    pub fn add(&mut self, send: &PendingSend) {
         self.must_write |= send.payload.is_deferred;
         self.waiting.insert(send.number, send.is_unordered());
     }
@@ -73,7 +73,7 @@ impl Outbox {
     }
 
     /// Cancels an attempt whose time is up. Its outcome is unknown if it has begun to store.
-    pub fn time_out(&self, send: &Pending, after: Duration) -> Error {
+    pub fn time_out(&self, send: &PendingSend, after: Duration) -> Error {
         let timed_out = Error::TimedOut { what: "the broker", after };
         let has_send = |sends: &BTreeMap<u64, Unsynced>| sends.contains_key(&send.number);
         match send.cancel_attempt() || has_send(&self.unsynced) || has_send(&self.syncing) {
@@ -96,11 +96,11 @@ impl Outbox {
         member: Option<&Member>,
         unrouted: &BTreeSet<u64>,
         all_have_picked: bool,
-        mut start: impl FnMut(Step),
+        mut start: impl FnMut(JobKind),
     ) {
         if let (None, Some(oldest)) = (self.syncing_since, self.unsynced.values().next()) {
             self.syncing_since = Some(oldest.since);
-            start(Step::Sync(broker));
+            start(JobKind::Sync(broker));
         }
         self.must_write &= !self.waiting.is_empty();
         // Sends that need the next sync gain nothing by being written during this one. Left to
@@ -109,7 +109,7 @@ impl Outbox {
         let gathers = || self.syncing_since.is_some() && !self.must_write && syncs_all();
         if !self.is_writing && self.next(unrouted).is_some() && !gathers() {
             self.is_writing = true;
-            start(Step::Write(broker));
+            start(JobKind::Write(broker));
         }
         let has_written_all = all_have_picked && self.waiting.is_empty() && !self.is_writing;
         self.is_clear.store(member.is_some() && has_written_all, Ordering::Release);
@@ -119,11 +119,11 @@ impl Outbox {
     pub fn start_write(
         &mut self,
         broker: BrokerName,
-        sends: &mut BTreeMap<u64, Box<Pending>>,
+        sends: &mut BTreeMap<u64, Box<PendingSend>>,
         unrouted: &BTreeSet<u64>,
         table: Option<&RouteTable>,
         cx: &mut Context,
-    ) -> Option<Call> {
+    ) -> Option<BrokerCall> {
         self.is_writing = false;
         let (topic, Member { link, holder, .. }) = (table?.topic.clone(), table?.member(&broker)?);
         let max_parcels = self.max_parcels.unwrap_or(MAX_PARCELS);
@@ -147,10 +147,10 @@ impl Outbox {
         }
         (self.is_writing, self.must_write) = (!parcels.is_empty(), !self.waiting.is_empty());
         let request = Request { topic, queues: holder.queues, parcels, origin };
-        self.is_writing.then(|| Call { broker, link: link.clone(), request, started: cx.now })
+        self.is_writing.then(|| BrokerCall { broker, link: link.clone(), request, started: cx.now })
     }
 
-    pub fn end_write(&mut self, call: &Call, answers: &[Result<Written>]) {
+    pub fn end_write(&mut self, call: &BrokerCall, answers: &[Result<Written>]) {
         self.is_writing = false;
         let is_full = |error: &_| matches!(error, Error::TopicFull { .. } | Error::DiskFull { .. });
         self.refusal = answers.last().and_then(|last| last.as_ref().err().cloned()).filter(is_full);
@@ -160,7 +160,7 @@ impl Outbox {
         self.max_parcels = if is_partial { Some(answers.len()) } else { doubled };
     }
 
-    pub fn add_unsynced(&mut self, number: u64, places: Vec<Appended>, call: &Call) {
+    pub fn add_unsynced(&mut self, number: u64, places: Vec<Appended>, call: &BrokerCall) {
         let send = Unsynced { link: call.link.clone(), places, since: call.started };
         self.unsynced.insert(number, send);
     }

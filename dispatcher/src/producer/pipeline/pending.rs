@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use ferrylog_storage::{Error, Message, QueueId, Result};
 
+use super::actions::SendOutcome;
 use super::completions::Reply;
 use super::context::{Context, SEND_BYTES};
-use super::effects::Outcome;
 use crate::broker::{BrokerName, Parcel, Payload, Remedy, is_unknown};
 use crate::routing::{Choice, RouteTable};
 
@@ -31,7 +31,7 @@ impl Mode {
     }
 }
 
-pub(crate) struct Pending {
+pub(crate) struct PendingSend {
     pub(super) number: u64,
     pub(super) payload: Arc<Payload>,
     pub(super) bytes: usize,
@@ -39,7 +39,7 @@ pub(crate) struct Pending {
     choice: Choice,
     reply: Reply,
     deadline: Duration,
-    attempt: Attempt,
+    attempt: SendAttempt,
     failed_on: Vec<BrokerName>,
     /// The send's broker when the topic's queues changed. At any other, later sends may be ahead.
     tied_to: Option<BrokerName>,
@@ -48,7 +48,7 @@ pub(crate) struct Pending {
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Attempt {
+pub(super) struct SendAttempt {
     /// How many attempts have failed before this one.
     pub number: u32,
     pub start: Duration,
@@ -60,7 +60,7 @@ pub(super) struct Attempt {
     call: u64,
 }
 
-impl Pending {
+impl PendingSend {
     pub fn new(payload: Arc<Payload>, choice: Choice, reply: Reply, mode: Mode) -> Self {
         let size = |message: &Message<'_>| message.stored_bytes() + size_of::<Message<'_>>();
         Self {
@@ -71,7 +71,7 @@ impl Pending {
             reply,
             mode,
             deadline: Duration::ZERO,
-            attempt: Attempt::default(),
+            attempt: SendAttempt::default(),
             failed_on: Vec::new(),
             tied_to: None,
             doubts: Vec::new(),
@@ -85,7 +85,7 @@ impl Pending {
         self.start_attempt(false, cx);
     }
 
-    pub(super) fn attempt(&self) -> Attempt {
+    pub(super) fn attempt(&self) -> SendAttempt {
         self.attempt
     }
 
@@ -130,7 +130,7 @@ impl Pending {
     }
 
     pub(super) fn parcel(&self, table: Option<&RouteTable>, cx: &Context) -> Parcel {
-        let Attempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
+        let SendAttempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
         let time_left = deadline.saturating_sub(cx.now);
         let has_untried = attempt < cx.options.retries && self.has_fallback(table, &self.failed_on);
         // The wait is a little less than all the time, so that the sender hears why it failed.
@@ -185,12 +185,12 @@ impl Pending {
     }
 
     /// Ends the send. A failure becomes an unknown outcome if an earlier attempt may have stored it.
-    pub(super) fn end(self, outcome: Outcome, cx: &mut Context) {
+    pub(super) fn end(self, outcome: SendOutcome, cx: &mut Context) {
         self.cancel_attempt();
         let Self { number, reply, doubts, choice, payload, .. } = self;
-        cx.effects.drop_later((choice, payload));
+        cx.actions.drop_later((choice, payload));
         let outcome =
             outcome.map_err(|error| if doubts.is_empty() { error } else { error.into_unknown() });
-        cx.completions.add(number, reply, outcome, &mut cx.effects);
+        cx.completions.add(number, reply, outcome, &mut cx.actions);
     }
 }

@@ -82,7 +82,7 @@ impl RouteState {
         match route {
             // A complete route is kept in preference to a newer one that is not.
             Ok(route) if lack.is_some() && self.table().is_some_and(|table| table.is_complete) => {
-                cx.effects.drop_later(route);
+                cx.actions.drop_later(route);
             }
             Ok(LinkedRoute { holders, .. }) => {
                 let members = holders.into_iter().map(|(link, holder)| {
@@ -92,10 +92,10 @@ impl RouteState {
                 let (members, schedule) = (members.collect(), self.schedule.clone());
                 let table = RouteTable::new(topic.clone(), members, lack.is_none(), schedule);
                 self.table = Some(Arc::new(table));
-                cx.effects.tables.push((topic.clone(), self.table.clone()));
+                cx.actions.tables.push((topic.clone(), self.table.clone()));
             }
             Err(Error::TopicNotFound { .. }) => {
-                cx.effects.tables.extend(self.table.take().map(|_| (topic.clone(), None)));
+                cx.actions.tables.extend(self.table.take().map(|_| (topic.clone(), None)));
             }
             Err(_) => {}
         }
@@ -104,7 +104,7 @@ impl RouteState {
         self.schedule.refresh_by(cx.now + period);
         let is_same =
             before.as_ref().zip(self.table()).is_some_and(|(old, new)| old.is_laid_out_as(new));
-        cx.effects.drop_later(before);
+        cx.actions.drop_later(before);
         (lack, is_same)
     }
 

@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use ferrylog_storage::{Error, QueueId, Result};
 
+use super::actions::{Job, JobKind, SendOutcome};
 use super::context::Context;
-use super::effects::{Job, Outcome, Step};
-use super::outbox::{Call, Outbox, Unsynced};
-use super::pending::{Attempt, Pending};
+use super::outbox::{BrokerCall, Outbox, Unsynced};
+use super::pending::{PendingSend, SendAttempt};
 use super::route::RouteState;
 use crate::broker::{Answers, BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
 use crate::routing::RouteTable;
@@ -22,7 +22,7 @@ pub(crate) struct TopicPipeline {
     name: Arc<str>,
     pub route: RouteState,
     /// Each of these sends is in `deadlines`, and in `unrouted` or with the outbox of its broker.
-    sends: BTreeMap<u64, Box<Pending>>,
+    sends: BTreeMap<u64, Box<PendingSend>>,
     deadlines: BTreeSet<(Duration, u64)>,
     unrouted: BTreeSet<u64>,
     /// The boxes keep a topic with one broker from taking the memory of a full node of outboxes.
@@ -41,7 +41,7 @@ impl TopicPipeline {
     }
 
     /// Has a send pick its queue, at no cost in attempts.
-    pub(super) fn add(&mut self, mut send: Box<Pending>, cx: &mut Context) {
+    pub(super) fn add(&mut self, mut send: Box<PendingSend>, cx: &mut Context) {
         match send.pick(self.route.table(), cx) {
             Ok(()) => self.place(send, cx),
             Err(error) => send.end(Err(error), cx),
@@ -49,7 +49,7 @@ impl TopicPipeline {
     }
 
     /// Puts a send where its attempt waits.
-    fn place(&mut self, send: Box<Pending>, cx: &mut Context) {
+    fn place(&mut self, send: Box<PendingSend>, cx: &mut Context) {
         match self.outbox_of(send.attempt()) {
             Some(outbox) => outbox.add(&send),
             None => drop(self.unrouted.insert(send.number)),
@@ -60,19 +60,19 @@ impl TopicPipeline {
     }
 
     /// Undoes [`Self::place`].
-    fn take(&mut self, number: u64, cx: &mut Context) -> Option<Box<Pending>> {
+    fn take(&mut self, number: u64, cx: &mut Context) -> Option<Box<PendingSend>> {
         let send = self.sends.remove(&number)?;
         cx.held_bytes -= send.bytes;
         self.deadlines.remove(&(send.attempt().deadline, number));
         self.unrouted.remove(&number);
         let outbox = self.outbox_of(send.attempt());
         if let Some(unsynced) = outbox.and_then(|outbox| outbox.remove(number)) {
-            cx.effects.drop_later(unsynced);
+            cx.actions.drop_later(unsynced);
         }
         Some(send)
     }
 
-    fn outbox_of(&mut self, attempt: Attempt) -> Option<&mut Outbox> {
+    fn outbox_of(&mut self, attempt: SendAttempt) -> Option<&mut Outbox> {
         self.outboxes.get_mut(&attempt.broker?).map(Box::as_mut)
     }
 
@@ -81,12 +81,12 @@ impl TopicPipeline {
         self.add(send, cx);
     }
 
-    fn end(&mut self, number: u64, outcome: Outcome, cx: &mut Context) {
+    fn end(&mut self, number: u64, outcome: SendOutcome, cx: &mut Context) {
         let Some(send) = self.take(number, cx) else { return };
         send.end(outcome, cx);
     }
 
-    /// Ends the current attempt of a send, which is then retried as [`Pending::retry`] decides.
+    /// Ends the current attempt of a send, which is then retried as [`PendingSend::retry`] decides.
     fn fail(&mut self, number: u64, error: Error, keeps_order: bool, cx: &mut Context) {
         let Some(mut send) = self.take(number, cx) else { return };
         if let Some(broker) = send.attempt().broker
@@ -103,7 +103,7 @@ impl TopicPipeline {
     }
 
     /// Whether an attempt's time ran out in the buffer or behind another send's wait for a route.
-    fn timed_out_elsewhere(&self, attempt: Attempt, broker: BrokerName, cx: &Context) -> bool {
+    fn timed_out_elsewhere(&self, attempt: SendAttempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
         let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
         let is_held_up = !self.unrouted.is_empty() && !is_busy;
@@ -132,7 +132,7 @@ impl TopicPipeline {
         (Lookup { topic: self.name.to_string(), create, timeout }, may_create)
     }
 
-    fn refusal_by_new_topic(&self, send: &Pending, cx: &Context) -> Option<Error> {
+    fn refusal_by_new_topic(&self, send: &PendingSend, cx: &Context) -> Option<Error> {
         match cx.options.new_topics {
             Some(options) => options.check_batch(&send.payload.messages).err(),
             None => Some(Error::TopicNotFound { topic: self.name.to_string() }),
@@ -162,12 +162,12 @@ impl TopicPipeline {
         }
     }
 
-    pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<Call> {
+    pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<BrokerCall> {
         let outbox = self.outboxes.get_mut(&broker)?;
         outbox.start_write(broker, &mut self.sends, &self.unrouted, self.route.table(), cx)
     }
 
-    pub fn end_write(&mut self, call: &Call, answers: Result<Answers>, cx: &mut Context) {
+    pub fn end_write(&mut self, call: &BrokerCall, answers: Result<Answers>, cx: &mut Context) {
         let broker = call.broker;
         let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
         let (parcels, fails_as_one) = (call.request.parcels(), answers.is_err());
@@ -230,12 +230,12 @@ impl TopicPipeline {
     /// Asks for the jobs that can start now. Call this after every event.
     pub(super) fn plan(&mut self, cx: &mut Context) {
         if self.route.plan(!self.unrouted.is_empty()) {
-            cx.effects.jobs.push(Job::Step(self.name.clone(), Step::Fetch));
+            cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Fetch));
         }
         let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
         self.outboxes.retain(|&broker, outbox| {
             let member = self.route.table().and_then(|table| table.member(&broker));
-            let start = |step| cx.effects.jobs.push(Job::Step(self.name.clone(), step));
+            let start = |step| cx.actions.jobs.push(Job::Step(self.name.clone(), step));
             outbox.plan(broker, member, &self.unrouted, all_have_picked, start);
             member.is_some() || !outbox.is_idle()
         });

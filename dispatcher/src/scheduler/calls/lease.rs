@@ -54,7 +54,7 @@ impl Claim {
 
 /// A lease lasts, and holds its key, until its call has returned and any failure is recorded.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Lease {
+pub(crate) struct Leased {
     pub claim: Claim,
     /// The message's offset in its queue, which a redriven letter's place does not tell.
     pub origin: Offset,
@@ -70,7 +70,7 @@ pub(crate) struct Lease {
     pub next: Option<usize>,
 }
 
-impl Lease {
+impl Leased {
     #[inline]
     pub fn new(claim: Claim, origin: Offset, tries: Tries) -> Self {
         let (outcome, next) = (Outcome::Undecided, None);

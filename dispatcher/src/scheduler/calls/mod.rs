@@ -12,7 +12,7 @@ use ferrylog_storage::Tries;
 
 use super::backlog::Place;
 use super::outcome::Outcome;
-pub(crate) use lease::{Call, CallState, Claim, Lease};
+pub(crate) use lease::{Call, CallState, Claim, Leased};
 pub(crate) use timeouts::Timeouts;
 
 /// A token names one call. Once that has ended, the token names nothing.
@@ -52,7 +52,7 @@ impl Counts {
 struct Slot {
     serial: u64,
     call: Option<Call>,
-    leases: Vec<Option<Lease>>,
+    leases: Vec<Option<Leased>>,
     open_leases: usize,
 }
 
@@ -85,7 +85,7 @@ impl Calls {
 
     /// Takes the leases, of which there is at least one, and leaves an empty list in their place.
     #[inline]
-    pub fn insert(&mut self, call: Call, leases: &mut Vec<Option<Lease>>) -> Token {
+    pub fn insert(&mut self, call: Call, leases: &mut Vec<Option<Leased>>) -> Token {
         let index = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Slot::default());
             self.slots.len() - 1
@@ -139,7 +139,7 @@ impl Calls {
     /// Gives the slot of a plain call that has succeeded to a message's first attempt.
     #[inline(always)]
     pub fn renew(&mut self, Token { slot, .. }: Token, call: Call, claim: Claim) -> Token {
-        self.slots[slot].leases[0] = Some(Lease::new(claim, claim.place.offset, Tries::default()));
+        self.slots[slot].leases[0] = Some(Leased::new(claim, claim.place.offset, Tries::default()));
         self.begin(slot, call)
     }
 
@@ -193,17 +193,17 @@ impl Calls {
     }
 
     #[inline]
-    pub fn lease(&mut self, LeaseId(token, index): LeaseId) -> Option<&mut Lease> {
+    pub fn lease(&mut self, LeaseId(token, index): LeaseId) -> Option<&mut Leased> {
         self.slot(token)?.leases.get_mut(index)?.as_mut()
     }
 
-    pub fn attached_lease(&mut self, id: LeaseId) -> Option<&mut Lease> {
+    pub fn attached_lease(&mut self, id: LeaseId) -> Option<&mut Leased> {
         self.lease(id).filter(|lease| !lease.outcome.is_detached())
     }
 
     /// Ends a lease. The call ends with its last lease.
     #[inline]
-    pub fn end_lease(&mut self, LeaseId(token, index): LeaseId) -> Option<Lease> {
+    pub fn end_lease(&mut self, LeaseId(token, index): LeaseId) -> Option<Leased> {
         let slot = self.slot(token)?;
         let lease = slot.leases.get_mut(index)?.take()?;
         slot.open_leases -= 1;
@@ -222,12 +222,12 @@ impl Calls {
         })
     }
 
-    pub fn leases_mut(&mut self) -> impl Iterator<Item = &mut Lease> {
+    pub fn leases_mut(&mut self) -> impl Iterator<Item = &mut Leased> {
         self.slots.iter_mut().flat_map(|slot| slot.leases.iter_mut().flatten())
     }
 
     #[inline]
-    pub fn leases(&self) -> impl Iterator<Item = (&Call, &Lease)> {
+    pub fn leases(&self) -> impl Iterator<Item = (&Call, &Leased)> {
         let slots = self.slots.iter().filter_map(|slot| Some((slot.call.as_ref()?, &slot.leases)));
         slots.flat_map(|(call, leases)| leases.iter().flatten().map(move |lease| (call, lease)))
     }

@@ -10,26 +10,7 @@ use super::gather::{Limits, Step};
 use crate::scheduler::backlog::{Backlog, Place, is_settled};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::key::Key;
-
-/// What a message needs before it can be tried. The fast path takes only a plain message, so a new
-/// class needs an arm only in `admit`. What changes while a message waits is for `fetch_unsettled`.
-enum Class {
-    /// The group does not want the message, so it is finished unseen.
-    FilteredOut,
-    /// The message waits until this time.
-    Delayed(SystemTime),
-    /// The message may be tried as soon as it has its key.
-    Plain,
-}
-
-#[inline(always)]
-fn classify(message: &Record, is_accepted: bool) -> Class {
-    match message.due() {
-        _ if !is_accepted => Class::FilteredOut,
-        Some(due) => Class::Delayed(due),
-        None => Class::Plain,
-    }
-}
+use crate::scheduler::outcome::{Class, classify};
 
 impl<B: Backlog> Pending<B> {
     #[inline]

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use ferrylog_storage::{Clock, QueueId, Record};
 
-use crate::scheduler::calls::Lease;
+use crate::scheduler::calls::Leased;
 use crate::scheduler::key::{Key, KeyMap};
 use crate::types::Batching;
 
@@ -28,15 +28,15 @@ pub(crate) struct Offer {
 
 impl Offer {
     #[inline]
-    pub fn new(lease: &Lease, message: Record) -> Self {
+    pub fn new(lease: &Leased, message: Record) -> Self {
         Self { queue: lease.claim.place.queue, message, attempt: lease.attempt() }
     }
 }
 
-pub(crate) struct Batch {
+pub(crate) struct NextBatch {
     batching: Batching,
     offers: Vec<Offer>,
-    leases: Vec<Option<Lease>>,
+    leases: Vec<Option<Leased>>,
     body_bytes: usize,
     /// The index of each key's last message, if more of that key may follow it.
     last_of_key: KeyMap<usize>,
@@ -44,7 +44,7 @@ pub(crate) struct Batch {
     is_closed: bool,
 }
 
-impl Batch {
+impl NextBatch {
     pub fn new(batching: Batching) -> Self {
         let (offers, leases, body_bytes, last_of_key, closes_at, is_closed) = Default::default();
         Self { batching, offers, leases, body_bytes, last_of_key, closes_at, is_closed }
@@ -60,7 +60,7 @@ impl Batch {
         self.leases.len()
     }
 
-    pub fn leases(&self) -> impl Iterator<Item = &Lease> {
+    pub fn leases(&self) -> impl Iterator<Item = &Leased> {
         self.leases.iter().flatten()
     }
 
@@ -86,7 +86,7 @@ impl Batch {
     /// The call that the batch has become, once it takes no more.
     #[inline]
     pub fn closed(&self) -> Option<Gathered> {
-        let is_suspect = || self.leases().next().is_some_and(Lease::is_suspect);
+        let is_suspect = || self.leases().next().is_some_and(Leased::is_suspect);
         self.is_closed.then(|| Gathered::Call { is_suspect: is_suspect() })
     }
 
@@ -96,13 +96,13 @@ impl Batch {
     }
 
     #[inline]
-    pub fn has_room_for(&self, lease: &Lease, message: &Record) -> bool {
+    pub fn has_room_for(&self, lease: &Leased, message: &Record) -> bool {
         let fits = || self.body_bytes + message.body().len() <= self.batching.max_bytes;
         self.leases.is_empty() || (!lease.is_suspect() && fits())
     }
 
     #[inline]
-    pub fn push(&mut self, lease: Lease, message: Record, clock: &dyn Clock) {
+    pub fn push(&mut self, lease: Leased, message: Record, clock: &dyn Clock) {
         let index = self.leases.len();
         // A letter has no followers, since it is durably finished before its key goes on.
         let key = lease.claim.key.filter(|_| self.takes_many() && !lease.claim.place.is_letter);
@@ -124,7 +124,7 @@ impl Batch {
 
     /// Swaps the messages into `offers`, which is empty. The caller must empty the returned list.
     #[inline]
-    pub fn take(&mut self, offers: &mut Vec<Offer>) -> &mut Vec<Option<Lease>> {
+    pub fn take(&mut self, offers: &mut Vec<Offer>) -> &mut Vec<Option<Leased>> {
         (self.body_bytes, self.is_closed, self.closes_at) = (0, false, None);
         if !self.last_of_key.is_empty() {
             self.last_of_key.clear();

@@ -6,7 +6,7 @@ use ferrylog_storage::{Offset, Record, Result, Status, Tries};
 
 use super::Pending;
 use crate::scheduler::backlog::{Backlog, tries_so_far};
-use crate::scheduler::calls::{Claim, Lease};
+use crate::scheduler::calls::{Claim, Leased};
 use crate::scheduler::key::Key;
 use crate::scheduler::pace::earlier;
 use crate::types::Order;
@@ -206,7 +206,7 @@ impl<B: Backlog> Pending<B> {
                 self.keys.put_back(lease.claim, lease.origin);
                 self.batch.close();
             } else {
-                self.batch.push(Lease { is_follower: true, ..lease }, message, &*self.clock);
+                self.batch.push(Leased { is_follower: true, ..lease }, message, &*self.clock);
             }
         }
         Ok(())
@@ -218,7 +218,7 @@ impl<B: Backlog> Pending<B> {
         key: Key,
         origin: Offset,
         limits: Limits,
-    ) -> Result<Option<(Lease, Record)>> {
+    ) -> Result<Option<(Leased, Record)>> {
         if self.takes_new(limits)
             && self.batch.len() == 0
             && !(self.has_letters_to_read(limits) || self.has_delay_to_end(limits))
@@ -239,7 +239,7 @@ impl<B: Backlog> Pending<B> {
         key: Key,
         after: Option<Offset>,
         limits: Limits,
-    ) -> Result<Option<(Lease, Record, bool)>> {
+    ) -> Result<Option<(Leased, Record, bool)>> {
         while let Some(place) = self.keys.take_next(key, after, &mut self.backlog)? {
             if self.keys.order() == Order::Queue {
                 self.read_on_unless_blocked(place.queue);
@@ -281,8 +281,8 @@ impl<B: Backlog> Pending<B> {
 }
 
 #[inline]
-fn lease_on(claim: Claim, message: &Record, status: Status, limits: Limits) -> Lease {
+fn lease_on(claim: Claim, message: &Record, status: Status, limits: Limits) -> Leased {
     let tries = tries_so_far(status);
     let interrupted = if limits.is_out_of_process { 0 } else { tries.interrupted };
-    Lease::new(claim, message.offset(), Tries { interrupted, ..tries })
+    Leased::new(claim, message.offset(), Tries { interrupted, ..tries })
 }

@@ -22,10 +22,10 @@ use ferrylog_storage::internals::GroupEvents;
 use ferrylog_storage::{Clock, Offset, QueueId, Record, Result, Status, Tries};
 
 use super::backlog::{Backlog, Place};
-use super::calls::{Claim, Lease};
+use super::calls::{Claim, Leased};
 use super::key::{Key, KeyMaker};
 use crate::types::{Batching, Order, SubscriptionStats};
-use batch::Batch;
+use batch::NextBatch;
 pub(crate) use batch::{Gathered, Offer};
 use delays::Delays;
 pub(crate) use gather::Limits;
@@ -39,7 +39,7 @@ pub(crate) struct Pending<B: Backlog> {
     pub backlog: B,
     pub delays: Delays,
     pub retries: Retries,
-    pub batch: Batch,
+    pub batch: NextBatch,
     clock: Arc<dyn Clock>,
     keys: Keys,
     letters: Letters,
@@ -55,7 +55,7 @@ pub(crate) struct Pending<B: Backlog> {
     /// The next call is for a consumer that has one already, and works on one at a time.
     is_looking_behind: bool,
     /// The last step has found this message to have been in flight at too many crashes.
-    pub poison: Option<Box<(Lease, Record)>>,
+    pub poison: Option<Box<(Leased, Record)>>,
 }
 
 impl<B: Backlog> Pending<B> {
@@ -67,7 +67,7 @@ impl<B: Backlog> Pending<B> {
             clock,
             letters: Letters::default(),
             retries: Retries::default(),
-            batch: Batch::new(batching),
+            batch: NextBatch::new(batching),
             ready: VecDeque::new(),
             taken_from_ready: 0,
             put_first: 0,
@@ -110,7 +110,7 @@ impl<B: Backlog> Pending<B> {
     }
 
     /// Has a message that was leased behind another of its key wait for the key again.
-    pub fn put_back(&mut self, lease: &Lease, tries: Tries) -> Result<()> {
+    pub fn put_back(&mut self, lease: &Leased, tries: Tries) -> Result<()> {
         self.keys.put_back(lease.claim, lease.origin);
         self.backlog.set_waiting(lease.claim.place, tries)
     }
@@ -136,7 +136,7 @@ impl<B: Backlog> Pending<B> {
 
     /// Holds the key of a message that has died, or ends its hold. Anyone may have purged or
     /// redriven its letter since that was written.
-    pub fn follow_death(&mut self, dead: &Lease, holds: bool, copy: Option<Offset>) -> Result<()> {
+    pub fn follow_death(&mut self, dead: &Leased, holds: bool, copy: Option<Offset>) -> Result<()> {
         let (Claim { place: leased, key, .. }, queue) = (dead.claim, dead.claim.place.queue);
         let place = copy.map_or(leased, |copy| Place::letter(queue, copy));
         let status = self.backlog.status(place)?;

@@ -6,7 +6,7 @@
 //!
 //! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
 //! may be deleted. Then another round follows, which takes the progress anew and adds the messages
-//! that have come since. A topic that has spoilt a round has its progress copied last and its
+//! that have come since. A topic that has forced another round has its progress copied last and its
 //! messages first from then on, so that the other topics do not widen the time between the two.
 //!
 //! Small files are synced only at the end, so that later rounds are short. They are closed by then,
@@ -27,14 +27,14 @@ use crate::fs::{Access, Disk, TOPICS_DIR};
 use crate::types::{Error, Result, if_found, until_steady};
 use topic::TopicCopy;
 
-type Topics = BTreeMap<String, TopicCopy>;
+type TopicCopies = BTreeMap<String, TopicCopy>;
 
 pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
     let (disk, dir) = (&*store.disk, &store.path);
     if !is_vacant_and_outside(disk, copy, dir)? {
         return Err(Error::InvalidDestination { path: copy.to_owned() });
     }
-    let (from, to, mut topics) = (store.topics(), copy.join(TOPICS_DIR), Topics::new());
+    let (from, to, mut topics) = (store.topics(), copy.join(TOPICS_DIR), TopicCopies::new());
     disk.create_dirs(&to)?;
     let check_writes = disk.watch_writes(&to)?;
     for (name, groups) in TopicDir::all_awaited(disk, &from)? {
@@ -59,7 +59,7 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
 }
 
 /// Copies the progress of the topics that lack it in this round. Returns whether there were any.
-fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut Topics) -> Result<bool> {
+fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut TopicCopies) -> Result<bool> {
     let (disk, mut known, mut has_copied) = (&*store.disk, mem::take(topics), false);
     let mut names = store.topic_names()?;
     names.sort_by_key(|name| known.get(name).is_some_and(TopicCopy::was_outrun));

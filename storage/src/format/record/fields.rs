@@ -3,7 +3,8 @@
 //! Each field whose flag is set follows in flag order, as a LEB128 length and that many bytes.
 //!
 //! To add a field, give it the next number in [`Field`] and a place in [`Field::ALL`]. The compiler
-//! then asks for its check here and its value in `message.rs`. Its getter goes in `stored.rs`.
+//! then asks for its check here and its value in `message.rs`. Its getter goes in `stored.rs`,
+//! which also says which fields are forwarded. A dead letter keeps it unasked.
 
 use std::time::{Duration, SystemTime};
 
@@ -25,7 +26,7 @@ pub(crate) enum Field {
 }
 
 impl Field {
-    pub(super) const ALL: [Self; 7] = [
+    pub(crate) const ALL: [Self; 7] = [
         Self::Key,
         Self::Tag,
         Self::Headers,

@@ -9,28 +9,28 @@ use futures_channel::oneshot::Sender;
 use crate::broker::BrokerName;
 use crate::routing::RouteTable;
 
-pub(crate) type Outcome = Result<(BrokerName, Vec<Appended>)>;
+pub(crate) type SendOutcome = Result<(BrokerName, Vec<Appended>)>;
 
 /// Work that may block. The pipeline does not ask for a job again before it has heard how it went.
 #[derive(Clone)]
 pub(crate) enum Job {
-    Step(Arc<str>, Step),
+    Step(Arc<str>, JobKind),
     Callbacks,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Step {
+pub(crate) enum JobKind {
     Fetch,
     Write(BrokerName),
     Sync(BrokerName),
 }
 
 #[derive(Default)]
-pub(crate) struct Effects {
+pub(crate) struct Actions {
     pub jobs: Vec<Job>,
     /// The changes to the route cache.
     pub tables: Vec<(Arc<str>, Option<Arc<RouteTable>>)>,
-    pub replies: Vec<(Sender<Outcome>, Outcome)>,
+    pub replies: Vec<(Sender<SendOutcome>, SendOutcome)>,
     pub signals: Vec<Sender<()>>,
     pub garbage: Vec<Box<dyn Send>>,
     /// When to call `Pipeline::expire`, unless an earlier event has asked for a sooner call.
@@ -39,7 +39,7 @@ pub(crate) struct Effects {
     pub is_finished: bool,
 }
 
-impl Effects {
+impl Actions {
     pub fn expire_by(&mut self, time: Option<Duration>) {
         self.deadline = self.deadline.into_iter().chain(time).min();
     }

@@ -14,18 +14,20 @@ use futures_channel::oneshot;
 use super::direct::{DirectPath, Miss};
 use super::driver::Driver;
 use super::options::ProducerOptions;
-use super::pipeline::{BUFFER_ROOM, Mode, Outcome, Pending, Pipeline, ProducerStats, Reply};
+use super::pipeline::{
+    BUFFER_ROOM, Mode, PendingSend, Pipeline, ProducerStats, Reply, SendOutcome,
+};
 use super::receipt::{Receipt, Receipts};
 use super::sending::Sending;
 use crate::broker::{NameServer, Payload, SingleStore};
 use crate::routing::Target;
 
-pub(crate) struct Front {
+pub(crate) struct SendPaths {
     direct: DirectPath,
     driver: Arc<Driver>,
 }
 
-impl Front {
+impl SendPaths {
     /// `store` is given if it is the name server.
     pub fn new(
         name_server: Arc<dyn NameServer>,
@@ -100,7 +102,7 @@ impl Front {
         {
             self.driver.refresh_if_due(table);
         }
-        let reply = Reply::Callback(Box::new(|outcome: Outcome| {
+        let reply = Reply::Callback(Box::new(|outcome: SendOutcome| {
             callback(outcome.and_then(|(broker, places)| Receipt::of(broker, places.into_iter())));
         }));
         self.submit(target, [Cow::Borrowed(message)], Mode::Blocking, reply).map(drop)
@@ -157,7 +159,7 @@ impl Front {
         self.driver.start_threads()?;
         let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
         let payload = Payload::new(messages.collect(), mode == Mode::Deferred);
-        let send = Box::new(Pending::new(payload, choice, reply, mode));
+        let send = Box::new(PendingSend::new(payload, choice, reply, mode));
         let (number, admitted) = self.driver.apply(|pipeline| pipeline.submit(topic, send))?;
         // The producer's timer ends this wait.
         if admitted.is_some_and(|admitted| block_on(admitted, Duration::MAX) != Some(Ok(()))) {
@@ -167,13 +169,13 @@ impl Front {
     }
 }
 
-impl Drop for Front {
+impl Drop for SendPaths {
     fn drop(&mut self) {
         self.driver.apply(Pipeline::close);
     }
 }
 
-impl fmt::Debug for Front {
+impl fmt::Debug for SendPaths {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Producer")
             .field("store", &self.direct.store())
