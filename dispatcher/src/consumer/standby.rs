@@ -1,7 +1,8 @@
 //! When calls are quicker than handing the lock from core to core, one worker outruns several.
 //!
-//! A worker that finds this steps aside. One such worker stands by: it sleeps briefly, and comes back as soon
-//! as the others slow down. So a call that turns out slow holds up the rest for two sleeps at most.
+//! A worker that finds this steps aside. One such worker stands by: it sleeps briefly, and comes
+//! back as soon as the others slow down. So a call that turns out slow holds up the rest for two
+//! sleeps at most.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;

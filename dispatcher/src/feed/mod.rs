@@ -1,7 +1,8 @@
 //! A consumer's only way to a group's progress.
 //!
-//! A [`ClaimedGroup`] holds the group and opens its [`Feed`], from which the scheduler reads messages and
-//! to which it writes their status. [`DeadLetters`] makes the writes that wait for a sync.
+//! A [`ClaimedGroup`] holds the group and opens its [`Feed`], from which the scheduler reads
+//! messages and to which it writes their status. [`DeadLetters`] makes the writes that wait for a
+//! sync.
 
 mod claim;
 mod inbox;

@@ -16,7 +16,8 @@ use crate::space::Quota;
 use crate::types::{AppendOptions, Clock, Error, MessageId, Offset, Result, Timestamp};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// Retention holds the topic's maintenance lock and serves all topics, so it waits no longer for the window.
+/// Retention holds the topic's maintenance lock and serves all topics, so it waits no longer for
+/// the window.
 const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// What became of the messages of one append.

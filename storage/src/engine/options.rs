@@ -77,8 +77,9 @@ impl StoreOptions {
     }
 
     /// Whether to own a store on NFS, SMB or another network file system; false by default, which
-    /// makes that [`Error::NetworkFileSystem`](crate::Error::NetworkFileSystem). No guarantee holds there unless one machine alone
-    /// uses the store, and the server honours syncs. Reading and backing up need no leave.
+    /// makes that [`Error::NetworkFileSystem`](crate::Error::NetworkFileSystem). No guarantee holds
+    /// there unless one machine alone uses the store, and the server honours syncs. Reading and
+    /// backing up need no leave.
     pub fn allow_network_fs(self, allow_network_fs: bool) -> Self {
         Self { allow_network_fs, ..self }
     }

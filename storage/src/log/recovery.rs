@@ -1,7 +1,7 @@
 //! Finds where a log starts and ends. Its owner makes that durable before anything relies on it.
 //!
-//! A named segment shows that all before it is durable, so only the last named one and the pending ones are
-//! read. The [roll](super::roll) tells what a crash can leave of those.
+//! A named segment shows that all before it is durable, so only the last named one and the pending
+//! ones are read. The [roll](super::roll) tells what a crash can leave of those.
 //!
 //! After an unclean end, the next append starts a new segment. Pages reach the disk in any order,
 //! so writing on after a torn end could make stale records valid again, and old status would claim

@@ -138,7 +138,8 @@ impl Quota {
         !can_free && !account.has_room_for(messages) && self.is_short_of_room()
     }
 
-    /// Returns false if dead letters have all their share to themselves, so that no removal can help one.
+    /// Returns false if dead letters have all their share to themselves, so that no removal can
+    /// help one.
     pub fn may_crowd_out_letters(&self) -> bool {
         let account = self.account.lock();
         let TopicOptions { max_bytes, when_full, .. } = account.options;

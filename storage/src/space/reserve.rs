@@ -176,7 +176,8 @@ impl Reserve {
         }
     }
 
-    /// This takes no lock, since a sender may hold the reserve's through a sync of the whole file system.
+    /// This takes no lock, since a sender may hold the reserve's through a sync of the whole file
+    /// system.
     pub fn note_freed(&self) {
         self.has_freed.store(true, Relaxed);
     }

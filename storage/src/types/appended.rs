@@ -44,8 +44,9 @@ pub(crate) enum Ids {
 }
 
 impl AppendedBatch {
-    /// Whether the sync was [left to the caller](crate::internals::AppendOptions::leave_sync). If so, the
-    /// messages are not as durable as was asked until [`Queue::sync`](crate::Queue::sync) returns.
+    /// Whether the sync was [left to the caller](crate::internals::AppendOptions::leave_sync). If
+    /// so, the messages are not as durable as was asked until [`Queue::sync`](crate::Queue::sync)
+    /// returns.
     #[doc(hidden)]
     pub fn owes_sync(&self) -> bool {
         self.owes_sync

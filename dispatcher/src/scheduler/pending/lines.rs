@@ -14,7 +14,7 @@ use crate::scheduler::key::{Key, KeyMaker, KeyMap};
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Line {
     pub queue: QueueId,
-    /// If that message no longer waits, the true first is found by [`Lines::mend`].
+    /// If that message no longer waits, the true first is found by [`Lines::relink`].
     first: Offset,
     pub last: Offset,
     /// The length is too high once messages in the line have been lost.
@@ -107,7 +107,7 @@ impl Lines {
             let len = NonZeroU32::new(line.len.get() - 1).unwrap_or(NonZeroU32::MIN);
             *entry = match backlog.status(place)? {
                 status if is_settled(status) => {
-                    self.mend(key, line, backlog)?;
+                    self.relink(key, line, backlog)?;
                     continue;
                 }
                 _ if line.first == line.last => None,
@@ -122,7 +122,7 @@ impl Lines {
 
     /// Finds the first waiting message of a line that starts with one that waits no more.
     #[cold]
-    fn mend(&mut self, key: Key, line: Line, backlog: &mut impl Backlog) -> Result<()> {
+    fn relink(&mut self, key: Key, line: Line, backlog: &mut impl Backlog) -> Result<()> {
         let (queue, floor) = (line.queue, backlog.floor(line.queue));
         // A drop cuts many lines at once, and says where each goes on.
         for offset in backlog.take_cut_links(queue) {

@@ -120,14 +120,16 @@ impl LogCopy {
             Some(copied) => (disk.open(&path, Access::Write)?, copied.position),
             None => (disk.create(&path)?, 0),
         };
-        // The header is read only to refuse a newer format. Its page may be changing, and may say "closed".
+        // The header is read only to refuse a newer format. Its page may be changing, and may say
+        // "closed".
         Header::read(&*file, name)?;
         let earlier = self.segments.range(..name).next_back();
         let predecessor = earlier.map_or(SegmentId(0), |(earlier, _)| earlier.id);
         target.write(0, &Header { name, predecessor }.page(end))?;
         file.copy_to(&*target, done.max(FIRST_POSITION)..end.position)?;
         let bytes = end.position.saturating_sub(done);
-        // Otherwise a large backup would fill the cache with unwritten pages, and delay the owner's syncs.
+        // Otherwise a large backup would fill the cache with unwritten pages, and delay the owner's
+        // syncs.
         if bytes >= COPY_BYTES { target.sync() } else { target.sync_or_defer() }?;
         if let Ok(index) = Index::load(disk, name, &log.dir().file(name, FileKind::Index)) {
             let target = disk.create(&name.path(&self.dir, FileKind::Index))?;

@@ -41,7 +41,8 @@ pub(super) fn copy_status(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Op
     }
     disk.remove(&copy.join(CHECKPOINT_FILE))?;
 
-    // The files are listed on both sides of the checkpoint, so that no file that it relies on is missed.
+    // The files are listed on both sides of the checkpoint, so that no file that it relies on is
+    // missed.
     let mut names = BTreeSet::from_iter(status_files(disk, dir)?);
     let checkpoint = read_checkpoint(disk, dir)?;
     names.extend(status_files(disk, dir)?);
