@@ -106,10 +106,14 @@ impl Registry {
     }
 }
 
-pub(crate) fn wait_for_all(of: &[Arc<Consumer>], until: WaitUntil, time: Duration) -> Result<Idle> {
-    let (started, waits) = (Instant::now(), begin_waits(of, until)?);
-    let timed_out = Error::TimedOut { what: "messages to be handled", after: time };
-    block_on(answers(waits), time.saturating_sub(started.elapsed())).unwrap_or(Err(timed_out))
+pub(crate) fn wait_for_all(
+    consumers: &[Arc<Consumer>],
+    until: WaitUntil,
+    timeout: Duration,
+) -> Result<Idle> {
+    let (started, waits) = (Instant::now(), begin_waits(consumers, until)?);
+    let timed_out = Error::TimedOut { what: "messages to be handled", after: timeout };
+    block_on(answers(waits), timeout.saturating_sub(started.elapsed())).unwrap_or(Err(timed_out))
 }
 
 /// Finding the subscriptions and beginning their waits can block, and so is done on another thread.

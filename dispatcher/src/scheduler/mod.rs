@@ -77,11 +77,17 @@ pub(crate) struct Scheduler<B: Backlog> {
 
 impl<B: Backlog> Scheduler<B> {
     /// The new scheduler reads nothing before [`Self::open_queue`].
-    pub fn new(feed: B, clock: Arc<dyn Clock>, policy: Policy, size: Batching, seed: u64) -> Self {
+    pub fn new(
+        backlog: B,
+        clock: Arc<dyn Clock>,
+        policy: Policy,
+        batching: Batching,
+        seed: u64,
+    ) -> Self {
         let mut random = fastrand::Rng::with_seed(seed);
         let maker = KeyMaker { order: policy.order, seed: [random.u64(..), random.u64(..)] };
         Self {
-            pending: Pending::new(feed, clock.clone(), maker, size),
+            pending: Pending::new(backlog, clock.clone(), maker, batching),
             calls: Calls::default(),
             successors: Successors::default(),
             timeouts: Timeouts::default(),

@@ -27,7 +27,8 @@ use crate::runtime::caught;
 /// }
 /// ```
 ///
-/// It is not `Display`, since all that is converts into it. Print its [`reason`](Self::reason).
+/// Anything that is `Display` converts into it, so it cannot be that itself. Print its
+/// [`reason`](Self::reason).
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[must_use = "a handler must return it"]
 pub struct Failure(Box<Details>);

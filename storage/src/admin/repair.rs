@@ -14,7 +14,8 @@ use crate::segment::Span;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Damage, Remedy, Repair, Result, if_found};
 
-/// A bad sector hides other damage in its directory, and in its whole topic if it holds settings.
+/// A repair can uncover more: a bad sector hides other damage in its directory, and one in a topic's
+/// settings hides all damage in that topic.
 const MAX_ROUNDS: usize = 3;
 
 pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair> {

@@ -80,8 +80,11 @@ impl Queue {
 
     /// Appends messages at consecutive offsets, up to 64 MiB in all. Readers, and any crash, leave
     /// all of them or none. Duplicates are left out.
-    pub fn append_batch<'a, M: Borrow<Message<'a>>>(&self, batch: &[M]) -> Result<AppendedBatch> {
-        self.append_batch_with(batch, &AppendOptions::new())
+    pub fn append_batch<'a, M: Borrow<Message<'a>>>(
+        &self,
+        messages: &[M],
+    ) -> Result<AppendedBatch> {
+        self.append_batch_with(messages, &AppendOptions::new())
     }
 
     /// Returns once all that was appended before the call is on the disk.

@@ -45,7 +45,8 @@ impl Owner {
         let (prefaulter, prefaults) = crossbeam_channel::bounded(MAX_PREFAULT_REQUESTS);
         let (wake_reclaimer, reclaims) = signal();
         // The standard hasher's keys come from the operating system, unlike the generator's own seed.
-        let seed = simulation.as_ref().map_or_else(|| RandomState::new().hash_one(0), |it| it.1);
+        let random = || RandomState::new().hash_one(0);
+        let seed = simulation.as_ref().map_or_else(random, |(_, seed)| *seed);
         let context = Arc::new(StoreContext {
             disk: dir.disk.clone(),
             mappings: Arc::new(MapBudget::new(options.max_mapped_bytes)),

@@ -34,7 +34,7 @@ const WAITING: u64 = 0;
 const IN_FLIGHT: u64 = 1;
 const RETRY: u64 = 2;
 const DONE: u64 = 3;
-const UNCOPIED: u64 = 4;
+const CONDEMNED: u64 = 4;
 const DEAD: u64 = 5;
 const REDRIVEN: u64 = 6;
 
@@ -56,7 +56,7 @@ impl Word {
             Status::InFlight(tries) => (IN_FLIGHT, pack(tries, 0)),
             Status::Retry(tries, due) => (RETRY, pack(tries, due.0)),
             Status::Done => (DONE, completion),
-            Status::Condemned { tries, holds } => (UNCOPIED, pack(tries, holds.into())),
+            Status::Condemned { tries, holds } => (CONDEMNED, pack(tries, holds.into())),
             Status::Dead => (DEAD, 0),
             Status::Redriven(tries) => (REDRIVEN, pack(tries, 0)),
         };
@@ -91,7 +91,7 @@ impl Word {
             RETRY => Status::Retry(tries, Due(detail)),
             DONE => Status::Done,
             REDRIVEN => Status::Redriven(tries),
-            UNCOPIED if detail <= 1 => Status::Condemned { tries, holds: detail == 1 },
+            CONDEMNED if detail <= 1 => Status::Condemned { tries, holds: detail == 1 },
             DEAD if content == 0 => Status::Dead,
             _ => Status::NEW,
         }

@@ -30,9 +30,10 @@ pub(super) struct OsFile {
 struct State {
     path: PathBuf,
     descriptor: Weak<fs::File>,
-    /// A reader keeps its descriptor here, since the owner may rename or remove the file. So does a
-    /// file outside the store, since the store checks only its own file system for failed writes.
-    /// [`File::sync_or_defer`] covers the time after such a file is dropped.
+    /// A reader keeps its descriptor here, since it cannot count on reopening: the store's owner
+    /// may rename or remove the file. A file outside the store keeps its descriptor too, since the
+    /// store checks only its own file system for failed writes. [`File::sync_or_defer`] covers the
+    /// time after it is dropped.
     pinned: Option<Arc<fs::File>>,
     watch: Watch,
     /// Each mapping keeps its `OsFile`, so this guard lasts for as long as there can be a view.
@@ -54,17 +55,18 @@ impl OsFile {
         Self { state, disk: disk.clone(), allocated: 0.into(), can_be_cloned: false.into() }
     }
 
-    /// Every sync of the file comes here. `sync` uses the descriptor or a mapping of `opening`.
+    /// Every sync of the file goes through this method. `sync` uses the descriptor or a mapping of
+    /// `opening`.
     pub fn sync_through(&self, opening: u64, sync: impl FnOnce() -> io::Result<()>) -> Result<()> {
-        let (earlier, unwatched) = self.state.lock().watch.take_extra_checks(opening);
+        let extra = self.state.lock().watch.take_extra_checks(opening);
         if self.disk.skips_syncs {
             return Ok(());
         }
         let check = || {
             sync()?;
             // A sync of any range reports the failures of the whole file.
-            earlier.map_or(Ok(()), |earlier| earlier.raw.flush_range(0, 1))?;
-            match (unwatched, self.disk.owned_dir()) {
+            extra.mapping.map_or(Ok(()), |earlier| earlier.raw.flush_range(0, 1))?;
+            match (extra.unwatched, self.disk.owned_dir()) {
                 (Some(epoch), Some(dir)) => dir.check_writes(epoch),
                 _ => Ok(()),
             }
@@ -144,12 +146,13 @@ impl File for OsFile {
     fn identity(&self) -> Result<u64> {
         let metadata = self.call("examine", fs::File::metadata)?;
         let created = metadata.created().map_or(0, |time| Timestamp::from(time).0);
-        let (_, inode) = platform::device_and_inode(&metadata);
-        Ok((created ^ inode).max(1))
+        Ok((created ^ platform::inode(&metadata)).max(1))
     }
 
     fn size(&self) -> Result<usize> {
-        self.call("measure", |file| file.metadata()?.len().try_into().map_err(io::Error::other))
+        self.call("measure", |file| {
+            usize::try_from(file.metadata()?.len()).map_err(io::Error::other)
+        })
     }
 
     fn reserve(&self, size: usize) -> Result<bool> {

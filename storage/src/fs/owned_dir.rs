@@ -28,7 +28,8 @@ impl OwnedDir {
     /// Locks the directory, or returns `None` if another owner has.
     pub fn lock(path: &Path) -> io::Result<Option<Self>> {
         let handle = platform::CAN_OPEN_DIRS.then(|| fs::File::open(path)).transpose()?;
-        // Any other error is from a file system that locks only files, so the lock file must do.
+        // Any other error is from a file system that locks only files, so the lock file has to
+        // suffice.
         if let Some(Err(TryLockError::WouldBlock)) = handle.as_ref().map(fs::File::try_lock) {
             return Ok(None);
         }
@@ -36,14 +37,16 @@ impl OwnedDir {
             .and_then(|handle| platform::route_to(handle).filter(|it| leads_to(it, handle)));
         let (sharing, errors) = (Sharing::default(), FileSystemErrors::default());
         let mut dir = Self { path: path.into(), handle, route, user: None, sharing, errors };
-        // The directory may be older than the store, so `topics` says better whose the store is.
+        // The directory itself may be older than the store, so its `topics` says better whose the
+        // store is.
         let topics = path.join(TOPICS_DIR);
         dir.user = User::to_act_as(&dir.locate(path)?, &dir.locate(&topics)?)?;
         dir.sharing = dir.at(&topics, |topics| Ok(Sharing::like(topics)))?;
         Ok(Some(dir))
     }
 
-    /// Closing the directory would not unlock it while a child being spawned shares the descriptor.
+    /// Unlocks the directory. Closing it is not enough while a child that is being spawned shares
+    /// the descriptor.
     pub fn unlock(&self) {
         let _ = self.handle.as_ref().map(fs::File::unlock);
     }
@@ -72,6 +75,7 @@ impl OwnedDir {
         }
     }
 
+    /// Returns the present epoch, to pass later to [`Self::check_writes`].
     pub fn epoch(&self) -> u64 {
         self.errors.epoch()
     }
@@ -89,6 +93,5 @@ impl Drop for OwnedDir {
 }
 
 fn leads_to(path: &Path, handle: &fs::File) -> bool {
-    let id = platform::device_and_inode;
-    matches!((path.metadata(), handle.metadata()), (Ok(a), Ok(b)) if id(&a) == id(&b))
+    matches!((path.metadata(), handle.metadata()), (Ok(a), Ok(b)) if platform::is_same_file(&a, &b))
 }

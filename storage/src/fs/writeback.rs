@@ -28,10 +28,18 @@ pub(super) struct Watch {
     /// This is the writable mapping that was the newest at the last sync, or else the first.
     oldest: Option<Arc<Region>>,
     newest: Option<Arc<Region>>,
-    /// The last unsynced write through the present opening was in this epoch.
+    /// The file was last written through the present opening in this epoch, and no sync has
+    /// followed.
     written: Option<u64>,
-    /// The last unsynced write through a closed opening that left no mapping was in this epoch.
+    /// This is the last epoch with an unsynced write through an opening that is closed and left no
+    /// mapping.
     unwatched: Option<u64>,
+}
+
+/// A sync has to ask these, besides the opening that it goes through.
+pub(super) struct ExtraChecks {
+    pub mapping: Option<Arc<Region>>,
+    pub unwatched: Option<u64>,
 }
 
 impl Watch {
@@ -66,12 +74,12 @@ impl Watch {
         (self.written, self.unwatched) = (None, None);
     }
 
-    /// Returns what else a sync that is about to go through `opening` must ask: an earlier mapping,
-    /// and the file system about the writes of an epoch.
-    pub fn take_extra_checks(&mut self, opening: u64) -> (Option<Arc<Region>>, Option<u64>) {
+    /// Returns what else must be asked by a sync that is about to go through `opening`.
+    pub fn take_extra_checks(&mut self, opening: u64) -> ExtraChecks {
         let oldest = mem::replace(&mut self.oldest, self.newest.clone());
+        let mapping = oldest.filter(|oldest| oldest.opening < opening);
         self.written = None;
-        (oldest.filter(|oldest| oldest.opening < opening), self.unwatched.take())
+        ExtraChecks { mapping, unwatched: self.unwatched.take() }
     }
 }
 
@@ -89,7 +97,8 @@ impl FileSystemErrors {
         self.checks_begun.load(SeqCst)
     }
 
-    /// Fails if a write up to `epoch` may be lost. `dir` must have been opened before it.
+    /// Fails if a write in `epoch` or earlier may be lost. `dir` must have been open since before
+    /// the writes.
     pub fn check(&self, dir: &fs::File, epoch: u64) -> io::Result<()> {
         let mut failure = self.failure.lock();
         if failure.is_none() && self.epoch() <= epoch {

@@ -177,7 +177,9 @@ impl<'a> FoundLog<'a> {
     /// Removes what a crash left behind: lost segments, reclaimed ones, and drafts.
     fn remove_leftovers(&mut self, listing: &Listing) -> Result<ExtentFile> {
         let (dir, first) = (self.log.dir().clone(), self.log.first());
-        let is_gone = |name: &_| self.segments.binary_search_by_key(name, |it| it.0.name).is_err();
+        let is_gone = |name: &_| {
+            self.segments.binary_search_by_key(name, |(segment, _)| segment.name).is_err()
+        };
         let drafts = listing.entries.iter().filter(|entry| entry.ends_with(DRAFT_SUFFIX));
         let mut leftovers = Vec::from_iter(drafts.map(|entry| dir.path.join(entry)));
         for kind in [FileKind::Named, FileKind::Pending, FileKind::Index] {

@@ -89,6 +89,7 @@ impl<'a> Search<'a> {
             (Error::DiskFull { .. }, _) => {
                 matches!(purpose, Purpose::Append { topic, .. } if self.free_topic(topic))
                     || self.free_store()
+                    || self.evict_in_store()
             }
             (Error::TopicFull { .. }, Purpose::DeadLetters(topic)) => {
                 self.free_topic(topic)
@@ -117,14 +118,14 @@ impl<'a> Search<'a> {
         true
     }
 
-    /// Frees what is kept for replay the first time, and evicts after that.
     fn free_store(&mut self) -> bool {
-        if mem::replace(&mut self.steps.has_freed_store, true) {
-            let (topics, lock) = self.reclaimer.evictable();
-            return self.evict(&topics, lock);
-        }
-        self.reclaimer.reclaim_for_full_disk();
-        true
+        let is_first_time = !mem::replace(&mut self.steps.has_freed_store, true);
+        is_first_time.then(|| self.reclaimer.reclaim_for_full_disk()).is_some()
+    }
+
+    fn evict_in_store(&mut self) -> bool {
+        let (topics, lock) = self.reclaimer.evictable();
+        self.evict(&topics, lock)
     }
 
     /// A failure is left for the next pass of retention to report.

@@ -135,7 +135,8 @@ topic_options! {
     max_body_bytes(usize), get_max_body_bytes -> usize = 4 << 20;
 
     /// A cap on all the topic's files, status and dead letters included; none by default. The least
-    /// is 256 KiB for each queue. Segments shrink to suit it, and one append may take up to half.
+    /// is 256 KiB for each queue. Segments shrink to suit it, and one append may take up to half
+    /// of the cap.
     max_bytes(impl Into<Option<u64>>), get_max_bytes -> Option<u64> = None;
 
     /// What a send does at the cap; [`WhenFull::Reject`] by default. Without a

@@ -174,7 +174,7 @@ impl<B: Backlog> Pending<B> {
         }
     }
 
-    /// Lets in the delayed messages that fell due before `next`, or else before the first unread.
+    /// Lets in the delayed messages that fell due before `next` was sent, or else the first unread.
     #[inline]
     pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&Record>) {
         while self.delays.has_due() {

@@ -212,7 +212,8 @@ impl<B: Backlog> Pending<B> {
         Ok(())
     }
 
-    /// Marks and returns the message that gets `key` after the one at `origin`, if it is sure to.
+    /// Marks in flight and returns the message that gets `key` after the one at `origin`, unless it
+    /// must wait or anything could come before it.
     pub fn successor(
         &mut self,
         key: Key,

@@ -16,7 +16,7 @@ const MAX_BATCH: usize = 100_000;
 /// The lowest rate is one message a day.
 const MIN_RATE: f64 = 1.0 / 86_400.0;
 
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone)]
 pub(crate) struct Policy {
     pub order: Order,
     pub workers: usize,
@@ -37,11 +37,10 @@ pub(crate) struct Policy {
     pub is_pulled: bool,
 }
 
-#[derive(Debug, Clone, Copy, Default)]
+#[derive(Debug, Clone, Copy)]
 pub(crate) enum RetryLimit {
     Attempts(u32),
     Age(Duration),
-    #[default]
     None,
 }
 
@@ -59,7 +58,15 @@ impl Policy {
             retry_limit: RetryLimit::Attempts(16),
             rate: f64::INFINITY,
             max_tracked: 1_000_000,
-            ..Self::default()
+            order: Order::default(),
+            stand_ins: None,
+            on_timeout: OnTimeout::default(),
+            backoff: Backoff::default(),
+            on_dead: OnDead::default(),
+            redrive: None,
+            limit: None,
+            is_out_of_process: false,
+            is_pulled: false,
         }
     }
 

@@ -1,4 +1,5 @@
-//! These calls differ between systems. Linux has the fast paths; the others are safe and plain.
+//! This module holds what differs between operating systems. Linux has the fast paths; the others
+//! are safe and plain.
 
 #[cfg(target_os = "linux")]
 mod linux;

@@ -17,8 +17,8 @@ pub fn max_file_bytes() -> Option<usize> {
     limit_on(Resource::Fsize)
 }
 
-pub fn device_and_inode(metadata: &Metadata) -> (u64, u64) {
-    (metadata.dev(), metadata.ino())
+pub fn is_same_file(a: &Metadata, b: &Metadata) -> bool {
+    (a.dev(), a.ino()) == (b.dev(), b.ino())
 }
 
 pub fn available(dir: &Path) -> io::Result<u64> {
@@ -28,6 +28,10 @@ pub fn available(dir: &Path) -> io::Result<u64> {
 
 pub fn counts_files(dir: &Path) -> io::Result<bool> {
     Ok(rustix::fs::statvfs(dir)?.f_files > 0)
+}
+
+pub fn inode(metadata: &Metadata) -> u64 {
+    metadata.ino()
 }
 
 pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {

@@ -12,7 +12,8 @@ use rustix::process::{Gid, Uid};
 #[cfg_attr(not(target_os = "linux"), allow(dead_code, reason = "only Linux can act as one"))]
 pub struct User {
     id: Uid,
-    /// The first group is that of the store's files; the second lets the user into its directory.
+    /// The first group is that of the store's files, and the second lets the user into its
+    /// directory.
     groups: [Gid; 2],
 }
 
@@ -64,21 +65,10 @@ mod thread {
         CapabilitySet, capabilities, set_thread_groups, set_thread_res_gid, set_thread_res_uid,
     };
 
-    /// A container can deny root the right to override permissions, which makes it like any user.
+    /// Returns whether the thread may override permissions. A container can deny root that, and
+    /// root is then a user like any other.
     pub fn overrides_permissions() -> bool {
         capabilities(None).map_or(true, |it| it.effective.contains(CapabilitySet::DAC_OVERRIDE))
-    }
-
-    /// Any thread's change of user turns off core dumps for the whole process. So this counts the
-    /// acting threads and notes whether dumps were on before the first, for the last to restore.
-    static ACTING: Mutex<(usize, bool)> = Mutex::new((0, false));
-
-    fn count_acting_thread() {
-        let (threads, were_on) = &mut *ACTING.lock();
-        if *threads == 0 {
-            *were_on = dumpable_behavior() == Ok(DumpableBehavior::Dumpable);
-        }
-        *threads += 1;
     }
 
     /// The thread goes back to these settings when this value is dropped.
@@ -87,13 +77,18 @@ mod thread {
         groups: Vec<Gid>,
         /// The kernel clears this signal at each change of user.
         death_signal: Option<Signal>,
+        _core_dumps: CoreDumps,
     }
 
-    /// Takes on the user's rights by raw system calls, which unlike libc's change no other thread.
+    /// Takes on the user's rights. Unlike the C library's calls, the raw system calls change no
+    /// other thread.
     pub fn act_as(user: &super::User) -> io::Result<Acting> {
-        let death_signal = parent_process_death_signal().ok().flatten();
-        let acting = Acting { group: getegid(), groups: getgroups()?, death_signal };
-        count_acting_thread();
+        let acting = Acting {
+            group: getegid(),
+            groups: getgroups()?,
+            death_signal: parent_process_death_signal().ok().flatten(),
+            _core_dumps: CoreDumps::note(),
+        };
         set_thread_groups(&user.groups)?;
         set_thread_res_gid(getgid(), user.groups[0], acting.group)?;
         set_thread_res_uid(getuid(), user.id, Uid::ROOT)?;
@@ -109,6 +104,30 @@ mod thread {
             if self.death_signal.is_some() {
                 let _ = set_parent_process_death_signal(self.death_signal);
             }
+        }
+    }
+
+    /// Any thread's change of user turns off core dumps for the whole process. So the first
+    /// thread to act notes whether they were on, and the last to return turns them on again.
+    struct CoreDumps;
+
+    /// This counts the threads that are acting, and notes whether core dumps were on before the
+    /// first.
+    static ACTING: Mutex<(usize, bool)> = Mutex::new((0, false));
+
+    impl CoreDumps {
+        fn note() -> Self {
+            let (threads, were_on) = &mut *ACTING.lock();
+            if *threads == 0 {
+                *were_on = dumpable_behavior() == Ok(DumpableBehavior::Dumpable);
+            }
+            *threads += 1;
+            Self
+        }
+    }
+
+    impl Drop for CoreDumps {
+        fn drop(&mut self) {
             let (threads, were_on) = &mut *ACTING.lock();
             *threads -= 1;
             if *threads == 0 && *were_on {
@@ -120,11 +139,13 @@ mod thread {
 
 #[cfg(not(target_os = "linux"))]
 mod thread {
+    use std::io;
+
     pub fn overrides_permissions() -> bool {
         true
     }
 
-    pub fn act_as(_: &super::User) -> std::io::Result<()> {
-        Err(std::io::ErrorKind::Unsupported.into())
+    pub fn act_as(_: &super::User) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 }

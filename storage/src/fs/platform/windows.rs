@@ -11,8 +11,8 @@ pub fn max_file_bytes() -> Option<usize> {
     None
 }
 
-pub fn device_and_inode(_: &Metadata) -> (u64, u64) {
-    (0, 0)
+pub fn is_same_file(_: &Metadata, _: &Metadata) -> bool {
+    false
 }
 
 pub fn available(_: &Path) -> io::Result<u64> {
@@ -21,6 +21,10 @@ pub fn available(_: &Path) -> io::Result<u64> {
 
 pub fn counts_files(_: &Path) -> io::Result<bool> {
     Ok(false)
+}
+
+pub fn inode(_: &Metadata) -> u64 {
+    0
 }
 
 pub fn read_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<usize> {
