@@ -9,7 +9,8 @@ use ferrylog::StoreOptions;
 use ferrylog_net::{Client, Service};
 use ferrylog_storage::internals::ChangeHint;
 
-use super::{Args, Reading};
+use super::Args;
+use super::reading::Reading;
 use crate::output::check_output_is_read;
 use crate::{exit, signals};
 

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use ferrylog::{DeadLetter, Group, MessageId, Offset, QueueId};
 
-use super::{MAX_REPLY_BYTES, page_size};
+use super::limits::{MAX_REPLY_BYTES, page_size};
 use crate::api::{self, Changed, DamagedLetters, LetterFilter, LetterPage, LetterQuery};
 use crate::{Code, Error, Result};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ferrylog::{Subscription, SubscriptionHandle};
 use parking_lot::Mutex;
 
-use super::Core;
+use super::shared::Core;
 use super::slot::{Slot, Subscribed};
 use crate::Result;
 

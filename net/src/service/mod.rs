@@ -1,9 +1,10 @@
-//! A store's API, and what its requests have in common. `server` puts it on HTTP.
+//! A store's API, as functions. `server` puts it on HTTP.
 
 mod access;
 mod groups;
 mod leases;
 mod letters;
+mod limits;
 mod managed;
 pub(crate) mod memory;
 mod metrics;
@@ -14,32 +15,24 @@ mod repeats;
 mod resending;
 mod room;
 mod sending;
+mod shared;
 mod slot;
 
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use ferrylog::{Producer, ProducerOptions, Store, Subscription};
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use ferrylog::{Store, Subscription};
 
-use crate::api::MAX_WAIT;
 use crate::{Error, Result, runtime};
-use groups::{Groups, Prepare, shutting_down};
+use groups::Prepare;
+pub(crate) use limits::LEAST_BYTES_A_SECOND;
 pub use managed::Managed;
-use memory::Memory;
-use metrics::Metrics;
 pub(crate) use reading::queues_once_grown;
 pub(crate) use receiving::{Receiving, Thread};
-use repeats::Repeats;
-use resending::Resends;
 pub(crate) use room::RoomWait;
+pub(crate) use shared::Core;
 
-/// A reply takes no more messages once it has this much of them.
-const MAX_REPLY_BYTES: usize = 4 << 20;
-/// The slowest link that the bodies of requests, and the leases in replies, allow for.
-pub(crate) const LEAST_BYTES_A_SECOND: usize = 64 << 10;
 /// What requests that are under way get, even when a shutdown has used its time on leases.
 const LAST_GRACE: Duration = Duration::from_secs(1);
 
@@ -56,23 +49,6 @@ const LAST_GRACE: Duration = Duration::from_secs(1);
 /// ```
 #[derive(Clone)]
 pub struct Service(pub(crate) Arc<Core>);
-
-pub(crate) struct Core {
-    pub store: Store,
-    pub name: Option<String>,
-    producer: Producer,
-    creating_producer: Producer,
-    pub metrics: Metrics,
-    pub memory: Memory,
-    pub groups: Groups,
-    repeats: Repeats,
-    resends: Resends,
-    /// From then on nothing new is leased, and nothing waits.
-    pub closing: CancellationToken,
-    /// From then on no request is read.
-    pub closed: CancellationToken,
-    pub connections: TaskTracker,
-}
 
 /// The settings of a [`Service`].
 #[derive(Clone, Default)]
@@ -112,22 +88,7 @@ impl Service {
 
     /// As [`Self::new`], with options.
     pub fn with_options(store: &Store, ServiceOptions { name, prepare }: ServiceOptions) -> Self {
-        let (closing, memory) = (CancellationToken::new(), Memory::default());
-        let options = ProducerOptions::new().timeout(MAX_WAIT).max_wait_for_room(Duration::ZERO);
-        Self(Arc::new(Core {
-            store: store.clone(),
-            name,
-            producer: Producer::with_options(store, options.clone().create_topics(None)),
-            creating_producer: Producer::with_options(store, options),
-            metrics: Metrics::default(),
-            groups: Groups::new(store, prepare, closing.clone(), &memory),
-            memory,
-            repeats: Repeats::default(),
-            resends: Resends::default(),
-            closing,
-            closed: CancellationToken::new(),
-            connections: TaskTracker::new(),
-        }))
+        Self(Arc::new(Core::new(store, name, prepare)))
     }
 
     /// Takes a group for a handler of your own. Neither it nor its topic need exist yet.
@@ -163,31 +124,6 @@ impl Service {
         let synced = core.store.check_owned().map_or(Ok(()), |()| core.store.flush());
         stopped.and(synced.map_err(Error::from))
     }
-}
-
-impl Core {
-    /// Passes until a drain begins.
-    pub fn check_takes_work(&self) -> Result<()> {
-        self.check_before(&self.closing)
-    }
-
-    /// Passes until it ends.
-    fn check_takes_sends(&self) -> Result<()> {
-        self.check_before(&self.closed)
-    }
-
-    fn check_before(&self, stage: &CancellationToken) -> Result<()> {
-        if stage.is_cancelled() { Err(shutting_down()) } else { Ok(self.store.check_open()?) }
-    }
-}
-
-fn bounded_wait(millis: u64) -> Duration {
-    Duration::from_millis(millis).min(MAX_WAIT)
-}
-
-/// How many items a caller gets who asks for so many.
-fn page_size(asked: Option<usize>) -> usize {
-    asked.unwrap_or(100).min(10_000)
 }
 
 impl fmt::Debug for Service {

@@ -3,7 +3,8 @@
 use ferrylog::{Queue, Record, Tags, Topic};
 use ferrylog_storage::internals::wait_while;
 
-use super::{Core, MAX_REPLY_BYTES, bounded_wait, page_size};
+use super::limits::{MAX_REPLY_BYTES, bounded_wait, page_size};
+use super::shared::Core;
 use crate::Result;
 use crate::api::{Growth, Page, QueueStats, ReadQuery, Span, Start, Stored};
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use ferrylog::Lease;
 
+use super::limits::{LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, bounded_wait};
 use super::pulled::{Pulled, Visit};
-use super::{Core, LEAST_BYTES_A_SECOND, MAX_REPLY_BYTES, bounded_wait};
+use super::shared::Core;
 use crate::Result;
 use crate::api::text::millis;
 use crate::api::{Drained, MAX_LEASE, Receive, Received};

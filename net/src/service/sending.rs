@@ -5,8 +5,10 @@ use std::mem;
 
 use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
+use super::limits::bounded_wait;
 use super::resending::Found;
-use super::{Core, RoomWait};
+use super::room::RoomWait;
+use super::shared::Core;
 use crate::api::parcels::{Answer, Call};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
@@ -111,7 +113,7 @@ impl Core {
         wait_ms: Option<u64>,
     ) -> Result<()> {
         match self.memory.requests.held.may_wait_with(wait.held_bytes) {
-            true => wait.admit(refusal, wait_ms.map(super::bounded_wait)),
+            true => wait.admit(refusal, wait_ms.map(bounded_wait)),
             false => Err(refusal),
         }
     }

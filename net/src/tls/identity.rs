@@ -100,12 +100,12 @@ fn parse(contents: &Contents) -> ferrylog::Result<Arc<CertifiedKey>> {
         .ok_or_else(|| invalid("there is no certificate in PEM form"))?;
     let key = PrivateKeyDer::from_pem_slice(key)
         .map_err(|_| invalid("there is no private key in PEM form, without a password"))?;
-    CertifiedKey::from_der(chain, key, &super::provider()).map(Arc::new).map_err(invalid)
+    CertifiedKey::from_der(chain, key, &super::crypto::provider()).map(Arc::new).map_err(invalid)
 }
 
 #[cfg(feature = "server")]
 fn acceptor(pair: Arc<Pair>) -> Result<tokio_rustls::TlsAcceptor, rustls::Error> {
-    let config = (rustls::ServerConfig::builder_with_provider(super::provider()))
+    let config = (rustls::ServerConfig::builder_with_provider(super::crypto::provider()))
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
         .with_cert_resolver(pair);

@@ -1,10 +1,8 @@
 //! Whom a connection trusts, and who it says it is.
 
+mod crypto;
 mod identity;
 
-use std::sync::Arc;
-
-use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
@@ -44,7 +42,7 @@ impl Tls {
         if roots.is_empty() {
             return Err("there is no certificate to trust".into());
         }
-        let config = (rustls::ClientConfig::builder_with_provider(provider()))
+        let config = (rustls::ClientConfig::builder_with_provider(crypto::provider()))
             .with_safe_default_protocol_versions()
             .map_err(|cause| cause.to_string())?
             .with_root_certificates(roots);
@@ -53,14 +51,4 @@ impl Tls {
             None => config.with_no_client_auth(),
         })
     }
-}
-
-/// The one that the program has installed, or else ring.
-#[allow(
-    deprecated,
-    reason = "ring has no post-quantum key exchange, but builds anywhere in seconds"
-)]
-fn provider() -> Arc<CryptoProvider> {
-    let installed = CryptoProvider::get_default().cloned();
-    installed.unwrap_or_else(|| rustls::crypto::ring::default_provider().into())
 }

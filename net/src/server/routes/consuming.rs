@@ -8,7 +8,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::OfGroup;
+use super::params::OfGroup;
 use crate::Access;
 use crate::api::envelopes::{Ack, Extend};
 use crate::api::{Answered, Fail, Receive, Received};

@@ -7,7 +7,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::OfGroup;
+use super::params::OfGroup;
 use crate::Access;
 use crate::api::envelopes::Seek;
 use crate::api::{GroupSettings, GroupStats, Live};

@@ -6,7 +6,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::OfGroup;
+use super::params::OfGroup;
 use crate::api::{Changed, LetterFilter, LetterPage, LetterQuery};
 use crate::server::Context;
 use crate::server::posted::Posted;

@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::OfTopic;
+use super::params::OfTopic;
 use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};

@@ -4,6 +4,7 @@ mod consuming;
 mod groups;
 mod letters;
 mod messages;
+mod params;
 mod status;
 mod topics;
 
@@ -11,8 +12,6 @@ use std::sync::Arc;
 
 use axum::extract::DefaultBodyLimit;
 use axum::{Router, middleware};
-use serde::Deserialize;
-use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 
 use super::guard::{self, Guard};
@@ -38,20 +37,4 @@ fn all() -> OpenApiRouter<Context> {
         letters::routes(),
     ];
     parts.into_iter().fold(OpenApiRouter::new(), OpenApiRouter::merge)
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct OfTopic {
-    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "orders")]
-    topic: String,
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct OfGroup {
-    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "orders")]
-    topic: String,
-    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "billing")]
-    group: String,
 }

@@ -7,7 +7,7 @@ use axum::response::Response;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::OfTopic;
+use super::params::OfTopic;
 use crate::api::envelopes::Topics;
 use crate::api::parcels::Route;
 use crate::api::{TopicInfo, TopicSettings, TopicStats};
