@@ -16,7 +16,7 @@
 //!
 //! | To add | Change |
 //! |---|---|
-//! | an outcome of an attempt | `types/failure.rs` names it, `outcome.rs` decides it, `settle.rs` carries it out |
+//! | an outcome of an attempt | `types/failure.rs` names it, `outcome.rs` decides it, `finish.rs` stores its status, `settle.rs` ends its lease, and `consumer/effects.rs` reports it |
 //! | an outcome with no attempt, as of a filter or an expiry | `Class` in `outcome.rs` |
 //! | a reason to put calls off | `pace.rs` |
 //! | work that waits for the disk or runs a hook | `effect.rs` |

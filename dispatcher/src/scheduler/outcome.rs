@@ -1,4 +1,5 @@
-//! What becomes of a message: when it is first read, and after each attempt.
+//! What becomes of a message: when it is first read, and after each attempt. To add an outcome,
+//! follow the table in `mod.rs`.
 
 use std::time::{Duration, Instant, SystemTime};
 

@@ -2,7 +2,8 @@
 //!
 //! An outcome is recorded first: its status is written, and an [`Effect`] does what is slow. The
 //! lease ends once that effect is done and the call has returned, in either order, and only then
-//! does the key go on. A new [`Outcome`] needs an arm in `recorded` and in `end_lease`.
+//! does the key go on. `record` gives a lease its [`Outcome`]. The compiler will not ask for a new
+//! one in `recorded`, `end_otherwise`, `end_lease` or `is_detached`, so look at each.
 //!
 //! A message with no key does not wait for a call that has timed out. If that call succeeds after
 //! all, it takes the message back from wherever it has got to, and finishes it. If the message has

@@ -23,7 +23,7 @@ pub(super) const GROUP: &str = "Billing";
 /// The store has had this many owners. A kill makes the next begin a segment, however small.
 pub(super) const SESSIONS: u64 = 4;
 const LAST_SESSION: u64 = SESSIONS - 1;
-/// This session sends enough for two entries in an index, and closes the store so that they are
+/// This owner sends enough for two entries in an index, and closes the store so that they are
 /// saved.
 const INDEXED_SESSION: u64 = 1;
 pub(super) const TRIES: Tries = Tries { failed: 2, interrupted: 1 };

@@ -8,6 +8,8 @@
 //! 3. It renames the new segment to `.log`, and syncs the directory. This is the commit point.
 //! 4. It raises the log's extent, with no sync.
 //!
+//! This file has step 1, and `Log::sync_segment` in `owned.rs` has the others.
+//!
 //! | A crash leaves | [Recovery](super::recovery) |
 //! |---|---|
 //! | `.new`, whole, after a predecessor that ends at its base | syncs it and names it |

@@ -6,6 +6,8 @@
 //! - it is kept for replay until it is older than `keep_for`, or among the oldest beyond
 //!   `keep_bytes`, or room is short;
 //! - it is kept for as long as one of its dedup ids counts, unless a write [evicts](super::removal) it.
+//!
+//! A [pass](super::pass) applies these rules. Eviction and `DropOldest` ask none of those in the list.
 
 use std::time::Duration;
 
