@@ -85,19 +85,19 @@ pub fn earlier_losses(GroupStats { name, lost, .. }: &GroupStats) {
     }
 }
 
+#[deny(clippy::wildcard_enum_match_arm, reason = "a new outcome must get an arm here")]
 fn failure(record: &Record, queue: QueueId, attempt: u32, reason: &str, next: Option<Next>) {
     let text = |wait: Duration| duration_text(Duration::from_millis(millis(wait)));
-    let next = match next {
-        Some(Next::Retry(wait)) => format!("retrying in {}", text(wait)),
-        Some(Next::Pause(wait) | Next::PauseKey(wait)) => {
+    let describe = |next| match next {
+        Next::Retry(wait) => format!("retrying in {}", text(wait)),
+        Next::Pause(wait) | Next::PauseKey(wait) => {
             format!("pausing for {} at no cost in attempts", text(wait))
         }
-        Some(Next::Dead { holds: true }) => {
-            "it is a dead letter, and holds back what follows it".into()
-        }
-        Some(Next::Dead { holds: false }) => "it is a dead letter".into(),
-        _ => "its lease had ended".into(),
+        Next::Dead { holds: true } => "it is a dead letter, and holds back what follows it".into(),
+        Next::Dead { .. } => "it is a dead letter".into(),
+        _ => format!("{next:?}"),
     };
+    let next = next.map_or_else(|| "its lease had ended".into(), describe);
     exit::report(format_args!(
         "{}: attempt {attempt} failed ({reason}); {next}",
         place(record, queue)

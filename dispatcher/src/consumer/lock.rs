@@ -42,9 +42,13 @@ pub(super) struct Locked<'a> {
 
 impl StateLock {
     pub fn new(state: State, waker: Waker, has_filter: bool) -> Self {
-        let (workers, effects_running) = (0, 0);
-        let guarded =
-            Guarded { state, workers, effects_running, has_standby: false, is_searching: false };
+        let guarded = Guarded {
+            state,
+            workers: 0,
+            effects_running: 0,
+            has_standby: false,
+            is_searching: false,
+        };
         Self { mutex: Mutex::new(guarded), waker, ended: Event::default(), has_filter }
     }
 

@@ -14,7 +14,11 @@ use ferrylog_storage::{Clock, Result};
 pub(crate) const FOREVER: Duration = Duration::from_secs(30 * 365 * 86_400);
 
 /// When a timer fires, and a number that tells it from others at the same instant.
-type Timer = (Instant, u64);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    at: Instant,
+    serial: u64,
+}
 
 enum Change {
     Set(Timer, Waker),
@@ -40,7 +44,7 @@ impl Timers {
     }
 
     fn set(&self, at: Instant, waker: Waker) -> Timer {
-        let timer = (at, self.next_serial.fetch_add(1, Ordering::Relaxed));
+        let timer = Timer { at, serial: self.next_serial.fetch_add(1, Ordering::Relaxed) };
         // This cannot fail, as the thread outlives the sender.
         let _ = self.changes.send(Change::Set(timer, waker));
         timer
@@ -66,7 +70,7 @@ impl WakeTimer {
 
     #[inline]
     pub fn fires_by(&self, time: Instant) -> bool {
-        self.set.is_some_and(|(at, _)| at <= time)
+        self.set.is_some_and(|timer| timer.at <= time)
     }
 
     #[inline]
@@ -79,7 +83,7 @@ impl WakeTimer {
     }
 
     pub fn forget_if_fired(&mut self, now: Instant) {
-        self.set.take_if(|(at, _)| *at <= now);
+        self.set.take_if(|timer| timer.at <= now);
     }
 }
 
@@ -95,10 +99,10 @@ fn run(clock: &dyn Clock, changes: &Receiver<Change>) {
     let mut timers: BTreeMap<Timer, Waker> = BTreeMap::new();
     loop {
         let now = clock.monotonic();
-        while let Some(due) = timers.first_entry().filter(|first| first.key().0 <= now) {
+        while let Some(due) = timers.first_entry().filter(|first| first.key().at <= now) {
             due.remove().wake();
         }
-        let wait = timers.keys().next().map_or(Duration::MAX, |&(at, _)| at - now);
+        let wait = timers.keys().next().map_or(Duration::MAX, |next| next.at - now);
         match changes.recv_timeout(wait) {
             Ok(Change::Set(timer, waker)) => drop(timers.insert(timer, waker)),
             Ok(Change::Cancel(timer)) => drop(timers.remove(&timer)),

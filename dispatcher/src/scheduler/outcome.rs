@@ -59,7 +59,10 @@ impl Outcome {
     /// Whether the message is no longer with this lease.
     pub fn is_detached(self) -> bool {
         use Outcome::*;
-        matches!(self, LeftHanging | DiedElsewhere(_) | Superseded | Recalled)
+        match self {
+            LeftHanging | DiedElsewhere(_) | Superseded | Recalled => true,
+            Undecided | Retry(_) | Dead { .. } | CompletedLate | Lost => false,
+        }
     }
 }
 

@@ -2,8 +2,8 @@
 //!
 //! An outcome is recorded first: its status is written, and an [`Effect`] does what is slow. The
 //! lease ends once that effect is done and the call has returned, in either order, and only then
-//! does the key go on. `record` gives a lease its [`Outcome`]. The compiler will not ask for a new
-//! one in `recorded`, `end_otherwise`, `end_lease` or `is_detached`, so look at each.
+//! does the key go on. `record` gives a lease its [`Outcome`]. Each step here lists every outcome,
+//! so that the compiler asks what to do with a new one.
 //!
 //! A message with no key does not wait for a call that has timed out. If that call succeeds after
 //! all, it takes the message back from wherever it has got to, and finishes it. If the message has
@@ -88,6 +88,7 @@ impl<B: Backlog> Settlement<'_, B> {
 
     /// Goes on with a lease whose effect is done, and has written this dead letter if any.
     pub fn recorded(&mut self, id: LeaseId, letter: Option<Offset>) -> Result<()> {
+        use Outcome::*;
         let has_returned = self.calls.is(id.0, CallState::Returned);
         let Some(lease) = self.calls.lease(id).filter(|lease| lease.has_effect) else {
             return Ok(());
@@ -97,18 +98,19 @@ impl<B: Backlog> Settlement<'_, B> {
         // With no key to hold, a retry need not wait for a call that hangs.
         let may_go = key.is_none() && !has_returned;
         match lease.outcome {
-            Outcome::Retry(due) if may_go && self.pending.retries.set_ahead_of(id, claim, due) => {
-                lease.outcome = Outcome::LeftHanging;
+            Retry(due) if may_go && self.pending.retries.set_ahead_of(id, claim, due) => {
+                lease.outcome = LeftHanging;
             }
-            Outcome::Dead { holds, .. } => {
-                lease.outcome = Outcome::Dead { holds, letter };
+            Dead { holds, .. } => {
+                lease.outcome = Dead { holds, letter };
                 if letter.is_none() {
                     let status = Status::Condemned { tries: lease.spent(), holds };
                     self.pending.backlog.set_status(place, status)?;
                 }
                 self.note_death(place, letter)?;
             }
-            _ => {}
+            Undecided | Retry(_) | CompletedLate | Lost => {}
+            LeftHanging | DiedElsewhere(_) | Superseded | Recalled => {}
         }
         if has_returned { self.end_if_complete(id) } else { Ok(()) }
     }
@@ -137,24 +139,26 @@ impl<B: Backlog> Settlement<'_, B> {
             (CompletedLate, _) if lease.next.is_some() => self.end_followers(id)?,
             (Dead { letter, .. } | DiedElsewhere(letter), true) => self.complete_late(id, letter),
             (Undecided | Retry(_) | Lost, true) if place.is_letter => self.complete_late(id, None),
-            _ => self.end_lease(id)?,
+            (Undecided | Retry(_) | Lost | CompletedLate | Superseded | Recalled, true)
+            | (_, false) => self.end_lease(id)?,
         }
         Ok(())
     }
 
     fn end_lease(&mut self, id: LeaseId) -> Result<()> {
+        use Outcome::*;
         let Some(lease @ Leased { claim, .. }) = self.calls.end_lease(id) else { return Ok(()) };
         match lease.outcome {
-            Outcome::LeftHanging => _ = self.pending.retries.take_hanging(claim.place),
-            outcome if outcome.is_detached() => {}
-            Outcome::CompletedLate => self.end_as_dead(&lease, false, None)?,
+            LeftHanging => _ = self.pending.retries.take_hanging(claim.place),
+            DiedElsewhere(_) | Superseded | Recalled => {}
+            CompletedLate => self.end_as_dead(&lease, false, None)?,
             _ if lease.has_succeeded => self.finish(claim)?,
-            Outcome::Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
-            Outcome::Retry(due) if !self.pending.backlog.status(claim.place)?.is_finished() => {
+            Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
+            Retry(due) if !self.pending.backlog.status(claim.place)?.is_finished() => {
                 self.pending.retries.set(claim, due)
             }
-            Outcome::Undecided => self.pending.resume(claim),
-            _ => self.pending.retire(self.successors.hand_over(claim))?,
+            Undecided => self.pending.resume(claim),
+            Retry(_) | Lost => self.pending.retire(self.successors.hand_over(claim))?,
         }
         Ok(())
     }

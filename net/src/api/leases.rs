@@ -172,12 +172,14 @@ pub enum FailureKind {
 
 impl Fail {
     /// As a handler has reported it.
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new outcome must get an arm here")]
     pub fn new(leases: Vec<LeaseToken>, failure: &Failure) -> Self {
         let kind = match failure.kind() {
             ferrylog::FailureKind::GiveUp => FailureKind::GiveUp,
             ferrylog::FailureKind::Reject => FailureKind::Reject,
             ferrylog::FailureKind::Unavailable => FailureKind::Unavailable,
             ferrylog::FailureKind::KeyUnavailable => FailureKind::KeyUnavailable,
+            ferrylog::FailureKind::Error => FailureKind::Error,
             _ => FailureKind::Error,
         };
         let (retry_after_ms, wait_at_least_ms) = match failure.delay().map(millis) {
@@ -254,6 +256,7 @@ pub enum Next {
 impl Fate {
     /// What the engine has decided.
     #[cfg(feature = "server")]
+    #[deny(clippy::wildcard_enum_match_arm, reason = "a new outcome must get an arm here")]
     pub(crate) fn of(lease: LeaseToken, decided: ferrylog::Next) -> Self {
         let (next, after) = match decided {
             ferrylog::Next::Retry(wait) => (Next::Retry, Some(wait)),

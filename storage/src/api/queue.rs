@@ -31,6 +31,7 @@ use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Resu
 /// ```
 #[derive(Clone)]
 pub struct Queue {
+    /// This copy spares an append a cache line of the view.
     pub(super) id: QueueId,
     pub(super) log: Arc<LogView>,
     pub(super) topic: OpenTopic,

@@ -51,7 +51,7 @@ impl StoreDir {
             return Err(Error::InvalidSetting { setting: "least free space", rule });
         }
         let disk = match &options.simulation {
-            Some((disk, _)) => disk.clone(),
+            Some(simulation) => simulation.disk.clone(),
             None => Arc::new(OsDisk::new(options.skip_syncs)),
         };
         if !(options.read_only || options.allow_network_fs)

@@ -26,8 +26,11 @@ pub(crate) struct Engine {
     pub passes_on_unclean_end: bool,
 }
 
-/// The store's lock, and the sender whose drop ends the owner's threads.
-type Session = (Option<Ownership>, Sender<()>);
+struct Session {
+    _lock: Option<Ownership>,
+    /// The owner's threads end when this is dropped.
+    _stop: Sender<()>,
+}
 
 impl Engine {
     /// Opens the store, as its owner if there is a `lock`.
@@ -47,7 +50,7 @@ impl Engine {
         };
         catalog.all()?.iter().for_each(|topic| report(topic.view(), &mut recovery));
         recovery.damage.iter().for_each(|it| tracing::warn!(target: "ferrylog::recovery", "{it}"));
-        let session = RwLock::new(Some((lock, stop)));
+        let session = RwLock::new(Some(Session { _lock: lock, _stop: stop }));
         Ok(Self { dir, clock, catalog, recovery, owner, session, passes_on_unclean_end: false })
     }
 
@@ -74,12 +77,15 @@ impl Engine {
         if session.is_none() {
             return Ok(());
         }
-        let (topics, marks_closed) = (self.catalog.all()?, !self.passes_on_unclean_end);
-        let closed = self.owner.as_ref().map_or(Ok(()), |owner| owner.close(marks_closed));
-        // An owner has done these two steps already.
-        let logs = topics.iter().flat_map(|topic| &topic.view().logs);
-        logs.for_each(|log| log.stop_reads(&Error::STORE_CLOSED));
-        self.catalog.close();
+        let topics = self.catalog.all()?;
+        let closed = if let Some(owner) = &self.owner {
+            owner.close(!self.passes_on_unclean_end)
+        } else {
+            let logs = topics.iter().flat_map(|topic| &topic.view().logs);
+            logs.for_each(|log| log.stop_reads(&Error::STORE_CLOSED));
+            self.catalog.close();
+            Ok(())
+        };
         *session = None;
         drop(session);
         self.catalog.take_waiters().wake();

@@ -34,8 +34,14 @@ pub struct StoreOptions {
     pub(super) min_free_bytes: u64,
     pub(super) reserve_bytes: u64,
     pub(super) meter: Meter,
-    /// A simulation gives another disk and the seed of all randomness, and has no threads.
-    pub(super) simulation: Option<(Arc<dyn Disk>, u64)>,
+    pub(super) simulation: Option<Simulation>,
+}
+
+/// A simulated store is on this disk, takes all its randomness from this seed, and has no threads.
+#[derive(Clone)]
+pub(super) struct Simulation {
+    pub disk: Arc<dyn Disk>,
+    pub seed: u64,
 }
 
 impl Default for StoreOptions {
@@ -135,7 +141,7 @@ impl StoreOptions {
 
     #[cfg(feature = "simulation")]
     pub(crate) fn simulated(self, disk: Arc<dyn Disk>, seed: u64) -> Self {
-        Self { simulation: Some((disk, seed)), ..self }
+        Self { simulation: Some(Simulation { disk, seed }), ..self }
     }
 }
 

@@ -46,7 +46,7 @@ impl Owner {
         let (wake_reclaimer, reclaims) = signal();
         // The standard hasher's keys come from the operating system, unlike the generator's own seed.
         let random = || RandomState::new().hash_one(0);
-        let seed = simulation.as_ref().map_or_else(random, |(_, seed)| *seed);
+        let seed = simulation.as_ref().map_or_else(random, |simulation| simulation.seed);
         let context = Arc::new(StoreContext {
             disk: dir.disk.clone(),
             mappings: Arc::new(MapBudget::new(options.max_mapped_bytes)),

@@ -7,7 +7,7 @@
 //!   `keep_bytes`, or room is short;
 //! - it is kept for as long as one of its dedup ids counts, unless a write [evicts](super::removal) it.
 //!
-//! A [pass](super::pass) applies these rules. Eviction and `DropOldest` ask none of those in the list.
+//! A [pass](super::pass) applies these rules. Eviction and `DropOldest` override both in the list.
 
 use std::time::Duration;
 

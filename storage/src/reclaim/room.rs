@@ -119,8 +119,11 @@ impl<'a> Search<'a> {
     }
 
     fn free_store(&mut self) -> bool {
-        let is_first_time = !mem::replace(&mut self.steps.has_freed_store, true);
-        is_first_time.then(|| self.reclaimer.reclaim_for_full_disk()).is_some()
+        if mem::replace(&mut self.steps.has_freed_store, true) {
+            return false;
+        }
+        self.reclaimer.reclaim_for_full_disk();
+        true
     }
 
     fn evict_in_store(&mut self) -> bool {

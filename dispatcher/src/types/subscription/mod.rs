@@ -90,7 +90,8 @@ impl Subscription {
         Self { tags: expression.into(), ..self }
     }
 
-    /// Takes only the messages that pass the tags and then `filter`. A panic in it is a pass.
+    /// Takes only the messages that pass the tags and then `filter`. If it panics, the message
+    /// passes.
     ///
     /// The subscription waits for it, so it must be quick and not use the subscription's handle.
     pub fn filter(mut self, filter: impl Fn(&Record) -> bool + Send + Sync + 'static) -> Self {

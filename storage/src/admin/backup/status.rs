@@ -64,7 +64,8 @@ pub(super) fn copy_status(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Op
     Ok(Some(Copied { floor, newest }))
 }
 
-/// Changes a word in `dir`, a copy of an index of `log`, but to no completion: those are numbered.
+/// Changes one word in `dir`, which is a copy of an index of `log`. The status must not be a
+/// completion, since those are numbered.
 pub(super) fn amend_copy(log: &LogView, dir: &Path, offset: Offset, status: Status) -> Result<()> {
     let Some(name) = log.span(offset).map(|span| span.name()) else { return Ok(()) };
     let (disk, path) = (log.disk(), name.path(dir, FileKind::Status));

@@ -11,12 +11,9 @@ use crate::segment::{Scan, Span};
 use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_found, if_intact};
 
 pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification> {
-    let (disk, mut found) = (&**log.disk(), Verification::default());
-    if let Some(intact) = if_found(if_intact(Losses::load(disk, log.path(), log.queue)))? {
-        let path = Losses::path(log.path());
-        let what = "the record of earlier losses fails its checksum";
-        found.note_file(&path, disk.tree_bytes(&path)?, intact.is_none().then_some(what));
-    }
+    let losses = Losses::load(&**log.disk(), log.path(), log.queue);
+    let what = "the record of earlier losses fails its checksum";
+    let mut found = verify_file(log, &Losses::path(log.path()), losses, what)?;
     let mut predecessor = SegmentId(0);
     for span in Vec::from_iter(log.spans()) {
         let part = if_found(verify_segment(log, &span, predecessor))?.unwrap_or_else(|| {
@@ -56,10 +53,22 @@ fn verify_segment(log: &LogView, span: &Span, predecessor: SegmentId) -> Result<
         found.records += u64::from(next.is_some());
         expected = if next.is_some() { scan.cursor } else { reached };
     }
-    let (disk, index) = (&**log.disk(), log.dir().file(name, FileKind::Index));
-    if let Some(intact) = if_found(if_intact(Index::load(disk, name, &index)))? {
-        let what = "the index fails its checksum";
-        found.note_file(&index, disk.tree_bytes(&index)?, intact.is_none().then_some(what));
+    let index = log.dir().file(name, FileKind::Index);
+    let loaded = Index::load(&**log.disk(), name, &index);
+    found.absorb(verify_file(log, &index, loaded, "the index fails its checksum")?);
+    Ok(found)
+}
+
+/// Judges a file of metadata that need not exist by how loading it has gone.
+fn verify_file<T>(
+    log: &LogView,
+    path: &Path,
+    loaded: Result<T>,
+    what: &'static str,
+) -> Result<Verification> {
+    let mut found = Verification::default();
+    if let Some(intact) = if_found(if_intact(loaded))? {
+        found.note_file(path, log.disk().tree_bytes(path)?, intact.is_none().then_some(what));
     }
     Ok(found)
 }

@@ -5,7 +5,8 @@
 //! To add a field, give it the next number in [`Field`] and a place in [`Field::ALL`]. The compiler
 //! then asks for its check here and its value in `message.rs`, where `check` limits its size. Its
 //! getter goes in `stored.rs`, which also says which fields are forwarded and counted as content. A
-//! dead letter keeps it unasked. `docs/contributing.md` lists what follows outside this crate.
+//! dead letter copies it with no change to the code. `docs/contributing.md` lists what follows
+//! outside this crate.
 
 use std::time::{Duration, SystemTime};
 
