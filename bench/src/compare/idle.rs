@@ -14,7 +14,7 @@ use crate::{child, kernel};
 
 const TOPICS: usize = 1_000;
 /// Long enough for the last flush and the last call's alarm to pass, and spare workers to end.
-const SETTLING: Duration = Duration::from_secs(40);
+const SETTLING: Duration = Subscription::DEFAULT_TIMEOUT.saturating_add(Duration::from_secs(40));
 const WATCHED: Duration = Duration::from_secs(20);
 
 /// One round is enough, since nothing should happen in it.
