@@ -176,5 +176,9 @@ impl File for OpenFile {
         Ok(())
     }
 
+    fn keep_descriptor(&self) -> Result<()> {
+        Ok(())
+    }
+
     fn forget_writes(&self) {}
 }

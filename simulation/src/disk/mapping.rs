@@ -55,11 +55,17 @@ impl Mapping {
 
 impl Map for Mapping {
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
-        let range = self.clip(range);
-        let bytes = self.touch(READ, range.clone(), |machine| {
-            Ok(machine.tree.file(self.pin.inode)?.peek(range))
-        })?;
+        let mut bytes = Vec::new();
+        self.copy(range, &mut bytes)?;
         Ok(Bytes::from_owner(View { bytes, _mapping: self }))
+    }
+
+    fn copy(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        let range = self.clip(range);
+        self.touch(READ, range.clone(), |machine| {
+            out.extend(machine.tree.file(self.pin.inode)?.peek(range));
+            Ok(())
+        })
     }
 
     fn load(&self, range: Range<usize>) -> Result<()> {

@@ -5,9 +5,9 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use super::verify::{PAGE_BYTES, verify_store};
-use crate::engine::{Engine, StoreDir, StoreOptions};
-use crate::format::{FileKind, STRIDE_BYTES};
+use super::verify::{PAGE_BYTES, verify_journal, verify_store};
+use crate::engine::{Engine, StoreDir, StoreOptions, replay_journal};
+use crate::format::{FileKind, STRIDE_BYTES, read_marker};
 use crate::fs::{Access, COPY_BYTES, Disk, parent};
 use crate::log::LogView;
 use crate::segment::Span;
@@ -20,7 +20,7 @@ const MAX_ROUNDS: usize = 3;
 
 pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair> {
     let (dir, ownership) = StoreDir::enter(path, options)?;
-    let repair = repair_files(&dir)?;
+    let repair = repair_files(&dir, options)?;
     let mut engine = Engine::open(dir, ownership, options)?;
     engine.passes_on_unclean_end = !engine.recovery.was_closed;
     engine.catalog.all_owned()?.iter().try_for_each(|topic| repair_topic(topic, &repair.damage))?;
@@ -28,26 +28,44 @@ pub(crate) fn repair_store(path: &Path, options: &StoreOptions) -> Result<Repair
 }
 
 /// Deals with the bytes. The caller holds the store's lock, and has not opened it.
-fn repair_files(store: &StoreDir) -> Result<Repair> {
-    let (disk, dir, mut repair) = (&*store.disk, &store.path, Repair::default());
-    let set_aside = unused_set_aside_dir(disk, dir)?;
+fn repair_files(store: &StoreDir, options: &StoreOptions) -> Result<Repair> {
+    let (disk, mut repair) = (&*store.disk, Repair::default());
+    let set_aside = unused_set_aside_dir(disk, &store.path)?;
+    let (_, format) = read_marker(disk, &store.path)?;
     for _ in 0..MAX_ROUNDS {
-        let mut found = verify_store(store)?.damage;
-        found.retain(|damage| !repair.damage.contains(damage));
-        // All are copied before any is changed, since two findings can share bytes.
-        for damage in found.iter().filter(|damage| !damage.bytes.is_empty()) {
-            let inside = damage.path.strip_prefix(dir).unwrap_or(Path::new("unknown"));
-            set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.clone()).join(inside))?;
+        let before = repair.damage.len();
+        // The journal goes first, since it may mend the rest.
+        mend(store, verify_journal(store, format)?.damage, &set_aside, &mut repair)?;
+        match replay_journal(store, options, format) {
+            Err(error) if error.is_failure_to_read() => {}
+            replayed => replayed?,
         }
-        let needs_remedy = |it: &&Damage| !it.bytes.is_empty() || it.remedy == Remedy::Remove;
-        found.iter().filter(needs_remedy).try_for_each(|damage| apply_remedy(disk, damage))?;
-        let may_hide_more = found.iter().any(Damage::is_unreadable);
-        repair.damage.extend(found);
-        if !may_hide_more {
+        mend(store, verify_store(store)?.damage, &set_aside, &mut repair)?;
+        if !repair.damage[before..].iter().any(Damage::is_unreadable) {
             break;
         }
     }
     Ok(repair)
+}
+
+/// Sets aside the bytes of the damage that is new to this repair, and applies its remedies.
+fn mend(
+    store: &StoreDir,
+    mut found: Vec<Damage>,
+    set_aside: &Path,
+    repair: &mut Repair,
+) -> Result<()> {
+    let disk = &*store.disk;
+    found.retain(|damage| !repair.damage.contains(damage));
+    // All are copied before any is changed, since two findings can share bytes.
+    for damage in found.iter().filter(|damage| !damage.bytes.is_empty()) {
+        let inside = damage.path.strip_prefix(&store.path).unwrap_or(Path::new("unknown"));
+        set_bytes_aside(disk, damage, repair.set_aside.insert(set_aside.into()).join(inside))?;
+    }
+    let needs_remedy = |it: &&Damage| !it.bytes.is_empty() || it.remedy == Remedy::Remove;
+    found.iter().filter(needs_remedy).try_for_each(|damage| apply_remedy(disk, damage))?;
+    repair.damage.extend(found);
+    Ok(())
 }
 
 /// Records what the damage has cost, and rebuilds what the logs can tell.
@@ -132,5 +150,6 @@ fn apply_remedy(disk: &dyn Disk, damage: &Damage) -> Result<()> {
             file.sync()
         }
         Remedy::Remove => disk.remove(&damage.path),
+        Remedy::Replay => Ok(()),
     }
 }

@@ -59,23 +59,23 @@ impl Group {
     /// [`Error::TopicFull`](crate::Error::TopicFull) or [`Error::DiskFull`](crate::Error::DiskFull)
     /// if there is still no room to copy a letter that is picked. The others have been redriven.
     pub fn redrive(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-        let (mut redriven, mut copied_all) = (0, Ok(()));
-        for (ledger, queue) in self.ledgers()?.iter().zip(self.topic.queues()) {
+        let (ledgers, mut copied_all) = (self.ledgers()?, Ok(()));
+        for (ledger, queue) in ledgers.iter().zip(self.topic.queues()) {
             let copy = || ledger.copy_uncopied(Offset::ALL.end, SyncMode::Deferred);
             if let Err(error) = queue.with_room(copy) {
                 let mut is_picked = false;
                 ledger.inspect_uncopied(Offset::ALL.end, |letter| is_picked |= pick(letter))?;
                 copied_all = copied_all.and(if is_picked { Err(error) } else { Ok(()) });
             }
-            redriven += redrive(ledger, &mut pick)?;
         }
+        let redriven = redrive(&ledgers, pick)?;
         copied_all.map(|()| redriven)
     }
 
     /// Removes the dead letters that `pick` chooses, and lets the messages that they held back go
     /// on. Returns how many, once that is durable.
-    pub fn purge(&self, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-        self.ledgers()?.iter().map(|ledger| purge(ledger, &mut pick)).sum()
+    pub fn purge(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+        purge(&self.ledgers()?, pick)
     }
 
     /// Moves the group: every message before `position` is finished, and every other is new to it.

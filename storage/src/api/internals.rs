@@ -4,6 +4,7 @@
 use std::borrow::Borrow;
 use std::ops::Range;
 use std::path::Path;
+use std::slice;
 use std::task::Waker;
 
 use super::group::Group;
@@ -13,6 +14,8 @@ use super::reader::Reader;
 use super::store::Store;
 use super::topic::Topic;
 pub use crate::admin::ChangeHint;
+pub use crate::commit::Commit;
+use crate::commit::Durable;
 use crate::engine::{Owner, StoreDir, drafts};
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
 use crate::group::{StoredLetter, or_error, redrive};
@@ -103,12 +106,21 @@ impl Topic {
     /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
     pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
         let logs = queues.iter().filter_map(|&id| self.queue(id).ok()?.owned_log().cloned());
-        let sync =
-            |owner: &Owner| owner.context.committer.sync_each(logs.map(|it| it as _).collect());
-        // A read-only store has nothing to sync.
-        let mut synced = self.store.0.owner().map(sync).unwrap_or_default().into_iter();
-        let result_of = |&id| self.queue(id).and_then(|_| synced.next().unwrap_or(Ok(())));
-        queues.iter().map(result_of).collect()
+        let ends =
+            Vec::from_iter(queues.iter().map(|&id| {
+                self.queue(id).map(|it| it.owned_log().map(|log| (log, log.written())))
+            }));
+        let sync = |owner: &Owner| owner.context.committer.sync_all(logs.map(|it| it as _));
+        let synced = self.store.0.owner().map_or(Ok(()), sync);
+        ends.into_iter()
+            .map(|end| {
+                if end?.is_none_or(|(log, end)| log.durable_end().0 >= end) {
+                    Ok(())
+                } else {
+                    synced.clone()
+                }
+            })
+            .collect()
     }
 
     /// For a sender that waits for room itself, and not in an append.
@@ -135,6 +147,13 @@ impl Queue {
         options: &AppendOptions<'_>,
     ) -> Result<AppendedBatch> {
         self.appender()?.append_batch(messages, options)
+    }
+
+    /// Has all that was appended so far put in the next commit, which a thread of the store's
+    /// leads. It never waits for the disk.
+    #[inline]
+    pub fn start_sync(&self) -> Result<Commit> {
+        self.owned_log().ok_or(Error::ReadOnly)?.start_sync()
     }
 
     /// Whether the topic is at its cap, so that these messages cannot be appended before others are
@@ -232,7 +251,7 @@ impl Progress {
 
     /// As [`Group::redrive`], for this queue and the letters that have been copied.
     pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-        redrive(&self.ledger, pick)
+        redrive(slice::from_ref(&self.ledger), pick)
     }
 
     /// The offsets outside which every letter is finished.
@@ -253,7 +272,7 @@ impl Progress {
 
     /// Records what has happened to a redriven letter. To finish it, [remove](Self::remove_letter) it.
     pub fn set_letter_status(&self, copy: Offset, status: Status) -> Result<()> {
-        let set = || self.ledger.dead_lettering.set_status(copy, status);
+        let set = || self.ledger.letters.open()?.set(copy, status);
         self.queue().store.0.owner()?.reclaimer.with_room(Purpose::Metadata, set)
     }
 

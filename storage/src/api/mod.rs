@@ -10,6 +10,7 @@ mod reader;
 pub mod seams;
 mod store;
 mod topic;
+mod transaction;
 
 pub use claim::GroupClaim;
 pub use group::Group;
@@ -18,3 +19,4 @@ pub use queue::Queue;
 pub use reader::Reader;
 pub use store::Store;
 pub use topic::Topic;
+pub use transaction::StoreTransaction;

@@ -8,7 +8,6 @@ use std::time::SystemTime;
 
 use super::reader::Reader;
 use super::store::Store;
-use crate::commit::Durable;
 use crate::engine::Appender;
 use crate::format::Message;
 use crate::log::{Log, LogView, ReadHead};

@@ -11,7 +11,7 @@ use crate::format::{Checksum, FileKind, Head, Word, WordAddress};
 pub use crate::format::{FIRST_POSITION, HEAD_BYTES};
 pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES, WriteCheck};
 use crate::fs::{MapBudget, OsDisk};
-use crate::types::{Error, Offset, SegmentId};
+use crate::types::{Error, Offset, Result, SegmentId};
 pub use crate::types::{OPEN, READ};
 
 /// Returns options that open a store on `disk`, with seeded randomness and no threads.
@@ -22,9 +22,14 @@ pub fn options_on(disk: Arc<dyn Disk>, seed: u64) -> StoreOptions {
 /// Does one round of the work that a store on a real disk leaves to its threads.
 pub fn step_background(store: &Store) {
     let _ = store.0.while_open(|owner| {
-        owner.context.committer.flush_round(None);
+        owner.flusher.flush_round(None);
         owner.reclaimer.reclaim()
     });
+}
+
+/// Makes the checkpoint that a store on a real disk makes when one is due.
+pub fn checkpoint(store: &Store) -> Result<()> {
+    store.0.while_open(|owner| owner.context.committer.checkpoint())
 }
 
 /// Returns the real disk, so that a test can compare another disk's answers with its answers.

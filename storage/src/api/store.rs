@@ -131,7 +131,7 @@ impl Store {
     /// As [`Self::flush`], without blocking. It works on any async runtime, and starts at the call.
     pub fn flush_async(&self) -> impl Future<Output = Result<()>> + Send + use<> {
         let engine = self.0.clone();
-        let start = |owner: &Owner| owner.context.committer.flush_async(move || engine.flush());
+        let start = |owner: &Owner| owner.flusher.flush_async(move || engine.flush());
         // A read-only store has nothing to flush.
         let started = self.check_open().and_then(|()| self.0.owner().ok().map(start).transpose());
         async move {
@@ -201,7 +201,9 @@ impl StoreOptions {
     ///
     /// [`Error::Locked`] while the store is open.
     pub fn repair(&self, path: impl AsRef<Path>) -> Result<Repair> {
-        repair_store(path.as_ref(), &self.clone().read_only(false).create(false))
+        let mut options = self.clone().read_only(false).create(false);
+        options.upgrades = false;
+        repair_store(path.as_ref(), &options)
     }
 }
 

@@ -1,96 +1,266 @@
-//! Syncing many parts of a store at once: on request, for a future, and in the background.
+//! Making parts durable: for a thread that waits, for a future, and for a transaction.
 
-use std::sync::Arc;
+use std::mem;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, select};
-use futures_channel::oneshot;
-use parking_lot::Mutex;
+use crossbeam_channel::Sender;
+use parking_lot::{Mutex, MutexGuard};
 
-use super::group_commit::{Durable, GroupCommit, WeakPart};
-use crate::runtime::Pool;
-use crate::types::Result;
+use super::attempt::Attempt;
+use super::generations::Generations;
+use super::outcome::Commit;
+use super::part::{Durable, Part, PartState, SyncKind, WeakPart, sync_own_files};
+use super::requests::Requests;
+use crate::format::{Format, Frames};
+use crate::journal::Journal;
+use crate::runtime::{Pool, Waiters};
+use crate::space::Reserve;
+use crate::types::{AppendOptions, Error, Result, best_effort};
+
+/// A thread that waits for more than this of one part syncs that part's files by itself. So a
+/// stream is not written twice, and holds up no commit.
+pub(crate) const MAX_REQUEST_BYTES: usize = 64 << 10;
 
 pub(crate) struct Committer {
     pool: Arc<Pool>,
-    report_dirty: Sender<WeakPart>,
-    dirty: Receiver<WeakPart>,
-    futures: Arc<Futures>,
+    flusher: Sender<WeakPart>,
+    requests: Requests,
+    generations: Generations,
+    /// A transaction holds this while it is written, and a commit while it gathers. So a commit has
+    /// all of a transaction or none.
+    transactions: Mutex<()>,
+    /// The leader puts each commit together in this buffer.
+    frames: Mutex<Frames>,
+    /// These are all the parts that are open, and some that are gone.
+    parts: Mutex<Vec<WeakPart>>,
 }
 
-/// The futures that wait for a flush that has not begun. It is `None` while no job serves them.
-type Futures = Mutex<Option<Vec<oneshot::Sender<Result<()>>>>>;
-
 impl Committer {
-    pub fn new(pool: Arc<Pool>) -> Self {
-        let (report_dirty, dirty) = crossbeam_channel::unbounded();
-        Self { pool, report_dirty, dirty, futures: Arc::default() }
+    /// `checkpointer` is woken whenever [`Self::checkpoint_due`] has come nearer.
+    pub fn new(
+        journal: Journal,
+        reserve: Arc<Reserve>,
+        pool: Arc<Pool>,
+        flusher: Sender<WeakPart>,
+        checkpointer: Waker,
+    ) -> Arc<Self> {
+        let generations = Generations::new(journal, reserve, checkpointer);
+        let (requests, transactions, frames, parts) = Default::default();
+        Arc::new(Self { pool, flusher, requests, generations, transactions, frames, parts })
+    }
+
+    /// Fails once the store takes no more writes.
+    pub fn check(&self) -> Result<()> {
+        self.requests.check()
+    }
+
+    pub fn format(&self) -> Format {
+        self.generations.with_current(|current| current.journal.format())
     }
 
     /// Takes charge of a part that is durable up to `position`.
-    pub fn register(&self, part: WeakPart, position: u64) -> GroupCommit {
-        GroupCommit::new(part, position, self.report_dirty.clone())
-    }
-
-    /// Syncs the parts at once. The results are in the same order.
-    pub fn sync_each(&self, parts: Vec<Arc<dyn Durable>>) -> Vec<Result<()>> {
-        self.pool.map(parts, |part| part.sync())
-    }
-
-    /// Runs `flush` on the pool, once for all the futures that have gathered by then.
-    pub fn flush_async(
-        &self,
-        flush: impl Fn() -> Result<()> + Send + 'static,
-    ) -> Result<oneshot::Receiver<Result<()>>> {
-        let mut waiting = self.futures.lock();
-        if waiting.is_none() {
-            let futures = self.futures.clone();
-            self.pool.spawn(move || serve(&futures, flush))?;
+    pub fn register(&self, part: WeakPart, position: u64) -> PartState {
+        let mut parts = self.parts.lock();
+        if parts.len() == parts.capacity() {
+            parts.retain(|part| part.strong_count() > 0);
         }
-        let (reply, answer) = oneshot::channel();
-        waiting.get_or_insert_default().push(reply);
-        Ok(answer)
+        parts.push(part.clone());
+        PartState::new(part, position, self.flusher.clone())
     }
 
-    /// Flushes in rounds, until the sender of `stop` is dropped.
-    pub fn run_flusher(&self, interval: Duration, stop: &Receiver<()>, after_round: &Waker) {
-        let mut period_start = Instant::now();
-        loop {
-            // What was written during a round is due an interval after that round began.
-            let was_idle = self.dirty.is_empty();
-            let first = select! { recv(self.dirty) -> it => it.ok(), recv(stop) -> _ => return };
-            if was_idle {
-                period_start = Instant::now();
+    /// Returns once the part's writes before `position` are durable.
+    pub fn sync_to(&self, part: &dyn Durable, position: u64) -> Result<()> {
+        let is_durable = || part.state().durable() >= position;
+        if !is_durable() && part.is_larger_than(MAX_REQUEST_BYTES) {
+            self.sync_own(part, SyncKind::Request)?;
+        }
+        if is_durable() {
+            return Ok(());
+        }
+        // A commit can fail for another part's sake.
+        self.commit([part.state()]).or_else(|error| if is_durable() { Ok(()) } else { Err(error) })
+    }
+
+    /// Returns once all that was written to the parts before the call is durable.
+    pub fn sync_all(self: &Arc<Self>, parts: impl IntoIterator<Item = Part>) -> Result<()> {
+        let wanted = Vec::from_iter(parts.into_iter().map(|part| (part.written(), part)));
+        let dirty = || wanted.iter().filter(|(end, part)| part.state().durable() < *end);
+        let large = dirty().filter(|(_, part)| part.is_larger_than(MAX_REQUEST_BYTES));
+        let synced = self.sync_each_own(large.map(|(_, part)| part.clone()), SyncKind::Request);
+        if dirty().next().is_none() {
+            return synced;
+        }
+        let committed = self.commit(dirty().map(|(_, part)| part.state()));
+        if dirty().next().is_none() { synced } else { synced.and(committed) }
+    }
+
+    /// Has the part sync its own files, and the next commit vouch for them.
+    pub fn sync_own(&self, part: &dyn Durable, kind: SyncKind) -> Result<()> {
+        sync_own_files(part, kind)?.wake();
+        let _ = self.requests.add([part.state()]);
+        Ok(())
+    }
+
+    pub(super) fn sync_each_own(
+        self: &Arc<Self>,
+        parts: impl IntoIterator<Item = Part>,
+        kind: SyncKind,
+    ) -> Result<()> {
+        let committer = self.clone();
+        self.pool.try_map(parts, move |part| committer.sync_own(&*part, kind)).map(drop)
+    }
+
+    /// Has the parts put in the next commit, and returns its outcome.
+    pub(super) fn commit<'p>(&self, parts: impl IntoIterator<Item = &'p PartState>) -> Result<()> {
+        self.wait(&self.requests.add(parts)?)
+    }
+
+    /// Has the parts put in the next commit, which the caller must [wait](Self::wait) for.
+    pub fn request<'p>(&self, parts: impl IntoIterator<Item = &'p PartState>) -> Result<Commit> {
+        self.requests.add(parts)
+    }
+
+    /// Has the parts put in the next commit, which a thread of the pool sees to.
+    #[inline]
+    pub fn start<'p>(
+        self: &Arc<Self>,
+        parts: impl IntoIterator<Item = &'p PartState>,
+    ) -> Result<Commit> {
+        let (commit, needs_helper) = self.requests.add_unled(parts)?;
+        if needs_helper {
+            self.start_helper()?;
+        }
+        Ok(commit)
+    }
+
+    fn start_helper(self: &Arc<Self>) -> Result<()> {
+        let committer = self.clone();
+        let unled = move || committer.requests.next_unled().map(|it| drop(committer.wait(&it)));
+        // With no thread to be had, the flusher's next round leads the commit.
+        (self.pool.spawn(move || while unled().is_some() {}))
+            .inspect_err(|_| while self.requests.next_unled().is_some() {})
+    }
+
+    /// Returns the outcome of a commit, and leads it if nobody else does.
+    pub fn wait(&self, commit: &Commit) -> Result<()> {
+        self.requests.follow_or_lead(commit).unwrap_or_else(|| self.lead(false))
+    }
+
+    /// As [`Self::commit`], and writes the commit even if it only vouches for logs.
+    pub(super) fn commit_round(&self, parts: &[Part]) -> Result<()> {
+        let commit = self.requests.add(parts.iter().map(|part| part.state()))?;
+        self.requests.follow_or_lead(&commit).unwrap_or_else(|| self.lead(true))
+    }
+
+    fn lead(&self, is_round: bool) -> Result<()> {
+        let (mut commits, mut woken) = (Vec::new(), Vec::new());
+        let outcome = self.generations.with_current(|current| {
+            let mut may_copy = current.journal.is_open() && !current.journal.is_full();
+            let (mut frames, mut outcome) = (self.frames.lock(), Ok(()));
+            loop {
+                let shut_out = self.transactions.lock();
+                let (parts, commit) = self.requests.take();
+                commits.push(commit);
+                self.check()?;
+                let mut attempt = Attempt::gather(parts, &mut frames, may_copy);
+                drop(shut_out);
+
+                let must_write =
+                    attempt.needs_journal() || (is_round && may_copy && !frames.is_empty());
+                let error = match attempt.sync_own_files(&self.pool, &mut woken) {
+                    Err(error) if !attempt.decides() => {
+                        // The part that failed has left, and the others try again.
+                        outcome = outcome.and(Err(error));
+                        self.requests.add(attempt.parts())?;
+                        continue;
+                    }
+                    Ok(()) if must_write => attempt.write(&mut frames, current).err(),
+                    synced => synced.err(),
+                };
+                let Some(error) = error else {
+                    attempt.settle(must_write, &mut woken);
+                    if may_copy && !must_write {
+                        let _ = self.requests.add(attempt.unvouched());
+                    }
+                    return outcome;
+                };
+                if error.is_failed_sync() {
+                    self.stop(&error);
+                }
+                self.requests.add(attempt.parts())?;
+                if !mem::take(&mut may_copy) {
+                    attempt.parts().for_each(PartState::mark_dirty);
+                    return Err(error);
+                }
+                // The journal may lack only room, which a checkpoint makes.
+                current.checkpoint_by(Instant::now());
             }
-            let waited = stop.recv_timeout(interval.saturating_sub(period_start.elapsed()));
-            if waited.is_err_and(|error| error.is_disconnected()) {
-                return;
+        });
+        self.requests.end(&commits, &outcome);
+        woken.into_iter().for_each(Waiters::wake);
+        outcome
+    }
+
+    /// Has every part refuse writes, since the journal no longer covers them.
+    #[cold]
+    fn stop(&self, failure: &Error) {
+        tracing::error!(%failure, "the store takes no more writes");
+        self.requests.refuse(failure);
+        let parts = Vec::from_iter(self.parts.lock().iter().filter_map(Weak::upgrade));
+        parts.iter().for_each(|part| part.refuse_writes(failure));
+    }
+
+    /// Sees to it that the journal can take a transaction. The caller holds no lock of a part's.
+    #[inline]
+    pub fn admit_transaction(&self, options: &AppendOptions<'_>) -> Result<()> {
+        if self.generations.has_room() {
+            return Ok(());
+        }
+        options.may_wait_for_disk()?;
+        self.checkpoint()?;
+        self.generations.with_current(|current| {
+            self.check()?;
+            if current.journal.is_open() { Ok(()) } else { current.journal.open(false) }
+        })
+    }
+
+    /// Shuts out other transactions, and the gathering of a commit.
+    pub fn begin_transaction(&self, options: &AppendOptions<'_>) -> Result<MutexGuard<'_, ()>> {
+        options.lock(&self.transactions)
+    }
+
+    pub fn checkpoint_due(&self) -> Option<Instant> {
+        self.generations.due()
+    }
+
+    /// Empties the journal of the commits that have ended.
+    pub fn checkpoint(&self) -> Result<()> {
+        self.check()?;
+        self.generations.checkpoint(&self.pool, |failure| self.stop(failure))
+    }
+
+    /// Syncs a part for the last time, and has it refuse all that follows with `reason`. The journal
+    /// may still have frames of it, so a checkpoint must come before its files change.
+    pub fn close_part(&self, part: &dyn Durable, reason: &Error) -> Result<()> {
+        part.refuse_writes(reason);
+        let decided = if part.is_undecided() { self.commit([part.state()]) } else { Ok(()) };
+        let closed = decided.and(sync_own_files(part, SyncKind::Close).map(drop));
+        part.release_files(reason);
+        // Were it opened again before a replay, it would lack what the journal has of it.
+        closed.inspect_err(|error| {
+            if part.is_undecided() || self.generations.may_hold(part.state()) {
+                self.stop(error);
             }
-            period_start = Instant::now();
-            self.flush_round(first);
-            after_round.wake_by_ref();
-        }
+        })
     }
 
-    /// Flushes `first`, and all parts that have reported a write so far.
-    pub fn flush_round(&self, first: Option<WeakPart>) {
-        let parts = first.into_iter().chain(self.dirty.try_iter()).filter_map(|it| it.upgrade());
-        if let Err(error) = self.pool.try_map(parts, |part| part.flush()) {
-            tracing::error!(%error, "a background flush failed");
-        }
-    }
-}
-
-fn serve(futures: &Futures, flush: impl Fn() -> Result<()>) {
-    let mut flush = Some(flush);
-    while let Some(run) = &flush {
-        let replies = futures.lock().replace(Vec::new()).unwrap_or_default();
-        let flushed = run();
-        if futures.lock().take_if(|waiting| waiting.is_empty()).is_some() {
-            // It holds the store, which a caller who has its answer must be able to close by a drop.
-            flush = None;
-        }
-        replies.into_iter().for_each(|reply| drop(reply.send(flushed.clone())));
+    /// Ends the last commit, and lets go of the journal and the parts.
+    pub fn close(&self) {
+        best_effort(self.commit([]));
+        self.requests.refuse(&Error::STORE_CLOSED);
+        best_effort(self.wait(&self.requests.next()));
+        self.generations.close();
     }
 }

@@ -1,16 +1,16 @@
 //! Appending through one queue's window of dedup ids, and reading that back.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
 use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::window::{Bounds, Digest, SeenId, Window, note_time};
-use crate::commit::Durable;
+use super::sifted::Sifted;
+use super::window::{Bounds, SeenId, Window, note_time};
 use crate::format::{Draft, Field, Mark};
-use crate::log::{Log, Written};
+use crate::log::Log;
 use crate::segment::Span;
 use crate::space::Quota;
 use crate::types::{AppendOptions, Clock, Error, MessageId, Offset, Result, Timestamp};
@@ -35,13 +35,6 @@ struct SegmentIds {
     may_have_ids: bool,
 }
 
-/// The record that a message is, or repeats.
-enum FirstSend {
-    Stored(MessageId),
-    /// It is the new record with this index.
-    InBatch(u64),
-}
-
 pub(crate) struct DedupFilter {
     log: Arc<Log>,
     quota: Arc<Quota>,
@@ -61,50 +54,27 @@ impl DedupFilter {
         drafts: impl Iterator<Item = Draft<'a>>,
         options: &AppendOptions<'_>,
     ) -> Result<Deduplicated> {
-        // The lock is held until the new ids are in the window. Appends without an id never take it.
+        let sifted = self.sift(drafts, options)?;
+        let written = match sifted.fresh() {
+            [] => None,
+            fresh => Some(self.log.append(fresh.iter().copied(), options)?),
+        };
+        let owes_sync = written.map_or_else(|| self.log.admit(options), |it| Ok(it.owes_sync))?;
+        Ok(Deduplicated { ids: sifted.remember(written), owes_sync })
+    }
+
+    /// Locks the window, which appends without an id never do, and picks out the repeats.
+    pub fn sift<'a>(
+        &self,
+        drafts: impl Iterator<Item = Draft<'a>>,
+        options: &AppendOptions<'_>,
+    ) -> Result<Sifted<'_, 'a>> {
         let (mut window, bounds) = (options.lock(&self.window)?, self.bounds());
         if window.is_short_of(bounds) {
             options.may_wait_for_disk()?;
         }
         self.fit(&mut window, bounds)?;
-
-        let (mut fresh, mut originals) = (Vec::new(), Vec::new());
-        let mut new_ids: HashMap<Digest, u64> = HashMap::new();
-        for draft in drafts {
-            let next = fresh.len() as u64;
-            let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
-            let counts = !dedup_id.is_empty() && !bounds.is_off();
-            let digest = counts.then(|| window.digest(dedup_id));
-            if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
-                originals.push((FirstSend::Stored(first), true));
-                continue;
-            }
-            let index = digest.map_or(next, |digest| *new_ids.entry(digest).or_insert(next));
-            if index == next {
-                fresh.push((draft, digest));
-            }
-            originals.push((FirstSend::InBatch(index), index != next));
-        }
-
-        let (first_new, owes_sync) = if fresh.is_empty() {
-            (None, self.log.admit(options)?)
-        } else {
-            let Written { id, timestamp: stamp, owes_sync } =
-                self.log.append(fresh.iter().map(|(draft, _)| *draft), options)?;
-            window.end = id.offset() + fresh.len() as u64;
-            for ((_, digest), index) in fresh.iter().zip(0..) {
-                if let Some(digest) = *digest {
-                    let id = id.later_in_batch(index);
-                    window.push(SeenId { digest, id, stamp, seen: stamp }, bounds);
-                }
-            }
-            (Some(id), owes_sync)
-        };
-        let ids = originals.into_iter().filter_map(|(original, is_repeat)| match original {
-            FirstSend::Stored(id) => Some((id, is_repeat)),
-            FirstSend::InBatch(index) => Some((first_new?.later_in_batch(index), is_repeat)),
-        });
-        Ok(Deduplicated { ids: ids.collect(), owes_sync })
+        Ok(Sifted::new(window, bounds, drafts))
     }
 
     /// How much longer at least the segment has an id that must be known after a restart.
@@ -156,7 +126,7 @@ impl DedupFilter {
     fn read_window(&self, window: &mut Window, bounds: Bounds) -> Result<()> {
         // On a `Sync` topic, only then can the latest ids be read.
         if self.log.end() < window.end {
-            self.log.sync_to(window.end.0)?;
+            self.log.sync_to(window.end)?;
         }
         let (mut wanted, mut start, mut segments) = (bounds.ids, window.end, Vec::new());
         let mut lowest = bounds.now;

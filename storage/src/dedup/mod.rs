@@ -4,6 +4,7 @@
 //! ids is read back from the log when it is first needed, and when it is made wider.
 
 mod filter;
+mod sifted;
 mod window;
 
 pub(crate) use filter::{DedupFilter, Deduplicated};

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::open::Engine;
-use crate::commit::Durable;
 use crate::dedup::Deduplicated;
 use crate::format::{Draft, Message, batch_len};
 use crate::log::{Log, Written};
@@ -158,7 +157,7 @@ impl<'e> Appender<'e> {
     /// Returns whether the records before `end` are left for the caller to sync.
     fn sync_or_owe(&self, end: Offset, options: &AppendOptions<'_>) -> Result<bool> {
         if !options.leaves_sync {
-            self.log.sync_to(end.0).map_err(Error::into_unknown)?;
+            self.log.sync_to(end).map_err(Error::into_unknown)?;
         }
         Ok(options.leaves_sync)
     }

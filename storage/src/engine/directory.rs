@@ -1,39 +1,25 @@
 //! The store's directory: telling that it is one, creating it, and owning it.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::options::{Meter, StoreOptions};
-use crate::format::{Magic, TopicDir, names_in, remove_staging};
+use crate::format::{
+    Format, LOCK_FILE, MARKER_FILE, Marker, TopicDir, names_in, read_marker, remove_staging,
+};
 use crate::fs::{Disk, Lock, OsDisk, TOPICS_DIR};
+use crate::journal::JournalContents;
+use crate::replay::overlay;
 use crate::space::{Priority, Reserve};
 use crate::types::{Error, Recovery, Result, if_found};
 
-pub(crate) const MARKER_FILE: &str = "ferrylog-store";
 /// This file is there from when an owner opens the store until it has closed it.
 pub(crate) const OPEN_FLAG: &str = "ferrylog-open";
-const LOCK_FILE: &str = "ferrylog-lock";
-const MAGIC: Magic = Magic(b"ferrysto");
-/// These may be in a directory before it is a store: a creation cut short, a fresh volume, or what
-/// the Finder of macOS leaves.
-const HARMLESS_ENTRIES: [&str; 4] = [LOCK_FILE, "ferrylog-store.tmp", "lost+found", ".DS_Store"];
 
 /// The store's lock is held for as long as the store is owned.
 pub(crate) type Ownership = Box<dyn Send + Sync>;
-
-pub(crate) enum Marker {
-    /// A store could be created here.
-    Vacant,
-    Intact,
-    Damaged(Error),
-    /// It may be intact, and of a newer format.
-    Unreadable(Error),
-    /// It is missing, and all else looks like a store.
-    Missing,
-}
 
 #[derive(Clone)]
 pub(crate) struct StoreDir {
@@ -59,7 +45,7 @@ impl StoreDir {
         {
             return Err(Error::NetworkFileSystem { path: dir.to_owned(), file_system });
         }
-        if let Marker::Vacant = read_marker(&*disk, dir)? {
+        if let (Marker::Vacant, _) = read_marker(&*disk, dir)? {
             if options.read_only || !options.create {
                 return Err(Error::StoreNotFound { path: dir.to_owned() });
             }
@@ -87,12 +73,21 @@ impl StoreDir {
         (self.meter)(bytes);
     }
 
+    pub fn read_journal(&self, format: Format) -> Result<JournalContents> {
+        JournalContents::read(&*self.disk, &self.path, format)
+    }
+
+    /// Returns the store as a replay of `journal` would leave it. That changes no file.
+    pub fn as_if_replayed(&self, journal: &mut JournalContents) -> Result<Self> {
+        Ok(Self { disk: overlay(journal, (&self.disk, &self.path))?, ..self.clone() })
+    }
+
     /// Reports how the directory was left, with no queues yet. An owner, who gives its `reserve`,
-    /// also marks the store as open.
-    pub(super) fn begin(&self, reserve: Option<&Reserve>) -> Result<Recovery> {
+    /// also marks the store as open. A new store starts in format 1, and is upgraded like any other.
+    pub(super) fn begin(&self, reserve: Option<&Reserve>) -> Result<(Recovery, Format)> {
         let (disk, dir, flag) = (&*self.disk, &self.path, self.path.join(OPEN_FLAG));
         // It is read again, since another process may have created the store before it was locked.
-        let marker = read_marker(disk, dir)?;
+        let (marker, format) = read_marker(disk, dir)?;
         let damage = match &marker {
             Marker::Unreadable(error) => return Err(error.clone()),
             Marker::Vacant | Marker::Intact => Vec::new(),
@@ -103,7 +98,7 @@ impl StoreDir {
         if let Some(reserve) = reserve {
             reserve.draw(Priority::Progress, || {
                 if let Marker::Vacant | Marker::Missing = marker {
-                    write_marker(disk, dir)?;
+                    format.write_marker(disk, dir)?;
                 }
                 disk.create_dir(&self.topics())?;
                 if was_closed { disk.create(&flag).map(drop) } else { Ok(()) }
@@ -114,39 +109,13 @@ impl StoreDir {
             remove_staging(disk, &self.topics());
         }
         let was_created = matches!(marker, Marker::Vacant);
-        Ok(Recovery { was_created, was_closed, queues: Vec::new(), damage })
+        Ok((Recovery { was_created, was_closed, queues: Vec::new(), damage }, format))
     }
 
     /// Records that the owner has synced everything, and will write no more.
     pub(super) fn end(&self) -> Result<()> {
         self.disk.remove(&self.path.join(OPEN_FLAG))?;
         self.disk.sync_dir(&self.path)
-    }
-}
-
-pub(crate) fn write_marker(disk: &dyn Disk, dir: &Path) -> Result<()> {
-    disk.replace_file(&dir.join(MARKER_FILE), &MAGIC.encode(&[]))
-}
-
-/// Fails if something other than a store is here, or one of a newer format.
-pub(crate) fn read_marker(disk: &dyn Disk, dir: &Path) -> Result<Marker> {
-    let not_a_store = || Error::NotAStore { path: dir.to_owned() };
-    let entries = match if_found(disk.list(dir)) {
-        Err(error) if error.is_io(ErrorKind::NotADirectory) => return Err(not_a_store()),
-        entries => entries?.unwrap_or_default(),
-    };
-    if entries.iter().all(|entry| HARMLESS_ENTRIES.contains(&entry.as_str())) {
-        return Ok(Marker::Vacant);
-    }
-    let path = dir.join(MARKER_FILE);
-    let has = |name: &str| entries.iter().any(|entry| entry == name);
-    match if_found(disk.read_file(&path).and_then(|bytes| MAGIC.decode(&bytes, &path))) {
-        Ok(Some(_)) => Ok(Marker::Intact),
-        Ok(None) if has(LOCK_FILE) && has(TOPICS_DIR) => Ok(Marker::Missing),
-        Ok(None) => Err(not_a_store()),
-        Err(damage @ Error::Damaged { .. }) => Ok(Marker::Damaged(damage)),
-        Err(error) if error.is_failure_to_read() => Ok(Marker::Unreadable(error)),
-        Err(error) => Err(error),
     }
 }
 

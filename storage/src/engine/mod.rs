@@ -29,9 +29,13 @@ mod directory;
 mod open;
 mod options;
 mod owner;
+mod recover;
+mod transact;
 
 pub(crate) use append::{Appender, drafts};
-pub(crate) use directory::{MARKER_FILE, Marker, OPEN_FLAG, StoreDir, read_marker, write_marker};
+pub(crate) use directory::{OPEN_FLAG, StoreDir};
 pub(crate) use open::Engine;
 pub use options::StoreOptions;
 pub(crate) use owner::Owner;
+pub(crate) use recover::replay_journal;
+pub(crate) use transact::{Addition, transact};

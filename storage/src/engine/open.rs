@@ -11,7 +11,7 @@ use super::owner::Owner;
 use crate::log::LogRecovery;
 use crate::runtime::Pool;
 use crate::topic::{Catalog, OpenTopic, TopicView};
-use crate::types::{Clock, Error, Offset, QueueRecovery, Recovery, Result};
+use crate::types::{Clock, Damage, Error, Offset, QueueRecovery, Recovery, Result};
 
 pub(crate) struct Engine {
     pub dir: StoreDir,
@@ -42,9 +42,12 @@ impl Engine {
             let (owner, recovery) = Owner::open(&dir, &catalog, pool, options, stopped)?;
             (Some(owner), recovery)
         } else {
-            let (disk, recovery) = (&dir.disk, dir.begin(None)?);
+            let (mut recovery, format) = dir.begin(None)?;
+            let mut journal = dir.read_journal(format)?;
+            recovery.damage.extend(journal.found.damage.iter().map(Damage::to_error));
+            let disk = dir.as_if_replayed(&mut journal)?.disk;
             for name in dir.topic_names()? {
-                catalog.extend(OpenTopic::snapshot(disk, &clock, &pool, dir.topic(&name), &name)?);
+                catalog.extend(OpenTopic::snapshot(&disk, &clock, &pool, dir.topic(&name), &name)?);
             }
             (None, recovery)
         };
@@ -68,7 +71,7 @@ impl Engine {
     pub fn flush(&self) -> Result<()> {
         let parts = self.catalog.all_owned()?.into_iter().flat_map(|topic| topic.dirty_parts());
         let Some(owner) = &self.owner else { return Ok(()) };
-        owner.context.committer.sync_each(parts.collect()).into_iter().collect()
+        owner.context.committer.sync_all(parts)
     }
 
     pub fn close(&self) -> Result<()> {

@@ -27,6 +27,8 @@ pub struct StoreOptions {
     pub(super) read_only: bool,
     pub(super) allow_network_fs: bool,
     pub(super) skip_syncs: bool,
+    /// A repair leaves the format as it is.
+    pub(crate) upgrades: bool,
     pub(super) flush_interval: Duration,
     pub(super) wait_for_owner: Duration,
     pub(super) clock: Arc<dyn Clock>,
@@ -52,6 +54,7 @@ impl Default for StoreOptions {
             read_only: false,
             allow_network_fs: false,
             skip_syncs: false,
+            upgrades: true,
             flush_interval: Duration::from_millis(100),
             wait_for_owner: Duration::ZERO,
             clock: Arc::new(SystemClock),
@@ -122,7 +125,8 @@ impl StoreOptions {
     }
 
     /// The most room that the store holds back, so that it can be drained on a full disk; 32 MiB by
-    /// default. It holds 1 MiB and a third of the size of its logs, up to this.
+    /// default. It holds 1 MiB and a third of the size of its logs, up to this. Unless this is zero, it
+    /// also holds what a replay of its journal may need.
     pub fn reserve_bytes(self, reserve_bytes: u64) -> Self {
         Self { reserve_bytes, ..self }
     }

@@ -1,23 +1,38 @@
 //! The one encoding of all metadata: a few numbers under a magic, a version and a checksum.
+//!
+//! Each kind of block has a version of its own. A block that is likely to grow has tagged fields,
+//! so that a new field needs no new version.
 
 use std::path::Path;
 
 use crate::types::{Error, Result};
 
-/// This release writes this format, and reads no newer one.
-const VERSION: u32 = 1;
 const BLOCK_HEAD_BYTES: usize = 16;
 const CRC_BYTES: usize = 4;
+/// A release that does not know a field with this bit in its tag must refuse the block.
+const REQUIRED: u64 = 1 << 63;
 
-/// A magic says what a block holds.
+/// A magic says what a block holds. It writes its version, and reads that and earlier ones.
 #[derive(Clone, Copy)]
-pub(crate) struct Magic(pub &'static [u8; 8]);
+pub(crate) struct Magic {
+    name: &'static [u8; 8],
+    version: u32,
+}
 
 impl Magic {
+    /// Makes the magic of a kind of block that is in its first version.
+    pub const fn first(name: &'static [u8; 8]) -> Self {
+        Self { name, version: 1 }
+    }
+
+    pub const fn in_version(self, version: u32) -> Self {
+        Self { version, ..self }
+    }
+
     pub fn encode(self, words: &[u64]) -> Vec<u8> {
         let mut block = Vec::with_capacity(BLOCK_HEAD_BYTES + size_of_val(words) + CRC_BYTES);
-        block.extend(self.0);
-        block.extend(VERSION.to_le_bytes());
+        block.extend(self.name);
+        block.extend(self.version.to_le_bytes());
         block.extend((words.len() as u32).to_le_bytes());
         block.extend(words.iter().flat_map(|word| word.to_le_bytes()));
         block.extend(crc32fast::hash(&block).to_le_bytes());
@@ -26,17 +41,22 @@ impl Magic {
 
     /// Reads a block, which only zeros may follow. `path` is for the error.
     pub fn decode(self, bytes: &[u8], path: &Path) -> Result<Vec<u64>> {
+        self.decode_with_version(bytes, path).map(|(_, words)| words)
+    }
+
+    pub fn decode_with_version(self, bytes: &[u8], path: &Path) -> Result<(u32, Vec<u64>)> {
         let damaged = || Error::damaged(path, "it fails its checksum");
         let number = |at: usize| Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
         let (version, count) = number(8).zip(number(12)).ok_or_else(damaged)?;
         let covered = (count as usize).saturating_mul(8).saturating_add(BLOCK_HEAD_BYTES);
-        // Every format frames its blocks alike, so a flipped bit does not pass for a new version.
+        // Every version frames its blocks alike, so a flipped bit does not pass for a new version.
         let is_whole = number(covered).is_some_and(|crc| crc == crc32fast::hash(&bytes[..covered]));
-        if !bytes.starts_with(self.0) || !is_whole {
+        if !bytes.starts_with(self.name) || !is_whole {
             return Err(damaged());
         }
-        if version > VERSION {
-            let feature = format!("format {version}, and this release reads format {VERSION}");
+        if version > self.version {
+            let feature =
+                format!("format {version}, and this release reads format {}", self.version);
             return Err(Error::NewerFormat { path: path.to_owned(), feature });
         }
         // Nothing follows a block in its file or sector.
@@ -44,12 +64,43 @@ impl Magic {
             return Err(damaged());
         }
         let (words, _) = bytes[BLOCK_HEAD_BYTES..covered].as_chunks();
-        Ok(words.iter().copied().map(u64::from_le_bytes).collect())
+        Ok((version, words.iter().copied().map(u64::from_le_bytes).collect()))
     }
 
     pub fn decode_array<const N: usize>(self, bytes: &[u8], path: &Path) -> Result<[u64; N]> {
-        let words = self.decode(bytes, path)?;
-        words.try_into().map_err(|_| Error::damaged(path, "it has the wrong length"))
+        self.decode(bytes, path)?.try_into().map_err(|_| wrong_length(path))
+    }
+}
+
+pub(super) fn wrong_length(path: &Path) -> Error {
+    Error::damaged(path, "it has the wrong length")
+}
+
+/// The words of a block as pairs of a tag and a value. Tags count from 1.
+pub(super) struct Tagged(Vec<[u64; 2]>);
+
+impl Tagged {
+    /// Gives the values the tags from 1 on.
+    pub fn of(values: impl IntoIterator<Item = u64>) -> Self {
+        Self((1..).zip(values).map(|(tag, value)| [tag, value]).collect())
+    }
+
+    pub fn words(&self) -> &[u64] {
+        self.0.as_flattened()
+    }
+
+    /// Reads the fields of a block whose tags this release knows up to `last_known`.
+    pub fn decode(words: &[u64], last_known: u64, path: &Path) -> Result<Self> {
+        let (fields, []) = words.as_chunks() else { return Err(wrong_length(path)) };
+        if let Some([tag, _]) = fields.iter().find(|[tag, _]| *tag > REQUIRED | last_known) {
+            let feature = format!("field {}", tag & !REQUIRED);
+            return Err(Error::NewerFormat { path: path.to_owned(), feature });
+        }
+        Ok(Self(fields.to_vec()))
+    }
+
+    pub fn get(&self, wanted: u64) -> Option<u64> {
+        self.0.iter().find(|[tag, _]| tag & !REQUIRED == wanted).map(|&[_, value]| value)
     }
 }
 
@@ -57,10 +108,10 @@ impl Magic {
 mod tests {
     use super::*;
 
-    const MAGIC: Magic = Magic(b"ferrytst");
+    const MAGIC: Magic = Magic::first(b"ferrytst");
 
     #[test]
-    fn a_block_with_more_or_fewer_words_than_its_format_gives_is_damaged() {
+    fn a_block_with_more_or_fewer_words_than_its_version_gives_is_damaged() {
         for words in [&[1][..], &[1, 2, 3]] {
             let read = MAGIC.decode_array::<2>(&MAGIC.encode(words), Path::new("block"));
             assert!(read.unwrap_err().to_string().contains("wrong length"));
@@ -80,5 +131,16 @@ mod tests {
                 assert!(MAGIC.decode(&flipped, path).is_err(), "bit {bit} of byte {at}");
             }
         }
+    }
+
+    #[test]
+    fn an_unknown_field_is_passed_over_unless_it_is_required() {
+        let path = Path::new("block");
+        let fields = Tagged::decode(&[2, 20, 9, 90, 1, 10], 2, path).unwrap();
+        assert_eq!([1, 2].map(|tag| fields.get(tag)), [Some(10), Some(20)]);
+        assert_eq!(Tagged::decode(&[], 2, path).unwrap().get(1), None);
+        let newer = Tagged::decode(&[9 | REQUIRED, 90], 2, path).map(drop);
+        assert!(matches!(newer, Err(Error::NewerFormat { .. })), "{newer:?}");
+        assert!(matches!(Tagged::decode(&[1], 2, path), Err(Error::Damaged { .. })));
     }
 }

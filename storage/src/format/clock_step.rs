@@ -7,7 +7,7 @@ use crate::fs::Disk;
 use crate::types::{Offset, Result, Timestamp};
 
 const FILE_NAME: &str = "clock";
-const MAGIC: Magic = Magic(b"ferryclk");
+const MAGIC: Magic = Magic::first(b"ferryclk");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct ClockStep {

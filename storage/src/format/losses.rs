@@ -12,7 +12,7 @@ use super::record::check_size;
 use crate::fs::{Disk, MAX_METADATA_BYTES};
 use crate::types::{Error, Loss, LossCause, Offset, QueueId, Result};
 
-const MAGIC: Magic = Magic(b"ferrylos");
+const MAGIC: Magic = Magic::first(b"ferrylos");
 /// Of the losses below a log's first offset, so many of each cause are kept apart. Older ones are
 /// merged, which keeps their count exact and their range true.
 const MAX_PAST_LOSSES: usize = 16;

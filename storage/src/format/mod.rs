@@ -8,7 +8,9 @@ mod clock_step;
 mod dead_letter;
 mod dir_name;
 mod extent;
+mod journal;
 mod losses;
+mod marker;
 mod record;
 mod segment_header;
 mod segment_index;
@@ -18,12 +20,15 @@ mod slots;
 mod status;
 mod topic_dir;
 
-pub(crate) use block::Magic;
 pub(crate) use clock_step::ClockStep;
 pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
+pub(crate) use journal::{
+    Change, FIRST_COMMIT, Frame, Frames, Generation, JOURNAL_FILES, PartName, decode_frames,
+};
 pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
+pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
 pub use record::{Body, HEAD_BYTES, Message, Record};
 pub(crate) use record::{
     Checksum, Draft, Field, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len, check_size,
@@ -34,7 +39,7 @@ pub(crate) use segment_index::{Index, IndexEntry, Indexer, STRIDE_BYTES};
 pub(crate) use segment_name::{FileKind, SegmentName};
 pub(crate) use slots::{SlotValue, Slots};
 pub(crate) use status::{
-    CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, status_files,
-    word_position,
+    CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, floor_of,
+    read_checkpoint, status_files, word_position,
 };
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

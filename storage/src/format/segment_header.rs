@@ -9,7 +9,7 @@ use super::slots::{SlotValue, Slots};
 use crate::fs::{File, SECTOR_BYTES};
 use crate::types::{Offset, Result, SegmentId, if_intact};
 
-const MAGIC: Magic = Magic(b"ferrylog");
+const MAGIC: Magic = Magic::first(b"ferrylog");
 pub(crate) const WATERMARK_POSITION: usize = SECTOR_BYTES;
 /// Records start on a page of their own, so writing the watermark never disturbs them.
 pub const FIRST_POSITION: usize = 4096;

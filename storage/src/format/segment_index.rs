@@ -8,7 +8,7 @@ use super::segment_name::SegmentName;
 use crate::fs::Disk;
 use crate::types::{Error, Offset, Result, Timestamp};
 
-const MAGIC: Magic = Magic(b"ferryidx");
+const MAGIC: Magic = Magic::first(b"ferryidx");
 /// A seek walks at most this far, and a full index is 0.2% of its segment.
 pub(crate) const STRIDE_BYTES: usize = 8 << 10;
 

@@ -1,20 +1,27 @@
 //! The file that keeps a topic's settings.
+//!
+//! A new setting goes at the end of [`values`], which gives it the next tag. A file that lacks a tag
+//! has that setting's default.
 
 use std::path::Path;
 use std::time::Duration;
 
-use super::block::Magic;
+use super::block::{Magic, Tagged, wrong_length};
+use super::marker::Format;
 use crate::types::{Durability, Error, Result, Stated, TopicOptions, WhenFull};
 
-const MAGIC: Magic = Magic(b"ferrytop");
+const MAGIC: Magic = Magic::first(b"ferrytop");
+const TAGGED_VERSION: u32 = 2;
+/// Version 1 has this many values, in the order of their tags and without them.
+const UNTAGGED_VALUES: usize = 11;
 
-pub(super) fn encode(options: TopicOptions) -> Vec<u8> {
+fn values(options: TopicOptions) -> [u64; 11] {
     let (when_full, timeout) = match options.when_full {
         WhenFull::Reject => (0, Duration::ZERO),
         WhenFull::Block(timeout) => (1, timeout),
         WhenFull::DropOldest => (2, Duration::ZERO),
     };
-    MAGIC.encode(&[
+    [
         options.queues.into(),
         u64::from(options.durability == Durability::Sync),
         options.segment_bytes as u64,
@@ -26,13 +33,26 @@ pub(super) fn encode(options: TopicOptions) -> Vec<u8> {
         options.keep_bytes,
         options.dedup_for.as_nanos() as u64,
         options.dedup_ids as u64,
-    ])
+    ]
 }
 
-/// Takes the words in the order in which [`encode`] gives them. `path` is for the error.
+pub(super) fn encode(options: TopicOptions, format: Format) -> Vec<u8> {
+    match format {
+        Format::One => MAGIC.encode(&values(options)[..UNTAGGED_VALUES]),
+        Format::Two => MAGIC.in_version(TAGGED_VERSION).encode(Tagged::of(values(options)).words()),
+    }
+}
+
+/// `path` is for the error.
 pub(super) fn decode(bytes: &[u8], path: &Path) -> Result<TopicOptions> {
-    let mut words = MAGIC.decode_array::<11>(bytes, path)?.into_iter();
-    let mut next = || words.next().unwrap_or(0);
+    let defaults = values(TopicOptions::new());
+    let fields = match MAGIC.in_version(TAGGED_VERSION).decode_with_version(bytes, path)? {
+        (TAGGED_VERSION, words) => Tagged::decode(&words, defaults.len() as u64, path)?,
+        (_, words) if words.len() == UNTAGGED_VALUES => Tagged::of(words),
+        _ => return Err(wrong_length(path)),
+    };
+    let mut values = (1..).zip(defaults).map(|(tag, default)| fields.get(tag).unwrap_or(default));
+    let mut next = || values.next().unwrap_or(0);
     let options = TopicOptions {
         queues: next().try_into().unwrap_or(0),
         durability: if next() == 0 { Durability::Interval } else { Durability::Sync },

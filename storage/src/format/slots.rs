@@ -6,7 +6,7 @@ use super::block::Magic;
 use crate::fs::{File, SECTOR_BYTES};
 use crate::types::Result;
 
-const MAGIC: Magic = Magic(b"ferryslt");
+const MAGIC: Magic = Magic::first(b"ferryslt");
 
 pub(crate) type SlotValue = [u64; 3];
 
@@ -53,9 +53,9 @@ impl Slots {
         if self.value == Some(value) { Ok(()) } else { self.write_next(file, value) }
     }
 
-    /// Writes the value into the other slot too, so that no damage can bring back an earlier one.
-    pub fn repeat(&mut self, file: &dyn File) -> Result<()> {
-        self.value.map_or(Ok(()), |value| self.write_next(file, value))
+    /// Writes the value into both slots, so that no damage can bring back an earlier one.
+    pub fn write_both(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+        self.write_next(file, value).and_then(|()| self.write_next(file, value))
     }
 
     fn write_next(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {

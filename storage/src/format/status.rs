@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::segment_name::{FileKind, SegmentName};
-use crate::fs::{Disk, File};
+use super::slots::{SlotValue, Slots};
+use crate::fs::{Access, Disk, File};
 use crate::types::{Due, Offset, Result, SegmentId, Status, Tries, if_found};
 
 /// This file says how far the status files beside it are durable.
@@ -122,6 +123,16 @@ pub(crate) fn word_position(name: SegmentName, offset: Offset) -> usize {
 /// Returns the segments that have a status file in `dir`, in order.
 pub(crate) fn status_files(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
     Ok(FileKind::Status.among(&if_found(disk.list(dir))?.unwrap_or_default()))
+}
+
+/// Returns the checkpoint in `dir` as it is stored, whatever its log has.
+pub(crate) fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {
+    let file = if_found(disk.open(&dir.join(CHECKPOINT_FILE), Access::Read))?;
+    file.map_or(Ok(None), |file| Ok(Slots::read(&*file, 0)?.value()))
+}
+
+pub(crate) fn floor_of(checkpoint: Option<SlotValue>) -> Offset {
+    Offset(checkpoint.map_or(0, |[floor, ..]| floor))
 }
 
 /// Visits the words that the file of the segment `name` has for `offsets`, except for zeros.

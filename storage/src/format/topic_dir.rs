@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::dir_name::{from_dir_name, names_in, to_dir_name};
+use super::marker::Format;
 use super::settings;
 use crate::fs::{Disk, TRASH_DIR, parent};
 use crate::types::{Error, QueueId, Result, TopicOptions, best_effort, if_found};
@@ -81,7 +82,7 @@ impl TopicDir {
         names_in(disk, &self.groups())
     }
 
-    pub fn create(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
+    pub fn create(&self, disk: &dyn Disk, options: TopicOptions, format: Format) -> Result<()> {
         let mut staging = self.awaited();
         if if_found(disk.size(&staging.0))?.is_some() {
             // An earlier try may have left another number of queues.
@@ -95,7 +96,7 @@ impl TopicDir {
         }
         options.queue_ids().try_for_each(|queue| disk.create_dir(&staging.queue(queue)))?;
         disk.sync_dir(&staging.queues())?;
-        staging.save_settings(disk, options)?;
+        staging.save_settings(disk, options, format)?;
         disk.rename_dir(&staging.0, &self.0)
     }
 
@@ -109,8 +110,13 @@ impl TopicDir {
         disk.discard_dir(&self.0)
     }
 
-    pub fn save_settings(&self, disk: &dyn Disk, options: TopicOptions) -> Result<()> {
-        disk.replace_file(&self.settings(), &settings::encode(options))
+    pub fn save_settings(
+        &self,
+        disk: &dyn Disk,
+        options: TopicOptions,
+        format: Format,
+    ) -> Result<()> {
+        disk.replace_file(&self.settings(), &settings::encode(options, format))
     }
 
     /// Returns `None` if there is no topic here.

@@ -19,7 +19,7 @@ pub(crate) enum WriteMethod {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum StoreSafety {
     Safe,
-    /// Stores were safe at the last sync, but another program may have cloned the file since.
+    /// Stores were safe at the last check, but another program may have cloned the file since.
     Unchecked,
     Unsafe,
 }
@@ -116,12 +116,15 @@ impl GrowingFile {
         is_safe
     }
 
-    /// Returns the shared side of the mapping. Every sync starts with this call, so the first write
-    /// after a sync checks again whether the file has been cloned.
-    pub fn map(&self) -> Arc<dyn Map> {
+    /// Has the next write check again whether the file has been cloned. The flusher calls this.
+    pub fn expect_clone(&self) {
         if self.stores.get() == StoreSafety::Safe {
             self.stores.set(StoreSafety::Unchecked);
         }
+    }
+
+    /// Returns the shared side of the mapping.
+    pub fn map(&self) -> Arc<dyn Map> {
         self.writer.shared()
     }
 

@@ -56,11 +56,27 @@ impl Mapping {
         let end = range.end.min(self.region.published.load(Ordering::Acquire));
         range.start.min(end)..end
     }
+
+    /// Returns the published bytes in `range`.
+    fn bytes(&self, range: Range<usize>) -> &[u8] {
+        let range = self.clip(range);
+        // SAFETY: `clip` kept the range within the published bytes. They lie inside the mapping,
+        // which lives as long as `self`; its acquiring load saw them written; no store follows.
+        // The module's comment has why no system call changes them.
+        unsafe {
+            std::slice::from_raw_parts(self.region.raw.as_ptr().add(range.start), range.len())
+        }
+    }
 }
 
 impl Map for Mapping {
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
         Ok(Bytes::from_owner(View { range: self.clip(range), mapping: self }))
+    }
+
+    fn copy(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        out.extend_from_slice(self.bytes(range));
+        Ok(())
     }
 
     fn load(&self, range: Range<usize>) -> Result<()> {
@@ -108,13 +124,7 @@ struct View {
 
 impl AsRef<[u8]> for View {
     fn as_ref(&self) -> &[u8] {
-        // SAFETY: `clip` kept the range within the published bytes. They lie inside the mapping,
-        // which lives as long as `self`; its acquiring load saw them written; no store follows.
-        // The module's comment has why no system call changes them.
-        unsafe {
-            let start = self.mapping.region.raw.as_ptr().add(self.range.start);
-            std::slice::from_raw_parts(start, self.range.len())
-        }
+        self.mapping.bytes(self.range.clone())
     }
 }
 

@@ -12,6 +12,7 @@ mod mapping;
 mod network;
 mod os;
 mod os_file;
+mod overlay;
 mod owned_dir;
 mod platform;
 mod recent;
@@ -32,6 +33,7 @@ pub(crate) use budget::{MapBudget, addresses_for_stores};
 pub(crate) use growing::{GrowingFile, WriteMethod};
 pub(crate) use mapping::prefetch_after;
 pub(crate) use os::OsDisk;
+pub(crate) use overlay::Overlay;
 
 /// A disk writes a sector of this size whole or not at all.
 pub const SECTOR_BYTES: usize = 512;
@@ -211,6 +213,9 @@ pub trait File: Send + Sync {
     /// Prepares a file to be closed, and reopened for its sync. That sync may miss a write that
     /// failed in between, so this syncs now unless [`Disk::watch_writes`] would report it.
     fn sync_or_defer(&self) -> Result<()>;
+    /// Keeps the file's descriptor for as long as the file is open, however many others are used.
+    fn keep_descriptor(&self) -> Result<()>;
+
     /// Spares the next sync from finding out whether the writes so far have failed.
     fn forget_writes(&self);
     /// Maps `share.bytes` bytes and publishes them all, so they must not change any more.
@@ -252,6 +257,9 @@ pub(crate) fn unless_refused<T>(mapped: Result<T>) -> Result<Option<T>> {
 pub trait Map: Send + Sync {
     /// Returns the published part of `range`.
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes>;
+    /// Appends the published part of `range` to `out`.
+    fn copy(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()>;
+
     /// Reads in the published part of `range`, so a bad sector is an error now, not a signal later.
     fn load(&self, range: Range<usize>) -> Result<()>;
     /// Readies `range` for stores, in the largest pages available.

@@ -233,6 +233,13 @@ impl File for OsFile {
         if platform::reports_failed_writes(&*self.descriptor()?) { Ok(()) } else { self.sync() }
     }
 
+    fn keep_descriptor(&self) -> Result<()> {
+        let file = self.descriptor()?;
+        self.disk.descriptors.forget(&*file);
+        self.state.lock().pinned = Some(file);
+        Ok(())
+    }
+
     fn forget_writes(&self) {
         self.state.lock().watch.forget_writes();
     }

@@ -19,12 +19,20 @@ impl Unmapped {
     pub fn new(file: Arc<dyn File>) -> Self {
         Self { file, published: Arc::default() }
     }
+
+    fn read(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let end = range.end.min(self.published.load(Ordering::Acquire));
+        self.file.read(range.start, end.saturating_sub(range.start))
+    }
 }
 
 impl Map for Unmapped {
     fn view(self: Arc<Self>, range: Range<usize>) -> Result<Bytes> {
-        let end = range.end.min(self.published.load(Ordering::Acquire));
-        self.file.read(range.start, end.saturating_sub(range.start)).map(Bytes::from)
+        self.read(range).map(Bytes::from)
+    }
+
+    fn copy(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
+        self.read(range).map(|bytes| out.extend(bytes))
     }
 
     fn load(&self, _: Range<usize>) -> Result<()> {

@@ -1,45 +1,33 @@
 //! Making a message a dead letter, so that a crash leaves it in one place.
 //!
-//! 1. The group's status is synced. Otherwise a power cut could bring back an earlier message of
-//!    the same key, which would then wait behind this one.
-//! 2. The message is copied to the group's log of dead letters.
-//! 3. The copy is synced.
-//! 4. The original is marked dead, which the next sync of the status makes durable.
+//! It is a transaction: the message is copied to the group's log of dead letters, and is marked dead.
+//! The commit also has the group's earlier completions. Otherwise a power cut could bring back an
+//! earlier message of the same key, which would then wait behind this one.
 //!
-//! A crash before step 3 ends may lose the copy, and the message is then tried again. A crash after
-//! it leaves a letter whose original is not marked, and opening the group takes step 4. So the
-//! marks must be durable before any letter is finished. After an error in steps 3 or 4, the next
-//! try goes on from there, and makes no second copy.
+//! A message can still be found unfinished beside its letter: after damage to its status, after a
+//! seek that was cut short, or after a crash of a store of format 1. Opening the group then marks it.
 //!
-//! A reader looks at the originals first and the letters second. So it never misses a message that
-//! is on its way, but may meet one twice.
+//! The letter can be read before the mark can. A reader looks at the originals first and the letters
+//! second. So it never misses a message that is on its way, but may meet one twice.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
-
 use super::letters::{LetterLog, StoredLetter};
-use crate::commit::Durable;
-use crate::format::{DeadLetter, Verdict};
+use crate::commit::{Commit, Durable};
+use crate::format::{DeadLetter, Draft, Verdict};
+use crate::log::StoreContext;
+use crate::space::Priority;
 use crate::status::StatusIndex;
-use crate::types::{Error, Offset, Result, Status, SyncMode, best_effort};
+use crate::transaction::{Append, Completion, Leader, write_transaction};
+use crate::types::{Error, Offset, Result, Status, SyncMode};
 
-/// A crash leaves at most this many originals unmarked, since step 1 syncs the marks before it.
+/// No more than this many of a ledger's letters share a commit, and so can be seen before their marks.
 pub(super) const MAX_UNMARKED: usize = 1024;
-
-/// What a dead letter is a copy of.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Original {
-    Message(Offset),
-    /// A letter that was redriven, and has failed again.
-    Letter(Offset),
-}
 
 /// What becomes of an unfinished message that has a dead letter, when its group is opened.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum IfCopied {
-    /// A crash came between copying it and marking it.
+    /// Its mark has been lost.
     MarkDead,
     /// The group has been moved back before it.
     RemoveLetter,
@@ -48,19 +36,22 @@ pub(crate) enum IfCopied {
 pub(crate) struct DeadLettering {
     messages: Arc<StatusIndex>,
     letters: Arc<LetterLog>,
-    /// The originals that are copied but not yet marked, with the offsets of their copies.
-    unmarked: Mutex<BTreeMap<Original, Offset>>,
+    context: Arc<StoreContext>,
 }
 
 impl DeadLettering {
-    pub(super) fn new(messages: Arc<StatusIndex>, letters: Arc<LetterLog>) -> Self {
-        Self { messages, letters, unmarked: Mutex::default() }
+    pub(super) fn new(
+        messages: Arc<StatusIndex>,
+        letters: Arc<LetterLog>,
+        context: Arc<StoreContext>,
+    ) -> Self {
+        Self { messages, letters, context }
     }
 
-    /// Takes all four steps, and returns the offset of the copy.
+    /// Returns the offset of the copy, once that is committed.
     pub fn add(&self, letter: &DeadLetter) -> Result<Offset> {
-        let (original, copy) = self.copy(letter, SyncMode::Deferred)?;
-        self.complete(original, copy).map(|()| copy)
+        let (copy, commit) = self.begin(letter, SyncMode::Deferred)?;
+        self.context.committer.wait(&commit).map_err(Error::into_unknown).map(|()| copy)
     }
 
     /// Replaces a redriven letter with one that has this verdict.
@@ -70,63 +61,38 @@ impl DeadLettering {
         self.add(&DeadLetter { verdict: verdict.clone(), rounds, replaces: Some(copy), ..old })
     }
 
-    /// Leaves the last two steps to [`Self::complete_all`], so that many letters share a sync.
-    pub(super) fn begin(&self, letter: &DeadLetter, mode: SyncMode) -> Result<()> {
-        self.copy(letter, mode)?;
-        let is_a_batch = self.unmarked.lock().len() >= MAX_UNMARKED;
-        if is_a_batch { self.complete_all() } else { Ok(()) }
+    /// Writes the transaction, from the reserve if need be. The caller must see to its commit, which
+    /// [`Self::await_marks`] does too.
+    pub(super) fn begin(&self, letter: &DeadLetter, mode: SyncMode) -> Result<(Offset, Commit)> {
+        let is_last = mode == SyncMode::Overdrawing;
+        let priority = if is_last { Priority::LastLetters } else { Priority::DeadLetter };
+        let write = |draft: Draft<'_>| {
+            let (letters, messages) = (self.letters.open()?, &*self.messages);
+            let (index, offset) = match letter.replaces {
+                Some(replaced) => (&*letters, replaced),
+                None => (messages, letter.record.offset()),
+            };
+            let append = Append { log: &letters.log, dedup: None, drafts: &[draft] };
+            let mark = Completion { index, offset, status: Status::Dead, messages };
+            let how = (Leader::Caller, &mode.into());
+            let (ids, commit) =
+                write_transaction(&self.context.committer, &[append], &[mark], how)?;
+            let copy = ids.into_iter().flatten().next().map(|(id, _)| id.offset());
+            Ok((copy.unwrap_or_default(), commit))
+        };
+        self.context.reserve.draw(priority, || letter.with_draft(write)).map_err(
+            |error| match error {
+                // One that is finished has been counted as lost or has its letter, and must count once.
+                Error::AlreadyFinished { offset } => Error::OffsetNotFound { offset },
+                error => error,
+            },
+        )
     }
 
-    fn copy(&self, letter: &DeadLetter, mode: SyncMode) -> Result<(Original, Offset)> {
-        self.messages.sync()?;
-        let original =
-            letter.replaces.map_or(Original::Message(letter.record.offset()), Original::Letter);
-        let mut unmarked = self.unmarked.lock();
-        if let Some(&copy) = unmarked.get(&original) {
-            return Ok((original, copy));
-        }
-        // One that is finished has been counted as lost or has its letter, and must count once.
-        let (index, offset) = self.place_of(original)?;
-        if index.get(offset)?.is_finished() {
-            return Err(Error::OffsetNotFound { offset });
-        }
-        let copy = self.letters.append(letter, mode)?;
-        unmarked.insert(original, copy);
-        Ok((original, copy))
-    }
-
-    fn place_of(&self, original: Original) -> Result<(Arc<StatusIndex>, Offset)> {
-        match original {
-            Original::Message(offset) => Ok((self.messages.clone(), offset)),
-            Original::Letter(offset) => Ok((self.letters.open()?, offset)),
-        }
-    }
-
-    fn sync_and_mark(&self, original: Original, copy: Offset) -> Result<()> {
-        self.letters.open()?.log.sync_to(copy.0 + 1)?;
-        let (index, offset) = self.place_of(original)?;
-        index.set(offset, Status::Dead)
-    }
-
-    fn complete(&self, original: Original, copy: Offset) -> Result<()> {
-        self.sync_and_mark(original, copy)?;
-        self.unmarked.lock().remove(&original);
-        Ok(())
-    }
-
-    /// Takes the last two steps for every letter that has been copied.
-    pub fn complete_all(&self) -> Result<()> {
-        let unmarked = self.unmarked.lock().clone();
-        unmarked.into_iter().try_for_each(|(original, copy)| self.complete(original, copy))
-    }
-
-    /// Marks every original that has been copied. No other is copied while the result is held.
-    pub fn pause(&self) -> MutexGuard<'_, BTreeMap<Original, Offset>> {
-        let unmarked = self.unmarked.lock();
-        for (&original, &copy) in unmarked.iter() {
-            best_effort(self.sync_and_mark(original, copy));
-        }
-        unmarked
+    /// Returns once each letter that has been begun is committed, and its original is marked.
+    pub fn await_marks(&self) -> Result<()> {
+        self.messages.await_completions()?;
+        self.letters.if_open().map_or(Ok(()), |letters| letters.await_completions())
     }
 
     /// Leaves each message that has a letter in one state, as the group is opened.
@@ -147,32 +113,18 @@ impl DeadLettering {
                 }
             }
         }
-        self.sync_status()
-    }
-
-    pub(super) fn sync_status(&self) -> Result<()> {
-        self.messages.sync()?;
-        self.letters.if_open().map_or(Ok(()), |letters| letters.sync())
-    }
-
-    /// Durably marks the original of every letter. Call this before finishing a letter.
-    pub(super) fn sync_marks(&self) -> Result<()> {
-        self.complete_all().and_then(|()| self.sync_status())
+        // The journal gets nothing of a group that may yet fail to open.
+        let mut dirty = [&self.messages, &letters].into_iter().filter(|index| index.is_dirty());
+        dirty.try_for_each(|index| index.flush())
     }
 
     /// Durably finishes the letter at `copy`.
     pub fn remove(&self, copy: Offset) -> Result<()> {
-        self.sync_marks()?;
+        // Otherwise power loss could bring back an earlier message of its key, and not this one.
+        self.messages.sync()?;
+        self.await_marks()?;
         let letters = self.letters.open()?;
         letters.set(copy, Status::Done)?;
         letters.sync()
-    }
-
-    pub fn set_status(&self, copy: Offset, status: Status) -> Result<()> {
-        // Replacing it may have failed after the copy, and the two must not both stand.
-        if self.unmarked.lock().contains_key(&Original::Letter(copy)) {
-            best_effort(self.complete_all());
-        }
-        self.letters.open()?.set(copy, status)
     }
 }

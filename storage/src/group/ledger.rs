@@ -10,14 +10,13 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::dead_lettering::{DeadLettering, IfCopied};
+use super::dead_lettering::{DeadLettering, IfCopied, MAX_UNMARKED};
 use super::letters::{LetterLog, StoredLetter};
-use crate::commit::Durable;
 use crate::format::{DEAD_DIR, DeadLetter, Record};
 use crate::log::{Log, ReadHead, StoreContext};
 use crate::space::{Footprint, Quota};
 use crate::status::{EventQueue, StatusIndex};
-use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode};
+use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode, best_effort};
 
 pub(crate) struct Ledger {
     pub status: Arc<StatusIndex>,
@@ -39,11 +38,15 @@ impl Ledger {
     ) -> Result<Arc<Self>> {
         let status = StatusIndex::open(context, &quota, log, (dir, group), Arc::default())?;
         let letters = LetterLog::new(context, &quota, &status, dir.join(DEAD_DIR));
-        let dead_lettering = DeadLettering::new(status.clone(), letters.clone());
-        if context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR) {
-            dead_lettering.recover(if_copied)?;
+        let has_letters = context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR);
+        let dead_lettering = DeadLettering::new(status.clone(), letters.clone(), context.clone());
+        let ledger = Self { status, letters, dead_lettering, quota, uncopied: Mutex::default() };
+        if has_letters {
+            // The flusher may have given it to the journal, which would keep it open.
+            let close = |error: &Error| best_effort(ledger.close(error));
+            ledger.dead_lettering.recover(if_copied).inspect_err(close)?;
         }
-        Ok(Arc::new(Self { status, letters, dead_lettering, quota, uncopied: Mutex::default() }))
+        Ok(Arc::new(ledger))
     }
 
     /// Its indexes: that of the messages, and that of any dead letters.
@@ -80,8 +83,14 @@ impl Ledger {
 
     pub fn copy_uncopied(&self, end: Offset, mode: SyncMode) -> Result<()> {
         let _uncopied = self.uncopied.lock();
-        let begun = self.each_uncopied(end, |letter| self.dead_lettering.begin(letter, mode));
-        self.dead_lettering.complete_all().and(begun)
+        self.dead_lettering.await_marks()?;
+        let mut count = 0;
+        let begun = self.each_uncopied(end, |letter| {
+            self.dead_lettering.begin(letter, mode)?;
+            count += 1;
+            if count % MAX_UNMARKED == 0 { self.dead_lettering.await_marks() } else { Ok(()) }
+        });
+        self.dead_lettering.await_marks().and(begun)
     }
 
     /// The room that the letters of the uncopied messages before `end` would take.
@@ -98,7 +107,7 @@ impl Ledger {
     /// Finishes a message and returns true, unless it has a letter or its status fails `test`.
     pub(super) fn finish(&self, at: Offset, new: Status, test: fn(Status) -> bool) -> Result<bool> {
         let uncopied = self.uncopied.lock();
-        self.dead_lettering.complete_all()?;
+        self.dead_lettering.await_marks()?;
         let is_finished = self.status.set_if(at, new, test)?;
         drop(uncopied);
         if is_finished {

@@ -1,18 +1,17 @@
 //! The log of one group's dead letters from one queue. The first letter creates it.
 
+use std::mem;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::{iter, mem};
 
 use parking_lot::Mutex;
 
-use crate::commit::Durable;
-use crate::format::{DeadLetter, Record};
+use crate::format::{DeadLetter, PartName, Record};
 use crate::log::{Log, LogView, StoreContext};
-use crate::space::{Priority, Quota};
+use crate::space::Quota;
 use crate::status::StatusIndex;
-use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode};
+use crate::types::{Error, LogKind, Offset, Result, Status};
 
 /// A dead letter that is not finished, with its status.
 pub(crate) struct StoredLetter {
@@ -58,21 +57,12 @@ impl LetterLog {
             return Ok(open);
         }
         context.disk.create_dirs(dir)?;
-        let log = Log::open(context, quota, dir, (messages.log.queue, LogKind::DeadLetters))?;
+        let name = PartName { kind: LogKind::DeadLetters, ..messages.name.clone() };
+        let log = Log::open(context, quota, dir, name)?;
         let events = messages.events.clone();
-        let opened = StatusIndex::open(context, quota, &log, (dir, &messages.group), events)?;
+        let opened = StatusIndex::open(context, quota, &log, (dir, &messages.name.group), events)?;
         *index = Ok(Some(opened.clone()));
         Ok(opened)
-    }
-
-    /// Writes a letter, from the reserve if need be, and returns its offset.
-    pub(super) fn append(&self, letter: &DeadLetter, mode: SyncMode) -> Result<Offset> {
-        let is_last = mode == SyncMode::Overdrawing;
-        let priority = if is_last { Priority::LastLetters } else { Priority::DeadLetter };
-        self.context.reserve.draw(priority, || {
-            let log = &self.open()?.log;
-            letter.with_draft(|draft| Ok(log.append(iter::once(draft), &mode.into())?.id.offset()))
-        })
     }
 
     /// The index of the dead letters, if there have been any. It fails once the group is closed.

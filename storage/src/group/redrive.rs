@@ -2,25 +2,34 @@
 //! letter changed or not. A redriven message is delivered from its letter, so it is never in two
 //! places.
 
+use std::sync::Arc;
+
 use super::ledger::Ledger;
 use super::letters::StoredLetter;
+use crate::commit::Part;
 use crate::format::DeadLetter;
 use crate::status::GroupEvents;
 use crate::types::{Offset, Result, Status, Tries};
 
 /// Redrives the letters that are picked, of those that have been copied.
-pub(crate) fn redrive(ledger: &Ledger, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-    durably(ledger, |events| {
-        change_letters(ledger, Status::Redriven(Tries::default()), pick, |copy, _| {
+pub(crate) fn redrive(
+    ledgers: &[Arc<Ledger>],
+    mut pick: impl FnMut(&DeadLetter) -> bool,
+) -> Result<u64> {
+    durably(ledgers, |ledger, events| {
+        change_letters(ledger, Status::Redriven(Tries::default()), &mut pick, |copy, _| {
             events.redriven.get_or_insert(copy..copy).end = copy + 1;
         })
     })
 }
 
-pub(crate) fn purge(ledger: &Ledger, mut pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
+pub(crate) fn purge(
+    ledgers: &[Arc<Ledger>],
+    mut pick: impl FnMut(&DeadLetter) -> bool,
+) -> Result<u64> {
     // Otherwise power loss could bring back an earlier message of a key, and not the purged one.
-    ledger.dead_lettering.sync_marks()?;
-    durably(ledger, |events| {
+    sync_status(ledgers)?;
+    durably(ledgers, |ledger, events| {
         let mut note = |letter: &DeadLetter| {
             events.freed.extend(letter.verdict.holds.then(|| letter.record.offset()));
         };
@@ -33,7 +42,7 @@ pub(crate) fn purge(ledger: &Ledger, mut pick: impl FnMut(&DeadLetter) -> bool) 
             }
             Ok(())
         })?;
-        Ok(purged + change_letters(ledger, Status::Done, pick, |_, letter| note(letter))?)
+        Ok(purged + change_letters(ledger, Status::Done, &mut pick, |_, letter| note(letter))?)
     })
 }
 
@@ -45,9 +54,9 @@ fn change_letters(
     mut note: impl FnMut(Offset, &DeadLetter),
 ) -> Result<u64> {
     let Some(index) = ledger.letters.index()? else { return Ok(0) };
+    ledger.dead_lettering.await_marks()?;
     // A letter that is redriven here may die again before the last is read.
     let (end, mut changed) = (index.log.end(), 0);
-    ledger.dead_lettering.sync_marks()?;
     for stored in ledger.letters.unfinished(Offset(0)..end) {
         let stored = stored?;
         let StoredLetter { copy, status: seen, .. } = stored;
@@ -61,14 +70,26 @@ fn change_letters(
     Ok(changed)
 }
 
-/// Syncs what `change` did, even if it failed half way, and then tells the group's subscription.
-fn durably(ledger: &Ledger, change: impl FnOnce(&mut GroupEvents) -> Result<u64>) -> Result<u64> {
-    let mut events = GroupEvents::default();
-    let changed = change(&mut events);
-    let synced = ledger.dead_lettering.sync_status();
-    if events != GroupEvents::default() {
-        ledger.events().post_letter_changes(events);
-        ledger.events().take_waiters().wake();
+/// Changes each ledger, and syncs that at once even if it failed half way. Only then does it tell
+/// the group's subscription.
+fn durably(
+    ledgers: &[Arc<Ledger>],
+    mut change: impl FnMut(&Ledger, &mut GroupEvents) -> Result<u64>,
+) -> Result<u64> {
+    let mut events = vec![GroupEvents::default(); ledgers.len()];
+    let changed =
+        ledgers.iter().zip(&mut events).map(|(ledger, events)| change(ledger, events)).sum();
+    let synced = sync_status(ledgers);
+    for (ledger, events) in ledgers.iter().zip(events) {
+        if events != GroupEvents::default() {
+            ledger.events().post_letter_changes(events);
+            ledger.events().take_waiters().wake();
+        }
     }
     synced.and(changed)
+}
+
+fn sync_status(ledgers: &[Arc<Ledger>]) -> Result<()> {
+    let indexes = ledgers.iter().flat_map(|ledger| ledger.indexes()).map(|index| index as Part);
+    ledgers.first().map_or(Ok(()), |ledger| ledger.status.committer.sync_all(indexes))
 }

@@ -18,7 +18,7 @@ pub(crate) struct StoreContext {
     pub clock: Arc<dyn Clock>,
     pub random: Mutex<fastrand::Rng>,
     pub pool: Arc<Pool>,
-    pub committer: Committer,
+    pub committer: Arc<Committer>,
     pub prefaulter: Prefaulter,
     pub reserve: Arc<Reserve>,
     /// This wakes the thread that removes what is no longer needed.

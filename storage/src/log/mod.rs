@@ -5,11 +5,14 @@
 
 mod ages;
 mod context;
+mod coverage;
 mod manifest;
 mod owned;
 mod read;
 mod recovery;
 mod roll;
+mod staged;
+mod tails;
 mod view;
 mod writer;
 

@@ -9,21 +9,25 @@ use std::task::Waker;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::context::StoreContext;
+use super::coverage::Coverage;
 use super::manifest::Manifest;
+use super::staged::StagedAppend;
 use super::view::LogView;
 use super::writer::{Writer, Written};
-use crate::commit::{Durable, GroupCommit, SyncKind};
-use crate::format::{Draft, batch_len};
+use crate::commit::{Commit, Committer, Durable, Gathered, PartState, SyncKind};
+use crate::format::{Cursor, Draft, Frames, PartName, batch_len};
 use crate::runtime::Waiters;
 use crate::segment::{SegmentDir, Tail, Unsynced};
 use crate::space::{Charges, Priority, Quota};
-use crate::types::{AppendOptions, Error, LogKind, Offset, QueueId, Result};
+use crate::types::{AppendOptions, Error, LogKind, Offset, Result, best_effort};
 
 /// It reads as the [`LogView`] that it derefs to.
 pub(crate) struct Log {
     view: Arc<LogView>,
     writer: Mutex<Writer>,
-    commit: GroupCommit,
+    state: PartState,
+    committer: Arc<Committer>,
+    pub name: PartName,
     pub manifest: Manifest,
 }
 
@@ -42,8 +46,10 @@ impl Log {
         context: &Arc<StoreContext>,
         quota: &Arc<Quota>,
         dir: &Path,
-        (queue, kind): (QueueId, LogKind),
+        name: PartName,
     ) -> Result<Arc<Self>> {
+        context.committer.check()?;
+        let PartName { queue, kind, .. } = name;
         let (disk, mappings) = (context.disk.clone(), context.mappings.clone());
         let dir = Arc::new(SegmentDir { disk, mappings, path: dir.into() });
         let charges = Charges::new(quota, &context.reserve, kind);
@@ -51,7 +57,9 @@ impl Log {
         let (view, extent) = context.reserve.draw(Priority::Progress, recover)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             writer: Mutex::new(Writer::new(&view, context, &charges)),
-            commit: context.committer.register(this.clone(), view.end().0),
+            state: context.committer.register(this.clone(), view.end().0),
+            committer: context.committer.clone(),
+            name,
             manifest: Manifest::new(view.clone(), charges, extent),
             view,
         }))
@@ -71,11 +79,40 @@ impl Log {
         let len = batch_len(drafts.clone())?;
         let mut writer = options.lock(&self.writer)?;
         let written = writer.append(drafts, len, options)?;
-        self.commit.mark_dirty();
+        self.state.mark_dirty();
         if writer.publish_unsynced() {
             wake_readers(writer);
         }
         Ok(written)
+    }
+
+    /// Locks the log, and prepares the room for a transaction's records.
+    #[inline]
+    pub fn stage(
+        &self,
+        drafts: &[Draft<'_>],
+        options: &AppendOptions<'_>,
+    ) -> Result<StagedAppend<'_>> {
+        StagedAppend::new(options.lock(&self.writer)?, &self.state, drafts, options)
+    }
+
+    /// Returns once all that was appended before the call is durable.
+    pub fn sync(&self) -> Result<()> {
+        self.sync_to(Offset(self.written()))
+    }
+
+    pub fn sync_to(&self, end: Offset) -> Result<()> {
+        self.committer.sync_to(self, end.0)
+    }
+
+    /// Has all that was appended so far put in the next commit, without waiting for that.
+    #[inline]
+    pub fn start_sync(&self) -> Result<Commit> {
+        self.committer.start([&self.state])
+    }
+
+    pub fn close(&self, reason: &Error) -> Result<()> {
+        self.committer.close_part(self, reason)
     }
 
     pub fn admit(&self, options: &AppendOptions<'_>) -> Result<bool> {
@@ -83,7 +120,7 @@ impl Log {
     }
 
     pub fn durable_end(&self) -> Offset {
-        Offset(self.commit.durable())
+        Offset(self.state.durable())
     }
 
     /// Has `waker` woken once and returns true, unless `offset` is readable or the log is closed.
@@ -107,7 +144,7 @@ impl Log {
 
     /// Brings [`LogView::record_bytes`] up to date.
     pub fn note_end(&self) {
-        if let Some(tail) = self.writer.lock().tail() {
+        if let Some(tail) = &self.writer.lock().tails.tail {
             tail.note_end();
         }
     }
@@ -115,72 +152,145 @@ impl Log {
     /// The room in the last segment that is charged for already, unless an append is held up.
     pub fn unused_bytes(&self) -> Option<usize> {
         let writer = AppendOptions::new().at_once().lock(&self.writer).ok()?;
-        Some(writer.tail().map_or(0, Tail::unused_bytes))
+        Some(writer.tails.tail.as_ref().map_or(0, Tail::unused_bytes))
     }
 
     /// Syncs and trims the segments that take no more records, if that is yet to be done.
     pub fn flush_retired(&self) -> Result<()> {
-        if self.writer.lock().oldest_retired_end().is_some() { self.flush() } else { Ok(()) }
+        if self.writer.lock().tails.retired.is_empty() { Ok(()) } else { self.seal_retired() }
     }
 
     /// Readies all before `end` for removal, and returns false if a segment no longer ends there.
     pub fn seal_before(&self, end: Offset) -> Result<bool> {
         let mut writer = self.writer.lock();
         if writer.end() == end {
-            writer.retire_tail();
+            writer.tails.retire_tail();
         } else if !self.has_segment_at(end) {
             return Ok(false);
         }
-        let is_sealed = writer.oldest_retired_end().is_none_or(|oldest| oldest > end);
+        let is_sealed = writer.tails.retired.first().is_none_or(|oldest| oldest.end.offset > end);
         drop(writer);
-        // A sync may have sealed them and not yet count as done. The flush then waits for it.
-        if is_sealed && end <= self.durable_end() { Ok(true) } else { self.flush().map(|()| true) }
+        // A sync may have sealed them and not yet count as done. The next one waits for it.
+        if is_sealed && end <= self.durable_end() {
+            Ok(true)
+        } else {
+            self.seal_retired().map(|()| true)
+        }
+    }
+
+    fn seal_retired(&self) -> Result<()> {
+        let end = Offset(self.written());
+        loop {
+            self.committer.sync_own(self, SyncKind::Flush)?;
+            let oldest = self.writer.lock().tails.retired.first().map(|it| it.end.offset);
+            if oldest.is_none_or(|oldest| oldest > end) {
+                return Ok(());
+            }
+            // An undecided transaction has kept the sync from sealing it.
+            self.sync_to(end)?;
+        }
     }
 
     /// Takes steps 2 to 4 of a [roll](super::roll) for one segment, as far as they are yet to do.
-    fn sync_segment(&self, segment: &Unsynced) -> Result<()> {
-        if segment.end.offset > self.durable_end() {
-            segment.sync_records()?;
-            // An appender's own sync of the file may have used up the report of a failure.
-            self.writer.lock().check_no_sync_failed()?;
-        }
+    /// The log is durable up to `reached` once all its segments have been synced.
+    fn sync_segment(&self, segment: &Unsynced, before: Coverage, reached: Cursor) -> Result<()> {
+        segment.raise_watermark(before.durable(), before.has_transactions_in(segment.name()))?;
+        segment.sync()?;
+        // An appender's own sync of the file may have used up the report of a failure.
+        self.writer.lock().check_no_sync_failed()?;
+        let Some(end) = segment.end_before(reached) else {
+            return self.disk().sync_dir(self.path());
+        };
         if segment.commit_name()? {
-            self.manifest.raise_end(segment.end.offset);
+            self.manifest.raise_end(end.offset);
         }
         Ok(())
     }
 }
 
 impl Durable for Log {
-    fn group_commit(&self) -> &GroupCommit {
-        &self.commit
+    fn state(&self) -> &PartState {
+        &self.state
     }
 
     fn written(&self) -> u64 {
         self.writer.lock().end().0
     }
 
+    fn is_larger_than(&self, max_bytes: usize) -> bool {
+        let writer = self.writer.lock();
+        writer.coverage.lacks_more_than(max_bytes, &writer.tails)
+    }
+
+    fn is_undecided(&self) -> bool {
+        self.writer.lock().coverage.is_undecided()
+    }
+
+    fn begin_round(&self) -> bool {
+        let mut writer = self.writer.lock();
+        writer.end_period();
+        !writer.tails.retired.is_empty()
+    }
+
+    fn gather(&self, frames: &mut Frames, max_bytes: usize) -> Gathered {
+        let writer = &mut *self.writer.lock();
+        let needs_own_sync = writer.check_no_sync_failed().is_err()
+            || writer.coverage.lacks_more_than(max_bytes, &writer.tails);
+        writer.coverage.gather((&self.name, &writer.tails), frames, needs_own_sync)
+    }
+
+    fn settle(&self, was_written: bool) -> (u64, Waiters) {
+        let mut writer = self.writer.lock();
+        let has_decided = writer.coverage.is_undecided();
+        writer.coverage.settle(was_written);
+        let (durable, must_wake) = (writer.coverage.durable(), writer.publish_durable());
+        let readers = writer.take_readers_if(must_wake);
+        if !writer.tails.retired.is_empty() {
+            self.state.mark_dirty();
+        }
+        // Dead letters are listed from the files, where they count only below the watermark.
+        if has_decided && self.kind == LogKind::DeadLetters {
+            let segments = writer.tails.unsynced();
+            drop(writer);
+            segments.iter().for_each(|segment| best_effort(segment.raise_watermark(durable, true)));
+        }
+        (durable.offset.0, readers)
+    }
+
     fn sync_files(&self, kind: SyncKind) -> Result<(u64, Waiters)> {
         let mut writer = self.writer.lock();
         writer.check_no_sync_failed()?;
-        let (end, (retired, tail)) = (writer.end(), writer.begin_sync(self.durable_end()));
-        drop(writer);
-        for segment in &retired {
-            self.sync_segment(segment)?;
-            segment.seal(None);
+        if kind == SyncKind::Request {
+            writer.end_period();
         }
-        if let Some(tail) = tail {
-            self.sync_segment(&tail)?;
-            match kind {
-                SyncKind::Request => {}
-                SyncKind::Flush => tail.mark(),
-                SyncKind::Close => tail.close().map(|()| self.manifest.raise_end(end))?,
+        let (before, segments) = (writer.coverage, writer.tails.unsynced());
+        let (retired, end) = (writer.tails.retired.len(), writer.tails.end());
+        drop(writer);
+
+        let reached = end.filter(|_| !before.is_undecided()).unwrap_or(before.durable());
+        let is_whole = |segment: &Unsynced| segment.end.offset <= reached.offset;
+        let mut sealed = 0;
+        for (index, segment) in segments.iter().enumerate() {
+            self.sync_segment(segment, before, reached)?;
+            if index < retired && is_whole(segment) {
+                segment.seal(None);
+                sealed += 1;
+            } else if kind == SyncKind::Close && is_whole(segment) {
+                segment.close()?;
+                self.manifest.raise_end(reached.offset);
+            } else if let Some(end) =
+                segment.end_before(reached).filter(|_| kind == SyncKind::Flush)
+            {
+                segment.mark(end);
             }
         }
         // The records are readable before they count as durable, so a sender can read its own.
         let mut writer = self.writer.lock();
-        let must_wake = writer.end_sync(end, retired.len()) && kind != SyncKind::Close;
-        Ok((end.0, if must_wake { mem::take(&mut writer.readers) } else { Waiters::default() }))
+        writer.tails.retired.drain(..sealed);
+        writer.coverage.raise(reached);
+        // A store that closes wakes the readers once it has let go of its locks.
+        let must_wake = writer.publish_durable() && kind != SyncKind::Close;
+        Ok((reached.offset.0, writer.take_readers_if(must_wake)))
     }
 
     fn refuse_writes(&self, reason: &Error) {
@@ -190,7 +300,7 @@ impl Durable for Log {
     fn release_files(&self, reason: &Error) {
         let mut writer = self.writer.lock();
         self.stop_reads(reason);
-        writer.release_files();
+        writer.tails.release_files();
     }
 }
 

@@ -125,7 +125,7 @@ impl<'a> FoundLog<'a> {
         found.segments.dedup_by_key(|(it, _)| it.name.base);
 
         let access = if charges.is_some() { Access::Write } else { Access::Read };
-        let scan = |name| ScannedSegment::open(&dir, name, access);
+        let scan = |name| ScannedSegment::open(&dir, name, access, known_end);
         let mut last = last_named.map(scan).transpose()?;
         let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
         later.sort_unstable();

@@ -4,8 +4,9 @@
 //!
 //! 1. The appender creates `<base>-<id>.new`, writes a header that names the predecessor's id, and
 //!    writes the first append. Only then does the segment join the log, so none is ever empty.
-//! 2. The next sync makes the predecessor durable, and then the new segment.
-//! 3. It renames the new segment to `.log`, and syncs the directory. This is the commit point.
+//! 2. The log's next sync of its own files makes the predecessor durable, and then the new segment.
+//! 3. It renames the new segment to `.log`, and syncs the directory. If the first append is of an
+//!    undecided transaction, it only syncs the directory.
 //! 4. It raises the log's extent, with no sync.
 //!
 //! This file has step 1, and `Log::sync_segment` in `owned.rs` has the others.
@@ -17,36 +18,38 @@
 //! | `.new`, after a predecessor that lost its end | removes it, with all after it |
 //! | `.log` | trusts it and all before it: what is missing there is damage |
 //!
-//! No record in a removed `.new` was reported durable, since that happens only after step 3.
+//! No record in a removed `.new` was reported durable. That happens only after step 3, or after a
+//! commit, and a replay names each segment that a commit speaks of.
 
 use std::sync::Arc;
 
 use super::context::StoreContext;
 use super::view::LogView;
 use crate::format::{FileKind, Header, SegmentName};
+use crate::fs::WriteMethod;
 use crate::segment::{AppendRequest, Tail};
 use crate::space::Charges;
 use crate::types::{Offset, Result, SegmentId, best_effort};
 
-/// Starts a segment, and has `write` put the `first` append into it. An error leaves no trace.
+/// Creates a segment with room for the `first` append. An error leaves no trace.
 #[cold]
-pub(super) fn roll(
+pub(super) fn begin_roll(
     log: &LogView,
     context: &StoreContext,
     charges: &Arc<Charges>,
-    base: Offset,
-    predecessor: SegmentId,
+    (base, predecessor): (Offset, SegmentId),
     first: AppendRequest,
-    write: impl FnOnce(&mut Tail) -> Result<()>,
-) -> Result<Tail> {
+) -> Result<(Tail, WriteMethod)> {
     let name = SegmentName { base, id: SegmentId(context.random.lock().u64(1..)) };
     let header = Header { name, predecessor };
-    let tail = Tail::create(log.dir(), charges, &context.prefaulter, header, first)
-        .and_then(|mut tail| write(&mut tail).map(|()| tail))
-        .inspect_err(|_| {
-            charges.release(base);
-            best_effort(log.disk().remove(&log.dir().file(name, FileKind::Pending)));
-        })?;
-    log.push(tail.segment().clone());
-    Ok(tail)
+    Tail::create(log.dir(), charges, &context.prefaulter, header, first)
+        .and_then(|mut tail| tail.prepare(first).map(|method| (tail, method)))
+        .inspect_err(|_| undo_roll(log, charges, name))
+}
+
+/// Removes a segment that has not joined the log.
+#[cold]
+pub(super) fn undo_roll(log: &LogView, charges: &Charges, name: SegmentName) {
+    charges.release(name.base);
+    best_effort(log.disk().remove(&log.dir().file(name, FileKind::Pending)));
 }

@@ -1,18 +1,20 @@
 //! The state of a log's appender, which one lock guards.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::context::StoreContext;
-use super::roll::roll;
+use super::coverage::Coverage;
+use super::tails::{Reservation, Tails};
 use super::view::LogView;
-use crate::format::{Draft, check_size};
+use crate::commit::MAX_REQUEST_BYTES;
+use crate::format::{Cursor, Draft, FIRST_POSITION, check_size};
 use crate::fs::WriteMethod;
 use crate::runtime::Waiters;
-use crate::segment::{AppendRequest, Pace, Span, Tail, Unsynced};
-use crate::space::Charges;
+use crate::segment::{AppendRequest, Pace, Tail};
+use crate::space::{Charges, Quota};
 use crate::types::{
-    AppendOptions, Durability, Error, LogKind, MessageId, Offset, Result, SegmentId, SyncMode,
-    Timestamp,
+    AppendOptions, Durability, Error, LogKind, MessageId, Offset, Result, SyncMode, Timestamp,
 };
 
 /// What a log says of the records that it has taken.
@@ -30,7 +32,7 @@ pub(super) struct Writer {
     /// This copy spares an append a cache line of the view.
     kind: LogKind,
     context: Arc<StoreContext>,
-    charges: Arc<Charges>,
+    quota: Arc<Quota>,
     /// These three copy the topic's settings, which an append then needs no other lock to read.
     durability: Durability,
     segment_limit: usize,
@@ -38,35 +40,28 @@ pub(super) struct Writer {
     /// Why there will be no more appends.
     refusal: Option<Error>,
     end: Offset,
-    last_segment: SegmentId,
-    /// It is `None` until an append needs one, so that an idle queue costs nothing.
-    tail: Option<Tail>,
-    /// The last segment, if it was closed cleanly and has not been written since.
-    resumable: Option<Span>,
-    /// Earlier tails that are yet to be synced, oldest first.
-    retired: Vec<Unsynced>,
     pace: Pace,
+    pub tails: Tails,
+    pub coverage: Coverage,
     pub readers: Waiters,
 }
 
 impl Writer {
     pub fn new(log: &Arc<LogView>, context: &Arc<StoreContext>, charges: &Arc<Charges>) -> Self {
-        let last = log.span_before(log.end());
+        let empty = Cursor { offset: log.end(), position: FIRST_POSITION };
         let mut writer = Self {
             log: log.clone(),
             kind: log.kind,
             context: context.clone(),
-            charges: charges.clone(),
+            quota: charges.quota.clone(),
             durability: Durability::Sync,
             segment_limit: 0,
             append_limit: 0,
             refusal: None,
             end: log.end(),
-            last_segment: last.as_ref().map(|last| last.name().id).unwrap_or_default(),
-            tail: None,
-            resumable: last.filter(|_| log.is_resumable),
-            retired: Vec::new(),
             pace: Pace::default(),
+            tails: Tails::new(log, context, charges),
+            coverage: Coverage::up_to(log.span_before(log.end()).map_or(empty, |last| last.end())),
             readers: Waiters::default(),
         };
         writer.configure();
@@ -75,7 +70,7 @@ impl Writer {
 
     /// Takes up the topic's current settings. Dead letters are always synced, and of any size.
     pub fn configure(&mut self) {
-        let options = self.charges.quota.options();
+        let options = self.quota.options();
         self.segment_limit = options.segment_limit_of(self.kind);
         if self.kind == LogKind::Messages {
             (self.durability, self.append_limit) = (options.durability, options.append_limit());
@@ -86,17 +81,17 @@ impl Writer {
         self.end
     }
 
-    pub fn tail(&self) -> Option<&Tail> {
-        self.tail.as_ref()
+    #[inline]
+    fn check_usable(&self) -> Result<()> {
+        self.refusal.as_ref().map_or(Ok(()), |refusal| Err(refusal.clone()))
     }
 
-    /// Checks that the log takes appends, and says whether this one has to be synced.
+    /// Checks that the log takes appends, and says whether this one has to be synced. One behind an
+    /// undecided transaction has to, since a kill would take it too.
     #[inline]
     pub fn admit(&self, options: &AppendOptions<'_>) -> Result<bool> {
-        if let Some(refusal) = &self.refusal {
-            return Err(refusal.clone());
-        }
-        options.owes_sync(self.durability)
+        self.check_usable()?;
+        options.owes_sync(self.durability, self.coverage.is_undecided())
     }
 
     /// Writes records that take `len` bytes. On a `Sync` topic they are not readable yet.
@@ -107,7 +102,32 @@ impl Writer {
         len: usize,
         options: &AppendOptions<'_>,
     ) -> Result<Written> {
-        let synced = self.admit(options)?;
+        let owes_sync = self.admit(options)?;
+        let request = self.request(len, drafts.len(), owes_sync, options)?;
+        match self.tails.tail.as_mut().filter(|tail| tail.is_ready_for(request)) {
+            Some(tail) => {
+                options.check_last()?;
+                match tail.write(drafts, request.timestamp, WriteMethod::Mapped) {
+                    Ok(end) => tail.advance(end),
+                    Err(error) => {
+                        self.tails.retire_tail();
+                        return Err(self.refuse_if_fatal(error));
+                    }
+                }
+            }
+            None => self.prepare_and_write(drafts, request, options)?,
+        }
+        Ok(self.count(request, owes_sync))
+    }
+
+    #[inline(always)]
+    fn request(
+        &self,
+        len: usize,
+        records: usize,
+        owes_sync: bool,
+        options: &AppendOptions<'_>,
+    ) -> Result<AppendRequest> {
         if self.kind == LogKind::Messages {
             check_append_size(len, self.append_limit)?;
             if self.context.reserve.is_drawn_on() {
@@ -115,36 +135,45 @@ impl Writer {
                 self.context.reserve.admit_growth(0)?;
             }
         }
-        // The clock is read under the lock, so timestamps follow offsets unless it steps back.
-        let timestamp = Timestamp(self.context.clock.wall_nanos());
-        let (records, pace, limit) = (drafts.len() as u64, self.pace.bytes(), self.segment_limit);
-        let overdraws = options.mode == SyncMode::Overdrawing;
-        let request = AppendRequest { len, records, timestamp, pace, synced, limit, overdraws };
-        match self.tail.as_mut().filter(|tail| tail.is_ready_for(request)) {
-            Some(tail) => {
-                options.check_last()?;
-                if let Err(error) = tail.write(drafts, timestamp, WriteMethod::Mapped) {
-                    self.retire_tail();
-                    return Err(self.refuse_if_fatal(error));
-                }
-            }
-            None => (self.prepare_and_write(drafts, request, options))
-                .map_err(|error| self.refuse_if_fatal(error))?,
-        }
-        let id = MessageId::new(self.last_segment, timestamp, self.end);
-        self.end = self.end + records;
-        self.pace.add(len);
-        Ok(Written { id, timestamp, owes_sync: synced })
+        Ok(AppendRequest {
+            len,
+            records: records as u64,
+            // The clock is read under the lock, so timestamps follow offsets unless it steps back.
+            timestamp: Timestamp(self.context.clock.wall_nanos()),
+            pace: self.pace.bytes(),
+            synced: owes_sync && len > MAX_REQUEST_BYTES,
+            limit: self.segment_limit,
+            overdraws: options.mode == SyncMode::Overdrawing,
+        })
+    }
+
+    #[inline(always)]
+    fn count(&mut self, request: AppendRequest, owes_sync: bool) -> Written {
+        let id = MessageId::new(self.tails.last_segment, request.timestamp, self.end);
+        self.end = self.end + request.records;
+        self.pace.add(request.len);
+        Written { id, timestamp: request.timestamp, owes_sync }
     }
 
     /// Makes the records readable, unless only a sync may. Returns whether readers wait for them.
     #[inline]
     pub fn publish_unsynced(&self) -> bool {
-        if self.durability == Durability::Sync {
+        if self.durability == Durability::Sync || self.coverage.is_undecided() {
             return false;
         }
         self.log.publish(self.end);
         !self.readers.is_empty()
+    }
+
+    /// Makes the durable records readable. Returns whether any was not.
+    pub fn publish_durable(&self) -> bool {
+        let (end, readable) = (self.coverage.durable().offset, self.log.end());
+        self.log.publish(end.max(readable));
+        end > readable
+    }
+
+    pub fn take_readers_if(&mut self, must_wake: bool) -> Waiters {
+        if must_wake { mem::take(&mut self.readers) } else { Waiters::default() }
     }
 
     #[inline(never)]
@@ -154,30 +183,46 @@ impl Writer {
         request: AppendRequest,
         options: &AppendOptions<'_>,
     ) -> Result<()> {
-        if let Some(last) = &self.resumable {
-            options.may_wait_for_disk()?;
-            self.tail = Some(Tail::resume(last, &self.charges, &self.context.prefaulter)?);
-            self.resumable = None;
+        let reserved = self.tails.reserve(self.end, request, options);
+        let mut room = reserved.map_err(|error| self.refuse_if_fatal(error))?;
+        let written = options.check_last().and_then(|()| self.write(&mut room, drafts));
+        if written.is_ok() {
+            self.tails.accept(room)
+        } else {
+            self.tails.abandon(room)
         }
-        if let Some(tail) = self.tail.as_mut().filter(|tail| tail.could_take(request)) {
-            if options.is_at_once && tail.must_grow_for(request) {
-                options.may_wait_for_disk()?;
-            }
-            let method = tail.prepare(request)?;
-            options.check_last()?;
-            let written = tail.write(drafts, request.timestamp, method);
-            return written.inspect_err(|_| self.retire_tail());
-        }
-        options.may_wait_for_disk()?;
-        self.retire_tail();
-        let Self { log, context, charges, end, last_segment, .. } = self;
-        let tail = roll(log, context, charges, *end, *last_segment, request, |tail| {
-            let method = tail.prepare(request)?;
-            options.check_last()?;
-            tail.write(drafts, request.timestamp, method)
-        })?;
-        (self.last_segment, self.tail) = (tail.segment().name.id, Some(tail));
-        Ok(())
+        written
+    }
+
+    /// Prepares the room for a transaction's records, which take `len` bytes.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        len: usize,
+        records: usize,
+        options: &AppendOptions<'_>,
+    ) -> Result<Reservation> {
+        self.check_usable()?;
+        let request = self.request(len, records, true, options)?;
+        self.tails.reserve(self.end, request, options).map_err(|error| self.refuse_if_fatal(error))
+    }
+
+    #[inline]
+    pub fn write<'a>(
+        &mut self,
+        room: &mut Reservation,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+    ) -> Result<()> {
+        self.tails.write(room, drafts).map_err(|error| self.refuse_if_fatal(error))
+    }
+
+    /// Makes a transaction's records a part of the log, which is undecided until the next commit.
+    #[inline]
+    pub fn accept(&mut self, room: Reservation) -> Written {
+        let request = room.request;
+        self.tails.accept(room);
+        self.coverage.note_transaction(self.end + request.records);
+        self.count(request, true)
     }
 
     #[cold]
@@ -204,35 +249,10 @@ impl Writer {
         }
     }
 
-    /// Has the next append start a new segment.
-    pub fn retire_tail(&mut self) {
-        self.retired.extend(self.tail.take().map(|mut tail| tail.unsynced()));
-        self.resumable = None;
-    }
-
-    /// Where the oldest segment ends that takes no more records and is yet to be sealed.
-    pub fn oldest_retired_end(&self) -> Option<Offset> {
-        self.retired.first().map(|oldest| oldest.end.offset)
-    }
-
-    /// Returns what a sync must cover: the retired segments, and the tail.
-    pub fn begin_sync(&mut self, durable: Offset) -> (Vec<Unsynced>, Option<Unsynced>) {
-        if self.end > durable {
-            self.pace.end_period();
-        }
-        (self.retired.clone(), self.tail.as_mut().map(Tail::unsynced))
-    }
-
-    /// Notes a sync up to `end` that sealed so many segments. Returns whether more is now readable.
-    pub fn end_sync(&mut self, end: Offset, sealed: usize) -> bool {
-        self.retired.drain(..sealed);
-        let was_hidden = self.log.end() < end;
-        self.log.publish(end.max(self.log.end()));
-        was_hidden
-    }
-
-    pub fn release_files(&mut self) {
-        (self.tail, self.retired) = (None, Vec::new());
+    /// Starts another period for the pace, unless this one has had no append.
+    pub fn end_period(&mut self) {
+        self.pace.end_period();
+        self.tails.tail.iter_mut().for_each(Tail::end_period);
     }
 }
 

@@ -11,6 +11,7 @@ use crate::commit::Durable;
 use crate::format::WHOLE_LOG;
 use crate::log::Log;
 use crate::space::RoomDemand;
+use crate::status::PreparedDrop;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Loss, LossCause, Offset, Result};
 
@@ -41,14 +42,18 @@ fn drop_before(maintenance: &mut Maintenance<'_>, log: &Log, end: Offset) -> Res
         lost_to_any.extend(log.losses().gaps(WHOLE_LOG).gaps(&(log.first()..end)));
     }
     for ledger in ledgers.iter().filter(|ledger| ledger.status.floor() < end) {
-        let (paused, index) = (ledger.dead_lettering.pause(), ledger.status.prepare_drop(end)?);
+        let Some(index) = ledger.status.prepare_drop(end)? else {
+            // A commit needs the locks that are held here. The caller comes back after it.
+            drop(prepared);
+            return ledger.status.await_completions();
+        };
         lost_to_any.extend(index.lost.iter().cloned());
-        prepared.push((paused, index));
+        prepared.push(index);
     }
     let of_log = Loss::of(log.queue, &lost_to_any, end, LossCause::Dropped);
-    let of_groups = prepared.iter().filter_map(|(_, index)| index.loss());
+    let of_groups = prepared.iter().filter_map(PreparedDrop::loss);
     log.manifest.advance(end, of_groups.chain(of_log.map(|loss| (WHOLE_LOG, loss))).collect())?;
-    prepared.into_iter().for_each(|(_paused, index)| index.complete());
+    prepared.into_iter().for_each(PreparedDrop::complete);
 
     let readers = Vec::from_iter(ledgers.iter().map(|ledger| ledger.status.clone()));
     maintenance.notify(&readers);

@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use crate::commit::Durable;
 use crate::log::Log;
 use crate::segment::Span;
 use crate::status::StatusIndex;

@@ -167,6 +167,12 @@ fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
         let (index, offset) = (&ledger.status, ledger.status.floor());
         let is_dead =
             index.may_have_uncopied() && matches!(index.get(offset), Ok(Status::Condemned { .. }));
-        Pinned { group: index.group.clone(), queue: index.log.queue, offset, id: None, is_dead }
+        Pinned {
+            group: index.name.group.to_string(),
+            queue: index.log.queue,
+            offset,
+            id: None,
+            is_dead,
+        }
     }))
 }

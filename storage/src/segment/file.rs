@@ -12,7 +12,7 @@ use crate::format::{
 };
 use crate::fs::{Access, File, Map};
 use crate::space::{Charges, Footprint, Priority, Reserve};
-use crate::types::{Result, best_effort};
+use crate::types::{Offset, Result, best_effort};
 
 /// A crash leaves at most about this much of a segment to be indexed again.
 const MAX_UNINDEXED_BYTES: usize = 4 << 20;
@@ -23,21 +23,28 @@ pub(super) struct SegmentFile {
     name: SegmentName,
     has_durable_name: bool,
     watermark: Slots,
+    /// The last sync in this run covered the records before this offset, and then this watermark.
+    synced: (Offset, Offset),
     /// The index that this run has saved reaches this far.
     indexed: usize,
 }
 
 impl SegmentFile {
+    fn new(file: Arc<dyn File>, kind: FileKind, name: SegmentName, watermark: Slots) -> Self {
+        let (synced, indexed) = ((name.base, name.base), FIRST_POSITION);
+        Self { file, kind, name, has_durable_name: false, watermark, synced, indexed }
+    }
+
     pub fn create(dir: &SegmentDir, name: SegmentName) -> Result<Self> {
         let (kind, watermark) = (FileKind::Pending, Slots::empty(WATERMARK_POSITION));
         let file = dir.disk.create(&dir.file(name, kind))?;
-        Ok(Self { file, kind, name, has_durable_name: false, watermark, indexed: FIRST_POSITION })
+        Ok(Self::new(file, kind, name, watermark))
     }
 
     pub fn open(dir: &SegmentDir, name: SegmentName, access: Access) -> Result<Self> {
         let (file, kind) = dir.open(name, access)?;
         let watermark = Slots::read(&*file, WATERMARK_POSITION)?;
-        Ok(Self { file, kind, name, has_durable_name: false, watermark, indexed: FIRST_POSITION })
+        Ok(Self::new(file, kind, name, watermark))
     }
 
     /// Takes up a segment that was closed at `end`, and so has a durable name.
@@ -72,6 +79,23 @@ impl SegmentFile {
         self.watermark.write(&*self.file, Watermark { end, closed_file }.encode())
     }
 
+    fn marked(&self) -> Offset {
+        self.watermark().map_or(self.name.base, |mark| mark.end.offset)
+    }
+
+    /// Raises the watermark. One that transactions depend on gets both slots, and room if need be.
+    pub fn raise(&mut self, end: Cursor, reserve: &Reserve, is_needed: bool) -> Result<()> {
+        if end.offset <= self.marked() {
+            Ok(())
+        } else if is_needed {
+            let value = Watermark { end, closed_file: None }.encode();
+            reserve.draw(Priority::Removal, || self.watermark.write_both(&*self.file, value))
+        } else {
+            best_effort(self.mark(end, None));
+            Ok(())
+        }
+    }
+
     /// Gives back the space beyond the last record. Under a cap that is synced, or power loss could
     /// return it to this file after another has taken its place.
     pub fn trim(&self, end: Cursor, charges: &Charges) -> Result<()> {
@@ -104,13 +128,37 @@ pub(super) struct SyncTarget {
 pub(crate) struct Unsynced {
     pub(super) target: Arc<SyncTarget>,
     pub(super) map: Arc<dyn Map>,
-    pub(super) sync_len: usize,
     pub end: Cursor,
 }
 
 impl Unsynced {
-    pub fn sync_records(&self) -> Result<()> {
-        self.map.sync(self.sync_len)
+    pub fn name(&self) -> SegmentName {
+        self.target.open.name
+    }
+
+    /// Returns the part of its end that lies before `limit`, which is a place in the log.
+    pub fn end_before(&self, limit: Cursor) -> Option<Cursor> {
+        let end = if self.end.offset <= limit.offset { self.end } else { limit };
+        (end.offset > self.name().base).then_some(end)
+    }
+
+    /// Raises the watermark to what is durable in the journal or the file, with no sync.
+    pub fn raise_watermark(&self, durable: Cursor, has_transactions: bool) -> Result<()> {
+        let SyncTarget { charges, file, .. } = &*self.target;
+        let raise = |end| file.lock().raise(end, &charges.reserve, has_transactions);
+        self.end_before(durable).map_or(Ok(()), raise)
+    }
+
+    /// Syncs the records and the watermark, unless both have been.
+    pub fn sync(&self) -> Result<()> {
+        let file = self.target.file.lock();
+        let (synced, wanted) = (file.synced, (self.end.offset, file.marked()));
+        drop(file);
+        if synced != wanted {
+            self.map.sync(self.end.position)?;
+            self.target.file.lock().synced = wanted;
+        }
+        Ok(())
     }
 
     pub fn commit_name(&self) -> Result<bool> {
@@ -118,11 +166,12 @@ impl Unsynced {
         file.lock().commit_name(&segment.dir, &charges.reserve)
     }
 
-    /// Records that the records are durable, so that recovery need not check them.
-    pub fn mark(&self) {
-        let mut file = self.target.file.lock();
-        best_effort(file.mark(self.end, None));
-        file.save_index(&self.target.open, self.end, MAX_UNINDEXED_BYTES);
+    /// Records that the records before `end` are durable, so that recovery need not check them.
+    pub fn mark(&self, end: Cursor) {
+        let SyncTarget { open, charges, file, .. } = &*self.target;
+        let mut file = file.lock();
+        best_effort(file.raise(end, &charges.reserve, false));
+        file.save_index(open, end, MAX_UNINDEXED_BYTES);
     }
 
     /// Tidies a durable segment that takes no more records. Only a closing log gives `closed_file`.

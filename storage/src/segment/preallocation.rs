@@ -1,7 +1,8 @@
 //! Decides how the space ahead of the appender is prepared, and which way to write into it.
 //!
 //! Large pages make mapped stores five times as fast, but a sync writes a whole page however
-//! little of it changed. So the page size follows the pace, the bytes appended between syncs.
+//! little of it changed. So the page size follows the pace: the bytes appended between two
+//! rounds of the flusher, or two syncs of the file.
 
 use std::ops::Range;
 
@@ -12,12 +13,8 @@ const SMALL_PAGE_BYTES: usize = 4 << 10;
 /// A smaller page saves less than the system calls that make it. Tiny segments scale this down.
 const MIN_LARGE_PAGE_BYTES: usize = 128 << 10;
 pub(crate) const HUGE_PAGE_BYTES: usize = 2 << 20;
-/// A synced append is faster into blocks that were written before. This much is zeroed at once.
-const MAX_SYNCED_FILL_BYTES: usize = 256 << 10;
-/// Beyond this, writing each block twice costs a synced append more than it saves.
-const MAX_FILLED_APPEND_BYTES: usize = 8 << 10;
 
-/// Bytes appended since the last sync began, and in the period before that.
+/// Bytes appended in this period, and in the one before it.
 #[derive(Debug, Default)]
 pub(crate) struct Pace {
     current: usize,
@@ -31,7 +28,9 @@ impl Pace {
     }
 
     pub fn end_period(&mut self) {
-        self.previous = std::mem::take(&mut self.current);
+        if self.current > 0 {
+            self.previous = std::mem::take(&mut self.current);
+        }
     }
 
     #[inline]
@@ -47,7 +46,7 @@ pub(crate) struct AppendRequest {
     pub records: u64,
     pub timestamp: Timestamp,
     pub pace: usize,
-    /// Whether a sync follows at once.
+    /// Whether a sync of the file itself follows at once.
     pub synced: bool,
     /// The size that the segment may grow to.
     pub limit: usize,
@@ -74,23 +73,20 @@ pub(crate) struct Preallocation {
     page: usize,
     /// An unsynced append that ends by here is a mapped store, with no need to plan.
     pub ready_end: usize,
-    /// Zeros up to here should be synced along with the records.
-    pub filled_end: usize,
 }
 
 impl Preallocation {
     pub fn plan(&mut self, start: usize, request: AppendRequest) -> Plan {
         let end = start + request.len;
         let limit = request.limit.max(end);
-        let wanted = wanted_page(start, request);
+        let wanted = wanted_page(request);
         let (mut zero, mut prefault_now, mut prefault_in_background) = (0..0, 0..0, 0..0);
 
         if end > self.prepared_end {
-            let from = if request.synced { end } else { start.max(self.prepared_end) };
+            let from = start.max(self.prepared_end);
             (self.page, self.prepared_end) = (wanted, end.next_multiple_of(wanted).min(limit));
             if wanted > SMALL_PAGE_BYTES {
                 zero = from..self.prepared_end;
-                self.filled_end = if request.synced { self.prepared_end } else { 0 };
             }
         }
 
@@ -115,15 +111,14 @@ impl Preallocation {
     }
 }
 
-fn wanted_page(start: usize, request: AppendRequest) -> usize {
-    let AppendRequest { len, pace, limit, .. } = request;
-    let bytes = match request.synced {
-        _ if request.overdraws => 0,
-        false if pace >= MIN_LARGE_PAGE_BYTES.min(limit / 8) => pace.min(HUGE_PAGE_BYTES),
-        true if len <= MAX_FILLED_APPEND_BYTES => (start / 4).min(MAX_SYNCED_FILL_BYTES),
-        _ => 0,
-    };
-    1 << bytes.max(SMALL_PAGE_BYTES).ilog2()
+fn wanted_page(request: AppendRequest) -> usize {
+    let AppendRequest { pace, limit, synced, overdraws, .. } = request;
+    let is_stream = !synced && !overdraws && pace >= MIN_LARGE_PAGE_BYTES.min(limit / 8);
+    if is_stream {
+        1 << pace.clamp(SMALL_PAGE_BYTES, HUGE_PAGE_BYTES).ilog2()
+    } else {
+        SMALL_PAGE_BYTES
+    }
 }
 
 #[cfg(test)]

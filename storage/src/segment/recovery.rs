@@ -3,7 +3,7 @@
 use super::file::SegmentFile;
 use super::open::{OpenSegment, SegmentDir};
 use super::scan::Scan;
-use crate::format::{Cursor, FileKind, Header, SegmentName, Watermark};
+use crate::format::{Cursor, FIRST_POSITION, FileKind, Header, SegmentName, Watermark};
 use crate::fs::Access;
 use crate::space::Charges;
 use crate::types::{Offset, Result, best_effort};
@@ -25,7 +25,13 @@ pub(crate) struct ScannedSegment {
 }
 
 impl ScannedSegment {
-    pub fn open(dir: &SegmentDir, name: SegmentName, access: Access) -> Result<Self> {
+    /// Transactions before the offset `committed` are known to be so, whatever the watermark says.
+    pub fn open(
+        dir: &SegmentDir,
+        name: SegmentName,
+        access: Access,
+        committed: Offset,
+    ) -> Result<Self> {
         let file = SegmentFile::open(dir, name, access)?;
         let header = Header::read(&*file.file, name)?;
         let watermark = file.watermark().filter(|mark| mark.end.offset > name.base);
@@ -33,8 +39,15 @@ impl ScannedSegment {
         // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
         let start = watermark.map_or(Cursor::start_of(name), |mark| mark.end);
         let mut scan = Scan::new(OpenSegment::new(dir, name, None, None), start);
-        let mut end = start;
+        let (mut end, mut committed) = (start, committed);
         while let Some(head) = scan.next()? {
+            if head.is_in_transaction() && scan.cursor.offset > committed {
+                // A page that the owner is writing can look damaged, but not twice.
+                if has_intact_page(&file, name)? || has_intact_page(&file, name)? {
+                    break;
+                }
+                committed = Offset::ALL.end;
+            }
             if head.ends_batch() {
                 end = scan.cursor;
             }
@@ -72,6 +85,17 @@ impl ScannedSegment {
         (self.was_closed, self.is_torn) = (false, false);
     }
 
+    /// Durably raises the watermark to its end, so that the transactions before that count.
+    pub fn commit_transactions(&mut self) -> Result<()> {
+        if self.salvaged == 0 {
+            return Ok(());
+        }
+        self.file.file.rewrite(self.durable..self.end.position)?;
+        self.file.file.sync()?;
+        self.file.mark(self.end, None)?;
+        self.file.file.sync()
+    }
+
     /// The page cache outlives a killed process: what was just read may not be on the disk.
     pub fn make_durable(&mut self, dir: &SegmentDir, charges: &Charges) -> Result<()> {
         if self.was_closed {
@@ -85,4 +109,9 @@ impl ScannedSegment {
         self.file_bytes = self.file.file.size()?;
         Ok(())
     }
+}
+
+/// If the page with the watermark is damaged, nothing tells which transactions were committed.
+fn has_intact_page(segment: &SegmentFile, name: SegmentName) -> Result<bool> {
+    Header::is_intact_page(&segment.file.read(0, FIRST_POSITION)?, name, &segment.file.path())
 }

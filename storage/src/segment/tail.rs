@@ -182,22 +182,30 @@ impl Tail {
         Ok(())
     }
 
-    /// Writes the records into the room that was prepared, and publishes them together.
-    /// After an error the tail must be retired, and after an unknown outcome the whole log.
+    /// Writes the records into the room that was prepared, and returns their end. Unless the tail
+    /// then [advances](Self::advance) it must be retired, and after an unknown outcome the whole log.
     #[inline(always)]
     pub fn write<'a>(
         &mut self,
         drafts: impl ExactSizeIterator<Item = Draft<'a>>,
         timestamp: Timestamp,
         method: WriteMethod,
-    ) -> Result<()> {
+    ) -> Result<Cursor> {
         // A thread that is ending may have none left.
         let mut buffer = BUFFER.try_with(Cell::take).unwrap_or_default();
-        if let Err(error) = self.write_records(drafts, timestamp, method, &mut buffer) {
-            return Err(self.undo(error));
-        }
+        let end = match self.write_records(drafts, timestamp, method, &mut buffer) {
+            Ok(end) => end,
+            Err(error) => return Err(self.undo(error)),
+        };
         let _ = BUFFER.try_with(|kept| kept.set(buffer));
-        Ok(())
+        Ok(end)
+    }
+
+    /// Takes in the records that were last written.
+    #[inline(always)]
+    pub fn advance(&mut self, end: Cursor) {
+        self.file.publish(end.position);
+        self.end = end;
     }
 
     /// A write that stopped short may have left a valid record, if all that it lacks is zeros.
@@ -222,7 +230,7 @@ impl Tail {
         timestamp: Timestamp,
         method: WriteMethod,
         buffer: &mut Vec<u8>,
-    ) -> Result<()> {
+    ) -> Result<Cursor> {
         let SegmentName { id, base } = self.name;
         let mut cursor = self.end;
         let mut buffer_position = cursor.position;
@@ -251,9 +259,7 @@ impl Tail {
                 buffer_position = cursor.position;
             }
         }
-        self.file.publish(cursor.position);
-        self.end = cursor;
-        Ok(())
+        Ok(cursor)
     }
 
     #[cold]
@@ -271,12 +277,29 @@ impl Tail {
         self.target.segment.set_end_position(self.end.position);
     }
 
-    /// What a sync needs to make the records so far durable.
-    pub fn unsynced(&mut self) -> Unsynced {
-        // The pace is about to change, so the next append plans afresh.
+    pub fn name(&self) -> SegmentName {
+        self.name
+    }
+
+    pub fn end(&self) -> Cursor {
+        self.end
+    }
+
+    /// Appends the bytes of the records from `position` on to `out`.
+    pub fn copy_from(&self, position: usize, out: &mut Vec<u8>) -> Result<()> {
+        self.file.map().copy(position..self.end.position, out)
+    }
+
+    /// Has the next append plan afresh, since the pace has changed.
+    pub fn end_period(&mut self) {
         self.preallocation.ready_end = 0;
+        self.file.expect_clone();
         self.note_end();
-        let sync_len = self.end.position.max(self.preallocation.filled_end);
-        Unsynced { target: self.target.clone(), map: self.file.map(), sync_len, end: self.end }
+    }
+
+    /// What a sync needs to make the records so far durable.
+    pub fn unsynced(&self) -> Unsynced {
+        self.note_end();
+        Unsynced { target: self.target.clone(), map: self.file.map(), end: self.end }
     }
 }

@@ -44,6 +44,8 @@ pub(crate) struct Reserve {
     max_bytes: u64,
     min_free_bytes: u64,
     log_bytes: AtomicU64,
+    /// A replay of the journal may need this much, which is held besides `max_bytes`.
+    for_replay: AtomicU64,
     held: Mutex<ReserveFile>,
     growth: Mutex<()>,
     is_drawn_on: AtomicBool,
@@ -79,6 +81,7 @@ impl Reserve {
             max_bytes,
             min_free_bytes: min_free,
             log_bytes: 0.into(),
+            for_replay: 0.into(),
             held: Mutex::new(ReserveFile { file, bytes: bytes as u64, spares, unsettled: Some(0) }),
             growth: Mutex::default(),
             // The last run may have left it short.
@@ -95,7 +98,25 @@ impl Reserve {
 
     fn wanted_bytes(&self) -> u64 {
         let for_status = self.log_bytes.load(Relaxed) / LOG_BYTES_PER_RESERVED_BYTE;
-        (BASE_BYTES + for_status).next_multiple_of(GROWTH_STEP_BYTES).min(self.max_bytes)
+        let for_draining = (BASE_BYTES + for_status).next_multiple_of(GROWTH_STEP_BYTES);
+        for_draining.min(self.max_bytes) + self.for_replay.load(Relaxed)
+    }
+
+    /// Holds room for a replay that writes `bytes`. A short one can make do with the rest.
+    pub fn hold_for_replay(&self, bytes: u64) -> Result<()> {
+        let beyond_a_part = bytes.saturating_sub(BASE_BYTES.min(self.max_bytes) / 4);
+        let wanted = beyond_a_part.next_multiple_of(GROWTH_STEP_BYTES);
+        let before = self.for_replay.load(Relaxed);
+        if self.max_bytes > 0 && (wanted > before || self.is_drawn_on()) {
+            self.for_replay.store(wanted.max(before), Relaxed);
+            self.admit_growth(0).inspect_err(|_| self.for_replay.store(before, Relaxed))?;
+        }
+        Ok(())
+    }
+
+    /// Gives that room back, since the journal is empty.
+    pub fn release_for_replay(&self) -> Result<()> {
+        if self.for_replay.swap(0, Relaxed) > 0 { self.trim() } else { Ok(()) }
     }
 
     /// Whether it must be made whole before the next append. On a copy-on-write disk each takes room.

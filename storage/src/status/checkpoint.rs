@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::commit::Durable;
 use crate::format::{CHECKPOINT_FILE, FileKind, MAX_COMPLETIONS, SlotValue, Slots, status_files};
 use crate::fs::{Access, File};
 use crate::log::{Log, LogView};
@@ -126,8 +125,8 @@ pub(crate) fn restart_at(log: &Log, dir: &Path, start: Offset, reserve: &Reserve
         move_floor(start)?;
     }
     // Otherwise damage to one slot could bring a higher floor back.
-    if let Some(written) = &file.file {
-        reserve.draw(Priority::Progress, || file.slots.repeat(&**written))?;
+    if let Some((written, value)) = file.file.as_ref().zip(file.slots.value()) {
+        reserve.draw(Priority::Progress, || file.slots.write_both(&**written, value))?;
     }
     file.sync()
 }

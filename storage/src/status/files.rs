@@ -30,6 +30,15 @@ pub(super) struct MappedFile {
 
 impl MappedFile {
     #[inline]
+    pub fn name(&self) -> SegmentName {
+        self.name
+    }
+
+    pub fn has_room_for(&self, offset: Offset) -> bool {
+        word_position(self.name, offset) < self.words.capacity()
+    }
+
+    #[inline]
     pub fn end(&self) -> Offset {
         self.end
     }
@@ -145,6 +154,13 @@ impl StatusFiles {
         self.on_disk.insert(self.on_disk.partition_point(|known| *known < name), name);
         self.directory_changed = true;
         Ok(file)
+    }
+
+    /// Notes a round of the flusher. Returns whether a sync would let files be unmapped or removed.
+    pub fn begin_round(&self, floor: Offset) -> bool {
+        self.mapped.iter().for_each(|file| file.words.expect_clone());
+        self.mapped.len() > MAX_MAPPED_FILES
+            || self.on_disk.get(1).is_some_and(|it| it.base <= floor)
     }
 
     /// What a sync must cover until [`Self::end_sync`]: mappings, and perhaps the directory.

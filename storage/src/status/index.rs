@@ -2,31 +2,38 @@
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use rangemap::RangeSet;
 
+use super::changes::{Entry, add_entries};
 use super::checkpoint::{Checkpoint, CheckpointFile};
 use super::events::EventQueue;
 use super::files::StatusFiles;
 use super::recovery::recover_status;
 use super::table::Table;
 use super::view::Counts;
-use crate::commit::{Durable, GroupCommit, SyncKind};
-use crate::format::{FileKind, Verdict};
+use crate::commit::{Committer, Durable, Gathered, PartState, SyncKind};
+use crate::format::{FileKind, Frames, PartName, Verdict};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Waiters;
 use crate::space::{Priority, Quota, Reserve};
-use crate::types::{Error, Loss, LossCause, Offset, Result, Status, Tries, best_effort};
+use crate::types::{
+    AppendOptions, Error, Loss, LossCause, Offset, Result, Status, Tries, best_effort,
+};
 
 pub(crate) struct StatusIndex {
     pub log: Arc<Log>,
-    pub group: String,
+    pub name: PartName,
     pub events: Arc<EventQueue>,
     dir: PathBuf,
     reserve: Arc<Reserve>,
-    commit: GroupCommit,
+    state: PartState,
+    pub committer: Arc<Committer>,
+    /// The commit that is under way covers the writes before this position.
+    gathered: AtomicU64,
     checkpoint: Mutex<CheckpointFile>,
     table: Mutex<Table>,
 }
@@ -40,6 +47,7 @@ impl StatusIndex {
         (dir, group): (&Path, &str),
         events: Arc<EventQueue>,
     ) -> Result<Arc<Self>> {
+        context.committer.check()?;
         let reserve = context.reserve.clone();
         let (checkpoint_file, checkpoint, names) =
             reserve.draw(Priority::Progress, || recover_status(log, dir, &reserve))?;
@@ -47,11 +55,13 @@ impl StatusIndex {
         let table = Table::new(files, quota.clone(), checkpoint, group)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             log: log.clone(),
-            group: group.to_owned(),
+            name: PartName { group: group.into(), ..log.name.clone() },
             events,
             dir: dir.to_owned(),
             reserve,
-            commit: context.committer.register(this.clone(), 0),
+            state: context.committer.register(this.clone(), 0),
+            committer: context.committer.clone(),
+            gathered: 0.into(),
             checkpoint: Mutex::new(checkpoint_file),
             table: Mutex::new(table),
         }))
@@ -92,7 +102,59 @@ impl StatusIndex {
         new: Status,
         test: impl FnOnce(Status) -> bool,
     ) -> Result<bool> {
-        self.table.lock().replace(offset, new, test, &self.commit)
+        let mut higher = None;
+        let is_no_lower = |old: Status| {
+            let passes = test(old);
+            higher = (passes && old.rank() > new.rank()).then_some(old);
+            passes && higher.is_none()
+        };
+        let is_set = self.table.lock().replace(offset, new, is_no_lower, &self.state)?;
+        higher.map_or(Ok(is_set), |old| self.lower(offset, old, new))
+    }
+
+    /// A replay would undo a change to a lower rank, so the old word leaves the journal first.
+    #[cold]
+    fn lower(&self, offset: Offset, old: Status, new: Status) -> Result<bool> {
+        self.table.lock().changes.leave_to_files();
+        self.committer.checkpoint()?;
+        self.table.lock().replace(offset, new, |now| now == old, &self.state)
+    }
+
+    /// Locks the index for a transaction, which is to finish these messages.
+    pub fn stage(
+        &self,
+        completions: impl Iterator<Item = (Offset, Status)>,
+        options: &AppendOptions<'_>,
+    ) -> Result<StagedCompletions<'_>> {
+        let mut table = options.lock(&self.table)?;
+        let entries = completions.map(|(offset, status)| table.prepare_completion(offset, status));
+        Ok(StagedCompletions {
+            entries: entries.collect::<Result<_>>()?,
+            table,
+            state: &self.state,
+        })
+    }
+
+    /// Returns once the completions of all transactions so far are committed and stored.
+    pub fn await_completions(&self) -> Result<()> {
+        if self.is_undecided() {
+            self.sync()?;
+        }
+        self.table.lock().store_completions()
+    }
+
+    /// Returns once all that was written before the call is durable.
+    pub fn sync(&self) -> Result<()> {
+        self.committer.sync_to(self, self.written())
+    }
+
+    /// Syncs its own files and records its checkpoint, so that it can remove those below its floor.
+    pub fn flush(&self) -> Result<()> {
+        self.committer.sync_own(self, SyncKind::Flush)
+    }
+
+    pub fn close(&self, reason: &Error) -> Result<()> {
+        self.committer.close_part(self, reason)
     }
 
     /// Marks `after` as done. Under the same lock, starts `offset` and returns true if it is new.
@@ -100,10 +162,10 @@ impl StatusIndex {
     pub fn start_if_new(&self, offset: Offset, after: Option<Offset>) -> Result<bool> {
         let mut table = self.table.lock();
         if let Some(done) = after {
-            table.replace(done, Status::Done, |old| !old.is_finished(), &self.commit)?;
+            table.replace(done, Status::Done, |old| !old.is_finished(), &self.state)?;
         }
         let started = Status::InFlight(Tries::default());
-        table.replace(offset, started, |old| old == Status::NEW, &self.commit)
+        table.replace(offset, started, |old| old == Status::NEW, &self.state)
     }
 
     /// Starts an unfinished message and returns true, if that takes no system call and no wait.
@@ -112,7 +174,7 @@ impl StatusIndex {
         let started = Status::InFlight(tries);
         table.files.is_mapped(offset)
             && table
-                .replace(offset, started, |old| !old.is_finished(), &self.commit)
+                .replace(offset, started, |old| !old.is_finished(), &self.state)
                 .unwrap_or(false)
     }
 
@@ -150,30 +212,35 @@ impl StatusIndex {
         let end = offsets.end.min(log.end());
         let lost = table.view().unfinished(offsets.start..end)?;
         let Some(loss) = Loss::of(log.queue, &lost, end, log.damage_cause()) else { return Ok(()) };
-        log.manifest.change_losses(|losses| losses.add(&self.group, loss.clone(), log.first()))?;
+        log.manifest
+            .change_losses(|losses| losses.add(&self.name.group, loss.clone(), log.first()))?;
         table.note_damaged(&loss);
         self.post(loss);
         // A flush is followed by reclaiming, which removes what the lost messages kept.
-        self.commit.mark_dirty();
+        self.state.mark_dirty();
         drop(table);
         self.events.take_waiters().wake();
         Ok(())
     }
 
-    /// Counts what a drop of all before `end` would cost.
-    pub fn prepare_drop(&self, end: Offset) -> Result<PreparedDrop<'_>> {
+    /// Counts what a drop of all before `end` would cost, unless a transaction may yet change that.
+    pub fn prepare_drop(&self, end: Offset) -> Result<Option<PreparedDrop<'_>>> {
         let table = self.table.lock();
+        if table.pending.has_any_before(end) {
+            return Ok(None);
+        }
         let (view, mut links) = (table.view(), Vec::new());
         view.each_status(Offset(0)..end, |_, status| {
             if let Status::Waiting { next, .. } = status {
                 links.extend(next.filter(|&next| next >= end));
             }
         })?;
-        Ok(PreparedDrop { index: self, table, end, lost: view.unfinished(Offset(0)..end)?, links })
+        let lost = view.unfinished(Offset(0)..end)?;
+        Ok(Some(PreparedDrop { index: self, table, end, lost, links }))
     }
 
     fn post(&self, loss: Loss) {
-        tracing::warn!(target: "ferrylog::loss", log = %self.log.path().display(), group = self.group, "{loss}");
+        tracing::warn!(target: "ferrylog::loss", log = %self.log.path().display(), group = &*self.name.group, "{loss}");
         self.events.post_loss(loss, self.log.first());
     }
 
@@ -201,12 +268,59 @@ impl StatusIndex {
 }
 
 impl Durable for StatusIndex {
-    fn group_commit(&self) -> &GroupCommit {
-        &self.commit
+    fn state(&self) -> &PartState {
+        &self.state
     }
 
     fn written(&self) -> u64 {
         self.table.lock().writes()
+    }
+
+    fn is_larger_than(&self, max_bytes: usize) -> bool {
+        self.table.lock().changes.are_more_than(max_bytes)
+    }
+
+    fn is_undecided(&self) -> bool {
+        self.table.lock().pending.are_undecided()
+    }
+
+    fn begin_round(&self) -> bool {
+        let table = self.table.lock();
+        table.files.begin_round(table.checkpoint().floor) || table.pending.are_unstored()
+    }
+
+    fn gather(&self, frames: &mut Frames, max_bytes: usize) -> Gathered {
+        let mut table = self.table.lock();
+        self.gathered.store(table.writes(), Ordering::Relaxed);
+        if self.state.durable() >= table.writes() {
+            table.changes.clear();
+            return Gathered::default();
+        }
+        if table.check_usable().is_err() {
+            // Its own sync is the one to say whether it has failed, or is closing.
+            table.changes.leave_to_files();
+        }
+        let (changes, completions) = (table.changes.take(max_bytes), table.pending.gather());
+        drop(table);
+        add_entries(frames, &self.name, changes.as_deref().unwrap_or_default());
+        add_entries(frames, &self.name, &completions);
+        Gathered {
+            needs_own_sync: changes.is_none(),
+            has_copied: changes.is_some_and(|changes| !changes.is_empty()),
+            decides: !completions.is_empty(),
+            completes: !completions.is_empty(),
+        }
+    }
+
+    fn settle(&self, _: bool) -> (u64, Waiters) {
+        let mut table = self.table.lock();
+        table.changes.end_commit();
+        if table.pending.end_commit() {
+            // If this fails the flusher tries again, and the journal keeps them meanwhile.
+            best_effort(table.store_completions());
+            self.state.mark_dirty();
+        }
+        (self.gathered.load(Ordering::Relaxed), Waiters::default())
     }
 
     fn sync_files(&self, kind: SyncKind) -> Result<(u64, Waiters)> {
@@ -214,10 +328,13 @@ impl Durable for StatusIndex {
         if kind == SyncKind::Close && table.writes() == 0 {
             return Ok(Default::default());
         }
+        table.store_completions()?;
         // An error may have kept it from rising at the time.
         best_effort(table.raise_floor());
         let (maps, has_new_files) = table.files.begin_sync();
-        let (mut checkpoint, writes) = (table.checkpoint(), table.writes());
+        table.changes.begin_sync();
+        let mut checkpoint = table.checkpoint();
+        let writes = if table.pending.are_undecided() { 0 } else { table.writes() };
         // A floor beyond what is durable would claim the messages that replace lost ones.
         checkpoint.floor = checkpoint.floor.min(self.log.durable_end());
         drop(table);
@@ -225,7 +342,10 @@ impl Durable for StatusIndex {
         if has_new_files {
             self.log.disk().sync_dir(&self.dir)?;
         }
-        self.table.lock().files.end_sync();
+        let mut table = self.table.lock();
+        table.files.end_sync();
+        table.changes.end_sync();
+        drop(table);
         if kind != SyncKind::Request {
             best_effort(self.record(checkpoint));
         }
@@ -239,6 +359,20 @@ impl Durable for StatusIndex {
     fn release_files(&self, _: &Error) {
         self.checkpoint.lock().close();
         self.table.lock().files.unmap_before(Offset(u64::MAX));
+    }
+}
+
+/// One index's share of a transaction that is being written. It keeps the index locked.
+pub(crate) struct StagedCompletions<'a> {
+    table: MutexGuard<'a, Table>,
+    state: &'a PartState,
+    entries: Vec<Entry>,
+}
+
+impl StagedCompletions<'_> {
+    pub fn accept(mut self) {
+        self.entries.into_iter().for_each(|entry| self.table.add_completion(entry));
+        self.state.mark_dirty();
     }
 }
 
@@ -256,7 +390,7 @@ pub(crate) struct PreparedDrop<'a> {
 impl PreparedDrop<'_> {
     pub fn loss(&self) -> Option<(&str, Loss)> {
         let loss = Loss::of(self.index.log.queue, &self.lost, self.end, LossCause::Dropped);
-        Some((&self.index.group, loss?))
+        Some((&self.index.name.group, loss?))
     }
 
     /// Follows the log, which has made the drop durable.

@@ -4,7 +4,9 @@
 //! free. A [`StatusView`] reads the files, beside a running group or another process. The group's
 //! owner has a [`StatusIndex`], which writes them.
 
+mod changes;
 mod checkpoint;
+mod completions;
 mod events;
 mod files;
 mod index;
@@ -15,5 +17,5 @@ mod view;
 pub(crate) use checkpoint::{durable_offset_of, restart_at};
 pub(crate) use events::EventQueue;
 pub use events::GroupEvents;
-pub(crate) use index::StatusIndex;
+pub(crate) use index::{PreparedDrop, StagedCompletions, StatusIndex};
 pub(crate) use view::{Counts, StatusView};

@@ -1,14 +1,17 @@
 //! The words of a status index, and the running totals that spare reading them, under one lock.
 
+use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
 
 use rangemap::RangeSet;
 
+use super::changes::{Changes, Entry};
 use super::checkpoint::Checkpoint;
+use super::completions::Completions;
 use super::files::StatusFiles;
 use super::view::StatusView;
-use crate::commit::GroupCommit;
+use crate::commit::PartState;
 use crate::format::Word;
 use crate::space::Quota;
 use crate::types::{Error, Loss, Offset, Result, Status, best_effort, count_offsets};
@@ -26,6 +29,8 @@ pub(super) struct Table {
     /// The number of the last completion.
     completions: u64,
     writes: u64,
+    pub changes: Changes,
+    pub pending: Completions,
     /// Why there will be no more reads or writes.
     refusal: Option<Error>,
 }
@@ -45,6 +50,8 @@ impl Table {
             uncopied_within: counts.uncopied_within,
             completions: at.completions,
             writes: 0,
+            changes: Changes::default(),
+            pending: Completions::default(),
             refusal: None,
         })
     }
@@ -94,38 +101,83 @@ impl Table {
         offset: Offset,
         status: Status,
         may_replace: impl FnOnce(Status) -> bool,
-        commit: &GroupCommit,
+        state: &PartState,
     ) -> Result<bool> {
         self.check_usable()?;
-        if self.has_no_word(offset) {
+        if self.has_no_word(offset) || (status.is_finished() && self.pending.contains(offset)) {
             return Ok(false);
         }
         let file = self.files.at(offset)?;
-        let (address, old) = file.read(offset)?;
-        if !may_replace(old.decode(address)) {
+        let (address, old_word) = file.read(offset)?;
+        let old = old_word.decode(address);
+        if !may_replace(old) {
             return Ok(false);
         }
         // It is numbered and stored under one lock, so that a killed process leaves no gap.
         let (word, segment_end) = (Word::encode(status, self.completions + 1, address), file.end());
-        if word == old {
+        if word == old_word {
             return Ok(true);
         }
         file.write(offset, word)?;
+        self.changes.note(Entry { segment: file.name(), offset, word }, old, status);
         self.completions += u64::from(status == Status::Done);
         self.writes += 1;
-        commit.mark_dirty();
-        if status.is_finished() && offset == self.floor {
-            self.floor = offset + 1;
-            self.raise_floor()?;
-            if self.floor >= segment_end {
-                self.quota.note_finished_segment();
-            }
-        } else if status.is_finished() {
-            self.finished_from_floor += 1;
+        state.mark_dirty();
+        if status.is_finished() {
+            self.count_finished(offset, segment_end)?;
         } else if matches!(status, Status::Condemned { .. }) {
             self.note_uncopied(offset);
         }
         Ok(true)
+    }
+
+    #[inline(always)]
+    fn count_finished(&mut self, offset: Offset, segment_end: Offset) -> Result<()> {
+        if offset != self.floor {
+            self.finished_from_floor += 1;
+            return Ok(());
+        }
+        self.floor = offset + 1;
+        self.raise_floor()?;
+        if self.floor >= segment_end {
+            self.quota.note_finished_segment();
+        }
+        Ok(())
+    }
+
+    /// Checks that a transaction may finish this message, and makes room for its word.
+    pub fn prepare_completion(&mut self, offset: Offset, status: Status) -> Result<Entry> {
+        if self.get(offset)?.is_finished() || self.pending.contains(offset) {
+            return Err(Error::AlreadyFinished { offset });
+        }
+        let file = self.files.at(offset)?;
+        let (address, old) = file.read(offset)?;
+        if !file.has_room_for(offset) {
+            file.write(offset, old)?;
+        }
+        Ok(Entry { segment: file.name(), offset, word: Word::encode(status, 0, address) })
+    }
+
+    pub fn add_completion(&mut self, entry: Entry) {
+        self.pending.add(entry);
+        self.writes += 1;
+    }
+
+    /// Stores the words of the completions that have been committed.
+    pub fn store_completions(&mut self) -> Result<()> {
+        let mut completions = mem::take(&mut self.pending);
+        let stored = completions.drain_committed(|Entry { offset, word, .. }| {
+            if self.has_no_word(offset) {
+                return Ok(());
+            }
+            let file = self.files.at(offset)?;
+            let segment_end = file.write(offset, word).map(|()| file.end())?;
+            // The word is stored, and the next sync raises the floor if this cannot.
+            best_effort(self.count_finished(offset, segment_end));
+            Ok(())
+        });
+        self.pending = completions;
+        stored
     }
 
     #[cold]

@@ -1,4 +1,7 @@
 //! Creating, opening, moving and deleting a topic's groups, and changing its settings.
+//!
+//! A replay must not undo a move or a deletion, so a checkpoint comes between closing the group and
+//! changing its files. Another comes first, so that closing has next to nothing left that can fail.
 
 use std::sync::Arc;
 
@@ -12,7 +15,9 @@ use crate::group::{IfCopied, Ledger};
 use crate::runtime::Waiters;
 use crate::space::Priority;
 use crate::status::{StatusIndex, durable_offset_of, restart_at};
-use crate::types::{Error, Position, Result, SyncMode, TopicOptions, best_effort, if_found};
+use crate::types::{
+    Error, Offset, Position, Result, SyncMode, TopicOptions, best_effort, if_found,
+};
 
 /// The sole right to change a topic's groups or settings, or to remove its segments. So no segment
 /// goes without every group's knowledge.
@@ -79,7 +84,7 @@ impl<'a> Maintenance<'a> {
         let ledgers = self.open_group(group)?;
         // It may have dead messages that are yet to be copied.
         context.reclaimer.wake_by_ref();
-        ledgers.iter().try_for_each(|ledger| ledger.dead_lettering.complete_all()).map(|()| ledgers)
+        ledgers.iter().try_for_each(|ledger| ledger.dead_lettering.await_marks()).map(|()| ledgers)
     }
 
     fn create_group_at(&self, group: &str, start: Position) -> Result<()> {
@@ -123,9 +128,12 @@ impl<'a> Maintenance<'a> {
         disk.sync_dir(&dir.groups())?;
         let (shared, quota, name) = (context.clone(), quota.clone(), group.to_owned());
         let places = logs.iter().cloned().zip(ledger_dirs);
-        let ledgers = Ledgers::from(context.pool.try_map(places, move |(log, dir)| {
+        let opened = context.pool.map(places, move |(log, dir)| {
             Ledger::open(&shared, quota.clone(), &log, (&dir, &name), if_copied)
-        })?);
+        });
+        let close_all =
+            |error: &Error| opened.iter().flatten().for_each(|it| best_effort(it.close(error)));
+        let ledgers = opened.iter().cloned().collect::<Result<Ledgers>>().inspect_err(close_all)?;
         groups.insert(group, Some(ledgers.clone()));
         Ok(ledgers)
     }
@@ -139,15 +147,20 @@ impl<'a> Maintenance<'a> {
             // A dead message with no copy would vanish below the floor.
             ledger.copy_uncopied(start, SyncMode::Deferred).map(|()| (ledger, start))
         })?;
+        context.committer.checkpoint()?;
         // They are held until the group is open again, or a sender could take their room meanwhile.
         let letters = Vec::from_iter(ledgers.iter().filter_map(|ledger| ledger.letters.if_open()));
         groups.insert(group, None);
         let (dir, reserve) = (view.dir.clone(), context.reserve.clone());
-        let restarted = context.pool.try_map(moves, move |(ledger, start)| {
-            let StatusIndex { log, group, .. } = &*ledger.status;
-            ledger.close_keeping_room(&Error::Closed { what: "group" })?;
-            restart_at(log, &dir.ledger(group, log.queue), start, &reserve)
-        });
+        let close =
+            |ledger: Arc<Ledger>| ledger.close_keeping_room(&Error::Closed { what: "group" });
+        let restart = move |(ledger, start): (Arc<Ledger>, Offset)| {
+            let StatusIndex { log, name, .. } = &*ledger.status;
+            restart_at(log, &dir.ledger(&name.group, log.queue), start, &reserve)
+        };
+        let restarted = (context.pool.try_map(ledgers.to_vec(), close))
+            .and_then(|_| context.committer.checkpoint())
+            .and_then(|()| context.pool.try_map(moves, restart));
         let moved = restarted.and_then(|_| self.open_ledgers(group, IfCopied::RemoveLetter));
         if moved.is_err() {
             // It opens as after a crash, since the cap counts the letters of open groups only.
@@ -163,9 +176,11 @@ impl<'a> Maintenance<'a> {
         let OwnedTopic { view, context, groups, .. } = self.topic;
         let (not_found, dir) = (view.no_such_group(group), view.dir.group(group));
         let ledgers = groups.get(group).ok_or(not_found.clone())?;
+        context.committer.checkpoint()?;
         groups.insert(group, None);
         ledgers.iter().flat_map(|it| it.iter()).for_each(|it| best_effort(it.close(&not_found)));
-        let deleted = context.reserve.draw(Priority::Removal, || view.disk.discard_dir(&dir));
+        let discard = || context.reserve.draw(Priority::Removal, || view.disk.discard_dir(&dir));
+        let deleted = context.committer.checkpoint().and_then(|()| discard());
         // Once its directory is gone, opening it again would bring it back empty.
         if deleted.is_ok() || matches!(if_found(view.disk.size(&dir)), Ok(None)) {
             groups.remove(group);

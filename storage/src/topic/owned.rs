@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use super::groups::Groups;
 use super::view::TopicView;
-use crate::commit::Durable;
+use crate::commit::Part;
 use crate::dedup::DedupFilter;
-use crate::format::{StoredTopic, TopicDir, remove_staging};
+use crate::format::{PartName, StoredTopic, TopicDir, remove_staging};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Pool;
 use crate::space::{Priority, Quota};
-use crate::types::{Error, LogKind, Result, TopicOptions};
+use crate::types::{Error, LogKind, QueueId, Result, TopicOptions};
 
 pub(crate) struct OwnedTopic {
     pub view: Arc<TopicView>,
@@ -47,9 +47,11 @@ impl OwnedTopic {
         let quota = Quota::new(name, stored.options, context.reclaimer.clone());
         let groups = Groups::new(dir.group_names(&**disk)?, quota.clone());
         let shared = (context.clone(), quota.clone(), dir.clone());
+        let (topic, kind) = (name.into(), LogKind::Messages);
+        let first = PartName { topic, group: Arc::default(), queue: QueueId(0), kind };
         let logs = context.pool.try_map(stored.options.queue_ids(), move |queue| {
             let (context, quota, dir) = &shared;
-            Log::open(context, quota, &dir.queue(queue), (queue, LogKind::Messages))
+            Log::open(context, quota, &dir.queue(queue), PartName { queue, ..first.clone() })
         })?;
         remove_staging(&**disk, &dir.groups());
         let views = logs.iter().map(|log| Arc::clone(&***log)).collect();
@@ -86,7 +88,10 @@ impl OwnedTopic {
         }
         self.quota.check_room_for(wanted, self.groups.count())?;
         self.settings_are_stored.store(false, Ordering::Relaxed);
-        self.context.reserve.draw(Priority::Progress, || dir.save_settings(&**disk, wanted))?;
+        let format = self.context.committer.format();
+        self.context
+            .reserve
+            .draw(Priority::Progress, || dir.save_settings(&**disk, wanted, format))?;
         self.settings_are_stored.store(true, Ordering::Relaxed);
         self.quota.configure(wanted);
         self.max_body_bytes.store(wanted.max_body_bytes, Ordering::Relaxed);
@@ -104,8 +109,8 @@ impl OwnedTopic {
         self.logs.iter().cloned().chain(letters.map(|index| index.log.clone())).collect()
     }
 
-    pub fn dirty_parts(&self) -> impl Iterator<Item = Arc<dyn Durable>> + use<> {
-        let logs = self.all_logs().into_iter().map(|log| log as Arc<dyn Durable>);
+    pub fn dirty_parts(&self) -> impl Iterator<Item = Part> + use<> {
+        let logs = self.all_logs().into_iter().map(|log| log as Part);
         let indexes = self.groups.ledgers().into_iter().flat_map(|ledger| ledger.indexes());
         logs.chain(indexes.map(|index| index as _)).filter(|part| part.is_dirty())
     }

@@ -79,8 +79,13 @@ impl<'a> AppendOptions<'a> {
     }
 
     #[inline]
-    pub(crate) fn owes_sync(&self, of_topic: Durability) -> Result<bool> {
-        let owes = self.mode == SyncMode::Synced
+    pub(crate) fn owes_sync(
+        &self,
+        of_topic: Durability,
+        is_behind_transaction: bool,
+    ) -> Result<bool> {
+        let owes = is_behind_transaction
+            || self.mode == SyncMode::Synced
             || (self.mode == SyncMode::AsTopic && of_topic == Durability::Sync);
         if owes && !self.leaves_sync {
             self.may_wait_for("a sync")?;

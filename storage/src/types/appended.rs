@@ -53,23 +53,37 @@ impl AppendedBatch {
     }
 }
 
+impl Iterator for Ids {
+    type Item = (MessageId, bool);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        match self {
+            Self::Consecutive { first, indexes } => {
+                Some((first.later_in_batch(indexes.next()?), false))
+            }
+            Self::Listed(ids) => ids.next(),
+        }
+    }
+
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        match self {
+            Self::Consecutive { indexes, .. } => indexes.size_hint(),
+            Self::Listed(ids) => ids.size_hint(),
+        }
+    }
+}
+
 impl Iterator for AppendedBatch {
     type Item = Appended;
 
     #[inline]
     fn next(&mut self) -> Option<Appended> {
-        let (id, duplicate) = match &mut self.ids {
-            Ids::Consecutive { first, indexes } => (first.later_in_batch(indexes.next()?), false),
-            Ids::Listed(ids) => ids.next()?,
-        };
-        Some(Appended::new(id, self.queue, duplicate))
+        self.ids.next().map(|(id, duplicate)| Appended::new(id, self.queue, duplicate))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        match &self.ids {
-            Ids::Consecutive { indexes, .. } => indexes.size_hint(),
-            Ids::Listed(ids) => ids.size_hint(),
-        }
+        self.ids.size_hint()
     }
 }
 

@@ -120,6 +120,11 @@ pub enum Error {
     #[non_exhaustive]
     OffsetNotFound { offset: Offset },
 
+    /// A transaction would complete a message that is finished, or lost, so none of it is stored.
+    #[error("the message at offset {offset} is finished already")]
+    #[non_exhaustive]
+    AlreadyFinished { offset: Offset },
+
     /// Retention or a cap removed these messages before a [`Reader`](crate::Reader) got to them.
     /// The reader has moved on to `offsets.end`.
     #[error("retention or a cap has removed {} from the queue", OffsetsText(offsets))]
@@ -154,7 +159,8 @@ pub enum Error {
     Io { action: &'static str, path: PathBuf, cause: Arc<io::Error> },
 
     /// A sync failed. A second try could report success for data that is gone, so the log or
-    /// index refuses writes with this error until the store is opened again.
+    /// index refuses writes with this error until the store is opened again. If the file is the
+    /// journal's, the whole store does.
     #[error("syncing {path} failed: {cause}; check the disk and reopen the store")]
     #[non_exhaustive]
     SyncFailed { path: PathBuf, cause: Arc<io::Error> },
@@ -232,6 +238,10 @@ impl Error {
 
     pub(crate) fn is_failure_to_read(&self) -> bool {
         matches!(self, Self::Io { action: READ, .. })
+    }
+
+    pub(crate) fn is_failed_sync(&self) -> bool {
+        matches!(self, Self::SyncFailed { .. })
     }
 
     pub(crate) fn is_lack_of_room(&self) -> bool {

@@ -67,12 +67,18 @@ pub(crate) enum Remedy {
     Overwrite(Vec<u8>),
     /// Removes the file. The store can do without it, or makes it anew.
     Remove,
+    /// Leaves the journal to be replayed as far as it can be, which empties it.
+    Replay,
 }
 
 impl Damage {
     /// Whether messages are lost with it. If not, a repair restores all but a record of progress.
     pub fn costs_messages(&self) -> bool {
         self.offsets.is_some() || self.what == MISSING_QUEUE
+    }
+
+    pub(crate) fn to_error(&self) -> Error {
+        Error::damaged(&self.path, self.what)
     }
 
     pub(crate) fn is_unreadable(&self) -> bool {

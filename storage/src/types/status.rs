@@ -52,6 +52,16 @@ impl Status {
         matches!(self, Self::Redriven(_) | Self::InFlight(_) | Self::Retry(..))
     }
 
+    /// How far the message has got. A replay of the journal only ever raises this.
+    #[inline]
+    pub(crate) fn rank(self) -> u32 {
+        if self.is_finished() {
+            u32::MAX
+        } else {
+            self.tries().failed.min(Tries::MAX_FAILED).into()
+        }
+    }
+
     /// The attempts that are on record. A finished message has none.
     #[inline]
     pub fn tries(self) -> Tries {

@@ -7,7 +7,8 @@ use super::error::{Error, Result};
 use super::id::QueueId;
 
 const QUEUES: RangeInclusive<usize> = 1..=TopicOptions::MAX_QUEUES as usize;
-const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=1 << 30;
+pub(crate) const MAX_SEGMENT_BYTES: usize = 1 << 30;
+const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=MAX_SEGMENT_BYTES;
 /// With all its fields, and as a dead letter, the largest message is still a legal batch.
 const MAX_BODY_BYTES: RangeInclusive<usize> = 1..=63 << 20;
 const DEDUP_IDS: RangeInclusive<usize> = 0..=100_000_000;
@@ -44,7 +45,7 @@ pub enum WhenFull {
     DropOldest,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum LogKind {
     Messages,
     DeadLetters,
@@ -52,7 +53,7 @@ pub(crate) enum LogKind {
 
 /// Declares [`TopicOptions`] from a table. Each row gives a setting's method and what that takes,
 /// its getter and type, its default, and optionally a function that limits the value. A new setting
-/// also needs a place in `format/settings.rs`, and with it a new format, so that old files open.
+/// also needs a tag in `format/settings.rs`.
 macro_rules! topic_options {
     ($(#[$about:meta])* TopicOptions;
      $($(#[$doc:meta])* $name:ident($given:ty), $getter:ident -> $type:ty = $default:expr

@@ -21,8 +21,8 @@ use std::collections::BTreeMap;
 use std::mem;
 use std::path::Path;
 
-use crate::engine::{OPEN_FLAG, StoreDir, write_marker};
-use crate::format::TopicDir;
+use crate::engine::{OPEN_FLAG, StoreDir};
+use crate::format::{Format, Generation, JOURNAL_FILES, Slots, TopicDir, read_marker};
 use crate::fs::{Access, Disk, TOPICS_DIR};
 use crate::types::{Error, Result, if_found, until_steady};
 use topic::TopicCopy;
@@ -30,6 +30,8 @@ use topic::TopicCopy;
 type TopicCopies = BTreeMap<String, TopicCopy>;
 
 pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
+    let (_, format) = read_marker(&*store.disk, &store.path)?;
+    let store = &store.as_if_replayed(&mut store.read_journal(format)?)?;
     let (disk, dir) = (&*store.disk, &store.path);
     if !is_vacant_and_outside(disk, copy, dir)? {
         return Err(Error::InvalidDestination { path: copy.to_owned() });
@@ -48,14 +50,18 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
         in_order.sort_by_key(|topic| !topic.was_outrun());
         in_order.into_iter().try_fold(true, |whole, topic| Ok(topic.copy_messages(store)? && whole))
     })?;
-    topics.values().try_for_each(|topic| topic.finish(disk))?;
+    topics.values().try_for_each(|topic| topic.finish(disk, format))?;
     sync_tree(disk, &to)?;
     check_writes()?;
+    if format == Format::Two {
+        let empty = Slots::first_write(Generation::NONE);
+        JOURNAL_FILES.iter().try_for_each(|name| disk.swap_in(&copy.join(name), &empty))?;
+    }
     disk.create(&copy.join(OPEN_FLAG))?;
 
     disk.sync_dir(copy)?;
     // The marker comes last, so that a copy that was cut short is not taken for a store.
-    write_marker(disk, copy)
+    format.write_marker(disk, copy)
 }
 
 /// Copies the progress of the topics that lack it in this round. Returns whether there were any.

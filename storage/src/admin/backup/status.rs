@@ -5,8 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::format::{
-    CHECKPOINT_FILE, FileKind, SegmentName, SlotValue, Slots, Word, WordAddress, each_word,
-    status_files, word_position,
+    CHECKPOINT_FILE, FileKind, SegmentName, Slots, Word, WordAddress, each_word, floor_of,
+    read_checkpoint, status_files, word_position,
 };
 use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
@@ -73,15 +73,6 @@ pub(super) fn amend_copy(log: &LogView, dir: &Path, offset: Offset, status: Stat
     let word = Word::encode(status, 0, WordAddress { segment: name.id, offset });
     file.write(word_position(name, offset), &word.0.to_le_bytes())?;
     file.sync_or_defer()
-}
-
-fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {
-    let file = if_found(disk.open(&dir.join(CHECKPOINT_FILE), Access::Read))?;
-    file.map_or(Ok(None), |file| Ok(Slots::read(&*file, 0)?.value()))
-}
-
-fn floor_of(checkpoint: Option<SlotValue>) -> Offset {
-    Offset(checkpoint.map_or(0, |[floor, ..]| floor))
 }
 
 fn copy_words(file: &dyn File, target: &dyn File, name: SegmentName, floor: Offset) -> Result<()> {

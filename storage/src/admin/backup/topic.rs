@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::ledger::LedgerCopy;
 use super::log::LogCopy;
 use crate::engine::StoreDir;
-use crate::format::{StoredTopic, TopicDir};
+use crate::format::{Format, StoredTopic, TopicDir};
 use crate::fs::Disk;
 use crate::log::LogView;
 use crate::types::{LogKind, QueueId, Result, TopicOptions, if_found, until_steady};
@@ -93,7 +93,7 @@ impl TopicCopy {
     }
 
     /// Writes what no round has to.
-    pub fn finish(&self, disk: &dyn Disk) -> Result<()> {
+    pub fn finish(&self, disk: &dyn Disk, format: Format) -> Result<()> {
         for (copy, queue) in self.logs.iter().zip((0..).map(QueueId)) {
             if !self.missing_queues.contains(&queue) {
                 copy.finish(disk, &self.from.queue(queue), queue)?;
@@ -102,7 +102,7 @@ impl TopicCopy {
                 ledgers[queue.index()].finish(disk, queue)?;
             }
         }
-        self.settings.map_or(Ok(()), |settings| self.to.save_settings(disk, settings))
+        self.settings.map_or(Ok(()), |settings| self.to.save_settings(disk, settings, format))
     }
 
     fn set_groups(&mut self, disk: &dyn Disk, names: Vec<String>) -> Result<()> {

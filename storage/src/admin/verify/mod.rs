@@ -4,10 +4,12 @@ mod log;
 mod status;
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::engine::{MARKER_FILE, Marker, StoreDir, read_marker};
-use crate::format::{DEAD_DIR, StoredTopic, TopicDir};
+use crate::engine::StoreDir;
+use crate::format::{
+    DEAD_DIR, Format, JOURNAL_FILES, MARKER_FILE, Marker, StoredTopic, TopicDir, read_marker,
+};
 use crate::fs::{Access, Disk};
 use crate::log::LogView;
 use crate::types::{
@@ -21,14 +23,29 @@ pub(crate) const PAGE_BYTES: usize = 4 << 10;
 type Findings = Result<Verification>;
 
 pub(crate) fn verify_store(store: &StoreDir) -> Findings {
-    let (disk, mut found) = (&*store.disk, Verification::default());
-    let is_marked = matches!(read_marker(disk, &store.path)?, Marker::Intact);
-    let (marker, what) = (store.path.join(MARKER_FILE), "the store's marker is missing or damaged");
-    found.note_file(&marker, disk.tree_bytes(&marker)?, (!is_marked).then_some(what));
-    for name in store.topic_names()? {
-        verify_topic(store, &store.topic(&name), &mut found)?;
+    let (marker, format) = read_marker(&*store.disk, &store.path)?;
+    let mut found = verify_journal(store, format)?;
+    let (path, what) = (store.path.join(MARKER_FILE), "the store's marker is missing or damaged");
+    let fault = (!matches!(marker, Marker::Intact)).then_some(what);
+    found.note_file(&path, store.disk.tree_bytes(&path)?, fault);
+    let replayed = store.read_journal(format).and_then(|mut it| store.as_if_replayed(&mut it));
+    let seen = replayed.as_ref().unwrap_or(store);
+    for name in seen.topic_names()? {
+        verify_topic(seen, &seen.topic(&name), &mut found)?;
+    }
+    if let Err(error) = replayed {
+        // A bad sector has stopped the replay, which may mend all else that was found.
+        found.damage.retain(Damage::is_unreadable);
+        if found.damage.is_empty() {
+            return Err(error);
+        }
     }
     Ok(found)
+}
+
+pub(super) fn verify_journal(store: &StoreDir, format: Format) -> Findings {
+    let files = || Ok(JOURNAL_FILES.map(|name| store.path.join(name)).into());
+    confirmed_among(&*store.disk, files, || Ok(store.read_journal(format)?.found))
 }
 
 fn verify_topic(store: &StoreDir, topic: &TopicDir, found: &mut Verification) -> Result<()> {
@@ -36,7 +53,9 @@ fn verify_topic(store: &StoreDir, topic: &TopicDir, found: &mut Verification) ->
     let StoredTopic { options, settings_damage, missing_queues } = match topic.describe(disk) {
         Ok(Some(stored)) => stored,
         Ok(None) => return Ok(()),
-        Err(error) => return probe(disk, &topic.0, error).map(|part| found.absorb(part)),
+        Err(error) => {
+            return probe(disk, || files_in(disk, &topic.0), error).map(|part| found.absorb(part));
+        }
     };
     let what = "the topic's settings are missing or damaged, and cautious ones stand in";
     let settings = topic.settings();
@@ -63,9 +82,21 @@ fn verify_topic(store: &StoreDir, topic: &TopicDir, found: &mut Verification) ->
     Ok(())
 }
 
-/// Inspects the files in `dir`. Bytes that an owner is writing can look damaged, but not twice.
+fn files_in(disk: &dyn Disk, dir: &Path) -> Result<Vec<PathBuf>> {
+    Ok(disk.list(dir)?.iter().map(|name| dir.join(name)).collect())
+}
+
 fn confirmed(disk: &dyn Disk, dir: &Path, inspect: impl Fn() -> Findings) -> Findings {
-    let look = || inspect().or_else(|error| probe(disk, dir, error));
+    confirmed_among(disk, || files_in(disk, dir), inspect)
+}
+
+/// Inspects some files. Bytes that an owner is writing can look damaged, but not twice.
+fn confirmed_among(
+    disk: &dyn Disk,
+    files: impl Fn() -> Result<Vec<PathBuf>>,
+    inspect: impl Fn() -> Findings,
+) -> Findings {
+    let look = || inspect().or_else(|error| probe(disk, &files, error));
     let mut found = look()?;
     if !found.damage.is_empty() {
         let place = |damage: &Damage| (damage.path.clone(), damage.bytes.start);
@@ -76,14 +107,14 @@ fn confirmed(disk: &dyn Disk, dir: &Path, inspect: impl Fn() -> Findings) -> Fin
     Ok(found)
 }
 
-/// Finds the unreadable pages in `dir` that explain `error`, or else returns it. What they cost is
+/// Finds the unreadable pages of `files` that explain `error`, or else returns it. What they cost is
 /// known only once a repair has replaced them.
-fn probe(disk: &dyn Disk, dir: &Path, error: Error) -> Findings {
+fn probe(disk: &dyn Disk, files: impl Fn() -> Result<Vec<PathBuf>>, error: Error) -> Findings {
     if !error.is_failure_to_read() {
         return Err(error);
     }
     let mut found = Verification::default();
-    for path in disk.list(dir)?.iter().map(|name| dir.join(name)) {
+    for path in files()? {
         let Some(Some(size)) = if_found(disk.size(&path))? else { continue };
         let (file, size) = (disk.open(&path, Access::Read)?, size as usize);
         found.count_file(size);

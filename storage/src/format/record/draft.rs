@@ -1,7 +1,7 @@
 //! A draft is a record that is about to be written.
 
 use super::fields::{self, Field};
-use super::frame::{BATCH_CONTINUES, HEAD_BYTES, Head};
+use super::frame::{BATCH_CONTINUES, HEAD_BYTES, Head, IN_TRANSACTION};
 use crate::types::{Error, Result, Timestamp};
 
 /// The records of one append may take this many bytes together, which also limits any one record.
@@ -37,6 +37,11 @@ impl<'a> Draft<'a> {
             }
         }
         Self { body, fields, flags, len }
+    }
+
+    #[inline]
+    pub fn in_transaction(self) -> Self {
+        Self { flags: self.flags | IN_TRANSACTION, ..self }
     }
 
     #[inline]

@@ -1,7 +1,7 @@
 //! Every record starts with a fixed head, whose first bytes are the record's checksum.
 
 use super::fields::{self, Field};
-use crate::types::{Offset, SegmentId, Timestamp};
+use crate::types::{Offset, Result, SegmentId, Timestamp};
 
 /// Every record starts with a head of this size.
 pub const HEAD_BYTES: usize = 24;
@@ -9,6 +9,8 @@ const CRC_BYTES: usize = 4;
 
 /// This flag is set on every record of a batch but the last.
 pub(super) const BATCH_CONTINUES: u32 = 1;
+/// A record with this flag counts only below its segment's watermark.
+pub(super) const IN_TRANSACTION: u32 = 1 << 31;
 
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Head {
@@ -45,6 +47,10 @@ impl Head {
 
     pub fn ends_batch(self) -> bool {
         self.flags & BATCH_CONTINUES == 0
+    }
+
+    pub fn is_in_transaction(self) -> bool {
+        self.flags & IN_TRANSACTION != 0
     }
 }
 
@@ -126,7 +132,7 @@ impl Outline {
         offset: Offset,
     ) -> Result<Self, Unreadable> {
         let (Head { flags, timestamp, .. }, end) = (head, start + head.len as usize);
-        let unknown = flags & !(Field::FLAGS | BATCH_CONTINUES);
+        let unknown = flags & !(Field::FLAGS | BATCH_CONTINUES | IN_TRANSACTION);
         if unknown != 0 {
             return Err(Unreadable::UnknownFlag { bit: unknown.trailing_zeros() });
         }

@@ -1,0 +1,78 @@
+//! The messages of one append, told apart into new ones and repeats.
+
+use std::collections::HashMap;
+
+use parking_lot::MutexGuard;
+
+use super::window::{Bounds, Digest, SeenId, Window};
+use crate::format::{Draft, Field, Mark};
+use crate::log::Written;
+use crate::types::MessageId;
+
+/// The record that a message is, or repeats.
+enum FirstSend {
+    Stored(MessageId),
+    /// It is the new record with this index.
+    InBatch(u64),
+}
+
+/// It keeps the window locked until the new ids are in it. Dropping it leaves the window as it was.
+pub(crate) struct Sifted<'w, 'a> {
+    window: MutexGuard<'w, Window>,
+    bounds: Bounds,
+    fresh: Vec<Draft<'a>>,
+    /// These are the ids of the fresh ones, by index.
+    new_ids: Vec<(u64, Digest)>,
+    /// Each message has an entry, which also says whether it is a repeat.
+    originals: Vec<(FirstSend, bool)>,
+}
+
+impl<'w, 'a> Sifted<'w, 'a> {
+    pub(super) fn new(
+        window: MutexGuard<'w, Window>,
+        bounds: Bounds,
+        drafts: impl Iterator<Item = Draft<'a>>,
+    ) -> Self {
+        let (mut fresh, mut new_ids, mut originals) = (Vec::new(), Vec::new(), Vec::new());
+        let mut indexes: HashMap<Digest, u64> = HashMap::new();
+        for draft in drafts {
+            let next = fresh.len() as u64;
+            let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
+            let counts = !dedup_id.is_empty() && !bounds.is_off();
+            let digest = counts.then(|| window.digest(dedup_id));
+            if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
+                originals.push((FirstSend::Stored(first), true));
+                continue;
+            }
+            let index = digest.map_or(next, |digest| *indexes.entry(digest).or_insert(next));
+            if index == next {
+                fresh.push(draft);
+                new_ids.extend(digest.map(|digest| (index, digest)));
+            }
+            originals.push((FirstSend::InBatch(index), index != next));
+        }
+        Self { window, bounds, fresh, new_ids, originals }
+    }
+
+    /// The records to append.
+    pub fn fresh(&self) -> &[Draft<'a>] {
+        &self.fresh
+    }
+
+    /// Learns where the fresh records went, if there were any. Returns each message's id, and
+    /// whether that is the id of an earlier message which it repeats.
+    pub fn remember(mut self, written: Option<Written>) -> Vec<(MessageId, bool)> {
+        if let Some(Written { id, timestamp: stamp, .. }) = written {
+            self.window.end = id.offset() + self.fresh.len() as u64;
+            for (index, digest) in self.new_ids {
+                let id = id.later_in_batch(index);
+                self.window.push(SeenId { digest, id, stamp, seen: stamp }, self.bounds);
+            }
+        }
+        let ids = self.originals.into_iter().filter_map(|(original, is_repeat)| match original {
+            FirstSend::Stored(id) => Some((id, is_repeat)),
+            FirstSend::InBatch(index) => Some((written?.id.later_in_batch(index), is_repeat)),
+        });
+        ids.collect()
+    }
+}

@@ -1,0 +1,61 @@
+//! One turn of a journal's file, and the heads that bind its commits to it.
+
+use std::ops::Range;
+
+use crate::format::slots::SlotValue;
+
+pub(crate) const JOURNAL_FILES: [&str; 2] = ["ferrylog-journal-0", "ferrylog-journal-1"];
+/// Commits start on a block of their own, so cutting them off takes no room on any file system.
+pub(crate) const FIRST_COMMIT: usize = 4096;
+/// A commit starts with its generation's salt, its own length and a checksum.
+pub(super) const COMMIT_HEAD_BYTES: usize = 16;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Generation {
+    pub number: u64,
+    /// It is random and never zero, so neither a stale commit nor a message's body passes for one.
+    pub salt: u64,
+    /// The generation before this one ends here, which vouches for its last commit.
+    pub previous_end: usize,
+}
+
+impl Generation {
+    /// This is the header of a file that holds nothing to replay.
+    pub const NONE: SlotValue = [0; 3];
+
+    pub fn encode(self) -> SlotValue {
+        [self.number, self.salt, self.previous_end as u64]
+    }
+
+    pub fn decode([number, salt, previous_end]: SlotValue) -> Option<Self> {
+        let previous_end = previous_end.try_into().unwrap_or(usize::MAX);
+        (salt != 0).then_some(Self { number, salt, previous_end })
+    }
+
+    /// Fills in the head of a commit, which makes it valid at `position` and nowhere else.
+    pub fn seal(self, commit: &mut [u8], position: usize) {
+        let (len, (head, frames)) = (commit.len() as u32, commit.split_at_mut(COMMIT_HEAD_BYTES));
+        head[..8].copy_from_slice(&self.salt.to_le_bytes());
+        head[8..12].copy_from_slice(&len.to_le_bytes());
+        head[12..].copy_from_slice(&self.checksum(frames, position));
+    }
+
+    fn checksum(self, frames: &[u8], position: usize) -> [u8; 4] {
+        let mut hasher = crc32fast::Hasher::new_with_initial(self.salt as u32 ^ position as u32);
+        hasher.update(frames);
+        hasher.finalize().to_le_bytes()
+    }
+
+    /// Returns the first intact commit in `file` from `start` on, and where its frames begin.
+    pub fn next_commit(self, file: &[u8], start: usize) -> Option<(Range<usize>, usize)> {
+        let salt = self.salt.to_le_bytes();
+        let candidates = file.get(start..)?.windows(salt.len()).zip(start..);
+        candidates.filter(|(bytes, _)| *bytes == salt).find_map(|(_, position)| {
+            let len = u32::from_le_bytes(*file.get(position + 8..)?.first_chunk()?) as usize;
+            let (head, frames) =
+                file[position..].get(..len)?.split_at_checked(COMMIT_HEAD_BYTES)?;
+            let is_intact = head[12..] == self.checksum(frames, position);
+            is_intact.then_some((position..position + len, position + COMMIT_HEAD_BYTES))
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! A file of the journal has a header that names its `generation`, and then one commit after
+//! another. A commit is a list of `frames`.
+
+mod frames;
+mod generation;
+
+pub(crate) use frames::{Change, Frame, Frames, PartName, decode_frames};
+pub(crate) use generation::{FIRST_COMMIT, Generation, JOURNAL_FILES};

@@ -1,0 +1,85 @@
+//! One file of the journal.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crate::format::{FIRST_COMMIT, Generation, SlotValue, Slots};
+use crate::fs::{Access, Disk, File};
+use crate::space::{Priority, Reserve};
+use crate::types::{Error, Result, best_effort, if_found};
+
+const MIN_FILE_BYTES: usize = 64 << 10;
+/// A file grows by no more than this, since one commit waits for the zeros.
+const MAX_GROWTH_BYTES: usize = 1 << 20;
+
+pub(crate) struct JournalFile {
+    file: Arc<dyn File>,
+    header: Slots,
+    size: usize,
+}
+
+impl JournalFile {
+    /// Opens the file, or creates it with no header yet.
+    pub(super) fn open(disk: &dyn Disk, path: &Path) -> Result<Self> {
+        let file =
+            if_found(disk.open(path, Access::Write))?.map_or_else(|| disk.create(path), Ok)?;
+        file.keep_descriptor()?;
+        Ok(Self { header: Slots::read(&*file, 0)?, size: file.size()?, file })
+    }
+
+    pub(super) fn generation(&self) -> Option<Generation> {
+        self.header.value().and_then(Generation::decode)
+    }
+
+    pub(super) fn write_header(&mut self, value: SlotValue) -> Result<()> {
+        self.size = self.size.max(Slots::BYTES);
+        self.header.write_both(&*self.file, value)
+    }
+
+    /// Durably leaves the file with nothing to replay.
+    pub fn empty(&mut self, reserve: &Reserve) -> Result<()> {
+        if self.header.value().is_none() {
+            reserve.draw(Priority::Progress, || self.write_header(Generation::NONE))?;
+        } else if let Err(error) = self.write_header(Generation::NONE) {
+            // A full copy-on-write disk has no room for a header, but can cut off the commits.
+            let Error::DiskFull { .. } = error else { return Err(error) };
+            self.file.truncate(self.size.min(FIRST_COMMIT))?;
+            self.size = self.size.min(FIRST_COMMIT);
+        }
+        self.file.sync()
+    }
+
+    /// Grows the file to reach `end`, and some way beyond. A sync is faster into blocks that have
+    /// been written before, since it then has no metadata to write.
+    pub(super) fn prepare(&mut self, end: usize) -> Result<()> {
+        if end <= self.size {
+            return Ok(());
+        }
+        let size = (end + self.size.min(MAX_GROWTH_BYTES)).next_multiple_of(MIN_FILE_BYTES);
+        let grow = || match self.file.reserve(size)? {
+            true => self.file.write(end, &vec![0; size - end]),
+            false => Ok(()),
+        };
+        // A reservation that fails keeps what it got, which may be all the room that there was.
+        grow().inspect_err(|_| best_effort(self.file.truncate(self.size)))?;
+        self.size = size;
+        Ok(())
+    }
+
+    pub(super) fn write(&mut self, position: usize, commit: &[u8]) -> Result<()> {
+        self.size = self.size.max(position + commit.len());
+        self.file.write(position, commit)
+    }
+
+    pub(super) fn sync(&self) -> Result<()> {
+        self.file.sync()
+    }
+
+    /// Gives back the room beyond `size` bytes of commits. The file has none to replay.
+    pub(super) fn shrink(&mut self, size: usize) {
+        let size = size.max(FIRST_COMMIT);
+        if self.size > size {
+            best_effort(self.file.truncate(size).map(|()| self.size = size));
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! Brings a store's files up to what its journal says, as `docs/journal.md` describes.
+//!
+//! The owner replays onto the disk, before any log opens. Any other reader makes the very same
+//! replay onto an [`Overlay`].
+
+mod records;
+mod target;
+mod words;
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::format::{Change, Cursor, Frame, PartName, SegmentName, Word};
+use crate::fs::{Disk, Overlay, TOPICS_DIR};
+use crate::journal::JournalContents;
+use crate::runtime::Pool;
+use crate::space::Reserve;
+use crate::types::{Offset, Result, if_found};
+use records::{commit_all_transactions, replay_records};
+use target::Target;
+use words::replay_words;
+
+/// Durably replays the journal of the store in `dir`. The caller owns the store, and empties the
+/// journal afterwards.
+pub(crate) fn replay(
+    journal: &mut JournalContents,
+    (disk, dir): (&Arc<dyn Disk>, &Path),
+    reserve: &Arc<Reserve>,
+    pool: &Pool,
+) -> Result<()> {
+    // Otherwise a power cut could take a commit that has been replayed in part.
+    journal.make_durable(&**disk)?;
+    apply(journal, Target { disk: disk.clone(), reserve: Some(reserve.clone()) }, dir, pool)
+}
+
+/// Returns `disk` as a replay would leave it.
+pub(crate) fn overlay(
+    journal: &mut JournalContents,
+    (disk, dir): (&Arc<dyn Disk>, &Path),
+) -> Result<Arc<dyn Disk>> {
+    if journal.frames.is_empty() && !journal.has_gaps {
+        return Ok(disk.clone());
+    }
+    journal.await_last_commit(&**disk);
+    Overlay::after(disk, |disk| {
+        apply(journal, Target { disk: disk.clone(), reserve: None }, dir, &Pool::new(false))
+    })
+}
+
+/// What the journal has for the files of one directory.
+#[derive(Default)]
+struct Changes {
+    records: BTreeMap<SegmentName, Vec<(Cursor, Bytes)>>,
+    words: BTreeMap<SegmentName, Vec<(Offset, Word)>>,
+}
+
+fn apply(journal: &mut JournalContents, target: Target, store: &Path, pool: &Pool) -> Result<()> {
+    let mut parts = BTreeMap::<PartName, Changes>::new();
+    for Frame { part, segment, change } in mem::take(&mut journal.frames) {
+        let Changes { records, words } = parts.entry(part).or_default();
+        match change {
+            Change::Records { end, bytes } => {
+                records.entry(segment).or_default().push((end, bytes))
+            }
+            Change::Words(changed) => words.entry(segment).or_default().extend(changed),
+        }
+    }
+    let (topics, shared) = (store.join(TOPICS_DIR), target.clone());
+    let dirs = parts.into_iter().map(|(part, changes)| (part.dir(&topics), changes));
+    pool.try_map(dirs, move |(dir, Changes { records, words })| {
+        // Somebody has removed the directory, or beside a reader, its owner has deleted it.
+        if if_found(shared.disk.size(&dir))? != Some(None) {
+            return Ok(());
+        }
+        records
+            .iter()
+            .try_for_each(|(&name, frames)| replay_records(&shared, &dir, name, frames))?;
+        words.into_iter().try_for_each(|(name, words)| replay_words(&shared, &dir, name, words))?;
+        shared.disk.sync_dir(&dir)
+    })?;
+    if journal.has_gaps { commit_all_transactions(&target, &topics) } else { Ok(()) }
+}
