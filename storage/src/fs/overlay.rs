@@ -32,6 +32,7 @@ struct ChangedFile {
     origin: Origin,
     /// These bytes stand in for the file's, by position. None overlap.
     patches: BTreeMap<usize, Vec<u8>>,
+    truncated_to: Option<usize>,
 }
 
 #[derive(Default, Clone, PartialEq, Eq)]
@@ -44,7 +45,7 @@ enum Origin {
 }
 
 impl Overlay {
-    /// Returns `disk` as `change` leaves it. That may create, write and rename files.
+    /// Returns `disk` as `change` leaves it. That may create, write, truncate and rename files.
     pub fn after(
         disk: &Arc<dyn Disk>,
         change: impl FnOnce(&Arc<dyn Disk>) -> Result<()>,
@@ -203,7 +204,9 @@ impl File for OverlaidFile {
     }
 
     fn size(&self) -> Result<usize> {
-        Ok(self.file.as_ref().map_or(Ok(0), |file| file.size())?.max(self.patched_size()))
+        let size = self.file.as_ref().map_or(Ok(0), |file| file.size())?.max(self.patched_size());
+        let limit = self.changes.files.read().get(&self.path()).and_then(|file| file.truncated_to);
+        Ok(limit.map_or(size, |limit| size.min(limit)))
     }
 
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
@@ -254,8 +257,9 @@ impl File for OverlaidFile {
         Err(Error::ReadOnly)
     }
 
-    fn truncate(&self, _: usize) -> Result<()> {
-        Err(Error::ReadOnly)
+    fn truncate(&self, size: usize) -> Result<()> {
+        self.changes.files.write().entry(self.path()).or_default().truncated_to = Some(size);
+        Ok(())
     }
 
     fn map(self: Arc<Self>, _: MapShare) -> Result<Arc<dyn Map>> {

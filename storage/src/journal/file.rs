@@ -31,6 +31,11 @@ impl JournalFile {
         self.header.value().and_then(Generation::decode)
     }
 
+    /// A file that was emptied by cutting off its commits is known by its size.
+    fn header_bytes(&self) -> usize {
+        if self.generation().is_some() { FIRST_COMMIT } else { Slots::BYTES }
+    }
+
     pub(super) fn write_header(&mut self, value: SlotValue) -> Result<()> {
         self.size = self.size.max(Slots::BYTES);
         self.header.write_both(&*self.file, value)
@@ -51,11 +56,13 @@ impl JournalFile {
 
     /// Grows the file to reach `end`, and some way beyond. A sync is faster into blocks that have
     /// been written before, since it then has no metadata to write.
-    pub(super) fn prepare(&mut self, end: usize) -> Result<()> {
+    pub(super) fn prepare(&mut self, end: usize, reserve: &Reserve) -> Result<()> {
         if end <= self.size {
             return Ok(());
         }
         let size = (end + self.size.min(MAX_GROWTH_BYTES)).next_multiple_of(MIN_FILE_BYTES);
+        let _growth_lock = reserve.lock_growth();
+        reserve.admit_growth((size - self.size) as u64)?;
         let grow = || match self.file.reserve(size)? {
             true => self.file.write(end, &vec![0; size - end]),
             false => Ok(()),
@@ -77,7 +84,7 @@ impl JournalFile {
 
     /// Gives back the room beyond `size` bytes of commits. The file has none to replay.
     pub(super) fn shrink(&mut self, size: usize) {
-        let size = size.max(FIRST_COMMIT);
+        let size = size.max(self.header_bytes());
         if self.size > size {
             best_effort(self.file.truncate(size).map(|()| self.size = size));
         }

@@ -59,7 +59,7 @@ impl JournalContents {
     pub fn make_durable(&self, disk: &dyn Disk) -> Result<()> {
         self.last_commits.iter().try_for_each(|(path, commit)| {
             let file = disk.open(path, Access::Write)?;
-            file.rewrite(0..FIRST_COMMIT)?;
+            file.rewrite(0..Slots::BYTES)?;
             file.rewrite(commit.clone())?;
             file.sync()
         })
@@ -81,9 +81,10 @@ impl JournalContents {
         let (header, size) = (Slots::read(&*file, 0)?.value(), file.size()?);
         self.found.count_file(size);
         if header.is_none() {
-            self.note_gap(&path, 0..size.min(FIRST_COMMIT), BAD_HEADER);
-        } else if !Slots::are_intact(&file.read(0, FIRST_COMMIT)?) {
-            self.found.damage.push(Damage::new(&path, 0..FIRST_COMMIT, BAD_HEADER, Remedy::Replay));
+            self.note_gap(&path, 0..size.min(Slots::BYTES), BAD_HEADER);
+        } else if !Slots::are_intact(&file.read(0, Slots::BYTES)?) {
+            let bytes = 0..size.min(Slots::BYTES);
+            self.found.damage.push(Damage::new(&path, bytes, BAD_HEADER, Remedy::Replay));
         }
         let Some(generation) = header.and_then(Generation::decode) else { return Ok(None) };
         let bytes = file.read(0, size.min(MAX_FILE_BYTES))?.into();

@@ -113,7 +113,7 @@ impl Journal {
         let (end, older) = (self.end + len, self.spare.is_none().then_some(self.generation));
         let bytes = older.map_or(0, |it| it.previous_end) + end + parts * REPLAY_BYTES_PER_PART;
         self.reserve.hold_for_replay(bytes as u64)?;
-        self.active.as_mut().ok_or(Error::STORE_CLOSED)?.prepare(end)
+        self.active.as_mut().ok_or(Error::STORE_CLOSED)?.prepare(end, &self.reserve)
     }
 
     /// Writes a commit and syncs it. After an error, the next one takes its place.

@@ -68,7 +68,8 @@ impl Coverage {
         mut needs_own_sync: bool,
     ) -> Gathered {
         self.gathered = tails.end().unwrap_or(self.durable);
-        for segment in tails.retired.iter().filter(|it| it.end.offset > self.vouched) {
+        // A replay trims a segment that is yet to be sealed, for which it needs that one's end.
+        for segment in tails.retired.iter().filter(|_| self.gathered.offset > self.vouched) {
             best_effort(frames.add_records((part, segment.name()), segment.end, |_| Ok(())));
         }
         let is_dirty = self.gathered.offset > self.durable.offset;

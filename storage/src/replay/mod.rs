@@ -8,6 +8,7 @@ mod target;
 mod words;
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::mem;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use crate::fs::{Disk, Overlay, TOPICS_DIR};
 use crate::journal::JournalContents;
 use crate::runtime::Pool;
 use crate::space::Reserve;
-use crate::types::{Offset, Result, if_found};
+use crate::types::{Offset, Result};
 use records::{commit_all_transactions, replay_records};
 use target::Target;
 use words::replay_words;
@@ -71,16 +72,20 @@ fn apply(journal: &mut JournalContents, target: Target, store: &Path, pool: &Poo
     }
     let (topics, shared) = (store.join(TOPICS_DIR), target.clone());
     let dirs = parts.into_iter().map(|(part, changes)| (part.dir(&topics), changes));
-    pool.try_map(dirs, move |(dir, Changes { records, words })| {
-        // Somebody has removed the directory, or beside a reader, its owner has deleted it.
-        if if_found(shared.disk.size(&dir))? != Some(None) {
-            return Ok(());
-        }
-        records
-            .iter()
-            .try_for_each(|(&name, frames)| replay_records(&shared, &dir, name, frames))?;
-        words.into_iter().try_for_each(|(name, words)| replay_words(&shared, &dir, name, words))?;
-        shared.disk.sync_dir(&dir)
+    pool.try_map(dirs, move |(dir, changes)| match apply_in(&dir, changes, &shared) {
+        // Somebody has removed the directory, as the owner may at any moment beside a reader.
+        Err(error) if error.is_io(ErrorKind::NotFound) => Ok(()),
+        applied => applied,
     })?;
     if journal.has_gaps { commit_all_transactions(&target, &topics) } else { Ok(()) }
+}
+
+fn apply_in(dir: &Path, Changes { records, words }: Changes, target: &Target) -> Result<()> {
+    target.disk.size(dir)?;
+    let mut segments = records.iter().peekable();
+    while let Some((&name, frames)) = segments.next() {
+        replay_records(target, dir, name, frames, segments.peek().map(|(next, _)| next.base))?;
+    }
+    words.into_iter().try_for_each(|(name, words)| replay_words(target, dir, name, words))?;
+    target.disk.sync_dir(dir)
 }

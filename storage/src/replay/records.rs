@@ -13,17 +13,19 @@ use crate::format::{
 };
 use crate::fs::{Access, MapBudget};
 use crate::segment::{ScannedSegment, SegmentDir};
-use crate::types::{Offset, Result, SegmentId, if_found};
+use crate::types::{Offset, Result, SegmentId, best_effort, if_found};
 
 /// A replay writes about this much at once.
 const RUN_BYTES: usize = 1 << 20;
 
 /// Restores one segment. Each frame gives an end, and the bytes that come just before it.
+/// The next segment that the journal has starts at `next`.
 pub(super) fn replay_records(
     target: &Target,
     dir: &Path,
     name: SegmentName,
     frames: &[(Cursor, Bytes)],
+    next: Option<Offset>,
 ) -> Result<()> {
     let (disk, path) = (&*target.disk, name.path(dir, FileKind::Named));
     let (file, kind) = match if_found(name.open(disk, dir, Access::Write))? {
@@ -61,6 +63,9 @@ pub(super) fn replay_records(
             target.with_room(|| slots.write_both(&*file, mark))?;
         }
         None => file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?,
+    }
+    if let Some(end) = end.filter(|end| Some(end.offset) == next) {
+        best_effort(file.truncate(end.position));
     }
     file.sync()?;
     if kind == FileKind::Pending {
