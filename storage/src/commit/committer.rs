@@ -87,8 +87,9 @@ impl Committer {
     pub fn sync_all(self: &Arc<Self>, parts: impl IntoIterator<Item = Part>) -> Result<()> {
         let wanted = Vec::from_iter(parts.into_iter().map(|part| (part.written(), part)));
         let dirty = || wanted.iter().filter(|(end, part)| part.state().durable() < *end);
-        let large = dirty().filter(|(_, part)| part.is_larger_than(MAX_REQUEST_BYTES));
-        let synced = self.sync_each_own(large.map(|(_, part)| part.clone()), SyncKind::Request);
+        let large = dirty()
+            .filter(|(_, part)| part.begin_round() || part.is_larger_than(MAX_REQUEST_BYTES));
+        let synced = self.sync_each_own(large.map(|(_, part)| part.clone()), SyncKind::Flush);
         if dirty().next().is_none() {
             return synced;
         }

@@ -48,7 +48,7 @@ pub(crate) trait Durable: Send + Sync {
     /// Whether it has a part of a transaction that is yet to be committed.
     fn is_undecided(&self) -> bool;
 
-    /// Notes a round of the flusher. Returns whether it has files to tidy, by syncing its own.
+    /// Notes a flush, by the flusher or on request. Returns whether it has files to tidy, by syncing its own.
     fn begin_round(&self) -> bool;
 
     /// Adds its frames to a commit. It copies no more than `max_bytes` of its data.

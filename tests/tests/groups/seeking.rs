@@ -124,7 +124,9 @@ fn dead_letters_count_toward_the_cap_after_a_seek_that_failed() {
         if rig.disk.operations() <= struck {
             return;
         }
+        // The fault may have struck a sync of the journal, or of the queue in a checkpoint.
         let sent = rig.queue().append(Message::new(vec![0; 4 * LARGE]));
-        assert!(matches!(sent, Err(Error::TopicFull { .. })), "at step {step}: {sent:?}");
+        let is_refused = matches!(sent, Err(Error::TopicFull { .. } | Error::SyncFailed { .. }));
+        assert!(is_refused, "at step {step}: {sent:?}");
     }
 }

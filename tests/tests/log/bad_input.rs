@@ -145,11 +145,11 @@ fn a_newer_format() {
     let fixture = Fixture::without_flusher();
     fixture.store.close().unwrap();
     files::edit(&fixture.path().join("ferrylog-store"), |bytes| {
-        bytes[8] = 2;
+        bytes[8] = 3;
         let crc = crc32fast::hash(&bytes[..16]);
         bytes[16..].copy_from_slice(&crc.to_le_bytes());
     });
-    let error = refused(&fixture.path(), "needs a newer ferrylog: it uses format 2", || {
+    let error = refused(&fixture.path(), "needs a newer ferrylog: it uses format 3", || {
         Store::open(fixture.path())
     });
     assert!(matches!(error, Error::NewerFormat { .. }));

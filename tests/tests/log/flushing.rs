@@ -1,11 +1,12 @@
 //! Flushing without blocking.
 
+use std::io::ErrorKind;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
 use ferrylog::{Durability, Error, Message, Offset, Store, TopicOptions};
-use ferrylog_simulation::{Fault, SimulatedDisk};
+use ferrylog_simulation::{Call, SimulatedDisk};
 use ferrylog_tests::{Fixture, Inbox, TOPIC, unsynced};
 
 struct Woken(Inbox<()>);
@@ -57,7 +58,7 @@ fn a_flush_gives_the_error_of_a_bad_disk_or_a_closed_store() {
     let store = disk.options().open("/store").unwrap();
     let topic = store.ensure_topic(TOPIC, unsynced()).unwrap();
     topic.queues()[0].append(Message::new("")).unwrap();
-    disk.fail_at(0, Fault::Once);
+    disk.fail_once(Call::Sync, 0, ErrorKind::Other);
     assert!(matches!(block_on(store.flush_async()), Err(Error::SyncFailed { .. })));
     drop(store.close());
     assert!(matches!(block_on(store.flush_async()), Err(Error::Closed { .. })));

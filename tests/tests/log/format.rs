@@ -3,7 +3,7 @@
 use std::fs;
 use std::time::{Duration, SystemTime};
 
-use ferrylog::{Error, Message};
+use ferrylog::{Error, Message, Store, TopicOptions};
 use ferrylog_tests::{Fixture, SetClock, files, read_all, unsynced};
 
 const FORMAT: &str = include_str!("../../../docs/format.md");
@@ -69,11 +69,11 @@ fn a_dedup_id_is_the_field_of_flag_7() {
 }
 
 #[test]
-fn the_dedup_window_is_the_tenth_and_eleventh_word_of_the_settings() {
+fn the_dedup_window_has_the_tags_10_and_11_in_the_settings() {
     let fixture = Fixture::new(unsynced().dedup_for(Duration::from_secs(2)).dedup_ids(7));
     let settings = fs::read(fixture.path().join("topics/orders/settings")).unwrap();
     let words = settings[16..].as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-    assert_eq!(Vec::from_iter(words.skip(9).take(2)), [2_000_000_000, 7]);
+    assert_eq!(Vec::from_iter(words.skip(18).take(4)), [10, 2_000_000_000, 11, 7]);
 }
 
 #[test]
@@ -91,4 +91,20 @@ fn a_record_with_an_unknown_flag_is_refused_by_name() {
         matches!(error, Error::NewerFormat { .. }) && error.to_string().contains("flag 8"),
         "{error}"
     );
+}
+
+#[test]
+fn settings_may_lack_a_field_or_have_an_unknown_one_unless_that_is_required() {
+    let with_fields = |fields: &[u64]| {
+        let fixture = Fixture::default();
+        fixture.store.close().unwrap();
+        let mut block =
+            [&b"ferrytop"[..], &2_u32.to_le_bytes(), &(fields.len() as u32).to_le_bytes()].concat();
+        block.extend(fields.iter().flat_map(|word| word.to_le_bytes()));
+        block.extend(crc32fast::hash(&block).to_le_bytes());
+        fs::write(fixture.path().join("topics/orders/settings"), block).unwrap();
+        Store::open(fixture.path()).map(|store| store.topic("orders").unwrap().options())
+    };
+    assert_eq!(with_fields(&[99, 1, 11, 7]).unwrap(), TopicOptions::new().dedup_ids(7));
+    assert!(matches!(with_fields(&[99 | 1 << 63, 1]), Err(Error::NewerFormat { .. })));
 }

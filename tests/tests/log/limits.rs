@@ -6,6 +6,7 @@ use std::fs;
 use std::io::ErrorKind;
 
 use ferrylog::{Durability, Error, Message, Offset, StoreOptions, TopicOptions};
+use ferrylog_storage::seams::checkpoint;
 use ferrylog_tests::child::has_passed_alone;
 use ferrylog_tests::{Fixture, unsynced};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -68,14 +69,15 @@ fn a_limit_on_file_size_is_an_error_and_not_a_signal() {
 
 #[test]
 fn threads_that_help_to_sync_leave_the_program_its_heap() {
-    // A large stack stands in for an arena. The store has three threads of its own.
+    // A large stack stands in for an arena. The store has four threads of its own.
     alone(32 * MIB, || {
-        leave_addresses_for(3 * 32 * MIB + 64 * MIB);
+        leave_addresses_for(4 * 32 * MIB + 64 * MIB);
         let fixture = Fixture::still(unsynced().queues(32));
         for queue in fixture.topic.queues() {
             queue.append(Message::new("m")).unwrap();
         }
         fixture.store.flush().unwrap();
+        checkpoint(&fixture.store).unwrap();
         Vec::<u8>::new().try_reserve(48 * MIB).unwrap();
     });
 }

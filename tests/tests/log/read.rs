@@ -2,6 +2,7 @@ use std::thread;
 use std::time::Duration;
 
 use ferrylog::{Durability, Error, Message, Offset, Record, StoreOptions, TopicOptions, WhenFull};
+use ferrylog_storage::seams::checkpoint;
 use ferrylog_tests::{
     Fixture, Inbox, PATIENCE, SMALL_SEGMENT, SetClock, TOPIC, files, read_all, texts, unsynced,
 };
@@ -175,6 +176,7 @@ fn a_snapshot_finds_no_damage_beside_an_owner_who_rolls_and_removes() {
     let topic = TopicOptions::new().durability(Durability::Sync);
     let fixture = Fixture::new(topic.max_bytes(1 << 20).when_full(WhenFull::DropOldest));
     fixture.send(["first"]);
+    checkpoint(&fixture.store).unwrap();
     // Strangers with long names, to make each listing long.
     let extent = files::extent(&fixture.path());
     for number in 0..1000 {

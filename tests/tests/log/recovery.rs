@@ -3,6 +3,7 @@
 use std::fs;
 
 use ferrylog::{Error, Message, Offset};
+use ferrylog_storage::seams::checkpoint;
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, read_all, texts};
 
@@ -101,6 +102,7 @@ fn damage_to_the_first_batch_of_a_named_segment_is_reported() {
     let fixture = Fixture::without_flusher();
     fixture.queue().append_batch(&["a", "b", "c"].map(Message::new)).unwrap();
     fixture.store.flush().unwrap();
+    checkpoint(&fixture.store).unwrap();
     let damaged = fixture.after_crash(|dir| {
         files::edit(&files::segments(dir)[0], |bytes| bytes[FIRST_POSITION + RECORD] ^= 1)
     });

@@ -30,13 +30,26 @@ fn a_roll_makes_no_append_wait_for_a_sync() {
 }
 
 #[test]
-fn a_synced_append_is_one_write_and_one_sync_once_its_segment_is_named() {
+fn a_synced_append_is_one_write_and_one_sync_once_its_files_are_there() {
     let (disk, _store, queue) = in_place(synced());
     queue.append(Message::new("first")).unwrap();
-    let naming = [Call::Write, Call::Sync, Call::Rename, Call::SyncDir, Call::Create];
-    assert!(disk.take_calls().ends_with(&naming));
+    let syncs =
+        disk.take_calls().into_iter().filter(|call| matches!(call, Call::Sync | Call::SyncDir));
+    assert_eq!(syncs.count(), 1);
+
     queue.append(Message::new("second")).unwrap();
     assert_eq!(disk.take_calls(), [Call::Write, Call::Sync]);
+}
+
+#[test]
+fn a_large_synced_append_syncs_its_own_file_and_then_names_it() {
+    let (disk, _store, queue) = in_place(synced());
+    queue.append(Message::new(&[1; 100_000])).unwrap();
+    let naming = [Call::Write, Call::Sync, Call::Rename, Call::SyncDir, Call::Create];
+    assert!(disk.take_calls().ends_with(&naming));
+
+    queue.append(Message::new(&[2; 100_000])).unwrap();
+    assert_eq!(disk.take_calls().iter().filter(|&&call| call == Call::Sync).count(), 1);
 }
 
 #[test]

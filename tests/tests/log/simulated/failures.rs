@@ -2,11 +2,14 @@
 
 use std::io::ErrorKind::{Other, StorageFull};
 
-use ferrylog_simulation::{Call, NO_DESCRIPTOR};
+use ferrylog_simulation::{Call, NO_DESCRIPTOR, SimulatedDisk};
 use ferrylog_storage::{Error, Message, Offset};
 use ferrylog_tests::{SMALL_SEGMENT, unsynced};
 
-use super::{STORE, bodies, bodies_after_reopening, copy_on_write, in_place, synced};
+use super::{
+    STORE, bodies, bodies_after_reopening, copy_on_write, in_place, path_with_extension, queue_on,
+    synced,
+};
 
 #[test]
 fn a_failed_sync_is_never_retried() {
@@ -27,9 +30,11 @@ fn a_failed_sync_is_never_retried() {
 fn a_rename_that_fails_is_tried_again_by_the_next_sync() {
     let (disk, store, queue) = in_place(synced());
     disk.fail_once(Call::Rename, 0, Other);
-    assert!(matches!(queue.append(Message::new("one")), Err(Error::OutcomeUnknown { .. })));
+    let large = vec![1; 100_000];
+    assert!(matches!(queue.append(Message::new(&large)), Err(Error::OutcomeUnknown { .. })));
     queue.append(Message::new("two")).unwrap();
-    assert_eq!(bodies_after_reopening(&disk, store), [b"one", b"two"]);
+    path_with_extension(&disk, "log");
+    assert_eq!(bodies_after_reopening(&disk, store), [&large[..], b"two"]);
 }
 
 #[test]
@@ -135,7 +140,8 @@ fn recovery_writes_again_what_a_failed_sync_may_have_left_only_in_the_cache() {
     drop(disk.options().open(STORE).unwrap());
     let mut calls = disk.take_calls();
     calls.retain(|call| matches!(call, Call::Write | Call::Sync));
-    assert!(calls.starts_with(&[Call::Write, Call::Sync]), "{calls:?}");
+    // The journal's header and its last commit come first.
+    assert!(calls.starts_with(&[Call::Write, Call::Write, Call::Sync]), "{calls:?}");
 }
 
 #[test]
@@ -149,7 +155,7 @@ fn a_file_that_cannot_double_grows_by_what_it_needs() {
 
 #[test]
 fn a_passing_lack_of_descriptors_stops_nothing() {
-    let (disk, store, queue) = in_place(synced());
+    let (disk, store, queue) = queue_on(SimulatedDisk::copy_on_write(0), synced());
     queue.append(Message::new("one")).unwrap();
     disk.on_call(|_| Err(NO_DESCRIPTOR.into()));
     assert!(matches!(queue.append(Message::new("refused")), Err(Error::Io { .. })));

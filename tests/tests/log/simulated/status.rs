@@ -62,8 +62,9 @@ fn a_sync_that_found_no_descriptor_is_made_by_the_next_flush() {
         let progress = progress_through(&store, 2);
         store.flush().unwrap();
         progress.set_status(Offset(1), Status::Done).unwrap();
-        disk.fail_once(Call::Sync, 0, NO_DESCRIPTOR);
+        disk.on_call(|call| if call == Call::Sync { Err(NO_DESCRIPTOR.into()) } else { Ok(()) });
         assert!(matches!(store.flush(), Err(Error::Io { .. })));
+        disk.on_call(|_| Ok(()));
         store.flush().unwrap();
         disk.cut_power();
         drop((progress, store));
@@ -79,7 +80,7 @@ fn a_message_is_not_marked_dead_unless_its_copy_is_durable() {
     let store = disk.options().open("/not-dead").unwrap();
     let progress = progress_through(&store, 1);
     let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
-    disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+    disk.on_call(|call| if call == Call::Sync { Err(NO_DESCRIPTOR.into()) } else { Ok(()) });
     assert!(progress.bury(&record, &Verdict::new(1, "no")).is_err());
     assert_eq!(progress.status(Offset(0)).unwrap(), Status::NEW);
 }
@@ -92,8 +93,10 @@ fn dead_lettering_that_failed_after_its_copy_ends_in_one_state_whatever_follows(
         let progress = progress_through(&store, 1);
         let record = progress.queue().reader(Offset(0)).read().unwrap().unwrap();
         let verdict = Verdict::new(1, "no").holding(true);
-        disk.fail_once(Call::Rename, 0, ErrorKind::Other);
-        progress.bury(&record, &verdict).unwrap_err();
+        disk.on_call(|call| if call == Call::Sync { Err(NO_DESCRIPTOR.into()) } else { Ok(()) });
+        let failed = progress.bury(&record, &verdict);
+        assert!(matches!(failed, Err(Error::OutcomeUnknown { .. })), "{failed:?}");
+        disk.on_call(|_| Ok(()));
         match follows {
             "bury" => drop(progress.bury(&record, &verdict)),
             "success" => progress.complete_late(Offset(0)).unwrap(),
