@@ -15,7 +15,9 @@ use crate::types::{Error, Offset, Result, Status};
 /// One group's [`Status`] for each message of one queue, and its dead letters from that queue.
 ///
 /// A change survives the death of the process at once, and power loss after the next sync. What
-/// power loss undoes is the latest completions, never one before another that it keeps.
+/// power loss undoes is the latest completions, never one before another that it keeps. It may also
+/// undo a change to [`Status::InFlight`] or [`Status::Waiting`] that leaves the failed attempts as
+/// they were.
 ///
 /// This is a consumer with no dispatcher, which carries on where its last run stopped:
 ///

@@ -1,7 +1,6 @@
 //! One try at a commit, from gathering the parts to telling them that they are durable.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use super::generations::Current;
 use super::part::{Gathered, Part, PartState, SyncKind, sync_own_files};
@@ -72,18 +71,14 @@ impl Attempt {
     }
 
     pub fn write(&self, frames: &mut Frames, current: &mut Current) -> Result<()> {
-        let framed = self.members.iter().filter(|member| member.has_frames);
-        let parts = current.enlist(framed.map(|member| &member.part));
+        let framed = self.members.iter().filter(|it| it.has_frames).map(|member| &member.part);
         if self.may_copy {
-            current.journal.make_room(frames.len(), parts)?;
+            current.make_room(frames.len(), framed.clone())?;
         }
-        current.journal.commit(frames)?;
+        current.commit(frames, framed)?;
         // Were the commit then damaged and taken for torn, a completion would outlast its sends.
         if self.decides() {
             current.journal.vouch();
-        }
-        if current.journal.wants_checkpoint() {
-            current.checkpoint_by(Instant::now());
         }
         Ok(())
     }

@@ -195,8 +195,6 @@ impl Committer {
                     attempt.parts().for_each(PartState::mark_dirty);
                     return Err(error);
                 }
-                // The journal may lack only room, which a checkpoint makes.
-                current.checkpoint_by(Instant::now());
             }
         });
         self.requests.end(&commits, &outcome);

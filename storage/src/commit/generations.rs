@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::part::{Part, PartState, SyncKind, sync_own_files};
+use crate::format::Frames;
 use crate::journal::{Journal, JournalFile};
 use crate::runtime::{Pool, Waiters};
 use crate::space::Reserve;
@@ -46,10 +47,29 @@ struct Older {
 }
 
 impl Current {
-    /// Notes the parts that are about to have frames in the journal. Returns how many have any.
-    pub fn enlist<'p>(&mut self, parts: impl Iterator<Item = &'p Part>) -> usize {
+    /// Takes the room for a commit of `len` bytes that has frames of these parts.
+    pub fn make_room<'p>(
+        &mut self,
+        len: usize,
+        parts: impl Iterator<Item = &'p Part>,
+    ) -> Result<()> {
+        let new = parts.filter(|part| !self.has(part)).count();
+        let made = self.journal.make_room(len, self.older_parts + self.parts.len() + new);
+        if made.is_err() && self.journal.is_begun() {
+            self.checkpoint_by(Instant::now());
+        }
+        made
+    }
+
+    /// Writes a commit that has frames of these parts, and syncs it.
+    pub fn commit<'p>(
+        &mut self,
+        frames: &mut Frames,
+        parts: impl Iterator<Item = &'p Part>,
+    ) -> Result<()> {
+        // They count even if the write fails, since the commit may be whole all the same.
         for part in parts {
-            if part.state().generation.load(Relaxed) != self.number {
+            if !self.has(part) {
                 part.state().generation.store(self.number, Relaxed);
                 self.parts.push(part.clone());
             }
@@ -57,10 +77,18 @@ impl Current {
         if self.due.is_none() {
             self.checkpoint_by(Instant::now() + CHECKPOINT_AFTER);
         }
-        self.parts.len() + self.older_parts
+        self.journal.commit(frames)?;
+        if self.journal.wants_checkpoint() {
+            self.checkpoint_by(Instant::now());
+        }
+        Ok(())
     }
 
-    pub fn checkpoint_by(&mut self, time: Instant) {
+    fn has(&self, part: &Part) -> bool {
+        part.state().generation.load(Relaxed) == self.number
+    }
+
+    fn checkpoint_by(&mut self, time: Instant) {
         if self.due.is_none_or(|due| time < due) {
             self.due = Some(time);
             self.checkpointer.wake_by_ref();
@@ -113,25 +141,38 @@ impl Generations {
     /// Returns once the journal has none of the commits that had ended before the call.
     /// `stop` is told if a sync of the journal itself fails.
     pub fn checkpoint(&self, pool: &Pool, stop: impl Fn(&Error)) -> Result<()> {
-        let mut older = self.older.lock();
-        self.finish(&mut older, pool, &stop)?;
-        *older = self.with_current(|current| {
-            current.due = None;
-            let is_used = current.journal.is_begun() || !current.parts.is_empty();
-            let file = is_used.then(|| current.journal.switch())??;
-            (current.number, current.older_parts) = (current.number + 1, current.parts.len());
-            Some(Older { file, parts: mem::take(&mut current.parts) })
+        let (mut older, mut woken) = (self.older.lock(), Vec::new());
+        let outcome = self.finish(&mut older, pool, &stop, &mut woken).and_then(|()| {
+            *older = self.switch();
+            self.finish(&mut older, pool, &stop, &mut woken)
         });
-        self.finish(&mut older, pool, &stop)
+        drop(older);
+        woken.into_iter().for_each(Waiters::wake);
+        outcome
     }
 
-    fn finish(&self, older: &mut Option<Older>, pool: &Pool, stop: impl Fn(&Error)) -> Result<()> {
+    fn switch(&self) -> Option<Older> {
+        self.with_current(|current| {
+            current.due = None;
+            let file = current.journal.is_begun().then(|| current.journal.switch())??;
+            (current.number, current.older_parts) = (current.number + 1, current.parts.len());
+            Some(Older { file, parts: mem::take(&mut current.parts) })
+        })
+    }
+
+    fn finish(
+        &self,
+        older: &mut Option<Older>,
+        pool: &Pool,
+        stop: impl Fn(&Error),
+        woken: &mut Vec<Waiters>,
+    ) -> Result<()> {
         let Some(Older { file, parts }) = older else { return Ok(()) };
         let flush = |part: Part| (sync_own_files(&*part, SyncKind::Flush), part);
         let mut outcome = Ok(());
         for (synced, part) in pool.map(mem::take(parts), flush) {
             parts.extend(synced.is_err().then_some(part));
-            outcome = outcome.and(synced.map(Waiters::wake));
+            outcome = outcome.and(synced.map(|waiters| woken.push(waiters)));
         }
         outcome?;
         file.empty(&self.reserve).inspect_err(|error| {

@@ -8,17 +8,21 @@
 //! 2. the right to evict, either for the disk or for one topic's cap;
 //! 3. the right to create or delete a topic;
 //! 4. a topic's maintenance;
-//! 5. a ledger's uncopied messages, its unmarked originals, and then its log of letters;
-//! 6. the right to sync a status index, its checkpoint, and then its table;
-//! 7. a queue's dedup window;
-//! 8. the right to sync a log, and then its writer or its manifest;
-//! 9. a log's list of segments, and then a segment's own locks;
-//! 10. the rest, which take none of the above: the reserve, charges, a quota, a topic's groups, a
-//!     group's events, a log's ages and the catalog.
+//! 5. a ledger's uncopied messages, and then its log of letters;
+//! 6. a queue's dedup window;
+//! 7. the right to make a checkpoint, the journal, and then the right to write a transaction;
+//! 8. the right to sync a status index's files, its checkpoint, and then its table;
+//! 9. the right to sync a log's files, and then its writer or its manifest;
+//! 10. a log's list of segments, and then a segment's own locks;
+//! 11. the rest, which take none of the above: the requests for a commit, the reserve, charges, a
+//!     quota, a topic's groups, a group's events, a log's ages and the catalog.
 //!
-//! There are two exceptions. A drop of unfinished messages takes 5 and 6 of one group while it holds
-//! those of another, which is safe because it holds the topic's maintenance. Closing the store takes
-//! the maintenance of every topic, and nothing else holds two.
+//! A commit takes 7 to 11, so whoever waits for one holds none of those.
+//!
+//! Three hold several locks of one kind. A transaction takes windows in the order of their
+//! addresses, and any number of writers, since nothing else holds two. It and a drop of unfinished
+//! messages take tables in the order of their groups. Closing the store takes the maintenance of
+//! every topic, and nothing else holds two.
 //!
 //! A waker may run any code, so waiters are taken out from under their own lock before they are
 //! woken. The thread may still hold others, such as a topic's maintenance when it wakes those who
