@@ -7,7 +7,7 @@ use std::{io, mem, thread};
 use anyhow::Result;
 use ferrylog::StoreOptions;
 use ferrylog_net::{Client, Service};
-use ferrylog_storage::internals::ChangeHint;
+use ferrylog_storage::internals::{ChangeHint, Snapshots};
 
 use super::Args;
 use super::reading::Reading;
@@ -58,18 +58,20 @@ fn follow_broker(reading: &mut Reading<'_>, client: &Client) -> Result<()> {
 fn follow_directory(reading: &mut Reading<'_>) -> Result<()> {
     let Args { location, topic, .. } = reading.args;
     let (directory, mut patience) = (location.directory()?, SHORTEST_PAUSE);
+    let mut snapshots = Snapshots::new(directory, StoreOptions::new());
     while !reading.is_over() {
         // Taken first, so that no write falls between them and the snapshot.
         let stamps =
             ChangeHint::take(directory, topic, reading.places.iter().map(|place| place.queue));
         let started = Instant::now();
-        let snapshot = Service::new(&StoreOptions::new().read_only(true).open(directory)?);
+        let snapshot = Service::new(&snapshots.open()?);
         let cost = started.elapsed();
         reading.print_added(&snapshot, 0)?;
         // Its open files would keep the blocks of removed segments in use.
         drop(snapshot);
 
-        patience = match wait(reading, &stamps, patience)? {
+        let has_changed = || stamps.have_changed() || snapshots.has_new_commits(topic);
+        patience = match wait(reading, has_changed, patience)? {
             Wake::Changed => SHORTEST_PAUSE,
             Wake::Unchanged => {
                 (2 * patience).min(REST_FACTOR * cost).clamp(SHORTEST_PAUSE, LONGEST_PATIENCE)
@@ -84,13 +86,17 @@ enum Wake {
     Unchanged,
 }
 
-fn wait(reading: &Reading<'_>, stamps: &ChangeHint, patience: Duration) -> io::Result<Wake> {
+fn wait(
+    reading: &Reading<'_>,
+    mut has_changed: impl FnMut() -> bool,
+    patience: Duration,
+) -> io::Result<Wake> {
     let (started, mut pause) = (Instant::now(), SHORTEST_PAUSE);
     while !reading.is_over() && started.elapsed() < patience {
         thread::park_timeout(pause.min(patience.saturating_sub(started.elapsed())));
         check_output_is_read()?;
         let looked = Instant::now();
-        if stamps.have_changed() {
+        if has_changed() {
             return Ok(Wake::Changed);
         }
         pause = (2 * pause).min(REST_FACTOR * looked.elapsed()).max(SHORTEST_PAUSE);

@@ -7,7 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use crate::format::{JOURNAL_FILES, TopicDir};
+use crate::format::TopicDir;
 use crate::fs::TOPICS_DIR;
 use crate::types::QueueId;
 
@@ -18,12 +18,10 @@ type Stamp = Option<(SystemTime, u64)>;
 pub struct ChangeHint(Vec<(Stamp, PathBuf)>);
 
 impl ChangeHint {
-    /// Of each queue's directory, which a new segment changes, of its newest segment, and of the
-    /// journal, where a transaction commits.
+    /// Of each queue's directory, which a new segment changes, and of its newest segment.
     pub fn take(store: &Path, topic: &str, queues: impl Iterator<Item = QueueId>) -> Self {
         let topic = TopicDir::new(&store.join(TOPICS_DIR), topic);
-        let journal = JOURNAL_FILES.map(|name| store.join(name));
-        let mut stamps = Vec::from(journal.map(|file| (stamp(&file), file)));
+        let mut stamps = Vec::new();
         for directory in queues.map(|queue| topic.queue(queue)) {
             stamps.push((stamp(&directory), directory.clone()));
             stamps.extend(newest_segment(&directory).map(|segment| (stamp(&segment), segment)));

@@ -11,6 +11,7 @@ use super::group::Group;
 use super::progress::Progress;
 use super::queue::Queue;
 use super::reader::Reader;
+pub use super::snapshots::Snapshots;
 use super::store::Store;
 use super::topic::Topic;
 pub use crate::admin::ChangeHint;

@@ -8,6 +8,7 @@ mod queue;
 mod reader;
 #[cfg(feature = "simulation")]
 pub mod seams;
+mod snapshots;
 mod store;
 mod topic;
 mod transaction;

@@ -10,7 +10,7 @@ use crate::format::{
     Format, LOCK_FILE, MARKER_FILE, Marker, TopicDir, names_in, read_marker, remove_staging,
 };
 use crate::fs::{Disk, Lock, OsDisk, TOPICS_DIR};
-use crate::journal::JournalContents;
+use crate::journal::{JournalContents, JournalReader};
 use crate::replay::overlay;
 use crate::space::{Priority, Reserve};
 use crate::types::{Error, Recovery, Result, if_found};
@@ -74,7 +74,7 @@ impl StoreDir {
     }
 
     pub fn read_journal(&self, format: Format) -> Result<JournalContents> {
-        JournalContents::read(&*self.disk, &self.path, format)
+        JournalReader::new(&self.disk, &self.path, format).read()
     }
 
     /// Returns the store as a replay of `journal` would leave it. That changes no file.

@@ -30,14 +30,17 @@
 
 mod append;
 mod directory;
+mod follower;
 mod open;
 mod options;
 mod owner;
 mod recover;
+mod snapshot;
 mod transact;
 
 pub(crate) use append::{Appender, drafts};
 pub(crate) use directory::{OPEN_FLAG, StoreDir};
+pub(crate) use follower::Follower;
 pub(crate) use open::Engine;
 pub use options::StoreOptions;
 pub(crate) use owner::Owner;

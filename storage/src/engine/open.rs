@@ -6,8 +6,10 @@ use crossbeam_channel::Sender;
 use parking_lot::RwLock;
 
 use super::directory::{Ownership, StoreDir};
+use super::follower::Follower;
 use super::options::StoreOptions;
 use super::owner::Owner;
+use super::snapshot::snapshot_topics;
 use crate::log::LogRecovery;
 use crate::runtime::Pool;
 use crate::topic::{Catalog, OpenTopic, TopicView};
@@ -29,31 +31,47 @@ pub(crate) struct Engine {
 struct Session {
     _lock: Option<Ownership>,
     /// The owner's threads end when this is dropped.
-    _stop: Sender<()>,
+    _stop: Option<Sender<()>>,
 }
 
 impl Engine {
     /// Opens the store, as its owner if there is a `lock`.
     pub fn open(dir: StoreDir, lock: Option<Ownership>, options: &StoreOptions) -> Result<Self> {
-        let (catalog, clock) = (Arc::<Catalog>::default(), options.clock.clone());
+        let Some(lock) = lock else { return Self::open_read_only(dir, &mut None, options) };
         let pool = Arc::new(Pool::new(options.simulation.is_none()));
-        let (stop, stopped) = crossbeam_channel::bounded(0);
-        let (owner, mut recovery) = if lock.is_some() {
-            let (owner, recovery) = Owner::open(&dir, &catalog, pool, options, stopped)?;
-            (Some(owner), recovery)
-        } else {
-            let (mut recovery, format) = dir.begin(None)?;
-            let mut journal = dir.read_journal(format)?;
-            recovery.damage.extend(journal.found.damage.iter().map(Damage::to_error));
-            let disk = dir.as_if_replayed(&mut journal)?.disk;
-            for name in dir.topic_names()? {
-                catalog.extend(OpenTopic::snapshot(&disk, &clock, &pool, dir.topic(&name), &name)?);
-            }
-            (None, recovery)
-        };
+        let (catalog, (stop, stopped)) = (Arc::default(), crossbeam_channel::bounded(0));
+        let (owner, recovery) = Owner::open(&dir, &catalog, pool, options, stopped)?;
+        let session = Session { _lock: Some(lock), _stop: Some(stop) };
+        Self::new(dir, catalog, recovery, (Some(owner), session), options)
+    }
+
+    /// With the `follower` that an earlier opening has left, it reads only the journal's new commits.
+    pub fn open_read_only(
+        dir: StoreDir,
+        follower: &mut Option<Follower>,
+        options: &StoreOptions,
+    ) -> Result<Self> {
+        let (mut recovery, format) = dir.begin(None)?;
+        let mut kept = follower.take().filter(|it| it.format == format);
+        kept.as_mut().map(Follower::read_on).transpose()?;
+        let kept = kept.filter(|it| !it.was_outrun && it.damage.is_empty());
+        let follower = follower.insert(kept.map_or_else(|| Follower::start(&dir, format), Ok)?);
+        recovery.damage.extend(follower.damage.iter().map(Damage::to_error));
+        let (catalog, pool) = (Arc::<Catalog>::default(), Pool::new(options.simulation.is_none()));
+        catalog.extend(snapshot_topics(follower, &options.clock, &pool)?);
+        Self::new(dir, catalog, recovery, (None, Session { _lock: None, _stop: None }), options)
+    }
+
+    fn new(
+        dir: StoreDir,
+        catalog: Arc<Catalog>,
+        mut recovery: Recovery,
+        (owner, session): (Option<Owner>, Session),
+        options: &StoreOptions,
+    ) -> Result<Self> {
         catalog.all()?.iter().for_each(|topic| report(topic.view(), &mut recovery));
         recovery.damage.iter().for_each(|it| tracing::warn!(target: "ferrylog::recovery", "{it}"));
-        let session = RwLock::new(Some(Session { _lock: lock, _stop: stop }));
+        let (clock, session) = (options.clock.clone(), RwLock::new(Some(session)));
         Ok(Self { dir, clock, catalog, recovery, owner, session, passes_on_unclean_end: false })
     }
 
@@ -112,7 +130,8 @@ fn report(topic: &TopicView, recovery: &mut Recovery) {
         let LogRecovery { end, salvaged, torn, discarded_segments, ref damage } = log.recovery;
         recovery.damage.extend_from_slice(damage);
         let (topic, queue) = (topic.name.clone(), log.queue);
-        let last = end.0.checked_sub(1).map(Offset);
+        // A snapshot may have been cut before a transaction that it found.
+        let last = end.min(log.end()).0.checked_sub(1).map(Offset);
         let report = QueueRecovery { topic, queue, last, salvaged, torn, discarded_segments };
         recovery.queues.push(report);
     }

@@ -25,7 +25,8 @@ pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
 pub(crate) use journal::{
-    Change, FIRST_COMMIT, Frame, Frames, Generation, JOURNAL_FILES, PartName, decode_frames,
+    COMMIT_HEAD_BYTES, Change, CompletionCounts, FIRST_COMMIT, Frame, Frames, Generation,
+    JOURNAL_FILES, PartName, decode_frames,
 };
 pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
 pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};

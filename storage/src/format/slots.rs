@@ -25,12 +25,15 @@ impl Slots {
     }
 
     pub fn read(file: &dyn File, position: usize) -> Result<Self> {
-        let path = file.path();
-        let newest = (file.read(position, Self::BYTES)?.chunks(SECTOR_BYTES))
-            .filter_map(|sector| MAGIC.decode_array::<4>(sector, &path).ok())
+        Ok(Self::decode(&file.read(position, Self::BYTES)?, position, &file.path()))
+    }
+
+    pub fn decode(bytes: &[u8], position: usize, path: &Path) -> Self {
+        let newest = (bytes.chunks(SECTOR_BYTES))
+            .filter_map(|sector| MAGIC.decode_array::<4>(sector, path).ok())
             .max();
         let found = |[writes, value @ ..]: [u64; 4]| Self { position, writes, value: Some(value) };
-        Ok(newest.map_or(Self::empty(position), found))
+        newest.map_or(Self::empty(position), found)
     }
 
     /// Returns whether each sector of `bytes` is a slot, or has never been written.

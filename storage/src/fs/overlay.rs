@@ -1,7 +1,8 @@
 //! An overlay shows a disk as it would be after some writes, and makes none of them.
 //!
 //! A reader that may not write replays the journal onto one. Only bytes that differ from the
-//! file's are kept, which beside a live owner is next to none.
+//! file's are kept, which beside a live owner is next to none. Once an owner has made the same
+//! changes, the overlay forgets them, so that it hides nothing that the owner does afterwards.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -20,11 +21,27 @@ pub(crate) struct Overlay {
     changes: Arc<Changes>,
 }
 
-#[derive(Default)]
+/// Says whether the disk may still lack the changes.
+type IsNeeded = Box<dyn Fn() -> bool + Send + Sync>;
+
 struct Changes {
     files: RwLock<BTreeMap<PathBuf, ChangedFile>>,
     /// Once this is set, writes go to the disk, as those of a backup to its copy must.
     is_complete: AtomicBool,
+    is_needed: IsNeeded,
+}
+
+impl Changes {
+    /// Forgets all changes if they are no longer needed. It asks only if `path` has any in it.
+    fn expire(&self, path: &Path) {
+        let has_any = || {
+            let files = self.files.read();
+            files.range(path.to_owned()..).next().is_some_and(|(first, _)| first.starts_with(path))
+        };
+        if self.is_complete.load(Ordering::Relaxed) && has_any() && !(self.is_needed)() {
+            self.files.write().clear();
+        }
+    }
 }
 
 #[derive(Default)]
@@ -48,9 +65,11 @@ impl Overlay {
     /// Returns `disk` as `change` leaves it. That may create, write, truncate and rename files.
     pub fn after(
         disk: &Arc<dyn Disk>,
+        is_needed: IsNeeded,
         change: impl FnOnce(&Arc<dyn Disk>) -> Result<()>,
     ) -> Result<Arc<dyn Disk>> {
-        let changes = Arc::<Changes>::default();
+        let (files, is_complete) = Default::default();
+        let changes = Arc::new(Changes { files, is_complete, is_needed });
         let overlay: Arc<dyn Disk> =
             Arc::new(Self { disk: disk.clone(), changes: changes.clone() });
         change(&overlay)?;
@@ -63,6 +82,7 @@ impl Overlay {
     }
 
     fn origin(&self, path: &Path) -> Option<Origin> {
+        self.changes.expire(path);
         self.changes.files.read().get(path).map(|file| file.origin.clone())
     }
 
@@ -85,6 +105,7 @@ impl Disk for Overlay {
     fn list(&self, dir: &Path) -> Result<Vec<String>> {
         let name =
             |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        self.changes.expire(dir);
         let mut names = BTreeSet::from_iter(self.disk.list(dir)?);
         let files = self.changes.files.read();
         let below = files.range(dir.to_owned()..).take_while(|(path, _)| path.starts_with(dir));
@@ -210,6 +231,7 @@ impl File for OverlaidFile {
     }
 
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
+        self.changes.expire(&self.path());
         let mut bytes = self.file.as_ref().map_or(Ok(Vec::new()), |it| it.read(position, len))?;
         bytes.resize(self.patched_size().saturating_sub(position).clamp(bytes.len(), len), 0);
         let (files, end) = (self.changes.files.read(), position + bytes.len());

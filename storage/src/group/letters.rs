@@ -61,6 +61,8 @@ impl LetterLog {
         let log = Log::open(context, quota, dir, name)?;
         let events = messages.events.clone();
         let opened = StatusIndex::open(context, quota, &log, (dir, &messages.name.group), events)?;
+        opened.sibling.get_or_init(|| Arc::downgrade(messages));
+        messages.sibling.get_or_init(|| Arc::downgrade(&opened));
         *index = Ok(Some(opened.clone()));
         Ok(opened)
     }

@@ -16,6 +16,8 @@ pub(crate) struct JournalFile {
     file: Arc<dyn File>,
     header: Slots,
     size: usize,
+    /// This is the header that says that it is empty.
+    pub(super) ended: SlotValue,
 }
 
 impl JournalFile {
@@ -24,11 +26,18 @@ impl JournalFile {
         let file =
             if_found(disk.open(path, Access::Write))?.map_or_else(|| disk.create(path), Ok)?;
         file.keep_descriptor()?;
-        Ok(Self { header: Slots::read(&*file, 0)?, size: file.size()?, file })
+        let header = Slots::read(&*file, 0)?;
+        let [number, ..] = header.value().unwrap_or_default();
+        Ok(Self { header, size: file.size()?, ended: Generation::ended(number, 0), file })
     }
 
     pub(super) fn generation(&self) -> Option<Generation> {
         self.header.value().and_then(Generation::decode)
+    }
+
+    /// Returns the number of the generation that it has, or had last.
+    pub(super) fn number(&self) -> Option<u64> {
+        self.header.value().map(|[number, ..]| number)
     }
 
     /// A file that was emptied by cutting off its commits is known by its size.
@@ -44,8 +53,8 @@ impl JournalFile {
     /// Durably leaves the file with nothing to replay.
     pub fn empty(&mut self, reserve: &Reserve) -> Result<()> {
         if self.header.value().is_none() {
-            reserve.draw(Priority::Progress, || self.write_header(Generation::NONE))?;
-        } else if let Err(error) = self.write_header(Generation::NONE) {
+            reserve.draw(Priority::Progress, || self.write_header(self.ended))?;
+        } else if let Err(error) = self.write_header(self.ended) {
             // A full copy-on-write disk has no room for a header, but can cut off the commits.
             let Error::DiskFull { .. } = error else { return Err(error) };
             self.file.truncate(self.size.min(FIRST_COMMIT))?;

@@ -1,21 +1,25 @@
-//! Reads what the journal holds. It changes nothing, and works beside the store's owner.
+//! Reads what the journal holds, and then what is added to it. It changes nothing.
+//!
+//! Beside the store's owner, a file may be emptied, cut short and reused while it is read. So a
+//! reading ends only once the headers are the same before and after it, and a commit is damaged only
+//! if it cannot be read after a later one was, while its generation is still there. The headers say
+//! where each generation ended, so a reader knows whether a checkpoint took commits that it lacks.
 
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use bytes::Bytes;
-
-use crate::format::{FIRST_COMMIT, Format, Frame, Generation, JOURNAL_FILES, Slots, decode_frames};
+use super::commits::Commits;
+use super::header::FileHeader;
+use crate::format::{Format, Frame, JOURNAL_FILES, Slots};
 use crate::fs::{Access, Disk};
-use crate::types::{Damage, Remedy, Result, Verification, best_effort, if_found};
+use crate::types::{Damage, Remedy, Result, Verification, best_effort, until_steady};
 
 const MISSING: &str = "this file of the journal is missing, with any commits in it";
 const BAD_HEADER: &str = "the journal's header fails its check";
 const BAD_COMMITS: &str = "commits in the journal fail their checksums";
-/// No file of the journal is read beyond this size, which is twice what one can come to have.
-const MAX_FILE_BYTES: usize = 160 << 20;
 
-/// The commits that are yet to be checkpointed.
+/// What one reading has found.
 #[derive(Default)]
 pub(crate) struct JournalContents {
     /// The frames are in the order in which they were written.
@@ -23,33 +27,17 @@ pub(crate) struct JournalContents {
     pub found: Verification,
     /// Whether a commit that was confirmed may be missing.
     pub has_gaps: bool,
+    /// Whether a checkpoint may have taken commits before they were read. The files have those.
+    pub was_outrun: bool,
     /// The last commit of each file, which may be only in the cache.
     last_commits: Vec<(PathBuf, Range<usize>)>,
-}
-
-struct LiveFile {
-    generation: Generation,
-    path: PathBuf,
-    bytes: Bytes,
+    /// These generations were yet to be checkpointed at the end of the reading.
+    live: Vec<u64>,
+    /// Their frames are needed for as long as these stay as they are.
+    newest_headers: Vec<FileHeader>,
 }
 
 impl JournalContents {
-    pub fn read(disk: &dyn Disk, dir: &Path, format: Format) -> Result<Self> {
-        let (mut contents, mut live) = (Self::default(), Vec::new());
-        if format == Format::Two {
-            for name in JOURNAL_FILES {
-                live.extend(contents.read_file(disk, dir.join(name))?);
-            }
-        }
-        live.sort_by_key(|file| file.generation.number);
-        for file in &live {
-            let number = file.generation.number;
-            let next = live.iter().find(|it| it.generation.number.checked_sub(1) == Some(number));
-            contents.read_commits(file, next.map_or(0, |next| next.generation.previous_end));
-        }
-        Ok(contents)
-    }
-
     /// Whether both files are intact, and say that they have nothing to replay.
     pub fn is_empty(&self) -> bool {
         self.last_commits.is_empty() && self.found.damage.is_empty()
@@ -73,47 +61,162 @@ impl JournalContents {
         }
     }
 
-    fn read_file(&mut self, disk: &dyn Disk, path: PathBuf) -> Result<Option<LiveFile>> {
-        let Some(file) = if_found(disk.open(&path, Access::Read))? else {
-            self.note_gap(&path, 0..0, MISSING);
-            return Ok(None);
-        };
-        let (header, size) = (Slots::read(&*file, 0)?.value(), file.size()?);
-        self.found.count_file(size);
-        if header.is_none() {
-            self.note_gap(&path, 0..size.min(Slots::BYTES), BAD_HEADER);
-        } else if !Slots::are_intact(&file.read(0, Slots::BYTES)?) {
-            let bytes = 0..size.min(Slots::BYTES);
-            self.found.damage.push(Damage::new(&path, bytes, BAD_HEADER, Remedy::Replay));
-        }
-        let Some(generation) = header.and_then(Generation::decode) else { return Ok(None) };
-        let bytes = file.read(0, size.min(MAX_FILE_BYTES))?.into();
-        Ok(Some(LiveFile { generation, path, bytes }))
+    /// Drops the frames that a checkpoint took while they were read, and that may be undone by now.
+    pub fn drop_checkpointed(&mut self) {
+        self.frames.retain(|frame| self.live.contains(&frame.generation));
     }
 
-    /// Whatever is not a commit is damage if one follows it, or if it lies before `known_end`.
-    /// A file that ends with its header's block has been emptied.
-    fn read_commits(&mut self, file: &LiveFile, known_end: usize) {
-        let mut last = FIRST_COMMIT..FIRST_COMMIT;
-        while let Some((commit, frames)) = file.generation.next_commit(&file.bytes, last.end) {
-            if commit.start > last.end {
-                self.note_gap(&file.path, last.end..commit.start, BAD_COMMITS);
-            }
-            match decode_frames(file.bytes.slice(frames..commit.end)) {
-                Some(frames) => self.frames.extend(frames),
-                None => self.note_gap(&file.path, commit.clone(), BAD_COMMITS),
-            }
-            last = commit;
+    /// Returns a test of whether the files may still lack something that was read. They lack
+    /// nothing once the owner has made a checkpoint or a replay.
+    pub fn is_still_needed(&self) -> impl Fn() -> bool + Send + Sync + use<> {
+        let headers = self.newest_headers.clone();
+        move || {
+            headers.iter().all(|old| old.read_again().ok().is_none_or(|new| new.is_same_as(old)))
         }
-        if last.end < known_end && file.bytes.len() != FIRST_COMMIT {
-            let end = known_end.min(file.bytes.len()).max(last.end);
-            self.note_gap(&file.path, last.end..end, BAD_COMMITS);
+    }
+
+    fn note_header(&mut self, header: &FileHeader) {
+        let (path, bytes) = (&header.path, 0..header.size.min(Slots::BYTES));
+        if header.file.is_none() {
+            return self.note_gap(path, bytes, MISSING);
         }
-        self.last_commits.push((file.path.clone(), last));
+        self.found.count_file(header.size);
+        if header.value.is_none() {
+            self.note_gap(path, bytes, BAD_HEADER);
+        } else if header.has_bad_slot {
+            self.found.damage.push(Damage::new(path, bytes, BAD_HEADER, Remedy::Replay));
+        }
     }
 
     fn note_gap(&mut self, path: &Path, bytes: Range<usize>, what: &'static str) {
         self.has_gaps = true;
         self.found.damage.push(Damage::new(path, bytes, what, Remedy::Replay));
+    }
+}
+
+pub(crate) struct JournalReader {
+    disk: Arc<dyn Disk>,
+    dir: PathBuf,
+    format: Format,
+    /// These are the generations that were yet to be checkpointed at the last look, oldest first.
+    live: Vec<LiveGeneration>,
+    /// This is the highest number that a header had at the last look.
+    newest: Option<u64>,
+}
+
+struct LiveGeneration {
+    /// It is in this one of the two files.
+    file: usize,
+    commits: Commits,
+    /// Whether it is known to have no more commits than were read.
+    is_whole: bool,
+}
+
+impl JournalReader {
+    pub fn new(disk: &Arc<dyn Disk>, dir: &Path, format: Format) -> Self {
+        Self { disk: disk.clone(), dir: dir.to_owned(), format, live: Vec::new(), newest: None }
+    }
+
+    /// Whether the generation of this number was yet to be checkpointed at the last reading.
+    pub fn is_live(&self, number: u64) -> bool {
+        self.live.iter().any(|live| live.commits.generation.number == number)
+    }
+
+    /// Reads the commits that are new, up to at least the last that was written before the call.
+    /// Only the first reading looks for commits beyond a damaged one.
+    pub fn read(&mut self) -> Result<JournalContents> {
+        let (mut contents, mut is_first) = (JournalContents::default(), self.newest.is_none());
+        if self.format == Format::One {
+            return Ok(contents);
+        }
+        let header =
+            |file: usize| FileHeader::read(&*self.disk, &self.dir.join(JOURNAL_FILES[file]));
+        let mut headers = [header(0)?, header(1)?];
+        until_steady(&self.dir.clone(), || {
+            contents.was_outrun |= !self.add_generations(&headers);
+            for live in self.live.iter_mut().filter(|live| !live.is_whole) {
+                live.read(&headers, is_first, &mut contents)?;
+            }
+            is_first = false;
+            self.live.retain(|live| {
+                let is_there = headers[live.file].generation() == Some(live.commits.generation);
+                contents.was_outrun |= !is_there && !live.is_whole;
+                is_there
+            });
+            let again = [headers[0].read_again()?, headers[1].read_again()?];
+            let is_steady = again.iter().zip(&headers).all(|(new, old)| new.is_same_as(old));
+            headers = again;
+            Ok(is_steady)
+        })?;
+        headers.iter().for_each(|header| contents.note_header(header));
+        let last_of =
+            |it: &LiveGeneration| (headers[it.file].path.clone(), it.commits.last.clone());
+        contents.last_commits = self.live.iter().map(last_of).collect();
+        contents.live = self.live.iter().map(|live| live.commits.generation.number).collect();
+        let newest = self.live.last().map(|live| vec![headers[live.file].clone()]);
+        contents.newest_headers = newest.unwrap_or_else(|| headers.into());
+        Ok(contents)
+    }
+
+    /// Takes up the generations that have begun. Returns false if one has also ended unseen.
+    fn add_generations(&mut self, headers: &[FileHeader; 2]) -> bool {
+        let (mut order, mut newest, mut follows_on) = ([0, 1], self.newest, true);
+        order.sort_by_key(|&file| headers[file].number());
+        for (file, header) in order.map(|file| (file, &headers[file])) {
+            let is_known = |it: &LiveGeneration| {
+                it.file == file && Some(it.commits.generation) == header.generation()
+            };
+            match header.generation().filter(|_| !self.live.iter().any(is_known)) {
+                Some(generation) => {
+                    follows_on &= newest == generation.number.checked_sub(1);
+                    let commits = Commits::new(generation);
+                    self.live.push(LiveGeneration { file, commits, is_whole: false });
+                }
+                None => follows_on &= header.number() <= newest,
+            }
+            newest = newest.max(header.number());
+        }
+        self.newest = Some(headers[order[1]].number().unwrap_or(0));
+        follows_on
+    }
+}
+
+impl LiveGeneration {
+    /// Reads on. Whatever is not a commit is damage if one follows it, or if a header says that the
+    /// generation reaches further. The commits of one that has ended stay until its file is reused.
+    fn read(
+        &mut self,
+        headers: &[FileHeader; 2],
+        searches: bool,
+        contents: &mut JournalContents,
+    ) -> Result<()> {
+        let (header, commits) = (&headers[self.file], &mut self.commits);
+        let Some(file) = header.file.as_deref() else { return Ok(()) };
+        let generation = commits.generation;
+        let known_end = headers.iter().find_map(|header| header.end_of(generation.number));
+        let is_there = |it: &FileHeader| it.generation() == Some(generation) && !it.is_cut_short();
+        let read_on = |commits: &mut Commits, contents: &mut JournalContents| {
+            let senseless = commits.read(file, &mut contents.frames)?;
+            senseless.into_iter().for_each(|it| contents.note_gap(&header.path, it, BAD_COMMITS));
+            Result::Ok(commits.end())
+        };
+        let mut end = read_on(commits, contents)?;
+        while searches && let Some(later) = commits.find_later(file)? {
+            // The owner may have been writing the commit at `end`, or have emptied the file since.
+            if read_on(commits, contents)? != end || !is_there(&header.read_again()?) {
+                break;
+            }
+            contents.note_gap(&header.path, end..later, BAD_COMMITS);
+            commits.skip_to(later);
+            end = read_on(commits, contents)?;
+        }
+        let (end, Some(known_end)) = (commits.end(), known_end) else { return Ok(()) };
+        self.is_whole = end >= known_end;
+        contents.was_outrun |= !self.is_whole;
+        if !self.is_whole && is_there(&header.read_again()?) {
+            contents.note_gap(&header.path, end..known_end.min(header.size).max(end), BAD_COMMITS);
+            self.is_whole = true;
+        }
+        Ok(())
     }
 }

@@ -70,7 +70,7 @@ impl Journal {
         };
         let mut files = [open(JOURNAL_FILES[0])?, open(JOURNAL_FILES[1])?];
         // A file that was only cut short keeps its header, and must not pass for a neighbour.
-        let numbers = files.iter().filter_map(JournalFile::generation).map(|old| old.number);
+        let numbers = files.iter().filter_map(JournalFile::number);
         self.generation.number = numbers.max().unwrap_or(0) % (1 << 63) + 2;
         if !has_emptied {
             // The older generation goes first, so that it is never replayed without the newer.
@@ -141,11 +141,12 @@ impl Journal {
 
     /// Starts a generation in the spare file. Returns the last one's file, for a checkpoint to empty.
     pub fn switch(&mut self) -> Option<JournalFile> {
-        let older = self.active.replace(self.spare.take()?);
+        let mut older = self.active.replace(self.spare.take()?)?;
+        older.ended = Generation::ended(self.generation.number, self.end);
         let (number, salt) = (self.generation.number + 1, self.random.u64(1..));
         self.generation = Generation { number, salt, previous_end: self.end };
         (self.end, self.is_begun) = (FIRST_COMMIT, false);
-        older
+        Some(older)
     }
 
     /// Takes back the file that a checkpoint has emptied, and gives back room that is not in demand.

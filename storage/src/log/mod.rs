@@ -6,6 +6,7 @@
 mod ages;
 mod context;
 mod coverage;
+mod cut;
 mod manifest;
 mod owned;
 mod read;
@@ -18,7 +19,8 @@ mod writer;
 
 pub(crate) use ages::{ClockReading, SegmentAges};
 pub(crate) use context::StoreContext;
+pub(crate) use cut::cut_later_transactions;
 pub(crate) use owned::Log;
 pub(crate) use read::ReadHead;
-pub(crate) use view::{LogRecovery, LogView};
+pub(crate) use view::{LogEnd, LogRecovery, LogView};
 pub(crate) use writer::{Written, check_append_size};

@@ -12,7 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use super::view::LogView;
+use super::view::{LogEnd, LogView};
 use crate::format::{Extent, ExtentFile, FileKind, Losses, SegmentName, WHOLE_LOG};
 use crate::fs::{Access, DRAFT_SUFFIX, Disk, MapBudget};
 use crate::segment::{ScannedSegment, Segment, SegmentDir, Span};
@@ -29,18 +29,29 @@ impl LogView {
         queue: QueueId,
         kind: LogKind,
     ) -> Result<Arc<Self>> {
+        Self::snapshot_past(disk, dir, (queue, kind), None)
+    }
+
+    /// As [`Self::snapshot`], for a log that the journal says is `committed` up to some place.
+    pub fn snapshot_past(
+        disk: &Arc<dyn Disk>,
+        dir: &Path,
+        (queue, kind): (QueueId, LogKind),
+        committed: Option<LogEnd>,
+    ) -> Result<Arc<Self>> {
         // A mapping would raise a signal if the owner, another process, truncated the file.
         let mappings = Arc::new(MapBudget::new(0));
         let dir = Arc::new(SegmentDir { disk: disk.clone(), mappings, path: dir.into() });
         beside_owner(|| {
             let listing = if_found(Listing::beside_owner(&**disk, &dir.path))?.unwrap_or_default();
-            let empty = Self::new(dir.clone(), queue, kind, true);
+            let mut empty = Self::new(dir.clone(), queue, kind, true);
+            empty.committed = committed;
             Ok(FoundLog::search(empty, &listing, None)?.into_view())
         })
     }
 
     pub fn snapshot_again(&self) -> Result<Arc<Self>> {
-        Self::snapshot(self.disk(), self.path(), self.queue, self.kind)
+        Self::snapshot_past(self.disk(), self.path(), (self.queue, self.kind), self.committed)
     }
 
     /// Fills an empty view for the log's owner, and charges for its segments.
@@ -125,10 +136,14 @@ impl<'a> FoundLog<'a> {
         found.segments.dedup_by_key(|(it, _)| it.name.base);
 
         let access = if charges.is_some() { Access::Write } else { Access::Read };
-        let scan = |name| ScannedSegment::open(&dir, name, access, known_end);
-        let mut last = last_named.map(scan).transpose()?;
         let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
         later.sort_unstable();
+        // The journal may speak of a deleted log that had the same name.
+        let committed = found.log.committed.filter(|(name, _)| later.contains(name));
+        let decided = committed.map_or(known_end, |(_, end)| end.offset.max(known_end));
+        let reached = |name| committed.filter(|(last, _)| *last == name).map(|(_, end)| end);
+        let scan = |name| ScannedSegment::open(&dir, name, access, (decided, reached(name)));
+        let mut last = last_named.map(scan).transpose()?;
         for name in later {
             let end = last.as_ref().map_or(first, |last| last.end.offset);
             if name.base == end || name.base == end.max(known_end) {

@@ -7,11 +7,14 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::format::{Extent, Losses, SegmentName};
+use crate::format::{Cursor, Extent, Losses, SegmentName};
 use crate::fs::Disk;
 use crate::runtime::Waiters;
 use crate::segment::{Segment, SegmentDir, Span};
 use crate::types::{Error, LogKind, LossCause, Offset, QueueId, Result, if_found, if_intact};
+
+/// A log ends, or has ended, at this place in this segment.
+pub(crate) type LogEnd = (SegmentName, Cursor);
 
 /// What recovery found, and did, in one log.
 #[derive(Debug, Clone, Default)]
@@ -30,6 +33,8 @@ pub(crate) struct LogView {
     pub recovery: LogRecovery,
     /// Whether the last segment had been closed cleanly, so that appends may go on in it.
     pub(super) is_resumable: bool,
+    /// A snapshot has the transactions before this, whatever the watermark says.
+    pub(super) committed: Option<LogEnd>,
     dir: Arc<SegmentDir>,
     /// Whether it shows a moment of the past, while the owner may go on changing the files.
     is_snapshot: bool,
@@ -51,6 +56,7 @@ impl LogView {
             kind,
             recovery: LogRecovery::default(),
             is_resumable: false,
+            committed: None,
             dir,
             is_snapshot: snapshot,
             segments: RwLock::default(),
@@ -128,6 +134,11 @@ impl LogView {
         self.span(name.base).filter(|span| span.name() == name)
     }
 
+    /// Where its last readable record ends.
+    pub fn last_end(&self) -> Option<LogEnd> {
+        self.span_before(self.end()).map(|last| (last.name(), last.end()))
+    }
+
     /// Its segments, oldest first.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
         iter::successors(self.span(self.first()), |span| self.span(span.offsets.end))
@@ -179,6 +190,15 @@ impl LogView {
 
     pub(super) fn lock_losses(&self) -> MutexGuard<'_, Arc<Losses>> {
         self.losses.lock()
+    }
+
+    /// Has a snapshot end at this place, before anybody reads it.
+    pub(super) fn truncate(&self, (name, end): LogEnd) {
+        let mut segments = self.segments.write();
+        segments.retain(|segment| segment.name.base < end.offset);
+        let last = segments.last().filter(|last| last.name == name);
+        last.inspect(|last| last.set_end_position(end.position));
+        self.publish(end.offset);
     }
 
     /// Moves the start to `first`, and returns the segments before that.

@@ -38,16 +38,17 @@ pub(crate) fn replay(
     apply(journal, Target { disk: disk.clone(), reserve: Some(reserve.clone()) }, dir, pool)
 }
 
-/// Returns `disk` as a replay would leave it.
+/// Returns `disk` as a replay would leave it, and as it is once its owner has caught up with that.
 pub(crate) fn overlay(
     journal: &mut JournalContents,
     (disk, dir): (&Arc<dyn Disk>, &Path),
 ) -> Result<Arc<dyn Disk>> {
+    journal.drop_checkpointed();
     if journal.frames.is_empty() && !journal.has_gaps {
         return Ok(disk.clone());
     }
     journal.await_last_commit(&**disk);
-    Overlay::after(disk, |disk| {
+    Overlay::after(disk, Box::new(journal.is_still_needed()), |disk| {
         apply(journal, Target { disk: disk.clone(), reserve: None }, dir, &Pool::new(false))
     })
 }
@@ -61,13 +62,14 @@ struct Changes {
 
 fn apply(journal: &mut JournalContents, target: Target, store: &Path, pool: &Pool) -> Result<()> {
     let mut parts = BTreeMap::<PartName, Changes>::new();
-    for Frame { part, segment, change } in mem::take(&mut journal.frames) {
+    for Frame { part, segment, change, .. } in mem::take(&mut journal.frames) {
         let Changes { records, words } = parts.entry(part).or_default();
         match change {
             Change::Records { end, bytes } => {
                 records.entry(segment).or_default().push((end, bytes))
             }
             Change::Words(changed) => words.entry(segment).or_default().extend(changed),
+            Change::Counts(_) => {}
         }
     }
     let (topics, shared) = (store.join(TOPICS_DIR), target.clone());

@@ -58,10 +58,15 @@ pub(super) fn replay_records(
     let marked = slots.value().and_then(Watermark::decode).map(|mark| mark.end.offset);
     let end = frames.iter().map(|&(end, _)| end).max_by_key(|end| end.offset);
     match end.filter(|end| Some(end.offset) > marked) {
+        // The other slot shows through, so a watermark that the owner writes later prevails.
+        Some(end) if target.is_overlay() => {
+            slots.write(&*file, Watermark { end, closed_file: None }.encode())?;
+        }
         Some(end) => {
             let mark = Watermark { end, closed_file: None }.encode();
             target.with_room(|| slots.write_both(&*file, mark))?;
         }
+        None if target.is_overlay() => {}
         None => file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?,
     }
     if let Some(end) = end.filter(|end| Some(end.offset) == next) {
@@ -95,7 +100,7 @@ fn commit_in_log(target: &Target, dir: &Path) -> Result<()> {
     let dir = SegmentDir { disk: target.disk.clone(), mappings, path: dir.into() };
     let last = FileKind::Named.among(&entries).pop();
     last.into_iter().chain(FileKind::Pending.among(&entries)).try_for_each(|name| {
-        let scan = || ScannedSegment::open(&dir, name, Access::Write, Offset::ALL.end);
+        let scan = || ScannedSegment::open(&dir, name, Access::Write, (Offset::ALL.end, None));
         target.with_room(|| scan()?.commit_transactions())
     })
 }

@@ -14,6 +14,10 @@ pub(super) struct Target {
 }
 
 impl Target {
+    pub fn is_overlay(&self) -> bool {
+        self.reserve.is_none()
+    }
+
     /// Runs `work` again, with room from the reserve, for as long as it meets a full disk.
     pub fn with_room<T>(&self, mut work: impl FnMut() -> Result<T>) -> Result<T> {
         match &self.reserve {

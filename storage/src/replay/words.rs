@@ -38,9 +38,15 @@ pub(super) fn replay_words(
             let old = Word(u64::from_le_bytes(stored[place])).decode(address);
             if old == Status::NEW || word.decode(address).rank() > old.rank() {
                 stored[place] = word.0.to_le_bytes();
+                // An overlay must hide no other word, since the owner may go on changing those.
+                if target.is_overlay() {
+                    file.write(word_position(name, offset), &stored[place])?;
+                }
             }
         }
-        target.write(&*file, start, &bytes)?;
+        if !target.is_overlay() {
+            target.write(&*file, start, &bytes)?;
+        }
     }
     file.sync()
 }

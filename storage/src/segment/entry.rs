@@ -36,7 +36,7 @@ impl Segment {
         Self { seen_time, opened, ..Self::new(dir, open.name, FIRST_POSITION) }
     }
 
-    pub(super) fn set_end_position(&self, position: usize) {
+    pub fn set_end_position(&self, position: usize) {
         self.end_position.store(position, Ordering::Relaxed);
     }
 

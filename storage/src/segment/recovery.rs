@@ -26,11 +26,12 @@ pub(crate) struct ScannedSegment {
 
 impl ScannedSegment {
     /// Transactions before the offset `committed` are known to be so, whatever the watermark says.
+    /// If the journal says that the segment has `reached` further than that, the scan starts there.
     pub fn open(
         dir: &SegmentDir,
         name: SegmentName,
         access: Access,
-        committed: Offset,
+        (committed, reached): (Offset, Option<Cursor>),
     ) -> Result<Self> {
         let file = SegmentFile::open(dir, name, access)?;
         let header = Header::read(&*file.file, name)?;
@@ -38,6 +39,7 @@ impl ScannedSegment {
 
         // Below the watermark a bad record is damage, for readers to report. Above, it is the end.
         let start = watermark.map_or(Cursor::start_of(name), |mark| mark.end);
+        let start = reached.filter(|reached| reached.offset > start.offset).unwrap_or(start);
         let mut scan = Scan::new(OpenSegment::new(dir, name, None, None), start);
         let (mut end, mut committed) = (start, committed);
         while let Some(head) = scan.next()? {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use rangemap::RangeSet;
@@ -16,18 +16,20 @@ use super::recovery::recover_status;
 use super::table::Table;
 use super::view::Counts;
 use crate::commit::{Committer, Durable, Gathered, PartState, SyncKind};
-use crate::format::{FileKind, Frames, PartName, Verdict};
+use crate::format::{CompletionCounts, FileKind, Frames, PartName, Verdict};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Waiters;
 use crate::space::{Priority, Quota, Reserve};
 use crate::types::{
-    AppendOptions, Error, Loss, LossCause, Offset, Result, Status, Tries, best_effort,
+    AppendOptions, Error, LogKind, Loss, LossCause, Offset, Result, Status, Tries, best_effort,
 };
 
 pub(crate) struct StatusIndex {
     pub log: Arc<Log>,
     pub name: PartName,
     pub events: Arc<EventQueue>,
+    /// This is the ledger's other index, once it has one for dead letters.
+    pub sibling: OnceLock<Weak<Self>>,
     dir: PathBuf,
     reserve: Arc<Reserve>,
     state: PartState,
@@ -57,6 +59,7 @@ impl StatusIndex {
             log: log.clone(),
             name: PartName { group: group.into(), ..log.name.clone() },
             events,
+            sibling: OnceLock::new(),
             dir: dir.to_owned(),
             reserve,
             state: context.committer.register(this.clone(), 0),
@@ -244,6 +247,19 @@ impl StatusIndex {
         self.events.post_loss(loss, self.log.first());
     }
 
+    /// The messages go first, since a letter is finished before what it held back.
+    fn completion_counts(&self) -> CompletionCounts {
+        let sibling = self.sibling.get().and_then(Weak::upgrade);
+        let count = |kind| {
+            let index = if self.name.kind == kind { Some(self) } else { sibling.as_deref() };
+            index.map_or(0, |index| index.table.lock().checkpoint().completions)
+        };
+        CompletionCounts {
+            messages: count(LogKind::Messages),
+            letters: count(LogKind::DeadLetters),
+        }
+    }
+
     /// Records the checkpoint, and removes the files that lie wholly below its floor.
     fn record(&self, checkpoint: Checkpoint) -> Result<()> {
         let (mut file, floor) = (self.checkpoint.lock(), checkpoint.floor);
@@ -304,6 +320,9 @@ impl Durable for StatusIndex {
         drop(table);
         add_entries(frames, &self.name, changes.as_deref().unwrap_or_default());
         add_entries(frames, &self.name, &completions);
+        if let Some(last) = completions.last() {
+            frames.add_counts((&self.name, last.segment), self.completion_counts());
+        }
         Gathered {
             needs_own_sync: changes.is_none(),
             has_copied: changes.is_some_and(|changes| !changes.is_empty()),

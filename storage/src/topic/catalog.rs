@@ -10,11 +10,11 @@ use parking_lot::{Mutex, MutexGuard};
 use super::maintenance::Maintenance;
 use super::owned::OwnedTopic;
 use super::view::TopicView;
-use crate::format::TopicDir;
+use crate::format::{StoredTopic, TopicDir};
 use crate::fs::Disk;
 use crate::log::{LogView, StoreContext};
-use crate::runtime::{Pool, Waiters};
-use crate::types::{Clock, Error, LogKind, Result, TopicOptions};
+use crate::runtime::Waiters;
+use crate::types::{Clock, Error, Result, TopicOptions};
 
 #[derive(Clone)]
 pub(crate) enum OpenTopic {
@@ -24,21 +24,13 @@ pub(crate) enum OpenTopic {
 }
 
 impl OpenTopic {
-    /// Returns `None` if `dir` holds no topic.
     pub fn snapshot(
+        topic @ (.., stored): (&str, TopicDir, &StoredTopic),
         disk: &Arc<dyn Disk>,
         clock: &Arc<dyn Clock>,
-        pool: &Pool,
-        dir: TopicDir,
-        name: &str,
-    ) -> Result<Option<Self>> {
-        let Some(stored) = dir.describe(&**disk)? else { return Ok(None) };
-        let shared = (disk.clone(), dir.clone());
-        let logs = pool.try_map(stored.options.queue_ids(), move |queue| {
-            LogView::snapshot(&shared.0, &shared.1.queue(queue), queue, LogKind::Messages)
-        })?;
-        let view = TopicView::new((name, dir, &stored), disk, clock, logs);
-        Ok(Some(Self::Snapshot(view, Arc::new(stored.options))))
+        logs: Vec<Arc<LogView>>,
+    ) -> Self {
+        Self::Snapshot(TopicView::new(topic, disk, clock, logs), Arc::new(stored.options))
     }
 
     /// Returns `None` if `dir` holds no topic.

@@ -111,7 +111,9 @@ fn verifying_and_copying_tell_their_progress_file_by_file() {
     let verified = options.verify(fixture.path()).unwrap();
     let checked = steps.drain();
     assert_eq!(checked.len(), 3);
-    assert!(verified.bytes - checked.iter().sum::<u64>() < 1000, "the rest are settings");
+    let journal = |name| fs::metadata(fixture.path().join(name)).unwrap().len();
+    let journal = journal("ferrylog-journal-0") + journal("ferrylog-journal-1");
+    assert!(verified.bytes - journal - checked.iter().sum::<u64>() < 1000, "the rest are settings");
 
     options.open(fixture.path()).unwrap().backup(tempfile::tempdir().unwrap()).unwrap();
     assert_eq!(steps.drain().len(), 3);

@@ -9,23 +9,23 @@ use ferrylog_simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::{Progress, Verdict};
 use ferrylog_tests::{SMALL_SEGMENT, finish, read_all, unsynced};
 
-const MESSAGES: u64 = 6;
+pub const MESSAGES: u64 = 6;
 
-fn progress(store: &Store, topic: &str) -> Progress {
+pub fn progress(store: &Store, topic: &str) -> Progress {
     store.claim_group(topic, "g").unwrap().open().unwrap().remove(0)
 }
 
 /// Two messages fill a segment.
-fn send(store: &Store, topic: &str, number: u64) {
+pub fn send(store: &Store, topic: &str, number: u64) {
     let topic = store.topic_or_create(topic, keeping_nothing()).unwrap();
     topic.queues()[0].append(Message::new(vec![number as u8; 25_000]).key("k")).unwrap();
 }
 
-fn keeping_nothing() -> TopicOptions {
+pub fn keeping_nothing() -> TopicOptions {
     unsynced().segment_bytes(SMALL_SEGMENT).keep_for(Duration::ZERO)
 }
 
-fn bury(progress: &Progress, offset: u64, holds: bool) {
+pub fn bury(progress: &Progress, offset: u64, holds: bool) {
     let record = progress.queue().reader(Offset(offset)).read().unwrap().unwrap();
     progress.bury(&record, &Verdict::new(1, "no").holding(holds)).unwrap();
 }
@@ -40,7 +40,7 @@ fn forward(store: &Store, from: &str, to: &str) {
 }
 
 /// The numbers of the messages that a topic's group has yet to finish.
-fn unfinished(store: &Store, topic: &str) -> Vec<u64> {
+pub fn unfinished(store: &Store, topic: &str) -> Vec<u64> {
     if store.topic(topic).is_err() {
         return Vec::new();
     }
@@ -50,12 +50,12 @@ fn unfinished(store: &Store, topic: &str) -> Vec<u64> {
     records.iter().map(|record| record.body()[0].into()).collect()
 }
 
-fn dead(store: &Store) -> Vec<u64> {
+pub fn dead(store: &Store) -> Vec<u64> {
     progress(store, "z").dead_letters().map(|letter| letter.unwrap().record.offset().0).collect()
 }
 
 /// A store whose topic `z` has a group and [`MESSAGES`] messages.
-fn owner(disk: &SimulatedDisk, path: &str, options: TopicOptions) -> Store {
+pub fn owner(disk: &SimulatedDisk, path: &str, options: TopicOptions) -> Store {
     let store = disk.options().reserve_bytes(0).open(path).unwrap();
     store.ensure_topic("z", options).unwrap();
     progress(&store, "z");
@@ -64,7 +64,7 @@ fn owner(disk: &SimulatedDisk, path: &str, options: TopicOptions) -> Store {
 }
 
 /// Checks the copy once for each step of a backup that `act` can come before.
-fn at_every_step(
+pub fn at_every_step(
     path: &str,
     options: TopicOptions,
     prepare: fn(&Store),
@@ -93,16 +93,16 @@ fn at_every_step(
     }
 }
 
-fn has_each_message_somewhere(copy: &Store) -> bool {
+pub fn has_each_message_somewhere(copy: &Store) -> bool {
     let found = ["a", "m", "z"].map(|topic| unfinished(copy, topic)).concat();
     (0..MESSAGES).all(|number| found.contains(&number))
 }
 
-fn keeping_all() -> TopicOptions {
+pub fn keeping_all() -> TopicOptions {
     keeping_nothing().keep_for(Duration::MAX)
 }
 
-fn create_a(store: &Store) {
+pub fn create_a(store: &Store) {
     store.ensure_topic("a", keeping_nothing()).unwrap();
 }
 
@@ -219,7 +219,7 @@ fn what_a_cap_drops_is_counted() {
 }
 
 /// Runs `act` after every `period` operations, from now on.
-fn keep_doing(disk: &SimulatedDisk, period: u64, act: impl Fn() + Send + 'static) {
+pub fn keep_doing(disk: &SimulatedDisk, period: u64, act: impl Fn() + Send + 'static) {
     let same = disk.clone();
     disk.interrupt_at(disk.operations() + period, move || {
         act();

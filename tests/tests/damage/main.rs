@@ -5,7 +5,10 @@
 
 mod backup;
 mod backup_in_use;
+mod backup_transactions;
 mod beside;
+mod beside_transactions;
+mod pipeline;
 mod reading;
 mod repair;
 mod simulated;

@@ -4,76 +4,100 @@
 //! written before its original is marked, and is finished before what it held back. So the copy has
 //! the cause of all that it has marked.
 //!
-//! A letter that is written meanwhile may be newer than the status around it. One that holds its
-//! key would then hold back earlier messages, which were finished after their status was read. So
-//! in the copy that letter is gone, and its message is yet to die. Reading again instead would never
-//! end for a large index in which messages keep dying. It does read again if such a letter is
-//! finished already, so that its key has gone on, and after a seek or a removal of letters, which
-//! may take a letter that the copy needs.
+//! It reads again after a seek or a removal of letters, which may take a letter that the copy needs.
+//! A letter that is written meanwhile is a transaction, which the copy [catches up](LedgerCopy::catch_up)
+//! with like any other.
 
-use std::path::PathBuf;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::log::LogCopy;
-use super::status::{amend_copy, copy_status};
-use crate::engine::StoreDir;
-use crate::format::{DEAD_DIR, DeadLetter, WHOLE_LOG};
+use super::round::Round;
+use super::status::StatusCopy;
+use crate::format::{DeadLetter, Format, PartName, WHOLE_LOG};
 use crate::fs::Disk;
-use crate::group::LedgerView;
 use crate::log::LogView;
 use crate::status::StatusView;
-use crate::types::{Error, Offset, QueueId, Result, Status, if_found, until_steady};
+use crate::types::{Error, LogKind, Offset, Result, Status, if_found, until_steady};
 
 pub(super) struct LedgerCopy {
-    source: PathBuf,
-    dir: PathBuf,
+    of_messages: StatusCopy,
+    of_letters: StatusCopy,
     letters: LogCopy,
-    /// Every message before this is finished in the copy.
-    pub floor: Offset,
 }
 
 impl LedgerCopy {
-    pub fn new(source: PathBuf, dir: PathBuf) -> Self {
-        Self { source, letters: LogCopy::new(dir.join(DEAD_DIR)), dir, floor: Offset(0) }
+    /// `name` is that of the ledger's index of messages.
+    pub fn new(name: PartName, from_topics: &Path, to_topics: &Path) -> Self {
+        let of_letters = PartName { kind: LogKind::DeadLetters, ..name.clone() };
+        let [of_messages, of_letters] =
+            [name, of_letters].map(|name| StatusCopy::new(name, from_topics, to_topics));
+        Self { letters: LogCopy::new(of_letters.dir.clone()), of_messages, of_letters }
+    }
+
+    /// Every message before this is finished in the copy.
+    pub fn floor(&self) -> Offset {
+        self.of_messages.floor
     }
 
     /// Brings the copy up to date. `log` is that of the ledger's messages.
-    pub fn update(&mut self, log: &Arc<LogView>, store: &StoreDir) -> Result<()> {
-        log.disk().create_dir(&self.dir)?;
-        until_steady(&self.source.clone(), || self.try_update(log, store))
+    pub fn update(&mut self, log: &LogView, round: &mut Round) -> Result<()> {
+        log.disk().create_dir(&self.of_messages.dir)?;
+        until_steady(&self.of_messages.source.clone(), || self.try_update(log, round))
     }
 
-    pub fn finish(&self, disk: &dyn Disk, queue: QueueId) -> Result<()> {
-        if_found(disk.size(&self.dir.join(DEAD_DIR)))?
-            .map_or(Ok(()), |_| self.letters.finish(disk, &self.source.join(DEAD_DIR), queue))
+    /// Adds what the round's transactions have finished, their letters, and all that was finished
+    /// before them. Returns false if some of that is gone.
+    pub fn catch_up(&mut self, round: &mut Round) -> Result<bool> {
+        let Some(counts) = round.counts_of(&self.of_messages.name) else { return Ok(true) };
+        let disk = &*round.journal.store.disk.clone();
+        if !self.of_messages.catch_up(disk, round, counts.messages)? {
+            return Ok(false);
+        }
+        let letters = round.journal.log_as_of_now(&self.of_letters.name, self.letters.seen)?;
+        Ok(self.of_letters.catch_up(disk, round, counts.letters)?
+            && self.copy_letters(&letters, round)?)
     }
 
-    fn try_update(&mut self, log: &Arc<LogView>, store: &StoreDir) -> Result<bool> {
-        let (disk, source, dir) = (&**log.disk(), &self.source, &self.dir);
-        let before = LedgerView::new(log, source.clone(), WHOLE_LOG).letter_log()?;
-        let Some(of_messages) = copy_status(disk, source, dir)? else { return Ok(false) };
-        let of_letters = copy_status(disk, &source.join(DEAD_DIR), &dir.join(DEAD_DIR))?;
-        let Some(of_letters) = of_letters else { return Ok(false) };
-        if of_messages.may_be_undone(disk, source)? {
+    pub fn finish(&self, disk: &dyn Disk) -> Result<()> {
+        let StatusCopy { name, source, dir, .. } = &self.of_letters;
+        if_found(disk.size(dir))?.map_or(Ok(()), |_| self.letters.finish(disk, source, name.queue))
+    }
+
+    fn try_update(&mut self, log: &LogView, round: &mut Round) -> Result<bool> {
+        let (disk, before) = (&**log.disk(), round.journal.log(&self.of_letters.name)?);
+        if !self.of_messages.update(disk, round)?
+            || !self.of_letters.update(disk, round)?
+            || self.of_messages.may_be_undone(disk)?
+        {
             return Ok(false);
         }
         let letters = before.snapshot_again()?;
         if letters.first() != before.first() {
             return Ok(false);
         }
-        if letters.end() > Offset(0) {
-            disk.create_dir(&dir.join(DEAD_DIR))?;
-        }
-        self.floor = of_messages.floor;
         self.letters.start_as(&letters)?;
-        Ok(self.letters.catch_up(&letters, store, of_letters.floor)?
-            && self.settle_letters(log, &letters, before.end())?)
+        Ok(self.copy_letters(&letters, round)?
+            && (round.journal.format != Format::One
+                || self.settle_letters(log, &letters, before.end())?))
+    }
+
+    fn copy_letters(&mut self, letters: &LogView, round: &Round) -> Result<bool> {
+        if letters.end() > Offset(0) {
+            letters.disk().create_dir(&self.of_letters.dir)?;
+        }
+        self.letters.catch_up(letters, &round.journal.store, self.of_letters.floor)
     }
 
     /// Leaves the original of each letter from `start` on either dead, or alive with no letter.
     /// Returns false if it cannot.
+    ///
+    /// In format 1 a letter is no transaction, and may be newer than the status around it. One that
+    /// holds its key would then hold back earlier messages, which were finished after their status
+    /// was read. So in the copy that letter is gone, and its message is yet to die. Reading again
+    /// instead would never end for a large index in which messages keep dying.
     fn settle_letters(&self, log: &LogView, letters: &Arc<LogView>, start: Offset) -> Result<bool> {
-        let (queue, end, letters_dir) = (log.queue, letters.end(), self.dir.join(DEAD_DIR));
+        let (queue, end) = (log.queue, letters.end());
         if start >= end {
             return Ok(true);
         }
@@ -89,14 +113,14 @@ impl LedgerCopy {
             let Some(letter) = DeadLetter::decode(record, queue) else { return Ok(false) };
             let offset = letter.record.offset();
             if let Some(replaced) = letter.replaces {
-                amend_copy(letters, &letters_dir, replaced, Status::Dead)?;
-            } else if !letter.verdict.holds || offset < self.floor {
-                amend_copy(&log, &self.dir, offset, Status::Dead)?;
+                self.of_letters.amend(letters, replaced, Status::Dead)?;
+            } else if !letter.verdict.holds || offset < self.floor() {
+                self.of_messages.amend(&log, offset, Status::Dead)?;
             } else if statuses.get(copy)?.is_finished() {
                 return Ok(false);
             } else {
-                amend_copy(&log, &self.dir, offset, Status::NEW)?;
-                amend_copy(letters, &letters_dir, copy, Status::Dead)?;
+                self.of_messages.amend(&log, offset, Status::NEW)?;
+                self.of_letters.amend(letters, copy, Status::Dead)?;
             }
         }
         // Those that the owner has removed since were passed over.

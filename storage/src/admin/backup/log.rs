@@ -12,7 +12,7 @@ use crate::format::{
     SegmentName,
 };
 use crate::fs::{Access, COPY_BYTES, Disk};
-use crate::log::LogView;
+use crate::log::{LogEnd, LogView};
 use crate::types::{Error, Offset, QueueId, Result, SegmentId, if_found};
 
 /// A copy in the making. Damaged records are copied as they are.
@@ -27,6 +27,8 @@ pub(super) struct LogCopy {
     /// The end and the last segment of the latest snapshot.
     end: Offset,
     last: Option<SegmentName>,
+    /// The snapshot that goes with the groups' progress ends here.
+    pub seen: Option<LogEnd>,
 }
 
 impl LogCopy {
@@ -39,7 +41,7 @@ impl LogCopy {
         if !self.is_continued_by(log) {
             self.start_at(&**log.disk(), Offset(u64::MAX))?;
         }
-        self.losses = log.losses();
+        (self.losses, self.seen) = (log.losses(), log.last_end());
         self.note_end(log);
         self.start_at(&**log.disk(), log.first())
     }

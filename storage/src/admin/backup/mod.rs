@@ -4,8 +4,17 @@
 //! What a handler sends is in its log before the handler's message is finished. So a round copies
 //! the progress of every group first, and only then the messages of every topic.
 //!
+//! A transaction must be whole in the copy or absent. So the round follows the journal while it
+//! copies the progress, and the last commit that it has read by then is its *cut*:
+//!
+//! - The progress has no completion of a later transaction, since one is stored only after its commit.
+//! - It is given those up to the cut from the journal. A key's order needs the plain completions
+//!   before them too. The commit says how many there were, and they are read from the files again.
+//! - Each log ends before its first transaction after the cut. A plain send behind that one returns
+//!   only after its commit, so nothing that is finished in the copy has made it.
+//!
 //! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
-//! may be deleted. Then another round follows, which takes the progress anew and adds the messages
+//! may be deleted, or a checkpoint may take commits that the round has not read. Then another round follows, which takes the progress anew and adds the messages
 //! that have come since. A topic that has forced another round has its progress copied last and its
 //! messages first from then on, so that the other topics do not widen the time between the two.
 //!
@@ -14,6 +23,7 @@
 
 mod ledger;
 mod log;
+mod round;
 mod status;
 mod topic;
 
@@ -25,13 +35,12 @@ use crate::engine::{OPEN_FLAG, StoreDir};
 use crate::format::{Format, Generation, JOURNAL_FILES, Slots, TopicDir, read_marker};
 use crate::fs::{Access, Disk, TOPICS_DIR};
 use crate::types::{Error, Result, if_found, until_steady};
+use round::Round;
 use topic::TopicCopy;
 
 type TopicCopies = BTreeMap<String, TopicCopy>;
 
 pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
-    let (_, format) = read_marker(&*store.disk, &store.path)?;
-    let store = &store.as_if_replayed(&mut store.read_journal(format)?)?;
     let (disk, dir) = (&*store.disk, &store.path);
     if !is_vacant_and_outside(disk, copy, dir)? {
         return Err(Error::InvalidDestination { path: copy.to_owned() });
@@ -42,19 +51,18 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
     for (name, groups) in TopicDir::all_awaited(disk, &from)? {
         groups.iter().try_for_each(|group| TopicDir::new(&to, &name).await_with(disk, group))?;
     }
+    let mut format = Format::One;
     until_steady(dir, || {
-        topics.values_mut().for_each(TopicCopy::outdate_progress);
-        // What was finished meanwhile may have sent to a topic that the last listing lacked.
-        until_steady(dir, || Ok(!copy_new_progress(store, &to, &mut topics)?))?;
-        let mut in_order = Vec::from_iter(topics.values_mut());
-        in_order.sort_by_key(|topic| !topic.was_outrun());
-        in_order.into_iter().try_fold(true, |whole, topic| Ok(topic.copy_messages(store)? && whole))
+        let mut round = Round::begin(store)?;
+        format = round.journal.format;
+        // A new owner may have upgraded the store, and made transactions.
+        Ok(copy_round(&mut round, &to, &mut topics)? && read_marker(disk, dir)?.1 == format)
     })?;
     topics.values().try_for_each(|topic| topic.finish(disk, format))?;
     sync_tree(disk, &to)?;
     check_writes()?;
     if format == Format::Two {
-        let empty = Slots::first_write(Generation::NONE);
+        let empty = Slots::first_write(Generation::ended(0, 0));
         JOURNAL_FILES.iter().try_for_each(|name| disk.swap_in(&copy.join(name), &empty))?;
     }
     disk.create(&copy.join(OPEN_FLAG))?;
@@ -64,21 +72,44 @@ pub(crate) fn back_up(store: &StoreDir, copy: &Path) -> Result<()> {
     format.write_marker(disk, copy)
 }
 
-/// Copies the progress of the topics that lack it in this round. Returns whether there were any.
-fn copy_new_progress(store: &StoreDir, to: &Path, topics: &mut TopicCopies) -> Result<bool> {
+/// Returns false if another round must follow.
+fn copy_round(round: &mut Round, to: &Path, topics: &mut TopicCopies) -> Result<bool> {
+    topics.values_mut().for_each(TopicCopy::outdate_progress);
+    // What was finished or committed meanwhile may have sent to a topic that the last listing lacked.
+    until_steady(&round.journal.store.path.clone(), || {
+        let has_changed = copy_new_progress(round, to, topics)?;
+        if has_changed {
+            round.follow()?;
+        }
+        Ok(!has_changed)
+    })?;
+    if round.journal.was_outrun {
+        return Ok(false);
+    }
+    let (mut in_order, mut is_whole) = (Vec::from_iter(topics.values_mut()), true);
+    in_order.sort_by_key(|topic| !topic.was_outrun());
+    for topic in &mut in_order {
+        is_whole &= topic.catch_up_progress(round)?;
+    }
+    in_order.into_iter().try_fold(is_whole, |whole, topic| Ok(topic.copy_messages(round)? && whole))
+}
+
+/// Copies the progress of the topics that lack it in this round, and removes those that are
+/// deleted. Returns whether there were any.
+fn copy_new_progress(round: &mut Round, to: &Path, topics: &mut TopicCopies) -> Result<bool> {
+    let store = round.journal.store.clone();
     let (disk, mut known, mut has_copied) = (&*store.disk, mem::take(topics), false);
     let mut names = store.topic_names()?;
     names.sort_by_key(|name| known.get(name).is_some_and(TopicCopy::was_outrun));
     for name in names {
-        let (source, copy) = (store.topic(&name), TopicDir::new(to, &name));
-        let Some(stored) = source.describe(disk)? else { continue };
+        let Some(stored) = store.topic(&name).describe(disk)? else { continue };
         let begun = known.remove(&name).filter(|topic| topic.has_queues_of(&stored));
-        let mut topic = begun.map_or_else(|| TopicCopy::new(disk, source, copy, &stored), Ok)?;
-        has_copied |= topic.copy_progress(store, &stored)?;
+        let mut topic = begun.map_or_else(|| TopicCopy::new(&store, &name, to, &stored), Ok)?;
+        has_copied |= topic.copy_progress(round, &stored)?;
         topics.insert(name, topic);
     }
     known.keys().try_for_each(|deleted| disk.remove(&TopicDir::new(to, deleted).0))?;
-    Ok(has_copied)
+    Ok(has_copied || !known.is_empty())
 }
 
 fn sync_tree(disk: &dyn Disk, path: &Path) -> Result<()> {

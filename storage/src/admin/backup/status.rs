@@ -1,87 +1,145 @@
 //! Copies a status index that may be in use. The copy is one that a power cut could have left.
 
 use std::collections::BTreeSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::round::{Completion, Round};
 use crate::format::{
-    CHECKPOINT_FILE, FileKind, SegmentName, Slots, Word, WordAddress, each_word, floor_of,
-    read_checkpoint, status_files, word_position,
+    CHECKPOINT_FILE, FileKind, PartName, SegmentName, Slots, WORD_BYTES, Word, WordAddress,
+    each_word, floor_of, read_checkpoint, status_files, word_position,
 };
 use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
 use crate::types::{Offset, Result, Status, if_found};
 
-/// What an index looked like when its copy began.
-pub(super) struct Copied {
+pub(super) struct StatusCopy {
+    pub name: PartName,
+    pub source: PathBuf,
+    pub dir: PathBuf,
     /// Every message before this is finished in the copy.
     pub floor: Offset,
-    /// The newest file. It is held open, so that no new file can get its identity.
-    newest: Option<Arc<dyn File>>,
+    /// These segments had a file when the copy began.
+    files: BTreeSet<SegmentName>,
+    /// The newest file and its identity. It is held open, so that no new file can get that.
+    newest: Option<(Arc<dyn File>, u64)>,
 }
 
-impl Copied {
+impl StatusCopy {
+    pub fn new(name: PartName, from_topics: &Path, to_topics: &Path) -> Self {
+        let (source, dir) = (name.dir(from_topics), name.dir(to_topics));
+        Self { name, source, dir, floor: Offset(0), files: BTreeSet::new(), newest: None }
+    }
+
+    /// Copies the index in place of any earlier copy, which the caller is yet to sync. Returns false
+    /// if the owner removed a file meanwhile.
+    pub fn update(&mut self, disk: &dyn Disk, round: &mut Round) -> Result<bool> {
+        let (source, dir) = (&self.source, &self.dir);
+        for name in status_files(disk, dir)? {
+            disk.remove(&name.path(dir, FileKind::Status))?;
+        }
+        disk.remove(&dir.join(CHECKPOINT_FILE))?;
+
+        // The files are listed on both sides of the checkpoint, so that no file that it relies on is
+        // missed.
+        self.files = BTreeSet::from_iter(status_files(disk, source)?);
+        let checkpoint = read_checkpoint(disk, source)?;
+        self.files.extend(status_files(disk, source)?);
+        if checkpoint.is_some() || !self.files.is_empty() {
+            disk.create_dir(dir)?;
+        }
+        let newest = self.files.last().map(|&name| self.open_with_identity(disk, name));
+        let Some(newest) = if_found(newest.transpose())? else { return Ok(false) };
+        (self.floor, self.newest) = (floor_of(checkpoint), newest);
+        for &name in &self.files {
+            let Some(file) = if_found(self.open(disk, name))? else { return Ok(false) };
+            let target = disk.create(&name.path(dir, FileKind::Status))?;
+            copy_words(&*file, &*target, (name, self.floor), round)?;
+        }
+        if let Some(value) = checkpoint {
+            let target = disk.create(&dir.join(CHECKPOINT_FILE))?;
+            target.write(0, &Slots::first_write(value))?;
+            target.sync_or_defer()?;
+        }
+        Ok(true)
+    }
+
     /// Whether a seek may have come since. One removes the newest file first, and if there is none
-    /// it can undo nothing but the floor.
-    pub fn may_be_undone(&self, disk: &dyn Disk, dir: &Path) -> Result<bool> {
-        let is_replaced = |old: &Arc<dyn File>| -> Result<bool> {
-            let new = if_found(disk.open(&old.path(), Access::Read))?;
-            new.map_or(Ok(true), |new| Ok(new.identity()? != old.identity()?))
+    /// it can change nothing but the floor.
+    pub fn may_be_undone(&self, disk: &dyn Disk) -> Result<bool> {
+        let floor = floor_of(read_checkpoint(disk, &self.source)?);
+        let Some((&name, (_, old))) = self.files.last().zip(self.newest.as_ref()) else {
+            return Ok(floor != self.floor);
         };
-        Ok(self.newest.as_ref().map_or(Ok(false), is_replaced)?
-            || floor_of(read_checkpoint(disk, dir)?) < self.floor)
+        let new = if_found(self.open_with_identity(disk, name))?;
+        Ok(floor < self.floor || new.is_none_or(|(_, new)| new != *old))
+    }
+
+    /// Adds the completions of the round's transactions, and the plain ones that are numbered up to
+    /// `count`. Returns false if a seek, a deletion or the removal of a file is in the way.
+    pub fn catch_up(&self, disk: &dyn Disk, round: &mut Round, count: u64) -> Result<bool> {
+        let mut completions = round.take_completions(&self.name);
+        completions.retain(|_, of_segment| {
+            of_segment.retain(|it| it.offset >= self.floor);
+            of_segment.sort_by_key(|it| it.offset);
+            !of_segment.is_empty()
+        });
+        let mut names = BTreeSet::from_iter(status_files(disk, &self.source)?);
+        names.extend(self.files.iter().chain(completions.keys()));
+        let start = names.iter().map(|name| name.base).rfind(|&base| base <= self.floor);
+        for name in names.into_iter().filter(|name| Some(name.base) >= start) {
+            let Some(file) = if_found(self.open(disk, name))? else { return Ok(false) };
+            disk.create_dir(&self.dir)?;
+            let target = open_or_create(disk, &name.path(&self.dir, FileKind::Status))?;
+            let completions = completions.remove(&name).unwrap_or_default();
+            if !merge_words(&*file, &*target, (name, self.floor), (&completions, count), round)? {
+                return Ok(false);
+            }
+        }
+        Ok(!self.may_be_undone(disk)?)
+    }
+
+    /// Changes one word of the copy, which is of an index of `log`. The status must not be a
+    /// completion, since those are numbered.
+    pub fn amend(&self, log: &LogView, offset: Offset, status: Status) -> Result<()> {
+        let Some(name) = log.span(offset).map(|span| span.name()) else { return Ok(()) };
+        let file = open_or_create(&**log.disk(), &name.path(&self.dir, FileKind::Status))?;
+        let word = Word::encode(status, 0, WordAddress { segment: name.id, offset });
+        file.write(word_position(name, offset), &word.0.to_le_bytes())?;
+        file.sync_or_defer()
+    }
+
+    fn open(&self, disk: &dyn Disk, name: SegmentName) -> Result<Arc<dyn File>> {
+        disk.open(&name.path(&self.source, FileKind::Status), Access::Read)
+    }
+
+    fn open_with_identity(
+        &self,
+        disk: &dyn Disk,
+        name: SegmentName,
+    ) -> Result<(Arc<dyn File>, u64)> {
+        let file = self.open(disk, name)?;
+        file.identity().map(|identity| (file, identity))
     }
 }
 
-/// Copies the index in `dir` in place of any earlier copy, which the caller is yet to sync. Returns
-/// `None` if the owner removed a file meanwhile.
-pub(super) fn copy_status(disk: &dyn Disk, dir: &Path, copy: &Path) -> Result<Option<Copied>> {
-    for name in status_files(disk, copy)? {
-        disk.remove(&name.path(copy, FileKind::Status))?;
-    }
-    disk.remove(&copy.join(CHECKPOINT_FILE))?;
-
-    // The files are listed on both sides of the checkpoint, so that no file that it relies on is
-    // missed.
-    let mut names = BTreeSet::from_iter(status_files(disk, dir)?);
-    let checkpoint = read_checkpoint(disk, dir)?;
-    names.extend(status_files(disk, dir)?);
-    if checkpoint.is_some() || !names.is_empty() {
-        disk.create_dir(copy)?;
-    }
-    let open = |name: &SegmentName| disk.open(&name.path(dir, FileKind::Status), Access::Read);
-    let Some(newest) = if_found(names.last().map(open).transpose())? else { return Ok(None) };
-    let floor = floor_of(checkpoint);
-    for name in names {
-        let Some(file) = if_found(open(&name))? else { return Ok(None) };
-        copy_words(&*file, &*disk.create(&name.path(copy, FileKind::Status))?, name, floor)?;
-    }
-    if let Some(value) = checkpoint {
-        let target = disk.create(&copy.join(CHECKPOINT_FILE))?;
-        target.write(0, &Slots::first_write(value))?;
-        target.sync_or_defer()?;
-    }
-    Ok(Some(Copied { floor, newest }))
+fn open_or_create(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn File>> {
+    if_found(disk.open(path, Access::Write))?.map_or_else(|| disk.create(path), Ok)
 }
 
-/// Changes one word in `dir`, which is a copy of an index of `log`. The status must not be a
-/// completion, since those are numbered.
-pub(super) fn amend_copy(log: &LogView, dir: &Path, offset: Offset, status: Status) -> Result<()> {
-    let Some(name) = log.span(offset).map(|span| span.name()) else { return Ok(()) };
-    let (disk, path) = (log.disk(), name.path(dir, FileKind::Status));
-    let file = if_found(disk.open(&path, Access::Write))?.map_or_else(|| disk.create(&path), Ok)?;
-    let word = Word::encode(status, 0, WordAddress { segment: name.id, offset });
-    file.write(word_position(name, offset), &word.0.to_le_bytes())?;
-    file.sync_or_defer()
-}
-
-fn copy_words(file: &dyn File, target: &dyn File, name: SegmentName, floor: Offset) -> Result<()> {
+fn copy_words(
+    file: &dyn File,
+    target: &dyn File,
+    (name, floor): (SegmentName, Offset),
+    round: &mut Round,
+) -> Result<()> {
     let (mut start, mut words) = (0, Vec::<u8>::new());
     each_word(file, name, floor..Offset(u64::MAX), |address, word| {
         let at = word_position(name, address.offset);
         if at - start >= COPY_BYTES {
             target.write(start, &words)?;
             (start, words) = (at, Vec::new());
+            round.follow()?;
         }
         // A word that was read while it changed is left at zero.
         if word.is_intact(address) {
@@ -91,5 +149,41 @@ fn copy_words(file: &dyn File, target: &dyn File, name: SegmentName, floor: Offs
         Ok(())
     })?;
     target.write(start, &words)?;
-    target.sync_or_defer()
+    target.sync_or_defer()?;
+    round.follow()
+}
+
+/// Gives `target` the `completions`, which are in order, and those of `file` up to number `count`.
+/// Returns false if one of the former has been undone.
+fn merge_words(
+    file: &dyn File,
+    target: &dyn File,
+    (name, floor): (SegmentName, Offset),
+    (completions, count): (&[Completion], u64),
+    round: &Round,
+) -> Result<bool> {
+    let mut completions = completions.iter().peekable();
+    for start in (word_position(name, floor)..file.size()?).step_by(COPY_BYTES) {
+        let newer = file.read(start, COPY_BYTES)?;
+        let mut merged = target.read(start, newer.len())?;
+        merged.resize(newer.len(), 0);
+        let words = newer.as_chunks().0.iter().zip(merged.as_chunks_mut().0);
+        for ((&newer, merged), index) in words.zip((start / WORD_BYTES) as u64..) {
+            let address = WordAddress { segment: name.id, offset: name.base + index };
+            let word = Word(u64::from_le_bytes(newer));
+            if word.completion(address).is_some_and(|number| (1..=count).contains(&number)) {
+                *merged = newer;
+            }
+            while let Some(completion) = completions.next_if(|it| it.offset == address.offset) {
+                // A checkpoint stores every completion, and one comes before whatever undoes any.
+                let is_checkpointed = !round.journal.reader.is_live(completion.generation);
+                if is_checkpointed && !word.decode(address).is_finished() {
+                    return Ok(false);
+                }
+                *merged = completion.word.0.to_le_bytes();
+            }
+        }
+        target.write(start, &merged)?;
+    }
+    target.sync_or_defer().map(|()| completions.next().is_none())
 }

@@ -19,6 +19,7 @@ use crate::types::{
 const NAME: u8 = 1;
 const RECORDS: u8 = 2;
 const WORDS: u8 = 3;
+const COUNTS: u8 = 4;
 /// A word is stored after its offset in its segment.
 const ENTRY_BYTES: usize = 12;
 
@@ -33,6 +34,10 @@ pub(crate) struct PartName {
 }
 
 impl PartName {
+    pub fn of_queue(topic: &str, queue: QueueId) -> Self {
+        Self { topic: topic.into(), group: Arc::default(), queue, kind: LogKind::Messages }
+    }
+
     /// Returns the part's directory in a store whose topics are in `topics_dir`.
     pub fn dir(&self, topics_dir: &Path) -> PathBuf {
         let topic = TopicDir::new(topics_dir, &self.topic);
@@ -42,6 +47,13 @@ impl PartName {
             LogKind::DeadLetters => topic.ledger(&self.group, self.queue).join(DEAD_DIR),
         }
     }
+}
+
+/// The number of the last completion in each of a ledger's two indexes.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct CompletionCounts {
+    pub messages: u64,
+    pub letters: u64,
 }
 
 /// A commit that is being put together.
@@ -112,6 +124,12 @@ impl Frames {
         }
     }
 
+    pub fn add_counts(&mut self, (part, segment): (&PartName, SegmentName), of: CompletionCounts) {
+        self.begin(COUNTS, part, segment);
+        self.bytes.extend(of.messages.to_le_bytes());
+        self.bytes.extend(of.letters.to_le_bytes());
+    }
+
     fn begin(&mut self, kind: u8, part: &PartName, segment: SegmentName) {
         let is_named = |it: &PartName| {
             it.kind == part.kind && it.topic == part.topic && it.group == part.group
@@ -132,6 +150,8 @@ impl Frames {
 }
 
 pub(crate) struct Frame {
+    /// This is the number of the generation that has it.
+    pub generation: u64,
     pub part: PartName,
     pub segment: SegmentName,
     pub change: Change,
@@ -144,10 +164,13 @@ pub(crate) enum Change {
         bytes: Bytes,
     },
     Words(Vec<(Offset, Word)>),
+    /// These plain completions came before the commit, which has a transaction's completion in the
+    /// same ledger. Only a backup needs to know.
+    Counts(CompletionCounts),
 }
 
 /// Returns `None` unless all of a commit's frames make sense.
-pub(crate) fn decode_frames(mut bytes: Bytes) -> Option<Vec<Frame>> {
+pub(crate) fn decode_frames(mut bytes: Bytes, generation: u64) -> Option<Vec<Frame>> {
     let (mut frames, mut named) = (Vec::new(), None);
     while let Ok(kind) = bytes.try_get_u8() {
         if kind == NAME {
@@ -163,9 +186,13 @@ pub(crate) fn decode_frames(mut bytes: Bytes) -> Option<Vec<Frame>> {
                 decode_records(&mut bytes, segment)?
             }
             WORDS if !part.group.is_empty() => decode_words(&mut bytes, base)?,
+            COUNTS if !part.group.is_empty() => Change::Counts(CompletionCounts {
+                messages: bytes.try_get_u64_le().ok()?,
+                letters: bytes.try_get_u64_le().ok()?,
+            }),
             _ => return None,
         };
-        frames.push(Frame { part, segment, change });
+        frames.push(Frame { generation, part, segment, change });
     }
     Some(frames)
 }

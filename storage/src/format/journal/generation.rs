@@ -1,14 +1,12 @@
 //! One turn of a journal's file, and the heads that bind its commits to it.
 
-use std::ops::Range;
-
 use crate::format::slots::SlotValue;
 
 pub(crate) const JOURNAL_FILES: [&str; 2] = ["ferrylog-journal-0", "ferrylog-journal-1"];
 /// Commits start on a block of their own, so cutting them off takes no room on any file system.
 pub(crate) const FIRST_COMMIT: usize = 4096;
 /// A commit starts with its generation's salt, its own length and a checksum.
-pub(super) const COMMIT_HEAD_BYTES: usize = 16;
+pub(crate) const COMMIT_HEAD_BYTES: usize = 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Generation {
@@ -20,8 +18,11 @@ pub(crate) struct Generation {
 }
 
 impl Generation {
-    /// This is the header of a file that holds nothing to replay.
-    pub const NONE: SlotValue = [0; 3];
+    /// Returns the header of a file that holds nothing to replay. It says which generation the file
+    /// had last and where that ended, or 0, so that a reader beside the owner knows what it missed.
+    pub fn ended(number: u64, end: usize) -> SlotValue {
+        [number, 0, end as u64]
+    }
 
     pub fn encode(self) -> SlotValue {
         [self.number, self.salt, self.previous_end as u64]
@@ -46,16 +47,17 @@ impl Generation {
         hasher.finalize().to_le_bytes()
     }
 
-    /// Returns the first intact commit in `file` from `start` on, and where its frames begin.
-    pub fn next_commit(self, file: &[u8], start: usize) -> Option<(Range<usize>, usize)> {
-        let salt = self.salt.to_le_bytes();
-        let candidates = file.get(start..)?.windows(salt.len()).zip(start..);
-        candidates.filter(|(bytes, _)| *bytes == salt).find_map(|(_, position)| {
-            let len = u32::from_le_bytes(*file.get(position + 8..)?.first_chunk()?) as usize;
-            let (head, frames) =
-                file[position..].get(..len)?.split_at_checked(COMMIT_HEAD_BYTES)?;
-            let is_intact = head[12..] == self.checksum(frames, position);
-            is_intact.then_some((position..position + len, position + COMMIT_HEAD_BYTES))
-        })
+    /// Returns the length that `bytes` claim, if they start with the head of one of its commits.
+    pub fn claimed_len(self, bytes: &[u8]) -> Option<usize> {
+        let (salt, rest) = bytes.split_first_chunk()?;
+        let len = u32::from_le_bytes(*rest.first_chunk()?) as usize;
+        (*salt == self.salt.to_le_bytes() && len >= COMMIT_HEAD_BYTES).then_some(len)
+    }
+
+    /// Returns the length of the commit that `bytes` start with, if it is intact at `position`.
+    pub fn intact_len(self, bytes: &[u8], position: usize) -> Option<usize> {
+        let commit = bytes.get(..self.claimed_len(bytes)?)?;
+        let (head, frames) = commit.split_at(COMMIT_HEAD_BYTES);
+        (head[12..] == self.checksum(frames, position)).then_some(commit.len())
     }
 }

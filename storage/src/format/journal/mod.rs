@@ -4,5 +4,5 @@
 mod frames;
 mod generation;
 
-pub(crate) use frames::{Change, Frame, Frames, PartName, decode_frames};
-pub(crate) use generation::{FIRST_COMMIT, Generation, JOURNAL_FILES};
+pub(crate) use frames::{Change, CompletionCounts, Frame, Frames, PartName, decode_frames};
+pub(crate) use generation::{COMMIT_HEAD_BYTES, FIRST_COMMIT, Generation, JOURNAL_FILES};

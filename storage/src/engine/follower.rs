@@ -1,0 +1,74 @@
+//! Follows the journal of a store that another may own, to see all its logs as of one commit.
+//!
+//! A watermark passes a transaction at some time after its commit, so snapshots of two logs can
+//! show half of one. But a snapshot has only transactions that are committed. So a reader takes
+//! its snapshots, reads on in the journal, and then [takes again](Follower::log_as_of_now) those
+//! that the journal has taken further. Each of these ends before its first later transaction.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::directory::StoreDir;
+use crate::format::{Change, Format, Frame, PartName};
+use crate::journal::{JournalContents, JournalReader};
+use crate::log::{LogEnd, LogView, cut_later_transactions};
+use crate::types::{Damage, Result, beside_owner};
+
+pub(crate) struct Follower {
+    /// It shows what a crash has left in the journal alone.
+    pub store: StoreDir,
+    pub format: Format,
+    /// This is the damage that the journal had at first.
+    pub damage: Vec<Damage>,
+    /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
+    pub was_outrun: bool,
+    pub reader: JournalReader,
+    /// The commits that were read take each of these logs this far.
+    ends: BTreeMap<PartName, LogEnd>,
+}
+
+impl Follower {
+    pub fn start(store: &StoreDir, format: Format) -> Result<Self> {
+        let mut reader = JournalReader::new(&store.disk, &store.path, format);
+        let (mut journal, mut ends) = (reader.read()?, BTreeMap::new());
+        note_ends(&mut ends, &journal.frames);
+        let (store, damage) = (store.as_if_replayed(&mut journal)?, journal.found.damage);
+        Ok(Self { store, format, damage, was_outrun: false, reader, ends })
+    }
+
+    /// Reads the commits that have come since.
+    pub fn read_on(&mut self) -> Result<JournalContents> {
+        let journal = self.reader.read()?;
+        self.was_outrun |= journal.was_outrun;
+        note_ends(&mut self.ends, &journal.frames);
+        Ok(journal)
+    }
+
+    /// Returns where the commits that were read leave a log, if they speak of it.
+    pub fn end_of(&self, log: &PartName) -> Option<LogEnd> {
+        self.ends.get(log).copied()
+    }
+
+    /// Returns a snapshot with all the transactions that were read, and perhaps later ones.
+    pub fn log(&self, log: &PartName) -> Result<Arc<LogView>> {
+        let (disk, dir) = (&self.store.disk, log.dir(&self.store.topics()));
+        LogView::snapshot_past(disk, &dir, (log.queue, log.kind), self.end_of(log))
+    }
+
+    /// Returns a snapshot with exactly the transactions that were read, unless it was outrun.
+    /// `seen` is the end of a snapshot from before the last reading, if the log had begun by then.
+    pub fn log_as_of_now(&self, log: &PartName, seen: Option<LogEnd>) -> Result<Arc<LogView>> {
+        beside_owner(|| {
+            let log = self.log(log)?;
+            cut_later_transactions(&log, seen).map(|()| log)
+        })
+    }
+}
+
+fn note_ends(ends: &mut BTreeMap<PartName, LogEnd>, frames: &[Frame]) {
+    for Frame { part, segment, change, .. } in frames {
+        if let Change::Records { end, .. } = change {
+            ends.insert(part.clone(), (*segment, *end));
+        }
+    }
+}
