@@ -34,6 +34,7 @@
 //! | send in batches, or without blocking | [`Producer`], [`Message`] |
 //! | set order, timeouts and retries | [`Subscription`], [`Failure`] |
 //! | take batches, run async handlers, or pull | [`Dispatcher`] |
+//! | forward messages exactly once | [`Delivery::send`] |
 //! | see a group's lag, and redrive its dead letters | [`Topic::group`], [`Group`] |
 //! | read a queue as a log | [`Queue`], [`Reader`] |
 //! | test a handler | the module `testing`, behind the feature of that name |
@@ -53,7 +54,7 @@ mod types;
 
 pub use api::{Dispatcher, Lease, LeaseRef, Producer, Receiver, Shutdown, SubscriptionHandle};
 pub use broker::{list::Brokers, name::BrokerName};
-pub use consumer::RunningCall;
+pub use consumer::{AckError, RunningCall};
 pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,

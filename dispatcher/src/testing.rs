@@ -16,7 +16,7 @@
 
 use std::fmt;
 use std::ops::Deref;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -27,7 +27,7 @@ use tempfile::TempDir;
 use crate::delivery::{Batch, Control, Delivery, Scope};
 use crate::runtime::FOREVER;
 use crate::scheduler::{Offer, Token};
-use crate::types::Subscription;
+use crate::types::{Outgoing, Subscription};
 
 /// A store in a directory of its own, which is removed when this is dropped. It dereferences to the
 /// [`Store`]. It skips syncs, so tests stay quick whatever the durability of their topics.
@@ -144,7 +144,8 @@ impl MadeUp {
     pub fn new(message: Message<'_>) -> Result<Self> {
         let offer = Offer { queue: QueueId(0), message: message.try_into()?, attempt: 1 };
         let (topic, group, clock) = ("topic".into(), "group".into(), Arc::new(SystemClock));
-        let scope = Scope { topic, group, clock, has_default_timeout: false.into(), owner: None };
+        let (has_default_timeout, owner, destinations) = (false.into(), None, Weak::new());
+        let scope = Scope { topic, group, clock, has_default_timeout, owner, destinations };
         Ok(Self { offer, scope, timeout: Subscription::DEFAULT_TIMEOUT, is_cancelled: false })
     }
 
@@ -177,13 +178,39 @@ impl MadeUp {
             control.cancel();
         }
         let deadline = Instant::now() + self.timeout;
-        Delivery { offer: self.offer, deadline, token: Token::default(), control }
+        Delivery { offer: self.offer, deadline, token: Token::default(), index: 0, control }
     }
 
     /// Makes a batch of several made-up deliveries.
     pub fn batch(deliveries: impl IntoIterator<Item = Self>) -> Batch {
         Batch::new(deliveries.into_iter().map(Self::delivery).collect())
     }
+}
+
+/// A message that a handler has attached to its delivery.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct Sent {
+    /// The topic that it is for.
+    pub topic: String,
+    /// The message.
+    pub message: Message<'static>,
+}
+
+/// What a handler has [sent](Delivery::send) with a [made-up](MadeUp) delivery, in order.
+///
+/// ```
+/// use ferrylog::Message;
+/// use ferrylog::testing::{MadeUp, sent};
+///
+/// let delivery = MadeUp::new(Message::new("paid"))?.delivery();
+/// delivery.send("invoices", Message::new("17"))?;
+/// assert_eq!(sent(&delivery)[0].message.get_body(), b"17");
+/// # Ok::<(), ferrylog::Error>(())
+/// ```
+pub fn sent(delivery: &Delivery) -> Vec<Sent> {
+    let copy = |it: &Outgoing| Sent { topic: it.topic.to_string(), message: it.message.clone() };
+    delivery.control.with_sends(delivery.index, |sends| sends.iter().map(copy).collect())
 }
 
 impl fmt::Debug for MadeUp {

@@ -180,6 +180,7 @@ impl Dispatcher {
 
     /// Starts no more calls, gives running ones `timeout`, cancels the rest, and syncs the store.
     ///
+    /// The [sends](Delivery::send) of calls that have returned are committed, whatever the timeout.
     /// A call that is cancelled here costs its message no attempt. Its group stays locked in this
     /// process until it returns. A handler that called this would wait for itself: it can call
     /// [`SubscriptionHandle::unsubscribe`] instead.

@@ -11,10 +11,13 @@ use ferrylog_storage::internals::block_on;
 
 use super::dispatcher::Dispatcher;
 use super::handle::SubscriptionHandle;
-use crate::consumer::{Consumer, Responder, Subscribed, Taker, UNSUBSCRIBED};
+use crate::consumer::{AckError, Consumer, Responder, Subscribed, Taker, UNSUBSCRIBED};
 use crate::delivery::Delivery;
 use crate::scheduler::Token;
 use crate::types::{Failure, Next};
+
+#[cfg(doc)]
+use ferrylog_storage::Error;
 
 /// Takes a group's messages when the program asks for them. Its clones share the group, with each
 /// key's order kept. Each keeps its dispatcher running, and dropping the last one unsubscribes.
@@ -37,7 +40,7 @@ impl Receiver {
     ///
     /// # Errors
     ///
-    /// [`Error::Closed`](crate::Error::Closed) once the subscription has stopped, or the error from
+    /// [`Error::Closed`] once the subscription has stopped, or the error from
     /// the store that stopped it.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Lease>> {
         let started = Instant::now();
@@ -107,7 +110,7 @@ impl fmt::Debug for Receiver {
 }
 
 /// One attempt at one message, to be answered from any thread. It dereferences to a [`Delivery`],
-/// which can [extend](Delivery::extend) it.
+/// which can [extend](Delivery::extend) it and attach [sends](Delivery::send) to it.
 ///
 /// At its deadline, or when dropped unanswered, it expires: the attempt fails and frees its key.
 #[must_use = "dropping a lease fails its attempt"]
@@ -139,21 +142,32 @@ impl Lease {
         self.delivery.deadline = self.answer.shorten(time).unwrap_or(self.delivery.deadline);
     }
 
-    /// The message is done. For a redriven one, this waits for a sync.
+    /// The message is done. For a redriven one, or one that has [sends](Delivery::send), this waits
+    /// for a sync. Threads that acknowledge at the same time share it.
     ///
     /// # Errors
     ///
-    /// [`Error::LeaseExpired`](crate::Error::LeaseExpired) if it is too late.
+    /// [`Error::LeaseExpired`] if it is too late. If the sends are refused, as by
+    /// [`Error::TopicFull`], the attempt has failed, and if a cap or damage has taken the message,
+    /// the error is [`Error::AlreadyFinished`]. After any error but [`Error::OutcomeUnknown`], none of
+    /// the sends is stored.
     pub fn ack(self) -> Result<()> {
-        self.answer.give(Ok(())).map(drop)
+        self.answer.ack(self.delivery.control.take_sends()).map_err(|failed| failed.error)
+    }
+
+    /// As [`Self::ack`] for each lease in order, with one sync for all their sends.
+    #[doc(hidden)]
+    pub fn ack_all(leases: impl IntoIterator<Item = Self>) -> Vec<Result<(), AckError>> {
+        let with_sends = |lease: Self| (lease.answer, lease.delivery.control.take_sends());
+        Responder::ack_all(leases.into_iter().map(with_sends).collect())
     }
 
     /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and
-    /// waits for the sync of any dead letter. Errors are as for [`Self::ack`].
+    /// waits for the sync of any dead letter. The error is [`Error::LeaseExpired`] if it is too late.
     ///
     /// Returns what becomes of the message, unless a cap or damage has taken it meanwhile.
     pub fn fail(self, failure: impl Into<Failure>) -> Result<Option<Next>> {
-        self.answer.give(Err(failure.into()))
+        self.answer.fail(failure.into())
     }
 }
 

@@ -8,9 +8,10 @@ use std::time::Instant;
 use ferrylog_storage::internals::Waiters;
 use ferrylog_storage::{Result, Store};
 
+use super::committing::Committing;
 use super::effects::Effects;
 use super::isolation::{Isolation, Participant, Want};
-use crate::delivery::{Batch, Control, Delivery, Scope};
+use crate::delivery::{Batch, Control, Delivery, Destinations, Scope};
 use crate::feed::{ClaimedGroup, Feed};
 use crate::runtime::{BoundedPool, Timers, WakeTimer};
 use crate::scheduler::{Gathered, LONG_SEARCH, Offer, Scheduler, Token, earlier};
@@ -38,11 +39,13 @@ pub(super) struct Resources {
     pub pool: Arc<BoundedPool>,
     pub timers: Arc<Timers>,
     pub isolation: Arc<Isolation>,
+    pub destinations: Arc<Destinations>,
 }
 
 pub(super) struct Active {
     pub front: Front,
     pub effects: Arc<Effects>,
+    pub committing: Committing,
     pub timer: WakeTimer,
     /// There is no scheduler while the topic does not exist.
     scheduler: Option<Scheduler<Feed>>,
@@ -72,6 +75,7 @@ impl Active {
         Self {
             scheduler: None,
             effects: Arc::new(Effects::new(scope.clone(), settings.hooks.clone())),
+            committing: Committing::new(resources.destinations, waker.clone()),
             settings,
             front,
             scope: scope.clone(),
@@ -105,6 +109,10 @@ impl Active {
     #[inline]
     pub fn scheduler(&mut self) -> Option<&mut Scheduler<Feed>> {
         self.scheduler.as_mut()
+    }
+
+    pub fn scheduler_and_committing(&mut self) -> Option<(&mut Scheduler<Feed>, &mut Committing)> {
+        Some((self.scheduler.as_mut()?, &mut self.committing))
     }
 
     pub fn store(&self) -> Store {
@@ -244,7 +252,7 @@ impl Active {
     fn new_delivery(&mut self, offer: Offer, (token, deadline): StartedCall) -> Delivery {
         let control = Control::new(&self.scope);
         self.set_control(token, &control);
-        Delivery { offer, deadline, token, control }
+        Delivery { offer, deadline, token, index: 0, control }
     }
 
     #[inline]

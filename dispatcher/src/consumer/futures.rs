@@ -69,5 +69,8 @@ async fn run(
         let outcome = poll_fn(poll).await;
         outcome.and(Failure::catch(|| call.set(None)))
     };
-    answer.post(outcome.await);
+    let outcome = outcome.await;
+    // The handler owns its delivery, and may have passed it on to another task.
+    control.close();
+    answer.post(outcome.map(|()| control.take_sends()));
 }

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, MessageId, Result, Store, Topic};
 use parking_lot::Mutex;
 
@@ -45,7 +46,8 @@ impl Consumer {
             let (topic, group) = (settings.topic.clone(), settings.group.clone());
             let (clock, owner) = (store.clock(), Some(this.clone() as Weak<dyn Owner>));
             let has_default_timeout = AtomicBool::new(!settings.has_chosen_timeout);
-            let scope = Arc::new(Scope { topic, group, clock, has_default_timeout, owner });
+            let destinations = Arc::downgrade(&resources.destinations);
+            let scope = Arc::new(Scope { topic, group, clock, has_default_timeout, owner, destinations });
             let mailbox = Arc::<Mailbox>::default();
             let (this, pool) = (this.clone(), Arc::downgrade(&resources.pool));
             let waker =
@@ -188,6 +190,17 @@ impl Consumer {
     pub(super) fn unmark_running(&self) {
         // A store that has closed has done this already.
         let _ = self.state.lock().scheduler().map(Scheduler::unmark_running);
+    }
+
+    /// Waits until no success is left to commit. Like a sync, that takes as long as the disk does.
+    pub(super) fn wait_for_commits(&self) {
+        let mut state = self.state.lock();
+        state.read_reports();
+        state.after_change();
+        let parts = state.active().and_then(Active::scheduler_and_committing);
+        let wait = parts.filter(|(it, _)| it.has_commits()).map(|(_, waits)| waits.await_all());
+        drop(state);
+        wait.into_iter().for_each(|wait| _ = block_on(wait, Duration::MAX));
     }
 
     /// Cancels the calls that are still running, and lists them.

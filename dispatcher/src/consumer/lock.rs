@@ -9,6 +9,9 @@ use std::task::Waker;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use super::active::Front;
+use super::committing::Committing;
+use super::round::Round;
 use super::state::State;
 use crate::runtime::{Event, caught, may_block, must_yield};
 use crate::scheduler::{Effect, Gathered, LONG_SEARCH, Scheduler};
@@ -113,13 +116,15 @@ impl Locked<'_> {
         self.guard.workers > 1 + usize::from(self.guard.has_standby)
     }
 
-    /// Runs the effects, and gathers. Returns whether a call may start.
+    /// Writes the commits, runs the effects, and gathers. Returns whether a call may start.
     #[inline]
     pub fn prepare_call(&mut self, has_taker: impl Fn() -> bool) -> bool {
         loop {
             self.read_reports();
             self.follow_changes();
-            if self.has_effect_to_run()
+            if self.has_round_to_write() {
+                self.write_round();
+            } else if self.has_effect_to_run()
                 && let Some(effect) = self.scheduler().and_then(Scheduler::next_effect)
             {
                 self.run_effect(effect);
@@ -182,6 +187,27 @@ impl Locked<'_> {
         self.tell(|scheduler| scheduler.complete(completion?))
     }
 
+    #[inline]
+    fn has_round_to_write(&mut self) -> bool {
+        self.scheduler().is_some_and(|scheduler| scheduler.has_round())
+    }
+
+    /// Writes the successes that have been accepted, unless an earlier round is under way.
+    pub fn write_round(&mut self) -> Option<()> {
+        let active = self.active()?;
+        let accepted = active.scheduler()?.begin_round()?;
+        let progress = active.scheduler()?.backlog().progress_of_all();
+        let destinations = active.committing.destinations.clone();
+        let patience = Committing::patience(matches!(active.front, Front::Pull));
+        active.release_isolation_if_idle();
+        self.wake_if_there_is_work();
+        self.after_change();
+        let round = self.unlocked(move || Round::write(&accepted, &progress, &destinations, patience));
+        self.active()?.committing.begin(round);
+        self.end_round_if_over();
+        Some(())
+    }
+
     /// Stands by until `wait` returns, unless another worker does. Returns whether to go on.
     #[cold]
     pub fn step_aside(&mut self, wait: impl FnOnce()) -> bool {
@@ -208,7 +234,7 @@ impl Locked<'_> {
     /// Sees to it that nothing waits unnoticed. It follows every change to the scheduler.
     #[inline]
     pub fn after_change(&mut self) {
-        if self.has_effect_to_run() {
+        if self.has_effect_to_run() || self.has_round_to_write() {
             self.lock.waker.wake_by_ref();
         }
         self.settle();

@@ -16,11 +16,11 @@ use parking_lot::Mutex;
 
 use crate::delivery::Delivery;
 use crate::scheduler::Token;
-use crate::types::Failure;
+use crate::types::{Failure, Sends};
 
 /// What a task has to say of a call.
 pub(super) enum Report {
-    Answer(Token, Result<(), Failure>),
+    Answer(Token, Result<Vec<Sends>, Failure>),
     /// The call may go on until this time.
     Extend(Token, Instant),
     /// The call was started for a taker that has left.

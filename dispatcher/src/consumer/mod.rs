@@ -9,6 +9,7 @@
 //! |---|---|
 //! | how calls reach the program | `push`; `pull`, `taker` and `futures` |
 //! | what follows a failure | `effects` |
+//! | how a handler's sends are committed | `round`, `committing` |
 //! | when a subscription stops or ends | `lifecycle`, and `Locked::end_if_stopped` |
 //! | what a handle or a dispatcher can do | `instance`, `registry` |
 //!
@@ -20,6 +21,7 @@
 //! program's code runs under the later locks.
 
 mod active;
+mod committing;
 mod effects;
 mod futures;
 mod instance;
@@ -30,11 +32,13 @@ mod mailbox;
 mod pull;
 mod push;
 mod registry;
+mod round;
 mod standby;
 mod state;
 mod taker;
 
 pub(crate) use active::Front;
+pub use committing::AckError;
 pub(crate) use futures::drive;
 pub(crate) use instance::Consumer;
 pub use lifecycle::RunningCall;

@@ -6,11 +6,12 @@
 use ferrylog_storage::{Offset, Result};
 
 use super::active::Active;
+use super::committing::AckAnswer;
 use super::lock::Locked;
 use super::mailbox::Mailbox;
 use crate::delivery::Delivery;
 use crate::scheduler::{Gathered, LONG_SEARCH, SHORT_SEARCH, Scheduler, Token};
-use crate::types::{Failure, Next};
+use crate::types::{Failure, Next, Sends};
 
 pub(crate) struct PullFront<'a, 'l> {
     pub(super) state: &'a mut Locked<'l>,
@@ -58,7 +59,7 @@ impl PullFront<'_, '_> {
     pub(super) fn answer(
         &mut self,
         call: Token,
-        outcome: Result<(), Failure>,
+        outcome: Result<Vec<Sends>, Failure>,
     ) -> Result<Option<Next>> {
         self.state.answer(call, outcome)?;
         let mut next = None;
@@ -67,6 +68,18 @@ impl PullFront<'_, '_> {
             self.state.run_effect(effect);
         }
         self.state.lifecycle().result().map(|()| next)
+    }
+
+    /// Takes a success. Returns what to wait for, if it has yet to be committed.
+    pub(super) fn ack(&mut self, call: Token, sends: Vec<Sends>) -> Result<Option<AckAnswer>> {
+        let answered = self.answer(call, Ok(sends));
+        let parts = self.state.active().and_then(Active::scheduler_and_committing);
+        if let Some((scheduler, committing)) = parts
+            && scheduler.is_committing(call)
+        {
+            return Ok(Some(committing.await_commit(call)));
+        }
+        answered.map(|_| None)
     }
 
     pub(super) fn give_back(&mut self, call: Token) {

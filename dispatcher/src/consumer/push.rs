@@ -44,7 +44,7 @@ impl<'a, 'l> PushFront<'a, 'l> {
             && let Some(offer) = self.offers.pop()
         {
             // The control is lent, which saves counting its references.
-            let mut delivery = Delivery { offer, deadline, token, control };
+            let mut delivery = Delivery { offer, deadline, token, index: 0, control };
             let is_in_the_way = self.deliver_while_plain(&handler, &mut delivery, starts);
             control = delivery.control;
             // A standby that kept the record would keep its segment on the disk.
@@ -73,8 +73,10 @@ impl<'a, 'l> PushFront<'a, 'l> {
                 is_in_the_way = has_company && sample.end_call(took, starts);
                 outcome
             });
-            if outcome.is_err() || is_in_the_way {
-                let _ = state.answer(delivery.token, outcome);
+            if outcome.is_err() || is_in_the_way || delivery.control.has_sends() {
+                // The sends are taken after a failure too, since the control serves the next call.
+                let sends = delivery.control.take_sends();
+                let _ = state.answer(delivery.token, outcome.map(|()| sends));
                 return is_in_the_way;
             }
             if state.step(|active| active.finish_and_start(delivery)) != Some(true) {
@@ -91,12 +93,16 @@ impl<'a, 'l> PushFront<'a, 'l> {
         let mut control = Control::new(scope);
         while let Some((token, deadline)) = self.take_call(&mut control) {
             let (outcome, mut failures) = self.state.unlocked(|| {
-                let deliver = |offer| Delivery { offer, deadline, token, control: control.clone() };
-                let batch = Batch::new(self.offers.drain(..).map(deliver).collect());
+                let deliver = |(index, offer)| Delivery { offer, deadline, token, index, control: control.clone() };
+                let batch = Batch::new(self.offers.drain(..).enumerate().map(deliver).collect());
                 (Failure::catch(|| handler(&batch)).flatten(), batch.into_failures())
             });
             let outcome_of = |index| failures.remove(&index).map_or_else(|| outcome.clone(), Err);
-            self.state.tell(|scheduler| scheduler.returned(token, outcome_of));
+            let sends = control.take_sends();
+            self.state.tell(|scheduler| {
+                scheduler.attach(token, sends);
+                scheduler.returned(token, outcome_of)
+            });
         }
     }
 }

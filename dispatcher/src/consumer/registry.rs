@@ -13,6 +13,7 @@ use super::instance::Consumer;
 use super::isolation::Isolation;
 use super::lifecycle::{Lifecycle, RunningCall, UNSUBSCRIBED};
 use super::state::IdleAnswer;
+use crate::delivery::Destinations;
 use crate::runtime::{BoundedPool, Timers, may_block, off_thread};
 use crate::scheduler::WaitUntil;
 use crate::types::{Idle, Subscription};
@@ -54,6 +55,7 @@ impl Registry {
                 pool: BoundedPool::start()?,
                 timers: Arc::new(Timers::start(self.store.clock())?),
                 isolation: self.isolation.clone(),
+                destinations: Arc::new(Destinations::new(&self.store)),
             },
         };
         entries.resources = Some(resources.clone());
@@ -85,6 +87,7 @@ impl Registry {
         for consumer in &consumers {
             block_on(consumer.ended(), timeout.saturating_sub(started.elapsed()));
         }
+        consumers.iter().for_each(|consumer| consumer.wait_for_commits());
         let still_running = consumers.iter().flat_map(|consumer| consumer.abandon()).collect();
         self.store.flush()?;
         consumers.iter().try_for_each(|consumer| consumer.lifecycle(Lifecycle::result))?;

@@ -14,10 +14,11 @@ use futures_channel::oneshot;
 use super::active::Active;
 use super::lifecycle::{Lifecycle, Stop, UNSUBSCRIBED};
 use super::mailbox::{Mailbox, Report};
+use super::round::is_fatal;
 use crate::delivery::{Delivery, Scope};
 use crate::feed::Feed;
 use crate::scheduler::{Place, Scheduler, Token, Wait, WaitUntil};
-use crate::types::{Failure, Idle};
+use crate::types::{Failure, Idle, Sends};
 
 pub(super) type IdleAnswer = oneshot::Receiver<Result<Idle>>;
 
@@ -111,12 +112,30 @@ impl State {
     /// Deals with whatever the subscription may have been woken for, other than messages.
     pub fn catch_up(&mut self) {
         self.attach();
+        self.end_round_if_over();
         let Some(active) = &mut self.active else { return };
         let now = self.scope.clock.monotonic();
         active.timer.forget_if_fired(now);
         self.empty_mailbox(Some(now));
         if self.tell(|scheduler| scheduler.fire_timers(now)) != Some(false) {
             self.signal_cancelled();
+        }
+    }
+
+    /// Goes on with the messages whose commits have ended, and answers their acknowledgements.
+    pub fn end_round_if_over(&mut self) {
+        let Some(results) = self.active().and_then(|it| it.committing.take_results()) else {
+            return;
+        };
+        // The subscription stops first, so that no message whose fate is unknown is called again.
+        let mut errors = results.iter().filter_map(|(_, result)| result.as_ref().err());
+        if let Some(error) = errors.find(|error| is_fatal(error)) {
+            self.fail(error.clone());
+        }
+        let parts = self.active.as_mut().and_then(Active::scheduler_and_committing);
+        let Some((scheduler, committing)) = parts else { return };
+        if let Err(error) = committing.end(results, scheduler, &mut self.deferred) {
+            self.fail(error);
         }
     }
 
@@ -222,9 +241,13 @@ impl State {
         }
     }
 
-    /// Takes the outcome of a call of one message.
-    pub fn answer(&mut self, token: Token, mut outcome: Result<(), Failure>) -> Result<()> {
-        match self.tell(|it| it.returned(token, |_| mem::replace(&mut outcome, Ok(())))) {
+    /// Takes the outcome of a call of one message. A success comes with what the call has sent.
+    pub fn answer(&mut self, token: Token, outcome: Result<Vec<Sends>, Failure>) -> Result<()> {
+        let answer = |scheduler: &mut Scheduler<Feed>| {
+            let mut outcome = outcome.map(|sends| scheduler.attach(token, sends));
+            scheduler.returned(token, |_| mem::replace(&mut outcome, Ok(())))
+        };
+        match self.tell(answer) {
             Some(true) => Ok(()),
             _ => self.lifecycle.result().and(Err(Error::LeaseExpired)),
         }

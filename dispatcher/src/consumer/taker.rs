@@ -1,17 +1,21 @@
 //! What a program holds of a subscription whose calls it takes. Dropping each part undoes it.
 
+use std::mem;
 use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, Result};
 
+use super::committing::{AckAnswer, AckError};
 use super::instance::Consumer;
+use super::lifecycle::UNSUBSCRIBED;
 use super::mailbox::{Demand, Report};
 use crate::delivery::Delivery;
-use crate::runtime::FOREVER;
+use crate::runtime::{FOREVER, may_block};
 use crate::scheduler::Token;
-use crate::types::{Failure, Next};
+use crate::types::{Failure, Next, Sends};
 
 /// A future that is not being polled keeps calls from other takers for this long, the first time.
 const COLLECT_WITHIN: Duration = Duration::from_millis(100);
@@ -76,16 +80,38 @@ impl Responder {
     }
 
     /// Leaves the answer for a worker.
-    pub fn post(mut self, outcome: Result<(), Failure>) {
+    pub fn post(mut self, outcome: Result<Vec<Sends>, Failure>) {
         if let Some(token) = self.token.take() {
             self.consumer.post(Report::Answer(token, outcome));
         }
     }
 
-    /// Gives the answer on this thread, and returns once it has taken effect.
-    pub fn give(mut self, outcome: Result<(), Failure>) -> Result<Option<Next>> {
+    /// Gives the failure on this thread, and returns once it has taken effect.
+    pub fn fail(mut self, failure: Failure) -> Result<Option<Next>> {
         let token = self.token.take().ok_or(Error::LeaseExpired)?;
-        self.consumer.pull(|front| front.answer(token, outcome))
+        self.consumer.pull(|front| front.answer(token, Err(failure)))
+    }
+
+    /// Gives the success on this thread, and returns once it has taken effect.
+    pub fn ack(mut self, sends: Vec<Sends>) -> Result<(), AckError> {
+        let token = self.token.take().ok_or(Error::LeaseExpired)?;
+        wait_for_commit(self.consumer.pull(|front| {
+            front.ack(token, sends).inspect(|_| _ = front.state.write_round())
+        }))
+    }
+
+    /// As [`Self::ack`] for each call. Those of one subscription are written in one round.
+    pub fn ack_all(mut calls: Vec<(Self, Vec<Sends>)>) -> Vec<Result<(), AckError>> {
+        let mut acks = Vec::with_capacity(calls.len());
+        for calls in calls.chunk_by_mut(|one, other| Arc::ptr_eq(&one.0.consumer, &other.0.consumer)) {
+            calls[0].0.consumer.clone().pull(|front| {
+                acks.extend(calls.iter_mut().map(|(call, sends)| {
+                    front.ack(call.token.take().ok_or(Error::LeaseExpired)?, mem::take(sends))
+                }));
+                front.state.write_round();
+            });
+        }
+        acks.into_iter().map(wait_for_commit).collect()
     }
 
     /// Ends the call at no cost to its message.
@@ -98,6 +124,13 @@ impl Responder {
     pub fn shorten(&self, time: Duration) -> Option<Instant> {
         self.consumer.shorten(self.token?, time)
     }
+}
+
+fn wait_for_commit(ack: Result<Option<AckAnswer>>) -> Result<(), AckError> {
+    let Some(answer) = ack? else { return Ok(()) };
+    may_block();
+    let answer = block_on(answer, Duration::MAX).and_then(Result::ok);
+    answer.unwrap_or_else(|| Err(UNSUBSCRIBED.into_unknown().into()))
 }
 
 impl Drop for Responder {

@@ -5,8 +5,10 @@
 
 mod batch;
 mod control;
+mod destinations;
 mod single;
 
 pub use batch::Batch;
 pub(crate) use control::{Control, Owner, Scope};
+pub(crate) use destinations::Destinations;
 pub use single::Delivery;

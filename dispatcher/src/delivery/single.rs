@@ -7,11 +7,13 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use ferrylog_storage::internals::block_on;
-use ferrylog_storage::{Error, MessageId, QueueId, Record, Result};
+use ferrylog_storage::{Error, Message, MessageId, QueueId, Record, Result, check_topic_name};
 
 use super::control::Control;
+use crate::routing::Target;
 use crate::runtime::FOREVER;
 use crate::scheduler::{Offer, Token};
+use crate::types::Outgoing;
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
 pub struct Delivery {
@@ -19,6 +21,8 @@ pub struct Delivery {
     /// The deadline that the call started with, before any extension.
     pub(crate) deadline: Instant,
     pub(crate) token: Token,
+    /// Which of its call's messages it is.
+    pub(crate) index: usize,
     pub(crate) control: Arc<Control>,
 }
 
@@ -69,6 +73,42 @@ impl Delivery {
             && self.control.scope.has_default_timeout.load(Ordering::Relaxed)
     }
 
+    /// Attaches a message for a topic of the same store. If this attempt is the one that finishes
+    /// the delivered message, that and all its sends are one synced commit. Otherwise none of them is
+    /// stored. So a pipeline inside a store forwards each message exactly once, in key order.
+    ///
+    /// ```
+    /// use ferrylog::{Message, Subscription};
+    ///
+    /// # let dir = tempfile::tempdir()?;
+    /// # let store = ferrylog::Store::open(dir.path())?;
+    /// # let dispatcher = ferrylog::Dispatcher::new(&store);
+    /// dispatcher.subscribe(Subscription::new("orders", "billing"), |order| {
+    ///     order.send("invoices", Message::new(order.body()).key(order.key().unwrap_or("")))?;
+    ///     Ok(())
+    /// })?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// It never waits. The queue is picked as a [`Producer`](crate::Producer) would pick it, and the
+    /// commit creates a missing topic with the default settings. If the commit finds a topic or the
+    /// disk full, the attempt counts as [unavailable](crate::Failure::unavailable).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidName`], [`Error::QueueNotFound`] or [`Error::ContainsNul`].
+    /// [`Error::TooLarge`] for a message over its topic's limits, or over 64 MiB of sends.
+    /// [`Error::LeaseExpired`] once the call has ended. The earlier sends stay attached.
+    pub fn send<'t>(&self, target: impl Into<Target<'t>>, message: Message<'_>) -> Result<()> {
+        let (target, scope) = (target.into(), &self.control.scope);
+        let outgoing = match scope.destinations.upgrade() {
+            Some(destinations) => destinations.route(target, message)?,
+            None if scope.owner.is_some() => return Err(Error::LeaseExpired),
+            None => without_store(target.topic, message)?,
+        };
+        self.control.attach(self.index, outgoing)
+    }
+
     /// Moves the deadline to `time` from now, unless it is later already. In a batch, that holds
     /// for the whole call.
     ///
@@ -96,6 +136,13 @@ impl Delivery {
     pub fn wait_cancelled(&self, timeout: Duration) -> bool {
         block_on(self.control.cancelled().wait(), timeout).is_some() || self.is_cancelled()
     }
+}
+
+/// A delivery that a test has made up refuses only what every store would.
+fn without_store(topic: &str, message: Message<'_>) -> Result<Outgoing> {
+    check_topic_name(topic)?;
+    Record::try_from(message.clone())?;
+    Ok(Outgoing { topic: topic.into(), queue: QueueId(0), queues: 1, message: message.into_owned() })
 }
 
 impl Deref for Delivery {

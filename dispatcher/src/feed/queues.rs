@@ -72,6 +72,11 @@ impl Feed {
         self.letters.clone()
     }
 
+    /// The group's progress through each queue, for a transaction to complete messages in.
+    pub fn progress_of_all(&self) -> Arc<[Progress]> {
+        self.letters.0.clone()
+    }
+
     pub fn queue_ids(&self) -> Vec<QueueId> {
         self.queues.iter().map(|feed| feed.progress.queue().id()).collect()
     }

@@ -6,14 +6,23 @@ use ferrylog_storage::{Due, Result, Status};
 
 use super::Scheduler;
 use super::backlog::Backlog;
-use super::calls::{Call, CallState, LeaseId, Token};
-use super::effect::{Completion, FailedCall};
+use super::calls::{Call, CallState, LeaseId, Leased, Token};
+use super::commits::Refusal;
+use super::effect::{Completion, Effect, FailedCall};
 use super::outcome::{Attempt, Outcome, count_probes, dead};
 use super::settle::Settlement;
 use crate::runtime::FOREVER;
-use crate::types::{Failure, FailureKind, Next, OnTimeout};
+use crate::types::{Failure, FailureKind, Next, OnTimeout, Sends};
 
 impl<B: Backlog> Scheduler<B> {
+    /// Takes what a call has sent for each message, by its index, just before its answer.
+    #[inline]
+    pub fn attach(&mut self, token: Token, sends: Vec<Sends>) {
+        if !sends.is_empty() {
+            self.calls.attach(token, sends);
+        }
+    }
+
     /// Takes a handler's answer for each message of a call, by its index. Returns false if that
     /// counts for nothing, since the token is stale, answered or recalled.
     pub fn returned(
@@ -26,33 +35,95 @@ impl<B: Backlog> Scheduler<B> {
             return Ok(false);
         };
         let was_running = call.state == CallState::Running;
-        let (mut any_succeeded, mut is_unavailable) = (false, false);
+        let (mut any_succeeded, mut is_unavailable, mut has_sends) = (false, false, false);
         for id in (0..leases).map(|index| LeaseId(token, index)) {
             let Some(lease) = self.calls.lease(id) else { continue };
             let answer = answer_for(id.1);
             lease.has_succeeded = answer.is_ok();
             any_succeeded |= answer.is_ok();
-            // A lease that is still a follower waits for the late completion of one before it.
-            if lease.is_follower || (lease.next.is_some() && self.settlement().pass_key_on(id)?) {
-                continue;
-            }
+            has_sends |= answer.is_ok() && lease.needs_commit;
             // A cancelled call's failure has been dealt with already.
-            if let Some(failure) = answer.err().filter(|_| was_running) {
-                is_unavailable |= failure.kind() == FailureKind::Unavailable;
-                self.fail(id, failure)?;
+            let failure = answer.err().filter(|_| was_running);
+            // A lease that is still a follower waits for a commit or a late completion before it.
+            if lease.is_follower {
+                failure.into_iter().for_each(|failure| self.calls.keep_failure(id, failure));
+            } else if !(lease.has_succeeded && lease.needs_commit) {
+                is_unavailable |= failure.as_ref().is_some_and(is_outage);
+                self.conclude(id, failure)?;
             }
-            self.settlement().end_if_complete(id)?;
+        }
+        // Successes with sends come last, since they must know their followers' answers.
+        for id in (0..leases).take_while(|_| has_sends).map(|index| LeaseId(token, index)) {
+            let is_next = |it: &mut Leased| it.has_succeeded && it.needs_commit && !it.is_follower;
+            if self.calls.lease(id).is_some_and(is_next) {
+                self.settlement().end_if_complete(id)?;
+            }
         }
         // The call's timeout was taken for an outage, and the destination was only slow.
         let was_only_late =
             !was_running && any_succeeded && self.policy.on_timeout == OnTimeout::Unavailable;
-        if (was_running && call.is_probe && !is_unavailable) || was_only_late {
+        // A probe that has sends tells nothing until they are committed.
+        if (was_running && call.is_probe && !is_unavailable && !has_sends) || was_only_late {
             self.pace.end_outage(&self.policy);
         }
         if any_succeeded {
             self.timeouts.note_success(&self.policy, call.started, &*self.clock);
         }
         Ok(!is_void)
+    }
+
+    /// Goes on with the lease that has its key, now that its answer is known.
+    #[inline]
+    fn conclude(&mut self, id: LeaseId, failure: Option<Failure>) -> Result<()> {
+        let has_followers = self.calls.lease(id).is_some_and(|lease| lease.next.is_some());
+        if has_followers && self.settlement().pass_key_on(id)? {
+            return Ok(());
+        }
+        if let Some(failure) = failure {
+            self.fail(id, failure)?;
+        }
+        self.settlement().end_if_complete(id)
+    }
+
+    /// Ends the round that has these leases. [`Self::committed`] must follow for each, in order.
+    pub fn end_round(&mut self, leases: impl Iterator<Item = LeaseId>) {
+        self.commits.end_round();
+        leases.for_each(|id| self.calls.end_commit(id));
+    }
+
+    /// Takes the result of a success's commit. Returns what follows, if the attempt fails by it.
+    pub fn committed(&mut self, id: LeaseId, result: Result<(), Refusal>) -> Result<Option<Next>> {
+        // A follower's lease has ended with the refusal of the one before it.
+        let Some(lease) = self.calls.lease(id) else { return Ok(None) };
+        (lease.has_succeeded, lease.needs_commit) = (result.is_ok(), false);
+        lease.has_effect = false;
+        let failure = match (result, lease.outcome) {
+            (Ok(()), _) => return self.finish_committed(id).map(|()| None),
+            (Err(Refusal::Failed(failure)), Outcome::Undecided) => Some(failure),
+            (Err(Refusal::AlreadyFinished), Outcome::Undecided | Outcome::Retry(_)) => {
+                lease.outcome = Outcome::Lost;
+                None
+            }
+            // What followed from the attempt's timeout stands, or the subscription has stopped.
+            (Err(_), _) => None,
+        };
+        self.conclude(id, failure)?;
+        let recorded = self.effects.back().filter(|effect| effect.is_for(id.0));
+        Ok(recorded.and_then(Effect::failed_call).map(|failed| failed.next))
+    }
+
+    fn finish_committed(&mut self, id: LeaseId) -> Result<()> {
+        if self.pace.is_in_outage() && self.calls.is_probe(id.0) {
+            self.pace.end_outage(&self.policy);
+        }
+        let Some(lease) = self.calls.lease(id) else { return Ok(()) };
+        let is_detached = lease.outcome.is_detached();
+        lease.outcome = if is_detached { Outcome::Superseded } else { Outcome::Completed };
+        let follower = lease.next.map(|index| LeaseId(id.0, index));
+        self.conclude(id, None)?;
+        let Some(follower) = follower else { return Ok(()) };
+        let failure = self.calls.take_failure(follower);
+        self.conclude(follower, failure)
     }
 
     pub fn complete(&mut self, completion: Completion) -> Result<()> {
@@ -174,7 +245,11 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     fn settlement(&mut self) -> Settlement<'_, B> {
-        let Self { calls, successors, pending, effects, .. } = self;
-        Settlement { calls, successors, pending, effects }
+        let Self { calls, commits, successors, pending, effects, .. } = self;
+        Settlement { calls, commits, successors, pending, effects }
     }
+}
+
+fn is_outage(failure: &Failure) -> bool {
+    failure.kind() == FailureKind::Unavailable
 }

@@ -12,6 +12,8 @@
 //!                                              └─ retry timer <─┘
 //! ```
 //!
+//! A message whose success has sends stays leased until they are committed (`commits.rs`).
+//!
 //! [`Scheduler`] only coordinates its parts: `start.rs` starts calls, and `finish.rs` ends them.
 //!
 //! | To add | Change |
@@ -23,6 +25,7 @@
 
 mod backlog;
 mod calls;
+mod commits;
 mod effect;
 mod finish;
 mod key;
@@ -44,8 +47,10 @@ use ferrylog_storage::{Clock, QueueId, Result};
 
 use crate::types::{Batching, Idle, Policy, SubscriptionStats};
 pub(crate) use backlog::{Backlog, Place};
-pub(crate) use calls::Token;
 use calls::{CallState, Calls, Timeouts};
+pub(crate) use calls::{LeaseId, Token};
+use commits::Commits;
+pub(crate) use commits::{Accepted, Refusal};
 use effect::LossReports;
 pub(crate) use effect::{Completion, Effect, FailedCall};
 use key::KeyMaker;
@@ -63,6 +68,7 @@ pub(crate) struct Scheduler<B: Backlog> {
     random: fastrand::Rng,
     pending: Pending<B>,
     calls: Calls,
+    commits: Commits,
     successors: Successors,
     timeouts: Timeouts,
     pace: Pace,
@@ -89,6 +95,7 @@ impl<B: Backlog> Scheduler<B> {
         Self {
             pending: Pending::new(backlog, clock.clone(), maker, batching),
             calls: Calls::default(),
+            commits: Commits::default(),
             successors: Successors::default(),
             timeouts: Timeouts::default(),
             pace: Pace::default(),
@@ -154,6 +161,25 @@ impl<B: Backlog> Scheduler<B> {
         !self.effects.is_empty()
     }
 
+    /// Whether [`Self::begin_round`] has anything to give.
+    #[inline]
+    pub fn has_round(&self) -> bool {
+        self.commits.has_round()
+    }
+
+    /// Takes the successes that are to be committed next, in order. [`Self::end_round`] must follow.
+    pub fn begin_round(&mut self) -> Option<Vec<Accepted>> {
+        self.commits.begin_round()
+    }
+
+    pub fn has_commits(&self) -> bool {
+        self.commits.len() > 0
+    }
+
+    pub fn is_committing(&mut self, call: Token) -> bool {
+        self.calls.is_committing(call)
+    }
+
     /// When [`Self::fire_timers`] and [`Self::gather`] should be called, whatever else happens.
     #[inline]
     pub fn next_timer(&self) -> Option<Instant> {
@@ -205,9 +231,9 @@ impl<B: Backlog> Scheduler<B> {
         self.calls.in_state(CallState::Cancelled).map(|(token, _)| token)
     }
 
-    /// Whether every call has returned, and every effect been taken.
+    /// Whether every call has returned, every effect been taken, and every commit ended.
     pub fn is_quiet(&self) -> bool {
-        !self.is_running() && !self.has_effect() && self.cancelled().next().is_none()
+        !(self.is_running() || self.has_effect() || self.has_commits()) && self.cancelled().next().is_none()
     }
 
     /// The messages that are leased, and the first of those whose loss is being reported.
@@ -237,6 +263,7 @@ impl<B: Backlog> Scheduler<B> {
 
     pub fn describe(&mut self, stats: &mut SubscriptionStats) -> Result<()> {
         stats.overdue_calls = self.cancelled().count() as u64;
+        stats.committing = self.commits.len() as u64;
         stats.timeout = self.timeout(0);
         stats.is_unavailable = self.pace.is_in_outage();
         stats.is_at_max_tracked = !self.can_track_more();

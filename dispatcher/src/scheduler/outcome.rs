@@ -41,8 +41,8 @@ pub(crate) enum Outcome {
     Retry(Instant),
     /// The message is a dead letter, which is at `letter` once that is written.
     Dead { holds: bool, letter: Option<Offset> },
-    /// The message was dead, and then the call succeeded, so its letter is removed.
-    CompletedLate,
+    /// The call has succeeded, and an effect or a commit finishes the message and removes any letter.
+    Completed,
     /// The message was dropped, or found damaged, during the attempt.
     Lost,
     /// The message has gone on to other attempts without this call, which hangs.
@@ -61,7 +61,7 @@ impl Outcome {
         use Outcome::*;
         match self {
             LeftHanging | DiedElsewhere(_) | Superseded | Recalled => true,
-            Undecided | Retry(_) | Dead { .. } | CompletedLate | Lost => false,
+            Undecided | Retry(_) | Dead { .. } | Completed | Lost => false,
         }
     }
 }

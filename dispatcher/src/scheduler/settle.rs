@@ -8,15 +8,19 @@
 //! A message with no key does not wait for a call that has timed out. If that call succeeds after
 //! all, it takes the message back from wherever it has got to, and finishes it. If the message has
 //! died meanwhile, its letter is removed.
+//!
+//! A success that has sends is accepted at the point where any other would finish its message. So
+//! only one attempt's are, but for a dead message, where the store lets only one transaction in.
 
 use std::collections::VecDeque;
 use std::iter;
 use std::time::Instant;
 
-use ferrylog_storage::{Offset, Result, Status};
+use ferrylog_storage::{Offset, Result, Status, Tries};
 
 use super::backlog::{Backlog, Place};
 use super::calls::{CallState, Calls, Claim, LeaseId, Leased, Token};
+use super::commits::{Accepted, Commits};
 use super::effect::{Effect, FailedCall};
 use super::outcome::Outcome;
 use super::pending::Pending;
@@ -26,6 +30,7 @@ use crate::types::Next;
 /// The parts of a scheduler that an outcome changes, borrowed for one step. It knows no policy.
 pub(super) struct Settlement<'a, B: Backlog> {
     pub calls: &'a mut Calls,
+    pub commits: &'a mut Commits,
     pub successors: &'a mut Successors,
     pub pending: &'a mut Pending<B>,
     pub effects: &'a mut VecDeque<Effect>,
@@ -53,8 +58,9 @@ impl<B: Backlog> Settlement<'_, B> {
         let mut next = lease.next;
         if lease.has_succeeded {
             match lease.outcome {
+                _ if lease.needs_commit => return Ok(false),
                 Outcome::Dead { .. } => return Ok(false),
-                Outcome::CompletedLate => {}
+                Outcome::Completed => {}
                 _ => self.pending.backlog.set_status(lease.claim.place, Status::Done)?,
             }
             self.calls.count_finished();
@@ -109,7 +115,7 @@ impl<B: Backlog> Settlement<'_, B> {
                 }
                 self.note_death(place, letter)?;
             }
-            Undecided | Retry(_) | CompletedLate | Lost => {}
+            Undecided | Retry(_) | Completed | Lost => {}
             LeftHanging | DiedElsewhere(_) | Superseded | Recalled => {}
         }
         if has_returned { self.end_if_complete(id) } else { Ok(()) }
@@ -120,12 +126,57 @@ impl<B: Backlog> Settlement<'_, B> {
         let Some(lease) = self.calls.lease(id).filter(|lease| !lease.has_effect) else {
             return Ok(());
         };
-        let Leased { claim, has_succeeded, outcome, .. } = *lease;
+        let Leased { claim, has_succeeded, needs_commit, outcome, .. } = *lease;
+        if has_succeeded && needs_commit {
+            return self.accept_if_first(id);
+        }
         if has_succeeded && outcome == Outcome::Undecided && !claim.place.is_letter {
             self.calls.end_lease(id);
             return self.finish(claim);
         }
         self.end_otherwise(id)
+    }
+
+    /// Has a success with sends committed, unless its message has gone on without it.
+    fn accept_if_first(&mut self, id: LeaseId) -> Result<()> {
+        use Outcome::*;
+        let Some(lease) = self.calls.lease(id) else { return Ok(()) };
+        let (place, is_dead) = match (lease.outcome, lease.claim.place) {
+            (Dead { letter, .. } | DiedElsewhere(letter), place) => {
+                (letter.map_or(place, |copy| Place::letter(place.queue, copy)), true)
+            }
+            (Undecided | Retry(_) | Lost, place) => (place, false),
+            (LeftHanging | Completed | Superseded | Recalled, _) => return self.end_otherwise(id),
+        };
+        let mut next = self.accept(id, place, is_dead || place.is_letter)?;
+        // Those of its key that have succeeded behind it share the commit, and are not done before.
+        while let Some(id) = next.map(|index| LeaseId(id.0, index))
+            && let Some(follower) = self.calls.lease(id).filter(|lease| lease.has_succeeded)
+        {
+            let place = follower.claim.place;
+            next = self.accept(id, place, place.is_letter)?;
+        }
+        Ok(())
+    }
+
+    /// Puts one success in the next round, and returns the index of the lease's follower.
+    fn accept(&mut self, id: LeaseId, place: Place, is_contested: bool) -> Result<Option<usize>> {
+        let Some(lease) = self.calls.lease(id) else { return Ok(None) };
+        if lease.outcome == Outcome::Undecided {
+            let status = self.pending.backlog.status(place)?;
+            // Later attempts may have failed while this one hung.
+            let failed = status.tries().failed.max(lease.tries.failed);
+            lease.tries = Tries { failed, interrupted: 0 };
+            // The call has returned, so a crash before the commit is not held against the message.
+            if matches!(status, Status::InFlight(_)) {
+                self.pending.backlog.set_waiting(place, lease.tries)?;
+            }
+        }
+        (lease.needs_commit, lease.has_effect) = (true, true);
+        let (is_follower, next) = (lease.is_follower, lease.next);
+        let sends = self.calls.begin_commit(id);
+        self.commits.push(Accepted { lease: id, place, sends, is_follower, is_contested });
+        Ok(next)
     }
 
     /// Ends a lease, unless its late success must first be carried out.
@@ -136,10 +187,10 @@ impl<B: Backlog> Settlement<'_, B> {
         let place = lease.claim.place;
         match (lease.outcome, lease.has_succeeded) {
             (LeftHanging, true) => self.take_back(id, place)?,
-            (CompletedLate, _) if lease.next.is_some() => self.end_followers(id)?,
+            (Completed, _) if lease.next.is_some() => self.end_followers(id)?,
             (Dead { letter, .. } | DiedElsewhere(letter), true) => self.complete_late(id, letter),
             (Undecided | Retry(_) | Lost, true) if place.is_letter => self.complete_late(id, None),
-            (Undecided | Retry(_) | Lost | CompletedLate | Superseded | Recalled, true)
+            (Undecided | Retry(_) | Lost | Completed | Superseded | Recalled, true)
             | (_, false) => self.end_lease(id)?,
         }
         Ok(())
@@ -151,7 +202,7 @@ impl<B: Backlog> Settlement<'_, B> {
         match lease.outcome {
             LeftHanging => _ = self.pending.retries.take_hanging(claim.place),
             DiedElsewhere(_) | Superseded | Recalled => {}
-            CompletedLate => self.end_as_dead(&lease, false, None)?,
+            Completed => self.end_as_dead(&lease, false, None)?,
             _ if lease.has_succeeded => self.finish(claim)?,
             Dead { holds, letter } => self.end_as_dead(&lease, holds, letter)?,
             Retry(due) if !self.pending.backlog.status(claim.place)?.is_finished() => {
@@ -190,7 +241,7 @@ impl<B: Backlog> Settlement<'_, B> {
     fn complete_late(&mut self, id: LeaseId, letter: Option<Offset>) {
         let Some(lease) = self.calls.lease(id) else { return };
         let (place, is_detached) = (lease.claim.place, lease.outcome.is_detached());
-        lease.outcome = if is_detached { Outcome::Superseded } else { Outcome::CompletedLate };
+        lease.outcome = if is_detached { Outcome::Superseded } else { Outcome::Completed };
         lease.has_effect = true;
         self.effects.push_back(Effect::CompleteLate { lease: id, place, letter });
     }

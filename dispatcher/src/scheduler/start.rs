@@ -175,12 +175,13 @@ impl<B: Backlog> Scheduler<B> {
 
     #[inline]
     pub(super) fn has_room(&self) -> bool {
-        let Counts { running, probes, .. } = *self.calls.counts();
+        let Counts { running, probes, committing, .. } = *self.calls.counts();
         let workers = self.policy.workers + usize::from(self.pending.is_looking_behind());
         !(self.is_stopped || self.is_paused)
             && running < if self.has_demand { workers } else { 1 }
-            && (probes == 0 || !self.pace.is_in_outage())
-            && self.calls.len() < workers + self.policy.stand_ins.unwrap_or(workers)
+            && (probes + committing == 0 || !self.pace.is_in_outage())
+            && self.calls.len() - committing < workers + self.policy.stand_ins.unwrap_or(workers)
+            && self.commits.has_room()
     }
 
     #[inline(always)]

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{QueueId, Record};
+use ferrylog_storage::{Error, QueueId, Record};
 
 use super::backoff::Backoff;
 use crate::runtime::caught;
@@ -85,6 +85,18 @@ impl Failure {
     /// As [`Self::unavailable`], but only this message pauses, with all that is ordered after it.
     pub fn key_unavailable(reason: impl Display) -> Self {
         Self::of(FailureKind::KeyUnavailable, reason)
+    }
+
+    /// What it means for an attempt that the store has refused its sends with this error.
+    #[doc(hidden)]
+    pub fn of_refused_sends(error: &Error) -> Self {
+        let kind = match error {
+            Error::TooLarge { .. } | Error::ContainsNul { .. } => FailureKind::GiveUp,
+            Error::QueueNotFound { .. } => FailureKind::Error,
+            // A full topic or disk is back-pressure, and must not turn a backlog into dead letters.
+            _ => FailureKind::Unavailable,
+        };
+        Self::of(kind, format_args!("its sends were refused: {error}"))
     }
 
     fn of(kind: FailureKind, reason: impl Display) -> Self {

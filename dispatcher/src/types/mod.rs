@@ -4,11 +4,13 @@
 
 mod backoff;
 mod failure;
+mod sends;
 mod stats;
 mod subscription;
 
 pub use backoff::Backoff;
 pub use failure::{FailedAttempt, Failure, FailureKind, Next};
+pub(crate) use sends::{Outgoing, Sends};
 pub use stats::{BlockedKey, Idle, RecentFailure, SubscriptionStats};
 pub use subscription::{Batching, OnDamage, OnDead, OnTimeout, Order, Subscription, Tags};
 pub(crate) use subscription::{Hook, Hooks, Policy, Redrive, RetryLimit};

@@ -19,6 +19,8 @@ pub struct SubscriptionStats {
     pub delayed: u64,
     /// Calls that have timed out and not returned.
     pub overdue_calls: u64,
+    /// Messages that have been handled, and whose [sends](crate::Delivery::send) await their commit.
+    pub committing: u64,
     /// Keys, or whole queues, that wait for a dead letter to be redriven or purged.
     pub held_keys: u64,
     /// The ten keys that most messages wait for, most first.

@@ -17,7 +17,7 @@ const STORAGE: &str = "types fs format runtime space journal commit segment log 
     reclaim engine admin api";
 /// The layers of `dispatcher/src`, lowest first.
 const DISPATCHER: &str =
-    "runtime types scheduler feed delivery consumer broker routing producer api testing";
+    "runtime types scheduler feed broker routing delivery consumer producer api testing";
 
 fn check(folder: &str, rule: impl Fn(&Source) -> BTreeSet<String>) {
     let src = Path::new(env!("CARGO_MANIFEST_DIR")).join("..").join(folder).join("src");

@@ -62,7 +62,9 @@ pub(crate) struct Leased {
     pub tries: Tries,
     pub outcome: Outcome,
     pub has_succeeded: bool,
-    /// A worker is yet to finish an effect for this attempt.
+    /// Only a commit may finish the message, since it or one before it of its key has sends.
+    pub needs_commit: bool,
+    /// An effect or a commit for this attempt is yet to end.
     pub has_effect: bool,
     /// An earlier lease of the call has the same key, and has not succeeded yet.
     pub is_follower: bool,
@@ -73,9 +75,17 @@ pub(crate) struct Leased {
 impl Leased {
     #[inline]
     pub fn new(claim: Claim, origin: Offset, tries: Tries) -> Self {
-        let (outcome, next) = (Outcome::Undecided, None);
-        let (has_succeeded, has_effect, is_follower) = (false, false, false);
-        Self { claim, origin, tries, outcome, has_succeeded, has_effect, is_follower, next }
+        Self {
+            claim,
+            origin,
+            tries,
+            outcome: Outcome::Undecided,
+            has_succeeded: false,
+            needs_commit: false,
+            has_effect: false,
+            is_follower: false,
+            next: None,
+        }
     }
 
     #[inline]

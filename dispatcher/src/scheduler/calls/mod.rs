@@ -5,6 +5,7 @@
 mod lease;
 mod timeouts;
 
+use std::collections::BTreeMap;
 use std::mem;
 use std::time::Instant;
 
@@ -12,6 +13,7 @@ use ferrylog_storage::Tries;
 
 use super::backlog::Place;
 use super::outcome::Outcome;
+use crate::types::{Failure, Sends};
 pub(crate) use lease::{Call, CallState, Claim, Leased};
 pub(crate) use timeouts::Timeouts;
 
@@ -34,6 +36,8 @@ pub(crate) struct Counts {
     /// The retries and the probes are counted only while they run.
     pub retries: usize,
     pub probes: usize,
+    /// The calls that have returned, and wait for a commit.
+    pub committing: usize,
     pub leases: usize,
     /// The messages that became done or dead in this run.
     pub finished: u64,
@@ -54,6 +58,12 @@ struct Slot {
     call: Option<Call>,
     leases: Vec<Option<Leased>>,
     open_leases: usize,
+    /// By index, the sends of the leases whose success has not been accepted yet.
+    sends: Vec<Sends>,
+    /// By index, the failures of the followers that wait for an earlier lease's commit.
+    failures: BTreeMap<usize, Failure>,
+    /// How many of the leases wait for a commit.
+    commits: usize,
 }
 
 #[derive(Default)]
@@ -126,7 +136,8 @@ impl Calls {
         let (Some(call), [Some(lease)]) = (&slot.call, slot.leases.as_slice()) else { return None };
         let is_plain = call.state == CallState::Running
             && lease.outcome == Outcome::Undecided
-            && !(call.is_probe || lease.has_effect || lease.claim.place.is_letter);
+            && !(call.is_probe || lease.claim.place.is_letter)
+            && !(lease.has_effect || lease.needs_commit);
         is_plain.then(|| {
             self.counts.remove(call);
             self.counts.finished += 1;
@@ -209,10 +220,54 @@ impl Calls {
         slot.open_leases -= 1;
         if slot.open_leases == 0 {
             slot.call = None;
+            if !slot.sends.is_empty() {
+                (slot.sends, slot.failures) = Default::default();
+            }
             self.free.push(token.slot);
         }
         self.counts.leases -= 1;
         Some(lease)
+    }
+
+    /// Gives the leases of a call that has not returned their sends, by index.
+    pub fn attach(&mut self, token: Token, sends: Vec<Sends>) {
+        let is_out = |slot: &&mut Slot| slot.call.is_some_and(|it| it.state != CallState::Returned);
+        let Some(slot) = self.slot(token).filter(is_out) else { return };
+        for (lease, sends) in slot.leases.iter_mut().zip(&sends) {
+            lease.iter_mut().for_each(|lease| lease.needs_commit = !sends.list().is_empty());
+        }
+        slot.sends = sends;
+    }
+
+    /// Counts a lease as waiting for its commit, and takes out its sends.
+    pub fn begin_commit(&mut self, LeaseId(token, index): LeaseId) -> Sends {
+        let slot = &mut self.slots[token.slot];
+        self.counts.committing += usize::from(slot.commits == 0);
+        slot.commits += 1;
+        slot.sends.get_mut(index).map(mem::take).unwrap_or_default()
+    }
+
+    /// Undoes the counting of [`Self::begin_commit`], while the lease is still there.
+    pub fn end_commit(&mut self, LeaseId(token, _): LeaseId) {
+        let slot = &mut self.slots[token.slot];
+        slot.commits -= 1;
+        self.counts.committing -= usize::from(slot.commits == 0);
+    }
+
+    pub fn is_committing(&mut self, token: Token) -> bool {
+        self.slot(token).is_some_and(|slot| slot.commits > 0)
+    }
+
+    pub fn is_probe(&mut self, token: Token) -> bool {
+        self.slot(token).and_then(|slot| slot.call).is_some_and(|call| call.is_probe)
+    }
+
+    pub fn keep_failure(&mut self, LeaseId(token, index): LeaseId, failure: Failure) {
+        self.slots[token.slot].failures.insert(index, failure);
+    }
+
+    pub fn take_failure(&mut self, LeaseId(token, index): LeaseId) -> Option<Failure> {
+        self.slot(token)?.failures.remove(&index)
     }
 
     pub fn in_state(&self, state: CallState) -> impl Iterator<Item = (Token, &Call)> {
