@@ -7,7 +7,7 @@ use ferrylog::{Position, QueueId};
 
 use crate::Result;
 use crate::api::{
-    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
     SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
@@ -79,7 +79,19 @@ pub trait Access: sealed::Sealed + Debug + Send + Sync {
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received>;
 
     /// The messages of these leases are done.
-    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered>;
+    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {
+        self.ack_and_send(topic, group, leases, &[])
+    }
+
+    /// As [`Self::ack`], and each lease's sends are stored in one commit with its completion. It
+    /// returns once they are on the disk. A lease that has expired, or is refused, stores nothing.
+    fn ack_and_send(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        sends: &[Forward],
+    ) -> Result<Answered>;
 
     /// These attempts have failed.
     fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered>;

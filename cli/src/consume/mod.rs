@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Result<()> {
     let printer = Mutex::new(Printer::new(args.format, &bar));
     let ending = consume(&mut session, &consumer, |consumer, store| match &handler {
         Some(handler) => consumer.run_batches(store, split.map_or(1, |(_, max)| max), |attempts| {
-            let outcomes = handler.handle(attempts);
+            let outcomes = handler.handle(attempts, store);
             bar.inc(outcomes.iter().flatten().count() as u64);
             outcomes
         }),

@@ -1,7 +1,7 @@
 //! The handlers that the operator can name.
 
-use ferrylog::{Dispatcher, Failure, Subscription, SubscriptionHandle};
-use ferrylog_net::{Attempt, Relay, Webhook};
+use ferrylog::{Dispatcher, Failure, Subscription, SubscriptionHandle, TopicOptions};
+use ferrylog_net::{Access, Attempt, Code, Relay, Service, Webhook};
 
 use super::exec::Exec;
 
@@ -21,11 +21,16 @@ impl Handler {
     pub fn subscribe(
         self,
         dispatcher: &Dispatcher,
+        service: Service,
         subscription: Subscription,
     ) -> ferrylog::Result<SubscriptionHandle> {
         match self {
             Self::Exec(command) => dispatcher.subscribe(subscription, move |delivery| {
-                command.handle(&delivery.into(), || false)
+                let limit_of = |topic: &str| max_body_bytes(&service, topic);
+                let Some((topic, message)) = command.handle(&delivery.into(), || false, limit_of)? else {
+                    return Ok(());
+                };
+                delivery.send(topic, message).map_err(|error| Failure::of_refused_sends(&error))
             }),
             Self::Webhook(webhook) => dispatcher.subscribe(subscription, webhook.handler()),
             Self::Relay(relay) => relay.subscribe(dispatcher, subscription),
@@ -42,14 +47,29 @@ impl Handler {
     }
 
     /// Handles what a consumer has received, and returns by its deadline.
-    pub fn handle(&self, attempts: &[Attempt<'_>]) -> Vec<Result<(), Failure>> {
+    pub fn handle(&self, attempts: &[Attempt<'_>], store: &dyn Access) -> Vec<Result<(), Failure>> {
         let each = attempts.iter();
         match self {
-            Self::Exec(command) => {
-                each.map(|one| command.handle(&one.into(), || one.is_cancelled())).collect()
-            }
+            Self::Exec(command) => each.map(|one| run(command, one, store)).collect(),
             Self::Webhook(webhook) => each.map(|one| webhook.post(one)).collect(),
             Self::Relay(relay) => relay.publish_each(attempts),
         }
+    }
+}
+
+fn run(command: &Exec, attempt: &Attempt<'_>, store: &dyn Access) -> Result<(), Failure> {
+    let limit_of = |topic: &str| max_body_bytes(store, topic);
+    match command.handle(&attempt.into(), || attempt.is_cancelled(), limit_of)? {
+        Some((topic, message)) => Ok(attempt.send(topic, message)?),
+        None => Ok(()),
+    }
+}
+
+/// A topic that is missing will be created with the default settings.
+fn max_body_bytes(store: &dyn Access, topic: &str) -> Result<usize, Failure> {
+    match store.topic(topic) {
+        Ok(topic) => Ok(topic.options.get_max_body_bytes()),
+        Err(error) if error.code() == Code::TopicNotFound => Ok(TopicOptions::new().get_max_body_bytes()),
+        Err(error) => Err(Failure::unavailable(error)),
     }
 }

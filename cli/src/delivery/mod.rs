@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use ferrylog::{Position, Subscription};
+use ferrylog::{Position, Subscription, check_topic_name};
 use ferrylog_net::api::text::{millis, parse_duration, parse_position};
 use ferrylog_net::api::{self, GroupSettings};
 use ferrylog_net::{Consumer, Endpoint, Relay, Webhook};
@@ -44,6 +44,12 @@ pub struct Delivery {
     #[arg(long, value_name = "NAME", requires = "exec")]
     #[serde(default)]
     pass_env: Vec<String>,
+    /// Send the command's standard output, if any, to this topic with the message's key
+    ///
+    /// That and the message's completion are one commit, so each is forwarded exactly once. A missing
+    /// topic is created. A full one pauses the group at no cost in attempts.
+    #[arg(long, value_name = "TOPIC", requires = "exec")]
+    forward: Option<String>,
     /// Post each message to this URL instead, signed if FERRYLOG_WEBHOOK_SECRET is set
     ///
     /// 2xx is success, and 400, 413, 415 and 422 reject the message. 410 rejects it too, and stops
@@ -157,6 +163,7 @@ impl Delivery {
             let rule = "it is empty; to discard messages, use `true`".into();
             return Err(ferrylog::Error::InvalidSetting { setting: "command", rule });
         }
+        self.forward.as_deref().map_or(Ok(()), check_topic_name)?;
         self.subscription().check()
     }
 
@@ -189,14 +196,16 @@ impl Delivery {
     }
 
     pub fn handler(&self) -> Result<Option<Handler>> {
-        let Self { exec, pass_env, webhook, secret, nats, subject, .. } = self;
+        let Self { exec, pass_env, forward, webhook, secret, nats, subject, .. } = self;
         ensure!(secret.is_none() || webhook.is_some(), "`secret` is for a `webhook`");
         ensure!(pass_env.is_empty() || exec.is_some(), "`pass_env` is for an `exec`");
+        ensure!(forward.is_none() || exec.is_some(), "`forward` is for an `exec`");
         ensure!(nats.is_some() == subject.is_some(), "`nats` and `subject` go together");
         Ok(Some(match (exec, webhook, nats.as_ref().zip(subject.as_ref())) {
             (None, None, None) => return Ok(None),
             (Some(script), None, None) => {
-                Handler::Exec(Exec { script: script.clone(), passed: pass_env.clone() })
+                let (script, passed, forward) = (script.clone(), pass_env.clone(), forward.clone());
+                Handler::Exec(Exec { script, passed, forward })
             }
             (None, Some(url), None) => {
                 let secret = match secret {

@@ -69,7 +69,7 @@ impl Subscriptions {
             }
         }
         pushed.handle = Some(pushed.managed.start(delivery.subscription(), |subscription| {
-            handler.clone().subscribe(&self.dispatcher, subscription)
+            handler.clone().subscribe(&self.dispatcher, self.service.clone(), subscription)
         })?);
         pushed.delivery = Some(delivery.clone());
         Ok(())

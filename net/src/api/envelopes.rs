@@ -8,7 +8,7 @@ use utoipa::ToSchema;
 
 use super::bounded::Bounded;
 use super::text::Text;
-use super::{LeaseToken, QueueStats, Receipt, TopicInfo, TopicStats};
+use super::{Forward, LeaseToken, QueueStats, Receipt, TopicInfo, TopicStats};
 
 #[derive(Serialize, Deserialize, ToSchema)]
 pub(crate) struct Health {
@@ -42,6 +42,9 @@ pub(crate) struct Receipts {
 pub(crate) struct Ack {
     #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub leases: Vec<LeaseToken>,
+    /// What to store with their completions: up to 100,000 messages, and 64 MiB for each lease.
+    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "Forward::read_list")]
+    pub sends: Vec<Forward>,
 }
 
 #[derive(Serialize, Deserialize, ToSchema)]

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 
 use super::bounded::{self, Bounded};
 use super::text::{Text, millis};
-use super::{GroupSettings, LeaseToken, Loss, MessageJson, Order};
+use super::{GroupSettings, LeaseToken, Loss, MessageJson, Order, Refused};
 
 /// A consumer's request for messages. All consumers of a group must ask for the same `order` and
 /// `tags`.
@@ -216,7 +216,10 @@ impl Fail {
 pub struct Answered {
     /// Those that had expired or been answered before. Nothing was done for them.
     pub expired: Vec<LeaseToken>,
-    /// After a failure, what becomes of each of the other messages.
+    /// After an acknowledgement, those whose sends were refused.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub refused: Vec<Refused>,
+    /// What becomes of each message whose attempt has failed.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub fates: Vec<Fate>,
 }

@@ -9,6 +9,7 @@ pub(crate) mod bounded;
 #[cfg(any(feature = "server", feature = "client"))]
 pub(crate) mod envelopes;
 pub(crate) mod error;
+mod forwarding;
 mod groups;
 mod incoming;
 mod later;
@@ -30,6 +31,7 @@ mod topics;
 
 use std::time::Duration;
 
+pub use forwarding::{Forward, Refused};
 pub use groups::{BlockedKey, GroupSettings, Live, OnDead, Order, RecentFailure, Running};
 pub use incoming::MessageFields;
 pub use lease_token::LeaseToken;

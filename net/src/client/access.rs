@@ -12,7 +12,7 @@ use crate::access::sealed::Sealed;
 use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
 use crate::api::text::millis;
 use crate::api::{
-    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
     Received, SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
@@ -156,8 +156,10 @@ impl Access for Client {
         self.call(Method::POST, &path, Some(request), held_for(request.wait_ms))
     }
 
-    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {
-        self.post(&group_path(topic, group, "/ack")?, &Ack { leases: leases.into() })
+    fn ack_and_send(&self, topic: &str, group: &str, leases: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+        sends.iter().try_for_each(|forward| check_messages(&forward.messages))?;
+        let ack = Ack { leases: leases.into(), sends: sends.into() };
+        self.post(&group_path(topic, group, "/ack")?, &ack)
     }
 
     fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered> {

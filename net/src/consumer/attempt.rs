@@ -3,12 +3,13 @@
 use std::ops::Deref;
 use std::time::Instant;
 
-use ferrylog::{QueueId, Record};
+use ferrylog::{Message, QueueId, Record, TopicOptions, check_topic_name};
+use parking_lot::Mutex;
 
 use super::held::Held;
 use super::settings::{Settings, Timeout};
-use crate::Access;
-use crate::api::Leased;
+use crate::api::{Forward, Leased, SendBatch};
+use crate::{Access, Code, Error, Result};
 
 /// One attempt at one message. It dereferences to the message's [`Record`].
 #[derive(Debug)]
@@ -19,6 +20,8 @@ pub struct Attempt<'a> {
     pub(super) held: &'a Held,
     #[cfg_attr(not(feature = "webhook"), expect(dead_code))]
     pub(crate) broker: &'a dyn Access,
+    /// Each has one message.
+    pub(super) sends: Mutex<Vec<Forward>>,
 }
 
 impl Attempt<'_> {
@@ -45,6 +48,26 @@ impl Attempt<'_> {
     /// A call that goes on beyond this loses its lease, and the next attempt may overlap it.
     pub fn deadline(&self) -> Instant {
         self.timeout.deadline
+    }
+
+    /// Attaches a message for a topic of the same broker, as [`ferrylog::Delivery::send`] does. It
+    /// is stored in one commit with this attempt's success, or not at all.
+    ///
+    /// The sends go with the acknowledgement, and so must fit in one request. If the broker refuses
+    /// them, the attempt has failed, which is told as an [`Event::Failed`](crate::Event::Failed).
+    ///
+    /// # Errors
+    ///
+    /// For a name or a message that no broker would take, or more than 100,000 messages.
+    pub fn send(&self, topic: &str, message: Message<'_>) -> Result<()> {
+        check_topic_name(topic)?;
+        TopicOptions::new().max_body_bytes(usize::MAX).check_batch(&[&message])?;
+        let mut sends = self.sends.lock();
+        if sends.len() >= SendBatch::MAX_MESSAGES {
+            return Err(Error::new(Code::TooLarge, "an attempt sends at most 100,000 messages"));
+        }
+        sends.push(Forward::new(self.message.lease, topic, vec![message.into_owned()]));
+        Ok(())
     }
 
     /// Whether the consumer has set no timeout, and the group none that is longer than the default.

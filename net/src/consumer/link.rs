@@ -6,7 +6,7 @@ use std::{io, thread};
 use super::keeper::Keeper;
 use super::settings::{POLL, Settings, Timeout};
 use super::{Attempt, Ending, Event};
-use crate::api::{Answered, Fail, Leased, Receive, Received};
+use crate::api::{Answered, Fail, Forward, LeaseToken, Leased, Receive, Received};
 use crate::{Access, Code, Error, Result};
 
 pub(super) struct Link<'a> {
@@ -71,7 +71,13 @@ impl<'a> Link<'a> {
 
     pub fn attempt<'b>(&'b self, message: &'b Leased, timeout: Timeout) -> Attempt<'b> {
         let (consumer, broker) = (self.consumer, self.broker);
-        Attempt { consumer, message, timeout, held: &self.keeper.held, broker }
+        Attempt { consumer, message, timeout, held: &self.keeper.held, broker, sends: Default::default() }
+    }
+
+    /// A repeat of one that took effect finds its leases expired, and so stores nothing twice.
+    pub fn ack_and_send(&self, leases: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+        let Settings { topic, group, .. } = self.consumer;
+        self.through_outages(|| self.broker.ack_and_send(topic, group, leases, sends))
     }
 
     pub fn fail(&self, fail: &Fail) -> Result<Answered> {

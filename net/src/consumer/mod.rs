@@ -2,6 +2,7 @@
 
 mod attempt;
 mod events;
+mod forwarding;
 mod held;
 mod keeper;
 mod link;

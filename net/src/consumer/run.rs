@@ -11,10 +11,11 @@ use std::thread;
 use ferrylog::{Failure, Next};
 use parking_lot::{Condvar, Mutex};
 
+use super::forwarding::{self, Handled};
 use super::link::{Link, no_thread};
 use super::settings::{POLL, Settings, Timeout};
 use super::{Attempt, Ending, Event};
-use crate::api::{Fail, Leased, Receive, Received};
+use crate::api::{Fail, Fate, Leased, Receive, Received};
 use crate::{Error, Result};
 
 const PANICKED: &str = "the handler panicked";
@@ -147,51 +148,73 @@ impl Run<'_> {
         Some(messages)
     }
 
-    /// Returns the messages that are done, and so are yet to be acknowledged.
+    /// Returns the messages that are done and have no sends, and so are yet to be acknowledged.
     fn call(&self, messages: Vec<Leased>, timeout: Timeout) -> Vec<Leased> {
         let attempts = messages.iter().map(|message| self.link.attempt(message, timeout));
-        let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&Vec::from_iter(attempts))));
+        let attempts = Vec::from_iter(attempts);
+        let outcomes = catch_unwind(AssertUnwindSafe(|| (self.handler)(&attempts)));
+        let sends = Vec::from_iter(attempts.into_iter().map(|attempt| attempt.sends.into_inner()));
         let lack = if outcomes.is_ok() { "the handler gave it no result" } else { PANICKED };
         // The failures outlive their report, since a webhook tells by a guard that one is on its way.
         let outcomes = outcomes.iter().flatten().cloned().chain(repeat_with(|| Err(lack.into())));
         let leases = Vec::from_iter(messages.iter().map(|message| message.lease));
-        let (mut done, mut failed) = (Vec::new(), Vec::new());
-        for (message, outcome) in messages.into_iter().zip(outcomes) {
+        let (mut done, mut forwarded, mut failed) = (Vec::new(), Vec::new(), Vec::new());
+        for ((message, sends), outcome) in messages.into_iter().zip(sends).zip(outcomes) {
             match outcome {
-                Ok(()) => done.push(message),
+                Ok(()) if sends.is_empty() => done.push(message),
+                Ok(()) => forwarded.push((message, sends)),
                 Err(failure) => failed.push((message, Fail::new(Vec::new(), &failure))),
             }
         }
         let dead = failed.chunk_by(|(_, one), (_, other)| one == other).map(|all| self.fail(all));
-        let dead: usize = dead.sum();
+        let finished = dead.sum::<usize>() + self.forward(&forwarded);
         self.link.keeper.held.remove(&leases);
-        if !failed.is_empty() {
-            self.end_calls(&mut self.state.lock(), failed.len(), dead);
+        if let answered @ 1.. = failed.len() + forwarded.len() {
+            self.end_calls(&mut self.state.lock(), answered, finished);
         }
         done
     }
 
+    /// Acknowledges successes that have sends. Returns how many are done, or dead by a refusal.
+    fn forward(&self, handled: &[Handled]) -> usize {
+        if handled.is_empty() {
+            return 0;
+        }
+        let answered = forwarding::ack(self.link, handled);
+        let answered = answered.map_err(|error| self.end(&mut self.state.lock(), Err(error))).ok();
+        let is_finished = |(message, _): &&Handled| {
+            let in_time = answered.as_ref().filter(|it| !it.expired.contains(&message.lease));
+            let Some(answered) = in_time else {
+                self.consumer.tell(Event::TooLate { message });
+                return false;
+            };
+            let refused = answered.refused.iter().find(|refused| refused.lease == message.lease);
+            refused.is_none_or(|it| self.report(message, &forwarding::reason(it), &answered.fates))
+        };
+        handled.iter().filter(is_finished).count()
+    }
+
     /// Of messages that have failed in the same way. Returns how many are dead letters now.
     fn fail(&self, failed: &[(Leased, Fail)]) -> usize {
-        let (Settings { limit, shared, .. }, [(_, how), ..]) = (self.consumer, failed) else {
-            return 0;
-        };
+        let [(_, how), ..] = failed else { return 0 };
         let fail =
             Fail { leases: failed.iter().map(|(one, _)| one.lease).collect(), ..how.clone() };
         let answered = self.link.fail(&fail);
         let answered = answered.map_err(|error| self.end(&mut self.state.lock(), Err(error)));
-        let (fates, mut dead) = (answered.unwrap_or_default().fates, 0);
-        for (message, _) in failed {
-            let fate = fates.iter().find(|fate| fate.lease == message.lease);
-            let next = fate.and_then(|fate| fate.decided());
-            self.consumer.tell(Event::Failed { message, reason: &fail.reason, next });
-            if matches!(next, Some(Next::Dead { .. })) {
-                dead += 1;
-            } else if *limit < u64::MAX {
-                shared.failed.lock().insert(message.record.id());
-            }
+        let fates = answered.unwrap_or_default().fates;
+        failed.iter().filter(|(message, _)| self.report(message, &fail.reason, &fates)).count()
+    }
+
+    /// Tells the program of a failed attempt. Returns whether its message is a dead letter now.
+    fn report(&self, message: &Leased, reason: &str, fates: &[Fate]) -> bool {
+        let fate = fates.iter().find(|fate| fate.lease == message.lease);
+        let next = fate.and_then(|fate| fate.decided());
+        self.consumer.tell(Event::Failed { message, reason, next });
+        let is_dead = matches!(next, Some(Next::Dead { .. }));
+        if !is_dead && self.consumer.limit < u64::MAX {
+            self.consumer.shared.failed.lock().insert(message.record.id());
         }
-        dead
+        is_dead
     }
 
     /// The first ending stands, unless a refusal follows it. An outage does not spoil a stop.

@@ -7,7 +7,7 @@ use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 use super::{Receiving, Service, Thread, letters, reading};
 use crate::access::sealed::Sealed;
 use crate::api::{
-    Answered, Changed, Fail, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
+    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
     SendBatch, TopicInfo, TopicSettings, TopicStats,
 };
@@ -94,8 +94,8 @@ impl Access for Service {
         runtime::block_on(receiving.run(Thread::This, topic, group, ()))?
     }
 
-    fn ack(&self, topic: &str, group: &str, leases: &[LeaseToken]) -> Result<Answered> {
-        self.0.groups.leases(topic, group)?.ack(leases)
+    fn ack_and_send(&self, topic: &str, group: &str, leases: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+        self.0.groups.leases(topic, group)?.ack(leases, sends)
     }
 
     fn fail(&self, topic: &str, group: &str, fail: &Fail) -> Result<Answered> {

@@ -9,8 +9,9 @@ use std::time::{Duration, Instant};
 use ferrylog::{Failure, Lease, LeaseRef};
 use parking_lot::{Condvar, Mutex};
 
+use super::acking::Sends;
 use super::memory::{Charge, Share};
-use crate::api::{Answered, Fate, LeaseToken, Leased, MAX_LEASE};
+use crate::api::{Answered, Fate, Forward, LeaseToken, Leased, MAX_LEASE};
 use crate::{Result, runtime};
 
 /// How often expired leases are looked for while any is out. The engine ends them on time by
@@ -99,33 +100,25 @@ impl Leases {
         }
     }
 
-    pub fn ack(&self, tokens: &[LeaseToken]) -> Result<Answered> {
-        self.answer(tokens, |lease| lease.ack().map(|()| None))
+    pub fn ack(&self, tokens: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+        let answered = Sends::new(tokens, sends)?.ack(self.take(tokens));
+        self.emptied.notify_all();
+        answered
     }
 
     /// With no failure, they are released.
     pub fn fail(&self, tokens: &[LeaseToken], failure: Option<Failure>) -> Result<Answered> {
-        self.answer(tokens, |lease| match failure.clone() {
+        let give = |lease: Lease| match failure.clone() {
             Some(failure) => lease.fail(failure),
             None if lease.is_cancelled() => Err(ferrylog::Error::LeaseExpired),
             None => {
                 lease.release();
                 Ok(None)
             }
-        })
-    }
-
-    fn answer(
-        &self,
-        tokens: &[LeaseToken],
-        give: impl Fn(Lease) -> ferrylog::Result<Option<ferrylog::Next>>,
-    ) -> Result<Answered> {
-        let mut table = self.table.lock();
-        let taken = Vec::from_iter(tokens.iter().map(|&token| (token, table.out.remove(&token))));
-        drop(table);
+        };
         let mut answered = Answered::default();
-        for (token, out) in taken {
-            match out.map_or(Err(ferrylog::Error::LeaseExpired), |out| give(out.lease)) {
+        for (token, lease) in self.take(tokens) {
+            match lease.map_or(Err(ferrylog::Error::LeaseExpired), give) {
                 Ok(next) => answered.fates.extend(next.map(|next| Fate::of(token, next))),
                 Err(ferrylog::Error::LeaseExpired) => answered.expired.push(token),
                 Err(error) => return Err(error.into()),
@@ -133,6 +126,11 @@ impl Leases {
         }
         self.emptied.notify_all();
         Ok(answered)
+    }
+
+    fn take(&self, tokens: &[LeaseToken]) -> Vec<(LeaseToken, Option<Lease>)> {
+        let mut table = self.table.lock();
+        tokens.iter().map(|&token| (token, table.out.remove(&token).map(|it| it.lease))).collect()
     }
 
     pub fn extend(&self, tokens: &[LeaseToken], time: Duration) -> Answered {
@@ -146,7 +144,7 @@ impl Leases {
             let kept: HashSet<LeaseToken> = table.out.values().filter_map(by_alias).collect();
             expired.retain(|token| !kept.contains(token));
         }
-        Answered { expired, fates: Vec::new() }
+        Answered { expired, ..Answered::default() }
     }
 
     pub fn find(&self, token: LeaseToken) -> Option<LeaseRef> {

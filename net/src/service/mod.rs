@@ -1,6 +1,7 @@
 //! A store's API, as functions. `server` puts it on HTTP.
 
 mod access;
+mod acking;
 mod groups;
 mod leases;
 mod letters;

@@ -87,7 +87,7 @@ impl Receiving {
     fn take_at_once(&mut self, topic: &str, group: &str) -> Result<Option<Visit>> {
         let Self { core, request, received, .. } = self;
         if !request.ack.is_empty() {
-            received.expired = core.groups.leases(topic, group)?.ack(&request.ack)?.expired;
+            received.expired = core.groups.leases(topic, group)?.ack(&request.ack, &[])?.expired;
         }
         let taken = core.check_takes_work().and_then(|()| {
             let pulled = core.groups.pull(topic, group, request)?;

@@ -2,6 +2,7 @@
 
 mod group;
 mod stderr;
+mod stdout;
 mod variables;
 
 use std::ffi::OsString;
@@ -12,7 +13,7 @@ use std::process::{Child, Command, ExitStatus};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use ferrylog::Failure;
+use ferrylog::{Failure, Message};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
@@ -20,6 +21,7 @@ use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use super::call::Call;
 use group::ProcessGroup;
 use stderr::Stderr;
+use stdout::{Limit, Stdout};
 
 /// `EX_DATAERR` and `EX_UNAVAILABLE` of `sysexits.h`.
 const REJECT: i32 = 65;
@@ -31,13 +33,32 @@ pub struct Exec {
     pub script: OsString,
     /// The secret variables that it is to have.
     pub passed: Vec<String>,
+    /// The topic that its standard output goes to.
+    pub forward: Option<String>,
+}
+
+/// How a command has ended.
+struct Ended {
+    /// There is no status if the command was killed.
+    status: Option<ExitStatus>,
+    /// The end of its standard error.
+    tail: String,
+    output: Result<Vec<u8>, Failure>,
 }
 
 impl Exec {
-    pub fn handle(&self, call: &Call<'_>, is_cancelled: impl Fn() -> bool) -> Result<(), Failure> {
-        let (status, tail) = (self.run(call, is_cancelled)).map_err(|error| {
+    /// Returns the topic and the message to forward, if any. `limit_of` gives a topic's on bodies.
+    pub fn handle<'a>(
+        &'a self,
+        call: &Call<'a>,
+        is_cancelled: impl Fn() -> bool,
+        limit_of: impl Fn(&str) -> Result<usize, Failure>,
+    ) -> Result<Option<(&'a str, Message<'a>)>, Failure> {
+        let limit = || self.forward.as_deref().map_or(Ok(0), &limit_of);
+        let Ended { status, tail, output } = self.run(call, is_cancelled, &limit).map_err(|error| {
             Failure::unavailable(format_args!("cannot run the command: {error}"))
         })?;
+        let output = output?;
         let ending = match status {
             Some(status) => status.to_string(),
             None if Instant::now() < call.deadline => "its lease was lost".into(),
@@ -45,37 +66,49 @@ impl Exec {
         };
         let reason = if tail.is_empty() { ending } else { format!("{ending}: {tail}") };
         match status.and_then(|status| status.code()) {
-            Some(0) => Ok(()),
+            Some(0) if output.is_empty() => Ok(None),
+            Some(0) => {
+                let message = Message::new(output).key(call.record.key().unwrap_or(""));
+                Ok(self.forward.as_deref().zip(Some(message)))
+            }
             Some(REJECT) => Err(Failure::reject(reason)),
             Some(UNAVAILABLE) => Err(Failure::unavailable(reason)),
             _ => Err(Failure::new(reason)),
         }
     }
 
-    /// Returns its status unless it was killed, and the end of its standard error.
     fn run(
         &self,
         call: &Call<'_>,
         is_cancelled: impl Fn() -> bool,
-    ) -> io::Result<(Option<ExitStatus>, String)> {
+        limit: Limit<'_>,
+    ) -> io::Result<Ended> {
         let (group, (errors, errors_end)) = (ProcessGroup::new()?, io::pipe()?);
         let mut shell = Command::new("sh");
         shell.arg("-c").arg(&self.script).process_group(group.id().as_raw_pid());
         variables::set(&mut shell, call, &self.passed);
+        let mut output = None;
+        if self.forward.is_some() {
+            let (pipe, end) = io::pipe()?;
+            shell.stdout(end);
+            output = Some(Stdout::new(pipe, limit));
+        }
         let mut child =
             shell.stdin(file_holding(call.record.body())?).stderr(errors_end).spawn()?;
-        // It holds a copy of the pipe's writing end.
+        // It holds copies of the pipes' writing ends.
         drop(shell);
 
         let mut errors = Stderr::new(errors);
-        let has_exited = exits_by(&child, &mut errors, call.deadline, is_cancelled);
+        let has_exited = exits_by(&child, &mut errors, &mut output, call.deadline, is_cancelled);
         if !matches!(has_exited, Ok(true)) {
             group.kill();
             // It may have left the group.
             child.kill()?;
         }
         let status = child.wait()?;
-        Ok(((has_exited? || status.success()).then_some(status), errors.finish()))
+        let status = (has_exited? || status.success()).then_some(status);
+        let output = output.map_or(Ok(Vec::new()), Stdout::finish);
+        Ok(Ended { status, tail: errors.finish(), output })
     }
 }
 
@@ -83,6 +116,7 @@ impl Exec {
 fn exits_by(
     child: &Child,
     errors: &mut Stderr,
+    output: &mut Option<Stdout<'_>>,
     deadline: Instant,
     is_cancelled: impl Fn() -> bool,
 ) -> io::Result<bool> {
@@ -96,14 +130,22 @@ fn exits_by(
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let limit = Timespec::try_from(left.min(LOOK_EVERY)).unwrap_or_default();
-        let pipes = [&exit].into_iter().chain(&errors.pipe);
-        let mut polled = Vec::from_iter(pipes.map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        let pipes = [Some(&exit), errors.pipe.as_ref(), output.as_ref().and_then(|it| it.pipe.as_ref())];
+        let mut polled = Vec::from_iter(pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
         retry_on_intr(|| poll(&mut polled, Some(&limit)))?;
-        match polled.iter().position(|pipe| !pipe.revents().is_empty()) {
-            Some(0) => return Ok(true),
-            _ if left.is_zero() || is_cancelled() => return Ok(false),
-            Some(_) => drop(errors.pass_on()),
-            None => {}
+        let mut ready = polled.iter().map(|pipe| !pipe.revents().is_empty());
+        let [has_exited, has_errors, has_output] = pipes.map(|pipe| pipe.is_some() && ready.next() == Some(true));
+        if has_exited {
+            return Ok(true);
+        }
+        if left.is_zero() || is_cancelled() || output.as_ref().is_some_and(Stdout::has_failed) {
+            return Ok(false);
+        }
+        if has_errors {
+            errors.pass_on();
+        }
+        if let Some(output) = output.as_mut().filter(|_| has_output) {
+            output.read();
         }
     }
 }

@@ -47,15 +47,21 @@ async fn receive(
 }
 
 /// Say that messages are done
+///
+/// A lease's `sends` are stored in one commit with its completion, so they are stored exactly once.
+/// The answer then comes once they are on the disk. It does not wait for room in a full topic.
 #[utoipa::path(post, path = "/v1/topics/{topic}/groups/{group}/ack", tag = "consuming",
     params(OfGroup), request_body = Ack,
-    responses((status = OK, description = "All are, but for the expired", body = Answered)))]
+    responses((status = OK, description = "All are, but for the expired and the refused", body = Answered)))]
 async fn ack(
     State(context): State<Context>,
     Path(OfGroup { topic, group }): Path<OfGroup>,
     body: Posted,
 ) -> Reply<Json<Answered>> {
-    let ack = move |access: &dyn Access| access.ack(&topic, &group, &body.parse::<Ack>()?.leases);
+    let ack = move |access: &dyn Access| {
+        let Ack { leases, sends } = body.parse()?;
+        access.ack_and_send(&topic, &group, &leases, &sends)
+    };
     context.run(ack).await.map(Json)
 }
 
