@@ -25,6 +25,7 @@ Examples:
 pub const CONSUME: &str = r#"Examples:
   ferrylog consume data orders --group audit --drain
   ferrylog consume data orders --group mail --workers 8 --drain --exec 'echo "$FERRYLOG_KEY: $(cat)"'
+  ferrylog consume data orders --group shout --drain --exec 'tr a-z A-Z' --forward loud
   ferrylog consume http://127.0.0.1:7677 orders --group shop --webhook https://example.com/hook
   ferrylog consume data orders --group relay --nats nats://127.0.0.1:4222 --subject shop.orders"#;
 

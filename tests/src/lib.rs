@@ -30,6 +30,7 @@ pub use hold::Hold;
 #[doc = include_str!("../../docs/damage.md")]
 #[doc = include_str!("../../docs/dead-letters.md")]
 #[doc = include_str!("../../docs/delivery.md")]
+#[doc = include_str!("../../docs/pipelines.md")]
 #[doc = include_str!("../../docs/producing.md")]
 #[doc = include_str!("../../docs/relay.md")]
 #[doc = include_str!("../../docs/remote.md")]

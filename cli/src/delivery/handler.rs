@@ -27,7 +27,9 @@ impl Handler {
         match self {
             Self::Exec(command) => dispatcher.subscribe(subscription, move |delivery| {
                 let limit_of = |topic: &str| max_body_bytes(&service, topic);
-                let Some((topic, message)) = command.handle(&delivery.into(), || false, limit_of)? else {
+                let Some((topic, message)) =
+                    command.handle(&delivery.into(), || false, limit_of)?
+                else {
                     return Ok(());
                 };
                 delivery.send(topic, message).map_err(|error| Failure::of_refused_sends(&error))
@@ -69,7 +71,9 @@ fn run(command: &Exec, attempt: &Attempt<'_>, store: &dyn Access) -> Result<(), 
 fn max_body_bytes(store: &dyn Access, topic: &str) -> Result<usize, Failure> {
     match store.topic(topic) {
         Ok(topic) => Ok(topic.options.get_max_body_bytes()),
-        Err(error) if error.code() == Code::TopicNotFound => Ok(TopicOptions::new().get_max_body_bytes()),
+        Err(error) if error.code() == Code::TopicNotFound => {
+            Ok(TopicOptions::new().get_max_body_bytes())
+        }
         Err(error) => Err(Failure::unavailable(error)),
     }
 }

@@ -18,6 +18,7 @@ mod etcd;
 mod exec;
 mod failover;
 mod follow;
+mod forward;
 mod full;
 mod group;
 mod help;

@@ -47,7 +47,8 @@ impl Consumer {
             let (clock, owner) = (store.clock(), Some(this.clone() as Weak<dyn Owner>));
             let has_default_timeout = AtomicBool::new(!settings.has_chosen_timeout);
             let destinations = Arc::downgrade(&resources.destinations);
-            let scope = Arc::new(Scope { topic, group, clock, has_default_timeout, owner, destinations });
+            let scope =
+                Arc::new(Scope { topic, group, clock, has_default_timeout, owner, destinations });
             let mailbox = Arc::<Mailbox>::default();
             let (this, pool) = (this.clone(), Arc::downgrade(&resources.pool));
             let waker =

@@ -202,7 +202,8 @@ impl Locked<'_> {
         active.release_isolation_if_idle();
         self.wake_if_there_is_work();
         self.after_change();
-        let round = self.unlocked(move || Round::write(&accepted, &progress, &destinations, patience));
+        let round =
+            self.unlocked(move || Round::write(&accepted, &progress, &destinations, patience));
         self.active()?.committing.begin(round);
         self.end_round_if_over();
         Some(())

@@ -93,7 +93,13 @@ impl<'a, 'l> PushFront<'a, 'l> {
         let mut control = Control::new(scope);
         while let Some((token, deadline)) = self.take_call(&mut control) {
             let (outcome, mut failures) = self.state.unlocked(|| {
-                let deliver = |(index, offer)| Delivery { offer, deadline, token, index, control: control.clone() };
+                let deliver = |(index, offer)| Delivery {
+                    offer,
+                    deadline,
+                    token,
+                    index,
+                    control: control.clone(),
+                };
                 let batch = Batch::new(self.offers.drain(..).enumerate().map(deliver).collect());
                 (Failure::catch(|| handler(&batch)).flatten(), batch.into_failures())
             });

@@ -95,15 +95,18 @@ impl Responder {
     /// Gives the success on this thread, and returns once it has taken effect.
     pub fn ack(mut self, sends: Vec<Sends>) -> Result<(), AckError> {
         let token = self.token.take().ok_or(Error::LeaseExpired)?;
-        wait_for_commit(self.consumer.pull(|front| {
-            front.ack(token, sends).inspect(|_| _ = front.state.write_round())
-        }))
+        wait_for_commit(
+            self.consumer
+                .pull(|front| front.ack(token, sends).inspect(|_| _ = front.state.write_round())),
+        )
     }
 
     /// As [`Self::ack`] for each call. Those of one subscription are written in one round.
     pub fn ack_all(mut calls: Vec<(Self, Vec<Sends>)>) -> Vec<Result<(), AckError>> {
         let mut acks = Vec::with_capacity(calls.len());
-        for calls in calls.chunk_by_mut(|one, other| Arc::ptr_eq(&one.0.consumer, &other.0.consumer)) {
+        for calls in
+            calls.chunk_by_mut(|one, other| Arc::ptr_eq(&one.0.consumer, &other.0.consumer))
+        {
             calls[0].0.consumer.clone().pull(|front| {
                 acks.extend(calls.iter_mut().map(|(call, sends)| {
                     front.ack(call.token.take().ok_or(Error::LeaseExpired)?, mem::take(sends))

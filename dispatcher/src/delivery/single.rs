@@ -142,7 +142,12 @@ impl Delivery {
 fn without_store(topic: &str, message: Message<'_>) -> Result<Outgoing> {
     check_topic_name(topic)?;
     Record::try_from(message.clone())?;
-    Ok(Outgoing { topic: topic.into(), queue: QueueId(0), queues: 1, message: message.into_owned() })
+    Ok(Outgoing {
+        topic: topic.into(),
+        queue: QueueId(0),
+        queues: 1,
+        message: message.into_owned(),
+    })
 }
 
 impl Deref for Delivery {

@@ -233,7 +233,8 @@ impl<B: Backlog> Scheduler<B> {
 
     /// Whether every call has returned, every effect been taken, and every commit ended.
     pub fn is_quiet(&self) -> bool {
-        !(self.is_running() || self.has_effect() || self.has_commits()) && self.cancelled().next().is_none()
+        !(self.is_running() || self.has_effect() || self.has_commits())
+            && self.cancelled().next().is_none()
     }
 
     /// The messages that are leased, and the first of those whose loss is being reported.

@@ -43,7 +43,11 @@ pub(crate) struct Ack {
     #[serde(deserialize_with = "As::<Bounded>::deserialize")]
     pub leases: Vec<LeaseToken>,
     /// What to store with their completions: up to 100,000 messages, and 64 MiB for each lease.
-    #[serde(default, skip_serializing_if = "Vec::is_empty", deserialize_with = "Forward::read_list")]
+    #[serde(
+        default,
+        skip_serializing_if = "Vec::is_empty",
+        deserialize_with = "Forward::read_list"
+    )]
     pub sends: Vec<Forward>,
 }
 

@@ -32,7 +32,11 @@ pub struct Forward {
 
 impl Forward {
     /// These messages for `topic`, with the completion of `lease`.
-    pub fn new(lease: LeaseToken, topic: impl Into<String>, messages: Vec<Message<'static>>) -> Self {
+    pub fn new(
+        lease: LeaseToken,
+        topic: impl Into<String>,
+        messages: Vec<Message<'static>>,
+    ) -> Self {
         Self { lease, topic: topic.into(), messages, queue: None }
     }
 

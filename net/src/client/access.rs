@@ -156,7 +156,13 @@ impl Access for Client {
         self.call(Method::POST, &path, Some(request), held_for(request.wait_ms))
     }
 
-    fn ack_and_send(&self, topic: &str, group: &str, leases: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+    fn ack_and_send(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        sends: &[Forward],
+    ) -> Result<Answered> {
         sends.iter().try_for_each(|forward| check_messages(&forward.messages))?;
         let ack = Ack { leases: leases.into(), sends: sends.into() };
         self.post(&group_path(topic, group, "/ack")?, &ack)

@@ -71,7 +71,14 @@ impl<'a> Link<'a> {
 
     pub fn attempt<'b>(&'b self, message: &'b Leased, timeout: Timeout) -> Attempt<'b> {
         let (consumer, broker) = (self.consumer, self.broker);
-        Attempt { consumer, message, timeout, held: &self.keeper.held, broker, sends: Default::default() }
+        Attempt {
+            consumer,
+            message,
+            timeout,
+            held: &self.keeper.held,
+            broker,
+            sends: Default::default(),
+        }
     }
 
     /// A repeat of one that took effect finds its leases expired, and so stores nothing twice.

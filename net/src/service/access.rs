@@ -94,7 +94,13 @@ impl Access for Service {
         runtime::block_on(receiving.run(Thread::This, topic, group, ()))?
     }
 
-    fn ack_and_send(&self, topic: &str, group: &str, leases: &[LeaseToken], sends: &[Forward]) -> Result<Answered> {
+    fn ack_and_send(
+        &self,
+        topic: &str,
+        group: &str,
+        leases: &[LeaseToken],
+        sends: &[Forward],
+    ) -> Result<Answered> {
         self.0.groups.leases(topic, group)?.ack(leases, sends)
     }
 

@@ -7,6 +7,7 @@
 mod aborts;
 mod history;
 mod letters;
+mod pipeline;
 mod resending;
 mod unmarked;
 

@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod consumers;
+mod forwarding;
 mod full_topics;
 mod guards;
 mod heartbeats;

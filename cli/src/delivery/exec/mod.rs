@@ -55,9 +55,10 @@ impl Exec {
         limit_of: impl Fn(&str) -> Result<usize, Failure>,
     ) -> Result<Option<(&'a str, Message<'a>)>, Failure> {
         let limit = || self.forward.as_deref().map_or(Ok(0), &limit_of);
-        let Ended { status, tail, output } = self.run(call, is_cancelled, &limit).map_err(|error| {
-            Failure::unavailable(format_args!("cannot run the command: {error}"))
-        })?;
+        let Ended { status, tail, output } =
+            self.run(call, is_cancelled, &limit).map_err(|error| {
+                Failure::unavailable(format_args!("cannot run the command: {error}"))
+            })?;
         let output = output?;
         let ending = match status {
             Some(status) => status.to_string(),
@@ -130,11 +131,14 @@ fn exits_by(
     loop {
         let left = deadline.saturating_duration_since(Instant::now());
         let limit = Timespec::try_from(left.min(LOOK_EVERY)).unwrap_or_default();
-        let pipes = [Some(&exit), errors.pipe.as_ref(), output.as_ref().and_then(|it| it.pipe.as_ref())];
-        let mut polled = Vec::from_iter(pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
+        let pipes =
+            [Some(&exit), errors.pipe.as_ref(), output.as_ref().and_then(|it| it.pipe.as_ref())];
+        let mut polled =
+            Vec::from_iter(pipes.iter().flatten().map(|pipe| PollFd::new(pipe, PollFlags::IN)));
         retry_on_intr(|| poll(&mut polled, Some(&limit)))?;
         let mut ready = polled.iter().map(|pipe| !pipe.revents().is_empty());
-        let [has_exited, has_errors, has_output] = pipes.map(|pipe| pipe.is_some() && ready.next() == Some(true));
+        let [has_exited, has_errors, has_output] =
+            pipes.map(|pipe| pipe.is_some() && ready.next() == Some(true));
         if has_exited {
             return Ok(true);
         }

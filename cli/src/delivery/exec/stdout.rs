@@ -35,7 +35,9 @@ impl<'a> Stdout<'a> {
         let (length, kept) = match self.pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut piece)) {
             Ok(length) => (length, self.keep(&piece[..length])),
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return 0,
-            Err(error) => (0, Err(Failure::unavailable(format!("cannot read the output: {error}")))),
+            Err(error) => {
+                (0, Err(Failure::unavailable(format!("cannot read the output: {error}"))))
+            }
         };
         if let Err(failure) = kept {
             self.kept = Err(failure);

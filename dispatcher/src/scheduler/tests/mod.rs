@@ -7,6 +7,8 @@ mod model;
 mod oracle;
 mod promises;
 mod random;
+mod rounds;
+mod sends;
 mod stalls;
 mod stored;
 mod time;

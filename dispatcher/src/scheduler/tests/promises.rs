@@ -7,9 +7,11 @@ use ferrylog_storage::{Clock, Result, Status};
 use super::model::Call;
 use super::oracle::Oracle;
 use super::random::Run;
+use super::rounds;
 use super::stored::Entry;
 use crate::scheduler::backlog::is_settled;
 use crate::scheduler::pending::WaitUntil;
+use crate::scheduler::{Accepted, Place};
 use crate::types::RetryLimit;
 
 impl Run {
@@ -17,10 +19,15 @@ impl Run {
         self.calls.iter().filter(|call| call.deadline > self.model.now())
     }
 
+    /// Whether no effect or commit is under way.
+    fn is_settled(&self) -> bool {
+        self.effects.is_empty() && !self.model.scheduler.has_commits()
+    }
+
     /// Whether the scheduler has heard of every redrive, and no letter is between two states.
     fn is_up_to_date(&self) -> bool {
         self.model.stored.borrow().changes.is_empty()
-            && self.effects.is_empty()
+            && self.is_settled()
             && !self.model.scheduler.has_effect()
     }
 
@@ -88,6 +95,21 @@ impl Run {
         assert!(self.running().count() < policy.workers && self.calls.len() < 2 * policy.workers);
     }
 
+    /// A commit is in key order, and has only the sends of a success of its own message. Returns
+    /// that message if it has any.
+    pub fn check_commit(&self, accepted: &Accepted) -> Option<Place> {
+        let message = *self.model.stored.borrow_mut().entry(accepted.place);
+        let stored = self.model.stored.borrow();
+        let oracle = Oracle { stored: &stored, order: self.model.policy.order };
+        assert!(
+            oracle.before(&message).all(|other| is_settled(other.status)),
+            "{message:?} is committed out of order"
+        );
+        let number: usize = rounds::bodies(accepted).next()?.parse().unwrap();
+        assert_eq!(self.sent[number], Some(message.origin), "the wrong sends are committed");
+        Some(message.origin)
+    }
+
     /// A retry is gathered on more than half of the workers only when nothing fresh waits.
     pub fn check_share_of_retries(&self, call: &Call) {
         let stored = self.model.stored.borrow();
@@ -95,7 +117,7 @@ impl Run {
         let is_retry = |call: &Call| matches!(call.entries[0].status, Status::Retry(..));
         let half = (self.model.policy.workers / 2).max(1);
         if is_retry(call)
-            && self.effects.is_empty()
+            && self.is_settled()
             && self.running().filter(|call| is_retry(call)).count() >= half
         {
             assert!(self.startable(&oracle).is_empty(), "retries crowd out fresh work");
@@ -110,7 +132,7 @@ impl Run {
             scheduler.next_timer().is_none_or(|due| due > self.model.now()),
             "the timer would fire for ever"
         );
-        let has_free_slot = self.calls.len() < self.model.policy.workers && self.effects.is_empty();
+        let has_free_slot = self.calls.len() < self.model.policy.workers && self.is_settled();
         let is_paced = scheduler.pace.is_in_outage() || scheduler.pace.not_before().is_some();
         if has_free_slot && !is_paced && self.model.batching.max_wait == Duration::ZERO {
             let startable =
@@ -173,7 +195,10 @@ impl Run {
                 assert!(oracle.is_held(entry), "{entry:?} was forgotten");
                 held += 1;
             } else {
-                let is_over = self.succeeded.contains(place)
+                // Where every attempt has a send, nothing may be done without one.
+                let done = if self.sends_in_four == 4 { &self.forwarded } else { &self.succeeded };
+                assert!(standing + redriven == 0 || !self.forwarded.contains(place), "{entry:?}");
+                let is_over = done.contains(place)
                     || self.purged.contains(place)
                     || stored.lost.contains(place);
                 assert!(

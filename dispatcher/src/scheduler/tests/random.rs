@@ -1,4 +1,4 @@
-//! Random sends, outcomes, timeouts, losses, redrives, restarts and power cuts, with the promises
+//! Random sends, outcomes, commits, timeouts, losses, redrives, restarts and power cuts, with the promises
 //! checked at every step.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,19 +8,34 @@ use fastrand::Rng;
 use ferrylog_storage::{QueueId, Result};
 
 use super::model::{Call, Model};
+use super::rounds::{self, Results};
 use super::stored::Entry;
+use crate::scheduler::Accepted;
 use crate::scheduler::backlog::Place;
 use crate::scheduler::effect::Effect;
 use crate::scheduler::pending::{Gathered, Wait, WaitUntil};
 use crate::scheduler::start::LONG_SEARCH;
-use crate::types::{Batching, Failure, Next, OnDead, OnTimeout, Order};
+use crate::types::{Batching, Failure, Next, OnDead, OnTimeout, Order, Sends};
 
 const KEYS: [&str; 5] = ["", "a", "a", "b", "c"];
+
+/// How far the round that is under way has got.
+enum Round {
+    Taken(Vec<Accepted>),
+    Written(Results),
+}
 
 pub struct Run {
     pub model: Model,
     random: Rng,
     has_losses: bool,
+    /// So many attempts in four have a send.
+    pub sends_in_four: u8,
+    round: Option<Round>,
+    /// By the number in each send's body, its message, if its attempt has succeeded.
+    pub sent: Vec<Option<Place>>,
+    /// The messages whose sends have been committed.
+    pub forwarded: BTreeSet<Place>,
     /// A wait that has begun, and how it began.
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
@@ -67,6 +82,10 @@ impl Run {
         Self {
             model,
             has_losses: random.bool(),
+            sends_in_four: [0, 0, 2, 4][random.usize(..4)],
+            round: None,
+            sent: Vec::new(),
+            forwarded: BTreeSet::new(),
             wait: None,
             counted: BTreeSet::new(),
             random,
@@ -152,9 +171,10 @@ impl Run {
         let mut call = self.calls.swap_remove(self.random.usize(..self.calls.len()));
         let outcomes: Vec<_> =
             call.offers.iter().map(|_| if may_fail { self.outcome() } else { Ok(()) }).collect();
+        let has_sends = self.attach_sends(&call, &outcomes);
         let succeeded = call.entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         self.succeeded.extend(succeeded.map(|(entry, _)| entry.origin));
-        if let ([entry], [Ok(())]) = (&*call.entries, &*outcomes) {
+        if let ([entry], [Ok(())], false) = (&*call.entries, &*outcomes, has_sends) {
             self.counted.insert(entry.place);
         }
         if let ([offer], [Ok(())], true) = (&mut *call.offers, &*outcomes, self.random.bool()) {
@@ -170,6 +190,45 @@ impl Run {
         assert!(
             self.model.scheduler.returned(call.token, |index| outcomes[index].clone()).unwrap()
         );
+    }
+
+    /// Returns whether any message of the call has a send.
+    fn attach_sends(&mut self, call: &Call, outcomes: &[Result<(), Failure>]) -> bool {
+        let sends = Vec::from_iter(call.entries.iter().zip(outcomes).map(|(entry, outcome)| {
+            if self.random.u8(..4) >= self.sends_in_four {
+                return Sends::default();
+            }
+            self.sent.push(outcome.is_ok().then_some(entry.origin));
+            rounds::sends_of((self.sent.len() - 1).to_string())
+        }));
+        let has_any = sends.iter().any(|sends| !sends.list().is_empty());
+        self.model.scheduler.attach(call.token, if has_any { sends } else { Vec::new() });
+        has_any
+    }
+
+    /// Takes a round, or writes it, or ends it.
+    fn advance_round(&mut self, may_refuse: bool) {
+        self.round = match self.round.take() {
+            None => self.model.scheduler.begin_round().map(Round::Taken),
+            Some(Round::Taken(round)) => {
+                let (mut random, mut committed) = (self.random.fork(), Vec::new());
+                let refuse = |_: &Accepted| match random.u8(..12) {
+                    0 if may_refuse => Some(Failure::unavailable("full")),
+                    1 if may_refuse => Some(Failure::give_up("too large")),
+                    _ => None,
+                };
+                let note = |it: &Accepted| committed.extend(self.check_commit(it));
+                let results = rounds::write(&self.model, &round, refuse, note);
+                for origin in committed {
+                    assert!(self.forwarded.insert(origin), "{origin:?} is forwarded twice");
+                }
+                Some(Round::Written(results))
+            }
+            Some(Round::Written(results)) => {
+                rounds::end(&mut self.model, results);
+                None
+            }
+        };
     }
 
     fn finish_effect(&mut self) {
@@ -209,7 +268,7 @@ impl Run {
     }
 
     fn crash(&mut self, cuts_power: bool) {
-        (self.calls, self.effects, self.wait, self.counted) = Default::default();
+        (self.calls, self.effects, self.wait, self.counted, self.round) = Default::default();
         if cuts_power {
             self.next_call.clear();
             let before = self.model.stored.borrow().queues.clone();
@@ -222,7 +281,7 @@ impl Run {
     }
 
     fn step(&mut self) {
-        match self.random.u8(..110) {
+        match self.random.u8(..if self.sends_in_four > 0 { 140 } else { 110 }) {
             0..15 => self.send(),
             15..50 => drop(self.take_work()),
             50..72 if !self.calls.is_empty() => self.finish_call(true),
@@ -242,6 +301,7 @@ impl Run {
                 });
                 self.wait = Some((wait.clone(), wait));
             }
+            110.. => self.advance_round(true),
             _ => {}
         }
         self.check_wait();
@@ -255,6 +315,9 @@ impl Run {
                 self.finish_call(false);
             } else if !self.effects.is_empty() {
                 self.finish_effect();
+            } else if self.model.scheduler.has_commits() {
+                assert!(self.model.idle(WaitUntil::Idle).is_none());
+                self.advance_round(false);
             } else if !self.take_work() && !self.model.advance_to_timer() {
                 return;
             }
