@@ -11,7 +11,7 @@ use ferrylog_storage::internals::{AppendOptions, Commit};
 use ferrylog_storage::{Error, Progress, Result, Topic};
 
 use crate::delivery::Destinations;
-use crate::runtime::may_wait_for_disk;
+use crate::runtime::{may_block, may_wait_for_disk};
 use crate::scheduler::{Accepted, LeaseId, Refusal};
 use crate::types::{Failure, Outgoing};
 
@@ -48,9 +48,15 @@ impl Round {
             }
             let shared = rest.iter().take(max_len).take_while(|it| !it.is_contested);
             let part = &rest[..shared.count().max(1)];
-            // Several together might never fit where each alone does, so only one waits for room.
-            let may_wait = if part.len() == 1 { patience } else { Duration::ZERO };
-            match writer.start_commit(part, may_wait.saturating_sub(started.elapsed())) {
+            let result = match writer.start_commit(part, Duration::ZERO) {
+                // Several together might never fit where each alone does, so only one waits.
+                Err(Error::TopicFull { .. }) if part.len() == 1 && started.elapsed() < patience => {
+                    may_block();
+                    writer.start_commit(part, patience.saturating_sub(started.elapsed()))
+                }
+                result => result,
+            };
+            match result {
                 Err(error) if part.len() > 1 && !is_fatal(&error) => max_len = part.len() / 2,
                 result => round.add(part, result),
             }

@@ -6,9 +6,12 @@ use std::time::Duration;
 use ferrylog::testing::{MadeUp, sent};
 use ferrylog::{
     Backoff, Batching, Delivery, Dispatcher, Error, Failure, Lease, Message, Next, Position,
-    Producer, QueueId, Store, Target, TopicOptions,
+    Producer, QueueId, Store, Subscription, Target, TopicOptions, WhenFull,
 };
-use ferrylog_tests::{Fixture, GROUP, Inbox, PATIENCE, SMALL_SEGMENT, read_all, texts, unsynced};
+use ferrylog_tests::{
+    Fixture, GROUP, Inbox, PATIENCE, SMALL_SEGMENT, append_numbered, numbered, read_all, texts,
+    unsynced,
+};
 use futures_util::future::join;
 
 use crate::{HOUR, SECOND, available, expect, label, on_tokio, pull, subscription, with_clock};
@@ -232,6 +235,62 @@ fn a_redriven_letter_is_removed_with_its_sends_and_frees_its_key() {
     let fixture = fixture.after_crash(|_| {});
     assert_eq!(forwarded(&fixture.store), ["a#1", "b#1"]);
     assert_eq!((fixture.stats(GROUP).dead, fixture.stats(GROUP).pending), (0, 0));
+}
+
+#[test]
+fn a_successor_is_committed_only_after_the_lease_before_it() {
+    let fixture = Fixture::default();
+    fixture.send(["k:a", "k:b", "k:c"]);
+    let (_dispatcher, receiver) = pull(&fixture, subscription());
+    let behind = |lease: &Lease| receiver.receive_behind(lease.to_ref()).unwrap().0.unwrap();
+    let first = expect(&receiver, "a#1");
+    let early = behind(&first);
+    forward(&early).unwrap();
+    assert!(matches!(early.ack(), Err(Error::LeaseExpired)));
+    let second = behind(&first);
+    for lease in [first, second] {
+        forward(&lease).unwrap();
+        lease.ack().unwrap();
+    }
+    assert_eq!(forwarded(&fixture.store), ["a#1", "b#1"]);
+    expect(&receiver, "c#1").release();
+}
+
+#[test]
+fn a_message_that_a_cap_drops_during_its_attempt_sends_nothing() {
+    let fixture = Fixture::new(unsynced().max_bytes(256 << 10).when_full(WhenFull::DropOldest));
+    fixture.send(["k:a"]);
+    let (_dispatcher, receiver) = pull(&fixture, subscription());
+    let lease = expect(&receiver, "a#1");
+    forward(&lease).unwrap();
+    append_numbered(fixture.queue(), 0..600);
+    assert!(matches!(lease.ack(), Err(Error::AlreadyFinished { .. })));
+    assert!(forwarded(&fixture.store).is_empty());
+    fixture.send(["k:b"]);
+    while let Some(lease) = receiver.receive(Duration::ZERO).unwrap() {
+        lease.ack().unwrap();
+    }
+    assert_eq!(fixture.stats(GROUP).pending, 0);
+}
+
+#[test]
+fn a_pipeline_flows_through_a_small_topic_that_blocks() {
+    let (fixture, arrived) = (Fixture::default(), Inbox::default());
+    fixture.send(numbered(0..1000).enumerate().map(|(number, body)| format!("{number}:{body}")));
+    let small = unsynced().segment_bytes(SMALL_SEGMENT).max_bytes(256 << 10);
+    fixture.store.ensure_topic(NEXT, small.when_full(WhenFull::Block(HOUR))).unwrap();
+    let (dispatcher, noted) = (Dispatcher::new(&fixture.store), arrived.clone());
+    let last = dispatcher.subscribe(Subscription::new(NEXT, GROUP), move |delivery| {
+        noted.put(delivery.key().unwrap().parse::<u32>()?);
+        Ok(())
+    });
+    let first = dispatcher.subscribe(subscription().max_attempts(1), |it| Ok(forward(it)?));
+    for step in [first, last] {
+        step.unwrap().wait_drained(PATIENCE).unwrap();
+    }
+    let mut numbers = arrived.drain();
+    numbers.sort_unstable();
+    assert!(numbers.into_iter().eq(0..1000));
 }
 
 #[test]

@@ -74,7 +74,7 @@ fn each_lease_is_committed_or_refused_whole_and_on_its_own() {
     let mut sends = Vec::from_iter(
         leases.iter().zip(["a", "b", "c"]).map(|(&it, body)| forward(it, "next", body)),
     );
-    let long = "x".repeat(2000);
+    let long = "x".repeat(30_000);
     sends.extend([forward(leases[1], "next", &long), forward(leases[2], "full", &long)]);
     let answered = served.client.ack_and_send(TOPIC, GROUP, &leases, &sends).unwrap();
     let outcomes = answered.refused.iter().zip(&answered.fates);
