@@ -174,7 +174,14 @@ impl Run {
         let has_sends = self.attach_sends(&call, &outcomes);
         let succeeded = call.entries.iter().zip(&outcomes).filter(|(_, outcome)| outcome.is_ok());
         self.succeeded.extend(succeeded.map(|(entry, _)| entry.origin));
-        if let ([entry], [Ok(())], false) = (&*call.entries, &*outcomes, has_sends) {
+        // A success that comes after another attempt's counts for nothing, even if that is refused.
+        let is_taken = |place| {
+            let mut leases = self.model.scheduler.calls.leases();
+            leases.any(|(_, it)| it.claim.place == place && it.has_succeeded && it.needs_commit)
+        };
+        if let ([entry], [Ok(())], false) = (&*call.entries, &*outcomes, has_sends)
+            && !is_taken(entry.place)
+        {
             self.counted.insert(entry.place);
         }
         if let ([offer], [Ok(())], true) = (&mut *call.offers, &*outcomes, self.random.bool()) {
