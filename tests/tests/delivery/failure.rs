@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use anyhow::Context;
 use ferrylog::{
-    Backoff, Durability, Error, FailedAttempt, Failure, Message, Next, OnDamage, OnDead,
-    Subscription, TopicOptions,
+    Backoff, Dispatcher, Durability, Error, FailedAttempt, Failure, Message, Next, OnDamage,
+    OnDead, Subscription, TopicOptions,
 };
+use ferrylog_simulation::{Call, SimulatedDisk};
 use ferrylog_tests::files::{self, FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, Inbox, PATIENCE, TOPIC};
 
@@ -158,12 +159,15 @@ fn damage_is_never_delivered_and_stops_a_subscription_that_says_so() {
 
 #[test]
 fn a_wait_reports_a_message_that_cannot_be_made_durable() {
-    let fixture = Fixture::without_flusher();
-    fixture.store.ensure_topic(TOPIC, TopicOptions::new().durability(Durability::Sync)).unwrap();
-    let watched = Watched::new(&fixture, subscription(), |_| Ok(()));
-    fixture.queue().append_deferred(Message::new("m")).unwrap();
-    std::fs::remove_file(&files::segments(&fixture.path())[0]).unwrap();
-    assert!(matches!(watched.dispatcher.wait_idle(PATIENCE), Err(Error::Io { .. })));
+    let disk = SimulatedDisk::new(0);
+    let store = disk.options().flush_interval(Duration::MAX).open("/undurable").unwrap();
+    let topic =
+        store.ensure_topic(TOPIC, TopicOptions::new().durability(Durability::Sync)).unwrap();
+    let dispatcher = Dispatcher::new(&store);
+    dispatcher.subscribe(subscription(), |_| Ok(())).unwrap();
+    topic.queues()[0].append_deferred(Message::new("m")).unwrap();
+    disk.fail_once(Call::Sync, 0, std::io::ErrorKind::Other);
+    assert!(matches!(dispatcher.wait_idle(PATIENCE), Err(Error::SyncFailed { .. })));
 }
 
 #[test]
