@@ -37,9 +37,11 @@ impl Commits {
     /// gives way to the next. Returns the commits that are intact and make no sense.
     pub fn read(&mut self, file: &dyn File, frames: &mut Vec<Frame>) -> Result<Vec<Range<usize>>> {
         // A commit whose write was reported as failed gives way to the next too.
-        if !self.last.is_empty() && file.read(self.last.start, COMMIT_HEAD_BYTES)? != self.last_head
-        {
-            self.skip_to(self.last.start);
+        if !self.last.is_empty() {
+            let head = file.read(self.last.start, COMMIT_HEAD_BYTES)?;
+            if head != self.last_head && self.generation.claimed_len(&head).is_some() {
+                self.skip_to(self.last.start);
+            }
         }
         let (mut wanted, mut senseless) = (FIRST_READ_BYTES, Vec::new());
         loop {

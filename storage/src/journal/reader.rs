@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::commits::Commits;
 use super::header::FileHeader;
-use crate::format::{Format, Frame, JOURNAL_FILES, Slots};
+use crate::format::{FIRST_COMMIT, Format, Frame, JOURNAL_FILES, Slots};
 use crate::fs::{Access, Disk};
 use crate::types::{Damage, Remedy, Result, Verification, best_effort, until_steady};
 
@@ -200,6 +200,11 @@ impl LiveGeneration {
             senseless.into_iter().for_each(|it| contents.note_gap(&header.path, it, BAD_COMMITS));
             Result::Ok(commits.end())
         };
+        if known_end.is_none() && header.is_cut_short() && commits.end() > FIRST_COMMIT {
+            // Nothing says how many commits it had.
+            contents.was_outrun = true;
+            commits.skip_to(FIRST_COMMIT);
+        }
         let mut end = read_on(commits, contents)?;
         while searches && let Some(later) = commits.find_later(file)? {
             // The owner may have been writing the commit at `end`, or have emptied the file since.

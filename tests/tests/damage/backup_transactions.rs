@@ -131,29 +131,35 @@ fn a_transaction_brings_the_removal_of_the_letter_that_held_it_back() {
     });
 }
 
+/// Whether the copy is from before the group passed on 3 and 4, or from after it began again with 0.
+fn is_of_one_run(copy: &Store) -> bool {
+    let state = (unfinished(copy, "z"), numbers(copy, "a"));
+    state == (vec![0, 1, 3, 4, 5], vec![2]) || state == (vec![1, 2, 3, 4, 5], vec![2, 3, 4, 0])
+}
+
+fn begin_out_of_order(store: &Store) {
+    create_outputs(store);
+    pass_on(store, [2]);
+}
+
 #[test]
-fn a_group_that_starts_again_does_not_get_its_earlier_completions() {
-    let seek = |store: &Store| {
+fn a_group_that_is_moved_back_does_not_get_its_earlier_completions() {
+    let act = |store: &Store| {
         pass_on(store, 3..5);
         store.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
         pass_on(store, [0]);
     };
-    let replace = |store: &Store| {
+    at_every_step("/again", keeping_all(), begin_out_of_order, act, is_of_one_run);
+}
+
+#[test]
+fn nor_does_one_that_takes_the_name_of_a_deleted_group() {
+    let act = |store: &Store| {
         pass_on(store, 3..5);
         store.topic("z").unwrap().delete_group("g").unwrap();
         pass_on(store, [0]);
     };
-    let prepare = |store: &Store| {
-        create_outputs(store);
-        pass_on(store, [2]);
-    };
-    for act in [seek, replace] {
-        at_every_step("/again", keeping_all(), prepare, act, |copy| {
-            let state = (unfinished(copy, "z"), numbers(copy, "a"));
-            state == (vec![0, 1, 3, 4, 5], vec![2])
-                || state == (vec![1, 2, 3, 4, 5], vec![2, 3, 4, 0])
-        });
-    }
+    at_every_step("/anew", keeping_all(), begin_out_of_order, act, is_of_one_run);
 }
 
 /// Every third message is passed on by plain sends, and the others by transactions. Checkpoints

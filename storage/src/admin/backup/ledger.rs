@@ -5,8 +5,8 @@
 //! the cause of all that it has marked.
 //!
 //! It reads again after a seek or a removal of letters, which may take a letter that the copy needs.
-//! A letter that is written meanwhile is a transaction, which the copy [catches up](LedgerCopy::catch_up)
-//! with like any other.
+//! A letter that is written meanwhile is a transaction, which the copy
+//! [catches up](LedgerCopy::catch_up) with like any other.
 
 use std::path::Path;
 use std::sync::Arc;

@@ -13,10 +13,11 @@
 //! - Each log ends before its first transaction after the cut. A plain send behind that one returns
 //!   only after its commit, so nothing that is finished in the copy has made it.
 //!
-//! Retention may meanwhile remove a message that the copied progress has not finished, or its topic
-//! may be deleted, or a checkpoint may take commits that the round has not read. Then another round follows, which takes the progress anew and adds the messages
-//! that have come since. A topic that has forced another round has its progress copied last and its
-//! messages first from then on, so that the other topics do not widen the time between the two.
+//! Retention may meanwhile remove a message that the copied progress has not finished, its topic may
+//! be deleted, or a checkpoint may take commits that the round has not read. Then another round
+//! follows, which takes the progress anew and adds the messages that have come since. A topic that
+//! has forced another round has its progress copied last and its messages first from then on, so
+//! that the other topics do not widen the time between the two.
 //!
 //! Small files are synced only at the end, so that later rounds are short. They are closed by then,
 //! so the file system is asked for failed writes. Where it cannot tell, each is synced as written.
