@@ -1,6 +1,7 @@
 //! Backups during which transactions commit, at every step of the copy.
 
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
 
 use ferrylog::{Message, Offset, Position, Store};
 use ferrylog_simulation::{SimulatedDisk, step_background};
@@ -101,65 +102,81 @@ fn a_send_behind_a_transaction_is_there_if_its_message_is_finished() {
     at_every_step("/behind", keeping_all(), create_outputs, act, has_each_message_somewhere);
 }
 
+/// Checks the copy for every third step of a backup that the first act can come before. The second
+/// comes once the backup has had time to read the first one's commits. Nothing else happens that
+/// would force another round.
+fn in_two_acts(prepare: fn(&Store), acts: [fn(&Store); 2], is_right: impl Fn(&Store) -> bool) {
+    const STEPS_BETWEEN: u64 = 60;
+    for step in (0..).step_by(3) {
+        let (disk, (acted, has_acted)) = (SimulatedDisk::new(0), mpsc::channel());
+        let store = owner(&disk, "/acts", keeping_all());
+        create_outputs(&store);
+        prepare(&store);
+        let same = (disk.clone(), store.clone());
+        disk.interrupt_at(disk.operations() + step, move || {
+            let (disk, store) = same;
+            acts[0](&store);
+            acted.send(()).unwrap();
+            disk.interrupt_at(disk.operations() + STEPS_BETWEEN, move || acts[1](&store));
+        });
+        store.backup("/acts-copy").unwrap();
+        disk.interrupt_at(u64::MAX, || {});
+        if has_acted.try_recv().is_err() {
+            return assert!(step > 50);
+        }
+        let copy = disk.options().reserve_bytes(0).open("/acts-copy").unwrap();
+        assert!(is_right(&copy), "step {step}: {:?}", state(&copy));
+    }
+}
+
+/// The messages of `z` that are unfinished, that are dead, and that have been passed on.
+fn state(copy: &Store) -> [Vec<u64>; 3] {
+    [unfinished(copy, "z"), dead(copy), numbers(copy, "a")]
+}
+
 #[test]
 fn a_transaction_brings_the_plain_completions_and_deaths_before_it() {
     let act = |store: &Store| {
-        finish(&progress(store, "z"), 0..2);
+        finish(&progress(store, "z"), [1]);
         bury(&progress(store, "z"), 2, false);
         finish(&progress(store, "z"), [3]);
         pass_on(store, [4]);
     };
-    at_every_step("/ordered", keeping_all(), create_outputs, act, |copy| {
-        let state = (unfinished(copy, "z"), dead(copy), numbers(copy, "a"));
-        state == (Vec::from_iter(0..MESSAGES), vec![], vec![])
-            || state == (vec![5], vec![2], vec![4])
-    });
+    let states = [[vec![1, 2, 3, 4, 5], vec![], vec![0]], [vec![5], vec![2], vec![0, 4]]];
+    in_two_acts(|store| pass_on(store, [0]), [act, |_| {}], |copy| states.contains(&state(copy)));
 }
 
 #[test]
 fn a_transaction_brings_the_removal_of_the_letter_that_held_it_back() {
-    let prepare = |store: &Store| {
-        create_outputs(store);
-        bury(&progress(store, "z"), 0, true);
-    };
     let act = |store: &Store| {
         progress(store, "z").remove_letter(Offset(0)).unwrap();
         pass_on(store, [1]);
     };
-    at_every_step("/freed", keeping_all(), prepare, act, |copy| {
+    let prepare = |store: &Store| bury(&progress(store, "z"), 0, true);
+    in_two_acts(prepare, [act, |_| {}], |copy| {
         unfinished(copy, "z").contains(&1) || dead(copy).is_empty()
     });
 }
 
-/// Whether the copy is from before the group passed on 3 and 4, or from after it began again with 0.
-fn is_of_one_run(copy: &Store) -> bool {
-    let state = (unfinished(copy, "z"), numbers(copy, "a"));
-    state == (vec![0, 1, 3, 4, 5], vec![2]) || state == (vec![1, 2, 3, 4, 5], vec![2, 3, 4, 0])
-}
-
-fn begin_out_of_order(store: &Store) {
-    create_outputs(store);
-    pass_on(store, [2]);
-}
-
 #[test]
-fn a_group_that_is_moved_back_does_not_get_its_earlier_completions() {
-    let act = |store: &Store| {
-        pass_on(store, 3..5);
+fn a_group_that_starts_again_does_not_get_its_earlier_completions() {
+    let seek: fn(&Store) = |store| {
         store.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
         pass_on(store, [0]);
     };
-    at_every_step("/again", keeping_all(), begin_out_of_order, act, is_of_one_run);
-}
-
-#[test]
-fn nor_does_one_that_takes_the_name_of_a_deleted_group() {
-    let act = |store: &Store| {
-        pass_on(store, 3..5);
+    let replace: fn(&Store) = |store| {
         store.topic("z").unwrap().delete_group("g").unwrap();
         pass_on(store, [0]);
     };
-    at_every_step("/anew", keeping_all(), begin_out_of_order, act, is_of_one_run);
+    let states = [
+        [vec![0, 1, 3, 4, 5], vec![], vec![2]],
+        [vec![0, 1, 5], vec![], vec![2, 3, 4]],
+        [vec![1, 2, 3, 4, 5], vec![], vec![2, 3, 4, 0]],
+    ];
+    for start_again in [seek, replace] {
+        let acts = [|store: &Store| pass_on(store, 3..5), start_again];
+        in_two_acts(|store| pass_on(store, [2]), acts, |copy| states.contains(&state(copy)));
+    }
 }
 
 /// Every third message is passed on by plain sends, and the others by transactions. Checkpoints

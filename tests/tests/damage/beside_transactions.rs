@@ -3,16 +3,24 @@
 use std::sync::mpsc;
 
 use ferrylog::{Position, Store};
-use ferrylog_simulation::SimulatedDisk;
+use ferrylog_simulation::{SimulatedDisk, step_background};
 use ferrylog_storage::internals::Snapshots;
 use ferrylog_storage::seams::checkpoint;
 
-use crate::backup_in_use::{MESSAGES, bury, keeping_all, owner, progress};
+use crate::backup_in_use::{MESSAGES, bury, keeping_all, owner, progress, send};
 use crate::backup_transactions::{OUTPUTS, create_outputs, numbers, pass_on};
 
 const PATH: &str = "/beside";
+/// This is the number of a plain message that only fills a segment.
+const FILLER: u64 = 99;
 
-const ACTS: [fn(&Store); 4] = [
+const ACTS: [fn(&Store); 5] = [
+    // Sealing a segment raises its watermark with no checkpoint.
+    |store| {
+        pass_on(store, 2..4);
+        (0..3).for_each(|_| send(store, "zz", FILLER));
+        step_background(store);
+    },
     |store| pass_on(store, 2..5),
     |store| checkpoint(store).unwrap(),
     |store| {
@@ -69,7 +77,8 @@ fn check_opening(disk: &SimulatedDisk, _: &Store) {
     let beside = read_only(disk);
     disk.interrupt_at(u64::MAX, || {});
     assert!(beside.recovery().damage.is_empty(), "{:?}", beside.recovery().damage);
-    let [first, second] = OUTPUTS.map(|topic| numbers(&beside, topic));
+    let [first, mut second] = OUTPUTS.map(|topic| numbers(&beside, topic));
+    second.retain(|&number| number != FILLER);
     assert!(first == second && first.starts_with(&[0, 1]), "{first:?} {second:?}");
 }
 
