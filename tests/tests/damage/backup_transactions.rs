@@ -105,11 +105,17 @@ fn a_send_behind_a_transaction_is_there_if_its_message_is_finished() {
 /// Checks the copy for every third step of a backup that the first act can come before. The second
 /// comes once the backup has had time to read the first one's commits. Nothing else happens that
 /// would force another round.
-fn in_two_acts(prepare: fn(&Store), acts: [fn(&Store); 2], is_right: impl Fn(&Store) -> bool) {
+fn in_two_acts(
+    path: &str,
+    prepare: fn(&Store),
+    acts: [fn(&Store); 2],
+    is_right: impl Fn(&Store) -> bool,
+) {
     const STEPS_BETWEEN: u64 = 60;
+    let copy = format!("{path}-copy");
     for step in (0..).step_by(3) {
         let (disk, (acted, has_acted)) = (SimulatedDisk::new(0), mpsc::channel());
-        let store = owner(&disk, "/acts", keeping_all());
+        let store = owner(&disk, path, keeping_all());
         create_outputs(&store);
         prepare(&store);
         let same = (disk.clone(), store.clone());
@@ -119,12 +125,12 @@ fn in_two_acts(prepare: fn(&Store), acts: [fn(&Store); 2], is_right: impl Fn(&St
             acted.send(()).unwrap();
             disk.interrupt_at(disk.operations() + STEPS_BETWEEN, move || acts[1](&store));
         });
-        store.backup("/acts-copy").unwrap();
+        store.backup(&copy).unwrap();
         disk.interrupt_at(u64::MAX, || {});
         if has_acted.try_recv().is_err() {
             return assert!(step > 50);
         }
-        let copy = disk.options().reserve_bytes(0).open("/acts-copy").unwrap();
+        let copy = disk.options().reserve_bytes(0).open(&copy).unwrap();
         assert!(is_right(&copy), "step {step}: {:?}", state(&copy));
     }
 }
@@ -143,7 +149,12 @@ fn a_transaction_brings_the_plain_completions_and_deaths_before_it() {
         pass_on(store, [4]);
     };
     let states = [[vec![1, 2, 3, 4, 5], vec![], vec![0]], [vec![5], vec![2], vec![0, 4]]];
-    in_two_acts(|store| pass_on(store, [0]), [act, |_| {}], |copy| states.contains(&state(copy)));
+    in_two_acts(
+        "/ordered",
+        |store| pass_on(store, [0]),
+        [act, |_| {}],
+        |copy| states.contains(&state(copy)),
+    );
 }
 
 #[test]
@@ -153,7 +164,7 @@ fn a_transaction_brings_the_removal_of_the_letter_that_held_it_back() {
         pass_on(store, [1]);
     };
     let prepare = |store: &Store| bury(&progress(store, "z"), 0, true);
-    in_two_acts(prepare, [act, |_| {}], |copy| {
+    in_two_acts("/freed", prepare, [act, |_| {}], |copy| {
         unfinished(copy, "z").contains(&1) || dead(copy).is_empty()
     });
 }
@@ -175,7 +186,12 @@ fn a_group_that_starts_again_does_not_get_its_earlier_completions() {
     ];
     for start_again in [seek, replace] {
         let acts = [|store: &Store| pass_on(store, 3..5), start_again];
-        in_two_acts(|store| pass_on(store, [2]), acts, |copy| states.contains(&state(copy)));
+        in_two_acts(
+            "/again",
+            |store| pass_on(store, [2]),
+            acts,
+            |copy| states.contains(&state(copy)),
+        );
     }
 }
 

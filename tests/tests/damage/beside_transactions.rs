@@ -1,6 +1,8 @@
 //! Looking at a store while its owner commits transactions and makes checkpoints.
 
+use std::path::PathBuf;
 use std::sync::mpsc;
+use std::thread;
 
 use ferrylog::{Position, Store};
 use ferrylog_simulation::{SimulatedDisk, step_background};
@@ -10,7 +12,6 @@ use ferrylog_storage::seams::checkpoint;
 use crate::backup_in_use::{MESSAGES, bury, keeping_all, owner, progress, send};
 use crate::backup_transactions::{OUTPUTS, create_outputs, numbers, pass_on};
 
-const PATH: &str = "/beside";
 /// This is the number of a plain message that only fills a segment.
 const FILLER: u64 = 99;
 
@@ -36,9 +37,14 @@ const ACTS: [fn(&Store); 5] = [
     },
 ];
 
+/// Tests that share a process need paths of their own, even on different disks.
+fn path() -> PathBuf {
+    format!("/beside-{:?}", thread::current().id()).into()
+}
+
 /// Its journal has two transactions.
 fn pipeline(disk: &SimulatedDisk) -> Store {
-    let store = owner(disk, PATH, keeping_all());
+    let store = owner(disk, path().to_str().unwrap(), keeping_all());
     create_outputs(&store);
     pass_on(&store, 0..2);
     store
@@ -66,7 +72,7 @@ fn at_every_step(
 }
 
 fn read_only(disk: &SimulatedDisk) -> Store {
-    disk.options().read_only(true).open(PATH).unwrap()
+    disk.options().read_only(true).open(path()).unwrap()
 }
 
 fn pending(store: &Store) -> u64 {
@@ -83,7 +89,7 @@ fn check_opening(disk: &SimulatedDisk, _: &Store) {
 }
 
 fn check_verification(disk: &SimulatedDisk, _: &Store) {
-    assert_eq!(disk.options().verify(PATH).unwrap().damage, []);
+    assert_eq!(disk.options().verify(path()).unwrap().damage, []);
 }
 
 #[test]
@@ -117,7 +123,7 @@ fn a_read_only_store_shows_what_a_later_owner_does() {
         };
         assert_eq!(counts(), (3, 1), "seed {seed}");
 
-        let store = disk.options().reserve_bytes(0).open(PATH).unwrap();
+        let store = disk.options().reserve_bytes(0).open(path()).unwrap();
         store.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
         assert_eq!(counts(), (0, 0), "seed {seed}");
         bury(&progress(&store, "z"), 0, false);
@@ -147,7 +153,7 @@ fn a_store_that_is_opened_within_a_commit_shows_the_later_ones_of_its_groups() {
 fn a_follower_hears_of_commits_to_its_topic_and_sees_them() {
     let disk = SimulatedDisk::new(0);
     let store = pipeline(&disk);
-    let mut snapshots = Snapshots::new(PATH.as_ref(), disk.options());
+    let mut snapshots = Snapshots::new(&path(), disk.options());
     for offset in 2..MESSAGES {
         assert_eq!(numbers(&snapshots.open().unwrap(), "a"), Vec::from_iter(0..offset));
         assert!(!snapshots.has_new_commits("a"));
@@ -171,7 +177,7 @@ fn a_follower_does_not_read_the_journal_again() {
             let message = ferrylog::Message::new([0; 100].as_slice());
             store.transaction().append(&output.queues()[0], message).commit().unwrap();
         }
-        let mut snapshots = Snapshots::new(PATH.as_ref(), disk.options());
+        let mut snapshots = Snapshots::new(&path(), disk.options());
         snapshots.open().unwrap();
         let before = disk.operations();
         assert_eq!(
