@@ -171,21 +171,22 @@ fn a_transaction_brings_the_removal_of_the_letter_that_held_it_back() {
 
 #[test]
 fn a_group_that_starts_again_does_not_get_its_earlier_completions() {
+    // The messages 2 and 3 share a status file, so that is there again afterwards.
     let seek: fn(&Store) = |store| {
         store.topic("z").unwrap().group("g").unwrap().seek(Position::Earliest).unwrap();
-        pass_on(store, [0]);
+        pass_on(store, [2]);
     };
     let replace: fn(&Store) = |store| {
         store.topic("z").unwrap().delete_group("g").unwrap();
-        pass_on(store, [0]);
+        pass_on(store, [2]);
     };
     let states = [
         [vec![0, 1, 3, 4, 5], vec![], vec![2]],
-        [vec![0, 1, 5], vec![], vec![2, 3, 4]],
-        [vec![1, 2, 3, 4, 5], vec![], vec![2, 3, 4, 0]],
+        [vec![0, 1, 4, 5], vec![], vec![2, 3]],
+        [vec![0, 1, 3, 4, 5], vec![], vec![2, 3, 2]],
     ];
     for start_again in [seek, replace] {
-        let acts = [|store: &Store| pass_on(store, 3..5), start_again];
+        let acts = [|store: &Store| pass_on(store, [3]), start_again];
         in_two_acts(
             "/again",
             |store| pass_on(store, [2]),
