@@ -1,9 +1,8 @@
 //! A producer's way to one topic on one broker, whether that is a local store or not.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrylog_storage::{Durability, Error, QueueId, Result, Topic};
+use ferrylog_storage::{Error, Result, Topic};
 
 use super::errors::{guarded, unavailable};
 use super::local::{self, Answers, Written};
@@ -22,7 +21,6 @@ impl Link {
         Arc::new(local.map_or_else(|| Self::Remote(holder.broker.clone()), Self::Local))
     }
 
-    /// Only a local store leaves a sync owing.
     pub fn write(&self, request: &Request) -> Result<Answers> {
         let broker = match self {
             Self::Local(topic) => return Ok(local::write(topic, request)),
@@ -39,17 +37,8 @@ impl Link {
             let detail = "its answers do not match what it was sent";
             return Err(unavailable("the broker", detail).into_unknown());
         }
-        let written = |answer: Answer| answer.map(|places| Written { places, owes_sync: false });
+        let written = |answer: Answer| answer.map(|places| Written { places, commit: None });
         Ok(answers.into_iter().map(written).collect())
-    }
-
-    /// Makes the syncs that writes have left owing, and returns the error of each queue that failed.
-    pub fn sync(&self, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
-        if let Self::Local(topic) = self { local::sync(topic, queues) } else { BTreeMap::new() }
-    }
-
-    pub fn syncs_all(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.options().get_durability() == Durability::Sync)
     }
 
     pub fn is_deleted(&self) -> bool {

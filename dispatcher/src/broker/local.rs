@@ -1,27 +1,28 @@
 //! A store in this process as a broker.
 //!
-//! [`write()`] and [`sync`] are all that the producer's pipeline does to a store. They are separate
-//! steps, so that no send waits behind a sync that it did not ask for.
+//! [`write()`] leaves the syncs to the store's next commit, so that no send waits behind a sync that
+//! it did not ask for, and no thread waits for one.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::internals::AppendOptions;
-use ferrylog_storage::{
-    Appended, AppendedBatch, Durability, Error, Message, QueueId, Result, Store, Topic, WhenFull,
-};
+use ferrylog_storage::internals::{AppendOptions, Commit};
+use ferrylog_storage::{Appended, AppendedBatch, Error, Result, Store, Topic, WhenFull};
 
-use super::errors::is_unknown;
 use super::{Answer, Broker, BrokerName, Holder, Lookup, NameServer, Parcel, Request, Route};
-
-/// A run of parcels must fit in any segment, so this is half of the least size that one can have.
-const MAX_RUN_BYTES: usize = 16 << 10;
 
 /// A parcel that a broker has taken.
 pub(crate) struct Written {
     pub places: Vec<Appended>,
-    pub owes_sync: bool,
+    /// The commit that it has yet to wait for, which only a local store leaves to the producer.
+    pub commit: Option<Commit>,
+}
+
+impl Written {
+    fn wait(self) -> Answer {
+        self.commit.map_or(Ok(()), |commit| commit.wait()).map_err(Error::into_unknown)?;
+        Ok(self.places)
+    }
 }
 
 /// A broker's answers to a prefix of a request's parcels.
@@ -38,21 +39,8 @@ impl Broker for Store {
     }
 
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
-        let topic = self.topic(request.topic())?;
-        if topic.options().get_queues() != request.queues {
-            let detail = format!("it has {}, and not {}", topic.queues().len(), request.queues);
-            return Err(Error::QueueNotFound { topic: topic.name().to_owned(), detail });
-        }
-        let written = write(&topic, request);
-        let parcels = || request.parcels().iter().map(Parcel::queue);
-        let owing = (parcels().zip(&written))
-            .filter(|(_, written)| written.as_ref().is_ok_and(|written| written.owes_sync));
-        let failures = sync(&topic, owing.map(|(queue, _)| queue).collect());
-        let answer = |(queue, written): (QueueId, Result<Written>)| {
-            let Written { places, owes_sync } = written?;
-            failures.get(&queue).filter(|_| owes_sync).cloned().map_or(Ok(places), Err)
-        };
-        Ok(parcels().zip(written).map(answer).collect())
+        let topic = topic_with(self, request.topic(), request.queues)?;
+        Ok(write(&topic, request).into_iter().map(|written| written?.wait()).collect())
     }
 
     fn as_store(&self) -> Option<&Store> {
@@ -60,72 +48,53 @@ impl Broker for Store {
     }
 }
 
+/// The topic, if it has as many queues as its sender has picked from.
+fn topic_with(store: &Store, name: &str, queues: u32) -> Result<Topic> {
+    let topic = store.topic(name)?;
+    if topic.options().get_queues() != queues {
+        let detail = format!("it has {}, and not {queues}", topic.queues().len());
+        return Err(Error::QueueNotFound { topic: name.to_owned(), detail });
+    }
+    Ok(topic)
+}
+
 /// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
 /// those before it would wait too.
 pub(super) fn write(topic: &Topic, request: &Request) -> Answers {
     let mut results = Vec::with_capacity(request.parcels().len());
     let blocks = || matches!(topic.options().get_when_full(), WhenFull::Block(_));
-    // A run takes one system call. If it is refused, each parcel up to its end is tried alone.
-    let mut alone_until = 0;
-    while let rest @ [first, ..] = &request.parcels()[results.len()..] {
-        let run = &rest[..if results.len() < alone_until { 1 } else { run_len(rest) }];
-        let wanted = first.max_wait_for_room();
-        let may_wait = if results.is_empty() && run.len() == 1 { wanted } else { Duration::ZERO };
-        match append(topic, run, may_wait) {
-            Ok(mut batch) => results.extend(run.iter().map(|parcel| {
-                let places = batch.by_ref().take(parcel.messages().len()).collect();
-                Ok(Written { places, owes_sync: batch.owes_sync() })
-            })),
-            Err(error) if run.len() > 1 && !is_unknown(&error) => {
-                alone_until = results.len() + run.len();
-            }
+    for parcel in request.parcels() {
+        let wanted = parcel.max_wait_for_room();
+        let may_wait = if results.is_empty() { wanted } else { Duration::ZERO };
+        match append(topic, parcel, may_wait) {
+            Ok(batch) => results.push(Ok(batch)),
             Err(Error::TopicFull { .. }) if may_wait < wanted && blocks() => break,
             Err(error) => {
-                results.extend(run.iter().map(|_| Err(error.clone())));
+                results.push(Err(error));
                 break;
             }
         }
     }
-    results
-}
-
-/// What parcels must have in common to be appended together.
-fn run_key(parcel: &Parcel) -> (QueueId, bool, bool) {
-    let wants_sync = |message: &Message<'_>| message.get_durability() == Durability::Sync;
-    (parcel.queue(), parcel.is_deferred(), parcel.messages().iter().any(wants_sync))
-}
-
-/// How many of the first parcels can be appended together.
-fn run_len(parcels: &[Parcel]) -> usize {
-    let (key, mut bytes) = (parcels.first().map(run_key), 0);
-    let joins = |parcel: &&Parcel| {
-        bytes += parcel.messages().iter().map(Message::stored_bytes).sum::<usize>();
-        bytes <= MAX_RUN_BYTES && Some(run_key(parcel)) == key
+    // The syncs start only now, so that the parcels share a commit.
+    let start_sync = |(parcel, batch): (&Parcel, Result<AppendedBatch>)| {
+        let (batch, queue) = (batch?, topic.queue(parcel.queue())?);
+        let commit = batch.owes_sync().then(|| queue.start_sync()).transpose();
+        Ok(Written { places: batch.collect(), commit: commit.map_err(Error::into_unknown)? })
     };
-    parcels.iter().take_while(joins).count().max(1)
+    request.parcels().iter().zip(results).map(start_sync).collect()
 }
 
-/// Appends parcels that have one [`run_key`].
-fn append(topic: &Topic, parcels: &[Parcel], may_wait: Duration) -> Result<AppendedBatch> {
+fn append(topic: &Topic, parcel: &Parcel, may_wait: Duration) -> Result<AppendedBatch> {
     if topic.is_deleted() {
         return Err(Error::TopicNotFound { topic: topic.name().to_owned() });
     }
-    let commit = || match parcels.iter().find(|parcel| !parcel.commit()) {
-        Some(late) => Err(Error::TimedOut { what: "the disk", after: late.time_left }),
-        None => Ok(()),
+    let begin = || match parcel.begin() {
+        true => Ok(()),
+        false => Err(Error::TimedOut { what: "the disk", after: parcel.time_left }),
     };
-    let (queue, is_deferred, _) = parcels.first().map(run_key).unwrap_or_default();
-    let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&commit);
-    let options = if is_deferred { options.deferred() } else { options };
-    let messages = Vec::from_iter(parcels.iter().flat_map(Parcel::messages));
-    topic.queue(queue)?.append_batch_with(&messages, &options)
-}
-
-/// Syncs the queues, and returns the error for the sends to each queue that failed.
-pub(super) fn sync(topic: &Topic, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
-    let queues = Vec::from_iter(queues);
-    let results = queues.iter().zip(topic.sync_each(&queues));
-    results.filter_map(|(&queue, result)| Some((queue, result.err()?.into_unknown()))).collect()
+    let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&begin);
+    let options = if parcel.is_deferred() { options.deferred() } else { options };
+    topic.queue(parcel.queue())?.append_batch_with(parcel.messages(), &options)
 }
 
 /// The name server of a producer that has one store.

@@ -132,10 +132,8 @@ impl Parcel {
     }
 
     /// Passes the point of no return, unless the attempt has been cancelled.
-    pub(crate) fn commit(&self) -> bool {
-        let (open, committed) = (self.attempt << 1, self.attempt << 1 | 1);
-        let found = self.payload.state.compare_exchange(open, committed, SeqCst, SeqCst);
-        found.is_ok() || found == Err(committed)
+    pub(crate) fn begin(&self) -> bool {
+        self.payload.begin(self.attempt)
     }
 }
 
@@ -153,7 +151,14 @@ impl Payload {
         Arc::new(Self { messages, is_deferred, state: AtomicU32::new(0) })
     }
 
-    /// Lets only this attempt commit from now on. Returns whether the previous attempt committed.
+    /// Passes the point of no return, unless this attempt has been cancelled.
+    pub fn begin(&self, attempt: u32) -> bool {
+        let (open, begun) = (attempt << 1, attempt << 1 | 1);
+        let found = self.state.compare_exchange(open, begun, SeqCst, SeqCst);
+        found.is_ok() || found == Err(begun)
+    }
+
+    /// Lets only this attempt begin from now on. Returns whether the previous attempt has begun.
     pub fn allow_attempt(&self, attempt: u32) -> bool {
         self.state.swap(attempt << 1, SeqCst) & 1 == 1
     }

@@ -3,10 +3,9 @@
 use std::borrow::Borrow;
 use std::iter::once;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use ferrylog_storage::internals::AppendOptions;
+use ferrylog_storage::internals::{AppendOptions, Commit};
 use ferrylog_storage::{Appended, Error, Message, Result, Store};
 
 use super::driver::Driver;
@@ -46,13 +45,16 @@ impl DirectPath {
         self.store.as_ref().map(|store| &store.0)
     }
 
+    /// If it `may_leave_sync`, it returns the commit that the send has yet to wait for. Only a
+    /// producer with one store does that: any other needs a copy, to try again elsewhere.
     #[inline(always)]
     pub fn send<'a, M: Borrow<Message<'a>>, T: Receipts>(
         &self,
         target: &mut Target<'_>,
         messages: &[M],
         mode: Mode,
-    ) -> Result<T, Miss> {
+        may_leave_sync: bool,
+    ) -> Result<(T, Option<Commit>), Miss> {
         let mut tables;
         let table = match self.pinned.get(target.topic) {
             Some(table) => table,
@@ -82,15 +84,23 @@ impl DirectPath {
         };
         let options = if mode == Mode::Deferred { options.deferred() } else { options };
         let error = match messages {
-            _ if !member.is_clear.load(Ordering::Acquire) => {
-                Error::WouldWait { what: "earlier sends" }
+            _ if !member.gate.is_open() => Error::WouldWait { what: "earlier sends" },
+            _ if may_leave_sync && started.is_none() => {
+                match queue.append_batch_with(messages, &options.leave_sync()) {
+                    Ok(places) => {
+                        let commit = places.owes_sync().then(|| queue.start_sync()).transpose();
+                        let commit = commit.map_err(Error::into_unknown)?;
+                        return Ok((self.stored(member, started, places)?, commit));
+                    }
+                    Err(error) => error,
+                }
             }
             [message] => match queue.append_with(message.borrow(), &options) {
-                Ok(place) => return self.stored(member, started, once(place)),
+                Ok(place) => return Ok((self.stored(member, started, once(place))?, None)),
                 Err(error) => error,
             },
             _ => match queue.append_batch_with(messages, &options) {
-                Ok(places) => return self.stored(member, started, places),
+                Ok(places) => return Ok((self.stored(member, started, places)?, None)),
                 Err(error) => error,
             },
         };

@@ -4,10 +4,12 @@
 //! servers, callbacks, wakers, destructors) runs under neither. Only selectors run under the first.
 
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Clock, Result};
+use ferrylog_storage::{Clock, Error, Result};
 use parking_lot::Mutex;
 
 use super::options::ProducerOptions;
@@ -23,6 +25,8 @@ pub(super) struct Driver {
     pub options: ProducerOptions,
     /// The cache changes only under the lock of `state`.
     pub routes: RouteCache,
+    /// What [`Pipeline::has_room`] said after the last event.
+    has_room: AtomicBool,
     clock: Arc<dyn Clock>,
     started: Instant,
     state: Mutex<State>,
@@ -46,13 +50,19 @@ impl Driver {
         let state = State { pipeline, name_server: Some(name_server.clone()), timer: None };
         let (state, started) = (Mutex::new(state), clock.monotonic());
         let (routes, throttle, pool) = Default::default();
-        let driver = Arc::new(Self { options, routes, clock, started, state, throttle, pool });
+        let has_room = AtomicBool::new(true);
+ let driver = Arc::new(Self { options, routes, has_room, clock, started, state, throttle, pool });
         name_server.follow(RouteChanges(Arc::<Self>::downgrade(&driver)));
         driver
     }
 
     pub fn now(&self) -> Duration {
         self.clock.monotonic().saturating_duration_since(self.started)
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.has_room.load(Relaxed)
     }
 
     /// Call this before any event that can lead to a job or a deadline.
@@ -99,6 +109,7 @@ impl Driver {
         let mut state = self.state.lock();
         let now = self.now();
         let (result, mut actions) = state.pipeline.handle(now, event);
+        self.has_room.store(state.pipeline.has_room(), Relaxed);
         if !actions.tables.is_empty() {
             let old = self.routes.update(mem::take(&mut actions.tables));
             actions.drop_later(old);
@@ -114,9 +125,15 @@ impl Driver {
     }
 
     fn carry_out(self: &Arc<Self>, actions: Actions) {
-        let jobs = actions.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
-        for (job, pool) in jobs.filter_map(|job| Some((job, self.pool.get()?))) {
-            pool.submit(Arc::new(Task { driver: self.clone(), job }));
+        let task = |job| Arc::new(Task { driver: self.clone(), job });
+        for job in actions.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job)) {
+            task(job).wake();
+        }
+        for (commit, job) in actions.after_commits {
+            let task = task(job);
+            if !commit.watch(&task.clone().into()) {
+                task.wake();
+            }
         }
         // Garbage goes before the answers, so that whoever then drops a store's last handle closes it.
         for garbage in actions.garbage {
@@ -125,10 +142,12 @@ impl Driver {
         for (sender, outcome) in actions.replies {
             logging_panics("a waker", || {
                 if let Err(Err(error)) = sender.send(outcome) {
-                    tracing::warn!(%error, "a send failed, and its future has been dropped");
+                    log_unheard(&error);
                 }
             });
         }
+        actions.timed_out.into_iter().for_each(Wake::wake);
+        actions.unheard.iter().for_each(log_unheard);
         for waiter in actions.signals {
             // The waiter may have given up.
             logging_panics("a waker", || waiter.send(()).unwrap_or_default());
@@ -140,7 +159,11 @@ impl Driver {
         match job {
             Job::Step(topic, JobKind::Fetch) => self.fetch(topic),
             Job::Step(topic, JobKind::Write(broker)) => self.write(topic, *broker),
-            Job::Step(topic, JobKind::Sync(broker)) => self.sync(topic, *broker),
+            Job::Committed(Some(topic)) => {
+                Some(self.decide(|it| it.with_topic(topic, TopicPipeline::end_commits)).1)
+            }
+            // Any event settles the direct path's sends.
+            Job::Committed(None) => Some(self.decide(|_| {}).1),
             Job::Callbacks => {
                 let callbacks = self.apply(|pipeline| pipeline.completions().start_callbacks());
                 for (callback, outcome) in callbacks.into_values() {
@@ -176,14 +199,6 @@ impl Driver {
         }))
     }
 
-    fn sync(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {
-        let (link, queues) = self.apply_to(name, |topic, _| topic.start_sync(broker))?;
-        let failures = link.sync(queues);
-        Some(self.end_job(link, |pipeline, _| {
-            pipeline.with_topic(name, |topic, cx| topic.end_sync(broker, &failures, cx));
-        }))
-    }
-
     /// Passes on a job's `last` event. What the job has `held` may be the last handle to a broker.
     fn end_job<H: Send + 'static>(&self, held: H, last: impl FnOnce(&mut Pipeline, &H)) -> Actions {
         let ((), mut actions) = self.decide(|pipeline| last(pipeline, &held));
@@ -205,9 +220,22 @@ fn logging_panics(what: &str, code: impl FnOnce()) {
     }
 }
 
+fn log_unheard(error: &Error) {
+    tracing::warn!(%error, "a send failed, and its future has been dropped");
+}
+
+/// Waking it gives it to a thread.
 struct Task {
     driver: Arc<Driver>,
     job: Job,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        if let Some(pool) = self.driver.pool.get() {
+            pool.submit(self.clone());
+        }
+    }
 }
 
 impl runtime::Job for Task {

@@ -1,9 +1,10 @@
 //! Sending: finds a topic's brokers, hands the messages over, and tries again.
 //!
-//! A send is appended on its caller's thread if it can be ([`direct`]). Otherwise it enters the
-//! [`pipeline`], a state machine that the [`driver`] runs. [`paths`] chooses between the two.
+//! A send is appended on its caller's thread if it can be ([`direct`]), and its future then waits
+//! for the store's commit ([`shared_commit`]). Otherwise it enters the [`pipeline`], a state machine
+//! that the [`driver`] runs. [`paths`] chooses between the two.
 //!
-//! A flag for each topic and broker closes the direct path while an earlier send is unwritten, so
+//! A gate for each topic and broker closes the direct path while an earlier send is unwritten, so
 //! that the two paths keep one order.
 
 mod direct;
@@ -13,6 +14,7 @@ mod paths;
 mod pipeline;
 mod receipt;
 mod sending;
+mod shared_commit;
 mod throttle;
 
 pub use options::ProducerOptions;

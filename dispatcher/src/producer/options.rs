@@ -77,8 +77,9 @@ impl ProducerOptions {
     }
 
     /// How much memory the sends that wait for a broker may take together; 32 MiB by default. Each
-    /// counts as its messages and about 1 KiB more. A larger send is let in alone. Beyond that,
-    /// sends wait in line, each for only as long as its caller's thread or future does.
+    /// counts as 1 KiB, and as its messages too unless it was written at its call. A larger send is
+    /// let in alone. Beyond that, sends wait in line, each for only as long as its caller's thread
+    /// or future does.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }

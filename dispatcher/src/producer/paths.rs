@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, slice};
 
-use ferrylog_storage::internals::block_on;
+use ferrylog_storage::internals::{Commit, block_on};
 use ferrylog_storage::{
     Clock, Error, Message, Result, SystemClock, TopicOptions, check_topic_name,
 };
@@ -52,8 +52,8 @@ impl SendPaths {
         messages: &[M],
         mode: Mode,
     ) -> Result<T> {
-        match self.direct.send(&mut target, messages, mode) {
-            Ok(receipts) => Ok(receipts),
+        match self.direct.send(&mut target, messages, mode, false) {
+            Ok((receipts, _)) => Ok(receipts),
             Err(miss) => {
                 let messages = messages.iter().map(|message| Cow::Borrowed(message.borrow()));
                 self.after_miss(miss, target, messages, mode)?.wait()
@@ -67,8 +67,8 @@ impl SendPaths {
         mut target: Target<'_>,
         messages: impl AsRef<[Message<'a>]> + IntoIterator<Item = Message<'a>>,
     ) -> Sending<T> {
-        match self.direct.send(&mut target, messages.as_ref(), Mode::Async) {
-            Ok(receipts) => Sending::done(receipts),
+        match self.direct.send(&mut target, messages.as_ref(), Mode::Async, self.driver.has_room()) {
+            Ok((receipts, commit)) => self.written(receipts, commit),
             Err(miss) => self
                 .after_miss(miss, target, messages.into_iter().map(Cow::Owned), Mode::Async)
                 .unwrap_or_else(|error| self.rejected(error)),
@@ -84,8 +84,9 @@ impl SendPaths {
         mode: Mode,
     ) -> Result<Sending> {
         let direct_mode = if mode.blocks() { Mode::Async } else { mode };
-        match self.direct.send(&mut target, slice::from_ref(message), direct_mode) {
-            Ok(receipt) => Ok(Sending::done(receipt)),
+        let messages = slice::from_ref(message);
+        match self.direct.send(&mut target, messages, direct_mode, self.driver.has_room()) {
+            Ok((receipt, commit)) => Ok(self.written(receipt, commit)),
             Err(miss) => self.after_miss(miss, target, [Cow::Borrowed(message)], mode),
         }
     }
@@ -118,6 +119,24 @@ impl SendPaths {
 
     pub fn stats(&self) -> ProducerStats {
         self.driver.apply(|pipeline| pipeline.stats())
+    }
+
+    /// The future of a send that the direct path has written.
+    #[inline(always)]
+    fn written<T: Receipts>(&self, receipts: T, commit: Option<Commit>) -> Sending<T> {
+        match commit {
+            None => Sending::done(receipts),
+            Some(commit) => self.awaiting(receipts, commit),
+        }
+    }
+
+    #[inline(never)]
+    fn awaiting<T: Receipts>(&self, receipts: T, commit: Commit) -> Sending<T> {
+        if let Err(error) = self.driver.start_threads() {
+            return self.rejected(error.into_unknown());
+        }
+        let shared = self.driver.apply(|pipeline| pipeline.add_written(commit));
+        Sending::written(self.driver.clone(), shared, receipts)
     }
 
     #[inline(never)]

@@ -4,17 +4,18 @@ use std::fmt;
 use std::future::{Future, Ready, ready};
 use std::pin::Pin;
 use std::sync::Arc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::Receiver;
-use futures_util::future::{BoxFuture, Either};
+use futures_util::future::BoxFuture;
 
 use super::driver::Driver;
 use super::pipeline::SendOutcome;
 use super::receipt::{Receipt, Receipts};
+use super::shared_commit::SharedCommit;
 
 const GONE: Error = Error::Closed { what: "producer" };
 
@@ -24,12 +25,24 @@ const GONE: Error = Error::Closed { what: "producer" };
 /// [`Producer::wait_idle`](crate::Producer::wait_idle). The drop fails a send that still waits for
 /// room in the producer's [buffer](crate::ProducerOptions::buffer_bytes); any other goes on.
 #[must_use = "only the future tells whether the message was stored"]
-pub struct Sending<T = Receipt>(Either<Ready<Result<T>>, BoxFuture<'static, Result<T>>>);
+pub struct Sending<T = Receipt>(State<T>);
+
+enum State<T> {
+    Done(Ready<Result<T>>),
+    /// The result holds if the commit succeeds.
+    Written(Ready<Result<T>>, CommitGuard),
+    Pending(BoxFuture<'static, Result<T>>),
+}
 
 impl<T> Sending<T> {
     #[inline]
     pub(crate) fn done(receipts: T) -> Self {
-        Self(Either::Left(ready(Ok(receipts))))
+        Self(State::Done(ready(Ok(receipts))))
+    }
+
+    pub(super) fn written(driver: Arc<Driver>, shared: Arc<SharedCommit>, receipts: T) -> Self {
+        let commit = CommitGuard { driver, shared, slot: None, is_reported: false };
+        Self(State::Written(ready(Ok(receipts)), commit))
     }
 
     /// The future of the send that has this number in the pipeline.
@@ -38,14 +51,37 @@ impl<T> Sending<T> {
         T: Receipts,
     {
         let send = SendGuard { driver, number, outcome, is_reported: false };
-        Self(Either::Right(Box::pin(send.receipts())))
+        Self(State::Pending(Box::pin(send.receipts())))
     }
 
     /// Blocks until the send has ended, which it does by the producer's timeout.
     pub fn wait(self) -> Result<T> {
         match self.0 {
-            Either::Left(done) => done.into_inner(),
-            Either::Right(pending) => block_on(pending, Duration::MAX).unwrap_or(Err(GONE)),
+            State::Done(done) => done.into_inner(),
+            State::Written(done, commit) if commit.has_succeeded() => done.into_inner(),
+            state => block_on(Self(state), Duration::MAX).unwrap_or(Err(GONE)),
+        }
+    }
+}
+
+/// Tells the pipeline if the future of a written send is dropped, and so cannot report a failure.
+struct CommitGuard {
+    driver: Arc<Driver>,
+    shared: Arc<SharedCommit>,
+    slot: Option<usize>,
+    is_reported: bool,
+}
+
+impl CommitGuard {
+    fn has_succeeded(&self) -> bool {
+        matches!(self.shared.outcome(), Some(Ok(())))
+    }
+}
+
+impl Drop for CommitGuard {
+    fn drop(&mut self) {
+        if !self.is_reported && !self.has_succeeded() {
+            self.driver.apply(|pipeline| pipeline.abandon_written(&self.shared));
         }
     }
 }
@@ -74,9 +110,7 @@ impl Drop for SendGuard {
         if !self.is_reported {
             // A later failure finds the channel closed, and `abandon` finds an earlier one.
             self.outcome.close();
-            if let Some(error) = self.driver.apply(|pipeline| pipeline.abandon(self.number)) {
-                tracing::warn!(%error, "a send failed, and its future has been dropped");
-            }
+            self.driver.apply(|pipeline| pipeline.abandon(self.number));
         }
     }
 }
@@ -86,7 +120,16 @@ impl<T> Future for Sending<T> {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
-        Pin::new(&mut self.0).poll(context)
+        match &mut self.0 {
+            State::Done(done) => Pin::new(done).poll(context),
+            State::Written(done, commit) => {
+                let outcome = ready!(commit.shared.poll(&mut commit.slot, context.waker()));
+                commit.is_reported = true;
+                outcome?;
+                Pin::new(done).poll(context)
+            }
+            State::Pending(pending) => pending.as_mut().poll(context),
+        }
     }
 }
 

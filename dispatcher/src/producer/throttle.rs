@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::pipeline::{Job, JobKind};
 
-/// Lookups, and each broker's writes and syncs, each have this limit, so a hang holds up no other.
+/// Lookups, and each broker's writes, each have this limit, so a hang holds up no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]

@@ -7,6 +7,7 @@
 //! | which brokers are avoided | `health.rs` |
 
 mod cache;
+mod gate;
 mod health;
 mod partition;
 mod table;
@@ -17,6 +18,7 @@ mod tests;
 use std::time::Duration;
 
 pub(crate) use cache::{PinnedRoutes, RouteCache};
+pub(crate) use gate::Gate;
 pub(crate) use health::Health;
 pub use health::{BrokerStats, FaultAvoidance};
 pub(crate) use table::{Member, RouteTable, Schedule};

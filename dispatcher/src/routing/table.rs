@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use ferrylog_storage::{Error, Message, QueueId, Result};
 
+use super::gate::Gate;
 use super::health::Health;
 use super::nanos;
 use super::target::{BrokerQueue, Choice};
@@ -23,8 +24,7 @@ pub(crate) struct Member {
     pub holder: Holder,
     pub link: Arc<Link>,
     pub health: Arc<Health>,
-    /// Whether every earlier send has been written, so that a new one can go straight to the store.
-    pub is_clear: Arc<AtomicBool>,
+    pub gate: Arc<Gate>,
 }
 
 /// A topic's next position in the round robin, and its next refresh. Both outlast its tables.

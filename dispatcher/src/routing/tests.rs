@@ -16,7 +16,7 @@ fn table(store: &Store, queues: &[u32], first_position: u32) -> RouteTable {
     let members = queues.iter().zip(["a", "b", "c"]).map(|(&queues, name)| {
         let holder = Holder::new(name.parse().unwrap(), Arc::new(store.clone()), queues);
         let health = Arc::new(Health::new(FaultAvoidance::default()));
-        Member { link: Link::to(&holder, "t"), holder, health, is_clear: Arc::default() }
+        Member { link: Link::to(&holder, "t"), holder, health, gate: Arc::default() }
     });
     RouteTable::new("t".into(), members.collect(), true, Arc::new(Schedule::new(first_position)))
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Receiving, Service, Thread, letters, reading};
+use super::{Receiving, Service, Thread, letters, reading, sending};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
@@ -73,9 +73,11 @@ impl Access for Service {
     }
 
     fn sync(&self, topic: &str) -> Result<()> {
-        let topic = self.0.store.topic(topic)?;
-        let queues = Vec::from_iter(topic.queues().iter().map(ferrylog::Queue::id));
-        Ok(topic.sync_each(&queues).into_iter().collect::<ferrylog::Result<()>>()?)
+        match sending::sync(self.0.store.topic(topic)?.queues()) {
+            // A read-only store has nothing to sync.
+            Err(ferrylog::Error::ReadOnly) => Ok(()),
+            synced => Ok(synced?),
+        }
     }
 
     fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {

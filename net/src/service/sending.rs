@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ferrylog::{Durability, Message, Producer, QueueId, Target};
+use ferrylog::{Durability, Message, Producer, Queue, QueueId, Target};
+use ferrylog_storage::internals::Commit;
 
 use super::limits::bounded_wait;
 use super::resending::Found;
@@ -41,6 +42,14 @@ fn append(
         });
     }
     Ok(())
+}
+
+/// Asks for all the queues before it waits for any, so that they share a commit.
+pub(super) fn sync<'q>(queues: impl IntoIterator<Item = &'q Queue>) -> ferrylog::Result<()> {
+    let commits = queues.into_iter().map(Queue::start_sync);
+    let mut commits = commits.collect::<ferrylog::Result<Vec<Commit>>>()?;
+    commits.dedup_by(|one, other| one.is(other));
+    commits.iter().try_for_each(Commit::wait)
 }
 
 impl Core {
@@ -140,14 +149,15 @@ impl Core {
             found => found?,
         };
         let mut asked = batch.messages.iter().map(Message::get_durability);
-        if !(batch.sync
-            || topic.options().get_durability() == Durability::Sync
-            || asked.any(|durability| durability == Durability::Sync))
-        {
+        let is_synced = topic.options().get_durability() == Durability::Sync
+            || asked.any(|durability| durability == Durability::Sync);
+        // An atomic batch is not deferred, and so has had the sync that it or its topic asks for.
+        let is_owed = if is_synced { !batch.atomic } else { batch.sync };
+        if !is_owed {
             return Ok(());
         }
         let queues = BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue));
-        topic.sync_each(&Vec::from_iter(queues)).into_iter().collect()
+        sync(queues.into_iter().filter_map(|id| topic.queue(id).ok()))
     }
 
     /// One message, with no thread held while it waits for a sync or for room.

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{Appended, Result};
+use ferrylog_storage::internals::Commit;
+use ferrylog_storage::{Appended, Error, Result};
 use futures_channel::oneshot::Sender;
 
 use crate::broker::BrokerName;
+use crate::producer::shared_commit::SharedCommit;
 use crate::routing::RouteTable;
 
 pub(crate) type SendOutcome = Result<(BrokerName, Vec<Appended>)>;
@@ -16,22 +18,30 @@ pub(crate) type SendOutcome = Result<(BrokerName, Vec<Appended>)>;
 pub(crate) enum Job {
     Step(Arc<str>, JobKind),
     Callbacks,
+    /// A commit has ended, for sends of this topic, or with `None` of the direct path. The thread
+    /// that led it must not end them, since that may run the user's code or close the store.
+    Committed(Option<Arc<str>>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum JobKind {
     Fetch,
     Write(BrokerName),
-    Sync(BrokerName),
 }
 
 #[derive(Default)]
 pub(crate) struct Actions {
     pub jobs: Vec<Job>,
+    /// Each of these jobs is to run once its commit has ended.
+    pub after_commits: Vec<(Commit, Job)>,
     /// The changes to the route cache.
     pub tables: Vec<(Arc<str>, Option<Arc<RouteTable>>)>,
     pub replies: Vec<(Sender<SendOutcome>, SendOutcome)>,
     pub signals: Vec<Sender<()>>,
+    /// The futures of these are to be woken.
+    pub timed_out: Vec<Arc<SharedCommit>>,
+    /// These failures have no future left to report them.
+    pub unheard: Vec<Error>,
     pub garbage: Vec<Box<dyn Send>>,
     /// When to call `Pipeline::expire`, unless an earlier event has asked for a sooner call.
     pub deadline: Option<Duration>,

@@ -34,7 +34,7 @@ impl Completions {
             Reply::Future(sender) => {
                 match &outcome {
                     Ok(_) => {}
-                    Err(error) if sender.is_canceled() => self.add_dropped(error.clone()),
+                    Err(error) if sender.is_canceled() => self.add_dropped(1, error.clone()),
                     Err(error) => drop(self.unreported.insert(number, error.clone())),
                 }
                 actions.replies.push((sender, outcome));
@@ -42,8 +42,8 @@ impl Completions {
         }
     }
 
-    pub(super) fn add_dropped(&mut self, error: Error) {
-        self.dropped.get_or_insert((0, error)).0 += 1;
+    pub(super) fn add_dropped(&mut self, count: u64, error: Error) {
+        self.dropped.get_or_insert((0, error)).0 += count;
     }
 
     pub fn take_failure(&mut self, number: u64) -> Option<Error> {

@@ -22,7 +22,7 @@ pub(crate) struct Context {
     pub(super) now: Duration,
     pub(super) actions: Actions,
     pub(super) completions: Completions,
-    /// The size of all the sends that topics hold.
+    /// The size of all the sends that are in the buffer.
     pub(super) held_bytes: usize,
     healths: BTreeMap<BrokerName, Arc<Health>>,
     next_origin: Origin,

@@ -2,8 +2,10 @@
 //!
 //! This is a state machine with no threads and no I/O: events and the time go in, and [`Actions`]
 //! come out. A send waits for room in the buffer, then for its [`topic`]'s [`route`], then in its
-//! broker's [`outbox`], and on a local store perhaps for a sync. Sends are numbered as they are
+//! broker's [`outbox`], and on a local store perhaps for a commit. Sends are numbered as they are
 //! made, and each place serves the lowest first. The rules for retries are in [`pending`].
+//!
+//! A send that the direct path has [`written`] comes here only to be counted until its commit.
 
 mod actions;
 mod completions;
@@ -12,25 +14,30 @@ mod outbox;
 mod pending;
 mod route;
 mod topic;
+mod written;
 
 use std::collections::BTreeMap;
 use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ferrylog_storage::internals::Commit;
 use ferrylog_storage::{Error, Result};
 use futures_channel::oneshot::{self, Receiver, Sender};
 
 use super::options::ProducerOptions;
+use super::shared_commit::SharedCommit;
 use crate::broker::LinkedRoute;
 use crate::routing::BrokerStats;
 pub(super) use actions::{Actions, Job, JobKind, SendOutcome};
 use completions::Completions;
 pub(super) use completions::Reply;
 pub(super) use context::Context;
+use context::SEND_BYTES;
 pub(crate) use pending::Mode;
 pub(super) use pending::PendingSend;
 pub(super) use topic::TopicPipeline;
+use written::WrittenSends;
 
 pub(super) const BUFFER_ROOM: &str = "room in the producer's buffer";
 
@@ -63,6 +70,7 @@ pub(super) struct Pipeline {
     /// No send passes these, which keeps order and lets no large send starve.
     blocked: BTreeMap<u64, Blocked>,
     topics: BTreeMap<Arc<str>, Box<TopicPipeline>>,
+    written: WrittenSends,
     /// Each of these channels is answered once the sends below its number have ended.
     idle_waiters: Vec<(u64, Sender<()>)>,
     next_number: u64,
@@ -79,18 +87,23 @@ impl Pipeline {
     /// Runs an event, which calls any of the other methods, and returns its actions.
     pub fn handle<T>(&mut self, now: Duration, event: impl FnOnce(&mut Self) -> T) -> (T, Actions) {
         self.cx.now = now;
+        self.written.settle(&mut self.cx);
         let result = event(self);
         self.unblock();
         self.cx.completions.plan(&mut self.cx.actions);
         if !self.idle_waiters.is_empty() {
-            let others = [self.cx.completions.oldest(), self.blocked.keys().next().copied()];
+            let blocked = self.blocked.keys().next().copied();
+ let others = [self.cx.completions.oldest(), self.written.oldest(), blocked];
             let oldest = self.topics.values().map(|it| it.oldest()).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
                 oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
             });
             self.cx.actions.signals.extend(done.map(|(_, waiter)| waiter));
         }
-        if self.is_closed && self.waiting() == 0 {
+        let is_awaited = !self.blocked.is_empty() || !self.idle_waiters.is_empty();
+        self.written.plan(is_awaited, &mut self.cx);
+        // What has been written needs no broker, since a store that closes ends its commits.
+        if self.is_closed && self.held_sends() == 0 {
             self.remove_topics(|_| true);
             self.cx.actions.is_finished = true;
         }
@@ -117,6 +130,22 @@ impl Pipeline {
         Ok((number, admission))
     }
 
+    /// Whether the buffer would take a send that holds no copy of its messages.
+    pub fn has_room(&self) -> bool {
+        self.blocked.is_empty() && self.cx.has_room_for(SEND_BYTES)
+    }
+
+    /// Takes in a send that only waits for its commit.
+    pub fn add_written(&mut self, commit: Commit) -> Arc<SharedCommit> {
+        let number = self.take_number();
+        self.written.add(number, commit, &mut self.cx)
+    }
+
+    /// Notes the dropped future of such a send.
+    pub fn abandon_written(&mut self, shared: &SharedCommit) {
+        self.written.abandon(shared, &mut self.cx);
+    }
+
     /// Ends a send that has failed before it could be submitted, and returns its number.
     pub fn reject(&mut self, reply: Reply, error: Error) -> u64 {
         let number = self.take_number();
@@ -129,16 +158,17 @@ impl Pipeline {
         self.next_number - 1
     }
 
-    /// Notes a dropped future, which fails a send that waits for room. Returns any failure so far.
-    pub fn abandon(&mut self, number: u64) -> Option<Error> {
+    /// Notes a dropped future, which fails a send that waits for room.
+    pub fn abandon(&mut self, number: u64) {
         let withdrawn = self.blocked.remove(&number).map(|blocked| {
             self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
             self.cx.actions.drop_later(blocked);
             Error::WouldWait { what: BUFFER_ROOM }
         });
-        let failure = withdrawn.or(self.cx.completions.take_failure(number))?;
-        self.cx.completions.add_dropped(failure.clone());
-        Some(failure)
+        if let Some(failure) = withdrawn.or(self.cx.completions.take_failure(number)) {
+            self.cx.completions.add_dropped(1, failure.clone());
+            self.cx.actions.unheard.push(failure);
+        }
     }
 
     /// Admits the blocked sends that there is room for, and fails those whose time is up.
@@ -237,12 +267,13 @@ impl Pipeline {
         self.is_closed = true;
     }
 
-    fn waiting(&self) -> usize {
+    fn held_sends(&self) -> usize {
         self.topics.values().map(|topic| topic.waiting()).sum()
     }
 
     pub fn stats(&self) -> ProducerStats {
         let buffered_bytes = self.cx.buffered_bytes();
-        ProducerStats { waiting: self.waiting(), buffered_bytes, brokers: self.cx.broker_stats() }
+        let waiting = self.held_sends() + self.written.waiting();
+        ProducerStats { waiting, buffered_bytes, brokers: self.cx.broker_stats() }
     }
 }

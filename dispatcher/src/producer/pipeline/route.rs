@@ -2,14 +2,13 @@
 
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use ferrylog_storage::{Error, Result};
 
 use super::context::Context;
 use crate::broker::{BrokerName, LinkedRoute, Remedy};
-use crate::routing::{Member, RouteTable, Schedule};
+use crate::routing::{Gate, Member, RouteTable, Schedule};
 
 /// However many sends fail, they cause a fetch no more often than this.
 const REFETCH_GAP: Duration = Duration::from_secs(1);
@@ -75,7 +74,7 @@ impl RouteState {
         topic: &Arc<str>,
         route: Result<LinkedRoute>,
         cx: &mut Context,
-        mut is_clear: impl FnMut(BrokerName) -> Arc<AtomicBool>,
+        mut gate: impl FnMut(BrokerName) -> Arc<Gate>,
     ) -> (Option<Error>, bool) {
         let before = self.table.clone();
         let lack = route.as_ref().map_or_else(Some, |route| route.gap.as_ref()).cloned();
@@ -86,8 +85,8 @@ impl RouteState {
             }
             Ok(LinkedRoute { holders, .. }) => {
                 let members = holders.into_iter().map(|(link, holder)| {
-                    let (health, is_clear) = (cx.health(holder.name), is_clear(holder.name));
-                    Member { holder, link, health, is_clear }
+                    let (health, gate) = (cx.health(holder.name), gate(holder.name));
+                    Member { holder, link, health, gate }
                 });
                 let (members, schedule) = (members.collect(), self.schedule.clone());
                 let table = RouteTable::new(topic.clone(), members, lack.is_none(), schedule);

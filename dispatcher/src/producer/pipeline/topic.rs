@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{Error, QueueId, Result};
+use ferrylog_storage::{Error, Result};
 
 use super::actions::{Job, JobKind, SendOutcome};
 use super::context::Context;
 use super::outbox::{BrokerCall, Outbox, Unsynced};
 use super::pending::{PendingSend, SendAttempt};
 use super::route::RouteState;
-use crate::broker::{Answers, BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
+use crate::broker::{Answers, BrokerName, LinkedRoute, Lookup, Parcel, Remedy, Written};
 use crate::routing::RouteTable;
 
 /// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
@@ -65,9 +65,8 @@ impl TopicPipeline {
         cx.held_bytes -= send.bytes;
         self.deadlines.remove(&(send.attempt().deadline, number));
         self.unrouted.remove(&number);
-        let outbox = self.outbox_of(send.attempt());
-        if let Some(unsynced) = outbox.and_then(|outbox| outbox.remove(number)) {
-            cx.actions.drop_later(unsynced);
+        if let Some(outbox) = self.outbox_of(send.attempt()) {
+            outbox.remove(number);
         }
         Some(send)
     }
@@ -140,8 +139,8 @@ impl TopicPipeline {
     }
 
     pub(super) fn set_route(&mut self, route: Result<LinkedRoute>, cx: &mut Context) {
-        let is_clear = |broker| self.outboxes.entry(broker).or_default().is_clear.clone();
-        let (lack, is_same) = self.route.update(&self.name, route, cx, is_clear);
+        let gate = |broker| self.outboxes.entry(broker).or_default().gate.clone();
+        let (lack, is_same) = self.route.update(&self.name, route, cx, gate);
         let mut numbers = self.unrouted.clone();
         if !is_same {
             numbers.extend(self.outboxes.values().flat_map(|outbox| outbox.waiting()));
@@ -179,13 +178,18 @@ impl TopicPipeline {
         for (index, (parcel, answer)) in parcels.iter().zip(answers).enumerate() {
             match answer {
                 // A success counts even for an abandoned attempt, as it may save a second copy.
-                Ok(Written { places, owes_sync: false }) => {
+                Ok(Written { places, commit: None }) => {
                     self.end(parcel.number, Ok((broker, places)), cx);
                 }
                 _ if !self.is_current(parcel) => {}
-                Ok(Written { places, .. }) => {
-                    let outbox = self.outboxes.entry(broker);
-                    outbox.and_modify(|outbox| outbox.add_unsynced(parcel.number, places, call));
+                Ok(Written { places, commit: Some(commit) }) => {
+                    let send = Unsynced { commit, places, since: call.started };
+                    let outbox = self.outboxes.get_mut(&broker);
+                    if let Some(commit) = outbox.and_then(|it| it.add_unsynced(parcel.number, send))
+                    {
+                        let job = Job::Committed(Some(self.name.clone()));
+                        cx.actions.after_commits.push((commit, job));
+                    }
                 }
                 // A retry must not come after a later send that may be stored.
                 Err(error) => {
@@ -206,23 +210,19 @@ impl TopicPipeline {
         self.sends.get(&parcel.number).is_some_and(|send| send.attempt().number == parcel.attempt)
     }
 
-    pub fn start_sync(&mut self, broker: BrokerName) -> Option<(Arc<Link>, BTreeSet<QueueId>)> {
-        self.outboxes.get_mut(&broker)?.start_sync()
-    }
-
-    pub fn end_sync(
-        &mut self,
-        broker: BrokerName,
-        failures: &BTreeMap<QueueId, Error>,
-        cx: &mut Context,
-    ) {
-        let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
-        let (since, sends) = outbox.end_sync();
-        cx.health(broker).note_latency(since.unwrap_or(cx.now), cx.now);
-        for (number, Unsynced { places, .. }) in sends {
-            match places.first().and_then(|place| failures.get(&place.queue)) {
-                Some(error) => self.fail(number, error.clone(), false, cx),
-                None => self.end(number, Ok((broker, places)), cx),
+    /// Ends the attempts whose commits have ended.
+    pub fn end_commits(&mut self, cx: &mut Context) {
+        let outboxes = self.outboxes.iter_mut();
+        let ended = Vec::from_iter(outboxes.map(|(&broker, it)| (broker, it.take_committed())));
+        for (broker, sends) in ended {
+            if let Some((_, oldest)) = sends.first() {
+                cx.health(broker).note_latency(oldest.since, cx.now);
+            }
+            for (number, Unsynced { commit, places, .. }) in sends {
+                match commit.outcome() {
+                    Some(Err(error)) => self.fail(number, error.clone().into_unknown(), false, cx),
+                    _ => self.end(number, Ok((broker, places)), cx),
+                }
             }
         }
     }
@@ -235,8 +235,9 @@ impl TopicPipeline {
         let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
         self.outboxes.retain(|&broker, outbox| {
             let member = self.route.table().and_then(|table| table.member(&broker));
-            let start = |step| cx.actions.jobs.push(Job::Step(self.name.clone(), step));
-            outbox.plan(broker, member, &self.unrouted, all_have_picked, start);
+            if outbox.plan(&self.unrouted, all_have_picked && member.is_some()) {
+                cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Write(broker)));
+            }
             member.is_some() || !outbox.is_idle()
         });
     }
