@@ -32,6 +32,7 @@
 //! |---|---|
 //! | set a topic's queues, cap and retention | [`Store::ensure_topic`], [`TopicOptions`] |
 //! | send in batches, or without blocking | [`Producer`], [`Message`] |
+//! | send to several topics, all or nothing | [`Transaction`] |
 //! | set order, timeouts and retries | [`Subscription`], [`Failure`] |
 //! | take batches, run async handlers, or pull | [`Dispatcher`] |
 //! | forward messages exactly once | [`Delivery::send`] |
@@ -52,7 +53,9 @@ mod scheduler;
 pub mod testing;
 mod types;
 
-pub use api::{Dispatcher, Lease, LeaseRef, Producer, Receiver, Shutdown, SubscriptionHandle};
+pub use api::{
+    Dispatcher, Lease, LeaseRef, Producer, Receiver, Shutdown, SubscriptionHandle, Transaction,
+};
 pub use broker::{list::Brokers, name::BrokerName};
 pub use consumer::{AckError, RunningCall};
 pub use delivery::{Batch, Delivery};

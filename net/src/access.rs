@@ -9,7 +9,7 @@ use crate::Result;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, TopicInfo, TopicSettings, TopicStats,
+    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
 };
 
 pub(crate) mod sealed {
@@ -65,6 +65,10 @@ pub trait Access: sealed::Sealed + Debug + Send + Sync {
     /// Stores messages in order, and stops at the first that is refused. The error then has the
     /// [receipts](crate::Error::receipts) of those before it. A missing topic is created.
     fn send(&self, topic: &str, batch: &SendBatch) -> Result<Vec<Receipt>>;
+
+    /// Stores messages for any topics, all of them or none, and returns once they are on the disk.
+    /// Missing topics are created.
+    fn send_transaction(&self, transaction: &SendTransaction) -> Result<Vec<Receipt>>;
 
     /// Returns once all that has been sent to the topic is on the disk.
     fn sync(&self, topic: &str) -> Result<()>;

@@ -4,8 +4,10 @@ mod dispatcher;
 mod handle;
 mod producer;
 mod receiver;
+mod transaction;
 
 pub use dispatcher::{Dispatcher, Shutdown};
 pub use handle::SubscriptionHandle;
 pub use producer::Producer;
 pub use receiver::{Lease, LeaseRef, Receiver};
+pub use transaction::Transaction;

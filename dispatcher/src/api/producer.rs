@@ -8,6 +8,7 @@ use std::{fmt, slice};
 use ferrylog_storage::internals::block_on;
 use ferrylog_storage::{Error, Message, Result, Store};
 
+use super::transaction::Transaction;
 use crate::broker::{NameServer, SingleStore};
 use crate::producer::{Mode, ProducerOptions, ProducerStats, Receipt, SendPaths, Sending};
 use crate::routing::Target;
@@ -175,6 +176,11 @@ impl Producer {
         let start = |message: M| self.0.start(topic.into(), message.borrow(), Mode::Blocking);
         let sendings: Vec<Result<Sending>> = messages.into_iter().map(start).collect();
         sendings.into_iter().map(|sending| sending?.wait()).collect()
+    }
+
+    /// Begins a transaction: messages for any topics of one store, of which all are stored or none.
+    pub fn transaction<'a>(&self) -> Transaction<'a> {
+        Transaction::new(self.0.clone())
     }
 
     /// Returns once every send that was made before has ended, and its callback has returned.

@@ -6,7 +6,7 @@ use ferrylog_storage::{Error, Result, Topic};
 
 use super::errors::{guarded, unavailable};
 use super::local::{self, Answers, Written};
-use super::{Answer, Broker, Holder, Parcel, Request, Route};
+use super::{Answer, Broker, Holder, Parcel, Request, Route, TransactionRequest};
 
 pub(crate) enum Link {
     Local(Topic),
@@ -34,16 +34,39 @@ impl Link {
         let parcels = request.parcels();
         if !(1..=parcels.len()).contains(&answers.len()) || !parcels.iter().zip(&answers).all(fits)
         {
-            let detail = "its answers do not match what it was sent";
-            return Err(unavailable("the broker", detail).into_unknown());
+            return Err(mismatch());
         }
         let written = |answer: Answer| answer.map(|places| Written { places, commit: None });
         Ok(answers.into_iter().map(written).collect())
     }
 
-    pub fn is_deleted(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.is_deleted())
+    pub fn local(&self) -> Option<&Topic> {
+        if let Self::Local(topic) = self { Some(topic) } else { None }
     }
+
+    pub fn is_deleted(&self) -> bool {
+        self.local().is_some_and(Topic::is_deleted)
+    }
+}
+
+/// Hands a transaction to the broker that holds all its topics.
+pub(crate) fn write_transaction(holder: &Holder, request: &TransactionRequest) -> Result<Written> {
+    if let Some(store) = holder.broker.as_store() {
+        return local::write_transaction(store, request);
+    }
+    if !request.payload.begin(0) {
+        return Err(Error::TimedOut { what: "the broker", after: request.timeout });
+    }
+    let commit = || holder.broker.commit(request);
+    let places = guarded("the broker", commit).map_err(Error::into_unknown)??;
+    if places.len() != request.places.len() {
+        return Err(mismatch());
+    }
+    Ok(Written { places, commit: None })
+}
+
+fn mismatch() -> Error {
+    unavailable("the broker", "its answers do not match what it was sent").into_unknown()
 }
 
 /// A route that has been checked, with a link to each of its brokers.

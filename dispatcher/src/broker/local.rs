@@ -9,9 +9,10 @@ use std::time::Duration;
 use ferrylog_storage::internals::{AppendOptions, Commit};
 use ferrylog_storage::{Appended, AppendedBatch, Error, Result, Store, Topic, WhenFull};
 
+use super::transaction::{TransactionRequest, stage};
 use super::{Answer, Broker, BrokerName, Holder, Lookup, NameServer, Parcel, Request, Route};
 
-/// A parcel that a broker has taken.
+/// A parcel or a transaction that a broker has taken.
 pub(crate) struct Written {
     pub places: Vec<Appended>,
     /// The commit that it has yet to wait for, which only a local store leaves to the producer.
@@ -19,7 +20,7 @@ pub(crate) struct Written {
 }
 
 impl Written {
-    fn wait(self) -> Answer {
+    pub fn wait(self) -> Answer {
         self.commit.map_or(Ok(()), |commit| commit.wait()).map_err(Error::into_unknown)?;
         Ok(self.places)
     }
@@ -41,6 +42,10 @@ impl Broker for Store {
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
         let topic = topic_with(self, request.topic(), request.queues)?;
         Ok(write(&topic, request).into_iter().map(|written| written?.wait()).collect())
+    }
+
+    fn commit(&self, transaction: &TransactionRequest) -> Result<Vec<Appended>> {
+        write_transaction(self, transaction)?.wait()
     }
 
     fn as_store(&self) -> Option<&Store> {
@@ -95,6 +100,21 @@ fn append(topic: &Topic, parcel: &Parcel, may_wait: Duration) -> Result<Appended
     let options = AppendOptions::new().leave_sync().max_wait_for_room(may_wait).last_check(&begin);
     let options = if parcel.is_deferred() { options.deferred() } else { options };
     topic.queue(parcel.queue())?.append_batch_with(parcel.messages(), &options)
+}
+
+pub(super) fn write_transaction(store: &Store, request: &TransactionRequest) -> Result<Written> {
+    let topics = request.topics.iter().map(|(name, queues)| topic_with(store, name, *queues));
+    let topics = topics.collect::<Result<Vec<Topic>>>()?;
+    let begin = || match request.payload.begin(0) {
+        true => Ok(()),
+        false => Err(Error::TimedOut { what: "the disk", after: request.timeout }),
+    };
+    let options =
+        AppendOptions::new().max_wait_for_room(request.max_wait_for_room).last_check(&begin);
+    let (places, commit) =
+        stage(store, &Vec::from_iter(&topics), &request.places, &request.payload.messages)?
+            .start_commit(&options)?;
+    Ok(Written { places, commit: Some(commit) })
 }
 
 /// The name server of a producer that has one store.

@@ -3,8 +3,8 @@
 //! A broker, such as a [`Store`], holds queues. A name server, such as [`Brokers`](crate::Brokers),
 //! says which brokers hold a topic. Most programs need nothing from here.
 
-// A producer reaches every broker through a `Link`. How a store in this process writes and syncs
-// is in `local.rs`. The crate root exports `Brokers` and `BrokerName`.
+// A producer reaches every broker through a `Link`. How a store in this process writes is
+// in `local.rs`. The crate root exports `Brokers` and `BrokerName`.
 
 mod errors;
 mod link;
@@ -13,19 +13,22 @@ mod local;
 pub(crate) mod name;
 mod name_server;
 mod request;
+mod transaction;
 
 use std::sync::Arc;
 
-use ferrylog_storage::{Appended, Result, Store};
+use ferrylog_storage::{Appended, Error, Result, Store};
 
 pub(crate) use errors::{Remedy, guarded, is_unknown, unavailable};
-pub(crate) use link::{Link, LinkedRoute};
+pub(crate) use link::{Link, LinkedRoute, write_transaction};
 pub(crate) use local::{Answers, SingleStore, Written};
 pub(crate) use name::BrokerName;
 pub(crate) use name_server::RouteListener;
 pub use name_server::{Holder, NameServer, Route, RouteChanges};
 pub(crate) use request::Payload;
 pub use request::{Lookup, Origin, Parcel, Request};
+pub use transaction::{Part, TransactionRequest};
+pub(crate) use transaction::{Place, stage};
 
 /// Where each message of a [`Parcel`] was stored, or why none was.
 pub type Answer = Result<Vec<Appended>>;
@@ -39,7 +42,7 @@ pub trait Broker: Send + Sync {
     ///
     /// # Errors
     ///
-    /// [`Error::TopicNotFound`](crate::Error::TopicNotFound) only if it is known not to be here.
+    /// [`Error::TopicNotFound`] only if it is known not to be here.
     fn queue_count(&self, lookup: &Lookup) -> Result<u32>;
 
     /// Stores the parcels in order, each whole or not at all, and as durably as the topic and its
@@ -54,10 +57,21 @@ pub trait Broker: Send + Sync {
     /// # Errors
     ///
     /// An error of the call counts for every parcel. Wherever a parcel may have been stored, now or
-    /// later, the error must be [`Error::OutcomeUnknown`](crate::Error::OutcomeUnknown).
-    /// [`Error::QueueNotFound`](crate::Error::QueueNotFound) if the topic does not have
+    /// later, the error must be [`Error::OutcomeUnknown`].
+    /// [`Error::QueueNotFound`] if the topic does not have
     /// [`Request::queues`].
     fn send(&self, request: &Request) -> Result<Vec<Answer>>;
+
+    /// Stores all of a transaction or none, and returns once it is on the disk, with the place of
+    /// each message. No other call for any of its topics is under way. By default it is refused.
+    ///
+    /// # Errors
+    ///
+    /// As for [`Self::send`]. The producer does not try again after [`Error::OutcomeUnknown`].
+    fn commit(&self, _transaction: &TransactionRequest) -> Result<Vec<Appended>> {
+        let rule = "its broker takes no transactions".into();
+        Err(Error::InvalidSetting { setting: "transaction", rule })
+    }
 
     /// The local store behind the broker, if any. A producer appends to it, in place of `send`.
     #[doc(hidden)]
@@ -73,6 +87,10 @@ impl<B: Broker + ?Sized> Broker for Arc<B> {
 
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
         (**self).send(request)
+    }
+
+    fn commit(&self, transaction: &TransactionRequest) -> Result<Vec<Appended>> {
+        (**self).commit(transaction)
     }
 
     fn as_store(&self) -> Option<&Store> {

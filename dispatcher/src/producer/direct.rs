@@ -6,14 +6,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ferrylog_storage::internals::{AppendOptions, Commit};
-use ferrylog_storage::{Appended, Error, Message, Result, Store};
+use ferrylog_storage::{Appended, Error, Message, Result, Store, Topic};
 
 use super::driver::Driver;
 use super::options::ProducerOptions;
 use super::pipeline::Mode;
-use super::receipt::Receipts;
-use crate::broker::{Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown};
-use crate::routing::{Member, PinnedRoutes, Target};
+use super::receipt::{Receipt, Receipts};
+use super::transaction::{cached_tables, check, fetch_routes};
+use crate::broker::{
+    BrokerName, Link, LinkedRoute, Lookup, NameServer, Remedy, SingleStore, is_unknown, stage,
+};
+use crate::routing::{Member, Picks, PinnedRoutes, Target, Targets};
 
 /// Why a send was not stored directly. It is small, so that a send's result stays in registers.
 pub(super) enum Miss {
@@ -75,13 +78,7 @@ impl DirectPath {
         let queue = topic.queue(queue)?;
 
         // Where another broker could take over, no thread of the caller's may hang on this one.
-        let options = match mode.blocks() && started.is_none() {
-            true => {
-                let ProducerOptions { timeout, max_wait_for_room, .. } = self.driver.options;
-                AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room))
-            }
-            false => AppendOptions::new().at_once(),
-        };
+        let options = self.append_options(mode.blocks() && started.is_none());
         let options = if mode == Mode::Deferred { options.deferred() } else { options };
         let error = match messages {
             _ if !member.gate.is_open() => Error::WouldWait { what: "earlier sends" },
@@ -117,6 +114,53 @@ impl DirectPath {
             member.health.note_failure(&error, self.driver.now());
         }
         Err(self.miss(error, is_stuck))
+    }
+
+    /// Writes a transaction to the producer's one store. Unless `mode` blocks, it returns the commit
+    /// that the transaction has yet to wait for.
+    pub fn commit(
+        &self,
+        targets: &mut Targets,
+        messages: &[Message<'_>],
+        mode: Mode,
+    ) -> Result<(Vec<Receipt>, Option<Commit>), Miss> {
+        let store = self.store.as_ref().ok_or(Miss::UsePipeline)?;
+        let mut tables = cached_tables(&self.driver, targets);
+        if tables.is_none() && mode.blocks() {
+            check(targets, messages)?;
+            fetch_routes(&self.driver, store, (targets, messages), false)?;
+            tables = cached_tables(&self.driver, targets);
+        }
+        let tables = tables.ok_or(Miss::UsePipeline)?;
+        let picks = targets.pick(&tables, messages, &[], Duration::ZERO)?;
+        let Picks { members, places } = picks.ok_or(Miss::UsePipeline)?;
+        let topics = members.iter().map(|it| it.link.local().filter(|_| it.gate.is_open()));
+        let topics: Vec<&Topic> = topics.collect::<Option<_>>().ok_or(Miss::UsePipeline)?;
+
+        let transaction = stage(&store.0, &topics, &places, messages)?;
+        let options = self.append_options(mode.blocks());
+        let written = match mode.blocks() {
+            true => transaction.commit_with(&options).map(|places| (places, None)),
+            false => transaction.start_commit(&options).map(|(places, it)| (places, Some(it))),
+        };
+        match written {
+            Ok((places, commit)) => {
+                Ok((Receipts::of(BrokerName::LOCAL, places.into_iter())?, commit))
+            }
+            Err(error) if topics.iter().any(|it| it.is_deleted()) && !is_unknown(&error) => {
+                Err(Miss::UsePipeline)
+            }
+            Err(error) => Err(self.miss(error, false)),
+        }
+    }
+
+    #[inline(always)]
+    fn append_options(&self, may_block: bool) -> AppendOptions<'static> {
+        let ProducerOptions { timeout, max_wait_for_room, .. } = self.driver.options;
+        match may_block {
+            true => AppendOptions::new().max_wait_for_room(timeout.min(max_wait_for_room)),
+            false => AppendOptions::new().at_once(),
+        }
     }
 
     #[inline(always)]

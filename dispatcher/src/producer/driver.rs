@@ -3,18 +3,20 @@
 //! The pipeline's lock and the throttle's are never held together. The user's code (brokers, name
 //! servers, callbacks, wakers, destructors) runs under neither. Only selectors run under the first.
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Clock, Error, Result};
-use parking_lot::Mutex;
+use ferrylog_storage::{Clock, Error, Result, TopicOptions};
+use parking_lot::{Condvar, Mutex};
 
 use super::options::ProducerOptions;
 use super::pipeline::{Actions, Context, Job, JobKind, Pipeline, TopicPipeline};
 use super::throttle::Throttle;
+use super::transaction::Attempts;
 use crate::broker::{
     BrokerName, LinkedRoute, Lookup, NameServer, RouteChanges, RouteListener, guarded,
 };
@@ -31,6 +33,8 @@ pub(super) struct Driver {
     started: Instant,
     state: Mutex<State>,
     throttle: Mutex<Throttle>,
+    /// The topics that the name server is being asked about.
+    lookups: (Mutex<BTreeSet<Arc<str>>>, Condvar),
     pool: OnceLock<Pool>,
 }
 
@@ -49,9 +53,19 @@ impl Driver {
     ) -> Arc<Self> {
         let state = State { pipeline, name_server: Some(name_server.clone()), timer: None };
         let (state, started) = (Mutex::new(state), clock.monotonic());
-        let (routes, throttle, pool) = Default::default();
+        let (routes, throttle, lookups, pool) = Default::default();
         let has_room = AtomicBool::new(true);
- let driver = Arc::new(Self { options, routes, has_room, clock, started, state, throttle, pool });
+        let driver = Arc::new(Self {
+            options,
+            routes,
+            has_room,
+            clock,
+            started,
+            state,
+            throttle,
+            lookups,
+            pool,
+        });
         name_server.follow(RouteChanges(Arc::<Self>::downgrade(&driver)));
         driver
     }
@@ -164,6 +178,10 @@ impl Driver {
             }
             // Any event settles the direct path's sends.
             Job::Committed(None) => Some(self.decide(|_| {}).1),
+            &Job::Transaction(number) => self.transact(number),
+            &Job::TransactionCommitted(number) => {
+                Some(self.decide(|pipeline| pipeline.end_commit_of_transaction(number)).1)
+            }
             Job::Callbacks => {
                 let callbacks = self.apply(|pipeline| pipeline.completions().start_callbacks());
                 for (callback, outcome) in callbacks.into_values() {
@@ -176,19 +194,47 @@ impl Driver {
 
     fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Actions> {
         let name_server = self.state.lock().name_server.clone()?;
-        let (lookup, may_create) = self.apply_to(topic, TopicPipeline::start_fetch);
+        let may_create = self.apply_to(topic, TopicPipeline::start_fetch);
+        let create = self.options.new_topics;
         let fetch = || {
             // A topic that exists anywhere is created everywhere, or its keys would move later.
-            if lookup.create.is_some() && !may_create {
-                drop(name_server.route(&Lookup { create: None, ..lookup.clone() })?);
+            if create.is_some() && !may_create {
+                drop(self.look_up(&*name_server, topic, None)?);
             }
-            LinkedRoute::new(name_server.route(&lookup)?, topic)
+            self.look_up(&*name_server, topic, create)
         };
-        let route = guarded("the name server", fetch).flatten();
+        let route = fetch();
         if let Err(error) = &route {
             tracing::debug!(%topic, %error, "cannot fetch the route");
         }
         Some(self.end_job(name_server, |pipeline, _| pipeline.set_route(topic, route, true)))
+    }
+
+    /// Asks the name server, once no other thread is asking about the same topic.
+    pub fn look_up(
+        &self,
+        name_server: &dyn NameServer,
+        topic: &Arc<str>,
+        create: Option<TopicOptions>,
+    ) -> Result<LinkedRoute> {
+        let (topics, has_ended) = &self.lookups;
+        has_ended.wait_while(&mut topics.lock(), |topics| !topics.insert(topic.clone()));
+        let lookup =
+            Lookup { topic: topic.to_string(), create, timeout: self.options.lookup_timeout() };
+        let route = || LinkedRoute::new(name_server.route(&lookup)?, topic);
+        let route = guarded("the name server", route).flatten();
+        topics.lock().remove(topic);
+        has_ended.notify_all();
+        route
+    }
+
+    fn transact(self: &Arc<Self>, number: u64) -> Option<Actions> {
+        let name_server = self.state.lock().name_server.clone()?;
+        let mut call = self.apply(|pipeline| pipeline.start_transaction(number))?;
+        let result = Attempts::new(self, &*name_server, &mut call).run();
+        Some(self.end_job((name_server, call), |pipeline, (_, call)| {
+            pipeline.end_transaction(call, result);
+        }))
     }
 
     fn write(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {

@@ -16,6 +16,7 @@ mod receipt;
 mod sending;
 mod shared_commit;
 mod throttle;
+mod transaction;
 
 pub use options::ProducerOptions;
 pub(crate) use paths::SendPaths;

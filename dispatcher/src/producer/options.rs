@@ -89,4 +89,14 @@ impl ProducerOptions {
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock: Some(clock), ..self }
     }
+
+    /// The wait is a little less than all the time, so that the sender hears why it failed.
+    pub(super) fn wait_for_room_within(&self, time_left: Duration) -> Duration {
+        (time_left / 10 * 9).min(self.max_wait_for_room)
+    }
+
+    /// A lookup gets a share of the timeout, so that it leaves time for another, or for the send.
+    pub(super) fn lookup_timeout(&self) -> Duration {
+        self.timeout / 3
+    }
 }

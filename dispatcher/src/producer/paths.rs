@@ -15,12 +15,13 @@ use super::direct::{DirectPath, Miss};
 use super::driver::Driver;
 use super::options::ProducerOptions;
 use super::pipeline::{
-    BUFFER_ROOM, Mode, PendingSend, Pipeline, ProducerStats, Reply, SendOutcome,
+    BUFFER_ROOM, Destination, Mode, PendingSend, Pipeline, ProducerStats, Reply, SendOutcome,
 };
 use super::receipt::{Receipt, Receipts};
 use super::sending::Sending;
+use super::transaction;
 use crate::broker::{NameServer, Payload, SingleStore};
-use crate::routing::Target;
+use crate::routing::{Choice, Target, Targets};
 
 pub(crate) struct SendPaths {
     direct: DirectPath,
@@ -67,7 +68,8 @@ impl SendPaths {
         mut target: Target<'_>,
         messages: impl AsRef<[Message<'a>]> + IntoIterator<Item = Message<'a>>,
     ) -> Sending<T> {
-        match self.direct.send(&mut target, messages.as_ref(), Mode::Async, self.driver.has_room()) {
+        match self.direct.send(&mut target, messages.as_ref(), Mode::Async, self.driver.has_room())
+        {
             Ok((receipts, commit)) => self.written(receipts, commit),
             Err(miss) => self
                 .after_miss(miss, target, messages.into_iter().map(Cow::Owned), Mode::Async)
@@ -107,6 +109,27 @@ impl SendPaths {
             callback(outcome.and_then(|(broker, places)| Receipt::of(broker, places.into_iter())));
         }));
         self.submit(target, [Cow::Borrowed(message)], Mode::Blocking, reply).map(drop)
+    }
+
+    /// Starts a transaction that has messages. If `mode` blocks, it may have ended on return.
+    pub fn commit(
+        &self,
+        mut targets: Targets,
+        messages: Vec<Message<'_>>,
+        mode: Mode,
+    ) -> Result<Sending<Vec<Receipt>>> {
+        if mode.blocks() || self.driver.has_room() {
+            match self.direct.commit(&mut targets, &messages, mode) {
+                Ok((receipts, commit)) => return Ok(self.written(receipts, commit)),
+                Err(Miss::Failed(error)) => return Err(*error),
+                Err(Miss::UsePipeline) => {}
+            }
+        }
+        transaction::check(&targets, &messages)?;
+        let (reply, outcome) = oneshot::channel();
+        let destination = (Destination::Transaction(targets), Choice::Auto);
+        let number = self.enter(destination, messages.into_iter(), mode, Reply::Future(reply))?;
+        Ok(Sending::pending(self.driver.clone(), number, outcome))
     }
 
     pub async fn wait_idle(&self) -> Result<()> {
@@ -157,13 +180,13 @@ impl SendPaths {
 
     /// The failure goes through the pipeline, so that it is reported if the future is dropped.
     #[cold]
-    fn rejected<T: Receipts>(&self, error: Error) -> Sending<T> {
+    pub fn rejected<T: Receipts>(&self, error: Error) -> Sending<T> {
         let (reply, outcome) = oneshot::channel();
         let number = self.driver.apply(|pipeline| pipeline.reject(Reply::Future(reply), error));
         Sending::pending(self.driver.clone(), number, outcome)
     }
 
-    /// Returns the send's number in the pipeline. A mode that blocks waits for room in the buffer.
+    /// Checks a send, and has it [enter](Self::enter) the pipeline.
     fn submit<'m, 'a: 'm>(
         &self,
         Target { topic, choice }: Target<'_>,
@@ -175,11 +198,23 @@ impl SendPaths {
         let messages = Vec::from_iter(messages);
         // What no topic would take is not worth a wait or a copy.
         TopicOptions::new().max_body_bytes(usize::MAX).check_batch(&messages)?;
+        let messages = messages.into_iter().map(Cow::into_owned);
+        self.enter((Destination::Topic(topic.into()), choice), messages, mode, reply)
+    }
+
+    /// Returns the send's number in the pipeline. A mode that blocks waits for room in the buffer.
+    fn enter<'a>(
+        &self,
+        (destination, choice): (Destination, Choice),
+        messages: impl Iterator<Item = Message<'a>>,
+        mode: Mode,
+        reply: Reply,
+    ) -> Result<u64> {
         self.driver.start_threads()?;
-        let messages = messages.into_iter().map(|message| message.into_owned().into_owned());
-        let payload = Payload::new(messages.collect(), mode == Mode::Deferred);
+        let messages = messages.map(Message::into_owned).collect();
+        let payload = Payload::new(messages, mode == Mode::Deferred);
         let send = Box::new(PendingSend::new(payload, choice, reply, mode));
-        let (number, admitted) = self.driver.apply(|pipeline| pipeline.submit(topic, send))?;
+        let (number, admitted) = self.driver.apply(|it| it.submit(destination, send))?;
         // The producer's timer ends this wait.
         if admitted.is_some_and(|admitted| block_on(admitted, Duration::MAX) != Some(Ok(()))) {
             return Err(Error::TimedOut { what: BUFFER_ROOM, after: self.driver.options.timeout });

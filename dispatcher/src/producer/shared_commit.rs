@@ -40,7 +40,8 @@ impl SharedCommit {
 
     /// The caller must then wake the futures.
     pub fn time_out(&self, after: Duration) {
-        self.outcome.get_or_init(|| Err(Error::TimedOut { what: "the disk", after }.into_unknown()));
+        self.outcome
+            .get_or_init(|| Err(Error::TimedOut { what: "the disk", after }.into_unknown()));
     }
 
     /// `slot` is where this future has its waker, which spares a search among the others.

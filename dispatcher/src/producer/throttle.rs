@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::pipeline::{Job, JobKind};
 
-/// Lookups, and each broker's writes, each have this limit, so a hang holds up no other.
+/// Lookups, transactions and each broker's writes each have this limit, so a hang holds up no other.
 const MAX_CALLS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Throttle(BTreeMap<JobKind, Callee>);
+pub(super) struct Throttle {
+    steps: BTreeMap<JobKind, Callee>,
+    transactions: Callee,
+}
 
 #[derive(Default)]
 struct Callee {
@@ -18,8 +21,11 @@ struct Callee {
 
 impl Throttle {
     fn callee(&mut self, job: &Job) -> Option<&mut Callee> {
-        let Job::Step(_, step) = job else { return None };
-        Some(self.0.entry(*step).or_default())
+        match job {
+            Job::Step(_, step) => Some(self.steps.entry(*step).or_default()),
+            Job::Transaction(_) => Some(&mut self.transactions),
+            Job::Callbacks | Job::Committed(_) | Job::TransactionCommitted(_) => None,
+        }
     }
 
     /// Gives the job back if it may run now.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | what a sender can ask for | `target.rs` |
 //! | how a queue is picked | `table.rs`, and `partition.rs` for keys |
+//! | how a transaction comes to one broker | `transaction.rs` |
 //! | which brokers are avoided | `health.rs` |
 
 mod cache;
@@ -14,6 +15,7 @@ mod table;
 mod target;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 use std::time::Duration;
 
@@ -24,6 +26,7 @@ pub use health::{BrokerStats, FaultAvoidance};
 pub(crate) use table::{Member, RouteTable, Schedule};
 pub(crate) use target::Choice;
 pub use target::{BrokerQueue, Target};
+pub(crate) use transaction::{Picks, Targets};
 
 /// Times are kept as the time since the producer was made, and this is how an atomic holds one.
 fn nanos(time: Duration) -> u64 {

@@ -95,9 +95,13 @@ impl RouteTable {
         self.members.iter().find(|member| member.holder.name == broker)
     }
 
+    pub fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.members.iter().map(|member| &member.link)
+    }
+
     /// Whether the table leads only to local topics that have been deleted.
     pub fn is_deleted(&self) -> bool {
-        self.members.iter().all(|member| member.link.is_deleted())
+        self.links().all(|link| link.is_deleted())
     }
 
     /// Whether the table is still in the cache.
@@ -123,7 +127,7 @@ impl RouteTable {
         self.members.iter().map(layout).eq(other.members.iter().map(layout))
     }
 
-    fn up(&self) -> impl Iterator<Item = &Member> + Clone {
+    pub(super) fn up(&self) -> impl Iterator<Item = &Member> + Clone {
         self.members.iter().filter(|member| member.holder.is_up)
     }
 
@@ -168,7 +172,7 @@ impl RouteTable {
                 self.keyed_at((hash % self.keyed.len() as u32) as usize).map(Some)
             }
             // The queues of a deleted topic must not decide what is picked, or refused.
-            _ if self.members.iter().any(|member| member.link.is_deleted()) => Ok(None),
+            _ if self.links().any(|link| link.is_deleted()) => Ok(None),
             _ => self.as_requested(choice, messages.first().map(Borrow::borrow)).map(Some),
         }
     }

@@ -72,6 +72,9 @@ pub struct Error {
     receipts: Vec<Receipt>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) limit: Option<Box<Limit>>,
+    /// Of a transaction: the topic that is full or missing, or that lacks the queue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) topic: Option<Box<str>>,
     #[serde(skip)]
     is_unanswered: bool,
 }
@@ -80,8 +83,8 @@ pub struct Error {
 #[derive(Debug, Clone, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default)]
 pub(crate) struct Limit {
-    /// What it is a limit on: `body`, `key`, `tag`, `dedup_id`, `headers`, `batch`, `request`,
-    /// `topic` or `other`.
+    /// What it is a limit on: `body`, `key`, `tag`, `dedup_id`, `headers`, `batch`, `transaction`,
+    /// `request`, `topic` or `other`.
     pub what: String,
     pub max_bytes: u64,
     /// At least so many were asked for.
@@ -92,13 +95,14 @@ pub(crate) struct Limit {
 }
 
 /// The things that can be too large, in a reply and in the engine's errors.
-pub(crate) const LIMITED: [(&str, &str); 7] = [
+pub(crate) const LIMITED: [(&str, &str); 8] = [
     ("body", "message body"),
     ("key", "key"),
     ("tag", "tag"),
     ("dedup_id", "dedup id"),
     ("headers", "set of headers"),
     ("batch", "batch"),
+    ("transaction", "transaction"),
     ("request", "request"),
 ];
 
@@ -119,7 +123,7 @@ impl Error {
     pub(crate) fn new(code: Code, message: impl Display) -> Self {
         let mut start = Start(String::new());
         let message = if write!(start, "{message}").is_ok() { start.0 } else { start.0 + "…" };
-        Self { code, message, receipts: Vec::new(), limit: None, is_unanswered: false }
+        Self { code, message, receipts: Vec::new(), limit: None, topic: None, is_unanswered: false }
     }
 
     #[cfg(feature = "client")]

@@ -28,6 +28,7 @@ mod stats;
 #[doc(hidden)]
 pub mod text;
 mod topics;
+pub(crate) mod transaction;
 
 use std::time::Duration;
 
@@ -44,6 +45,7 @@ pub use receipt::Receipt;
 pub use sending::SendBatch;
 pub use stats::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 pub use topics::{TopicInfo, TopicSettings, WhenFull};
+pub use transaction::{SendTransaction, TopicSend};
 
 /// The most that one request waits, for messages or for room.
 pub const MAX_WAIT: Duration = Duration::from_secs(60);

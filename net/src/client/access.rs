@@ -7,14 +7,14 @@ use hyper::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Client, check_messages, encode, topic_path};
+use super::{Client, TRANSACTIONS, check_messages, check_transaction, encode, topic_path};
 use crate::access::sealed::Sealed;
 use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
 use crate::api::text::millis;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
-    Received, SendBatch, TopicInfo, TopicSettings, TopicStats,
+    Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Code, Error, Result};
 
@@ -45,7 +45,11 @@ impl Client {
             (asks_for_sync && !batch.sync).then(|| SendBatch { sync: true, ..batch.clone() });
         let (path, batch) = (topic_path(topic, "/batch")?, raised.as_ref().unwrap_or(batch));
         let Receipts { receipts } = self.call(Method::POST, &path, Some(batch), MAX_WAIT)?;
-        if receipts.len() != batch.messages.len() {
+        self.expect_receipts(receipts, batch.messages.len())
+    }
+
+    fn expect_receipts(&self, receipts: Vec<Receipt>, messages: usize) -> Result<Vec<Receipt>> {
+        if receipts.len() != messages {
             let cause = format!("{} gave the wrong number of receipts", self.name());
             return Err(Error::new(Code::OutcomeUnknown, cause));
         }
@@ -135,6 +139,13 @@ impl Access for Client {
             }
             sent => sent,
         }
+    }
+
+    fn send_transaction(&self, transaction: &SendTransaction) -> Result<Vec<Receipt>> {
+        check_transaction(transaction)?;
+        let Receipts { receipts } =
+            self.call(Method::POST, TRANSACTIONS, Some(transaction), MAX_WAIT)?;
+        self.expect_receipts(receipts, transaction.message_count())
     }
 
     fn sync(&self, topic: &str) -> Result<()> {

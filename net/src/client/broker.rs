@@ -4,15 +4,18 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use ferrylog::broker::{Broker, Lookup, Origin, Parcel, Request};
+use ferrylog::broker::{Broker, Lookup, Origin, Parcel, Part, Request, TransactionRequest};
 use ferrylog::{Appended, Durability};
 use hyper::Method;
 
-use super::{Client, check_messages, encode, topic_path};
+use super::{Client, TRANSACTIONS, check_messages, check_transaction, encode, topic_path};
+use crate::api::envelopes::Receipts;
 use crate::api::error::LIMITED;
 use crate::api::parcels::{self, Answer, Answers, Call, Route};
 use crate::api::text::millis;
-use crate::api::{MAX_WAIT, Receipt, SendBatch, TopicInfo, TopicSettings};
+use crate::api::{
+    MAX_WAIT, Receipt, SendBatch, SendTransaction, TopicInfo, TopicSend, TopicSettings, transaction,
+};
 use crate::{Code, Error, Result};
 
 /// Between attempts to reach a broker that may be restarting.
@@ -64,12 +67,28 @@ impl Broker for Client {
                 }
             }
         };
-        let place = |receipt: Receipt| Appended::new(receipt.id, receipt.queue, receipt.duplicate);
         let convert = |answer: Answer| match answer {
             Answer::Receipts(receipts) => Ok(receipts.into_iter().map(place).collect()),
             Answer::Error(error) => Err(self.for_producer(error, request.topic())),
         };
         Ok(answers.into_iter().map(convert).collect())
+    }
+
+    fn commit(&self, request: &TransactionRequest) -> ferrylog::Result<Vec<Appended>> {
+        let (deadline, patience) =
+            (Instant::now() + request.timeout(), request.max_wait_for_room());
+        let mut transaction = wrap_transaction(request);
+        let receipts = check_transaction(&transaction).and_then(|()| {
+            despite_restart(patience, |waited| {
+                transaction.wait_ms = Some(millis(patience.saturating_sub(waited)));
+                self.call_by(Method::POST, TRANSACTIONS, encode(Some(&transaction))?, deadline)
+            })
+        });
+        let Receipts { receipts } = receipts.map_err(|error| {
+            let topic = error.topic.clone().unwrap_or_default();
+            self.for_producer(error, &topic)
+        })?;
+        Ok(receipts.into_iter().map(place).collect())
     }
 }
 
@@ -89,30 +108,21 @@ impl Client {
         serde::Deserialize::deserialize(&given).ok().filter(is_whole).ok_or_else(later)
     }
 
-    /// Parcels that have nowhere else to go wait for a broker that is restarting, as they would for
-    /// room.
     fn call_with(
         &self,
         request: &Request,
         parcels: &[Parcel],
         deadline: Instant,
     ) -> Result<Vec<Answer>> {
-        let (path, started) = (topic_path(request.topic(), "/parcels")?, Instant::now());
+        let path = topic_path(request.topic(), "/parcels")?;
         let patience = parcels.iter().map(Parcel::max_wait_for_room).min().unwrap_or_default();
         let Origin { producer, call, settled_below, .. } = request.origin();
-        loop {
-            let parcels = parcels.iter().map(|parcel| wrap(parcel, started.elapsed())).collect();
+        let answers = despite_restart(patience, |waited| {
+            let parcels = parcels.iter().map(|parcel| wrap(parcel, waited)).collect();
             let call = Call { producer, call, settled_below, queues: request.queues(), parcels };
-            match self.call_by(Method::POST, &path, encode(Some(&call))?, deadline) {
-                Err(error)
-                    if matches!(error.code(), Code::Unreachable | Code::Closed | Code::Busy)
-                        && started.elapsed() + 2 * PAUSE < patience.min(MAX_WAIT) =>
-                {
-                    thread::sleep(PAUSE);
-                }
-                answers => return answers.map(|Answers { answers }| answers),
-            }
-        }
+            self.call_by(Method::POST, &path, encode(Some(&call))?, deadline)
+        });
+        answers.map(|Answers { answers }| answers)
     }
 
     /// The error that a store in this process would have given.
@@ -146,6 +156,49 @@ impl Client {
         let (name, detail) = (self.name(), error.to_string());
         ferrylog::Error::Unavailable { detail: detail.replace(&name, "it"), what: name }
     }
+}
+
+/// A send that has nowhere else to go waits for a broker that is restarting, as it would for room.
+/// `call` is told how long it has waited so far.
+fn despite_restart<T>(
+    patience: Duration,
+    mut call: impl FnMut(Duration) -> Result<T>,
+) -> Result<T> {
+    let started = Instant::now();
+    loop {
+        match call(started.elapsed()) {
+            Err(error)
+                if matches!(error.code(), Code::Unreachable | Code::Closed | Code::Busy)
+                    && started.elapsed() + 2 * PAUSE < patience.min(MAX_WAIT) =>
+            {
+                thread::sleep(PAUSE);
+            }
+            answer => return answer,
+        }
+    }
+}
+
+fn place(receipt: Receipt) -> Appended {
+    Appended::new(receipt.id, receipt.queue, receipt.duplicate)
+}
+
+fn wrap_transaction(request: &TransactionRequest) -> SendTransaction {
+    let mut sends: Vec<TopicSend> = Vec::new();
+    for Part { topic, queues, queue, message, .. } in request.parts() {
+        match sends.last_mut() {
+            Some(last) if last.topic == topic && last.queue == Some(queue) => {
+                last.messages.push(message.clone());
+            }
+            _ => sends.push(TopicSend {
+                queue: Some(queue),
+                queues: Some(queues),
+                ..TopicSend::new(topic, vec![message.clone()])
+            }),
+        }
+    }
+    let Origin { producer, call, .. } = request.origin();
+    let origin = Some(transaction::Origin { producer, call });
+    SendTransaction { sends, wait_ms: None, must_exist: true, origin }
 }
 
 fn wrap(parcel: &Parcel, waited: Duration) -> parcels::Parcel {

@@ -18,12 +18,13 @@ use parking_lot::RwLock;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::api::BROKER_HEADER;
+use crate::api::{BROKER_HEADER, SendTransaction};
 use crate::outbound::{self, Miss, Network};
 use crate::{Code, Error, Result, Token, runtime};
 
 /// The largest message fits, with every byte escaped.
 const MAX_REPLY_BYTES: usize = 512 << 20;
+const TRANSACTIONS: &str = "/v1/transactions";
 
 /// A client of a broker. It is an [`Access`](crate::Access), and a [`Broker`](ferrylog::broker::Broker) for
 /// a producer. It connects when it needs to, and its clones share their connections.
@@ -310,6 +311,11 @@ fn topic_path(topic: &str, rest: &str) -> ferrylog::Result<String> {
 fn check_messages(messages: &[ferrylog::Message<'_>]) -> ferrylog::Result<()> {
     let any_topic = ferrylog::TopicOptions::new().max_body_bytes(usize::MAX);
     messages.chunks(1).try_for_each(|message| any_topic.check_batch(message))
+}
+
+fn check_transaction(transaction: &SendTransaction) -> Result<()> {
+    transaction.topics()?;
+    Ok(transaction.sends.iter().try_for_each(|send| check_messages(&send.messages))?)
 }
 
 impl fmt::Debug for Client {

@@ -33,13 +33,15 @@ impl FromRequest<Context> for Posted {
     async fn from_request(request: Request, context: &Context) -> Reply<Self> {
         let memory = &context.service.0.memory;
         let pool = body::pool_for(request.uri().path(), request.body(), memory).clone();
+        // The producer and the store each list a transaction's messages once more.
+        let lists = if request.uri().path().ends_with("/v1/transactions") { 2 } else { 1 };
         // The guard has read it, so this neither waits nor copies.
         let bytes = axum::body::to_bytes(request.into_body(), usize::MAX).await;
         let bytes = bytes.map_err(|cause| Error::new(Code::Failed, cause))?;
         // Those in strings are counted too, which only makes it wait for more room than it needs.
         let count = |mark, most: usize| memchr_iter(mark, &bytes).count().min(most);
         let work_bytes = WORK_A_BYTE * bytes.len()
-            + WORK_AN_OBJECT * count(b'{', 2 * MAX_ITEMS)
+            + lists * WORK_AN_OBJECT * count(b'{', 2 * MAX_ITEMS)
             + WORK_AN_ITEM * count(b',', MAX_ITEMS);
         let mut posted = Self { bytes, work_bytes, permit: None, parsed: pool.held.charge(), pool };
         posted.acquire_permit().await?;

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Receiving, Service, Thread, letters, reading, sending};
+use super::{Receiving, Service, Thread, letters, reading, sending, try_transaction};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, TopicInfo, TopicSettings, TopicStats,
+    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Result, runtime};
 
@@ -66,6 +66,16 @@ impl Access for Service {
         let (mut stored, mut wait) = (Vec::new(), self.0.room_wait(topic, 0));
         loop {
             match self.0.try_send(topic, batch, &mut stored, &mut wait)? {
+                Some(receipts) => return Ok(receipts),
+                None => runtime::block_on(wait.until_next_try())?,
+            }
+        }
+    }
+
+    fn send_transaction(&self, transaction: &SendTransaction) -> Result<Vec<Receipt>> {
+        let mut wait = self.0.room_wait("", 0);
+        loop {
+            match try_transaction(&self.0, transaction.clone(), &mut wait)? {
                 Some(receipts) => return Ok(receipts),
                 None => runtime::block_on(wait.until_next_try())?,
             }

@@ -18,6 +18,7 @@ mod room;
 mod sending;
 mod shared;
 mod slot;
+mod transactions;
 
 use std::fmt;
 use std::sync::Arc;
@@ -33,6 +34,7 @@ pub(crate) use reading::queues_once_grown;
 pub(crate) use receiving::{Receiving, Thread};
 pub(crate) use room::RoomWait;
 pub(crate) use shared::Core;
+pub(crate) use transactions::try_transaction;
 
 /// What requests that are under way get, even when a shutdown has used its time on leases.
 const LAST_GRACE: Duration = Duration::from_secs(1);

@@ -10,10 +10,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrylog::broker::{Broker, Request};
-use ferrylog::{Durability, Message, QueueId, Store};
-use parking_lot::Mutex;
+use ferrylog::{Durability, Message, QueueId, Store, check_topic_name};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::api::parcels::{Answer, Call, Parcel};
+use crate::api::transaction::Origin;
 use crate::api::{MAX_WAIT, Receipt};
 use crate::{Code, Error, Result};
 
@@ -59,12 +60,40 @@ impl Repeats {
         let dedups = options.get_dedup_ids() > 0 && !options.get_dedup_for().is_zero();
         let key = (call.producer, topic.to_owned());
         let history = self.0.lock().history(&key, call.call);
-        let mut history = (history.try_lock_for(MAX_WAIT))
-            .ok_or_else(|| Error::new(Code::Busy, "an earlier call has not ended"))?;
+        let mut history = take_turn(&history, call.call)?;
         let answers = history.answer(store, topic, call, dedups);
         self.0.lock().weigh(&key, history.receipts());
         answers
     }
+
+    /// Runs `commit` as a call to each of these topics, which are in the order of their names so that
+    /// no two calls wait for each other. A transaction is not retried, and so leaves no answer here.
+    pub fn in_turn<T>(
+        &self,
+        Origin { producer, call }: Origin,
+        topics: Vec<String>,
+        commit: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        topics.iter().try_for_each(|topic| check_topic_name(topic))?;
+        let history = |topic| self.0.lock().history(&(producer, topic), call);
+        let histories = Vec::from_iter(topics.into_iter().map(history));
+        self.0.lock().forget_excess();
+        let turns = histories.iter().map(|history| take_turn(history, call));
+        let _turns = turns.collect::<Result<Vec<_>>>()?;
+        commit()
+    }
+}
+
+/// Waits for the call that is under way, if any, and makes this one the last.
+fn take_turn(history: &Mutex<History>, call: u64) -> Result<MutexGuard<'_, History>> {
+    let mut history = (history.try_lock_for(MAX_WAIT))
+        .ok_or_else(|| Error::new(Code::Busy, "an earlier call has not ended"))?;
+    // The producer has given up on it, and may have sent its keys' next messages since.
+    if call < history.last_call {
+        return Err(Error::new(Code::Conflict, "a later call has taken this one's place"));
+    }
+    history.last_call = call;
+    Ok(history)
 }
 
 impl Histories {
@@ -81,6 +110,10 @@ impl Histories {
         if let Some(entry) = self.entries.get_mut(key) {
             self.receipts = self.receipts - mem::replace(&mut entry.receipts, receipts) + receipts;
         }
+        self.forget_excess();
+    }
+
+    fn forget_excess(&mut self) {
         while let Some(key) = self.next_to_forget()
             && let Some(forgotten) = self.entries.remove(&key)
         {
@@ -106,11 +139,6 @@ impl History {
         call: Call,
         dedups: bool,
     ) -> Result<Vec<Answer>> {
-        // The producer has given up on it, and may have sent its keys' next messages since.
-        if call.call < self.last_call {
-            return Err(Error::new(Code::Conflict, "a later call has taken this one's place"));
-        }
-        self.last_call = call.call;
         self.answers = self.answers.split_off(&call.settled_below);
 
         let recall = |parcel: &Parcel| self.recall(parcel, dedups);

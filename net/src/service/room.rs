@@ -40,6 +40,13 @@ impl RoomWait {
         Self { store, closing, topic, started, stalled_since: started, left, demand, held_bytes }
     }
 
+    /// Has a transaction wait for the topic that has refused it.
+    pub(super) fn turn_to(&mut self, topic: &str) {
+        if self.topic != topic {
+            (self.topic, self.demand) = (topic.to_owned(), None);
+        }
+    }
+
     pub(super) fn has_waited(&self) -> bool {
         self.left.is_some()
     }

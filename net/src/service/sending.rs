@@ -14,7 +14,7 @@ use crate::api::parcels::{Answer, Call};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
 
-fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
+pub(super) fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
     queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, queue))
 }
 

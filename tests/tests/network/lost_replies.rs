@@ -56,7 +56,8 @@ impl Rig {
         let proxy = Peer::start(&Port::reserve(), move |request, mut connection| {
             let (fates, lost_requests, broker, store) = &shared;
             let (mut fates, mut broker) = (fates.lock().unwrap(), broker.lock().unwrap());
-            let is_fated = request.line.contains("/parcels") && !fates.is_empty();
+            let is_send = ["/parcels", "/transactions"].iter().any(|it| request.line.contains(it));
+            let is_fated = is_send && !fates.is_empty();
             match if is_fated { fates.remove(0) } else { Fate::Passes } {
                 Fate::Passes => return drop(connection.write_all(&broker.ask(request).to_bytes())),
                 Fate::LosesRequest => lost_requests.put(request.clone()),
@@ -77,6 +78,12 @@ impl Rig {
 
     fn fate(&self, fates: impl IntoIterator<Item = Fate>) {
         self.fates.lock().unwrap().extend(fates);
+    }
+
+    fn commit(&self, body: &'static str) -> ferrylog::Result<()> {
+        let mut transaction = self.producer.transaction();
+        transaction.send(TOPIC, Message::new(body).key("k")).send("other", Message::new(body));
+        transaction.commit().map(drop)
     }
 
     /// All but the first.
@@ -135,4 +142,29 @@ fn across_a_restart_the_outcome_stays_unknown_unless_there_is_a_dedup_id() {
     rig.fate([Fate::LosesReplyAndMemory]);
     assert!(rig.producer.send(TOPIC, Message::new("with id").dedup_id("id")).unwrap().duplicate);
     assert_eq!(rig.stored(), ["plain", "with id"]);
+}
+
+#[test]
+fn a_transaction_whose_reply_is_lost_is_stored_once_and_its_outcome_is_unknown() {
+    let rig = Rig::new(2);
+    rig.fate([Fate::LosesReply]);
+    assert!(matches!(rig.commit("m"), Err(Error::OutcomeUnknown { .. })));
+    assert_eq!(rig.stored(), ["m"]);
+}
+
+#[test]
+fn transactions_and_calls_that_arrive_after_each_other_are_refused() {
+    let rig = Rig::new(0);
+    let send = |body| rig.producer.send(TOPIC, Message::new(body).key("k")).map(drop);
+    let deliver_late = || Reply(rig.broker.lock().unwrap().ask(&rig.lost_requests.take()));
+    rig.fate([Fate::LosesRequest]);
+    rig.commit("held up").unwrap_err();
+    send("call").unwrap();
+    deliver_late().refuses(409, "conflict");
+
+    rig.fate([Fate::LosesRequest]);
+    send("held up").unwrap_err();
+    rig.commit("transaction").unwrap();
+    deliver_late().refuses(409, "conflict");
+    assert_eq!(rig.stored(), ["call", "transaction"]);
 }

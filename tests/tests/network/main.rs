@@ -19,6 +19,7 @@ mod settings;
 mod slow_links;
 mod successors;
 mod topics;
+mod transactions;
 mod webhooks;
 
 use std::io::{BufReader, Write};

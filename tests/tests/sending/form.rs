@@ -38,7 +38,7 @@ impl Form {
     /// Those that return before the send has ended.
     pub const UNBLOCKING: [Self; 4] = [Self::Async, Self::BatchAsync, Self::Try, Self::Then];
 
-    pub fn all_but(self) -> impl Iterator<Item = Self> {
+    pub fn all_but(self) -> impl Iterator<Item = Self> + Clone {
         Self::ALL.into_iter().filter(move |&form| form != self)
     }
 

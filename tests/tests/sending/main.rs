@@ -20,8 +20,10 @@ mod random;
 mod receipts;
 mod remote;
 mod rig;
+mod routed_transactions;
 mod served;
 mod timeouts;
+mod transactions;
 
 use std::pin::pin;
 use std::thread;

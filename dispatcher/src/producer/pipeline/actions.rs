@@ -21,6 +21,9 @@ pub(crate) enum Job {
     /// A commit has ended, for sends of this topic, or with `None` of the direct path. The thread
     /// that led it must not end them, since that may run the user's code or close the store.
     Committed(Option<Arc<str>>),
+    /// It is the turn of the transaction that has this number.
+    Transaction(u64),
+    TransactionCommitted(u64),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

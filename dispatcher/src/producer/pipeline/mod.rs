@@ -5,6 +5,7 @@
 //! broker's [`outbox`], and on a local store perhaps for a commit. Sends are numbered as they are
 //! made, and each place serves the lowest first. The rules for retries are in [`pending`].
 //!
+//! [`transactions`] wait for room in the same way, and then for their turn in all their topics.
 //! A send that the direct path has [`written`] comes here only to be counted until its commit.
 
 mod actions;
@@ -14,12 +15,14 @@ mod outbox;
 mod pending;
 mod route;
 mod topic;
+mod topics;
+mod transactions;
 mod written;
 
 use std::collections::BTreeMap;
-use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{mem, slice};
 
 use ferrylog_storage::internals::Commit;
 use ferrylog_storage::{Error, Result};
@@ -27,8 +30,8 @@ use futures_channel::oneshot::{self, Receiver, Sender};
 
 use super::options::ProducerOptions;
 use super::shared_commit::SharedCommit;
-use crate::broker::LinkedRoute;
-use crate::routing::BrokerStats;
+use crate::broker::{BrokerName, LinkedRoute, Origin, Written};
+use crate::routing::{BrokerStats, Targets};
 pub(super) use actions::{Actions, Job, JobKind, SendOutcome};
 use completions::Completions;
 pub(super) use completions::Reply;
@@ -37,6 +40,9 @@ use context::SEND_BYTES;
 pub(crate) use pending::Mode;
 pub(super) use pending::PendingSend;
 pub(super) use topic::TopicPipeline;
+use topics::Topics;
+pub(super) use transactions::TransactionCall;
+use transactions::Transactions;
 use written::WrittenSends;
 
 pub(super) const BUFFER_ROOM: &str = "room in the producer's buffer";
@@ -53,9 +59,24 @@ pub struct ProducerStats {
     pub brokers: Vec<BrokerStats>,
 }
 
+/// What a send is for.
+pub(super) enum Destination {
+    Topic(Arc<str>),
+    Transaction(Targets),
+}
+
+impl Destination {
+    fn topics(&self) -> &[Arc<str>] {
+        match self {
+            Self::Topic(name) => slice::from_ref(name),
+            Self::Transaction(targets) => targets.topics(),
+        }
+    }
+}
+
 /// A send that waits for room. Each holds a caller's thread or future, which bounds their number.
 struct Blocked {
-    topic: Arc<str>,
+    destination: Destination,
     send: Box<PendingSend>,
     /// A caller that blocks hears here of the send's admission. At a timeout this is dropped unused.
     admitted: Option<Sender<()>>,
@@ -69,19 +90,19 @@ pub(super) struct Pipeline {
     cx: Context,
     /// No send passes these, which keeps order and lets no large send starve.
     blocked: BTreeMap<u64, Blocked>,
-    topics: BTreeMap<Arc<str>, Box<TopicPipeline>>,
+    topics: Topics,
+    transactions: Transactions,
     written: WrittenSends,
     /// Each of these channels is answered once the sends below its number have ended.
     idle_waiters: Vec<(u64, Sender<()>)>,
     next_number: u64,
-    /// Where each topic's round robin starts.
-    first_position: u32,
     is_closed: bool,
 }
 
 impl Pipeline {
     pub fn new(options: ProducerOptions, is_single_store: bool, first_position: u32) -> Self {
-        Self { cx: Context::new(options, is_single_store), first_position, ..Self::default() }
+        let (cx, topics) = (Context::new(options, is_single_store), Topics::new(first_position));
+        Self { cx, topics, ..Self::default() }
     }
 
     /// Runs an event, which calls any of the other methods, and returns its actions.
@@ -90,11 +111,17 @@ impl Pipeline {
         self.written.settle(&mut self.cx);
         let result = event(self);
         self.unblock();
+        self.transactions.plan(&mut self.topics, &mut self.cx);
         self.cx.completions.plan(&mut self.cx.actions);
         if !self.idle_waiters.is_empty() {
             let blocked = self.blocked.keys().next().copied();
- let others = [self.cx.completions.oldest(), self.written.oldest(), blocked];
-            let oldest = self.topics.values().map(|it| it.oldest()).chain(others).flatten().min();
+            let others = [
+                self.cx.completions.oldest(),
+                self.transactions.oldest(),
+                self.written.oldest(),
+                blocked,
+            ];
+            let oldest = self.topics.all().map(|it| it.oldest()).chain(others).flatten().min();
             let done = self.idle_waiters.extract_if(.., |(end, waiter)| {
                 oldest.is_none_or(|oldest| *end <= oldest) || waiter.is_canceled()
             });
@@ -104,30 +131,65 @@ impl Pipeline {
         self.written.plan(is_awaited, &mut self.cx);
         // What has been written needs no broker, since a store that closes ends its commits.
         if self.is_closed && self.held_sends() == 0 {
-            self.remove_topics(|_| true);
+            self.topics.remove_where(|_| true, &mut self.cx);
             self.cx.actions.is_finished = true;
         }
         (result, mem::take(&mut self.cx.actions))
     }
 
     /// Takes a send in, and returns its number.
-    pub fn submit(&mut self, topic: &str, mut send: Box<PendingSend>) -> Result<(u64, Admission)> {
-        let known = self.topics.get_key_value(topic).map(|(name, _)| name.clone());
-        let name = known.unwrap_or_else(|| topic.into());
+    pub fn submit(
+        &mut self,
+        destination: Destination,
+        mut send: Box<PendingSend>,
+    ) -> Result<(u64, Admission)> {
         let number = self.take_number();
         send.start(number, &self.cx);
         if self.blocked.is_empty() && self.cx.has_room_for(send.bytes) {
-            self.with_topic(&name, |topic, cx| topic.add(send, cx));
+            self.admit(destination, send);
             return Ok((number, None));
         }
         if send.mode == Mode::Try {
             self.cx.actions.drop_later(send);
             return Err(Error::WouldWait { what: BUFFER_ROOM });
         }
-        self.with_topic(&name, |topic, _| topic.count_blocked(1));
+        self.count_blocked(destination.topics(), 1);
         let (admitted, admission) = send.mode.blocks().then(oneshot::channel).unzip();
-        self.blocked.insert(number, Blocked { topic: name, send, admitted });
+        self.blocked.insert(number, Blocked { destination, send, admitted });
         Ok((number, admission))
+    }
+
+    fn admit(&mut self, destination: Destination, send: Box<PendingSend>) {
+        match destination {
+            Destination::Topic(name) => self.with_topic(&name, |topic, cx| topic.add(send, cx)),
+            Destination::Transaction(targets) => {
+                self.transactions.add(send, targets, &mut self.topics, &mut self.cx);
+            }
+        }
+    }
+
+    fn count_blocked(&mut self, names: &[Arc<str>], change: isize) {
+        self.topics.with_each(names, &mut self.cx, |topic, _| topic.count_blocked(change));
+    }
+
+    pub fn start_transaction(&mut self, number: u64) -> Option<TransactionCall> {
+        self.transactions.start_call(number)
+    }
+
+    pub fn end_transaction(
+        &mut self,
+        call: &TransactionCall,
+        result: Result<(BrokerName, Written)>,
+    ) {
+        self.transactions.end_call(call, result, &mut self.topics, &mut self.cx);
+    }
+
+    pub fn end_commit_of_transaction(&mut self, number: u64) {
+        self.transactions.end_commit(number, &mut self.cx);
+    }
+
+    pub fn next_origin(&mut self) -> Origin {
+        self.cx.next_origin(0)
     }
 
     /// Whether the buffer would take a send that holds no copy of its messages.
@@ -161,7 +223,7 @@ impl Pipeline {
     /// Notes a dropped future, which fails a send that waits for room.
     pub fn abandon(&mut self, number: u64) {
         let withdrawn = self.blocked.remove(&number).map(|blocked| {
-            self.with_topic(&blocked.topic, |topic, _| topic.count_blocked(-1));
+            self.count_blocked(blocked.destination.topics(), -1);
             self.cx.actions.drop_later(blocked);
             Error::WouldWait { what: BUFFER_ROOM }
         });
@@ -180,27 +242,28 @@ impl Pipeline {
                 // All sends have the same timeout, so no other blocked send is due sooner.
                 return self.cx.actions.expire_by(Some(deadline));
             }
-            let Blocked { topic, send, admitted } = first.remove();
-            self.with_topic(&topic, |topic, cx| {
-                topic.count_blocked(-1);
-                if is_in_time {
-                    topic.add(send, cx);
-                    cx.actions.signals.extend(admitted);
-                } else if admitted.is_some() {
-                    cx.actions.drop_later((send, admitted));
-                } else {
-                    let after = cx.options.timeout;
-                    send.end(Err(Error::TimedOut { what: BUFFER_ROOM, after }), cx);
-                }
-            });
+            let Blocked { destination, send, admitted } = first.remove();
+            let topics = destination.topics().to_vec();
+            if is_in_time {
+                self.admit(destination, send);
+                self.cx.actions.signals.extend(admitted);
+            } else if admitted.is_some() {
+                self.cx.actions.drop_later((destination, send, admitted));
+            } else {
+                let after = self.cx.options.timeout;
+                send.end(Err(Error::TimedOut { what: BUFFER_ROOM, after }), &mut self.cx);
+                self.cx.actions.drop_later(destination);
+            }
+            // This comes last, or the direct path would open for a moment ahead of the send.
+            self.count_blocked(&topics, -1);
         }
     }
 
     /// Ends the attempts whose time is up, and reports the next deadline of all.
     pub fn expire(&mut self) {
-        for name in self.topics_where(|topic| topic.next_deadline().is_some()) {
-            self.with_topic(&name, TopicPipeline::expire);
-        }
+        self.transactions.expire(&mut self.topics, &mut self.cx);
+        let names = self.topics.names_where(|topic| topic.next_deadline().is_some());
+        self.topics.with_each(&names, &mut self.cx, TopicPipeline::expire);
     }
 
     /// `ends_fetch` is false for a route that a sender has found by itself.
@@ -212,45 +275,24 @@ impl Pipeline {
             topic.set_route(route, cx);
         });
         // A program that creates and deletes topics would otherwise keep them all.
-        self.remove_topics(TopicPipeline::is_obsolete);
+        self.topics.remove_where(TopicPipeline::is_obsolete, &mut self.cx);
     }
 
     /// Has the route of one topic, or with `None` of every topic, fetched again if it is in use.
     pub fn invalidate(&mut self, only: Option<&str>) {
         let names = match only {
-            Some(name) => Vec::from_iter(self.topics.contains_key(name).then(|| name.into())),
-            None => self.topics_where(|_| true),
+            Some(name) => Vec::from_iter(self.topics.get(name).map(|_| name.into())),
+            None => self.topics.names_where(|_| true),
         };
-        names.iter().for_each(|name| self.with_topic(name, |topic, _| topic.route.invalidate()));
+        self.topics.with_each(&names, &mut self.cx, |topic, _| topic.route.invalidate());
     }
 
-    fn topics_where(&self, is_wanted: impl Fn(&TopicPipeline) -> bool) -> Vec<Arc<str>> {
-        let wanted = self.topics.iter().filter(|(_, topic)| is_wanted(topic));
-        wanted.map(|(name, _)| name.clone()).collect()
-    }
-
-    fn remove_topics(&mut self, is_unwanted: impl Fn(&TopicPipeline) -> bool) {
-        for name in self.topics_where(is_unwanted) {
-            self.cx.actions.drop_later(self.topics.remove(&name));
-            self.cx.actions.tables.push((name, None));
-        }
-    }
-
-    /// Passes an event to a topic, and starts the jobs that the topic then needs.
     pub fn with_topic<T>(
         &mut self,
         name: &Arc<str>,
         event: impl FnOnce(&mut TopicPipeline, &mut Context) -> T,
     ) -> T {
-        let new = || Box::new(TopicPipeline::new(name.clone(), self.first_position));
-        let topic = self.topics.entry(name.clone()).or_insert_with(new);
-        let result = event(topic, &mut self.cx);
-        topic.plan(&mut self.cx);
-        self.cx.actions.expire_by(topic.next_deadline());
-        if topic.is_blank() {
-            self.topics.remove(name);
-        }
-        result
+        self.topics.with(name, &mut self.cx, event)
     }
 
     pub fn completions(&mut self) -> &mut Completions {
@@ -268,7 +310,8 @@ impl Pipeline {
     }
 
     fn held_sends(&self) -> usize {
-        self.topics.values().map(|topic| topic.waiting()).sum()
+        let in_topics: usize = self.topics.all().map(|topic| topic.waiting()).sum();
+        in_topics + self.transactions.len() + self.blocked.len()
     }
 
     pub fn stats(&self) -> ProducerStats {

@@ -4,7 +4,7 @@
 //! that call returns, even if all its sends have timed out. So nothing overtakes a send that the
 //! broker may yet store. Sends wait here only while the broker is in the topic's route.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +24,13 @@ pub(crate) struct BrokerCall {
     pub link: Arc<Link>,
     pub request: Request,
     pub started: Duration,
+}
+
+/// The numbers of a topic's first send that waits for a route, and of its first transaction.
+#[derive(Clone, Copy)]
+pub(super) struct Ahead {
+    pub unrouted: Option<u64>,
+    pub transaction: Option<u64>,
 }
 
 /// A send that a local store has written.
@@ -73,16 +80,22 @@ impl Outbox {
         }
     }
 
-    /// The next send to write, unless it must stay behind one that waits for a route.
-    fn next(&self, unrouted: &BTreeSet<u64>) -> Option<u64> {
+    /// The next send to write, unless it must stay behind what is ahead.
+    fn next(&self, ahead: Ahead) -> Option<u64> {
         let (&number, &is_unordered) = self.waiting.first_key_value()?;
-        (is_unordered || unrouted.first().is_none_or(|&first| number < first)).then_some(number)
+        let precedes = |other: Option<u64>| other.is_none_or(|other| number < other);
+        ((is_unordered || precedes(ahead.unrouted)) && precedes(ahead.transaction))
+            .then_some(number)
+    }
+
+    pub fn has_written_before(&self, number: u64) -> bool {
+        !self.is_writing && self.waiting().next().is_none_or(|first| number < first)
     }
 
     /// Returns whether a write is to start now. It also opens or closes the direct path, which a send
     /// that has yet to pick its broker closes to all of them.
-    pub fn plan(&mut self, unrouted: &BTreeSet<u64>, may_open: bool) -> bool {
-        let starts = !self.is_writing && self.next(unrouted).is_some();
+    pub fn plan(&mut self, ahead: Ahead, may_open: bool) -> bool {
+        let starts = !self.is_writing && self.next(ahead).is_some();
         self.is_writing |= starts;
         self.gate.set(may_open && self.waiting.is_empty() && !self.is_writing);
         starts
@@ -93,7 +106,7 @@ impl Outbox {
         &mut self,
         broker: BrokerName,
         sends: &mut BTreeMap<u64, Box<PendingSend>>,
-        unrouted: &BTreeSet<u64>,
+        ahead: Ahead,
         table: Option<&RouteTable>,
         cx: &mut Context,
     ) -> Option<BrokerCall> {
@@ -102,7 +115,7 @@ impl Outbox {
         let max_parcels = self.max_parcels.unwrap_or(MAX_PARCELS);
         let origin = cx.next_origin(sends.keys().next().copied().unwrap_or_default());
         let (mut parcels, mut bytes) = (Vec::new(), 0);
-        while let Some(number) = self.next(unrouted).filter(|_| parcels.len() < max_parcels)
+        while let Some(number) = self.next(ahead).filter(|_| parcels.len() < max_parcels)
             && let Some(send) = sends.get_mut(&number)
         {
             bytes += send.bytes;

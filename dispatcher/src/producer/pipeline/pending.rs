@@ -133,9 +133,8 @@ impl PendingSend {
         let SendAttempt { number: attempt, deadline, broker, queue, .. } = self.attempt;
         let time_left = deadline.saturating_sub(cx.now);
         let has_untried = attempt < cx.options.retries && self.has_fallback(table, &self.failed_on);
-        // The wait is a little less than all the time, so that the sender hears why it failed.
         let max_wait_for_room = match self.mode != Mode::Try && !has_untried {
-            true => (time_left / 10 * 9).min(cx.options.max_wait_for_room),
+            true => cx.options.wait_for_room_within(time_left),
             false => Duration::ZERO,
         };
         let in_doubt_since = self.doubts.iter().find(|(at, _)| *at == broker).map(|doubt| doubt.1);

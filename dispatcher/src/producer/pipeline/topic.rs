@@ -8,14 +8,11 @@ use ferrylog_storage::{Error, Result};
 
 use super::actions::{Job, JobKind, SendOutcome};
 use super::context::Context;
-use super::outbox::{BrokerCall, Outbox, Unsynced};
+use super::outbox::{Ahead, BrokerCall, Outbox, Unsynced};
 use super::pending::{PendingSend, SendAttempt};
 use super::route::RouteState;
-use crate::broker::{Answers, BrokerName, LinkedRoute, Lookup, Parcel, Remedy, Written};
+use crate::broker::{Answers, BrokerName, LinkedRoute, Parcel, Remedy, Written};
 use crate::routing::RouteTable;
-
-/// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
-const LOOKUPS_PER_TIMEOUT: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct TopicPipeline {
@@ -27,6 +24,8 @@ pub(crate) struct TopicPipeline {
     unrouted: BTreeSet<u64>,
     /// The boxes keep a topic with one broker from taking the memory of a full node of outboxes.
     outboxes: BTreeMap<BrokerName, Box<Outbox>>,
+    /// The numbers of the transactions that have a place in the topic's line.
+    pub(super) transactions: BTreeSet<u64>,
     /// How many more sends to the topic wait for room in the buffer.
     blocked: usize,
 }
@@ -101,11 +100,11 @@ impl TopicPipeline {
         }
     }
 
-    /// Whether an attempt's time ran out in the buffer or behind another send's wait for a route.
+    /// Whether an attempt's time ran out in the buffer or behind a transaction or a wait for a route.
     fn timed_out_elsewhere(&self, attempt: SendAttempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
         let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
-        let is_held_up = !self.unrouted.is_empty() && !is_busy;
+        let is_held_up = !(self.unrouted.is_empty() && self.transactions.is_empty()) && !is_busy;
         cx.now >= attempt.deadline
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
@@ -123,12 +122,10 @@ impl TopicPipeline {
         }
     }
 
-    /// Returns the lookup, and whether it may create the topic, which a refused send must not do.
-    pub fn start_fetch(&mut self, cx: &mut Context) -> (Lookup, bool) {
-        let may_create = self.route.start_fetch(!self.sends.is_empty())
-            || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none());
-        let (create, timeout) = (cx.options.new_topics, cx.options.timeout / LOOKUPS_PER_TIMEOUT);
-        (Lookup { topic: self.name.to_string(), create, timeout }, may_create)
+    /// Returns whether the fetch may create the topic, which a refused send must not do.
+    pub fn start_fetch(&mut self, cx: &mut Context) -> bool {
+        self.route.start_fetch(!self.sends.is_empty())
+            || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none())
     }
 
     fn refusal_by_new_topic(&self, send: &PendingSend, cx: &Context) -> Option<Error> {
@@ -162,8 +159,22 @@ impl TopicPipeline {
     }
 
     pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<BrokerCall> {
-        let outbox = self.outboxes.get_mut(&broker)?;
-        outbox.start_write(broker, &mut self.sends, &self.unrouted, self.route.table(), cx)
+        let (ahead, outbox) = (self.ahead(), self.outboxes.get_mut(&broker)?);
+        outbox.start_write(broker, &mut self.sends, ahead, self.route.table(), cx)
+    }
+
+    fn ahead(&self) -> Ahead {
+        let [unrouted, transaction] =
+            [&self.unrouted, &self.transactions].map(|it| it.first().copied());
+        Ahead { unrouted, transaction }
+    }
+
+    /// The transaction before which all has been written, if there is one.
+    pub(super) fn next_transaction(&self) -> Option<u64> {
+        self.transactions.first().copied().filter(|&number| {
+            self.unrouted.first().is_none_or(|&first| number < first)
+                && self.outboxes.values().all(|outbox| outbox.has_written_before(number))
+        })
     }
 
     pub fn end_write(&mut self, call: &BrokerCall, answers: Result<Answers>, cx: &mut Context) {
@@ -232,10 +243,11 @@ impl TopicPipeline {
         if self.route.plan(!self.unrouted.is_empty()) {
             cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Fetch));
         }
-        let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
+        let ahead = self.ahead();
+        let all_have_picked = self.blocked == 0 && ahead.unrouted.or(ahead.transaction).is_none();
         self.outboxes.retain(|&broker, outbox| {
             let member = self.route.table().and_then(|table| table.member(&broker));
-            if outbox.plan(&self.unrouted, all_have_picked && member.is_some()) {
+            if outbox.plan(ahead, all_have_picked && member.is_some()) {
                 cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Write(broker)));
             }
             member.is_some() || !outbox.is_idle()
@@ -251,12 +263,12 @@ impl TopicPipeline {
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.sends.len() + self.blocked
+        self.sends.len()
     }
 
     /// Whether all that is remembered, if anything, is the way to a topic that has been deleted.
     pub(super) fn is_obsolete(&self) -> bool {
-        self.waiting() == 0
+        self.sends.len() + self.transactions.len() + self.blocked == 0
             && !self.route.is_fetching()
             && self.route.table().is_none_or(RouteTable::is_deleted)
             && self.outboxes.values().all(|outbox| outbox.is_idle())

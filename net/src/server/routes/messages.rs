@@ -20,12 +20,12 @@ use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
-use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch};
+use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch, SendTransaction};
 use crate::runtime::blocking;
 use crate::server::Context;
 use crate::server::posted::Posted;
 use crate::server::reply::{self, Reply};
-use crate::service::{Core, RoomWait};
+use crate::service::{Core, RoomWait, try_transaction};
 
 /// What a parsed message and its receipt take, besides its content.
 const BYTES_A_MESSAGE: usize = 256;
@@ -35,6 +35,7 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
         .routes(routes!(send_one))
         .routes(routes!(send_many))
         .routes(routes!(send_parcels))
+        .routes(routes!(send_transaction))
         .routes(routes!(sync))
         .routes(routes!(queues))
         .routes(routes!(read))
@@ -127,6 +128,21 @@ async fn send_parcels(
         Ok(step.map(|answers| Json(Answers { answers }).into_response()))
     };
     run_send(&context, &name, body, send).await
+}
+
+/// Send to several topics, all or nothing
+///
+/// The answer comes once all are on the disk, whatever their topics ask for. Missing topics are
+/// created.
+#[utoipa::path(post, path = "/v1/transactions", tag = "messages", request_body = SendTransaction,
+    responses((status = OK, description = "All are stored", body = Receipts)))]
+async fn send_transaction(State(context): State<Context>, body: Posted) -> Reply<Response> {
+    let send = |core: &Core, body: &mut Posted, wait: &mut RoomWait| {
+        let step = try_transaction(core, body.parse()?, wait)?;
+        Ok(step.map(|receipts| Json(Receipts { receipts }).into_response()))
+    };
+    // Only a refusal says which topic it waits for.
+    run_send(&context, "", body, send).await
 }
 
 /// Tries a send on a thread that may block. It has no thread and no permit between its tries.
