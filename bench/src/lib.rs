@@ -99,10 +99,16 @@ impl Bench {
         Ok(())
     }
 
-    /// As [`Self::append`], from several threads at once, with `each` messages from each.
+    /// Appends `each` messages from each of several threads, to [its own queues](queues_of) in turn.
     pub fn append_together(&self, threads: u64, each: u64, body: &[u8]) -> Result<Duration> {
         self.time_appends(threads * each, body, || {
-            in_threads(threads, || self.append_untimed(each, body))
+            in_threads(threads, |thread| {
+                let queues = self.topic.queues();
+                for queue in queues_of(thread, threads, queues.len()).take(each.try_into()?) {
+                    queues[queue].append(Message::new(black_box(body)))?;
+                }
+                Ok(())
+            })
         })
     }
 
@@ -124,6 +130,21 @@ impl Bench {
             .map(|_| producer.send_async(TOPIC, Message::new(black_box(body))))
             .buffered(in_flight);
         self.time_appends(messages, body, || Ok(block_on(sends.try_for_each(|_| ready(Ok(()))))?))
+    }
+
+    /// Commits transactions of `size` messages, which take the queues in turn.
+    pub fn commit(&self, transactions: u64, size: u64, body: &[u8]) -> Result<Duration> {
+        let producer = Producer::new(&self.store);
+        self.time_appends(transactions * size, body, || {
+            for _ in 0..transactions {
+                let mut transaction = producer.transaction();
+                for _ in 0..size {
+                    transaction.send(black_box(TOPIC), Message::new(black_box(body)));
+                }
+                transaction.commit()?;
+            }
+            Ok(())
+        })
     }
 
     /// Appends batches of `size` messages to the first queue.
@@ -210,10 +231,17 @@ pub fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {
     Ok(started.elapsed())
 }
 
-/// Runs `work` on this many threads at once.
-pub fn in_threads(threads: u64, work: impl Fn() -> Result<()> + Sync) -> Result<()> {
+/// The queues that one of several threads takes in turn, for ever. No two threads have the same
+/// queue, unless there are fewer queues than threads.
+pub fn queues_of(thread: u64, threads: u64, queues: usize) -> impl Iterator<Item = usize> {
+    (thread as usize % queues..queues).step_by(threads as usize).cycle()
+}
+
+/// Runs `work` on this many threads at once, and gives each its number.
+pub fn in_threads(threads: u64, work: impl Fn(u64) -> Result<()> + Sync) -> Result<()> {
+    let work = &work;
     thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|_| scope.spawn(&work)).collect();
+        let running: Vec<_> = (0..threads).map(|n| scope.spawn(move || work(n))).collect();
         running.into_iter().try_for_each(|thread| {
             thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
         })

@@ -1,15 +1,17 @@
 //! The least that each job could cost on one thread: no lock, no roll, no flusher, no recovery.
+//! Only the journal has threads, and one lock for them to share syncs.
 
 use std::fs::File;
 use std::hint::black_box;
 use std::io::Write;
+use std::mem;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::sync::LazyLock;
+use std::sync::{Condvar, LazyLock, Mutex, PoisonError};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Result, ensure};
 use crc32fast::Hasher;
-use ferrylog_bench::{scratch_dir, timed};
+use ferrylog_bench::{in_threads, queues_of, scratch_dir, timed};
 use memmap2::{Advice, MmapMut};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 
@@ -79,6 +81,76 @@ pub fn append_direct(messages: u64, body: &[u8]) -> Result<Duration> {
     let stored = blocks.chunks(BLOCK_BYTES).map(|block| for_each_body(block, body.len(), |_| {}));
     ensure!(stored.sum::<u64>() == messages, "the bare loop lost messages");
     Ok(elapsed)
+}
+
+/// Each thread copies a record into the mapped file of one of its queues, and then into a shared
+/// buffer. One of those that wait writes that to a prewritten file and syncs it, for all of them.
+pub fn journal(queues: usize, threads: u64, each: u64, body: &[u8]) -> Result<Duration> {
+    let (dir, record_bytes) = (scratch_dir()?, HEADER_BYTES + body.len());
+    let (path, messages) = (dir.path().join("journal"), usize::try_from(threads * each)?);
+    let mut file = File::create(&path)?;
+    let blocks = (messages * record_bytes).div_ceil(BLOCK_BYTES);
+    (0..blocks).try_for_each(|_| file.write_all(&[0; BLOCK_BYTES]))?;
+    file.sync_all()?;
+    let journal = Journal { file, state: Mutex::default(), has_synced: Condvar::new() };
+    // This leaves room for the queues of a thread that has fewer than the others.
+    let log_bytes = 2 * messages.div_ceil(queues) * record_bytes;
+    let logs = (0..queues).map(|_| Ok(Mutex::new((mapped_file(log_bytes)?, 0))));
+    let logs = logs.collect::<Result<Vec<_>>>()?;
+    let elapsed = timed(|| {
+        in_threads(threads, |thread| {
+            for queue in queues_of(thread, threads, queues).take(each.try_into()?) {
+                let (log, end) = &mut *logs[queue].lock().unwrap_or_else(PoisonError::into_inner);
+                let record = &mut log[*end..][..record_bytes];
+                encode(record, now()?, black_box(body));
+                *end += record_bytes;
+                journal.commit(record)?;
+            }
+            Ok(())
+        })
+    })?;
+    let stored = for_each_body(&std::fs::read(&path)?, body.len(), |_| {});
+    ensure!(stored == threads * each, "the bare loop lost messages");
+    Ok(elapsed)
+}
+
+struct Journal {
+    file: File,
+    state: Mutex<JournalState>,
+    has_synced: Condvar,
+}
+
+#[derive(Default)]
+struct JournalState {
+    unwritten: Vec<u8>,
+    end: u64,
+    synced_to: u64,
+    is_syncing: bool,
+}
+
+impl Journal {
+    fn commit(&self, record: &[u8]) -> Result<()> {
+        let lock = || self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock();
+        state.unwritten.extend_from_slice(record);
+        state.end += record.len() as u64;
+        let needed = state.end;
+        let must_wait = |state: &mut JournalState| state.is_syncing && state.synced_to < needed;
+        state =
+            self.has_synced.wait_while(state, must_wait).unwrap_or_else(PoisonError::into_inner);
+        if state.synced_to >= needed {
+            return Ok(());
+        }
+        let (bytes, from, to) = (mem::take(&mut state.unwritten), state.synced_to, state.end);
+        state.is_syncing = true;
+        drop(state);
+        let synced = self.file.write_all_at(&bytes, from).and_then(|()| self.file.sync_data());
+        state = lock();
+        (state.synced_to, state.is_syncing) = (to, false);
+        drop(state);
+        self.has_synced.notify_all();
+        Ok(synced?)
+    }
 }
 
 /// Writes a file a mebibyte at a time, and syncs it once.

@@ -7,7 +7,6 @@ use anyhow::{Result, ensure};
 use ferrylog::{Dispatcher, Message, Producer, Store, Subscription};
 use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, scratch_dir};
-use rustix::time::{ClockId, clock_gettime};
 
 use crate::report::{Row, Target::AtMost, Unit};
 use crate::{child, kernel};
@@ -68,6 +67,6 @@ impl Usage {
             }
         }
         let written = kernel::field("/proc/self/io", "write_bytes:")?;
-        Ok(Self { cpu: clock_gettime(ClockId::ProcessCPUTime).try_into()?, written, wake_ups })
+        Ok(Self { cpu: kernel::cpu_time()?, written, wake_ups })
     }
 }

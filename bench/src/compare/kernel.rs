@@ -1,12 +1,14 @@
 //! Linux's counters.
 
-use std::fs;
+use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use ferrylog_bench::scratch_dir;
-use rustix::fs::{major, minor};
+use rustix::fs::{major, minor, syncfs};
+use rustix::time::{ClockId, clock_gettime};
 
 const SECTOR_BYTES: u64 = 512;
 const SECTORS_WRITTEN_COLUMN: usize = 6;
@@ -27,6 +29,16 @@ pub fn bytes_written(work: impl FnOnce() -> Result<()>) -> Result<u64> {
     let before = sectors()?;
     work()?;
     Ok((sectors()? - before) * SECTOR_BYTES)
+}
+
+/// Writes out all that the benchmarks' disk has yet to be given, so that a round does not pay for it.
+pub fn sync_all() -> Result<()> {
+    Ok(syncfs(File::open(scratch_dir()?.path())?)?)
+}
+
+/// What all the threads of this process have used.
+pub fn cpu_time() -> Result<Duration> {
+    Ok(clock_gettime(ClockId::ProcessCPUTime).try_into()?)
 }
 
 /// The number after `name` in a file under `/proc`.

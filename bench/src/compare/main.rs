@@ -12,7 +12,9 @@ mod peers;
 mod recovery;
 mod report;
 mod small_writes;
+mod synced;
 mod throughput;
+mod trickle;
 
 use std::fs;
 use std::path::PathBuf;
@@ -31,15 +33,18 @@ const WORKLOADS: &[Workload] = &[
     ("append-1k", throughput::append_1k),
     ("append-batch", throughput::append_batch),
     ("read", throughput::read),
-    ("sync-1", throughput::sync_1),
-    ("sync-16", throughput::sync_16),
+    ("sync-1", synced::sync_1),
+    ("sync-16", synced::sync_16),
+    ("sync-16-many", synced::sync_16_many),
+    ("sync-batch-many", synced::sync_batch_many),
+    ("sync-256", synced::sync_256),
+    ("sync-256-many", synced::sync_256_many),
+    ("trickle", trickle::run),
     ("dispatch", throughput::dispatch),
     ("dispatch-keyed", throughput::dispatch_keyed),
     ("sustained", throughput::sustained),
     ("many-queues", throughput::many_queues),
-    ("many-queues-synced", throughput::many_queues_synced),
     ("send-100", throughput::send_100),
-    ("sync-async", throughput::sync_async),
     ("slow-handlers", throughput::slow_handlers),
     ("append-latency", latency::append),
     ("delivery-latency", latency::delivery),

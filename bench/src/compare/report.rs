@@ -79,6 +79,12 @@ impl Row {
         Self { target: Some(target), ..self }
     }
 
+    /// The target is `ratio`, or 0.8 of the bare loop where the machine allows no more than that.
+    pub fn target_beside_bare_loop(self, ratio: f64, bare: f64) -> Self {
+        let within_reach = (80.0 * bare / self.baseline.1).ceil() / 100.0;
+        self.beside(crate::bare::NAME, bare).target(Target::AtLeast(ratio.min(within_reach)))
+    }
+
     pub fn provided(mut self, holds: bool, finding: String) -> Self {
         self.conditions.push((finding, holds));
         self
@@ -162,6 +168,13 @@ mod tests {
         assert_eq!(object["ratio"], 3.0);
         assert_eq!(object["others"], json!({ "slow": 1.0, "bare loop": 9.0 }));
         assert!(object["met"].is_null());
+    }
+
+    #[test]
+    fn a_slow_bare_loop_lowers_the_target_and_a_fast_one_does_not_raise_it() {
+        let row = |bare| parsed(&Row::rate(2.0, ("peer", 2.0)).target_beside_bare_loop(1.3, bare));
+        assert_eq!((&row(2.0)["target"], &row(2.0)["met"]), (&json!(">= 0.8"), &json!(true)));
+        assert_eq!((&row(9.0)["target"], &row(9.0)["met"]), (&json!(">= 1.3"), &json!(false)));
     }
 
     #[test]

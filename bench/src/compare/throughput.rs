@@ -1,4 +1,4 @@
-//! The workloads that count messages a second.
+//! The workloads that count messages a second, and are safe from a killed process.
 
 use std::thread;
 use std::time::Duration;
@@ -9,7 +9,7 @@ use ferrylog_bench::rounds::Rounds;
 use ferrylog_bench::{BODY, Bench};
 
 use crate::bare;
-use crate::peers::{commitlog, okaywal, sqlite, yaque};
+use crate::peers::{commitlog, sqlite, yaque};
 use crate::report::{Row, Target::AtLeast};
 
 const KIB_BODY: [u8; 1024] = [7; 1024];
@@ -20,9 +20,6 @@ const BATCH: usize = 100;
 const BACKLOG: u64 = 2_000_000;
 /// SQLite would take minutes over a round of the others' length.
 const SQLITE_ROUND: u64 = 100_000;
-/// Untimed, so that a synced round starts well into a file.
-const SYNCED_LEAD_IN: u64 = 2_000;
-const SYNCED: u64 = 8_000;
 
 pub fn append_100(rounds: Rounds) -> Result<Row> {
     Ok(append(rounds, &BODY)?.target(AtLeast(8.0)))
@@ -70,26 +67,6 @@ pub fn read(rounds: Rounds) -> Result<Row> {
     Ok(row.beside(bare::NAME, bare).target(AtLeast(1.1)))
 }
 
-pub fn sync_1(rounds: Rounds) -> Result<Row> {
-    let [ours, okaywal, sqlite, bare] = rounds.medians([
-        &|| append_synced(1, 1),
-        &|| rate(SYNCED, okaywal::append(SYNCED_LEAD_IN, 1, SYNCED, &BODY)),
-        &|| rate(SYNCED, sqlite::append_synced(SYNCED_LEAD_IN, 1, SYNCED, &BODY)),
-        &|| rate(SYNCED, bare::append_direct(SYNCED, &BODY)),
-    ])?;
-    let row = Row::against_peers(ours, [("okaywal", okaywal), ("SQLite", sqlite)]);
-    Ok(row.beside(bare::NAME, bare).target(AtLeast(0.85)))
-}
-
-pub fn sync_16(rounds: Rounds) -> Result<Row> {
-    let [ours, okaywal, sqlite] = rounds.medians([
-        &|| append_synced(1, 16),
-        &|| rate(4 * SYNCED, okaywal::append(SYNCED_LEAD_IN, 16, SYNCED / 4, &BODY)),
-        &|| rate(SYNCED, sqlite::append_synced(SYNCED_LEAD_IN, 16, SYNCED / 16, &BODY)),
-    ])?;
-    Ok(Row::against_peers(ours, [("okaywal", okaywal), ("SQLite", sqlite)]).target(AtLeast(1.2)))
-}
-
 pub fn dispatch(rounds: Rounds) -> Result<Row> {
     Ok(dispatch_over(rounds, 0)?.target(AtLeast(3.0)))
 }
@@ -128,14 +105,6 @@ pub fn many_queues(rounds: Rounds) -> Result<Row> {
     Ok(Row::rate(many, ("one queue", one)).target(AtLeast(0.3)))
 }
 
-pub fn many_queues_synced(rounds: Rounds) -> Result<Row> {
-    let [many, one, some] =
-        rounds.medians([&|| append_synced(1000, 1), &|| append_synced(1, 1), &|| {
-            append_synced(16, 1)
-        }])?;
-    Ok(Row::rate(many, ("one queue", one)).beside("16 queues", some))
-}
-
 pub fn send_100(rounds: Rounds) -> Result<Row> {
     let [send, direct, send_async] = rounds.in_warm_memory().medians([
         &|| rate(STREAM, unsynced(1)?.send(STREAM, &BODY)),
@@ -143,15 +112,6 @@ pub fn send_100(rounds: Rounds) -> Result<Row> {
         &|| rate(STREAM, unsynced(1)?.send_async(STREAM, 1, &BODY)),
     ])?;
     Ok(Row::rate(send, ("append-100", direct)).beside("send_async", send_async))
-}
-
-pub fn sync_async(rounds: Rounds) -> Result<Row> {
-    let [many, blocking, one] = rounds.medians([
-        &|| rate(32 * SYNCED, synced(1)?.send_async(32 * SYNCED, 256, &BODY)),
-        &|| append_synced(1, 1),
-        &|| rate(SYNCED, synced(1)?.send_async(SYNCED, 1, &BODY)),
-    ])?;
-    Ok(Row::rate(many, ("sync-1", blocking)).beside("one at a time", one))
 }
 
 pub fn slow_handlers(rounds: Rounds) -> Result<Row> {
@@ -166,18 +126,12 @@ pub fn slow_handlers(rounds: Rounds) -> Result<Row> {
     Ok(Row::rate(ours, ("every worker busy", limit)).target(AtLeast(0.9)))
 }
 
-fn rate(messages: u64, elapsed: Result<Duration>) -> Result<f64> {
+pub fn rate(messages: u64, elapsed: Result<Duration>) -> Result<f64> {
     Ok(messages as f64 / elapsed?.as_secs_f64())
 }
 
 fn unsynced(queues: u32) -> Result<Bench> {
     Bench::new(queues, Durability::Interval)
-}
-
-fn synced(queues: u32) -> Result<Bench> {
-    let bench = Bench::new(queues, Durability::Sync)?;
-    bench.append(SYNCED_LEAD_IN, &BODY)?;
-    Ok(bench)
 }
 
 fn backlog(messages: u64, keys: u64) -> Result<Bench> {
@@ -188,10 +142,4 @@ fn backlog(messages: u64, keys: u64) -> Result<Bench> {
 
 fn stream(queues: u32) -> Result<f64> {
     rate(STREAM, unsynced(queues)?.append(STREAM, &BODY))
-}
-
-/// Threads share syncs, so their round is longer, to last about as long.
-fn append_synced(queues: u32, threads: u64) -> Result<f64> {
-    let each = SYNCED / threads.isqrt();
-    rate(threads * each, synced(queues)?.append_together(threads, each, &BODY))
 }

@@ -2,6 +2,7 @@
 
 pub mod commitlog;
 pub mod okaywal;
+pub mod raft_engine;
 pub mod sqlite;
 pub mod yaque;
 

@@ -26,7 +26,7 @@ pub fn append(lead_in: u64, threads: u64, each: u64, body: &[u8]) -> Result<Dura
     };
     let append_many = |count: u64| (0..count).try_for_each(|_| append().map(drop));
     append_many(lead_in)?;
-    let elapsed = timed(|| in_threads(threads, || append_many(each)))?;
+    let elapsed = timed(|| in_threads(threads, |_| append_many(each)))?;
     log.shutdown()?;
     let recovered = Arc::new(AtomicU64::new(0));
     options().open(Counter(recovered.clone()))?.shutdown()?;

@@ -34,7 +34,7 @@ pub fn append_synced(lead_in: u64, threads: u64, each: u64, body: &[u8]) -> Resu
     let db = || db.lock().unwrap_or_else(PoisonError::into_inner);
     let append_many = |count: u64| (0..count).try_for_each(|_| insert(&db(), 1, body));
     append_many(lead_in)?;
-    let elapsed = timed(|| in_threads(threads, || append_many(each)))?;
+    let elapsed = timed(|| in_threads(threads, |_| append_many(each)))?;
     expect_rows(&db(), false, lead_in + threads * each)?;
     Ok(elapsed)
 }
