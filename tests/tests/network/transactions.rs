@@ -31,8 +31,8 @@ fn in_other(served: &Served) -> Vec<String> {
 fn full(when_full: WhenFull) -> (Served, Message<'static>) {
     let topic = unsynced().max_bytes(256 << 10).when_full(when_full);
     let (served, message) =
-        (Served::with(topic, HttpOptions::new()), Message::new(vec![b'm'; 100 << 10]));
-    (0..2).for_each(|_| _ = served.fixture.queue().append(&message).unwrap());
+        (Served::with(topic, HttpOptions::new()), Message::new(vec![b'm'; 120 << 10]));
+    served.fixture.queue().append(&message).unwrap();
     (served, message)
 }
 

@@ -5,6 +5,8 @@
 //! broker may yet store. Sends wait here only while the broker is in the topic's route.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::OccupiedEntry;
+use std::iter;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +33,12 @@ pub(crate) struct BrokerCall {
 pub(super) struct Ahead {
     pub unrouted: Option<u64>,
     pub transaction: Option<u64>,
+}
+
+impl Ahead {
+    pub fn is_any(self) -> bool {
+        self.unrouted.or(self.transaction).is_some()
+    }
 }
 
 /// A send that a local store has written.
@@ -157,11 +165,11 @@ impl Outbox {
         to_watch
     }
 
-    /// Takes out the sends whose commits have ended, oldest first.
+    /// Takes out the sends whose commits have ended, up to one that still waits. So they end in order.
     pub fn take_committed(&mut self) -> Vec<(u64, Unsynced)> {
-        let ended = self.unsynced.iter().filter(|(_, send)| send.commit.outcome().is_some());
-        let numbers = Vec::from_iter(ended.map(|(&number, _)| number));
-        numbers.iter().filter_map(|number| self.unsynced.remove_entry(number)).collect()
+        let has_ended = |first: &OccupiedEntry<_, Unsynced>| first.get().commit.outcome().is_some();
+        let next = || Some(self.unsynced.first_entry().filter(has_ended)?.remove_entry());
+        iter::from_fn(next).collect()
     }
 
     pub fn is_busy(&self) -> bool {

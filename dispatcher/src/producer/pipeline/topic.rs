@@ -104,7 +104,7 @@ impl TopicPipeline {
     fn timed_out_elsewhere(&self, attempt: SendAttempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
         let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
-        let is_held_up = !(self.unrouted.is_empty() && self.transactions.is_empty()) && !is_busy;
+        let is_held_up = self.ahead().is_any() && !is_busy;
         cx.now >= attempt.deadline
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
@@ -119,6 +119,8 @@ impl TopicPipeline {
                 None => Error::TimedOut { what: "the topic's route", after },
             };
             self.fail(number, error, true, cx);
+            // It may have been ahead of sends whose commit has ended.
+            self.end_commits(cx);
         }
     }
 
@@ -244,7 +246,7 @@ impl TopicPipeline {
             cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Fetch));
         }
         let ahead = self.ahead();
-        let all_have_picked = self.blocked == 0 && ahead.unrouted.or(ahead.transaction).is_none();
+        let all_have_picked = self.blocked == 0 && !ahead.is_any();
         self.outboxes.retain(|&broker, outbox| {
             let member = self.route.table().and_then(|table| table.member(&broker));
             if outbox.plan(ahead, all_have_picked && member.is_some()) {
