@@ -41,7 +41,19 @@ impl Broker for Store {
 
     fn send(&self, request: &Request) -> Result<Vec<Answer>> {
         let topic = topic_with(self, request.topic(), request.queues)?;
-        Ok(write(&topic, request).into_iter().map(|written| written?.wait()).collect())
+        let batches = append_all(&topic, request);
+        let owes_sync =
+            |batch: &Result<AppendedBatch>| batch.as_ref().is_ok_and(|it| it.owes_sync());
+        let owing = request.parcels().iter().zip(&batches).filter(|(_, batch)| owes_sync(batch));
+        // This thread waits anyway, so it asks for all the queues at once and leads their commit.
+        let queues = Vec::from_iter(owing.map(|(parcel, _)| parcel.queue()));
+        let mut synced = topic.sync_each(&queues).into_iter();
+        let answer = |batch: Result<AppendedBatch>| {
+            let sync = if owes_sync(&batch) { synced.next() } else { None };
+            sync.transpose().map_err(Error::into_unknown)?;
+            Ok(batch?.collect())
+        };
+        Ok(batches.into_iter().map(answer).collect())
     }
 
     fn commit(&self, transaction: &TransactionRequest) -> Result<Vec<Appended>> {
@@ -65,7 +77,7 @@ fn topic_with(store: &Store, name: &str, queues: u32) -> Result<Topic> {
 
 /// Appends the parcels up to one that is refused. Only the first waits for room, or the answers to
 /// those before it would wait too.
-pub(super) fn write(topic: &Topic, request: &Request) -> Answers {
+fn append_all(topic: &Topic, request: &Request) -> Vec<Result<AppendedBatch>> {
     let mut results = Vec::with_capacity(request.parcels().len());
     let blocks = || matches!(topic.options().get_when_full(), WhenFull::Block(_));
     for parcel in request.parcels() {
@@ -80,13 +92,17 @@ pub(super) fn write(topic: &Topic, request: &Request) -> Answers {
             }
         }
     }
-    // The syncs start only now, so that the parcels share a commit.
+    results
+}
+
+/// Appends the parcels, and only then starts their syncs, so that they can share a commit.
+pub(super) fn write(topic: &Topic, request: &Request) -> Answers {
     let start_sync = |(parcel, batch): (&Parcel, Result<AppendedBatch>)| {
         let (batch, queue) = (batch?, topic.queue(parcel.queue())?);
         let commit = batch.owes_sync().then(|| queue.start_sync()).transpose();
         Ok(Written { places: batch.collect(), commit: commit.map_err(Error::into_unknown)? })
     };
-    request.parcels().iter().zip(results).map(start_sync).collect()
+    request.parcels().iter().zip(append_all(topic, request)).map(start_sync).collect()
 }
 
 fn append(topic: &Topic, parcel: &Parcel, may_wait: Duration) -> Result<AppendedBatch> {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Receiving, Service, Thread, letters, reading, sending, try_transaction};
+use super::{Receiving, Service, Thread, letters, reading, try_transaction};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
@@ -83,11 +83,9 @@ impl Access for Service {
     }
 
     fn sync(&self, topic: &str) -> Result<()> {
-        match sending::sync(self.0.store.topic(topic)?.queues()) {
-            // A read-only store has nothing to sync.
-            Err(ferrylog::Error::ReadOnly) => Ok(()),
-            synced => Ok(synced?),
-        }
+        let topic = self.0.store.topic(topic)?;
+        let queues = Vec::from_iter(topic.queues().iter().map(ferrylog::Queue::id));
+        Ok(topic.sync_each(&queues).into_iter().collect::<ferrylog::Result<()>>()?)
     }
 
     fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {

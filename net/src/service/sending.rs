@@ -3,8 +3,7 @@
 use std::collections::BTreeSet;
 use std::mem;
 
-use ferrylog::{Durability, Message, Producer, Queue, QueueId, Target};
-use ferrylog_storage::internals::Commit;
+use ferrylog::{Durability, Message, Producer, QueueId, Target};
 
 use super::limits::bounded_wait;
 use super::resending::Found;
@@ -42,14 +41,6 @@ fn append(
         });
     }
     Ok(())
-}
-
-/// Asks for all the queues before it waits for any, so that they share a commit.
-pub(super) fn sync<'q>(queues: impl IntoIterator<Item = &'q Queue>) -> ferrylog::Result<()> {
-    let commits = queues.into_iter().map(Queue::start_sync);
-    let mut commits = commits.collect::<ferrylog::Result<Vec<Commit>>>()?;
-    commits.dedup_by(|one, other| one.is(other));
-    commits.iter().try_for_each(Commit::wait)
 }
 
 impl Core {
@@ -157,7 +148,7 @@ impl Core {
             return Ok(());
         }
         let queues = BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue));
-        sync(queues.into_iter().filter_map(|id| topic.queue(id).ok()))
+        topic.sync_each(&Vec::from_iter(queues)).into_iter().collect()
     }
 
     /// One message, with no thread held while it waits for a sync or for room.

@@ -8,7 +8,9 @@ use ferrylog_storage::internals::AppendOptions;
 use ferrylog_tests::{SMALL_SEGMENT, unsynced};
 
 use crate::rig::{Rig, capped};
-use crate::{TIMEOUT, assert_fails, in_background, labels, message, raised, sized, synced};
+use crate::{
+    TIMEOUT, assert_fails, in_background, labels, message, outgrowing, raised, sized, synced,
+};
 
 const CALLED_OFF: Error = Error::Closed { what: "test" };
 
@@ -64,7 +66,7 @@ fn at_once_would_wait_on_a_full_topic() {
 fn at_once_would_wait_for_an_append_that_the_disk_holds_up() {
     let rig = Rig::new(unsynced());
     let (hold, queue) = (rig.hold_write(), rig.queue().clone());
-    let held = in_background(move || queue.append(raised("held")));
+    let held = in_background(move || queue.append(outgrowing("held")));
     hold.await_call();
     let appended = append(&rig, message("m"), AppendOptions::new().at_once());
     assert_fails!(appended, Error::WouldWait { what: "another append" });

@@ -10,7 +10,7 @@ use crate::remote::Remote;
 use crate::rig::Rig;
 use crate::{
     assert_fails, assert_holds_nothing, await_waiting, ended, message, one_at_a_time, options,
-    raised, sized, synced,
+    outgrowing, sized, synced,
 };
 
 const BUFFER_BYTES: usize = 64 << 10;
@@ -130,7 +130,7 @@ fn callbacks_that_wait_behind_a_slow_one_fill_the_buffer() {
 fn a_message_that_no_topic_would_take_is_refused_without_waiting_for_room() {
     let rig = Rig::with(unsynced(), one_at_a_time());
     let hold = rig.hold_write();
-    drop(rig.producer.send_async(TOPIC, raised("first")));
+    drop(rig.producer.send_async(TOPIC, outgrowing("first")));
     hold.await_call();
     for form in Form::ALL {
         let sent = form.spawn(&rig.producer, message("bad").tag("\0"));

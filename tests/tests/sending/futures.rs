@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use crate::form::Form;
 use crate::remote::Remote;
 use crate::rig::{Rig, capped};
-use crate::{ended, labels, message, one_at_a_time, options, raised, sized, synced};
+use crate::{ended, labels, message, one_at_a_time, options, outgrowing, raised, sized, synced};
 
 /// Sends in one task of a single-threaded runtime. Only another task of it can end the wait.
 #[track_caller]
@@ -72,7 +72,7 @@ fn another_thread_that_is_stuck_in_an_append_does_not_block() {
     for form in Form::UNBLOCKING {
         let rig = Rig::new(unsynced());
         let hold = rig.hold_write();
-        let stuck = Form::Send.spawn(&rig.producer, raised("stuck"));
+        let stuck = Form::Send.spawn(&rig.producer, outgrowing("stuck"));
         hold.await_call();
         send_beside(form, &rig.producer, message("m"), || drop(hold));
         stuck.take().unwrap();
@@ -112,26 +112,6 @@ fn a_send_that_wants_no_sync_does_not_wait_for_that_of_another() {
     assert_eq!(rig.producer.stats().waiting, 1);
     drop(hold);
     first.wait().unwrap();
-}
-
-#[test]
-fn futures_in_flight_together_share_their_syncs() {
-    let rig = Rig::new(synced());
-    let hold = rig.hold_sync();
-    let send = |number: u32| rig.producer.send_async(TOPIC, message(&number.to_string()));
-    let mut sendings = vec![send(0)];
-    hold.await_call();
-    sendings.extend((1..256).map(send));
-    // It returns once those before it are written, so all that is left for the disk is to sync.
-    Form::Deferred.spawn(&rig.producer, message("last")).take().unwrap();
-    assert_eq!(rig.producer.stats().waiting, 256);
-
-    let syncs = rig.steps(|_| {
-        drop(hold);
-        assert!(sendings.into_iter().all(|sending| ended(sending).is_ok()));
-    });
-    assert_eq!(syncs.end, 2);
-    assert_eq!(rig.after_power_cut()[..256], Vec::from_iter((0..256).map(|n| n.to_string())));
 }
 
 #[test]

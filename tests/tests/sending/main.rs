@@ -6,13 +6,13 @@ mod append_options;
 mod batches;
 mod buffer;
 mod callbacks;
+mod commits;
 mod dropping;
 mod durability;
 mod foreign_code;
 mod form;
 mod full_topic;
 mod futures;
-mod gathering;
 mod lifetime;
 mod order;
 mod outcomes;
@@ -33,7 +33,7 @@ use ferrylog::{
     Durability, Error, Message, Producer, ProducerOptions, ProducerStats, Queue, Result,
     TopicOptions,
 };
-use ferrylog_tests::{Inbox, PATIENCE, texts};
+use ferrylog_tests::{Inbox, PATIENCE, SMALL_SEGMENT, texts};
 use futures_util::future::{Either, select};
 
 /// So long that it runs out only when a test moves the clock.
@@ -60,6 +60,11 @@ fn sized(label: &str, bytes: usize) -> Message<'static> {
 
 fn message(label: &str) -> Message<'static> {
     sized(label, 100)
+}
+
+/// A message that a rig's segment has no room for, so that its append makes system calls.
+fn outgrowing(label: &str) -> Message<'static> {
+    sized(label, SMALL_SEGMENT)
 }
 
 fn raised(label: &str) -> Message<'static> {

@@ -12,7 +12,7 @@ use crate::remote::Remote;
 use crate::rig::{FILLER, Rig, capped};
 use crate::{
     assert_fails, await_waiting, ended, in_background, labels, message, one_at_a_time, options,
-    raised, sized, synced,
+    outgrowing, raised, sized, synced,
 };
 
 fn pairs<T: Copy>(first: &[T], second: &[T]) -> Vec<(T, T)> {
@@ -47,7 +47,10 @@ fn a_send_that_could_be_written_at_once_stays_behind_one_that_could_not() {
         let of_key = rig.producer.send(TOPIC, message(FILLER)).unwrap().queue;
         // The producer is stuck on the other queue, while that of the key is free for anyone.
         let hold = rig.hold_write();
-        drop(rig.producer.send_async(Target::queue(TOPIC, QueueId(1 - of_key.0)), raised(FILLER)));
+        drop(
+            rig.producer
+                .send_async(Target::queue(TOPIC, QueueId(1 - of_key.0)), outgrowing(FILLER)),
+        );
         hold.await_call();
         drop(first.start(&rig.producer, raised("first")));
         let sent = second.spawn(&rig.producer, message("second"));

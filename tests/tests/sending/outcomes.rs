@@ -1,8 +1,10 @@
 //! Errors tell "not stored" from "outcome unknown".
 
+use std::io::ErrorKind;
+
 use ferrylog::Error;
 use ferrylog::broker::Broker;
-use ferrylog_simulation::Fault;
+use ferrylog_simulation::{Call, Fault};
 use ferrylog_tests::staged::{Act, unreachable_peer};
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, unsynced};
 
@@ -68,7 +70,7 @@ fn answers_that_do_not_match_the_request_leave_the_outcome_unknown() {
 fn a_failed_sync_leaves_its_send_unknown_and_keeps_later_ones_out() {
     for form in Form::Deferred.all_but() {
         let rig = Rig::new(synced());
-        rig.disk.fail_at(rig.disk.operations() + 1, Fault::Once);
+        rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
         assert_fails!(form.send(&rig.producer, message("m")), Error::OutcomeUnknown { .. }, form);
         assert_fails!(form.send(&rig.producer, message("later")), Error::SyncFailed { .. }, form);
         rig.disk.kill();

@@ -10,7 +10,7 @@ use ferrylog::testing::ManualClock;
 use ferrylog::{
     Error, Message, Producer, ProducerOptions, Queue, Store, Topic, TopicOptions, WhenFull,
 };
-use ferrylog_simulation::{SimulatedDisk, step_background};
+use ferrylog_simulation::{Call, SimulatedDisk, step_background};
 use ferrylog_storage::internals::AppendOptions;
 use ferrylog_tests::{GROUP, Hold, SMALL_SEGMENT, TOPIC, finish, unsynced};
 
@@ -89,12 +89,19 @@ impl Rig {
         0..self.disk.operations() - before
     }
 
-    /// Holds the write of the next message that asks for a sync.
+    /// Counts the syncs of `work`.
+    pub fn syncs(&self, work: impl FnOnce()) -> usize {
+        self.disk.record_calls();
+        work();
+        self.disk.take_calls().into_iter().filter(|&call| call == Call::Sync).count()
+    }
+
+    /// Holds the append of the next message that is [too large](crate::outgrowing) for its file.
     pub fn hold_write(&self) -> Hold {
         Hold::at(&self.disk, 0)
     }
 
-    /// Holds the sync that follows that write.
+    /// Holds the commit of the next message that asks for a sync.
     pub fn hold_sync(&self) -> Hold {
         Hold::at(&self.disk, 1)
     }

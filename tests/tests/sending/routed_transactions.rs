@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use ferrylog::broker::{Answer, Broker, Lookup, Request, TransactionRequest};
+use ferrylog::broker::{Answer, Broker, Lookup, Part, Request, TransactionRequest};
 use ferrylog::testing::{ManualClock, TempStore};
 use ferrylog::{Appended, Brokers, Error, Message, Producer, QueueId, Result, Store, Target};
 use ferrylog_tests::staged::unreachable_peer;
@@ -25,7 +25,7 @@ struct Scripted<F> {
 
 impl<F> Broker for Scripted<F>
 where
-    F: Fn(usize, &dyn Fn() -> Result<Vec<Appended>>) -> Result<Vec<Appended>> + Send + Sync,
+    F: Fn(usize, &Store, &TransactionRequest) -> Result<Vec<Appended>> + Send + Sync,
 {
     fn queue_count(&self, lookup: &Lookup) -> Result<u32> {
         self.store.queue_count(lookup)
@@ -36,15 +36,12 @@ where
     }
 
     fn commit(&self, transaction: &TransactionRequest) -> Result<Vec<Appended>> {
-        (self.script)(self.calls.fetch_add(1, SeqCst) + 1, &|| self.store.commit(transaction))
+        (self.script)(self.calls.fetch_add(1, SeqCst) + 1, &self.store, transaction)
     }
 }
 
 fn scripted(
-    script: impl Fn(usize, &dyn Fn() -> Result<Vec<Appended>>) -> Result<Vec<Appended>>
-    + Send
-    + Sync
-    + 'static,
+    script: impl Fn(usize, &Store, &TransactionRequest) -> Result<Vec<Appended>> + Send + Sync + 'static,
 ) -> (TempStore, Producer, Arc<ManualClock>) {
     let (store, clock) = (TempStore::new().unwrap(), ManualClock::new());
     let broker = Scripted { store: Store::clone(&store), calls: AtomicUsize::new(0), script };
@@ -101,12 +98,14 @@ fn a_broker_takes_none_unless_it_says_so() {
 
 #[test]
 fn a_refusal_is_retried_and_an_unknown_outcome_never() {
-    let (store, producer, _) = scripted(|call, commit| match call {
+    let (store, producer, _) = scripted(|call, store, request| match call {
         1 | 2 => Err(unreachable_peer()),
-        4 => commit().and(Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })),
-        5 => commit().map(|_| Vec::new()),
-        6 => commit().map(|_| panic!("a bug in the broker")),
-        _ => commit(),
+        4 => store
+            .commit(request)
+            .and(Err(Error::OutcomeUnknown { cause: Box::new(unreachable_peer()) })),
+        5 => store.commit(request).map(|_| Vec::new()),
+        6 => store.commit(request).map(|_| panic!("a bug in the broker")),
+        _ => store.commit(request),
     });
     pair(&producer, message("retried")).commit().unwrap();
     for label in ["lost", "garbled", "panicked"] {
@@ -119,10 +118,13 @@ fn a_refusal_is_retried_and_an_unknown_outcome_never() {
 fn nothing_overtakes_one_that_has_timed_out_at_its_broker() {
     let (called, may_go_on) = (Inbox::default(), Inbox::<()>::default());
     let (report, permit) = (called.clone(), may_go_on.clone());
-    let (store, producer, clock) = scripted(move |_, commit| {
+    let (store, producer, clock) = scripted(move |_, store, request| {
         report.put(());
         permit.take();
-        commit()
+        // Unlike a store of this process, it stores even what the producer has given up on.
+        let append =
+            |part: Part<'_>| store.topic(part.topic)?.queue(part.queue)?.append(part.message);
+        request.parts().map(append).collect()
     });
     let frozen = pair(&producer, message("frozen")).commit_async();
     called.take();
@@ -140,7 +142,7 @@ fn nothing_overtakes_one_that_has_timed_out_at_its_broker() {
 
 #[test]
 fn keys_follow_a_topic_that_has_been_made_again_with_more_queues() {
-    let (store, producer, _) = scripted(|_, commit| commit());
+    let (store, producer, _) = scripted(|_, store, request| store.commit(request));
     pair(&producer, message("before")).commit().unwrap();
     store.delete_topic(OTHER).unwrap();
     store.ensure_topic(OTHER, synced().queues(64)).unwrap();

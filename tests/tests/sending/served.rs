@@ -4,7 +4,8 @@ use std::io::{BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
-use ferrylog::{Brokers, Message, Producer};
+use ferrylog::broker::{Parcel, Request};
+use ferrylog::{Brokers, Message, Producer, QueueId};
 use ferrylog_net::api::SendBatch;
 use ferrylog_net::{Access, Client, Code, HttpOptions, Listener, Service};
 use ferrylog_simulation::Fault;
@@ -97,4 +98,17 @@ fn a_batch_whose_sync_fails_has_an_unknown_outcome_and_no_receipt() {
     rig.disk.fail_at(rig.disk.operations() + steps.end - 1, Fault::Once);
     let error = send(&rig).unwrap_err();
     assert_eq!((error.code(), error.receipts().len()), (Code::OutcomeUnknown, 0));
+}
+
+#[test]
+fn a_batch_or_a_call_takes_one_sync_however_many_queues_it_has() {
+    const QUEUES: u32 = 64;
+    let rig = Rig::new(synced().queues(QUEUES));
+    let (served, sent) = (Served::new(&rig), vec![Message::new("m"); QUEUES as usize]);
+    assert_eq!(rig.syncs(|| drop(served.client.send(TOPIC, &SendBatch::new(sent)).unwrap())), 1);
+
+    let parcel = |queue| Parcel::new(QueueId(queue), vec![message("m")], false, Duration::ZERO);
+    let call = Request::new(TOPIC, QUEUES, (0..QUEUES).map(parcel).collect());
+    let store = || ferrylog::broker::Broker::send(&rig.store, &call).unwrap();
+    assert_eq!(rig.syncs(|| assert!(store().iter().all(Result::is_ok))), 1);
 }
