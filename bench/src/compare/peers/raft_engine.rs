@@ -102,15 +102,16 @@ fn write(engine: &Engine, work: Work, body: &[u8]) -> Result<()> {
     })
 }
 
-/// Reads every queue, and counts the copies of `body`.
+/// Counts the copies of `body`. It takes the queues in turn, as they were written, since the engine
+/// reads a whole batch for an entry and keeps only the last.
 fn count(engine: &Engine, queues: usize, body: &[u8]) -> Result<u64> {
-    let mut found = 0;
-    for region in 0..queues as u64 {
-        let (mut entries, end) = (Vec::new(), engine.last_index(region).map_or(1, |last| last + 1));
-        engine.fetch_entries_to::<Entries>(region, 1, end, None, &mut entries)?;
-        let is_copy =
-            |entry: &&BytesValue| entry.value.get(INDEX_BYTES..) == body.get(INDEX_BYTES..);
-        found += entries.iter().filter(is_copy).count() as u64;
+    let (regions, mut found) = (0..queues as u64, 0);
+    let last = regions.clone().filter_map(|region| engine.last_index(region)).max();
+    for index in 1..=last.unwrap_or(0) {
+        for region in regions.clone() {
+            let entry = engine.get_entry::<Entries>(region, index)?.unwrap_or_default();
+            found += u64::from(entry.value.get(INDEX_BYTES..) == body.get(INDEX_BYTES..));
+        }
     }
     Ok(found)
 }
