@@ -65,7 +65,7 @@ impl Destinations {
         let (queues, broker) = (options_of(topic.as_ref()).get_queues(), self.store.clone());
         let holder = Holder::new(BrokerName::LOCAL, Arc::new(broker), queues);
         let (link, health) = (Link::to(&holder, name), Health::new(FaultAvoidance::off()).into());
-        let member = Member { holder, link, health, is_clear: Arc::default() };
+        let member = Member { holder, link, health, gate: Arc::default() };
         let schedule = Arc::new(Schedule::new(self.store.random() as u32));
         let table = RouteTable::new(name.into(), vec![member], true, schedule);
         let (destination, mut known) = (Arc::new(Destination { topic, table }), self.known.write());
