@@ -9,6 +9,7 @@ mod kernel;
 mod latency;
 mod memory;
 mod peers;
+mod pipeline;
 mod recovery;
 mod report;
 mod small_writes;
@@ -39,6 +40,7 @@ const WORKLOADS: &[Workload] = &[
     ("sync-batch-many", synced::sync_batch_many),
     ("sync-256", synced::sync_256),
     ("sync-256-many", synced::sync_256_many),
+    ("pipeline", pipeline::run),
     ("trickle", trickle::run),
     ("dispatch", throughput::dispatch),
     ("dispatch-keyed", throughput::dispatch_keyed),

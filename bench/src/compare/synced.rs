@@ -17,12 +17,12 @@ const THREADS: u64 = 16;
 /// The messages of a transaction, or the futures that are under way.
 const TOGETHER: usize = 256;
 /// Untimed, and the same for every side, so that a round starts well into its files.
-const LEAD_IN: u64 = 2_000;
+pub const LEAD_IN: u64 = 2_000;
 /// The bodies of so many messages fill a generation of the journal, so a round of ferrylog's that
 /// has them includes a checkpoint.
-const GENERATION: u64 = (32 << 20) / BODY.len() as u64;
+pub const GENERATION: u64 = (32 << 20) / BODY.len() as u64;
 /// The round of a peer that makes no checkpoint, where a sync confirms only a message or a few.
-const SHORT_ROUND: u64 = 8_000;
+pub const SHORT_ROUND: u64 = 8_000;
 
 pub fn sync_1(rounds: Rounds) -> Result<Row> {
     let alone = Work { queues: 1, threads: 1, writes: SHORT_ROUND, size: 1 };

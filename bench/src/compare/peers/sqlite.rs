@@ -55,6 +55,26 @@ pub fn receive(messages: u64, body: &[u8]) -> Result<Duration> {
     Ok(elapsed)
 }
 
+/// Times `messages` synced transactions, after `lead_in` of them. Each reads a row, adds its body
+/// as a new row, and marks it as done.
+pub fn forward(lead_in: u64, messages: u64, body: &[u8]) -> Result<Duration> {
+    let ((db, _dir), all) = (open("FULL")?, lead_in + messages);
+    insert(&db, all.try_into()?, body)?;
+    let mut select = db.prepare("SELECT body FROM queue WHERE id = ?")?;
+    let mut finish = db.prepare("UPDATE queue SET done = 1 WHERE id = ?")?;
+    let mut forward = |id: u64| {
+        let (transaction, id) = (db.unchecked_transaction()?, i64::try_from(id)?);
+        insert(&db, 1, &select.query_row([id], |row| row.get::<_, Vec<u8>>(0))?)?;
+        finish.execute([id])?;
+        Ok(transaction.commit()?)
+    };
+    (1..=lead_in).try_for_each::<_, Result<()>>(&mut forward)?;
+    let elapsed = timed(|| (lead_in + 1..=all).try_for_each(forward))?;
+    expect_rows(&db, true, all)?;
+    expect_rows(&db, false, all)?;
+    Ok(elapsed)
+}
+
 /// In one transaction.
 fn insert(db: &Connection, messages: usize, body: &[u8]) -> Result<()> {
     let transaction = (messages > 1).then(|| db.unchecked_transaction()).transpose()?;
