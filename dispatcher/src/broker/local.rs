@@ -46,12 +46,10 @@ impl Broker for Store {
             |batch: &Result<AppendedBatch>| batch.as_ref().is_ok_and(|it| it.owes_sync());
         let owing = request.parcels().iter().zip(&batches).filter(|(_, batch)| owes_sync(batch));
         // This thread waits anyway, so it asks for all the queues at once and leads their commit.
-        let queues = Vec::from_iter(owing.map(|(parcel, _)| parcel.queue()));
-        let mut synced = topic.sync_each(&queues).into_iter();
-        let answer = |batch: Result<AppendedBatch>| {
-            let sync = if owes_sync(&batch) { synced.next() } else { None };
-            sync.transpose().map_err(Error::into_unknown)?;
-            Ok(batch?.collect())
+        let synced = topic.sync_queues(owing.map(|(parcel, _)| parcel.queue()));
+        let answer = |batch: Result<AppendedBatch>| match &synced {
+            Err(error) if owes_sync(&batch) => Err(error.clone().into_unknown()),
+            _ => Ok(batch?.collect()),
         };
         Ok(batches.into_iter().map(answer).collect())
     }

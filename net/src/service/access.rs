@@ -84,8 +84,7 @@ impl Access for Service {
 
     fn sync(&self, topic: &str) -> Result<()> {
         let topic = self.0.store.topic(topic)?;
-        let queues = Vec::from_iter(topic.queues().iter().map(ferrylog::Queue::id));
-        Ok(topic.sync_each(&queues).into_iter().collect::<ferrylog::Result<()>>()?)
+        Ok(topic.sync_queues(topic.queues().iter().map(ferrylog::Queue::id))?)
     }
 
     fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {

@@ -147,8 +147,7 @@ impl Core {
         if !is_owed {
             return Ok(());
         }
-        let queues = BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue));
-        topic.sync_each(&Vec::from_iter(queues)).into_iter().collect()
+        topic.sync_queues(BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue)))
     }
 
     /// One message, with no thread held while it waits for a sync or for room.

@@ -15,8 +15,7 @@ use super::store::Store;
 use super::topic::Topic;
 pub use crate::admin::ChangeHint;
 pub use crate::commit::Commit;
-use crate::commit::Durable;
-use crate::engine::{Owner, StoreDir, drafts};
+use crate::engine::{StoreDir, drafts};
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
 use crate::group::{StoredLetter, or_error, redrive};
 use crate::log::check_append_size;
@@ -103,24 +102,11 @@ impl Topic {
         self.maintain(|maintenance| maintenance.configure(change(self.open.options())?))
     }
 
-    /// As [`Queue::sync`] for each of these queues, many at once. The results are in the same order.
-    pub fn sync_each(&self, queues: &[QueueId]) -> Vec<Result<()>> {
-        let logs = queues.iter().filter_map(|&id| self.queue(id).ok()?.owned_log().cloned());
-        let ends =
-            Vec::from_iter(queues.iter().map(|&id| {
-                self.queue(id).map(|it| it.owned_log().map(|log| (log, log.written())))
-            }));
-        let sync = |owner: &Owner| owner.context.committer.sync_all(logs.map(|it| it as _));
-        let synced = self.store.0.owner().map_or(Ok(()), sync);
-        ends.into_iter()
-            .map(|end| {
-                if end?.is_none_or(|(log, end)| log.durable_end().0 >= end) {
-                    Ok(())
-                } else {
-                    synced.clone()
-                }
-            })
-            .collect()
+    /// As [`Queue::sync`] for these queues, with one commit.
+    pub fn sync_queues(&self, ids: impl IntoIterator<Item = QueueId>) -> Result<()> {
+        let queues = ids.into_iter().map(|id| self.queue(id)).collect::<Result<Vec<_>>>()?;
+        let logs = queues.iter().filter_map(|queue| Some(queue.owned_log()?.clone() as _));
+        self.store.0.owner().map_or(Ok(()), |owner| owner.context.committer.sync_all(logs))
     }
 
     /// For a sender that waits for room itself, and not in an append.
