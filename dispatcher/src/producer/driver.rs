@@ -3,16 +3,20 @@
 //! The pipeline's lock and the throttle's are never held together. The user's code (brokers, name
 //! servers, callbacks, wakers, destructors) runs under neither. Only selectors run under the first.
 
+use std::collections::BTreeSet;
 use std::mem;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+use std::task::Wake;
 use std::time::{Duration, Instant};
 
-use ferrylog_storage::{Clock, Result};
-use parking_lot::Mutex;
+use ferrylog_storage::{Clock, Error, Result, TopicOptions};
+use parking_lot::{Condvar, Mutex};
 
 use super::options::ProducerOptions;
 use super::pipeline::{Actions, Context, Job, JobKind, Pipeline, TopicPipeline};
 use super::throttle::Throttle;
+use super::transaction::Attempts;
 use crate::broker::{
     BrokerName, LinkedRoute, Lookup, NameServer, RouteChanges, RouteListener, guarded,
 };
@@ -23,10 +27,14 @@ pub(super) struct Driver {
     pub options: ProducerOptions,
     /// The cache changes only under the lock of `state`.
     pub routes: RouteCache,
+    /// What [`Pipeline::has_room`] said after the last event.
+    has_room: AtomicBool,
     clock: Arc<dyn Clock>,
     started: Instant,
     state: Mutex<State>,
     throttle: Mutex<Throttle>,
+    /// The topics that the name server is being asked about.
+    lookups: (Mutex<BTreeSet<Arc<str>>>, Condvar),
     pool: OnceLock<Pool>,
 }
 
@@ -45,14 +53,30 @@ impl Driver {
     ) -> Arc<Self> {
         let state = State { pipeline, name_server: Some(name_server.clone()), timer: None };
         let (state, started) = (Mutex::new(state), clock.monotonic());
-        let (routes, throttle, pool) = Default::default();
-        let driver = Arc::new(Self { options, routes, clock, started, state, throttle, pool });
+        let (routes, throttle, lookups, pool) = Default::default();
+        let has_room = AtomicBool::new(true);
+        let driver = Arc::new(Self {
+            options,
+            routes,
+            has_room,
+            clock,
+            started,
+            state,
+            throttle,
+            lookups,
+            pool,
+        });
         name_server.follow(RouteChanges(Arc::<Self>::downgrade(&driver)));
         driver
     }
 
     pub fn now(&self) -> Duration {
         self.clock.monotonic().saturating_duration_since(self.started)
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.has_room.load(Relaxed)
     }
 
     /// Call this before any event that can lead to a job or a deadline.
@@ -99,6 +123,7 @@ impl Driver {
         let mut state = self.state.lock();
         let now = self.now();
         let (result, mut actions) = state.pipeline.handle(now, event);
+        self.has_room.store(state.pipeline.has_room(), Relaxed);
         if !actions.tables.is_empty() {
             let old = self.routes.update(mem::take(&mut actions.tables));
             actions.drop_later(old);
@@ -114,9 +139,15 @@ impl Driver {
     }
 
     fn carry_out(self: &Arc<Self>, actions: Actions) {
-        let jobs = actions.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job));
-        for (job, pool) in jobs.filter_map(|job| Some((job, self.pool.get()?))) {
-            pool.submit(Arc::new(Task { driver: self.clone(), job }));
+        let task = |job| Arc::new(Task { driver: self.clone(), job });
+        for job in actions.jobs.into_iter().filter_map(|job| self.throttle.lock().enter(job)) {
+            task(job).wake();
+        }
+        for (commit, job) in actions.after_commits {
+            let task = task(job);
+            if !commit.watch(&task.clone().into()) {
+                task.wake();
+            }
         }
         // Garbage goes before the answers, so that whoever then drops a store's last handle closes it.
         for garbage in actions.garbage {
@@ -125,10 +156,12 @@ impl Driver {
         for (sender, outcome) in actions.replies {
             logging_panics("a waker", || {
                 if let Err(Err(error)) = sender.send(outcome) {
-                    tracing::warn!(%error, "a send failed, and its future has been dropped");
+                    log_unheard(&error);
                 }
             });
         }
+        actions.timed_out.into_iter().for_each(Wake::wake);
+        actions.unheard.iter().for_each(log_unheard);
         for waiter in actions.signals {
             // The waiter may have given up.
             logging_panics("a waker", || waiter.send(()).unwrap_or_default());
@@ -140,7 +173,15 @@ impl Driver {
         match job {
             Job::Step(topic, JobKind::Fetch) => self.fetch(topic),
             Job::Step(topic, JobKind::Write(broker)) => self.write(topic, *broker),
-            Job::Step(topic, JobKind::Sync(broker)) => self.sync(topic, *broker),
+            Job::Committed(Some(topic)) => {
+                Some(self.decide(|it| it.with_topic(topic, TopicPipeline::end_commits)).1)
+            }
+            // Any event settles the direct path's sends.
+            Job::Committed(None) => Some(self.decide(|_| {}).1),
+            &Job::Transaction(number) => self.transact(number),
+            &Job::TransactionCommitted(number) => {
+                Some(self.decide(|pipeline| pipeline.end_commit_of_transaction(number)).1)
+            }
             Job::Callbacks => {
                 let callbacks = self.apply(|pipeline| pipeline.completions().start_callbacks());
                 for (callback, outcome) in callbacks.into_values() {
@@ -153,19 +194,47 @@ impl Driver {
 
     fn fetch(self: &Arc<Self>, topic: &Arc<str>) -> Option<Actions> {
         let name_server = self.state.lock().name_server.clone()?;
-        let (lookup, may_create) = self.apply_to(topic, TopicPipeline::start_fetch);
+        let may_create = self.apply_to(topic, TopicPipeline::start_fetch);
+        let create = self.options.new_topics;
         let fetch = || {
             // A topic that exists anywhere is created everywhere, or its keys would move later.
-            if lookup.create.is_some() && !may_create {
-                drop(name_server.route(&Lookup { create: None, ..lookup.clone() })?);
+            if create.is_some() && !may_create {
+                drop(self.look_up(&*name_server, topic, None)?);
             }
-            LinkedRoute::new(name_server.route(&lookup)?, topic)
+            self.look_up(&*name_server, topic, create)
         };
-        let route = guarded("the name server", fetch).flatten();
+        let route = fetch();
         if let Err(error) = &route {
             tracing::debug!(%topic, %error, "cannot fetch the route");
         }
         Some(self.end_job(name_server, |pipeline, _| pipeline.set_route(topic, route, true)))
+    }
+
+    /// Asks the name server, once no other thread is asking about the same topic.
+    pub fn look_up(
+        &self,
+        name_server: &dyn NameServer,
+        topic: &Arc<str>,
+        create: Option<TopicOptions>,
+    ) -> Result<LinkedRoute> {
+        let (topics, has_ended) = &self.lookups;
+        has_ended.wait_while(&mut topics.lock(), |topics| !topics.insert(topic.clone()));
+        let lookup =
+            Lookup { topic: topic.to_string(), create, timeout: self.options.lookup_timeout() };
+        let route = || LinkedRoute::new(name_server.route(&lookup)?, topic);
+        let route = guarded("the name server", route).flatten();
+        topics.lock().remove(topic);
+        has_ended.notify_all();
+        route
+    }
+
+    fn transact(self: &Arc<Self>, number: u64) -> Option<Actions> {
+        let name_server = self.state.lock().name_server.clone()?;
+        let mut call = self.apply(|pipeline| pipeline.start_transaction(number))?;
+        let result = Attempts::new(self, &*name_server, &mut call).run();
+        Some(self.end_job((name_server, call), |pipeline, (_, call)| {
+            pipeline.end_transaction(call, result);
+        }))
     }
 
     fn write(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {
@@ -173,14 +242,6 @@ impl Driver {
         let answers = call.link.write(&call.request);
         Some(self.end_job(call, |pipeline, call| {
             pipeline.with_topic(name, |topic, cx| topic.end_write(call, answers, cx));
-        }))
-    }
-
-    fn sync(self: &Arc<Self>, name: &Arc<str>, broker: BrokerName) -> Option<Actions> {
-        let (link, queues) = self.apply_to(name, |topic, _| topic.start_sync(broker))?;
-        let failures = link.sync(queues);
-        Some(self.end_job(link, |pipeline, _| {
-            pipeline.with_topic(name, |topic, cx| topic.end_sync(broker, &failures, cx));
         }))
     }
 
@@ -205,9 +266,22 @@ fn logging_panics(what: &str, code: impl FnOnce()) {
     }
 }
 
+fn log_unheard(error: &Error) {
+    tracing::warn!(%error, "a send failed, and its future has been dropped");
+}
+
+/// Waking it gives it to a thread.
 struct Task {
     driver: Arc<Driver>,
     job: Job,
+}
+
+impl Wake for Task {
+    fn wake(self: Arc<Self>) {
+        if let Some(pool) = self.driver.pool.get() {
+            pool.submit(self.clone());
+        }
+    }
 }
 
 impl runtime::Job for Task {

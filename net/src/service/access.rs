@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Receiving, Service, Thread, letters, reading};
+use super::{Receiving, Service, Thread, letters, reading, try_transaction};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, TopicInfo, TopicSettings, TopicStats,
+    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Result, runtime};
 
@@ -72,10 +72,19 @@ impl Access for Service {
         }
     }
 
+    fn send_transaction(&self, transaction: &SendTransaction) -> Result<Vec<Receipt>> {
+        let mut wait = self.0.room_wait("", 0);
+        loop {
+            match try_transaction(&self.0, transaction.clone(), &mut wait)? {
+                Some(receipts) => return Ok(receipts),
+                None => runtime::block_on(wait.until_next_try())?,
+            }
+        }
+    }
+
     fn sync(&self, topic: &str) -> Result<()> {
         let topic = self.0.store.topic(topic)?;
-        let queues = Vec::from_iter(topic.queues().iter().map(ferrylog::Queue::id));
-        Ok(topic.sync_each(&queues).into_iter().collect::<ferrylog::Result<()>>()?)
+        Ok(topic.sync_queues(topic.queues().iter().map(ferrylog::Queue::id))?)
     }
 
     fn queues(&self, topic: &str, growth: &Growth) -> Result<Vec<QueueStats>> {

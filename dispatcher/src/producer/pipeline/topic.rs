@@ -4,18 +4,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ferrylog_storage::{Error, QueueId, Result};
+use ferrylog_storage::{Error, Result};
 
 use super::actions::{Job, JobKind, SendOutcome};
 use super::context::Context;
-use super::outbox::{BrokerCall, Outbox, Unsynced};
+use super::outbox::{Ahead, BrokerCall, Outbox, Unsynced};
 use super::pending::{PendingSend, SendAttempt};
 use super::route::RouteState;
-use crate::broker::{Answers, BrokerName, Link, LinkedRoute, Lookup, Parcel, Remedy, Written};
+use crate::broker::{Answers, BrokerName, LinkedRoute, Parcel, Remedy, Written};
 use crate::routing::RouteTable;
-
-/// A lookup gets this share of the timeout, so that it leaves time for another, or for the send.
-const LOOKUPS_PER_TIMEOUT: u32 = 3;
 
 #[derive(Default)]
 pub(crate) struct TopicPipeline {
@@ -27,6 +24,8 @@ pub(crate) struct TopicPipeline {
     unrouted: BTreeSet<u64>,
     /// The boxes keep a topic with one broker from taking the memory of a full node of outboxes.
     outboxes: BTreeMap<BrokerName, Box<Outbox>>,
+    /// The numbers of the transactions that have a place in the topic's line.
+    pub(super) transactions: BTreeSet<u64>,
     /// How many more sends to the topic wait for room in the buffer.
     blocked: usize,
 }
@@ -65,9 +64,8 @@ impl TopicPipeline {
         cx.held_bytes -= send.bytes;
         self.deadlines.remove(&(send.attempt().deadline, number));
         self.unrouted.remove(&number);
-        let outbox = self.outbox_of(send.attempt());
-        if let Some(unsynced) = outbox.and_then(|outbox| outbox.remove(number)) {
-            cx.actions.drop_later(unsynced);
+        if let Some(outbox) = self.outbox_of(send.attempt()) {
+            outbox.remove(number);
         }
         Some(send)
     }
@@ -102,11 +100,11 @@ impl TopicPipeline {
         }
     }
 
-    /// Whether an attempt's time ran out in the buffer or behind another send's wait for a route.
+    /// Whether an attempt's time ran out in the buffer or behind a transaction or a wait for a route.
     fn timed_out_elsewhere(&self, attempt: SendAttempt, broker: BrokerName, cx: &Context) -> bool {
         let even_share = cx.options.timeout / (cx.options.retries + 1);
         let is_busy = self.outboxes.get(&broker).is_some_and(|outbox| outbox.is_busy());
-        let is_held_up = !self.unrouted.is_empty() && !is_busy;
+        let is_held_up = self.ahead().is_any() && !is_busy;
         cx.now >= attempt.deadline
             && (is_held_up || cx.now.saturating_sub(attempt.start) < even_share / 2)
     }
@@ -121,15 +119,15 @@ impl TopicPipeline {
                 None => Error::TimedOut { what: "the topic's route", after },
             };
             self.fail(number, error, true, cx);
+            // It may have been ahead of sends whose commit has ended.
+            self.end_commits(cx);
         }
     }
 
-    /// Returns the lookup, and whether it may create the topic, which a refused send must not do.
-    pub fn start_fetch(&mut self, cx: &mut Context) -> (Lookup, bool) {
-        let may_create = self.route.start_fetch(!self.sends.is_empty())
-            || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none());
-        let (create, timeout) = (cx.options.new_topics, cx.options.timeout / LOOKUPS_PER_TIMEOUT);
-        (Lookup { topic: self.name.to_string(), create, timeout }, may_create)
+    /// Returns whether the fetch may create the topic, which a refused send must not do.
+    pub fn start_fetch(&mut self, cx: &mut Context) -> bool {
+        self.route.start_fetch(!self.sends.is_empty())
+            || self.sends.values().any(|send| self.refusal_by_new_topic(send, cx).is_none())
     }
 
     fn refusal_by_new_topic(&self, send: &PendingSend, cx: &Context) -> Option<Error> {
@@ -140,8 +138,8 @@ impl TopicPipeline {
     }
 
     pub(super) fn set_route(&mut self, route: Result<LinkedRoute>, cx: &mut Context) {
-        let is_clear = |broker| self.outboxes.entry(broker).or_default().is_clear.clone();
-        let (lack, is_same) = self.route.update(&self.name, route, cx, is_clear);
+        let gate = |broker| self.outboxes.entry(broker).or_default().gate.clone();
+        let (lack, is_same) = self.route.update(&self.name, route, cx, gate);
         let mut numbers = self.unrouted.clone();
         if !is_same {
             numbers.extend(self.outboxes.values().flat_map(|outbox| outbox.waiting()));
@@ -163,8 +161,22 @@ impl TopicPipeline {
     }
 
     pub fn start_write(&mut self, broker: BrokerName, cx: &mut Context) -> Option<BrokerCall> {
-        let outbox = self.outboxes.get_mut(&broker)?;
-        outbox.start_write(broker, &mut self.sends, &self.unrouted, self.route.table(), cx)
+        let (ahead, outbox) = (self.ahead(), self.outboxes.get_mut(&broker)?);
+        outbox.start_write(broker, &mut self.sends, ahead, self.route.table(), cx)
+    }
+
+    fn ahead(&self) -> Ahead {
+        let [unrouted, transaction] =
+            [&self.unrouted, &self.transactions].map(|it| it.first().copied());
+        Ahead { unrouted, transaction }
+    }
+
+    /// The transaction before which all has been written, if there is one.
+    pub(super) fn next_transaction(&self) -> Option<u64> {
+        self.transactions.first().copied().filter(|&number| {
+            self.unrouted.first().is_none_or(|&first| number < first)
+                && self.outboxes.values().all(|outbox| outbox.has_written_before(number))
+        })
     }
 
     pub fn end_write(&mut self, call: &BrokerCall, answers: Result<Answers>, cx: &mut Context) {
@@ -179,13 +191,18 @@ impl TopicPipeline {
         for (index, (parcel, answer)) in parcels.iter().zip(answers).enumerate() {
             match answer {
                 // A success counts even for an abandoned attempt, as it may save a second copy.
-                Ok(Written { places, owes_sync: false }) => {
+                Ok(Written { places, commit: None }) => {
                     self.end(parcel.number, Ok((broker, places)), cx);
                 }
                 _ if !self.is_current(parcel) => {}
-                Ok(Written { places, .. }) => {
-                    let outbox = self.outboxes.entry(broker);
-                    outbox.and_modify(|outbox| outbox.add_unsynced(parcel.number, places, call));
+                Ok(Written { places, commit: Some(commit) }) => {
+                    let send = Unsynced { commit, places, since: call.started };
+                    let outbox = self.outboxes.get_mut(&broker);
+                    if let Some(commit) = outbox.and_then(|it| it.add_unsynced(parcel.number, send))
+                    {
+                        let job = Job::Committed(Some(self.name.clone()));
+                        cx.actions.after_commits.push((commit, job));
+                    }
                 }
                 // A retry must not come after a later send that may be stored.
                 Err(error) => {
@@ -206,23 +223,19 @@ impl TopicPipeline {
         self.sends.get(&parcel.number).is_some_and(|send| send.attempt().number == parcel.attempt)
     }
 
-    pub fn start_sync(&mut self, broker: BrokerName) -> Option<(Arc<Link>, BTreeSet<QueueId>)> {
-        self.outboxes.get_mut(&broker)?.start_sync()
-    }
-
-    pub fn end_sync(
-        &mut self,
-        broker: BrokerName,
-        failures: &BTreeMap<QueueId, Error>,
-        cx: &mut Context,
-    ) {
-        let Some(outbox) = self.outboxes.get_mut(&broker) else { return };
-        let (since, sends) = outbox.end_sync();
-        cx.health(broker).note_latency(since.unwrap_or(cx.now), cx.now);
-        for (number, Unsynced { places, .. }) in sends {
-            match places.first().and_then(|place| failures.get(&place.queue)) {
-                Some(error) => self.fail(number, error.clone(), false, cx),
-                None => self.end(number, Ok((broker, places)), cx),
+    /// Ends the attempts whose commits have ended.
+    pub fn end_commits(&mut self, cx: &mut Context) {
+        let outboxes = self.outboxes.iter_mut();
+        let ended = Vec::from_iter(outboxes.map(|(&broker, it)| (broker, it.take_committed())));
+        for (broker, sends) in ended {
+            if let Some((_, oldest)) = sends.first() {
+                cx.health(broker).note_latency(oldest.since, cx.now);
+            }
+            for (number, Unsynced { commit, places, .. }) in sends {
+                match commit.outcome() {
+                    Some(Err(error)) => self.fail(number, error.clone().into_unknown(), false, cx),
+                    _ => self.end(number, Ok((broker, places)), cx),
+                }
             }
         }
     }
@@ -232,11 +245,13 @@ impl TopicPipeline {
         if self.route.plan(!self.unrouted.is_empty()) {
             cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Fetch));
         }
-        let all_have_picked = self.blocked == 0 && self.unrouted.is_empty();
+        let ahead = self.ahead();
+        let all_have_picked = self.blocked == 0 && !ahead.is_any();
         self.outboxes.retain(|&broker, outbox| {
             let member = self.route.table().and_then(|table| table.member(&broker));
-            let start = |step| cx.actions.jobs.push(Job::Step(self.name.clone(), step));
-            outbox.plan(broker, member, &self.unrouted, all_have_picked, start);
+            if outbox.plan(ahead, all_have_picked && member.is_some()) {
+                cx.actions.jobs.push(Job::Step(self.name.clone(), JobKind::Write(broker)));
+            }
             member.is_some() || !outbox.is_idle()
         });
     }
@@ -250,12 +265,12 @@ impl TopicPipeline {
     }
 
     pub(super) fn waiting(&self) -> usize {
-        self.sends.len() + self.blocked
+        self.sends.len()
     }
 
     /// Whether all that is remembered, if anything, is the way to a topic that has been deleted.
     pub(super) fn is_obsolete(&self) -> bool {
-        self.waiting() == 0
+        self.sends.len() + self.transactions.len() + self.blocked == 0
             && !self.route.is_fetching()
             && self.route.table().is_none_or(RouteTable::is_deleted)
             && self.outboxes.values().all(|outbox| outbox.is_idle())
