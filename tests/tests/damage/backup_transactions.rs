@@ -213,7 +213,7 @@ fn a_busy_pipeline_is_copied_as_of_one_commit() {
             }
             let offset = progress(&same, "z").floor().0;
             same.topic("z").unwrap().queues()[0].append(Message::new("more")).unwrap();
-            if offset % 3 == 0 {
+            if offset.is_multiple_of(3) {
                 let plain = Message::new(vec![offset as u8]);
                 same.topic("a").unwrap().queues()[0].append(plain).unwrap();
                 finish(&progress(&same, "z"), [offset]);
@@ -233,7 +233,7 @@ fn a_busy_pipeline_is_copied_as_of_one_commit() {
         let by_transaction = (0..floor).filter(|it| it % 3 != 0).map(|it| it % 256);
         assert_eq!(numbers(&copy, "zz"), Vec::from_iter(by_transaction), "period {period}");
         let sent = numbers(&copy, "a").len() as u64;
-        assert!(sent == floor || (sent == floor + 1 && floor % 3 == 0), "period {period}");
+        assert!(sent == floor || (sent == floor + 1 && floor.is_multiple_of(3)), "period {period}");
     }
 }
 
