@@ -31,7 +31,8 @@ pub(crate) fn transact(
     additions.iter().try_for_each(|it| it.message.check(it.topic.max_body_bytes()))?;
     let mut order = Vec::from_iter(0..additions.len());
     let queue_of = |&at: &usize| (Arc::as_ptr(additions[at].topic), additions[at].queue);
-    order.sort_by_key(queue_of);
+    // Addresses differ from run to run, so they only tell a deleted topic from its successor.
+    order.sort_by_key(|at| (&additions[*at].topic.view.name, queue_of(at)));
     let drafts = Vec::from_iter(order.iter().map(|&at| additions[at].message.draft()));
     check_size("transaction", len_of(&drafts), MAX_BATCH_BYTES)?;
 
