@@ -57,13 +57,11 @@ pub(super) fn replay_records(
     let mut slots = Slots::read(&*file, WATERMARK_POSITION)?;
     let marked = slots.value().and_then(Watermark::decode).map(|mark| mark.end.offset);
     let end = frames.iter().map(|&(end, _)| end).max_by_key(|end| end.offset);
-    match end.filter(|end| Some(end.offset) > marked) {
-        Some(end) => {
-            let mark = Watermark { end, closed_file: None }.encode();
-            target.with_room(|| slots.write_both(&*file, mark))?;
-        }
-        None => file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?,
+    if let Some(end) = end.filter(|end| Some(end.offset) > marked) {
+        let mark = Watermark { end, closed_file: None }.encode();
+        target.with_room(|| slots.write_both(&*file, mark))?;
     }
+    file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?;
     if let Some(end) = end.filter(|end| Some(end.offset) == next) {
         best_effort(file.truncate(end.position));
     }
