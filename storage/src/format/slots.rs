@@ -50,18 +50,26 @@ impl Slots {
 
     /// Writes the value if it is new, without syncing it.
     pub fn write(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
-        if self.value == Some(value) { Ok(()) } else { self.write_next(file, value) }
+        if self.value == Some(value) { Ok(()) } else { self.write_next(file, value, 0) }
     }
 
     /// Writes the value into both slots, so that no damage can bring back an earlier one.
     pub fn write_both(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
-        self.write_next(file, value).and_then(|()| self.write_next(file, value))
+        (0..2).try_for_each(|_| self.write_next(file, value, 0))
     }
 
-    fn write_next(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+    /// As [`Self::write_both`], over the whole of both sectors. That mends them, where a stray byte
+    /// after the block would spoil every value to come.
+    pub fn overwrite_both(&mut self, file: &dyn File, value: SlotValue) -> Result<()> {
+        (0..2).try_for_each(|_| self.write_next(file, value, SECTOR_BYTES))
+    }
+
+    fn write_next(&mut self, file: &dyn File, value: SlotValue, min_len: usize) -> Result<()> {
         let position = self.position + (self.writes % 2) as usize * SECTOR_BYTES;
         let writes = self.writes.wrapping_add(1);
-        file.write(position, &MAGIC.encode(&[writes, value[0], value[1], value[2]]))?;
+        let mut block = MAGIC.encode(&[writes, value[0], value[1], value[2]]);
+        block.resize(block.len().max(min_len), 0);
+        file.write(position, &block)?;
         (self.writes, self.value) = (writes, Some(value));
         Ok(())
     }

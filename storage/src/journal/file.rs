@@ -38,7 +38,7 @@ impl JournalFile {
 
     pub(super) fn write_header(&mut self, value: SlotValue) -> Result<()> {
         self.size = self.size.max(Slots::BYTES);
-        self.header.write_both(&*self.file, value)
+        self.header.overwrite_both(&*self.file, value)
     }
 
     /// Durably leaves the file with nothing to replay.
