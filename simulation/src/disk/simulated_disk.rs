@@ -4,11 +4,11 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use ferrylog_storage::{StoreOptions, seams};
+use ferrylog_storage::{Error, Result, Store, StoreOptions, seams};
 use parking_lot::Mutex;
 
 use super::blocks::{BLOCK_BYTES, Rewrites};
-use super::call::Call;
+use super::call::{Call, NO_DESCRIPTOR};
 use super::fault::Fault;
 use super::machine::Machine;
 use super::process::Process;
@@ -92,6 +92,18 @@ impl SimulatedDisk {
         self.on_call(move |made| {
             if made == call && seen.lock().next() == Some(skip) { Err(kind.into()) } else { Ok(()) }
         });
+    }
+
+    /// Runs a checkpoint that fails for lack of a descriptor, unless it has nothing to sync. That
+    /// loses nothing, and the commits that follow give the journal a second live generation.
+    pub fn stall_checkpoint(&self, store: &Store) -> Result<()> {
+        self.fail_once(Call::Sync, 0, NO_DESCRIPTOR);
+        let outcome = seams::checkpoint(store);
+        self.on_call(|_| Ok(()));
+        match outcome {
+            Err(Error::Io { cause, .. }) if cause.kind() == NO_DESCRIPTOR => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// Starts an empty record of the system calls. No record is kept by default, since a long run

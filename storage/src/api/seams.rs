@@ -6,12 +6,15 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::store::Store;
+use super::transaction::StoreTransaction;
+use crate::commit::Commit;
 use crate::engine::StoreOptions;
-use crate::format::{Checksum, FileKind, Head, Word, WordAddress};
-pub use crate::format::{FIRST_POSITION, HEAD_BYTES};
+use crate::format::{Checksum, FileKind, Generation, Head, Word, WordAddress};
+pub use crate::format::{FIRST_COMMIT, FIRST_POSITION, HEAD_BYTES, JOURNAL_FILES};
 pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES, WriteCheck};
 use crate::fs::{MapBudget, OsDisk};
-use crate::types::{Error, Offset, Result, SegmentId};
+use crate::transaction::Leader;
+use crate::types::{AppendOptions, Appended, Error, Offset, Result, SegmentId};
 pub use crate::types::{OPEN, READ};
 
 /// Returns options that open a store on `disk`, with seeded randomness and no threads.
@@ -30,6 +33,17 @@ pub fn step_background(store: &Store) {
 /// Makes the checkpoint that a store on a real disk makes when one is due.
 pub fn checkpoint(store: &Store) -> Result<()> {
     store.0.while_open(|owner| owner.context.committer.checkpoint())
+}
+
+/// Takes the first half of [`StoreTransaction::commit`]. The transaction is then undecided, until
+/// [`lead_commit`] or anything else leads the store's next commit.
+pub fn write_transaction(transaction: &StoreTransaction<'_>) -> Result<(Vec<Appended>, Commit)> {
+    transaction.write(Leader::Caller, &AppendOptions::new())
+}
+
+/// Takes the second half.
+pub fn lead_commit(store: &Store, commit: &Commit) -> Result<()> {
+    store.0.owner()?.context.committer.wait(commit)
 }
 
 /// Returns the real disk, so that a test can compare another disk's answers with its answers.
@@ -73,4 +87,9 @@ pub fn seal_record(record: &mut [u8], segment: u64, position: usize) {
 /// Gives `bits` the check that makes them a valid status word for `offset` in this segment.
 pub fn seal_word(bits: u64, segment: u64, offset: Offset) -> u64 {
     Word::with_check(bits, WordAddress { segment: SegmentId(segment), offset }).0
+}
+
+/// Gives `commit` the head that makes it valid at `position` in the generation with this salt.
+pub fn seal_commit(commit: &mut [u8], salt: u64, position: usize) {
+    Generation { number: 0, salt, previous_end: 0 }.seal(commit, position);
 }

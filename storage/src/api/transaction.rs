@@ -110,7 +110,7 @@ impl<'a> StoreTransaction<'a> {
         self.write(Leader::Pool, options)
     }
 
-    fn write(
+    pub(super) fn write(
         &self,
         leader: Leader,
         options: &AppendOptions<'_>,

@@ -24,9 +24,8 @@ pub(crate) use clock_step::ClockStep;
 pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
-pub(crate) use journal::{
-    Change, FIRST_COMMIT, Frame, Frames, Generation, JOURNAL_FILES, PartName, decode_frames,
-};
+pub(crate) use journal::{Change, Frame, Frames, Generation, PartName, decode_frames};
+pub use journal::{FIRST_COMMIT, JOURNAL_FILES};
 pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
 pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
 pub use record::{Body, HEAD_BYTES, Message, Record};

@@ -2,37 +2,34 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrylog::{Loss, Offset, Queue, Record, Result, Store, Topic, WhenFull};
+use ferrylog::{Loss, Offset, Queue, Record, Result, Topic, WhenFull};
 use ferrylog_storage::{Progress, Status};
 
 use crate::letters::unfinished_letters;
-use crate::model::{Sent, Sure};
-use crate::run::Run;
+use crate::model::{Failures, Sent, Sure};
+use crate::run::{Open, Run};
 
 pub fn serial_of(record: &Record) -> u32 {
     u32::from_le_bytes(*record.body().first_chunk().unwrap())
 }
 
 impl Run {
-    pub fn audit_queues(
-        &mut self,
-        store: &Store,
-        topic: &Topic,
-        was_closed: Option<bool>,
-    ) -> Result<()> {
-        let recovery = store.recovery();
+    pub fn audit_queues(&mut self, open: &Open, was_closed: Option<bool>) -> Result<()> {
+        let recovery = open.store.recovery();
         assert!(recovery.damage.is_empty(), "a crash passes for damage: {:?}", recovery.damage);
         assert!(was_closed.is_none_or(|was_closed| was_closed == recovery.was_closed));
-        for (report, queue) in recovery.queues.iter().zip(topic.queues()) {
-            assert_eq!(report.last.map_or(Offset(0), |last| last + 1), queue.end());
+        for report in &recovery.queues {
+            let end = open.store.topic(&report.topic)?.queue(report.queue)?.end();
+            assert_eq!(report.last.map_or(Offset(0), |last| last + 1), end);
         }
-        topic.queues().iter().for_each(|queue| self.audit_ends(queue));
-        topic.queues().iter().try_for_each(|queue| self.audit_records(queue))
+        self.audit_transactions(open);
+        open.queues().enumerate().for_each(|(index, queue)| self.audit_ends(index, queue));
+        open.queues().enumerate().try_for_each(|(index, queue)| self.audit_records(index, queue))
     }
 
     /// Only a suffix is gone, of whole batches, none of them promised.
-    fn audit_ends(&mut self, queue: &Queue) {
-        let (index, end) = (queue.id().index(), queue.end().0 as usize);
+    fn audit_ends(&mut self, index: usize, queue: &Queue) {
+        let end = queue.end().0 as usize;
         let messages = &mut self.model.queues[index].messages;
         assert!(end <= messages.len(), "the queue ends at {end}, beyond all that was sent");
         let gone = messages.split_off(end);
@@ -45,9 +42,8 @@ impl Run {
         self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
     }
 
-    fn audit_records(&mut self, queue: &Queue) -> Result<()> {
-        let (model, mut reader) =
-            (&mut self.model.queues[queue.id().index()], queue.reader(queue.first()));
+    fn audit_records(&mut self, index: usize, queue: &Queue) -> Result<()> {
+        let (model, mut reader) = (&mut self.model.queues[index], queue.reader(queue.first()));
         for (sent, offset) in model.messages.iter_mut().zip(0..).skip(model.first) {
             let (record, expected) = (reader.read()?.unwrap(), sent.message());
             assert_eq!(
@@ -87,7 +83,7 @@ impl Run {
             (counted.pending, counted.dead),
             (pending - condemned + redriven, letters.len() as u64 - redriven + condemned)
         );
-        for (queue, model) in (0..).zip(&self.model.queues) {
+        for (queue, model) in (0..).zip(&self.model.queues[..self.model.sources]) {
             for (offset, _) in
                 (0..).zip(&model.messages).filter(|(_, sent)| sent.groups[group].is_lost)
             {
@@ -174,6 +170,12 @@ fn audit_statuses(
                 !letters.contains(&serial),
                 "message {serial} has a dead letter, and comes again"
             );
+            let (failed, failures) = (status.tries().failed, handling.failures);
+            assert!(
+                failures.may_be(failed),
+                "message {serial} has failed {failed} times, not {failures:?}"
+            );
+            handling.failures = Failures::durably(failed);
             if !handling.may_be_overtaken {
                 handling.finished = Sure::No;
                 oldest_unfinished.entry(sent.key).or_insert(serial);

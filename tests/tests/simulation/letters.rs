@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use ferrylog::{DeadLetter, Offset, Result, Topic, Verdict};
+use ferrylog::{DeadLetter, Error, Offset, Result, Topic, Verdict};
 use ferrylog_storage::{Progress, Status, Tries};
 
 use crate::audit::serial_of;
-use crate::model::{Letter, Sure};
+use crate::model::Sure;
 use crate::run::Run;
 
 /// The letters that are not finished, and whether each is redriven.
@@ -30,7 +30,7 @@ impl Run {
         let (spared, mut picked) = (self.random.u32(..4), BTreeSet::new());
         let redriven = topic.group(&group.to_string())?.redrive(picker(spared, &mut picked));
         for &serial in &picked {
-            let letter = self.letter(group, serial);
+            let letter = self.model.letter(group, serial);
             letter.is_redriven = redriven.is_ok().then_some(true);
             letter.exists = if redriven.is_ok() { Sure::Durably } else { letter.exists };
         }
@@ -46,24 +46,38 @@ impl Run {
         }
         let purged = handle.purge(picker(spared, &mut picked));
         assert!(picked.is_subset(&listed), "{picked:?} are not all among {listed:?}");
-        picked.iter().for_each(|&serial| self.removed_letter(group, serial, purged.is_ok()));
+        picked.iter().for_each(|&serial| self.model.removed_letter(group, serial, purged.is_ok()));
         purged.map(|count| assert_eq!(count, picked.len() as u64))
     }
 
-    pub fn redeliver(&mut self, progress: &Progress, group: usize) -> Result<()> {
+    /// Starts a call with the oldest redriven letter, if there is one.
+    pub fn start_letter(
+        &mut self,
+        progress: &Progress,
+        group: usize,
+    ) -> Result<Option<DeadLetter>> {
         let mut letters = unfinished_letters(progress)?.into_iter();
         let Some((letter, _)) = letters.find(|(_, is_redriven)| *is_redriven) else {
-            return Ok(());
+            return Ok(None);
         };
+        if self.model.letter(group, serial_of(&letter.record)).is_completing {
+            return Ok(None);
+        }
+        progress.set_letter_status(letter.copy.unwrap(), Status::InFlight(Tries::default()))?;
+        Ok(Some(letter))
+    }
+
+    pub fn redeliver(&mut self, progress: &Progress, group: usize) -> Result<()> {
+        let Some(letter) = self.start_letter(progress, group)? else { return Ok(()) };
         let (copy, tries) = (letter.copy.unwrap(), Tries::default());
-        progress.set_letter_status(copy, Status::InFlight(tries))?;
         match self.random.u8(..4) {
             0 => progress.set_letter_status(copy, Status::Redriven(tries)),
             1 => self.finish_letter(progress, group, &letter),
             _ => {
                 let replaced = progress.replace_letter(copy, &Verdict::new(1, "no again"));
-                self.letter(group, serial_of(&letter.record)).is_redriven =
-                    replaced.is_ok().then_some(false);
+                let model = self.model.letter(group, serial_of(&letter.record));
+                model.is_redriven = replaced.is_ok().then_some(false);
+                model.is_completing = matches!(replaced, Err(Error::OutcomeUnknown { .. }));
                 if self.expect(replaced).is_some() {
                     return Ok(());
                 }
@@ -79,24 +93,8 @@ impl Run {
         letter: &DeadLetter,
     ) -> Result<()> {
         let removed = progress.remove_letter(letter.copy.unwrap());
-        self.removed_letter(group, serial_of(&letter.record), removed.is_ok());
+        self.model.removed_letter(group, serial_of(&letter.record), removed.is_ok());
         removed
-    }
-
-    fn removed_letter(&mut self, group: usize, serial: u32, is_sure: bool) {
-        self.letter(group, serial).exists = Sure::Maybe;
-        if is_sure {
-            self.model.groups[group].letters.remove(&serial);
-        }
-        if let Some(handling) = self.model.handling_of(serial, group) {
-            handling.needs_letter = false;
-            handling.finished = if is_sure { Sure::Durably } else { handling.finished };
-        }
-    }
-
-    fn letter(&mut self, group: usize, serial: u32) -> &mut Letter {
-        let letter = self.model.groups[group].letters.get_mut(&serial);
-        letter.unwrap_or_else(|| panic!("message {serial} should have no dead letter"))
     }
 }
 

@@ -6,12 +6,16 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod audit;
+mod consuming;
 mod letters;
 mod model;
 mod plan;
+mod preview;
+mod remaking;
 mod run;
 mod seeking;
 mod steps;
+mod transactions;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{env, thread};
@@ -55,11 +59,11 @@ fn no_promise_breaks_whatever_happens() {
     println!("{cuts:?} power cuts");
 }
 
-/// Each run has rolls, removals, dead letters, a close, a kill and a power cut in it, so the steps
-/// of recovery are struck too.
+/// A run has either rolls, removals, dead letters and a close, or transactions, checkpoints and
+/// deletions. Each has a kill and a power cut, so the steps of replay and recovery are struck too.
 #[test]
 fn no_promise_breaks_whichever_step_is_struck() {
-    let runs = setting("FERRYLOG_CUTS").map_or(2, |cuts| cuts.div_ceil(4000));
+    let runs = setting("FERRYLOG_CUTS").map_or(3, |cuts| cuts.div_ceil(4000));
     for seed in setting("FERRYLOG_SEED").map_or(0..runs, |seed| seed..seed + 1) {
         let Summary { operations, .. } = Run::new(seed, Trouble::None).play();
         let blows = [

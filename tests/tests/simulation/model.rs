@@ -6,6 +6,7 @@ use std::ops::RangeInclusive;
 use ferrylog::{Message, MessageId};
 
 use crate::plan::{Ending, Plan};
+use crate::transactions::Undecided;
 
 /// How sure it is that something has happened.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -29,6 +30,51 @@ pub struct Handling {
     pub may_be_overtaken: bool,
     /// It was removed while surely unfinished.
     pub is_lost: bool,
+    /// A transaction that is to finish it may be undecided, so nothing else may.
+    pub is_completing: bool,
+    pub failures: Failures,
+}
+
+impl Handling {
+    pub fn synced(&mut self) {
+        replace(&mut self.finished, Sure::UnlessPowerFails, Sure::Durably);
+        self.failures.after_power_cut = self.failures.now;
+    }
+}
+
+/// The counts of failed attempts that an unfinished message may have, as a bit for each.
+#[derive(Debug, Clone, Copy)]
+pub struct Failures {
+    now: u8,
+    after_power_cut: u8,
+}
+
+impl Default for Failures {
+    fn default() -> Self {
+        Self::durably(0)
+    }
+}
+
+impl Failures {
+    pub const MAX: u16 = 7;
+
+    pub fn durably(count: u16) -> Self {
+        Self { now: 1 << count, after_power_cut: 1 << count }
+    }
+
+    pub fn may_be(self, count: u16) -> bool {
+        count <= Self::MAX && self.now & 1 << count != 0
+    }
+
+    pub fn may_become(&mut self, count: u16) {
+        self.now |= 1 << count;
+        self.after_power_cut |= 1 << count;
+    }
+
+    pub fn has_become(&mut self, count: u16) {
+        self.may_become(count);
+        self.now = 1 << count;
+    }
 }
 
 #[derive(Debug, Clone)]
@@ -41,6 +87,8 @@ pub struct Sent {
     /// Not known if its send failed.
     pub id: Option<MessageId>,
     pub stored: Sure,
+    pub has_dedup_id: bool,
+    /// It is empty in the output topic.
     pub groups: Vec<Handling>,
 }
 
@@ -67,33 +115,47 @@ pub struct GroupModel {
     pub letters: BTreeMap<u32, Letter>,
 }
 
+impl Default for GroupModel {
+    fn default() -> Self {
+        Self { exists: false, lost: 0..=0, letters: BTreeMap::new() }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Letter {
     pub exists: Sure,
     /// `None` if it may be or not.
     pub is_redriven: Option<bool>,
+    /// As for a [`Handling`].
+    pub is_completing: bool,
 }
 
 impl Letter {
     pub fn standing(exists: Sure) -> Self {
-        Self { exists, is_redriven: Some(false) }
+        Self { exists, is_redriven: Some(false), is_completing: false }
     }
 }
 
 #[derive(Debug)]
 pub struct Model {
+    /// Those of the first topic, which has the groups, and then those of the output topic.
     pub queues: Vec<QueueModel>,
+    /// How many belong to the first topic.
+    pub sources: usize,
     pub groups: Vec<GroupModel>,
+    pub undecided: Vec<Undecided>,
     pub ids: HashSet<MessageId>,
     pub serials: u32,
 }
 
 impl Model {
     pub fn new(plan: Plan) -> Self {
-        let group = |_| GroupModel { exists: false, lost: 0..=0, letters: BTreeMap::new() };
+        let (sources, outputs) = (plan.topic.get_queues(), plan.output.get_queues());
         Self {
-            queues: (0..plan.topic.get_queues()).map(|_| QueueModel::default()).collect(),
-            groups: (0..plan.groups).map(group).collect(),
+            queues: (0..sources + outputs).map(|_| QueueModel::default()).collect(),
+            sources: sources as usize,
+            groups: (0..plan.groups).map(|_| GroupModel::default()).collect(),
+            undecided: Vec::new(),
             ids: HashSet::new(),
             serials: 0,
         }
@@ -108,34 +170,53 @@ impl Model {
         self.messages().find(|sent| sent.serial == serial).map(|sent| &mut sent.groups[group])
     }
 
+    pub fn letter(&mut self, group: usize, serial: u32) -> &mut Letter {
+        let letter = self.groups[group].letters.get_mut(&serial);
+        letter.unwrap_or_else(|| panic!("message {serial} should have no dead letter"))
+    }
+
+    pub fn removed_letter(&mut self, group: usize, serial: u32, is_sure: bool) {
+        self.letter(group, serial).exists = Sure::Maybe;
+        if is_sure {
+            self.groups[group].letters.remove(&serial);
+        }
+        if let Some(handling) = self.handling_of(serial, group) {
+            handling.needs_letter = false;
+            handling.finished = if is_sure { Sure::Durably } else { handling.finished };
+        }
+    }
+
     /// A sync has covered every queue, and the groups that `is_open` names.
     pub fn synced(&mut self, is_open: impl Fn(usize) -> bool) {
+        std::mem::take(&mut self.undecided).into_iter().for_each(|it| it.commit(self));
+        self.end_completions();
         for message in self.messages() {
-            let handlings =
-                message.groups.iter_mut().enumerate().filter(|(group, _)| is_open(*group));
-            for sure in
-                handlings.map(|(_, handling)| &mut handling.finished).chain([&mut message.stored])
-            {
-                replace(sure, Sure::UnlessPowerFails, Sure::Durably);
-            }
+            replace(&mut message.stored, Sure::UnlessPowerFails, Sure::Durably);
+            let handlings = message.groups.iter_mut().enumerate();
+            handlings.filter(|(group, _)| is_open(*group)).for_each(|(_, it)| it.synced());
         }
     }
 
     pub fn ended(&mut self, ending: Ending) {
+        self.end_completions();
         for message in self.messages().filter(|_| ending == Ending::PowerCut) {
-            for sure in message
-                .groups
-                .iter_mut()
-                .map(|handling| &mut handling.finished)
-                .chain([&mut message.stored])
-            {
-                replace(sure, Sure::UnlessPowerFails, Sure::Maybe);
+            replace(&mut message.stored, Sure::UnlessPowerFails, Sure::Maybe);
+            for Handling { finished, failures, .. } in &mut message.groups {
+                replace(finished, Sure::UnlessPowerFails, Sure::Maybe);
+                failures.now = failures.after_power_cut;
             }
         }
     }
 
+    fn end_completions(&mut self) {
+        self.messages().flat_map(|sent| &mut sent.groups).for_each(|it| it.is_completing = false);
+        let letters = self.groups.iter_mut().flat_map(|group| group.letters.values_mut());
+        letters.for_each(|letter| letter.is_completing = false);
+    }
+
     /// The queue now starts at `first`. Whatever a group had not finished before that is lost.
     pub fn removed_before(&mut self, queue: usize, first: usize, is_exact: bool) {
+        assert!(queue < self.sources || first == 0, "a topic with no group has lost messages");
         let queue = &mut self.queues[queue];
         assert!(
             queue.first <= first,

@@ -7,6 +7,9 @@ use ferrylog::{Durability, TopicOptions, WhenFull};
 use ferrylog_simulation::Fault;
 use ferrylog_tests::SMALL_SEGMENT;
 
+/// The second topic. It has no group, so it fills up until it is deleted.
+pub const OUTPUT: &str = "invoices";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
     Close,
@@ -34,7 +37,14 @@ pub enum Step {
     Send,
     /// Enough to fill a segment.
     SendMuch,
+    Transact(Shape),
+    /// A transaction that also completes a message.
+    Forward(Shape),
+    /// A transaction that also completes a redriven letter.
+    ForwardLetter(Shape),
     Deliver,
+    /// Fails one attempt, or at times takes back the count of those that have failed.
+    Retry,
     /// Finishes all that one group has.
     Drain,
     Bury,
@@ -46,6 +56,11 @@ pub enum Step {
     Redeliver,
     Purge,
     Seek,
+    RemakeGroup,
+    RemakeOutput,
+    Checkpoint,
+    /// Leaves the journal with two generations.
+    StallCheckpoint,
     Flush,
     Background,
     PassTime,
@@ -54,9 +69,38 @@ pub enum Step {
     Restart(Ending),
 }
 
+/// What a transaction is like.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    pub size: Size,
+    /// Otherwise it is only written, and the steps that follow find it undecided.
+    pub is_awaited: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Size {
+    Small,
+    /// Two of these do not fit in one segment.
+    Rolling,
+    /// It is too large to be copied to the journal.
+    Huge,
+}
+
+impl Shape {
+    fn at_random(random: &mut Rng) -> Self {
+        let size = match random.u8(..40) {
+            0 => Size::Huge,
+            1..8 => Size::Rolling,
+            _ => Size::Small,
+        };
+        Self { size, is_awaited: random.u8(..3) > 0 }
+    }
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Plan {
     pub topic: TopicOptions,
+    pub output: TopicOptions,
     pub groups: usize,
     pub copy_on_write: bool,
     pub is_mapped: bool,
@@ -65,10 +109,12 @@ pub struct Plan {
 impl Plan {
     pub fn new(seed: u64, random: &mut Rng) -> Self {
         let queues = if seed % 4 == 3 { 2 } else { 1 };
-        let topic = TopicOptions::new()
-            .queues(queues)
-            .segment_bytes(SMALL_SEGMENT)
-            .durability(if random.u8(..3) == 0 { Durability::Sync } else { Durability::Interval });
+        let mut with_queues = |queues| {
+            let durability =
+                if random.u8(..3) == 0 { Durability::Sync } else { Durability::Interval };
+            TopicOptions::new().queues(queues).segment_bytes(SMALL_SEGMENT).durability(durability)
+        };
+        let (topic, output) = (with_queues(queues), with_queues(2).dedup_for(Duration::MAX));
         let capped = topic.max_bytes(u64::from(queues) << 18);
         // By the seed itself, so that the first few have every way of removing segments.
         let topic = match seed % 5 {
@@ -80,6 +126,7 @@ impl Plan {
         };
         Self {
             topic,
+            output: output.max_bytes((seed % 3 == 1).then_some(512 << 10)),
             groups: [1, 2, 1, 2, 1, 2, 0][seed as usize % 7],
             copy_on_write: random.u8(..3) == 0,
             is_mapped: random.u8(..8) > 0,
@@ -87,17 +134,46 @@ impl Plan {
     }
 }
 
-pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
-    use Step::*;
-    if trouble != Trouble::AtRandom {
-        let round = |ending| {
-            [SendMuch, Deliver, Bury, Background, SendMuch, Send, Deliver, Restart(ending)]
-        };
-        let last = [SendMuch, Deliver, RemoveLetter, Drain, Flush, Drain, Background, Send];
-        return [round(Ending::Kill), round(Ending::PowerCut), round(Ending::Close), last].concat();
+pub fn steps(seed: u64, trouble: Trouble, random: &mut Rng) -> Vec<Step> {
+    match trouble {
+        Trouble::AtRandom => random_steps(random),
+        // By the seed itself, so that each script meets each plan.
+        _ if matches!(seed % 11, 2..7) => script_of_transactions(),
+        _ => script_of_sends(),
     }
+}
+
+fn script_of_sends() -> Vec<Step> {
+    use Step::*;
+    let round =
+        |ending| [SendMuch, Deliver, Bury, Background, SendMuch, Send, Deliver, Restart(ending)];
+    let last = [SendMuch, Deliver, RemoveLetter, Drain, Flush, Drain, Background, Send];
+    [round(Ending::Kill), round(Ending::PowerCut), round(Ending::Close), last].concat()
+}
+
+/// Both of its replays find two generations, and the first finds an undecided transaction too.
+fn script_of_transactions() -> Vec<Step> {
+    use Step::*;
+    let [small, rolling, huge] =
+        [Size::Small, Size::Rolling, Size::Huge].map(|size| Shape { size, is_awaited: true });
+    let [undecided, undecided_roll] = [small, rolling].map(|it| Shape { is_awaited: false, ..it });
+    let before_kill =
+        [Send, Forward(rolling), Retry, StallCheckpoint, Forward(small), Forward(undecided)];
+    let before_cut = [Bury, Redrive, Transact(rolling), Transact(undecided_roll), Checkpoint, Send];
+    [
+        &before_kill[..],
+        &[Restart(Ending::Kill), Send],
+        &before_cut,
+        &[StallCheckpoint, ForwardLetter(small), Restart(Ending::PowerCut)],
+        &[Forward(huge), RemakeOutput, Forward(small), RemakeGroup, Forward(small)],
+    ]
+    .concat()
+}
+
+fn random_steps(random: &mut Rng) -> Vec<Step> {
+    use Step::*;
     let has_faults = random.bool();
-    let step = |random: &mut Rng| match random.u8(..114) {
+    let step = |random: &mut Rng| match random.u8(..146) {
         0..28 => Send,
         28..35 => SendMuch,
         35..58 => Deliver,
@@ -116,7 +192,15 @@ pub fn steps(trouble: Trouble, random: &mut Rng) -> Vec<Step> {
         102..105 => Redrive,
         105..110 => Redeliver,
         110..112 => Purge,
-        112.. => Seek,
+        112..114 => Seek,
+        114..121 => Transact(Shape::at_random(random)),
+        121..131 => Forward(Shape::at_random(random)),
+        131..134 => ForwardLetter(Shape::at_random(random)),
+        134..138 => Retry,
+        138..142 => Checkpoint,
+        142..144 => StallCheckpoint,
+        144 => RemakeGroup,
+        145 => RemakeOutput,
         _ => Send,
     };
     (0..150).map(|_| step(random)).collect()

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use fastrand::Rng;
-use ferrylog::{Error, Result, Store, StoreOptions, Topic};
+use ferrylog::{Error, Queue, Result, Store, StoreOptions, Topic};
 use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_storage::Progress;
 use ferrylog_tests::{SetClock, TOPIC};
 
 use crate::model::Model;
-use crate::plan::{self, Ending, Plan, Step, Trouble};
+use crate::plan::{self, Ending, OUTPUT, Plan, Step, Trouble};
+use crate::remaking::Deletion;
 
 const AMPLE_BYTES: u64 = 1 << 40;
 /// How many steps follow the one that is struck, in a run with one fault.
@@ -28,8 +29,20 @@ pub struct Summary {
 pub struct Open {
     pub store: Store,
     pub topic: Topic,
+    pub output: Topic,
     /// A group is opened only when it is used, so that its status can grow stale.
     pub groups: Vec<Option<Vec<Progress>>>,
+}
+
+impl Open {
+    /// All the queues, in the order of the model's.
+    pub fn queues(&self) -> impl Iterator<Item = &Queue> {
+        self.topic.queues().iter().chain(self.output.queues())
+    }
+
+    pub fn queue(&self, index: usize) -> &Queue {
+        self.queues().nth(index).unwrap()
+    }
 }
 
 pub struct Run {
@@ -46,6 +59,8 @@ pub struct Run {
     pub is_disk_limited: bool,
     /// Whether the disk has done nothing worse so far than lose power between steps.
     pub has_been_sound: bool,
+    /// It has failed, so the process ends, and the next finds out what became of it.
+    pub in_doubt: Option<Deletion>,
     /// Whether the cache may hold bytes that no sync will write.
     may_have_failed_sync: bool,
     history: Vec<String>,
@@ -76,6 +91,7 @@ impl Run {
             is_faulty: false,
             is_disk_limited: false,
             has_been_sound: true,
+            in_doubt: None,
             may_have_failed_sync: false,
             history: vec![format!("{plan:?}, with trouble {trouble:?}")],
             cuts: 0,
@@ -85,13 +101,14 @@ impl Run {
     pub fn play(mut self) -> Summary {
         let mut open = self.open(None);
         let mut steps_after_fault = 0;
-        for step in plan::steps(self.trouble, &mut self.random) {
+        for step in plan::steps(self.seed, self.trouble, &mut self.random) {
             self.history.push(format!("{step:?}"));
             let ending = match step {
                 Step::Restart(ending) => Some(ending),
                 _ => {
                     self.take(step, &mut open);
-                    self.disk.has_crashed().then(|| self.ending_of_crash())
+                    let must_end = self.disk.has_crashed() || self.in_doubt.is_some();
+                    must_end.then(|| self.ending_of_crash())
                 }
             };
             if let Some(ending) = ending {
@@ -176,19 +193,25 @@ impl Run {
     fn open(&mut self, mut was_closed: Option<bool>) -> Open {
         loop {
             let options = self.options();
+            // Before its fault, a run is much like the one with no trouble, which has the previews.
+            let is_early = matches!(self.trouble, Trouble::At { operation, .. } if operation >= self.disk.operations());
+            let preview = if is_early { None } else { self.preview() };
             match self.trouble {
-                Trouble::At { operation, fault, .. } if operation >= self.disk.operations() => {
-                    self.arm(operation, fault)
-                }
+                Trouble::At { operation, fault, .. } if is_early => self.arm(operation, fault),
                 Trouble::AtRandom if !self.has_been_sound && self.random.u8(..3) == 0 => {
                     self.arm_at_random()
                 }
                 _ => {}
             }
             let opened = options.open(&self.path).and_then(|store| {
+                if let Some(preview) = preview {
+                    assert_eq!(preview, self.view(&store)?, "the owner finds what no reader saw");
+                }
+                self.audit_deletion(&store)?;
                 let topic = store.ensure_topic(TOPIC, self.plan.topic)?;
-                self.audit_queues(&store, &topic, was_closed)?;
-                Ok(Open { store, topic, groups: vec![None; self.plan.groups] })
+                let output = store.ensure_topic(OUTPUT, self.plan.output)?;
+                let open = Open { store, topic, output, groups: vec![None; self.plan.groups] };
+                self.audit_queues(&open, was_closed).map(|()| open)
             });
             if let Some(mut open) = self.expect(opened) {
                 for group in 0..self.plan.groups {
@@ -241,6 +264,9 @@ impl Run {
         self.history.push(format!("  {error}"));
         let cause = if let Error::OutcomeUnknown { cause } = &error { cause } else { &error };
         let has_cause = match cause {
+            Error::TopicFull { topic, .. } if topic == OUTPUT => {
+                self.plan.output.get_max_bytes().is_some()
+            }
             Error::TopicFull { .. } => self.plan.topic.get_max_bytes().is_some(),
             Error::DiskFull { .. } => self.is_disk_limited || self.is_faulty,
             Error::Io { .. } | Error::SyncFailed { .. } => self.is_faulty,

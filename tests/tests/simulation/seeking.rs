@@ -25,10 +25,10 @@ impl Run {
         let is_sure = self.expect(moved).is_some();
         self.follow(open);
         let letters = &mut self.model.groups[group].letters;
-        for sent in
-            self.model.queues.iter_mut().flat_map(|queue| &mut queue.messages[queue.first..])
-        {
+        let sources = self.model.queues[..self.model.sources].iter_mut();
+        for sent in sources.flat_map(|queue| &mut queue.messages[queue.first..]) {
             let handling = &mut sent.groups[group];
+            handling.failures.may_become(0);
             match (is_back, is_sure) {
                 (true, true) => {
                     *handling = Handling::default();

@@ -1,27 +1,34 @@
 //! What a run does to its store, as senders and a dispatcher would.
 
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use ferrylog::{Clock, Durability, Error, Offset, Result, WhenFull};
+use ferrylog::{Clock, Durability, Error, Offset, WhenFull};
 use ferrylog_simulation::step_background;
-use ferrylog_storage::{Due, Progress, Status, Tries, Verdict};
+use ferrylog_storage::{Progress, seams};
 use ferrylog_tests::TOPIC;
 
-use crate::audit::serial_of;
-use crate::model::{Handling, Letter, Sent, Sure};
+use crate::model::{Handling, Sent, Sure};
 use crate::plan::Step;
 use crate::run::{Open, Run};
 
 /// They are few, so that a record often takes the very place of a lost one.
 const LENGTHS: [usize; 6] = [8, 8, 486, 486, 486, 9000];
-const KEYS: u8 = 4;
+pub const KEYS: u8 = 4;
 
 impl Run {
     pub fn take(&mut self, step: Step, open: &mut Open) {
-        let queue = self.random.usize(..self.model.queues.len());
+        let queue = self.random.usize(..self.model.sources);
         match step {
+            Step::Send if self.random.u8(..6) == 0 => {
+                let output = self.random.usize(self.model.sources..self.model.queues.len());
+                self.send(open, output, None);
+            }
             Step::Send => (0..self.random.usize(1..5)).for_each(|_| self.send(open, queue, None)),
             Step::SendMuch => (0..2).for_each(|_| self.send(open, queue, Some(25_000))),
+            Step::Transact(shape) => self.transact(open, shape, None),
+            Step::Checkpoint => drop(self.expect(seams::checkpoint(&open.store))),
+            Step::StallCheckpoint => drop(self.expect(self.disk.stall_checkpoint(&open.store))),
+            Step::RemakeOutput => self.remake_output(open),
             Step::Flush => {
                 if self.expect(open.store.flush()).is_some() {
                     self.model.synced(|group| open.groups[group].is_some());
@@ -44,6 +51,7 @@ impl Run {
             }
             _ if self.plan.groups == 0 => {}
             Step::Seek => self.seek(open),
+            Step::RemakeGroup => self.remake_group(open),
             _ => {
                 let group = self.random.usize(..self.plan.groups);
                 if let Some(progress) = self.open_group(open, group) {
@@ -51,6 +59,10 @@ impl Run {
                         // Making a dead letter syncs before it finds that there is no room.
                         Step::Condemn => (open.store.flush())
                             .and_then(|()| self.consume(step, &progress[queue], group)),
+                        Step::Forward(shape) => self.forward(open, shape, &progress[queue], group),
+                        Step::ForwardLetter(shape) => {
+                            self.forward_letter(open, shape, &progress[queue], group)
+                        }
                         Step::RemoveLetter => self.remove_letter(&progress[queue], group),
                         Step::Redrive => self.redrive(&open.topic, group),
                         Step::Redeliver => self.redeliver(&progress[queue], group),
@@ -61,7 +73,9 @@ impl Run {
                 }
             }
         }
-        self.follow(open);
+        if self.in_doubt.is_none() {
+            self.follow(open);
+        }
     }
 
     pub fn open_group(&mut self, open: &mut Open, group: usize) -> Option<Vec<Progress>> {
@@ -79,9 +93,10 @@ impl Run {
 
     /// Takes note of what the store has done by itself.
     pub fn follow(&mut self, open: &Open) {
-        for (index, queue) in open.topic.queues().iter().enumerate() {
+        self.follow_transactions(open);
+        for (index, queue) in open.queues().enumerate() {
             self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
-            if self.plan.topic.get_durability() == Durability::Sync {
+            if self.durability_of(index) == Durability::Sync {
                 let readable = &mut self.model.queues[index].messages[..queue.end().0 as usize];
                 readable.iter_mut().for_each(|sent| sent.stored = Sure::Durably);
             }
@@ -92,12 +107,8 @@ impl Run {
             "an unfinished message was removed"
         );
         if let Some(cap) = self.plan.topic.get_max_bytes().filter(|_| self.has_been_sound) {
-            let files = self
-                .disk
-                .files()
-                .into_iter()
-                .filter(|(path, _)| path.starts_with(self.path.join("topics")));
-            let files: Vec<_> = files.collect();
+            let (dir, mut files) = (self.path.join("topics").join(TOPIC), self.disk.files());
+            files.retain(|(path, _)| path.starts_with(&dir));
             assert!(
                 files.iter().map(|(_, size)| size).sum::<u64>() <= cap,
                 "over the cap: {files:?}"
@@ -105,14 +116,18 @@ impl Run {
         }
     }
 
+    fn durability_of(&self, queue: usize) -> Durability {
+        (if queue < self.model.sources { self.plan.topic } else { self.plan.output })
+            .get_durability()
+    }
+
     fn send(&mut self, open: &Open, queue: usize, len: Option<usize>) {
         let count =
             if len.is_none() && self.random.u8(..4) == 0 { self.random.usize(2..5) } else { 1 };
         let mut batch: Vec<Sent> =
-            (0..count).map(|index| self.new_message(len, index == 0)).collect();
+            (0..count).map(|index| self.new_message(queue, len, index == 0)).collect();
         let messages: Vec<_> = batch.iter().map(Sent::message).collect();
-        let (target, is_deferred) =
-            (&open.topic.queues()[queue], count == 1 && self.random.u8(..4) == 0);
+        let (target, is_deferred) = (open.queue(queue), count == 1 && self.random.u8(..4) == 0);
         let was_dead = self.disk.has_crashed();
         let result = if is_deferred {
             target.append_deferred(&messages[0]).map(|sent| vec![sent])
@@ -121,7 +136,7 @@ impl Run {
         };
         let may_be_stored = matches!(result, Ok(_) | Err(Error::OutcomeUnknown { .. }))
             || self.disk.has_crashed() && !was_dead;
-        let is_synced = !is_deferred && self.plan.topic.get_durability() == Durability::Sync;
+        let is_synced = !is_deferred && self.durability_of(queue) == Durability::Sync;
         let receipts = self.expect(result).unwrap_or_default();
         let stored = &mut self.model.queues[queue].messages;
         for ((sent, receipt), offset) in batch.iter_mut().zip(receipts).zip(stored.len() as u64..) {
@@ -133,7 +148,7 @@ impl Run {
         stored.extend(batch.into_iter().filter(|_| may_be_stored));
     }
 
-    fn new_message(&mut self, len: Option<usize>, starts_batch: bool) -> Sent {
+    pub fn new_message(&mut self, queue: usize, len: Option<usize>, starts_batch: bool) -> Sent {
         self.model.serials += 1;
         Sent {
             serial: self.model.serials,
@@ -142,90 +157,11 @@ impl Run {
             starts_batch,
             id: None,
             stored: Sure::Maybe,
-            groups: vec![Handling::default(); self.plan.groups],
+            has_dedup_id: false,
+            groups: vec![
+                Handling::default();
+                if queue < self.model.sources { self.plan.groups } else { 0 }
+            ],
         }
-    }
-
-    fn consume(&mut self, step: Step, progress: &Progress, group: usize) -> Result<()> {
-        let attempts = match step {
-            Step::Drain => usize::MAX,
-            Step::Deliver => self.random.usize(1..8),
-            _ => 1,
-        };
-        for _ in 0..attempts {
-            let Some(offset) = self.next_in_turn(progress)? else { break };
-            progress.set_status(offset, Status::InFlight(Tries::default()))?;
-            match (step, self.random.u8(..6)) {
-                (Step::Bury | Step::Condemn, _) => self.bury(step, progress, group, offset)?,
-                (Step::Deliver, 0) => {
-                    let due = Due::after(self.clock.wall(), Duration::from_secs(1));
-                    progress.set_status(
-                        offset,
-                        Status::Retry(Tries { failed: 1, interrupted: 0 }, due),
-                    )?;
-                }
-                _ => {
-                    *self.handling(progress, group, offset) = Handling {
-                        finished: Sure::Maybe,
-                        needs_letter: false,
-                        ..*self.handling(progress, group, offset)
-                    };
-                    progress.set_status(offset, Status::Done)?;
-                    self.handling(progress, group, offset).finished = Sure::UnlessPowerFails;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// The oldest unfinished message of some key.
-    fn next_in_turn(&mut self, progress: &Progress) -> Result<Option<Offset>> {
-        let (queue, wanted) = (progress.queue(), self.random.u8(..KEYS));
-        let mut oldest = None;
-        for offset in (progress.floor().0..queue.end().0).map(Offset) {
-            if matches!(
-                progress.status(offset)?,
-                Status::Waiting { .. } | Status::InFlight(_) | Status::Retry(..)
-            ) {
-                oldest = oldest.or(Some(offset));
-                if self.model.queues[queue.id().index()].messages[offset.0 as usize].key == wanted {
-                    return Ok(Some(offset));
-                }
-            }
-        }
-        Ok(oldest)
-    }
-
-    fn bury(
-        &mut self,
-        step: Step,
-        progress: &Progress,
-        group: usize,
-        offset: Offset,
-    ) -> Result<()> {
-        let record = progress.queue().reader(offset).read()?.unwrap();
-        let serial = serial_of(&record);
-        self.model.groups[group].letters.insert(serial, Letter::standing(Sure::Maybe));
-        *self.handling(progress, group, offset) = Handling {
-            finished: Sure::Maybe,
-            needs_letter: true,
-            may_be_overtaken: true,
-            is_lost: false,
-        };
-        let verdict = Verdict::new(1, "no");
-        if matches!(step, Step::Condemn) || self.expect(progress.bury(&record, &verdict)).is_none()
-        {
-            return progress
-                .set_status(offset, Status::Condemned { tries: Tries::default(), holds: false });
-        }
-        self.model.groups[group].letters.insert(serial, Letter::standing(Sure::Durably));
-        *self.handling(progress, group, offset) =
-            Handling { finished: Sure::Durably, needs_letter: true, ..Handling::default() };
-        Ok(())
-    }
-
-    pub fn handling(&mut self, progress: &Progress, group: usize, offset: Offset) -> &mut Handling {
-        &mut self.model.queues[progress.queue().id().index()].messages[offset.0 as usize].groups
-            [group]
     }
 }

@@ -4,9 +4,10 @@ use std::ops::Range;
 
 use crate::format::slots::SlotValue;
 
-pub(crate) const JOURNAL_FILES: [&str; 2] = ["ferrylog-journal-0", "ferrylog-journal-1"];
+/// The journal's files, which take turns.
+pub const JOURNAL_FILES: [&str; 2] = ["ferrylog-journal-0", "ferrylog-journal-1"];
 /// Commits start on a block of their own, so cutting them off takes no room on any file system.
-pub(crate) const FIRST_COMMIT: usize = 4096;
+pub const FIRST_COMMIT: usize = 4096;
 /// A commit starts with its generation's salt, its own length and a checksum.
 pub(super) const COMMIT_HEAD_BYTES: usize = 16;
 

@@ -5,4 +5,5 @@ mod frames;
 mod generation;
 
 pub(crate) use frames::{Change, Frame, Frames, PartName, decode_frames};
-pub(crate) use generation::{FIRST_COMMIT, Generation, JOURNAL_FILES};
+pub(crate) use generation::Generation;
+pub use generation::{FIRST_COMMIT, JOURNAL_FILES};
