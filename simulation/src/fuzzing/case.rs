@@ -22,6 +22,8 @@ pub(super) struct Case {
     pub backs_up: bool,
     /// This is true if the files say something false that no checksum gives away.
     pub is_forged: bool,
+    /// A forged commit may speak of any place in the largest segment, which this disk cannot hold.
+    pub has_forged_commit: bool,
 }
 
 impl Case {
@@ -30,7 +32,15 @@ impl Case {
         let sample = if is_closed { Sample::closed() } else { Sample::killed() };
         let disk = sample.disk.snapshot();
         disk.set_capacity(CAPACITY_BYTES);
-        Self { sample, disk, reseals, repairs_first, backs_up, is_forged: false }
+        Self {
+            sample,
+            disk,
+            reseals,
+            repairs_first,
+            backs_up,
+            is_forged: false,
+            has_forged_commit: false,
+        }
     }
 
     pub fn options(&self) -> StoreOptions {
@@ -48,7 +58,7 @@ impl Case {
         assert_eq!(self.disk.signals(), 0, "a real process would have died");
         if let Err(error) = &result {
             let (text, is_full) = (error.to_string(), matches!(error, Error::DiskFull { .. }));
-            assert!(self.is_forged && !is_full, "{text}");
+            assert!(self.is_forged && (!is_full || self.has_forged_commit), "{text}");
         }
         result.ok()
     }

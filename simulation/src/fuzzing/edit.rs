@@ -6,7 +6,7 @@ use ferrylog_storage::seams::SECTOR_BYTES;
 
 use super::case::Case;
 use super::input::Input;
-use super::seal::{self, Part};
+use super::seal;
 
 /// Edits a file whose name has one of these endings, or now and then another, since some faults
 /// take two kinds of file.
@@ -47,9 +47,7 @@ pub(super) fn apply(case: &mut Case, input: &mut Input, endings: &[&str]) {
 /// bodies.
 fn position(input: &mut Input, path: &Path, file: &[u8]) -> usize {
     let position = match input.pick(&seal::parts(path, file)) {
-        Some(Part { bytes, .. }) if !input.one_in(8) => {
-            bytes.start + input.below((bytes.len() + size_of::<u64>()).min(128))
-        }
+        Some(part) if !input.one_in(8) => part.bytes.start + input.below(part.bytes_with_fields()),
         _ => input.below(file.len()),
     };
     position.min(file.len() - 1)
@@ -87,7 +85,9 @@ fn settle_checksums(case: &mut Case, path: &Path, file: &mut Vec<u8>) {
         if case.reseals {
             put(file, bytes.start, &sealed);
         }
-        case.is_forged |= file[bytes] == sealed;
+        let is_valid = file[bytes] == sealed;
+        case.is_forged |= is_valid;
+        case.has_forged_commit |= is_valid && part.is_commit();
     }
     file.truncate(len);
 }

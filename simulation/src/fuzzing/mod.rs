@@ -12,7 +12,7 @@
 //! unless it is reported lost, a new one reads back, and a repair leaves nothing to find.
 //!
 //! Other edits are *forgery*. They reach the logic behind the checksums, but the engine cannot know
-//! that they are false.
+//! that they are false. Only a forged commit of the journal may fill the disk.
 
 #![allow(clippy::expect_used, reason = "a check reports by panicking")]
 
@@ -31,6 +31,7 @@ mod tests;
 mod text;
 
 use case::Case;
+use ferrylog_storage::seams::JOURNAL_FILES;
 use input::Input;
 
 /// Edits the logs of messages and of dead letters: headers, watermarks, records and verdicts.
@@ -46,6 +47,11 @@ pub fn metadata(input: &[u8]) {
 /// Edits status words and checkpoints.
 pub fn status(input: &[u8]) {
     edit_contents(input, &[".status", "checkpoint"]);
+}
+
+/// Edits the journal: its headers, the heads of its commits, and their frames.
+pub fn journal(input: &[u8]) {
+    edit_contents(input, &JOURNAL_FILES);
 }
 
 /// Renames, copies and removes files and directories, and parses names and message ids.

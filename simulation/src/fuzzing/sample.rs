@@ -45,8 +45,8 @@ impl Sample {
         CLOSED.with(Rc::clone)
     }
 
-    /// Returns the sample of a killed store. Its last segment is pending, and its latest status is
-    /// unsynced.
+    /// Returns the sample of a killed store. Its last segment is pending, and its journal has two
+    /// generations to replay.
     pub fn killed() -> Rc<Self> {
         KILLED.with(Rc::clone)
     }
@@ -61,6 +61,10 @@ impl Sample {
             }
             let progress = store.claim_group(TOPIC, GROUP)?.open()?.remove(0);
             let start = send(progress.queue(), session)?;
+            forward(&store, &progress, start + 3)?;
+            if session == LAST_SESSION {
+                disk.stall_checkpoint(&store)?;
+            }
             consume(&progress, start, session)?;
             original = Original::of(&progress, closes)?;
             match session {
@@ -102,6 +106,14 @@ fn send(queue: &Queue, session: u64) -> Result<Offset> {
     Ok(start)
 }
 
+/// Completes a message in one transaction with two others.
+fn forward(store: &Store, progress: &Progress, offset: Offset) -> Result<()> {
+    let mut transaction = store.transaction();
+    transaction.append(progress.queue(), Message::new("invoiced").key(KEY));
+    transaction.append(progress.queue(), Message::new("booked").dedup_id(format!("for {offset}")));
+    transaction.complete(progress, offset).commit().map(drop)
+}
+
 fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
     let unfinished = match session {
         0 => Status::Waiting { tries: TRIES, next: Some(start + 4) },
@@ -111,7 +123,6 @@ fn consume(progress: &Progress, start: Offset, session: u64) -> Result<()> {
     };
     progress.set_status(start, Status::Done)?;
     progress.set_status(start + 2, unfinished)?;
-    progress.set_status(start + 3, Status::Done)?;
     let record = progress.queue().reader(start + 1).read()?.expect("a message that was just sent");
     let verdict = verdict(record.offset());
     let letter = progress.bury(&record, &verdict)?;

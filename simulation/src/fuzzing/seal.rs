@@ -8,11 +8,14 @@ use std::path::Path;
 
 use ferrylog_storage::Offset;
 use ferrylog_storage::seams::{
-    FIRST_POSITION, HEAD_BYTES, SECTOR_BYTES, record_len, seal_record, seal_word, segment_of,
+    FIRST_COMMIT, FIRST_POSITION, HEAD_BYTES, JOURNAL_FILES, SECTOR_BYTES, record_len, seal_commit,
+    seal_record, seal_word, segment_of,
 };
 
 /// Every format frames a block of metadata with a head of this size, and a CRC after its words.
 const BLOCK_HEAD_BYTES: usize = 16;
+/// A commit starts with a salt of 8 bytes, its length in 4, and a CRC.
+const COMMIT_HEAD_BYTES: usize = 16;
 const CRC_BYTES: usize = 4;
 const WORD_BYTES: usize = size_of::<u64>();
 
@@ -24,11 +27,22 @@ pub(super) struct Part {
 
 enum Kind {
     Block,
+    Commit,
     Record { segment: u64 },
     Word { segment: u64, offset: Offset },
 }
 
 impl Part {
+    pub fn is_commit(&self) -> bool {
+        matches!(self.kind, Kind::Commit)
+    }
+
+    /// Returns how far into it an edit is likely to meet a field. A commit has fields throughout.
+    pub fn bytes_with_fields(&self) -> usize {
+        let len = self.bytes.len() + WORD_BYTES;
+        if self.is_commit() { len } else { len.min(128) }
+    }
+
     /// Returns the part's bytes with a valid checksum, or `None` if the part reaches beyond the
     /// file.
     pub fn sealed(&self, file: &[u8]) -> Option<Vec<u8>> {
@@ -37,6 +51,10 @@ impl Part {
             Kind::Block => {
                 let (covered, crc) = bytes.split_last_chunk_mut::<CRC_BYTES>()?;
                 *crc = crc32fast::hash(covered).to_le_bytes();
+            }
+            Kind::Commit => {
+                let salt = u64::from_le_bytes(*bytes.first_chunk()?);
+                seal_commit(&mut bytes, salt, start);
             }
             Kind::Record { segment } => seal_record(&mut bytes, segment, start),
             Kind::Word { segment, offset } => {
@@ -60,6 +78,9 @@ pub(super) fn parts(path: &Path, file: &[u8]) -> Vec<Part> {
     if let Some((segment, _)) = segment {
         let next = |last: &Part| record(file, last.bytes.end, segment);
         parts.extend(std::iter::successors(record(file, FIRST_POSITION, segment), next));
+    } else if JOURNAL_FILES.contains(&&*name) {
+        let next = |last: &Part| commit(file, last.bytes.end);
+        parts.extend(std::iter::successors(commit(file, FIRST_COMMIT), next));
     }
     parts
 }
@@ -85,4 +106,11 @@ fn record(file: &[u8], start: usize, segment: u64) -> Option<Part> {
     (HEAD_BYTES..=file.len() - start)
         .contains(&len)
         .then(|| Part { bytes: start..start + len, kind: Kind::Record { segment } })
+}
+
+fn commit(file: &[u8], start: usize) -> Option<Part> {
+    let len = u32::from_le_bytes(*file.get(start + WORD_BYTES..)?.first_chunk()?) as usize;
+    (COMMIT_HEAD_BYTES..=file.len() - start)
+        .contains(&len)
+        .then(|| Part { bytes: start..start + len, kind: Kind::Commit })
 }

@@ -5,7 +5,10 @@ use std::ops::Range;
 use std::time::Duration;
 use std::{env, iter, thread};
 
+use ferrylog_storage::seams::{FIRST_COMMIT, JOURNAL_FILES};
+
 use super::sample::Sample;
+use super::seal;
 
 const SEEDS: Range<u64> = 0..60;
 /// One input takes milliseconds, unless it has found an endless loop.
@@ -55,6 +58,11 @@ fn edited_status() {
 }
 
 #[test]
+fn edited_journal() {
+    holds_for_all_seeds(super::journal);
+}
+
+#[test]
 fn edited_names() {
     holds_for_all_seeds(super::names);
 }
@@ -72,5 +80,17 @@ fn the_sample_has_every_kind_of_file() {
             let found = files.clone().any(|(path, _)| path.to_str().unwrap().ends_with(ending));
             assert!(found, "no {ending} in {dir}");
         }
+    }
+}
+
+#[test]
+fn the_killed_sample_has_commits_in_both_files_of_its_journal() {
+    let sample = Sample::killed();
+    for path in JOURNAL_FILES.map(|name| sample.path.join(name)) {
+        let file = sample.disk.read(&path).unwrap();
+        let mut commits = seal::parts(&path, &file);
+        commits.retain(|part| part.bytes.start >= FIRST_COMMIT);
+        assert!(commits.len() > 1, "{path:?} has {} commits", commits.len());
+        assert!(commits.iter().all(|it| it.sealed(&file).unwrap() == file[it.bytes.clone()]));
     }
 }
