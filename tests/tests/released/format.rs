@@ -18,7 +18,7 @@ use crate::sample::{self, EACH_STATUS, HOUR, ORDERS, READINGS, TRIES, WRITTEN_AT
 
 #[test]
 fn a_store_of_format_1_opens_whole_and_resumes() {
-    check(&Path::new(env!("CARGO_MANIFEST_DIR")).join("stores/format-1"));
+    check(&format_1());
 }
 
 #[test]
@@ -29,27 +29,41 @@ fn so_does_one_that_this_release_writes() {
     check(&target);
 }
 
+pub fn format_1() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("stores/format-1")
+}
+
+/// The ids that sending the sample's orders has returned.
+pub fn ids_in(sample: &Path) -> Vec<MessageId> {
+    let ids = fs::read_to_string(sample.join("ids.txt")).unwrap();
+    ids.lines().map(|id| id.parse().unwrap()).collect()
+}
+
 fn check(sample: &Path) {
     let (dir, (clock, options)) = (tempfile::tempdir().unwrap(), SetClock::with_options());
     files::copy_tree(&sample.join("store"), dir.path());
-    let ids = fs::read_to_string(sample.join("ids.txt")).unwrap();
-    let ids = Vec::from_iter(ids.lines().map(|id| id.parse().unwrap()));
+    let ids = ids_in(sample);
     clock.set(WRITTEN_AT);
 
     assert_eq!(options.verify(&dir).unwrap().damage, []);
     for options in [options.clone().read_only(true), options.clone()] {
         let store = options.open(&dir).unwrap();
-        assert!(!store.recovery().was_closed && store.recovery().damage.is_empty());
-        check_settings(&store);
-        check_orders(&store, &ids);
-        check_letters(&store, &ids);
-        check_readings(&store);
+        assert!(!store.recovery().was_closed);
+        check_contents(&store, &ids);
     }
     check_statuses(&options.open(&dir).unwrap());
 
     clock.set(WRITTEN_AT + HOUR.as_secs());
     check_resuming(&options.open(&dir).unwrap(), &ids);
     assert_eq!(StoreOptions::new().verify(&dir).unwrap().damage, []);
+}
+
+pub fn check_contents(store: &Store, ids: &[MessageId]) {
+    assert!(store.recovery().damage.is_empty(), "{:?}", store.recovery().damage);
+    check_settings(store);
+    check_orders(store, ids);
+    check_letters(store, ids);
+    check_readings(store);
 }
 
 fn check_settings(store: &Store) {
@@ -122,7 +136,7 @@ fn check_readings(store: &Store) {
     assert!(losses(&stats.losses).contains(&(LossCause::Damaged, 1)));
 }
 
-fn check_statuses(store: &Store) {
+pub fn check_statuses(store: &Store) {
     let progress = store.claim_group(ORDERS, "billing").unwrap().open().unwrap().remove(1);
     let status = |body: &str| progress.status(offset_of(body)).unwrap();
     let linked = Status::Waiting { tries: Tries::default(), next: Some(offset_of("waiting")) };
@@ -155,7 +169,7 @@ fn check_resuming(store: &Store, ids: &[MessageId]) {
 }
 
 /// Each call as `body#attempt`, and how many messages are held.
-fn drain(store: &Store, topic: &str, group: &str) -> (Vec<String>, u64) {
+pub fn drain(store: &Store, topic: &str, group: &str) -> (Vec<String>, u64) {
     let (dispatcher, calls) = (Dispatcher::new(store), Inbox::default());
     let noted = calls.clone();
     let handler = move |delivery: &Delivery| {

@@ -5,3 +5,4 @@
 mod format;
 mod routes;
 mod sample;
+mod upgrade;
