@@ -23,7 +23,7 @@ impl Run {
             let failed = (tries.failed + 1).min(Failures::MAX);
             match (step, self.random.u8(..6)) {
                 (Step::Bury | Step::Condemn, _) => self.bury(step, progress, group, offset)?,
-                (Step::Retry, 0) => self.retry(progress, group, offset, 0)?,
+                (Step::Forgive, _) => self.retry(progress, group, offset, 0)?,
                 (Step::Retry, _) | (Step::Deliver, 0) => {
                     self.retry(progress, group, offset, failed)?
                 }
@@ -60,8 +60,13 @@ impl Run {
                 // Only another transaction is sure to be committed no sooner than that one.
                 is_held[usize::from(sent.key)] = !matches!(step, Step::Forward(_));
             } else if !is_held[usize::from(sent.key)] {
-                chosen = chosen.filter(|_| sent.key != wanted).or(Some((offset, tries)));
-                if sent.key == wanted {
+                let is_wanted = if matches!(step, Step::Forgive) {
+                    tries.failed > 0
+                } else {
+                    sent.key == wanted
+                };
+                chosen = chosen.filter(|_| !is_wanted).or(Some((offset, tries)));
+                if is_wanted {
                     break;
                 }
             }

@@ -43,8 +43,10 @@ pub enum Step {
     /// A transaction that also completes a redriven letter.
     ForwardLetter(Shape),
     Deliver,
-    /// Fails one attempt, or at times takes back the count of those that have failed.
+    /// Fails one attempt.
     Retry,
+    /// Takes back a message's count of failed attempts, which no replay may restore.
+    Forgive,
     /// Finishes all that one group has.
     Drain,
     Bury,
@@ -196,12 +198,26 @@ fn random_steps(random: &mut Rng) -> Vec<Step> {
         114..121 => Transact(Shape::at_random(random)),
         121..131 => Forward(Shape::at_random(random)),
         131..134 => ForwardLetter(Shape::at_random(random)),
-        134..138 => Retry,
+        134..136 => Retry,
+        136..138 => Forgive,
         138..142 => Checkpoint,
         142..144 => StallCheckpoint,
         144 => RemakeGroup,
         145 => RemakeOutput,
         _ => Send,
     };
-    (0..150).map(|_| step(random)).collect()
+    let mut steps = Vec::new();
+    while steps.len() < 150 {
+        let next = step(random);
+        steps.push(next);
+        // Most steps would commit or checkpoint what these leave, before an ending came by chance.
+        let is_fleeting = match next {
+            Transact(shape) | Forward(shape) | ForwardLetter(shape) => !shape.is_awaited,
+            _ => matches!(next, Forgive),
+        };
+        if is_fleeting && random.u8(..3) == 0 {
+            steps.push(Restart(if random.bool() { Ending::Kill } else { Ending::PowerCut }));
+        }
+    }
+    steps
 }

@@ -198,6 +198,10 @@ impl Run {
         let mut additions: Vec<(usize, Addition)> = Vec::new();
         for index in 0..self.random.usize(2..5) {
             let (queue, len) = match (index, size) {
+                // A few of these fill the cap.
+                (0, Size::Rolling) if self.plan.output.get_max_bytes().is_some() => {
+                    (sources, Some(170_000))
+                }
                 (0, Size::Rolling) => (sources, Some(33_000)),
                 (0, Size::Huge) => (sources, Some(270_000)),
                 (0, Size::Small) => (self.random.usize(sources..all), None),
