@@ -10,6 +10,10 @@ use ferrylog::{Message, Record};
 pub const SENDERS: u32 = 3;
 /// The handler calls that run at once.
 pub const WORKERS: usize = 8;
+/// The topics that `transacting-child` passes each message through.
+pub const PIPELINE: [&str; 3] = ["orders", "invoices", "receipts"];
+/// The topic that gets a copy of each message, in the transaction that first sends it.
+pub const COPIES: &str = "copies";
 const KEYS_PER_SENDER: u32 = 8;
 const BATCH: u32 = 4;
 

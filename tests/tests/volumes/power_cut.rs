@@ -1,8 +1,8 @@
 //! A child process sends and consumes, and the power fails again and again.
 
 use std::process::Command;
+use std::thread;
 use std::time::Duration;
-use std::{env, thread};
 
 use fastrand::Rng;
 use ferrylog::{Durability, Store};
@@ -11,6 +11,7 @@ use ferrylog_tests::report::Report;
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, unsynced};
 
 use crate::calls::Calls;
+use crate::cuts;
 use crate::file_system::{FileSystem, MIB};
 use crate::sends::Sends;
 use crate::volume::Volume;
@@ -32,11 +33,7 @@ fn an_interval_topic_loses_only_an_unflushed_suffix(kind: FileSystem) {
 }
 
 fn cut_again_and_again(kind: FileSystem, durability: Durability) {
-    let cuts: u32 = env::var("FERRYLOG_POWER_CUTS").map_or(12, |cuts| cuts.parse().unwrap());
-    let seed = env::var("FERRYLOG_SEED").map_or(fastrand::u64(..), |seed| seed.parse().unwrap());
-    // Shown if the test fails.
-    println!("FERRYLOG_SEED={seed}");
-    let mut random = Rng::with_seed(seed);
+    let (cuts, mut random) = (cuts::count(), cuts::random());
 
     for done in (0..cuts).step_by(CUTS_PER_VOLUME as usize) {
         let mut history = History::new(kind, durability);

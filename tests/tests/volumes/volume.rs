@@ -73,6 +73,11 @@ impl Volume {
         if self.kind == FileSystem::Btrfs { self.filler.take_all_blocks() } else { self.fill() }
     }
 
+    /// Takes every block, and leaves the inodes. Syncs the volume.
+    pub fn take_all_blocks(&self) {
+        self.filler.take_all_blocks();
+    }
+
     /// Takes every block that is free, as a program would that stops when it is refused.
     pub fn take_free_blocks(&self) {
         self.filler.take_free_blocks();
