@@ -87,8 +87,11 @@ impl Committer {
     pub fn sync_all(self: &Arc<Self>, parts: impl IntoIterator<Item = Part>) -> Result<()> {
         let wanted = Vec::from_iter(parts.into_iter().map(|part| (part.written(), part)));
         let dirty = || wanted.iter().filter(|(end, part)| part.state().durable() < *end);
-        let large = dirty()
-            .filter(|(_, part)| part.begin_round() || part.is_larger_than(MAX_REQUEST_BYTES));
+        // It is a round even for a part that a commit has covered, whose files may yet be cloned.
+        let large = wanted.iter().filter(|(end, part)| {
+            let must_tidy = part.begin_round();
+            part.state().durable() < *end && (must_tidy || part.is_larger_than(MAX_REQUEST_BYTES))
+        });
         let synced = self.sync_each_own(large.map(|(_, part)| part.clone()), SyncKind::Flush);
         if dirty().next().is_none() {
             return synced;

@@ -69,7 +69,7 @@ impl Engine {
     }
 
     pub fn flush(&self) -> Result<()> {
-        let parts = self.catalog.all_owned()?.into_iter().flat_map(|topic| topic.dirty_parts());
+        let parts = self.catalog.all_owned()?.into_iter().flat_map(|topic| topic.parts());
         let Some(owner) = &self.owner else { return Ok(()) };
         owner.context.committer.sync_all(parts)
     }

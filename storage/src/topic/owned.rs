@@ -109,10 +109,10 @@ impl OwnedTopic {
         self.logs.iter().cloned().chain(letters.map(|index| index.log.clone())).collect()
     }
 
-    pub fn dirty_parts(&self) -> impl Iterator<Item = Part> + use<> {
+    pub fn parts(&self) -> impl Iterator<Item = Part> + use<> {
         let logs = self.all_logs().into_iter().map(|log| log as Part);
         let indexes = self.groups.ledgers().into_iter().flat_map(|ledger| ledger.indexes());
-        logs.chain(indexes.map(|index| index as _)).filter(|part| part.is_dirty())
+        logs.chain(indexes.map(|index| index as _))
     }
 
     /// Syncs the topics for the last time, and has them refuse all that follows with `reason`.
