@@ -118,17 +118,43 @@ impl Table {
         if word == old_word {
             return Ok(true);
         }
-        file.write(offset, word)?;
-        self.changes.note(Entry { segment: file.name(), offset, word }, old, status);
+        let entry = Entry { segment: file.name(), offset, word };
+        if let Err(error) = file.write(offset, word) {
+            self.note_if_stored(entry, (old, status), state);
+            return Err(error);
+        }
+        self.note_stored(entry, (old, status), segment_end, state).map(|()| true)
+    }
+
+    /// A write can fail and be made all the same. Later changes rely on what is read, so a commit
+    /// must have this one too.
+    #[cold]
+    fn note_if_stored(&mut self, entry: Entry, change: (Status, Status), state: &PartState) {
+        let Ok(file) = self.files.at(entry.offset) else { return };
+        if file.read(entry.offset).is_ok_and(|(_, word)| word == entry.word) {
+            let segment_end = file.end();
+            best_effort(self.note_stored(entry, change, segment_end, state));
+        }
+    }
+
+    #[inline(always)]
+    fn note_stored(
+        &mut self,
+        entry: Entry,
+        (old, status): (Status, Status),
+        segment_end: Offset,
+        state: &PartState,
+    ) -> Result<()> {
+        self.changes.note(entry, old, status);
         self.completions += u64::from(status == Status::Done);
         self.writes += 1;
         state.mark_dirty();
         if status.is_finished() {
-            self.count_finished(offset, segment_end)?;
+            self.count_finished(entry.offset, segment_end)?;
         } else if matches!(status, Status::Condemned { .. }) {
-            self.note_uncopied(offset);
+            self.note_uncopied(entry.offset);
         }
-        Ok(true)
+        Ok(())
     }
 
     #[inline(always)]
