@@ -11,6 +11,7 @@ mod letters;
 mod model;
 mod plan;
 mod preview;
+mod rare;
 mod remaking;
 mod run;
 mod seeking;
