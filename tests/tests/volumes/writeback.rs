@@ -8,7 +8,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use ferrylog::{Durability, Error, Message, Store, StoreOptions, TopicOptions};
-use ferrylog_tests::{Inbox, TOPIC, files};
+use ferrylog_tests::{Inbox, TOPIC, files, read_all};
 
 use crate::device::Device;
 use crate::file_system::{FileSystem, MIB};
@@ -18,13 +18,31 @@ use crate::system::run;
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_failed_write_to_an_unmapped_file_fails_the_next_sync() {
-    lose_a_write(StoreOptions::new().max_mapped_bytes(0), 0);
+    fail_the_next_sync(StoreOptions::new().max_mapped_bytes(0), 0);
 }
 
 #[test]
 #[ignore = "needs root and loop devices"]
 fn a_failed_write_fails_the_next_sync_though_the_file_is_mapped_anew() {
-    lose_a_write(StoreOptions::new(), 200_000);
+    fail_the_next_sync(StoreOptions::new(), 200_000);
+}
+
+#[test]
+#[ignore = "needs root and loop devices"]
+fn a_failed_write_that_the_journal_has_fails_the_checkpoint_and_is_replayed() {
+    let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
+    let mut device = device_in(memory.path(), mounted.path());
+    let store = lose_a_write(StoreOptions::new(), (memory.path(), mounted.path()), 40_000);
+    store.topic(TOPIC).unwrap().queues()[0].sync().unwrap();
+    let closed = store.close();
+    assert!(matches!(closed, Err(Error::SyncFailed { .. })), "{closed:?}");
+    drop(store);
+
+    // This empties the cache, which has had the only other copy.
+    device.unmount();
+    let _device = Device::mount(FileSystem::Ext4, &memory.path().join("image"), mounted.path());
+    let topic = Store::open(mounted.path()).unwrap().topic(TOPIC).unwrap();
+    assert!(read_all(&topic.queues()[0])[1].body() == [7; 40_000]);
 }
 
 /// While `memory` is full, the device fails to write any block that it has not written before.
@@ -43,12 +61,20 @@ fn sync_while_full(memory: &Path, file: &Path) -> io::Result<()> {
     synced
 }
 
-/// After the loss, a message of `later_bytes` is sent.
-fn lose_a_write(options: StoreOptions, later_bytes: usize) {
+/// The lost write is too large for the journal. After it, a message of `later_bytes` is sent.
+fn fail_the_next_sync(options: StoreOptions, later_bytes: usize) {
     let (memory, mounted) = (Mount::tmpfs(32 * MIB), tempfile::tempdir().unwrap());
     let _device = device_in(memory.path(), mounted.path());
+    let store = lose_a_write(options, (memory.path(), mounted.path()), 70_000);
+    let topic = store.topic(TOPIC).unwrap();
+    topic.queues()[0].append(Message::new(vec![7; later_bytes])).unwrap();
+    let synced = topic.queues()[0].sync();
+    assert!(matches!(synced, Err(Error::SyncFailed { .. })), "{synced:?}");
+}
 
-    let store = options.flush_interval(Duration::MAX).open(mounted.path()).unwrap();
+/// Returns a store in whose first queue the device has failed to write a message of so many bytes.
+fn lose_a_write(options: StoreOptions, (memory, mounted): (&Path, &Path), bytes: usize) -> Store {
+    let store = options.flush_interval(Duration::MAX).open(mounted).unwrap();
     let settings = TopicOptions::new().queues(200).durability(Durability::Interval);
     let topic = store.ensure_topic(TOPIC, settings).unwrap();
     let send_to_each = || {
@@ -56,19 +82,16 @@ fn lose_a_write(options: StoreOptions, later_bytes: usize) {
     };
     send_to_each();
     store.flush().unwrap();
-    rustix::fs::syncfs(File::open(mounted.path()).unwrap()).unwrap();
+    rustix::fs::syncfs(File::open(mounted).unwrap()).unwrap();
 
-    topic.queues()[0].append(Message::new(&[7; 40_000])).unwrap();
+    topic.queues()[0].append(Message::new(vec![7; bytes])).unwrap();
     // These take its descriptor, whether they write by system calls or only grow.
     for queue in &topic.queues()[1..] {
         queue.append(Message::new(&[7; 70_000])).unwrap();
     }
     let segment = files::segments(&store.path().join("topics").join(TOPIC).join("queues/0"));
-    sync_while_full(memory.path(), &segment[0]).unwrap_err();
-
-    topic.queues()[0].append(Message::new(vec![7; later_bytes])).unwrap();
-    let synced = topic.queues()[0].sync();
-    assert!(matches!(synced, Err(Error::SyncFailed { .. })), "{synced:?}");
+    sync_while_full(memory, &segment[0]).unwrap_err();
+    store
 }
 
 #[test]
