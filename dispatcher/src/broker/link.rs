@@ -1,13 +1,12 @@
 //! A producer's way to one topic on one broker, whether that is a local store or not.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use ferrylog_storage::{Durability, Error, QueueId, Result, Topic};
+use ferrylog_storage::{Error, Result, Topic};
 
 use super::errors::{guarded, unavailable};
 use super::local::{self, Answers, Written};
-use super::{Answer, Broker, Holder, Parcel, Request, Route};
+use super::{Answer, Broker, Holder, Parcel, Request, Route, TransactionRequest};
 
 pub(crate) enum Link {
     Local(Topic),
@@ -22,7 +21,6 @@ impl Link {
         Arc::new(local.map_or_else(|| Self::Remote(holder.broker.clone()), Self::Local))
     }
 
-    /// Only a local store leaves a sync owing.
     pub fn write(&self, request: &Request) -> Result<Answers> {
         let broker = match self {
             Self::Local(topic) => return Ok(local::write(topic, request)),
@@ -36,25 +34,39 @@ impl Link {
         let parcels = request.parcels();
         if !(1..=parcels.len()).contains(&answers.len()) || !parcels.iter().zip(&answers).all(fits)
         {
-            let detail = "its answers do not match what it was sent";
-            return Err(unavailable("the broker", detail).into_unknown());
+            return Err(mismatch());
         }
-        let written = |answer: Answer| answer.map(|places| Written { places, owes_sync: false });
+        let written = |answer: Answer| answer.map(|places| Written { places, commit: None });
         Ok(answers.into_iter().map(written).collect())
     }
 
-    /// Makes the syncs that writes have left owing, and returns the error of each queue that failed.
-    pub fn sync(&self, queues: BTreeSet<QueueId>) -> BTreeMap<QueueId, Error> {
-        if let Self::Local(topic) = self { local::sync(topic, queues) } else { BTreeMap::new() }
-    }
-
-    pub fn syncs_all(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.options().get_durability() == Durability::Sync)
+    pub fn local(&self) -> Option<&Topic> {
+        if let Self::Local(topic) = self { Some(topic) } else { None }
     }
 
     pub fn is_deleted(&self) -> bool {
-        matches!(self, Self::Local(topic) if topic.is_deleted())
+        self.local().is_some_and(Topic::is_deleted)
     }
+}
+
+/// Hands a transaction to the broker that holds all its topics.
+pub(crate) fn write_transaction(holder: &Holder, request: &TransactionRequest) -> Result<Written> {
+    if let Some(store) = holder.broker.as_store() {
+        return local::write_transaction(store, request);
+    }
+    if !request.payload.begin(0) {
+        return Err(Error::TimedOut { what: "the broker", after: request.timeout });
+    }
+    let commit = || holder.broker.commit(request);
+    let places = guarded("the broker", commit).map_err(Error::into_unknown)??;
+    if places.len() != request.places.len() {
+        return Err(mismatch());
+    }
+    Ok(Written { places, commit: None })
+}
+
+fn mismatch() -> Error {
+    unavailable("the broker", "its answers do not match what it was sent").into_unknown()
 }
 
 /// A route that has been checked, with a link to each of its brokers.

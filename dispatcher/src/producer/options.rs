@@ -77,8 +77,9 @@ impl ProducerOptions {
     }
 
     /// How much memory the sends that wait for a broker may take together; 32 MiB by default. Each
-    /// counts as its messages and about 1 KiB more. A larger send is let in alone. Beyond that,
-    /// sends wait in line, each for only as long as its caller's thread or future does.
+    /// counts as 1 KiB, and as its messages too unless it was written at its call. A larger send is
+    /// let in alone. Beyond that, sends wait in line, each for only as long as its caller's thread
+    /// or future does.
     pub fn buffer_bytes(self, buffer_bytes: usize) -> Self {
         Self { buffer_bytes, ..self }
     }
@@ -87,5 +88,15 @@ impl ProducerOptions {
     /// producer's one store, or else the system's.
     pub fn clock(self, clock: Arc<dyn Clock>) -> Self {
         Self { clock: Some(clock), ..self }
+    }
+
+    /// The wait is a little less than all the time, so that the sender hears why it failed.
+    pub(super) fn wait_for_room_within(&self, time_left: Duration) -> Duration {
+        (time_left / 10 * 9).min(self.max_wait_for_room)
+    }
+
+    /// A lookup gets a share of the timeout, so that it leaves time for another, or for the send.
+    pub(super) fn lookup_timeout(&self) -> Duration {
+        self.timeout / 3
     }
 }

@@ -13,7 +13,7 @@ use crate::api::parcels::{Answer, Call};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
 
-fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
+pub(super) fn target(topic: &str, queue: Option<QueueId>) -> Target<'_> {
     queue.map_or_else(|| topic.into(), |queue| Target::queue(topic, queue))
 }
 
@@ -140,10 +140,11 @@ impl Core {
             found => found?,
         };
         let mut asked = batch.messages.iter().map(Message::get_durability);
-        if !(batch.sync
-            || topic.options().get_durability() == Durability::Sync
-            || asked.any(|durability| durability == Durability::Sync))
-        {
+        let is_synced = topic.options().get_durability() == Durability::Sync
+            || asked.any(|durability| durability == Durability::Sync);
+        // An atomic batch is not deferred, and so has had the sync that it or its topic asks for.
+        let is_owed = if is_synced { !batch.atomic } else { batch.sync };
+        if !is_owed {
             return Ok(());
         }
         let queues = BTreeSet::from_iter(stored.iter().map(|receipt| receipt.queue));
