@@ -25,9 +25,9 @@ pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
 pub(crate) use journal::{
-    COMMIT_HEAD_BYTES, Change, CompletionCounts, FIRST_COMMIT, Frame, Frames, Generation,
-    JOURNAL_FILES, PartName, decode_frames,
+    COMMIT_HEAD_BYTES, Change, CompletionCounts, Frame, Frames, Generation, PartName, decode_frames,
 };
+pub use journal::{FIRST_COMMIT, JOURNAL_FILES};
 pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
 pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
 pub use record::{Body, HEAD_BYTES, Message, Record};

@@ -57,17 +57,16 @@ pub(super) fn replay_records(
     let mut slots = Slots::read(&*file, WATERMARK_POSITION)?;
     let marked = slots.value().and_then(Watermark::decode).map(|mark| mark.end.offset);
     let end = frames.iter().map(|&(end, _)| end).max_by_key(|end| end.offset);
-    match end.filter(|end| Some(end.offset) > marked) {
-        // The other slot shows through, so a watermark that the owner writes later prevails.
-        Some(end) if target.is_overlay() => {
-            slots.write(&*file, Watermark { end, closed_file: None }.encode())?;
+    if let Some(end) = end.filter(|end| Some(end.offset) > marked) {
+        let mark = Watermark { end, closed_file: None }.encode();
+        match target.is_overlay() {
+            // The other slot shows through, so a watermark that the owner writes later prevails.
+            true => slots.write(&*file, mark)?,
+            false => target.with_room(|| slots.write_both(&*file, mark))?,
         }
-        Some(end) => {
-            let mark = Watermark { end, closed_file: None }.encode();
-            target.with_room(|| slots.write_both(&*file, mark))?;
-        }
-        None if target.is_overlay() => {}
-        None => file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?,
+    }
+    if !target.is_overlay() {
+        file.rewrite(0..WATERMARK_POSITION + Slots::BYTES)?;
     }
     if let Some(end) = end.filter(|end| Some(end.offset) == next) {
         best_effort(file.truncate(end.position));
