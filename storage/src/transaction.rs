@@ -58,6 +58,11 @@ pub(crate) fn write_transaction(
         Ok(found) => sifted[found].1.fresh(),
         Err(_) => appends[at].drafts,
     };
+    for (at, Append { log, .. }) in appends.iter().enumerate() {
+        if !records_of(at).is_empty() {
+            log.get_ready(options)?;
+        }
+    }
 
     let shut_out = committer.begin_transaction(options)?;
     let indexes = stage_completions(completions, options)?;

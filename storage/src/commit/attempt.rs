@@ -1,5 +1,6 @@
 //! One try at a commit, from gathering the parts to telling them that they are durable.
 
+use std::mem;
 use std::sync::Arc;
 
 use super::generations::Current;
@@ -55,9 +56,20 @@ impl Attempt {
         self.members.iter().any(|member| member.gathered.decides || member.gathered.has_copied)
     }
 
-    /// Syncs the parts that have not copied their data. One that fails leaves the attempt, unless
-    /// a transaction may need it.
+    /// Syncs the parts that have not copied their data. Unless a transaction may need it, one that
+    /// fails leaves the attempt. Its frames must not be written, so the others then sync too.
     pub fn sync_own_files(&mut self, pool: &Pool, woken: &mut Vec<Waiters>) -> Result<()> {
+        let synced = self.sync_uncopied(pool, woken);
+        if synced.is_err() && !self.decides() {
+            for Member { gathered, .. } in &mut self.members {
+                gathered.needs_own_sync = mem::take(&mut gathered.has_copied);
+            }
+            return synced.and(self.sync_uncopied(pool, woken));
+        }
+        synced
+    }
+
+    fn sync_uncopied(&mut self, pool: &Pool, woken: &mut Vec<Waiters>) -> Result<()> {
         let large = self.members.iter().filter(|member| member.gathered.needs_own_sync);
         let sync = |part: Part| (sync_own_files(&*part, SyncKind::Request), part);
         let (synced, mut outcome) = (pool.map(large.map(|it| it.part.clone()), sync), Ok(()));

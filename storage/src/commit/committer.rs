@@ -9,7 +9,7 @@ use crossbeam_channel::Sender;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::attempt::Attempt;
-use super::generations::Generations;
+use super::generations::{Current, Generations};
 use super::outcome::Commit;
 use super::part::{Durable, Part, PartState, SyncKind, WeakPart, sync_own_files};
 use super::requests::Requests;
@@ -31,10 +31,22 @@ pub(crate) struct Committer {
     /// A transaction holds this while it is written, and a commit while it gathers. So a commit has
     /// all of a transaction or none.
     transactions: Mutex<()>,
+    /// A transaction holds this while it makes room in the journal.
+    admitting: Mutex<()>,
     /// The leader puts each commit together in this buffer.
     frames: Mutex<Frames>,
     /// These are all the parts that are open, and some that are gone.
     parts: Mutex<Vec<WeakPart>>,
+}
+
+/// One thread's turn as the leader.
+#[derive(Default)]
+struct Turn {
+    is_round: bool,
+    /// Each attempt takes in the requests that have come since the last, and so their commit.
+    commits: Vec<Commit>,
+    /// These are woken once the leader holds no lock.
+    woken: Vec<Waiters>,
 }
 
 impl Committer {
@@ -47,8 +59,17 @@ impl Committer {
         checkpointer: Waker,
     ) -> Arc<Self> {
         let generations = Generations::new(journal, reserve, checkpointer);
-        let (requests, transactions, frames, parts) = Default::default();
-        Arc::new(Self { pool, flusher, requests, generations, transactions, frames, parts })
+        let (requests, transactions, admitting, frames, parts) = Default::default();
+        Arc::new(Self {
+            pool,
+            flusher,
+            requests,
+            generations,
+            transactions,
+            admitting,
+            frames,
+            parts,
+        })
     }
 
     /// Fails once the store takes no more writes.
@@ -147,62 +168,68 @@ impl Committer {
             .inspect_err(|_| while self.requests.next_unled().is_some() {})
     }
 
-    /// Returns the outcome of a commit, and leads it if nobody else does.
+    /// Returns the outcome of a commit. The first thread to wait for one leads it.
     pub fn wait(&self, commit: &Commit) -> Result<()> {
-        self.requests.follow_or_lead(commit).unwrap_or_else(|| self.lead(false))
+        self.follow_or_lead(commit, false)
     }
 
     /// As [`Self::commit`], and writes the commit even if it only vouches for logs.
     pub(super) fn commit_round(&self, parts: &[Part]) -> Result<()> {
-        let commit = self.requests.add(parts.iter().map(|part| part.state()))?;
-        self.requests.follow_or_lead(&commit).unwrap_or_else(|| self.lead(true))
+        self.follow_or_lead(&self.requests.add(parts.iter().map(|part| part.state()))?, true)
     }
 
-    fn lead(&self, is_round: bool) -> Result<()> {
-        let (mut commits, mut woken) = (Vec::new(), Vec::new());
-        let outcome = self.generations.with_current(|current| {
-            let mut may_copy = current.journal.is_open() && !current.journal.is_full();
-            let (mut frames, mut outcome) = (self.frames.lock(), Ok(()));
-            loop {
-                let shut_out = self.transactions.lock();
-                let (parts, commit) = self.requests.take();
-                commits.push(commit);
-                self.check()?;
-                let mut attempt = Attempt::gather(parts, &mut frames, may_copy);
-                drop(shut_out);
+    fn follow_or_lead(&self, commit: &Commit, is_round: bool) -> Result<()> {
+        if commit.claim_lead() {
+            let mut turn = Turn { is_round, ..Turn::default() };
+            self.generations.with_current(|current| {
+                // An earlier leader may have taken this commit into its second attempt.
+                if commit.outcome().is_none() {
+                    let outcome = self.lead(current, &mut turn);
+                    // The followers are woken before the next leader, so that those who send again
+                    // at once share its commit. Otherwise two halves of them would take turns.
+                    turn.woken.extend(turn.commits.iter().map(|it| it.end(outcome.clone())));
+                }
+            });
+            turn.woken.into_iter().for_each(Waiters::wake);
+        }
+        commit.wait()
+    }
 
-                let must_write =
-                    attempt.needs_journal() || (is_round && may_copy && !frames.is_empty());
-                let error = match attempt.sync_own_files(&self.pool, &mut woken) {
-                    Err(error) if !attempt.decides() => {
-                        // The part that failed has left, and the others try again.
-                        outcome = outcome.and(Err(error));
-                        self.requests.add(attempt.parts())?;
-                        continue;
-                    }
-                    Ok(()) if must_write => attempt.write(&mut frames, current).err(),
-                    synced => synced.err(),
-                };
-                let Some(error) = error else {
-                    attempt.settle(must_write, &mut woken);
-                    if may_copy && !must_write {
-                        let _ = self.requests.add(attempt.unvouched());
-                    }
-                    return outcome;
-                };
-                if error.is_failed_sync() {
-                    self.stop(&error);
+    /// If the first attempt fails, a second asks only for the room that transactions need.
+    fn lead(&self, current: &mut Current, turn: &mut Turn) -> Result<()> {
+        let mut may_copy = current.journal.is_open() && !current.journal.is_full();
+        let mut frames = self.frames.lock();
+        loop {
+            let shut_out = self.transactions.lock();
+            let (parts, commit) = self.requests.take();
+            turn.commits.push(commit);
+            self.check()?;
+            let mut attempt = Attempt::gather(parts, &mut frames, may_copy);
+            drop(shut_out);
+
+            let synced = attempt.sync_own_files(&self.pool, &mut turn.woken);
+            let must_vouch = turn.is_round && may_copy && synced.is_ok() && !frames.is_empty();
+            let must_write = attempt.needs_journal() || must_vouch;
+            let written = match must_write {
+                true => synced.clone().and_then(|()| attempt.write(&mut frames, current)),
+                false => Ok(()),
+            };
+            let Err(error) = written else {
+                attempt.settle(must_write, &mut turn.woken);
+                if may_copy && !must_write {
+                    let _ = self.requests.add(attempt.unvouched());
                 }
-                self.requests.add(attempt.parts())?;
-                if !mem::take(&mut may_copy) {
-                    attempt.parts().for_each(PartState::mark_dirty);
-                    return Err(error);
-                }
+                return synced;
+            };
+            if error.is_failed_sync() {
+                self.stop(&error);
             }
-        });
-        self.requests.end(&commits, &outcome);
-        woken.into_iter().for_each(Waiters::wake);
-        outcome
+            self.requests.add(attempt.parts())?;
+            if !mem::take(&mut may_copy) {
+                attempt.parts().for_each(PartState::mark_dirty);
+                return Err(error);
+            }
+        }
     }
 
     /// Has every part refuse writes, since the journal no longer covers them.
@@ -221,6 +248,11 @@ impl Committer {
             return Ok(());
         }
         options.may_wait_for_disk()?;
+        let _admitting = self.admitting.lock();
+        // Another transaction may have made room meanwhile.
+        if self.generations.has_room() {
+            return Ok(());
+        }
         self.checkpoint()?;
         self.generations.with_current(|current| {
             self.check()?;
@@ -248,6 +280,9 @@ impl Committer {
     pub fn close_part(&self, part: &dyn Durable, reason: &Error) -> Result<()> {
         part.refuse_writes(reason);
         let decided = if part.is_undecided() { self.commit([part.state()]) } else { Ok(()) };
+        // A commit can fail for another part's sake.
+        let decided =
+            decided.or_else(|error| if part.is_undecided() { Err(error) } else { Ok(()) });
         let closed = decided.and(sync_own_files(part, SyncKind::Close).map(drop));
         part.release_files(reason);
         // Were it opened again before a replay, it would lack what the journal has of it.

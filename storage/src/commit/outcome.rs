@@ -2,14 +2,14 @@
 
 use std::mem;
 use std::pin::Pin;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::task::{Context, Poll, Waker};
-use std::time::Duration;
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
-use crate::runtime::{Waiters, block_on};
-use crate::types::{Error, Result};
+use crate::runtime::Waiters;
+use crate::types::Result;
 
 /// One commit of the store's journal, which many writes share. As a future it gives the outcome.
 /// It does not keep the store open, and it has an outcome by the time that the store is closed.
@@ -20,8 +20,7 @@ pub struct Commit(Arc<Shared>);
 struct Shared {
     outcome: OnceLock<Result<()>>,
     tasks: Mutex<Waiters>,
-    /// Threads that could lead the commit wait here, with the lock of the requests.
-    threads: Condvar,
+    has_leader: AtomicBool,
 }
 
 impl Commit {
@@ -47,11 +46,12 @@ impl Commit {
 
     /// Blocks until the commit has ended.
     pub fn wait(&self) -> Result<()> {
-        block_on(self.clone(), Duration::MAX).unwrap_or(Err(Error::STORE_CLOSED))
+        self.0.outcome.wait().clone()
     }
 
-    pub(super) fn threads(&self) -> &Condvar {
-        &self.0.threads
+    /// Returns true to the first caller alone, who must then see that it ends.
+    pub(super) fn claim_lead(&self) -> bool {
+        !self.0.has_leader.swap(true, Relaxed)
     }
 
     /// Returns the tasks that wait, for the caller to wake once it holds no lock.

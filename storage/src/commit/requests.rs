@@ -1,4 +1,4 @@
-//! Who waits for the next commit, and which of them leads it.
+//! What has been asked of the next commit.
 
 use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
@@ -7,7 +7,6 @@ use parking_lot::Mutex;
 
 use super::outcome::Commit;
 use super::part::{Part, PartState};
-use crate::runtime::Waiters;
 use crate::types::{Error, Result};
 
 #[derive(Default)]
@@ -18,7 +17,6 @@ struct Queue {
     /// The parts that the next commit is to cover, each once.
     parts: Vec<Part>,
     next: Commit,
-    has_leader: bool,
     /// The latest commit that is awaited by somebody who will not lead it.
     unled: Option<Commit>,
     /// Whether a thread of the pool is seeing to that.
@@ -66,34 +64,12 @@ impl Requests {
         queue.unled.take()
     }
 
-    /// Returns the outcome of the commit, or `None` if the caller is now its leader.
-    pub fn follow_or_lead(&self, commit: &Commit) -> Option<Result<()>> {
-        let mut queue = self.0.lock();
-        while commit.outcome().is_none() && queue.has_leader {
-            commit.threads().wait(&mut queue);
-        }
-        let outcome = commit.outcome().cloned();
-        queue.has_leader |= outcome.is_none();
-        outcome
-    }
-
     /// Gives the leader the parts and their commit. Later requests are for another.
     pub fn take(&self) -> (Vec<Part>, Commit) {
         let mut queue = self.0.lock();
         queue.parts.iter().for_each(|part| part.state().is_requested.store(false, Relaxed));
         let room = Vec::with_capacity(queue.parts.len());
         (mem::replace(&mut queue.parts, room), mem::take(&mut queue.next))
-    }
-
-    /// Ends the leader's turn, and wakes all who waited for its commits.
-    pub fn end(&self, commits: &[Commit], outcome: &Result<()>) {
-        let tasks = Vec::from_iter(commits.iter().map(|commit| commit.end(outcome.clone())));
-        let mut queue = self.0.lock();
-        queue.has_leader = false;
-        queue.next.threads().notify_one();
-        drop(queue);
-        commits.iter().for_each(|commit| _ = commit.threads().notify_all());
-        tasks.into_iter().for_each(Waiters::wake);
     }
 
     pub fn next(&self) -> Commit {

@@ -80,7 +80,8 @@ impl StoreOptions {
     }
 
     /// Opens the messages stored at that moment, without taking the lock or changing a byte. It
-    /// works while another process owns the store. Reads copy instead of mapping.
+    /// works while another process owns the store. Reads copy instead of mapping. It fails with
+    /// [`KeptChanging`](crate::Error::KeptChanging) if that owner outruns it 200 times.
     pub fn read_only(self, read_only: bool) -> Self {
         Self { read_only, ..self }
     }

@@ -86,7 +86,11 @@ impl Ledger {
         self.dead_lettering.await_marks()?;
         let mut count = 0;
         let begun = self.each_uncopied(end, |letter| {
-            self.dead_lettering.begin(letter, mode)?;
+            match self.dead_lettering.begin(letter, mode) {
+                // A late success has finished it meanwhile.
+                Err(Error::OffsetNotFound { .. }) => return Ok(()),
+                begun => drop(begun?),
+            }
             count += 1;
             if count % MAX_UNMARKED == 0 { self.dead_lettering.await_marks() } else { Ok(()) }
         });

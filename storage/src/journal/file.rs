@@ -16,6 +16,8 @@ pub(crate) struct JournalFile {
     file: Arc<dyn File>,
     header: Slots,
     size: usize,
+    /// Whether it was emptied by cutting off its commits, so that only its size says so.
+    is_cut_short: bool,
     /// This is the header that says that it is empty.
     pub(super) ended: SlotValue,
 }
@@ -28,7 +30,8 @@ impl JournalFile {
         file.keep_descriptor()?;
         let header = Slots::read(&*file, 0)?;
         let [number, ..] = header.value().unwrap_or_default();
-        Ok(Self { header, size: file.size()?, ended: Generation::ended(number, 0), file })
+        let (size, ended) = (file.size()?, Generation::ended(number, 0));
+        Ok(Self { header, size, is_cut_short: false, ended, file })
     }
 
     pub(super) fn generation(&self) -> Option<Generation> {
@@ -38,11 +41,6 @@ impl JournalFile {
     /// Returns the number of the generation that it has, or had last.
     pub(super) fn number(&self) -> Option<u64> {
         self.header.value().map(|[number, ..]| number)
-    }
-
-    /// A file that was emptied by cutting off its commits is known by its size.
-    fn header_bytes(&self) -> usize {
-        if self.generation().is_some() { FIRST_COMMIT } else { Slots::BYTES }
     }
 
     pub(super) fn write_header(&mut self, value: SlotValue) -> Result<()> {
@@ -58,9 +56,19 @@ impl JournalFile {
             // A full copy-on-write disk has no room for a header, but can cut off the commits.
             let Error::DiskFull { .. } = error else { return Err(error) };
             self.file.truncate(self.size.min(FIRST_COMMIT))?;
-            self.size = self.size.min(FIRST_COMMIT);
+            (self.size, self.is_cut_short) = (self.size.min(FIRST_COMMIT), true);
         }
         self.file.sync()
+    }
+
+    /// Call this before the file grows, or its old header would pass for one that has lost its commits.
+    pub(super) fn reuse(&mut self, reserve: &Reserve) -> Result<()> {
+        if self.is_cut_short {
+            reserve.draw(Priority::Progress, || self.write_header(self.ended))?;
+            self.file.sync()?;
+            self.is_cut_short = false;
+        }
+        Ok(())
     }
 
     /// Grows the file to reach `end`, and some way beyond. A sync is faster into blocks that have
@@ -69,6 +77,7 @@ impl JournalFile {
         if end <= self.size {
             return Ok(());
         }
+        self.reuse(reserve)?;
         let size = (end + self.size.min(MAX_GROWTH_BYTES)).next_multiple_of(MIN_FILE_BYTES);
         let _growth_lock = reserve.lock_growth();
         reserve.admit_growth((size - self.size) as u64)?;
@@ -93,7 +102,7 @@ impl JournalFile {
 
     /// Gives back the room beyond `size` bytes of commits. The file has none to replay.
     pub(super) fn shrink(&mut self, size: usize) {
-        let size = size.max(self.header_bytes());
+        let size = size.max(if self.is_cut_short { FIRST_COMMIT } else { Slots::BYTES });
         if self.size > size {
             best_effort(self.file.truncate(size).map(|()| self.size = size));
         }

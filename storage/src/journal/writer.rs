@@ -119,6 +119,7 @@ impl Journal {
     /// Writes a commit and syncs it. After an error, the next one takes its place.
     pub fn commit(&mut self, frames: &mut Frames) -> Result<()> {
         let file = self.active.as_mut().ok_or(Error::STORE_CLOSED)?;
+        file.reuse(&self.reserve)?;
         let commit = frames.sealed(self.generation, self.end);
         self.is_begun = true;
         self.reserve.draw(Priority::Progress, || {

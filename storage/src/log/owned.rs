@@ -86,6 +86,12 @@ impl Log {
         Ok(written)
     }
 
+    /// Waits for the disk now, if [`Self::stage`] would, since that holds up every commit.
+    #[inline]
+    pub fn get_ready(&self, options: &AppendOptions<'_>) -> Result<()> {
+        options.lock(&self.writer)?.get_ready(options)
+    }
+
     /// Locks the log, and prepares the room for a transaction's records.
     #[inline]
     pub fn stage(
@@ -234,6 +240,10 @@ impl Durable for Log {
 
     fn gather(&self, frames: &mut Frames, max_bytes: usize) -> Gathered {
         let writer = &mut *self.writer.lock();
+        if writer.tails.end().is_none() && writer.end() > writer.coverage.durable().offset {
+            // It is closed, and its last sync has failed. Asking for another brings that to light.
+            return Gathered { needs_own_sync: true, ..Gathered::default() };
+        }
         let needs_own_sync = writer.check_no_sync_failed().is_err()
             || writer.coverage.lacks_more_than(max_bytes, &writer.tails);
         writer.coverage.gather((&self.name, &writer.tails), frames, needs_own_sync)

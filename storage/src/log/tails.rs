@@ -51,6 +51,17 @@ impl Tails {
         }
     }
 
+    /// Opens the last segment for writing, if it was closed. That takes a sync.
+    #[inline]
+    pub fn resume(&mut self, options: &AppendOptions<'_>) -> Result<()> {
+        if let Some(last) = &self.resumable {
+            options.may_wait_for_disk()?;
+            self.tail = Some(Tail::resume(last, &self.charges, &self.context.prefaulter)?);
+            self.resumable = None;
+        }
+        Ok(())
+    }
+
     /// Prepares the room for an append at the offset `end`.
     #[inline]
     pub fn reserve(
@@ -62,11 +73,7 @@ impl Tails {
         let reserved = |method, new_tail| {
             Ok(Reservation { request, method, new_tail, has_written: false, end: None })
         };
-        if let Some(last) = &self.resumable {
-            options.may_wait_for_disk()?;
-            self.tail = Some(Tail::resume(last, &self.charges, &self.context.prefaulter)?);
-            self.resumable = None;
-        }
+        self.resume(options)?;
         if let Some(tail) = self.tail.as_mut().filter(|tail| tail.could_take(request)) {
             if options.is_at_once && tail.must_grow_for(request) {
                 options.may_wait_for_disk()?;

@@ -130,10 +130,7 @@ impl Writer {
     ) -> Result<AppendRequest> {
         if self.kind == LogKind::Messages {
             check_append_size(len, self.append_limit)?;
-            if self.context.reserve.is_drawn_on() {
-                options.may_wait_for_disk()?;
-                self.context.reserve.admit_growth(0)?;
-            }
+            self.refill_reserve(options)?;
         }
         Ok(AppendRequest {
             len,
@@ -145,6 +142,25 @@ impl Writer {
             limit: self.segment_limit,
             overdraws: options.mode == SyncMode::Overdrawing,
         })
+    }
+
+    #[inline(always)]
+    fn refill_reserve(&self, options: &AppendOptions<'_>) -> Result<()> {
+        if self.context.reserve.is_drawn_on() {
+            options.may_wait_for_disk()?;
+            self.context.reserve.admit_growth(0)?;
+        }
+        Ok(())
+    }
+
+    /// Takes the steps of the next append that may wait long.
+    #[inline]
+    pub fn get_ready(&mut self, options: &AppendOptions<'_>) -> Result<()> {
+        self.check_usable()?;
+        if self.kind == LogKind::Messages {
+            self.refill_reserve(options)?;
+        }
+        self.tails.resume(options).map_err(|error| self.refuse_if_fatal(error))
     }
 
     #[inline(always)]

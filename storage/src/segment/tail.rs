@@ -285,9 +285,15 @@ impl Tail {
         self.end
     }
 
-    /// Appends the bytes of the records from `position` on to `out`.
+    /// Appends the bytes of the records from `position` on to `out`. They are checked, since the
+    /// cache may drop a page whose writeback has failed, and only a sync of this file says so.
     pub fn copy_from(&self, position: usize, out: &mut Vec<u8>) -> Result<()> {
-        self.file.map().copy(position..self.end.position, out)
+        let start = out.len();
+        self.file.map().copy(position..self.end.position, out)?;
+        match Checksum::all_match(self.name.id, position, &out[start..]) {
+            true => Ok(()),
+            false => Err(Error::damaged(&self.segment().dir.path, "recent records have changed")),
+        }
     }
 
     /// Has the next append plan afresh, since the pace has changed.

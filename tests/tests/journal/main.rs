@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, reason = "a failure here is a failed test")]
 
 mod damage;
+mod failures;
 mod replay;
 mod rig;
 mod sharing;

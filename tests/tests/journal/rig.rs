@@ -14,9 +14,12 @@ pub struct Rig {
 
 impl Rig {
     pub fn new(seed: u64, options: TopicOptions) -> Self {
+        Self::on(SimulatedDisk::new(seed), options)
+    }
+
+    pub fn on(disk: SimulatedDisk, options: TopicOptions) -> Self {
         // Groups are claimed by the store's path, for the whole process.
         static STORES: AtomicU64 = AtomicU64::new(0);
-        let disk = SimulatedDisk::new(seed);
         let store =
             disk.options().open(format!("/{}", STORES.fetch_add(1, Ordering::Relaxed))).unwrap();
         for name in ["a", "b"] {

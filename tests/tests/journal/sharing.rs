@@ -1,10 +1,8 @@
 //! What the journal saves, and what it costs.
 
-use std::io::ErrorKind;
-
-use ferrylog_simulation::{Call, step_background};
+use ferrylog_simulation::step_background;
 use ferrylog_storage::seams::checkpoint;
-use ferrylog_storage::{Error, Message, Offset, Progress, Status, TopicOptions, Tries, Verdict};
+use ferrylog_storage::{Message, Offset, Progress, Status, TopicOptions, Tries, Verdict};
 use ferrylog_tests::unsynced;
 
 use crate::rig::Rig;
@@ -113,47 +111,4 @@ fn one_idle_queue_keeps_no_journal_space() {
         assert!(rig.journal_bytes() <= 2048, "only the headers are left");
     }
     assert_eq!(rig.after_power_cut().texts("a"), ["once"]);
-}
-
-#[test]
-fn a_failed_sync_of_the_journal_stops_every_write_and_says_so() {
-    let rig = Rig::new(0, TopicOptions::new());
-    rig.send("a", "confirmed");
-    let progress = rig.progress().remove(0);
-    rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
-    let unknown = rig.queue("a").append(Message::new("unknown"));
-    assert!(matches!(unknown, Err(Error::OutcomeUnknown { .. })));
-
-    rig.syncs();
-    for refused in [
-        rig.queue("b").append_deferred(Message::new("refused")).map(drop),
-        progress.set_status(Offset(0), Status::Done),
-        rig.store.transaction().append(&rig.queue("b"), Message::new("refused")).commit().map(drop),
-        rig.store.delete_topic("b"),
-        rig.store.close(),
-    ] {
-        let error = refused.unwrap_err();
-        assert!(matches!(error, Error::SyncFailed { .. }), "{error}");
-        assert!(error.to_string().contains("journal"), "{error}");
-    }
-    assert_eq!(rig.syncs(), 0);
-    assert_eq!(rig.after_power_cut().texts("a")[0], "confirmed");
-}
-
-#[test]
-fn a_queue_whose_own_sync_fails_keeps_its_journal_and_stops_no_other() {
-    for seed in 0..8 {
-        let rig = Rig::new(seed, TopicOptions::new());
-        rig.send("a", "confirmed");
-        rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
-        for _ in 0..2 {
-            assert!(matches!(checkpoint(&rig.store), Err(Error::SyncFailed { .. })));
-        }
-        rig.send("b", "later");
-        rig.store.close().unwrap_err();
-
-        // The cache still has what the failed sync lost, and the replay must not trust it.
-        let rig = rig.after_kill().after_power_cut();
-        assert_eq!([rig.texts("a"), rig.texts("b")], [["confirmed"], ["later"]]);
-    }
 }

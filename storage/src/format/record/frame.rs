@@ -92,6 +92,19 @@ impl Checksum {
         }
     }
 
+    /// Whether `records`, which start at `position`, are all whole and intact.
+    pub fn all_match(segment: SegmentId, mut position: usize, mut records: &[u8]) -> bool {
+        while let Some(len) = records.first_chunk().map(|head| Head::decode(head).len as usize) {
+            match records.split_at_checked(len) {
+                Some((record, later)) if Self::at(segment, position).matches(record) => {
+                    (position, records) = (position + len, later);
+                }
+                _ => return false,
+            }
+        }
+        records.is_empty()
+    }
+
     #[inline(always)]
     pub fn matches(self, record: &[u8]) -> bool {
         record.split_first_chunk::<CRC_BYTES>().is_some_and(|(crc, covered)| {

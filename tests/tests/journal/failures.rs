@@ -1,0 +1,152 @@
+//! Syncs that fail, and whom each failure reaches.
+
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc;
+use std::thread;
+
+use ferrylog_simulation::{Call, Fault, SimulatedDisk};
+use ferrylog_storage::internals::AppendOptions;
+use ferrylog_storage::seams::checkpoint;
+use ferrylog_storage::{Error, Message, Offset, Status, TopicOptions};
+use ferrylog_tests::until;
+
+use crate::rig::Rig;
+
+/// Holds up the next `count` syncs. Each hands over a channel, and does as it is then told.
+fn hold_syncs(rig: &Rig, count: usize) -> mpsc::Receiver<mpsc::Sender<std::io::Result<()>>> {
+    let ((held, syncs), seen) = (mpsc::channel(), AtomicUsize::new(0));
+    rig.disk.on_call(move |call| {
+        if call != Call::Sync || seen.fetch_add(1, Ordering::Relaxed) >= count {
+            return Ok(());
+        }
+        let (verdict, told) = mpsc::channel();
+        held.send(verdict).unwrap();
+        told.recv().unwrap_or(Ok(()))
+    });
+    syncs
+}
+
+#[test]
+fn a_failed_sync_of_the_journal_stops_every_write_and_says_so() {
+    let rig = Rig::new(0, TopicOptions::new());
+    rig.send("a", "confirmed");
+    let progress = rig.progress().remove(0);
+    rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+    let unknown = rig.queue("a").append(Message::new("unknown"));
+    assert!(matches!(unknown, Err(Error::OutcomeUnknown { .. })));
+
+    rig.syncs();
+    for refused in [
+        rig.queue("b").append_deferred(Message::new("refused")).map(drop),
+        progress.set_status(Offset(0), Status::Done),
+        rig.store.transaction().append(&rig.queue("b"), Message::new("refused")).commit().map(drop),
+        rig.store.delete_topic("b"),
+        rig.store.close(),
+    ] {
+        let error = refused.unwrap_err();
+        assert!(matches!(error, Error::SyncFailed { .. }), "{error}");
+        assert!(error.to_string().contains("journal"), "{error}");
+    }
+    assert_eq!(rig.syncs(), 0);
+    assert_eq!(rig.after_power_cut().texts("a")[0], "confirmed");
+}
+
+#[test]
+fn a_queue_whose_own_sync_fails_keeps_its_journal_and_stops_no_other() {
+    for seed in 0..8 {
+        let rig = Rig::new(seed, TopicOptions::new());
+        rig.send("a", "confirmed");
+        rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+        for _ in 0..2 {
+            assert!(matches!(checkpoint(&rig.store), Err(Error::SyncFailed { .. })));
+        }
+        rig.send("b", "later");
+        rig.store.close().unwrap_err();
+
+        // The cache still has what the failed sync lost, and the replay must not trust it.
+        let rig = rig.after_kill().after_power_cut();
+        assert_eq!([rig.texts("a"), rig.texts("b")], [["confirmed"], ["later"]]);
+    }
+}
+
+#[test]
+fn a_send_is_not_confirmed_once_the_last_sync_of_its_queue_has_failed() {
+    let rig = Rig::new(0, TopicOptions::new());
+    let (queue, syncs) = (rig.queue("a"), hold_syncs(&rig, 2));
+    thread::scope(|scope| {
+        scope.spawn(|| rig.send("b", "earlier"));
+        let earlier_commit = syncs.recv().unwrap();
+        queue.append_deferred(Message::new("lost")).unwrap();
+        let commit = queue.start_sync().unwrap();
+        scope.spawn(|| rig.store.close().unwrap_err());
+        syncs.recv().unwrap().send(Err(ErrorKind::Other.into())).unwrap();
+        until(|| queue.reader(Offset(0)).read().is_err());
+        earlier_commit.send(Ok(())).unwrap();
+        assert!(matches!(commit.wait(), Err(Error::SyncFailed { .. })));
+    });
+}
+
+#[test]
+fn the_failure_of_a_queues_own_sync_does_not_reach_the_next_commit() {
+    let rig = Rig::new(0, TopicOptions::new());
+    let (large, small) = (rig.queue("a"), rig.queue("b"));
+    large.append_deferred(Message::new(vec![1; 300_000])).unwrap();
+    let syncs = hold_syncs(&rig, 1);
+    let failing = large.start_sync().unwrap();
+    let own_sync = syncs.recv().unwrap();
+    let mut transaction = rig.store.transaction();
+    transaction.append(&small, Message::new("healthy"));
+    let (_, next) = transaction.start_commit(&AppendOptions::new()).unwrap();
+    own_sync.send(Err(ErrorKind::Other.into())).unwrap();
+
+    assert!(matches!(failing.wait(), Err(Error::SyncFailed { .. })));
+    next.wait().unwrap();
+    assert_eq!(rig.after_power_cut().texts("b"), ["healthy"]);
+}
+
+#[test]
+fn a_file_that_a_full_disk_has_cut_short_is_reused_with_no_false_gap() {
+    for step in 0.. {
+        let rig = Rig::on(SimulatedDisk::copy_on_write(step), TopicOptions::new());
+        let (progress, to) = (rig.progress().remove(0), rig.queue("b"));
+        rig.send("a", "m");
+        rig.disk.on_call(|call| match call {
+            Call::Write => Err(ErrorKind::StorageFull.into()),
+            _ => Ok(()),
+        });
+        checkpoint(&rig.store).unwrap();
+        rig.disk.on_call(|_| Ok(()));
+        assert!(rig.journal_files().iter().any(|&(_, bytes)| bytes == 4096));
+        // The other file stays live, and says where the first one's commits used to end.
+        rig.send("a", "m");
+        rig.disk.stall_checkpoint(&rig.store).unwrap();
+
+        rig.disk.fail_at(rig.disk.operations() + step, Fault::Crash);
+        let mut transaction = rig.store.transaction();
+        transaction.complete(&progress, Offset(0)).append(&to, Message::new("once"));
+        let has_returned = transaction.commit().is_ok() && !rig.disk.has_crashed();
+        drop(progress);
+        let after = rig.after_kill();
+        assert!(after.store.recovery().damage.is_empty(), "at step {step}");
+        let is_done = after.progress()[0].status(Offset(0)).unwrap() == Status::Done;
+        assert_eq!(after.texts("b").len(), usize::from(is_done), "at step {step}");
+        if has_returned {
+            break;
+        }
+    }
+}
+
+#[test]
+fn records_that_the_cache_has_lost_are_not_confirmed_through_the_journal() {
+    let rig = Rig::new(0, TopicOptions::new());
+    rig.queue("a").append_deferred(Message::new("evicted")).unwrap();
+    // A failed writeback and an eviction leave zeros, and only a sync of that file reports it.
+    let (path, _) = rig.files_named(".new").remove(0);
+    let mut bytes = rig.disk.read(&path).unwrap();
+    bytes[4096..].fill(0);
+    rig.disk.write(&path, &bytes);
+    rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+    let error = rig.queue("a").sync().unwrap_err();
+    assert!(matches!(&error, Error::SyncFailed { path: file, .. } if *file == path), "{error}");
+}
