@@ -5,7 +5,7 @@
 
 pub mod rounds;
 
-use std::future::ready;
+use std::collections::VecDeque;
 use std::hint::black_box;
 use std::path::Path;
 use std::sync::Arc;
@@ -19,7 +19,6 @@ use ferrylog::{
     Subscription, Topic, TopicOptions,
 };
 use futures_executor::block_on;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use tempfile::TempDir;
 
 /// The name of a store's one topic.
@@ -123,13 +122,21 @@ impl Bench {
         })
     }
 
-    /// Sends from one task, which keeps `in_flight` futures under way.
+    /// Sends from one task, which keeps `in_flight` futures under way and awaits the oldest.
     pub fn send_async(&self, messages: u64, in_flight: usize, body: &[u8]) -> Result<Duration> {
-        let producer = Producer::new(&self.store);
-        let sends = stream::iter(0..messages)
-            .map(|_| producer.send_async(TOPIC, Message::new(black_box(body))))
-            .buffered(in_flight);
-        self.time_appends(messages, body, || Ok(block_on(sends.try_for_each(|_| ready(Ok(()))))?))
+        let (producer, mut window) = (Producer::new(&self.store), VecDeque::new());
+        let sends = async {
+            for left in (0..messages).rev() {
+                window.push_back(producer.send_async(TOPIC, Message::new(black_box(body))));
+                while (window.len() == in_flight || left == 0)
+                    && let Some(oldest) = window.pop_front()
+                {
+                    oldest.await?;
+                }
+            }
+            Ok(())
+        };
+        self.time_appends(messages, body, || block_on(sends))
     }
 
     /// Commits transactions of `size` messages, which take the queues in turn.

@@ -15,6 +15,8 @@ use ferrylog_bench::{in_threads, queues_of, scratch_dir, timed};
 use memmap2::{Advice, MmapMut};
 use rustix::fs::{FallocateFlags, OFlags, fallocate};
 
+use crate::peers::raft_engine::Work;
+
 pub const NAME: &str = "bare loop";
 
 /// A checksum, a length and a time.
@@ -83,11 +85,12 @@ pub fn append_direct(messages: u64, body: &[u8]) -> Result<Duration> {
     Ok(elapsed)
 }
 
-/// Each thread copies a record into the mapped file of one of its queues, and then into a shared
-/// buffer. One of those that wait writes that to a prewritten file and syncs it, for all of them.
-pub fn journal(queues: usize, threads: u64, each: u64, body: &[u8]) -> Result<Duration> {
+/// Each thread copies records into the mapped files of its queues, and then into a shared buffer. One
+/// of those that wait writes that to a prewritten file and syncs it. The queues are never synced.
+pub fn journal(work: Work, body: &[u8]) -> Result<Duration> {
+    let Work { queues, threads, writes, size } = work;
     let (dir, record_bytes) = (scratch_dir()?, HEADER_BYTES + body.len());
-    let (path, messages) = (dir.path().join("journal"), usize::try_from(threads * each)?);
+    let (path, messages) = (dir.path().join("journal"), usize::try_from(work.messages())?);
     let mut file = File::create(&path)?;
     let blocks = (messages * record_bytes).div_ceil(BLOCK_BYTES);
     (0..blocks).try_for_each(|_| file.write_all(&[0; BLOCK_BYTES]))?;
@@ -99,18 +102,24 @@ pub fn journal(queues: usize, threads: u64, each: u64, body: &[u8]) -> Result<Du
     let logs = logs.collect::<Result<Vec<_>>>()?;
     let elapsed = timed(|| {
         in_threads(threads, |thread| {
-            for queue in queues_of(thread, threads, queues).take(each.try_into()?) {
-                let (log, end) = &mut *logs[queue].lock().unwrap_or_else(PoisonError::into_inner);
-                let record = &mut log[*end..][..record_bytes];
-                encode(record, now()?, black_box(body));
-                *end += record_bytes;
-                journal.commit(record)?;
+            let mut queues = queues_of(thread, threads, queues);
+            let mut records = vec![0; size * record_bytes];
+            for _ in 0..writes {
+                let time = now()?;
+                for (record, queue) in records.chunks_exact_mut(record_bytes).zip(&mut queues) {
+                    encode(record, time, black_box(body));
+                    let (log, end) =
+                        &mut *logs[queue].lock().unwrap_or_else(PoisonError::into_inner);
+                    log[*end..][..record_bytes].copy_from_slice(record);
+                    *end += record_bytes;
+                }
+                journal.commit(&records)?;
             }
             Ok(())
         })
     })?;
     let stored = for_each_body(&std::fs::read(&path)?, body.len(), |_| {});
-    ensure!(stored == threads * each, "the bare loop lost messages");
+    ensure!(stored == work.messages(), "the bare loop lost messages");
     Ok(elapsed)
 }
 
@@ -129,11 +138,11 @@ struct JournalState {
 }
 
 impl Journal {
-    fn commit(&self, record: &[u8]) -> Result<()> {
+    fn commit(&self, records: &[u8]) -> Result<()> {
         let lock = || self.state.lock().unwrap_or_else(PoisonError::into_inner);
         let mut state = lock();
-        state.unwritten.extend_from_slice(record);
-        state.end += record.len() as u64;
+        state.unwritten.extend_from_slice(records);
+        state.end += records.len() as u64;
         let needed = state.end;
         let must_wait = |state: &mut JournalState| state.is_syncing && state.synced_to < needed;
         state =

@@ -48,22 +48,19 @@ pub fn sync_16(rounds: Rounds) -> Result<Row> {
 }
 
 pub fn sync_16_many(rounds: Rounds) -> Result<Row> {
-    let each = GENERATION.div_ceil(THREADS);
+    let writes = GENERATION.div_ceil(THREADS);
+    let work = Work { queues: MANY_QUEUES, threads: THREADS, writes, size: 1 };
     let [ours, raft_engine, bare] = rounds.medians([
         &|| from_threads(MANY_QUEUES, THREADS),
-        &|| in_raft_engine(Work { queues: MANY_QUEUES, threads: THREADS, writes: each, size: 1 }),
-        &|| rate(THREADS * each, bare::journal(MANY_QUEUES, THREADS, each, &BODY)),
+        &|| in_raft_engine(work),
+        &|| rate(work.messages(), bare::journal(work, &BODY)),
     ])?;
     Ok(Row::against_peers(ours, [(RAFT_ENGINE, raft_engine)]).target_beside_bare_loop(1.3, bare))
 }
 
 pub fn sync_batch_many(rounds: Rounds) -> Result<Row> {
-    let work = batches(MANY_QUEUES);
-    let [ours, raft_engine] = rounds.in_warm_memory().medians([
-        &|| rate(work.messages(), synced(MANY_QUEUES)?.commit(work.writes, TOGETHER as u64, &BODY)),
-        &|| in_raft_engine(work),
-    ])?;
-    Ok(Row::against_peers(ours, [(RAFT_ENGINE, raft_engine)]).target(AtLeast(1.3)))
+    let commit = |bench: &Bench, work: Work| bench.commit(work.writes, TOGETHER as u64, &BODY);
+    Ok(together(rounds, MANY_QUEUES, commit)?.target(AtLeast(1.3)))
 }
 
 pub fn sync_256(rounds: Rounds) -> Result<Row> {
@@ -76,16 +73,30 @@ pub fn sync_256_many(rounds: Rounds) -> Result<Row> {
 
 /// The peer has the easier job, since it is given the messages as one batch.
 fn futures(rounds: Rounds, queues: usize) -> Result<Row> {
-    let work = batches(queues);
-    let [ours, raft_engine] = rounds.in_warm_memory().medians([
-        &|| rate(work.messages(), synced(queues)?.send_async(work.messages(), TOGETHER, &BODY)),
-        &|| in_raft_engine(work),
-    ])?;
-    Ok(Row::against_peers(ours, [(RAFT_ENGINE, raft_engine)]).target(AtLeast(0.8)))
+    let send = |bench: &Bench, work: Work| bench.send_async(work.messages(), TOGETHER, &BODY);
+    Ok(together(rounds, queues, send)?.target(AtLeast(0.8)))
 }
 
-fn batches(queues: usize) -> Work {
-    Work { queues, threads: 1, writes: 4 * GENERATION / TOGETHER as u64, size: TOGETHER }
+fn together(
+    rounds: Rounds,
+    queues: usize,
+    send: fn(&Bench, Work) -> Result<Duration>,
+) -> Result<Row> {
+    let work =
+        Work { queues, threads: 1, writes: 4 * GENERATION / TOGETHER as u64, size: TOGETHER };
+    let ferrylog = || {
+        let bench = synced(queues)?;
+        // This grows both files of the journal, as the others' are filled beforehand.
+        send(&bench, Work { writes: work.writes / 2, ..work })?;
+        kernel::sync_all()?;
+        send(&bench, work)
+    };
+    let [ours, raft_engine, bare] = rounds.in_warm_memory().medians([
+        &|| rate(work.messages(), ferrylog()),
+        &|| in_raft_engine(work),
+        &|| rate(work.messages(), bare::journal(work, &BODY)),
+    ])?;
+    Ok(Row::against_peers(ours, [(RAFT_ENGINE, raft_engine)]).beside(bare::NAME, bare))
 }
 
 fn synced(queues: usize) -> Result<Bench> {
