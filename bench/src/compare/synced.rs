@@ -1,5 +1,7 @@
 //! The workloads in which every message is confirmed on the disk.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use ferrylog::Durability;
 use ferrylog_bench::rounds::Rounds;

@@ -18,7 +18,7 @@ impl Shell {
     fn segments_in(&self, log: &str) -> Vec<PathBuf> {
         let files = fs::read_dir(self.in_topic(log)).unwrap();
         let mut paths: Vec<PathBuf> = files.map(|entry| entry.unwrap().path()).collect();
-        paths.retain(|path| path.extension().unwrap() == "log");
+        paths.retain(|path| matches!(path.extension().unwrap().to_str(), Some("log" | "new")));
         paths.sort();
         paths
     }

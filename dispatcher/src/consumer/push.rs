@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::active::{Handler, StartedCall};
 use super::lock::Locked;
-use super::standby::{Sample, Starts};
+use super::standby::{Sample, Starts, cost};
 use crate::delivery::{Batch, Control, Delivery, Scope};
 use crate::runtime::may_block;
 use crate::scheduler::Offer;
@@ -45,23 +45,26 @@ impl<'a, 'l> PushFront<'a, 'l> {
         {
             // The control is lent, which saves counting its references.
             let mut delivery = Delivery { offer, deadline, token, index: 0, control };
-            let is_in_the_way = self.deliver_while_plain(&handler, &mut delivery, starts);
+            let in_the_way = self.deliver_while_plain(&handler, &mut delivery, starts);
             control = delivery.control;
             // A standby that kept the record would keep its segment on the disk.
             drop(delivery.offer);
-            if is_in_the_way && !self.state.step_aside(|| starts.wait_until_slow()) {
+            if in_the_way
+                .is_some_and(|cost| !self.state.step_aside(|| starts.wait_until_slow(cost)))
+            {
                 return;
             }
         }
     }
 
-    /// Makes this call and the fast path's next ones. Returns whether the worker is in the way.
+    /// Makes this call and the fast path's next ones. If the worker is in the way, it returns
+    /// the [`cost`] of its last call.
     fn deliver_while_plain(
         &mut self,
         handler: &Handler<Delivery>,
         delivery: &mut Delivery,
         starts: &Starts,
-    ) -> bool {
+    ) -> Option<u32> {
         let (state, sample) = (&mut *self.state, &mut self.sample);
         loop {
             starts.count_one();
@@ -70,17 +73,19 @@ impl<'a, 'l> PushFront<'a, 'l> {
                 let started = if has_company { sample.start_call() } else { None };
                 let outcome = Failure::catch(|| handler(delivery)).flatten();
                 let took = started.map(|started| started.elapsed());
-                is_in_the_way = has_company && sample.end_call(took, starts);
+                is_in_the_way = has_company
+                    && sample.end_call(took, cost(delivery.control.has_sends()), starts);
                 outcome
             });
-            if outcome.is_err() || is_in_the_way || delivery.control.has_sends() {
+            let has_sends = delivery.control.has_sends();
+            if outcome.is_err() || is_in_the_way || has_sends {
                 // The sends are taken after a failure too, since the control serves the next call.
                 let sends = delivery.control.take_sends();
                 let _ = state.answer(delivery.token, outcome.map(|()| sends));
-                return is_in_the_way;
+                return is_in_the_way.then(|| cost(has_sends));
             }
             if state.step(|active| active.finish_and_start(delivery)) != Some(true) {
-                return false;
+                return None;
             }
             state.wake_if_there_is_work();
             if !state.is_settled_for(delivery) {

@@ -4,6 +4,7 @@
 //! back as soon as the others slow down. So a call that turns out slow holds up the rest for two
 //! sleeps at most.
 
+use std::mem;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -20,6 +21,14 @@ const OTHERS_CALLS: u64 = 16;
 const SLEEP: Duration = Duration::from_micros(200);
 /// The standby stays away while calls start more often than this.
 const BRISK_INTERVAL: Duration = Duration::from_micros(1);
+/// A call with sends spends about this many times as long under the lock as a plain one.
+const COST_WITH_SENDS: u32 = 8;
+
+/// Returns what a call counts for, in plain calls.
+#[inline]
+pub(super) fn cost(has_sends: bool) -> u32 {
+    if has_sends { COST_WITH_SENDS } else { 1 }
+}
 
 /// Counts a subscription's calls. It changes under the lock, and the standby reads it without.
 #[derive(Default)]
@@ -32,12 +41,12 @@ impl Starts {
     }
 
     /// Naps until calls no longer start briskly.
-    pub fn wait_until_slow(&self) {
+    pub fn wait_until_slow(&self, cost: u32) {
         loop {
             let (before, fell_asleep) = (self.get(), Instant::now());
             thread::sleep(SLEEP);
             let starts = u32::try_from(self.get() - before).unwrap_or(u32::MAX);
-            if fell_asleep.elapsed() >= BRISK_INTERVAL * starts {
+            if fell_asleep.elapsed() >= BRISK_INTERVAL * cost * starts {
                 return;
             }
         }
@@ -66,14 +75,18 @@ impl Sample {
 
     /// Returns whether the worker is only in the others' way.
     #[inline]
-    pub fn end_call(&mut self, took: Option<Duration>, starts: &Starts) -> bool {
+    pub fn end_call(&mut self, took: Option<Duration>, cost: u32, starts: &Starts) -> bool {
         if self.calls == 0 {
             (self.spent, self.starts_before) = (Duration::ZERO, starts.get());
         }
-        self.calls = (self.calls + 1) % SAMPLED_CALLS;
-        self.spent += took.unwrap_or_default();
-        self.calls == 0
-            && self.spent < QUICK_CALL * (SAMPLED_CALLS / TIMED_ONE_IN)
-            && starts.get() - self.starts_before >= u64::from(SAMPLED_CALLS) + OTHERS_CALLS
+        self.calls += 1;
+        self.spent += took.map_or(Duration::ZERO, |took| took / cost);
+        // A round of commits may have fewer calls for each worker than a full sample.
+        if self.calls * cost < SAMPLED_CALLS {
+            return false;
+        }
+        let calls = mem::take(&mut self.calls);
+        self.spent < QUICK_CALL * calls.div_ceil(TIMED_ONE_IN)
+            && starts.get() - self.starts_before >= u64::from(calls) + OTHERS_CALLS
     }
 }

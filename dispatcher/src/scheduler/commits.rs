@@ -72,6 +72,10 @@ impl Commits {
     pub fn begin_round(&mut self) -> Option<Vec<Accepted>> {
         self.has_round().then(|| {
             self.round_bytes = Some(self.bytes);
+            // The keys go on in this order, so their next messages are read with few seeks.
+            if !self.next_round.iter().any(|it| it.is_follower || it.is_contested) {
+                self.next_round.sort_by_key(|accepted| accepted.place);
+            }
             mem::take(&mut self.next_round)
         })
     }

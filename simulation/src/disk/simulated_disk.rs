@@ -80,7 +80,7 @@ impl SimulatedDisk {
     }
 
     /// Runs `hook` before each system call, in place of any earlier hook. An error from it acts as
-    /// [`Fault::Once`] does, except that [`NO_DESCRIPTOR`](crate::NO_DESCRIPTOR) leaves nothing
+    /// [`Fault::Once`] does, except that [`NO_DESCRIPTOR`] leaves nothing
     /// half done.
     pub fn on_call(&self, hook: impl Fn(Call) -> io::Result<()> + Send + Sync + 'static) {
         self.spy.set_hook(Arc::new(hook));

@@ -277,6 +277,21 @@ impl Calls {
         })
     }
 
+    /// Finds a slot that has such a lease. The search starts at `start`, and goes round.
+    #[inline]
+    pub fn find_slot_from(
+        &self,
+        start: usize,
+        test: impl Fn(&Call, &Leased) -> bool,
+    ) -> Option<usize> {
+        (start..self.slots.len()).chain(0..start).find(|&index| {
+            let Some(Slot { call: Some(call), leases, .. }) = self.slots.get(index) else {
+                return false;
+            };
+            leases.iter().flatten().any(|lease| test(call, lease))
+        })
+    }
+
     pub fn leases_mut(&mut self) -> impl Iterator<Item = &mut Leased> {
         self.slots.iter_mut().flat_map(|slot| slot.leases.iter_mut().flatten())
     }

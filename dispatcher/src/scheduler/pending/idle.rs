@@ -30,6 +30,8 @@ pub(crate) struct Wait {
     pub until: WaitUntil,
     /// A wait is looked at after every step, and must not search a long list each time.
     last_obstacle: Option<Obstacle>,
+    /// The slot of the call that it last waited for. Thousands may be awaiting their commit.
+    last_slot: usize,
 }
 
 /// An awaited message in one of the lists that can be long.
@@ -44,7 +46,7 @@ enum Obstacle {
 
 impl Wait {
     pub fn new(ends: Vec<Offset>, until: WaitUntil) -> Self {
-        Self { ends, until, last_obstacle: None }
+        Self { ends, until, last_obstacle: None, last_slot: 0 }
     }
 
     #[inline]
@@ -67,14 +69,15 @@ impl Wait {
     }
 
     #[inline]
-    pub fn awaits_call(&self, calls: &Calls, of: &Pending<impl Backlog>) -> bool {
-        calls.leases().any(|(call, lease)| {
+    pub fn awaits_call(&mut self, calls: &Calls, of: &Pending<impl Backlog>) -> bool {
+        let found = calls.find_slot_from(self.last_slot, |call, lease| {
             let is_overdue = call.state == CallState::Cancelled && !lease.has_effect;
             let keeps_waiting =
                 || lease.claim.key.is_some() || matches!(lease.outcome, Outcome::Retry(_));
             self.awaits(lease.claim, &of.keys)
                 && (!is_overdue || (self.until == WaitUntil::Drained && keeps_waiting()))
-        })
+        });
+        found.inspect(|&slot| self.last_slot = slot).is_some()
     }
 
     pub fn awaits_start(&mut self, of: &Pending<impl Backlog>, by: Limits, now: Instant) -> bool {

@@ -51,6 +51,8 @@ impl Model {
         settings: impl FnOnce(Subscription) -> Subscription,
     ) -> Self {
         let (stored, clock) = (Rc::new(RefCell::new(Stored::new(queues))), ManualClock::new());
+        // Stored times are rounded, so a seed replays only from the same time of day.
+        clock.set_wall(std::time::UNIX_EPOCH + Duration::from_secs(1_800_000_000));
         let policy = settings(Subscription::new("t", "g").workers(4).timeout(TIMEOUT)).policy;
         let scheduler =
             Scheduler::new(Memory::new(&stored), clock.clone(), policy.clone(), batching, 1);

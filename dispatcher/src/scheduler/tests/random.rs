@@ -13,6 +13,7 @@ use super::stored::Entry;
 use crate::scheduler::Accepted;
 use crate::scheduler::backlog::Place;
 use crate::scheduler::effect::Effect;
+use crate::scheduler::outcome::Outcome;
 use crate::scheduler::pending::{Gathered, Wait, WaitUntil};
 use crate::scheduler::start::LONG_SEARCH;
 use crate::types::{Batching, Failure, Next, OnDead, OnTimeout, Order, Sends};
@@ -36,6 +37,8 @@ pub struct Run {
     pub sent: Vec<Option<Place>>,
     /// The messages whose sends have been committed.
     pub forwarded: BTreeSet<Place>,
+    /// The messages for which a commit has been refused.
+    refused: BTreeSet<Place>,
     /// A wait that has begun, and how it began.
     pub wait: Option<(Wait, Wait)>,
     pub calls: Vec<Call>,
@@ -86,6 +89,7 @@ impl Run {
             round: None,
             sent: Vec::new(),
             forwarded: BTreeSet::new(),
+            refused: BTreeSet::new(),
             wait: None,
             counted: BTreeSet::new(),
             random,
@@ -176,8 +180,11 @@ impl Run {
         self.succeeded.extend(succeeded.map(|(entry, _)| entry.origin));
         // A success that comes after another attempt's counts for nothing, even if that is refused.
         let is_taken = |place| {
-            let mut leases = self.model.scheduler.calls.leases();
-            leases.any(|(_, it)| it.claim.place == place && it.has_succeeded && it.needs_commit)
+            let leases = self.model.scheduler.calls.leases();
+            leases.filter(|(_, it)| it.claim.place == place).any(|(_, it)| {
+                (it.has_succeeded && it.needs_commit)
+                    || (it.outcome == Outcome::Superseded && self.refused.contains(&place))
+            })
         };
         if let ([entry], [Ok(())], false) = (&*call.entries, &*outcomes, has_sends)
             && !is_taken(entry.place)
@@ -226,6 +233,8 @@ impl Run {
                 };
                 let note = |it: &Accepted| committed.extend(self.check_commit(it));
                 let results = rounds::write(&self.model, &round, refuse, note);
+                let refused = round.iter().zip(&results).filter(|(_, (_, result))| result.is_err());
+                self.refused.extend(refused.map(|(accepted, _)| accepted.place));
                 for origin in committed {
                     assert!(self.forwarded.insert(origin), "{origin:?} is forwarded twice");
                 }

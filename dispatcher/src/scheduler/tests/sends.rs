@@ -167,3 +167,17 @@ fn a_message_that_is_dropped_during_its_call_sends_nothing_and_frees_its_key() {
     assert_eq!(commit(&mut model), NONE);
     assert_eq!(model.drain(), [1]);
 }
+
+#[test]
+fn a_success_after_one_that_was_refused_sends_nothing_and_the_message_comes_again() {
+    let mut model = Model::with_keys(&[""], |it| it.backoff(Backoff::fixed(Duration::ZERO)));
+    let slow = model.expect(0, 1);
+    model.advance(TIMEOUT);
+    let second = model.expect(0, 2);
+    forward(&mut model, &slow);
+    assert_eq!(commit_before(&mut model, 0), NONE);
+    forward(&mut model, &second);
+    assert_eq!(commit(&mut model), NONE);
+    model.advance(Duration::from_secs(1));
+    assert_eq!(model.drain(), [0]);
+}
