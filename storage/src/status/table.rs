@@ -118,21 +118,22 @@ impl Table {
         if word == old_word {
             return Ok(true);
         }
-        let entry = Entry { segment: file.name(), offset, word };
         if let Err(error) = file.write(offset, word) {
-            self.note_if_stored(entry, (old, status), state);
+            self.note_if_stored(offset, old_word, word, state);
             return Err(error);
         }
+        let entry = Entry { segment: file.name(), offset, word };
         self.note_stored(entry, (old, status), segment_end, state).map(|()| true)
     }
 
     /// A write can fail and be made all the same. Later changes rely on what is read, so a commit
-    /// must have this one too.
+    /// must have this one too. It takes plain words, which cost the usual path nothing to keep.
     #[cold]
-    fn note_if_stored(&mut self, entry: Entry, change: (Status, Status), state: &PartState) {
-        let Ok(file) = self.files.at(entry.offset) else { return };
-        if file.read(entry.offset).is_ok_and(|(_, word)| word == entry.word) {
-            let segment_end = file.end();
+    fn note_if_stored(&mut self, offset: Offset, old: Word, word: Word, state: &PartState) {
+        let Ok(file) = self.files.at(offset) else { return };
+        if let Some((address, _)) = file.read(offset).ok().filter(|&(_, found)| found == word) {
+            let (entry, segment_end) = (Entry { segment: file.name(), offset, word }, file.end());
+            let change = (old.decode(address), word.decode(address));
             best_effort(self.note_stored(entry, change, segment_end, state));
         }
     }
