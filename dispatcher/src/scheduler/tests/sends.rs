@@ -177,7 +177,7 @@ fn a_success_after_one_that_was_refused_sends_nothing_and_the_message_comes_agai
     forward(&mut model, &slow);
     assert_eq!(commit_before(&mut model, 0), NONE);
     forward(&mut model, &second);
-    assert_eq!(commit(&mut model), NONE);
+    assert!(model.scheduler.begin_round().is_none());
     model.advance(Duration::from_secs(1));
     assert_eq!(model.drain(), [0]);
 }
