@@ -218,6 +218,8 @@ impl LiveGeneration {
         let (end, Some(known_end)) = (commits.end(), known_end) else { return Ok(()) };
         self.is_whole = end >= known_end;
         contents.was_outrun |= !self.is_whole;
+        // A file that is cut short stays so, and must not outrun every later reading too.
+        self.is_whole |= header.is_cut_short();
         if !self.is_whole && is_there(&header.read_again()?) {
             contents.note_gap(&header.path, end..known_end.min(header.size).max(end), BAD_COMMITS);
             self.is_whole = true;

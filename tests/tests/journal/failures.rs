@@ -121,6 +121,7 @@ fn a_file_that_a_full_disk_has_cut_short_is_reused_with_no_false_gap() {
         // The other file stays live, and says where the first one's commits used to end.
         rig.send("a", "m");
         rig.disk.stall_checkpoint(&rig.store).unwrap();
+        assert_eq!(rig.read_only().texts("a"), ["m", "m"]);
 
         rig.disk.fail_at(rig.disk.operations() + step, Fault::Crash);
         let mut transaction = rig.store.transaction();
