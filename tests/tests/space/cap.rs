@@ -163,10 +163,16 @@ fn a_sender_that_waits_hears_of_a_finished_segment_before_the_next_flush() {
     let fixture = Fixture::with(never_flushing, capped(WhenFull::Reject));
     let progress = fixture.progress(GROUP);
     send_until_refused(fixture.queue());
-    let demand = fixture.topic.demand_room().unwrap();
+    let mut demand = fixture.topic.demand_room().unwrap();
     finish(&progress, 0..fixture.queue().end().0);
-    block_on(demand.changed(), PATIENCE).unwrap();
-    assert!(fixture.queue().first() > Offset(0));
+    // A segment is trimmed before it is removed, and the sender hears of both.
+    loop {
+        block_on(demand.changed(), PATIENCE).expect("the sender heard of no removal");
+        demand.look();
+        if fixture.queue().first() > Offset(0) {
+            break;
+        }
+    }
 }
 
 #[test]
