@@ -10,11 +10,13 @@ use std::sync::{Arc, OnceLock};
 use std::task::Wake;
 use std::time::{Duration, Instant};
 
+use ferrylog_storage::internals::Commit;
 use ferrylog_storage::{Clock, Error, Result, TopicOptions};
 use parking_lot::{Condvar, Mutex};
 
 use super::options::ProducerOptions;
 use super::pipeline::{Actions, Context, Job, JobKind, Pipeline, TopicPipeline};
+use super::shared_commit::SharedCommit;
 use super::throttle::Throttle;
 use super::transaction::Attempts;
 use crate::broker::{
@@ -108,6 +110,18 @@ impl Driver {
         let (result, actions) = self.decide(event);
         self.carry_out(actions);
         result
+    }
+
+    /// Enters in the books a send that only waits for `commit`.
+    pub fn add_written(self: &Arc<Self>, commit: Commit) -> Result<Arc<SharedCommit>> {
+        let mut state = self.state.lock();
+        if let Some(shared) = state.pipeline.join_written(self.now(), &commit) {
+            self.has_room.store(state.pipeline.has_room(), Relaxed);
+            return Ok(shared);
+        }
+        drop(state);
+        self.start_threads()?;
+        Ok(self.apply(|pipeline| pipeline.add_written(commit)))
     }
 
     fn apply_to<T>(

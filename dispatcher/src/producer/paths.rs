@@ -155,11 +155,10 @@ impl SendPaths {
 
     #[inline(never)]
     fn awaiting<T: Receipts>(&self, receipts: T, commit: Commit) -> Sending<T> {
-        if let Err(error) = self.driver.start_threads() {
-            return self.rejected(error.into_unknown());
+        match self.driver.add_written(commit) {
+            Ok(shared) => Sending::written(self.driver.clone(), shared, receipts),
+            Err(error) => self.rejected(error.into_unknown()),
         }
-        let shared = self.driver.apply(|pipeline| pipeline.add_written(commit));
-        Sending::written(self.driver.clone(), shared, receipts)
     }
 
     #[inline(never)]

@@ -1,6 +1,7 @@
 //! A growing file is mapped, starts small and grows in place. It can be written in two ways.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::unmapped::Unmapped;
@@ -27,6 +28,8 @@ enum StoreSafety {
 pub(crate) struct GrowingFile {
     file: Arc<dyn File>,
     writer: Box<dyn MapWriter>,
+    /// This is the writer's shared side.
+    map: Arc<dyn Map>,
     capacity: usize,
     stores: Cell<StoreSafety>,
 }
@@ -40,13 +43,13 @@ impl GrowingFile {
         let is_safe = rewrites_in_place && mapped.is_some();
         let stores = if is_safe { StoreSafety::Safe } else { StoreSafety::Unsafe };
         let writer = mapped.unwrap_or_else(|| Box::new(Unmapped::new(file.clone())));
-        Ok(Self { file, writer, capacity, stores: stores.into() })
+        Ok(Self { file, map: writer.shared(), writer, capacity, stores: stores.into() })
     }
 
     /// Wraps a file that was just created. The file must grow before it is written.
     pub fn empty(file: Arc<dyn File>) -> Self {
         let writer = Box::new(Unmapped::new(file.clone()));
-        Self { file, writer, capacity: 0, stores: StoreSafety::Unsafe.into() }
+        Self { file, map: writer.shared(), writer, capacity: 0, stores: StoreSafety::Unsafe.into() }
     }
 
     /// Grows the file to `ample`, so that this is rare, or else to `needed`, asking `admit` before
@@ -124,8 +127,13 @@ impl GrowingFile {
     }
 
     /// Returns the shared side of the mapping.
-    pub fn map(&self) -> Arc<dyn Map> {
-        self.writer.shared()
+    pub fn map(&self) -> &Arc<dyn Map> {
+        &self.map
+    }
+
+    #[inline]
+    pub fn prefetch(&self, range: Range<usize>) {
+        self.writer.prefetch(range);
     }
 
     #[inline]

@@ -20,6 +20,10 @@ use super::os_file::OsFile;
 use super::{File, Map, MapShare, MapWriter, platform};
 use crate::types::{Error, READ, Result};
 
+const LINE_BYTES: usize = 64;
+/// A longer copy runs at full speed anyway.
+const MAX_PREFETCH_BYTES: usize = 4 << 10;
+
 /// A region owns the mapped addresses. Its file may keep it past the [`Mapping`], for a sync.
 pub(super) struct Region {
     pub raw: MmapRaw,
@@ -170,6 +174,12 @@ impl MapWriter for MappedWriter {
         self.mapping.clone()
     }
 
+    fn prefetch(&self, range: Range<usize>) {
+        let start = range.start - range.start % LINE_BYTES;
+        let lines = (start..range.end.min(start + MAX_PREFETCH_BYTES)).step_by(LINE_BYTES);
+        lines.for_each(|position| prefetch(self.region.raw.as_ptr().wrapping_add(position)));
+    }
+
     fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()> {
         let target = self.unpublished(position, bytes.len(), 1)?;
         // SAFETY: the target is in bounds and unpublished, so no reference covers it (`bytes`
@@ -263,12 +273,9 @@ pub(super) fn shares_blocks(_: &std::fs::File) -> io::Result<bool> {
 /// has just used. By itself the CPU fetches too late, and stops at every 4 KiB.
 #[inline(always)]
 pub(crate) fn prefetch_after(start: *const u8, len: usize) {
-    const LINE_BYTES: usize = 64;
     const LEAD_BYTES: usize = 768;
-    /// A longer copy runs at full speed anyway.
-    const MAX_BYTES: usize = 4 << 10;
     let (ahead, mut done) = (start.wrapping_add(len.max(LEAD_BYTES)), 0);
-    while done < len && len <= MAX_BYTES {
+    while done < len && len <= MAX_PREFETCH_BYTES {
         prefetch(ahead.wrapping_add(done));
         done += LINE_BYTES;
     }

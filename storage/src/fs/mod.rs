@@ -272,6 +272,8 @@ pub trait Map: Send + Sync {
 pub trait MapWriter: Send {
     /// Returns the side of the mapping that readers use.
     fn shared(&self) -> Arc<dyn Map>;
+    /// Hints that `range` is about to be stored to.
+    fn prefetch(&self, _range: Range<usize>) {}
     /// Copies `bytes` into the mapping.
     fn store(&mut self, position: usize, bytes: &[u8]) -> Result<()>;
     /// Stores a little-endian word so that a killed process leaves all of it or none.

@@ -59,7 +59,7 @@ impl Tail {
         charges.request(name.base, 0, footprint, first.overdraws)?;
         let file = SegmentFile::create(dir, name)?;
         let growing = GrowingFile::empty(file.file.clone());
-        let open = OpenSegment::new(dir, name, Some(growing.map()), Some(Index::new(name)));
+        let open = OpenSegment::new(dir, name, Some(growing.map().clone()), Some(Index::new(name)));
         let segment = Arc::new(Segment::created(dir, &open, first.timestamp));
         let target = SyncTarget { segment, open, charges: charges.clone(), file: file.into() };
         let start = Cursor { offset: name.base, position: 0 };
@@ -80,7 +80,7 @@ impl Tail {
         let open = segment.open()?;
         let target = SyncTarget { segment, open, charges: charges.clone(), file: file.into() };
         let tail = Self::new(target, growing, end, prefaulter.clone())?;
-        tail.target.open.remap(tail.file.map());
+        tail.target.open.remap(tail.file.map().clone());
         Ok(tail)
     }
 
@@ -119,6 +119,8 @@ impl Tail {
     /// Prepares the file for an append, and says how to write it. An error leaves the tail usable.
     pub fn prepare(&mut self, request: AppendRequest) -> Result<WriteMethod> {
         if self.is_ready_for(request) {
+            // A transaction prepares all its logs first, so their cache misses overlap.
+            self.file.prefetch(self.end.position..self.end.position + request.len);
             return Ok(WriteMethod::Mapped);
         }
         let mut preallocate = |request| {
@@ -146,7 +148,9 @@ impl Tail {
             }
             if !plan.prefault_in_background.is_empty() {
                 self.file.map().prefault(plan.prefault_now);
-                let _ = self.prefaulter.try_send((self.file.map(), plan.prefault_in_background));
+                let _ = self
+                    .prefaulter
+                    .try_send((self.file.map().clone(), plan.prefault_in_background));
             }
         }
         Ok(plan.method)
@@ -178,7 +182,7 @@ impl Tail {
             charges.reserve.set_disk_is_full(false);
         }
         self.file.publish(end.position);
-        open.remap(self.file.map());
+        open.remap(self.file.map().clone());
         Ok(())
     }
 
@@ -306,6 +310,6 @@ impl Tail {
     /// What a sync needs to make the records so far durable.
     pub fn unsynced(&self) -> Unsynced {
         self.note_end();
-        Unsynced { target: self.target.clone(), map: self.file.map(), end: self.end }
+        Unsynced { target: self.target.clone(), map: self.file.map().clone(), end: self.end }
     }
 }

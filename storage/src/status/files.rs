@@ -168,7 +168,7 @@ impl StatusFiles {
         self.directory_awaits_sync |= mem::take(&mut self.directory_changed);
         let maps = self.mapped.iter_mut().filter_map(|file| {
             file.awaits_sync |= mem::take(&mut file.is_dirty);
-            file.awaits_sync.then(|| file.words.map())
+            file.awaits_sync.then(|| file.words.map().clone())
         });
         (maps.collect(), self.directory_awaits_sync)
     }

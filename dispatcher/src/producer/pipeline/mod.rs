@@ -203,6 +203,14 @@ impl Pipeline {
         self.written.add(number, commit, &mut self.cx)
     }
 
+    /// As [`Self::add_written`], if the last such send has just started to wait for the same commit.
+    /// It needs no [event](Self::handle), which would cost more than the send's write.
+    #[inline]
+    pub fn join_written(&mut self, now: Duration, commit: &Commit) -> Option<Arc<SharedCommit>> {
+        self.cx.now = now;
+        self.written.join(commit, &mut self.cx)
+    }
+
     /// Notes the dropped future of such a send.
     pub fn abandon_written(&mut self, shared: &SharedCommit) {
         self.written.abandon(shared, &mut self.cx);

@@ -31,22 +31,26 @@ struct Entry {
 }
 
 impl WrittenSends {
-    /// Enters a send. A new entry takes the `number` given.
-    pub fn add(&mut self, number: u64, commit: Commit, cx: &mut Context) -> Arc<SharedCommit> {
-        let deadline = cx.now + cx.options.timeout;
-        cx.held_bytes += SEND_BYTES;
-        if let Some(last) = self.0.back_mut()
-            && last.shared.commit.is(&commit)
-            && cx.now <= last.opened + MAX_SPREAD
-        {
-            (last.sends, last.deadline) = (last.sends + 1, deadline);
-            return last.shared.clone();
+    /// Adds a send to the last entry, if it belongs there. That calls for no action.
+    #[inline]
+    pub fn join(&mut self, commit: &Commit, cx: &mut Context) -> Option<Arc<SharedCommit>> {
+        let last = self.0.back_mut()?;
+        if !last.shared.commit.is(commit) || cx.now > last.opened + MAX_SPREAD {
+            return None;
         }
+        (last.sends, last.deadline) = (last.sends + 1, cx.now + cx.options.timeout);
+        cx.held_bytes += SEND_BYTES;
+        Some(last.shared.clone())
+    }
+
+    /// Enters a send in a new entry.
+    pub fn add(&mut self, number: u64, commit: Commit, cx: &mut Context) -> Arc<SharedCommit> {
+        cx.held_bytes += SEND_BYTES;
         let shared = SharedCommit::new(number, commit);
         self.0.push_back(Entry {
             shared: shared.clone(),
             opened: cx.now,
-            deadline,
+            deadline: cx.now + cx.options.timeout,
             sends: 1,
             dropped_futures: 0,
             is_watched: false,
