@@ -39,8 +39,11 @@ impl ReadHead {
     /// As [`Self::read`], in place of `record`. Returns whether there was one.
     #[inline(always)]
     pub fn read_into(&mut self, log: &LogView, record: &mut Record) -> Result<bool> {
-        let found = self.advance(log)?.zip(self.scan.as_mut());
-        Ok(found.map(|(outline, scan)| scan.give_into(outline, record)).is_some())
+        let (Some(outline), Some(scan)) = (self.advance(log)?, &self.scan) else {
+            return Ok(false);
+        };
+        scan.give_into(outline, record);
+        Ok(true)
     }
 
     /// The outline is made inline, since copying it would cost as much again.

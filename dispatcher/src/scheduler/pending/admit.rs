@@ -71,10 +71,10 @@ impl<B: Backlog> Pending<B> {
     ) -> Result<bool> {
         let done = *claim;
         // The finished message is marked only below, so that one lock serves both messages.
-        let read = self.retire(done).and_then(|()| match may_start {
-            true => self.read_if_next(&mut offer.message, limits),
-            false => Ok(None),
-        });
+        let read = match self.retire(done) {
+            Ok(()) if may_start => self.read_if_next(&mut offer.message, limits),
+            retired => retired.map(|()| None),
+        };
         let Ok(Some(queue)) = read else {
             return self.backlog.set_status(done.place, Status::Done).and(read.map(|_| false));
         };
