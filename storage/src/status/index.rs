@@ -1,27 +1,28 @@
 //! A status index as its owner has it: one that is written and synced.
 
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
-use parking_lot::{Mutex, MutexGuard};
-use rangemap::RangeSet;
+use parking_lot::Mutex;
 
-use super::changes::{Entry, add_entries};
-use super::checkpoint::{Checkpoint, CheckpointFile};
+use super::changes::add_entries;
+use super::dropping::PreparedDrop;
 use super::events::EventQueue;
 use super::files::StatusFiles;
+use super::recorder::Recorder;
 use super::recovery::recover_status;
+use super::staged::StagedCompletions;
 use super::table::Table;
 use super::view::Counts;
 use crate::commit::{Committer, Durable, Gathered, PartState, SyncKind};
-use crate::format::{CompletionCounts, FileKind, Frames, PartName, Verdict};
+use crate::format::{CompletionCounts, Frames, PartName, Verdict};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Waiters;
-use crate::space::{Priority, Quota, Reserve};
+use crate::space::{Priority, Quota};
 use crate::types::{
-    AppendOptions, Error, LogKind, Loss, LossCause, Offset, Result, Status, Tries, best_effort,
+    AppendOptions, Error, LogKind, Loss, Offset, Result, Status, Tries, best_effort,
 };
 
 pub(crate) struct StatusIndex {
@@ -30,13 +31,11 @@ pub(crate) struct StatusIndex {
     pub events: Arc<EventQueue>,
     /// This is the ledger's other index, once it has one for dead letters.
     pub sibling: OnceLock<Weak<Self>>,
-    dir: PathBuf,
-    reserve: Arc<Reserve>,
     state: PartState,
     pub committer: Arc<Committer>,
     /// The commit that is under way covers the writes before this position.
     gathered: AtomicU64,
-    checkpoint: Mutex<CheckpointFile>,
+    recorder: Recorder,
     table: Mutex<Table>,
 }
 
@@ -60,12 +59,10 @@ impl StatusIndex {
             name: PartName { group: group.into(), ..log.name.clone() },
             events,
             sibling: OnceLock::new(),
-            dir: dir.to_owned(),
-            reserve,
             state: context.committer.register(this.clone(), 0),
             committer: context.committer.clone(),
             gathered: 0.into(),
-            checkpoint: Mutex::new(checkpoint_file),
+            recorder: Recorder::new(dir, checkpoint_file, reserve),
             table: Mutex::new(table),
         }))
     }
@@ -129,13 +126,7 @@ impl StatusIndex {
         completions: impl Iterator<Item = (Offset, Status)>,
         options: &AppendOptions<'_>,
     ) -> Result<StagedCompletions<'_>> {
-        let mut table = options.lock(&self.table)?;
-        let entries = completions.map(|(offset, status)| table.prepare_completion(offset, status));
-        Ok(StagedCompletions {
-            entries: entries.collect::<Result<_>>()?,
-            table,
-            state: &self.state,
-        })
+        StagedCompletions::new(options.lock(&self.table)?, &self.state, completions)
     }
 
     /// Returns once the completions of all transactions so far are committed and stored.
@@ -228,21 +219,10 @@ impl StatusIndex {
 
     /// Counts what a drop of all before `end` would cost, unless a transaction may yet change that.
     pub fn prepare_drop(&self, end: Offset) -> Result<Option<PreparedDrop<'_>>> {
-        let table = self.table.lock();
-        if table.pending.has_any_before(end) {
-            return Ok(None);
-        }
-        let (view, mut links) = (table.view(), Vec::new());
-        view.each_status(Offset(0)..end, |_, status| {
-            if let Status::Waiting { next, .. } = status {
-                links.extend(next.filter(|&next| next >= end));
-            }
-        })?;
-        let lost = view.unfinished(Offset(0)..end)?;
-        Ok(Some(PreparedDrop { index: self, table, end, lost, links }))
+        PreparedDrop::new(self, self.table.lock(), end)
     }
 
-    fn post(&self, loss: Loss) {
+    pub(super) fn post(&self, loss: Loss) {
         tracing::warn!(target: "ferrylog::loss", log = %self.log.path().display(), group = &*self.name.group, "{loss}");
         self.events.post_loss(loss, self.log.first());
     }
@@ -258,28 +238,6 @@ impl StatusIndex {
             messages: count(LogKind::Messages),
             letters: count(LogKind::DeadLetters),
         }
-    }
-
-    /// Records the checkpoint, and removes the files that lie wholly below its floor.
-    fn record(&self, checkpoint: Checkpoint) -> Result<()> {
-        let (mut file, floor) = (self.checkpoint.lock(), checkpoint.floor);
-        file.write(checkpoint, &self.reserve)?;
-        let needed_from = match self.log.span(floor).or_else(|| self.log.span_before(floor)) {
-            Some(span) => span.offsets.start,
-            None if floor == self.log.first() => floor,
-            // The log has just moved past the floor, and another checkpoint follows.
-            None => return Ok(()),
-        };
-        let obsolete = self.table.lock().files.unmap_before(needed_from);
-        if !obsolete.is_empty() {
-            file.sync()?;
-        }
-        for name in obsolete {
-            self.log.leave_behind(name.base);
-            self.log.disk().remove(&name.path(&self.dir, FileKind::Status))?;
-            self.table.lock().files.note_removed(name);
-        }
-        Ok(())
     }
 }
 
@@ -359,14 +317,14 @@ impl Durable for StatusIndex {
         drop(table);
         maps.into_iter().try_for_each(|map| map.sync(usize::MAX))?;
         if has_new_files {
-            self.log.disk().sync_dir(&self.dir)?;
+            self.log.disk().sync_dir(&self.recorder.dir)?;
         }
         let mut table = self.table.lock();
         table.files.end_sync();
         table.changes.end_sync();
         drop(table);
         if kind != SyncKind::Request {
-            best_effort(self.record(checkpoint));
+            best_effort(self.recorder.record(checkpoint, &self.log, &self.table));
         }
         Ok((writes, Waiters::default()))
     }
@@ -376,48 +334,7 @@ impl Durable for StatusIndex {
     }
 
     fn release_files(&self, _: &Error) {
-        self.checkpoint.lock().close();
+        self.recorder.close();
         self.table.lock().files.unmap_before(Offset(u64::MAX));
-    }
-}
-
-/// One index's share of a transaction that is being written. It keeps the index locked.
-pub(crate) struct StagedCompletions<'a> {
-    table: MutexGuard<'a, Table>,
-    state: &'a PartState,
-    entries: Vec<Entry>,
-}
-
-impl StagedCompletions<'_> {
-    pub fn accept(mut self) {
-        self.entries.into_iter().for_each(|entry| self.table.add_completion(entry));
-        self.state.mark_dirty();
-    }
-}
-
-/// An index in which nothing can change, so that the count of what it is about to lose stays exact.
-pub(crate) struct PreparedDrop<'a> {
-    index: &'a StatusIndex,
-    table: MutexGuard<'a, Table>,
-    end: Offset,
-    /// The unfinished messages that would go.
-    pub lost: RangeSet<Offset>,
-    /// The later messages that some of those are linked to.
-    links: Vec<Offset>,
-}
-
-impl PreparedDrop<'_> {
-    pub fn loss(&self) -> Option<(&str, Loss)> {
-        let loss = Loss::of(self.index.log.queue, &self.lost, self.end, LossCause::Dropped);
-        Some((&self.index.name.group, loss?))
-    }
-
-    /// Follows the log, which has made the drop durable.
-    pub fn complete(mut self) {
-        self.table.note_dropped(self.end, &self.lost);
-        if let Some((_, loss)) = self.loss() {
-            self.index.post(loss);
-        }
-        self.index.events.post_cut_links(self.links, self.end);
     }
 }

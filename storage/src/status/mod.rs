@@ -7,15 +7,20 @@
 mod changes;
 mod checkpoint;
 mod completions;
+mod dropping;
 mod events;
 mod files;
 mod index;
+mod recorder;
 mod recovery;
+mod staged;
 mod table;
 mod view;
 
 pub(crate) use checkpoint::{durable_offset_of, restart_at};
+pub(crate) use dropping::PreparedDrop;
 pub(crate) use events::EventQueue;
 pub use events::GroupEvents;
-pub(crate) use index::{PreparedDrop, StagedCompletions, StatusIndex};
+pub(crate) use index::StatusIndex;
+pub(crate) use staged::StagedCompletions;
 pub(crate) use view::{Counts, StatusView};

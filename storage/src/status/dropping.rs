@@ -1,0 +1,53 @@
+//! What one group loses when a full topic drops its oldest messages.
+
+use parking_lot::MutexGuard;
+use rangemap::RangeSet;
+
+use super::index::StatusIndex;
+use super::table::Table;
+use crate::types::{Loss, LossCause, Offset, Result, Status};
+
+/// An index in which nothing can change, so that the count of what it is about to lose stays exact.
+pub(crate) struct PreparedDrop<'a> {
+    index: &'a StatusIndex,
+    table: MutexGuard<'a, Table>,
+    end: Offset,
+    /// The unfinished messages that would go.
+    pub lost: RangeSet<Offset>,
+    /// The later messages that some of those are linked to.
+    links: Vec<Offset>,
+}
+
+impl<'a> PreparedDrop<'a> {
+    pub(super) fn new(
+        index: &'a StatusIndex,
+        table: MutexGuard<'a, Table>,
+        end: Offset,
+    ) -> Result<Option<Self>> {
+        if table.pending.has_any_before(end) {
+            return Ok(None);
+        }
+        let (view, mut links) = (table.view(), Vec::new());
+        view.each_status(Offset(0)..end, |_, status| {
+            if let Status::Waiting { next, .. } = status {
+                links.extend(next.filter(|&next| next >= end));
+            }
+        })?;
+        let lost = view.unfinished(Offset(0)..end)?;
+        Ok(Some(Self { index, table, end, lost, links }))
+    }
+
+    pub fn loss(&self) -> Option<(&str, Loss)> {
+        let loss = Loss::of(self.index.log.queue, &self.lost, self.end, LossCause::Dropped);
+        Some((&self.index.name.group, loss?))
+    }
+
+    /// Follows the log, which has made the drop durable.
+    pub fn complete(mut self) {
+        self.table.note_dropped(self.end, &self.lost);
+        if let Some((_, loss)) = self.loss() {
+            self.index.post(loss);
+        }
+        self.index.events.post_cut_links(self.links, self.end);
+    }
+}
