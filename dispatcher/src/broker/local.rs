@@ -47,11 +47,14 @@ impl Broker for Store {
         let owing = request.parcels().iter().zip(&batches).filter(|(_, batch)| owes_sync(batch));
         // This thread waits anyway, so it asks for all the queues at once and leads their commit.
         let synced = topic.sync_queues(owing.map(|(parcel, _)| parcel.queue()));
-        let answer = |batch: Result<AppendedBatch>| match &synced {
-            Err(error) if owes_sync(&batch) => Err(error.clone().into_unknown()),
-            _ => Ok(batch?.collect()),
+        let answer = |(parcel, batch): (&Parcel, Result<AppendedBatch>)| {
+            // The failure may be another queue's.
+            if synced.is_err() && owes_sync(&batch) {
+                topic.sync_queues([parcel.queue()]).map_err(Error::into_unknown)?;
+            }
+            Ok(batch?.collect())
         };
-        Ok(batches.into_iter().map(answer).collect())
+        Ok(request.parcels().iter().zip(batches).map(answer).collect())
     }
 
     fn commit(&self, transaction: &TransactionRequest) -> Result<Vec<Appended>> {

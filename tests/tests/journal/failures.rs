@@ -4,11 +4,13 @@ use std::io::ErrorKind;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc;
 use std::thread;
+use std::time::Duration;
 
+use ferrylog::broker::{Broker, Parcel, Request};
 use ferrylog_simulation::{Call, Fault, SimulatedDisk};
 use ferrylog_storage::internals::AppendOptions;
 use ferrylog_storage::seams::checkpoint;
-use ferrylog_storage::{Error, Message, Offset, Status, TopicOptions};
+use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions};
 use ferrylog_tests::until;
 
 use crate::rig::Rig;
@@ -103,6 +105,37 @@ fn the_failure_of_a_queues_own_sync_does_not_reach_the_next_commit() {
     assert!(matches!(failing.wait(), Err(Error::SyncFailed { .. })));
     next.wait().unwrap();
     assert_eq!(rig.after_power_cut().texts("b"), ["healthy"]);
+}
+
+#[test]
+fn a_request_to_several_queues_is_confirmed_in_those_whose_sync_has_not_failed() {
+    let rig = Rig::new(0, TopicOptions::new().queues(2));
+    let parcel = |queue, bytes| {
+        Parcel::new(QueueId(queue), vec![Message::new(vec![1; bytes])], false, Duration::ZERO)
+    };
+    let request = Request::new("a", 2, vec![parcel(0, 300_000), parcel(1, 10)]);
+    rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+    let answers = rig.store.send(&request).unwrap();
+    assert!(matches!(answers[..], [Err(Error::OutcomeUnknown { .. }), Ok(_)]), "{answers:?}");
+    assert_eq!(rig.after_power_cut().store.topic("a").unwrap().queues()[1].end(), Offset(1));
+}
+
+#[test]
+fn a_transaction_that_waits_for_a_queues_disk_holds_up_no_commit() {
+    let rig = Rig::new(0, TopicOptions::new());
+    rig.send("a", "before");
+    rig.store.close().unwrap();
+    // The first append to a queue that was closed takes a sync.
+    let rig = rig.reopened();
+    let (queue, syncs) = (rig.queue("a"), hold_syncs(&rig, 1));
+    thread::scope(|scope| {
+        let commit = || rig.store.transaction().append(&queue, Message::new("slow")).commit();
+        scope.spawn(move || commit().unwrap());
+        let _held = syncs.recv().unwrap();
+        let other = scope.spawn(|| rig.send("b", "other"));
+        until(|| other.is_finished());
+    });
+    assert_eq!(rig.texts("a"), ["before", "slow"]);
 }
 
 #[test]
