@@ -1,6 +1,7 @@
 //! Making parts durable: for a thread that waits, for a future, and for a transaction.
 
 use std::mem;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::time::Instant;
@@ -139,7 +140,19 @@ impl Committer {
 
     /// Has the parts put in the next commit, and returns its outcome.
     pub(super) fn commit<'p>(&self, parts: impl IntoIterator<Item = &'p PartState>) -> Result<()> {
-        self.wait(&self.requests.add(parts)?)
+        self.commit_as(parts, false)
+    }
+
+    /// A part that has failed is left out, or it would fail all who share the commit.
+    fn commit_as<'p>(
+        &self,
+        parts: impl IntoIterator<Item = &'p PartState>,
+        is_round: bool,
+    ) -> Result<()> {
+        let mut checked = Ok(());
+        let is_sound = |part: &&PartState| part.check().map_err(|it| checked = Err(it)).is_ok();
+        let commit = self.requests.add(parts.into_iter().filter(is_sound))?;
+        checked.and(self.follow_or_lead(&commit, is_round))
     }
 
     /// Has the parts put in the next commit, which the caller must [wait](Self::wait) for.
@@ -165,7 +178,7 @@ impl Committer {
         let unled = move || committer.requests.next_unled().map(|it| drop(committer.wait(&it)));
         // With no thread to be had, the flusher's next round leads the commit.
         (self.pool.spawn(move || while unled().is_some() {}))
-            .inspect_err(|_| while self.requests.next_unled().is_some() {})
+            .inspect_err(|_| self.requests.leave_to_flusher())
     }
 
     /// Returns the outcome of a commit. The first thread to wait for one leads it.
@@ -175,7 +188,7 @@ impl Committer {
 
     /// As [`Self::commit`], and writes the commit even if it only vouches for logs.
     pub(super) fn commit_round(&self, parts: &[Part]) -> Result<()> {
-        self.follow_or_lead(&self.requests.add(parts.iter().map(|part| part.state()))?, true)
+        self.commit_as(parts.iter().map(|part| part.state()), true)
     }
 
     fn follow_or_lead(&self, commit: &Commit, is_round: bool) -> Result<()> {
@@ -184,7 +197,13 @@ impl Committer {
             self.generations.with_current(|current| {
                 // An earlier leader may have taken this commit into its second attempt.
                 if commit.outcome().is_none() {
-                    let outcome = self.lead(current, &mut turn);
+                    let lead = AssertUnwindSafe(|| self.lead(current, &mut turn));
+                    let outcome = catch_unwind(lead).unwrap_or_else(|panic| {
+                        // The next commit could otherwise have half of a transaction.
+                        self.stop(&Error::STORE_CLOSED);
+                        turn.commits.iter().for_each(|it| it.end(Err(Error::STORE_CLOSED)).wake());
+                        resume_unwind(panic)
+                    });
                     // The followers are woken before the next leader, so that those who send again
                     // at once share its commit. Otherwise two halves of them would take turns.
                     turn.woken.extend(turn.commits.iter().map(|it| it.end(outcome.clone())));
@@ -283,10 +302,12 @@ impl Committer {
         // A commit can fail for another part's sake.
         let decided =
             decided.or_else(|error| if part.is_undecided() { Err(error) } else { Ok(()) });
-        let closed = decided.and(sync_own_files(part, SyncKind::Close).map(drop));
+        let synced = sync_own_files(part, SyncKind::Close).map(drop);
+        // With its files gone, no later commit can take its share of the transaction.
+        let decided = decided.inspect_err(|error| part.state().fail(error));
         part.release_files(reason);
         // Were it opened again before a replay, it would lack what the journal has of it.
-        closed.inspect_err(|error| {
+        decided.and(synced).inspect_err(|error| {
             if part.is_undecided() || self.generations.may_hold(part.state()) {
                 self.stop(error);
             }

@@ -1,7 +1,7 @@
 //! What a commit asks of a log or a status index, and the syncs of such a part's own files.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use crossbeam_channel::Sender;
 use parking_lot::Mutex;
@@ -82,18 +82,15 @@ pub(crate) struct PartState {
     pub(super) is_requested: AtomicBool,
     /// The number of the last generation of the journal that may have frames of it, or 0.
     pub(super) generation: AtomicU64,
-    /// It is held while the part syncs its own files, and says why it will do so no more.
-    ended: Mutex<Option<Ended>>,
-}
-
-enum Ended {
-    Failed(Error),
-    Closed,
+    /// It is held while the part syncs its own files, and is true once it has for the last time.
+    is_closed: Mutex<bool>,
+    /// Why what the part lacks will never be durable.
+    failure: OnceLock<Error>,
 }
 
 impl PartState {
     pub(super) fn new(part: WeakPart, durable: u64, flusher: Sender<WeakPart>) -> Self {
-        let (is_reported, is_requested, generation, ended) = Default::default();
+        let (is_reported, is_requested, generation, is_closed, failure) = Default::default();
         Self {
             part,
             flusher,
@@ -101,12 +98,21 @@ impl PartState {
             is_reported,
             is_requested,
             generation,
-            ended,
+            is_closed,
+            failure,
         }
     }
 
     pub(super) fn part(&self) -> Option<Part> {
         self.part.upgrade()
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    pub(super) fn fail(&self, error: &Error) {
+        self.failure.get_or_init(|| error.clone());
     }
 
     /// The writes before this position are on the disk.
@@ -133,25 +139,21 @@ impl PartState {
 /// Has a part sync its own files. It does nothing once the part is closed, but report a failure.
 pub(super) fn sync_own_files(part: &dyn Durable, kind: SyncKind) -> Result<Waiters> {
     let (state, wanted) = (part.state(), part.written());
-    let mut ended = state.ended.lock();
-    match &*ended {
-        Some(Ended::Failed(failure)) => return Err(failure.clone()),
-        Some(Ended::Closed) => return Ok(Waiters::default()),
-        // Another thread's sync may have covered it while this one waited.
-        None if kind == SyncKind::Request && state.durable() >= wanted => {
-            return Ok(Waiters::default());
-        }
-        None => {}
+    let mut is_closed = state.is_closed.lock();
+    state.check()?;
+    // Another thread's sync may have covered it while this one waited.
+    if *is_closed || (kind == SyncKind::Request && state.durable() >= wanted) {
+        return Ok(Waiters::default());
     }
     match part.sync_files(kind) {
         Ok((position, waiters)) => {
             state.raise_durable(position);
-            *ended = (kind == SyncKind::Close).then_some(Ended::Closed);
+            *is_closed = kind == SyncKind::Close;
             Ok(waiters)
         }
         Err(error) if error.is_failed_sync() || kind == SyncKind::Close => {
             part.refuse_writes(&error);
-            *ended = Some(Ended::Failed(error.clone()));
+            state.fail(&error);
             Err(error)
         }
         Err(error) => {

@@ -64,6 +64,13 @@ impl Requests {
         queue.unled.take()
     }
 
+    /// Does without the helper, which could not be started.
+    pub fn leave_to_flusher(&self) {
+        let mut queue = self.0.lock();
+        (queue.unled, queue.has_helper) = (None, false);
+        queue.parts.iter().for_each(|part| part.state().mark_dirty());
+    }
+
     /// Gives the leader the parts and their commit. Later requests are for another.
     pub fn take(&self) -> (Vec<Part>, Commit) {
         let mut queue = self.0.lock();

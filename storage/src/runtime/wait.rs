@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem;
+use std::panic::catch_unwind;
 use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
@@ -73,7 +74,12 @@ impl<T> Waiters<T> {
 
     /// Wakes them all. Take them out from under their lock first, since a waker may run any code.
     pub fn wake(self) {
-        self.waiting.into_iter().for_each(|(_, waker, _)| waker.wake());
+        for (_, waker, _) in self.waiting {
+            // The thread may be one that all commits depend on.
+            if catch_unwind(|| waker.wake()).is_err() {
+                tracing::error!("a waker has panicked");
+            }
+        }
     }
 }
 

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use ferrylog::broker::{Broker, Parcel, Request};
 use ferrylog_simulation::{Call, Fault, SimulatedDisk};
-use ferrylog_storage::internals::AppendOptions;
-use ferrylog_storage::seams::checkpoint;
+use ferrylog_storage::internals::{AppendOptions, block_on, waker_fn};
+use ferrylog_storage::seams::{checkpoint, lead_commit, step_background, write_transaction};
 use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions};
-use ferrylog_tests::until;
+use ferrylog_tests::{PATIENCE, until};
 
 use crate::rig::Rig;
 
@@ -118,6 +118,87 @@ fn a_request_to_several_queues_is_confirmed_in_those_whose_sync_has_not_failed()
     let answers = rig.store.send(&request).unwrap();
     assert!(matches!(answers[..], [Err(Error::OutcomeUnknown { .. }), Ok(_)]), "{answers:?}");
     assert_eq!(rig.after_power_cut().store.topic("a").unwrap().queues()[1].end(), Offset(1));
+}
+
+#[test]
+fn a_queue_that_has_failed_is_kept_out_of_the_commits_of_others() {
+    let rig = Rig::new(0, TopicOptions::new());
+    let (failed, healthy) = (rig.queue("a"), rig.queue("b"));
+    failed.append_deferred(Message::new(vec![1; 300_000])).unwrap();
+    rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
+    for _ in 0..2 {
+        let mut transaction = rig.store.transaction();
+        let (_, commit) =
+            write_transaction(transaction.append(&healthy, Message::new("m"))).unwrap();
+        assert!(matches!(rig.store.flush(), Err(Error::SyncFailed { .. })));
+        step_background(&rig.store);
+        lead_commit(&rig.store, &commit).unwrap();
+    }
+    assert_eq!(rig.after_power_cut().texts("b"), ["m", "m"]);
+}
+
+#[test]
+fn a_transaction_is_not_committed_without_a_queue_that_has_closed_undecided() {
+    // With nothing mapped, a commit can be held up while it reads a queue.
+    let disk = SimulatedDisk::new(0);
+    let store = disk.options().max_mapped_bytes(0).open("/closed-undecided").unwrap();
+    let [a, b] = ["a", "b"]
+        .map(|name| store.ensure_topic(name, TopicOptions::new()).unwrap().queues()[0].clone());
+    let mut transaction = store.transaction();
+    transaction.append(&a, Message::new("half")).append(&b, Message::new("half"));
+    write_transaction(&transaction).unwrap();
+
+    let ((held, calls), step) = (mpsc::channel(), AtomicUsize::new(0));
+    disk.on_call(move |call| {
+        let is_helper = thread::current().name() == Some("ferrylog-sync");
+        let wanted = [Call::Write, Call::Write, Call::SyncDir, Call::Other];
+        let at = step.load(Ordering::Relaxed);
+        if wanted.get(at) != Some(&call) || is_helper != (call == Call::Other) {
+            return Ok(());
+        }
+        step.store(at + 1, Ordering::Relaxed);
+        if call == Call::Write {
+            return Err(ErrorKind::Other.into());
+        }
+        let (go_on, told) = mpsc::channel::<()>();
+        held.send(go_on).unwrap();
+        told.recv().or(Ok(()))
+    });
+    thread::scope(|scope| {
+        scope.spawn(|| store.delete_topic("b").unwrap_err());
+        let last_sync_of_b = calls.recv_timeout(PATIENCE).unwrap();
+        let commit = a.start_sync().unwrap();
+        let gathering_of_a = calls.recv_timeout(PATIENCE).unwrap();
+        drop(last_sync_of_b);
+        until(|| b.reader(Offset(0)).read().is_err());
+        drop(gathering_of_a);
+        assert!(commit.wait().is_err());
+    });
+    let rig = Rig { disk, store: store.clone() }.after_power_cut();
+    assert_eq!(rig.texts("a"), rig.texts("b"));
+}
+
+#[test]
+fn a_readers_waker_that_panics_keeps_nobody_from_hearing_of_a_commit() {
+    let rig = Rig::new(0, TopicOptions::new());
+    let queue = rig.queue("a");
+    for offset in 0..2 {
+        assert!(queue.watch(Offset(offset), &waker_fn(|| panic!("the runtime is gone"))));
+        queue.append_deferred(Message::new("m")).unwrap();
+        block_on(queue.start_sync().unwrap(), PATIENCE).unwrap().unwrap();
+    }
+}
+
+#[test]
+fn a_panic_within_a_commit_fails_it_and_stops_the_store() {
+    let rig = Rig::new(0, TopicOptions::new());
+    let queue = rig.queue("a");
+    queue.append_deferred(Message::new("m")).unwrap();
+    rig.disk.on_call(|call| if call == Call::Sync { panic!("a bug") } else { Ok(()) });
+    let outcome = block_on(queue.start_sync().unwrap(), PATIENCE);
+    rig.disk.on_call(|_| Ok(()));
+    assert!(matches!(outcome, Some(Err(_))));
+    assert!(rig.queue("b").append(Message::new("refused")).is_err());
 }
 
 #[test]
