@@ -22,7 +22,7 @@ pub(crate) struct Follower {
     pub damage: Vec<Damage>,
     /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
     pub was_outrun: bool,
-    pub reader: JournalReader,
+    reader: JournalReader,
     /// The commits that were read take each of these logs this far.
     ends: BTreeMap<PartName, LogEnd>,
 }

@@ -41,7 +41,17 @@ impl FileHeader {
             == (other.value, other.has_bad_slot, other.is_cut_short())
     }
 
+    /// Whether the file says something else by now. One that cannot be read does not.
+    pub fn has_changed(&self) -> bool {
+        self.read_again().is_ok_and(|new| !new.is_same_as(self))
+    }
+
     /// Returns the generation that is yet to be checkpointed, if the file has one.
+    pub fn live_generation(&self) -> Option<Generation> {
+        self.generation().filter(|_| !self.is_cut_short())
+    }
+
+    /// Returns the generation that the header names, even if its commits have been cut off.
     pub fn generation(&self) -> Option<Generation> {
         self.value.and_then(Generation::decode)
     }

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::commits::Commits;
 use super::header::FileHeader;
-use crate::format::{FIRST_COMMIT, Format, Frame, JOURNAL_FILES, Slots};
+use crate::format::{Format, Frame, JOURNAL_FILES, Slots};
 use crate::fs::{Access, Disk};
 use crate::types::{Damage, Remedy, Result, Verification, best_effort, until_steady};
 
@@ -31,10 +31,8 @@ pub(crate) struct JournalContents {
     pub was_outrun: bool,
     /// The last commit of each file, which may be only in the cache.
     last_commits: Vec<(PathBuf, Range<usize>)>,
-    /// These generations were yet to be checkpointed at the end of the reading.
-    live: Vec<u64>,
-    /// Their frames are needed for as long as these stay as they are.
-    newest_headers: Vec<FileHeader>,
+    /// The headers are as they were at the end of the reading, the older first.
+    headers: Vec<FileHeader>,
 }
 
 impl JournalContents {
@@ -61,18 +59,27 @@ impl JournalContents {
         }
     }
 
+    /// Whether the generation of this number was yet to be checkpointed at the end of the reading.
+    pub fn is_live(&self, number: u64) -> bool {
+        self.live().any(|header| header.number() == Some(number))
+    }
+
     /// Drops the frames that a checkpoint took while they were read, and that may be undone by now.
     pub fn drop_checkpointed(&mut self) {
-        self.frames.retain(|frame| self.live.contains(&frame.generation));
+        let live = Vec::from_iter(self.live().filter_map(FileHeader::number));
+        self.frames.retain(|frame| live.contains(&frame.generation));
     }
 
     /// Returns a test of whether the files may still lack something that was read. They lack
-    /// nothing once the owner has made a checkpoint or a replay.
+    /// nothing once the owner has made a checkpoint of the newest generation, or a replay.
     pub fn is_still_needed(&self) -> impl Fn() -> bool + Send + Sync + use<> {
-        let headers = self.newest_headers.clone();
-        move || {
-            headers.iter().all(|old| old.read_again().ok().is_none_or(|new| new.is_same_as(old)))
-        }
+        let newest = self.live().last().map(|header| vec![header.clone()]);
+        let headers = newest.unwrap_or_else(|| self.headers.clone());
+        move || !headers.iter().any(FileHeader::has_changed)
+    }
+
+    fn live(&self) -> impl Iterator<Item = &FileHeader> {
+        self.headers.iter().filter(|header| header.live_generation().is_some())
     }
 
     fn note_header(&mut self, header: &FileHeader) {
@@ -98,7 +105,7 @@ pub(crate) struct JournalReader {
     disk: Arc<dyn Disk>,
     dir: PathBuf,
     format: Format,
-    /// These are the generations that were yet to be checkpointed at the last look, oldest first.
+    /// These are the generations that the headers named at the last look, oldest first.
     live: Vec<LiveGeneration>,
     /// This is the highest number that a header had at the last look.
     newest: Option<u64>,
@@ -115,11 +122,6 @@ struct LiveGeneration {
 impl JournalReader {
     pub fn new(disk: &Arc<dyn Disk>, dir: &Path, format: Format) -> Self {
         Self { disk: disk.clone(), dir: dir.to_owned(), format, live: Vec::new(), newest: None }
-    }
-
-    /// Whether the generation of this number was yet to be checkpointed at the last reading.
-    pub fn is_live(&self, number: u64) -> bool {
-        self.live.iter().any(|live| live.commits.generation.number == number)
     }
 
     /// Reads the commits that are new, up to at least the last that was written before the call.
@@ -152,9 +154,8 @@ impl JournalReader {
         let last_of =
             |it: &LiveGeneration| (headers[it.file].path.clone(), it.commits.last.clone());
         contents.last_commits = self.live.iter().map(last_of).collect();
-        contents.live = self.live.iter().map(|live| live.commits.generation.number).collect();
-        let newest = self.live.last().map(|live| vec![headers[live.file].clone()]);
-        contents.newest_headers = newest.unwrap_or_else(|| headers.into());
+        headers.sort_by_key(FileHeader::number);
+        contents.headers = headers.into();
         Ok(contents)
     }
 
@@ -194,16 +195,17 @@ impl LiveGeneration {
         let Some(file) = header.file.as_deref() else { return Ok(()) };
         let generation = commits.generation;
         let known_end = headers.iter().find_map(|header| header.end_of(generation.number));
-        let is_there = |it: &FileHeader| it.generation() == Some(generation) && !it.is_cut_short();
+        let is_there = |it: &FileHeader| it.live_generation() == Some(generation);
         let read_on = |commits: &mut Commits, contents: &mut JournalContents| {
             let senseless = commits.read(file, &mut contents.frames)?;
             senseless.into_iter().for_each(|it| contents.note_gap(&header.path, it, BAD_COMMITS));
             Result::Ok(commits.end())
         };
-        if known_end.is_none() && header.is_cut_short() && commits.end() > FIRST_COMMIT {
-            // Nothing says how many commits it had.
-            contents.was_outrun = true;
-            commits.skip_to(FIRST_COMMIT);
+        if header.is_cut_short() {
+            // It has no more commits to give, so it outruns only this reading.
+            contents.was_outrun |= known_end.is_none_or(|end| commits.end() < end);
+            self.is_whole = true;
+            return Ok(());
         }
         let mut end = read_on(commits, contents)?;
         while searches && let Some(later) = commits.find_later(file)? {
@@ -218,8 +220,6 @@ impl LiveGeneration {
         let (end, Some(known_end)) = (commits.end(), known_end) else { return Ok(()) };
         self.is_whole = end >= known_end;
         contents.was_outrun |= !self.is_whole;
-        // A file that is cut short stays so, and must not outrun every later reading too.
-        self.is_whole |= header.is_cut_short();
         if !self.is_whole && is_there(&header.read_again()?) {
             contents.note_gap(&header.path, end..known_end.min(header.size).max(end), BAD_COMMITS);
             self.is_whole = true;

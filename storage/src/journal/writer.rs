@@ -123,10 +123,12 @@ impl Journal {
         let commit = frames.sealed(self.generation, self.end);
         self.is_begun = true;
         self.reserve.draw(Priority::Progress, || {
+            file.write(self.end, commit)?;
+            // The header comes second, or a reader could take the file for one that is cut short.
             if self.end == FIRST_COMMIT {
                 file.write_header(self.generation.encode())?;
             }
-            file.write(self.end, commit)
+            Ok(())
         })?;
         file.sync()?;
         self.end += commit.len();

@@ -38,7 +38,7 @@ pub fn numbers(store: &Store, topic: &str) -> Vec<u64> {
 }
 
 /// Whether both outputs have the first so many messages, and just the others are unfinished.
-fn has_whole_transactions(copy: &Store) -> bool {
+pub fn has_whole_transactions(copy: &Store) -> bool {
     let sent = numbers(copy, "a");
     sent == numbers(copy, "zz")
         && [sent, unfinished(copy, "z")].concat() == Vec::from_iter(0..MESSAGES)

@@ -8,6 +8,7 @@ mod backup_in_use;
 mod backup_transactions;
 mod beside;
 mod beside_transactions;
+mod journal_readers;
 mod pipeline;
 mod reading;
 mod repair;

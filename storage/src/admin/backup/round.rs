@@ -1,15 +1,19 @@
 //! What a round of a backup learns from the journal: the transactions that commit meanwhile.
 
 use std::collections::BTreeMap;
+use std::mem;
 
 use crate::engine::{Follower, StoreDir};
 use crate::format::{
     Change, CompletionCounts, Frame, PartName, SegmentName, Word, WordAddress, read_marker,
 };
+use crate::journal::JournalContents;
 use crate::types::{LogKind, Offset, Result};
 
 pub(super) struct Round {
     pub journal: Follower,
+    /// This is the last reading of the journal, without its frames.
+    pub reading: JournalContents,
     /// Each is under the name of a ledger's index of messages.
     counts: BTreeMap<PartName, CompletionCounts>,
     completions: BTreeMap<PartName, Completions>,
@@ -29,8 +33,9 @@ pub(super) struct Completion {
 impl Round {
     pub fn begin(store: &StoreDir) -> Result<Self> {
         let (_, format) = read_marker(&*store.disk, &store.path)?;
-        let (counts, completions) = Default::default();
-        let mut round = Self { journal: Follower::start(store, format)?, counts, completions };
+        let (reading, counts, completions) = Default::default();
+        let mut round =
+            Self { journal: Follower::start(store, format)?, reading, counts, completions };
         // Starting can take long. What is missed before any progress is copied is in the files.
         round.follow()?;
         round.journal.was_outrun = false;
@@ -39,7 +44,8 @@ impl Round {
 
     /// Reads the commits that have come since. The last call fixes which transactions the copy has.
     pub fn follow(&mut self) -> Result<()> {
-        for Frame { generation, part, segment, change } in self.journal.read_on()?.frames {
+        self.reading = self.journal.read_on()?;
+        for Frame { generation, part, segment, change } in mem::take(&mut self.reading.frames) {
             match change {
                 Change::Records { .. } => {}
                 Change::Counts(counts) => {

@@ -176,7 +176,7 @@ fn merge_words(
             }
             while let Some(completion) = completions.next_if(|it| it.offset == address.offset) {
                 // A checkpoint stores every completion, and one comes before whatever undoes any.
-                let is_checkpointed = !round.journal.reader.is_live(completion.generation);
+                let is_checkpointed = !round.reading.is_live(completion.generation);
                 if is_checkpointed && !word.decode(address).is_finished() {
                     return Ok(false);
                 }

@@ -1,0 +1,99 @@
+//! Readers of the journal beside a full disk, a deletion, a new owner or a failing read.
+
+use std::io::ErrorKind;
+use std::sync::{Mutex, mpsc};
+
+use ferrylog::Store;
+use ferrylog_simulation::{Call, SimulatedDisk};
+use ferrylog_storage::internals::Snapshots;
+use ferrylog_storage::seams::checkpoint;
+
+use crate::backup_in_use::{keeping_all, owner};
+use crate::backup_transactions::{create_outputs, has_whole_transactions, numbers, pass_on};
+
+/// Runs `look`, with `act` before that step of it. Returns `None` if it has fewer steps.
+fn interrupted<T>(
+    (disk, step): (&SimulatedDisk, u64),
+    act: impl FnOnce() + Send + 'static,
+    look: impl FnOnce() -> T,
+) -> Option<T> {
+    let (acted, has_acted) = mpsc::channel();
+    disk.interrupt_at(disk.operations() + step, move || {
+        act();
+        acted.send(()).unwrap();
+    });
+    let seen = look();
+    disk.interrupt_at(u64::MAX, || {});
+    has_acted.try_recv().ok().map(|()| seen)
+}
+
+fn read_only(disk: &SimulatedDisk, path: &str) -> Store {
+    disk.options().read_only(true).open(path).unwrap()
+}
+
+/// Makes a checkpoint that has no room for the journal's header, and so cuts off its commits.
+fn cut_short(disk: &SimulatedDisk, store: &Store) {
+    // The first try ends all but the outputs, and each other has room for the watermark of one.
+    let has_ended = |writes| {
+        let left = Mutex::new(0..writes);
+        disk.on_call(move |call| match call {
+            Call::Write if left.lock().unwrap().next().is_none() => {
+                Err(ErrorKind::StorageFull.into())
+            }
+            _ => Ok(()),
+        });
+        checkpoint(store).is_ok()
+    };
+    assert!([0, 2, 2].into_iter().any(has_ended));
+    disk.on_call(|_| Ok(()));
+    let journal = store.path().join("ferrylog-journal").to_string_lossy().into_owned();
+    let mut files = disk.files().into_iter();
+    assert!(files.any(|(path, size)| path.to_string_lossy().starts_with(&journal) && size == 4096));
+}
+
+#[test]
+fn a_backup_does_not_miss_a_generation_that_is_cut_short_before_it_is_read() {
+    for step in 0.. {
+        let disk = SimulatedDisk::copy_on_write(0);
+        let store = owner(&disk, "/short", keeping_all());
+        create_outputs(&store);
+        pass_on(&store, [0]);
+        checkpoint(&store).unwrap();
+        let same = (disk.clone(), store.clone());
+        let act = move || {
+            pass_on(&same.1, [1]);
+            cut_short(&same.0, &same.1);
+        };
+        if interrupted((&disk, step), act, || store.backup("/short-copy").unwrap()).is_none() {
+            return assert!(step > 50);
+        }
+        let copy = disk.options().reserve_bytes(0).open("/short-copy").unwrap();
+        assert!(has_whole_transactions(&copy), "step {step}");
+    }
+}
+
+#[test]
+fn a_follower_does_not_take_a_file_that_is_being_reused_for_one_that_is_cut_short() {
+    for step in 0.. {
+        let disk = SimulatedDisk::copy_on_write(0);
+        let store = owner(&disk, "/reused", keeping_all());
+        create_outputs(&store);
+        for offset in 0..2 {
+            pass_on(&store, [offset]);
+            cut_short(&disk, &store);
+        }
+        let (mut snapshots, (opened, has_opened)) =
+            (Snapshots::new("/reused".as_ref(), disk.options()), mpsc::channel());
+        let open = move || {
+            snapshots.open().unwrap();
+            opened.send(snapshots).unwrap();
+        };
+        if interrupted((&disk, step), open, || pass_on(&store, [2])).is_none() {
+            return assert!(step > 5);
+        }
+        pass_on(&store, [3]);
+        let beside = has_opened.recv().unwrap().open().unwrap();
+        assert_eq!(numbers(&beside, "a"), [0, 1, 2, 3], "step {step}");
+        assert_eq!(numbers(&read_only(&disk, "/reused"), "a"), [0, 1, 2, 3]);
+    }
+}
