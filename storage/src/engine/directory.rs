@@ -11,7 +11,6 @@ use crate::format::{
 };
 use crate::fs::{Disk, Lock, OsDisk, TOPICS_DIR};
 use crate::journal::{JournalContents, JournalReader};
-use crate::replay::overlay;
 use crate::space::{Priority, Reserve};
 use crate::types::{Error, Recovery, Result, if_found};
 
@@ -77,9 +76,9 @@ impl StoreDir {
         JournalReader::new(&self.disk, &self.path, format).read()
     }
 
-    /// Returns the store as a replay of `journal` would leave it. That changes no file.
-    pub fn as_if_replayed(&self, journal: &mut JournalContents) -> Result<Self> {
-        Ok(Self { disk: overlay(journal, (&self.disk, &self.path))?, ..self.clone() })
+    /// Returns the same store as another disk shows it.
+    pub(super) fn on(&self, disk: Arc<dyn Disk>) -> Self {
+        Self { disk, ..self.clone() }
     }
 
     /// Reports how the directory was left, with no queues yet. An owner, who gives its `reserve`,

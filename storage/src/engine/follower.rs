@@ -12,14 +12,15 @@ use super::directory::StoreDir;
 use crate::format::{Change, Format, Frame, PartName};
 use crate::journal::{JournalContents, JournalReader};
 use crate::log::{LogEnd, LogView, cut_later_transactions};
-use crate::types::{Damage, Result, beside_owner};
+use crate::replay::overlay;
+use crate::types::{Error, Result, Verification, beside_owner, until_steady};
 
 pub(crate) struct Follower {
     /// It shows what a crash has left in the journal alone.
     pub store: StoreDir,
     pub format: Format,
-    /// This is the damage that the journal had at first.
-    pub damage: Vec<Damage>,
+    /// This is what the first reading found in the journal's files.
+    pub found: Verification,
     /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
     pub was_outrun: bool,
     reader: JournalReader,
@@ -29,11 +30,20 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub fn start(store: &StoreDir, format: Format) -> Result<Self> {
-        let mut reader = JournalReader::new(&store.disk, &store.path, format);
-        let (mut journal, mut ends) = (reader.read()?, BTreeMap::new());
-        note_ends(&mut ends, &journal.frames);
-        let (store, damage) = (store.as_if_replayed(&mut journal)?, journal.found.damage);
-        Ok(Self { store, format, damage, was_outrun: false, reader, ends })
+        let mut started = None;
+        until_steady(&store.path, || {
+            let mut reader = JournalReader::new(&store.disk, &store.path, format);
+            let (mut journal, mut ends) = (reader.read()?, BTreeMap::new());
+            note_ends(&mut ends, &journal.frames);
+            let disk = overlay(&mut journal, (&store.disk, &store.path))?;
+            // The overlay lasts as long as the newer generation. If the older has gone meanwhile, its
+            // frames may have been laid over a topic or a group that was made again.
+            let is_steady = !journal.is_partly_checkpointed();
+            let (store, found) = (store.on(disk), journal.found);
+            started = Some(Self { store, format, found, was_outrun: false, reader, ends });
+            Ok(is_steady)
+        })?;
+        started.ok_or_else(|| Error::KeptChanging { path: store.path.clone() })
     }
 
     /// Reads the commits that have come since.

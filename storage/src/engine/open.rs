@@ -54,9 +54,9 @@ impl Engine {
         let (mut recovery, format) = dir.begin(None)?;
         let mut kept = follower.take().filter(|it| it.format == format);
         kept.as_mut().map(Follower::read_on).transpose()?;
-        let kept = kept.filter(|it| !it.was_outrun && it.damage.is_empty());
+        let kept = kept.filter(|it| !it.was_outrun && it.found.damage.is_empty());
         let follower = follower.insert(kept.map_or_else(|| Follower::start(&dir, format), Ok)?);
-        recovery.damage.extend(follower.damage.iter().map(Damage::to_error));
+        recovery.damage.extend(follower.found.damage.iter().map(Damage::to_error));
         let (catalog, pool) = (Arc::<Catalog>::default(), Pool::new(options.simulation.is_none()));
         catalog.extend(snapshot_topics(follower, &options.clock, &pool)?);
         Self::new(dir, catalog, recovery, (None, Session { _lock: None, _stop: None }), options)

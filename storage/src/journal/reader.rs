@@ -78,6 +78,12 @@ impl JournalContents {
         move || !headers.iter().any(FileHeader::has_changed)
     }
 
+    /// Whether a checkpoint has since taken the older of two generations, and left the newer.
+    pub fn is_partly_checkpointed(&self) -> bool {
+        let [older, newer] = Vec::from_iter(self.live())[..] else { return false };
+        older.has_changed() && !newer.has_changed()
+    }
+
     fn live(&self) -> impl Iterator<Item = &FileHeader> {
         self.headers.iter().filter(|header| header.live_generation().is_some())
     }

@@ -2,11 +2,13 @@
 
 use std::io::ErrorKind;
 use std::sync::{Mutex, mpsc};
+use std::thread;
 
-use ferrylog::Store;
+use ferrylog::{Message, Store, TopicOptions};
 use ferrylog_simulation::{Call, SimulatedDisk};
 use ferrylog_storage::internals::Snapshots;
 use ferrylog_storage::seams::checkpoint;
+use ferrylog_tests::texts;
 
 use crate::backup_in_use::{keeping_all, owner};
 use crate::backup_transactions::{create_outputs, has_whole_transactions, numbers, pass_on};
@@ -95,5 +97,71 @@ fn a_follower_does_not_take_a_file_that_is_being_reused_for_one_that_is_cut_shor
         let beside = has_opened.recv().unwrap().open().unwrap();
         assert_eq!(numbers(&beside, "a"), [0, 1, 2, 3], "step {step}");
         assert_eq!(numbers(&read_only(&disk, "/reused"), "a"), [0, 1, 2, 3]);
+    }
+}
+
+/// Deletes the topic `a`, which takes a send between the two checkpoints of that. Within the second,
+/// once another topic has begun the next generation, it runs `meanwhile`.
+fn delete_with_two_generations(
+    disk: &SimulatedDisk,
+    store: &Store,
+    meanwhile: impl FnOnce() + Send + 'static,
+) {
+    let queue = |name| store.ensure_topic(name, TopicOptions::new()).unwrap().queues()[0].clone();
+    let [deleted, other, earlier] = ["a", "b", "c"].map(queue);
+    earlier.append(Message::new("earlier")).unwrap();
+    let (same, deleter) = ((disk.clone(), store.clone()), thread::current().id());
+    let state = Mutex::new((Some(deleted), Some(meanwhile)));
+    disk.on_call(move |call| {
+        let (disk, store) = &same;
+        let is_due = thread::current().id() == deleter && matches!(call, Call::Write | Call::Sync);
+        let Some(Ok(mut state)) = is_due.then(|| state.try_lock()) else { return Ok(()) };
+        let has_next = |file| {
+            let bytes = disk.read(store.path().join(format!("ferrylog-journal-{file}"))).unwrap();
+            bytes.windows(4).any(|window| window == b"next")
+        };
+        if let Some(deleted) = state.0.take() {
+            deleted.append(Message::new("deleted")).unwrap();
+        } else if state.1.is_some() && store.topic("a").is_err() {
+            other.append(Message::new("next")).unwrap();
+            // The first file had the earlier send, and the second has the deleted one.
+            state.1.take_if(|_| has_next(0)).into_iter().for_each(|meanwhile| meanwhile());
+        }
+        Ok(())
+    });
+    store.delete_topic("a").unwrap();
+    disk.on_call(|_| Ok(()));
+}
+
+#[test]
+fn a_reader_does_not_replay_a_deleted_topic_into_its_successor() {
+    for step in 0.. {
+        let disk = SimulatedDisk::new(0);
+        let store = disk.options().reserve_bytes(0).open("/remade").unwrap();
+        let ((resume, resumed), (started, reader)) = (mpsc::channel::<()>(), mpsc::channel());
+        let same = disk.clone();
+        delete_with_two_generations(&disk, &store, move || {
+            let (running, has_stopped) = mpsc::channel::<()>();
+            let mut snapshots = Snapshots::new("/remade".as_ref(), same.options());
+            let pause = move || {
+                drop(running);
+                resumed.recv().unwrap_err();
+            };
+            let open = move || {
+                interrupted((&same, step), pause, || drop(snapshots.open().unwrap()))?;
+                Some(snapshots)
+            };
+            started.send(thread::spawn(open)).unwrap();
+            has_stopped.recv().unwrap_err();
+        });
+        let topic = store.ensure_topic("a", TopicOptions::new()).unwrap();
+        topic.queues()[0].append(Message::new("new")).unwrap();
+        drop(resume);
+        let Some(mut snapshots) = reader.try_recv().unwrap().join().unwrap() else {
+            return assert!(step > 20);
+        };
+        let beside = snapshots.open().unwrap();
+        assert!(beside.recovery().damage.is_empty(), "step {step}: {:?}", beside.recovery());
+        assert_eq!(texts(&beside.topic("a").unwrap().queues()[0]), ["new"], "step {step}");
     }
 }

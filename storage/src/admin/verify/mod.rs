@@ -6,7 +6,7 @@ mod status;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use crate::engine::StoreDir;
+use crate::engine::{Follower, StoreDir};
 use crate::format::{
     DEAD_DIR, Format, JOURNAL_FILES, MARKER_FILE, Marker, StoredTopic, TopicDir, read_marker,
 };
@@ -24,12 +24,15 @@ type Findings = Result<Verification>;
 
 pub(crate) fn verify_store(store: &StoreDir) -> Findings {
     let (marker, format) = read_marker(&*store.disk, &store.path)?;
-    let mut found = verify_journal(store, format)?;
+    let replayed = Follower::start(store, format).map(|journal| (journal.store, journal.found));
+    let mut found = match &replayed {
+        Ok((_, found)) if found.damage.is_empty() => found.clone(),
+        _ => verify_journal(store, format)?,
+    };
     let (path, what) = (store.path.join(MARKER_FILE), "the store's marker is missing or damaged");
     let fault = (!matches!(marker, Marker::Intact)).then_some(what);
     found.note_file(&path, store.disk.tree_bytes(&path)?, fault);
-    let replayed = store.read_journal(format).and_then(|mut it| store.as_if_replayed(&mut it));
-    let seen = replayed.as_ref().unwrap_or(store);
+    let seen = replayed.as_ref().map_or(store, |(replayed, _)| replayed);
     for name in seen.topic_names()? {
         verify_topic(seen, &seen.topic(&name), &mut found)?;
     }
