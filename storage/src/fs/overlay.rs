@@ -3,6 +3,7 @@
 //! A reader that may not write replays the journal onto one. Only bytes that differ from the
 //! file's are kept, which beside a live owner is next to none. Once an owner has made the same
 //! changes, the overlay forgets them, so that it hides nothing that the owner does afterwards.
+//! A file that only the overlay has keeps its bytes while it is open, as one that is removed does.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
@@ -25,7 +26,7 @@ pub(crate) struct Overlay {
 type IsNeeded = Box<dyn Fn() -> bool + Send + Sync>;
 
 struct Changes {
-    files: RwLock<BTreeMap<PathBuf, ChangedFile>>,
+    files: RwLock<BTreeMap<PathBuf, Arc<ChangedFile>>>,
     /// Once this is set, writes go to the disk, as those of a backup to its copy must.
     is_complete: AtomicBool,
     is_needed: IsNeeded,
@@ -42,14 +43,29 @@ impl Changes {
             self.files.write().clear();
         }
     }
+
+    fn of(&self, path: &Path) -> Option<Arc<ChangedFile>> {
+        self.expire(path);
+        self.files.read().get(path).cloned()
+    }
+
+    fn edit(&self, path: PathBuf, edit: impl FnOnce(&mut ChangedFile)) {
+        edit(Arc::make_mut(self.files.write().entry(path).or_default()));
+    }
 }
 
-#[derive(Default)]
+#[derive(Default, Clone)]
 struct ChangedFile {
     origin: Origin,
     /// These bytes stand in for the file's, by position. None overlap.
     patches: BTreeMap<usize, Vec<u8>>,
     truncated_to: Option<usize>,
+}
+
+impl ChangedFile {
+    fn patched_size(&self) -> usize {
+        self.patches.last_key_value().map_or(0, |(start, bytes)| start + bytes.len())
+    }
 }
 
 #[derive(Default, Clone, PartialEq, Eq)]
@@ -81,23 +97,19 @@ impl Overlay {
         self.changes.is_complete.load(Ordering::Relaxed)
     }
 
-    fn origin(&self, path: &Path) -> Option<Origin> {
-        self.changes.expire(path);
-        self.changes.files.read().get(path).map(|file| file.origin.clone())
-    }
-
-    fn open_changed(&self, path: &Path, origin: Origin) -> Result<Arc<dyn File>> {
+    fn open_changed(&self, path: &Path, changed: Arc<ChangedFile>) -> Result<Arc<dyn File>> {
         let open = |path: &Path| self.disk.open(path, Access::Read);
-        let file = match (if_found(open(path))?, origin) {
+        let file = match (if_found(open(path))?, &changed.origin) {
             (Some(file), _) => Some(file),
             (None, Origin::Created) => None,
             (None, Origin::Renamed(old)) => {
-                Some(if_found(open(&old))?.map_or_else(|| open(path), Ok)?)
+                Some(if_found(open(old))?.map_or_else(|| open(path), Ok)?)
             }
             (None, Origin::InPlace) => Some(open(path)?),
         };
         let (path, changes) = (Mutex::new(path.to_owned()), self.changes.clone());
-        Ok(Arc::new(OverlaidFile { file, path, changes }))
+        let kept = (file.is_none() && self.is_complete()).then_some(changed);
+        Ok(Arc::new(OverlaidFile { file, kept, path, changes }))
     }
 }
 
@@ -121,8 +133,8 @@ impl Disk for Overlay {
     }
 
     fn size(&self, path: &Path) -> Result<Option<u64>> {
-        match self.origin(path) {
-            Some(origin) => Ok(Some(self.open_changed(path, origin)?.size()? as u64)),
+        match self.changes.of(path) {
+            Some(changed) => Ok(Some(self.open_changed(path, changed)?.size()? as u64)),
             None => self.disk.size(path),
         }
     }
@@ -131,15 +143,15 @@ impl Disk for Overlay {
         if self.is_complete() {
             return self.disk.create(path);
         }
-        let created = ChangedFile { origin: Origin::Created, ..ChangedFile::default() };
-        self.changes.files.write().insert(path.to_owned(), created);
-        self.open_changed(path, Origin::Created)
+        let created = Arc::new(ChangedFile { origin: Origin::Created, ..ChangedFile::default() });
+        self.changes.files.write().insert(path.to_owned(), created.clone());
+        self.open_changed(path, created)
     }
 
     fn open(&self, path: &Path, access: Access) -> Result<Arc<dyn File>> {
-        match self.origin(path) {
+        match self.changes.of(path) {
             None if self.is_complete() => self.disk.open(path, access),
-            origin => self.open_changed(path, origin.unwrap_or_default()),
+            changed => self.open_changed(path, changed.unwrap_or_default()),
         }
     }
 
@@ -195,15 +207,16 @@ impl Disk for Overlay {
 struct OverlaidFile {
     /// There is none if only the overlay has the file.
     file: Option<Arc<dyn File>>,
+    /// It has these bytes then, even once the overlay has forgotten them.
+    kept: Option<Arc<ChangedFile>>,
     path: Mutex<PathBuf>,
     changes: Arc<Changes>,
 }
 
 impl OverlaidFile {
-    fn patched_size(&self) -> usize {
-        let files = self.changes.files.read();
-        let last = files.get(&self.path()).and_then(|file| file.patches.last_key_value());
-        last.map_or(0, |(start, bytes)| start + bytes.len())
+    /// Call this before reading the file, which has all the changes by the time that they are gone.
+    fn changed(&self) -> Arc<ChangedFile> {
+        self.kept.clone().or_else(|| self.changes.of(&self.path())).unwrap_or_default()
     }
 }
 
@@ -215,8 +228,9 @@ impl File for OverlaidFile {
     fn rename(&self, to: &Path) -> Result<()> {
         let old = mem::replace(&mut *self.path.lock(), to.to_owned());
         let mut files = self.changes.files.write();
-        let changed = files.remove(&old).unwrap_or_default();
-        files.insert(to.to_owned(), ChangedFile { origin: Origin::Renamed(old), ..changed });
+        let mut changed = files.remove(&old).unwrap_or_default();
+        Arc::make_mut(&mut changed).origin = Origin::Renamed(old);
+        files.insert(to.to_owned(), changed);
         Ok(())
     }
 
@@ -225,18 +239,17 @@ impl File for OverlaidFile {
     }
 
     fn size(&self) -> Result<usize> {
-        let size = self.file.as_ref().map_or(Ok(0), |file| file.size())?.max(self.patched_size());
-        let limit = self.changes.files.read().get(&self.path()).and_then(|file| file.truncated_to);
-        Ok(limit.map_or(size, |limit| size.min(limit)))
+        let changed = self.changed();
+        let size = self.file.as_ref().map_or(Ok(0), |it| it.size())?.max(changed.patched_size());
+        Ok(changed.truncated_to.map_or(size, |limit| size.min(limit)))
     }
 
     fn read(&self, position: usize, len: usize) -> Result<Vec<u8>> {
-        self.changes.expire(&self.path());
+        let changed = self.changed();
         let mut bytes = self.file.as_ref().map_or(Ok(Vec::new()), |it| it.read(position, len))?;
-        bytes.resize(self.patched_size().saturating_sub(position).clamp(bytes.len(), len), 0);
-        let (files, end) = (self.changes.files.read(), position + bytes.len());
-        let patches =
-            files.get(&self.path()).into_iter().flat_map(|it| it.patches.range(..end).rev());
+        bytes.resize(changed.patched_size().saturating_sub(position).clamp(bytes.len(), len), 0);
+        let end = position + bytes.len();
+        let patches = changed.patches.range(..end).rev();
         for (&start, patch) in patches.take_while(|(start, patch)| *start + patch.len() > position)
         {
             let (from, to) = (start.max(position), end.min(start + patch.len()));
@@ -247,8 +260,7 @@ impl File for OverlaidFile {
 
     fn write(&self, position: usize, bytes: &[u8]) -> Result<()> {
         if self.read(position, bytes.len())? != bytes {
-            let mut files = self.changes.files.write();
-            files.entry(self.path()).or_default().patches.insert(position, bytes.to_vec());
+            self.changes.edit(self.path(), |it| _ = it.patches.insert(position, bytes.to_vec()));
         }
         Ok(())
     }
@@ -280,7 +292,7 @@ impl File for OverlaidFile {
     }
 
     fn truncate(&self, size: usize) -> Result<()> {
-        self.changes.files.write().entry(self.path()).or_default().truncated_to = Some(size);
+        self.changes.edit(self.path(), |it| it.truncated_to = Some(size));
         Ok(())
     }
 

@@ -165,3 +165,45 @@ fn a_reader_does_not_replay_a_deleted_topic_into_its_successor() {
         assert_eq!(texts(&beside.topic("a").unwrap().queues()[0]), ["new"], "step {step}");
     }
 }
+
+/// Runs `look` at a store that has lost its power, with a new owner before every third step.
+fn with_a_new_owner_at_every_step<T>(
+    path: &'static str,
+    look: impl Fn(&SimulatedDisk) -> T,
+    is_right: impl Fn(&SimulatedDisk, T) -> bool,
+) {
+    for seed in 0..3 {
+        let crashed = SimulatedDisk::new(seed);
+        let store = owner(&crashed, path, keeping_all());
+        create_outputs(&store);
+        checkpoint(&store).unwrap();
+        pass_on(&store, 0..4);
+        crashed.cut_power();
+        drop(store);
+        for step in (0..).step_by(3) {
+            let disk = crashed.snapshot();
+            let options = disk.options().reserve_bytes(0);
+            let replay = move || drop(options.open(path).unwrap());
+            let Some(seen) = interrupted((&disk, step), replay, || look(&disk)) else { break };
+            assert!(is_right(&disk, seen), "seed {seed}, step {step}");
+        }
+    }
+}
+
+#[test]
+fn a_backup_has_what_only_the_journal_had_if_an_owner_replays_it_meanwhile() {
+    let back_up = |disk: &SimulatedDisk| read_only(disk, "/taken").backup("/taken-copy").unwrap();
+    with_a_new_owner_at_every_step("/taken", back_up, |disk, ()| {
+        let copy = disk.options().reserve_bytes(0).open("/taken-copy").unwrap();
+        has_whole_transactions(&copy) && numbers(&copy, "a").len() == 4
+    });
+}
+
+#[test]
+fn a_read_only_store_keeps_what_only_the_journal_had_if_an_owner_replays_it_meanwhile() {
+    let read = |disk: &SimulatedDisk| {
+        let beside = read_only(disk, "/replayed");
+        ["a", "zz"].map(|topic| numbers(&beside, topic))
+    };
+    with_a_new_owner_at_every_step("/replayed", read, |_, seen| seen == [[0, 1, 2, 3]; 2]);
+}
