@@ -24,8 +24,16 @@ pub(crate) struct Follower {
     /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
     pub was_outrun: bool,
     reader: JournalReader,
-    /// The commits that were read take each of these logs this far.
+    latest: Latest,
+}
+
+/// What the commits that were read have last said of each part.
+#[derive(Default)]
+struct Latest {
+    /// They take each of these logs this far.
     ends: BTreeMap<PartName, LogEnd>,
+    /// A transaction has finished something in each of these indexes, in this generation.
+    completions: BTreeMap<PartName, u64>,
 }
 
 impl Follower {
@@ -33,14 +41,14 @@ impl Follower {
         let mut started = None;
         until_steady(&store.path, || {
             let mut reader = JournalReader::new(&store.disk, &store.path, format);
-            let (mut journal, mut ends) = (reader.read()?, BTreeMap::new());
-            note_ends(&mut ends, &journal.frames);
+            let (mut journal, mut latest) = (reader.read()?, Latest::default());
+            latest.note(&journal.frames);
             let disk = overlay(&mut journal, (&store.disk, &store.path))?;
             // The overlay lasts as long as the newer generation. If the older has gone meanwhile, its
             // frames may have been laid over a topic or a group that was made again.
             let is_steady = !journal.is_partly_checkpointed();
             let (store, found) = (store.on(disk), journal.found);
-            started = Some(Self { store, format, found, was_outrun: false, reader, ends });
+            started = Some(Self { store, format, found, was_outrun: false, reader, latest });
             Ok(is_steady)
         })?;
         started.ok_or_else(|| Error::KeptChanging { path: store.path.clone() })
@@ -50,13 +58,18 @@ impl Follower {
     pub fn read_on(&mut self) -> Result<JournalContents> {
         let journal = self.reader.read()?;
         self.was_outrun |= journal.was_outrun;
-        note_ends(&mut self.ends, &journal.frames);
+        self.latest.note(&journal.frames);
         Ok(journal)
     }
 
     /// Returns where the commits that were read leave a log, if they speak of it.
     pub fn end_of(&self, log: &PartName) -> Option<LogEnd> {
-        self.ends.get(log).copied()
+        self.latest.ends.get(log).copied()
+    }
+
+    /// Returns the generation of the last transaction that was read to finish anything in an index.
+    pub fn last_completion_in(&self, index: &PartName) -> Option<u64> {
+        self.latest.completions.get(index).copied()
     }
 
     /// Returns a snapshot with all the transactions that were read, and perhaps later ones.
@@ -75,10 +88,14 @@ impl Follower {
     }
 }
 
-fn note_ends(ends: &mut BTreeMap<PartName, LogEnd>, frames: &[Frame]) {
-    for Frame { part, segment, change, .. } in frames {
-        if let Change::Records { end, .. } = change {
-            ends.insert(part.clone(), (*segment, *end));
+impl Latest {
+    fn note(&mut self, frames: &[Frame]) {
+        for Frame { generation, part, segment, change } in frames {
+            match change {
+                Change::Records { end, .. } => _ = self.ends.insert(part.clone(), (*segment, *end)),
+                Change::Counts(_) => _ = self.completions.insert(part.clone(), *generation),
+                Change::Words(_) => {}
+            }
         }
     }
 }

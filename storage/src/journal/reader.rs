@@ -64,6 +64,12 @@ impl JournalContents {
         self.live().any(|header| header.number() == Some(number))
     }
 
+    /// Whether the generation of this number is yet to be checkpointed even now.
+    pub fn is_still_live(&self, number: u64) -> Result<bool> {
+        let header = self.live().find(|header| header.number() == Some(number));
+        header.map_or(Ok(false), |old| Ok(old.read_again()?.is_same_as(old)))
+    }
+
     /// Drops the frames that a checkpoint took while they were read, and that may be undone by now.
     pub fn drop_checkpointed(&mut self) {
         let live = Vec::from_iter(self.live().filter_map(FileHeader::number));

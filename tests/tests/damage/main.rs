@@ -5,6 +5,7 @@
 
 mod backup;
 mod backup_in_use;
+mod backup_segments;
 mod backup_transactions;
 mod beside;
 mod beside_transactions;

@@ -10,6 +10,7 @@
 //! - The progress has no completion of a later transaction, since one is stored only after its commit.
 //! - It is given those up to the cut from the journal. A key's order needs the plain completions
 //!   before them too. The commit says how many there were, and they are read from the files again.
+//!   If the group has passed a file and removed it, the copy and the journal must have them all.
 //! - Each log ends before its first transaction after the cut. A plain send behind that one returns
 //!   only after its commit, so nothing that is finished in the copy has made it.
 //!

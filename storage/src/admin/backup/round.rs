@@ -19,7 +19,7 @@ pub(super) struct Round {
     completions: BTreeMap<PartName, Completions>,
 }
 
-/// What transactions have finished in one index, by segment.
+/// What the commits have finished in one index, by segment.
 pub(super) type Completions = BTreeMap<SegmentName, Vec<Completion>>;
 
 #[derive(Clone, Copy)]
@@ -52,10 +52,9 @@ impl Round {
                     self.counts.insert(PartName { kind: LogKind::Messages, ..part }, counts);
                 }
                 Change::Words(mut words) => {
-                    // A plain completion has a number, and is read from its file if it is needed.
                     words.retain(|&(offset, word)| {
                         let address = WordAddress { segment: segment.id, offset };
-                        word.decode(address).is_finished() && word.completion(address) < Some(1)
+                        word.decode(address).is_finished()
                     });
                     if !words.is_empty() {
                         let noted = self.completions.entry(part).or_default().entry(segment);

@@ -19,6 +19,11 @@ pub(super) struct StatusCopy {
     pub dir: PathBuf,
     /// Every message before this is finished in the copy.
     pub floor: Offset,
+    /// The copy's checkpoint vouches for the plain completions up to this number.
+    vouched: u64,
+    /// The index was open in this generation, before the copy was whole. A seek or a deletion closes
+    /// it and then makes a checkpoint, so none has come for as long as that generation is live.
+    open_in: Option<u64>,
     /// These segments had a file when the copy began.
     files: BTreeSet<SegmentName>,
     /// The newest file and its identity. It is held open, so that no new file can get that.
@@ -28,7 +33,8 @@ pub(super) struct StatusCopy {
 impl StatusCopy {
     pub fn new(name: PartName, from_topics: &Path, to_topics: &Path) -> Self {
         let (source, dir) = (name.dir(from_topics), name.dir(to_topics));
-        Self { name, source, dir, floor: Offset(0), files: BTreeSet::new(), newest: None }
+        let (floor, vouched, open_in, files, newest) = Default::default();
+        Self { name, source, dir, floor, vouched, open_in, files, newest }
     }
 
     /// Copies the index in place of any earlier copy, which the caller is yet to sync. Returns false
@@ -56,6 +62,8 @@ impl StatusCopy {
             let target = disk.create(&name.path(dir, FileKind::Status))?;
             copy_words(&*file, &*target, (name, self.floor), round)?;
         }
+        self.vouched = checkpoint.map_or(0, |[.., completions]| completions);
+        self.open_in = round.journal.last_completion_in(&self.name);
         if let Some(value) = checkpoint {
             let target = disk.create(&dir.join(CHECKPOINT_FILE))?;
             target.write(0, &Slots::first_write(value))?;
@@ -76,7 +84,7 @@ impl StatusCopy {
     }
 
     /// Adds the completions of the round's transactions, and the plain ones that are numbered up to
-    /// `count`. Returns false if a seek, a deletion or the removal of a file is in the way.
+    /// `count`. Returns false if a seek or a deletion is in the way, or one of the latter is gone.
     pub fn catch_up(&self, disk: &dyn Disk, round: &mut Round, count: u64) -> Result<bool> {
         let mut completions = round.take_completions(&self.name);
         completions.retain(|_, of_segment| {
@@ -87,16 +95,44 @@ impl StatusCopy {
         let mut names = BTreeSet::from_iter(status_files(disk, &self.source)?);
         names.extend(self.files.iter().chain(completions.keys()));
         let start = names.iter().map(|name| name.base).rfind(|&base| base <= self.floor);
+        let (mut has_all_files, mut numbered) = (true, 0);
         for name in names.into_iter().filter(|name| Some(name.base) >= start) {
-            let Some(file) = if_found(self.open(disk, name))? else { return Ok(false) };
+            let file = if_found(self.open(disk, name))?;
+            has_all_files &= file.is_some();
             disk.create_dir(&self.dir)?;
             let target = open_or_create(disk, &name.path(&self.dir, FileKind::Status))?;
-            let completions = completions.remove(&name).unwrap_or_default();
-            if !merge_words(&*file, &*target, (name, self.floor), (&completions, count), round)? {
+            let mut completions = completions.remove(&name).unwrap_or_default();
+            // The journal has only some of the plain completions, and stands in for a file that is gone.
+            completions.retain(|it| {
+                match it.word.completion(WordAddress { segment: name.id, offset: it.offset }) {
+                    None | Some(0) => true,
+                    Some(number) => {
+                        file.is_none() && number <= count && round.reading.is_live(it.generation)
+                    }
+                }
+            });
+            let file = file.as_ref().unwrap_or(&target);
+            if !merge_words(&**file, &*target, (name, self.floor), (&completions, count), round)? {
                 return Ok(false);
             }
+            numbered += self.count_numbered(&*target, name, count)?;
         }
-        Ok(!self.may_be_undone(disk)?)
+        if has_all_files && !self.may_be_undone(disk)? {
+            return Ok(true);
+        }
+        // The owner also removes the files that its floor has passed.
+        let is_unmoved = self.open_in.map_or(Ok(false), |it| round.reading.is_still_live(it))?;
+        Ok(is_unmoved && numbered == count.saturating_sub(self.vouched))
+    }
+
+    /// Counts the plain completions in a file of the copy, from its checkpoint to number `last`.
+    fn count_numbered(&self, file: &dyn File, name: SegmentName, last: u64) -> Result<u64> {
+        let (is_wanted, mut count) = (|number| self.vouched < number && number <= last, 0);
+        each_word(file, name, self.floor..Offset(u64::MAX), |address, word| {
+            count += u64::from(word.completion(address).is_some_and(is_wanted));
+            Ok(())
+        })?;
+        Ok(count)
     }
 
     /// Changes one word of the copy, which is of an index of `log`. The status must not be a
@@ -162,9 +198,11 @@ fn merge_words(
     (completions, count): (&[Completion], u64),
     round: &Round,
 ) -> Result<bool> {
-    let mut completions = completions.iter().peekable();
-    for start in (word_position(name, floor)..file.size()?).step_by(COPY_BYTES) {
-        let newer = file.read(start, COPY_BYTES)?;
+    let last = completions.last().map_or(0, |it| word_position(name, it.offset + 1));
+    let (end, mut completions) = (file.size()?.max(last), completions.iter().peekable());
+    for start in (word_position(name, floor)..end).step_by(COPY_BYTES) {
+        let mut newer = file.read(start, COPY_BYTES)?;
+        newer.resize(COPY_BYTES.min(end - start), 0);
         let mut merged = target.read(start, newer.len())?;
         merged.resize(newer.len(), 0);
         let words = newer.as_chunks().0.iter().zip(merged.as_chunks_mut().0);
