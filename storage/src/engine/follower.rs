@@ -21,7 +21,7 @@ pub(crate) struct Follower {
     pub format: Format,
     /// This is what the first reading found in the journal's files.
     pub found: Verification,
-    /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
+    /// Whether it has missed commits, to a checkpoint or an error. It stays so until it is reset.
     pub was_outrun: bool,
     reader: JournalReader,
     latest: Latest,
@@ -56,7 +56,8 @@ impl Follower {
 
     /// Reads the commits that have come since.
     pub fn read_on(&mut self) -> Result<JournalContents> {
-        let journal = self.reader.read()?;
+        // A reading that fails may have passed commits, and drops their frames.
+        let journal = self.reader.read().inspect_err(|_| self.was_outrun = true)?;
         self.was_outrun |= journal.was_outrun;
         self.latest.note(&journal.frames);
         Ok(journal)

@@ -207,3 +207,24 @@ fn a_read_only_store_keeps_what_only_the_journal_had_if_an_owner_replays_it_mean
     };
     with_a_new_owner_at_every_step("/replayed", read, |_, seen| seen == [[0, 1, 2, 3]; 2]);
 }
+
+#[test]
+fn a_follower_loses_no_commit_to_a_read_that_fails() {
+    for step in 0.. {
+        let disk = SimulatedDisk::new(0);
+        let store = owner(&disk, "/failing", keeping_all());
+        create_outputs(&store);
+        pass_on(&store, [0]);
+        let mut snapshots = Snapshots::new("/failing".as_ref(), disk.options());
+        snapshots.open().unwrap();
+        pass_on(&store, [1]);
+        let same = disk.clone();
+        let fail = move || same.fail_once(Call::Other, 0, ErrorKind::Other);
+        let Some(has_new) = interrupted((&disk, step), fail, || snapshots.has_new_commits("a"))
+        else {
+            return assert!(step > 5);
+        };
+        assert!(has_new);
+        assert_eq!(numbers(&snapshots.open().unwrap(), "a"), [0, 1], "step {step}");
+    }
+}
