@@ -10,6 +10,7 @@ use super::follower::Follower;
 use super::options::StoreOptions;
 use super::owner::Owner;
 use super::snapshot::snapshot_topics;
+use crate::format::{Format, read_marker};
 use crate::log::LogRecovery;
 use crate::runtime::Pool;
 use crate::topic::{Catalog, OpenTopic, TopicView};
@@ -55,10 +56,14 @@ impl Engine {
         let mut kept = follower.take().filter(|it| it.format == format);
         kept.as_mut().map(Follower::read_on).transpose()?;
         let kept = kept.filter(|it| !it.was_outrun && it.found.damage.is_empty());
-        let follower = follower.insert(kept.map_or_else(|| Follower::start(&dir, format), Ok)?);
-        recovery.damage.extend(follower.found.damage.iter().map(Damage::to_error));
+        let following = follower.insert(kept.map_or_else(|| Follower::start(&dir, format), Ok)?);
+        recovery.damage.extend(following.found.damage.iter().map(Damage::to_error));
         let (catalog, pool) = (Arc::<Catalog>::default(), Pool::new(options.simulation.is_none()));
-        catalog.extend(snapshot_topics(follower, &options.clock, &pool)?);
+        catalog.extend(snapshot_topics(following, &options.clock, &pool)?);
+        // A new owner may have upgraded the store, and made transactions.
+        if format == Format::One && read_marker(&*dir.disk, &dir.path)?.1 != format {
+            return Self::open_read_only(dir, follower, options);
+        }
         Self::new(dir, catalog, recovery, (None, Session { _lock: None, _stop: None }), options)
     }
 

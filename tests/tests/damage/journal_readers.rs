@@ -228,3 +228,25 @@ fn a_follower_loses_no_commit_to_a_read_that_fails() {
         assert_eq!(numbers(&snapshots.open().unwrap(), "a"), [0, 1], "step {step}");
     }
 }
+
+#[test]
+fn a_store_that_is_upgraded_while_it_is_opened_shows_whole_transactions() {
+    let old = SimulatedDisk::new(0);
+    let store = owner(&old, "/upgraded", keeping_all());
+    create_outputs(&store);
+    store.close().unwrap();
+    drop(store);
+    let marker = include_bytes!("../../stores/format-1/store/ferrylog-store");
+    old.write("/upgraded/ferrylog-store", marker);
+    (0..2).for_each(|file| old.remove(format!("/upgraded/ferrylog-journal-{file}")));
+    for step in 0.. {
+        let disk = old.snapshot();
+        let options = disk.options().reserve_bytes(0);
+        let upgrade = move || pass_on(&options.open("/upgraded").unwrap(), [0]);
+        let Some(beside) = interrupted((&disk, step), upgrade, || read_only(&disk, "/upgraded"))
+        else {
+            return assert!(step > 20);
+        };
+        assert_eq!(numbers(&beside, "a"), numbers(&beside, "zz"), "step {step}");
+    }
+}
