@@ -12,6 +12,8 @@ use crate::types::Result;
 const MAX_FILE_BYTES: usize = 160 << 20;
 /// A reading starts with this much, since often there is nothing new.
 const FIRST_READ_BYTES: usize = 4 << 10;
+/// The search for a later commit rules out this many bytes at once.
+const BLOCK_BYTES: usize = 1 << 10;
 
 pub(super) struct Commits {
     pub generation: Generation,
@@ -70,11 +72,7 @@ impl Commits {
     pub fn find_later(&self, file: &dyn File) -> Result<Option<usize>> {
         for start in (self.end() + 1..file.size()?.min(MAX_FILE_BYTES)).step_by(COPY_BYTES) {
             let bytes = read_up_to(file, start, COPY_BYTES + COMMIT_HEAD_BYTES - 1)?;
-            // Zeros are what follows the commits of a file that has grown.
-            if bytes.iter().fold(0, |any, byte| any | byte) == 0 {
-                continue;
-            }
-            for (head, position) in bytes.windows(COMMIT_HEAD_BYTES).zip(start..) {
+            for (head, position) in self.possible_heads(&bytes, start) {
                 if let Some(len) = self.generation.claimed_len(head)
                     && self
                         .generation
@@ -86,6 +84,23 @@ impl Commits {
             }
         }
         Ok(None)
+    }
+
+    /// Returns places in `bytes` where a commit may start, with their positions counted from `start`.
+    /// A reused file has tens of MiB of stale commits, so this passes over whole blocks that lack
+    /// the salt's first two bytes. The compiler turns that test into vector instructions.
+    fn possible_heads<'b>(
+        &self,
+        bytes: &'b [u8],
+        start: usize,
+    ) -> impl Iterator<Item = (&'b [u8], usize)> {
+        let [first, second, ..] = self.generation.salt.to_le_bytes();
+        (0..bytes.len()).step_by(BLOCK_BYTES).flat_map(move |at| {
+            let block = &bytes[at..bytes.len().min(at + BLOCK_BYTES + COMMIT_HEAD_BYTES - 1)];
+            let pairs = block.iter().zip(&block[1..]);
+            let has_pair = pairs.fold(false, |any, (&a, &b)| any | ((a == first) & (b == second)));
+            if has_pair { block } else { &[] }.windows(COMMIT_HEAD_BYTES).zip(start + at..)
+        })
     }
 }
 
