@@ -12,41 +12,65 @@ use super::directory::StoreDir;
 use crate::format::{Change, Format, Frame, PartName};
 use crate::journal::{JournalContents, JournalReader};
 use crate::log::{LogEnd, LogView, cut_later_transactions};
-use crate::types::{Damage, Result, beside_owner};
+use crate::replay::overlay;
+use crate::types::{Error, Result, Verification, beside_owner, until_steady};
 
 pub(crate) struct Follower {
     /// It shows what a crash has left in the journal alone.
     pub store: StoreDir,
     pub format: Format,
-    /// This is the damage that the journal had at first.
-    pub damage: Vec<Damage>,
-    /// Whether a checkpoint has taken commits that it had not read. It stays so until it is reset.
+    /// This is what the first reading found in the journal's files.
+    pub found: Verification,
+    /// Whether it has missed commits, to a checkpoint or an error. It stays so until it is reset.
     pub was_outrun: bool,
-    pub reader: JournalReader,
-    /// The commits that were read take each of these logs this far.
+    reader: JournalReader,
+    latest: Latest,
+}
+
+/// What the commits that were read have last said of each part.
+#[derive(Default)]
+struct Latest {
+    /// They take each of these logs this far.
     ends: BTreeMap<PartName, LogEnd>,
+    /// A transaction has finished something in each of these indexes, in this generation.
+    completions: BTreeMap<PartName, u64>,
 }
 
 impl Follower {
     pub fn start(store: &StoreDir, format: Format) -> Result<Self> {
-        let mut reader = JournalReader::new(&store.disk, &store.path, format);
-        let (mut journal, mut ends) = (reader.read()?, BTreeMap::new());
-        note_ends(&mut ends, &journal.frames);
-        let (store, damage) = (store.as_if_replayed(&mut journal)?, journal.found.damage);
-        Ok(Self { store, format, damage, was_outrun: false, reader, ends })
+        let mut started = None;
+        until_steady(&store.path, || {
+            let mut reader = JournalReader::new(&store.disk, &store.path, format);
+            let (mut journal, mut latest) = (reader.read()?, Latest::default());
+            latest.note(&journal.frames);
+            let disk = overlay(&mut journal, (&store.disk, &store.path))?;
+            // The overlay lasts as long as the newer generation. If the older has gone meanwhile, its
+            // frames may have been laid over a topic or a group that was made again.
+            let is_steady = !journal.is_partly_checkpointed();
+            let (store, found) = (store.on(disk), journal.found);
+            started = Some(Self { store, format, found, was_outrun: false, reader, latest });
+            Ok(is_steady)
+        })?;
+        started.ok_or_else(|| Error::KeptChanging { path: store.path.clone() })
     }
 
     /// Reads the commits that have come since.
     pub fn read_on(&mut self) -> Result<JournalContents> {
-        let journal = self.reader.read()?;
+        // A reading that fails may have passed commits, and drops their frames.
+        let journal = self.reader.read().inspect_err(|_| self.was_outrun = true)?;
         self.was_outrun |= journal.was_outrun;
-        note_ends(&mut self.ends, &journal.frames);
+        self.latest.note(&journal.frames);
         Ok(journal)
     }
 
     /// Returns where the commits that were read leave a log, if they speak of it.
     pub fn end_of(&self, log: &PartName) -> Option<LogEnd> {
-        self.ends.get(log).copied()
+        self.latest.ends.get(log).copied()
+    }
+
+    /// Returns the generation of the last transaction that was read to finish anything in an index.
+    pub fn last_completion_in(&self, index: &PartName) -> Option<u64> {
+        self.latest.completions.get(index).copied()
     }
 
     /// Returns a snapshot with all the transactions that were read, and perhaps later ones.
@@ -65,10 +89,14 @@ impl Follower {
     }
 }
 
-fn note_ends(ends: &mut BTreeMap<PartName, LogEnd>, frames: &[Frame]) {
-    for Frame { part, segment, change, .. } in frames {
-        if let Change::Records { end, .. } = change {
-            ends.insert(part.clone(), (*segment, *end));
+impl Latest {
+    fn note(&mut self, frames: &[Frame]) {
+        for Frame { generation, part, segment, change } in frames {
+            match change {
+                Change::Records { end, .. } => _ = self.ends.insert(part.clone(), (*segment, *end)),
+                Change::Counts(_) => _ = self.completions.insert(part.clone(), *generation),
+                Change::Words(_) => {}
+            }
         }
     }
 }

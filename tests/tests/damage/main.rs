@@ -5,9 +5,11 @@
 
 mod backup;
 mod backup_in_use;
+mod backup_segments;
 mod backup_transactions;
 mod beside;
 mod beside_transactions;
+mod journal_readers;
 mod pipeline;
 mod reading;
 mod repair;
