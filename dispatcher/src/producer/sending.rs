@@ -68,7 +68,7 @@ impl<T> Sending<T> {
 struct CommitGuard {
     driver: Arc<Driver>,
     shared: Arc<SharedCommit>,
-    slot: Option<usize>,
+    slot: Option<u64>,
     is_reported: bool,
 }
 

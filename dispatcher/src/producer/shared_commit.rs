@@ -5,11 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::task::{Poll, Wake, Waker};
 use std::time::Duration;
 
-use ferrylog_storage::internals::Commit;
+use ferrylog_storage::internals::{Commit, Waiters};
 use ferrylog_storage::{Error, Result};
 use parking_lot::Mutex;
-
-use crate::runtime::caught;
 
 /// A commit with a timeout, for the sends that were made at about the same time. The thread that
 /// leads the commit wakes their futures, so no thread of the producer's has a part in a success.
@@ -18,7 +16,7 @@ pub(crate) struct SharedCommit {
     pub number: u64,
     pub commit: Commit,
     outcome: OnceLock<Result<()>>,
-    wakers: Mutex<Vec<Waker>>,
+    wakers: Mutex<Waiters>,
 }
 
 impl SharedCommit {
@@ -44,22 +42,20 @@ impl SharedCommit {
             .get_or_init(|| Err(Error::TimedOut { what: "the disk", after }.into_unknown()));
     }
 
-    /// `slot` is where this future has its waker, which spares a search among the others.
-    pub fn poll(&self, slot: &mut Option<usize>, waker: &Waker) -> Poll<Result<()>> {
+    /// `slot` is this future's number among those that wait.
+    pub fn poll(&self, slot: &mut Option<u64>, waker: &Waker) -> Poll<Result<()>> {
         if let Some(outcome) = self.outcome() {
             return Poll::Ready(outcome.clone());
         }
         // A waker is cloned and dropped outside the lock, since either may run any code.
-        let mut waker = waker.clone();
+        let waker = waker.clone();
         let mut wakers = self.wakers.lock();
         if let Some(outcome) = self.outcome() {
             return Poll::Ready(outcome.clone());
         }
-        let index = *slot.get_or_insert(wakers.len());
-        match wakers.get_mut(index) {
-            Some(earlier) => mem::swap(earlier, &mut waker),
-            None => wakers.push(waker),
-        }
+        let earlier = wakers.enqueue(slot, waker, ());
+        drop(wakers);
+        drop(earlier);
         Poll::Pending
     }
 }
@@ -67,10 +63,6 @@ impl SharedCommit {
 impl Wake for SharedCommit {
     fn wake(self: Arc<Self>) {
         let wakers = mem::take(&mut *self.wakers.lock());
-        for waker in wakers {
-            if let Err(panic) = caught(|| waker.wake()) {
-                tracing::error!(reason = panic.reason(), "a waker failed");
-            }
-        }
+        wakers.wake();
     }
 }
