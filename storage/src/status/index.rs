@@ -91,6 +91,11 @@ impl StatusIndex {
     /// Does nothing to a message that is finished.
     #[inline]
     pub fn set(&self, offset: Offset, status: Status) -> Result<()> {
+        // Such a mark has no number, and must not outlast an earlier completion of its key.
+        if matches!(status, Status::Condemned { .. }) {
+            let position = self.table.lock().last_completion;
+            self.committer.sync_to(self, position)?;
+        }
         self.set_if(offset, status, |old| !old.is_finished()).map(drop)
     }
 

@@ -29,6 +29,8 @@ pub(super) struct Table {
     /// The number of the last completion.
     completions: u64,
     writes: u64,
+    /// The count of writes just after the last completion of this run.
+    pub last_completion: u64,
     pub changes: Changes,
     pub pending: Completions,
     /// Why there will be no more reads or writes.
@@ -50,6 +52,7 @@ impl Table {
             uncopied_within: counts.uncopied_within,
             completions: at.completions,
             writes: 0,
+            last_completion: 0,
             changes: Changes::default(),
             pending: Completions::default(),
             refusal: None,
@@ -147,8 +150,10 @@ impl Table {
         state: &PartState,
     ) -> Result<()> {
         self.changes.note(entry, old, status);
-        self.completions += u64::from(status == Status::Done);
         self.writes += 1;
+        if status == Status::Done {
+            (self.completions, self.last_completion) = (self.completions + 1, self.writes);
+        }
         state.mark_dirty();
         if status.is_finished() {
             self.count_finished(entry.offset, segment_end)?;

@@ -2,7 +2,8 @@
 
 use std::time::{Duration, SystemTime};
 
-use ferrylog_storage::{Due, Offset, Status, TopicOptions, Tries};
+use ferrylog_storage::seams::checkpoint;
+use ferrylog_storage::{Due, Message, Offset, Status, TopicOptions, Tries};
 
 use crate::rig::Rig;
 
@@ -90,4 +91,26 @@ fn a_completion_keeps_those_before_it_and_costs_none_after_it() {
             if killed { rig.after_kill() } else { rig.after_power_cut() }.progress()[0].floor();
         assert!(if killed { floor == Offset(200) } else { cut.contains(&floor) }, "{floor}");
     }
+}
+
+#[test]
+fn a_message_that_is_dead_in_its_queue_never_outlasts_an_earlier_completion() {
+    let (first, later) = (Offset(0), Offset(999));
+    let condemned = Status::Condemned { tries: failed(1), holds: false };
+    let outcomes = (0..64).map(|seed| {
+        let rig = Rig::new(seed, TopicOptions::new());
+        rig.queue("a").append_batch(&vec![Message::new("m"); 1000]).unwrap();
+        let progress = rig.progress().remove(0);
+        progress.set_status(later, retry(1, 1)).unwrap();
+        rig.store.flush().unwrap();
+        checkpoint(&rig.store).unwrap();
+        progress.set_status(first, Status::Done).unwrap();
+        progress.set_status(later, condemned).unwrap();
+        drop(progress);
+        let progress = rig.after_power_cut().progress().remove(0);
+        [first, later].map(|offset| progress.status(offset).unwrap())
+    });
+    let before_condemned = Vec::from_iter(outcomes.filter(|it| it[1] == condemned).map(|it| it[0]));
+    assert!(!before_condemned.is_empty());
+    assert!(before_condemned.iter().all(|status| *status == Status::Done));
 }
