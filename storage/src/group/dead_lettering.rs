@@ -48,10 +48,15 @@ impl DeadLettering {
         Self { messages, letters, context }
     }
 
-    /// Returns the offset of the copy, once that is committed.
+    /// Returns the offset of the copy, once that is committed and its original is marked.
     pub fn add(&self, letter: &DeadLetter) -> Result<Offset> {
         let (copy, commit) = self.begin(letter, SyncMode::Deferred)?;
-        self.context.committer.wait(&commit).map_err(Error::into_unknown).map(|()| copy)
+        let store_mark = |()| match letter.replaces {
+            Some(_) => self.letters.open()?.store_completions(),
+            None => self.messages.store_completions(),
+        };
+        let marked = self.context.committer.wait(&commit).and_then(store_mark);
+        marked.map_err(Error::into_unknown).map(|()| copy)
     }
 
     /// Replaces a redriven letter with one that has this verdict.

@@ -19,7 +19,7 @@ use crate::format::{Cursor, Draft, Frames, PartName, batch_len};
 use crate::runtime::Waiters;
 use crate::segment::{SegmentDir, Tail, Unsynced};
 use crate::space::{Charges, Priority, Quota};
-use crate::types::{AppendOptions, Error, LogKind, Offset, Result, best_effort};
+use crate::types::{AppendOptions, Error, Offset, Result};
 
 /// It reads as the [`LogView`] that it derefs to.
 pub(crate) struct Log {
@@ -161,6 +161,14 @@ impl Log {
         Some(writer.tails.tail.as_ref().map_or(0, Tail::unused_bytes))
     }
 
+    /// Has the transactions that are committed count for a reader of the files too.
+    pub fn raise_watermarks(&self) -> Result<()> {
+        let writer = self.writer.lock();
+        let (durable, segments) = (writer.coverage.durable(), writer.tails.unsynced());
+        drop(writer);
+        segments.iter().try_for_each(|segment| segment.raise_watermark(durable, true))
+    }
+
     /// Syncs and trims the segments that take no more records, if that is yet to be done.
     pub fn flush_retired(&self) -> Result<()> {
         if self.writer.lock().tails.retired.is_empty() { Ok(()) } else { self.seal_retired() }
@@ -251,18 +259,11 @@ impl Durable for Log {
 
     fn settle(&self, was_written: bool) -> (u64, Waiters) {
         let mut writer = self.writer.lock();
-        let has_decided = writer.coverage.is_undecided();
         writer.coverage.settle(was_written);
         let (durable, must_wake) = (writer.coverage.durable(), writer.publish_durable());
         let readers = writer.take_readers_if(must_wake);
         if !writer.tails.retired.is_empty() {
             self.state.mark_dirty();
-        }
-        // Dead letters are listed from the files, where they count only below the watermark.
-        if has_decided && self.kind == LogKind::DeadLetters {
-            let segments = writer.tails.unsynced();
-            drop(writer);
-            segments.iter().for_each(|segment| best_effort(segment.raise_watermark(durable, true)));
         }
         (durable.offset.0, readers)
     }

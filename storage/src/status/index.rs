@@ -139,7 +139,25 @@ impl StatusIndex {
         if self.is_undecided() {
             self.sync()?;
         }
-        self.table.lock().store_completions()
+        self.store_completions()
+    }
+
+    /// Stores the completions that are committed, if an error has kept their commit from that.
+    pub fn store_completions(&self) -> Result<()> {
+        self.store_in(&mut self.table.lock())
+    }
+
+    /// Dead letters are listed from the files, which must show one before its original is marked.
+    fn store_in(&self, table: &mut Table) -> Result<()> {
+        if !table.pending.are_unstored() {
+            return Ok(());
+        }
+        let sibling = self.sibling.get().and_then(Weak::upgrade);
+        let mut indexes = [Some(self), sibling.as_deref()].into_iter().flatten();
+        if let Some(letters) = indexes.find(|index| index.name.kind == LogKind::DeadLetters) {
+            letters.log.raise_watermarks()?;
+        }
+        table.store_completions()
     }
 
     /// Returns once all that was written before the call is durable.
@@ -299,7 +317,7 @@ impl Durable for StatusIndex {
         table.changes.end_commit();
         if table.pending.end_commit() {
             // If this fails the flusher tries again, and the journal keeps them meanwhile.
-            best_effort(table.store_completions());
+            best_effort(self.store_in(&mut table));
             self.state.mark_dirty();
         }
         (self.gathered.load(Ordering::Relaxed), Waiters::default())
@@ -310,7 +328,7 @@ impl Durable for StatusIndex {
         if kind == SyncKind::Close && table.writes() == 0 {
             return Ok(Default::default());
         }
-        table.store_completions()?;
+        self.store_in(&mut table)?;
         // An error may have kept it from rising at the time.
         best_effort(table.raise_floor());
         let (maps, has_new_files) = table.files.begin_sync();

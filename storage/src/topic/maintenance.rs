@@ -191,6 +191,8 @@ impl<'a> Maintenance<'a> {
     }
 
     fn forget_losses(&self, group: &str) -> Result<()> {
+        // Power loss must not bring the group back without them.
+        if_found(self.topic.view.disk.sync_dir(&self.topic.view.dir.groups()))?;
         let mut manifests = self.topic.logs.iter().map(|log| &log.manifest);
         manifests.try_for_each(|manifest| manifest.change_losses(|losses| losses.forget(group)))
     }

@@ -10,8 +10,8 @@ use ferrylog::broker::{Broker, Parcel, Request};
 use ferrylog_simulation::{Call, Fault, SimulatedDisk};
 use ferrylog_storage::internals::{AppendOptions, block_on, waker_fn};
 use ferrylog_storage::seams::{checkpoint, lead_commit, step_background, write_transaction};
-use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions};
-use ferrylog_tests::{PATIENCE, until};
+use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions, Verdict};
+use ferrylog_tests::{PATIENCE, read_all, until};
 
 use crate::rig::Rig;
 
@@ -264,4 +264,19 @@ fn records_that_the_cache_has_lost_are_not_confirmed_through_the_journal() {
     rig.disk.fail_once(Call::Sync, 0, ErrorKind::Other);
     let error = rig.queue("a").sync().unwrap_err();
     assert!(matches!(&error, Error::SyncFailed { path: file, .. } if *file == path), "{error}");
+}
+
+#[test]
+fn a_dead_letter_is_listed_whichever_write_fails() {
+    for write in 0..8 {
+        let rig = Rig::new(0, TopicOptions::new());
+        rig.send("a", "m");
+        let (progress, record) = (rig.progress().remove(0), read_all(&rig.queue("a")).remove(0));
+        rig.disk.fail_once(Call::Write, write, ErrorKind::Other);
+        let is_buried = progress.bury(&record, &Verdict::new(1, "no")).is_ok();
+        rig.disk.on_call(|_| Ok(()));
+        let listed = rig.store.topic("a").unwrap().group("g").unwrap().dead_letters().count();
+        let is_marked = progress.status(Offset(0)).unwrap().is_finished();
+        assert_eq!(listed, usize::from(is_buried || is_marked), "at write {write}");
+    }
 }
