@@ -268,8 +268,9 @@ fn records_that_the_cache_has_lost_are_not_confirmed_through_the_journal() {
 
 #[test]
 fn a_dead_letter_is_listed_whichever_write_fails() {
-    for write in 0..8 {
-        let rig = Rig::new(0, TopicOptions::new());
+    for seed in 0..64 {
+        let write = seed as usize % 8;
+        let rig = Rig::new(seed, TopicOptions::new());
         rig.send("a", "m");
         let (progress, record) = (rig.progress().remove(0), read_all(&rig.queue("a")).remove(0));
         rig.disk.fail_once(Call::Write, write, ErrorKind::Other);

@@ -1,9 +1,12 @@
 //! Deleting topics and groups.
 
+use std::io::ErrorKind;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use ferrylog::{Error, Message, Offset, Producer, WhenFull};
-use ferrylog_simulation::{Fault, SimulatedDisk};
+use ferrylog::{Error, Message, Offset, Position, Producer, WhenFull};
+use ferrylog_simulation::{Call, Fault, SimulatedDisk};
+use ferrylog_storage::seams;
 use ferrylog_tests::{
     Fixture, TOPIC, append_numbered, files, finish, numbered, read_all, unsynced,
 };
@@ -123,4 +126,34 @@ fn a_deletion_that_fails_at_any_step_never_brings_the_group_back_empty() {
             "step {step}"
         );
     }
+}
+
+#[test]
+fn a_group_that_survives_a_failed_deletion_keeps_its_losses() {
+    let mut survivors = 0;
+    for seed in 0..32 {
+        let (disk, path) = (SimulatedDisk::new(seed), "/surviving");
+        let store = disk.options().open(path).unwrap();
+        let topic = store.ensure_topic(TOPIC, capped(WhenFull::DropOldest)).unwrap();
+        topic.ensure_group("g", Position::Earliest).unwrap();
+        append_numbered(&topic.queues()[0], 0..1000);
+        let lost = topic.group("g").unwrap().stats().unwrap().lost;
+        seams::checkpoint(&store).unwrap();
+        let syncs = AtomicU64::new(0);
+        disk.on_call(move |call| {
+            let fails = call == Call::SyncDir && syncs.fetch_add(1, Relaxed) <= seed % 2;
+            if fails { Err(ErrorKind::Other.into()) } else { Ok(()) }
+        });
+        topic.delete_group("g").unwrap_err();
+        disk.on_call(|_| Ok(()));
+        disk.cut_power();
+        drop((topic, store));
+
+        let topic = disk.options().open(path).unwrap().topic(TOPIC).unwrap();
+        if let Ok(group) = topic.group("g") {
+            survivors += 1;
+            assert!(lost > 0 && group.stats().unwrap().lost == lost, "with seed {seed}");
+        }
+    }
+    assert!(survivors > 0);
 }
