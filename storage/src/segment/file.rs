@@ -180,9 +180,13 @@ impl Unsynced {
         let (mut file, base, end) = (file.lock(), open.name.base, self.end);
         best_effort(file.mark(end, closed_file));
         let footprint = Footprint::of_segment(end.position, end.offset - base);
+        let charged = charges.file_bytes(base);
         best_effort(file.trim(end, charges).map(|()| charges.set(base, footprint)));
-        // The space that was trimmed off may be all that a waiting sender needs.
-        charges.quota.announce_change();
+        // The space that was trimmed off may be all that a waiting sender needs. A sync that fails
+        // later seals it again, and false news would have the sender try for ever.
+        if charges.file_bytes(base) < charged {
+            charges.quota.announce_change();
+        }
         file.save_index(open, end, STRIDE_BYTES);
     }
 

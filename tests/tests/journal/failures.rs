@@ -2,7 +2,7 @@
 
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use ferrylog::broker::{Broker, Parcel, Request};
 use ferrylog_simulation::{Call, Fault, SimulatedDisk};
 use ferrylog_storage::internals::{AppendOptions, block_on, waker_fn};
 use ferrylog_storage::seams::{checkpoint, lead_commit, step_background, write_transaction};
-use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions, Verdict};
+use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions, Verdict, WhenFull};
 use ferrylog_tests::{PATIENCE, read_all, until};
 
 use crate::rig::Rig;
@@ -280,4 +280,21 @@ fn a_dead_letter_is_listed_whichever_write_fails() {
         let is_marked = progress.status(Offset(0)).unwrap().is_finished();
         assert_eq!(listed, usize::from(is_buried || is_marked), "at write {write}");
     }
+}
+
+#[test]
+fn a_full_topic_that_cannot_seal_its_segments_refuses_a_send_and_does_not_spin() {
+    const MAX_RENAMES: usize = 1000;
+    let dropping = TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::DropOldest);
+    let (rig, renames) = (Rig::new(0, dropping), Arc::new(AtomicUsize::new(0)));
+    let counted = renames.clone();
+    rig.disk.on_call(move |call| {
+        // Only the first segment gets its name, until it is clear that the send would never end.
+        let fails = call == Call::Rename
+            && (1..MAX_RENAMES).contains(&counted.fetch_add(1, Ordering::Relaxed));
+        if fails { Err(ErrorKind::Other.into()) } else { Ok(()) }
+    });
+    let (queue, message) = (rig.queue("a"), Message::new(vec![1; 20_000]));
+    assert!((0..100).any(|_| queue.append_deferred(message.clone()).is_err()));
+    assert!(renames.load(Ordering::Relaxed) < MAX_RENAMES);
 }
