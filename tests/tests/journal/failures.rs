@@ -10,7 +10,9 @@ use ferrylog::broker::{Broker, Parcel, Request};
 use ferrylog_simulation::{Call, Fault, SimulatedDisk};
 use ferrylog_storage::internals::{AppendOptions, block_on, waker_fn};
 use ferrylog_storage::seams::{checkpoint, lead_commit, step_background, write_transaction};
-use ferrylog_storage::{Error, Message, Offset, QueueId, Status, TopicOptions, Verdict, WhenFull};
+use ferrylog_storage::{
+    Durability, Error, Message, Offset, QueueId, Status, TopicOptions, Verdict, WhenFull,
+};
 use ferrylog_tests::{PATIENCE, read_all, until};
 
 use crate::rig::Rig;
@@ -286,8 +288,9 @@ fn a_dead_letter_is_listed_whichever_write_fails() {
 fn a_full_topic_that_cannot_seal_its_segments_refuses_a_send_and_does_not_spin() {
     const MAX_RENAMES: usize = 1000;
     let dropping = TopicOptions::new().max_bytes(256 << 10).when_full(WhenFull::DropOldest);
-    let (rig, renames) = (Rig::new(0, dropping), Arc::new(AtomicUsize::new(0)));
-    let counted = renames.clone();
+    let (rig, renames) =
+        (Rig::new(0, dropping.durability(Durability::Interval)), Arc::new(AtomicUsize::new(0)));
+    let (progress, counted) = (rig.progress().remove(0), renames.clone());
     rig.disk.on_call(move |call| {
         // Only the first segment gets its name, until it is clear that the send would never end.
         let fails = call == Call::Rename
@@ -295,6 +298,8 @@ fn a_full_topic_that_cannot_seal_its_segments_refuses_a_send_and_does_not_spin()
         if fails { Err(ErrorKind::Other.into()) } else { Ok(()) }
     });
     let (queue, message) = (rig.queue("a"), Message::new(vec![1; 20_000]));
-    assert!((0..100).any(|_| queue.append_deferred(message.clone()).is_err()));
+    let send_and_finish =
+        || progress.set_status(queue.append(message.clone())?.offset, Status::Done);
+    assert!((0..100).any(|_| send_and_finish().is_err()));
     assert!(renames.load(Ordering::Relaxed) < MAX_RENAMES);
 }
