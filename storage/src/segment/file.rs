@@ -182,8 +182,8 @@ impl Unsynced {
         let footprint = Footprint::of_segment(end.position, end.offset - base);
         let charged = charges.file_bytes(base);
         best_effort(file.trim(end, charges).map(|()| charges.set(base, footprint)));
-        // The space that was trimmed off may be all that a waiting sender needs. A sync that fails
-        // later seals it again, and false news would have the sender try for ever.
+        // The space that was trimmed off may be all that a waiting sender needs. After a failed
+        // sync the segment is sealed again, and false news would have the sender try for ever.
         if charges.file_bytes(base) < charged {
             charges.quota.announce_change();
         }

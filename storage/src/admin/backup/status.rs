@@ -84,7 +84,7 @@ impl StatusCopy {
     }
 
     /// Adds the completions of the round's transactions, and the plain ones that are numbered up to
-    /// `count`. Returns false if a seek or a deletion is in the way, or one of the latter is gone.
+    /// `count`. Returns false if a seek or a deletion is in the way, or a plain one is gone.
     pub fn catch_up(&self, disk: &dyn Disk, round: &mut Round, count: u64) -> Result<bool> {
         let mut completions = round.take_completions(&self.name);
         completions.retain(|_, of_segment| {
