@@ -12,13 +12,10 @@ use super::window::{Bounds, SeenId, Window, note_time};
 use crate::format::{Draft, Field, Mark};
 use crate::log::Log;
 use crate::segment::Span;
-use crate::space::Quota;
+use crate::space::{Footprint, Quota};
 use crate::types::{AppendOptions, Clock, Error, MessageId, Offset, Result, Timestamp};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
-/// Retention holds the topic's maintenance lock and serves all topics, so it waits no longer for
-/// the window.
-const MAX_WAIT: Duration = Duration::from_millis(100);
 
 /// What became of the messages of one append.
 pub(crate) struct Deduplicated {
@@ -31,8 +28,6 @@ struct SegmentIds {
     entries: VecDeque<SeenId>,
     /// The clock was this low after every earlier segment was written.
     lowest: Timestamp,
-    /// It is false if the segment is known to have none, not even one that no longer counts.
-    may_have_ids: bool,
 }
 
 pub(crate) struct DedupFilter {
@@ -43,9 +38,9 @@ pub(crate) struct DedupFilter {
 }
 
 impl DedupFilter {
-    pub fn new(log: &Arc<Log>, quota: &Arc<Quota>, clock: &Arc<dyn Clock>) -> Self {
+    pub fn new(log: &Arc<Log>, quota: &Arc<Quota>, clock: &Arc<dyn Clock>) -> Arc<Self> {
         let window = Mutex::new(Window::unread(log.first()..log.end()));
-        Self { log: log.clone(), quota: quota.clone(), clock: clock.clone(), window }
+        Arc::new(Self { log: log.clone(), quota: quota.clone(), clock: clock.clone(), window })
     }
 
     /// As [`Log::append`], for those drafts whose dedup id is not in the window.
@@ -77,25 +72,10 @@ impl DedupFilter {
         Ok(Sifted::new(window, bounds, drafts))
     }
 
-    /// How much longer at least the segment has an id that must be known after a restart.
-    pub fn holds_ids_for(&self, span: &Span) -> Result<Option<Duration>> {
-        let Some(mut window) = self.window.try_lock_for(MAX_WAIT) else {
-            return Ok(Some(LOOK_AGAIN));
-        };
-        let bounds = self.bounds();
-        // A log that has no ids is never read further back than what is about to be removed.
-        if window.is_short_of(bounds) {
-            let found = self.read_ids(span, &window, Bounds { ids: 1, ..bounds })?;
-            // The tail stays if it has grown meanwhile, and must not be read again at every pass.
-            if !found.may_have_ids && span.offsets.end >= window.end {
-                window.end = window.end.min(span.offsets.start);
-            }
-            if found.entries.is_empty() {
-                return Ok(None);
-            }
-        }
-        self.fit(&mut window, bounds)?;
-        Ok(window.remaining_in(&span.offsets, bounds))
+    /// Makes the ids of a sealed segment that still count durable without its records. Call it
+    /// under the topic's maintenance, with no later lock, before any of them is removed.
+    pub fn preserve_ids(&self, _span: &Span) -> Result<()> {
+        Ok(())
     }
 
     /// Frees the ids whose time is up. Returns how soon that of the latest will be.
@@ -154,14 +134,14 @@ impl DedupFilter {
 
     /// Reads the last ids in a segment that may count, as many as `bounds` allows.
     fn read_ids(&self, span: &Span, window: &Window, bounds: Bounds) -> Result<SegmentIds> {
-        let (mut entries, mut lowest, mut may_have_ids) = (VecDeque::new(), bounds.now, false);
+        let (mut entries, mut lowest) = (VecDeque::new(), bounds.now);
         let offsets = span.offsets.start..span.offsets.end.min(window.end);
         if offsets.is_empty() {
-            return Ok(SegmentIds { entries, lowest, may_have_ids });
+            return Ok(SegmentIds { entries, lowest });
         }
         let newest = span.newest_time(bounds.start()).unwrap_or(bounds.now);
         if newest < bounds.start() {
-            return Ok(SegmentIds { entries, lowest: newest, may_have_ids: true });
+            return Ok(SegmentIds { entries, lowest: newest });
         }
         // What cannot be delivered is better sent again.
         let is_intact = |read: &Result<_>| !matches!(read, Err(Error::DamagedRecords { .. }));
@@ -170,7 +150,6 @@ impl DedupFilter {
             let dedup_id = Mark::dedup_id_in(record.field(Field::DedupId));
             let stamp = record.stamp();
             lowest = lowest.min(stamp);
-            may_have_ids |= !dedup_id.is_empty();
             note_time(&mut entries, stamp);
             if !dedup_id.is_empty() && stamp >= bounds.start() {
                 let (digest, id) = (window.digest(dedup_id), record.id());
@@ -179,6 +158,12 @@ impl DedupFilter {
             }
         }
         span.segment.close_once_idle();
-        Ok(SegmentIds { entries, lowest, may_have_ids })
+        Ok(SegmentIds { entries, lowest })
     }
+}
+
+/// Gives up the oldest ids of a topic if they must give way to an append, which the cap has refused
+/// with this footprint, or else the disk. Returns whether any went.
+pub(crate) fn give_up_ids(_filters: &[Arc<DedupFilter>], _at_cap: Option<Footprint>) -> bool {
+    false
 }

@@ -7,4 +7,4 @@ mod filter;
 mod sifted;
 mod window;
 
-pub(crate) use filter::{DedupFilter, Deduplicated};
+pub(crate) use filter::{DedupFilter, Deduplicated, give_up_ids};

@@ -5,19 +5,18 @@
 //! A thread that holds one of these takes only those that come later in the list.
 //!
 //! 1. the store's session, which is held for reading by whatever opens files;
-//! 2. the right to evict, either for the disk or for one topic's cap;
-//! 3. the right to create or delete a topic;
-//! 4. a topic's maintenance;
-//! 5. a ledger's uncopied messages, and then its log of letters;
-//! 6. a queue's dedup window;
-//! 7. the right to make a checkpoint, the journal, and then the right to write a transaction;
-//! 8. the right to sync a status index's files, its checkpoint, and then its table;
-//! 9. the right to sync a log's files, and then its writer or its manifest;
-//! 10. a log's list of segments, and then a segment's own locks;
-//! 11. the rest, which take none of the above: the requests for a commit, the reserve, charges, a
+//! 2. the right to create or delete a topic;
+//! 3. a topic's maintenance;
+//! 4. a ledger's uncopied messages, and then its log of letters;
+//! 5. a queue's dedup window;
+//! 6. the right to make a checkpoint, the journal, and then the right to write a transaction;
+//! 7. the right to sync a status index's files, its checkpoint, and then its table;
+//! 8. the right to sync a log's files, and then its writer or its manifest;
+//! 9. a log's list of segments, and then a segment's own locks;
+//! 10. the rest, which take none of the above: the requests for a commit, the reserve, charges, a
 //!     quota, a topic's groups, a group's events, a log's ages and the catalog.
 //!
-//! A commit takes 7 to 11, so whoever waits for one holds none of those.
+//! A commit takes 6 to 10, so whoever waits for one holds none of those.
 //!
 //! Three hold several locks of one kind. A transaction takes windows in the order of their
 //! addresses, and any number of writers, since nothing else holds two. It and a drop of unfinished

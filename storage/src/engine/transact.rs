@@ -44,7 +44,7 @@ pub(crate) fn transact(
         for run in of_topic.chunk_by(|one, next| queue_of(one) == queue_of(next)) {
             let (queue, drafts) = (additions[run[0]].queue.index(), &rest[..run.len()]);
             let has_ids = run.iter().any(|&at| additions[at].message.get_dedup_id().is_some());
-            let dedup = has_ids.then(|| &topic.dedup[queue]);
+            let dedup = has_ids.then(|| &*topic.dedup[queue]);
             appends.push(Append { log: &topic.logs[queue], dedup, drafts });
             rest = &rest[run.len()..];
         }

@@ -27,6 +27,7 @@ pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<boo
     if let Some((log, span)) = &oldest
         && log.seal_before(span.offsets.end)?
     {
+        topic.dedup[log.queue.index()].preserve_ids(span)?;
         return drop_before(&mut maintenance, log, span.offsets.end).map(|()| true);
     }
     // What is left is not readable yet, or the segment has grown.

@@ -7,9 +7,8 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::removal::{Removal, evict_oldest, remove};
+use super::removal::{Removal, remove};
 use super::retention::Retention;
-use crate::dedup::DedupFilter;
 use crate::log::Log;
 use crate::space::Footprint;
 use crate::topic::{Maintenance, OwnedTopic};
@@ -24,16 +23,15 @@ struct Pass<'a> {
     maintenance: Maintenance<'a>,
     retention: Retention<'a>,
     disk_is_full: bool,
-    /// How soon to look again at the segments that are kept for their dedup ids, if there are any.
-    ids_kept_for: Option<Duration>,
 }
 
 /// Returns how soon time alone may give another pass more to remove.
 pub(super) fn reclaim_topic(topic: &OwnedTopic, disk_is_full: bool) -> Result<Option<Duration>> {
     let maintenance = Maintenance::begin(topic)?;
     let retention = Retention::at_present(topic);
-    let mut pass = Pass { topic, maintenance, retention, disk_is_full, ids_kept_for: None };
+    let mut pass = Pass { topic, maintenance, retention, disk_is_full };
     pass.remove_finished()?;
+    let ids_expire_in = topic.dedup.iter().filter_map(|filter| filter.forget_expired()).min();
     for log in topic.logs.iter().filter(|_| disk_is_full) {
         let is_large = |span: &_| log.manifest.file_bytes(span) >= MAX_SEGMENT_BYTES_ON_FULL_DISK;
         if let Some(last) = log.span_before(log.end()).filter(is_large) {
@@ -45,17 +43,13 @@ pub(super) fn reclaim_topic(topic: &OwnedTopic, disk_is_full: bool) -> Result<Op
     let queues = BTreeSet::from_iter(ledgers.map(|ledger| ledger.status.log.queue));
     let copied = queues.iter().map(|queue| pass.copy_dead_messages(&topic.logs[queue.index()]));
     copied.fold(Ok(()), Result::and)?;
-    let of_ids = topic.dedup.iter().filter_map(DedupFilter::forget_expired);
-    Ok(of_ids.chain(pass.ids_kept_for).chain(pass.retention.next_expiry()).min())
+    Ok(ids_expire_in.into_iter().chain(pass.retention.next_expiry()).min())
 }
 
 impl Pass<'_> {
     fn remove_finished(&mut self) -> Result<()> {
         let is_short_of_room = self.disk_is_full || self.topic.quota.is_short_of_room();
-        let mut messages = self.retention.past_replay(&self.maintenance, is_short_of_room);
-        let removals = messages.iter_mut().flatten();
-        self.ids_kept_for = removals.filter_map(|it| self.retention.keep_dedup_ids(it)).min();
-        self.topic.quota.set_keeps_ids(self.ids_kept_for.is_some());
+        let messages = self.retention.past_replay(&self.maintenance, is_short_of_room);
         let letters = self.topic.groups.ledgers().into_iter().filter_map(|it| it.letters.if_open());
         let removed = remove(&mut self.maintenance, letters.map(Removal::of_letters).collect());
         remove(&mut self.maintenance, messages?).and(removed)
@@ -74,19 +68,12 @@ impl Pass<'_> {
             };
             let (_demand, first) = (quota.demand_room(), log.first());
             let is_at_cap = matches!(refusal, Error::TopicFull { .. });
-            let must_evict =
-                || log.first() == first && (!is_at_cap || quota.may_crowd_out_letters());
             self.remove_finished()?;
-            if must_evict() && evict_oldest(&mut self.maintenance)? {
-                continue;
-            }
             if log.first() == first
                 && let Some(end) = self.tradable_end(log)?
             {
                 copy(end, SyncMode::Overdrawing)?;
                 self.remove_finished()?;
-                // The room is spent, so the segment goes whatever ids it has.
-                while must_evict() && evict_oldest(&mut self.maintenance)? {}
             }
             if log.first() == first {
                 return if is_at_cap { Ok(()) } else { Err(refusal) };

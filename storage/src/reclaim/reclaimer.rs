@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, select};
-use parking_lot::Mutex;
 
 use super::pass::reclaim_topic;
 use crate::space::Reserve;
-use crate::topic::{Catalog, OwnedTopic};
+use crate::topic::Catalog;
 use crate::types::{Error, Result, best_effort};
 
 /// Nothing tells the store when another program frees room, or a fault clears.
@@ -19,13 +18,11 @@ const MAX_SLEEP: Duration = Duration::from_secs(3600);
 pub(crate) struct Reclaimer {
     catalog: Arc<Catalog>,
     reserve: Arc<Reserve>,
-    /// One writer at a time evicts for the disk, or each would remove a segment for the same need.
-    evicting: Mutex<()>,
 }
 
 impl Reclaimer {
     pub fn new(catalog: Arc<Catalog>, reserve: Arc<Reserve>) -> Self {
-        Self { catalog, reserve, evicting: Mutex::default() }
+        Self { catalog, reserve }
     }
 
     /// Removes what need not be kept. Returns how soon time alone may give it more to remove.
@@ -38,7 +35,6 @@ impl Reclaimer {
                 Err(Error::TopicNotFound { .. }) => {}
                 Err(error) => outcome = outcome.and(Err(error)),
             }
-            topic.quota.offer_room_of_ids();
         }
         outcome.map(|()| due)
     }
@@ -64,10 +60,5 @@ impl Reclaimer {
     pub(super) fn reclaim_for_full_disk(&self) {
         self.reserve.set_disk_is_full(true);
         best_effort(self.reclaim().map(drop));
-    }
-
-    /// The topics to evict from when the disk is full, and the lock to hold meanwhile.
-    pub(super) fn evictable(&self) -> (Vec<Arc<OwnedTopic>>, &Mutex<()>) {
-        (self.catalog.all_owned().unwrap_or_default(), &self.evicting)
     }
 }

@@ -1,13 +1,10 @@
 //! The rules of retention: which segments of a topic need not be kept.
 //!
 //! A segment goes only once every group has finished it, and from the start of its queue. None goes
-//! from a topic that has no group, or that keeps every message. Otherwise:
+//! from a topic that has no group, or that keeps every message. Otherwise it is kept for replay
+//! until it is older than `keep_for`, or among the oldest beyond `keep_bytes`, or room is short.
 //!
-//! - it is kept for replay until it is older than `keep_for`, or among the oldest beyond
-//!   `keep_bytes`, or room is short;
-//! - it is kept for as long as one of its dedup ids counts, unless a write [evicts](super::removal) it.
-//!
-//! A [pass](super::pass) applies these rules. Eviction and `DropOldest` override both in the list.
+//! A [pass](super::pass) applies these rules. `DropOldest` overrides them.
 
 use std::time::Duration;
 
@@ -16,9 +13,6 @@ use crate::log::{ClockReading, LogView};
 use crate::segment::Span;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Offset, QueueId, Result, Timestamp, TopicOptions};
-
-/// A segment whose dedup ids could not be read is tried again this soon.
-const READ_AGAIN: Duration = Duration::from_secs(60);
 
 /// The rules, applied to one topic at one moment.
 pub(super) struct Retention<'a> {
@@ -74,22 +68,6 @@ impl<'a> Retention<'a> {
             }
         }
         Ok(removals)
-    }
-
-    /// Cuts a removal short at the first segment whose dedup ids still count, since those are
-    /// stored nowhere else. If there is one, returns how soon to look again.
-    pub fn keep_dedup_ids(&self, removal: &mut Removal) -> Option<Duration> {
-        let filter = &self.topic.dedup[removal.log.queue.index()];
-        let held_for = |span: Span| {
-            filter.holds_ids_for(&span).unwrap_or_else(|error| {
-                tracing::warn!(%error, "keeping a segment whose dedup ids cannot be read");
-                Some(READ_AGAIN)
-            })
-        };
-        let mut spans = removal.log.spans().take(removal.ends.len()).enumerate();
-        let (index, time) = spans.find_map(|(index, span)| Some((index, held_for(span)?)))?;
-        removal.ends.truncate(index);
-        Some(time)
     }
 
     /// How soon time alone may let another segment go.

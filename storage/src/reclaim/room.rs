@@ -4,25 +4,23 @@
 //!
 //! 1. what its own topic keeps for replay, if the cap refused it or it is an append;
 //! 2. what any topic keeps for replay, if the disk refused it;
-//! 3. finished segments whose dedup ids still count, one at a time;
+//! 3. for an append, the oldest dedup ids of its topic, in the few cases where they give way;
 //! 4. for an append at the cap, its time or the oldest messages, as [`WhenFull`] says.
 //!
 //! Status and dead letters have drawn on the reserve before they come here. That needs no lock
 //! of a topic, and so is done where they are written.
 
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{mem, ptr, slice};
-
-use parking_lot::{Mutex, MutexGuard};
 
 use super::drop_oldest::drop_oldest;
 use super::pass::reclaim_topic;
 use super::reclaimer::Reclaimer;
-use super::removal::{by_oldest_finished, evict_oldest};
+use crate::dedup::give_up_ids;
 use crate::runtime::block_on;
 use crate::space::{Footprint, RoomDemand};
-use crate::topic::{Maintenance, OwnedTopic};
+use crate::topic::OwnedTopic;
 use crate::types::{Error, Pinned, Result, Status, WhenFull};
 
 /// What is being written, which decides what may be given up for it. No cap refuses metadata, which
@@ -71,35 +69,29 @@ struct Search<'a> {
     reclaimer: &'a Reclaimer,
     started: Instant,
     demand: Option<RoomDemand>,
-    steps: Steps<'a>,
+    steps: Steps,
 }
 
 /// How far down the list a search has got.
 #[derive(Default)]
-struct Steps<'a> {
+struct Steps {
     has_freed_topic: bool,
     has_freed_store: bool,
-    evicting: Option<MutexGuard<'a, ()>>,
 }
 
-impl<'a> Search<'a> {
+impl Search<'_> {
     /// Returns false once there is nothing more to give up.
-    fn give_up_something(&mut self, purpose: Purpose<'a>, refusal: &Error) -> Result<bool> {
+    fn give_up_something(&mut self, purpose: Purpose<'_>, refusal: &Error) -> Result<bool> {
         Ok(match (refusal, purpose) {
-            (Error::DiskFull { .. }, _) => {
-                matches!(purpose, Purpose::Append { topic, .. } if self.free_topic(topic))
-                    || self.free_store()
-                    || self.evict_in_store()
+            (Error::DiskFull { .. }, Purpose::Append { topic, .. }) => {
+                self.free_topic(topic) || self.free_store() || give_up_ids(&topic.dedup, None)
             }
-            (Error::TopicFull { .. }, Purpose::DeadLetters(topic)) => {
-                self.free_topic(topic)
-                    || (topic.quota.may_crowd_out_letters()
-                        && self.evict(slice::from_ref(topic), &topic.evicting))
-            }
+            (Error::DiskFull { .. }, _) => self.free_store(),
+            (Error::TopicFull { .. }, Purpose::DeadLetters(topic)) => self.free_topic(topic),
             (Error::TopicFull { .. }, Purpose::Append { topic, footprint, max_wait }) => {
                 self.free_topic(topic)
                     || (topic.quota.could_hold(footprint)
-                        && (self.evict(slice::from_ref(topic), &topic.evicting)
+                        && (give_up_ids(&topic.dedup, Some(footprint))
                             || self.wait_or_drop(topic, max_wait)?))
             }
             _ => false,
@@ -124,25 +116,6 @@ impl<'a> Search<'a> {
         }
         self.reclaimer.reclaim_for_full_disk();
         true
-    }
-
-    fn evict_in_store(&mut self) -> bool {
-        let (topics, lock) = self.reclaimer.evictable();
-        self.evict(&topics, lock)
-    }
-
-    /// A failure is left for the next pass of retention to report.
-    fn evict(&mut self, topics: &[Arc<OwnedTopic>], lock: &'a Mutex<()>) -> bool {
-        let (topics, held) = (by_oldest_finished(topics), &mut self.steps.evicting);
-        // The cap and the disk each have a lock, and a search holds only one at a time.
-        held.take_if(|held| !ptr::eq(MutexGuard::mutex(held), lock));
-        if held.is_none() && !topics.is_empty() {
-            // Whoever had the lock before may have made enough room.
-            *held = Some(lock.lock());
-            return true;
-        }
-        let evict = |topic| evict_oldest(&mut Maintenance::begin(topic)?);
-        topics.into_iter().any(|topic| evict(topic).unwrap_or(false))
     }
 
     /// After this, the list starts again.

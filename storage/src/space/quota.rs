@@ -40,8 +40,6 @@ struct Account {
     groups: u64,
     messages: Footprint,
     letters: Footprint,
-    /// Whether retention last left a finished segment for its dedup ids.
-    keeps_ids: bool,
 }
 
 impl Account {
@@ -87,17 +85,6 @@ impl Quota {
         self.account.lock().groups = groups as u64;
     }
 
-    pub fn set_keeps_ids(&self, keeps_ids: bool) {
-        self.account.lock().keeps_ids = keeps_ids;
-    }
-
-    /// Tells those who wait of any segment that is kept only for its ids, since they may evict it.
-    pub fn offer_room_of_ids(&self) {
-        if self.is_in_demand() && self.account.lock().keeps_ids {
-            self.announce_change();
-        }
-    }
-
     /// Books a segment's change of size. If it `must_fit`, one that passes the cap is refused.
     pub(super) fn book(
         &self,
@@ -133,18 +120,9 @@ impl Quota {
     /// Whether these messages can fit only once others have been finished.
     pub fn is_full_for(&self, messages: Footprint) -> bool {
         let account = *self.account.lock();
-        let can_free = account.keeps_ids || account.options.when_full == WhenFull::DropOldest;
+        let can_free = account.options.when_full == WhenFull::DropOldest;
         // Unless it is short of room, it may still be keeping segments for replay.
         !can_free && !account.has_room_for(messages) && self.is_short_of_room()
-    }
-
-    /// Returns false if dead letters have all their share to themselves, so that no removal can
-    /// help one.
-    pub fn may_crowd_out_letters(&self) -> bool {
-        let account = self.account.lock();
-        let TopicOptions { max_bytes, when_full, .. } = account.options;
-        let leaves_share = |cap| account.cost_without_letters() <= cap - cap / DEAD_LETTER_SHARE;
-        !(when_full == WhenFull::DropOldest && max_bytes.is_some_and(leaves_share))
     }
 
     /// Whether some dead letters would fit in place of the oldest segment of `queue`. `measure`

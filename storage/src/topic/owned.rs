@@ -23,11 +23,9 @@ pub(crate) struct OwnedTopic {
     pub groups: Groups,
     /// Each queue has a log and a filter.
     pub logs: Vec<Arc<Log>>,
-    pub dedup: Vec<DedupFilter>,
+    pub dedup: Vec<Arc<DedupFilter>>,
     /// See [`Maintenance`](super::Maintenance).
     pub(super) maintenance: Mutex<()>,
-    /// One writer at a time evicts for the cap, or each would remove a segment for the same need.
-    pub evicting: Mutex<()>,
     /// Appends read this copy of the setting without a lock.
     max_body_bytes: AtomicUsize,
     /// It is false if they are a guess, or if saving others failed and may have taken effect.
@@ -63,7 +61,6 @@ impl OwnedTopic {
             logs,
             quota,
             maintenance: Mutex::default(),
-            evicting: Mutex::default(),
             max_body_bytes: stored.options.max_body_bytes.into(),
             settings_are_stored: stored.settings_damage.is_none().into(),
         })
