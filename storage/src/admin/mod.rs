@@ -7,6 +7,7 @@ mod change_hint;
 mod find;
 mod repair;
 mod stats;
+mod usage;
 mod verify;
 
 pub(crate) use backup::back_up;

@@ -2,17 +2,20 @@
 //!
 //! Every step can be repeated, so a repair that is cut short is finished by the next.
 
+use std::iter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use super::verify::{PAGE_BYTES, verify_journal, verify_store};
 use crate::engine::{Engine, StoreDir, StoreOptions, replay_journal};
-use crate::format::{FileKind, STRIDE_BYTES, read_marker};
+use crate::format::{Cursor, STRIDE_BYTES, read_marker};
 use crate::fs::{Access, COPY_BYTES, Disk, parent};
 use crate::log::LogView;
-use crate::segment::Span;
+use crate::reclaim::rewrite_damaged;
+use crate::segment::{Scan, Span};
 use crate::topic::{Maintenance, OwnedTopic};
-use crate::types::{Damage, Remedy, Repair, Result, if_found};
+use crate::types::{Damage, Offset, Remedy, Repair, Result, if_found};
 
 /// A repair can uncover more: a bad sector hides other damage in its directory, and one in a topic's
 /// settings hides all damage in that topic.
@@ -75,12 +78,19 @@ fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
     let indexes = Vec::from_iter(topic.groups.ledgers().iter().flat_map(|ledger| ledger.indexes()));
     for log in topic.all_logs() {
         let in_log = damage.iter().filter(|damage| parent(&damage.path) == log.path());
-        for offsets in in_log.flat_map(|damage| &damage.offsets) {
+        let in_log = Vec::from_iter(in_log);
+        for offsets in in_log.iter().flat_map(|damage| &damage.offsets) {
             // The groups go first: once it is a gap, they pass it without counting.
             for index in indexes.iter().filter(|index| index.log.path() == log.path()) {
                 index.record_damage(offsets.clone())?;
             }
-            log.manifest.record_gap(offsets.clone())?;
+            log.manifest.record_gap(offsets.clone(), most_lost(&log, offsets)?)?;
+        }
+        let is_damaged = |span: &Span| in_log.iter().any(|it| it.path == span.segment.path());
+        for span in
+            Vec::from_iter(log.spans().filter(|it| it.segment.pack.is_some() && is_damaged(it)))
+        {
+            rewrite_damaged(topic, &log, &span)?;
         }
         // Retention may remove a segment meanwhile.
         if_found(rebuild_indexes(&log))?;
@@ -88,10 +98,21 @@ fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
     Ok(())
 }
 
+/// How many of these damaged offsets had a message, at the most. In a thinned segment that is how
+/// many of all its records cannot be read.
+fn most_lost(log: &Arc<LogView>, offsets: &Range<Offset>) -> Result<u64> {
+    let Some(span) = log.span(offsets.start).filter(|span| span.segment.is_thinned()) else {
+        return Ok(u64::MAX);
+    };
+    let mut scan = Scan::new(span.segment.open()?, Cursor::start_of(span.name()));
+    let intact = iter::from_fn(|| scan.next_readable(span.offsets.end).transpose());
+    Ok(span.records().saturating_sub(intact.map(|read| read.map(|_| 1)).sum::<Result<u64>>()?))
+}
+
 /// Saves an index for each segment that is long enough to want one, and has none.
 fn rebuild_indexes(log: &LogView) -> Result<()> {
     for Span { segment, offsets, .. } in log.spans() {
-        let path = log.dir().file(segment.name, FileKind::Index);
+        let path = segment.index_path();
         if segment.record_bytes() >= STRIDE_BYTES && if_found(log.disk().size(&path))?.is_none() {
             segment.open()?.save_index(offsets.end)?;
         }
@@ -150,6 +171,6 @@ fn apply_remedy(disk: &dyn Disk, damage: &Damage) -> Result<()> {
             file.sync()
         }
         Remedy::Remove => disk.remove(&damage.path),
-        Remedy::Replay => Ok(()),
+        Remedy::Replay | Remedy::Rewrite => Ok(()),
     }
 }

@@ -1,30 +1,34 @@
 //! Counting what a topic holds, and how far its groups have got. It neither opens nor changes them.
 
-use std::sync::Arc;
-
+use super::usage::Usage;
 use crate::format::WHOLE_LOG;
 use crate::log::LogView;
 use crate::status::StatusView;
 use crate::topic::{OpenTopic, TopicView};
-use crate::types::{GroupStats, Pinned, QueueStats, Result, Status, TopicStats, count_offsets};
+use crate::types::{GroupStats, Pinned, QueueStats, Result, Status, TopicStats};
 
 pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
     let TopicView { name, dir, disk, logs, .. } = &**open.view();
     open.view().check_open()?;
-    logs.iter().try_for_each(|log| log.follow_owner())?;
+    logs.iter().try_for_each(|log| log.follow_owner().map(drop))?;
     open.owned().iter().flat_map(|topic| &topic.logs).for_each(|log| log.note_end());
     let mut oldest = Vec::new();
     let count = |group: String| count_group(open.view(), &group, &mut oldest);
-    let groups = dir.group_names(&**disk)?.into_iter().map(count).collect::<Result<_>>()?;
+    let names = dir.group_names(&**disk)?;
+    let groups = names.iter().cloned().map(count).collect::<Result<_>>()?;
     let losses = Vec::from_iter(logs.iter().flat_map(|log| log.losses().of(WHOLE_LOG).to_vec()));
     let queue = |log: &LogView| QueueStats { queue: log.queue, first: log.first(), end: log.end() };
-    let stored = |log: &Arc<LogView>| {
-        count_offsets(&log.losses().gaps(WHOLE_LOG).gaps(&(log.first()..log.end())).collect())
+    let ledgers = |log: &LogView| {
+        let names = names.iter().filter(|_| !open.options().keeps_every_message());
+        Vec::from_iter(names.map(|group| open.view().ledger(group, log.queue)))
     };
+    let usage = logs.iter().map(|log| Usage::of(log, &ledgers(log))).collect::<Result<Vec<_>>>()?;
     Ok(TopicStats {
         name: name.clone(),
-        messages: sum(logs.iter().map(stored)),
-        bytes: logs.iter().map(|log| log.record_bytes()).sum(),
+        messages: sum(usage.iter().map(|it| it.messages)),
+        bytes: sum(usage.iter().map(|it| it.bytes)),
+        reclaimable_bytes: sum(usage.iter().map(|it| it.reclaimable_bytes)),
+        compression_saved_bytes: sum(usage.iter().map(|it| it.saved_bytes)),
         file_bytes: disk.tree_bytes(&dir.0)?,
         dropped: sum(losses.iter().map(|loss| loss.messages)),
         losses,
@@ -36,7 +40,7 @@ pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
 
 pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> {
     topic.check_group_is_stored(group)?;
-    topic.logs.iter().try_for_each(|log| log.follow_owner())?;
+    topic.logs.iter().try_for_each(|log| log.follow_owner().map(drop))?;
     count_group(topic, group, &mut Vec::new())
 }
 

@@ -11,8 +11,8 @@ use super::store::Store;
 use crate::engine::Appender;
 use crate::format::Message;
 use crate::log::{Log, LogView, ReadHead};
-use crate::reclaim::Purpose;
-use crate::topic::OpenTopic;
+use crate::reclaim::{Purpose, truncate};
+use crate::topic::{Maintenance, OpenTopic};
 #[cfg(doc)]
 use crate::types::Error;
 use crate::types::{AppendOptions, Appended, AppendedBatch, Offset, QueueId, Result};
@@ -94,6 +94,21 @@ impl Queue {
     /// [`Error::SyncFailed`], after which the queue takes no appends until the store is opened again.
     pub fn sync(&self) -> Result<()> {
         self.owned_log().map_or(Ok(()), |log| log.sync())
+    }
+
+    /// Removes the messages before `offset` for good, finished or not, and returns once that is
+    /// durable. Each group counts those that it had not finished as a [`Loss`](crate::Loss). Dead
+    /// letters stay.
+    ///
+    /// The room of whole segments is free on return. One that `offset` lies within is thinned later.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OffsetNotFound`] if `offset` is past the [end](Self::end). Nothing is removed then.
+    pub fn truncate_before(&self, offset: Offset) -> Result<()> {
+        let topic = self.topic.owned()?;
+        let log = &topic.logs[self.id.index()];
+        self.store.0.while_open(|_| truncate(&mut Maintenance::begin(topic)?, log, offset))
     }
 
     /// The offset of the oldest message kept.

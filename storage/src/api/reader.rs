@@ -41,8 +41,9 @@ impl Reader {
     ///
     /// # Errors
     ///
-    /// [`Error::Removed`](crate::Error::Removed), once, if retention or a cap has removed the next
-    /// messages. The next call goes on after them.
+    /// [`Error::Removed`](crate::Error::Removed), if retention, a cap or a truncation has removed the
+    /// next messages. The next call goes on after them. Unfinished messages outlast their finished
+    /// neighbours, so there may be further holes: the one error stands for all that are there by then.
     ///
     /// [`Error::DamagedRecords`](crate::Error::DamagedRecords) at damage, where it stays. To go on,
     /// [seek](Self::seek) to the end of the range that the error names.
@@ -76,8 +77,7 @@ impl Reader {
 
     /// Moves to `offset`. If that has been removed, the next [read](Self::read) says so.
     pub fn seek(&mut self, offset: Offset) {
-        self.head.next = offset;
-        self.head.let_go_of_removed(&self.queue.log);
+        self.head.seek(&self.queue.log, offset);
     }
 }
 

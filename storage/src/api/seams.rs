@@ -9,7 +9,7 @@ use super::store::Store;
 use super::transaction::StoreTransaction;
 use crate::commit::Commit;
 use crate::engine::StoreOptions;
-use crate::format::{Checksum, FileKind, Generation, Head, Word, WordAddress};
+use crate::format::{Checksum, Generation, Head, SegmentName, Word, WordAddress};
 pub use crate::format::{FIRST_COMMIT, FIRST_POSITION, HEAD_BYTES, JOURNAL_FILES};
 pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES, WriteCheck};
 use crate::fs::{MapBudget, OsDisk};
@@ -69,9 +69,9 @@ pub fn sync_error(path: &Path, cause: io::Error) -> Error {
 
 /// Returns the segment's id and first offset, if `file_name` names a segment or a status file.
 pub fn segment_of(file_name: &str) -> Option<(u64, Offset)> {
-    let entries = [file_name.to_owned()];
-    let kinds = [FileKind::Named, FileKind::Pending, FileKind::Status];
-    kinds.iter().find_map(|kind| kind.among(&entries).pop()).map(|name| (name.id.0, name.base))
+    let name = SegmentName::of_stem(file_name.split_once('.')?.0)?;
+    let is_read = [".log", ".new", ".status"].iter().any(|kind| file_name.ends_with(kind));
+    is_read.then_some((name.id.0, name.base))
 }
 
 /// Returns the length that a record's head claims for the whole record.

@@ -8,6 +8,7 @@ use super::queue::Queue;
 use super::store::Store;
 use crate::admin::{Found, find_key, topic_stats};
 use crate::log::LogView;
+use crate::reclaim::compact;
 use crate::topic::{Maintenance, OpenTopic};
 use crate::types::{
     Error, Position, QueueId, Result, Stated, TopicOptions, TopicStats, check_group_name,
@@ -107,6 +108,13 @@ impl Topic {
     pub fn delete_group(&self, group: &str) -> Result<()> {
         let _claim = self.store.claim_group(self.name(), group)?;
         self.maintain(|maintenance| maintenance.delete_group(group))
+    }
+
+    /// Does now what the store would do in the background: removes what retention lets go, thins
+    /// segments to their unfinished messages, and [compresses](TopicOptions::compress) them. It also
+    /// compresses each queue's last segment, so the next message starts a new one.
+    pub fn compact(&self) -> Result<()> {
+        self.store.0.while_open(|_| compact(self.open.owned()?))
     }
 
     /// Counts its messages, and each group's progress. This reads the status of every message

@@ -144,7 +144,7 @@ impl Owner {
     /// Syncs everything for the last time, and lets go of the store's files.
     pub(super) fn close(&self, marks_closed: bool) -> Result<()> {
         let topics = self.catalog.all_owned()?;
-        best_effort(self.reclaimer.reclaim().map(drop));
+        best_effort(self.reclaimer.reclaim());
         self.catalog.close();
         let closed = OwnedTopic::close_all(&self.context.pool, &topics, &Error::STORE_CLOSED);
         let closed = closed.and_then(|()| self.context.committer.checkpoint());

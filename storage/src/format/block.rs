@@ -29,8 +29,13 @@ impl Magic {
         Self { version, ..self }
     }
 
+    /// Returns the size of a block that has this many words.
+    pub const fn bytes_for(words: usize) -> usize {
+        words.saturating_mul(size_of::<u64>()).saturating_add(BLOCK_HEAD_BYTES + CRC_BYTES)
+    }
+
     pub fn encode(self, words: &[u64]) -> Vec<u8> {
-        let mut block = Vec::with_capacity(BLOCK_HEAD_BYTES + size_of_val(words) + CRC_BYTES);
+        let mut block = Vec::with_capacity(Self::bytes_for(words.len()));
         block.extend(self.name);
         block.extend(self.version.to_le_bytes());
         block.extend((words.len() as u32).to_le_bytes());

@@ -16,8 +16,8 @@ const MAGIC: Magic = Magic::first(b"ferrylos");
 /// Of the losses below a log's first offset, so many of each cause are kept apart. Older ones are
 /// merged, which keeps their count exact and their range true.
 const MAX_PAST_LOSSES: usize = 16;
-const CAUSES: [LossCause; 3] =
-    [LossCause::Dropped, LossCause::Damaged, LossCause::DamagedDeadLetters];
+const CAUSES: [LossCause; 4] =
+    [LossCause::Dropped, LossCause::Damaged, LossCause::DamagedDeadLetters, LossCause::Truncated];
 
 /// The losses of the log itself are kept under this group name.
 pub(crate) const WHOLE_LOG: &str = "";
@@ -34,13 +34,13 @@ impl Losses {
     /// Returns the offsets that `group` need not read: a repair removed them, or it met their damage.
     pub fn gaps(&self, group: &str) -> RangeSet<Offset> {
         let losses = self.of(WHOLE_LOG).iter().chain(self.of(group));
-        let damaged = losses.filter(|loss| loss.cause != LossCause::Dropped);
+        let damaged = losses.filter(|loss| loss.cause.is_damage());
         damaged.map(|loss| loss.offsets.clone()).collect()
     }
 
-    /// All before this offset was dropped, or finished before that.
+    /// All before this offset was dropped or truncated, or finished before that.
     pub fn dropped_end(&self) -> Offset {
-        let dropped = self.of(WHOLE_LOG).iter().filter(|loss| loss.cause == LossCause::Dropped);
+        let dropped = self.of(WHOLE_LOG).iter().filter(|loss| !loss.cause.is_damage());
         dropped.map(|loss| loss.offsets.end).max().unwrap_or_default()
     }
 

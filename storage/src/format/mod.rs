@@ -5,12 +5,16 @@
 
 mod block;
 mod clock_step;
+mod compressed;
 mod dead_letter;
 mod dir_name;
 mod extent;
+mod finish_times;
+mod group_start;
 mod journal;
 mod losses;
 mod marker;
+mod pack;
 mod record;
 mod segment_header;
 mod segment_index;
@@ -18,18 +22,23 @@ mod segment_name;
 mod settings;
 mod slots;
 mod status;
+mod status_file;
 mod topic_dir;
 
 pub(crate) use clock_step::ClockStep;
+pub(crate) use compressed::{BLOCK_BYTES, Directory};
 pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
+pub(crate) use finish_times::{FinishTime, FinishTimes};
+pub(crate) use group_start::{lower_start, read_start, start_among, write_start};
 pub(crate) use journal::{
     COMMIT_HEAD_BYTES, Change, CompletionCounts, Frame, Frames, Generation, PartName, decode_frames,
 };
 pub use journal::{FIRST_COMMIT, JOURNAL_FILES};
 pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
 pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
+pub(crate) use pack::Pack;
 pub use record::{Body, HEAD_BYTES, Message, Record};
 pub(crate) use record::{
     Checksum, Draft, Field, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len, check_size,
@@ -39,8 +48,8 @@ pub(crate) use segment_header::{Cursor, Header, WATERMARK_POSITION, Watermark};
 pub(crate) use segment_index::{Index, IndexEntry, Indexer, STRIDE_BYTES};
 pub(crate) use segment_name::{FileKind, SegmentName};
 pub(crate) use slots::{SlotValue, Slots};
-pub(crate) use status::{
-    CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, floor_of,
-    read_checkpoint, status_files, word_position,
+pub(crate) use status::{MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress};
+pub(crate) use status_file::{
+    CHECKPOINT_FILE, StatusFile, StatusLayout, StatusName, floor_of, read_checkpoint, write_sparse,
 };
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

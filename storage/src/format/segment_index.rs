@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::block::Magic;
-use super::segment_header::Cursor;
+use super::segment_header::{Cursor, FIRST_POSITION};
 use super::segment_name::SegmentName;
 use crate::fs::Disk;
 use crate::types::{Error, Offset, Result, Timestamp};
@@ -116,13 +116,17 @@ impl Index {
         MAGIC.encode(&self.words[..self.words_before(end)])
     }
 
-    pub fn load(disk: &dyn Disk, name: SegmentName, path: &Path) -> Result<Self> {
+    /// The offsets of a segment that `is_thinned` run ahead of its bytes.
+    pub fn load(disk: &dyn Disk, name: SegmentName, path: &Path, is_thinned: bool) -> Result<Self> {
         let words = MAGIC.decode(&disk.read_file(path)?, path)?;
         if words.first() != Some(&name.id.0) {
             return Err(Error::damaged(path, "it is the index of another segment"));
         }
         let index = Self { words, ..Self::new(name) };
-        if !index.cursors().all(|cursor| cursor.is_possible_in(name)) {
+        let is_possible = |cursor: Cursor| {
+            cursor.position >= FIRST_POSITION && (is_thinned || cursor.is_possible_in(name))
+        };
+        if !index.cursors().all(is_possible) {
             return Err(Error::damaged(path, "it claims more records than there is room for"));
         }
         Ok(index)

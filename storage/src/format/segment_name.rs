@@ -16,8 +16,6 @@ pub(crate) enum FileKind {
     /// The segment is not yet known to be durable, so power loss may leave any part of it.
     Pending,
     Index,
-    /// The file holds one group's status for the segment's messages.
-    Status,
 }
 
 impl FileKind {
@@ -26,18 +24,13 @@ impl FileKind {
             Self::Named => "log",
             Self::Pending => "new",
             Self::Index => "idx",
-            Self::Status => "status",
         }
     }
 
     /// Returns the segments that have a file of this kind among `entries`, in order.
     pub fn among(self, entries: &[String]) -> Vec<SegmentName> {
         let parse = |entry: &String| {
-            let (base, id) =
-                entry.strip_suffix(self.extension())?.strip_suffix('.')?.split_once('-')?;
-            let id = SegmentId(u64::from_str_radix(id, 16).ok()?);
-            let name = SegmentName { base: Offset::stored(base.parse().ok()?)?, id };
-            (name.file_name(self) == *entry).then_some(name)
+            SegmentName::of_stem(entry.strip_suffix(self.extension())?.strip_suffix('.')?)
         };
         Vec::from_iter(BTreeSet::from_iter(entries.iter().filter_map(parse)))
     }
@@ -53,12 +46,19 @@ pub(crate) struct SegmentName {
 }
 
 impl SegmentName {
-    fn file_name(self, kind: FileKind) -> String {
-        format!("{:020}-{:016x}.{}", self.base.0, self.id.0, kind.extension())
+    /// Returns how the names of all the segment's files start.
+    pub(super) fn stem(self) -> String {
+        format!("{:020}-{:016x}", self.base.0, self.id.0)
+    }
+
+    pub fn of_stem(stem: &str) -> Option<Self> {
+        let (base, id) = stem.split_once('-')?;
+        let id = SegmentId(u64::from_str_radix(id, 16).ok()?);
+        Some(Self { base: Offset::stored(base.parse().ok()?)?, id }).filter(|it| it.stem() == stem)
     }
 
     pub fn path(self, dir: &Path, kind: FileKind) -> PathBuf {
-        dir.join(self.file_name(kind))
+        dir.join(format!("{}.{}", self.stem(), kind.extension()))
     }
 
     /// Opens the segment, whichever kind it is.

@@ -15,7 +15,7 @@ const TAGGED_VERSION: u32 = 2;
 /// Version 1 has this many values, in the order of their tags and without them.
 const UNTAGGED_VALUES: usize = 11;
 
-fn values(options: TopicOptions) -> [u64; 11] {
+fn values(options: TopicOptions) -> [u64; 12] {
     let (when_full, timeout) = match options.when_full {
         WhenFull::Reject => (0, Duration::ZERO),
         WhenFull::Block(timeout) => (1, timeout),
@@ -33,6 +33,7 @@ fn values(options: TopicOptions) -> [u64; 11] {
         options.keep_bytes,
         options.dedup_for.as_nanos() as u64,
         options.dedup_ids as u64,
+        options.compress.into(),
     ]
 }
 
@@ -69,6 +70,7 @@ pub(super) fn decode(bytes: &[u8], path: &Path) -> Result<TopicOptions> {
         keep_bytes: next(),
         dedup_for: Duration::from_nanos(next()),
         dedup_ids: next().try_into().unwrap_or(usize::MAX),
+        compress: next() != 0,
         stated: Stated::ALL,
     };
     options.check().map_err(|error| Error::damaged(path, error.to_string()))?;

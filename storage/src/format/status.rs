@@ -1,17 +1,8 @@
-//! A group has a status file for each segment, with one self-checking 64-bit word for each record.
+//! A message's status with one group, as a self-checking 64-bit word.
 
-use std::ops::Range;
-use std::path::Path;
+use crate::types::{Due, Offset, SegmentId, Status, Tries};
 
-use super::segment_name::{FileKind, SegmentName};
-use super::slots::{SlotValue, Slots};
-use crate::fs::{Access, Disk, File};
-use crate::types::{Due, Offset, Result, SegmentId, Status, Tries, if_found};
-
-/// This file says how far the status files beside it are durable.
-pub(crate) const CHECKPOINT_FILE: &str = "checkpoint";
 pub(crate) const WORD_BYTES: usize = size_of::<u64>();
-const READ_BYTES: usize = 256 << 10;
 
 /// A word belongs to one offset of one segment, and fails its check anywhere else.
 #[derive(Debug, Clone, Copy)]
@@ -112,50 +103,6 @@ impl Word {
     fn content(self) -> u64 {
         (self.0 % (1 << CHECKED_BITS)) >> STATE_BITS
     }
-}
-
-/// Returns where a message's word is in the file of the segment `name`.
-#[inline]
-pub(crate) fn word_position(name: SegmentName, offset: Offset) -> usize {
-    usize::try_from(offset - name.base).unwrap_or(usize::MAX).saturating_mul(WORD_BYTES)
-}
-
-/// Returns the segments that have a status file in `dir`, in order.
-pub(crate) fn status_files(disk: &dyn Disk, dir: &Path) -> Result<Vec<SegmentName>> {
-    Ok(FileKind::Status.among(&if_found(disk.list(dir))?.unwrap_or_default()))
-}
-
-/// Returns the checkpoint in `dir` as it is stored, whatever its log has.
-pub(crate) fn read_checkpoint(disk: &dyn Disk, dir: &Path) -> Result<Option<SlotValue>> {
-    let file = if_found(disk.open(&dir.join(CHECKPOINT_FILE), Access::Read))?;
-    file.map_or(Ok(None), |file| Ok(Slots::read(&*file, 0)?.value()))
-}
-
-pub(crate) fn floor_of(checkpoint: Option<SlotValue>) -> Offset {
-    Offset(checkpoint.map_or(0, |[floor, ..]| floor))
-}
-
-/// Visits the words that the file of the segment `name` has for `offsets`, except for zeros.
-pub(crate) fn each_word(
-    file: &dyn File,
-    name: SegmentName,
-    offsets: Range<Offset>,
-    mut visit: impl FnMut(WordAddress, Word) -> Result<()>,
-) -> Result<()> {
-    let end = file.size()?.min(word_position(name, offsets.end));
-    for start in (word_position(name, offsets.start)..end).step_by(READ_BYTES) {
-        let mut bytes = file.read(start, READ_BYTES.min(end - start))?;
-        // A word that the file cuts short is completed with zeros once the file is mapped.
-        bytes.resize(bytes.len().next_multiple_of(WORD_BYTES), 0);
-        for (index, word) in bytes.as_chunks().0.iter().enumerate() {
-            let word = u64::from_le_bytes(*word);
-            if word != 0 {
-                let offset = name.base + (start / WORD_BYTES + index) as u64;
-                visit(WordAddress { segment: name.id, offset }, Word(word))?;
-            }
-        }
-    }
-    Ok(())
 }
 
 #[cfg(test)]

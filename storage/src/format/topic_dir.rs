@@ -58,6 +58,10 @@ impl TopicDir {
         self.0.join("settings")
     }
 
+    pub fn finish_times(&self) -> PathBuf {
+        self.0.join("finished")
+    }
+
     fn queues(&self) -> PathBuf {
         self.0.join("queues")
     }

@@ -124,11 +124,20 @@ impl dyn Disk + '_ {
 
     /// Gives `path` these bytes so that power loss leaves either them or the old ones.
     pub fn swap_in(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        self.swap_in_with(path, |file| file.write(0, bytes))
+    }
+
+    /// As [`Self::swap_in`], for whatever `fill` writes to an empty file.
+    pub fn swap_in_with(
+        &self,
+        path: &Path,
+        fill: impl FnOnce(&dyn File) -> Result<()>,
+    ) -> Result<()> {
         let mut draft = path.as_os_str().to_owned();
         draft.push(DRAFT_SUFFIX);
         let swap = || {
             let file = self.create(draft.as_ref())?;
-            file.write(0, bytes)?;
+            fill(&*file)?;
             file.sync()?;
             file.rename(path)
         };

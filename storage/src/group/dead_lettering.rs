@@ -70,7 +70,7 @@ impl DeadLettering {
     /// [`Self::await_marks`] does too.
     pub(super) fn begin(&self, letter: &DeadLetter, mode: SyncMode) -> Result<(Offset, Commit)> {
         let is_last = mode == SyncMode::Overdrawing;
-        let priority = if is_last { Priority::LastLetters } else { Priority::DeadLetter };
+        let priority = if is_last { Priority::Freeing } else { Priority::DeadLetter };
         let write = |draft: Draft<'_>| {
             let (letters, messages) = (self.letters.open()?, &*self.messages);
             let (index, offset) = match letter.replaces {

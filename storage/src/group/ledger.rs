@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::dead_lettering::{DeadLettering, IfCopied, MAX_UNMARKED};
 use super::letters::{LetterLog, StoredLetter};
-use crate::format::{DEAD_DIR, DeadLetter, Record};
+use crate::format::{DEAD_DIR, DeadLetter, Record, start_among};
 use crate::log::{Log, ReadHead, StoreContext};
 use crate::space::{Footprint, Quota};
 use crate::status::{EventQueue, StatusIndex};
@@ -22,6 +22,8 @@ pub(crate) struct Ledger {
     pub status: Arc<StatusIndex>,
     pub letters: Arc<LetterLog>,
     pub dead_lettering: DeadLettering,
+    /// The group began here, and has never been moved further back.
+    pub start: Offset,
     quota: Arc<Quota>,
     /// It is held to copy or to finish an uncopied message, so that only one change wins.
     uncopied: Mutex<()>,
@@ -38,9 +40,11 @@ impl Ledger {
     ) -> Result<Arc<Self>> {
         let status = StatusIndex::open(context, &quota, log, (dir, group), Arc::default())?;
         let letters = LetterLog::new(context, &quota, &status, dir.join(DEAD_DIR));
-        let has_letters = context.disk.list(dir)?.iter().any(|name| name == DEAD_DIR);
+        let entries = context.disk.list(dir)?;
+        let has_letters = entries.iter().any(|name| name == DEAD_DIR);
         let dead_lettering = DeadLettering::new(status.clone(), letters.clone(), context.clone());
-        let ledger = Self { status, letters, dead_lettering, quota, uncopied: Mutex::default() };
+        let (start, uncopied) = (start_among(&entries), Mutex::default());
+        let ledger = Self { status, letters, dead_lettering, start, quota, uncopied };
         if has_letters {
             // The flusher may have given it to the journal, which would keep it open.
             let close = |error: &Error| best_effort(ledger.close(error));

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::dead_lettering::MAX_UNMARKED;
 use super::letters::{StoredLetter, or_error, unfinished_letters};
-use crate::format::{DEAD_DIR, DeadLetter, Verdict};
+use crate::format::{DEAD_DIR, DeadLetter, Verdict, read_start};
 use crate::log::LogView;
 use crate::status::{Counts, StatusView};
 use crate::types::{Error, LogKind, Offset, Result, Status};
@@ -25,6 +25,11 @@ impl LedgerView {
 
     pub fn statuses(&self) -> Result<StatusView> {
         StatusView::open(&self.log, &self.dir, &self.group)
+    }
+
+    /// Where the group began.
+    pub fn start(&self) -> Result<Offset> {
+        read_start(&**self.log.disk(), &self.dir)
     }
 
     pub fn count_messages(&self) -> Result<Counts> {
@@ -79,9 +84,9 @@ impl LedgerView {
         let log = self.log.clone();
         let uncopied = StatusView::read(&log, &self.dir, &self.group, |statuses| {
             let mut found = Vec::new();
-            statuses.each_status(Offset::ALL, |offset, status| {
+            statuses.each_unfinished(Offset::ALL, |run, status| {
                 if let Status::Condemned { tries, holds } = status {
-                    found.push((offset, status, Verdict::of_uncopied(tries, holds)));
+                    found.push((run.start, status, Verdict::of_uncopied(tries, holds)));
                 }
             })?;
             Ok(found)

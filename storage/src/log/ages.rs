@@ -131,6 +131,9 @@ impl SegmentAges {
     /// As [`Self::written_at`], but in the future if no step accounts for the segment's stamps.
     fn date(&self, span: &Span, enough: Timestamp, now: Timestamp) -> Timestamp {
         let (offsets, step) = (&span.offsets, self.seen.lock().step);
+        if span.segment.is_hole() {
+            return Timestamp(0);
+        }
         // A fault may pass, so a segment counts as young until it can be read.
         let mut stamp = span.newest_time(enough).unwrap_or(now);
         if is_ahead(stamp, now) {

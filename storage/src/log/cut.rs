@@ -13,11 +13,11 @@ pub(crate) fn cut_later_transactions(log: &LogView, seen: Option<LogEnd>) -> Res
     let known = known.max_by_key(|(_, end)| end.offset);
     let start = known.map_or(log.first(), |(_, end)| end.offset);
     for span in Vec::from_iter(log.spans().filter(|span| span.offsets.end > start)) {
-        let from = known.filter(|(name, _)| *name == span.name());
+        let from = known.filter(|(name, _)| *name == span.name() && span.segment.pack.is_none());
         let from = from.map_or(Cursor::start_of(span.name()), |(_, end)| end);
         let mut scan = Scan::new(span.segment.open()?, from);
         while let Some((at, head)) = scan.next_intact(span.offsets.end)? {
-            if head.is_in_transaction() {
+            if head.is_in_transaction() && at.offset >= start {
                 log.truncate((span.name(), at));
                 return Ok(());
             }

@@ -3,7 +3,7 @@
 //! Segments are removed in two steps. First the new start is made durable, by one rename: of the
 //! extent if the segments are finished, and otherwise of the record of losses. Only then are files
 //! deleted. A crash in between leaves files before the start, which recovery deletes. So a segment
-//! that is missing after the start is always damage.
+//! that is missing after the start is always damage, unless a [rewrite](super::rewrite) stands for it.
 
 use std::mem;
 use std::ops::Range;
@@ -12,16 +12,16 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::view::LogView;
-use crate::format::{Extent, ExtentFile, FileKind, Losses, WHOLE_LOG};
+use crate::format::{Extent, ExtentFile, Losses, Pack, WHOLE_LOG};
 use crate::segment::{Segment, Span};
-use crate::space::{Charges, Priority};
+use crate::space::{Charges, Footprint, Priority, Reserve};
 use crate::types::{Loss, Offset, Result, best_effort};
 
 pub(crate) struct Manifest {
     log: Arc<LogView>,
     charges: Arc<Charges>,
     extent: Mutex<ExtentFile>,
-    /// Segments before the start whose files are yet to be deleted.
+    /// Segments before the start, or since rewritten, whose files are yet to be deleted.
     removed: Mutex<Vec<Arc<Segment>>>,
 }
 
@@ -32,6 +32,14 @@ impl Manifest {
 
     pub fn file_bytes(&self, span: &Span) -> u64 {
         self.charges.file_bytes(span.offsets.start)
+    }
+
+    pub fn footprint(&self, span: &Span) -> Footprint {
+        self.charges.of(span.offsets.start)
+    }
+
+    pub fn reserve(&self) -> &Reserve {
+        &self.charges.reserve
     }
 
     /// Notes, with no sync, that all before `end` has been durable.
@@ -54,29 +62,43 @@ impl Manifest {
         Ok(())
     }
 
-    /// Records that damaged records are gone for every reader.
-    pub fn record_gap(&self, offsets: Range<Offset>) -> Result<()> {
+    /// Records that damaged records are gone for every reader. They were `most` or fewer.
+    pub fn record_gap(&self, offsets: Range<Offset>, most: u64) -> Result<()> {
         let (queue, cause, first) = (self.log.queue, self.log.damage_cause(), self.log.first());
         self.change_losses(|losses| {
             for offsets in losses.gaps(WHOLE_LOG).gaps(&offsets) {
-                let messages = offsets.end - offsets.start;
+                let messages = (offsets.end - offsets.start).min(most.max(1));
                 losses.add(WHOLE_LOG, Loss { queue, offsets, messages, cause }, first);
             }
         })
     }
 
-    /// Durably moves the log's start to `first`, which is sealed. `lost` is what each group, or the
-    /// whole log, loses by it. The files stay until [`Self::delete_removed`].
-    pub fn advance(&self, first: Offset, lost: Vec<(&str, Loss)>) -> Result<()> {
+    /// Durably moves the log's start to `first`. The segments before `kept_from` go, and are sealed.
+    /// `lost` is what each group, or the whole log, loses by it. The files stay until
+    /// [`Self::delete_removed`].
+    pub fn advance(&self, first: Offset, kept_from: Offset, lost: Vec<(&str, Loss)>) -> Result<()> {
         if lost.is_empty() {
             self.save_first(first)?;
         }
         self.change_losses(|losses| {
             lost.into_iter().for_each(|(group, loss)| losses.add(group, loss, first))
         })?;
-        let removed = self.log.detach_before(first);
+        if kept_from < first {
+            // Readers in other processes go by the extent, and there may be no file to delete.
+            best_effort(self.save_first(first));
+        }
+        let removed = self.log.detach_before(first, kept_from);
         self.removed.lock().extend(removed);
         Ok(())
+    }
+
+    /// Has a pack whose file is in place stand for its segments. Their files stay until
+    /// [`Self::delete_removed`].
+    pub(super) fn adopt(&self, pack: Pack) -> Arc<Segment> {
+        let segment = Arc::new(Segment::packed(self.log.dir(), pack));
+        let replaced = self.log.replace_with(segment.clone(), pack.end);
+        self.removed.lock().extend(replaced);
+        segment
     }
 
     fn save_first(&self, first: Offset) -> Result<()> {
@@ -84,22 +106,39 @@ impl Manifest {
         self.charges.reserve.draw(Priority::Removal, save)
     }
 
-    /// Deletes the files of the segments that the log has moved past.
+    /// Deletes the files of the segments that the log has moved past, or has rewritten.
     pub fn delete_removed(&self) -> Result<()> {
-        let (mut removed, dir) = (self.removed.lock(), self.log.dir());
+        let (mut removed, dir, first) = (self.removed.lock(), self.log.dir(), self.log.first());
         if removed.is_empty() {
             return Ok(());
         }
-        self.save_first(self.log.first())?;
+        self.save_first(first)?;
+        if removed.iter().any(|segment| {
+            self.log
+                .span(segment.name.base.max(first))
+                .is_some_and(|span| span.offsets.start <= segment.name.base)
+        }) {
+            dir.disk.sync_dir(&dir.path)?;
+        }
         while let Some(segment) = removed.last() {
+            let successor = self.log.span_of(segment.name).and_then(|span| span.segment.pack);
             // Not every system deletes a file that is mapped.
             segment.close_once_idle();
-            for kind in [FileKind::Index, FileKind::Named] {
-                dir.disk.remove(&dir.file(segment.name, kind))?;
+            // A repair may have written the same pack anew.
+            if successor.is_none() || successor != segment.pack {
+                [segment.index_path(), segment.path()]
+                    .iter()
+                    .try_for_each(|it| dir.disk.remove(it))?;
             }
             // A removed file keeps its blocks for as long as it is mapped.
             segment.close_once_idle();
-            self.charges.release(segment.name.base);
+            match successor {
+                Some(pack) => {
+                    let file_bytes = dir.disk.tree_bytes(&pack.path(&dir.path))? as usize;
+                    self.charges.set(pack.name.base, Footprint::of_pack(pack, file_bytes));
+                }
+                None => self.charges.release(segment.name.base),
+            }
             removed.pop();
         }
         if self.charges.reserve.is_disk_full() {

@@ -148,7 +148,7 @@ impl Log {
         wake_readers(self.writer.lock());
     }
 
-    /// Brings [`LogView::record_bytes`] up to date.
+    /// Brings the last segment's count of its bytes up to date.
     pub fn note_end(&self) {
         if let Some(tail) = &self.writer.lock().tails.tail {
             tail.note_end();

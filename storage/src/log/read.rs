@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::view::LogView;
-use crate::format::{Cursor, FileKind, Outline, Record, WHOLE_LOG};
-use crate::segment::{Scan, Segment, Span};
+use crate::format::{Cursor, Outline, Record, WHOLE_LOG};
+use crate::segment::{Missing, Scan, Segment, Span};
 use crate::types::{Error, Offset, Result, Timestamp, if_found};
 
 /// A place in a log, with whatever makes reading on from there cheap.
@@ -16,15 +16,19 @@ pub(crate) struct ReadHead {
     scan: Option<Scan>,
     /// The scan's segment has readable records before this offset.
     scan_end: Offset,
+    /// This is the segment that the scan is in.
+    segment: Option<Arc<Segment>>,
+    /// The reader has been told of a removal, which stands for the holes in these offsets too.
+    told: Range<Offset>,
 }
 
 impl ReadHead {
     pub fn new(next: Offset) -> Self {
-        Self { next, scan: None, scan_end: Offset(0) }
+        Self { next, scan: None, scan_end: Offset(0), segment: None, told: next..next }
     }
 
     /// The next record, or `None` at the end of the log. It passes over the gaps of a repair, and
-    /// with [`Error::Removed`] over what lies before the log's start.
+    /// over what was removed. One [`Error::Removed`] tells of all that was by then.
     #[inline(always)]
     pub fn read(&mut self, log: &LogView) -> Result<Option<Record>> {
         Ok(self.advance(log)?.zip(self.scan.as_mut()).map(|(outline, scan)| scan.give(outline)))
@@ -74,9 +78,26 @@ impl ReadHead {
         }
     }
 
-    /// Stops keeping a removed segment mapped, and so its blocks in use.
-    pub fn let_go_of_removed(&mut self, log: &LogView) {
-        self.scan.take_if(|scan| scan.segment.name.base < log.first());
+    /// Moves to `offset`, and stops keeping a removed segment mapped, and so its blocks in use.
+    pub fn seek(&mut self, log: &LogView, offset: Offset) {
+        self.next = offset;
+        self.let_go_of_removed(log);
+    }
+
+    fn let_go_of_removed(&mut self, log: &LogView) {
+        if self.segment.take_if(|segment| segment.is_gone() || self.next < log.first()).is_some() {
+            self.scan = None;
+        }
+    }
+
+    /// Moves to `end`, past removed offsets. Fails to tell of them, if that is yet to be done.
+    fn pass_removed(&mut self, log: &LogView, end: Offset) -> Result<()> {
+        let start = mem::replace(&mut self.next, end);
+        if start >= log.first() && self.told.contains(&start) {
+            return Ok(());
+        }
+        self.told = end..log.thinned_end();
+        Err(Error::Removed { offsets: start..end })
     }
 
     /// The record that the scan is at, if that is readable and has the offset `next`.
@@ -100,7 +121,7 @@ impl ReadHead {
             self.let_go_of_removed(log);
             let first = log.first();
             if self.next < first {
-                return Err(Error::Removed { offsets: mem::replace(&mut self.next, first)..first });
+                self.pass_removed(log, first)?;
             }
             let Some(Span { segment, offsets: Range { end, .. }, .. }) = log.span(self.next) else {
                 if self.next < log.first() {
@@ -108,42 +129,58 @@ impl ReadHead {
                 }
                 return Ok(None);
             };
-            let is_open = if_found(self.skip_to_next(&segment, end))?.is_some();
-            if is_open && let Some(outline) = self.in_place()? {
+            if segment.is_hole() {
+                self.pass_removed(log, end)?;
+                continue;
+            }
+            let reached = if_found(self.skip_to_next(&segment, end))?;
+            if let Some(later) = reached.filter(|&reached| reached > self.next) {
+                self.pass_removed(log, later.min(end))?;
+                continue;
+            }
+            if reached.is_some()
+                && let Some(outline) = self.in_place()?
+            {
                 return Ok(Some(outline));
             }
-            if log.has_removed(self.next)? {
+            if log.has_moved_from(&segment, self.next)? {
                 continue;
             }
             if let Some(gap) = log.losses().gaps(WHOLE_LOG).get(&self.next) {
                 self.next = gap.end;
                 continue;
             }
-            let walked = self.scan.as_mut().map_or(Ok(end), |scan| scan.walk_to(self.next, end));
-            let intact = if_found(walked)?.unwrap_or(end);
+            let walked = self.scan.as_mut().map(|scan| scan.walk_to(self.next, end)).transpose();
+            let (intact, why) = if_found(walked)?.flatten().unwrap_or((end, Missing::Damaged));
+            if why == Missing::Removed {
+                self.pass_removed(log, intact)?;
+                continue;
+            }
             if intact == self.next
                 && let Some(outline) = self.in_place()?
             {
                 return Ok(Some(outline));
             }
-            // The walk may have failed because the segment was removed just then.
-            if !log.has_removed(self.next)? {
-                let path = log.dir().file(segment.name, FileKind::Named);
+            // The walk may have failed because the segment went just then.
+            if !log.has_moved_from(&segment, self.next)? {
                 let offsets = self.next..intact.max(self.next + 1);
-                return Err(Error::DamagedRecords { path, offsets });
+                return Err(Error::DamagedRecords { path: segment.path(), offsets });
             }
         }
     }
 
-    /// Moves to `next` the quick way, which trusts the lengths of the records on the way.
-    fn skip_to_next(&mut self, segment: &Segment, end: Offset) -> Result<()> {
+    /// Moves to `next` the quick way, which trusts the lengths of the records on the way. Returns
+    /// the offset that the scan has reached.
+    fn skip_to_next(&mut self, segment: &Arc<Segment>, end: Offset) -> Result<Offset> {
+        let is_same = self.segment.as_ref().is_some_and(|known| Arc::ptr_eq(known, segment));
         let mut scan = match self.scan.take() {
-            Some(scan) if scan.segment.name == segment.name => scan,
+            Some(scan) if is_same => scan,
             _ => Scan::new(segment.open()?, Cursor::start_of(segment.name)),
         };
         scan.skip_to(self.next, end)?;
-        (self.scan, self.scan_end) = (Some(scan), end);
-        Ok(())
+        let reached = scan.cursor.offset;
+        (self.scan, self.scan_end, self.segment) = (Some(scan), end, Some(segment.clone()));
+        Ok(reached)
     }
 }
 
@@ -182,16 +219,17 @@ impl LogView {
         let mut start = after_earlier;
         while let Some(Span { segment, offsets, .. }) = self.span(start.max(self.first())) {
             let mut pass = || segment.open()?.seek(time, offsets.end, &mut after_earlier);
-            if if_found(pass())? == Some(true) {
-                break;
+            match if_found(pass())? {
+                Some(true) => break,
+                None if self.has_moved_from(&segment, offsets.end)? => {}
+                _ => start = offsets.end,
             }
-            start = offsets.end;
         }
         Ok(after_earlier.max(self.first()))
     }
 
-    /// Whether `offset` was reclaimed or dropped, by this process or by the log's owner.
-    fn has_removed(&self, offset: Offset) -> Result<bool> {
-        self.follow_owner().map(|()| offset < self.first())
+    /// Whether `offset` in `segment` was removed or rewritten, by this process or by the log's owner.
+    fn has_moved_from(&self, segment: &Segment, offset: Offset) -> Result<bool> {
+        self.follow_owner().map(|_| segment.is_gone() || offset < self.first())
     }
 }

@@ -3,17 +3,21 @@
 //! A named segment shows that all before it is durable, so only the last named one and the pending
 //! ones are read. The [roll](super::roll) tells what a crash can leave of those.
 //!
+//! A [pack](super::rewrite) vouches for as much, and stands for any older file of its offsets.
+//!
 //! After an unclean end, the next append starts a new segment. Pages reach the disk in any order,
 //! so writing on after a torn end could make stale records valid again, and old status would claim
 //! the reused offsets. Checksums, message ids and status files are bound to a segment's random id,
 //! so in a new segment neither can happen.
 
+use std::io::ErrorKind;
+use std::mem;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::view::{LogEnd, LogView};
-use crate::format::{Extent, ExtentFile, FileKind, Losses, SegmentName, WHOLE_LOG};
+use crate::format::{Extent, ExtentFile, FileKind, Losses, Pack, SegmentName, WHOLE_LOG};
 use crate::fs::{Access, DRAFT_SUFFIX, Disk, MapBudget};
 use crate::segment::{ScannedSegment, Segment, SegmentDir, Span};
 use crate::space::{Charges, Footprint};
@@ -44,6 +48,7 @@ impl LogView {
         let dir = Arc::new(SegmentDir { disk: disk.clone(), mappings, path: dir.into() });
         beside_owner(|| {
             let listing = if_found(Listing::beside_owner(&**disk, &dir.path))?.unwrap_or_default();
+            listing.check_steady(&dir.path)?;
             let mut empty = Self::new(dir.clone(), queue, kind, true);
             empty.committed = committed;
             Ok(FoundLog::search(empty, &listing, None)?.into_view())
@@ -61,8 +66,10 @@ impl LogView {
         let extent = found.remove_leftovers(&listing)?;
         let sizes = Vec::from_iter(found.segments.iter().map(|&(_, file_bytes)| file_bytes));
         let log = found.into_view();
-        for (Span { offsets, .. }, bytes) in log.spans().zip(sizes) {
-            charges.set(offsets.start, Footprint::of_segment(bytes, offsets.end - offsets.start));
+        for (Span { segment, offsets, .. }, bytes) in log.spans().zip(sizes) {
+            let whole = Footprint::of_segment(bytes, offsets.end - offsets.start);
+            charges
+                .set(offsets.start, segment.pack.map_or(whole, |it| Footprint::of_pack(it, bytes)));
         }
         Ok((log, extent))
     }
@@ -73,6 +80,8 @@ struct Listing {
     entries: Vec<String>,
     /// The newest segment that surely has no unlisted one before it.
     last_named: Option<SegmentName>,
+    /// Nor has any that starts before this offset, where the last pack ends.
+    packed_end: Offset,
     extent: Option<Extent>,
 }
 
@@ -80,18 +89,30 @@ impl Listing {
     fn read(disk: &dyn Disk, dir: &Path) -> Result<Self> {
         let entries = disk.list(dir)?;
         let last_named = FileKind::Named.among(&entries).pop();
-        Ok(Self { extent: Extent::among(&entries), entries, last_named })
+        let packed_end = Pack::among(&entries).last().map_or(Offset(0), |last| last.end);
+        Ok(Self { extent: Extent::among(&entries), entries, last_named, packed_end })
     }
 
     /// A listing can miss a file that the owner creates or renames meanwhile. So each step here
     /// finds all that the last one vouched for, and the final one says which of that was removed.
     fn beside_owner(disk: &dyn Disk, dir: &Path) -> Result<Self> {
         let before = Extent::beside_owner(disk, dir)?.unwrap_or_default();
-        let Self { mut entries, last_named, .. } = Self::read(disk, dir)?;
+        let Self { mut entries, last_named, packed_end, .. } = Self::read(disk, dir)?;
         entries.extend(disk.list(dir)?);
         let extent = Extent::beside_owner(disk, dir)?
             .map(|after| Extent { end: before.end.max(after.first), ..after });
-        Ok(Self { entries, last_named, extent })
+        Ok(Self { entries, last_named, packed_end, extent })
+    }
+
+    /// Fails as if a file had vanished, if a segment that is not vouched for has been rewritten.
+    fn check_steady(&self, dir: &Path) -> Result<()> {
+        let vouched = self.last_named.map_or(Offset(0), |last| last.base).max(self.packed_end);
+        match Pack::among(&self.entries).last() {
+            Some(last) if last.end > vouched => {
+                Err(Error::io("list", dir, ErrorKind::NotFound.into()))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -120,20 +141,20 @@ impl<'a> FoundLog<'a> {
         // A drop is complete once it is recorded, even if a crash kept its segments.
         let first = extent.first.max(losses.dropped_end());
         // Offsets below this have been durable, or been called lost: none may be given out again.
-        let known_end = extent.end.max(losses.highest_end()).max(first);
-        log.detach_before(first);
+        let known_end = extent.end.max(losses.highest_end()).max(first).max(listing.packed_end);
+        log.detach_before(first, first);
         log.recovery.end = known_end;
         let mut found = Self { log, segments: Vec::new(), charges };
 
         let named = FileKind::Named.among(&listing.entries);
-        let last_named = listing.last_named.filter(|last| last.base >= first);
-        let trusted = first..last_named.map_or(first, |last| last.base);
-        for &name in named.iter().filter(|name| trusted.contains(&name.base)) {
-            let size = if_found(dir.disk.size(&dir.file(name, FileKind::Named)))?;
-            let file_bytes = size.flatten().unwrap_or(0) as usize;
-            found.segments.push((Segment::new(&dir, name, file_bytes), file_bytes));
-        }
-        found.segments.dedup_by_key(|(it, _)| it.name.base);
+        // A truncation may have left the log's start within a segment.
+        let bases = named.iter().map(|name| name.base);
+        let packs = Pack::among(&listing.entries);
+        let bases = bases.chain(packs.iter().flat_map(|pack| [pack.name.base, pack.end]));
+        let start = bases.filter(|&base| base <= first).max().unwrap_or(first);
+        let unpacked = start.max(listing.packed_end);
+        let last_named = listing.last_named.filter(|last| last.base >= unpacked);
+        found.add_sealed(&named, &packs, start..last_named.map_or(unpacked, |last| last.base))?;
 
         let access = if charges.is_some() { Access::Write } else { Access::Read };
         let mut later = [named, FileKind::Pending.among(&listing.entries)].concat();
@@ -143,9 +164,11 @@ impl<'a> FoundLog<'a> {
         let decided = committed.map_or(known_end, |(_, end)| end.offset.max(known_end));
         let reached = |name| committed.filter(|(last, _)| *last == name).map(|(_, end)| end);
         let scan = |name| ScannedSegment::open(&dir, name, access, (decided, reached(name)));
-        let mut last = last_named.map(scan).transpose()?;
+        let last = last_named.map(scan).transpose()?;
+        // One that ends at the log's start was being removed.
+        let mut last = last.filter(|last| last.name.base >= first || last.end.offset > first);
         for name in later {
-            let end = last.as_ref().map_or(first, |last| last.end.offset);
+            let end = last.as_ref().map_or(first.max(unpacked), |last| last.end.offset);
             if name.base == end || name.base == end.max(known_end) {
                 let next = scan(name)?;
                 if next.continues(last.as_ref()) {
@@ -155,14 +178,52 @@ impl<'a> FoundLog<'a> {
         }
         last.map_or(Ok(()), |last| found.add(last, known_end))?;
 
-        // A segment with no file stands in for missing first offsets, so that they read as damage.
-        let start = found.segments.first().map_or(known_end, |(it, _)| it.name.base);
-        if first < start {
-            let name = SegmentName { base: first, id: SegmentId(0) };
-            found.report_missing(name, first..start);
-            found.segments.insert(0, (Segment::new(&dir, name, 0), 0));
-        }
+        found.stand_in_for_missing(first);
         Ok(found)
+    }
+
+    /// Adds the segments that start in `bases`, which need not be read.
+    fn add_sealed(
+        &mut self,
+        named: &[SegmentName],
+        packs: &[Pack],
+        bases: Range<Offset>,
+    ) -> Result<()> {
+        let dir = self.log.dir();
+        let is_packed = |name: &&SegmentName| {
+            let earlier = packs.partition_point(|pack| pack.name.base <= name.base);
+            packs[..earlier].last().is_some_and(|pack| name.base < pack.end)
+        };
+        let plain =
+            named.iter().filter(|name| !is_packed(name)).map(|&it| Segment::new(dir, it, 0));
+        let packed = packs.iter().map(|&pack| Segment::packed(dir, pack));
+        for segment in plain.chain(packed).filter(|segment| bases.contains(&segment.name.base)) {
+            let file_bytes =
+                if_found(dir.disk.size(&segment.path()))?.flatten().unwrap_or(0) as usize;
+            if segment.pack.is_none() {
+                segment.set_end_position(file_bytes);
+            }
+            self.segments.push((segment, file_bytes));
+        }
+        self.segments.sort_by_key(|(it, _)| it.name);
+        self.segments.dedup_by_key(|(it, _)| it.name.base);
+        Ok(())
+    }
+
+    /// A segment with no file stands in for offsets that are missing at the log's start or after a
+    /// pack, so that they read as damage. Any others count with the segment before them.
+    fn stand_in_for_missing(&mut self, first: Offset) {
+        let (mut expected, end) = (Some(first), self.log.recovery.end);
+        for next in mem::take(&mut self.segments).into_iter().map(Some).chain([None]) {
+            let start = next.as_ref().map_or(end, |(it, _)| it.name.base);
+            if let Some(base) = expected.filter(|&base| base < start) {
+                let name = SegmentName { base, id: SegmentId(0) };
+                self.report_missing(name, base..start);
+                self.segments.push((Segment::new(self.log.dir(), name, 0), 0));
+            }
+            expected = next.as_ref().and_then(|(it, _)| it.pack).map(|pack| pack.end);
+            self.segments.extend(next);
+        }
     }
 
     /// Adds a segment that is known to have reached `known_end`.
@@ -192,14 +253,23 @@ impl<'a> FoundLog<'a> {
     /// Removes what a crash left behind: lost segments, reclaimed ones, and drafts.
     fn remove_leftovers(&mut self, listing: &Listing) -> Result<ExtentFile> {
         let (dir, first) = (self.log.dir().clone(), self.log.first());
-        let is_gone = |name: &_| {
-            self.segments.binary_search_by_key(name, |(segment, _)| segment.name).is_err()
+        // This is the segment that has the first offset of the one named.
+        let covering = |name: SegmentName| {
+            let earlier = self.segments.partition_point(|(it, _)| it.name.base <= name.base);
+            self.segments[..earlier].last().map(|(it, _)| it)
         };
-        let drafts = listing.entries.iter().filter(|entry| entry.ends_with(DRAFT_SUFFIX));
-        let mut leftovers = Vec::from_iter(drafts.map(|entry| dir.path.join(entry)));
+        let is_gone =
+            |name: &_| covering(*name).is_none_or(|it| it.name != *name || it.pack.is_some());
+        let is_replaced = |name: SegmentName| covering(name).is_none_or(|it| it.pack.is_some());
+        let is_old_pack = |pack: Pack| covering(pack.name).is_none_or(|it| it.pack != Some(pack));
+        let is_leftover = |entry: &&String| {
+            entry.ends_with(DRAFT_SUFFIX) || Pack::of_entry(entry).is_some_and(is_old_pack)
+        };
+        let mut leftovers =
+            Vec::from_iter(listing.entries.iter().filter(is_leftover).map(|it| dir.path.join(it)));
         for kind in [FileKind::Named, FileKind::Pending, FileKind::Index] {
             for name in kind.among(&listing.entries).into_iter().filter(is_gone) {
-                if kind != FileKind::Named || name.base < first {
+                if kind != FileKind::Named || is_replaced(name) {
                     leftovers.push(dir.file(name, kind));
                 }
                 self.log.recovery.discarded_segments += u64::from(kind == FileKind::Pending);
@@ -208,6 +278,10 @@ impl<'a> FoundLog<'a> {
         let (disk, mut extent) = (&*dir.disk, ExtentFile::found(listing.extent));
         if !leftovers.is_empty() {
             extent.save_first(disk, &dir.path, first)?;
+            // A kill may have left the name of a pack in the cache alone.
+            if listing.packed_end > Offset(0) {
+                disk.sync_dir(&dir.path)?;
+            }
             leftovers.iter().try_for_each(|path| disk.remove(path))?;
             // A lost segment must not come back to rival the one that takes its place.
             disk.sync_dir(&dir.path)?;

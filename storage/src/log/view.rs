@@ -1,13 +1,15 @@
 //! What readers see of a log: its segments, where it starts and ends, and what it has lost.
 
 use std::iter;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
+use rangemap::RangeSet;
 
-use crate::format::{Cursor, Extent, Losses, SegmentName};
+use crate::format::{Cursor, Extent, Losses, Pack, SegmentName};
 use crate::fs::Disk;
 use crate::runtime::Waiters;
 use crate::segment::{Segment, SegmentDir, Span};
@@ -141,7 +143,37 @@ impl LogView {
 
     /// Its segments, oldest first.
     pub fn spans(&self) -> impl Iterator<Item = Span> {
-        iter::successors(self.span(self.first()), |span| self.span(span.offsets.end))
+        self.spans_in(self.first()..Offset::ALL.end)
+    }
+
+    /// The segments that have any of these offsets, oldest first.
+    pub fn spans_in(&self, offsets: Range<Offset>) -> impl Iterator<Item = Span> {
+        // The log's start may move meanwhile.
+        let from = move |start: Offset| {
+            let start = start.max(self.first());
+            (start < offsets.end)
+                .then(|| self.span(start).or_else(|| self.span(self.first())))?
+                .filter(|span| span.offsets.end > start)
+        };
+        iter::successors(from(offsets.start), move |span| from(span.offsets.end))
+    }
+
+    pub fn packs(&self) -> Vec<Pack> {
+        self.segments.read().iter().filter_map(|segment| segment.pack).collect()
+    }
+
+    /// No offset from this one on has been removed.
+    pub fn thinned_end(&self) -> Offset {
+        let segments = self.segments.read();
+        let last = segments.iter().rev().find_map(|it| it.pack.filter(|pack| pack.is_thinned()));
+        last.map_or(Offset(0), |last| last.end)
+    }
+
+    /// The offsets that `group` need not read, and has no status for.
+    pub fn gaps(&self, group: &str) -> RangeSet<Offset> {
+        let mut gaps = self.losses().gaps(group);
+        gaps.extend(self.packs().into_iter().filter(|pack| pack.is_hole()).map(Pack::offsets));
+        gaps
     }
 
     /// Says that a reader has finished with the segment at `offset` for good.
@@ -151,27 +183,40 @@ impl LogView {
         }
     }
 
-    /// The bytes that the records take, as of the last time that the tail noted its end.
-    pub fn record_bytes(&self) -> u64 {
-        self.segments.read().iter().map(|segment| segment.record_bytes() as u64).sum()
-    }
-
-    /// Has a snapshot take note of the segments that the owner has removed since.
-    pub fn follow_owner(&self) -> Result<()> {
+    /// Has a snapshot take note of the segments that the owner has removed or rewritten since.
+    /// Returns whether there were any.
+    pub fn follow_owner(&self) -> Result<bool> {
         if !self.is_snapshot {
-            return Ok(());
+            return Ok(false);
         }
-        let (disk, dir) = (&**self.disk(), self.path());
+        let (disk, dir, mut has_changed) = (&**self.disk(), self.path(), false);
+        // A listing can miss both files of a rewrite, but then the next has the new one.
+        let list = || if_found(disk.list(dir)).map(Option::unwrap_or_default);
+        for pack in Pack::among(&[list()?, list()?].concat()) {
+            let is_older = |span: Span| match span.segment.pack {
+                Some(known) => pack.supersedes(known),
+                None => span.name() == pack.name || pack.is_hole(),
+            };
+            if self
+                .span(pack.name.base.max(self.first()))
+                .is_some_and(|it| it.offsets.start < pack.end && is_older(it))
+            {
+                self.replace_with(Arc::new(Segment::packed(&self.dir, pack)), pack.end);
+                has_changed = true;
+            }
+        }
         // With no directory, the whole topic has been deleted.
         let extent = if_found(Extent::beside_owner(disk, dir))?;
         let first = extent.map_or(self.end(), |extent| extent.unwrap_or_default().first);
-        if first > self.first() {
+        if first.min(self.end()) > self.first() {
             if let Some(Some(losses)) = if_found(if_intact(Losses::load(disk, dir, self.queue)))? {
                 *self.losses.lock() = Arc::new(losses);
             }
-            self.detach_before(first.min(self.end()));
+            let kept_from = self.span(first).map_or(self.end(), |span| span.offsets.start);
+            self.detach_before(first.min(self.end()), kept_from);
+            has_changed = true;
         }
-        Ok(())
+        Ok(has_changed)
     }
 
     pub(super) fn has_segment_at(&self, base: Offset) -> bool {
@@ -196,16 +241,24 @@ impl LogView {
     pub(super) fn truncate(&self, (name, end): LogEnd) {
         let mut segments = self.segments.write();
         segments.retain(|segment| segment.name.base < end.offset);
-        let last = segments.last().filter(|last| last.name == name);
+        let last = segments.last().filter(|last| last.name == name && last.pack.is_none());
         last.inspect(|last| last.set_end_position(end.position));
         self.publish(end.offset);
     }
 
-    /// Moves the start to `first`, and returns the segments before that.
-    pub(super) fn detach_before(&self, first: Offset) -> Vec<Arc<Segment>> {
+    /// Moves the start to `first`, and returns the segments that start before `kept_from`.
+    pub(super) fn detach_before(&self, first: Offset, kept_from: Offset) -> Vec<Arc<Segment>> {
         let mut segments = self.segments.write();
         self.first.fetch_max(first.0, Ordering::Release);
-        let kept_from = segments.partition_point(|segment| segment.name.base < first);
-        segments.drain(..kept_from).collect()
+        let count = segments.partition_point(|segment| segment.name.base < kept_from);
+        segments.drain(..count).inspect(|segment| segment.mark_gone()).collect()
+    }
+
+    /// Puts a rewrite in place of the segments from its start up to `end`, and returns those.
+    pub(super) fn replace_with(&self, new: Arc<Segment>, end: Offset) -> Vec<Arc<Segment>> {
+        let mut segments = self.segments.write();
+        let index = |offset| segments.partition_point(|segment| segment.name.base < offset);
+        let replaced = index(new.name.base)..index(end);
+        segments.splice(replaced, [new]).inspect(|segment| segment.mark_gone()).collect()
     }
 }

@@ -1,11 +1,11 @@
 //! Passes over all topics of a store, on request and on a thread of their own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 
-use super::pass::reclaim_topic;
+use super::pass::{Outcome, reclaim_topic};
 use crate::space::Reserve;
 use crate::topic::Catalog;
 use crate::types::{Error, Result, best_effort};
@@ -14,6 +14,9 @@ use crate::types::{Error, Result, best_effort};
 const RETRY: Duration = Duration::from_secs(5);
 /// The time of day can jump while the thread sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
+/// A pass starts no more rewrites once they have copied this much, since it holds up other work.
+const PASS_BYTES: u64 = 32 << 20;
+const LAST_PASS_BYTES: u64 = 256 << 20;
 
 pub(crate) struct Reclaimer {
     catalog: Arc<Catalog>,
@@ -25,32 +28,47 @@ impl Reclaimer {
         Self { catalog, reserve }
     }
 
-    /// Removes what need not be kept. Returns how soon time alone may give it more to remove.
-    pub fn reclaim(&self) -> Result<Option<Duration>> {
+    /// Removes what need not be kept, and rewrites segments until that has cost `budget` bytes.
+    fn pass(&self, budget: u64) -> Result<Outcome> {
         let (topics, disk_is_full) = (self.catalog.all_owned()?, self.reserve.is_disk_full());
-        let (mut due, mut outcome) = (None, Ok(()));
+        let (mut all, mut result) = (Outcome::default(), Ok(()));
         for topic in topics {
-            match reclaim_topic(&topic, disk_is_full) {
-                Ok(time) => due = time.into_iter().chain(due).min(),
+            match reclaim_topic(&topic, disk_is_full, budget.saturating_sub(all.cost)) {
+                Ok(Outcome { due, cost, has_more, .. }) => {
+                    all.due = due.into_iter().chain(all.due).min();
+                    (all.cost, all.has_more) = (all.cost + cost, all.has_more || has_more);
+                }
                 Err(Error::TopicNotFound { .. }) => {}
-                Err(error) => outcome = outcome.and(Err(error)),
+                Err(error) => result = result.and(Err(error)),
             }
         }
-        outcome.map(|()| due)
+        result.map(|()| all)
+    }
+
+    /// Makes one pass for a store that has no thread for it, or is about to close. So a program
+    /// that never runs for long has its segments rewritten too.
+    pub fn reclaim(&self) -> Result<()> {
+        self.pass(LAST_PASS_BYTES).map(drop)
     }
 
     /// Makes a pass at each request and whenever one is due, until the sender of `stop` is dropped.
+    /// After one that rewrites, none does for as long as that took.
     pub fn run(&self, requests: &Receiver<()>, stop: &Receiver<()>) {
-        let mut has_failed = false;
+        let (mut has_failed, mut rested) = (false, Instant::now());
         loop {
-            let pass = self.reclaim();
+            let started = Instant::now();
+            let is_resting = started < rested;
+            let pass = self.pass(if is_resting { 0 } else { PASS_BYTES });
             match &pass {
-                Ok(_) | Err(Error::Closed { .. }) => {}
+                Ok(Outcome { cost: 0, .. }) | Err(Error::Closed { .. }) => {}
+                Ok(_) => rested = Instant::now() + started.elapsed(),
                 Err(_) if has_failed => {}
                 Err(error) => tracing::warn!(%error, "cannot free room for now"),
             }
             has_failed = pass.is_err();
-            let due = pass.unwrap_or(Some(RETRY)).map(|due| due.min(MAX_SLEEP));
+            let rest = rested.saturating_duration_since(Instant::now());
+            let due = pass.map_or(Some(RETRY), |it| if it.has_more { Some(rest) } else { it.due });
+            let due = due.map(|due| due.min(MAX_SLEEP));
             let timer = due.map_or_else(crossbeam_channel::never, crossbeam_channel::after);
             select! { recv(requests) -> _ => {}, recv(timer) -> _ => {}, recv(stop) -> _ => return }
         }
@@ -59,6 +77,6 @@ impl Reclaimer {
     /// Removes what every topic keeps for replay, since the disk has refused a write.
     pub(super) fn reclaim_for_full_disk(&self) {
         self.reserve.set_disk_is_full(true);
-        best_effort(self.reclaim().map(drop));
+        best_effort(self.pass(0).map(drop));
     }
 }

@@ -1,74 +1,76 @@
-//! Removing the oldest segments of a log, which all who read it have finished.
+//! Removing whole segments that all who read their log have finished. The log's start moves past
+//! the oldest, and any others become holes.
 
-use std::sync::Arc;
+use std::ops::Range;
 
-use crate::dedup::DedupFilter;
-use crate::log::Log;
-use crate::segment::Span;
-use crate::status::StatusIndex;
-use crate::topic::{Maintenance, OwnedTopic};
-use crate::types::{Offset, Result, best_effort};
+use super::readers::Readers;
+use crate::format::Format;
+use crate::log::Rewrite;
+use crate::topic::Maintenance;
+use crate::types::{Offset, Result, union_of};
 
 pub(super) struct Removal {
-    pub log: Arc<Log>,
-    readers: Vec<Arc<StatusIndex>>,
-    /// Dead letters have none.
-    dedup: Option<Arc<DedupFilter>>,
-    /// The ends of the segments that are to go, in order.
-    pub ends: Vec<Offset>,
+    pub readers: Readers,
+    /// These are the offsets of the segments that are to go, in any order.
+    pub segments: Vec<Range<Offset>>,
 }
 
 impl Removal {
-    /// Makes one that removes nothing yet from a queue. All groups must be open.
-    pub fn of_messages(topic: &OwnedTopic, log: &Arc<Log>) -> Self {
-        let ledgers = topic.groups.ledgers_for(log.queue);
-        let readers = ledgers.iter().map(|ledger| ledger.status.clone()).collect();
-        let dedup = Some(topic.dedup[log.queue.index()].clone());
-        Self { log: log.clone(), readers, dedup, ends: Vec::new() }
-    }
-
-    /// Makes one that removes all finished segments from a log of dead letters.
-    pub fn of_letters(index: Arc<StatusIndex>) -> Self {
-        let log = index.log.clone();
-        let removal = Self { log, readers: vec![index], dedup: None, ends: Vec::new() };
-        Self { ends: removal.finished().map(|span| span.offsets.end).collect(), ..removal }
-    }
-
-    /// The segments that every reader has finished, oldest first.
-    pub fn finished(&self) -> impl Iterator<Item = Span> {
-        let floor = self.readers.iter().map(|index| index.floor()).min().unwrap_or_default();
-        self.log.spans().take_while(move |span| span.offsets.end <= floor)
-    }
-
-    fn carry_out(self) -> Result<()> {
+    /// Returns whether any segment went.
+    fn carry_out(mut self, may_leave_holes: bool) -> Result<bool> {
+        let (readers, log) = (&self.readers, &self.readers.log);
+        self.segments.sort_by_key(|offsets| offsets.start);
         // The last segment may be the tail, and have grown since.
-        for &end in self.ends.iter().rev() {
-            if self.log.seal_before(end)? {
-                if let Some(dedup) = &self.dedup {
-                    let mut spans = self.log.spans().take_while(|span| span.offsets.end <= end);
-                    spans.try_for_each(|span| dedup.preserve_ids(&span))?;
-                }
-                self.log.manifest.advance(end, Vec::new())?;
-                return delete_files(&self.log, &self.readers);
-            }
+        while let Some(last) = self.segments.last()
+            && !log.seal_before(last.end)?
+        {
+            self.segments.pop();
         }
-        Ok(())
+        let mut has_removed = false;
+        for mut run in union_of(self.segments) {
+            if run.start <= log.first() {
+                readers.preserve_ids(run.clone())?;
+                while let Some(hole) = log.span(run.end).filter(|span| span.segment.is_hole()) {
+                    run.end = hole.offsets.end;
+                }
+                log.manifest.advance(run.end, run.end, Vec::new())?;
+                readers.delete_files()?;
+            } else if may_leave_holes {
+                make_hole(readers, run)?;
+            } else {
+                break;
+            }
+            has_removed = true;
+        }
+        Ok(has_removed)
     }
 }
 
-pub(super) fn remove(maintenance: &mut Maintenance<'_>, mut removals: Vec<Removal>) -> Result<()> {
-    removals.retain(|removal| !removal.ends.is_empty());
-    let readers = Vec::from_iter(removals.iter().flat_map(|removal| removal.readers.clone()));
-    let removed = maintenance.topic.context.pool.try_map(removals, Removal::carry_out);
-    maintenance.notify(&readers);
-    removed?;
-    // An earlier failure may have left files behind.
-    maintenance.topic.all_logs().iter().try_for_each(|log| log.manifest.delete_removed())
+pub(super) fn make_hole(readers: &Readers, offsets: Range<Offset>) -> Result<()> {
+    let Some(first) = readers.log.span(offsets.start) else { return Ok(()) };
+    readers.preserve_ids(offsets.clone())?;
+    let indexes = readers.begin_shrinking(&offsets)?;
+    indexes.iter().try_for_each(|index| index.prepare(None))?;
+    Rewrite::hole(&first, offsets.end).carry_out(&readers.log)?;
+    readers.log.disk().sync_dir(readers.log.path())?;
+    indexes.iter().try_for_each(|index| index.complete_hole())?;
+    readers.log.manifest.delete_removed()
 }
 
-/// Deletes the files that a log has moved past.
-pub(super) fn delete_files(log: &Log, readers: &[Arc<StatusIndex>]) -> Result<()> {
-    // The status files go first, since the cap counts them as part of their segments.
-    readers.iter().for_each(|index| best_effort(index.flush()));
-    log.manifest.delete_removed()
+/// Returns whether any segment went.
+pub(super) fn remove(
+    maintenance: &mut Maintenance<'_>,
+    mut removals: Vec<Removal>,
+) -> Result<bool> {
+    let topic = maintenance.topic;
+    removals.retain(|removal| !removal.segments.is_empty());
+    let indexes = Vec::from_iter(removals.iter().flat_map(|it| it.readers.indexes.clone()));
+    // Release 0.1 would take a hole for damage.
+    let may_leave_holes = topic.context.committer.format() == Format::Two;
+    let removed = topic.context.pool.try_map(removals, move |it| it.carry_out(may_leave_holes));
+    maintenance.notify(&indexes);
+    let has_removed = removed?.contains(&true);
+    // An earlier failure may have left files behind.
+    topic.all_logs().iter().try_for_each(|log| log.manifest.delete_removed())?;
+    Ok(has_removed)
 }

@@ -2,8 +2,8 @@
 //!
 //! The write is tried again after each thing that is given up, the cheapest first:
 //!
-//! 1. what its own topic keeps for replay, if the cap refused it or it is an append;
-//! 2. what any topic keeps for replay, if the disk refused it;
+//! 1. the finished messages of its own topic, which it thins segments for if need be, if the cap refused it or it is an append;
+//! 2. those of any topic, if the disk refused it;
 //! 3. for an append, the oldest dedup ids of its topic, in the few cases where they give way;
 //! 4. for an append at the cap, its time or the oldest messages, as [`WhenFull`] says.
 //!
@@ -14,10 +14,12 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::drop_oldest::drop_oldest;
+use super::dropping::drop_oldest;
 use super::pass::reclaim_topic;
+use super::readers::Readers;
 use super::reclaimer::Reclaimer;
 use crate::dedup::give_up_ids;
+use crate::log::Log;
 use crate::runtime::block_on;
 use crate::space::{Footprint, RoomDemand};
 use crate::topic::OwnedTopic;
@@ -106,7 +108,8 @@ impl Search<'_> {
         // The write is about to be tried again, and will report whatever is wrong. This offers no
         // room to others, or senders who cannot take it would keep waking each other.
         let _ = topic.all_logs().iter().try_for_each(|log| log.flush_retired());
-        let _ = reclaim_topic(topic, false);
+        let may_free_more = reclaim_topic(topic, false, 0).is_ok_and(|it| it.may_free_more);
+        self.steps.has_freed_topic = !may_free_more;
         true
     }
 
@@ -133,9 +136,17 @@ impl Search<'_> {
     }
 }
 
-/// The message that must be finished before there is room, if that would make any.
+/// The message that must be finished before there is room, unless that would make none, or less than
+/// a truncation of what no group is to finish.
 fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
     let ledgers = topic.removes_finished().then(|| topic.groups.ledgers())?;
+    let history =
+        |log: &Arc<Log>| Readers::of_messages(topic, log).history_in(&(log.first()..log.end()));
+    let history: u64 = topic.logs.iter().map(history).map(|it| it.end - it.start).sum();
+    let behind = ledgers.iter().map(|ledger| ledger.status.log.end() - ledger.status.floor());
+    if history > behind.sum() {
+        return None;
+    }
     topic.view.oldest_of(ledgers.iter().map(|ledger| {
         let (index, offset) = (&ledger.status, ledger.status.floor());
         let is_dead =

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use crate::format::{Change, Cursor, Frame, PartName, SegmentName, Word};
+use crate::format::{Change, Cursor, Frame, Pack, PartName, SegmentName, StatusName, Word};
 use crate::fs::{Disk, Overlay, TOPICS_DIR};
 use crate::journal::JournalContents;
 use crate::runtime::Pool;
@@ -82,12 +82,17 @@ fn apply(journal: &mut JournalContents, target: Target, store: &Path, pool: &Poo
     if journal.has_gaps { commit_all_transactions(&target, &topics) } else { Ok(()) }
 }
 
-fn apply_in(dir: &Path, Changes { records, words }: Changes, target: &Target) -> Result<()> {
-    target.disk.size(dir)?;
+fn apply_in(dir: &Path, Changes { mut records, words }: Changes, target: &Target) -> Result<()> {
+    let packs = Pack::among(&target.disk.list(dir)?);
+    // A segment is durable in its own file before it is rewritten.
+    records.retain(|name, _| !packs.iter().any(|pack| pack.offsets().contains(&name.base)));
     let mut segments = records.iter().peekable();
     while let Some((&name, frames)) = segments.next() {
         replay_records(target, dir, name, frames, segments.peek().map(|(next, _)| next.base))?;
     }
-    words.into_iter().try_for_each(|(name, words)| replay_words(target, dir, name, words))?;
+    let files = StatusName::latest_in(&*target.disk, dir)?;
+    for (name, words) in words {
+        replay_words(target, dir, (name, StatusName::find(&files, name)), words)?;
+    }
     target.disk.sync_dir(dir)
 }

@@ -1,19 +1,25 @@
 //! A segment as its log lists it. The file is opened only while it is in use.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
-use super::open::{OpenSegment, SegmentDir};
-use crate::format::{Cursor, FIRST_POSITION, Header, SegmentName};
-use crate::fs::{Access, unless_refused};
-use crate::types::{Offset, Result, Timestamp, if_found};
+use super::open::{OpenSegment, SegmentDir, index_path, open_records, records_path};
+use super::scan::Scan;
+use crate::format::{Cursor, FIRST_POSITION, Header, Pack, SegmentName};
+use crate::fs::{File, unless_refused};
+use crate::types::{Offset, Result, Timestamp, if_found, push_run};
 
 pub(crate) struct Segment {
     pub name: SegmentName,
+    /// It has been rewritten into this, if into any.
+    pub pack: Option<Pack>,
     pub(super) dir: Arc<SegmentDir>,
+    /// Its log has removed it, or has a rewrite in its place.
+    is_gone: AtomicBool,
     /// Where its records end, at the most. In the tail it trails the appends.
     end_position: AtomicUsize,
     /// Some timestamp in it, or 0. It saves reading the segment where a lower bound will do.
@@ -25,9 +31,43 @@ pub(crate) struct Segment {
 
 impl Segment {
     pub fn new(dir: &Arc<SegmentDir>, name: SegmentName, end_position: usize) -> Self {
-        let (seen_time, newest_time, opened) = Default::default();
+        let (pack, is_gone, seen_time, newest_time, opened) = Default::default();
         let (dir, end_position) = (dir.clone(), end_position.into());
-        Self { name, dir, end_position, seen_time, newest_time, opened }
+        Self { name, pack, dir, is_gone, end_position, seen_time, newest_time, opened }
+    }
+
+    pub fn packed(dir: &Arc<SegmentDir>, pack: Pack) -> Self {
+        Self { pack: Some(pack), ..Self::new(dir, pack.name, pack.end_position()) }
+    }
+
+    pub fn is_hole(&self) -> bool {
+        self.pack.is_some_and(Pack::is_hole)
+    }
+
+    pub fn is_thinned(&self) -> bool {
+        self.pack.is_some_and(Pack::is_thinned)
+    }
+
+    #[inline]
+    pub fn is_gone(&self) -> bool {
+        self.is_gone.load(Ordering::Relaxed)
+    }
+
+    pub fn mark_gone(&self) {
+        self.is_gone.store(true, Ordering::Relaxed);
+    }
+
+    /// The lasting path of its records.
+    pub fn path(&self) -> PathBuf {
+        records_path(&self.dir.path, self.name, self.pack)
+    }
+
+    pub fn index_path(&self) -> PathBuf {
+        index_path(&self.dir.path, self.name, self.pack)
+    }
+
+    pub fn open_file(&self) -> Result<Arc<dyn File>> {
+        open_records(&*self.dir.disk, &self.dir.path, self.name, self.pack)
     }
 
     /// Makes the entry for a file that has just been created, for records stamped `time`.
@@ -49,12 +89,16 @@ impl Segment {
         if let Some(open) = opened.upgrade() {
             return Ok(open);
         }
-        let (file, _) = self.dir.open(self.name, Access::Read)?;
-        // The header is read only to refuse a newer format.
-        Header::read(&*file, self.name)?;
-        let share = self.dir.mappings.take(file.size()?);
-        let map = share.map_or(Ok(None), |share| unless_refused(file.map(share)))?;
-        let open = OpenSegment::new(&self.dir, self.name, map, None);
+        let (file, dir) = (self.open_file()?, &self.dir);
+        let share =
+            Some(file.size()?).filter(|&size| size > 0).and_then(|it| dir.mappings.take(it));
+        let map = share.map_or(Ok(None), |share| unless_refused(file.clone().map(share)))?;
+        let open = match self.pack {
+            Some(pack) => OpenSegment::of_pack(dir, pack, &*file, map)?,
+            // The header is read only to refuse a newer format.
+            None => Header::read(&*file, self.name)
+                .map(|_| OpenSegment::new(dir, self.name, map, None))?,
+        };
         *opened = Arc::downgrade(&open);
         self.dir.mappings.idle.keep(open.clone());
         Ok(open)
@@ -66,7 +110,8 @@ impl Segment {
     }
 }
 
-/// A segment, and the offsets in it that were readable at some moment.
+/// A segment, and the offsets in it that were readable at some moment. The log may start among them.
+#[derive(Clone)]
 pub(crate) struct Span {
     pub segment: Arc<Segment>,
     pub offsets: Range<Offset>,
@@ -82,6 +127,38 @@ impl Span {
     /// Where its records end, at the most.
     pub fn end(&self) -> Cursor {
         Cursor { offset: self.offsets.end, position: FIRST_POSITION + self.segment.record_bytes() }
+    }
+
+    /// How many records it has, damaged ones included.
+    pub fn records(&self) -> u64 {
+        let offsets = self.offsets.end - self.offsets.start;
+        self.segment.pack.map_or(offsets, |pack| pack.records.min(offsets))
+    }
+
+    /// The part of `bytes` that falls to this many of its records, were they all of one size.
+    pub fn share_of(&self, bytes: u64, records: u64) -> u64 {
+        let share = (u128::from(bytes) * u128::from(records)).checked_div(self.records().into());
+        share.map_or(0, |share| share.min(bytes.into()) as u64)
+    }
+
+    /// The offsets that have not been removed, in runs. A thinned segment is read to find them, and
+    /// around damage in one it cannot be told which were.
+    pub fn kept(&self) -> Result<Vec<Range<Offset>>> {
+        if !self.segment.is_thinned() {
+            return Ok(vec![self.offsets.clone()]);
+        }
+        let (mut kept, end) = (Vec::new(), self.offsets.end);
+        let mut scan = Scan::new(self.segment.open()?, Cursor::start_of(self.name()));
+        while let start = scan.pass_removed()?
+            && start < end
+        {
+            let Some((at, _)) = scan.next_intact(end)? else {
+                push_run(&mut kept, start..end);
+                break;
+            };
+            push_run(&mut kept, start..at.offset + 1);
+        }
+        Ok(kept)
     }
 
     /// Its highest timestamp, or any that is at least `enough`; `None` while it cannot be read.

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
+use super::compressed::Blocks;
 use super::scan::Scan;
-use crate::format::{FileKind, Index, SegmentName};
+use crate::format::{BLOCK_BYTES, FIRST_POSITION, FileKind, Index, Pack, SegmentName};
 use crate::fs::{Access, Disk, File, Map, MapBudget};
 use crate::types::{Offset, Result, Timestamp};
 
@@ -29,8 +30,34 @@ impl SegmentDir {
     }
 }
 
+pub(crate) fn records_path(dir: &Path, name: SegmentName, pack: Option<Pack>) -> PathBuf {
+    pack.map_or_else(|| name.path(dir, FileKind::Named), |pack| pack.path(dir))
+}
+
+pub(crate) fn index_path(dir: &Path, name: SegmentName, pack: Option<Pack>) -> PathBuf {
+    pack.map_or_else(|| name.path(dir, FileKind::Index), |pack| pack.index_path(dir))
+}
+
+pub(super) fn open_records(
+    disk: &dyn Disk,
+    dir: &Path,
+    name: SegmentName,
+    pack: Option<Pack>,
+) -> Result<Arc<dyn File>> {
+    match pack {
+        Some(pack) => disk.open(&pack.path(dir), Access::Read),
+        None => name.open(disk, dir, Access::Read).map(|(file, _)| file),
+    }
+}
+
+/// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
+const CHUNK_BYTES: usize = 256 << 10;
+
 pub(crate) struct OpenSegment {
     pub name: SegmentName,
+    pack: Option<Pack>,
+    /// A compressed pack has these, unless both copies of its directory are damaged.
+    blocks: Option<Blocks>,
     /// It does not hold the [`SegmentDir`], whose idle mappings may hold it.
     disk: Arc<dyn Disk>,
     dir: Arc<Path>,
@@ -48,21 +75,66 @@ impl OpenSegment {
         index: Option<Index>,
     ) -> Arc<Self> {
         let (disk, dir) = (dir.disk.clone(), dir.path.clone());
-        Arc::new(Self { name, disk, dir, map: map.into(), index: index.into() })
+        let (pack, blocks, map, index) = (None, None, map.into(), index.into());
+        Arc::new(Self { name, pack, blocks, disk, dir, map, index })
     }
 
-    pub fn path(&self, kind: FileKind) -> PathBuf {
-        self.name.path(&self.dir, kind)
+    pub(super) fn of_pack(
+        dir: &SegmentDir,
+        pack: Pack,
+        file: &dyn File,
+        map: Option<Arc<dyn Map>>,
+    ) -> Result<Arc<Self>> {
+        let read = |range: Range<usize>| file.read(range.start, range.len());
+        let open = || Blocks::open((pack, &file.path(), file.size()?), read);
+        let blocks = if pack.is_compressed { open()? } else { None };
+        let (disk, dir, index) = (dir.disk.clone(), dir.path.clone(), Mutex::default());
+        let (name, pack, map) = (pack.name, Some(pack), map.into());
+        Ok(Arc::new(Self { name, pack, blocks, disk, dir, map, index }))
     }
 
-    /// As much of `wanted` as there is. `cold` is first read into memory, if there is a mapping.
+    pub fn path(&self) -> PathBuf {
+        records_path(&self.dir, self.name, self.pack)
+    }
+
+    fn index_path(&self) -> PathBuf {
+        index_path(&self.dir, self.name, self.pack)
+    }
+
+    /// Its pack, if that lacks some offsets.
+    pub(super) fn thinned(&self) -> Option<Pack> {
+        self.pack.filter(|pack| pack.is_thinned())
+    }
+
+    /// The bytes of its records are best asked for in aligned chunks of this size.
+    pub(super) fn chunk_bytes(&self) -> usize {
+        if self.blocks.is_some() { BLOCK_BYTES } else { CHUNK_BYTES }
+    }
+
+    /// As much of `wanted` as there is, by the positions of records. `cold` is first read into
+    /// memory, if there is a mapping.
     pub(super) fn bytes(&self, wanted: Range<usize>, cold: Option<Range<usize>>) -> Result<Bytes> {
+        let Some(pack) = self.pack else { return self.file_bytes(wanted, cold) };
+        let clamp = |at: usize| at.clamp(FIRST_POSITION, pack.end_position());
+        let wanted = clamp(wanted.start)..clamp(wanted.end);
+        let in_file =
+            |it: Range<usize>| clamp(it.start) - FIRST_POSITION..clamp(it.end) - FIRST_POSITION;
+        match &self.blocks {
+            Some(blocks) => {
+                blocks.bytes(wanted, |place| self.file_bytes(place.clone(), Some(place)))
+            }
+            None if pack.is_compressed => Ok(Bytes::new()),
+            None => self.file_bytes(in_file(wanted), cold.map(in_file)),
+        }
+    }
+
+    fn file_bytes(&self, wanted: Range<usize>, cold: Option<Range<usize>>) -> Result<Bytes> {
         let map = self.map.lock().clone();
         if let Some(map) = map {
             cold.map_or(Ok(()), |cold| map.load(cold))?;
             return map.view(wanted);
         }
-        let (file, _) = self.name.open(&*self.disk, &self.dir, Access::Read)?;
+        let file = open_records(&*self.disk, &self.dir, self.name, self.pack)?;
         let len = wanted.end.min(file.size()?).saturating_sub(wanted.start);
         file.read(wanted.start, len).map(Bytes::from)
     }
@@ -75,7 +147,7 @@ impl OpenSegment {
     /// The file is replaced whole, so that a bad one is damage and not a sign of a power cut.
     pub fn save_index(self: &Arc<Self>, end: Offset) -> Result<()> {
         let bytes = self.index(end)?.encode(end);
-        self.disk.swap_in(&self.path(FileKind::Index), &bytes)
+        self.disk.swap_in(&self.index_path(), &bytes)
     }
 
     /// The index, loaded or rebuilt if need be. The segment's records end at `end`.
@@ -87,7 +159,8 @@ impl OpenSegment {
 
     /// Takes what the index file has, and indexes the records from there up to `end`.
     fn restore_index(self: &Arc<Self>, end: Offset) -> Result<Index> {
-        let stored = Index::load(&*self.disk, self.name, &self.path(FileKind::Index));
+        let stored =
+            Index::load(&*self.disk, self.name, &self.index_path(), self.thinned().is_some());
         let mut index = stored.unwrap_or_else(|_| Index::new(self.name));
         let mut scan = Scan::new(self.clone(), index.resume_before(end));
         while let Some((cursor, head)) = scan.next_intact(end)? {

@@ -1,4 +1,7 @@
 //! Walks the records of one segment. Reading, seeking and recovery all go through it.
+//!
+//! The offsets between two intact records that adjoin in a thinned segment were removed. Any others
+//! that are missing are damage.
 
 use std::sync::Arc;
 
@@ -6,13 +9,17 @@ use bytes::Bytes;
 
 use super::open::OpenSegment;
 use crate::format::{
-    Checksum, Cursor, FileKind, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Record, Unreadable,
+    Checksum, Cursor, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Record, Unreadable,
 };
 use crate::fs::prefetch_after;
 use crate::types::{Error, Offset, Result};
 
-/// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
-const CHUNK_BYTES: usize = 256 << 10;
+/// Why the offsets before a record have none.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Missing {
+    Removed,
+    Damaged,
+}
 
 #[derive(Clone)]
 pub(crate) struct Scan {
@@ -91,13 +98,40 @@ impl Scan {
         Outline::decode(&self.window, start, head, self.segment.name.id, at.offset)
     }
 
-    /// Moves to `target` by the index and then by heads alone. A damaged head stops it short.
+    /// Moves the cursor past any removed offsets that it is at, and returns its offset.
+    #[inline]
+    pub fn pass_removed(&mut self) -> Result<Offset> {
+        let Some(pack) = self.segment.thinned() else { return Ok(self.cursor.offset) };
+        let expected = self.cursor.offset;
+        if self.cursor.position == pack.end_position() {
+            self.cursor.offset = pack.end;
+        } else if let Some(head) = self.any_head()?
+            && let offset = pack.name.base + u64::from(head.offset_delta)
+            && (expected + 1..pack.end).contains(&offset)
+        {
+            self.cursor.offset = offset;
+            let is_covered = self.cover_record();
+            if self.intact_head().is_none() {
+                self.cursor.offset = expected;
+            }
+            is_covered?;
+        }
+        Ok(self.cursor.offset)
+    }
+
+    /// Moves to `target` by the index and then by heads alone. A damaged head stops it short, and
+    /// if `target` was removed it moves to the record after that.
     pub fn skip_to(&mut self, target: Offset, end: Offset) -> Result<()> {
         if self.cursor.offset != target {
             let near = self.segment.index(end)?.near_offset(target);
             if !(near.offset..target).contains(&self.cursor.offset) {
                 self.cursor = near;
             }
+        }
+        if self.segment.thinned().is_some() {
+            // A damaged length could make the records that it leads past look removed.
+            while self.pass_removed()? < target && self.next()?.is_some() {}
+            return Ok(());
         }
         while self.cursor.offset < target
             && let Some(head) = self.head()?
@@ -107,25 +141,30 @@ impl Scan {
         Ok(())
     }
 
-    /// Checks its way to the first intact record from `target` on. Returns its offset, or `end`.
+    /// Checks its way to the first intact record from `target` on. Returns its offset, or `end`, and
+    /// why there is none sooner.
     #[cold]
-    pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<Offset> {
+    pub fn walk_to(&mut self, target: Offset, end: Offset) -> Result<(Offset, Missing)> {
         self.cursor = self.segment.index(end)?.near_offset(target);
-        while let Some((at, _)) = self.next_intact(end)? {
-            if at.offset >= target {
-                self.cursor = at;
-                return Ok(at.offset);
+        while self.pass_removed()? <= target {
+            match self.next_intact(end)? {
+                None => return Ok((end, Missing::Damaged)),
+                Some((at, _)) if at.offset >= target => {
+                    self.cursor = at;
+                    return Ok((at.offset, Missing::Damaged));
+                }
+                Some(_) => {}
             }
         }
-        Ok(end)
+        Ok((self.cursor.offset.min(end), Missing::Removed))
     }
 
     /// Moves past the next intact record before `end`, wherever it is, and says where it was.
     pub fn next_intact(&mut self, end: Offset) -> Result<Option<(Cursor, Head)>> {
-        let expected = self.cursor;
-        if expected.offset >= end {
+        if self.pass_removed()? >= end {
             return Ok(None);
         }
+        let (expected, is_thinned) = (self.cursor, self.segment.thinned().is_some());
         if let Some(found) = self.try_at(expected, end)? {
             return Ok(Some(found));
         }
@@ -139,7 +178,8 @@ impl Scan {
             self.cursor.position = position;
             let Some(head) = self.any_head()? else { break };
             let offset = self.segment.name.base + u64::from(head.offset_delta);
-            let most_skipped = ((position - expected.position) / HEAD_BYTES) as u64;
+            let room = ((position - expected.position) / HEAD_BYTES) as u64;
+            let most_skipped = if is_thinned { u64::MAX } else { room };
             if (1..=most_skipped).contains(&(offset - expected.offset))
                 && let Some(found) = self.try_at(Cursor { offset, position }, end)?
             {
@@ -166,7 +206,7 @@ impl Scan {
     pub fn refuse_if_newer(&self, unreadable: Unreadable, offset: Offset) -> Result<()> {
         let Unreadable::UnknownFlag { bit } = unreadable else { return Ok(()) };
         let feature = format!("record flag {bit}, at offset {offset}");
-        Err(Error::NewerFormat { path: self.segment.path(FileKind::Named), feature })
+        Err(Error::NewerFormat { path: self.segment.path(), feature })
     }
 
     fn try_at(&mut self, at: Cursor, end: Offset) -> Result<Option<(Cursor, Head)>> {
@@ -212,9 +252,9 @@ impl Scan {
 
     #[cold]
     fn move_window(&mut self, len: usize) -> Result<()> {
-        let position = self.cursor.position;
-        let chunks = position / CHUNK_BYTES..(position + len).div_ceil(CHUNK_BYTES);
-        let bytes = chunks.start * CHUNK_BYTES..chunks.end * CHUNK_BYTES;
+        let (position, chunk) = (self.cursor.position, self.segment.chunk_bytes());
+        let chunks = position / chunk..(position + len).div_ceil(chunk);
+        let bytes = chunks.start * chunk..chunks.end * chunk;
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);

@@ -24,8 +24,12 @@ impl Charges {
         Arc::new(Self { quota, reserve, kind, segments: Mutex::default() })
     }
 
+    pub fn of(&self, base: Offset) -> Footprint {
+        self.segments.lock().get(&base).copied().unwrap_or_default()
+    }
+
     pub fn file_bytes(&self, base: Offset) -> u64 {
-        self.segments.lock().get(&base).map_or(0, |footprint| footprint.bytes)
+        self.of(base).bytes
     }
 
     /// Records a size that is a fact already.

@@ -161,9 +161,13 @@ impl Quota {
 
     /// Whether the topic is so near its cap that nothing should be kept for replay.
     pub fn is_short_of_room(&self) -> bool {
+        self.is_in_demand() || self.is_near_cap()
+    }
+
+    /// Whether the cap leaves no room for another whole segment.
+    pub fn is_near_cap(&self) -> bool {
         let account = *self.account.lock();
-        let next_segment = Footprint::of_segment(account.options.segment_limit(), 0);
-        self.is_in_demand() || !account.has_room_for(next_segment)
+        !account.has_room_for(Footprint::of_segment(account.options.segment_limit(), 0))
     }
 
     pub fn demand_room(self: &Arc<Self>) -> RoomDemand {
@@ -172,7 +176,7 @@ impl Quota {
     }
 
     #[inline]
-    fn is_in_demand(&self) -> bool {
+    pub fn is_in_demand(&self) -> bool {
         self.demands.load(Ordering::SeqCst) > 0
     }
 

@@ -30,8 +30,8 @@ const MAX_WAITS_FOR_DRAWS: u32 = 1000;
 pub(crate) enum Priority {
     /// A dead letter can wait, since its message stays in the queue meanwhile.
     DeadLetter = 8,
-    /// These dead letters are all that keeps a segment.
-    LastLetters = 4,
+    /// These dead letters, or this pack, let a segment go.
+    Freeing = 4,
     /// Recording status, and opening the store, must work for it to be drained.
     Progress = 2,
     /// Removing a segment gives room back.
@@ -247,6 +247,17 @@ impl Reserve {
             self.set_disk_is_full(true);
         }
         self.was_full.load(Relaxed)
+    }
+
+    /// Whether a file of this size may fit, with what a write of this priority can draw, if any.
+    pub fn could_hold(&self, bytes: u64, priority: Option<Priority>) -> bool {
+        let spare = |priority: Priority| {
+            self.held.lock().bytes.saturating_sub(self.wanted_bytes() / PARTS * priority as u64)
+        };
+        !self.has_less_than(match priority {
+            Some(priority) => bytes.saturating_sub(spare(priority)),
+            None => bytes.saturating_add(self.min_free_bytes).saturating_add(BASE_BYTES),
+        })
     }
 
     /// Lets go of the file, which is about to be the next owner's.

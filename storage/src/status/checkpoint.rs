@@ -3,9 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::format::{CHECKPOINT_FILE, FileKind, MAX_COMPLETIONS, SlotValue, Slots, status_files};
+use crate::format::{CHECKPOINT_FILE, MAX_COMPLETIONS, SlotValue, Slots, StatusName};
 use crate::fs::{Access, File};
 use crate::log::{Log, LogView};
+use crate::segment::Span;
 use crate::space::{Priority, Reserve};
 use crate::types::{Offset, Position, Result, if_found};
 
@@ -63,8 +64,10 @@ impl CheckpointFile {
     /// The floor, if it speaks of the records that `log` has.
     fn floor_in(&self, log: &LogView) -> Option<Offset> {
         let [floor, segment, _] = self.value().unwrap_or_default();
-        let before = log.span_before(Offset(floor)).map(|span| span.name().id.0);
-        (before == Some(segment) || Offset(floor) <= log.first()).then_some(Offset(floor))
+        // A hole stands for segments of many ids, whose offsets were durable and so are no others'.
+        let is_same = |span: Span| span.name().id.0 == segment || span.segment.is_hole();
+        let before = log.span_before(Offset(floor));
+        (before.is_some_and(is_same) || Offset(floor) <= log.first()).then_some(Offset(floor))
     }
 
     /// A checkpoint follows the sync that it describes, and needs none: an earlier one will do.
@@ -117,8 +120,8 @@ pub(crate) fn restart_at(log: &Log, dir: &Path, start: Offset, reserve: &Reserve
         file.sync()
     };
     move_floor(old.floor.max(start))?;
-    for name in status_files(disk, dir)?.into_iter().rev() {
-        disk.remove(&name.path(dir, FileKind::Status))?;
+    for name in StatusName::all_in(disk, dir)?.into_iter().rev() {
+        disk.remove(&name.path(dir))?;
         disk.sync_dir(dir)?;
     }
     if start < old.floor {

@@ -13,6 +13,7 @@ use super::events::EventQueue;
 use super::files::StatusFiles;
 use super::recorder::Recorder;
 use super::recovery::recover_status;
+use super::shrinking::Shrinking;
 use super::staged::StagedCompletions;
 use super::table::Table;
 use super::view::Counts;
@@ -22,7 +23,7 @@ use crate::log::{Log, StoreContext};
 use crate::runtime::Waiters;
 use crate::space::{Priority, Quota};
 use crate::types::{
-    AppendOptions, Error, LogKind, Loss, Offset, Result, Status, Tries, best_effort,
+    AppendOptions, Error, LogKind, Loss, LossCause, Offset, Result, Status, Tries, best_effort,
 };
 
 pub(crate) struct StatusIndex {
@@ -70,6 +71,21 @@ impl StatusIndex {
     /// The oldest message that is not finished, or the log's end.
     pub fn floor(&self) -> Offset {
         self.table.lock().checkpoint().floor
+    }
+
+    /// The group has finished no message from here on.
+    pub fn frontier(&self) -> Offset {
+        self.table.lock().frontier()
+    }
+
+    /// How many messages of the segment with these offsets are not finished.
+    pub fn unfinished_in(&self, offsets: &Range<Offset>) -> Result<u64> {
+        self.table.lock().unfinished_in(offsets)
+    }
+
+    /// Begins to let go of the finished messages among these.
+    pub fn begin_shrinking(&self, offsets: Range<Offset>) -> Result<Shrinking<'_>> {
+        Shrinking::new((self, &self.table, &self.recorder), offsets)
     }
 
     /// How many messages before `end` are neither finished nor uncopied.
@@ -206,17 +222,17 @@ impl StatusIndex {
         mut visit: impl FnMut(Offset, Verdict) -> Result<()>,
     ) -> Result<()> {
         let Some(within) = self.table.lock().uncopied_within() else { return Ok(()) };
-        let view = self.table.lock().view();
-        let mut next = within.start.max(view.floor());
-        for covered in view.covered() {
-            let covered = covered?;
-            let end = end.min(within.end).min(covered.end);
-            for offset in (next.max(covered.start).0..end.0).map(Offset) {
+        for span in self.log.spans_in(within.start..within.end.min(end)) {
+            let offsets = span.offsets.start.max(within.start)..span.offsets.end.min(end);
+            let mut uncopied = Vec::new();
+            self.table.lock().view().each_unfinished(offsets, |run, status| {
+                uncopied.extend(matches!(status, Status::Condemned { .. }).then_some(run.start));
+            })?;
+            for offset in uncopied {
                 if let Status::Condemned { tries, holds } = self.get(offset)? {
                     visit(offset, Verdict::of_uncopied(tries, holds))?;
                 }
             }
-            next = next.max(end);
         }
         // The next call then has little to read.
         self.table.lock().narrow_uncopied()
@@ -241,8 +257,8 @@ impl StatusIndex {
     }
 
     /// Counts what a drop of all before `end` would cost, unless a transaction may yet change that.
-    pub fn prepare_drop(&self, end: Offset) -> Result<Option<PreparedDrop<'_>>> {
-        PreparedDrop::new(self, self.table.lock(), end)
+    pub fn prepare_drop(&self, end: Offset, why: LossCause) -> Result<Option<PreparedDrop<'_>>> {
+        PreparedDrop::new(self, self.table.lock(), (end, why))
     }
 
     pub(super) fn post(&self, loss: Loss) {

@@ -13,8 +13,10 @@ mod files;
 mod index;
 mod recorder;
 mod recovery;
+mod shrinking;
 mod staged;
 mod table;
+mod tallies;
 mod view;
 
 pub(crate) use checkpoint::{durable_offset_of, restart_at};
@@ -22,5 +24,6 @@ pub(crate) use dropping::PreparedDrop;
 pub(crate) use events::EventQueue;
 pub use events::GroupEvents;
 pub(crate) use index::StatusIndex;
+pub(crate) use shrinking::Shrinking;
 pub(crate) use staged::StagedCompletions;
 pub(crate) use view::{Counts, StatusView};

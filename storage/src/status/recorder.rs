@@ -1,5 +1,6 @@
 //! Records how far an index has got, and removes the status files that it has left behind.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -7,10 +8,9 @@ use parking_lot::Mutex;
 
 use super::checkpoint::{Checkpoint, CheckpointFile};
 use super::table::Table;
-use crate::format::FileKind;
 use crate::log::Log;
 use crate::space::Reserve;
-use crate::types::Result;
+use crate::types::{Error, Offset, Result};
 
 pub(super) struct Recorder {
     pub dir: PathBuf,
@@ -38,8 +38,29 @@ impl Recorder {
             file.sync()?;
         }
         for name in obsolete {
-            log.leave_behind(name.base);
-            log.disk().remove(&name.path(&self.dir, FileKind::Status))?;
+            log.leave_behind(name.segment.base);
+            log.disk().remove(&name.path(&self.dir))?;
+            table.lock().files.note_removed(name);
+        }
+        Ok(())
+    }
+
+    /// Makes the recorded checkpoint durable, and returns its floor. It fails if that has fewer
+    /// completions than this.
+    pub fn sync_past(&self, completions: u64) -> Result<Offset> {
+        let file = self.file.lock();
+        if file.read().completions < completions {
+            return Err(Error::io("write the checkpoint in", &self.dir, ErrorKind::Other.into()));
+        }
+        file.sync().map(|()| file.read().floor)
+    }
+
+    /// Makes the names of the files durable, and deletes those that later ones, or holes, have superseded.
+    pub fn remove_superseded(&self, log: &Log, table: &Mutex<Table>) -> Result<()> {
+        let superseded = table.lock().files.superseded();
+        log.disk().sync_dir(&self.dir)?;
+        for name in superseded {
+            log.disk().remove(&name.path(&self.dir))?;
             table.lock().files.note_removed(name);
         }
         Ok(())

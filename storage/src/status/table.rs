@@ -10,6 +10,7 @@ use super::changes::{Changes, Entry};
 use super::checkpoint::Checkpoint;
 use super::completions::Completions;
 use super::files::StatusFiles;
+use super::tallies::Tallies;
 use super::view::StatusView;
 use crate::commit::PartState;
 use crate::format::Word;
@@ -22,7 +23,12 @@ pub(super) struct Table {
     /// Every message before this is finished. It is never before the log's first offset.
     floor: Offset,
     finished_from_floor: u64,
-    /// Messages lost to damage. They count as finished, and have no words.
+    /// No message from here on is finished, but for those below the floor.
+    frontier: Offset,
+    /// The segment that the frontier is in was last known to end here.
+    frontier_end: Offset,
+    tallies: Tallies,
+    /// Messages lost to damage, and those in holes. They count as finished, and have no words.
     lost: RangeSet<Offset>,
     /// Every message that is [`Status::Condemned`] lies in this range.
     uncopied_within: Option<Range<Offset>>,
@@ -40,7 +46,7 @@ pub(super) struct Table {
 impl Table {
     /// Counts the words from the checkpoint on.
     pub fn new(files: StatusFiles, quota: Arc<Quota>, at: Checkpoint, group: &str) -> Result<Self> {
-        let (lost, end) = (files.log.losses().gaps(group), files.log.end());
+        let (lost, end) = (files.log.gaps(group), files.log.end());
         let counts = files.view(lost.clone(), at.floor).count(at.floor..end)?;
         let floor = counts.oldest.unwrap_or(end);
         Ok(Self {
@@ -48,6 +54,9 @@ impl Table {
             quota,
             floor,
             finished_from_floor: (end - floor) - counts.unfinished,
+            frontier: counts.frontier,
+            frontier_end: Offset(0),
+            tallies: Tallies::default(),
             lost,
             uncopied_within: counts.uncopied_within,
             completions: at.completions,
@@ -165,8 +174,12 @@ impl Table {
 
     #[inline(always)]
     fn count_finished(&mut self, offset: Offset, segment_end: Offset) -> Result<()> {
+        self.tallies.note_finished(offset);
         if offset != self.floor {
             self.finished_from_floor += 1;
+            if offset >= self.frontier {
+                self.pass_frontier(offset, segment_end);
+            }
             return Ok(());
         }
         self.floor = offset + 1;
@@ -175,6 +188,43 @@ impl Table {
             self.quota.note_finished_segment();
         }
         Ok(())
+    }
+
+    /// A segment that the group has gone past may be thinned.
+    #[inline]
+    fn pass_frontier(&mut self, offset: Offset, segment_end: Offset) {
+        self.frontier = offset + 1;
+        if mem::replace(&mut self.frontier_end, segment_end) < offset + 1
+            || self.frontier == segment_end
+        {
+            self.quota.note_finished_segment();
+        }
+    }
+
+    /// The group has finished no message from here on.
+    pub fn frontier(&self) -> Offset {
+        self.frontier.max(self.floor)
+    }
+
+    /// How many messages of a segment are not finished. They are read once, and then kept count of.
+    pub fn unfinished_in(&mut self, offsets: &Range<Offset>) -> Result<u64> {
+        self.check_usable()?;
+        self.tallies.forget_before(self.floor);
+        if offsets.end <= self.floor {
+            return Ok(0);
+        }
+        if let Some(known) = self.tallies.get(offsets) {
+            return Ok(known);
+        }
+        let unfinished = self.view().count(offsets.clone())?.unfinished;
+        self.tallies.insert(offsets, unfinished);
+        Ok(unfinished)
+    }
+
+    /// Has messages that are all finished need no words any more.
+    pub fn note_hole(&mut self, hole: Range<Offset>) {
+        self.tallies.forget_in(&hole);
+        self.lost.insert(hole);
     }
 
     /// Checks that a transaction may finish this message, and makes room for its word.
@@ -223,8 +273,14 @@ impl Table {
         while self.finished_from_floor > 0 {
             let floor = match self.lost.get(&self.floor).map(|lost| lost.end) {
                 Some(end) => end,
-                None if self.read(self.floor)?.is_finished() => self.floor + 1,
-                None => break,
+                None => {
+                    let file = self.files.at(self.floor)?;
+                    let (address, word) = file.read(self.floor)?;
+                    if !word.decode(address).is_finished() {
+                        break;
+                    }
+                    file.first_with_word(self.floor + 1)
+                }
             };
             self.finished_from_floor = self.finished_from_floor.saturating_sub(floor - self.floor);
             self.floor = floor;
@@ -256,13 +312,16 @@ impl Table {
     /// Counts messages that are damaged as finished.
     pub fn note_damaged(&mut self, loss: &Loss) {
         self.lost.insert(loss.offsets.clone());
+        self.tallies = Tallies::default();
+        self.frontier = self.frontier.max(loss.offsets.end);
         self.finished_from_floor += loss.messages;
         // If this fails, the next sync tries again.
         best_effort(self.raise_floor());
     }
 
     /// Follows the log, which now starts at `first`. Of the messages before, these were unfinished.
-    pub fn note_dropped(&mut self, first: Offset, unfinished: &RangeSet<Offset>) {
+    pub fn note_dropped(&mut self, first: Offset, unfinished: &[Range<Offset>]) {
+        self.tallies = Tallies::default();
         let finished = (first - self.floor).saturating_sub(count_offsets(unfinished));
         self.finished_from_floor = self.finished_from_floor.saturating_sub(finished);
         self.floor = self.floor.max(first);

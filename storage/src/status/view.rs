@@ -1,6 +1,7 @@
 //! Reads a status index from its files, which works beside a running group or another process.
 
 use std::io::ErrorKind;
+use std::mem;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,10 +9,11 @@ use std::sync::Arc;
 use rangemap::RangeSet;
 
 use super::checkpoint::CheckpointFile;
-use crate::format::{FileKind, SegmentName, SlotValue, WORD_BYTES, each_word, status_files};
-use crate::fs::{Access, File};
+use crate::format::{SlotValue, StatusFile, StatusName};
+use crate::fs::Access;
 use crate::log::LogView;
-use crate::types::{Error, Offset, Result, Status, beside_owner, count_offsets, if_found};
+use crate::segment::Span;
+use crate::types::{Error, Offset, Result, Status, beside_owner, if_found, if_intact, push_run};
 
 /// Some messages, by status.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -27,27 +29,29 @@ pub(crate) struct Counts {
     pub uncopied_within: Option<Range<Offset>>,
     /// The first that is not finished.
     pub oldest: Option<Offset>,
+    /// None from here on is finished.
+    pub frontier: Offset,
 }
 
 pub(crate) struct StatusView {
     log: Arc<LogView>,
     dir: PathBuf,
-    /// The segments that have a status file.
-    names: Vec<SegmentName>,
+    /// The latest status file of each segment that has one.
+    names: Vec<StatusName>,
     /// These count as finished, whatever their words say. So does all before the floor.
     lost: RangeSet<Offset>,
     floor: Offset,
     /// What the floor comes from. Checking it can take opening the log again, so that is done once.
     checkpoint: Option<SlotValue>,
-    /// The segment that [`Self::get`] was last asked about, if it has a file.
-    last: Option<(SegmentName, Arc<dyn File>)>,
+    /// The file of the segment that [`Self::get`] was last asked about, if that has one.
+    last: Option<StatusFile>,
 }
 
 impl StatusView {
     pub(super) fn new(
         log: &Arc<LogView>,
         dir: &Path,
-        names: Vec<SegmentName>,
+        names: Vec<StatusName>,
         lost: RangeSet<Offset>,
         floor: Offset,
     ) -> Self {
@@ -58,8 +62,8 @@ impl StatusView {
     /// Opens the index of `log` that `group` has in `dir`.
     pub fn open(log: &Arc<LogView>, dir: &Path, group: &str) -> Result<Self> {
         // They are listed first, since a file is removed only after a checkpoint has passed it.
-        let names = status_files(&**log.disk(), dir)?;
-        let mut view = Self::new(log, dir, names, log.losses().gaps(group), log.first());
+        let names = StatusName::latest_in(&**log.disk(), dir)?;
+        let mut view = Self::new(log, dir, names, log.gaps(group), log.first());
         view.read_floor().map(|()| view)
     }
 
@@ -75,7 +79,7 @@ impl StatusView {
             let seen = read(&view)?;
             // The words of a segment that went meanwhile may have been passed over.
             let gone = || Error::io("count the status in", dir, ErrorKind::NotFound.into());
-            (view.floor >= log.first()).then_some(seen).ok_or_else(gone)
+            (!log.follow_owner()? && view.floor >= log.first()).then_some(seen).ok_or_else(gone)
         })
     }
 
@@ -99,97 +103,89 @@ impl StatusView {
         let Some(span) = self.log.span(offset).filter(|_| offset >= self.floor) else {
             return Ok(Status::Done);
         };
-        if self.last.as_ref().is_none_or(|(last, _)| *last != span.name()) {
-            self.last = if_found(self.open_file(span.name()))?.map(|file| (span.name(), file));
+        if self.last.as_ref().is_none_or(|last| last.layout.name.segment != span.name()) {
+            let (disk, dir) = (&**self.log.disk(), &self.dir);
+            let open = || self.open_file(&StatusName::latest_in(disk, dir)?, &span);
+            // The owner may have created or replaced the file since they were listed.
+            let known = if_found(self.open_file(&self.names, &span))?.flatten();
+            self.last = known.map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
             // It is read second, since a file is removed only after a checkpoint has passed it.
             self.read_floor()?;
         }
-        if offset < self.floor || self.lost.contains(&offset) {
+        if offset < self.floor || self.lost.contains(&offset) || span.segment.is_hole() {
             return Ok(Status::Done);
         }
-        let mut status = Status::NEW;
-        if let Some((name, file)) = &self.last {
-            each_word(&**file, *name, offset..offset + 1, |address, word| {
-                status = word.decode(address);
-                Ok(())
-            })?;
-        }
+        let Some(file) = &self.last else { return Ok(Status::NEW) };
+        let mut status = file.layout.position(offset).map_or(Status::Done, |_| Status::NEW);
+        file.each_word(offset..offset + 1, |address, word| {
+            status = word.decode(address);
+            Ok(())
+        })?;
         Ok(status)
     }
 
     pub fn count(&self, offsets: Range<Offset>) -> Result<Counts> {
-        let unfinished = count_offsets(&self.not_lost(&offsets));
-        let mut counts = Counts { unfinished, ..Counts::default() };
-        let past_lost = |offset: Offset| self.lost.get(&offset).map_or(offset, |lost| lost.end);
-        let mut oldest = past_lost(offsets.start.max(self.floor));
-        self.each_status(offsets.clone(), |offset, status| match status {
-            Status::Waiting { .. } => {}
-            Status::InFlight(_) => counts.in_flight += 1,
-            Status::Retry(..) => counts.retrying += 1,
-            Status::Redriven(_) => counts.redriven += 1,
-            Status::Condemned { .. } => {
-                counts.uncopied += 1;
-                counts.uncopied_within.get_or_insert(offset..offset).end = offset + 1;
+        let (mut counts, mut next) = (Counts::default(), Offset(0));
+        self.each_unfinished(offsets.clone(), |run, status| {
+            counts.unfinished += run.end - run.start;
+            counts.oldest.get_or_insert(run.start);
+            if mem::replace(&mut next, run.end) < run.start {
+                counts.frontier = run.start;
             }
-            Status::Done | Status::Dead => {
-                counts.unfinished -= 1;
-                if offset == oldest {
-                    oldest = past_lost(offset + 1);
+            match status {
+                Status::InFlight(_) => counts.in_flight += 1,
+                Status::Retry(..) => counts.retrying += 1,
+                Status::Redriven(_) => counts.redriven += 1,
+                Status::Condemned { .. } => {
+                    counts.uncopied += 1;
+                    counts.uncopied_within.get_or_insert(run.clone()).end = run.end;
                 }
+                Status::Waiting { .. } | Status::Done | Status::Dead => {}
             }
         })?;
-        Ok(Counts { oldest: (oldest < offsets.end).then_some(oldest), ..counts })
+        Ok(if next < offsets.end { Counts { frontier: offsets.end, ..counts } } else { counts })
     }
 
     pub fn count_all(&self) -> Result<Counts> {
         self.count(self.floor..self.log.end())
     }
 
-    pub fn unfinished(&self, offsets: Range<Offset>) -> Result<RangeSet<Offset>> {
-        let mut unfinished = self.not_lost(&offsets);
-        self.each_status(offsets, |offset, status| {
-            if status.is_finished() {
-                unfinished.remove(offset..offset + 1);
-            }
-        })?;
-        Ok(unfinished)
+    /// Those of these messages that are not finished, in runs.
+    pub fn unfinished(&self, offsets: Range<Offset>) -> Result<Vec<Range<Offset>>> {
+        let mut runs = Vec::new();
+        self.each_unfinished(offsets, |run, _| push_run(&mut runs, run)).map(|()| runs)
     }
 
-    fn not_lost(&self, offsets: &Range<Offset>) -> RangeSet<Offset> {
-        let offsets = offsets.start.max(self.floor)..offsets.end;
-        if offsets.is_empty() { RangeSet::new() } else { self.lost.gaps(&offsets).collect() }
-    }
-
-    /// Visits in order the messages that have a word, and are neither lost nor below the floor.
-    pub fn each_status(
+    /// Visits in order the messages that are not finished, in runs. Only new ones share a run.
+    pub fn each_unfinished(
         &self,
         offsets: Range<Offset>,
-        mut visit: impl FnMut(Offset, Status),
+        mut visit: impl FnMut(Range<Offset>, Status),
     ) -> Result<()> {
-        for &name in &self.names {
-            let end = self.log.span_of(name).map_or(Offset(0), |span| span.offsets.end);
-            let shared = offsets.start.max(self.floor).max(name.base)..offsets.end.min(end);
-            if !shared.is_empty() {
-                each_word(&*self.open_file(name)?, name, shared, |address, word| {
-                    if !self.lost.contains(&address.offset) {
-                        visit(address.offset, word.decode(address));
-                    }
-                    Ok(())
-                })?;
+        let offsets = offsets.start.max(self.floor)..offsets.end;
+        for span in self.log.spans_in(offsets.clone()).filter(|span| !span.segment.is_hole()) {
+            let within = |run: &Range<Offset>| {
+                let shared = run.start.max(offsets.start)..run.end.min(offsets.end);
+                (!shared.is_empty())
+                    .then(|| Vec::from_iter(self.lost.gaps(&shared)))
+                    .into_iter()
+                    .flatten()
+            };
+            match self.open_file(&self.names, &span)? {
+                Some(file) => {
+                    within(&span.offsets).try_for_each(|it| file.each_unfinished(it, &mut visit))?
+                }
+                None => {
+                    span.kept()?.iter().flat_map(within).for_each(|run| visit(run, Status::NEW))
+                }
             }
         }
         Ok(())
     }
 
-    /// The offsets that each file has words for. Any number of offsets can be missing between two.
-    pub(super) fn covered(&self) -> impl Iterator<Item = Result<Range<Offset>>> {
-        self.names.iter().map(|name| {
-            let bytes = self.log.disk().tree_bytes(&name.path(&self.dir, FileKind::Status))?;
-            Ok(name.base..name.base + bytes.div_ceil(WORD_BYTES as u64))
-        })
-    }
-
-    fn open_file(&self, name: SegmentName) -> Result<Arc<dyn File>> {
-        self.log.disk().open(&name.path(&self.dir, FileKind::Status), Access::Read)
+    /// Opens the segment's file, if it has one among `names` that says anything.
+    fn open_file(&self, names: &[StatusName], span: &Span) -> Result<Option<StatusFile>> {
+        let open = |name| StatusFile::open(&**self.log.disk(), &self.dir, name, Access::Read);
+        StatusName::find(names, span.name()).map_or(Ok(None), |name| if_intact(open(name)))
     }
 }

@@ -33,6 +33,10 @@ impl Groups {
         self.by_name.lock().get(name).cloned()
     }
 
+    pub fn are_all_open(&self) -> bool {
+        self.by_name.lock().values().all(Option::is_some)
+    }
+
     pub(super) fn unopened(&self) -> Vec<String> {
         let groups = self.by_name.lock();
         groups.iter().filter(|(_, open)| open.is_none()).map(|(name, _)| name.clone()).collect()

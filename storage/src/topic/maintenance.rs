@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::groups::Ledgers;
 use super::owned::OwnedTopic;
 use super::view::TopicView;
-use crate::format::STAGING_DIR;
+use crate::format::{STAGING_DIR, lower_start, write_start};
 use crate::group::{IfCopied, Ledger};
 use crate::runtime::Waiters;
 use crate::space::Priority;
@@ -63,7 +63,7 @@ impl<'a> Maintenance<'a> {
     }
 
     /// Tells the reclaimer, and those who wait for room, that more may be removed or stored.
-    fn announce_change(&self) {
+    pub fn announce_change(&self) {
         self.topic.quota.announce_change();
         self.topic.context.reclaimer.wake_by_ref();
     }
@@ -75,6 +75,9 @@ impl<'a> Maintenance<'a> {
             quota.check_room_for(quota.options(), groups.count() + 1)?;
             // A crash may have cut short the deletion of a group of this name.
             self.forget_losses(group)?;
+            if start != Position::Latest {
+                self.topic.finishes.lock().clear()?;
+            }
             if start != Position::Earliest {
                 self.create_group_at(group, start)?;
             }
@@ -97,7 +100,9 @@ impl<'a> Maintenance<'a> {
             ledgers.clone().try_for_each(|(_, dir)| disk.create_dir(&dir))?;
             let reserve = context.reserve.clone();
             context.pool.try_map(ledgers, move |(log, dir)| {
-                restart_at(&log, &dir, durable_offset_of(start, &log)?, &reserve)
+                let start = durable_offset_of(start, &log)?;
+                write_start(&**log.disk(), &dir, start)?;
+                restart_at(&log, &dir, start, &reserve)
             })?;
             disk.sync_dir(&staging)?;
             disk.rename_dir(&staging, &view.dir.group(group))
@@ -148,6 +153,7 @@ impl<'a> Maintenance<'a> {
             ledger.copy_uncopied(start, SyncMode::Deferred).map(|()| (ledger, start))
         })?;
         context.committer.checkpoint()?;
+        self.topic.finishes.lock().clear()?;
         // They are held until the group is open again, or a sender could take their room meanwhile.
         let letters = Vec::from_iter(ledgers.iter().filter_map(|ledger| ledger.letters.if_open()));
         groups.insert(group, None);
@@ -156,7 +162,10 @@ impl<'a> Maintenance<'a> {
             |ledger: Arc<Ledger>| ledger.close_keeping_room(&Error::Closed { what: "group" });
         let restart = move |(ledger, start): (Arc<Ledger>, Offset)| {
             let StatusIndex { log, name, .. } = &*ledger.status;
-            restart_at(log, &dir.ledger(&name.group, log.queue), start, &reserve)
+            let dir = dir.ledger(&name.group, log.queue);
+            restart_at(log, &dir, start, &reserve)?;
+            // Until the floor is lowered, an earlier start would give up messages that nobody has had.
+            reserve.draw(Priority::Progress, || lower_start(&**log.disk(), &dir, start))
         };
         let restarted = (context.pool.try_map(ledgers.to_vec(), close))
             .and_then(|_| context.committer.checkpoint())

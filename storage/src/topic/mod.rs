@@ -4,6 +4,7 @@
 //! [`OwnedTopic`], whose groups, settings and segments change only under its [`Maintenance`] lock.
 
 mod catalog;
+mod finishes;
 mod groups;
 mod maintenance;
 mod owned;

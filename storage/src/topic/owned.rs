@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use parking_lot::Mutex;
 
+use super::finishes::Finishes;
 use super::groups::Groups;
 use super::view::TopicView;
 use crate::commit::Part;
@@ -13,7 +14,7 @@ use crate::format::{PartName, StoredTopic, TopicDir, remove_staging};
 use crate::log::{Log, StoreContext};
 use crate::runtime::Pool;
 use crate::space::{Priority, Quota};
-use crate::types::{Error, LogKind, QueueId, Result, TopicOptions};
+use crate::types::{Error, LogKind, QueueId, Result, TopicOptions, best_effort};
 
 pub(crate) struct OwnedTopic {
     pub view: Arc<TopicView>,
@@ -24,6 +25,8 @@ pub(crate) struct OwnedTopic {
     /// Each queue has a log and a filter.
     pub logs: Vec<Arc<Log>>,
     pub dedup: Vec<Arc<DedupFilter>>,
+    /// It is used only under the maintenance.
+    pub finishes: Mutex<Finishes>,
     /// See [`Maintenance`](super::Maintenance).
     pub(super) maintenance: Mutex<()>,
     /// Appends read this copy of the setting without a lock.
@@ -54,6 +57,7 @@ impl OwnedTopic {
         remove_staging(&**disk, &dir.groups());
         let views = logs.iter().map(|log| Arc::clone(&***log)).collect();
         Ok(Self {
+            finishes: Finishes::load(disk, dir.finish_times()).into(),
             view: TopicView::new((name, dir, stored), disk, clock, views),
             context: context.clone(),
             groups,
@@ -115,6 +119,9 @@ impl OwnedTopic {
     /// Syncs the topics for the last time, and has them refuse all that follows with `reason`.
     pub fn close_all(pool: &Pool, topics: &[Arc<Self>], reason: &Error) -> Result<()> {
         let _maintenance = Vec::from_iter(topics.iter().map(|topic| topic.maintenance.lock()));
+        for topic in topics.iter().filter(|topic| topic.view.check_open().is_ok()) {
+            best_effort(topic.finishes.lock().save());
+        }
         let logs = topics.iter().flat_map(|topic| topic.logs.clone());
         let ledgers = topics.iter().flat_map(|topic| topic.groups.ledgers());
         let (for_logs, for_ledgers) = (reason.clone(), reason.clone());

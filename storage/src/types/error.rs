@@ -145,7 +145,7 @@ pub enum Error {
     /// The topic has reached its [`max_bytes`](crate::TopicOptions::max_bytes).
     #[error(
         "topic {topic:?} is full at its limit of {max_bytes} bytes: {}",
-        pinned.as_ref().map_or("it keeps every message, or has no group to finish them, or dead letters fill it".into(), ToString::to_string)
+        pinned.as_ref().map_or("dead letters fill it, or messages that no group is to finish; purge the letters, or truncate the topic".into(), ToString::to_string)
     )]
     TopicFull { topic: String, max_bytes: u64, pinned: Option<Box<Pinned>> },
 

@@ -3,11 +3,10 @@
 use std::fmt;
 use std::ops::Range;
 
-use rangemap::RangeSet;
-
 use super::id::{Offset, QueueId};
 
-type Offsets = RangeSet<Offset>;
+/// Runs of offsets, in order.
+type Offsets = [Range<Offset>];
 
 /// Messages that a topic, or one group, no longer has.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -33,6 +32,14 @@ pub enum LossCause {
     Damaged,
     /// They were dead letters whose copies are damaged. The offsets are those of the copies.
     DamagedDeadLetters,
+    /// [`Queue::truncate_before`](crate::Queue::truncate_before) removed them.
+    Truncated,
+}
+
+impl LossCause {
+    pub(crate) fn is_damage(self) -> bool {
+        matches!(self, Self::Damaged | Self::DamagedDeadLetters)
+    }
 }
 
 impl Loss {
@@ -59,6 +66,7 @@ impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (log, noun, fate) = match self.cause {
             LossCause::Dropped => ("", "message", "dropped to make room"),
+            LossCause::Truncated => ("", "message", "truncated"),
             LossCause::Damaged => ("", "message", "lost to damage"),
             LossCause::DamagedDeadLetters => (" of its letters", "dead letter", "lost to damage"),
         };
@@ -70,6 +78,23 @@ impl fmt::Display for Loss {
 
 pub(crate) fn count_offsets(offsets: &Offsets) -> u64 {
     offsets.iter().map(|range| range.end - range.start).sum()
+}
+
+/// Adds to runs of offsets one that starts no earlier than the last, and joins those that touch.
+#[inline]
+pub(crate) fn push_run(runs: &mut Vec<Range<Offset>>, run: Range<Offset>) {
+    match runs.last_mut() {
+        Some(last) if run.start <= last.end => last.end = last.end.max(run.end),
+        _ => runs.push(run),
+    }
+}
+
+/// Returns the runs that have any offset of these, in order.
+pub(crate) fn union_of(runs: impl IntoIterator<Item = Range<Offset>>) -> Vec<Range<Offset>> {
+    let (mut runs, mut union) = (Vec::from_iter(runs), Vec::new());
+    runs.sort_by_key(|run| run.start);
+    runs.into_iter().filter(|run| !run.is_empty()).for_each(|run| push_run(&mut union, run));
+    union
 }
 
 /// Prints a range by its first and last offsets.

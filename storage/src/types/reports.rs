@@ -69,6 +69,8 @@ pub(crate) enum Remedy {
     Remove,
     /// Leaves the journal to be replayed as far as it can be, which empties it.
     Replay,
+    /// Leaves a pack to be written anew, without its damaged records.
+    Rewrite,
 }
 
 impl Damage {
@@ -88,6 +90,10 @@ impl Damage {
     pub(crate) fn new(path: &Path, span: Range<usize>, what: &'static str, remedy: Remedy) -> Self {
         let bytes = span.start as u64..span.end as u64;
         Self { path: path.to_owned(), bytes, offsets: None, what, remedy }
+    }
+
+    pub(crate) fn with_remedy(self, remedy: Remedy) -> Self {
+        Self { remedy, ..self }
     }
 
     /// Describes damage to a whole file of metadata, which is `size` bytes long.

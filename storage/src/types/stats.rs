@@ -14,15 +14,20 @@ pub struct TopicStats {
     pub name: String,
     /// The messages stored.
     pub messages: u64,
-    /// The bytes that their records take.
+    /// The bytes that their records take, uncompressed.
     pub bytes: u64,
     /// The size of all its files, which is what a cap applies to.
     pub file_bytes: u64,
+    /// About how much of that is messages that every group has finished, or that were truncated.
+    /// They are kept for replay, and go when their room is needed.
+    pub reclaimable_bytes: u64,
+    /// How much larger its queues' files would be without compression.
+    pub compression_saved_bytes: u64,
     /// The messages in `losses`.
     pub dropped: u64,
     /// What was dropped before every group had finished it, and what repairs have removed.
     pub losses: Vec<Loss>,
-    /// What keeps its oldest unfinished segment from being removed.
+    /// Its oldest unfinished message.
     pub pinned: Option<Pinned>,
     /// Each queue, in order.
     pub queues: Vec<QueueStats>,
@@ -30,7 +35,7 @@ pub struct TopicStats {
     pub groups: Vec<GroupStats>,
 }
 
-/// The unfinished message that keeps a topic's oldest segment.
+/// A topic's oldest unfinished message.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Pinned {

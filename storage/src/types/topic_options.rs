@@ -144,7 +144,7 @@ topic_options! {
     /// [cap](Self::max_bytes) this has no effect, not even on a full disk.
     when_full(WhenFull), get_when_full -> WhenFull = WhenFull::default(), storable_timeout;
 
-    /// How long after its last append a segment that every group has finished is kept for replay;
+    /// How long messages are kept for replay, once the last group has finished them;
     /// 72 hours by default. Near the cap, or on a full disk, none is kept for that.
     ///
     /// With [`Self::FOREVER`] here and `u64::MAX` for [`Self::keep_bytes`], the topic keeps every
@@ -153,6 +153,10 @@ topic_options! {
 
     /// How much is kept for replay at most; 1 GiB by default.
     keep_bytes(u64), get_keep_bytes -> u64 = 1 << 30;
+
+    /// Whether sealed segments are compressed with LZ4, in the background; off by default. It costs
+    /// an append nothing. A damaged block then costs all the messages in its 64 KiB.
+    compress(bool), get_compress -> bool = false;
 
     /// How long a queue remembers a [dedup id](crate::Message::dedup_id); 10 minutes by default.
     /// Zero turns deduplication off.

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use super::log::LogCopy;
 use super::round::Round;
 use super::status::StatusCopy;
-use crate::format::{DeadLetter, Format, PartName, WHOLE_LOG};
+use crate::format::{DeadLetter, Format, PartName, WHOLE_LOG, read_start, write_start};
 use crate::fs::Disk;
 use crate::log::LogView;
 use crate::status::StatusView;
@@ -24,6 +24,7 @@ pub(super) struct LedgerCopy {
     of_messages: StatusCopy,
     of_letters: StatusCopy,
     letters: LogCopy,
+    start: Offset,
 }
 
 impl LedgerCopy {
@@ -32,7 +33,12 @@ impl LedgerCopy {
         let of_letters = PartName { kind: LogKind::DeadLetters, ..name.clone() };
         let [of_messages, of_letters] =
             [name, of_letters].map(|name| StatusCopy::new(name, from_topics, to_topics));
-        Self { letters: LogCopy::new(of_letters.dir.clone()), of_messages, of_letters }
+        Self {
+            letters: LogCopy::new(of_letters.dir.clone()),
+            of_messages,
+            of_letters,
+            start: Offset(0),
+        }
     }
 
     /// Every message before this is finished in the copy.
@@ -60,12 +66,15 @@ impl LedgerCopy {
     }
 
     pub fn finish(&self, disk: &dyn Disk) -> Result<()> {
+        write_start(disk, &self.of_messages.dir, self.start)?;
         let StatusCopy { name, source, dir, .. } = &self.of_letters;
         if_found(disk.size(dir))?.map_or(Ok(()), |_| self.letters.finish(disk, source, name.queue))
     }
 
     fn try_update(&mut self, log: &LogView, round: &mut Round) -> Result<bool> {
         let (disk, before) = (&**log.disk(), round.journal.log(&self.of_letters.name)?);
+        // It is read first, since a seek lowers it last.
+        self.start = read_start(disk, &self.of_messages.source)?;
         if !self.of_messages.update(disk, round)?
             || !self.of_letters.update(disk, round)?
             || self.of_messages.may_be_undone(disk)?
@@ -73,8 +82,11 @@ impl LedgerCopy {
             return Ok(false);
         }
         let letters = before.snapshot_again()?;
-        if letters.first() != before.first() {
+        if (letters.first(), letters.packs()) != (before.first(), before.packs()) {
             return Ok(false);
+        }
+        if letters.end() > Offset(0) {
+            disk.create_dir(&self.of_letters.dir)?;
         }
         self.letters.start_as(&letters)?;
         Ok(self.copy_letters(&letters, round)?

@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use super::round::{Completion, Round};
 use crate::format::{
-    CHECKPOINT_FILE, FileKind, PartName, SegmentName, Slots, WORD_BYTES, Word, WordAddress,
-    each_word, floor_of, read_checkpoint, status_files, word_position,
+    CHECKPOINT_FILE, PartName, SegmentName, Slots, StatusFile, StatusName, WORD_BYTES, Word,
+    WordAddress, floor_of, read_checkpoint,
 };
 use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
-use crate::types::{Offset, Result, Status, if_found};
+use crate::types::{Offset, Result, Status, if_found, if_intact};
 
 pub(super) struct StatusCopy {
     pub name: PartName,
@@ -24,8 +24,8 @@ pub(super) struct StatusCopy {
     /// The index was open in this generation, before the copy was whole. A seek or a deletion closes
     /// it and then makes a checkpoint, so none has come for as long as that generation is live.
     open_in: Option<u64>,
-    /// These segments had a file when the copy began.
-    files: BTreeSet<SegmentName>,
+    /// These files were there when the copy began, in order.
+    files: Vec<StatusName>,
     /// The newest file and its identity. It is held open, so that no new file can get that.
     newest: Option<(Arc<dyn File>, u64)>,
 }
@@ -41,16 +41,23 @@ impl StatusCopy {
     /// if the owner removed a file meanwhile.
     pub fn update(&mut self, disk: &dyn Disk, round: &mut Round) -> Result<bool> {
         let (source, dir) = (&self.source, &self.dir);
-        for name in status_files(disk, dir)? {
-            disk.remove(&name.path(dir, FileKind::Status))?;
+        for name in StatusName::all_in(disk, dir)? {
+            disk.remove(&name.path(dir))?;
         }
         disk.remove(&dir.join(CHECKPOINT_FILE))?;
 
         // The files are listed on both sides of the checkpoint, so that no file that it relies on is
         // missed.
-        self.files = BTreeSet::from_iter(status_files(disk, source)?);
+        let before = StatusName::latest_in(disk, source)?;
         let checkpoint = read_checkpoint(disk, source)?;
-        self.files.extend(status_files(disk, source)?);
+        self.files = StatusName::latest_in(disk, source)?;
+        // A new sparse file lacks completions that only a later checkpoint covers.
+        let is_known = |name: &StatusName| StatusName::find(&before, name.segment) == Some(*name);
+        if !before.iter().all(|name| self.files.binary_search(name).is_ok())
+            || !self.files.iter().all(|name| name.listed.is_none() || is_known(name))
+        {
+            return Ok(false);
+        }
         if checkpoint.is_some() || !self.files.is_empty() {
             disk.create_dir(dir)?;
         }
@@ -59,8 +66,10 @@ impl StatusCopy {
         (self.floor, self.newest) = (floor_of(checkpoint), newest);
         for &name in &self.files {
             let Some(file) = if_found(self.open(disk, name))? else { return Ok(false) };
-            let target = disk.create(&name.path(dir, FileKind::Status))?;
-            copy_words(&*file, &*target, (name, self.floor), round)?;
+            // A file whose list is damaged says nothing, and so is left out.
+            file.map_or(Ok(()), |it| {
+                copy_words(&it, &*disk.create(&name.path(dir))?, self.floor, round)
+            })?;
         }
         self.vouched = checkpoint.map_or(0, |[.., completions]| completions);
         self.open_in = round.journal.last_completion_in(&self.name);
@@ -92,15 +101,22 @@ impl StatusCopy {
             of_segment.sort_by_key(|it| it.offset);
             !of_segment.is_empty()
         });
-        let mut names = BTreeSet::from_iter(status_files(disk, &self.source)?);
-        names.extend(self.files.iter().chain(completions.keys()));
+        let mut names = BTreeSet::from_iter(completions.keys().copied());
+        let in_source = StatusName::latest_in(disk, &self.source)?;
+        names.extend(self.files.iter().chain(&in_source).map(|name| name.segment));
         let start = names.iter().map(|name| name.base).rfind(|&base| base <= self.floor);
         let (mut has_all_files, mut numbered) = (true, 0);
         for name in names.into_iter().filter(|name| Some(name.base) >= start) {
-            let file = if_found(self.open(disk, name))?;
-            has_all_files &= file.is_some();
             disk.create_dir(&self.dir)?;
-            let target = open_or_create(disk, &name.path(&self.dir, FileKind::Status))?;
+            let target = self.open_copy(disk, name)?;
+            // A sparse file that has taken its place since may lack any completion.
+            let is_same = StatusName::find(&in_source, name) == Some(target.layout.name);
+            let file = if is_same {
+                if_found(self.open(disk, target.layout.name))?.flatten()
+            } else {
+                None
+            };
+            has_all_files &= file.is_some();
             let mut completions = completions.remove(&name).unwrap_or_default();
             // The journal has only some of the plain completions, and stands in for a file that is gone.
             completions.retain(|it| {
@@ -111,11 +127,12 @@ impl StatusCopy {
                     }
                 }
             });
+            completions.retain(|it| target.layout.position(it.offset).is_some());
             let file = file.as_ref().unwrap_or(&target);
-            if !merge_words(&**file, &*target, (name, self.floor), (&completions, count), round)? {
+            if !merge_words(file, &*target.file, self.floor, (&completions, count), round)? {
                 return Ok(false);
             }
-            numbered += self.count_numbered(&*target, name, count)?;
+            numbered += self.count_numbered(&target, count)?;
         }
         if has_all_files && !self.may_be_undone(disk)? {
             return Ok(true);
@@ -126,9 +143,9 @@ impl StatusCopy {
     }
 
     /// Counts the plain completions in a file of the copy, from its checkpoint to number `last`.
-    fn count_numbered(&self, file: &dyn File, name: SegmentName, last: u64) -> Result<u64> {
+    fn count_numbered(&self, file: &StatusFile, last: u64) -> Result<u64> {
         let (is_wanted, mut count) = (|number| self.vouched < number && number <= last, 0);
-        each_word(file, name, self.floor..Offset(u64::MAX), |address, word| {
+        file.each_word(self.floor..Offset(u64::MAX), |address, word| {
             count += u64::from(word.completion(address).is_some_and(is_wanted));
             Ok(())
         })?;
@@ -139,39 +156,42 @@ impl StatusCopy {
     /// completion, since those are numbered.
     pub fn amend(&self, log: &LogView, offset: Offset, status: Status) -> Result<()> {
         let Some(name) = log.span(offset).map(|span| span.name()) else { return Ok(()) };
-        let file = open_or_create(&**log.disk(), &name.path(&self.dir, FileKind::Status))?;
-        let word = Word::encode(status, 0, WordAddress { segment: name.id, offset });
-        file.write(word_position(name, offset), &word.0.to_le_bytes())?;
+        let StatusFile { layout, file } = self.open_copy(&**log.disk(), name)?;
+        let word = Word::encode(status, 0, layout.address(offset));
+        layout.position(offset).map_or(Ok(()), |at| file.write(at, &word.0.to_le_bytes()))?;
         file.sync_or_defer()
     }
 
-    fn open(&self, disk: &dyn Disk, name: SegmentName) -> Result<Arc<dyn File>> {
-        disk.open(&name.path(&self.source, FileKind::Status), Access::Read)
+    fn open(&self, disk: &dyn Disk, name: StatusName) -> Result<Option<StatusFile>> {
+        if_intact(StatusFile::open(disk, &self.source, name, Access::Read))
+    }
+
+    /// Opens the copy's file for a segment, or creates one.
+    fn open_copy(&self, disk: &dyn Disk, segment: SegmentName) -> Result<StatusFile> {
+        let name = StatusName::find(&self.files, segment).unwrap_or(StatusName::dense(segment));
+        let found = if_found(StatusFile::open(disk, &self.dir, name, Access::Write))?;
+        found.map_or_else(|| StatusFile::create(disk, &self.dir, segment), Ok)
     }
 
     fn open_with_identity(
         &self,
         disk: &dyn Disk,
-        name: SegmentName,
+        name: StatusName,
     ) -> Result<(Arc<dyn File>, u64)> {
-        let file = self.open(disk, name)?;
+        let file = disk.open(&name.path(&self.source), Access::Read)?;
         file.identity().map(|identity| (file, identity))
     }
 }
 
-fn open_or_create(disk: &dyn Disk, path: &Path) -> Result<Arc<dyn File>> {
-    if_found(disk.open(path, Access::Write))?.map_or_else(|| disk.create(path), Ok)
-}
-
 fn copy_words(
-    file: &dyn File,
+    file: &StatusFile,
     target: &dyn File,
-    (name, floor): (SegmentName, Offset),
+    floor: Offset,
     round: &mut Round,
 ) -> Result<()> {
-    let (mut start, mut words) = (0, Vec::<u8>::new());
-    each_word(file, name, floor..Offset(u64::MAX), |address, word| {
-        let at = word_position(name, address.offset);
+    let (mut start, mut words) = (0, file.layout.head());
+    file.each_word(floor..Offset(u64::MAX), |address, word| {
+        let at = file.layout.position_from(address.offset);
         if at - start >= COPY_BYTES {
             target.write(start, &words)?;
             (start, words) = (at, Vec::new());
@@ -192,22 +212,24 @@ fn copy_words(
 /// Gives `target` the `completions`, which are in order, and those of `file` up to number `count`.
 /// Returns false if one of the former has been undone.
 fn merge_words(
-    file: &dyn File,
+    StatusFile { layout, file }: &StatusFile,
     target: &dyn File,
-    (name, floor): (SegmentName, Offset),
+    floor: Offset,
     (completions, count): (&[Completion], u64),
     round: &Round,
 ) -> Result<bool> {
-    let last = completions.last().map_or(0, |it| word_position(name, it.offset + 1));
+    let last = completions.last().map_or(0, |it| layout.position_from(it.offset) + WORD_BYTES);
     let (end, mut completions) = (file.size()?.max(last), completions.iter().peekable());
-    for start in (word_position(name, floor)..end).step_by(COPY_BYTES) {
+    for start in (layout.position_from(floor)..end).step_by(COPY_BYTES) {
         let mut newer = file.read(start, COPY_BYTES)?;
         newer.resize(COPY_BYTES.min(end - start), 0);
         let mut merged = target.read(start, newer.len())?;
         merged.resize(newer.len(), 0);
         let words = newer.as_chunks().0.iter().zip(merged.as_chunks_mut().0);
-        for ((&newer, merged), index) in words.zip((start / WORD_BYTES) as u64..) {
-            let address = WordAddress { segment: name.id, offset: name.base + index };
+        for ((&newer, merged), position) in words.zip((start..).step_by(WORD_BYTES)) {
+            let Some(address) = layout.offset_at(position).map(|it| layout.address(it)) else {
+                break;
+            };
             let word = Word(u64::from_le_bytes(newer));
             if word.completion(address).is_some_and(|number| (1..=count).contains(&number)) {
                 *merged = newer;

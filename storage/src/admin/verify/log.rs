@@ -3,9 +3,10 @@
 use std::ops::Range;
 use std::path::Path;
 
+use super::pack::verify_pack;
 use crate::engine::StoreDir;
-use crate::format::{Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, WHOLE_LOG};
-use crate::fs::{Access, COPY_BYTES, File};
+use crate::format::{Cursor, FIRST_POSITION, Header, Index, Losses, WHOLE_LOG};
+use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
 use crate::segment::{Scan, Span};
 use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_found, if_intact};
@@ -13,21 +14,28 @@ use crate::types::{Damage, Offset, Remedy, Result, SegmentId, Verification, if_f
 pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification> {
     let losses = Losses::load(&**log.disk(), log.path(), log.queue);
     let what = "the record of earlier losses fails its checksum";
-    let mut found = verify_file(log, &Losses::path(log.path()), losses, what)?;
+    let mut found = verify_file(&**log.disk(), &Losses::path(log.path()), losses, what)?;
     let mut predecessor = SegmentId(0);
-    for span in Vec::from_iter(log.spans()) {
-        let part = if_found(verify_segment(log, &span, predecessor))?.unwrap_or_else(|| {
-            let path = log.dir().file(span.name(), FileKind::Named);
-            let damage = lost_in(log, &path, 0..0, span.offsets.clone());
+    let mut next = log.first();
+    while let Some(span) = log.spans_in(next..Offset::ALL.end).next() {
+        let checked = match span.segment.pack {
+            Some(pack) => verify_pack(&span, pack),
+            None => verify_segment(log, &span, predecessor),
+        };
+        let mut part = if_found(checked)?.unwrap_or_else(|| {
+            let damage = lost_in(log, &span.segment.path(), 0..0, span.offsets.clone());
             Verification { damage, ..Verification::default() }
         });
+        let (index, what) = (span.segment.index_path(), "the index fails its checksum");
+        let loaded = Index::load(&**log.disk(), span.name(), &index, span.segment.is_thinned());
+        part.absorb(verify_file(&**log.disk(), &index, loaded, what)?);
         store.count_progress(part.bytes);
-        // The owner may have reclaimed it meanwhile.
+        // The owner may have removed or rewritten it meanwhile.
         log.follow_owner()?;
-        if span.offsets.end > log.first() {
+        if !span.segment.is_gone() {
             found.absorb(part);
+            (next, predecessor) = (span.offsets.end, span.name().id);
         }
-        predecessor = span.name().id;
     }
     Ok(found)
 }
@@ -53,22 +61,19 @@ fn verify_segment(log: &LogView, span: &Span, predecessor: SegmentId) -> Result<
         found.records += u64::from(next.is_some());
         expected = if next.is_some() { scan.cursor } else { reached };
     }
-    let index = log.dir().file(name, FileKind::Index);
-    let loaded = Index::load(&**log.disk(), name, &index);
-    found.absorb(verify_file(log, &index, loaded, "the index fails its checksum")?);
     Ok(found)
 }
 
 /// Judges a file of metadata that need not exist by how loading it has gone.
-fn verify_file<T>(
-    log: &LogView,
+pub(super) fn verify_file<T>(
+    disk: &dyn Disk,
     path: &Path,
     loaded: Result<T>,
     what: &'static str,
 ) -> Result<Verification> {
     let mut found = Verification::default();
     if let Some(intact) = if_found(if_intact(loaded))? {
-        found.note_file(path, log.disk().tree_bytes(path)?, intact.is_none().then_some(what));
+        found.note_file(path, disk.tree_bytes(path)?, intact.is_none().then_some(what));
     }
     Ok(found)
 }

@@ -1,6 +1,7 @@
 //! Checks every byte of a store, and changes none.
 
 mod log;
+mod pack;
 mod status;
 
 use std::collections::BTreeSet;
@@ -8,14 +9,15 @@ use std::path::{Path, PathBuf};
 
 use crate::engine::{Follower, StoreDir};
 use crate::format::{
-    DEAD_DIR, Format, JOURNAL_FILES, MARKER_FILE, Marker, StoredTopic, TopicDir, read_marker,
+    DEAD_DIR, FinishTimes, Format, JOURNAL_FILES, MARKER_FILE, Marker, StoredTopic, TopicDir,
+    read_marker,
 };
 use crate::fs::{Access, Disk};
 use crate::log::LogView;
 use crate::types::{
     Damage, Error, LogKind, MISSING_QUEUE, Remedy, Result, UNREADABLE, Verification, if_found,
 };
-use log::verify_log;
+use log::{verify_file, verify_log};
 use status::verify_status;
 
 pub(crate) const PAGE_BYTES: usize = 4 << 10;
@@ -63,6 +65,9 @@ fn verify_topic(store: &StoreDir, topic: &TopicDir, found: &mut Verification) ->
     let what = "the topic's settings are missing or damaged, and cautious ones stand in";
     let settings = topic.settings();
     found.note_file(&settings, disk.tree_bytes(&settings)?, settings_damage.map(|_| what));
+    let (path, what) =
+        (topic.finish_times(), "the times at which segments were finished fail their checksum");
+    found.absorb(verify_file(disk, &path, FinishTimes::load(disk, &path), what)?);
     let missing = |queue| Damage::of_file(&topic.queue(queue), 0, MISSING_QUEUE);
     found.damage.extend(missing_queues.into_iter().map(missing));
     let groups = topic.group_names(disk)?;

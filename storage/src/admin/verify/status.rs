@@ -3,11 +3,9 @@
 use std::ops::Range;
 use std::path::Path;
 
-use crate::format::{
-    CHECKPOINT_FILE, FileKind, Slots, WORD_BYTES, each_word, status_files, word_position,
-};
+use crate::format::{CHECKPOINT_FILE, Slots, StatusFile, StatusName, WORD_BYTES};
 use crate::fs::{Access, Disk, SECTOR_BYTES};
-use crate::types::{Damage, Offset, Remedy, Result, Verification, if_found};
+use crate::types::{Damage, Offset, Remedy, Result, Verification, if_found, if_intact};
 
 const CONSEQUENCE: &str =
     "a group's status fails its check, so some messages may be delivered again";
@@ -21,13 +19,14 @@ pub(super) fn verify_status(disk: &dyn Disk, dir: &Path) -> Result<Verification>
         let bad = sectors.filter(|(sector, _)| !Slots::are_intact(sector));
         found.damage.extend(bad.map(|(sector, at)| damage(&checkpoint, at..at + sector.len())));
     }
-    for name in status_files(disk, dir)? {
-        let path = name.path(dir, FileKind::Status);
-        let Some(file) = if_found(disk.open(&path, Access::Read))? else { continue };
-        found.count_file(file.size()?);
+    for name in StatusName::latest_in(disk, dir)? {
+        let (path, opened) = (name.path(dir), StatusFile::open(disk, dir, name, Access::Read));
+        let Some(intact) = if_found(if_intact(opened))? else { continue };
+        found.note_file(&path, disk.tree_bytes(&path)?, intact.is_none().then_some(CONSEQUENCE));
+        let Some(file) = intact else { continue };
         let mut runs: Vec<Range<usize>> = Vec::new();
-        each_word(&*file, name, Offset::ALL, |address, word| {
-            let start = word_position(name, address.offset);
+        file.each_word(Offset::ALL, |address, word| {
+            let start = file.layout.position_from(address.offset);
             match runs.last_mut() {
                 _ if word.is_intact(address) => {}
                 // A damaged sector is one finding, even if a word in it passes by chance.

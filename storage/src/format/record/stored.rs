@@ -100,6 +100,11 @@ impl Record {
         &self.window[self.outline.body_start as usize..self.outline.end as usize]
     }
 
+    /// Returns all of the record, as it is stored.
+    pub(crate) fn stored_bytes(&self) -> &[u8] {
+        &self.window[self.outline.start as usize..self.outline.end as usize]
+    }
+
     /// Returns the body as a handle of its own, without a copy.
     pub fn body_bytes(&self) -> Bytes {
         self.window.slice_ref(self.body())
