@@ -39,6 +39,7 @@ mod runtime;
 mod segment;
 mod space;
 mod status;
+mod table;
 mod topic;
 mod transaction;
 mod types;

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 
 use super::verify::{PAGE_BYTES, verify_journal, verify_store};
 use crate::engine::{Engine, StoreDir, StoreOptions, replay_journal};
-use crate::format::{FileKind, STRIDE_BYTES, read_marker};
+use crate::format::{FileKind, STRIDE_BYTES, TableKind, read_marker};
 use crate::fs::{Access, COPY_BYTES, Disk, parent};
-use crate::log::LogView;
+use crate::log::{Log, LogView};
 use crate::segment::Span;
+use crate::table::complete_table;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Damage, Remedy, Repair, Result, if_found};
 
@@ -84,6 +85,25 @@ fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
         }
         // Retention may remove a segment meanwhile.
         if_found(rebuild_indexes(&log))?;
+        match rebuild_tables(&log) {
+            Err(error) if error.is_lack_of_room() => {}
+            rebuilt => rebuilt?,
+        }
+    }
+    Ok(())
+}
+
+/// Builds the tables that sealed segments lack, and anew those that were built around damage.
+fn rebuild_tables(log: &Log) -> Result<()> {
+    for span in log.spans() {
+        for &kind in TableKind::ALL {
+            if log.dir().table(span.name(), kind).is_ok_and(|it| !it.head.damaged.is_empty()) {
+                log.manifest.tables.remove(span.name(), kind)?;
+            }
+            if span.is_sealed {
+                complete_table(log, &span, kind)?;
+            }
+        }
     }
     Ok(())
 }

@@ -4,6 +4,7 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::store::Store;
 use super::transaction::StoreTransaction;
@@ -13,6 +14,7 @@ use crate::format::{Checksum, FileKind, Generation, Head, Word, WordAddress};
 pub use crate::format::{FIRST_COMMIT, FIRST_POSITION, HEAD_BYTES, JOURNAL_FILES};
 pub use crate::fs::{Access, Disk, File, Lock, Map, MapShare, MapWriter, SECTOR_BYTES, WriteCheck};
 use crate::fs::{MapBudget, OsDisk};
+use crate::table::Urgency;
 use crate::transaction::Leader;
 use crate::types::{AppendOptions, Appended, Error, Offset, Result, SegmentId};
 pub use crate::types::{OPEN, READ};
@@ -26,7 +28,9 @@ pub fn options_on(disk: Arc<dyn Disk>, seed: u64) -> StoreOptions {
 pub fn step_background(store: &Store) {
     let _ = store.0.while_open(|owner| {
         owner.flusher.flush_round(None);
-        owner.reclaimer.reclaim()
+        let reclaimed = owner.reclaimer.reclaim();
+        while owner.reclaimer.build_tables(Urgency::Background, || true) == Some(Duration::ZERO) {}
+        reclaimed
     });
 }
 

@@ -9,7 +9,7 @@
 //! 3. the right to create or delete a topic;
 //! 4. a topic's maintenance;
 //! 5. a ledger's uncopied messages, and then its log of letters;
-//! 6. a queue's dedup window;
+//! 6. a queue's dedup window, and then the right to build a log's tables;
 //! 7. the right to make a checkpoint, the journal, and then the right to write a transaction;
 //! 8. the right to sync a status index's files, its checkpoint, and then its table;
 //! 9. the right to sync a log's files, and then its writer or its manifest;

@@ -145,6 +145,7 @@ impl Owner {
     pub(super) fn close(&self, marks_closed: bool) -> Result<()> {
         let topics = self.catalog.all_owned()?;
         best_effort(self.reclaimer.reclaim().map(drop));
+        self.reclaimer.finish_tables();
         self.catalog.close();
         let closed = OwnedTopic::close_all(&self.context.pool, &topics, &Error::STORE_CLOSED);
         let closed = closed.and_then(|()| self.context.committer.checkpoint());

@@ -18,6 +18,7 @@ mod segment_name;
 mod settings;
 mod slots;
 mod status;
+mod table;
 mod topic_dir;
 
 pub(crate) use clock_step::ClockStep;
@@ -32,7 +33,8 @@ pub(crate) use losses::{Losses, WHOLE_LOG, add_loss};
 pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
 pub use record::{Body, HEAD_BYTES, Message, Record};
 pub(crate) use record::{
-    Checksum, Draft, Field, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len, check_size,
+    Checksum, Draft, Field, FieldSet, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len,
+    check_size,
 };
 pub use segment_header::FIRST_POSITION;
 pub(crate) use segment_header::{Cursor, Header, WATERMARK_POSITION, Watermark};
@@ -43,4 +45,5 @@ pub(crate) use status::{
     CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, floor_of,
     read_checkpoint, status_files, word_position,
 };
+pub(crate) use table::{Entry, Table, TableHead, TableKind, TableWriter};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

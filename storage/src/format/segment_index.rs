@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use super::block::Magic;
+use super::record::FieldSet;
 use super::segment_header::Cursor;
 use super::segment_name::SegmentName;
 use crate::fs::Disk;
@@ -49,11 +50,14 @@ pub(crate) struct Index {
     words: Vec<u64>,
     /// The state after the records that the index was made from. An appender goes on with a copy.
     pub indexer: Indexer,
+    /// The records that it was made from have no other fields than these.
+    pub fields: FieldSet,
 }
 
 impl Index {
     pub fn new(name: SegmentName) -> Self {
-        Self { name, words: vec![name.id.0], indexer: Indexer::after(Self::origin(name)) }
+        let indexer = Indexer::after(Self::origin(name));
+        Self { name, words: vec![name.id.0], indexer, fields: FieldSet::default() }
     }
 
     fn origin(name: SegmentName) -> IndexEntry {
@@ -113,15 +117,18 @@ impl Index {
     }
 
     pub fn encode(&self, end: Offset) -> Vec<u8> {
-        MAGIC.encode(&self.words[..self.words_before(end)])
+        MAGIC.encode(&[&self.words[..self.words_before(end)], &[self.fields.0.into()]].concat())
     }
 
     pub fn load(disk: &dyn Disk, name: SegmentName, path: &Path) -> Result<Self> {
-        let words = MAGIC.decode(&disk.read_file(path)?, path)?;
+        let mut words = MAGIC.decode(&disk.read_file(path)?, path)?;
         if words.first() != Some(&name.id.0) {
             return Err(Error::damaged(path, "it is the index of another segment"));
         }
-        let index = Self { words, ..Self::new(name) };
+        // Release 0.1 neither writes nor reads the word after the entries.
+        let flags = if words.len() % 2 == 0 { words.pop() } else { None };
+        let fields = flags.map_or(FieldSet::ALL, |flags| FieldSet::default().with(flags as u32));
+        let index = Self { words, fields, ..Self::new(name) };
         if !index.cursors().all(|cursor| cursor.is_possible_in(name)) {
             return Err(Error::damaged(path, "it claims more records than there is room for"));
         }

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::table::TableKind;
 use crate::fs::{Access, Disk, File};
 use crate::types::{Offset, Result, SegmentId, if_found};
 
@@ -16,6 +17,7 @@ pub(crate) enum FileKind {
     /// The segment is not yet known to be durable, so power loss may leave any part of it.
     Pending,
     Index,
+    Table(TableKind),
     /// The file holds one group's status for the segment's messages.
     Status,
 }
@@ -26,6 +28,7 @@ impl FileKind {
             Self::Named => "log",
             Self::Pending => "new",
             Self::Index => "idx",
+            Self::Table(kind) => kind.layout().extension,
             Self::Status => "status",
         }
     }

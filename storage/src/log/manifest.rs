@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::tables::Tables;
 use super::view::LogView;
 use crate::format::{Extent, ExtentFile, FileKind, Losses, WHOLE_LOG};
 use crate::segment::{Segment, Span};
@@ -21,13 +22,18 @@ pub(crate) struct Manifest {
     log: Arc<LogView>,
     charges: Arc<Charges>,
     extent: Mutex<ExtentFile>,
+    pub tables: Tables,
     /// Segments before the start whose files are yet to be deleted.
     removed: Mutex<Vec<Arc<Segment>>>,
 }
 
 impl Manifest {
-    pub(super) fn new(log: Arc<LogView>, charges: Arc<Charges>, extent: ExtentFile) -> Self {
-        Self { log, charges, extent: extent.into(), removed: Mutex::default() }
+    pub(super) fn new(
+        log: Arc<LogView>,
+        charges: Arc<Charges>,
+        (extent, tables): (ExtentFile, Tables),
+    ) -> Self {
+        Self { log, charges, extent: extent.into(), tables, removed: Mutex::default() }
     }
 
     pub fn file_bytes(&self, span: &Span) -> u64 {
@@ -94,6 +100,7 @@ impl Manifest {
         while let Some(segment) = removed.last() {
             // Not every system deletes a file that is mapped.
             segment.close_once_idle();
+            self.tables.remove_with(segment.name)?;
             for kind in [FileKind::Index, FileKind::Named] {
                 dir.disk.remove(&dir.file(segment.name, kind))?;
             }

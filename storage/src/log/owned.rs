@@ -54,13 +54,13 @@ impl Log {
         let dir = Arc::new(SegmentDir { disk, mappings, path: dir.into() });
         let charges = Charges::new(quota, &context.reserve, kind);
         let recover = || LogView::new(dir.clone(), queue, kind, false).recover(&charges);
-        let (view, extent) = context.reserve.draw(Priority::Progress, recover)?;
+        let (view, files) = context.reserve.draw(Priority::Progress, recover)?;
         Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             writer: Mutex::new(Writer::new(&view, context, &charges)),
             state: context.committer.register(this.clone(), view.end().0),
             committer: context.committer.clone(),
             name,
-            manifest: Manifest::new(view.clone(), charges, extent),
+            manifest: Manifest::new(view.clone(), charges, files),
             view,
         }))
     }
@@ -118,7 +118,9 @@ impl Log {
     }
 
     pub fn close(&self, reason: &Error) -> Result<()> {
-        self.committer.close_part(self, reason)
+        let closed = self.committer.close_part(self, reason);
+        self.manifest.tables.close();
+        closed
     }
 
     pub fn admit(&self, options: &AppendOptions<'_>) -> Result<bool> {

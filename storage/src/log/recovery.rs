@@ -12,6 +12,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::tables::Tables;
 use super::view::{LogEnd, LogView};
 use crate::format::{Extent, ExtentFile, FileKind, Losses, SegmentName, WHOLE_LOG};
 use crate::fs::{Access, DRAFT_SUFFIX, Disk, MapBudget};
@@ -55,7 +56,10 @@ impl LogView {
     }
 
     /// Fills an empty view for the log's owner, and charges for its segments.
-    pub(super) fn recover(self, charges: &Charges) -> Result<(Arc<Self>, ExtentFile)> {
+    pub(super) fn recover(
+        self,
+        charges: &Arc<Charges>,
+    ) -> Result<(Arc<Self>, (ExtentFile, Tables))> {
         let listing = Listing::read(&**self.disk(), self.path())?;
         let mut found = FoundLog::search(self, &listing, Some(charges))?;
         let extent = found.remove_leftovers(&listing)?;
@@ -64,7 +68,8 @@ impl LogView {
         for (Span { offsets, .. }, bytes) in log.spans().zip(sizes) {
             charges.set(offsets.start, Footprint::of_segment(bytes, offsets.end - offsets.start));
         }
-        Ok((log, extent))
+        let tables = Tables::recover(&log, charges, &listing.entries)?;
+        Ok((log, (extent, tables)))
     }
 }
 

@@ -1,20 +1,24 @@
 //! Passes over all topics of a store, on request and on a thread of their own.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 use parking_lot::Mutex;
 
 use super::pass::reclaim_topic;
 use crate::space::Reserve;
+use crate::table::{Urgency, tend_tables};
 use crate::topic::{Catalog, OwnedTopic};
-use crate::types::{Error, Result, best_effort};
+use crate::types::{Error, Result, Timestamp, best_effort};
 
 /// Nothing tells the store when another program frees room, or a fault clears.
 const RETRY: Duration = Duration::from_secs(5);
 /// The time of day can jump while the thread sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
+
+/// A close starts no step of building tables after this long, and leaves the rest to the next run.
+const MAX_BUILDING_AT_CLOSE: Duration = Duration::from_secs(1);
 
 pub(crate) struct Reclaimer {
     catalog: Arc<Catalog>,
@@ -43,6 +47,25 @@ impl Reclaimer {
         outcome.map(|()| due)
     }
 
+    /// Takes a step of building tables in each log that needs one, for as long as `goes_on`.
+    /// Returns how soon to call again.
+    pub fn build_tables(&self, urgency: Urgency, goes_on: impl Fn() -> bool) -> Option<Duration> {
+        let topics = self.catalog.all_owned().ok()?;
+        let due = topics.iter().flat_map(|topic| {
+            let now = || Timestamp(topic.context.clock.wall_nanos());
+            let logs = topic.all_logs().into_iter().take_while(|_| goes_on());
+            logs.filter_map(move |log| tend_tables(&log, now(), urgency))
+        });
+        due.min()
+    }
+
+    /// Brings the tables up to date, so that a closed store is quick to search.
+    pub fn finish_tables(&self) {
+        let start = Instant::now();
+        let has_time = || start.elapsed() < MAX_BUILDING_AT_CLOSE;
+        while self.build_tables(Urgency::Closing, has_time) == Some(Duration::ZERO) {}
+    }
+
     /// Makes a pass at each request and whenever one is due, until the sender of `stop` is dropped.
     pub fn run(&self, requests: &Receiver<()>, stop: &Receiver<()>) {
         let mut has_failed = false;
@@ -54,7 +77,9 @@ impl Reclaimer {
                 Err(error) => tracing::warn!(%error, "cannot free room for now"),
             }
             has_failed = pass.is_err();
-            let due = pass.unwrap_or(Some(RETRY)).map(|due| due.min(MAX_SLEEP));
+            let tables = self.build_tables(Urgency::Background, || true);
+            let due = pass.unwrap_or(Some(RETRY)).into_iter().chain(tables).min();
+            let due = due.map(|due| due.min(MAX_SLEEP));
             let timer = due.map_or_else(crossbeam_channel::never, crossbeam_channel::after);
             select! { recv(requests) -> _ => {}, recv(timer) -> _ => {}, recv(stop) -> _ => return }
         }

@@ -1,15 +1,18 @@
 //! A segment as its log lists it. The file is opened only while it is in use.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::open::{OpenSegment, SegmentDir};
-use crate::format::{Cursor, FIRST_POSITION, Header, SegmentName};
+use crate::format::{Cursor, FIRST_POSITION, FieldSet, Header, SegmentName};
 use crate::fs::{Access, unless_refused};
 use crate::types::{Offset, Result, Timestamp, if_found};
+
+/// This bit is no field's flag.
+const FIELDS_ARE_KNOWN: u32 = 1;
 
 pub(crate) struct Segment {
     pub name: SegmentName,
@@ -20,14 +23,16 @@ pub(crate) struct Segment {
     seen_time: AtomicU64,
     /// Its highest timestamp, once it has been read after its last append.
     newest_time: OnceLock<Timestamp>,
+    /// The fields that its records may have, which outlast its index in memory.
+    fields: AtomicU32,
     opened: Mutex<Weak<OpenSegment>>,
 }
 
 impl Segment {
     pub fn new(dir: &Arc<SegmentDir>, name: SegmentName, end_position: usize) -> Self {
-        let (seen_time, newest_time, opened) = Default::default();
+        let (seen_time, newest_time, fields, opened) = Default::default();
         let (dir, end_position) = (dir.clone(), end_position.into());
-        Self { name, dir, end_position, seen_time, newest_time, opened }
+        Self { name, dir, end_position, seen_time, newest_time, fields, opened }
     }
 
     /// Makes the entry for a file that has just been created, for records stamped `time`.
@@ -38,6 +43,10 @@ impl Segment {
 
     pub fn set_end_position(&self, position: usize) {
         self.end_position.store(position, Ordering::Relaxed);
+    }
+
+    pub(super) fn note_fields(&self, fields: FieldSet) {
+        self.fields.fetch_or(fields.0 | FIELDS_ARE_KNOWN, Ordering::Relaxed);
     }
 
     pub fn record_bytes(&self) -> usize {
@@ -82,6 +91,16 @@ impl Span {
     /// Where its records end, at the most.
     pub fn end(&self) -> Cursor {
         Cursor { offset: self.offsets.end, position: FIRST_POSITION + self.segment.record_bytes() }
+    }
+
+    /// The fields that its records may have. The first call may read its index.
+    pub fn fields(&self) -> Result<FieldSet> {
+        let segment = &self.segment;
+        if segment.fields.load(Ordering::Relaxed) & FIELDS_ARE_KNOWN == 0 {
+            segment.note_fields(segment.open()?.index(self.offsets.end)?.fields);
+            segment.close_once_idle();
+        }
+        Ok(FieldSet::default().with(segment.fields.load(Ordering::Relaxed)))
     }
 
     /// Its highest timestamp, or any that is at least `enough`; `None` while it cannot be read.

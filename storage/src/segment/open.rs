@@ -8,7 +8,7 @@ use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::scan::Scan;
-use crate::format::{FileKind, Index, SegmentName};
+use crate::format::{FieldSet, FileKind, Index, SegmentName, Table, TableKind};
 use crate::fs::{Access, Disk, File, Map, MapBudget};
 use crate::types::{Offset, Result, Timestamp};
 
@@ -26,6 +26,11 @@ impl SegmentDir {
 
     pub fn open(&self, name: SegmentName, access: Access) -> Result<(Arc<dyn File>, FileKind)> {
         name.open(&*self.disk, &self.path, access)
+    }
+
+    /// Opens a segment's table, which may cover only its first records.
+    pub fn table(&self, name: SegmentName, kind: TableKind) -> Result<Table> {
+        Table::open(&*self.disk, &self.path, name, kind)
     }
 }
 
@@ -90,10 +95,16 @@ impl OpenSegment {
         let stored = Index::load(&*self.disk, self.name, &self.path(FileKind::Index));
         let mut index = stored.unwrap_or_else(|_| Index::new(self.name));
         let mut scan = Scan::new(self.clone(), index.resume_before(end));
+        let mut unread = end - scan.cursor.offset;
         while let Some((cursor, head)) = scan.next_intact(end)? {
             if let Some(entry) = index.indexer.note(cursor, head.timestamp) {
                 index.push(entry);
             }
+            (index.fields, unread) = (index.fields.with(head.flags), unread - 1);
+        }
+        if unread > 0 {
+            // A damaged record may have had any field.
+            index.fields = FieldSet::ALL;
         }
         Ok(index)
     }

@@ -11,8 +11,8 @@ use super::file::{SegmentFile, SyncTarget, Unsynced};
 use super::open::{OpenSegment, SegmentDir};
 use super::preallocation::{AppendRequest, HUGE_PAGE_BYTES, Preallocation};
 use crate::format::{
-    Checksum, Cursor, Draft, FIRST_POSITION, HEAD_BYTES, Header, Index, IndexEntry, Indexer,
-    SegmentName,
+    Checksum, Cursor, Draft, FIRST_POSITION, FieldSet, HEAD_BYTES, Header, Index, IndexEntry,
+    Indexer, SegmentName,
 };
 use crate::fs::{GrowingFile, Map, WriteMethod};
 use crate::space::{Charges, Footprint};
@@ -39,6 +39,7 @@ pub(crate) struct Tail {
     file: GrowingFile,
     preallocation: Preallocation,
     indexer: Indexer,
+    fields: FieldSet,
     target: Arc<SyncTarget>,
     prefaulter: Prefaulter,
 }
@@ -90,9 +91,11 @@ impl Tail {
         end: Cursor,
         prefaulter: Prefaulter,
     ) -> Result<Self> {
-        let (name, indexer) = (target.open.name, target.open.index(end.offset)?.indexer);
+        let Index { indexer, fields, .. } = *target.open.index(end.offset)?;
+        target.segment.note_fields(fields);
+        let (name, target) = (target.open.name, Arc::new(target));
         let preallocation = Preallocation::default();
-        Ok(Self { name, end, file, preallocation, indexer, target: Arc::new(target), prefaulter })
+        Ok(Self { name, end, file, preallocation, indexer, fields, target, prefaulter })
     }
 
     pub fn segment(&self) -> &Arc<Segment> {
@@ -242,6 +245,9 @@ impl Tail {
             if let Some(entry) = self.indexer.note(cursor, timestamp) {
                 self.add_to_index(cursor, entry)?;
             }
+            if self.fields.with(draft.flags) != self.fields {
+                self.add_fields(draft.flags)?;
+            }
             let is_last = drafts.len() == 0;
             draft.encode_front((cursor.offset - base) as u32, timestamp, is_last, buffer);
             let (buffered, direct) = if draft.body.len() < BUFFER_BYTES {
@@ -269,6 +275,15 @@ impl Tail {
     #[cold]
     fn add_to_index(&self, cursor: Cursor, entry: IndexEntry) -> Result<()> {
         self.target.open.index(cursor.offset)?.push(entry);
+        Ok(())
+    }
+
+    #[cold]
+    fn add_fields(&mut self, flags: u32) -> Result<()> {
+        let fields = self.fields.with(flags);
+        self.target.open.index(self.end.offset)?.fields = fields;
+        self.target.segment.note_fields(fields);
+        self.fields = fields;
         Ok(())
     }
 

@@ -17,12 +17,18 @@ pub(crate) struct Footprint {
     pub(super) bytes: u64,
     /// The most messages that they can come to hold without growing.
     messages: u64,
+    table_bytes: u64,
 }
 
 impl Footprint {
     pub fn of_segment(bytes: usize, messages: u64) -> Self {
         // The offsets of a lost segment count with the one before it, and have no status.
-        Self { segments: 1, bytes: bytes as u64, messages: messages.min(bytes as u64) }
+        Self {
+            segments: 1,
+            bytes: bytes as u64,
+            messages: messages.min(bytes as u64),
+            table_bytes: 0,
+        }
     }
 
     /// A segment that is no larger than this append needs.
@@ -34,7 +40,11 @@ impl Footprint {
     /// What a log of dead letters grows by at most, for `messages` records that take `bytes`.
     pub fn of_letters(bytes: u64, messages: u64, segment_limit: usize) -> Self {
         let segments = messages.min(1 + bytes / segment_limit as u64 * 2);
-        Self { segments, bytes: bytes + segments * 2 * SMALL_FILE_BYTES, messages }
+        Self { segments, bytes: bytes + segments * 2 * SMALL_FILE_BYTES, messages, table_bytes: 0 }
+    }
+
+    pub(super) fn of_tables(table_bytes: u64) -> Self {
+        Self { table_bytes, ..Self::default() }
     }
 
     pub fn plus(self, other: Self) -> Self {
@@ -47,12 +57,13 @@ impl Footprint {
             segments: self.segments.saturating_sub(before.segments) + after.segments,
             bytes: self.bytes.saturating_sub(before.bytes) + after.bytes,
             messages: self.messages.saturating_sub(before.messages) + after.messages,
+            table_bytes: self.table_bytes.saturating_sub(before.table_bytes) + after.table_bytes,
         }
     }
 
     pub(super) fn cost(self, groups: u64) -> u64 {
         let indexes = self.bytes / SEGMENT_BYTES_PER_INDEX_BYTE + self.segments * INDEX_HEAD_BYTES;
         let status = self.messages * STATUS_BYTES_PER_MESSAGE + self.segments * SMALL_FILE_BYTES;
-        (self.bytes + indexes).saturating_add(status.saturating_mul(groups))
+        (self.bytes + indexes + self.table_bytes).saturating_add(status.saturating_mul(groups))
     }
 }

@@ -249,6 +249,13 @@ impl Reserve {
         self.was_full.load(Relaxed)
     }
 
+    /// Whether the disk has room for a file that the store could do without.
+    pub(super) fn can_spare(&self, bytes: u64) -> bool {
+        let lacking = self.wanted_bytes().saturating_sub(self.held.lock().bytes);
+        let needed = bytes + lacking + BASE_BYTES.min(self.max_bytes);
+        !self.has_less_than(self.min_free_bytes.saturating_add(needed))
+    }
+
     /// Lets go of the file, which is about to be the next owner's.
     pub fn close(&self) {
         *self.held.lock() = ReserveFile::default();

@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use crate::engine::StoreDir;
-use crate::format::{Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, WHOLE_LOG};
+use crate::format::{
+    Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, TableKind, WHOLE_LOG,
+};
 use crate::fs::{Access, COPY_BYTES, File};
 use crate::log::LogView;
 use crate::segment::{Scan, Span};
@@ -28,6 +30,21 @@ pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification
             found.absorb(part);
         }
         predecessor = span.name().id;
+    }
+    found.absorb(verify_tables(log)?);
+    Ok(found)
+}
+
+/// It goes by the directory, since a table may outlive its segment.
+fn verify_tables(log: &LogView) -> Result<Verification> {
+    let entries = if_found(log.disk().list(log.path()))?.unwrap_or_default();
+    let mut found = Verification::default();
+    for &kind in TableKind::ALL {
+        for name in FileKind::Table(kind).among(&entries) {
+            let path = log.dir().file(name, FileKind::Table(kind));
+            let checked = log.dir().table(name, kind).and_then(|table| table.verify());
+            found.absorb(verify_file(log, &path, checked, "the table fails its checksum")?);
+        }
     }
     Ok(found)
 }

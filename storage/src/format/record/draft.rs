@@ -22,7 +22,7 @@ impl<const N: usize> Fields for [(Field, &[u8]); N] {
 pub(crate) struct Draft<'a> {
     pub body: &'a [u8],
     pub fields: &'a dyn Fields,
-    pub(super) flags: u32,
+    pub flags: u32,
     len: usize,
 }
 

@@ -68,6 +68,23 @@ impl Field {
     }
 }
 
+/// The fields that some records may have, as their flags.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct FieldSet(pub u32);
+
+impl FieldSet {
+    pub const ALL: Self = Self(Field::FLAGS);
+
+    #[inline]
+    pub fn with(self, flags: u32) -> Self {
+        Self(self.0 | flags & Field::FLAGS)
+    }
+
+    pub fn has(self, field: Field) -> bool {
+        self.0 & field.flag() != 0
+    }
+}
+
 #[inline]
 pub(super) fn encoded_len(value: &[u8]) -> usize {
     (value.len() | 1).ilog2() as usize / 7 + 1 + value.len()

@@ -8,7 +8,7 @@ mod message;
 mod stored;
 
 pub(crate) use draft::{Draft, MAX_BATCH_BYTES, batch_len, check_size};
-pub(crate) use fields::{Field, Mark};
+pub(crate) use fields::{Field, FieldSet, Mark};
 pub use frame::HEAD_BYTES;
 pub(crate) use frame::{Checksum, Head, Outline, Unreadable};
 pub use message::{Body, Message};
