@@ -23,6 +23,7 @@ mod settings;
 mod slots;
 mod status;
 mod status_file;
+mod table;
 mod topic_dir;
 
 pub(crate) use clock_step::ClockStep;
@@ -41,7 +42,8 @@ pub(crate) use marker::{Format, LOCK_FILE, MARKER_FILE, Marker, read_marker};
 pub(crate) use pack::Pack;
 pub use record::{Body, HEAD_BYTES, Message, Record};
 pub(crate) use record::{
-    Checksum, Draft, Field, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len, check_size,
+    Checksum, Draft, Field, FieldSet, Head, MAX_BATCH_BYTES, Mark, Outline, Unreadable, batch_len,
+    check_size,
 };
 pub use segment_header::FIRST_POSITION;
 pub(crate) use segment_header::{Cursor, Header, WATERMARK_POSITION, Watermark};
@@ -52,4 +54,5 @@ pub(crate) use status::{MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress};
 pub(crate) use status_file::{
     CHECKPOINT_FILE, StatusFile, StatusLayout, StatusName, floor_of, read_checkpoint, write_sparse,
 };
+pub(crate) use table::{Entry, Table, TableHead, TableKind, TableWriter};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

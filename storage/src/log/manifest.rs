@@ -11,6 +11,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::tables::Tables;
 use super::view::LogView;
 use crate::format::{Extent, ExtentFile, Losses, Pack, WHOLE_LOG};
 use crate::segment::{Segment, Span};
@@ -21,13 +22,18 @@ pub(crate) struct Manifest {
     log: Arc<LogView>,
     charges: Arc<Charges>,
     extent: Mutex<ExtentFile>,
+    pub tables: Tables,
     /// Segments before the start, or since rewritten, whose files are yet to be deleted.
     removed: Mutex<Vec<Arc<Segment>>>,
 }
 
 impl Manifest {
-    pub(super) fn new(log: Arc<LogView>, charges: Arc<Charges>, extent: ExtentFile) -> Self {
-        Self { log, charges, extent: extent.into(), removed: Mutex::default() }
+    pub(super) fn new(
+        log: Arc<LogView>,
+        charges: Arc<Charges>,
+        (extent, tables): (ExtentFile, Tables),
+    ) -> Self {
+        Self { log, charges, extent: extent.into(), tables, removed: Mutex::default() }
     }
 
     pub fn file_bytes(&self, span: &Span) -> u64 {
@@ -124,6 +130,12 @@ impl Manifest {
             let successor = self.log.span_of(segment.name).and_then(|span| span.segment.pack);
             // Not every system deletes a file that is mapped.
             segment.close_once_idle();
+            if successor.is_none_or(|pack| {
+                pack.is_thinned() && segment.pack.is_none_or(|old| pack.records < old.records)
+                    || pack.is_hole()
+            }) {
+                self.tables.remove_with(segment.name)?;
+            }
             // A repair may have written the same pack anew.
             if successor.is_none() || successor != segment.pack {
                 [segment.index_path(), segment.path()]

@@ -16,6 +16,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::tables::Tables;
 use super::view::{LogEnd, LogView};
 use crate::format::{Extent, ExtentFile, FileKind, Losses, Pack, SegmentName, WHOLE_LOG};
 use crate::fs::{Access, DRAFT_SUFFIX, Disk, MapBudget};
@@ -60,7 +61,10 @@ impl LogView {
     }
 
     /// Fills an empty view for the log's owner, and charges for its segments.
-    pub(super) fn recover(self, charges: &Charges) -> Result<(Arc<Self>, ExtentFile)> {
+    pub(super) fn recover(
+        self,
+        charges: &Arc<Charges>,
+    ) -> Result<(Arc<Self>, (ExtentFile, Tables))> {
         let listing = Listing::read(&**self.disk(), self.path())?;
         let mut found = FoundLog::search(self, &listing, Some(charges))?;
         let extent = found.remove_leftovers(&listing)?;
@@ -71,7 +75,8 @@ impl LogView {
             charges
                 .set(offsets.start, segment.pack.map_or(whole, |it| Footprint::of_pack(it, bytes)));
         }
-        Ok((log, extent))
+        let tables = Tables::recover(&log, charges, &listing.entries)?;
+        Ok((log, (extent, tables)))
     }
 }
 

@@ -11,7 +11,6 @@ use super::removal::make_hole;
 use crate::format::{Format, WHOLE_LOG};
 use crate::log::Rewrite;
 use crate::segment::Span;
-use crate::space::Priority;
 use crate::status::Shrinking;
 use crate::topic::Maintenance;
 use crate::types::{Error, LogKind, Offset, Result, union_of};
@@ -44,8 +43,7 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         let (topic, queue) = (self.maintenance.topic, readers.log.queue);
         let most_bytes = span.segment.record_bytes() as u64 / 4 * urgency as u64;
         let is_worth_it = |bytes: u64| bytes <= most_bytes;
-        let fits =
-            |bytes| readers.log.manifest.reserve().could_hold(bytes, Some(Priority::Freeing));
+        let fits = |bytes| readers.log.manifest.reserve().could_draw(bytes);
         if topic
             .finishes
             .lock()
@@ -132,7 +130,8 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         let (log, pack) = (&readers.log, rewrite.pack);
         let removes = pack.records < span.records();
         let reserve = log.manifest.reserve();
-        if !reserve.could_hold(pack.bytes as u64, removes.then_some(Priority::Freeing)) {
+        let bytes = pack.bytes as u64;
+        if !(if removes { reserve.could_draw(bytes) } else { reserve.can_spare(bytes) }) {
             return Err(Error::DiskFull { action: "rewrite", path: span.segment.path() });
         }
         if !log.seal_before(span.offsets.end)? {

@@ -2,16 +2,19 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
 use super::open::{OpenSegment, SegmentDir, index_path, open_records, records_path};
 use super::scan::Scan;
-use crate::format::{Cursor, FIRST_POSITION, Header, Pack, SegmentName};
+use crate::format::{Cursor, FIRST_POSITION, FieldSet, Header, Pack, SegmentName};
 use crate::fs::{File, unless_refused};
 use crate::types::{Offset, Result, Timestamp, if_found, push_run};
+
+/// This bit is no field's flag.
+const FIELDS_ARE_KNOWN: u32 = 1;
 
 pub(crate) struct Segment {
     pub name: SegmentName,
@@ -26,14 +29,16 @@ pub(crate) struct Segment {
     seen_time: AtomicU64,
     /// Its highest timestamp, once it has been read after its last append.
     newest_time: OnceLock<Timestamp>,
+    /// The fields that its records may have, which outlast its index in memory.
+    fields: AtomicU32,
     opened: Mutex<Weak<OpenSegment>>,
 }
 
 impl Segment {
     pub fn new(dir: &Arc<SegmentDir>, name: SegmentName, end_position: usize) -> Self {
-        let (pack, is_gone, seen_time, newest_time, opened) = Default::default();
+        let (pack, is_gone, seen_time, newest_time, fields, opened) = Default::default();
         let (dir, end_position) = (dir.clone(), end_position.into());
-        Self { name, pack, dir, is_gone, end_position, seen_time, newest_time, opened }
+        Self { name, pack, dir, is_gone, end_position, seen_time, newest_time, fields, opened }
     }
 
     pub fn packed(dir: &Arc<SegmentDir>, pack: Pack) -> Self {
@@ -78,6 +83,10 @@ impl Segment {
 
     pub fn set_end_position(&self, position: usize) {
         self.end_position.store(position, Ordering::Relaxed);
+    }
+
+    pub(super) fn note_fields(&self, fields: FieldSet) {
+        self.fields.fetch_or(fields.0 | FIELDS_ARE_KNOWN, Ordering::Relaxed);
     }
 
     pub fn record_bytes(&self) -> usize {
@@ -159,6 +168,16 @@ impl Span {
             push_run(&mut kept, start..at.offset + 1);
         }
         Ok(kept)
+    }
+
+    /// The fields that its records may have. The first call may read its index.
+    pub fn fields(&self) -> Result<FieldSet> {
+        let segment = &self.segment;
+        if segment.fields.load(Ordering::Relaxed) & FIELDS_ARE_KNOWN == 0 && !segment.is_hole() {
+            segment.note_fields(segment.open()?.index(self.offsets.end)?.fields);
+            segment.close_once_idle();
+        }
+        Ok(FieldSet::default().with(segment.fields.load(Ordering::Relaxed)))
     }
 
     /// Its highest timestamp, or any that is at least `enough`; `None` while it cannot be read.

@@ -9,7 +9,9 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 
 use super::compressed::Blocks;
 use super::scan::Scan;
-use crate::format::{BLOCK_BYTES, FIRST_POSITION, FileKind, Index, Pack, SegmentName};
+use crate::format::{
+    BLOCK_BYTES, FIRST_POSITION, FieldSet, FileKind, Index, Pack, SegmentName, Table, TableKind,
+};
 use crate::fs::{Access, Disk, File, Map, MapBudget};
 use crate::types::{Offset, Result, Timestamp};
 
@@ -27,6 +29,11 @@ impl SegmentDir {
 
     pub fn open(&self, name: SegmentName, access: Access) -> Result<(Arc<dyn File>, FileKind)> {
         name.open(&*self.disk, &self.path, access)
+    }
+
+    /// Opens a segment's table, which may cover only its first records.
+    pub fn table(&self, name: SegmentName, kind: TableKind) -> Result<Table> {
+        Table::open(&*self.disk, &self.path, name, kind)
     }
 }
 
@@ -163,10 +170,19 @@ impl OpenSegment {
             Index::load(&*self.disk, self.name, &self.index_path(), self.thinned().is_some());
         let mut index = stored.unwrap_or_else(|_| Index::new(self.name));
         let mut scan = Scan::new(self.clone(), index.resume_before(end));
-        while let Some((cursor, head)) = scan.next_intact(end)? {
+        while let expected = scan.pass_removed()?
+            && expected < end
+        {
+            let found = scan.next_intact(end)?;
+            if found.is_none_or(|(at, _)| at.offset > expected) {
+                // A damaged record may have had any field.
+                index.fields = FieldSet::ALL;
+            }
+            let Some((cursor, head)) = found else { break };
             if let Some(entry) = index.indexer.note(cursor, head.timestamp) {
                 index.push(entry);
             }
+            index.fields = index.fields.with(head.flags);
         }
         Ok(index)
     }

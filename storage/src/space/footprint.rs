@@ -17,6 +17,7 @@ const SPARSE_HEAD_BYTES: u64 = 40;
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Footprint {
     pub(super) bytes: u64,
+    /// Their indexes and tables take this much.
     index_bytes: u64,
     /// Each group's status takes this much.
     status_bytes: u64,
@@ -51,6 +52,10 @@ impl Footprint {
     pub fn of_letters(bytes: u64, messages: u64, segment_limit: usize) -> Self {
         let segments = messages.min(1 + bytes / segment_limit as u64 * 2);
         Self::of_segments(segments, bytes + segments * 2 * SMALL_FILE_BYTES, messages)
+    }
+
+    pub(super) fn of_tables(table_bytes: u64) -> Self {
+        Self { index_bytes: table_bytes, ..Self::default() }
     }
 
     pub fn plus(self, other: Self) -> Self {

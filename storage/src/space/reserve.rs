@@ -249,15 +249,17 @@ impl Reserve {
         self.was_full.load(Relaxed)
     }
 
-    /// Whether a file of this size may fit, with what a write of this priority can draw, if any.
-    pub fn could_hold(&self, bytes: u64, priority: Option<Priority>) -> bool {
-        let spare = |priority: Priority| {
-            self.held.lock().bytes.saturating_sub(self.wanted_bytes() / PARTS * priority as u64)
-        };
-        !self.has_less_than(match priority {
-            Some(priority) => bytes.saturating_sub(spare(priority)),
-            None => bytes.saturating_add(self.min_free_bytes).saturating_add(BASE_BYTES),
-        })
+    /// Whether a file of this size may fit, with what a write that frees room can draw.
+    pub fn could_draw(&self, bytes: u64) -> bool {
+        let left_alone = self.wanted_bytes() / PARTS * Priority::Freeing as u64;
+        !self.has_less_than(bytes.saturating_sub(self.held.lock().bytes.saturating_sub(left_alone)))
+    }
+
+    /// Whether the disk has room for a file that the store could do without.
+    pub fn can_spare(&self, bytes: u64) -> bool {
+        let lacking = self.wanted_bytes().saturating_sub(self.held.lock().bytes);
+        let needed = bytes + lacking + BASE_BYTES.min(self.max_bytes);
+        !self.has_less_than(self.min_free_bytes.saturating_add(needed))
     }
 
     /// Lets go of the file, which is about to be the next owner's.

@@ -5,7 +5,9 @@ use std::path::Path;
 
 use super::pack::verify_pack;
 use crate::engine::StoreDir;
-use crate::format::{Cursor, FIRST_POSITION, Header, Index, Losses, WHOLE_LOG};
+use crate::format::{
+    Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, TableKind, WHOLE_LOG,
+};
 use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
 use crate::segment::{Scan, Span};
@@ -35,6 +37,26 @@ pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification
         if !span.segment.is_gone() {
             found.absorb(part);
             (next, predecessor) = (span.offsets.end, span.name().id);
+        }
+    }
+    found.absorb(verify_tables(log)?);
+    Ok(found)
+}
+
+/// It goes by the directory, since a table may outlive its segment.
+fn verify_tables(log: &LogView) -> Result<Verification> {
+    let entries = if_found(log.disk().list(log.path()))?.unwrap_or_default();
+    let mut found = Verification::default();
+    for &kind in TableKind::ALL {
+        for name in FileKind::Table(kind).among(&entries) {
+            let path = log.dir().file(name, FileKind::Table(kind));
+            let checked = log.dir().table(name, kind).and_then(|table| table.verify());
+            found.absorb(verify_file(
+                &**log.disk(),
+                &path,
+                checked,
+                "the table fails its checksum",
+            )?);
         }
     }
     Ok(found)
