@@ -77,14 +77,14 @@ pub fn run(command: &Command) -> Result<()> {
 
 fn list(ListArgs { letters, format }: &ListArgs, damage: &DamageReport) -> Result<()> {
     let ((location, topic, group), filter) = (letters.group.checked()?, letters.filter());
-    let (store, picks) = (location.view()?, filter.picker());
+    let (store, selection) = (location.view()?, filter.selection());
     let mut unmatched: HashSet<MessageId> = letters.id.iter().copied().collect();
     let (mut out, mut query) = (BufWriter::new(io::stdout().lock()), LetterQuery::default());
     query.limit = Some(usize::MAX);
     loop {
         let page = store.dead_letters(topic, group, &query)?;
         page.damaged.iter().for_each(|place| damage.add(&place.message));
-        for letter in page.letters.iter().filter(|letter| picks(&letter.record)) {
+        for letter in page.letters.iter().filter(|letter| selection.matches(&letter.record)) {
             unmatched.remove(&letter.record.id());
             format.print(&mut out, &letter.record, || letter).context("cannot print")?;
         }

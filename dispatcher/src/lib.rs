@@ -62,9 +62,9 @@ pub use delivery::{Batch, Delivery};
 pub use ferrylog_storage::{
     Appended, AppendedBatch, Body, Bytes, Clock, Damage, DeadLetter, Durability, Error, Found,
     Group, GroupStats, Loss, LossCause, Message, MessageId, Offset, ParseIdError, Pinned, Position,
-    Queue, QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Stage,
-    Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict, Verification,
-    WhenFull, check_group_name, check_topic_name,
+    Queue, QueueId, QueueRecovery, QueueStats, Reader, Record, Recovery, Repair, Result, Selection,
+    Stage, Store, StoreOptions, SystemClock, Topic, TopicOptions, TopicStats, Verdict,
+    Verification, WhenFull, check_group_name, check_topic_name,
 };
 pub use producer::{ProducerOptions, ProducerStats, Receipt, Sending};
 pub use routing::{BrokerQueue, BrokerStats, FaultAvoidance, Target};

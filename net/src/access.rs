@@ -3,13 +3,13 @@
 use std::fmt::Debug;
 use std::time::Duration;
 
-use ferrylog::{Position, QueueId};
+use ferrylog::{MessageId, Position, QueueId};
 
 use crate::Result;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    SendBatch, SendTransaction, Stored, TopicInfo, TopicSettings, TopicStats,
 };
 
 pub(crate) mod sealed {
@@ -78,6 +78,9 @@ pub trait Access: sealed::Sealed + Debug + Send + Sync {
 
     /// The next part of a queue. It changes nothing.
     fn read(&self, topic: &str, queue: QueueId, query: &ReadQuery) -> Result<Page>;
+
+    /// The message with this id, while its queue has it or it is some group's dead letter.
+    fn message(&self, topic: &str, id: MessageId) -> Result<Stored>;
 
     /// Leases messages to a consumer of the group, which is created if need be.
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received>;

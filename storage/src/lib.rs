@@ -49,6 +49,7 @@ pub use api::{Group, GroupClaim, Progress, Queue, Reader, Store, StoreTransactio
 pub use bytes::Bytes;
 pub use engine::StoreOptions;
 pub use format::{Body, DeadLetter, Message, Record, Verdict};
+pub use table::Selection;
 pub use types::{
     Appended, AppendedBatch, Clock, Damage, Due, Durability, Error, GroupStats, Loss, LossCause,
     MessageId, Offset, ParseIdError, Pinned, Position, QueueId, QueueRecovery, QueueStats,

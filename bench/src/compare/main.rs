@@ -4,6 +4,7 @@ mod bare;
 mod cgroup;
 mod chart;
 mod child;
+mod find;
 mod idle;
 mod kernel;
 mod latency;
@@ -51,6 +52,7 @@ const WORKLOADS: &[Workload] = &[
     ("append-latency", latency::append),
     ("delivery-latency", latency::delivery),
     ("recovery", recovery::run),
+    ("find", find::run),
     ("memory", memory::run),
     ("small-writes", small_writes::run),
     ("idle", idle::run),

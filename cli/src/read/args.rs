@@ -1,7 +1,7 @@
 //! The flags of `ferrylog read`, and the messages that they pick.
 
 use anyhow::{Context, Result};
-use ferrylog::Tags;
+use ferrylog::{MessageId, Tags};
 use ferrylog_net::api::{QueueStats, ReadQuery, Start};
 
 use crate::location::Location;
@@ -25,6 +25,9 @@ pub struct Args {
     /// Only messages with this key
     #[arg(long, value_name = "K")]
     key: Option<String>,
+    /// Only the message with this id, which may be a dead letter and must be there
+    #[arg(long, value_name = "ID", conflicts_with_all = ["queue", "from", "key", "tags", "limit", "follow"])]
+    pub id: Option<MessageId>,
     /// Only messages with one of these tags, as in 'paid || refunded'
     #[arg(long, value_name = "TAGS", value_parser = checked_tags)]
     tags: Option<String>,

@@ -21,6 +21,19 @@ fn flags_narrow_what_is_read() {
 }
 
 #[test]
+fn a_message_is_read_by_its_id() {
+    let shell = Shell::with("--queues 2", "a\nb\nc\n");
+    for message in shell.run("read s t --format json").json() {
+        let id = message["id"].as_str().unwrap();
+        assert_eq!(shell.run(&format!("read s t --format json --id {id}")).json(), [message]);
+    }
+    let unknown = format!("read s t --id {}", "0".repeat(32));
+    shell.run(&unknown).fails(1, "no message or dead letter with the id");
+    shell.run(&format!("{unknown} --follow")).fails(2, "cannot be used with");
+    shell.run("read s t --id 17").fails(2, "--id");
+}
+
+#[test]
 fn tags_narrow_what_is_read() {
     let shell = Shell::with("", "untagged\n");
     for tag in ["a", "b", "c"] {

@@ -37,6 +37,8 @@ pub enum Code {
     QueueNotFound,
     /// An id matches no dead letter.
     LetterNotFound,
+    /// An id matches no message.
+    MessageNotFound,
     /// The topic exists with other settings, or a later request has taken this one's place.
     Conflict,
     /// The group has consumers that are in the way.

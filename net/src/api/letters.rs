@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ferrylog::{MessageId, QueueId, Record};
+use ferrylog::{MessageId, QueueId, Record, Selection};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_with::{As, DisplayFromStr};
@@ -96,15 +96,13 @@ pub struct LetterFilter {
 }
 
 impl LetterFilter {
-    /// The test of whether it picks a letter.
+    /// The letters that it picks.
     #[doc(hidden)]
-    pub fn picker(&self) -> impl Fn(&Record) -> bool + use<'_> {
-        let keys: Option<HashSet<&str>> =
-            self.keys.as_ref().map(|keys| keys.iter().map(String::as_str).collect());
-        let ids: Option<HashSet<&MessageId>> = self.ids.as_ref().map(HashSet::from_iter);
-        move |record| {
-            keys.as_ref().is_none_or(|keys| keys.contains(record.key().unwrap_or("")))
-                && ids.as_ref().is_none_or(|ids| ids.contains(&record.id()))
+    pub fn selection(&self) -> Selection {
+        let by_key = self.keys.as_ref().map_or(Selection::ALL, Selection::keys);
+        match &self.ids {
+            Some(ids) => by_key.and_ids(ids.iter().copied()),
+            None => by_key,
         }
     }
 

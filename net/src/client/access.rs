@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use ferrylog::{Durability, Position, QueueId, check_group_name};
+use ferrylog::{Durability, MessageId, Position, QueueId, check_group_name};
 use hyper::Method;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,7 +14,7 @@ use crate::api::text::millis;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
-    Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    Received, SendBatch, SendTransaction, Stored, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Code, Error, Result};
 
@@ -160,6 +160,10 @@ impl Access for Client {
 
     fn read(&self, topic: &str, queue: QueueId, query: &ReadQuery) -> Result<Page> {
         self.get(&with_query(&topic_path(topic, &format!("/queues/{queue}/messages"))?, query)?)
+    }
+
+    fn message(&self, topic: &str, id: MessageId) -> Result<Stored> {
+        self.get(&topic_path(topic, &format!("/messages/{id}"))?)
     }
 
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {

@@ -51,6 +51,7 @@ fn status(code: Code) -> StatusCode {
         | Code::TopicNotFound
         | Code::GroupNotFound
         | Code::QueueNotFound
+        | Code::MessageNotFound
         | Code::LetterNotFound => StatusCode::NOT_FOUND,
         Code::TooSlow => StatusCode::REQUEST_TIMEOUT,
         Code::Conflict | Code::GroupInUse => StatusCode::CONFLICT,

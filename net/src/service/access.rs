@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
+use ferrylog::{Group, MessageId, Position, QueueId, TopicOptions, check_group_name};
 
 use super::{Receiving, Service, Thread, letters, reading, try_transaction};
 use crate::access::sealed::Sealed;
 use crate::api::{
     Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
     LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    SendBatch, SendTransaction, Stored, TopicInfo, TopicSettings, TopicStats,
 };
 use crate::{Access, Result, runtime};
 
@@ -98,6 +98,10 @@ impl Access for Service {
         reading::page(self.0.store.topic(topic)?.queue(queue)?, query)
     }
 
+    fn message(&self, topic: &str, id: MessageId) -> Result<Stored> {
+        reading::message(&self.0.store.topic(topic)?, id)
+    }
+
     fn receive(&self, topic: &str, group: &str, request: &Receive) -> Result<Received> {
         let receiving = Receiving::new(self.0.clone(), request.clone());
         runtime::block_on(receiving.run(Thread::This, topic, group, ()))?
@@ -156,10 +160,10 @@ impl Access for Service {
     }
 
     fn redrive(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
-        letters::change(&self.group(topic, group)?, filter, |group, pick| group.redrive(pick))
+        letters::change(&self.group(topic, group)?, filter, Group::redrive_selected)
     }
 
     fn purge(&self, topic: &str, group: &str, filter: &LetterFilter) -> Result<Changed> {
-        letters::change(&self.group(topic, group)?, filter, |group, pick| group.purge(pick))
+        letters::change(&self.group(topic, group)?, filter, Group::purge_selected)
     }
 }

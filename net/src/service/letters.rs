@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use ferrylog::{DeadLetter, Group, MessageId, Offset, QueueId};
+use ferrylog::{DeadLetter, Group, MessageId, Offset, QueueId, Selection};
 
 use super::limits::{MAX_REPLY_BYTES, page_size};
 use crate::api::{self, Changed, DamagedLetters, LetterFilter, LetterPage, LetterQuery};
@@ -74,14 +74,12 @@ pub(super) fn page(group: &Group, queues: u32, query: &LetterQuery) -> Result<Le
 pub(super) fn change(
     group: &Group,
     filter: &LetterFilter,
-    change: impl FnOnce(&Group, &dyn Fn(&DeadLetter) -> bool) -> ferrylog::Result<u64>,
+    change: impl FnOnce(&Group, &Selection) -> ferrylog::Result<u64>,
 ) -> Result<Changed> {
-    let (picks, mut changed) = (filter.picker(), Changed::default());
+    let (selection, mut changed) = (filter.selection(), Changed::default());
     let mut unmatched: HashSet<MessageId> = filter.ids.iter().flatten().copied().collect();
-    for found in group.dead_letters() {
-        if let Some(DeadLetter { record, .. }) = past_damage(found, &mut changed.damaged)?
-            && picks(&record)
-        {
+    for found in group.selected_dead_letters(&selection) {
+        if let Some(DeadLetter { record, .. }) = past_damage(found, &mut changed.damaged)? {
             unmatched.remove(&record.id());
             changed.letters += 1;
         }
@@ -90,7 +88,7 @@ pub(super) fn change(
         return Err(Error::new(Code::LetterNotFound, format!("no letter was changed: {missing}")));
     }
     if !filter.dry_run {
-        changed.letters = change(group, &|letter| picks(&letter.record)).map_err(|cause| {
+        changed.letters = change(group, &selection).map_err(|cause| {
             let cause = Error::from(cause);
             Error::new(cause.code(), format!("some of the letters may have been changed: {cause}"))
         })?;

@@ -1,12 +1,12 @@
 //! Reading a queue a part at a time, and waiting for more.
 
-use ferrylog::{Queue, Record, Tags, Topic};
+use ferrylog::{MessageId, Queue, Record, Selection, Tags, Topic};
 use ferrylog_storage::internals::wait_while;
 
 use super::limits::{MAX_REPLY_BYTES, bounded_wait, page_size};
 use super::shared::Core;
-use crate::Result;
 use crate::api::{Growth, Page, QueueStats, ReadQuery, Span, Start, Stored};
+use crate::{Code, Error, Result};
 
 /// So that a filter that matches nothing does not hold a thread for long.
 const MAX_LOOKED_AT: usize = 100_000;
@@ -25,9 +25,13 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         Some(Start::Time(time)) => queue.offset_at(time)?,
     };
     let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(from), 0);
+    let mut lookup = query.key.as_ref().and_then(|key| reader.lookup(&Selection::keys([key])));
     for _ in 0..MAX_LOOKED_AT {
         if page.messages.len() >= page_size(query.limit) || bytes >= MAX_REPLY_BYTES {
             break;
+        }
+        if let Some(lookup) = &mut lookup {
+            reader.skip_others(lookup);
         }
         match reader.read() {
             Ok(None) => break,
@@ -54,6 +58,15 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         }
     }
     Ok(Page { next: reader.offset(), end: queue.end(), ..page })
+}
+
+pub(super) fn message(topic: &Topic, id: MessageId) -> Result<Stored> {
+    let found = topic.get(id)?.ok_or_else(|| {
+        let what =
+            format!("topic {:?} has no message or dead letter with the id {id}", topic.name());
+        Error::new(Code::MessageNotFound, what)
+    })?;
+    Ok(Stored { record: found.record, queue: found.queue })
 }
 
 pub(super) fn extents(topic: &Topic) -> Vec<QueueStats> {

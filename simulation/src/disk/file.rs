@@ -128,7 +128,9 @@ impl File for OpenFile {
         self.call(Call::Other, "read", Access::Read, |machine| {
             let file = machine.tree.file(self.inode)?;
             let range = position..position.saturating_add(len);
-            file.check_readable(range.clone()).map(|()| file.peek(range))
+            let bytes = file.check_readable(range.clone()).map(|()| file.peek(range))?;
+            machine.bytes_read += bytes.len() as u64;
+            Ok(bytes)
         })
     }
 

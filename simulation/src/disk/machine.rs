@@ -27,6 +27,7 @@ pub(super) struct Machine {
     pub crashed: bool,
     pub locks: BTreeSet<PathBuf>,
     pub signals: u64,
+    pub bytes_read: u64,
 }
 
 impl Machine {
@@ -41,6 +42,7 @@ impl Machine {
             crashed: false,
             locks: BTreeSet::new(),
             signals: 0,
+            bytes_read: 0,
         }
     }
 

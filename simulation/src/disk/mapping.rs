@@ -63,6 +63,7 @@ impl Map for Mapping {
     fn copy(&self, range: Range<usize>, out: &mut Vec<u8>) -> Result<()> {
         let range = self.clip(range);
         self.touch(READ, range.clone(), |machine| {
+            machine.bytes_read += range.len() as u64;
             out.extend(machine.tree.file(self.pin.inode)?.peek(range));
             Ok(())
         })

@@ -67,6 +67,11 @@ impl SimulatedDisk {
         self.machine.lock().faults.operations
     }
 
+    /// Returns how many bytes have been read, by system calls and through mappings.
+    pub fn bytes_read(&self) -> u64 {
+        self.machine.lock().bytes_read
+    }
+
     /// Arms a fault for the operation with this index, or for the next if that is past. It replaces
     /// any that is pending, and the death of the process disarms it.
     pub fn fail_at(&self, operation: u64, fault: Fault) {

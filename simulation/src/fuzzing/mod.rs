@@ -39,9 +39,9 @@ pub fn segments(input: &[u8]) {
     edit_contents(input, &[".log", ".new"]);
 }
 
-/// Edits the store's marker, a topic's settings, a sparse index and a record of losses.
+/// Edits the store's marker, a topic's settings, a sparse index, a table and a record of losses.
 pub fn metadata(input: &[u8]) {
-    edit_contents(input, &["ferrylog-store", "settings", ".idx", "losses"]);
+    edit_contents(input, &["ferrylog-store", "settings", ".idx", ".keys", ".originals", "losses"]);
 }
 
 /// Edits status words and checkpoints.

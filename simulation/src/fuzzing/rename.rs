@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::case::Case;
 use super::input::Input;
 
-const EXTENSIONS: [&str; 6] = ["log", "new", "idx", "status", "extent", "tmp"];
+const EXTENSIONS: [&str; 7] = ["log", "new", "idx", "keys", "status", "extent", "tmp"];
 
 pub(super) fn apply(case: &mut Case, input: &mut Input) {
     // A name has no checksum.

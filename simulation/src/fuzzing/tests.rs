@@ -71,9 +71,9 @@ fn edited_names() {
 fn the_sample_has_every_kind_of_file() {
     let files = [Sample::closed(), Sample::killed()].map(|sample| sample.disk.files()).concat();
     for (dir, endings) in [
-        ("queues/0", &[".log", ".new", ".idx", ".extent", "losses"][..]),
+        ("queues/0", &[".log", ".new", ".idx", ".keys", ".extent", "losses"][..]),
         ("+billing/0", &[".status", "checkpoint"]),
-        ("dead", &[".log", ".status", "checkpoint"]),
+        ("dead", &[".log", ".originals", ".status", "checkpoint"]),
     ] {
         let files = files.iter().filter(|(path, _)| path.parent().unwrap().ends_with(dir));
         for ending in endings {

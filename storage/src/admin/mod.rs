@@ -11,8 +11,8 @@ mod verify;
 
 pub(crate) use backup::back_up;
 pub use change_hint::ChangeHint;
-pub(crate) use find::find_key;
 pub use find::{Found, Stage};
+pub(crate) use find::{find_id, find_key};
 pub(crate) use repair::repair_store;
 pub(crate) use stats::{group_stats, topic_stats};
 pub(crate) use verify::verify_store;

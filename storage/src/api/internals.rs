@@ -18,12 +18,14 @@ pub use crate::admin::ChangeHint;
 pub use crate::commit::Commit;
 use crate::engine::{StoreDir, drafts};
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
-use crate::group::{StoredLetter, or_error, redrive};
+use crate::group::{StoredLetter, redrive};
 use crate::log::check_append_size;
 use crate::reclaim::Purpose;
 pub use crate::runtime::{Event, Job, Pool, Waiters, block_on, spawn_thread, wait_while, waker_fn};
 pub use crate::space::RoomDemand;
 pub use crate::status::GroupEvents;
+pub use crate::table::Lookup;
+use crate::table::Selection;
 pub use crate::types::AppendOptions;
 use crate::types::{
     Appended, AppendedBatch, Error, Offset, QueueId, Result, Stated, Status, TopicOptions, Tries,
@@ -159,6 +161,16 @@ impl Reader {
     pub fn read_into(&mut self, record: &mut Record) -> Result<bool> {
         self.head.read_into(&self.queue.log, record)
     }
+
+    /// A lookup for [`Self::skip_others`], unless every record would have to be read anyway.
+    pub fn lookup(&self, selection: &Selection) -> Option<Lookup> {
+        Lookup::new(selection, self.queue.log.kind)
+    }
+
+    /// Moves past records that are surely not selected. The next one may still not be.
+    pub fn skip_others(&mut self, lookup: &mut Lookup) {
+        self.head.next = lookup.next_candidate(&self.queue.log, self.head.next);
+    }
 }
 
 #[doc(hidden)]
@@ -169,9 +181,7 @@ impl Group {
         queue: QueueId,
         from: Option<Offset>,
     ) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
-        let topic = self.topic.open.view();
-        let found = topic.check_group_is_stored(self.name()).and_then(|()| self.topic.queue(queue));
-        or_error(found.map(|_| topic.ledger(self.name(), queue).dead_letters(from)))
+        self.letters_in(queue, from, &Selection::ALL)
     }
 }
 
@@ -238,7 +248,7 @@ impl Progress {
 
     /// As [`Group::redrive`], for this queue and the letters that have been copied.
     pub fn redrive(&self, pick: impl FnMut(&DeadLetter) -> bool) -> Result<u64> {
-        redrive(slice::from_ref(&self.ledger), pick)
+        redrive(slice::from_ref(&self.ledger), &Selection::ALL, pick)
     }
 
     /// The offsets outside which every letter is finished.

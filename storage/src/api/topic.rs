@@ -6,11 +6,11 @@ use std::sync::Arc;
 use super::group::Group;
 use super::queue::Queue;
 use super::store::Store;
-use crate::admin::{Found, find_key, topic_stats};
+use crate::admin::{Found, find_id, find_key, topic_stats};
 use crate::log::LogView;
 use crate::topic::{Maintenance, OpenTopic};
 use crate::types::{
-    Error, Position, QueueId, Result, Stated, TopicOptions, TopicStats, check_group_name,
+    Error, MessageId, Position, QueueId, Result, Stated, TopicOptions, TopicStats, check_group_name,
 };
 
 /// A topic of a [`Store`].
@@ -91,11 +91,21 @@ impl Topic {
     }
 
     /// The stored messages with this key, each with its [`Stage`](crate::Stage) in every group.
-    /// Keys have no index, so it reads the whole topic. It goes on after [`Error::DamagedRecords`].
+    /// They come queue by queue and oldest first, through an index. It reports
+    /// [`Error::DamagedRecords`] where one of them may be among those, and goes on.
     pub fn find(&self, key: &str) -> impl Iterator<Item = Result<Found>> + use<> {
         // The search is a handle like any other, and keeps the store open.
         let store = self.store.clone();
-        find_key(self.open.view().clone(), key.to_owned()).inspect(move |_| _ = &store)
+        find_key(self.open.view().clone(), key).inspect(move |_| _ = &store)
+    }
+
+    /// The message with this id, for as long as its queue has it or it is some group's dead letter.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DamagedRecords`] if it is not found, and may be among those.
+    pub fn get(&self, id: MessageId) -> Result<Option<Found>> {
+        find_id(self.open.view(), id)
     }
 
     /// Deletes a group: its progress, its dead letters and its record of losses. Segments that

@@ -11,6 +11,7 @@ use crate::format::{DeadLetter, PartName, Record};
 use crate::log::{Log, LogView, StoreContext};
 use crate::space::Quota;
 use crate::status::StatusIndex;
+use crate::table::{Selection, selected_records};
 use crate::types::{Error, LogKind, Offset, Result, Status};
 
 /// A dead letter that is not finished, with its status.
@@ -81,10 +82,20 @@ impl LetterLog {
         &self,
         offsets: Range<Offset>,
     ) -> impl Iterator<Item = Result<StoredLetter>> + use<> {
+        self.selected(offsets, &Selection::ALL)
+    }
+
+    /// As [`Self::unfinished`], but only those that are selected.
+    pub fn selected(
+        &self,
+        offsets: Range<Offset>,
+        selection: &Selection,
+    ) -> impl Iterator<Item = Result<StoredLetter>> + use<> {
         let read = move |index: Arc<StatusIndex>| {
             let (log, statuses) = (Arc::clone(&**index.log), index.clone());
             let offsets = offsets.start.max(index.floor())..offsets.end;
-            let letters = unfinished_letters(log, offsets, move |copy| statuses.get(copy));
+            let letters =
+                unfinished_letters(log, offsets, selection, move |copy| statuses.get(copy));
             letters.filter_map(move |read| {
                 let Err(Error::DamagedRecords { offsets, .. }) = read else { return Some(read) };
                 index.record_damage(offsets).err().map(Err)
@@ -109,9 +120,10 @@ impl LetterLog {
 pub(super) fn unfinished_letters<S: FnMut(Offset) -> Result<Status>>(
     log: Arc<LogView>,
     offsets: Range<Offset>,
+    selection: &Selection,
     mut status_of: S,
 ) -> impl Iterator<Item = Result<StoredLetter>> + use<S> {
-    let records = log.records(offsets);
+    let records = selected_records(&log, offsets, selection);
     let mut decode = move |record: Record| {
         let (copy, status) = (record.offset(), status_of(record.offset())?);
         if status.is_finished() {

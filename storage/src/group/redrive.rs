@@ -9,15 +9,18 @@ use super::letters::StoredLetter;
 use crate::commit::Part;
 use crate::format::DeadLetter;
 use crate::status::GroupEvents;
+use crate::table::Selection;
 use crate::types::{Offset, Result, Status, Tries};
 
-/// Redrives the letters that are picked, of those that have been copied.
+/// Redrives the letters that are selected and picked, of those that have been copied.
 pub(crate) fn redrive(
     ledgers: &[Arc<Ledger>],
+    selection: &Selection,
     mut pick: impl FnMut(&DeadLetter) -> bool,
 ) -> Result<u64> {
     durably(ledgers, |ledger, events| {
-        change_letters(ledger, Status::Redriven(Tries::default()), &mut pick, |copy, _| {
+        let status = Status::Redriven(Tries::default());
+        change_letters(ledger, status, selection, &mut pick, |copy, _| {
             events.redriven.get_or_insert(copy..copy).end = copy + 1;
         })
     })
@@ -25,6 +28,7 @@ pub(crate) fn redrive(
 
 pub(crate) fn purge(
     ledgers: &[Arc<Ledger>],
+    selection: &Selection,
     mut pick: impl FnMut(&DeadLetter) -> bool,
 ) -> Result<u64> {
     // Otherwise power loss could bring back an earlier message of a key, and not the purged one.
@@ -36,20 +40,25 @@ pub(crate) fn purge(
         let is_uncopied = |old| matches!(old, Status::Condemned { .. });
         let mut purged = 0;
         ledger.each_uncopied(Offset::ALL.end, |letter| {
-            if pick(letter) && ledger.finish(letter.record.offset(), Status::Dead, is_uncopied)? {
+            if selection.matches(&letter.record)
+                && pick(letter)
+                && ledger.finish(letter.record.offset(), Status::Dead, is_uncopied)?
+            {
                 note(letter);
                 purged += 1;
             }
             Ok(())
         })?;
-        Ok(purged + change_letters(ledger, Status::Done, &mut pick, |_, letter| note(letter))?)
+        let copied = change_letters(ledger, Status::Done, selection, &mut pick, |_, it| note(it))?;
+        Ok(purged + copied)
     })
 }
 
-/// Gives `status` to the standing letters that are picked, and returns how many there were.
+/// Gives `status` to the standing letters that are selected and picked, and returns how many there were.
 fn change_letters(
     ledger: &Ledger,
     status: Status,
+    selection: &Selection,
     mut pick: impl FnMut(&DeadLetter) -> bool,
     mut note: impl FnMut(Offset, &DeadLetter),
 ) -> Result<u64> {
@@ -57,7 +66,7 @@ fn change_letters(
     ledger.dead_lettering.await_marks()?;
     // A letter that is redriven here may die again before the last is read.
     let (end, mut changed) = (index.log.end(), 0);
-    for stored in ledger.letters.unfinished(Offset(0)..end) {
+    for stored in ledger.letters.selected(Offset(0)..end, selection) {
         let stored = stored?;
         let StoredLetter { copy, status: seen, .. } = stored;
         let Some(letter) = stored.into_standing().filter(&mut pick) else { continue };

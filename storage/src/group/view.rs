@@ -10,6 +10,7 @@ use super::letters::{StoredLetter, or_error, unfinished_letters};
 use crate::format::{DEAD_DIR, DeadLetter, Verdict};
 use crate::log::LogView;
 use crate::status::{Counts, StatusView};
+use crate::table::Selection;
 use crate::types::{Error, LogKind, Offset, Result, Status};
 
 pub(crate) struct LedgerView {
@@ -41,11 +42,13 @@ impl LedgerView {
     pub fn letters(
         &self,
         from: Offset,
+        selection: &Selection,
     ) -> Result<(impl Iterator<Item = Result<StoredLetter>> + use<>, Offset)> {
         let (log, group) = (self.letter_log()?, self.group.clone());
         let mut statuses = StatusView::open(&log, log.path(), &group)?;
         let (start, end) = (statuses.floor().max(from), log.end());
-        let letters = unfinished_letters(log.clone(), start..end, move |copy| statuses.get(copy));
+        let letters =
+            unfinished_letters(log.clone(), start..end, selection, move |copy| statuses.get(copy));
         let unless_finished = move |read| {
             let Err(Error::DamagedRecords { offsets, .. }) = &read else { return Some(read) };
             match StatusView::read(&log, log.path(), &group, |view| view.count(offsets.clone())) {
@@ -57,9 +60,18 @@ impl LedgerView {
     }
 
     /// The uncopied messages and then the letters that stand, or only the letters from `from` on.
-    pub fn dead_letters(self, from: Option<Offset>) -> impl Iterator<Item = Result<DeadLetter>> {
+    pub fn dead_letters(
+        self,
+        from: Option<Offset>,
+        selection: &Selection,
+    ) -> impl Iterator<Item = Result<DeadLetter>> + use<> {
         let uncopied = from.is_none().then(|| or_error(self.uncopied())).into_iter().flatten();
-        let letters = move || self.letters(from.unwrap_or_default()).map(|(letters, _)| letters);
+        let (of_uncopied, selection) = (selection.clone(), selection.clone());
+        let uncopied = uncopied.filter(move |found| {
+            found.as_ref().map_or(true, |stored| of_uncopied.matches(&stored.letter.record))
+        });
+        let letters =
+            move || self.letters(from.unwrap_or_default(), &selection).map(|(letters, _)| letters);
         let copied = iter::once_with(move || or_error(letters())).flatten();
         // A message that is copied meanwhile is met twice.
         let mut seen_uncopied = HashSet::new();

@@ -24,5 +24,5 @@ pub(crate) use cut::cut_later_transactions;
 pub(crate) use owned::Log;
 pub(crate) use read::ReadHead;
 pub(crate) use tables::Schedule;
-pub(crate) use view::{LogEnd, LogRecovery, LogView};
+pub(crate) use view::{LogEnd, LogRecovery, LogView, RecentEntries};
 pub(crate) use writer::{Written, check_append_size};

@@ -56,8 +56,15 @@ impl Tables {
         for &kind in TableKind::ALL {
             for segment in FileKind::Table(kind).among(entries) {
                 let path = log.dir().file(segment, FileKind::Table(kind));
-                if log.span_of(segment).is_none() && !kind.layout().outlives_segment {
+                // A segment that was put back to an earlier state will use these offsets again.
+                let is_ahead =
+                    || log.dir().table(segment, kind).is_ok_and(|it| it.head.end > log.end());
+                let span = log.span_of(segment);
+                if span.is_none() && !kind.layout().outlives_segment {
                     log.disk().remove(&path)?;
+                } else if span.is_some_and(|span| !span.is_sealed) && is_ahead() {
+                    log.disk().remove(&path)?;
+                    log.disk().sync_dir(log.path())?;
                 } else if let Some(Some(bytes)) = if_found(log.disk().size(&path))? {
                     tables.files.lock().bytes.insert((segment, kind), bytes);
                     charges.resize_table(0, bytes);
@@ -116,6 +123,7 @@ impl Tables {
             bytes
         });
         self.give_back(freed);
+        self.forget_recent(head.segment);
         replaced.map(drop)
     }
 
@@ -136,8 +144,16 @@ impl Tables {
 
     /// Removes the tables of a segment that has gone or been thinned, but those that outlive it.
     pub fn remove_with(&self, segment: SegmentName) -> Result<()> {
+        self.forget_recent(segment);
         let mut kinds = TableKind::ALL.iter().filter(|kind| !kind.layout().outlives_segment);
         kinds.try_for_each(|&kind| self.remove(segment, kind))
+    }
+
+    /// It does not wait for a lookup, since stale entries cost only memory.
+    fn forget_recent(&self, segment: SegmentName) {
+        if let Some(mut all) = self.log.recent_entries.try_lock() {
+            all.retain(|_, recent| recent.segment > segment);
+        }
     }
 
     fn give_back(&self, bytes: u64) {

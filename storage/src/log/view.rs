@@ -1,13 +1,15 @@
 //! What readers see of a log: its segments, where it starts and ends, and what it has lost.
 
+use std::collections::BTreeMap;
 use std::iter;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
-use crate::format::{Cursor, Extent, Losses, SegmentName};
+use crate::format::{Cursor, Extent, Losses, SegmentName, TableKind};
 use crate::fs::Disk;
 use crate::runtime::Waiters;
 use crate::segment::{Segment, SegmentDir, Span};
@@ -25,6 +27,13 @@ pub(crate) struct LogRecovery {
     pub torn: bool,
     pub discarded_segments: u64,
     pub damage: Vec<Error>,
+}
+
+/// The table entries of some of a segment's records, in the order of their offsets.
+pub(crate) struct RecentEntries {
+    pub segment: SegmentName,
+    pub offsets: Range<Offset>,
+    pub words: Vec<u64>,
 }
 
 pub(crate) struct LogView {
@@ -46,6 +55,8 @@ pub(crate) struct LogView {
     closed: OnceLock<Error>,
     /// A snapshot never grows, so its readers wait only for it to close.
     pub snapshot_readers: Mutex<Waiters>,
+    /// Lookups keep here what they have read beyond the last segment's tables.
+    pub recent_entries: Mutex<BTreeMap<TableKind, RecentEntries>>,
 }
 
 impl LogView {
@@ -65,6 +76,7 @@ impl LogView {
             losses: Mutex::default(),
             closed: OnceLock::new(),
             snapshot_readers: Mutex::default(),
+            recent_entries: Mutex::default(),
         }
     }
 

@@ -4,6 +4,12 @@
 //! their bytes are in `format/table`, and the life of their files in `log/tables.rs`.
 
 mod build;
+mod lookup;
+mod recent;
 mod schedule;
+mod selection;
 
+pub use lookup::Lookup;
+pub(crate) use lookup::selected_records;
 pub(crate) use schedule::{Urgency, complete_table, tend_tables};
+pub use selection::Selection;

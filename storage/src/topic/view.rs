@@ -13,6 +13,7 @@ pub(crate) struct TopicView {
     pub name: String,
     pub dir: TopicDir,
     pub disk: Arc<dyn Disk>,
+    pub clock: Arc<dyn Clock>,
     pub logs: Vec<Arc<LogView>>,
     /// What was wrong with its directory when it was opened.
     pub damage: Vec<Error>,
@@ -32,7 +33,7 @@ impl TopicView {
         let damage = stored.settings_damage.clone().into_iter().chain(missing).collect();
         let ages = logs.iter().map(|log| SegmentAges::new(log, clock)).collect();
         let (name, disk, is_deleted) = (name.to_owned(), disk.clone(), false.into());
-        Arc::new(Self { name, dir, disk, logs, damage, ages, is_deleted })
+        Arc::new(Self { name, dir, disk, clock: clock.clone(), logs, damage, ages, is_deleted })
     }
 
     pub fn ages(&self, queue: QueueId) -> &SegmentAges {

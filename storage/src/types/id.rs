@@ -108,6 +108,11 @@ impl MessageId {
         SegmentId(self.salt.wrapping_sub(timestamp.0))
     }
 
+    /// Returns the timestamp that gives this id to a record in this segment.
+    pub(crate) fn stamp_if_in(self, segment: SegmentId) -> Timestamp {
+        Timestamp(self.salt.wrapping_sub(segment.0))
+    }
+
     /// Returns the id of the message that comes this many after it in the same batch.
     #[inline]
     pub(crate) fn later_in_batch(self, messages: u64) -> Self {

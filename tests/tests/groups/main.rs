@@ -4,7 +4,9 @@
 
 mod beside;
 mod each_step;
+mod finding;
 mod letters;
 mod looking;
 mod rig;
 mod seeking;
+mod tables;

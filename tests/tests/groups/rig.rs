@@ -77,6 +77,11 @@ impl Rig {
         self.open(self.options().read_only(true))
     }
 
+    pub fn after_close(&self) -> Self {
+        self.store.close().unwrap();
+        self.open(self.options())
+    }
+
     pub fn after_kill(&self) -> Self {
         self.disk.kill();
         self.open(self.options())

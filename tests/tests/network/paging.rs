@@ -2,10 +2,10 @@
 
 use std::thread;
 
-use ferrylog::{Failure, Message, QueueId};
+use ferrylog::{Failure, Message, Offset, QueueId};
 use ferrylog_net::api::{Fail, Growth, LetterFilter, LetterQuery, ReadQuery, Start};
 use ferrylog_net::{Access, Code, HttpOptions};
-use ferrylog_tests::{GROUP, TOPIC, unsynced};
+use ferrylog_tests::{GROUP, TOPIC, unsynced, until};
 
 use crate::Served;
 
@@ -22,6 +22,39 @@ fn large_messages_end_a_page_and_a_receive_early() {
         assert_eq!(served.available().len(), messages);
         query.from = Some(Start::Offset(page.next));
     }
+}
+
+#[test]
+fn a_page_of_one_key_goes_past_any_number_of_other_messages() {
+    let served = Served::new();
+    let (queue, others) = (served.fixture.queue(), vec![Message::new("").key("other"); 60_000]);
+    for _ in 0..3 {
+        queue.append(Message::new("").key("k")).unwrap();
+        queue.append_batch(&others).unwrap();
+    }
+    let mut query = ReadQuery::default();
+    (query.key, query.from) = (Some("k".into()), Some(Start::Offset(Offset(1))));
+    // The tables are built in the background.
+    until(|| served.client.read(TOPIC, QueueId(0), &query).unwrap().next == queue.end());
+    query.limit = Some(1);
+    for expected in [&[60_001][..], &[120_002], &[]] {
+        let page = served.client.read(TOPIC, QueueId(0), &query).unwrap();
+        assert_eq!(Vec::from_iter(page.messages.iter().map(|it| it.record.offset().0)), expected);
+        query.from = Some(Start::Offset(page.next));
+    }
+}
+
+#[test]
+fn a_message_is_got_by_its_id() {
+    let served = Served::with(unsynced().queues(2), HttpOptions::new());
+    let id = served.fixture.topic.queues()[1].append(Message::new("m")).unwrap().id;
+    let message = served.client.message(TOPIC, id).unwrap();
+    assert_eq!(
+        (message.record.id(), message.record.body(), message.queue),
+        (id, &b"m"[..], QueueId(1))
+    );
+    let refusal = served.client.message(TOPIC, "0".repeat(32).parse().unwrap()).unwrap_err();
+    assert_eq!(refusal.code(), Code::MessageNotFound);
 }
 
 #[test]

@@ -8,9 +8,9 @@ use axum::extract::{Path, Query, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
-use ferrylog::{Durability, Message, QueueId};
+use ferrylog::{Durability, Message, MessageId, QueueId};
 use serde::Deserialize;
-use serde_with::As;
+use serde_with::{As, DisplayFromStr};
 use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
@@ -20,7 +20,7 @@ use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
 use crate::api::text::Text;
-use crate::api::{Growth, Page, ReadQuery, Receipt, SendBatch, SendTransaction};
+use crate::api::{Growth, MessageJson, Page, ReadQuery, Receipt, SendBatch, SendTransaction};
 use crate::runtime::blocking;
 use crate::server::Context;
 use crate::server::posted::Posted;
@@ -38,6 +38,7 @@ pub(super) fn routes() -> OpenApiRouter<Context> {
         .routes(routes!(send_transaction))
         .routes(routes!(sync))
         .routes(routes!(queues))
+        .routes(routes!(message))
         .routes(routes!(read))
 }
 
@@ -215,4 +216,26 @@ async fn read(
     Query(query): Query<ReadQuery>,
 ) -> Reply<Response> {
     context.run_for_page(move |access| access.read(&topic, QueueId(queue), &query)).await
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Path)]
+struct OfMessage {
+    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "orders")]
+    topic: String,
+    #[serde(with = "As::<DisplayFromStr>")]
+    #[param(value_type = String, pattern = "^[0-9a-f]{32}$")]
+    id: MessageId,
+}
+
+/// Get a message by its id
+///
+/// It is found for as long as its queue has it, or it is some group's dead letter.
+#[utoipa::path(get, path = "/v1/topics/{topic}/messages/{id}", tag = "messages", params(OfMessage),
+    responses((status = OK, description = "The message", body = MessageJson)))]
+async fn message(
+    State(context): State<Context>,
+    Path(OfMessage { topic, id }): Path<OfMessage>,
+) -> Reply<Response> {
+    context.run_for_page(move |access| access.message(&topic, id)).await
 }

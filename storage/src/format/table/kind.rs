@@ -66,4 +66,10 @@ impl TableKind {
     pub fn hash(value: &[u8]) -> u64 {
         u64::from(crc32fast::hash(value)) << 32
     }
+
+    /// Takes such an entry apart, into its hash and its place.
+    #[inline]
+    pub fn split(word: u64) -> (u64, u64) {
+        (word >> 32 << 32, u64::from(word as u32))
+    }
 }

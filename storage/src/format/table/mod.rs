@@ -8,7 +8,7 @@ mod write;
 
 pub(crate) use head::TableHead;
 pub(crate) use kind::{Entry, TableKind};
-pub(crate) use read::Table;
+pub(crate) use read::{Entries, Table};
 pub(crate) use write::TableWriter;
 
 #[cfg(test)]
