@@ -13,6 +13,8 @@ use crate::types::{Error, Offset, Result};
 
 /// Bytes are loaded in aligned chunks of this size, so a system call serves many records.
 const CHUNK_BYTES: usize = 256 << 10;
+/// After a seek only this much is read ahead, since one record may be all that is wanted.
+const BYTES_AFTER_SEEK: usize = 16 << 10;
 
 #[derive(Clone)]
 pub(crate) struct Scan {
@@ -218,7 +220,10 @@ impl Scan {
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
-        self.window = Arc::new(self.segment.bytes(position..bytes.end, is_cold.then_some(bytes))?);
+        let has_jumped = self.find(0).is_none();
+        let end =
+            if has_jumped { bytes.end.min(position + len + BYTES_AFTER_SEEK) } else { bytes.end };
+        self.window = Arc::new(self.segment.bytes(position..end, is_cold.then_some(bytes))?);
         self.loaded_chunks[chunks].fill(true);
         (self.window_start, self.lent) = (position, None);
         Ok(())
