@@ -54,5 +54,5 @@ pub(crate) use status::{MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress};
 pub(crate) use status_file::{
     CHECKPOINT_FILE, StatusFile, StatusLayout, StatusName, floor_of, read_checkpoint, write_sparse,
 };
-pub(crate) use table::{Entry, Table, TableHead, TableKind, TableWriter};
+pub(crate) use table::{Entries, Entry, Table, TableHead, TableKind, TableWriter};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

@@ -26,5 +26,5 @@ pub(crate) use owned::Log;
 pub(crate) use read::ReadHead;
 pub(crate) use rewrite::Rewrite;
 pub(crate) use tables::Schedule;
-pub(crate) use view::{LogEnd, LogRecovery, LogView};
+pub(crate) use view::{LogEnd, LogRecovery, LogView, RecentEntries};
 pub(crate) use writer::{Written, check_append_size};

@@ -14,6 +14,9 @@ use crate::format::{
 use crate::fs::prefetch_after;
 use crate::types::{Error, Offset, Result};
 
+/// After a seek only this much is read ahead, since one record may be all that is wanted.
+const BYTES_AFTER_SEEK: usize = 16 << 10;
+
 /// Why the offsets before a record have none.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Missing {
@@ -258,7 +261,10 @@ impl Scan {
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
-        self.window = Arc::new(self.segment.bytes(position..bytes.end, is_cold.then_some(bytes))?);
+        let has_jumped = self.find(0).is_none();
+        let end =
+            if has_jumped { bytes.end.min(position + len + BYTES_AFTER_SEEK) } else { bytes.end };
+        self.window = Arc::new(self.segment.bytes(position..end, is_cold.then_some(bytes))?);
         self.loaded_chunks[chunks].fill(true);
         (self.window_start, self.lent) = (position, None);
         Ok(())
