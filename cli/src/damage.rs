@@ -32,7 +32,7 @@ impl DamageReport {
         if loss.cause == LossCause::Damaged {
             return self.add_range(loss.queue, loss.first..loss.end);
         }
-        // What a cap drops is worth a line, but is no damage.
+        // What a cap drops or a truncation removes is worth a line, but is no damage.
         self.has_any.fetch_or(loss.cause == LossCause::DamagedDeadLetters, Ordering::Relaxed);
         exit::report(loss);
     }

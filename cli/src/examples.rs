@@ -38,6 +38,9 @@ pub const TOPIC: &str = "\
 Examples:
   ferrylog topic create data readings --queues 4 --sync
   ferrylog topic set data readings --max-size 1GiB --when-full drop-oldest --keep-for 7d
+  ferrylog topic set data readings --compress
+  ferrylog topic compact data readings
+  ferrylog topic truncate data orders --queue 0 --before 1 --yes
   ferrylog topic list data
   ferrylog topic delete data readings --yes
 

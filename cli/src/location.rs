@@ -11,8 +11,8 @@ use ferrylog_net::{Access, Client, Etcd, Service};
 use crate::exit::Problem;
 use crate::{environment, recovery};
 
-const ONE_BROKER: &str = "only `send` and `topic` take all the brokers of an etcd; \
-    give the URL of one, which `ferrylog brokers` lists";
+const ONE_BROKER: &str = "only `send` and `topic create|set|list|delete` take all the brokers of an \
+    etcd; give the URL of one, which `ferrylog brokers` lists";
 
 #[derive(Clone, clap::Args)]
 pub struct Location {
@@ -69,6 +69,15 @@ impl Location {
     pub fn cluster(&self) -> Result<Option<Etcd>> {
         let Some(url) = self.url().filter(|url| is_of_etcd(url)) else { return Ok(None) };
         Ok(Some(Etcd::with_options(url, environment::for_etcd()?)?))
+    }
+
+    /// As a shell would need it typed.
+    pub fn quoted(&self) -> String {
+        let text = self.store.to_string_lossy();
+        match text.chars().all(|it| it.is_alphanumeric() || "/._-:".contains(it)) {
+            true => text.into(),
+            false => format!("'{}'", text.replace('\'', r"'\''")),
+        }
     }
 
     pub fn directory(&self) -> Result<&Path> {

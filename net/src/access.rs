@@ -7,9 +7,10 @@ use ferrylog::{Position, QueueId};
 
 use crate::Result;
 use crate::api::{
-    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
-    LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    Answered, Changed, Compacted, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken,
+    LetterFilter, LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive,
+    Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats, Truncate,
+    Truncated,
 };
 
 pub(crate) mod sealed {
@@ -55,6 +56,14 @@ pub trait Access: sealed::Sealed + Debug + Send + Sync {
 
     /// Deletes a topic with its messages and groups, unless one of those has consumers.
     fn delete_topic(&self, topic: &str) -> Result<()>;
+
+    /// Removes a queue's oldest messages for good, finished or not. Each group counts those that it
+    /// had not finished as lost. A repeat removes nothing more.
+    fn truncate(&self, topic: &str, queue: QueueId, request: &Truncate) -> Result<Truncated>;
+
+    /// Removes, thins and compresses now all that the store would in the background. That takes as
+    /// long as copying the topic may, so a client waits for up to a day, whatever its timeout.
+    fn compact(&self, topic: &str) -> Result<Compacted>;
 
     /// The figures of every topic.
     fn stats(&self) -> Result<Vec<TopicStats>>;

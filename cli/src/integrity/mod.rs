@@ -35,10 +35,14 @@ fn with_progress<T>(
 fn log_bytes(directory: &Path) -> u64 {
     let bytes = |entry: fs::DirEntry| match (entry.metadata(), entry.path()) {
         (Ok(found), path) if found.is_dir() => log_bytes(&path),
-        (Ok(found), path) if path.extension().is_some_and(|kind| kind == "log") => found.len(),
+        (Ok(found), path) if has_records(&path) => found.len(),
         _ => 0,
     };
     fs::read_dir(directory).into_iter().flatten().flatten().map(bytes).sum()
+}
+
+fn has_records(file: &Path) -> bool {
+    file.extension().is_some_and(|kind| kind == "log" || kind == "pack" || kind == "lz4")
 }
 
 fn print_damage(damage: &[Damage]) -> Result<()> {

@@ -20,6 +20,8 @@ pub struct Place {
     /// The queue's end at the last look.
     end: Offset,
     last_read: Option<(Offset, MessageId)>,
+    /// The holes before this have been reported.
+    told_until: Option<Offset>,
 }
 
 impl Place {
@@ -29,7 +31,7 @@ impl Place {
             Some(Start::Offset(offset)) => (Start::Offset(offset), None),
             _ => (Start::Offset(first), None),
         };
-        Self { queue, next, not_before, end, last_read: None }
+        Self { queue, next, not_before, end, last_read: None, told_until: None }
     }
 
     /// Takes up a newer look. Returns false if its offsets stand for other messages, as when the
@@ -65,13 +67,21 @@ impl Place {
         if matches!(self.next, Start::Offset(next) if next >= self.end) {
             return Ok(None);
         }
-        let mut page = store.read(&args.topic, self.queue, &args.query(self.next, limit))?;
+        let mut query = args.query(self.next, limit);
+        query.told_until = self.told_until;
+        let mut page = store.read(&args.topic, self.queue, &query)?;
+        self.told_until = page.told_until;
         // The owner keeps nothing for a reader.
         if let Some(Span { first, end, .. }) = page.removed {
+            let more = page
+                .told_until
+                .map(|until| format!("; there may be more holes before offset {until}"));
             exit::report(format_args!(
-                "queue {}: missed {} from offset {first}, which retention or a cap removed",
+                "queue {}: missed {} from offset {first}, which retention, a cap or a truncation \
+                removed{}",
                 self.queue,
                 counted(end.0.saturating_sub(first.0), "message"),
+                more.unwrap_or_default(),
             ));
         }
         page.damaged.iter().for_each(|span| damage.add_range(self.queue, span.first..span.end));

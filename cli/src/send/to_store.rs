@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use ferrylog::{Error, TopicOptions, WhenFull};
 use ferrylog_net::api::{Growth, Receipt, SendBatch};
 use ferrylog_net::{Access, Code, ServiceOptions};
@@ -102,7 +102,7 @@ impl Destination for ToStore {
             }
             let outcome = || outcome(first, is_unknown, unanswered);
             if !self.may_try_again(args, &error, stalled_since.elapsed()).with_context(outcome)? {
-                return Err(error).with_context(outcome);
+                return Err(naming_store(args, error)).with_context(outcome);
             }
         }
         Ok(())
@@ -121,6 +121,15 @@ impl Destination for ToStore {
         let closed = self.session.as_mut().map_or(Ok(()), Session::close);
         closed.and(synced).context("some of the lines may not be on the disk")
     }
+}
+
+/// A full topic may suggest a command, but cannot know what the user calls its store.
+fn naming_store(args: &Args, error: ferrylog_net::Error) -> anyhow::Error {
+    if error.code() != Code::TopicFull {
+        return error.into();
+    }
+    let command = format!("topic truncate {} ", args.location.quoted());
+    anyhow!(error.to_string().replacen("topic truncate STORE ", &command, 1))
 }
 
 impl ToStore {

@@ -33,10 +33,12 @@ fn ever_sent(topic: &TopicStats) -> f64 {
 fn print_topic(out: &mut Out, topic: &TopicStats, rate: Option<f64>) -> io::Result<()> {
     let TopicStats { name, dropped, .. } = topic;
     let messages = counted(topic.messages, "message");
-    let [bytes, file_bytes] = [topic.bytes, topic.file_bytes].map(rounded_size_text);
+    let bytes = rounded_size_text(topic.bytes);
+    let files =
+        files_text(topic.file_bytes, topic.reclaimable_bytes, topic.compression_saved_bytes);
     let dropped = if *dropped > 0 { format!(", {dropped} dropped") } else { String::new() };
     let rate = rate.map(|rate| format!(", {rate:.0} sent a second")).unwrap_or_default();
-    writeln!(out, "topic {name}: {messages}, {bytes} ({file_bytes} in files){dropped}{rate}")?;
+    writeln!(out, "topic {name}: {messages}, {bytes} ({files}){dropped}{rate}")?;
     let row = |queue: &QueueStats| {
         [queue.queue.0.into(), queue.first.0, queue.end.0].map(|number| number.to_string())
     };
@@ -46,6 +48,18 @@ fn print_topic(out: &mut Out, topic: &TopicStats, rate: Option<f64>) -> io::Resu
         print_groups(out, INDENT, &topic.groups)?;
     }
     topic.pinned.iter().try_for_each(|pinned| writeln!(out, "{INDENT}pinned: {pinned}"))
+}
+
+/// Such as `3.0 MiB in files, 1.0 MiB reclaimable, 9.0 MiB saved by compression`.
+pub fn files_text(file_bytes: u64, reclaimable_bytes: u64, saved_bytes: u64) -> String {
+    let mut text = format!("{} in files", rounded_size_text(file_bytes));
+    for (bytes, what) in [(reclaimable_bytes, "reclaimable"), (saved_bytes, "saved by compression")]
+    {
+        if bytes > 0 {
+            text += &format!(", {} {what}", rounded_size_text(bytes));
+        }
+    }
+    text
 }
 
 pub fn print_groups(out: &mut Out, indent: &str, groups: &[GroupStats]) -> io::Result<()> {

@@ -11,7 +11,7 @@ use crate::output::Out;
 use crate::table;
 use crate::units::{duration_text, size_text};
 
-const HEADINGS: [&str; 11] = [
+const HEADINGS: [&str; 12] = [
     "topic",
     "queues",
     "sync",
@@ -23,6 +23,7 @@ const HEADINGS: [&str; 11] = [
     "keep-size",
     "dedup-for",
     "dedup-ids",
+    "compress",
 ];
 
 pub fn print_table(out: &mut Out, topics: &[TopicInfo]) -> io::Result<()> {
@@ -43,7 +44,7 @@ fn row(name: &str, options: TopicOptions) -> [String; HEADINGS.len()] {
     [
         name.into(),
         options.get_queues().to_string(),
-        if options.get_durability() == Durability::Sync { "yes" } else { "no" }.into(),
+        yes_or_no(options.get_durability() == Durability::Sync),
         size_text(options.get_segment_bytes() as u64),
         size_text(options.get_max_body_bytes() as u64),
         options.get_max_bytes().map_or(NO_CAP.into(), size_text),
@@ -55,7 +56,12 @@ fn row(name: &str, options: TopicOptions) -> [String; HEADINGS.len()] {
         keep_size(options).map_or(UNLIMITED.into(), size_text),
         period(options.get_dedup_for()),
         options.get_dedup_ids().to_string(),
+        yes_or_no(options.get_compress()),
     ]
+}
+
+fn yes_or_no(is_on: bool) -> String {
+    if is_on { "yes" } else { "no" }.into()
 }
 
 fn when_full(options: TopicOptions) -> (&'static str, Option<Duration>) {

@@ -3,6 +3,7 @@
 mod describe;
 mod place;
 mod settings;
+mod space;
 
 use anyhow::{Result, ensure};
 use ferrylog::{TopicOptions, WhenFull, check_topic_name};
@@ -25,6 +26,14 @@ pub enum Command {
     Set(SettingsArgs),
     /// Show topics and their settings
     List(ListArgs),
+    /// Remove a queue's oldest messages, finished or not
+    ///
+    /// Each group counts those that it had not finished as lost. Dead letters stay.
+    Truncate(space::TruncateArgs),
+    /// Do now all the removing and compressing that the store does in the background
+    ///
+    /// It removes only what the topic's settings let go, and compresses only with --compress set.
+    Compact(space::CompactArgs),
     /// Delete a topic with its messages and groups
     Delete(DeleteArgs),
 }
@@ -64,6 +73,8 @@ pub fn run(command: &Command) -> Result<()> {
         Command::Create(args) => create(args),
         Command::Set(args) => set(args),
         Command::List(args) => list(args),
+        Command::Truncate(args) => space::truncate(args),
+        Command::Compact(args) => space::compact(args),
         Command::Delete(args) => delete(args),
     }
 }

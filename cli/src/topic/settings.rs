@@ -40,12 +40,18 @@ pub struct Settings {
     /// How long `--when-full block` waits for room [default: 3s]
     #[arg(long, value_name = "D|forever", value_parser = parse_period)]
     block_for: Option<Duration>,
-    /// How long to keep messages that every group has finished [default: 72h]
+    /// How long to keep messages once every group has finished them [default: 72h]
     #[arg(long, value_name = "D|forever", value_parser = parse_period)]
     keep_for: Option<Duration>,
     /// How much of those to keep at most [default: 1GiB]
     #[arg(long, value_name = "SIZE|unlimited", value_parser = parse_limit)]
     keep_size: Option<u64>,
+    /// Compress each segment with LZ4 once it is full, in the background
+    #[arg(long, overrides_with = "no_compress")]
+    compress: bool,
+    /// Compress no more segments; those that are compressed stay readable [default]
+    #[arg(long)]
+    no_compress: bool,
     /// How long a queue remembers a message's `dedup_id`; 0s turns that off [default: 10m]
     #[arg(long, value_name = "D|forever", value_parser = parse_period)]
     dedup_for: Option<Duration>,
@@ -82,6 +88,7 @@ impl Settings {
         asked.block_for_ms = self.block_for.map(period);
         asked.keep_for_ms = self.keep_for.map(period);
         asked.keep_size = self.keep_size.map(Some);
+        asked.compress = (self.compress || self.no_compress).then_some(self.compress);
         asked.dedup_for_ms = self.dedup_for.map(period);
         asked.dedup_ids = self.dedup_ids;
         asked

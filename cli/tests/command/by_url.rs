@@ -15,7 +15,7 @@ const INPUT: &str = r#"{"body": "one", "key": "ké", "tag": "a", "headers": {"h"
 "#;
 
 /// Each with the status that it must have.
-const SCRIPT: [(&str, i32); 26] = [
+const SCRIPT: [(&str, i32); 33] = [
     ("read STORE t", 1),
     ("consume STORE t --group g", 1),
     ("topic create STORE t --queues 2 --max-size 1MiB --keep-for forever", 0),
@@ -39,6 +39,13 @@ const SCRIPT: [(&str, i32); 26] = [
     ("group seek STORE t --group g --to earliest", 0),
     ("group delete STORE t --group printed --yes", 0),
     ("group list STORE t --json", 0),
+    ("topic set STORE t --compress", 0),
+    ("topic compact STORE t", 0),
+    ("topic truncate STORE t --queue 2 --before 0 --yes", 1),
+    ("topic truncate STORE t --queue 0 --before 9 --yes", 1),
+    ("topic truncate STORE t --queue 0 --before 1 --yes", 0),
+    ("read STORE t --format json", 0),
+    ("group list STORE t --json", 0),
     ("topic delete STORE t --yes", 0),
     ("topic delete STORE t --yes", 1),
     ("topic list STORE", 0),
@@ -46,7 +53,9 @@ const SCRIPT: [(&str, i32); 26] = [
 
 /// The output of each command, less ids, times and the room that an open store keeps ahead.
 fn transcript(shell: &Shell, store: &str) -> Vec<String> {
-    let varying = Regex::new(r#""(id|timestamp|file_bytes|oldest_age_ms)":("[^"]*"|\d+)"#).unwrap();
+    let varying =
+        Regex::new(r#""(id|timestamp|file_bytes|reclaimable_bytes|oldest_age_ms)":("[^"]*"|\d+)"#)
+            .unwrap();
     shell.write("lines", INPUT);
     let run = |(command, status): (&str, i32)| {
         let outcome = shell.run(&command.replace("STORE", store));

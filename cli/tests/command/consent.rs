@@ -2,9 +2,10 @@ use crate::Shell;
 use crate::terminal::Terminal;
 
 /// In an order in which each can succeed, with the status if it does.
-const DESTRUCTIVE: [(&str, i32); 4] = [
+const DESTRUCTIVE: [(&str, i32); 5] = [
     ("repair s", 3),
     ("dead purge s t --group g", 0),
+    ("topic truncate s t --queue 0 --before 1", 0),
     ("group delete s t --group g", 0),
     ("topic delete s t", 0),
 ];

@@ -1,6 +1,6 @@
 use std::time::{Duration, Instant};
 
-use crate::{Shell, kilobyte_lines};
+use crate::{Outcome, Shell, kilobyte_lines};
 
 /// With the group `g`.
 fn capped(when_full: &str) -> Shell {
@@ -24,6 +24,49 @@ fn a_full_topic_stops_the_send_and_the_lines_before_are_stored() {
         assert_eq!(shell.run("read s t").succeeds(), kilobyte_lines(0..stored));
         assert_eq!(str::from_utf8(&sent.out).unwrap().lines().count() as u64, stored);
     }
+}
+
+/// Runs the command that a refusal suggests.
+fn do_as_told(shell: &Shell, refused: &Outcome) -> Outcome {
+    let command = refused.fails(1, "`ferrylog topic truncate").errors.split('`').nth(1).unwrap();
+    Outcome::of(&mut shell.script(&format!("{command} --yes")))
+}
+
+#[test]
+fn a_topic_that_is_full_of_history_names_a_command_that_makes_room_and_costs_no_group() {
+    let keeps_all = "--keep-for forever --keep-size unlimited";
+    for (flags, consume) in
+        [("", None), ("", Some("--from latest")), (keeps_all, Some("--limit 70"))]
+    {
+        let shell = Shell::new();
+        shell.run(&format!("topic create s t --max-size 256KiB {flags}")).succeeds();
+        shell.feed("send s t", kilobyte_lines(0..130)).succeeds();
+        if let Some(flags) = consume {
+            shell.run(&format!("consume s t --group g --drain {flags}")).succeeds();
+        }
+        let truncated = do_as_told(&shell, &shell.feed("send s t", kilobyte_lines(0..500)));
+        assert!(!truncated.fails(0, "removed").errors.contains("loses"), "{}", truncated.errors);
+        shell.feed("send s t", kilobyte_lines(0..20)).succeeds();
+    }
+}
+
+#[test]
+fn the_suggested_command_names_the_store_as_it_was_given() {
+    let shell = Shell::new();
+    let broker = shell.serve("");
+    for store in ["\"it's mine\"", &broker.url] {
+        let script = format!(
+            "ferrylog topic create {store} t --max-size 256KiB; ferrylog send {store} t lines"
+        );
+        shell.write("lines", kilobyte_lines(0..500));
+        do_as_told(&shell, &Outcome::of(&mut shell.script(&script))).fails(0, "removed");
+    }
+}
+
+#[test]
+fn no_truncation_is_suggested_while_a_group_is_the_cause() {
+    let refused = capped("reject").feed("send s t", kilobyte_lines(0..500));
+    assert!(!refused.fails(1, "has not finished").errors.contains("truncate"));
 }
 
 #[test]

@@ -14,7 +14,7 @@ fn stats_count_messages_and_each_groups_progress() {
         stats,
         json!({
             "name": "t", "messages": 3, "bytes": 75, "file_bytes": stats["file_bytes"],
-            "dropped": 0, "losses": [],
+            "reclaimable_bytes": 25, "compression_saved_bytes": 0, "dropped": 0, "losses": [],
             "pinned": {"group": "g", "queue": 0, "offset": 1, "id": read[1]["id"]},
             "queues": [{"queue": 0, "first": 0, "end": 3}],
             "groups": [{

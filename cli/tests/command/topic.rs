@@ -4,7 +4,7 @@ use crate::{Shell, kilobyte_lines};
 
 const EVERY_FLAG: &str = "--queues 2 --sync --segment-size 128KiB --max-body-size 1000 \
     --max-size 1.5MiB --when-full block --block-for 250ms --keep-for 90d --keep-size 10MB \
-    --dedup-for 2h --dedup-ids 500";
+    --dedup-for 2h --dedup-ids 500 --compress";
 
 fn created(flags: &str) -> Shell {
     let shell = Shell::new();
@@ -25,15 +25,15 @@ fn every_setting_is_stored_and_listed() {
             "name": "t", "queues": 2, "sync": true, "segment_size": 131_072,
             "max_body_size": 1000, "max_size": 1_572_864, "when_full": "block",
             "block_for_ms": 250, "keep_for_ms": 7_776_000_000_u64, "keep_size": 10_000_000,
-            "dedup_for_ms": 7_200_000, "dedup_ids": 500,
+            "dedup_for_ms": 7_200_000, "dedup_ids": 500, "compress": true,
         })
     );
     shell.run("topic create s plain").succeeds();
     assert_eq!(
         shell.run("topic list s").rows()[1..],
         [
-            "plain 1 yes 64MiB 4MiB none reject 3d 1GiB 10m 100000",
-            "t 2 yes 128KiB 1KB 1536KiB block 250ms 90d 10MB 2h 500"
+            "plain 1 yes 64MiB 4MiB none reject 3d 1GiB 10m 100000 no",
+            "t 2 yes 128KiB 1KB 1536KiB block 250ms 90d 10MB 2h 500 yes"
         ]
     );
 }
@@ -48,6 +48,8 @@ fn set_changes_only_what_is_given() {
         ("--when-full drop-oldest", "when_full", json!("drop-oldest")),
         ("--no-sync", "sync", json!(false)),
         ("--no-sync --sync", "sync", json!(true)),
+        ("--no-compress", "compress", json!(false)),
+        ("--no-compress --compress", "compress", json!(true)),
         ("--max-size none", "max_size", Value::Null),
         ("--keep-for forever", "keep_for_ms", Value::Null),
         ("--keep-size unlimited --queues 2", "keep_size", Value::Null),
@@ -108,6 +110,7 @@ fn creating_again_succeeds_only_with_the_settings_that_the_topic_has() {
         shell.run(&format!("topic create s t {flags}")).succeeds();
     }
     shell.run("topic create s t --no-sync").fails(1, "sync yes (not no); `ferrylog topic set`");
+    shell.run("topic create s t --no-compress").fails(1, "compress yes (not no)");
     shell.run("topic create s t --queues 3").fails(1, "queues 2 (not 3)");
     shell.run("topic create s t --dedup-for 1h").fails(1, "dedup-for 2h (not 1h)");
     assert_eq!(settings(&shell), before);

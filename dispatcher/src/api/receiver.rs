@@ -148,7 +148,7 @@ impl Lease {
     /// # Errors
     ///
     /// [`Error::LeaseExpired`] if it is too late. If the sends are refused, as by
-    /// [`Error::TopicFull`], the attempt has failed, and if a cap or damage has taken the message,
+    /// [`Error::TopicFull`], the attempt has failed, and if the message has been [lost](crate::Loss),
     /// the error is [`Error::AlreadyFinished`]. After any error but [`Error::OutcomeUnknown`], none of
     /// the sends is stored.
     pub fn ack(self) -> Result<()> {
@@ -165,7 +165,7 @@ impl Lease {
     /// The attempt has failed, as if a handler had returned `failure`. This runs the hooks, and
     /// waits for the sync of any dead letter. The error is [`Error::LeaseExpired`] if it is too late.
     ///
-    /// Returns what becomes of the message, unless a cap or damage has taken it meanwhile.
+    /// Returns what becomes of the message, unless it has been [lost](crate::Loss) meanwhile.
     pub fn fail(self, failure: impl Into<Failure>) -> Result<Option<Next>> {
         self.answer.fail(failure.into())
     }

@@ -31,6 +31,8 @@ pub enum Code {
     PathNotFound,
     /// There is no such topic.
     TopicNotFound,
+    /// The offset is past the end of its queue.
+    OffsetNotFound,
     /// There is no such group.
     GroupNotFound,
     /// There is no such queue.
@@ -131,6 +133,11 @@ impl Error {
         Self { is_unanswered: true, ..Self::new(code, message) }
     }
 
+    #[cfg(feature = "server")]
+    pub(crate) fn with_advice(self, advice: impl Display) -> Self {
+        Self { message: format!("{}; {advice}", self.message), ..self }
+    }
+
     /// Its kind.
     pub fn code(&self) -> Code {
         self.code
@@ -170,6 +177,7 @@ impl From<ferrylog::Error> for Error {
                 (Code::TooLarge, Some(Limit { what: what.into(), max_bytes, bytes, pinned: None }))
             }
             Cause::TopicNotFound { .. } => (Code::TopicNotFound, None),
+            Cause::OffsetNotFound { .. } => (Code::OffsetNotFound, None),
             Cause::GroupNotFound { .. } => (Code::GroupNotFound, None),
             Cause::QueueNotFound { .. } => (Code::QueueNotFound, None),
             Cause::QueueCountFixed { .. } => (Code::Conflict, None),

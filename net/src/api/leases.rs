@@ -80,7 +80,7 @@ pub struct Received {
     /// Those in `ack` that were too late.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub expired: Vec<LeaseToken>,
-    /// What the group has lost to a cap or to damage. One of its consumers is told, once.
+    /// What the group has lost to a cap, a truncation or damage. One of its consumers is told, once.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub losses: Vec<Loss>,
     /// There if `drain` was asked for and has come about.

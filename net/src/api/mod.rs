@@ -24,6 +24,7 @@ pub(crate) mod parcels;
 mod reading;
 mod receipt;
 mod sending;
+mod space;
 mod stats;
 #[doc(hidden)]
 pub mod text;
@@ -43,6 +44,7 @@ pub use outgoing::MessageJson;
 pub use reading::{Growth, Page, ReadQuery, Span, Start, Stored};
 pub use receipt::Receipt;
 pub use sending::SendBatch;
+pub use space::{Compacted, GroupLoss, Truncate, Truncated};
 pub use stats::{GroupStats, Loss, LossCause, Pinned, QueueStats, TopicStats};
 pub use topics::{TopicInfo, TopicSettings, WhenFull};
 pub use transaction::{SendTransaction, TopicSend};

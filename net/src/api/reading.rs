@@ -31,6 +31,10 @@ pub struct ReadQuery {
     /// Only messages with one of these tags, as in `paid || refunded`. Up to 4 KiB.
     #[serde(deserialize_with = "super::bounded::tags")]
     pub tags: Option<String>,
+    /// The last page's `told_until`, so that this one does not tell of those removals again.
+    #[serde(with = "As::<Option<Number>>")]
+    #[param(value_type = Option<u64>)]
+    pub told_until: Option<Offset>,
 }
 
 /// Where to start in a queue.
@@ -80,8 +84,13 @@ pub struct Page {
     #[serde(with = "As::<Number>")]
     #[schema(value_type = u64)]
     pub end: Offset,
-    /// What it passed over because retention or a cap has removed it.
+    /// The first offsets that it passed over because retention, a cap or a truncation has removed them.
     pub removed: Option<Span>,
+    /// More messages may have been removed before this offset, and `removed` here or in an earlier
+    /// page stands for those too. Give it with the next request.
+    #[serde(default, skip_serializing_if = "Option::is_none", with = "As::<Option<Number>>")]
+    #[schema(value_type = Option<u64>)]
+    pub told_until: Option<Offset>,
     /// What it passed over because it cannot be read.
     pub damaged: Vec<Span>,
 }

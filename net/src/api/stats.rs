@@ -18,15 +18,22 @@ pub struct TopicStats {
     pub name: String,
     /// The messages stored.
     pub messages: u64,
-    /// The bytes that their records take.
+    /// The bytes that their records take, uncompressed.
     pub bytes: u64,
     /// The size of all its files, which is what a cap applies to.
     pub file_bytes: u64,
+    /// About how much of that is messages that every group has finished, or that were truncated.
+    /// They go when their room is needed.
+    #[serde(default)]
+    pub reclaimable_bytes: u64,
+    /// How much larger its queues' files would be without compression.
+    #[serde(default)]
+    pub compression_saved_bytes: u64,
     /// The messages in `losses`.
     pub dropped: u64,
-    /// What was dropped before every group had finished it, and what repairs have removed.
+    /// What was dropped or truncated before every group had finished it, and what repairs have removed.
     pub losses: Vec<Loss>,
-    /// What keeps its oldest unfinished segment from being removed.
+    /// Its oldest unfinished message.
     pub pinned: Option<Pinned>,
     /// Each queue, in order.
     pub queues: Vec<QueueStats>,
@@ -42,7 +49,7 @@ pub struct QueueStats {
     #[serde(with = "As::<Number>")]
     #[schema(value_type = u32)]
     pub queue: QueueId,
-    /// The oldest message kept.
+    /// No older message is kept. Later ones may have been removed too.
     #[serde(with = "As::<Number>")]
     #[schema(value_type = u64)]
     pub first: Offset,
@@ -70,7 +77,7 @@ pub struct GroupStats {
     pub oldest_age_ms: Option<u64>,
     /// The messages in `losses`.
     pub lost: u64,
-    /// What was dropped or damaged before the group had finished it.
+    /// What was dropped, truncated or damaged before the group had finished it.
     pub losses: Vec<Loss>,
 }
 
@@ -107,12 +114,14 @@ pub enum LossCause {
     Damaged,
     /// They were dead letters whose copies are damaged. The offsets are those of the copies.
     DamagedDeadLetters,
+    /// Their queue was truncated on purpose.
+    Truncated,
     /// Something that only a later release knows.
     #[serde(other)]
     Unknown,
 }
 
-/// The unfinished message that keeps a topic's oldest segment.
+/// A topic's oldest unfinished message.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[non_exhaustive]
 pub struct Pinned {
@@ -147,6 +156,8 @@ impl From<ferrylog::TopicStats> for TopicStats {
             messages: topic.messages,
             bytes: topic.bytes,
             file_bytes: topic.file_bytes,
+            reclaimable_bytes: topic.reclaimable_bytes,
+            compression_saved_bytes: topic.compression_saved_bytes,
             dropped: topic.dropped,
             losses: topic.losses.iter().map(Loss::from).collect(),
             pinned: topic.pinned.as_ref().map(Pinned::from),
@@ -184,6 +195,7 @@ impl From<&ferrylog::Loss> for Loss {
             ferrylog::LossCause::Dropped => LossCause::Dropped,
             ferrylog::LossCause::DamagedDeadLetters => LossCause::DamagedDeadLetters,
             ferrylog::LossCause::Damaged => LossCause::Damaged,
+            ferrylog::LossCause::Truncated => LossCause::Truncated,
             _ => LossCause::Unknown,
         };
         let (first, end) = (offsets.start, offsets.end);
@@ -197,6 +209,7 @@ impl Display for Loss {
             LossCause::Dropped => ferrylog::LossCause::Dropped,
             LossCause::DamagedDeadLetters => ferrylog::LossCause::DamagedDeadLetters,
             LossCause::Damaged => ferrylog::LossCause::Damaged,
+            LossCause::Truncated => ferrylog::LossCause::Truncated,
             LossCause::Unknown => {
                 let Self { queue, first, messages, .. } = self;
                 return write!(f, "queue {queue}, from offset {first}: {messages} lost");

@@ -79,7 +79,7 @@ pub struct TopicSettings {
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
     pub block_for_ms: Option<Option<u64>>,
-    /// How long to keep what every group has finished; 72 hours by default.
+    /// How long to keep a message once every group has finished it; 72 hours by default.
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
     pub keep_for_ms: Option<Option<u64>>,
@@ -87,6 +87,9 @@ pub struct TopicSettings {
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
     pub keep_size: Option<Option<u64>>,
+    /// Whether sealed segments are compressed, in the background; no by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub compress: Option<bool>,
     /// How long a queue remembers a dedup id; 10 minutes by default, and 0 turns that off.
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
@@ -133,6 +136,7 @@ impl TopicSettings {
         options = self.keep_for_ms.map(period).into_iter().fold(options, TopicOptions::keep_for);
         options =
             self.keep_size.map_or(options, |size| options.keep_bytes(size.unwrap_or(u64::MAX)));
+        options = self.compress.into_iter().fold(options, TopicOptions::compress);
         options = self.dedup_for_ms.map(period).into_iter().fold(options, TopicOptions::dedup_for);
         self.dedup_ids.into_iter().fold(options, TopicOptions::dedup_ids)
     }
@@ -151,6 +155,7 @@ impl TopicSettings {
             block_for_ms: all.block_for_ms.filter(|_| stated.when_full),
             keep_for_ms: all.keep_for_ms.filter(|_| stated.keep_for),
             keep_size: all.keep_size.filter(|_| stated.keep_bytes),
+            compress: all.compress.filter(|_| stated.compress),
             dedup_for_ms: all.dedup_for_ms.filter(|_| stated.dedup_for),
             dedup_ids: all.dedup_ids.filter(|_| stated.dedup_ids),
         }
@@ -197,6 +202,7 @@ impl From<TopicOptions> for TopicSettings {
             block_for_ms: Some(block_for),
             keep_for_ms: Some(finite_millis(options.get_keep_for())),
             keep_size: Some(Some(options.get_keep_bytes()).filter(|&bytes| bytes < u64::MAX)),
+            compress: Some(options.get_compress()),
             dedup_for_ms: Some(finite_millis(options.get_dedup_for())),
             dedup_ids: Some(options.get_dedup_ids()),
         }

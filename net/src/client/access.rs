@@ -12,13 +12,15 @@ use crate::access::sealed::Sealed;
 use crate::api::envelopes::{Ack, Extend, Health, Queues, Receipts, Seek, Stats, Topics};
 use crate::api::text::millis;
 use crate::api::{
-    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
-    LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt, Receive,
-    Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    Answered, Changed, Compacted, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken,
+    LetterFilter, LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt,
+    Receive, Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats, Truncate,
+    Truncated,
 };
 use crate::{Access, Code, Error, Result};
 
 const LEAST_TIME_TO_EXTEND: Duration = Duration::from_secs(1);
+const LONGEST_REWRITE: Duration = Duration::from_secs(86_400);
 const NO_BODY: Option<&()> = None;
 
 impl Client {
@@ -99,6 +101,16 @@ impl Access for Client {
 
     fn delete_topic(&self, topic: &str) -> Result<()> {
         self.delete(&topic_path(topic, "")?)
+    }
+
+    fn truncate(&self, topic: &str, queue: QueueId, request: &Truncate) -> Result<Truncated> {
+        // It waits for any compaction of the topic that is under way.
+        let path = topic_path(topic, &format!("/queues/{queue}/truncate"))?;
+        self.call(Method::POST, &path, Some(request), LONGEST_REWRITE)
+    }
+
+    fn compact(&self, topic: &str) -> Result<Compacted> {
+        self.call(Method::POST, &topic_path(topic, "/compact")?, NO_BODY, LONGEST_REWRITE)
     }
 
     fn stats(&self) -> Result<Vec<TopicStats>> {

@@ -16,7 +16,7 @@ pub enum Event<'a> {
     /// A call succeeded, but the broker has not confirmed that, so its message may come again.
     #[non_exhaustive]
     TooLate { message: &'a Leased },
-    /// The group has lost messages to a cap or to damage.
+    /// The group has lost messages to a cap, a truncation or damage.
     #[non_exhaustive]
     Lost { loss: Loss },
     /// The broker is away, and is being waited for. This is told once for each outage.

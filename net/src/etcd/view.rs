@@ -72,7 +72,10 @@ pub(super) struct Holding {
 impl Layout {
     /// Every setting, so that brokers with different defaults make the same topic.
     pub fn settings_of(options: TopicOptions) -> Map<String, Value> {
-        serde_json::json!(TopicSettings::from(options)).as_object().cloned().unwrap_or_default()
+        let mut settings = TopicSettings::from(options);
+        // Release 0.1 refuses a layout that names this, and its absence means no.
+        settings.compress.take_if(|compress| !*compress);
+        serde_json::json!(settings).as_object().cloned().unwrap_or_default()
     }
 
     /// A setting of a later version is refused, since the topic might keep less without it.

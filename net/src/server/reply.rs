@@ -48,6 +48,7 @@ fn status(code: Code) -> StatusCode {
         Code::Unauthorized => StatusCode::UNAUTHORIZED,
         Code::Forbidden => StatusCode::FORBIDDEN,
         Code::PathNotFound
+        | Code::OffsetNotFound
         | Code::TopicNotFound
         | Code::GroupNotFound
         | Code::QueueNotFound

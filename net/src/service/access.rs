@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use ferrylog::{Group, Position, QueueId, TopicOptions, check_group_name};
 
-use super::{Receiving, Service, Thread, letters, reading, try_transaction};
+use super::{Receiving, Service, Thread, letters, reading, space, try_transaction};
 use crate::access::sealed::Sealed;
 use crate::api::{
-    Answered, Changed, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken, LetterFilter,
-    LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive, Received,
-    SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats,
+    Answered, Changed, Compacted, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken,
+    LetterFilter, LetterPage, LetterQuery, Live, Page, QueueStats, ReadQuery, Receipt, Receive,
+    Received, SendBatch, SendTransaction, TopicInfo, TopicSettings, TopicStats, Truncate,
+    Truncated,
 };
 use crate::{Access, Result, runtime};
 
@@ -48,6 +49,16 @@ impl Access for Service {
 
     fn delete_topic(&self, topic: &str) -> Result<()> {
         self.0.groups.delete(topic, None, || self.0.store.delete_topic(topic))
+    }
+
+    fn truncate(&self, topic: &str, queue: QueueId, request: &Truncate) -> Result<Truncated> {
+        space::truncate(self.0.store.topic(topic)?.queue(queue)?, request)
+    }
+
+    fn compact(&self, topic: &str) -> Result<Compacted> {
+        // The store could not close before it has ended.
+        self.0.check_takes_work()?;
+        space::compact(&self.0.store.topic(topic)?)
     }
 
     fn stats(&self) -> Result<Vec<TopicStats>> {

@@ -13,16 +13,28 @@ use crate::{Code, Error, Result};
 /// A name that ends in `_total` is a counter's.
 type Figure<T> = (&'static str, &'static str, fn(&T) -> f64);
 
-const OF_TOPICS: [Figure<TopicStats>; 5] = [
+const OF_TOPICS: [Figure<TopicStats>; 7] = [
     ("messages", "Messages stored.", |topic| topic.messages as f64),
-    ("bytes", "Bytes of the stored messages.", |topic| topic.bytes as f64),
+    ("bytes", "Bytes of the stored messages, uncompressed.", |topic| topic.bytes as f64),
     ("file_bytes", "Bytes of all its files, as a cap counts them.", |topic| {
         topic.file_bytes as f64
+    }),
+    (
+        "reclaimable_bytes",
+        "Bytes of finished or truncated messages that are still kept.",
+        |topic| topic.reclaimable_bytes as f64,
+    ),
+    ("compression_saved_bytes", "Bytes that compression saves in its files.", |topic| {
+        topic.compression_saved_bytes as f64
     }),
     ("sent_total", "Messages ever stored.", |topic| {
         topic.queues.iter().map(|queue| queue.end.0 as f64).sum()
     }),
-    ("dropped_total", "Messages that a cap or a repair removed.", |topic| topic.dropped as f64),
+    (
+        "dropped_total",
+        "Unfinished messages that a cap, a truncation or a repair removed.",
+        |topic| topic.dropped as f64,
+    ),
 ];
 
 const OF_GROUPS: [Figure<GroupStats>; 6] = [
@@ -30,7 +42,7 @@ const OF_GROUPS: [Figure<GroupStats>; 6] = [
     ("in_flight", "Messages with an attempt running.", |group| group.in_flight as f64),
     ("retrying", "Messages that wait for another attempt.", |group| group.retrying as f64),
     ("dead", "Dead letters.", |group| group.dead as f64),
-    ("lost_total", "Messages lost to a cap or to damage.", |group| group.lost as f64),
+    ("lost_total", "Messages lost to a cap, a truncation or damage.", |group| group.lost as f64),
     ("oldest_age_seconds", "Age of the oldest unfinished message.", |group| {
         group.oldest_age_ms.unwrap_or(0) as f64 / 1000.0
     }),

@@ -18,6 +18,7 @@ mod room;
 mod sending;
 mod shared;
 mod slot;
+mod space;
 mod transactions;
 
 use std::fmt;

@@ -24,7 +24,9 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
         Some(Start::Offset(offset)) => offset,
         Some(Start::Time(time)) => queue.offset_at(time)?,
     };
+    let mut told_until = query.told_until.unwrap_or_default();
     let (mut page, mut reader, mut bytes) = (Page::default(), queue.reader(from), 0);
+    reader.assume_told_until(told_until);
     for _ in 0..MAX_LOOKED_AT {
         if page.messages.len() >= page_size(query.limit) || bytes >= MAX_REPLY_BYTES {
             break;
@@ -47,12 +49,15 @@ pub(super) fn page(queue: &Queue, query: &ReadQuery) -> Result<Page> {
             }
             Err(ferrylog::Error::Removed { offsets, .. }) => {
                 page.removed = Some(Span { first: offsets.start, end: offsets.end });
+                told_until = reader.told_until();
             }
             // The next request meets it again, with nothing in hand.
             Err(_) if !page.messages.is_empty() => break,
             Err(error) => return Err(error.into()),
         }
     }
+    let passed = page.removed.map_or(reader.offset(), |removed| removed.end);
+    page.told_until = Some(told_until).filter(|&until| until > passed);
     Ok(Page { next: reader.offset(), end: queue.end(), ..page })
 }
 

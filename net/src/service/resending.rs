@@ -86,6 +86,8 @@ struct Search<'a> {
     /// The indexes of the messages with each dedup id that are yet to be found, in order.
     by_dedup_id: HashMap<&'a str, VecDeque<usize>>,
     found: Found,
+    /// Why a message that is not found may have been stored all the same.
+    doubt: Option<ferrylog::Error>,
 }
 
 impl<'a> Search<'a> {
@@ -96,7 +98,7 @@ impl<'a> Search<'a> {
                 by_dedup_id.entry(id).or_default().push_back(index);
             }
         }
-        Self { messages, first_mark: marks.first, by_dedup_id, found: Found::new() }
+        Self { messages, first_mark: marks.first, by_dedup_id, found: Found::new(), doubt: None }
     }
 
     fn run(mut self, topic: &Topic, ends: &[u64], names_queue: bool) -> Result<Found> {
@@ -109,16 +111,20 @@ impl<'a> Search<'a> {
             );
             return Err(Error::new(Code::Invalid, cause));
         }
+        let cannot_tell = |cause| {
+            let cause = format!("cannot tell what the last attempt stored: {cause}");
+            Error::new(Code::OutcomeUnknown, cause)
+        };
         for (queue, &end) in queues.iter().zip(ends) {
-            self.read(queue, Offset(end)).map_err(|cause| {
-                let cause = format!("cannot tell what the last attempt stored: {cause}");
-                Error::new(Code::OutcomeUnknown, cause)
-            })?;
+            self.read(queue, Offset(end)).map_err(cannot_tell)?;
         }
         if options.get_dedup_ids() > 0 && !options.get_dedup_for().is_zero() {
             self.add_repeats(names_queue || queues.len() == 1);
         }
-        Ok(self.found)
+        match self.doubt {
+            Some(cause) if self.found.len() < self.messages.len() => Err(cannot_tell(cause)),
+            _ => Ok(self.found),
+        }
     }
 
     /// A repeat of an id within the batch has left no record, and the window may have forgotten
@@ -150,6 +156,8 @@ impl<'a> Search<'a> {
                 }
                 // What cannot be delivered is better sent again.
                 Err(ferrylog::Error::DamagedRecords { offsets, .. }) => reader.seek(offsets.end),
+                // Unfinished messages outlast their neighbours, so the batch may still be there.
+                Err(removed @ ferrylog::Error::Removed { .. }) => self.doubt = Some(removed),
                 Err(error) => return Err(error),
             }
         }

@@ -16,7 +16,7 @@ use crate::{Code, Error, Result};
 pub(crate) struct RoomWait {
     store: Store,
     closing: CancellationToken,
-    topic: String,
+    pub(super) topic: String,
     started: Instant,
     /// The topic's limit is for each message.
     stalled_since: Instant,

@@ -9,6 +9,7 @@ use super::limits::bounded_wait;
 use super::resending::Found;
 use super::room::RoomWait;
 use super::shared::Core;
+use super::space::advise_truncation;
 use crate::api::parcels::{Answer, Call};
 use crate::api::{Receipt, SendBatch};
 use crate::{Code, Error, Result};
@@ -112,10 +113,11 @@ impl Core {
         refusal: Error,
         wait_ms: Option<u64>,
     ) -> Result<()> {
-        match self.memory.requests.held.may_wait_with(wait.held_bytes) {
+        let admitted = match self.memory.requests.held.may_wait_with(wait.held_bytes) {
             true => wait.admit(refusal, wait_ms.map(bounded_wait)),
             false => Err(refusal),
-        }
+        };
+        admitted.map_err(|refusal| advise_truncation(&self.store, &wait.topic, refusal))
     }
 
     /// A topic that is deleted under a send must not come back with other settings.

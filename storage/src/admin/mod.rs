@@ -7,6 +7,7 @@ mod change_hint;
 mod find;
 mod repair;
 mod stats;
+mod truncation;
 mod usage;
 mod verify;
 
@@ -16,4 +17,6 @@ pub(crate) use find::find_key;
 pub use find::{Found, Stage};
 pub(crate) use repair::repair_store;
 pub(crate) use stats::{group_stats, topic_stats};
+pub use truncation::Prefix;
+pub(crate) use truncation::{count_prefix, count_truncated, suggest_truncation};
 pub(crate) use verify::verify_store;

@@ -14,7 +14,8 @@ use super::reader::Reader;
 pub use super::snapshots::Snapshots;
 use super::store::Store;
 use super::topic::Topic;
-pub use crate::admin::ChangeHint;
+pub use crate::admin::{ChangeHint, Prefix};
+use crate::admin::{count_prefix, count_truncated, suggest_truncation};
 pub use crate::commit::Commit;
 use crate::engine::{StoreDir, drafts};
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
@@ -114,6 +115,11 @@ impl Topic {
     pub fn demand_room(&self) -> Result<RoomDemand> {
         Ok(self.open.owned()?.quota.demand_room())
     }
+
+    /// A queue, and an offset to truncate it before that costs no group a message.
+    pub fn suggest_truncation(&self) -> Result<Option<(QueueId, Offset)>> {
+        suggest_truncation(self.open.owned()?)
+    }
 }
 
 #[doc(hidden)]
@@ -149,10 +155,30 @@ impl Queue {
     pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
         self.appender().is_ok_and(|appender| appender.is_full_for(messages))
     }
+
+    /// Counts what [`Self::truncate_before`] would remove, or fails as that would.
+    pub fn count_before(&self, offset: Offset) -> Result<Prefix> {
+        count_prefix(self.topic.view(), &self.log, offset)
+    }
+
+    /// How many messages a group has lost to truncations of this queue.
+    pub fn truncated_for(&self, group: &str) -> u64 {
+        count_truncated(&self.log, group)
+    }
 }
 
 #[doc(hidden)]
 impl Reader {
+    /// The last [`Error::Removed`] stands for the holes before this offset too.
+    pub fn told_until(&self) -> Offset {
+        self.head.told.end
+    }
+
+    /// Takes over from another reader, which has been [told](Self::told_until) so far.
+    pub fn assume_told_until(&mut self, end: Offset) {
+        self.head.told = self.head.next..end;
+    }
+
     /// As [`Self::read`], in place of a record that is no longer needed, which is as fast as
     /// [`Self::read_ref`]. Unless it returns true, `record` is left as it was.
     #[inline(always)]

@@ -19,7 +19,7 @@ pub(crate) struct ReadHead {
     /// This is the segment that the scan is in.
     segment: Option<Arc<Segment>>,
     /// The reader has been told of a removal, which stands for the holes in these offsets too.
-    told: Range<Offset>,
+    pub told: Range<Offset>,
 }
 
 impl ReadHead {

@@ -125,9 +125,9 @@ pub enum Error {
     #[non_exhaustive]
     AlreadyFinished { offset: Offset },
 
-    /// Retention or a cap removed these messages before a [`Reader`](crate::Reader) got to them.
-    /// The reader has moved on to `offsets.end`.
-    #[error("retention or a cap has removed {} from the queue", OffsetsText(offsets))]
+    /// Retention, a cap or a truncation removed these messages before a [`Reader`](crate::Reader)
+    /// got to them. The reader has moved on to `offsets.end`.
+    #[error("retention, a cap or a truncation has removed {} from the queue", OffsetsText(offsets))]
     #[non_exhaustive]
     Removed { offsets: Range<Offset> },
 

@@ -17,6 +17,7 @@ mod paging;
 mod sending;
 mod settings;
 mod slow_links;
+mod space;
 mod successors;
 mod topics;
 mod transactions;

@@ -33,6 +33,7 @@ fn a_broker_is_told_the_settings_that_were_stated_whatever_its_defaults() {
         (stating, json!({})),
         (stating.durability(Durability::Sync), json!({"sync": true})),
         (stating.durability(Durability::Interval), json!({"sync": false})),
+        (stating.compress(true), json!({"compress": true})),
         (stating.queues(1).max_bytes(None), json!({"queues": 1, "max_size": null})),
         (
             stating.when_full(WhenFull::Block(TopicOptions::FOREVER)),

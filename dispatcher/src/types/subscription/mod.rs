@@ -229,7 +229,7 @@ impl Subscription {
         Self { on_damage, ..self }
     }
 
-    /// Calls `hook`, on a worker, when the group has lost messages to a cap or to damage. Calls
+    /// Calls `hook`, on a worker, when the group has lost messages to a cap, a truncation or damage. Calls
     /// come one at a time, and later messages do not wait for them. Losses from a repair, or from
     /// before the store was opened, are in [`GroupStats`](crate::GroupStats) only.
     pub fn on_loss(mut self, hook: impl Fn(&Loss) + Send + Sync + 'static) -> Self {

@@ -15,7 +15,7 @@ use utoipa::IntoParams;
 use utoipa_axum::router::OpenApiRouter;
 use utoipa_axum::routes;
 
-use super::params::OfTopic;
+use super::params::{OfQueue, OfTopic};
 use crate::Result;
 use crate::api::envelopes::{Queues, Receipts};
 use crate::api::parcels::{Answers, Call};
@@ -192,15 +192,6 @@ async fn queues(
     let core = &context.service.0;
     let queues = crate::service::queues_once_grown(core, &topic, &growth).await?;
     Ok(reply::json(&core.memory.replies, &Queues { queues })?)
-}
-
-#[derive(Deserialize, IntoParams)]
-#[into_params(parameter_in = Path)]
-struct OfQueue {
-    #[param(pattern = "^[A-Za-z0-9_-][A-Za-z0-9._-]{0,126}$", example = "orders")]
-    topic: String,
-    #[param(maximum = 4095, example = 0)]
-    queue: u32,
 }
 
 /// Read a queue

@@ -5,6 +5,7 @@ mod groups;
 mod letters;
 mod messages;
 mod params;
+mod space;
 mod status;
 mod topics;
 
@@ -31,6 +32,7 @@ fn all() -> OpenApiRouter<Context> {
     let parts = [
         status::routes(),
         topics::routes(),
+        space::routes(),
         messages::routes(),
         consuming::routes(),
         groups::routes(),
