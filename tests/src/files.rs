@@ -40,6 +40,52 @@ pub fn segments(dir: &Path) -> Vec<PathBuf> {
     find(dir, &["log", "new"])
 }
 
+/// What the name of a segment's file says.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SegmentFile {
+    /// The file.
+    pub path: PathBuf,
+    /// Its first offset.
+    pub base: u64,
+    /// A pack stands for this many offsets, and has this many records.
+    pub pack: Option<(u64, u64)>,
+}
+
+impl SegmentFile {
+    /// Returns `None` for a file of any other kind.
+    pub fn parse(path: &Path) -> Option<Self> {
+        let fields = Vec::from_iter(path.file_name()?.to_str()?.split(['-', '.']));
+        let pack = match fields[..] {
+            [_, _, "log" | "new"] => None,
+            [_, _, offsets, records, _, "pack" | "lz4"] => {
+                Some((offsets.parse().ok()?, records.parse().ok()?))
+            }
+            _ => return None,
+        };
+        Some(Self { path: path.to_owned(), base: fields[0].parse().ok()?, pack })
+    }
+
+    /// Whether it is a pack with no records.
+    pub fn is_hole(&self) -> bool {
+        self.pack.is_some_and(|(_, records)| records == 0)
+    }
+
+    /// Whether it is a pack with some of its records.
+    pub fn is_thinned(&self) -> bool {
+        self.pack.is_some_and(|(offsets, records)| (1..offsets).contains(&records))
+    }
+
+    /// Whether it is a compressed pack.
+    pub fn is_compressed(&self) -> bool {
+        self.path.extension().is_some_and(|extension| extension == "lz4")
+    }
+
+    /// Whether it is a pack that stands for this offset.
+    pub fn covers(&self, offset: u64) -> bool {
+        self.pack.is_some_and(|(offsets, _)| (self.base..self.base + offsets).contains(&offset))
+    }
+}
+
 /// The file under `dir` whose name says which offsets the first queue has had.
 pub fn extent(dir: &Path) -> PathBuf {
     find(dir, &["extent"]).pop().unwrap()

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrylog::{Loss, Offset, Queue, Record, Result, Topic, WhenFull};
+use ferrylog::{Error, Loss, Offset, Queue, Record, Result, Topic, WhenFull};
 use ferrylog_storage::{Progress, Status};
 
 use crate::letters::unfinished_letters;
-use crate::model::{Failures, Sent, Sure};
+use crate::model::{Failures, Handling, Sent, Sure};
+use crate::plan::Trouble;
+use crate::steps::KEYS;
 use crate::run::{Open, Run};
 
 pub fn serial_of(record: &Record) -> u32 {
@@ -24,7 +26,28 @@ impl Run {
         }
         self.audit_transactions(open);
         open.queues().enumerate().for_each(|(index, queue)| self.audit_ends(index, queue));
-        open.queues().enumerate().try_for_each(|(index, queue)| self.audit_records(index, queue))
+        self.coverage.look(&self.disk.files(), &self.path);
+        for (index, queue) in open.queues().enumerate() {
+            self.audit_records(index, queue, Sure::Durably)?;
+            self.coverage.note_opening(index);
+        }
+        // A script would take twice as many steps.
+        if self.trouble == Trouble::AtRandom { self.audit_search(&open.topic) } else { Ok(()) }
+    }
+
+    /// A search finds just those messages of a key that are kept, whatever tables there are.
+    pub fn audit_search(&mut self, topic: &Topic) -> Result<()> {
+        let (key, mut expected) = (self.random.u8(..KEYS), Vec::new());
+        for (queue, model) in topic.queues().iter().zip(&self.model.queues) {
+            let readable = &model.messages[model.first..queue.end().0 as usize];
+            let kept = readable.iter().filter(|sent| sent.key == key && sent.removed == Sure::No);
+            expected.extend(kept.map(|sent| sent.serial));
+        }
+        let found = topic.find(&key.to_string()).map(|found| Ok(serial_of(&found?.record)));
+        let mut found = found.collect::<Result<Vec<u32>>>()?;
+        [&mut found, &mut expected].into_iter().for_each(|serials| serials.sort_unstable());
+        assert_eq!(found, expected, "a search for key {key} is wrong");
+        Ok(())
     }
 
     /// Only a suffix is gone, of whole batches, none of them promised.
@@ -39,26 +62,50 @@ impl Run {
             "a confirmed message after {end} is gone"
         );
         messages.iter_mut().for_each(|sent| sent.stored = Sure::Durably);
-        self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
+        self.follow_start(index, queue.first());
+        self.model.queues[index].truncated = 0;
     }
 
-    fn audit_records(&mut self, index: usize, queue: &Queue) -> Result<()> {
-        let (model, mut reader) = (&mut self.model.queues[index], queue.reader(queue.first()));
-        for (sent, offset) in model.messages.iter_mut().zip(0..).skip(model.first) {
-            let (record, expected) = (reader.read()?.unwrap(), sent.message());
-            assert_eq!(
-                (record.offset(), serial_of(&record)),
-                (Offset(offset), sent.serial),
-                "a stale record is back"
-            );
-            assert!(record.body() == expected.get_body() && record.key() == expected.get_key());
-            assert!(
-                sent.id.map_or_else(|| self.model.ids.insert(record.id()), |id| id == record.id()),
-                "offset {offset} has the wrong id"
-            );
-            sent.id = Some(record.id());
+    /// Reads all of a queue. What it lacks is removed, as surely as this.
+    pub fn audit_records(&mut self, index: usize, queue: &Queue, sure: Sure) -> Result<()> {
+        let mut next = self.model.queues[index].first.max(queue.first().0 as usize);
+        let (mut reader, mut notices, mut has_holes) = (queue.reader(Offset(next as u64)), 0, false);
+        loop {
+            let record = match reader.read() {
+                Err(Error::Removed { .. }) => {
+                    notices += 1;
+                    continue;
+                }
+                read => read?,
+            };
+            let offset = record.as_ref().map_or(queue.end(), Record::offset).0 as usize;
+            assert!(record.is_none() || next <= offset, "offset {offset} is out of order");
+            (next..offset).for_each(|missing| self.note_missing(index, missing, sure));
+            (has_holes, next) = (has_holes || next < offset, offset + 1);
+            let Some(record) = record else { break };
+            self.audit_record(index, &record);
         }
+        assert_eq!(notices, u32::from(has_holes), "a reader is told of holes once");
         Ok(())
+    }
+
+    fn audit_record(&mut self, index: usize, record: &Record) {
+        let offset = record.offset();
+        let sent = &mut self.model.queues[index].messages[offset.0 as usize];
+        assert_eq!(serial_of(record), sent.serial, "a stale record is back at offset {offset}");
+        let expected = sent.message();
+        assert!(record.body() == expected.get_body() && record.key() == expected.get_key());
+        assert!(
+            sent.id.map_or_else(|| self.model.ids.insert(record.id()), |id| id == record.id()),
+            "offset {offset} has the wrong id"
+        );
+        sent.id = Some(record.id());
+        assert!(sent.removed <= Sure::Maybe, "offset {offset} was removed, and is back");
+        if std::mem::take(&mut sent.removed) == Sure::Maybe {
+            // The power has undone a rewrite whose sync had failed.
+            let undo = |it: &mut Handling| (it.finished, it.may_be_overtaken) = (Sure::Maybe, true);
+            sent.groups.iter_mut().filter(|it| it.is_passed_over).for_each(undo);
+        }
     }
 
     pub fn audit_group(&mut self, topic: &Topic, queues: &[Progress], group: usize) -> Result<()> {
@@ -77,6 +124,11 @@ impl Run {
         }
 
         let stats = topic.stats()?;
+        let readable = stats.queues.iter().zip(&self.model.queues);
+        let readable = readable.flat_map(|(it, model)| &model.messages[model.first..it.end.0 as usize]);
+        let kept = readable.filter(|sent| sent.removed == Sure::No).count();
+        assert_eq!(stats.messages, kept as u64);
+        assert!(stats.reclaimable_bytes <= stats.file_bytes, "{stats:?}");
         let counted =
             stats.groups.iter().find(|counted| counted.name == group.to_string()).unwrap();
         assert_eq!(
@@ -99,10 +151,9 @@ impl Run {
             counted.lost,
             model.lost
         );
-        assert!(
-            counted.lost <= stats.dropped
-                && (stats.dropped == 0 || self.plan.topic.get_when_full() == WhenFull::DropOldest)
-        );
+        let may_drop =
+            self.model.was_truncated || self.plan.topic.get_when_full() == WhenFull::DropOldest;
+        assert!(counted.lost <= stats.dropped && (stats.dropped == 0 || may_drop));
         (model.exists, model.lost) = (true, counted.lost..=counted.lost);
         Ok(())
     }
@@ -154,14 +205,14 @@ fn audit_statuses(
                 !handling.needs_letter || letters.contains(&serial),
                 "message {serial} is dead, and has no letter"
             );
-            assert_eq!(
-                oldest_unfinished.get(&sent.key),
-                None,
+            assert!(
+                handling.is_passed_over || !oldest_unfinished.contains_key(&sent.key),
                 "message {serial} is finished before an earlier one of its key"
             );
             // A dead letter stands in for a mark that is not synced yet.
             handling.finished = Sure::Durably;
         } else {
+            assert_eq!(sent.removed, Sure::No, "message {serial} is removed, and waits");
             assert!(
                 handling.finished <= Sure::Maybe,
                 "message {serial} was finished, and comes again"

@@ -6,6 +6,7 @@ use ferrylog::{Clock, Error, Offset, Result};
 use ferrylog_storage::{Due, Progress, Status, Tries, Verdict};
 
 use crate::audit::serial_of;
+use crate::coverage::Reached;
 use crate::model::{Failures, Handling, Letter, Sure};
 use crate::plan::Step;
 use crate::run::Run;
@@ -14,7 +15,8 @@ use crate::steps::KEYS;
 impl Run {
     pub fn consume(&mut self, step: Step, progress: &Progress, group: usize) -> Result<()> {
         let attempts = match step {
-            Step::Drain => usize::MAX,
+            Step::Drain | Step::Overtake(_) => usize::MAX,
+            Step::BuryMany => self.random.usize(4..12),
             Step::Deliver => self.random.usize(1..8),
             _ => 1,
         };
@@ -23,6 +25,7 @@ impl Run {
             let failed = (tries.failed + 1).min(Failures::MAX);
             match (step, self.random.u8(..6)) {
                 (Step::Bury | Step::Condemn, _) => self.bury(step, progress, group, offset)?,
+                (Step::BuryMany, _) => self.bury(Step::Bury, progress, group, offset)?,
                 (Step::Forgive, _) => self.retry(progress, group, offset, 0)?,
                 (Step::Retry, _) | (Step::Deliver, 0) => {
                     self.retry(progress, group, offset, failed)?
@@ -34,6 +37,8 @@ impl Run {
                     handling.failures.may_become(0);
                     progress.set_status(offset, Status::Done)?;
                     handling.finished = Sure::UnlessPowerFails;
+                    let queue = progress.queue().id().index();
+                    self.coverage.note_finished(Reached::StragglerFinished, queue, offset.0);
                 }
             }
         }
@@ -49,6 +54,9 @@ impl Run {
     ) -> Result<Option<(Offset, Tries)>> {
         let (queue, wanted) = (progress.queue(), self.random.u8(..KEYS));
         let (mut chosen, mut is_held) = (None, [false; KEYS as usize]);
+        if let Step::Overtake(keys) = step {
+            is_held[..usize::from(keys)].fill(true);
+        }
         for offset in (progress.floor().0..queue.end().0).map(Offset) {
             let (Status::Waiting { tries, .. } | Status::InFlight(tries) | Status::Retry(tries, _)) =
                 progress.status(offset)?
@@ -56,6 +64,7 @@ impl Run {
                 continue;
             };
             let sent = &self.model.queues[queue.id().index()].messages[offset.0 as usize];
+            assert_eq!(sent.removed, Sure::No, "offset {offset} is removed, and waits");
             if sent.groups[group].is_completing {
                 // Only another transaction is sure to be committed no sooner than that one.
                 is_held[usize::from(sent.key)] = !matches!(step, Step::Forward(_));

@@ -7,23 +7,35 @@
 
 mod audit;
 mod consuming;
+mod coverage;
 mod letters;
 mod model;
 mod plan;
 mod preview;
 mod rare;
 mod remaking;
+mod removal;
 mod run;
+mod scripts;
 mod seeking;
 mod steps;
 mod transactions;
 
+use std::collections::BTreeMap;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{env, thread};
 
+use coverage::Reached;
 use ferrylog_simulation::Fault;
-use plan::{Ending, Trouble};
+use plan::{Blow, Ending, Step, Trouble};
 use run::{Run, Summary};
+
+const BLOWS: [(Blow, Ending); 3] = [
+    (Blow::Fault(Fault::Crash), Ending::PowerCut),
+    (Blow::Fault(Fault::Crash), Ending::Kill),
+    (Blow::Fault(Fault::Once), Ending::PowerCut),
+];
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|value| value.parse().unwrap())
@@ -54,10 +66,16 @@ fn no_promise_breaks_whatever_happens() {
         return drop(Run::new(seed, Trouble::AtRandom).play());
     }
     let (wanted, cuts) = (setting("FERRYLOG_CUTS").unwrap_or(1000), AtomicU64::new(0));
+    let runs = Mutex::new(BTreeMap::from(Reached::ALL.map(|what| (what, 0))));
     on_every_core(|seed| {
-        cuts.fetch_add(Run::new(seed, Trouble::AtRandom).play().cuts, Relaxed) < wanted
+        let summary = Run::new(seed, Trouble::AtRandom).play();
+        let mut runs = runs.lock().unwrap();
+        summary.reached.iter().for_each(|what| *runs.entry(*what).or_default() += 1);
+        cuts.fetch_add(summary.cuts, Relaxed) < wanted
     });
-    println!("{cuts:?} power cuts");
+    let runs = runs.into_inner().unwrap();
+    println!("{cuts:?} power cuts, and this many runs have reached each state: {runs:?}");
+    assert!(wanted < 1000 || runs.values().all(|&runs| runs > 0), "{runs:?}");
 }
 
 /// A run has either rolls, removals, dead letters and a close, or transactions, checkpoints and
@@ -67,18 +85,53 @@ fn no_promise_breaks_whichever_step_is_struck() {
     let runs = setting("FERRYLOG_CUTS").map_or(3, |cuts| cuts.div_ceil(4000));
     for seed in setting("FERRYLOG_SEED").map_or(0..runs, |seed| seed..seed + 1) {
         let Summary { operations, .. } = Run::new(seed, Trouble::None).play();
-        let blows = [
-            (Fault::Crash, Ending::PowerCut),
-            (Fault::Crash, Ending::Kill),
-            (Fault::Once, Ending::PowerCut),
-        ];
         on_every_core(|operation| {
-            for (fault, ending) in blows {
-                Run::new(seed, Trouble::At { operation, fault, ending }).play();
+            for (blow, ending) in BLOWS {
+                Run::new(seed, Trouble::At { operation, blow, ending }).play();
             }
             operation < operations
         });
         println!("seed {seed}: {operations} steps");
+    }
+}
+
+/// Strikes each operation of the script's rewrites and truncations, which must reach these states.
+fn strike_rewrites(script: fn() -> Vec<Step>, blows: &[(Blow, Ending)], states: &[Reached]) {
+    // The first has two groups, and the second has one and compresses.
+    let runs = setting("FERRYLOG_CUTS").map_or(2, |cuts| cuts.div_ceil(2000));
+    for seed in setting("FERRYLOG_SEED").map_or(1..runs + 1, |seed| seed..seed + 1) {
+        let play = |trouble| Run::of_rewrites(seed, trouble, script()).play();
+        let Summary { rewriting, reached, .. } = play(Trouble::None);
+        assert!(states.iter().all(|what| reached.contains(what)), "{reached:?}");
+        let operations = Vec::from_iter(rewriting.into_iter().flatten());
+        on_every_core(|index| {
+            let Some(&operation) = operations.get(index as usize) else { return false };
+            for &(blow, ending) in blows {
+                play(Trouble::At { operation, blow, ending });
+            }
+            true
+        });
+        println!("seed {seed}: {} steps", operations.len());
+    }
+}
+
+#[test]
+fn no_promise_breaks_whichever_step_of_a_rewrite_is_struck() {
+    use Reached::*;
+    strike_rewrites(scripts::of_thinning, &BLOWS, &[Thinning, SecondThinning, Hole, MergedHoles]);
+}
+
+#[test]
+fn no_promise_breaks_whichever_step_of_a_truncation_is_struck() {
+    use Reached::*;
+    let states = [TruncationInThinned, TruncationInSealed, TruncationInLast];
+    strike_rewrites(scripts::of_truncation, &BLOWS, &states);
+}
+
+#[test]
+fn a_rewrite_gives_up_cleanly_at_whichever_step_the_disk_fills() {
+    for script in [scripts::of_thinning, scripts::of_truncation] {
+        strike_rewrites(script, &[(Blow::FullDisk, Ending::PowerCut)], &[Reached::Thinning]);
     }
 }
 

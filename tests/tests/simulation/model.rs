@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use ferrylog::{Message, MessageId};
 
@@ -30,12 +32,18 @@ pub struct Handling {
     pub may_be_overtaken: bool,
     /// It was removed while surely unfinished.
     pub is_lost: bool,
+    /// It had been removed when the group began, or was moved back. So it is finished out of turn.
+    pub is_passed_over: bool,
     /// A transaction that is to finish it may be undecided, so nothing else may.
     pub is_completing: bool,
     pub failures: Failures,
 }
 
 impl Handling {
+    pub fn passed_over() -> Self {
+        Self { finished: Sure::Durably, is_passed_over: true, ..Self::default() }
+    }
+
     pub fn synced(&mut self) {
         replace(&mut self.finished, Sure::UnlessPowerFails, Sure::Durably);
         self.failures.after_power_cut = self.failures.now;
@@ -87,6 +95,10 @@ pub struct Sent {
     /// Not known if its send failed.
     pub id: Option<MessageId>,
     pub stored: Sure,
+    /// Whether a rewrite has left it out.
+    pub removed: Sure,
+    /// Some group had not finished it at this time.
+    pub last_unfinished: Duration,
     pub has_dedup_id: bool,
     /// It is empty in the output topic.
     pub groups: Vec<Handling>,
@@ -94,15 +106,32 @@ pub struct Sent {
 
 impl Sent {
     pub fn message(&self) -> Message<'static> {
-        let mut body = vec![self.serial as u8 | 1; self.len.max(4)];
+        static NOISE: LazyLock<Vec<u8>> = LazyLock::new(|| {
+            let mut noise = vec![0; 1 << 19];
+            fastrand::Rng::with_seed(0).fill(&mut noise);
+            noise
+        });
+        // Some bodies cannot be compressed.
+        let mut body = match self.serial % 3 {
+            0 => NOISE[self.serial as usize * 101 % (1 << 17)..][..self.len.max(4)].to_vec(),
+            _ => vec![self.serial as u8 | 1; self.len.max(4)],
+        };
         body[..4].copy_from_slice(&self.serial.to_le_bytes());
-        Message::new(body).key(self.key.to_string())
+        let message = Message::new(body).key(self.key.to_string());
+        // These fields give their segment every kind of table.
+        match self.serial % 7 {
+            0 => message.delay(Duration::from_secs(60 * 3600)),
+            1 if !self.groups.is_empty() => message.dedup_id(self.serial.to_string()),
+            _ => message,
+        }
     }
 }
 
 #[derive(Debug, Default)]
 pub struct QueueModel {
     pub first: usize,
+    /// This process has tried to truncate the messages before this offset.
+    pub truncated: usize,
     /// By offset.
     pub messages: Vec<Sent>,
 }
@@ -110,6 +139,8 @@ pub struct QueueModel {
 #[derive(Debug)]
 pub struct GroupModel {
     pub exists: bool,
+    /// It has handled nothing before these offsets, by queue. If it is empty, it may have.
+    pub starts: Vec<usize>,
     pub lost: RangeInclusive<u64>,
     /// Every message that it has tried to bury, by serial.
     pub letters: BTreeMap<u32, Letter>,
@@ -117,7 +148,7 @@ pub struct GroupModel {
 
 impl Default for GroupModel {
     fn default() -> Self {
-        Self { exists: false, lost: 0..=0, letters: BTreeMap::new() }
+        Self { exists: false, starts: Vec::new(), lost: 0..=0, letters: BTreeMap::new() }
     }
 }
 
@@ -146,6 +177,7 @@ pub struct Model {
     pub undecided: Vec<Undecided>,
     pub ids: HashSet<MessageId>,
     pub serials: u32,
+    pub was_truncated: bool,
 }
 
 impl Model {
@@ -158,6 +190,7 @@ impl Model {
             undecided: Vec::new(),
             ids: HashSet::new(),
             serials: 0,
+            was_truncated: false,
         }
     }
 
@@ -201,9 +234,20 @@ impl Model {
         self.end_completions();
         for message in self.messages().filter(|_| ending == Ending::PowerCut) {
             replace(&mut message.stored, Sure::UnlessPowerFails, Sure::Maybe);
+            replace(&mut message.removed, Sure::UnlessPowerFails, Sure::Maybe);
             for Handling { finished, failures, .. } in &mut message.groups {
                 replace(finished, Sure::UnlessPowerFails, Sure::Maybe);
                 failures.now = failures.after_power_cut;
+            }
+        }
+    }
+
+    /// Notes which messages some group has yet to finish at this time.
+    pub fn note_time(&mut self, now: Duration) {
+        let exists = Vec::from_iter(self.groups.iter().map(|group| group.exists));
+        for sent in self.messages() {
+            if sent.groups.iter().zip(&exists).any(|(it, &exists)| exists && it.finished == Sure::No) {
+                sent.last_unfinished = now;
             }
         }
     }

@@ -7,6 +7,8 @@ use ferrylog::{Durability, TopicOptions, WhenFull};
 use ferrylog_simulation::Fault;
 use ferrylog_tests::SMALL_SEGMENT;
 
+use crate::scripts;
+
 /// The second topic. It has no group, so it fills up until it is deleted.
 pub const OUTPUT: &str = "invoices";
 
@@ -27,9 +29,16 @@ pub enum Trouble {
     /// The same run, with one fault.
     At {
         operation: u64,
-        fault: Fault,
+        blow: Blow,
         ending: Ending,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Blow {
+    Fault(Fault),
+    /// From then on another program takes every block that is free.
+    FullDisk,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -37,6 +46,8 @@ pub enum Step {
     Send,
     /// Enough to fill a segment.
     SendMuch,
+    /// Fills a segment with one batch, which has these keys or any.
+    Fill(Option<[u8; 6]>),
     Transact(Shape),
     /// A transaction that also completes a message.
     Forward(Shape),
@@ -49,7 +60,10 @@ pub enum Step {
     Forgive,
     /// Finishes all that one group has.
     Drain,
+    /// Has every group finish all but the messages of this many keys.
+    Overtake(u8),
     Bury,
+    BuryMany,
     /// Gives up on a message as if there were no room for its letter.
     Condemn,
     RemoveLetter,
@@ -65,6 +79,12 @@ pub enum Step {
     StallCheckpoint,
     Flush,
     Background,
+    Compact,
+    /// Truncates before this offset, or anywhere.
+    Truncate(Option<u64>),
+    SwitchCompression,
+    /// Reads all of a queue.
+    Read,
     PassTime,
     ArmFault,
     FillOrFreeDisk,
@@ -127,12 +147,19 @@ impl Plan {
             _ => topic,
         };
         Self {
-            topic,
+            topic: topic.compress(random.u8(..3) == 0),
             output: output.max_bytes((seed % 3 == 1).then_some(512 << 10)),
             groups: [1, 2, 1, 2, 1, 2, 0][seed as usize % 7],
             copy_on_write: random.u8(..3) == 0,
             is_mapped: random.u8(..8) > 0,
         }
+    }
+
+    /// Makes the plan for a script of rewrites, in which what is finished goes at once.
+    pub fn of_rewrites(seed: u64, random: &mut Rng) -> Self {
+        let plan = Self::new(0, random);
+        let topic = plan.topic.compress(seed % 4 >= 2);
+        Self { topic, groups: 1 + seed as usize % 2, ..plan }
     }
 }
 
@@ -140,41 +167,31 @@ pub fn steps(seed: u64, trouble: Trouble, random: &mut Rng) -> Vec<Step> {
     match trouble {
         Trouble::AtRandom => random_steps(random),
         // By the seed itself, so that each script meets each plan.
-        _ if matches!(seed % 11, 2..7) => script_of_transactions(),
-        _ => script_of_sends(),
+        _ if matches!(seed % 11, 2..7) => scripts::of_transactions(),
+        _ => scripts::of_sends(),
     }
 }
 
-fn script_of_sends() -> Vec<Step> {
+/// Picks a step that leaves stragglers, or that rewrites or removes segments.
+fn step_of_sealed(random: &mut Rng) -> Step {
     use Step::*;
-    let round =
-        |ending| [SendMuch, Deliver, Bury, Background, SendMuch, Send, Deliver, Restart(ending)];
-    let last = [SendMuch, Deliver, RemoveLetter, Drain, Flush, Drain, Background, Send];
-    [round(Ending::Kill), round(Ending::PowerCut), round(Ending::Close), last].concat()
-}
-
-/// Both of its replays find two generations, and the first finds an undecided transaction too.
-fn script_of_transactions() -> Vec<Step> {
-    use Step::*;
-    let [small, rolling, huge] =
-        [Size::Small, Size::Rolling, Size::Huge].map(|size| Shape { size, is_awaited: true });
-    let [undecided, undecided_roll] = [small, rolling].map(|it| Shape { is_awaited: false, ..it });
-    let before_kill =
-        [Send, Forward(rolling), Retry, StallCheckpoint, Forward(small), Forward(undecided)];
-    let before_cut = [Bury, Redrive, Transact(rolling), Transact(undecided_roll), Checkpoint, Send];
-    [
-        &before_kill[..],
-        &[Restart(Ending::Kill), Send],
-        &before_cut,
-        &[StallCheckpoint, ForwardLetter(small), Restart(Ending::PowerCut)],
-        &[Forward(huge), RemakeOutput, Forward(small), RemakeGroup, Forward(small)],
-    ]
-    .concat()
+    match random.u8(..32) {
+        0..7 => Fill(None),
+        7..10 => SendMuch,
+        10..20 => Overtake(random.u8(1..3)),
+        20..22 => Compact,
+        22..24 => Truncate(None),
+        24 => SwitchCompression,
+        25..28 => BuryMany,
+        28 => PassTime,
+        29 => RemakeGroup,
+        _ => Read,
+    }
 }
 
 fn random_steps(random: &mut Rng) -> Vec<Step> {
     use Step::*;
-    let has_faults = random.bool();
+    let (has_faults, has_stragglers) = (random.bool(), random.bool());
     let step = |random: &mut Rng| match random.u8(..146) {
         0..28 => Send,
         28..35 => SendMuch,
@@ -208,12 +225,22 @@ fn random_steps(random: &mut Rng) -> Vec<Step> {
     };
     let mut steps = Vec::new();
     while steps.len() < 150 {
-        let next = step(random);
+        let is_of_sealed = random.u8(..if has_stragglers { 3 } else { 30 }) == 0;
+        let next = if is_of_sealed { step_of_sealed(random) } else { step(random) };
         steps.push(next);
+        if matches!(next, BuryMany) && random.bool() {
+            steps.push(Purge);
+        }
+        if matches!(next, Overtake(_) | BuryMany) && random.u8(..3) > 0 {
+            if has_faults && random.u8(..3) == 0 {
+                steps.push(ArmFault);
+            }
+            steps.push(if random.bool() { Background } else { Compact });
+        }
         // Most steps would commit or checkpoint what these leave, before an ending came by chance.
         let is_fleeting = match next {
             Transact(shape) | Forward(shape) | ForwardLetter(shape) => !shape.is_awaited,
-            _ => matches!(next, Forgive),
+            _ => matches!(next, Forgive | Truncate(_) | Overtake(_)),
         };
         if is_fleeting && random.u8(..3) == 0 {
             steps.push(Restart(if random.bool() { Ending::Kill } else { Ending::PowerCut }));

@@ -1,6 +1,6 @@
 //! What a reader sees of a store that has not been recovered, which its owner must then find too.
 
-use ferrylog::{MessageId, Offset, Result, Store};
+use ferrylog::{Error, MessageId, Offset, Result, Store};
 
 use crate::run::Run;
 
@@ -33,7 +33,9 @@ impl Run {
             for queue in topic.queues() {
                 let start = Offset(queue.end().0.saturating_sub(LATEST)).max(queue.first());
                 let mut reader = queue.reader(start);
-                let ids = std::iter::from_fn(|| reader.read().transpose()).map(|it| Ok(it?.id()));
+                let reads = std::iter::from_fn(|| reader.read().transpose());
+                let kept = reads.filter(|read| !matches!(read, Err(Error::Removed { .. })));
+                let ids = kept.map(|record| Ok(record?.id()));
                 queues.push((topic.name().into(), queue.first(), ids.collect::<Result<_>>()?));
             }
             // An owner at once recovers the groups of a capped topic, which can undo completions.

@@ -1,10 +1,11 @@
 //! Deleting a topic or a group and making another of its name, which no replay may take for the old.
 
-use ferrylog::{Error, Result, Store};
+use ferrylog::{Error, Position, Result, Store};
 use ferrylog_tests::TOPIC;
 
-use crate::model::{GroupModel, Handling, QueueModel};
-use crate::plan::OUTPUT;
+use crate::coverage::Reached;
+use crate::model::{GroupModel, Handling, QueueModel, Sent, Sure};
+use crate::plan::{OUTPUT, Trouble};
 use crate::run::{Open, Run};
 
 #[derive(Debug, Clone, Copy)]
@@ -35,7 +36,24 @@ impl Run {
             return;
         }
         self.forget(Deletion::Group(group));
+        if self.trouble == Trouble::AtRandom && self.random.bool() {
+            self.start_at_latest(open, group);
+        }
         self.open_group(open, group);
+    }
+
+    /// If this fails, the group may come to start at the oldest message instead.
+    fn start_at_latest(&mut self, open: &Open, group: usize) {
+        let created = open.topic.ensure_group(&group.to_string(), Position::Latest);
+        let sure = if self.expect(created).is_some() { Sure::Durably } else { Sure::Maybe };
+        for (queue, model) in open.topic.queues().iter().zip(&mut self.model.queues) {
+            let end = queue.end().0 as usize;
+            for Sent { groups, .. } in &mut model.messages[..end] {
+                groups[group].finished = groups[group].finished.max(sure);
+            }
+            self.model.groups[group].starts.extend((sure == Sure::Durably).then_some(end));
+            self.coverage.note(Reached::LateStart, model.first < end);
+        }
     }
 
     /// Finds out whether a deletion that failed has happened. If not, all must still be there.
@@ -65,9 +83,12 @@ impl Run {
             }
             Deletion::Group(group) => {
                 model.groups[group] = GroupModel::default();
-                for sent in model.queues[..sources].iter_mut().flat_map(|queue| &mut queue.messages)
-                {
-                    sent.groups[group] = Handling::default();
+                let queues = model.queues[..sources].iter_mut();
+                for sent in queues.flat_map(|queue| &mut queue.messages) {
+                    let is_removed = sent.removed > Sure::No;
+                    sent.groups[group] =
+                        if is_removed { Handling::passed_over() } else { Handling::default() };
+                    self.coverage.note(Reached::NewGroupOverRemoved, is_removed);
                 }
                 for transaction in &mut model.undecided {
                     transaction.completion.take_if(|completion| completion.group == group);

@@ -1,5 +1,7 @@
 //! One run: a store that is used, ended and opened again, step by step.
 
+use std::collections::BTreeSet;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -10,8 +12,9 @@ use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_storage::Progress;
 use ferrylog_tests::{SetClock, TOPIC};
 
+use crate::coverage::{Coverage, Reached};
 use crate::model::Model;
-use crate::plan::{self, Ending, OUTPUT, Plan, Step, Trouble};
+use crate::plan::{self, Blow, Ending, OUTPUT, Plan, Step, Trouble};
 use crate::remaking::Deletion;
 
 const AMPLE_BYTES: u64 = 1 << 40;
@@ -22,6 +25,9 @@ const STEPS_AFTER_FAULT: usize = 3;
 pub struct Summary {
     pub cuts: u64,
     pub operations: u64,
+    /// The steps that may rewrite or truncate segments have made these operations.
+    pub rewriting: Vec<Range<u64>>,
+    pub reached: BTreeSet<Reached>,
     files: Vec<(PathBuf, u64)>,
 }
 
@@ -47,7 +53,9 @@ impl Open {
 
 pub struct Run {
     seed: u64,
-    trouble: Trouble,
+    pub trouble: Trouble,
+    script: Option<Vec<Step>>,
+    pub coverage: Coverage,
     pub plan: Plan,
     pub random: Rng,
     pub model: Model,
@@ -59,6 +67,7 @@ pub struct Run {
     pub is_disk_limited: bool,
     /// Whether the disk has done nothing worse so far than lose power between steps.
     pub has_been_sound: bool,
+    pub has_had_no_fault: bool,
     /// It has failed, so the process ends, and the next finds out what became of it.
     pub in_doubt: Option<Deletion>,
     /// Whether the cache may hold bytes that no sync will write.
@@ -69,15 +78,27 @@ pub struct Run {
 
 impl Run {
     pub fn new(seed: u64, trouble: Trouble) -> Self {
+        Self::with_plan(seed, trouble, Plan::new)
+    }
+
+    pub fn of_rewrites(seed: u64, trouble: Trouble, script: Vec<Step>) -> Self {
+        let mut run = Self::with_plan(seed, trouble, Plan::of_rewrites);
+        run.script = Some(script);
+        run
+    }
+
+    fn with_plan(seed: u64, trouble: Trouble, plan: fn(u64, &mut Rng) -> Plan) -> Self {
         // Groups are claimed by the store's path, for the whole process.
         static RUNS: AtomicU64 = AtomicU64::new(0);
         let mut random = Rng::with_seed(seed);
-        let plan = Plan::new(seed, &mut random);
+        let plan = plan(seed, &mut random);
         let disk_seed =
             if let Trouble::At { operation, .. } = trouble { seed << 32 | operation } else { seed };
         Self {
             seed,
             trouble,
+            script: None,
+            coverage: Coverage::default(),
             plan,
             random,
             model: Model::new(plan),
@@ -91,6 +112,7 @@ impl Run {
             is_faulty: false,
             is_disk_limited: false,
             has_been_sound: true,
+            has_had_no_fault: true,
             in_doubt: None,
             may_have_failed_sync: false,
             history: vec![format!("{plan:?}, with trouble {trouble:?}")],
@@ -100,13 +122,17 @@ impl Run {
 
     pub fn play(mut self) -> Summary {
         let mut open = self.open(None);
-        let mut steps_after_fault = 0;
-        for step in plan::steps(self.seed, self.trouble, &mut self.random) {
+        let (mut steps_after_fault, mut rewriting, script) = (0, Vec::new(), self.script.take());
+        for step in script.unwrap_or_else(|| plan::steps(self.seed, self.trouble, &mut self.random)) {
             self.history.push(format!("{step:?}"));
             let ending = match step {
                 Step::Restart(ending) => Some(ending),
                 _ => {
+                    let before = self.disk.operations();
                     self.take(step, &mut open);
+                    if matches!(step, Step::Background | Step::Compact | Step::Truncate(_)) {
+                        rewriting.push(before..self.disk.operations());
+                    }
                     let must_end = self.disk.has_crashed() || self.in_doubt.is_some();
                     must_end.then(|| self.ending_of_crash())
                 }
@@ -128,14 +154,17 @@ impl Run {
             .files()
             .into_iter()
             .map(|(path, size)| (path.strip_prefix(&self.path).unwrap().to_owned(), size));
-        Summary { cuts: self.cuts, operations, files: files.collect() }
+        let reached = self.coverage.reached.clone();
+        Summary { cuts: self.cuts, operations, rewriting, reached, files: files.collect() }
     }
 
     /// With the disk sound again, every group is checked, and the store must be whole and usable.
     fn conclude(&mut self, open: Open) {
+        self.disk.interrupt_at(u64::MAX, || {});
         self.limit_disk(None);
         self.trouble = Trouble::None;
         let mut open = self.restart(open, Ending::PowerCut);
+        self.audit_search(&open.topic).unwrap();
         for group in 0..self.plan.groups {
             assert!(self.open_group(&mut open, group).is_some());
         }
@@ -197,7 +226,10 @@ impl Run {
             let is_early = matches!(self.trouble, Trouble::At { operation, .. } if operation >= self.disk.operations());
             let preview = if is_early { None } else { self.preview() };
             match self.trouble {
-                Trouble::At { operation, fault, .. } if is_early => self.arm(operation, fault),
+                Trouble::At { operation, blow, .. } if is_early => match blow {
+                    Blow::Fault(fault) => self.arm(operation, fault),
+                    Blow::FullDisk => self.fill_disk_at(operation),
+                },
                 Trouble::AtRandom if !self.has_been_sound && self.random.u8(..3) == 0 => {
                     self.arm_at_random()
                 }
@@ -239,11 +271,17 @@ impl Run {
     fn arm(&mut self, operation: u64, fault: Fault) {
         self.history.push(format!("{fault:?} is armed for operation {operation}"));
         self.disk.fail_at(operation, fault);
-        (self.is_faulty, self.has_been_sound) = (true, false);
+        (self.is_faulty, self.has_been_sound, self.has_had_no_fault) = (true, false, false);
         self.may_have_failed_sync |= fault != Fault::Crash;
         if self.plan.copy_on_write && self.may_have_failed_sync {
             self.limit_disk(None);
         }
+    }
+
+    fn fill_disk_at(&mut self, operation: u64) {
+        let disk = self.disk.clone();
+        self.disk.interrupt_at(operation, move || disk.set_capacity(0));
+        (self.is_disk_limited, self.has_been_sound) = (true, false);
     }
 
     pub fn limit_disk(&mut self, free_bytes: Option<u64>) {

@@ -3,7 +3,8 @@
 use ferrylog::{Offset, Position, Result};
 use ferrylog_storage::{Progress, Status};
 
-use crate::model::{Handling, Sure};
+use crate::coverage::Reached;
+use crate::model::{GroupModel, Handling, Sure};
 use crate::run::{Open, Run};
 
 impl Run {
@@ -24,12 +25,20 @@ impl Run {
         let moved = open.topic.group(&group.to_string()).and_then(|group| group.seek(position));
         let is_sure = self.expect(moved).is_some();
         self.follow(open);
-        let letters = &mut self.model.groups[group].letters;
+        let GroupModel { letters, starts, .. } = &mut self.model.groups[group];
+        if is_back {
+            starts.clear();
+        }
         let sources = self.model.queues[..self.model.sources].iter_mut();
         for sent in sources.flat_map(|queue| &mut queue.messages[queue.first..]) {
             let handling = &mut sent.groups[group];
             handling.failures.may_become(0);
             match (is_back, is_sure) {
+                // Its letter stays, if it has one.
+                (true, _) if sent.removed > Sure::No => {
+                    handling.is_passed_over = true;
+                    self.coverage.note(Reached::SeekOverRemoved, is_sure);
+                }
                 (true, true) => {
                     *handling = Handling::default();
                     letters.remove(&sent.serial);

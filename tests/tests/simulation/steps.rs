@@ -1,8 +1,8 @@
 //! What a run does to its store, as senders and a dispatcher would.
 
-use std::time::SystemTime;
+use std::path::Path;
 
-use ferrylog::{Clock, Durability, Error, Offset, WhenFull};
+use ferrylog::{Durability, Error, Offset};
 use ferrylog_simulation::step_background;
 use ferrylog_storage::{Progress, seams};
 use ferrylog_tests::TOPIC;
@@ -25,6 +25,22 @@ impl Run {
             }
             Step::Send => (0..self.random.usize(1..5)).for_each(|_| self.send(open, queue, None)),
             Step::SendMuch => (0..2).for_each(|_| self.send(open, queue, Some(25_000))),
+            Step::Fill(keys) => {
+                let new = |index: usize| {
+                    let sent = self.new_message(queue, Some(9000), index == 0);
+                    Sent { key: keys.map_or(sent.key, |keys| keys[index]), ..sent }
+                };
+                let batch = (0..6).map(new).collect();
+                self.send_batch(open, queue, batch);
+            }
+            Step::Compact => drop(self.expect(open.topic.compact())),
+            Step::Truncate(offset) => self.truncate(open, queue, offset),
+            Step::SwitchCompression => self.switch_compression(open),
+            Step::Read => {
+                let read = self.audit_records(queue, open.queue(queue), Sure::UnlessPowerFails);
+                let searched = read.and_then(|()| self.audit_search(&open.topic));
+                self.expect(searched);
+            }
             Step::Transact(shape) => self.transact(open, shape, None),
             Step::Checkpoint => drop(self.expect(seams::checkpoint(&open.store))),
             Step::StallCheckpoint => drop(self.expect(self.disk.stall_checkpoint(&open.store))),
@@ -40,10 +56,7 @@ impl Run {
                     self.model.synced(|group| open.groups[group].is_some());
                 }
             }
-            Step::PassTime => {
-                let now = self.clock.wall().duration_since(SystemTime::UNIX_EPOCH).unwrap();
-                self.clock.set(now.as_secs() + 50 * 3600);
-            }
+            Step::PassTime => self.clock.run_until(self.now().as_secs() + 50 * 3600),
             Step::ArmFault => self.arm_at_random(),
             Step::FillOrFreeDisk => {
                 let free_bytes = (!self.is_disk_limited).then(|| self.random.u64(..3) * 20_000);
@@ -52,6 +65,14 @@ impl Run {
             _ if self.plan.groups == 0 => {}
             Step::Seek => self.seek(open),
             Step::RemakeGroup => self.remake_group(open),
+            Step::Overtake(_) => {
+                for group in 0..self.plan.groups {
+                    if let Some(progress) = self.open_group(open, group) {
+                        let consumed = self.consume(step, &progress[queue], group);
+                        self.expect(consumed);
+                    }
+                }
+            }
             _ => {
                 let group = self.random.usize(..self.plan.groups);
                 if let Some(progress) = self.open_group(open, group) {
@@ -95,20 +116,24 @@ impl Run {
     pub fn follow(&mut self, open: &Open) {
         self.follow_transactions(open);
         for (index, queue) in open.queues().enumerate() {
-            self.model.removed_before(index, queue.first().0 as usize, self.has_been_sound);
+            self.follow_start(index, queue.first());
             if self.durability_of(index) == Durability::Sync {
                 let readable = &mut self.model.queues[index].messages[..queue.end().0 as usize];
                 readable.iter_mut().for_each(|sent| sent.stored = Sure::Durably);
             }
         }
-        let may_drop = self.plan.topic.get_when_full() == WhenFull::DropOldest;
-        assert!(
-            may_drop || self.model.groups.iter().all(|group| *group.lost.start() == 0),
-            "an unfinished message was removed"
-        );
+        let (dir, mut files) = (self.path.join("topics").join(TOPIC), self.disk.files());
+        files.retain(|(path, _)| path.starts_with(&dir));
+        self.follow_rewrites(&files);
+        self.model.note_time(self.now());
+        // A group's own drafts go when it is opened.
+        let is_draft = |path: &Path| {
+            path.extension().is_some_and(|it| it == "tmp")
+                && (self.has_had_no_fault || path.starts_with(dir.join("queues")))
+        };
+        let draft = files.iter().find(|(path, _)| is_draft(path));
+        assert!(self.is_faulty || draft.is_none(), "{draft:?} is left behind");
         if let Some(cap) = self.plan.topic.get_max_bytes().filter(|_| self.has_been_sound) {
-            let (dir, mut files) = (self.path.join("topics").join(TOPIC), self.disk.files());
-            files.retain(|(path, _)| path.starts_with(&dir));
             assert!(
                 files.iter().map(|(_, size)| size).sum::<u64>() <= cap,
                 "over the cap: {files:?}"
@@ -124,10 +149,13 @@ impl Run {
     fn send(&mut self, open: &Open, queue: usize, len: Option<usize>) {
         let count =
             if len.is_none() && self.random.u8(..4) == 0 { self.random.usize(2..5) } else { 1 };
-        let mut batch: Vec<Sent> =
-            (0..count).map(|index| self.new_message(queue, len, index == 0)).collect();
+        let batch = (0..count).map(|index| self.new_message(queue, len, index == 0)).collect();
+        self.send_batch(open, queue, batch);
+    }
+
+    fn send_batch(&mut self, open: &Open, queue: usize, mut batch: Vec<Sent>) {
         let messages: Vec<_> = batch.iter().map(Sent::message).collect();
-        let (target, is_deferred) = (open.queue(queue), count == 1 && self.random.u8(..4) == 0);
+        let (target, is_deferred) = (open.queue(queue), batch.len() == 1 && self.random.u8(..4) == 0);
         let was_dead = self.disk.has_crashed();
         let result = if is_deferred {
             target.append_deferred(&messages[0]).map(|sent| vec![sent])
@@ -157,6 +185,8 @@ impl Run {
             starts_batch,
             id: None,
             stored: Sure::Maybe,
+            removed: Sure::No,
+            last_unfinished: self.now(),
             has_dedup_id: false,
             groups: vec![
                 Handling::default();

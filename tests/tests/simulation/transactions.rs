@@ -6,6 +6,7 @@ use ferrylog::{Error, Message, Offset, Result, WhenFull};
 use ferrylog_storage::{Appended, Progress, seams};
 
 use crate::audit::serial_of;
+use crate::coverage::Reached;
 use crate::model::{Model, Sent, Sure};
 use crate::plan::{Shape, Size, Step};
 use crate::run::{Open, Run};
@@ -119,8 +120,9 @@ impl Run {
         let sent = &self.model.queues[queue].messages[offset];
         let (finished, needs_letter) =
             (sent.groups[group].finished, sent.groups[group].needs_letter);
-        let of = Completed::Message { queue, offset, finished, needs_letter };
-        self.transact(open, shape, Some((progress, Completion { group, serial: sent.serial, of })));
+        let (of, serial) = (Completed::Message { queue, offset, finished, needs_letter }, sent.serial);
+        self.coverage.note_finished(Reached::StragglerForwarded, queue, offset as u64);
+        self.transact(open, shape, Some((progress, Completion { group, serial, of })));
         Ok(())
     }
 
