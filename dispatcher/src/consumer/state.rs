@@ -195,6 +195,8 @@ impl State {
             if let Some(answer) = answer {
                 let (_, reply) = self.idle_waits.swap_remove(index);
                 self.deferred.push(Box::new(|| drop(reply.send(answer))));
+            } else if let Some(active) = &mut self.active {
+                active.timer.fire_by(wait.next_look());
             }
         }
     }

@@ -9,6 +9,7 @@ mod inbox;
 mod letters;
 mod queues;
 mod records;
+mod turns;
 
 pub(crate) use claim::ClaimedGroup;
 pub(crate) use letters::DeadLetters;

@@ -1,26 +1,24 @@
 //! The scheduler's [`Backlog`], on real queues.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::SystemTime;
 
-use ferrylog_storage::internals::GroupEvents;
+use ferrylog_storage::internals::{DelayKind, DelaySurvey, Delayed, GroupEvents};
 use ferrylog_storage::{Offset, Progress, QueueId, Reader, Record, Result, Status, Tries};
 
 use super::inbox::Inbox;
 use super::letters::DeadLetters;
-use super::records::past_damage;
+use super::records::{despite_damage, past_damage};
+use super::turns::{Turn, Turns};
 use crate::scheduler::{Backlog, Place};
 use crate::types::{Hook, OnDamage, Subscription, Tags};
 
 pub(crate) struct Feed {
     queues: Vec<QueueFeed>,
     letters: DeadLetters,
-    /// The queues that may give a message and have one, in the order in which they are read. If the
-    /// oldest message goes first, each queue comes with the time when its next one was sent.
-    ready: VecDeque<(u64, QueueId)>,
+    turns: Turns,
     oldest_first: bool,
     on_damage: OnDamage,
     tags: Tags,
@@ -36,8 +34,7 @@ struct QueueFeed {
     unread: Reader,
     /// This reader goes back to messages, so that `unread` keeps its place.
     revisit: Reader,
-    /// The queue is in `ready`, or will be once it grows.
-    may_give: bool,
+    turn: Turn,
     on_arrival: Waker,
     on_removal: Waker,
 }
@@ -53,12 +50,12 @@ impl Feed {
             let unread = progress.queue().reader(progress.floor());
             let (progress, revisit) = (progress.clone(), unread.clone());
             let (on_arrival, on_removal) = (arrivals.waker(queue), removals.waker(queue));
-            QueueFeed { progress, unread, revisit, may_give: false, on_arrival, on_removal }
+            QueueFeed { progress, unread, revisit, turn: Turn::None, on_arrival, on_removal }
         };
         Ok(Self {
             queues: queues.iter().map(open).collect(),
             letters: DeadLetters(queues.into()),
-            ready: VecDeque::new(),
+            turns: Turns::default(),
             oldest_first: of.oldest_first,
             on_damage: of.on_damage,
             tags: of.tags.parse()?,
@@ -109,36 +106,47 @@ impl Feed {
 
     #[inline(always)]
     fn enqueue_or_watch(&mut self, queue: QueueId) {
-        let feed = &self.queues[queue.index()];
+        let feed = &mut self.queues[queue.index()];
         if feed.progress.queue().watch(feed.unread.offset(), &feed.on_arrival) {
-            return;
-        }
-        if self.oldest_first {
-            self.enqueue_by_age(queue)
+            feed.turn = Turn::OnArrival;
         } else {
-            self.ready.push_back((0, queue))
+            self.enqueue(queue, None);
+        }
+    }
+
+    /// Gives a queue a turn, for its next message or one that fell due at this time.
+    #[inline(always)]
+    fn enqueue(&mut self, queue: QueueId, due: Option<SystemTime>) {
+        let feed = &mut self.queues[queue.index()];
+        feed.turn = Turn::InLine;
+        if self.oldest_first {
+            self.turns.insert(queue, feed.next_sent().into_iter().chain(due).min());
+        } else {
+            self.turns.push(queue);
         }
     }
 
     fn take_arrivals(&mut self) {
         while let Some(queue) = self.arrivals.take() {
-            self.enqueue_or_watch(queue);
+            // A delayed message may have got the queue its turn since the watch began.
+            if self.queues[queue.index()].turn == Turn::OnArrival {
+                self.enqueue_or_watch(queue);
+            }
         }
     }
+}
 
-    fn enqueue_by_age(&mut self, queue: QueueId) {
-        // A record that cannot be read goes first, and reports its error when it is read again.
-        let QueueFeed { unread, revisit, progress, .. } = &mut self.queues[queue.index()];
-        revisit.seek(unread.offset().max(progress.queue().first()));
-        let next = revisit.read().ok().flatten();
-        let age =
-            next.and_then(|record| record.timestamp().duration_since(SystemTime::UNIX_EPOCH).ok());
-        let entry = (age.map_or(0, |age| age.as_nanos() as u64), queue);
-        self.ready.insert(self.ready.partition_point(|other| *other < entry), entry);
+impl QueueFeed {
+    /// A record that cannot be read has no time, and reports its error when it is read again.
+    fn next_sent(&mut self) -> Option<SystemTime> {
+        self.revisit.seek(self.unread.offset().max(self.progress.queue().first()));
+        self.revisit.read().ok().flatten().map(|record| record.timestamp())
     }
 }
 
 impl Backlog for Feed {
+    const DELAYS_IN_MEMORY: usize = 1 << 17;
+
     #[inline]
     fn accepts(&self, record: &Record) -> bool {
         self.has_wanted_tag(record) && self.filter.run(record).unwrap_or(true)
@@ -151,8 +159,14 @@ impl Backlog for Feed {
 
     #[inline(always)]
     fn read_on(&mut self, queue: QueueId) {
-        if !std::mem::replace(&mut self.queues[queue.index()].may_give, true) {
+        if self.queues[queue.index()].turn == Turn::None {
             self.enqueue_or_watch(queue);
+        }
+    }
+
+    fn read_on_for(&mut self, queue: QueueId, due: SystemTime) {
+        if self.queues[queue.index()].turn != Turn::InLine {
+            self.enqueue(queue, Some(due));
         }
     }
 
@@ -161,8 +175,8 @@ impl Backlog for Feed {
         if self.arrivals.has_any() {
             self.take_arrivals();
         }
-        let (_, queue) = self.ready.pop_front()?;
-        self.queues[queue.index()].may_give = false;
+        let queue = self.turns.pop()?;
+        self.queues[queue.index()].turn = Turn::None;
         Some(queue)
     }
 
@@ -184,9 +198,13 @@ impl Backlog for Feed {
         )
     }
 
+    fn seek(&mut self, queue: QueueId, next: Offset) {
+        self.queues[queue.index()].unread.seek(next);
+    }
+
     #[inline]
     fn has_unread(&self) -> bool {
-        !self.ready.is_empty() || self.arrivals.has_any()
+        !self.turns.is_empty() || self.arrivals.has_any()
     }
 
     #[inline]
@@ -198,9 +216,31 @@ impl Backlog for Feed {
         self.progress(queue).queue().end()
     }
 
-    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>> {
-        let end = self.end(queue);
-        Ok(Some(self.progress(queue).queue().offset_at(time)?).filter(|&first| first < end))
+    fn newest_from(&self, place: Place) -> Result<(SystemTime, Offset)> {
+        self.progress(place.queue).queue().newest_from(place.offset)
+    }
+
+    fn block_of(&self, place: Place) -> Offset {
+        self.progress(place.queue).queue().block_of(place.offset)
+    }
+
+    fn survey(&self, place: Place) -> Result<Option<DelaySurvey>> {
+        // A filter must see each message, so that those it refuses are finished at once.
+        let takes_all = self.tags.is_all() && !self.filter.is_set();
+        if takes_all { self.progress(place.queue).survey_delays(place.offset) } else { Ok(None) }
+    }
+
+    fn delayed(
+        &self,
+        queue: QueueId,
+        offsets: Range<Offset>,
+        kind: DelayKind,
+        from: Delayed,
+        most: usize,
+    ) -> Result<Vec<Delayed>> {
+        let progress = self.progress(queue);
+        let list = || progress.delayed(offsets.clone(), kind, from, most);
+        despite_damage(progress, self.on_damage, list)
     }
 
     fn fetch(&mut self, place: Place) -> Result<Option<Record>> {

@@ -20,6 +20,20 @@ pub(super) fn past_damage<T>(
     }
 }
 
+/// What `read` returns once all the damage that it reports has been given up.
+pub(super) fn despite_damage<T>(
+    progress: &Progress,
+    on_damage: OnDamage,
+    read: impl Fn() -> Result<T>,
+) -> Result<T> {
+    loop {
+        match read() {
+            Ok(read) => return Ok(read),
+            Err(error) => drop(end_of_gap(error, progress, on_damage)?),
+        }
+    }
+}
+
 /// Returns where to read on, if the error is about records that may be passed.
 #[cold]
 fn end_of_gap(error: Error, progress: &Progress, on_damage: OnDamage) -> Result<Offset> {

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::SystemTime;
 
-use ferrylog_storage::internals::GroupEvents;
+use ferrylog_storage::internals::{DelayKind, DelaySurvey, Delayed, GroupEvents};
 use ferrylog_storage::{Offset, QueueId, Record, Result, Status, Tries};
 
 /// Where a message is in its topic.
@@ -28,6 +28,9 @@ impl Place {
 
 /// A topic's queues as one group sees them.
 pub(crate) trait Backlog {
+    /// The scheduler keeps about this many delayed messages in memory, and asks again for the rest.
+    const DELAYS_IN_MEMORY: usize;
+
     fn accepts(&self, message: &Record) -> bool;
 
     /// Whether the message is known to pass the filter, without running any of the program's code.
@@ -35,6 +38,9 @@ pub(crate) trait Backlog {
 
     /// Lets `queue` give one more message, as soon as it has one, unless it may already.
     fn read_on(&mut self, queue: QueueId);
+
+    /// Has `queue` picked even if it has nothing to read, for a message that fell due at this time.
+    fn read_on_for(&mut self, queue: QueueId, due: SystemTime);
 
     /// Picks a queue that may give a message, which must be read next.
     fn next_queue(&mut self) -> Option<QueueId>;
@@ -45,6 +51,9 @@ pub(crate) trait Backlog {
     /// Reads the next message of `queue` over `message`, and returns whether there was one.
     fn read_into(&mut self, queue: QueueId, message: &mut Record) -> Result<bool>;
 
+    /// Has `queue` give the message at `next` next.
+    fn seek(&mut self, queue: QueueId, next: Offset);
+
     /// Whether [`Self::next_queue`] is worth calling.
     fn has_unread(&self) -> bool;
 
@@ -54,8 +63,25 @@ pub(crate) trait Backlog {
     /// The offset after the last message of `queue`.
     fn end(&self, queue: QueueId) -> Offset;
 
-    /// The first message of `queue` that is stamped `time` or later.
-    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>>;
+    /// A high timestamp that is no lower than that of the message at `place`, and the offset of a
+    /// message from there on that has it.
+    fn newest_from(&self, place: Place) -> Result<(SystemTime, Offset)>;
+
+    /// Where the block starts that has this message.
+    fn block_of(&self, place: Place) -> Offset;
+
+    /// Describes the messages from `place` on in its block, if they need not be read for that.
+    fn survey(&self, place: Place) -> Result<Option<DelaySurvey>>;
+
+    /// The first unsettled delayed messages at these offsets of one block, from `from` on.
+    fn delayed(
+        &self,
+        queue: QueueId,
+        offsets: Range<Offset>,
+        kind: DelayKind,
+        from: Delayed,
+        most: usize,
+    ) -> Result<Vec<Delayed>>;
 
     /// Reads a dead letter, or a message that was given before, unless it has been lost since. A
     /// letter's record has the offset that its message had in the queue.

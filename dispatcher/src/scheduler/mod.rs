@@ -195,7 +195,7 @@ impl<B: Backlog> Scheduler<B> {
     pub fn fire_timers(&mut self, now: Instant) -> Result<bool> {
         let schedule = self.policy.redrive.filter(|_| !self.is_stopped);
         self.effects.extend(self.sweeps.start_if_due(schedule, now).map(Effect::Redrive));
-        self.pending.delays.check_clock(now, &*self.clock);
+        self.pending.delays.check_clock(now);
         self.time_out(now)
     }
 

@@ -34,6 +34,9 @@ impl<B: Backlog> Scheduler<B> {
             };
             self.pending.take_step(step, limits)?;
             self.give_up_on_poison();
+            if self.pending.delays.take_long_step() {
+                break;
+            }
         }
         if self.pending.batch.has_waited(&*self.clock) {
             self.pending.batch.close();

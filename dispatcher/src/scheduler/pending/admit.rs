@@ -1,31 +1,54 @@
 //! Reading a queue, and finding a place for each message that is read for the first time.
 
-use std::time::SystemTime;
-
-use ferrylog_storage::{Offset, QueueId, Record, Result, Status};
+use ferrylog_storage::{QueueId, Record, Result, Status};
 
 use super::Pending;
 use super::batch::Offer;
 use super::gather::{Limits, Step};
 use crate::scheduler::backlog::{Backlog, Place, is_settled};
 use crate::scheduler::calls::Claim;
-use crate::scheduler::key::Key;
 use crate::scheduler::outcome::{Class, classify};
 
 impl<B: Backlog> Pending<B> {
     #[inline]
     pub(super) fn take_unread(&mut self, limits: Limits) -> Result<()> {
         let Some(queue) = self.backlog.next_queue() else { return Ok(()) };
+        if !self.delays.is_empty() && self.take_delayed(queue, limits)? {
+            self.read_on_unless_blocked(queue);
+            return Ok(());
+        }
         let message = self.backlog.read(queue)?;
         self.take_read(queue, message, limits)
     }
 
-    fn take_read(&mut self, queue: QueueId, read: Option<Record>, by: Limits) -> Result<()> {
-        if let Some(message) = read {
-            self.join_due_before(queue, Some(&message));
-            self.admit(queue, message, by)?;
+    /// Spends a queue's turn on delayed messages and returns true, if those come next.
+    fn take_delayed(&mut self, queue: QueueId, limits: Limits) -> Result<bool> {
+        let next = Place::new(queue, self.backlog.unread_from(queue));
+        if !self.delays.comes_before(next) {
+            let may_skip = self.delays.follows_survey(next) && next.offset < self.backlog.end(queue);
+            return Ok(may_skip && self.delays.skip(next, &mut self.backlog)?);
         }
-        self.join_due_before(queue, None);
+        if let Some(place) = self.delays.pop(queue, &self.backlog)?
+            && let Some((message, status)) = self.backlog.fetch_unsettled(place)?
+        {
+            match self.keys.of(queue, message.key_bytes()) {
+                Some(key) if !self.keys.acquire_before(next.offset, key, place) => {
+                    self.add_followers(key, limits)?
+                }
+                key => self.take_up(Claim::new(place, key), message, status, limits)?,
+            }
+        }
+        Ok(true)
+    }
+
+    fn take_read(&mut self, queue: QueueId, read: Option<Record>, by: Limits) -> Result<()> {
+        match read {
+            Some(message) if self.delays.has_due() && self.delays.overtakes(queue, &message) => {
+                self.backlog.seek(queue, message.offset())
+            }
+            Some(message) => self.admit(queue, message, by)?,
+            None => {}
+        }
         self.read_on_unless_blocked(queue);
         Ok(())
     }
@@ -33,24 +56,20 @@ impl<B: Backlog> Pending<B> {
     #[inline]
     fn admit(&mut self, queue: QueueId, message: Record, limits: Limits) -> Result<()> {
         let place = Place::new(queue, message.offset());
-        let status = self.backlog.status(place)?;
-        if is_settled(status) {
+        if message.due().is_some() && self.delays.skip(place, &mut self.backlog)? {
             return Ok(());
         }
-        let key = || self.keys.of(queue, message.key_bytes());
+        let status = self.backlog.status(place)?;
+        if is_settled(status) {
+            self.delays.skip_surveyed(place, &mut self.backlog);
+            return Ok(());
+        }
         match classify(&message, self.backlog.accepts(&message)) {
             Class::FilteredOut => self.backlog.set_status(place, Status::Done),
             Class::Delayed(due) => {
-                let (claim, clock) = (Claim::new(place, key()), &*self.clock);
-                // An attempt shows that the time has come, even if the clock has been set back.
-                if status != Status::NEW
-                    || !self.delays.add(claim, &message, due, &self.backlog, clock)?
-                {
-                    self.end_delay(claim, due);
-                }
-                Ok(())
+                self.delays.add(place, (&message, due, status != Status::NEW), &self.backlog)
             }
-            Class::Plain => match key() {
+            Class::Plain => match self.keys.of(queue, message.key_bytes()) {
                 Some(key) if !self.keys.lines.acquire(key, place, &mut self.backlog)? => {
                     self.add_followers(key, limits)
                 }
@@ -124,71 +143,38 @@ impl<B: Backlog> Pending<B> {
 
     #[inline]
     pub(super) fn read_on_unless_blocked(&mut self, queue: QueueId) {
-        if !self.is_blocked(queue) {
-            self.backlog.read_on(queue);
+        if self.is_blocked(queue) {
+            return;
+        }
+        match self.delays.has_due().then(|| self.delays.first_due(queue)).flatten() {
+            Some(due) => self.backlog.read_on_for(queue, due),
+            None => self.backlog.read_on(queue),
         }
     }
 
     /// A queue that is ordered as a whole is read only as far as the next call could use.
     #[inline]
     pub(super) fn is_blocked(&self, queue: QueueId) -> bool {
-        let has_line = self.keys.of(queue, None).and_then(|key| self.keys.lines.has_line(key));
+        let has_line = self.keys.of(queue, None).and_then(|key| self.keys.has_line(key));
         has_line.is_some_and(|has| has || !(self.batch.takes_many() || self.is_looking_behind))
     }
 
-    /// How many things are kept in memory. Redriven letters have a limit of their own.
+    /// How many things are kept in memory. Redriven letters and delays have limits of their own.
     #[inline]
     pub fn tracked(&self) -> usize {
         let ready = self.ready.len() + self.ready_letters.len();
-        let tracked = self.keys.len() + self.delays.len() + ready + self.retries.len();
+        let tracked = self.keys.len() + ready + self.retries.len();
         tracked.saturating_sub(self.letters.len())
     }
 
     #[inline(always)]
-    pub(super) fn has_delay_to_end(&self, limits: Limits) -> bool {
+    pub(super) fn has_delay_to_end(&self) -> bool {
         self.delays.next_end().is_some_and(|end| end <= self.clock.monotonic())
-            || self.is_stuck_with_due(limits)
     }
 
-    /// Whether messages that are due wait for a reading that they themselves hold up.
-    #[inline]
-    pub(super) fn is_stuck_with_due(&self, limits: Limits) -> bool {
-        self.delays.has_due() && self.tracked() >= limits.max_tracked
-    }
-
-    pub(super) fn end_next_delay(&mut self, limits: Limits) {
-        if self.is_stuck_with_due(limits)
-            && let Some((key, place)) = self.delays.pop_due()
-        {
-            self.join(key, place, self.backlog.unread_from(place.queue));
-        } else if let Some((claim, due)) = self.delays.pop_waiting() {
-            self.end_delay(claim, due);
-            self.join_due_before(claim.place.queue, None);
-        }
-    }
-
-    fn end_delay(&mut self, claim @ Claim { place, key, .. }: Claim, due: SystemTime) {
-        match key {
-            Some(key) => self.delays.add_due(key, place, due, self.backlog.end(place.queue)),
-            None => self.ready.push_back(claim),
-        }
-    }
-
-    /// Lets in the delayed messages that fell due before `next` was sent, or else the first unread.
-    #[inline]
-    pub(super) fn join_due_before(&mut self, queue: QueueId, next: Option<&Record>) {
-        while self.delays.has_due() {
-            let offset = next.map_or_else(|| self.backlog.unread_from(queue), Record::offset);
-            let due =
-                self.delays.pop_before(Place::new(queue, offset), next.map(Record::timestamp));
-            let Some((key, place)) = due else { return };
-            self.join(key, place, offset);
-        }
-    }
-
-    fn join(&mut self, key: Key, place: Place, next: Offset) {
-        if self.keys.acquire_before(next, key, place) {
-            self.ready.push_back(Claim::new(place, Some(key)));
+    pub(super) fn end_next_delay(&mut self) {
+        if let Some(queue) = self.delays.end_next(&self.backlog) {
+            self.read_on_unless_blocked(queue);
         }
     }
 }

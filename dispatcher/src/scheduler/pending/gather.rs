@@ -42,7 +42,7 @@ impl<B: Backlog> Pending<B> {
     pub fn next_step(&self, limits: Limits) -> Option<Step> {
         if self.has_letters_to_read(limits) {
             Some(Step::ReadLetter)
-        } else if self.has_delay_to_end(limits) {
+        } else if self.has_delay_to_end() {
             // Delays end first, so that nothing sent after a message fell due gets ahead of it.
             Some(Step::EndDelay)
         } else if self.retries.len() + self.ready.len() + self.ready_letters.len() == 0 {
@@ -121,10 +121,7 @@ impl<B: Backlog> Pending<B> {
         let is_closed = self.batch.closed().is_some();
         // A batch that is closed lacks only a taker.
         let Some(end) = not_before else { return timers.filter(|_| !is_closed) };
-        let has_step = is_closed
-            || self.has_fresh(limits)
-            || self.has_letters_to_read(limits)
-            || self.is_stuck_with_due(limits);
+        let has_step = is_closed || self.has_fresh(limits) || self.has_letters_to_read(limits);
         if has_step { Some(end) } else { timers.map(|due| due.max(end)) }
     }
 
@@ -150,7 +147,7 @@ impl<B: Backlog> Pending<B> {
                 None
             }
             Step::EndDelay => {
-                self.end_next_delay(limits);
+                self.end_next_delay();
                 None
             }
         };
@@ -222,7 +219,7 @@ impl<B: Backlog> Pending<B> {
     ) -> Result<Option<(Leased, Record)>> {
         if self.takes_new(limits)
             && self.batch.len() == 0
-            && !(self.has_letters_to_read(limits) || self.has_delay_to_end(limits))
+            && !(self.has_letters_to_read(limits) || self.has_delay_to_end())
             && let Some((lease, message, is_retry)) = self.next_of_key(key, Some(origin), limits)?
         {
             if !(is_retry || lease.is_suspect()) {

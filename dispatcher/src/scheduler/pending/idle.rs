@@ -6,12 +6,10 @@ use ferrylog_storage::{Offset, QueueId, Result};
 
 use super::Pending;
 use super::gather::Limits;
-use super::keys::Keys;
 use crate::scheduler::backlog::{Backlog, Place};
 use crate::scheduler::calls::{CallState, Calls, Claim};
 use crate::scheduler::outcome::Outcome;
-use crate::scheduler::pace::earlier;
-use crate::types::Idle;
+use crate::types::{Idle, Order};
 
 /// What a wait puts up with being left.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -54,6 +52,11 @@ impl Wait {
         place.is_letter || place.offset < self.ends[place.queue.index()]
     }
 
+    /// When to look again, whatever else happens. A delay that ends in a held queue sets no timer.
+    pub fn next_look(&self) -> Option<Instant> {
+        if let Some(Obstacle::Delay(ends, _)) = self.last_obstacle { Some(ends) } else { None }
+    }
+
     fn ends(&self) -> impl Iterator<Item = Place> {
         (0..).map(QueueId).zip(&self.ends).map(|(queue, &end)| Place::new(queue, end))
     }
@@ -64,8 +67,11 @@ impl Wait {
 
     /// Whether the wait is for this message, or for a delayed one that has fallen due behind it.
     #[inline]
-    fn awaits(&self, Claim { place, key, .. }: Claim, keys: &Keys) -> bool {
-        self.covers(place) || key.is_some_and(|key| keys.beside(key).any(|at| self.covers(at)))
+    fn awaits(&self, Claim { place, key, .. }: Claim, of: &Pending<impl Backlog>) -> bool {
+        let end = Place::new(place.queue, self.ends[place.queue.index()]);
+        self.covers(place)
+            || key.is_some_and(|key| of.keys.beside(key).any(|at| self.covers(at)))
+            || (of.keys.order() == Order::Queue && of.delays.has_due_before(end))
     }
 
     #[inline]
@@ -74,7 +80,7 @@ impl Wait {
             let is_overdue = call.state == CallState::Cancelled && !lease.has_effect;
             let keeps_waiting =
                 || lease.claim.key.is_some() || matches!(lease.outcome, Outcome::Retry(_));
-            self.awaits(lease.claim, &of.keys)
+            self.awaits(lease.claim, of)
                 && (!is_overdue || (self.until == WaitUntil::Drained && keeps_waiting()))
         });
         found.inspect(|&slot| self.last_slot = slot).is_some()
@@ -89,17 +95,17 @@ impl Wait {
             Obstacle::Delay(ends, revision) => now < ends && revision == of.delays.revision(),
         });
         if self.last_obstacle.is_some()
-            || of.batch.leases().any(|lease| self.awaits(lease.claim, &of.keys))
+            || of.batch.leases().any(|lease| self.awaits(lease.claim, of))
             || (takes_new
                 && (of.has_letters_to_read(by)
                     || !of.ready_letters.is_empty()
-                    || of.has_delay_to_end(by)
+                    || of.has_delay_to_end()
                     || self.awaits_reading(of, by, now)))
         {
             return true;
         }
         let mut ready = of.ready.iter().filter(|_| takes_new);
-        self.last_obstacle = match ready.position(|&claim| self.awaits(claim, &of.keys)) {
+        self.last_obstacle = match ready.position(|&claim| self.awaits(claim, of)) {
             Some(ahead) => Some(Obstacle::Ready(of.taken_from_ready + ahead as u64)),
             None => self.find_timer(of, now),
         };
@@ -107,24 +113,24 @@ impl Wait {
     }
 
     fn awaits_reading(&self, of: &Pending<impl Backlog>, by: Limits, now: Instant) -> bool {
-        let next_timer = earlier(of.retries.next_due(), of.delays.next_end());
         // At its limit the scheduler reads on only once something that it tracks has cleared.
         let will_read = of.tracked() < by.max_tracked
             || of.is_under_way(by)
-            || next_timer.is_some_and(|time| self.lasts_until(time, now));
-        let unread = self.ends().filter(|end| of.backlog.unread_from(end.queue) < end.offset);
+            || of.retries.next_due().is_some_and(|time| self.lasts_until(time, now));
         // Delayed messages that have fallen due wait for the reading too.
-        let mut places = unread.chain(of.delays.due().filter(|&place| self.covers(place)));
-        will_read && places.any(|place| !of.is_blocked(place.queue))
+        let mut unread = self.ends().filter(|&end| {
+            of.backlog.unread_from(end.queue) < end.offset || of.delays.has_due_before(end)
+        });
+        will_read && unread.any(|end| !of.is_blocked(end.queue))
     }
 
     fn find_timer(&self, of: &Pending<impl Backlog>, now: Instant) -> Option<Obstacle> {
         let mut retries = of.retries.iter().take_while(|&(due, _)| self.lasts_until(due, now));
-        if let Some((due, claim)) = retries.find(|&(_, claim)| self.awaits(claim, &of.keys)) {
+        if let Some((due, claim)) = retries.find(|&(_, claim)| self.awaits(claim, of)) {
             return Some(Obstacle::Retry(due, claim.place));
         }
-        let mut delays = (self.until == WaitUntil::Drained).then(|| of.delays.waiting())?;
-        let (_, ends) = delays.find(|&(place, _)| self.covers(place))?;
+        let find_end = || of.delays.find_end(&self.ends, now, &of.backlog);
+        let ends = (self.until == WaitUntil::Drained).then(find_end)??;
         Some(Obstacle::Delay(ends, of.delays.revision()))
     }
 
@@ -134,13 +140,12 @@ impl Wait {
         let behind_calls = failed.filter(|(_, lease)| self.covers(lease.claim.place));
         // There may be many timers, and rarely is one for a later message.
         let has_read_later = self.ends().any(|end| of.backlog.unread_from(end.queue) > end.offset);
-        let count = |places: &mut dyn ExactSizeIterator<Item = Place>| match has_read_later {
-            true => places.filter(|&place| self.covers(place)).count() as u64,
-            false => places.len() as u64,
+        let on_timers = match has_read_later {
+            true => of.retries.iter().filter(|(_, claim)| self.covers(claim.place)).count(),
+            false => of.retries.len(),
         };
-        let on_timers = count(&mut of.retries.iter().map(|(_, claim)| claim.place));
-        let retrying = on_timers + behind_calls.count() as u64;
-        let delayed = count(&mut of.delays.waiting().map(|(place, _)| place));
+        let retrying = (on_timers + behind_calls.count()) as u64;
+        let delayed = of.delays.count_waiting(&self.ends, &of.backlog)?;
         let held = (pending + of.letters.len() as u64).saturating_sub(retrying + delayed);
         Ok(Idle { retrying, delayed, held })
     }

@@ -5,7 +5,7 @@
 //! and then only the letters of messages up to its own get it.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap};
+use std::collections::{BTreeMap, BinaryHeap, VecDeque};
 
 use ferrylog_storage::{Offset, QueueId, Record, Result};
 
@@ -22,8 +22,6 @@ enum Rank {
     Redriven(Offset, Offset),
     /// The message was gathered or leased, and has been put back. The last put back is the next.
     GivenBack(Reverse<u64>),
-    /// The message fell due before the one at this offset was sent.
-    Before(Offset, u64),
 }
 
 const MAX_BLOCKED_IN_STATS: usize = 10;
@@ -38,6 +36,10 @@ pub(super) struct Keys {
     /// A message that is read for the first time takes its key, or joins its line, directly here.
     pub lines: Lines,
     beside: BTreeMap<(Key, Rank), Place>,
+    /// The delayed messages that wait for each key, in order. Each fell due before the message at
+    /// the second offset was sent.
+    due: KeyMap<(QueueId, VecDeque<(Offset, Offset)>)>,
+    due_len: usize,
     last_serial: u64,
     holders: BTreeMap<Hold, QueueId>,
     /// The keys that are busy only because they are held.
@@ -61,7 +63,12 @@ impl Keys {
     /// How many keys and messages are kept in memory.
     #[inline]
     pub fn len(&self) -> usize {
-        self.lines.busy_keys() + self.beside.len()
+        self.lines.busy_keys() + self.beside.len() + self.due_len
+    }
+
+    /// Whether messages that are in order wait for `key`, or `None` if the key is free.
+    pub fn has_line(&self, key: Key) -> Option<bool> {
+        self.lines.has_line(key).map(|has_line| has_line || self.due.contains_key(&key))
     }
 
     /// Has a redriven letter wait for `key`. If it returns true, nothing has the key: release it.
@@ -81,8 +88,9 @@ impl Keys {
     pub fn acquire_before(&mut self, next: Offset, key: Key, place: Place) -> bool {
         let is_acquired = self.lines.occupy(key);
         if !is_acquired {
-            self.last_serial += 1;
-            self.beside.insert((key, Rank::Before(next, self.last_serial)), place);
+            let (_, due) = self.due.entry(key).or_insert((place.queue, VecDeque::new()));
+            due.push_back((place.offset, next));
+            self.due_len += 1;
         }
         is_acquired
     }
@@ -100,7 +108,7 @@ impl Keys {
     /// Passes `key` to the next message and returns that, or else frees or parks the key.
     #[inline]
     pub fn release(&mut self, key: Key, backlog: &mut impl Backlog) -> Result<Option<Place>> {
-        if self.beside.is_empty() && self.holders.is_empty() && self.lines.free(key) {
+        if self.beside.len() + self.due_len + self.holders.len() == 0 && self.lines.free(key) {
             return Ok(None);
         }
         let next = self.take_next(key, None, backlog)?;
@@ -125,15 +133,30 @@ impl Keys {
         backlog: &mut impl Backlog,
     ) -> Result<Option<Place>> {
         let holder = self.holders_of(key).find(|&holder| Some(holder) != after);
-        let first = self.first_beside(key);
-        let line_end = match (first, holder) {
-            (Some(Rank::Redriven(origin, _)), Some(holder)) if origin <= holder => Offset(0),
-            (_, Some(_)) => return Ok(None),
-            (Some(Rank::Redriven(..) | Rank::GivenBack(_)), None) => Offset(0),
-            (Some(Rank::Before(next, _)), None) => next,
-            (None, None) => Offset(u64::MAX),
-        };
-        Ok(self.lines.pop(key, line_end, backlog)?.or_else(|| self.beside.remove(&(key, first?))))
+        match (self.first_beside(key), holder) {
+            (Some(first @ Rank::Redriven(origin, _)), Some(holder)) if origin <= holder => {
+                Ok(self.beside.remove(&(key, first)))
+            }
+            (_, Some(_)) => Ok(None),
+            (Some(first), None) => Ok(self.beside.remove(&(key, first))),
+            (None, None) => {
+                let due = self.due.get(&key).and_then(|(_, due)| due.front());
+                let line_end = due.map_or(Offset(u64::MAX), |&(_, next)| next);
+                Ok(self.lines.pop(key, line_end, backlog)?.or_else(|| self.pop_due(key)))
+            }
+        }
+    }
+
+    fn pop_due(&mut self, key: Key) -> Option<Place> {
+        let (queue, due) = self.due.get_mut(&key)?;
+        let place = Place::new(*queue, due.pop_front()?.0);
+        if due.is_empty() {
+            self.due.remove(&key);
+        } else if due.len() < due.capacity() / 4 {
+            due.shrink_to(2 * due.len());
+        }
+        self.due_len -= 1;
+        Some(place)
     }
 
     #[inline]
@@ -147,7 +170,11 @@ impl Keys {
 
     pub fn beside(&self, key: Key) -> impl Iterator<Item = Place> {
         let from_key = self.beside.range((key, FIRST_RANK)..);
-        from_key.take_while(move |((found, _), _)| *found == key).map(|(_, &place)| place)
+        let ranked = from_key.take_while(move |((found, _), _)| *found == key);
+        let due = self.due.get(&key).into_iter().flat_map(|(queue, due)| {
+            due.iter().map(|&(offset, _)| Place::new(*queue, offset))
+        });
+        ranked.map(|(_, &place)| place).chain(due)
     }
 
     fn is_held(&self, key: Key) -> bool {

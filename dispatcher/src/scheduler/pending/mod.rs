@@ -63,7 +63,7 @@ impl<B: Backlog> Pending<B> {
         Self {
             backlog,
             keys: Keys::new(maker),
-            delays: Delays::default(),
+            delays: Delays::new(clock.clone(), B::DELAYS_IN_MEMORY),
             clock,
             letters: Letters::default(),
             retries: Retries::default(),
@@ -164,8 +164,6 @@ impl<B: Backlog> Pending<B> {
         if let Some(letters) = changes.redriven {
             self.note_redriven(queue, letters);
         }
-        // A removal can move the reading on.
-        self.join_due_before(queue, None);
         if !changes.freed.is_empty() {
             let freed = BTreeSet::from_iter(changes.freed);
             self.end_holds(queue, |(_, origin)| freed.contains(origin))?;
@@ -218,7 +216,7 @@ impl<B: Backlog> Pending<B> {
     }
 
     pub fn describe(&mut self, stats: &mut SubscriptionStats) -> Result<()> {
-        stats.delayed = self.delays.waiting().len() as u64;
+        stats.delayed = self.delays.most_waiting();
         self.keys.describe(stats, &mut self.backlog)
     }
 }

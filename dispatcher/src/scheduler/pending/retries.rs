@@ -26,7 +26,7 @@ impl Retries {
         self.timers.first_key_value().map(|(&(due, _), _)| due)
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (Instant, Claim)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Instant, Claim)> {
         self.timers.iter().map(|(&(due, place), &(key, _))| (due, Claim::new(place, key)))
     }
 
