@@ -27,6 +27,7 @@ mod admin;
 mod api;
 mod commit;
 mod dedup;
+mod delay;
 mod engine;
 mod format;
 mod fs;

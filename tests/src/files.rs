@@ -1,6 +1,7 @@
 //! Looking at a store's files, and harming them.
 
 use std::collections::BTreeMap;
+use std::io::{Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::{fs, mem};
 
@@ -67,4 +68,11 @@ pub fn edit(path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
     let mut bytes = fs::read(path).unwrap();
     change(&mut bytes);
     fs::write(path, bytes).unwrap();
+}
+
+/// Changes some bytes of a file in place, which a store may have mapped.
+pub fn overwrite(path: &Path, position: usize, bytes: &[u8]) {
+    let mut file = fs::File::options().write(true).open(path).unwrap();
+    file.seek(SeekFrom::Start(position as u64)).unwrap();
+    file.write_all(bytes).unwrap();
 }

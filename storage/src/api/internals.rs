@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::slice;
 use std::task::Waker;
+use std::time::SystemTime;
 
 use super::group::Group;
 use super::progress::Progress;
@@ -16,7 +17,10 @@ use super::store::Store;
 use super::topic::Topic;
 pub use crate::admin::ChangeHint;
 pub use crate::commit::Commit;
+pub use crate::delay::{DelaySummary, DelaySurvey, Delayed, OffsetSet};
+use crate::delay::{block_start, list_delayed, newest_from, survey_block};
 use crate::engine::{StoreDir, drafts};
+pub use crate::format::DelayKind;
 use crate::format::{DeadLetter, Message, Record, Verdict, batch_len};
 use crate::group::{StoredLetter, or_error, redrive};
 use crate::log::check_append_size;
@@ -149,6 +153,17 @@ impl Queue {
     pub fn is_full_for<'a, M: Borrow<Message<'a>>>(&self, messages: &[M]) -> bool {
         self.appender().is_ok_and(|appender| appender.is_full_for(messages))
     }
+
+    /// Where the block with this offset starts. Delayed messages are listed a block at a time.
+    pub fn block_of(&self, offset: Offset) -> Offset {
+        block_start(&self.log, offset)
+    }
+
+    /// A high timestamp that is no lower than that of the message at `offset`, and the offset of a
+    /// message from there on that has it.
+    pub fn newest_from(&self, offset: Offset) -> Result<(SystemTime, Offset)> {
+        newest_from(&self.log, offset)
+    }
 }
 
 #[doc(hidden)]
@@ -219,6 +234,28 @@ impl Progress {
     /// The messages that dropped ones had as their [`next`](Status::Waiting), in order, once each.
     pub fn take_cut_links(&self) -> Vec<Offset> {
         self.ledger.events().take_cut_links()
+    }
+}
+
+/// The delayed messages that are neither finished nor dead.
+#[doc(hidden)]
+impl Progress {
+    /// Describes the messages from `from` on in its block, if a table spares reading them.
+    pub fn survey_delays(&self, from: Offset) -> Result<Option<DelaySurvey>> {
+        survey_block(&self.ledger.status, from)
+    }
+
+    /// The first `most` of one kind at these offsets of one block, in order and from `from` on.
+    /// Damage is an error until it has been [recorded](Self::record_damage).
+    pub fn delayed(
+        &self,
+        offsets: Range<Offset>,
+        kind: DelayKind,
+        from: Delayed,
+        most: usize,
+    ) -> Result<Vec<Delayed>> {
+        let list = |status: &_| list_delayed(status, offsets.clone(), (kind, from), most);
+        list(&self.ledger.status).or_else(|error| self.retry(error, &list))
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
+use rangemap::RangeSet;
 
 use super::changes::add_entries;
 use super::dropping::PreparedDrop;
@@ -80,6 +81,18 @@ impl StatusIndex {
     /// Counts these messages by their words, while nothing changes.
     pub fn count(&self, offsets: Range<Offset>) -> Result<Counts> {
         self.table.lock().view().count(offsets)
+    }
+
+    /// Returns which of these messages are not finished whatever their words say, and visits those
+    /// of them that have a word, while nothing changes.
+    pub fn each_status(
+        &self,
+        offsets: Range<Offset>,
+        visit: impl FnMut(Offset, Status),
+    ) -> Result<RangeSet<Offset>> {
+        let table = self.table.lock();
+        let view = table.view();
+        view.each_status(offsets.clone(), visit).map(|()| view.not_lost(&offsets))
     }
 
     /// A message that is lost, or below the floor, reads as [`Status::Done`].

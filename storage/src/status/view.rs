@@ -155,7 +155,7 @@ impl StatusView {
         Ok(unfinished)
     }
 
-    fn not_lost(&self, offsets: &Range<Offset>) -> RangeSet<Offset> {
+    pub(super) fn not_lost(&self, offsets: &Range<Offset>) -> RangeSet<Offset> {
         let offsets = offsets.start.max(self.floor)..offsets.end;
         if offsets.is_empty() { RangeSet::new() } else { self.lost.gaps(&offsets).collect() }
     }

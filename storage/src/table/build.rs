@@ -7,7 +7,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::format::{Entry, Table, TableHead, TableKind, TableWriter};
+use crate::format::{Entry, Record, Table, TableHead, TableKind, TableWriter};
 use crate::fs::File;
 use crate::log::{Log, ReadHead};
 use crate::segment::Span;
@@ -26,6 +26,8 @@ pub(super) struct Extension {
     pub head: TableHead,
     /// The stored words of the new entries, one entry after another.
     words: Vec<u64>,
+    /// This mark is not among the entries yet, since the next records may add to it.
+    mark: Option<Entry>,
 }
 
 impl Extension {
@@ -33,7 +35,30 @@ impl Extension {
     pub fn of(log: &Log, span: &Span, kind: TableKind) -> Self {
         let old = log.dir().table(span.name(), kind).ok().map(Arc::new);
         let head = old.as_ref().map_or(TableHead::empty(span.name(), kind), |old| old.head.clone());
-        Self { old, head, words: Vec::new() }
+        Self { old, head, words: Vec::new(), mark: None }
+    }
+
+    /// Adds what a record has for this table, and returns how many bytes that takes.
+    #[inline]
+    fn add(&mut self, record: &Record) -> usize {
+        let TableHead { kind, segment, .. } = self.head;
+        let Some(entry) = kind.entry(record, segment) else { return 0 };
+        let complete = match (kind.mark(record, segment), &mut self.mark) {
+            (Some(mark), Some(open)) if mark[0] == open[0] => {
+                open[1] |= mark[1];
+                None
+            }
+            (mark, open) => std::mem::replace(open, mark),
+        };
+        self.push(entry) + complete.map_or(0, |mark| self.push(mark))
+    }
+
+    #[inline]
+    fn push(&mut self, entry: Entry) -> usize {
+        let stored = &entry[..self.head.kind.layout().words];
+        self.head.count(entry);
+        self.words.extend_from_slice(stored);
+        size_of_val(stored)
     }
 
     fn sort(&mut self) {
@@ -46,6 +71,9 @@ impl Extension {
     }
 
     fn save(mut self, log: &Log) -> Result<()> {
+        if let Some(mark) = self.mark.take() {
+            self.push(mark);
+        }
         self.sort();
         let (tables, TableHead { segment, kind, .. }) = (&log.manifest.tables, self.head.clone());
         let saved = tables.save(&self.head, |file| self.merge_into(file, log));
@@ -109,15 +137,8 @@ fn collect(log: &Log, tables: &mut [Extension], offsets: Range<Offset>) -> Resul
         match reader.read_ref(log) {
             Ok(Some(record)) if record.offset() < offsets.end => {
                 read_bytes += record.outline.len();
-                for Extension { head, words, .. } in &mut *tables {
-                    if record.offset() >= head.end
-                        && let Some(entry) = head.kind.entry(record, head.segment)
-                    {
-                        let stored = &entry[..head.kind.layout().words];
-                        head.count(entry);
-                        words.extend_from_slice(stored);
-                        entry_bytes += size_of_val(stored);
-                    }
+                for table in tables.iter_mut().filter(|table| record.offset() >= table.head.end) {
+                    entry_bytes += table.add(record);
                 }
             }
             Ok(_) => return Ok(offsets.end),

@@ -7,6 +7,7 @@ mod exits;
 mod failure;
 mod fairness;
 mod flow;
+mod many_delays;
 mod outages;
 mod position;
 mod purge;

@@ -4,6 +4,7 @@
 
 mod allocator;
 mod blocked;
+mod delays;
 mod recovering;
 mod sending;
 mod serving;

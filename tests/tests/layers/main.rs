@@ -13,7 +13,7 @@ use std::path::Path;
 use source::Source;
 
 /// The layers of `storage/src`, lowest first.
-const STORAGE: &str = "types fs format runtime space journal commit segment log table dedup status replay transaction group topic \
+const STORAGE: &str = "types fs format runtime space journal commit segment log table dedup status delay replay transaction group topic \
     reclaim engine admin api";
 /// The layers of `dispatcher/src`, lowest first.
 const DISPATCHER: &str =

@@ -25,7 +25,8 @@ impl<B: Backlog> Pending<B> {
     fn take_delayed(&mut self, queue: QueueId, limits: Limits) -> Result<bool> {
         let next = Place::new(queue, self.backlog.unread_from(queue));
         if !self.delays.comes_before(next) {
-            let may_skip = self.delays.follows_survey(next) && next.offset < self.backlog.end(queue);
+            let may_skip =
+                self.delays.follows_survey(next) && next.offset < self.backlog.end(queue);
             return Ok(may_skip && self.delays.skip(next, &mut self.backlog)?);
         }
         if let Some(place) = self.delays.pop(queue, &self.backlog)?

@@ -171,9 +171,11 @@ impl Keys {
     pub fn beside(&self, key: Key) -> impl Iterator<Item = Place> {
         let from_key = self.beside.range((key, FIRST_RANK)..);
         let ranked = from_key.take_while(move |((found, _), _)| *found == key);
-        let due = self.due.get(&key).into_iter().flat_map(|(queue, due)| {
-            due.iter().map(|&(offset, _)| Place::new(*queue, offset))
-        });
+        let due = self
+            .due
+            .get(&key)
+            .into_iter()
+            .flat_map(|(queue, due)| due.iter().map(|&(offset, _)| Place::new(*queue, offset)));
         ranked.map(|(_, &place)| place).chain(due)
     }
 

@@ -1,34 +1,59 @@
 //! The scheduler's backlog, on what the model stores.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-use ferrylog_storage::internals::GroupEvents;
+use ferrylog_storage::internals::{
+    DelayKind, DelaySummary, DelaySurvey, Delayed, GroupEvents, OffsetSet,
+};
 use ferrylog_storage::{Offset, QueueId, Record, Result, Status};
 
-use super::stored::Stored;
+use super::stored::{Entry, Stored};
 use crate::scheduler::backlog::{Backlog, Place, is_settled};
+
+/// Blocks are this short so that a few messages make many runs.
+const BLOCK: u64 = 8;
 
 pub struct Memory {
     stored: Rc<RefCell<Stored>>,
     unread: Vec<Offset>,
     readable: Vec<QueueId>,
+    /// These queues are picked even with nothing to read.
+    with_due: Vec<QueueId>,
 }
 
 impl Memory {
     pub fn new(stored: &Rc<RefCell<Stored>>) -> Self {
         let unread = vec![Offset(0); stored.borrow().queues.len()];
-        Self { stored: stored.clone(), unread, readable: Vec::new() }
+        Self { stored: stored.clone(), unread, readable: Vec::new(), with_due: Vec::new() }
     }
 
     fn next_readable(&self) -> Option<usize> {
-        self.readable.iter().position(|&queue| self.unread[queue.index()] < self.end(queue))
+        self.readable.iter().position(|&queue| {
+            self.unread[queue.index()] < self.end(queue) || self.with_due.contains(&queue)
+        })
+    }
+
+    fn unsettled(&self, queue: QueueId, offsets: Range<Offset>) -> Vec<Entry> {
+        let entries = &self.stored.borrow().queues[queue.index()];
+        let within = entries.iter().filter(|entry| offsets.contains(&entry.place.offset));
+        within.filter(|entry| !is_settled(entry.status)).copied().collect()
     }
 }
 
+fn delayed_among(entries: &[Entry], kind: DelayKind) -> Vec<Delayed> {
+    let of_kind =
+        entries.iter().filter(|it| it.is_delayed_by_duration == (kind == DelayKind::Duration));
+    let delayed = of_kind.filter_map(|it| Some(Delayed { due: it.due?, offset: it.place.offset }));
+    BTreeSet::from_iter(delayed).into_iter().collect()
+}
+
 impl Backlog for Memory {
+    const DELAYS_IN_MEMORY: usize = 4;
+
     fn accepts(&self, message: &Record) -> bool {
         !self.stored.borrow().entry_of(message).is_filtered_out
     }
@@ -43,12 +68,26 @@ impl Backlog for Memory {
         }
     }
 
+    fn read_on_for(&mut self, queue: QueueId, _: SystemTime) {
+        self.read_on(queue);
+        self.with_due.push(queue);
+    }
+
     fn next_queue(&mut self) -> Option<QueueId> {
-        self.next_readable().map(|index| self.readable.remove(index))
+        let queue = self.next_readable().map(|index| self.readable.remove(index))?;
+        self.with_due.retain(|&other| other != queue);
+        Some(queue)
+    }
+
+    fn seek(&mut self, queue: QueueId, next: Offset) {
+        self.unread[queue.index()] = next;
     }
 
     fn read(&mut self, queue: QueueId) -> Result<Option<Record>> {
         let place = Place::new(queue, self.unread[queue.index()]);
+        if place.offset == self.end(queue) {
+            return Ok(None);
+        }
         self.unread[queue.index()] = place.offset + 1;
         self.fetch(place)
     }
@@ -69,9 +108,45 @@ impl Backlog for Memory {
         Offset(self.stored.borrow().queues[queue.index()].len() as u64)
     }
 
-    fn first_sent_since(&self, queue: QueueId, time: SystemTime) -> Result<Option<Offset>> {
-        let entries = &self.stored.borrow().queues[queue.index()];
-        Ok(entries.iter().find(|entry| entry.sent >= time).map(|entry| entry.place.offset))
+    fn newest_from(&self, place: Place) -> Result<(SystemTime, Offset)> {
+        let entries = &self.stored.borrow().queues[place.queue.index()][place.offset.0 as usize..];
+        Ok(entries.iter().map(|entry| (entry.sent, entry.place.offset)).max().unwrap())
+    }
+
+    fn block_of(&self, place: Place) -> Offset {
+        Offset(place.offset.0 / BLOCK * BLOCK)
+    }
+
+    fn survey(&self, place @ Place { queue, offset, .. }: Place) -> Result<Option<DelaySurvey>> {
+        let tables_end = self.end(queue).min(self.stored.borrow().tables_end);
+        let offsets = offset..tables_end.min(self.block_of(place) + BLOCK);
+        let entries = self.unsettled(queue, offsets.clone());
+        if offsets.is_empty() || entries.iter().any(|it| it.is_filtered_out && it.due.is_some()) {
+            return Ok(None);
+        }
+        let mut others = OffsetSet::new(offsets);
+        entries.iter().for_each(|entry| others.set(entry.place.offset, entry.due.is_none()));
+        let summary = |kind| {
+            let all = delayed_among(&entries, kind);
+            let (count, first, last_due) = (all.len() as u64, *all.first()?, all.last()?.due);
+            Some(DelaySummary { kind, count, first, last_due })
+        };
+        let reached = |it: &Entry| it.due.filter(|_| it.status != Status::NEW).unwrap_or(it.sent);
+        let reached = entries.iter().map(reached).max().unwrap_or(SystemTime::UNIX_EPOCH);
+        let delayed = DelayKind::ALL.into_iter().filter_map(summary).collect();
+        Ok(Some(DelaySurvey { delayed, others, reached }))
+    }
+
+    fn delayed(
+        &self,
+        queue: QueueId,
+        offsets: Range<Offset>,
+        kind: DelayKind,
+        from: Delayed,
+        most: usize,
+    ) -> Result<Vec<Delayed>> {
+        let all = delayed_among(&self.unsettled(queue, offsets), kind);
+        Ok(all.into_iter().filter(|&delayed| delayed >= from).take(most).collect())
     }
 
     fn fetch(&mut self, place: Place) -> Result<Option<Record>> {

@@ -1,5 +1,6 @@
 mod batches;
 mod cases;
+mod delays;
 mod late;
 mod letters;
 mod memory;

@@ -9,12 +9,12 @@ use ferrylog_storage::{Clock, Offset, QueueId, Result, Status};
 
 use super::memory::Memory;
 use super::stored::{Entry, Stored};
-use crate::scheduler::Scheduler;
 use crate::scheduler::backlog::Place;
 use crate::scheduler::calls::Token;
 use crate::scheduler::effect::{Completion, Effect};
 use crate::scheduler::pending::{Gathered, Offer, Wait, WaitUntil};
 use crate::scheduler::start::LONG_SEARCH;
+use crate::scheduler::{Scheduler, earlier};
 use crate::testing::ManualClock;
 use crate::types::{Batching, Failure, Idle, Next, Policy, Subscription};
 
@@ -108,11 +108,12 @@ impl Model {
         place
     }
 
-    pub fn send_delayed(&mut self, queue: u32, key: &'static str, delay: Duration) {
+    pub fn send_delayed(&mut self, queue: u32, key: &'static str, delay: Duration) -> Place {
         let place = self.send(queue, key);
         let mut stored = self.stored.borrow_mut();
         let entry = stored.entry(place);
         (entry.due, entry.is_delayed_by_duration) = (Some(self.clock.wall() + delay), true);
+        place
     }
 
     pub fn now(&self) -> Instant {
@@ -124,9 +125,11 @@ impl Model {
         self.scheduler.fire_timers(self.now()).unwrap();
     }
 
-    /// Moves the clock to the next timer, and returns false if there is none.
+    /// Moves the clock to the next timer, the scheduler's or a wait's, and returns false if there is none.
     pub fn advance_to_timer(&mut self) -> bool {
-        let timer = self.scheduler.next_timer();
+        let mut wait = self.begin_wait(WaitUntil::Drained);
+        let _ = self.scheduler.idle(&mut wait);
+        let timer = earlier(self.scheduler.next_timer(), wait.next_look());
         timer.map(|due| self.advance(due.saturating_duration_since(self.now()))).is_some()
     }
 

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
 use fastrand::Rng;
-use ferrylog_storage::{QueueId, Result};
+use ferrylog_storage::{Offset, QueueId, Result};
 
 use super::model::{Call, Model};
 use super::rounds::{self, Results};
@@ -30,6 +30,8 @@ pub struct Run {
     pub model: Model,
     random: Rng,
     has_losses: bool,
+    /// So many messages in ten are delayed.
+    delays_in_ten: u8,
     /// So many attempts in four have a send.
     pub sends_in_four: u8,
     round: Option<Round>,
@@ -85,6 +87,7 @@ impl Run {
         Self {
             model,
             has_losses: random.bool(),
+            delays_in_ten: [1, 1, 4, 8][random.usize(..4)],
             sends_in_four: [0, 0, 2, 4][random.usize(..4)],
             round: None,
             sent: Vec::new(),
@@ -106,17 +109,18 @@ impl Run {
 
     fn send(&mut self) {
         let (queue, key) = (self.random.u32(..2), KEYS[self.random.usize(..KEYS.len())]);
-        match self.random.u8(..10) {
-            0 => self.model.send_delayed(
-                queue,
-                key,
-                Duration::from_millis(self.random.u64(1..30) * 100),
-            ),
-            other => {
-                let place = self.model.send(queue, key);
-                self.model.stored.borrow_mut().entry(place).is_filtered_out = other == 1;
-            }
-        }
+        let delay = Duration::from_millis(
+            100 * if self.random.bool() { self.random.u64(1..30) } else { self.random.u64(1..300) },
+        );
+        let place = match self.random.u8(..10) < self.delays_in_ten {
+            true => self.model.send_delayed(queue, key, delay),
+            false => self.model.send(queue, key),
+        };
+        let mut stored = self.model.stored.borrow_mut();
+        stored.entry(place).is_delayed_by_duration &= self.random.u8(..3) > 0;
+        stored.entry(place).is_filtered_out = self.random.u8(..10) == 0;
+        // Tables come and go.
+        stored.tables_end = Offset(self.random.u64(..100));
     }
 
     /// Returns whether there was anything to do.

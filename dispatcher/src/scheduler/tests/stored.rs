@@ -46,6 +46,8 @@ pub struct Stored {
     pub queues: Vec<Vec<Entry>>,
     pub letters: Vec<Vec<Entry>>,
     pub loses_links: bool,
+    /// Each queue can be surveyed up to this offset.
+    pub tables_end: Offset,
     pub lost: BTreeSet<Place>,
     pub cut_links: BTreeSet<Place>,
     pub changes: Vec<(QueueId, GroupEvents)>,

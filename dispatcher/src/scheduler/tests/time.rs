@@ -44,12 +44,13 @@ fn a_clock_that_is_set_back_or_forward_neither_strands_a_delay_nor_cuts_it_short
 }
 
 #[test]
-fn delays_that_fill_the_limit_on_tracking_still_end() {
+fn delays_do_not_count_toward_the_limit_on_tracking() {
     let mut model = Model::with_keys(&[], |settings| settings.max_tracked(2));
     for _ in 0..5 {
         model.send_delayed(0, "a", SECOND);
     }
-    model.expect_none();
+    model.send(0, "a");
+    assert_eq!(model.drain(), [5]);
     model.advance(SECOND);
     assert_eq!(model.drain(), [0, 1, 2, 3, 4]);
 }

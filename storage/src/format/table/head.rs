@@ -92,7 +92,9 @@ impl TableHead {
         let (end, damaged) = (Offset(end), Offset(damaged_start)..Offset(damaged_end));
         let head = Self { segment, kind, end, damaged, entries: entries as usize, lowest, highest };
         let places = [segment.base, head.damaged.start, head.damaged.end, end];
-        if head.words() != words || !places.is_sorted() || entries > end - segment.base {
+        // A record has an entry, and in some kinds a mark too.
+        if head.words() != words || !places.is_sorted() || entries.div_ceil(2) > end - segment.base
+        {
             return Err(Error::damaged(path, "it is not the table that its name says"));
         }
         Ok(head)

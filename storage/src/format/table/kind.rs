@@ -1,5 +1,6 @@
 //! The kinds of table, and what each keeps of a record.
 
+use super::due::{DelayKind, DueBlock};
 use crate::format::record::{Field, Record};
 use crate::format::segment_name::SegmentName;
 use crate::types::LogKind;
@@ -12,6 +13,7 @@ pub(crate) enum TableKind {
     Keys,
     /// This kind finds a dead letter by its message's id.
     Originals,
+    DueTimes,
 }
 
 /// What sets one kind of table apart.
@@ -29,7 +31,7 @@ pub(crate) struct Layout {
 }
 
 impl TableKind {
-    pub const ALL: &[Self] = &[Self::Keys, Self::Originals];
+    pub const ALL: &[Self] = &[Self::Keys, Self::Originals, Self::DueTimes];
 
     pub const fn layout(self) -> Layout {
         match self {
@@ -47,6 +49,13 @@ impl TableKind {
                 logs: &[LogKind::DeadLetters],
                 ..Self::Keys.layout()
             },
+            Self::DueTimes => Layout {
+                extension: "due",
+                words: 2,
+                field: Field::Due,
+                logs: &[LogKind::Messages],
+                ..Self::Keys.layout()
+            },
         }
     }
 
@@ -57,7 +66,20 @@ impl TableKind {
         let place = record.offset() - segment.base;
         match self {
             Self::Keys | Self::Originals => Some([Self::hash(value) | place, 0, 0, 0]),
+            Self::DueTimes => {
+                let (block, due) = (DueBlock::of(record.offset(), segment.base), record.due()?);
+                Some(block.due_entry(DelayKind::of(record), due.into(), record.offset()))
+            }
         }
+    }
+
+    /// Returns the mark for a record that has an entry, if this kind has marks. Marks are entries
+    /// too, and those with the same first word may be stored as one, with the bits of both.
+    #[inline]
+    pub fn mark(self, record: &Record, segment: SegmentName) -> Option<Entry> {
+        let block =
+            (self == Self::DueTimes).then(|| DueBlock::of(record.offset(), segment.base))?;
+        Some(block.mark(DelayKind::of(record), record.offset()))
     }
 
     /// Returns the high half of the entry for a key or an original id. The low half is the record's

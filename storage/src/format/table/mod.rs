@@ -1,11 +1,14 @@
 //! A table lists some of a segment's records in another order, so that they can be found without
 //! reading the segment. It is a head and then pages of sorted entries, each page with its own check.
 
+mod due;
 mod head;
 mod kind;
 mod read;
 mod write;
 
+pub use due::DelayKind;
+pub(crate) use due::{BLOCK_OFFSETS, DueBlock, MARK_OFFSETS};
 pub(crate) use head::TableHead;
 pub(crate) use kind::{Entry, TableKind};
 pub(crate) use read::Table;
