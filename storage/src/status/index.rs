@@ -98,6 +98,15 @@ impl StatusIndex {
         self.table.lock().view().count(offsets)
     }
 
+    /// Visits those of these messages that are not finished, in runs, while nothing changes.
+    pub fn each_unfinished(
+        &self,
+        offsets: Range<Offset>,
+        visit: impl FnMut(Range<Offset>, Status),
+    ) -> Result<()> {
+        self.table.lock().view().each_unfinished(offsets, visit)
+    }
+
     /// A message that is lost, or below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn get(&self, offset: Offset) -> Result<Status> {
