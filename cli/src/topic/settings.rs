@@ -49,7 +49,8 @@ pub struct Settings {
     /// How long a queue remembers a message's `dedup_id`; 0s turns that off [default: 10m]
     #[arg(long, value_name = "D|forever", value_parser = parse_period)]
     dedup_for: Option<Duration>,
-    /// How many of the latest ids each queue remembers at most [default: 100000]
+    /// How many of the latest ids each queue remembers at most [default: all, or 100000 with
+    /// `--dedup-for forever`]
     #[arg(long, value_name = "N")]
     dedup_ids: Option<usize>,
 }

@@ -91,7 +91,8 @@ pub struct TopicSettings {
     #[serde(skip_serializing_if = "Option::is_none", with = "double_option")]
     #[schema(value_type = Option<u64>)]
     pub dedup_for_ms: Option<Option<u64>>,
-    /// How many of the latest ids each queue remembers; 100,000 by default.
+    /// How many of each queue's latest ids count. By default all in the window do, which reads as
+    /// 100,000,000, or 100,000 if the window has no end.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(maximum = 100_000_000)]
     pub dedup_ids: Option<usize>,

@@ -32,13 +32,17 @@ fn values(options: TopicOptions) -> [u64; 11] {
         options.keep_for.as_nanos() as u64,
         options.keep_bytes,
         options.dedup_for.as_nanos() as u64,
-        options.dedup_ids as u64,
+        if options.dedup_ids == usize::MAX { u64::MAX } else { options.dedup_ids as u64 },
     ]
 }
 
 pub(super) fn encode(options: TopicOptions, format: Format) -> Vec<u8> {
     match format {
-        Format::One => MAGIC.encode(&values(options)[..UNTAGGED_VALUES]),
+        Format::One => {
+            // Release 0.1 needs a number, and holds that many ids in memory.
+            let endless = options.dedup_for(TopicOptions::FOREVER);
+            MAGIC.encode(&values(options.dedup_ids(endless.dedup_limit()))[..UNTAGGED_VALUES])
+        }
         Format::Two => MAGIC.in_version(TAGGED_VERSION).encode(Tagged::of(values(options)).words()),
     }
 }

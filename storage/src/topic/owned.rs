@@ -80,7 +80,9 @@ impl OwnedTopic {
             return Err(Error::QueueCountFixed { topic: name.clone(), actual, requested });
         }
         wanted.check()?;
-        if wanted == current && self.settings_are_stored.load(Ordering::Relaxed) {
+        // Giving the number of dedup ids that a topic shows keeps it from following the window.
+        let is_same = wanted == current && wanted.dedup_ids == current.dedup_ids;
+        if is_same && self.settings_are_stored.load(Ordering::Relaxed) {
             return Ok(false);
         }
         self.quota.check_room_for(wanted, self.groups.count())?;

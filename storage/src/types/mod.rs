@@ -31,4 +31,4 @@ pub(crate) use reports::{MISSING_QUEUE, Remedy, UNREADABLE};
 pub use stats::{GroupStats, Pinned, QueueStats, TopicStats};
 pub use status::{Due, Status, Tries};
 pub use topic_options::{Durability, TopicOptions, WhenFull};
-pub(crate) use topic_options::{LogKind, MAX_SEGMENT_BYTES, Stated};
+pub(crate) use topic_options::{ENDLESS_DEDUP_IDS, LogKind, MAX_SEGMENT_BYTES, Stated};

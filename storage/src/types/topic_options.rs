@@ -12,6 +12,10 @@ const SEGMENT_BYTES: RangeInclusive<usize> = 64 << 10..=MAX_SEGMENT_BYTES;
 /// With all its fields, and as a dead letter, the largest message is still a legal batch.
 const MAX_BODY_BYTES: RangeInclusive<usize> = 1..=63 << 20;
 const DEDUP_IDS: RangeInclusive<usize> = 0..=100_000_000;
+/// This stands for a number of dedup ids that nobody has given.
+const DEFAULT_DEDUP_IDS: usize = usize::MAX;
+/// Time ends no id of an endless window, so by default only this many count.
+pub(crate) const ENDLESS_DEDUP_IDS: usize = 100_000;
 const DEAD_LETTER_SEGMENT_BYTES: usize = 4 << 20;
 /// Room comes back a segment at a time, so each queue's share of a cap is cut into this many.
 const SEGMENTS_UNDER_CAP: u64 = 8;
@@ -52,14 +56,16 @@ pub(crate) enum LogKind {
 }
 
 /// Declares [`TopicOptions`] from a table. Each row gives a setting's method and what that takes,
-/// its getter and type, its default, and optionally a function that limits the value. A new setting
-/// also needs a tag in `format/settings.rs`.
+/// its getter and type, its default, optionally a function that limits the value, and optionally
+/// one that stands in for the getter. A new setting also needs a tag in `format/settings.rs`.
 macro_rules! topic_options {
+    (@get $options:ident.$name:ident) => { $options.$name };
+    (@get $options:ident.$name:ident => $shown:ident) => { $shown($options) };
     ($(#[$about:meta])* TopicOptions;
      $($(#[$doc:meta])* $name:ident($given:ty), $getter:ident -> $type:ty = $default:expr
-       $(, $limit:ident)?;)*) => {
+       $(, $limit:ident)? $(=> $shown:ident)?;)*) => {
         $(#[$about])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+        #[derive(Debug, Clone, Copy)]
         #[must_use]
         pub struct TopicOptions {
             $(pub(crate) $name: $type,)*
@@ -67,7 +73,7 @@ macro_rules! topic_options {
         }
 
         /// Each flag says whether a caller has given the setting of that name.
-        #[derive(Debug, Clone, Copy, Default, Eq)]
+        #[derive(Debug, Clone, Copy, Default)]
         pub struct Stated {
             $(pub $name: bool,)*
         }
@@ -75,6 +81,14 @@ macro_rules! topic_options {
         impl Stated {
             pub(crate) const ALL: Self = Self { $($name: true,)* };
         }
+
+        impl PartialEq for TopicOptions {
+            fn eq(&self, other: &Self) -> bool {
+                $(self.$getter() == other.$getter())&&*
+            }
+        }
+
+        impl Eq for TopicOptions {}
 
         impl Default for TopicOptions {
             fn default() -> Self {
@@ -93,7 +107,7 @@ macro_rules! topic_options {
 
                 #[doc = concat!("See [`Self::", stringify!($name), "`].")]
                 pub fn $getter(&self) -> $type {
-                    self.$name
+                    topic_options!(@get self.$name $(=> $shown)?)
                 }
             )*
 
@@ -157,13 +171,14 @@ topic_options! {
     /// How long a queue remembers a [dedup id](crate::Message::dedup_id); 10 minutes by default.
     /// Zero turns deduplication off.
     ///
-    /// An id is stored only in its message, whose segment is kept meanwhile. If the segment has to
-    /// go to make room, the id is known only until the store is closed.
+    /// An id outlasts its message, and takes 50 bytes of the disk and of the topic's cap meanwhile.
     dedup_for(Duration), get_dedup_for -> Duration = Duration::from_secs(600), storable;
 
-    /// How many of the latest dedup ids each queue remembers, up to 100 million; 100,000 by
-    /// default. Each takes about 100 bytes of memory.
-    dedup_ids(usize), get_dedup_ids -> usize = 100_000;
+    /// Has only this many of each queue's latest dedup ids count, up to 100 million.
+    ///
+    /// By default all count that are within [`Self::dedup_for`], however many, which reads as
+    /// 100 million. If that is [`Self::FOREVER`], the default is 100,000.
+    dedup_ids(usize), get_dedup_ids -> usize = DEFAULT_DEDUP_IDS => shown_dedup_ids;
 }
 
 fn storable(duration: Duration) -> Duration {
@@ -175,10 +190,10 @@ fn storable_timeout(when_full: WhenFull) -> WhenFull {
     WhenFull::Block(storable(timeout))
 }
 
-/// Any two are equal, so that options compare by their values alone.
-impl PartialEq for Stated {
-    fn eq(&self, _: &Self) -> bool {
-        true
+fn shown_dedup_ids(options: &TopicOptions) -> usize {
+    match options.dedup_ids {
+        DEFAULT_DEDUP_IDS => options.dedup_limit().min(*DEDUP_IDS.end()),
+        given => given,
     }
 }
 
@@ -199,7 +214,7 @@ impl TopicOptions {
             ("number of queues", self.queues as usize, QUEUES),
             ("segment size", self.segment_bytes, SEGMENT_BYTES),
             ("limit on message bodies", self.max_body_bytes, MAX_BODY_BYTES),
-            ("number of dedup ids", self.dedup_ids, DEDUP_IDS),
+            ("number of dedup ids", self.get_dedup_ids(), DEDUP_IDS),
         ] {
             if !range.contains(&value) {
                 let rule = format!("{value} is not from {} to {}", range.start(), range.end());
@@ -218,6 +233,14 @@ impl TopicOptions {
     /// Returns whether finished messages stay even when there is no room for new ones.
     pub(crate) fn keeps_every_message(self) -> bool {
         self.keep_for == Self::FOREVER && self.keep_bytes == u64::MAX
+    }
+
+    /// Returns how many of a queue's latest dedup ids may count.
+    pub(crate) fn dedup_limit(self) -> usize {
+        match (self.dedup_ids, self.dedup_for) {
+            (DEFAULT_DEDUP_IDS, Self::FOREVER) => ENDLESS_DEDUP_IDS,
+            (ids, _) => ids,
+        }
     }
 
     pub(crate) fn queue_ids(self) -> impl Iterator<Item = QueueId> {
