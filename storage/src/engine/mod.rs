@@ -8,7 +8,7 @@
 //! 2. the right to create or delete a topic;
 //! 3. a topic's maintenance;
 //! 4. a ledger's uncopied messages, and then its log of letters;
-//! 5. a queue's dedup window;
+//! 5. the right to write a queue's dedup ids, its window, and the right to build a log's tables;
 //! 6. the right to make a checkpoint, the journal, and then the right to write a transaction;
 //! 7. the right to sync a status index's files, its checkpoint, and then its table;
 //! 8. the right to sync a log's files, and then its writer or its manifest;
