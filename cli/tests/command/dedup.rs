@@ -75,6 +75,15 @@ fn a_file_that_is_sent_again_after_a_kill_is_stored_once() {
 }
 
 #[test]
+fn a_file_of_300_000_ids_that_is_sent_twice_is_stored_once() {
+    let (shell, file) = (Shell::new(), lines(0..300_000));
+    shell.feed("send s t --format json", &file).succeeds();
+    let again = shell.feed("send s t --format json", &file);
+    assert!(again.errors.contains("skipped 300000 duplicates"), "{}", again.errors);
+    assert_eq!(shell.run("read s t").succeeds().lines().count(), 300_000);
+}
+
+#[test]
 fn the_topic_says_how_many_ids_are_remembered() {
     let shell = Shell::with("--format json", &lines(0..3));
     shell.run("topic set s t --dedup-ids 2").succeeds();

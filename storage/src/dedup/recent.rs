@@ -10,7 +10,7 @@ use crate::types::{MessageId, Offset, Timestamp};
 /// With more than this many, an append writes a table before it adds any.
 pub(super) const MAX_RECENT_IDS: usize = 100_000;
 /// The background writes a table once there are this many.
-pub(super) const IDS_FOR_A_TABLE: usize = MAX_RECENT_IDS / 2;
+const IDS_FOR_A_TABLE: usize = MAX_RECENT_IDS / 2;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct SeenId {
@@ -51,6 +51,12 @@ impl RecentIds {
 
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    /// Whether they are so many that the background should write a table of them all. A window that
+    /// fits on the heap needs none for that.
+    pub fn want_table(&self, bounds: Bounds) -> bool {
+        self.len() >= IDS_FOR_A_TABLE && bounds.ids > MAX_RECENT_IDS as u64
     }
 
     /// The offset of the oldest.

@@ -1,13 +1,16 @@
 //! The messages of one append, told apart into new ones and repeats.
 
 use std::collections::HashMap;
+use std::task::Waker;
 
 use parking_lot::MutexGuard;
 
-use super::window::{Bounds, Digest, SeenId, Window};
-use crate::format::{Draft, Field, Mark};
+use super::bounds::Bounds;
+use super::recent::SeenId;
+use super::window::Window;
+use crate::format::{Digest, Draft, Field, Mark};
 use crate::log::Written;
-use crate::types::MessageId;
+use crate::types::{MessageId, Result};
 
 /// The record that a message is, or repeats.
 enum FirstSend {
@@ -20,6 +23,8 @@ enum FirstSend {
 pub(crate) struct Sifted<'w, 'a> {
     window: MutexGuard<'w, Window>,
     bounds: Bounds,
+    /// This wakes the thread that writes tables.
+    background: &'w Waker,
     fresh: Vec<Draft<'a>>,
     /// These are the ids of the fresh ones, by index.
     new_ids: Vec<(u64, Digest)>,
@@ -28,19 +33,19 @@ pub(crate) struct Sifted<'w, 'a> {
 }
 
 impl<'w, 'a> Sifted<'w, 'a> {
+    /// `find` returns the message that came with an id, if that still counts.
     pub(super) fn new(
-        window: MutexGuard<'w, Window>,
-        bounds: Bounds,
+        (mut window, bounds, background): (MutexGuard<'w, Window>, Bounds, &'w Waker),
         drafts: impl Iterator<Item = Draft<'a>>,
-    ) -> Self {
+        mut find: impl FnMut(&mut Window, Digest) -> Result<Option<MessageId>>,
+    ) -> Result<Self> {
         let (mut fresh, mut new_ids, mut originals) = (Vec::new(), Vec::new(), Vec::new());
         let mut indexes: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
             let next = fresh.len() as u64;
             let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
-            let counts = !dedup_id.is_empty() && !bounds.is_off();
-            let digest = counts.then(|| window.digest(dedup_id));
-            if let Some(first) = digest.and_then(|digest| window.find(digest, bounds)) {
+            let digest = (!dedup_id.is_empty() && !bounds.is_off()).then(|| Digest::of(dedup_id));
+            if let Some(first) = digest.map_or(Ok(None), |digest| find(&mut window, digest))? {
                 originals.push((FirstSend::Stored(first), true));
                 continue;
             }
@@ -51,7 +56,14 @@ impl<'w, 'a> Sifted<'w, 'a> {
             }
             originals.push((FirstSend::InBatch(index), index != next));
         }
-        Self { window, bounds, fresh, new_ids, originals }
+        if !new_ids.is_empty() {
+            window.check_room()?;
+        }
+        Ok(Self { window, bounds, background, fresh, new_ids, originals })
+    }
+
+    pub(super) fn has_new_ids(&self) -> bool {
+        !self.new_ids.is_empty()
     }
 
     /// The records to append.
@@ -61,12 +73,19 @@ impl<'w, 'a> Sifted<'w, 'a> {
 
     /// Learns where the fresh records went, if there were any. Returns each message's id, and
     /// whether that is the id of an earlier message which it repeats.
-    pub fn remember(mut self, written: Option<Written>) -> Vec<(MessageId, bool)> {
+    pub fn remember(self, written: Option<Written>) -> Vec<(MessageId, bool)> {
+        let Self { mut window, bounds, .. } = self;
         if let Some(Written { id, timestamp: stamp, .. }) = written {
-            self.window.end = id.offset() + self.fresh.len() as u64;
+            let wanted_table = window.recent.want_table(bounds);
+            window.end = id.offset() + self.fresh.len() as u64;
             for (index, digest) in self.new_ids {
                 let id = id.later_in_batch(index);
-                self.window.push(SeenId { digest, id, stamp, seen: stamp }, self.bounds);
+                window.recent.push(SeenId { digest, id, stamp, seen: stamp });
+            }
+            window.recent.forget(bounds);
+            window.update_charge();
+            if !wanted_table && window.recent.want_table(bounds) {
+                self.background.wake_by_ref();
             }
         }
         let ids = self.originals.into_iter().filter_map(|(original, is_repeat)| match original {

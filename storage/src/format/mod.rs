@@ -45,5 +45,6 @@ pub(crate) use status::{
     CHECKPOINT_FILE, MAX_COMPLETIONS, WORD_BYTES, Word, WordAddress, each_word, floor_of,
     read_checkpoint, status_files, word_position,
 };
+pub(crate) use table::{Digest, IdEntries, IdEntry, IdHead, IdTable, IdTableWriter, IdWords};
 pub(crate) use table::{Entry, Table, TableHead, TableKind, TableWriter};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

@@ -19,6 +19,8 @@ use crate::types::{Error, LogKind, QueueId, Result, TopicOptions, WhenFull};
 const HEADROOM_SHARE: u64 = 8;
 /// Dead letters are never dropped, so a topic that drops lets them take only this share.
 const DEAD_LETTER_SHARE: u64 = 4;
+/// Dedup ids that may give way do so once they take more than this share.
+const ID_SHARE: u64 = 2;
 /// A cap must leave room for a segment of this size.
 const LEAST_USEFUL_BYTES: usize = 64 << 10;
 
@@ -40,6 +42,8 @@ struct Account {
     groups: u64,
     messages: Footprint,
     letters: Footprint,
+    /// What the tables of dedup ids take, with those that are yet to be written.
+    id_bytes: u64,
 }
 
 impl Account {
@@ -51,7 +55,15 @@ impl Account {
         // A topic with no group has room for its first.
         let groups = self.groups.max(1);
         let small_files = u64::from(self.options.queues) * (groups + 1) * SMALL_FILE_BYTES;
-        self.messages.cost(groups).saturating_add(small_files)
+        self.messages.cost(groups).saturating_add(small_files + self.id_bytes)
+    }
+
+    fn ids_crowd_out(self, messages: Footprint) -> bool {
+        let TopicOptions { max_bytes, when_full, dedup_for, .. } = self.options;
+        (when_full == WhenFull::DropOldest || dedup_for == TopicOptions::FOREVER)
+            && self.id_bytes > 0
+            && (max_bytes.is_some_and(|cap| self.id_bytes > cap / ID_SHARE)
+                || !Self { messages, ..self }.is_within_cap(LogKind::Messages))
     }
 
     fn is_within_cap(&self, kind: LogKind) -> bool {
@@ -100,11 +112,44 @@ impl Quota {
             LogKind::DeadLetters => changed.letters = account.letters.replace(before, after),
         }
         if must_fit && !changed.is_within_cap(kind) {
-            let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
-            return Err(Error::TopicFull { topic: self.topic.clone(), max_bytes, pinned: None });
+            return Err(self.refusal(&account));
         }
         *account = changed;
         Ok(())
+    }
+
+    /// Books a change in what dedup ids take. It stands, but is an error if the topic is then full.
+    pub fn book_ids(&self, before: u64, after: u64) -> Result<()> {
+        let mut account = self.account.lock();
+        account.id_bytes = account.id_bytes.saturating_sub(before) + after;
+        if account.is_within_cap(LogKind::Messages) { Ok(()) } else { Err(self.refusal(&account)) }
+    }
+
+    fn refusal(&self, account: &Account) -> Error {
+        let max_bytes = account.options.max_bytes.unwrap_or(u64::MAX);
+        Error::TopicFull { topic: self.topic.clone(), max_bytes, pinned: None }
+    }
+
+    /// Whether a table of ids may be written beside those that it replaces. It borrows from the room
+    /// that appends leave, and is small enough to give way by itself.
+    pub fn can_merge_ids(&self, bytes: u64) -> bool {
+        let account = *self.account.lock();
+        let used = account.cost_without_letters().saturating_add(account.letters.cost(1));
+        let shares = 2 * HEADROOM_SHARE * u64::from(account.options.queues);
+        let fits = |cap| bytes <= cap / shares && used.saturating_add(bytes) <= cap;
+        account.options.max_bytes.is_none_or(fits)
+    }
+
+    /// Whether dedup ids must give way to these messages, which the cap has refused.
+    pub fn ids_crowd_out(&self, messages: Footprint) -> bool {
+        self.account.lock().ids_crowd_out(messages)
+    }
+
+    /// Whether most of what the topic takes is dedup ids that time never ends.
+    pub fn endless_ids_outweigh_messages(&self) -> bool {
+        let account = self.account.lock();
+        account.options.dedup_for == TopicOptions::FOREVER
+            && account.id_bytes > account.messages.bytes
     }
 
     /// The size of the segments that hold messages.
@@ -112,15 +157,16 @@ impl Quota {
         self.account.lock().messages.bytes
     }
 
-    /// Whether this segment would fit if every other message were gone.
+    /// Whether this segment would fit if every other message, and every dedup id, were gone.
     pub fn could_hold(&self, messages: Footprint) -> bool {
-        Account { messages, ..*self.account.lock() }.is_within_cap(LogKind::Messages)
+        Account { messages, id_bytes: 0, ..*self.account.lock() }.is_within_cap(LogKind::Messages)
     }
 
     /// Whether these messages can fit only once others have been finished.
     pub fn is_full_for(&self, messages: Footprint) -> bool {
         let account = *self.account.lock();
-        let can_free = account.options.when_full == WhenFull::DropOldest;
+        let can_free =
+            account.options.when_full == WhenFull::DropOldest || account.ids_crowd_out(messages);
         // Unless it is short of room, it may still be keeping segments for replay.
         !can_free && !account.has_room_for(messages) && self.is_short_of_room()
     }

@@ -250,7 +250,7 @@ impl Reserve {
     }
 
     /// Whether the disk has room for a file that the store could do without.
-    pub(super) fn can_spare(&self, bytes: u64) -> bool {
+    pub fn can_spare(&self, bytes: u64) -> bool {
         let lacking = self.wanted_bytes().saturating_sub(self.held.lock().bytes);
         let needed = bytes + lacking + BASE_BYTES.min(self.max_bytes);
         !self.has_less_than(self.min_free_bytes.saturating_add(needed))

@@ -57,7 +57,7 @@ impl OwnedTopic {
             view: TopicView::new((name, dir, stored), disk, clock, views),
             context: context.clone(),
             groups,
-            dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, clock)).collect(),
+            dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, context)).collect(),
             logs,
             quota,
             maintenance: Mutex::default(),
@@ -122,6 +122,7 @@ impl OwnedTopic {
         let (for_logs, for_ledgers) = (reason.clone(), reason.clone());
         // The logs go first, since a status index records progress only through what is durable.
         let logs_closed = pool.try_map(logs, move |log| log.close(&for_logs));
+        topics.iter().flat_map(|topic| &topic.dedup).for_each(|filter| filter.close());
         logs_closed.and(pool.try_map(ledgers, move |ledger| ledger.close(&for_ledgers))).map(drop)
     }
 }

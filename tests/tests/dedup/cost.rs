@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use ferrylog::{Message, StoreOptions, TopicOptions};
-use ferrylog_simulation::Fault;
 use ferrylog_tests::files::{FIRST_POSITION, RECORD_HEAD};
 use ferrylog_tests::{Fixture, unsynced};
 
-use crate::rig::{Rig, WINDOW, message};
+use crate::rig::{LARGE, Rig, WINDOW, message};
 
 fn without_flusher(topic: TopicOptions) -> Fixture {
     Fixture::with(StoreOptions::new().flush_interval(Duration::MAX), topic)
@@ -63,28 +62,30 @@ fn no_more_segments_are_read_back_than_fill_the_window() {
 fn ids_are_read_back_only_once() {
     let rig = Rig::new();
     rig.send_large("a b c");
-    let rig = rig.at(WINDOW / 2).reopen();
+    let rig = rig.at(WINDOW / 2).after_kill();
     rig.send("a");
     // Nothing that is still mapped could hide a second reading.
     rig.segments().iter().for_each(|path| rig.disk.write(path, &[0; 64 << 10]));
     assert_eq!(rig.repeats("a b c"), "a b c");
 }
 
-/// As when a send comes in while retention reads the segment, which it then cannot remove.
 #[test]
-fn a_last_segment_without_ids_is_searched_only_once_however_often_it_stays() {
-    let stays = |step: u64| {
-        let rig = Rig::with(unsynced().keep_for(Duration::ZERO));
-        rig.send_large("-");
-        let rig = rig.reopen();
-        rig.finish_all();
-        rig.disk.fail_at(rig.disk.operations() + step, Fault::Once);
-        (rig.store.reclaim().is_err() && rig.queue().first().0 == 0).then_some(rig)
-    };
-    let rig = (0..100).find_map(stays).unwrap();
-    rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION);
+fn no_segment_that_has_a_table_is_read_back() {
+    let [few, many] = ["d e", "a b c d e"]
+        .map(|ids| operations_after(unsynced(), |rig| rig.send_large(ids), "e"));
+    assert_eq!(few, many);
+}
+
+#[test]
+fn a_segment_without_ids_is_not_read_before_it_goes() {
+    let rig = Rig::with(unsynced());
+    rig.send_large("- -");
+    rig.finish_all();
+    let rig = rig.reopen();
+    rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION + LARGE / 2);
+    rig.configure(|topic| topic.keep_bytes(0));
     rig.store.reclaim().unwrap();
-    assert_eq!(rig.queue().first().0, 1);
+    assert_eq!(rig.queue().first().0, 2);
 }
 
 #[test]

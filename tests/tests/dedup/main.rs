@@ -11,4 +11,6 @@ mod model;
 mod producer;
 mod retention;
 mod rig;
+mod room;
+mod tables;
 mod window;

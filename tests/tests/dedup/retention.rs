@@ -1,310 +1,167 @@
-//! Ids are stored only in their messages, so retention waits for them, unless room is short.
+//! Ids outlast their messages, and keep no segment.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Wake, Waker};
 use std::thread;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::Duration;
 
-use ferrylog::{Clock, Error, Message, Offset, StoreOptions, TopicOptions, WhenFull};
-use ferrylog_simulation::Fault;
-use ferrylog_storage::{Progress, Record, Status, Tries, Verdict};
-use ferrylog_tests::{
-    Fixture, GROUP, Inbox, PATIENCE, TOPIC, Watched, finish, subscription, unsynced,
+use ferrylog::{Offset, StoreOptions};
+use ferrylog_simulation::{Fault, step_background};
+use ferrylog_tests::{Fixture, GROUP, Inbox, finish, unsynced, until};
+
+use crate::rig::{
+    INSTANT, Rig, WINDOW, keeping_nothing, large, message, repeat_of, with_and_without_restart,
 };
 
-use crate::rig::{INSTANT, Rig, WINDOW, large, message, with_and_without_restart};
-
-const CAP: u64 = 512 << 10;
-
-fn keeping_nothing() -> TopicOptions {
-    unsynced().keep_for(Duration::ZERO)
-}
-
-/// Sends the ids from 0 until one is refused, and returns that with the error.
-fn send_until_refused(rig: &Rig) -> (String, Error) {
-    let refusal = |id: String| rig.queue().append(large(&id)).err().map(|error| (id, error));
-    (0..1000).map(|id| id.to_string()).find_map(refusal).unwrap()
-}
-
 #[test]
-fn a_finished_segment_stays_for_as_long_as_an_id_in_it_counts() {
+fn a_finished_segment_goes_at_once_and_its_ids_count_until_their_time_is_up() {
     with_and_without_restart(|restart| {
         for topic in [keeping_nothing(), unsynced().keep_bytes(0)] {
             let rig = Rig::with(topic);
-            rig.send_large("- a -");
-            rig.at(WINDOW / 2).send_large("b -");
-            rig.finish_all();
-            let rig = restart(rig.at(WINDOW - INSTANT));
-            assert_eq!(rig.kept(), "a - b -");
+            let first = rig.queue().append(large("a")).unwrap();
+            rig.at(WINDOW / 2).send_large("- b -");
             let rig = restart(&rig);
-            assert_eq!(rig.repeats("a b"), "a b");
-            let rig = restart(rig.at(WINDOW));
-            assert_eq!(rig.kept(), "b -");
-            assert_eq!(restart(rig.at(WINDOW / 2 * 3)).kept(), "");
+            rig.drain();
+            let rig = restart(rig.at(WINDOW - INSTANT));
+            assert_eq!((rig.send("a"), rig.repeats("b")), (repeat_of(first), "b".into()));
+            assert_eq!(restart(rig.at(WINDOW)).repeats("a b"), "b");
         }
     });
 }
 
 #[test]
-fn a_segment_goes_once_later_ids_have_pushed_out_its_own() {
+fn a_table_goes_with_its_last_id() {
     with_and_without_restart(|restart| {
-        let rig = Rig::with(keeping_nothing().dedup_ids(2));
-        rig.send_large("a b c d");
-        rig.finish_all();
-        assert_eq!(restart(&rig).kept(), "c d");
+        let rig = Rig::with(keeping_nothing());
+        rig.send("a");
+        rig.at(WINDOW / 2).send("b");
+        rig.drain();
+        let rig = restart(rig.at(WINDOW / 2 * 3 - INSTANT));
+        rig.drain();
+        assert_eq!(rig.tables().len(), 1);
+        rig.at(WINDOW / 2 * 3).drain();
+        assert_eq!(rig.tables().len(), 0);
     });
 }
 
 #[test]
-fn turning_the_window_off_lets_segments_go() {
-    let rig = Rig::with(keeping_nothing());
-    rig.send_large("a b");
-    rig.finish_all();
-    rig.configure(|topic| topic.dedup_for(Duration::ZERO));
-    assert_eq!(rig.kept(), "");
+fn a_table_goes_once_later_ids_have_pushed_out_its_own() {
+    with_and_without_restart(|restart| {
+        let mut rig = Rig::with(keeping_nothing().dedup_ids(2));
+        for id in ["a", "b", "c", "d"] {
+            rig.send(id);
+            rig = restart(&rig);
+            rig.drain();
+        }
+        assert_eq!((rig.tables().len(), rig.repeats("d c b")), (2, "d c".into()));
+    });
 }
 
 #[test]
-fn a_wider_window_keeps_the_segments_that_it_takes_in() {
+fn turning_the_window_off_removes_the_tables() {
+    let rig = Rig::with(keeping_nothing());
+    rig.send_large("a b");
+    rig.drain();
+    rig.configure(|topic| topic.dedup_for(Duration::ZERO));
+    rig.drain();
+    assert_eq!(rig.tables().len(), 0);
+}
+
+#[test]
+fn messages_without_ids_and_ids_whose_time_is_up_leave_no_table() {
+    with_and_without_restart(|restart| {
+        let rig = Rig::with(keeping_nothing());
+        rig.send("a");
+        rig.at(WINDOW).send_large("- - -");
+        let rig = restart(&rig);
+        rig.drain();
+        assert_eq!(rig.tables().len(), 0);
+    });
+}
+
+#[test]
+fn the_ids_that_a_wider_window_takes_in_outlast_their_segments() {
     let rig = Rig::with(keeping_nothing().dedup_ids(1));
     rig.send_large("a b c");
     rig.configure(|topic| topic.dedup_ids(2));
-    rig.finish_all();
-    assert_eq!(rig.kept(), "b c");
+    rig.drain();
+    assert_eq!(rig.after_power_cut().repeats("c b a"), "c b");
 }
 
 #[test]
-fn an_id_from_before_the_clock_was_set_back_keeps_its_segment_for_one_window_more() {
+fn an_id_from_before_the_clock_was_set_back_outlasts_its_segment_for_one_window_more() {
     with_and_without_restart(|restart| {
         let rig = Rig::with(keeping_nothing());
         rig.at(1000 * WINDOW).send_large("ahead");
         rig.at(Duration::ZERO).send_large("- -");
-        rig.finish_all();
-        assert_eq!(rig.kept(), "ahead - -");
+        rig.drain();
         let rig = restart(rig.at(WINDOW - INSTANT));
-        assert_eq!(rig.kept(), "ahead - -");
-        assert_eq!(restart(rig.at(WINDOW)).kept(), "");
+        assert_eq!(rig.repeats("ahead"), "ahead");
+        let rig = restart(rig.at(WINDOW));
+        rig.drain();
+        assert_eq!((rig.tables().len(), rig.repeats("ahead")), (0, String::new()));
     });
 }
 
 #[test]
-fn a_full_topic_answers_a_repeat_and_does_not_remember_what_it_refused() {
-    with_and_without_restart(|restart| {
-        let rig = Rig::with(unsynced().max_bytes(CAP));
-        rig.finish_all();
-        let (refused, error) = send_until_refused(&rig);
-        assert!(matches!(error, Error::TopicFull { .. }), "{error}");
-        let rig = restart(&rig);
-        assert!(rig.queue().append(large("0")).unwrap().duplicate);
-        let mixed = rig.queue().append_batch(&[large("0"), large(&refused)]);
-        assert!(matches!(mixed, Err(Error::TopicFull { .. })));
-        rig.finish_all();
-        rig.send_large(&refused);
-    });
-}
-
-#[test]
-fn a_topic_that_drops_drops_nothing_for_a_repeat() {
-    let rig = Rig::with(unsynced().max_bytes(CAP).when_full(WhenFull::DropOldest));
-    (0..30).for_each(|id| rig.send_large(&id.to_string()));
-    let before = rig.stored();
-    assert!((0..30).all(|id| rig.queue().append(large(&id.to_string())).unwrap().duplicate));
-    assert!(rig.stored() == before && !before.starts_with("0 "));
-}
-
-/// Sends and finishes 100 messages, far more than fit. After each, the latest `known` are in the
-/// log.
-fn churn(rig: &Rig, known: u64) {
-    for id in 0..100 {
-        rig.at(INSTANT * id).send_large(&id.to_string());
-        rig.finish_all();
-        rig.store.reclaim().unwrap();
-        assert!(
-            rig.queue().first() <= Offset((u64::from(id) + 1).saturating_sub(known)),
-            "at {id}"
-        );
-    }
-}
-
-#[test]
-fn the_oldest_ids_are_evicted_at_a_cap_and_are_then_known_only_until_a_restart() {
-    for when_full in [WhenFull::Reject, WhenFull::Block(PATIENCE), WhenFull::DropOldest] {
-        let rig = Rig::with(unsynced().max_bytes(CAP).when_full(when_full));
-        churn(&rig, 8);
-        assert!(!rig.queue().is_full_for(&[large("new")]));
-        rig.configure(|topic| topic.dedup_for(2 * WINDOW));
-        assert_eq!(rig.repeats("0 92 99"), "0 92 99");
-        assert_eq!(rig.reopen().repeats("92 99 0"), "92 99");
-    }
-}
-
-#[test]
-fn the_oldest_ids_are_evicted_on_a_full_disk() {
-    let rig = Rig::new();
-    rig.disk.set_capacity(2 << 20);
-    churn(&rig, 20);
-    assert_eq!(rig.reopen().repeats("80 99 0"), "80 99");
-}
-
-#[test]
-fn a_full_disk_answers_a_repeat() {
-    let rig = Rig::new();
-    rig.disk.set_capacity(2 << 20);
-    let (_, error) = send_until_refused(&rig);
-    assert!(matches!(error, Error::DiskFull { .. }), "{error}");
-    assert!(rig.queue().append(large("0")).unwrap().duplicate);
-}
-
-#[test]
-fn on_a_full_disk_the_oldest_ids_of_any_topic_are_evicted_first() {
-    let rig = Rig::new();
-    let other = rig.store.ensure_topic("z", rig.topic.options()).unwrap();
-    other.queues()[0].append(large("oldest")).unwrap();
-    finish(&rig.store.claim_group("z", GROUP).unwrap().open().unwrap()[0], 0..1);
-    rig.at(INSTANT).send_large("a");
-    rig.finish_all();
-    rig.disk.set_capacity(2 << 20);
-    while other.queues()[0].first() == Offset(0) {
-        assert_eq!(rig.queue().first(), Offset(0));
-        rig.send_large("-");
-    }
-}
-
-#[test]
-fn a_sender_that_waits_takes_the_room_of_ids_once_they_are_finished() {
-    let topic = unsynced().max_bytes(CAP).when_full(WhenFull::Block(Duration::MAX));
-    let (fixture, sent) = (Fixture::new(topic.dedup_for(Duration::MAX)), Inbox::default());
-    let _watched = Watched::new(&fixture, subscription(), |_| Ok(()));
-    let (queue, noted) = (fixture.queue().clone(), sent.clone());
-    thread::spawn(move || {
-        noted.put((0..100).try_for_each(|id| queue.append(large(&id.to_string())).map(drop)));
-    });
-    sent.take().unwrap();
-}
-
-#[test]
-fn senders_that_wait_do_not_keep_waking_each_other_for_room_that_cannot_be_freed() {
-    let rig = Rig::with(unsynced().max_bytes(CAP));
-    send_until_refused(&rig);
-    rig.configure(|topic| topic.when_full(WhenFull::Block(Duration::from_millis(300))));
-    rig.finish_all();
-    rig.store.flush().unwrap();
-    let before = rig.disk.operations();
-    rig.disk.fail_at(before, Fault::ForGood);
-    thread::scope(|scope| {
-        for _ in 0..2 {
-            scope.spawn(|| rig.queue().append(large("")).unwrap_err());
+fn no_failure_at_any_step_of_preserving_and_merging_ids_costs_one() {
+    for fault in [Fault::Once, Fault::ForGood, Fault::Crash] {
+        for step in 0.. {
+            let rig = Rig::seeded(step, keeping_nothing());
+            for id in ["a", "b", "c"] {
+                rig.send(id);
+                rig.drain();
+            }
+            rig.send_large("d e");
+            rig.finish_all();
+            rig.store.flush().unwrap();
+            // Half of the time, the ids have to be read back first.
+            let rig = if step % 2 == 0 { rig.after_kill() } else { rig };
+            let at = rig.disk.operations() + step / 2;
+            rig.disk.fail_at(at, fault);
+            let _cut_short = rig.store.reclaim();
+            if rig.disk.operations() <= at && step % 2 == 0 {
+                assert_eq!((rig.segments().len(), rig.tables().len()), (0, 1));
+                break;
+            }
+            let rig = rig.after_power_cut();
+            assert_eq!(rig.repeats("a b c d e"), "a b c d e", "{fault:?} at {step}");
+            rig.drain();
+            assert_eq!(rig.reopen().repeats("a b c d e"), "a b c d e", "{fault:?} at {step}");
+            assert_eq!(rig.options().verify(rig.store.path()).unwrap().damage, []);
         }
-    });
-    let operations = rig.disk.operations() - before;
-    assert!(operations < 50, "{operations}");
-}
-
-/// A topic that is full of finished ids, and then a message whose letter has no room beside them.
-fn with_a_message_to_bury() -> (Rig, Progress, Record) {
-    let rig = Rig::with(unsynced().max_bytes(CAP));
-    churn(&rig, 8);
-    let (progress, record) = send_to_bury(&rig, 150_000);
-    (rig, progress, record)
-}
-
-fn send_to_bury(rig: &Rig, bytes: usize) -> (Progress, Record) {
-    let sent = rig.queue().append(Message::new(vec![7; bytes])).unwrap();
-    let record = rig.queue().reader(sent.offset).read().unwrap().unwrap();
-    let progress = rig.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
-    (progress, record)
-}
-
-#[test]
-fn ids_are_evicted_for_a_dead_letter() {
-    let (rig, progress, record) = with_a_message_to_bury();
-    progress.bury(&record, &Verdict::new(1, "no")).unwrap();
-    assert!(rig.kept().ends_with("99 -"));
-}
-
-#[test]
-fn ids_are_evicted_for_a_dead_letter_that_is_copied_in_the_background() {
-    let (rig, progress, record) = with_a_message_to_bury();
-    let condemned = Status::Condemned { tries: Tries::default(), holds: false };
-    progress.set_status(record.offset(), condemned).unwrap();
-    assert!(rig.kept().ends_with("99 -"));
-    assert_eq!(progress.floor(), rig.queue().end());
-}
-
-fn dropping() -> TopicOptions {
-    unsynced().max_bytes(CAP).when_full(WhenFull::DropOldest)
-}
-
-#[test]
-fn ids_are_evicted_for_a_dead_letter_within_its_share_of_a_topic_that_drops() {
-    let rig = Rig::with(dropping());
-    churn(&rig, 8);
-    let (progress, record) = send_to_bury(&rig, 120_000);
-    let first = rig.queue().first();
-    progress.bury(&record, &Verdict::new(1, "no")).unwrap();
-    assert!(rig.queue().first() > first);
-}
-
-#[test]
-fn no_id_is_evicted_for_a_dead_letter_that_is_over_its_share() {
-    let rig = Rig::with(dropping());
-    rig.send_large("a b");
-    rig.finish_all();
-    let (progress, record) = send_to_bury(&rig, 150_000);
-    let refused = progress.bury(&record, &Verdict::new(1, "no"));
-    assert!(matches!(refused, Err(Error::TopicFull { .. })), "{refused:?}");
-    assert_eq!(rig.stored(), "a b -");
-    let condemned = Status::Condemned { tries: Tries::default(), holds: false };
-    progress.set_status(record.offset(), condemned).unwrap();
-    assert_eq!(rig.kept(), "a b -");
-}
-
-#[test]
-fn an_id_whose_segment_has_given_way_keeps_no_other() {
-    let rig = Rig::with(keeping_nothing().max_bytes(CAP).when_full(WhenFull::DropOldest));
-    rig.send("dropped");
-    (0..30).for_each(|_| rig.send_large("-"));
-    rig.configure(|topic| topic.max_bytes(None));
-    rig.finish_all();
-    assert_eq!(rig.kept(), "");
-}
-
-/// A millisecond passes whenever it is read.
-#[derive(Debug, Default)]
-struct Ticking(AtomicU64);
-
-impl Clock for Ticking {
-    fn wall(&self) -> SystemTime {
-        SystemTime::UNIX_EPOCH + Duration::from_millis(self.0.fetch_add(1, Relaxed))
-    }
-
-    fn monotonic(&self) -> Instant {
-        Instant::now()
-    }
-}
-
-struct Removed(Inbox<()>);
-
-impl Wake for Removed {
-    fn wake(self: Arc<Self>) {
-        self.0.put(());
     }
 }
 
 #[test]
-fn a_segment_goes_without_being_asked_at_whatever_moment_its_last_id_ends() {
-    for millis in 30..36 {
-        let options = StoreOptions::new().flush_interval(Duration::from_millis(1));
-        let topic = keeping_nothing().dedup_for(Duration::from_millis(millis));
-        let fixture = Fixture::with(options.clock(Arc::new(Ticking::default())), topic);
-        let (progress, removed) = (fixture.progress(GROUP), Inbox::default());
-        progress.take_events(&Waker::from(Arc::new(Removed(removed.clone()))));
-        fixture.queue().append_batch(&[message("a"), Message::new("")]).unwrap();
-        finish(&progress, 0..2);
-        removed.take();
-        assert_eq!(fixture.queue().first().0, 2);
+fn a_table_has_no_id_whose_message_a_power_cut_can_take() {
+    for seed in 0..20 {
+        let rig = Rig::seeded(seed, unsynced());
+        rig.send_large("a b c");
+        rig.store.reclaim().unwrap();
+        assert_eq!(rig.tables().len(), 1);
+        let rig = rig.after_power_cut();
+        let survivors = rig.stored();
+        assert!(survivors.starts_with("a b"), "seed {seed}");
+        assert_eq!(rig.repeats("a b c"), survivors, "seed {seed}");
     }
+}
+
+#[test]
+fn a_table_goes_without_being_asked_when_its_last_id_ends() {
+    let options = StoreOptions::new().flush_interval(Duration::from_millis(1));
+    let fixture = Fixture::with(options, keeping_nothing());
+    let has_table = || {
+        let files = fixture.path().join("topics/orders/queues/0").read_dir().unwrap();
+        files.map(|file| file.unwrap().path()).any(|it| it.extension() == Some("ids".as_ref()))
+    };
+    fixture.queue().append(message("a")).unwrap();
+    finish(&fixture.progress(GROUP), 0..1);
+    until(|| fixture.queue().first() == Offset(1));
+    assert!(has_table());
+    let soon = keeping_nothing().dedup_for(Duration::from_millis(500));
+    fixture.store.ensure_topic(fixture.topic.name(), soon).unwrap();
+    until(|| !has_table());
 }
 
 /// Holds up the append that wakes it.
@@ -321,38 +178,19 @@ impl Wake for Slow {
 }
 
 #[test]
-fn retention_does_not_wait_for_an_append_with_an_id_that_is_held_up() {
+fn an_append_with_an_id_that_is_held_up_holds_up_no_pass_that_leaves_its_queue_alone() {
     let rig = Rig::with(keeping_nothing());
     rig.send_large("a");
-    rig.finish_all();
     let slow = Arc::new(Slow { woken: Inbox::default(), released: Inbox::default() });
     assert!(rig.queue().watch(Offset(1), &Waker::from(slow.clone())));
     thread::scope(|scope| {
         scope.spawn(|| rig.send_large("b"));
         slow.woken.take();
         assert_eq!(rig.kept(), "a b");
+        rig.finish_all();
+        scope.spawn(|| step_background(&rig.store));
         slow.released.put(());
     });
-}
-
-#[test]
-fn a_sender_that_is_held_up_while_it_evicts_holds_up_none_to_another_topic() {
-    let rig = Rig::with(unsynced().max_bytes(CAP));
-    let other =
-        Rig { topic: rig.store.ensure_topic("z", rig.topic.options()).unwrap(), ..rig.clone() };
-    let [progress, _] = [&rig, &other].map(|rig| {
-        let claim = rig.store.claim_group(rig.topic.name(), GROUP).unwrap();
-        let progress = claim.open().unwrap().remove(0);
-        send_until_refused(rig);
-        finish(&progress, 0..rig.queue().end().0);
-        progress
-    });
-    let slow = Arc::new(Slow { woken: Inbox::default(), released: Inbox::default() });
-    progress.take_events(&Waker::from(slow.clone()));
-    thread::scope(|scope| {
-        scope.spawn(|| rig.send_large("new"));
-        slow.woken.take();
-        other.send_large("new");
-        slow.released.put(());
-    });
+    rig.drain();
+    assert_eq!(rig.after_kill().repeats("a b"), "a b");
 }

@@ -1,6 +1,7 @@
 //! A store on the simulated disk, where nothing happens and no time passes unless the test says so.
 
-use std::path::PathBuf;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
@@ -50,7 +51,11 @@ impl Rig {
     }
 
     fn open(&self) -> Self {
-        let store = self.options().open(self.store.path()).unwrap();
+        self.open_at(self.store.path())
+    }
+
+    pub fn open_at(&self, path: &Path) -> Self {
+        let store = self.options().open(path).unwrap();
         Self { topic: store.topic(TOPIC).unwrap(), store, ..self.clone() }
     }
 
@@ -125,9 +130,41 @@ impl Rig {
     }
 
     pub fn segments(&self) -> Vec<PathBuf> {
-        let paths = self.disk.files().into_iter().map(|(path, _)| path);
-        paths.filter(|path| path.extension().is_some_and(|found| found == "log")).collect()
+        self.files("log")
     }
+
+    /// The tables of ids, oldest first.
+    pub fn tables(&self) -> Vec<PathBuf> {
+        self.files("ids")
+    }
+
+    fn files(&self, extension: &str) -> Vec<PathBuf> {
+        let paths = self.disk.files().into_iter().map(|(path, _)| path);
+        let paths = paths.filter(|path| path.starts_with(self.store.path()));
+        paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()
+    }
+
+    /// Sends these numbers as ids, in batches, and returns how many were duplicates.
+    #[track_caller]
+    pub fn send_numbers(&self, numbers: Range<u32>) -> usize {
+        let ids = Vec::from_iter(numbers.map(|number| number.to_string()));
+        let send = |ids: &[String]| {
+            let batch = Vec::from_iter(ids.iter().map(|id| message(id)));
+            self.queue().append_batch(&batch).unwrap().filter(|sent| sent.duplicate).count()
+        };
+        ids.chunks(1000).map(send).sum()
+    }
+
+    /// Has every message finished and removed.
+    #[track_caller]
+    pub fn drain(&self) {
+        self.finish_all();
+        assert_eq!(self.kept(), "");
+    }
+}
+
+pub fn keeping_nothing() -> TopicOptions {
+    unsynced().keep_for(Duration::ZERO)
 }
 
 fn options(disk: &SimulatedDisk, clock: &Arc<ManualClock>) -> StoreOptions {

@@ -62,11 +62,42 @@ fn only_the_latest_ids_count_and_neither_repeats_nor_other_messages_push_them_ou
 }
 
 #[test]
-fn by_default_100_000_ids_count() {
-    let (rig, ids) = (Rig::new(), Vec::from_iter((0..=100_000).map(|id| id.to_string())));
-    rig.queue().append_batch(&Vec::from_iter(ids.iter().map(|id| message(id)))).unwrap();
+fn by_default_300_000_ids_that_are_sent_twice_are_stored_once() {
+    with_and_without_restart(|restart| {
+        let rig = Rig::new();
+        assert_eq!(rig.send_numbers(0..300_000), 0);
+        assert_eq!(restart(&rig).send_numbers(0..300_000), 300_000);
+    });
+}
+
+#[test]
+fn by_default_100_000_ids_of_an_endless_window_count() {
+    let rig = Rig::with(unsynced().dedup_for(Duration::MAX));
+    assert_eq!(rig.topic.options().get_dedup_ids(), 100_000);
+    rig.send_numbers(0..100_001);
     assert_eq!(rig.repeats("1 100000"), "1 100000");
     assert_eq!(rig.reopen().repeats("1 100000 0"), "1 100000");
+}
+
+#[test]
+fn the_default_number_of_ids_follows_the_window_and_a_given_one_does_not() {
+    let rig = Rig::new();
+    let ids_with = |time| {
+        rig.configure(|_| TopicOptions::new().dedup_for(time));
+        rig.topic.options().get_dedup_ids()
+    };
+    assert_eq!([Duration::MAX, WINDOW].map(ids_with), [100_000, 100_000_000]);
+    rig.configure(|_| TopicOptions::new().dedup_ids(100_000_000));
+    assert_eq!(ids_with(Duration::MAX), 100_000_000);
+}
+
+#[test]
+fn a_given_number_of_ids_is_exact_however_large() {
+    with_and_without_restart(|restart| {
+        let rig = Rig::with(unsynced().dedup_ids(150_000));
+        rig.send_numbers(0..210_000);
+        assert_eq!(restart(&rig).repeats("209999 60000 59999 60001 60000"), "209999 60000 60001");
+    });
 }
 
 #[test]

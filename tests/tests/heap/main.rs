@@ -4,6 +4,7 @@
 
 mod allocator;
 mod blocked;
+mod dedup;
 mod recovering;
 mod sending;
 mod serving;

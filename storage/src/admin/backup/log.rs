@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use rangemap::RangeSet;
 
+use super::ids::copy_ids;
 use crate::engine::StoreDir;
 use crate::format::{
     ClockStep, Cursor, Extent, ExtentFile, FIRST_POSITION, FileKind, Header, Index, Losses,
@@ -40,6 +41,7 @@ impl LogCopy {
     pub fn start_as(&mut self, log: &LogView) -> Result<()> {
         if !self.is_continued_by(log) {
             self.start_at(&**log.disk(), Offset(u64::MAX))?;
+            copy_ids(log, &self.dir, Offset(0))?;
         }
         (self.losses, self.seen) = (log.losses(), log.last_end());
         self.note_end(log);
@@ -60,6 +62,9 @@ impl LogCopy {
         self.note_end(log);
         for span in Vec::from_iter(log.spans()) {
             store.count_progress(self.copy_segment(log, span.name(), span.end())?);
+        }
+        if copy_ids(log, &self.dir, self.end)? && !self.is_continued_by(&*log.snapshot_again()?) {
+            return Ok(false);
         }
         let copied = self.segments.iter().map(|(name, end)| name.base..end.offset);
         let copied: RangeSet<Offset> = copied.filter(|offsets| !offsets.is_empty()).collect();

@@ -23,6 +23,7 @@
 //! Small files are synced only at the end, so that later rounds are short. They are closed by then,
 //! so the file system is asked for failed writes. Where it cannot tell, each is synced as written.
 
+mod ids;
 mod ledger;
 mod log;
 mod round;

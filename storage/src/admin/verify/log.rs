@@ -5,7 +5,7 @@ use std::path::Path;
 
 use crate::engine::StoreDir;
 use crate::format::{
-    Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, TableKind, WHOLE_LOG,
+    Cursor, FIRST_POSITION, FileKind, Header, IdTable, Index, Losses, TableKind, WHOLE_LOG,
 };
 use crate::fs::{Access, COPY_BYTES, File};
 use crate::log::LogView;
@@ -45,6 +45,13 @@ fn verify_tables(log: &LogView) -> Result<Verification> {
             let checked = log.dir().table(name, kind).and_then(|table| table.verify());
             found.absorb(verify_file(log, &path, checked, "the table fails its checksum")?);
         }
+    }
+    let (disk, dir) = (&**log.disk(), log.path());
+    for offsets in if_found(IdTable::list(disk, dir))?.unwrap_or_default() {
+        let checked = IdTable::open(disk, dir, &offsets, Access::Read).and_then(|it| it.verify());
+        let what =
+            "the table fails its checksum, which costs the dedup ids of messages that are gone";
+        found.absorb(verify_file(log, &IdTable::path(dir, &offsets), checked, what)?);
     }
     Ok(found)
 }

@@ -4,13 +4,12 @@ use std::ops::Range;
 use std::path::Path;
 
 use super::kind::{Entry, TableKind};
+use super::pages::{PAGE_BYTES, Paged, seed_of};
 use crate::format::block::{Magic, wrong_length};
 use crate::format::segment_name::SegmentName;
 use crate::types::{Error, Offset, Result};
 
 const MAGIC: Magic = Magic::first(b"ferrytab");
-pub(super) const PAGE_BYTES: usize = 1 << 10;
-pub(super) const CRC_BYTES: usize = 4;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TableHead {
@@ -45,21 +44,8 @@ impl TableHead {
         self.damaged = start..offsets.end;
     }
 
-    pub(super) fn entry_bytes(&self) -> usize {
-        self.kind.layout().words * size_of::<u64>()
-    }
-
-    pub(super) fn entries_per_page(&self) -> usize {
-        (PAGE_BYTES - CRC_BYTES) / self.entry_bytes()
-    }
-
-    /// Returns how many pages follow the head.
-    pub(super) fn pages(&self) -> usize {
-        self.entries.div_ceil(self.entries_per_page())
-    }
-
     pub fn file_bytes(&self) -> usize {
-        (1 + self.pages()).saturating_mul(PAGE_BYTES)
+        self.end_position()
     }
 
     fn words(&self) -> Vec<u64> {
@@ -67,11 +53,6 @@ impl TableHead {
         let identity = [segment.id.0, segment.base.0, kind.layout().field as u64];
         let extent = [end.0, damaged.start.0, damaged.end.0, *entries as u64];
         [&identity[..], &extent, lowest, highest].concat()
-    }
-
-    /// The checks of the pages depend on the whole head, so no page passes in another table.
-    pub(super) fn seed(&self) -> u32 {
-        crc32fast::hash(&Vec::from_iter(self.words().into_iter().flat_map(u64::to_le_bytes)))
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
@@ -99,9 +80,26 @@ impl TableHead {
     }
 }
 
-/// Returns the check of the page with this number, counting from the first after the head.
-pub(super) fn page_check(seed: u32, number: usize, entries: &[u8]) -> [u8; CRC_BYTES] {
-    let mut hasher = crc32fast::Hasher::new_with_initial(seed ^ number as u32);
-    hasher.update(entries);
-    hasher.finalize().to_le_bytes()
+impl Paged for TableHead {
+    type Entry = Entry;
+
+    fn first_page(&self) -> usize {
+        0
+    }
+
+    fn entry_words(&self) -> usize {
+        self.kind.layout().words
+    }
+
+    fn entry_count(&self) -> usize {
+        self.entries
+    }
+
+    fn first_words(&self) -> Range<u64> {
+        self.lowest[0]..self.highest[0]
+    }
+
+    fn seed(&self) -> u32 {
+        seed_of(&self.words())
+    }
 }

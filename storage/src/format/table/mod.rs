@@ -2,11 +2,14 @@
 //! reading the segment. It is a head and then pages of sorted entries, each page with its own check.
 
 mod head;
+mod ids;
 mod kind;
+mod pages;
 mod read;
 mod write;
 
 pub(crate) use head::TableHead;
+pub(crate) use ids::{Digest, IdEntries, IdEntry, IdHead, IdTable, IdTableWriter, IdWords};
 pub(crate) use kind::{Entry, TableKind};
 pub(crate) use read::Table;
 pub(crate) use write::TableWriter;

@@ -5,8 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::head::{CRC_BYTES, PAGE_BYTES, TableHead, page_check};
-use super::kind::{Entry, TableKind};
+use super::head::TableHead;
+use super::kind::TableKind;
+use super::pages::{CRC_BYTES, PAGE_BYTES, Paged, page_check};
 use crate::format::segment_name::{FileKind, SegmentName};
 use crate::fs::{Access, Disk, File, MapBudget, unless_refused};
 use crate::types::{Error, Result};
@@ -15,8 +16,8 @@ use crate::types::{Error, Result};
 const MAX_GUESSES: usize = 5;
 
 /// After any error from a table, ask the log: the file may also have been replaced or removed.
-pub(crate) struct Table {
-    pub head: TableHead,
+pub(crate) struct Table<H = TableHead> {
+    pub head: H,
     seed: u32,
     file: Arc<dyn File>,
     mapped: Option<Bytes>,
@@ -36,12 +37,31 @@ impl Table {
         if file.size()? != head.file_bytes() {
             return Err(Error::damaged(&path, "it has the wrong length"));
         }
-        Ok(Self { seed: head.seed(), head, file, mapped: None })
+        Ok(Self::over(file, head))
+    }
+}
+
+impl<H: Paged> Table<H> {
+    pub(super) fn over(file: Arc<dyn File>, head: H) -> Self {
+        Self { seed: head.seed(), head, file, mapped: None }
+    }
+
+    /// As [`Self::mapped`], with a copy in place of the mapping.
+    pub(super) fn on_heap(self) -> Result<Self> {
+        Ok(Self { mapped: Some(self.file.read(0, self.head.end_position())?.into()), ..self })
+    }
+
+    /// Returns an entry of a table that is in memory, and does not check its page.
+    #[inline]
+    pub(super) fn peek(&self, number: usize) -> Option<H::Entry> {
+        let (full, words) = (self.head.entries_per_page(), self.head.entry_words());
+        let start = self.head.position_of(number / full) + number % full * words * size_of::<u64>();
+        self.mapped.as_ref()?.get(start..start + words * size_of::<u64>()).map(decode)
     }
 
     /// Maps the table and reads it in, if the budget allows, so that searches make no system call.
     pub fn mapped(self, budget: &MapBudget) -> Result<Self> {
-        let all = 0..self.head.file_bytes();
+        let all = 0..self.head.end_position();
         let Some(share) = budget.take(all.end) else { return Ok(self) };
         let Some(map) = unless_refused(self.file.clone().map(share))? else { return Ok(self) };
         map.load(all.clone())?;
@@ -49,14 +69,14 @@ impl Table {
     }
 
     /// Returns the entries in order, from the one with this number on.
-    pub fn entries(self: &Arc<Self>, next: usize) -> Entries {
+    pub fn entries(self: &Arc<Self>, next: usize) -> Entries<H> {
         Entries { table: self.clone(), next, page: None }
     }
 
     /// Returns the entries in order, from the first whose first word is at least `wanted`.
-    pub fn seek(self: &Arc<Self>, wanted: u64) -> Result<Entries> {
+    pub fn seek(self: &Arc<Self>, wanted: u64) -> Result<Entries<H>> {
         let head = &self.head;
-        let (mut pages, mut values) = (0..head.pages(), head.lowest[0]..head.highest[0]);
+        let (mut pages, mut values) = (0..head.pages(), head.first_words());
         for guesses in 0.. {
             if pages.is_empty() {
                 break;
@@ -82,7 +102,7 @@ impl Table {
                 return Ok(Entries { page: Some(page), ..self.entries(next) });
             }
         }
-        Ok(self.entries(head.entries.min(pages.start * head.entries_per_page())))
+        Ok(self.entries(head.entry_count().min(pages.start * head.entries_per_page())))
     }
 
     /// Checks every page.
@@ -91,18 +111,19 @@ impl Table {
     }
 
     fn page(&self, number: usize) -> Result<Page> {
-        let start = (1 + number) * PAGE_BYTES;
+        let start = self.head.position_of(number);
+        let in_file = self.head.first_page() + number;
         let bytes = match &self.mapped {
             Some(all) => all.slice(start.min(all.len())..(start + PAGE_BYTES).min(all.len())),
             None => self.file.read(start, PAGE_BYTES)?.into(),
         };
         match bytes.split_at_checked(PAGE_BYTES - CRC_BYTES) {
-            Some((entries, check)) if check == page_check(self.seed, number, entries) => {}
+            Some((entries, check)) if check == page_check(self.seed, in_file, entries) => {}
             _ => return Err(Error::damaged(&self.file.path(), "a page fails its checksum")),
         }
         let full = self.head.entries_per_page();
-        let entries = full.min(self.head.entries - number * full);
-        Ok(Page { number, bytes, entries, words: self.head.kind.layout().words })
+        let entries = full.min(self.head.entry_count() - number * full);
+        Ok(Page { number, bytes, entries, words: self.head.entry_words() })
     }
 }
 
@@ -125,27 +146,36 @@ impl Page {
     }
 
     #[inline]
-    fn entry(&self, entry: usize) -> Entry {
-        let word = |word| if word < self.words { self.word(entry * self.words + word) } else { 0 };
-        std::array::from_fn(word)
+    fn entry<E: Default + AsMut<[u64]>>(&self, entry: usize) -> E {
+        let bytes = self.words * size_of::<u64>();
+        decode(&self.bytes[entry * bytes..][..bytes])
     }
 }
 
+/// The words of an entry that are not stored are zero.
+#[inline]
+fn decode<E: Default + AsMut<[u64]>>(stored: &[u8]) -> E {
+    let mut entry = E::default();
+    let words = entry.as_mut().iter_mut().zip(stored.as_chunks().0);
+    words.for_each(|(word, bytes)| *word = u64::from_le_bytes(*bytes));
+    entry
+}
+
 /// A place in a table, which holds one page. An error ends it.
-pub(crate) struct Entries {
-    table: Arc<Table>,
+pub(crate) struct Entries<H = TableHead> {
+    table: Arc<Table<H>>,
     /// The number of the entry that comes next.
     pub next: usize,
     page: Option<Page>,
 }
 
-impl Iterator for Entries {
-    type Item = Result<Entry>;
+impl<H: Paged> Iterator for Entries<H> {
+    type Item = Result<H::Entry>;
 
     #[inline]
-    fn next(&mut self) -> Option<Result<Entry>> {
+    fn next(&mut self) -> Option<Self::Item> {
         let head = &self.table.head;
-        if self.next >= head.entries {
+        if self.next >= head.entry_count() {
             return None;
         }
         let (number, at) =
@@ -154,7 +184,7 @@ impl Iterator for Entries {
             match self.table.page(number) {
                 Ok(page) => self.page = Some(page),
                 Err(error) => {
-                    self.next = head.entries;
+                    self.next = head.entry_count();
                     return Some(Err(error));
                 }
             }

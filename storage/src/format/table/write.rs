@@ -1,14 +1,16 @@
 //! Writing a table's pages, from entries that come in order.
 
-use super::head::{CRC_BYTES, PAGE_BYTES, TableHead, page_check};
-use super::kind::Entry;
+use std::ops::Deref;
+
+use super::head::TableHead;
+use super::pages::{CRC_BYTES, PAGE_BYTES, Paged, page_check};
 use crate::fs::File;
 use crate::types::Result;
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub(crate) struct TableWriter<'a> {
-    file: &'a dyn File,
+pub(crate) struct TableWriter<F> {
+    file: F,
     words: usize,
     entries_per_page: usize,
     seed: u32,
@@ -18,16 +20,21 @@ pub(crate) struct TableWriter<'a> {
     entries_in_page: usize,
 }
 
-impl<'a> TableWriter<'a> {
+impl<F: Deref<Target: File>> TableWriter<F> {
     /// Starts a table, which must then be given just the entries that `head` has counted.
-    pub fn new(file: &'a dyn File, head: &TableHead) -> Self {
-        let (words, entries_per_page) = (head.kind.layout().words, head.entries_per_page());
-        let (seed, buffer) = (head.seed(), head.encode());
-        Self { file, words, entries_per_page, seed, buffer, written: 0, entries_in_page: 0 }
+    pub fn new(file: F, head: &TableHead) -> Self {
+        Self { buffer: head.encode(), written: 0, ..Self::of_pages(file, head) }
+    }
+
+    /// As [`Self::new`], and leaves the rest of the file to the caller.
+    pub(super) fn of_pages(file: F, pages: &impl Paged) -> Self {
+        let (words, entries_per_page) = (pages.entry_words(), pages.entries_per_page());
+        let (seed, buffer, written) = (pages.seed(), Vec::new(), pages.position_of(0));
+        Self { file, words, entries_per_page, seed, buffer, written, entries_in_page: 0 }
     }
 
     #[inline]
-    pub fn push(&mut self, entry: &Entry) -> Result<()> {
+    pub fn push(&mut self, entry: &[u64]) -> Result<()> {
         entry[..self.words].iter().for_each(|word| self.buffer.extend(word.to_le_bytes()));
         self.entries_in_page += 1;
         if self.entries_in_page == self.entries_per_page {
