@@ -56,5 +56,6 @@ pub(crate) use status_file::{
 };
 pub use table::DelayKind;
 pub(crate) use table::{BLOCK_OFFSETS, DueBlock, MARK_OFFSETS};
+pub(crate) use table::{Digest, IdEntries, IdEntry, IdHead, IdTable, IdTableWriter, IdWords};
 pub(crate) use table::{Entries, Entry, Table, TableHead, TableKind, TableWriter};
 pub(crate) use topic_dir::{DEAD_DIR, STAGING_DIR, StoredTopic, TopicDir, remove_staging};

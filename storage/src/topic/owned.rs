@@ -61,7 +61,7 @@ impl OwnedTopic {
             view: TopicView::new((name, dir, stored), disk, clock, views),
             context: context.clone(),
             groups,
-            dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, clock)).collect(),
+            dedup: logs.iter().map(|log| DedupFilter::new(log, &quota, context)).collect(),
             logs,
             quota,
             maintenance: Mutex::default(),
@@ -84,7 +84,9 @@ impl OwnedTopic {
             return Err(Error::QueueCountFixed { topic: name.clone(), actual, requested });
         }
         wanted.check()?;
-        if wanted == current && self.settings_are_stored.load(Ordering::Relaxed) {
+        // Giving the number of dedup ids that a topic shows keeps it from following the window.
+        let is_same = wanted == current && wanted.dedup_ids == current.dedup_ids;
+        if is_same && self.settings_are_stored.load(Ordering::Relaxed) {
             return Ok(false);
         }
         self.quota.check_room_for(wanted, self.groups.count())?;
@@ -127,6 +129,7 @@ impl OwnedTopic {
         let (for_logs, for_ledgers) = (reason.clone(), reason.clone());
         // The logs go first, since a status index records progress only through what is durable.
         let logs_closed = pool.try_map(logs, move |log| log.close(&for_logs));
+        topics.iter().flat_map(|topic| &topic.dedup).for_each(|filter| filter.close());
         logs_closed.and(pool.try_map(ledgers, move |ledger| ledger.close(&for_ledgers))).map(drop)
     }
 }

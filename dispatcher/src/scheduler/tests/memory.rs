@@ -125,7 +125,8 @@ impl Backlog for Memory {
             return Ok(None);
         }
         let mut others = OffsetSet::new(offsets);
-        entries.iter().for_each(|entry| others.set(entry.place.offset, entry.due.is_none()));
+        let plain = entries.iter().filter(|entry| entry.due.is_none());
+        plain.for_each(|entry| others.insert(entry.place.offset));
         let summary = |kind| {
             let all = delayed_among(&entries, kind);
             let (count, first, last_due) = (all.len() as u64, *all.first()?, all.last()?.due);

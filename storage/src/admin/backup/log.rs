@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use rangemap::RangeSet;
 
+use super::ids::copy_ids;
 use crate::engine::StoreDir;
 use crate::format::{
     ClockStep, Cursor, Extent, ExtentFile, FIRST_POSITION, FileKind, Header, Index, Losses, Pack,
@@ -44,6 +45,7 @@ impl LogCopy {
     pub fn start_as(&mut self, log: &LogView) -> Result<()> {
         if !self.is_continued_by(log) {
             self.remove_in(&**log.disk(), Offset::ALL)?;
+            copy_ids(log, &self.dir, Offset(0))?;
         }
         (self.losses, self.seen, self.packs) = (log.losses(), log.last_end(), log.packs());
         self.note_end(log);
@@ -83,6 +85,9 @@ impl LogCopy {
             store.count_progress(bytes);
         }
         if !is_whole {
+            return Ok(false);
+        }
+        if copy_ids(log, &self.dir, self.end)? && !self.is_continued_by(&*log.snapshot_again()?) {
             return Ok(false);
         }
         let copied = self.segments.iter().map(|(name, (end, _))| name.base..end.offset);

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::pack::verify_pack;
 use crate::engine::StoreDir;
 use crate::format::{
-    Cursor, FIRST_POSITION, FileKind, Header, Index, Losses, TableKind, WHOLE_LOG,
+    Cursor, FIRST_POSITION, FileKind, Header, IdTable, Index, Losses, TableKind, WHOLE_LOG,
 };
 use crate::fs::{Access, COPY_BYTES, Disk, File};
 use crate::log::LogView;
@@ -58,6 +58,13 @@ fn verify_tables(log: &LogView) -> Result<Verification> {
                 "the table fails its checksum",
             )?);
         }
+    }
+    let (disk, dir) = (&**log.disk(), log.path());
+    for offsets in if_found(IdTable::list(disk, dir))?.unwrap_or_default() {
+        let checked = IdTable::open(disk, dir, &offsets, Access::Read).and_then(|it| it.verify());
+        let what =
+            "the table fails its checksum, which costs the dedup ids of messages that are gone";
+        found.absorb(verify_file(log, &IdTable::path(dir, &offsets), checked, what)?);
     }
     Ok(found)
 }

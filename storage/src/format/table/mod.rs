@@ -3,13 +3,16 @@
 
 mod due;
 mod head;
+mod ids;
 mod kind;
+mod pages;
 mod read;
 mod write;
 
 pub use due::DelayKind;
 pub(crate) use due::{BLOCK_OFFSETS, DueBlock, MARK_OFFSETS};
 pub(crate) use head::TableHead;
+pub(crate) use ids::{Digest, IdEntries, IdEntry, IdHead, IdTable, IdTableWriter, IdWords};
 pub(crate) use kind::{Entry, TableKind};
 pub(crate) use read::{Entries, Table};
 pub(crate) use write::TableWriter;
