@@ -14,8 +14,8 @@ use crate::api::text::millis;
 use crate::api::{
     Answered, Changed, Compacted, Fail, Forward, GroupSettings, GroupStats, Growth, LeaseToken,
     LetterFilter, LetterPage, LetterQuery, Live, MAX_WAIT, Page, QueueStats, ReadQuery, Receipt,
-    Receive, Received, SendBatch, SendTransaction, Stored, TopicInfo, TopicSettings, TopicStats, Truncate,
-    Truncated,
+    Receive, Received, SendBatch, SendTransaction, Stored, TopicInfo, TopicSettings, TopicStats,
+    Truncate, Truncated,
 };
 use crate::{Access, Code, Error, Result};
 

@@ -67,7 +67,7 @@ impl IdFiles {
         };
         match room {
             Room::Free => self.reserve.admit_growth(head.file_bytes()).and_then(|()| write()),
-            Room::Reserved => self.reserve.draw(Priority::LastLetters, write),
+            Room::Reserved => self.reserve.draw(Priority::Freeing, write),
         }
     }
 

@@ -60,7 +60,7 @@ impl Tables {
                 let is_ahead =
                     || log.dir().table(segment, kind).is_ok_and(|it| it.head.end > log.end());
                 let span = log.span_of(segment).filter(|span| !span.segment.is_hole());
-                if span.is_none() && !kind.layout().outlives_segment {
+                if span.is_none() {
                     log.disk().remove(&path)?;
                 } else if span.is_some_and(|span| !span.is_sealed) && is_ahead() {
                     log.disk().remove(&path)?;
@@ -72,12 +72,6 @@ impl Tables {
             }
         }
         Ok(tables)
-    }
-
-    /// Returns the segments that have a table of this kind, oldest first.
-    pub fn list(&self, kind: TableKind) -> Vec<SegmentName> {
-        let files = self.files.lock();
-        files.bytes.keys().filter(|(_, it)| *it == kind).map(|(segment, _)| *segment).collect()
     }
 
     /// Takes the sole right to build this log's tables.
@@ -142,11 +136,10 @@ impl Tables {
         Ok(())
     }
 
-    /// Removes the tables of a segment that has gone or been thinned, but those that outlive it.
+    /// Removes the tables of a segment that has gone or been thinned.
     pub fn remove_with(&self, segment: SegmentName) -> Result<()> {
         self.forget_recent(segment);
-        let mut kinds = TableKind::ALL.iter().filter(|kind| !kind.layout().outlives_segment);
-        kinds.try_for_each(|&kind| self.remove(segment, kind))
+        TableKind::ALL.iter().try_for_each(|&kind| self.remove(segment, kind))
     }
 
     /// It does not wait for a lookup, since stale entries cost only memory.

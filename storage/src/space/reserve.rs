@@ -30,7 +30,7 @@ const MAX_WAITS_FOR_DRAWS: u32 = 1000;
 pub(crate) enum Priority {
     /// A dead letter can wait, since its message stays in the queue meanwhile.
     DeadLetter = 8,
-    /// These dead letters, or this pack, let a segment go.
+    /// These dead letters, this pack or this table of ids let a segment go.
     Freeing = 4,
     /// Recording status, and opening the store, must work for it to be drained.
     Progress = 2,

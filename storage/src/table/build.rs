@@ -34,12 +34,9 @@ impl Extension {
     /// Starts from the segment's table, or from nothing if that cannot be read.
     pub fn of(log: &Log, span: &Span, kind: TableKind) -> Self {
         let old = log.dir().table(span.name(), kind).ok();
-        // One from before a thinning would keep the room of all that has gone.
-        let is_current = |old: &Table| {
-            kind.layout().outlives_segment
-                || !span.segment.is_thinned()
-                || old.head.entries as u64 <= span.records()
-        };
+        // One from before a thinning would keep the room of all that has gone. A record has an
+        // entry, and at most one mark.
+        let is_current = |old: &Table| old.head.entries.div_ceil(2) as u64 <= span.records();
         let old = old.filter(is_current).map(Arc::new);
         let head = old.as_ref().map_or(TableHead::empty(span.name(), kind), |old| old.head.clone());
         Self { old, head, words: Vec::new(), mark: None }
@@ -71,9 +68,7 @@ impl Extension {
     fn sort(&mut self) {
         match self.head.kind.layout().words {
             1 => self.words.sort_unstable(),
-            2 => self.words.as_chunks_mut::<2>().0.sort_unstable(),
-            3 => self.words.as_chunks_mut::<3>().0.sort_unstable(),
-            _ => self.words.as_chunks_mut::<4>().0.sort_unstable(),
+            _ => self.words.as_chunks_mut::<2>().0.sort_unstable(),
         }
     }
 

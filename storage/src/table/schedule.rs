@@ -18,6 +18,8 @@ const RETRY: Duration = Duration::from_secs(30);
 const TAIL_INTERVAL: Duration = Duration::from_secs(1);
 /// Reading fewer new bytes than this costs no more than one seek in a segment.
 const MIN_NEW_BYTES: u64 = 256 << 10;
+/// A table takes a block at least, so the few records that are left of a segment get none.
+const MIN_THINNED_BYTES: usize = 16 << 10;
 /// While a log grows, extending its tables adds a quarter at most to what it writes.
 const NEW_BYTES_PER_TABLE_BYTE: u64 = 4;
 const TABLE_BYTES_PER_NEW_BYTE_AT_REST: u64 = 16;
@@ -127,7 +129,7 @@ fn tend_tail(
     if bytes < MIN_NEW_BYTES {
         return Ok(None);
     }
-    let mut tables = lacking(log, span, end, |kind| kind.layout().follows_tail)?;
+    let mut tables = lacking(log, span, end, |_| true)?;
     let new_bytes = |table: &Extension| {
         let share = u128::from(end - table.head.end) * u128::from(bytes);
         (share / u128::from(end - span.offsets.start).max(1)) as u64
@@ -163,6 +165,9 @@ fn lacking(
     end: Offset,
     pick: impl Fn(TableKind) -> bool,
 ) -> Result<Vec<Extension>> {
+    if span.segment.is_thinned() && span.segment.record_bytes() < MIN_THINNED_BYTES {
+        return Ok(Vec::new());
+    }
     // A segment whose file is missing has nothing to list.
     let Some(fields) = if_found(span.fields())? else { return Ok(Vec::new()) };
     let kinds = TableKind::ALL.iter().copied().filter(|&kind| {

@@ -4,11 +4,13 @@ use std::io::Write;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Message, Offset, QueueId, Status};
+use ferrylog::{Message, Offset, QueueId};
 use ferrylog_net::api::{LossCause, Marks, ReadQuery, SendBatch, Start, Truncate};
 use ferrylog_net::{Access, Client, ClientOptions, Code, HttpOptions};
 use ferrylog_tests::loopback::{Peer, Port};
-use ferrylog_tests::{GROUP, Inbox, SMALL_SEGMENT, TOPIC, append_numbered, numbered, unsynced};
+use ferrylog_tests::{
+    GROUP, Inbox, SMALL_SEGMENT, TOPIC, append_numbered, finish, numbered, unsynced,
+};
 use serde_json::json;
 
 use crate::{MESSAGES, Served, receive, request};
@@ -24,9 +26,7 @@ fn keeping_nothing() -> Served {
 /// Has the group finish all but these, and the store remove what it can.
 fn finish_all_but(served: &Served, unfinished: impl Fn(u64) -> bool) {
     let (queue, progress) = (served.fixture.queue(), served.fixture.progress(GROUP));
-    for offset in (queue.first().0..queue.end().0).filter(|&offset| !unfinished(offset)) {
-        progress.set(Offset(offset), Status::Done).unwrap();
-    }
+    finish(&progress, (queue.first().0..queue.end().0).filter(|&offset| !unfinished(offset)));
     served.client.compact(TOPIC).unwrap();
 }
 
@@ -69,7 +69,7 @@ fn a_bad_request_removes_nothing() {
 fn a_compaction_shows_in_its_reply_the_stats_and_the_metrics() {
     let served = Served::with(unsynced().compress(true), HttpOptions::new());
     append_numbered(served.fixture.queue(), 0..500);
-    served.fixture.progress(GROUP).set(Offset(0), Status::Done).unwrap();
+    finish(&served.fixture.progress(GROUP), [0]);
     let compacted = served.client.compact(TOPIC).unwrap();
     assert!(compacted.file_bytes < compacted.file_bytes_before / 2, "{compacted:?}");
 

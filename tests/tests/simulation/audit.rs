@@ -8,8 +8,8 @@ use ferrylog_storage::{Progress, Status};
 use crate::letters::unfinished_letters;
 use crate::model::{Failures, Handling, Sent, Sure};
 use crate::plan::Trouble;
-use crate::steps::KEYS;
 use crate::run::{Open, Run};
+use crate::steps::KEYS;
 
 pub fn serial_of(record: &Record) -> u32 {
     u32::from_le_bytes(*record.body().first_chunk().unwrap())
@@ -69,7 +69,8 @@ impl Run {
     /// Reads all of a queue. What it lacks is removed, as surely as this.
     pub fn audit_records(&mut self, index: usize, queue: &Queue, sure: Sure) -> Result<()> {
         let mut next = self.model.queues[index].first.max(queue.first().0 as usize);
-        let (mut reader, mut notices, mut has_holes) = (queue.reader(Offset(next as u64)), 0, false);
+        let (mut reader, mut notices, mut has_holes) =
+            (queue.reader(Offset(next as u64)), 0, false);
         loop {
             let record = match reader.read() {
                 Err(Error::Removed { .. }) => {
@@ -125,7 +126,8 @@ impl Run {
 
         let stats = topic.stats()?;
         let readable = stats.queues.iter().zip(&self.model.queues);
-        let readable = readable.flat_map(|(it, model)| &model.messages[model.first..it.end.0 as usize]);
+        let readable =
+            readable.flat_map(|(it, model)| &model.messages[model.first..it.end.0 as usize]);
         let kept = readable.filter(|sent| sent.removed == Sure::No).count();
         assert_eq!(stats.messages, kept as u64);
         assert!(stats.reclaimable_bytes <= stats.file_bytes, "{stats:?}");

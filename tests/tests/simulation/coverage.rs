@@ -95,7 +95,8 @@ impl Coverage {
     }
 
     fn segment_at(&self, queue: usize, offset: u64) -> Option<&SegmentFile> {
-        let earlier = self.segments.iter().filter(|(of, it)| *of == Some(queue) && it.base <= offset);
+        let earlier =
+            self.segments.iter().filter(|(of, it)| *of == Some(queue) && it.base <= offset);
         earlier.map(|(_, file)| file).next_back()
     }
 

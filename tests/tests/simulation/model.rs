@@ -246,7 +246,12 @@ impl Model {
     pub fn note_time(&mut self, now: Duration) {
         let exists = Vec::from_iter(self.groups.iter().map(|group| group.exists));
         for sent in self.messages() {
-            if sent.groups.iter().zip(&exists).any(|(it, &exists)| exists && it.finished == Sure::No) {
+            if sent
+                .groups
+                .iter()
+                .zip(&exists)
+                .any(|(it, &exists)| exists && it.finished == Sure::No)
+            {
                 sent.last_unfinished = now;
             }
         }

@@ -86,7 +86,10 @@ impl Run {
             "offset {offset} is removed, and lies before every group's start"
         );
         assert!(
-            sent.groups.iter().zip(groups).all(|(it, group)| !group.exists || it.finished > Sure::No),
+            sent.groups
+                .iter()
+                .zip(groups)
+                .all(|(it, group)| !group.exists || it.finished > Sure::No),
             "offset {offset} is removed, and was not finished"
         );
         let topic = self.plan.topic;

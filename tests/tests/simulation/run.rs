@@ -123,7 +123,8 @@ impl Run {
     pub fn play(mut self) -> Summary {
         let mut open = self.open(None);
         let (mut steps_after_fault, mut rewriting, script) = (0, Vec::new(), self.script.take());
-        for step in script.unwrap_or_else(|| plan::steps(self.seed, self.trouble, &mut self.random)) {
+        for step in script.unwrap_or_else(|| plan::steps(self.seed, self.trouble, &mut self.random))
+        {
             self.history.push(format!("{step:?}"));
             let ending = match step {
                 Step::Restart(ending) => Some(ending),

@@ -155,7 +155,8 @@ impl Run {
 
     fn send_batch(&mut self, open: &Open, queue: usize, mut batch: Vec<Sent>) {
         let messages: Vec<_> = batch.iter().map(Sent::message).collect();
-        let (target, is_deferred) = (open.queue(queue), batch.len() == 1 && self.random.u8(..4) == 0);
+        let (target, is_deferred) =
+            (open.queue(queue), batch.len() == 1 && self.random.u8(..4) == 0);
         let was_dead = self.disk.has_crashed();
         let result = if is_deferred {
             target.append_deferred(&messages[0]).map(|sent| vec![sent])

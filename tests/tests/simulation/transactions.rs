@@ -120,7 +120,8 @@ impl Run {
         let sent = &self.model.queues[queue].messages[offset];
         let (finished, needs_letter) =
             (sent.groups[group].finished, sent.groups[group].needs_letter);
-        let (of, serial) = (Completed::Message { queue, offset, finished, needs_letter }, sent.serial);
+        let (of, serial) =
+            (Completed::Message { queue, offset, finished, needs_letter }, sent.serial);
         self.coverage.note_finished(Reached::StragglerForwarded, queue, offset as u64);
         self.transact(open, shape, Some((progress, Completion { group, serial, of })));
         Ok(())

@@ -43,28 +43,22 @@ pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification
     Ok(found)
 }
 
-/// It goes by the directory, since a table may outlive its segment.
 fn verify_tables(log: &LogView) -> Result<Verification> {
-    let entries = if_found(log.disk().list(log.path()))?.unwrap_or_default();
+    let (disk, dir) = (&**log.disk(), log.path());
+    let entries = if_found(disk.list(dir))?.unwrap_or_default();
     let mut found = Verification::default();
     for &kind in TableKind::ALL {
         for name in FileKind::Table(kind).among(&entries) {
             let path = log.dir().file(name, FileKind::Table(kind));
             let checked = log.dir().table(name, kind).and_then(|table| table.verify());
-            found.absorb(verify_file(
-                &**log.disk(),
-                &path,
-                checked,
-                "the table fails its checksum",
-            )?);
+            found.absorb(verify_file(disk, &path, checked, "the table fails its checksum")?);
         }
     }
-    let (disk, dir) = (&**log.disk(), log.path());
     for offsets in if_found(IdTable::list(disk, dir))?.unwrap_or_default() {
         let checked = IdTable::open(disk, dir, &offsets, Access::Read).and_then(|it| it.verify());
         let what =
             "the table fails its checksum, which costs the dedup ids of messages that are gone";
-        found.absorb(verify_file(log, &IdTable::path(dir, &offsets), checked, what)?);
+        found.absorb(verify_file(disk, &IdTable::path(dir, &offsets), checked, what)?);
     }
     Ok(found)
 }

@@ -51,7 +51,7 @@ impl DueBlock {
 
     fn entry(self, list: u128, rest: u128) -> Entry {
         let bits = u128::from(self.number) << BLOCK_SHIFT | list << LIST_SHIFT | rest;
-        [(bits >> u64::BITS) as u64, bits as u64, 0, 0]
+        [(bits >> u64::BITS) as u64, bits as u64]
     }
 
     pub fn due_entry(self, kind: DelayKind, due: Timestamp, offset: Offset) -> Entry {
@@ -64,7 +64,7 @@ impl DueBlock {
         self.entry(1 + kind as u128, (1 << LIST_SHIFT) - 1)
     }
 
-    pub fn read_due(self, [high, low, ..]: Entry) -> (Timestamp, Offset) {
+    pub fn read_due(self, [high, low]: Entry) -> (Timestamp, Offset) {
         let bits = u128::from(high) << u64::BITS | u128::from(low);
         (Timestamp((bits >> DUE_SHIFT) as u64), self.start + low % BLOCK_OFFSETS)
     }
@@ -76,11 +76,11 @@ impl DueBlock {
 
     pub fn mark(self, kind: DelayKind, offset: Offset) -> Entry {
         let bit = kind as u64 * MARK_OFFSETS + (offset - self.start) % MARK_OFFSETS;
-        [self.empty_mark(offset)[0], 1 << bit, 0, 0]
+        [self.empty_mark(offset)[0], 1 << bit]
     }
 
     /// Returns the first offset that a mark is for, and its bits for this kind.
-    pub fn read_mark(self, [high, low, ..]: Entry, kind: DelayKind) -> (Offset, u32) {
+    pub fn read_mark(self, [high, low]: Entry, kind: DelayKind) -> (Offset, u32) {
         let first = self.start + high % (BLOCK_OFFSETS / MARK_OFFSETS) * MARK_OFFSETS;
         (first, (low >> (kind as u64 * MARK_OFFSETS)) as u32)
     }

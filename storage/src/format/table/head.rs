@@ -67,7 +67,7 @@ impl TableHead {
         kind: TableKind,
         path: &Path,
     ) -> Result<Self> {
-        let words: [u64; 15] = MAGIC.decode_array(page, path)?;
+        let words: [u64; 11] = MAGIC.decode_array(page, path)?;
         let [_, _, _, end, damaged_start, damaged_end, entries, bounds @ ..] = words;
         let (&[lowest, highest], _) = bounds.as_chunks() else { return Err(wrong_length(path)) };
         let (end, damaged) = (Offset(end), Offset(damaged_start)..Offset(damaged_end));

@@ -5,8 +5,8 @@ use crate::format::record::{Field, Record};
 use crate::format::segment_name::SegmentName;
 use crate::types::LogKind;
 
-/// Entries sort by their words in turn. A kind stores its first few, and the rest are zero.
-pub(crate) type Entry = [u64; 4];
+/// Entries sort by their words in turn. A kind may store only the first, and then the other is zero.
+pub(crate) type Entry = [u64; 2];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum TableKind {
@@ -24,10 +24,6 @@ pub(crate) struct Layout {
     /// Only records with this field have entries, so a segment with none has no table.
     pub field: Field,
     pub logs: &'static [LogKind],
-    /// Whether a segment that still grows gets a table of its records so far.
-    pub follows_tail: bool,
-    /// Whether the table stays when its segment goes, until its user removes it.
-    pub outlives_segment: bool,
 }
 
 impl TableKind {
@@ -40,22 +36,16 @@ impl TableKind {
                 words: 1,
                 field: Field::Key,
                 logs: &[LogKind::Messages, LogKind::DeadLetters],
-                follows_tail: true,
-                outlives_segment: false,
             },
             Self::Originals => Layout {
                 extension: "originals",
+                words: 1,
                 field: Field::OriginalId,
                 logs: &[LogKind::DeadLetters],
-                ..Self::Keys.layout()
             },
-            Self::DueTimes => Layout {
-                extension: "due",
-                words: 2,
-                field: Field::Due,
-                logs: &[LogKind::Messages],
-                ..Self::Keys.layout()
-            },
+            Self::DueTimes => {
+                Layout { extension: "due", words: 2, field: Field::Due, logs: &[LogKind::Messages] }
+            }
         }
     }
 
@@ -65,7 +55,7 @@ impl TableKind {
         let value = Some(record.field(self.layout().field)).filter(|value| !value.is_empty())?;
         let place = record.offset() - segment.base;
         match self {
-            Self::Keys | Self::Originals => Some([Self::hash(value) | place, 0, 0, 0]),
+            Self::Keys | Self::Originals => Some([Self::hash(value) | place, 0]),
             Self::DueTimes => {
                 let (block, due) = (DueBlock::of(record.offset(), segment.base), record.due()?);
                 Some(block.due_entry(DelayKind::of(record), due.into(), record.offset()))

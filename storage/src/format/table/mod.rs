@@ -34,10 +34,10 @@ mod tests {
 
     fn write(dir: &Path, words: &[u64]) {
         let mut head = TableHead { end: Offset(1 << 20), ..TableHead::empty(SEGMENT, KIND) };
-        words.iter().for_each(|&word| head.count([word, 0, 0, 0]));
+        words.iter().for_each(|&word| head.count([word, 0]));
         let file = OsDisk::new(false).create(&SEGMENT.path(dir, FileKind::Table(KIND))).unwrap();
         let mut writer = TableWriter::new(&*file, &head);
-        words.iter().for_each(|&word| writer.push(&[word, 0, 0, 0]).unwrap());
+        words.iter().for_each(|&word| writer.push(&[word, 0]).unwrap());
         writer.finish().unwrap();
     }
 
