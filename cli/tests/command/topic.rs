@@ -32,7 +32,7 @@ fn every_setting_is_stored_and_listed() {
     assert_eq!(
         shell.run("topic list s").rows()[1..],
         [
-            "plain 1 yes 64MiB 4MiB none reject 3d 1GiB 10m 100000 no",
+            "plain 1 yes 64MiB 4MiB none reject 3d 1GiB 10m 100000000 no",
             "t 2 yes 128KiB 1KB 1536KiB block 250ms 90d 10MB 2h 500 yes"
         ]
     );

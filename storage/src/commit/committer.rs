@@ -79,7 +79,7 @@ impl Committer {
     }
 
     pub fn format(&self) -> Format {
-        self.generations.with_current(|current| current.journal.format())
+        self.generations.format()
     }
 
     /// Takes charge of a part that is durable up to `position`.

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::part::{Part, PartState, SyncKind, sync_own_files};
-use crate::format::Frames;
+use crate::format::{Format, Frames};
 use crate::journal::{Journal, JournalFile};
 use crate::runtime::{Pool, Waiters};
 use crate::space::Reserve;
@@ -28,6 +28,8 @@ pub(super) struct Generations {
     reserve: Arc<Reserve>,
     /// Whether the journal is open and not full. A transaction reads it without a lock.
     has_room: AtomicBool,
+    /// Whether the store is in format 2. Retention reads it without waiting for a commit.
+    is_upgraded: AtomicBool,
 }
 
 pub(super) struct Current {
@@ -99,6 +101,7 @@ impl Current {
 impl Generations {
     pub fn new(journal: Journal, reserve: Arc<Reserve>, checkpointer: Waker) -> Self {
         let has_room = journal.is_open().into();
+        let is_upgraded = (journal.format() == Format::Two).into();
         let current = Current {
             journal,
             number: 1,
@@ -107,7 +110,13 @@ impl Generations {
             due: None,
             checkpointer,
         };
-        Self { current: Mutex::new(current), older: Mutex::default(), reserve, has_room }
+        Self {
+            current: Mutex::new(current),
+            older: Mutex::default(),
+            reserve,
+            has_room,
+            is_upgraded,
+        }
     }
 
     /// Works on the current generation, between two commits or for one.
@@ -115,6 +124,7 @@ impl Generations {
         let mut current = self.current.lock();
         let result = work(&mut current);
         self.has_room.store(current.journal.is_open() && !current.journal.is_full(), Relaxed);
+        self.is_upgraded.store(current.journal.format() == Format::Two, Relaxed);
         // A checkpoint would otherwise have to win the lock from one commit after another.
         MutexGuard::unlock_fair(current);
         result
@@ -123,6 +133,10 @@ impl Generations {
     #[inline]
     pub fn has_room(&self) -> bool {
         self.has_room.load(Relaxed)
+    }
+
+    pub fn format(&self) -> Format {
+        if self.is_upgraded.load(Relaxed) { Format::Two } else { Format::One }
     }
 
     /// When the next checkpoint is due, if the journal holds anything.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::recent::SeenId;
 use super::tables::{is_damage, report_damage};
 use crate::format::{IdEntry, IdHead, IdTable, IdTableWriter, IdWords};
-use crate::fs::{Access, DRAFT_SUFFIX, File};
+use crate::fs::{Access, File, draft_of};
 use crate::log::Log;
 use crate::space::{Priority, Reserve};
 use crate::types::{Offset, Result, best_effort};
@@ -73,10 +73,9 @@ impl IdFiles {
 
     pub fn begin(&self, head: &IdHead) -> Result<(DraftTable, IdTableWriter)> {
         self.log.check_open()?;
-        let mut path = self.path(&head.offsets).into_os_string();
-        path.push(DRAFT_SUFFIX);
-        let file = self.log.disk().create(path.as_ref())?;
-        let draft = DraftTable { file, path: path.into(), offsets: head.offsets.clone() };
+        let path = draft_of(&self.path(&head.offsets));
+        let file = self.log.disk().create(&path)?;
+        let draft = DraftTable { file, path, offsets: head.offsets.clone() };
         let writer = IdTableWriter::new(&draft.file, head).inspect_err(|_| self.discard(&draft))?;
         Ok((draft, writer))
     }

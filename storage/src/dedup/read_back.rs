@@ -91,7 +91,10 @@ impl Reading<'_> {
             self.lowest = self.lowest.min(newest);
             return self.take(offsets.start, VecDeque::new(), newest);
         }
-        let first = offsets.start.max(Offset(offsets.end.0.saturating_sub(OFFSETS_PER_STEP)));
+        let wanted = Offset(offsets.end.0.saturating_sub(OFFSETS_PER_STEP)).max(offsets.start);
+        // Starting at a record that the index has passes any number of missing offsets in one step.
+        let indexed = || Ok(span.segment.open()?.index(span.offsets.end)?.near_offset(wanted));
+        let first = if_found(indexed())?.map_or(offsets.start, |it| it.offset.max(offsets.start));
         let (mut found, mut lowest, mut newest) = (VecDeque::new(), self.lowest, None);
         // What cannot be delivered is better sent again.
         let is_intact = |read: &Result<_>| !matches!(read, Err(Error::DamagedRecords { .. }));

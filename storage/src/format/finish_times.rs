@@ -18,6 +18,8 @@ pub(crate) struct FinishTime {
     pub end: Offset,
     pub unfinished: u64,
     pub time: Timestamp,
+    /// The lowest that the clock is known to have been since.
+    pub lowest: Timestamp,
     /// A rewrite would have kept this many bytes, when `unfinished` was the second number.
     pub measured: Option<(u64, u64)>,
 }
@@ -28,20 +30,21 @@ pub(crate) struct FinishTimes(pub BTreeMap<(QueueId, SegmentName), FinishTime>);
 impl FinishTimes {
     pub fn save(&self, disk: &dyn Disk, path: &Path) -> Result<()> {
         let words = self.0.iter().flat_map(|((queue, name), entry)| {
-            let (FinishTime { end, unfinished, time, .. }, queue) = (*entry, queue.0.into());
+            let (FinishTime { end, unfinished, time, lowest, .. }, queue) =
+                (*entry, queue.0.into());
             let (bytes, then) = entry.measured.unwrap_or_default();
-            [queue, name.base.0, name.id.0, end.0, unfinished, time.0, bytes, then]
+            [queue, name.base.0, name.id.0, end.0, unfinished, time.0, lowest.0, bytes, then]
         });
         disk.swap_in(path, &MAGIC.encode(&Vec::from_iter(words)))
     }
 
     pub fn load(disk: &dyn Disk, path: &Path) -> Result<Self> {
         let words = MAGIC.decode(&disk.read_file(path)?, path)?;
-        let entry = |&[queue, base, id, end, unfinished, time, bytes, then]: &[u64; 8]| {
+        let entry = |&[queue, base, id, end, unfinished, time, lowest, bytes, then]: &[u64; 9]| {
             let name = SegmentName { base: Offset(base), id: SegmentId(id) };
-            let (end, time, measured) = (Offset(end), Timestamp(time), Some((bytes, then)));
-            let measured = measured.filter(|_| then > 0);
-            ((QueueId(queue as u32), name), FinishTime { end, unfinished, time, measured })
+            let (end, time, lowest) = (Offset(end), Timestamp(time), Timestamp(lowest));
+            let measured = Some((bytes, then)).filter(|_| then > 0);
+            ((QueueId(queue as u32), name), FinishTime { end, unfinished, time, lowest, measured })
         };
         Ok(Self(words.as_chunks().0.iter().map(entry).collect()))
     }

@@ -133,15 +133,14 @@ impl dyn Disk + '_ {
         path: &Path,
         fill: impl FnOnce(&dyn File) -> Result<()>,
     ) -> Result<()> {
-        let mut draft = path.as_os_str().to_owned();
-        draft.push(DRAFT_SUFFIX);
+        let draft = draft_of(path);
         let swap = || {
-            let file = self.create(draft.as_ref())?;
+            let file = self.create(&draft)?;
             fill(&*file)?;
             file.sync()?;
             file.rename(path)
         };
-        swap().inspect_err(|_| best_effort(self.remove(draft.as_ref())))
+        swap().inspect_err(|_| best_effort(self.remove(&draft)))
     }
 
     /// Durably creates a directory and any missing parents.
@@ -291,4 +290,11 @@ pub trait MapWriter: Send {
     fn word(&self, position: usize) -> Result<u64>;
     /// Hands the bytes before `end` to readers, for good.
     fn publish(&mut self, end: usize);
+}
+
+/// The name under which a file is written until it is whole.
+pub(crate) fn draft_of(path: &Path) -> PathBuf {
+    let mut draft = path.as_os_str().to_owned();
+    draft.push(DRAFT_SUFFIX);
+    draft.into()
 }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::view::LogView;
 use crate::format::{FileKind, SegmentName, TableHead, TableKind};
-use crate::fs::{DRAFT_SUFFIX, File};
+use crate::fs::{File, draft_of};
 use crate::space::Charges;
 use crate::types::{Offset, Result, Timestamp, best_effort, if_found};
 
@@ -97,11 +97,10 @@ impl Tables {
     ) -> Result<()> {
         let (disk, bytes) = (self.log.disk(), head.file_bytes() as u64);
         let path = self.log.dir().file(head.segment, FileKind::Table(head.kind));
-        let mut draft = path.clone().into_os_string();
-        draft.push(DRAFT_SUFFIX);
+        let draft = draft_of(&path);
         self.charges.request_table(bytes, &path)?;
         let swap = || {
-            let file = disk.create(draft.as_ref())?;
+            let file = disk.create(&draft)?;
             write(&*file)?;
             file.sync()?;
             let mut files = self.files.lock();
@@ -113,7 +112,7 @@ impl Tables {
         };
         let replaced = swap();
         let freed = replaced.clone().ok().flatten().unwrap_or_else(|| {
-            best_effort(disk.remove(draft.as_ref()));
+            best_effort(disk.remove(&draft));
             bytes
         });
         self.give_back(freed);

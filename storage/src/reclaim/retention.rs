@@ -77,6 +77,7 @@ impl<'a> Retention<'a> {
         if topic.removes_finished() || options.max_bytes.is_some() {
             options.queue_ids().for_each(|queue| topic.view.ages(queue).watch_clock(reading));
         }
+        topic.finishes.lock().note_time(reading.wall);
         Self { topic, options, now: reading.wall, next_expiry: None }
     }
 

@@ -22,8 +22,9 @@ use crate::dedup::give_up_ids;
 use crate::log::Log;
 use crate::runtime::block_on;
 use crate::space::{Footprint, RoomDemand};
+use crate::status::StatusIndex;
 use crate::topic::OwnedTopic;
-use crate::types::{Error, Pinned, Result, Status, WhenFull};
+use crate::types::{Error, Offset, Pinned, Result, Status, WhenFull};
 
 /// What is being written, which decides what may be given up for it. No cap refuses metadata, which
 /// is status or a new topic.
@@ -148,7 +149,7 @@ fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
         return None;
     }
     topic.view.oldest_of(ledgers.iter().map(|ledger| {
-        let (index, offset) = (&ledger.status, ledger.status.floor());
+        let (index, offset) = (&ledger.status, start_of_backlog(&ledger.status));
         let is_dead =
             index.may_have_uncopied() && matches!(index.get(offset), Ok(Status::Condemned { .. }));
         Pinned {
@@ -159,4 +160,12 @@ fn pinned_in(topic: &OwnedTopic) -> Option<Pinned> {
             is_dead,
         }
     }))
+}
+
+/// A group's oldest unfinished message, unless that is a straggler and most of its backlog is later.
+fn start_of_backlog(index: &StatusIndex) -> Offset {
+    let (log, floor, frontier) = (&index.log, index.floor(), index.frontier());
+    let is_straggler = log.span(floor).is_some_and(|span| span.segment.is_thinned());
+    let passed = || log.spans_in(floor..frontier).map(|span| span.records()).sum::<u64>();
+    if is_straggler && log.end() - frontier > passed() { frontier } else { floor }
 }

@@ -9,7 +9,8 @@ use bytes::Bytes;
 
 use super::open::OpenSegment;
 use crate::format::{
-    Checksum, Cursor, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Record, Unreadable,
+    Checksum, Cursor, FIRST_POSITION, HEAD_BYTES, Head, MAX_BATCH_BYTES, Outline, Record,
+    Unreadable,
 };
 use crate::fs::prefetch_after;
 use crate::types::{Error, Offset, Result};
@@ -261,7 +262,7 @@ impl Scan {
         self.loaded_chunks.resize(self.loaded_chunks.len().max(chunks.end), false);
         // What is appended to a chunk after it was loaded is fresh, and so in memory too.
         let is_cold = self.loaded_chunks[chunks.clone()].contains(&false);
-        let has_jumped = self.find(0).is_none();
+        let has_jumped = position > FIRST_POSITION && self.find(0).is_none();
         let end =
             if has_jumped { bytes.end.min(position + len + BYTES_AFTER_SEEK) } else { bytes.end };
         self.window = Arc::new(self.segment.bytes(position..end, is_cold.then_some(bytes))?);

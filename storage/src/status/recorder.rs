@@ -1,6 +1,5 @@
 //! Records how far an index has got, and removes the status files that it has left behind.
 
-use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use super::checkpoint::{Checkpoint, CheckpointFile};
 use super::table::Table;
 use crate::log::Log;
 use crate::space::Reserve;
-use crate::types::{Error, Offset, Result};
+use crate::types::{Offset, Result};
 
 pub(super) struct Recorder {
     pub dir: PathBuf,
@@ -45,14 +44,16 @@ impl Recorder {
         Ok(())
     }
 
-    /// Makes the recorded checkpoint durable, and returns its floor. It fails if that has fewer
-    /// completions than this.
-    pub fn sync_past(&self, completions: u64) -> Result<Offset> {
-        let file = self.file.lock();
-        if file.read().completions < completions {
-            return Err(Error::io("write the checkpoint in", &self.dir, ErrorKind::Other.into()));
+    /// Makes a checkpoint durable that has at least the completions of this one, whose words are
+    /// durable. Returns its floor.
+    pub fn sync_past(&self, checkpoint: Checkpoint) -> Result<Offset> {
+        let mut file = self.file.lock();
+        let recorded = file.read();
+        // A sync does not report that it has failed to record its own.
+        if recorded.completions < checkpoint.completions {
+            file.write(Checkpoint { floor: recorded.floor, ..checkpoint }, &self.reserve)?;
         }
-        file.sync().map(|()| file.read().floor)
+        file.sync().map(|()| recorded.floor)
     }
 
     /// Makes the names of the files durable, and deletes those that later ones, or holes, have superseded.

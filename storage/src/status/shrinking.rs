@@ -13,6 +13,7 @@ use std::ops::Range;
 
 use parking_lot::Mutex;
 
+use super::checkpoint::Checkpoint;
 use super::index::StatusIndex;
 use super::recorder::Recorder;
 use super::table::Table;
@@ -25,9 +26,9 @@ pub(crate) struct Shrinking<'a> {
     table: &'a Mutex<Table>,
     recorder: &'a Recorder,
     offsets: Range<Offset>,
-    /// These were unfinished once there had been this many completions.
+    /// These were unfinished when the index had got as far as `reached`.
     pub unfinished: Vec<Range<Offset>>,
-    completions: u64,
+    reached: Checkpoint,
 }
 
 impl<'a> Shrinking<'a> {
@@ -39,14 +40,13 @@ impl<'a> Shrinking<'a> {
         let locked = table.lock();
         locked.check_usable()?;
         let unfinished = locked.view().unfinished(offsets.clone())?;
-        let completions = locked.checkpoint().completions;
-        Ok(Self { index, table, recorder, offsets, unfinished, completions })
+        Ok(Self { index, table, recorder, offsets, unfinished, reached: locked.checkpoint() })
     }
 
     /// Takes steps 2 and 3, for a segment that is to be `thinned`, or else for a hole.
     pub fn prepare(&self, thinned: Option<SegmentName>) -> Result<()> {
         self.index.flush()?;
-        let floor = self.recorder.sync_past(self.completions)?;
+        let floor = self.recorder.sync_past(self.reached)?;
         let mut table = self.table.lock();
         table.check_usable()?;
         match thinned {

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crate::format::{FinishTime, FinishTimes, SegmentName};
-use crate::fs::{Disk, parent};
+use crate::fs::{Disk, draft_of, parent};
 use crate::segment::Span;
 use crate::types::{Offset, QueueId, Result, SegmentId, Timestamp, best_effort, if_found};
 
@@ -39,9 +39,17 @@ enum Unsaved {
 impl Finishes {
     /// A file that cannot be read counts as absent.
     pub(super) fn load(disk: &Arc<dyn Disk>, path: PathBuf) -> Self {
+        best_effort(disk.remove(&draft_of(&path)));
         let times = FinishTimes::load(&**disk, &path).unwrap_or_default();
         let (disk, failures) = (disk.clone(), BTreeMap::new());
         Self { disk, path, times, unsaved: Unsaved::Nothing, last_save: None, failures }
+    }
+
+    /// Notes what the clock shows, in case it has been set back.
+    pub fn note_time(&mut self, now: Timestamp) {
+        for entry in self.times.0.values_mut().filter(|entry| entry.lowest > now) {
+            (entry.lowest, self.unsaved) = (now, Unsaved::Sealed);
+        }
     }
 
     /// Takes all the segments of a queue that have finished messages, each with a count of the
@@ -58,17 +66,18 @@ impl Finishes {
         let times = Vec::from_iter(seen.map(|(span, unfinished)| {
             let (key, end) = ((queue, span.name()), span.offsets.end);
             let old = old.remove(&key).filter(|old| old.end == end);
-            // A time in the future is from before the clock stepped back.
-            let same = old.filter(|old| old.unfinished == unfinished && old.time <= now);
-            same.map_or_else(
-                || {
+            match old.filter(|old| old.unfinished == unfinished) {
+                // The clock has been set back, and may take years to reach that time again.
+                Some(same) if same.time > now => same.lowest,
+                Some(same) => same.time,
+                None => {
                     let measured = old.and_then(|old| old.measured);
-                    self.times.0.insert(key, FinishTime { end, unfinished, time: now, measured });
+                    let entry = FinishTime { end, unfinished, time: now, lowest: now, measured };
+                    self.times.0.insert(key, entry);
                     self.note_change(span);
                     now
-                },
-                |same| same.time,
-            )
+                }
+            }
         }));
         for key in old.keys() {
             self.times.0.remove(key);

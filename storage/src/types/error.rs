@@ -10,6 +10,10 @@ use super::id::Offset;
 use super::loss::OffsetsText;
 use super::stats::Pinned;
 
+/// Why a topic is full when no unfinished message is to blame.
+const NOT_PINNED: &str = "it has dead letters, dedup ids or messages that no group is to finish, or it \
+                          keeps every message; purge the letters, or truncate the topic";
+
 /// An error with this action says that the call did nothing at all.
 pub const OPEN: &str = "open";
 /// An error with this action says that a sector may be bad.
@@ -145,7 +149,7 @@ pub enum Error {
     /// The topic has reached its [`max_bytes`](crate::TopicOptions::max_bytes).
     #[error(
         "topic {topic:?} is full at its limit of {max_bytes} bytes: {}",
-        pinned.as_ref().map_or("dead letters fill it, or messages that no group is to finish; purge the letters, or truncate the topic".into(), ToString::to_string)
+        pinned.as_ref().map_or(NOT_PINNED.into(), ToString::to_string)
     )]
     TopicFull { topic: String, max_bytes: u64, pinned: Option<Box<Pinned>> },
 

@@ -79,13 +79,14 @@ fn no_segment_that_has_a_table_is_read_back() {
 #[test]
 fn a_segment_without_ids_is_not_read_before_it_goes() {
     let rig = Rig::with(unsynced());
-    rig.send_large("- -");
+    rig.configure(|topic| topic.segment_bytes(1 << 20));
+    rig.send_large(&["-"; 40].join(" "));
     rig.finish_all();
     let rig = rig.reopen();
     rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION + LARGE / 2);
     rig.configure(|topic| topic.keep_bytes(0));
     rig.store.reclaim().unwrap();
-    assert_eq!(rig.queue().first().0, 2);
+    assert_eq!(rig.queue().first().0, 40);
 }
 
 #[test]

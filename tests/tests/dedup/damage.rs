@@ -24,6 +24,10 @@ fn harm_b(rig: &Rig) {
     rig.disk.write(path, &bytes);
 }
 
+fn remove_tables(rig: &Rig) {
+    rig.tables().iter().for_each(|table| rig.disk.remove(table));
+}
+
 #[test]
 fn the_id_of_a_damaged_record_is_taken_again_and_the_others_are_known() {
     let rig = filled(unsynced());
@@ -66,12 +70,15 @@ fn a_damaged_index_costs_no_id() {
 
 #[test]
 fn damage_does_not_stop_retention() {
-    let rig = filled(unsynced().keep_for(Duration::ZERO));
+    let rig = filled(unsynced());
     rig.finish_all();
-    let rig = rig.reopen_after(|| harm_b(&rig));
-    rig.store.reclaim().unwrap();
-    assert_eq!(rig.segments().len(), 3);
-    assert_eq!(rig.at(WINDOW).kept(), "");
+    let rig = rig.reopen_after(|| {
+        remove_tables(&rig);
+        harm_b(&rig);
+    });
+    rig.configure(|topic| topic.keep_for(Duration::ZERO));
+    assert_eq!(rig.kept(), "");
+    assert_eq!(rig.reopen().repeats("a b c d e"), "a c d e");
 }
 
 #[test]
@@ -91,9 +98,12 @@ fn a_sector_that_cannot_be_read_keeps_the_segments_of_its_own_queue_only() {
     for progress in rig.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap() {
         finish(&progress, 0..progress.queue().end().0);
     }
-    let rig = rig.reopen_after(|| rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION));
+    let rig = rig.reopen_after(|| {
+        remove_tables(&rig);
+        rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION);
+    });
     rig.configure(|topic| topic.keep_for(Duration::ZERO));
-    rig.store.reclaim().unwrap();
+    assert!(matches!(rig.store.reclaim(), Err(Error::Io { .. })));
     assert_eq!(Vec::from_iter(rig.topic.queues().iter().map(|queue| queue.first().0)), [0, 1]);
 }
 

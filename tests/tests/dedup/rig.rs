@@ -23,6 +23,8 @@ pub struct Rig {
     pub clock: Arc<ManualClock>,
     pub store: Store,
     pub topic: Topic,
+    /// The store has a reserve of this size from when it is next opened.
+    pub reserve_bytes: u64,
 }
 
 impl Rig {
@@ -43,11 +45,11 @@ impl Rig {
         let store = options(&disk, &clock).open(format!("/{}", STORES.fetch_add(1, Relaxed)));
         let store = store.unwrap();
         let topic = store.ensure_topic(TOPIC, topic.segment_bytes(SMALL_SEGMENT)).unwrap();
-        Self { disk, clock, store, topic }
+        Self { disk, clock, store, topic, reserve_bytes: 0 }
     }
 
     pub fn options(&self) -> StoreOptions {
-        options(&self.disk, &self.clock)
+        options(&self.disk, &self.clock).reserve_bytes(self.reserve_bytes)
     }
 
     fn open(&self) -> Self {

@@ -105,8 +105,8 @@ fn a_topic_that_is_full_of_ids_refuses_sends_until_they_expire() {
 
 #[test]
 fn a_disk_that_is_full_of_ids_is_drained_and_refuses_sends_until_they_expire() {
-    let rig = Rig::with(keeping_nothing());
-    rig.disk.set_capacity(1 << 20);
+    let rig = Rig { reserve_bytes: 256 << 10, ..Rig::with(keeping_nothing()) }.reopen();
+    rig.disk.set_capacity(1280 << 10);
     let (sent, refusal) = churn(&rig, 50_000);
     assert!(sent > 10_000 && matches!(refusal, Some(Error::DiskFull { .. })), "{sent}");
     rig.drain();

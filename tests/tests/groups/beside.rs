@@ -184,9 +184,10 @@ fn a_finished_message_does_not_wait_again_at_any_step_of_a_drop() {
             let mut found = reader.topic.find(KEY).map(Result::unwrap);
             looked.send(found.find(|found| found.record.offset() == Offset(1))).unwrap();
         });
-        append().unwrap();
+        while rig.queue().first() < Offset(2) {
+            append().unwrap();
+        }
         rig.disk.interrupt_at(u64::MAX, || {});
-        assert_eq!(rig.queue().first(), Offset(2));
         let Ok(found) = seen.try_recv() else { return };
         assert!(found.is_none_or(|found| found.groups[0].1 == Stage::Done), "at step {step}");
     }

@@ -32,7 +32,8 @@ pub fn settings() -> [(&'static str, TopicOptions); 3] {
         .keep_bytes(5 << 20)
         .dedup_for(24 * HOUR)
         .dedup_ids(77);
-    let unsynced = TopicOptions::new().durability(Durability::Interval);
+    // Release 0.1 stores its default number of ids.
+    let unsynced = TopicOptions::new().durability(Durability::Interval).dedup_ids(100_000);
     let readings = unsynced.max_bytes(256 << 10).when_full(WhenFull::DropOldest);
     let unused = unsynced.when_full(WhenFull::Block(HOUR));
     [(ORDERS, orders), (UNUSED, unused), (READINGS, readings)]

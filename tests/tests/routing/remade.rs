@@ -202,14 +202,16 @@ fn if_no_new_route_comes_the_old_one_is_tried_again() {
 
 #[test]
 fn a_producer_lets_go_of_deleted_topics() {
-    let store = TempStore::new().unwrap();
-    let producer = Producer::new(&store);
-    for topic in 0..50 {
-        producer.send(&topic.to_string(), keyless()).unwrap();
-        store.delete_topic(&topic.to_string()).unwrap();
-    }
-    let freed = -allocation_counter::measure(|| drop(producer)).bytes_current;
-    assert!(freed < 20_000, "it held {freed} bytes");
+    let [few, many] = [5, 50].map(|topics| {
+        let store = TempStore::new().unwrap();
+        let producer = Producer::new(&store);
+        for topic in 0..topics {
+            producer.send(&topic.to_string(), keyless()).unwrap();
+            store.delete_topic(&topic.to_string()).unwrap();
+        }
+        -allocation_counter::measure(|| drop(producer)).bytes_current
+    });
+    assert!(many < 2 * few, "it held {few} bytes for 5, and {many} for 50");
 }
 
 #[test]

@@ -31,7 +31,7 @@ pub fn of_transactions() -> Vec<Step> {
 /// Thins the first and the third segment, around a hole. Then it thins the first again, and the
 /// third joins the hole. No completion is synced before the rewrite that needs it.
 pub fn of_thinning() -> Vec<Step> {
-    let segments = [[0, 2, 1, 2, 3, 2], [2, 3, 2, 3, 2, 3], [2, 1, 3, 2, 3, 2], [2, 0, 3, 0, 0, 0]];
+    let segments = [[1, 2, 0, 2, 3, 2], [2, 3, 2, 3, 2, 3], [2, 1, 3, 2, 3, 2], [2, 0, 3, 0, 0, 0]];
     let forward = Forward(Shape { size: Size::Small, is_awaited: true });
     let rewrites = [Overtake(2), Compact, Overtake(1), Compact];
     [&segments.map(|keys| Fill(Some(keys)))[..], &rewrites, &[forward, Deliver, Seek]].concat()

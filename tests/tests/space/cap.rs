@@ -36,7 +36,7 @@ fn a_full_topic_names_what_pins_it_and_takes_sends_once_that_is_finished() {
     send_until_refused(fixture.queue());
     let end = fixture.queue().end().0;
     finish(&fast, 0..end);
-    finish(&slow, (0..end).filter(|&offset| offset != 3));
+    finish(&slow, 0..3);
 
     let error = send_until_refused(fixture.queue());
     let (stats, id) = (fixture.topic.stats().unwrap(), read_all(fixture.queue())[3].id());
@@ -47,9 +47,20 @@ fn a_full_topic_names_what_pins_it_and_takes_sends_once_that_is_finished() {
     );
     assert!((CAP * 2 / 3..=CAP).contains(&stats.file_bytes), "{stats:?}");
 
-    finish(&slow, [3]);
+    finish(&slow, 3..end);
     fixture.send(numbered(0..200));
     assert_eq!(fixture.topic.stats().unwrap().dropped, 0);
+}
+
+#[test]
+fn a_full_topic_names_the_start_of_the_backlog_and_not_a_straggler() {
+    let fixture = Fixture::still(capped(WhenFull::Reject));
+    let progress = fixture.progress("g");
+    send_until_refused(fixture.queue());
+    let end = fixture.queue().end().0;
+    finish(&progress, (0..end).filter(|&offset| offset != 3));
+    let error = send_until_refused(fixture.queue());
+    assert!(error.to_string().contains(&format!("not finished offset {end} ")), "{error}");
 }
 
 #[test]

@@ -30,6 +30,7 @@ impl Rig {
         let start = self.fixture.queue().end().0;
         self.fixture.send(numbered(start..start + count));
         finish(&self.fixture.progress("g"), start..start + count);
+        self.fixture.store.reclaim().unwrap();
     }
 
     /// Lets time pass, and returns the oldest offset that retention then keeps.

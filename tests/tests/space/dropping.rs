@@ -172,14 +172,8 @@ fn losses_are_reported_one_at_a_time_and_a_shutdown_names_the_hook_that_hangs() 
 fn a_wait_does_not_end_before_a_drop_is_reported() {
     for _ in 0..10 {
         let fixture = Fixture::new(capped(WhenFull::DropOldest));
-        let fails_first = |delivery: &Delivery| {
-            if delivery.offset() == Offset(0) { Err("no".into()) } else { Ok(()) }
-        };
-        let watched = Watched::new(
-            &fixture,
-            subscription().backoff(Backoff::exponential(HOUR, HOUR)),
-            fails_first,
-        );
+        let retrying = subscription().backoff(Backoff::exponential(HOUR, HOUR));
+        let watched = Watched::new(&fixture, retrying, |_| Err("no".into()));
         thread::scope(|scope| {
             scope.spawn(|| send_until_one_drop(&fixture));
             while fixture.queue().first() == Offset(0) {

@@ -25,15 +25,18 @@ fn first_after_reclaiming(fixture: &Fixture) -> u64 {
 }
 
 #[test]
-fn a_finished_segment_is_kept_for_72_hours_after_its_last_append() {
+fn a_segment_is_kept_for_72_hours_after_the_last_group_finished_it() {
     let (clock, options) = SetClock::with_options();
     let fixture = Fixture::with(options, unsynced().segment_bytes(SMALL_SEGMENT));
-    fixture.send(numbered(0..1));
-    clock.set(10 * HOURS);
-    fixture.send(numbered(1..PER_SEGMENT));
-    clock.set(20 * HOURS);
-    fixture.send(numbered(PER_SEGMENT..100));
-    finish(&fixture.progress("g"), 0..100);
+    fixture.send(numbered(0..100));
+    let (quick, slow) = (fixture.progress("quick"), fixture.progress("slow"));
+    finish(&quick, 0..100);
+    for (hours, offsets) in [(5, 0..1), (10, 1..PER_SEGMENT), (20, PER_SEGMENT..100)] {
+        clock.set(hours * HOURS);
+        finish(&slow, offsets);
+        fixture.store.reclaim().unwrap();
+    }
+    drop((quick, slow));
     let fixture = fixture.reopen();
     for (now, first) in
         [(82 * HOURS - 1, 0), (82 * HOURS, PER_SEGMENT), (0, PER_SEGMENT), (92 * HOURS, 100)]
