@@ -273,6 +273,10 @@ impl Backlog for Feed {
         }
     }
 
+    fn pass_removed(&self, place: Place) -> Result<Offset> {
+        self.progress(place.queue).pass_removed(place.offset, place.is_letter)
+    }
+
     #[inline(always)]
     fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool> {
         let shares_index = done.queue == next.queue;

@@ -92,6 +92,9 @@ pub(crate) trait Backlog {
 
     fn set_status(&mut self, place: Place, status: Status) -> Result<()>;
 
+    /// Passes at one go the finished messages from `place` on whose status has been removed.
+    fn pass_removed(&self, place: Place) -> Result<Offset>;
+
     /// Finishes `done`, marks `next` in flight if it is new, and says if so. Neither is a letter.
     fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool>;
 
@@ -128,15 +131,10 @@ pub(crate) trait Backlog {
     fn fetch_unsettled(&mut self, place: Place) -> Result<Option<(Record, Status)>> {
         let Some(message) = self.fetch(place)? else { return Ok(None) };
         let status = self.status(place)?;
-        let is_unsettled = if place.is_letter { status.is_redriven() } else { !is_settled(status) };
+        let is_unsettled =
+            if place.is_letter { status.is_redriven() } else { !status.is_settled() };
         Ok(is_unsettled.then_some((message, status)))
     }
-}
-
-/// Whether nothing is left for a scheduler to do with the message.
-#[inline]
-pub(super) fn is_settled(status: Status) -> bool {
-    status.is_finished() || matches!(status, Status::Condemned { .. })
 }
 
 /// The tries of a message that no lease of this run is on. If it is in flight, a crash left it so.

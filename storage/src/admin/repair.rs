@@ -5,7 +5,6 @@
 use std::iter;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use super::verify::{PAGE_BYTES, verify_journal, verify_store};
 use crate::engine::{Engine, StoreDir, StoreOptions, replay_journal};
@@ -80,12 +79,13 @@ fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
     for log in topic.all_logs() {
         let in_log = damage.iter().filter(|damage| parent(&damage.path) == log.path());
         let in_log = Vec::from_iter(in_log);
-        for offsets in in_log.iter().flat_map(|damage| &damage.offsets) {
+        let damaged = Vec::from_iter(in_log.iter().flat_map(|damage| damage.offsets.clone()));
+        for offsets in &damaged {
             // The groups go first: once it is a gap, they pass it without counting.
             for index in indexes.iter().filter(|index| index.log.path() == log.path()) {
                 index.record_damage(offsets.clone())?;
             }
-            log.manifest.record_gap(offsets.clone(), most_lost(&log, offsets)?)?;
+            log.manifest.record_gap(offsets.clone(), most_lost(&log, offsets, &damaged)?)?;
         }
         let is_damaged = |span: &Span| in_log.iter().any(|it| it.path == span.segment.path());
         for span in
@@ -118,15 +118,20 @@ fn rebuild_tables(log: &Log) -> Result<()> {
     Ok(())
 }
 
-/// How many of these damaged offsets had a message, at the most. In a thinned segment that is how
-/// many of all its records cannot be read.
-fn most_lost(log: &Arc<LogView>, offsets: &Range<Offset>) -> Result<u64> {
+/// How many of these damaged offsets had a message, at the most. A thinned segment tells only how
+/// many of all its records cannot be read, so those go to its first range, and one to each other.
+fn most_lost(log: &LogView, offsets: &Range<Offset>, damaged: &[Range<Offset>]) -> Result<u64> {
     let Some(span) = log.span(offsets.start).filter(|span| span.segment.is_thinned()) else {
         return Ok(u64::MAX);
     };
+    let ranges = Vec::from_iter(damaged.iter().filter(|it| span.offsets.contains(&it.start)));
+    if ranges.first() != Some(&offsets) {
+        return Ok(1);
+    }
     let mut scan = Scan::new(span.segment.open()?, Cursor::start_of(span.name()));
     let intact = iter::from_fn(|| scan.next_readable(span.offsets.end).transpose());
-    Ok(span.records().saturating_sub(intact.map(|read| read.map(|_| 1)).sum::<Result<u64>>()?))
+    let intact = intact.map(|read| read.map(|_| 1)).sum::<Result<u64>>()?;
+    Ok(span.records().saturating_sub(intact + ranges.len() as u64 - 1))
 }
 
 /// Saves an index for each segment that is long enough to want one, and has none.
@@ -134,7 +139,7 @@ fn rebuild_indexes(log: &LogView) -> Result<()> {
     for Span { segment, offsets, .. } in log.spans() {
         let path = segment.index_path();
         if segment.record_bytes() >= STRIDE_BYTES && if_found(log.disk().size(&path))?.is_none() {
-            segment.open()?.save_index(offsets.end)?;
+            segment.open()?.save_index(offsets.end, 0)?;
         }
     }
     Ok(())

@@ -210,7 +210,7 @@ impl Reader {
 
     /// Moves past records that are surely not selected. The next one may still not be.
     pub fn skip_others(&mut self, lookup: &mut Lookup) {
-        self.head.next = lookup.next_candidate(&self.queue.log, self.head.next);
+        self.head.next = lookup.next_candidate(&self.queue.log, self.head.next, &self.head.told);
     }
 }
 
@@ -318,6 +318,12 @@ impl Progress {
     pub fn open_letters(&self) -> Range<Offset> {
         let index = self.ledger.letters.if_open();
         index.map(|index| index.floor()..index.log.end()).unwrap_or_default()
+    }
+
+    /// Passes the finished messages, or letters, from `offset` on whose status has been removed.
+    pub fn pass_removed(&self, offset: Offset, of_letters: bool) -> Result<Offset> {
+        let index = if of_letters { &self.ledger.letters.open()? } else { &self.ledger.status };
+        index.first_with_word(offset)
     }
 
     /// A dead letter, redriven or not, unless it is finished or lost.

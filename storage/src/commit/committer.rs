@@ -82,6 +82,14 @@ impl Committer {
         self.generations.format()
     }
 
+    /// Upgrades a store of format 1, or fails. The caller holds no lock of a part's.
+    pub fn require_format_2(&self) -> Result<()> {
+        match self.format() {
+            Format::One => self.admit_transaction(&AppendOptions::new()),
+            Format::Two => Ok(()),
+        }
+    }
+
     /// Takes charge of a part that is durable up to `position`.
     pub fn register(&self, part: WeakPart, position: u64) -> PartState {
         let mut parts = self.parts.lock();

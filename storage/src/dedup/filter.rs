@@ -13,7 +13,7 @@ use super::sifted::Sifted;
 use super::tables::is_damage;
 use super::window::Window;
 use super::writer::IdWriter;
-use crate::format::{Digest, Draft, WHOLE_LOG};
+use crate::format::{Digest, Draft};
 use crate::log::{Log, ReadHead, StoreContext};
 use crate::segment::Span;
 use crate::space::Quota;
@@ -114,8 +114,8 @@ impl DedupFilter {
         if sifted.has_new_ids() { heap_room.map(|()| sifted) } else { Ok(sifted) }
     }
 
-    /// What cannot be delivered is better sent again, so a message that is still in the log must
-    /// prove intact.
+    /// What could not be delivered is better sent again. So a message that is still in the log must
+    /// prove intact, and one that is gone must not have been lost to damage.
     fn find_in_tables(
         &self,
         window: &mut Window,
@@ -129,12 +129,17 @@ impl DedupFilter {
         }
         let Some(id) = found? else { return Ok(None) };
         reader.next = id.offset();
+        let is_thinned = || self.log.span(id.offset()).is_some_and(|it| it.segment.is_thinned());
         let is_intact = match reader.read_ref(&self.log) {
             Ok(Some(record)) if record.offset() == id.offset() => record.id() == id,
-            Err(Error::DamagedRecords { offsets, .. }) if offsets.contains(&id.offset()) => false,
-            _ if id.offset() < self.log.first() => true,
+            // In a thinned segment, damage spans the removed messages around it too.
+            Err(Error::DamagedRecords { offsets, .. })
+                if offsets.contains(&id.offset()) && !is_thinned() =>
+            {
+                false
+            }
             Ok(_) | Err(Error::Removed { .. } | Error::DamagedRecords { .. }) => {
-                !self.log.losses().gaps(WHOLE_LOG).contains(&id.offset())
+                !self.log.losses().is_lost_to_damage(id.offset())
             }
             Err(error) => return Err(error),
         };
@@ -145,7 +150,7 @@ impl DedupFilter {
     /// under the topic's maintenance, with no later lock, before any of them is removed.
     ///
     /// A full disk must be drained, and a topic that drops must not refuse. So there a failure is
-    /// no error: the ids stay on the heap, and are written as soon as they can be.
+    /// no error: the ids that are on the heap stay there, and are written as soon as they can be.
     pub fn preserve_ids(&self, span: &Span) -> Result<()> {
         let (mut writer, mut window) = (self.writer.lock(), self.window.lock());
         let mut read_back = || {

@@ -86,6 +86,10 @@ impl Reading<'_> {
 
     /// Deals with the last of these offsets of a segment.
     fn read_in(&mut self, span: &Span, offsets: Range<Offset>) -> Result<()> {
+        if span.segment.is_hole() {
+            // It has no timestamps, and so says nothing of the clock.
+            return self.take(offsets.start, VecDeque::new(), self.bounds.now);
+        }
         if !may_have_ids(span, self.bounds)? {
             let newest = span.newest_time(Timestamp(u64::MAX)).unwrap_or(self.lowest);
             self.lowest = self.lowest.min(newest);

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use super::bounds::Bounds;
 use super::recent::SeenId;
 use super::window::Window;
-use crate::format::{Digest, Draft, Field, Mark};
+use crate::format::{Digest, Draft, Field, Mark, batch_len};
 use crate::log::Written;
 use crate::types::{MessageId, Result};
 
@@ -57,7 +57,7 @@ impl<'w, 'a> Sifted<'w, 'a> {
             originals.push((FirstSend::InBatch(index), index != next));
         }
         if !new_ids.is_empty() {
-            window.check_room()?;
+            window.check_room(new_ids.len(), batch_len(fresh.iter().copied())?)?;
         }
         Ok(Self { window, bounds, background, fresh, new_ids, originals })
     }

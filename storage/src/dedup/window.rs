@@ -24,8 +24,6 @@ pub(super) struct Window {
     covers: (Duration, u64),
     quota: Arc<Quota>,
     charged_bytes: u64,
-    /// Whether the last charge left the topic over its cap.
-    has_overdrawn: bool,
 }
 
 impl Window {
@@ -34,7 +32,7 @@ impl Window {
         let covers = if end == Offset(0) { (Duration::MAX, u64::MAX) } else { <_>::default() };
         let (recent, tables) = (RecentIds::new(end, VecDeque::new()), IdTables::default());
         let quota = quota.clone();
-        Self { recent, tables, end, covers, quota, charged_bytes: 0, has_overdrawn: false }
+        Self { recent, tables, end, covers, quota, charged_bytes: 0 }
     }
 
     /// Whether the log may have ids within these bounds that this lacks.
@@ -82,22 +80,24 @@ impl Window {
     /// Charges for the tables, and for the one that the recent ids will make, so that the cap never
     /// has to refuse that. Returns whether the charge has fallen.
     pub fn update_charge(&mut self) -> bool {
-        let recent = (self.recent.len() as u64).next_multiple_of(IDS_PER_CHARGE);
-        let to_come = if recent > 0 { IdHead::max_file_bytes(recent) } else { 0 };
-        let (before, after) = (self.charged_bytes, self.tables.bytes() + to_come);
+        let (before, after) = (self.charged_bytes, self.charge_with(0));
         if before != after {
-            self.has_overdrawn = self.quota.book_ids(before, after).is_err();
+            self.quota.book_ids(before, after);
             self.charged_bytes = after;
         }
         after < before
     }
 
-    /// Refuses new ids for as long as the last ones keep the topic over its cap.
-    pub fn check_room(&mut self) -> Result<()> {
-        if self.has_overdrawn {
-            self.quota.book_ids(0, 0)?;
-            self.has_overdrawn = false;
+    /// Checks that the cap has room for this many more ids, beside records of this size.
+    pub fn check_room(&self, ids: usize, record_bytes: usize) -> Result<()> {
+        match self.charge_with(ids).saturating_sub(self.charged_bytes) {
+            0 => Ok(()),
+            more => self.quota.admit_ids(more + record_bytes as u64),
         }
-        Ok(())
+    }
+
+    fn charge_with(&self, more_ids: usize) -> u64 {
+        let recent = ((self.recent.len() + more_ids) as u64).next_multiple_of(IDS_PER_CHARGE);
+        self.tables.bytes() + if recent > 0 { IdHead::max_file_bytes(recent) } else { 0 }
     }
 }

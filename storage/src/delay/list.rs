@@ -9,12 +9,7 @@ use super::{Delayed, block_start};
 use crate::format::{BLOCK_OFFSETS, DelayKind};
 use crate::log::LogView;
 use crate::status::StatusIndex;
-use crate::types::{Error, Offset, Result, Status, Timestamp};
-
-/// Whether a group has yet to handle the message, or to give up on it.
-pub(super) fn is_unsettled(status: Status) -> bool {
-    !(status.is_finished() || matches!(status, Status::Condemned { .. }))
-}
+use crate::types::{Error, Offset, Result, Timestamp};
 
 /// The first `most` unsettled messages of this kind and at these offsets, from `from` on. Damage is
 /// an error for as long as the group has not given it up.
@@ -39,7 +34,7 @@ pub(crate) fn list_delayed(
                 let delayed = record.due().map(|due| Delayed { due, offset: record.offset() });
                 if delayed >= Some(from)
                     && DelayKind::of(&record) == kind
-                    && is_unsettled(status.get(record.offset())?)
+                    && !status.get(record.offset())?.is_settled()
                 {
                     found.extend(delayed);
                 }
@@ -67,7 +62,7 @@ fn list_from_table(
     while found.len() < most
         && let Some(delayed) = entries.next().transpose()?
     {
-        if table.covered.contains(&delayed.offset) && is_unsettled(status.get(delayed.offset)?) {
+        if table.covered.contains(&delayed.offset) && !status.get(delayed.offset)?.is_settled() {
             found.push(delayed);
         }
     }

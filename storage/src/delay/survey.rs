@@ -2,7 +2,6 @@
 
 use std::time::SystemTime;
 
-use super::list::is_unsettled;
 use super::table::BlockTable;
 use super::{Delayed, OffsetSet};
 use crate::format::DelayKind;
@@ -43,7 +42,7 @@ pub(crate) fn survey_block(status: &StatusIndex, from: Offset) -> Result<Option<
     let mut unsettled = OffsetSet::new(table.block.start..table.covered.end);
     let mut tried = unsettled.clone();
     status.each_unfinished(table.covered.clone(), |run, status| {
-        if is_unsettled(status) {
+        if !status.is_settled() {
             (run.start.0..run.end.0).for_each(|offset| unsettled.insert(Offset(offset)));
             if status != Status::NEW {
                 tried.insert(run.start);

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::open::Engine;
 use crate::dedup::Deduplicated;
-use crate::format::{Draft, Message, batch_len};
+use crate::format::{Draft, Field, Message, batch_len};
 use crate::log::{Log, Written};
 use crate::reclaim::Purpose;
 use crate::space::Footprint;
@@ -139,7 +139,7 @@ impl<'e> Appender<'e> {
     fn retry<'a, T>(
         &self,
         error: Error,
-        drafts: impl ExactSizeIterator<Item = Draft<'a>>,
+        drafts: impl ExactSizeIterator<Item = Draft<'a>> + Clone,
         options: &AppendOptions<'_>,
         append: &dyn Fn() -> Result<T>,
     ) -> Result<T> {
@@ -149,7 +149,8 @@ impl<'e> Appender<'e> {
         options.may_wait_for("room")?;
         let (records, max_wait) =
             (drafts.len(), options.max_wait_for_room.unwrap_or(Duration::MAX));
-        let footprint = Footprint::of_append(batch_len(drafts)?, records);
+        let ids = drafts.clone().filter(|it| !it.fields.value(Field::DedupId).is_empty()).count();
+        let footprint = Footprint::of_append(batch_len(drafts)?, records).with_ids(ids);
         let purpose = Purpose::Append { topic: self.topic, footprint, max_wait };
         self.engine.owner()?.reclaimer.retry(purpose, error, append)
     }

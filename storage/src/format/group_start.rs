@@ -28,13 +28,8 @@ pub(crate) fn write_start(disk: &dyn Disk, dir: &Path, start: Offset) -> Result<
     if start > Offset(0) { disk.create(&dir.join(file_name(start))).map(drop) } else { Ok(()) }
 }
 
-/// Durably moves the start back to `offset`, if it is later.
-pub(crate) fn lower_start(disk: &dyn Disk, dir: &Path, offset: Offset) -> Result<()> {
-    let start = read_start(disk, dir)?;
-    if offset < start {
-        disk.open(&dir.join(file_name(start)), Access::Read)?
-            .rename(&dir.join(file_name(offset)))?;
-        disk.sync_dir(dir)?;
-    }
-    Ok(())
+/// Durably moves the start.
+pub(crate) fn move_start(disk: &dyn Disk, dir: &Path, from: Offset, to: Offset) -> Result<()> {
+    disk.open(&dir.join(file_name(from)), Access::Read)?.rename(&dir.join(file_name(to)))?;
+    disk.sync_dir(dir)
 }

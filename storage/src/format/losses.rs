@@ -38,6 +38,17 @@ impl Losses {
         damaged.map(|loss| loss.offsets.clone()).collect()
     }
 
+    /// Whether damage may have cost a group this message, or has surely cost the log.
+    pub fn is_lost_to_damage(&self, offset: Offset) -> bool {
+        self.0.iter().any(|(group, losses)| {
+            let mut damaged = losses.iter().filter(|loss| loss.cause.is_damage());
+            damaged.any(|Loss { offsets, messages, .. }| {
+                offsets.contains(&offset)
+                    && (group != WHOLE_LOG || *messages == offsets.end - offsets.start)
+            })
+        })
+    }
+
     /// All before this offset was dropped or truncated, or finished before that.
     pub fn dropped_end(&self) -> Offset {
         let dropped = self.of(WHOLE_LOG).iter().filter(|loss| !loss.cause.is_damage());

@@ -32,7 +32,7 @@ pub use dead_letter::{DeadLetter, Verdict};
 pub(crate) use dir_name::names_in;
 pub(crate) use extent::{Extent, ExtentFile};
 pub(crate) use finish_times::{FinishTime, FinishTimes};
-pub(crate) use group_start::{lower_start, read_start, start_among, write_start};
+pub(crate) use group_start::{move_start, read_start, start_among, write_start};
 pub(crate) use journal::{
     COMMIT_HEAD_BYTES, Change, CompletionCounts, Frame, Frames, Generation, PartName, decode_frames,
 };

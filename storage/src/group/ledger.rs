@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 
 use super::dead_lettering::{DeadLettering, IfCopied, MAX_UNMARKED};
 use super::letters::{LetterLog, StoredLetter};
-use crate::format::{DEAD_DIR, DeadLetter, Record, start_among};
+use crate::format::{DEAD_DIR, DeadLetter, Record, move_start, start_among};
 use crate::log::{Log, ReadHead, StoreContext};
-use crate::space::{Footprint, Quota};
+use crate::space::{Footprint, Priority, Quota};
 use crate::status::{EventQueue, StatusIndex};
 use crate::types::{Error, LogKind, Offset, Result, Status, SyncMode, best_effort};
 
@@ -43,7 +43,14 @@ impl Ledger {
         let entries = context.disk.list(dir)?;
         let has_letters = entries.iter().any(|name| name == DEAD_DIR);
         let dead_lettering = DeadLettering::new(status.clone(), letters.clone(), context.clone());
-        let (start, uncopied) = (start_among(&entries), Mutex::default());
+        let (began, uncopied) = (start_among(&entries), Mutex::default());
+        // The start follows a floor that a seek has lowered. If it went first, a crash could give
+        // up messages that nobody has had.
+        let start = began.min(status.floor());
+        if start < began {
+            let lower = || move_start(&*context.disk, dir, began, start);
+            context.reserve.draw(Priority::Progress, lower)?;
+        }
         let ledger = Self { status, letters, dead_lettering, start, quota, uncopied };
         if has_letters {
             // The flusher may have given it to the journal, which would keep it open.

@@ -61,16 +61,19 @@ impl Rewrite {
                 writer.finish()
             })
         };
-        if pack.is_hole() {
-            reserve.draw(Priority::Removal, || disk.create(&path).map(drop))?;
-        } else if pack.is_thinned() {
-            reserve.draw(Priority::Freeing, write)?;
-        } else {
-            write()?;
+        let written = match pack.is_thinned() {
+            _ if pack.is_hole() => reserve.draw(Priority::Removal, || disk.create(&path).map(drop)),
+            true => reserve.draw(Priority::Freeing, write),
+            false => write(),
+        };
+        // A call that fails may yet have given the file its name, which the next run would go by.
+        if written.is_err() && !log.packs().contains(&pack) {
+            best_effort(disk.remove(&path).and_then(|()| disk.sync_dir(log.path())));
         }
+        written?;
         let segment = log.manifest.adopt(pack);
         if pack.bytes >= STRIDE_BYTES {
-            best_effort(segment.open().and_then(|open| open.save_index(pack.end)));
+            best_effort(segment.open().and_then(|open| open.save_index(pack.end, 0)));
             segment.close_once_idle();
         }
         Ok(())

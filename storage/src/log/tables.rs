@@ -4,7 +4,7 @@
 //! The rename and the removal of a segment's tables take one lock, and the rename is made only if
 //! the segment is still in the log. So no table is left behind for a segment that has gone.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -26,15 +26,16 @@ pub(crate) struct Tables {
 #[derive(Default)]
 struct Files {
     bytes: BTreeMap<(SegmentName, TableKind), u64>,
-    /// The first offset of the earliest segment that has lost a table since the builder last asked.
-    removed_from: Option<Offset>,
+    /// The segments that start here have lost a table since the builder last asked.
+    lacking: BTreeSet<Offset>,
 }
 
 /// What the builder remembers of a log from one pass to the next.
 #[derive(Default)]
 pub(crate) struct Schedule {
-    /// The segments before this offset have all their tables.
+    /// The segments before this offset have all their tables, but for those that are to be revisited.
     pub complete_before: Offset,
+    pub to_revisit: BTreeSet<Offset>,
     /// When a build last failed.
     pub failed_at: Option<Timestamp>,
     /// When the last segment was last looked at, and where the log then ended.
@@ -78,9 +79,7 @@ impl Tables {
     pub fn begin_building(&self) -> Result<MutexGuard<'_, Schedule>> {
         let mut schedule = self.building.lock();
         self.log.check_open()?;
-        if let Some(base) = self.files.lock().removed_from.take() {
-            schedule.complete_before = schedule.complete_before.min(base);
-        }
+        schedule.to_revisit.append(&mut self.files.lock().lacking);
         Ok(schedule)
     }
 
@@ -128,7 +127,7 @@ impl Tables {
         self.log.disk().remove(&self.log.dir().file(segment, FileKind::Table(kind)))?;
         files.bytes.remove(&(segment, kind));
         if self.log.span_of(segment).is_some() {
-            files.removed_from = Some(segment.base.min(files.removed_from.unwrap_or(segment.base)));
+            files.lacking.insert(segment.base);
         }
         drop(files);
         self.give_back(bytes);

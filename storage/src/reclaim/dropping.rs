@@ -16,7 +16,7 @@ use crate::segment::Span;
 use crate::space::RoomDemand;
 use crate::status::PreparedDrop;
 use crate::topic::{Maintenance, OwnedTopic};
-use crate::types::{AppendOptions, Error, Loss, LossCause, Offset, Result, union_of};
+use crate::types::{Error, Loss, LossCause, Offset, Result, union_of};
 
 /// Returns whether there may be more room than when `demand` last looked.
 pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<bool> {
@@ -64,8 +64,8 @@ pub(crate) fn truncate(
         return Err(Error::OffsetNotFound { offset: first });
     }
     let Some(last) = log.span_before(first).filter(|_| first > log.first()) else { return Ok(()) };
-    // This upgrades a store of format 1, in which a log starts only where a segment does.
-    committer.admit_transaction(&AppendOptions::new())?;
+    // In format 1 a log starts only where a segment does.
+    committer.require_format_2()?;
     maintenance.open_all_groups()?;
     let kept_from = if log.seal_before(first)? {
         first

@@ -12,7 +12,7 @@ use super::readers::Readers;
 use super::removal::remove;
 use super::retention::{Expired, Need, Retention};
 use super::rewriting::{Rewriter, Urgency};
-use crate::log::Log;
+use crate::log::{Log, StoreContext};
 use crate::segment::Span;
 use crate::space::Footprint;
 use crate::topic::{Maintenance, OwnedTopic};
@@ -74,9 +74,11 @@ pub(super) fn reclaim_topic(
 
 /// Does now all that passes would come to do, and compresses the last segments too.
 pub(crate) fn compact(topic: &OwnedTopic) -> Result<()> {
-    reclaim_topic(topic, topic.context.reserve.is_disk_full(), u64::MAX)?;
+    let StoreContext { committer, reserve, .. } = &*topic.context;
+    while reclaim_topic(topic, reserve.is_disk_full(), u64::MAX)?.has_more {}
     let mut maintenance = Maintenance::begin(topic)?;
     for (log, span) in uncompressed(topic) {
+        committer.require_format_2()?;
         Rewriter::new(&mut maintenance).copy_whole(|| readers_of(topic, &log), &span)?;
     }
     Ok(())
@@ -122,12 +124,13 @@ impl Pass<'_> {
 
         let mut rewriter = Rewriter::new(&mut self.maintenance);
         for (readers, span) in self.to_thin.iter().filter(|_| need == Need::Now) {
-            let is_enough = has_freed && !(self.disk_is_full || quota.is_near_cap());
+            let is_enough = has_freed && !quota.is_near_cap();
             if !is_enough && rewriter.thin(readers, span, Urgency::Pressing) {
                 has_freed = true;
             }
         }
         self.outcome.may_free_more |= has_freed && !self.to_thin.is_empty();
+        self.outcome.has_more |= self.outcome.may_free_more && self.disk_is_full;
         Ok(has_freed)
     }
 

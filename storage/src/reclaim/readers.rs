@@ -65,6 +65,12 @@ impl Readers {
         self.indexes.iter().map(|index| index.unfinished_in(&span.offsets)).collect()
     }
 
+    /// Reads whether every reader has finished all of these messages.
+    pub fn have_finished(&self, offsets: &Range<Offset>) -> Result<bool> {
+        let counts = self.indexes.iter().map(|index| Ok(index.count(offsets.clone())?.unfinished));
+        Ok(counts.sum::<Result<u64>>()? == 0)
+    }
+
     pub fn begin_shrinking(&self, offsets: &Range<Offset>) -> Result<Vec<Shrinking<'_>>> {
         self.indexes.iter().map(|index| index.begin_shrinking(offsets.clone())).collect()
     }

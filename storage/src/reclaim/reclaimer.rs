@@ -38,7 +38,8 @@ impl Reclaimer {
         let (mut all, mut result) = (Outcome::default(), Ok(()));
         for topic in topics {
             match reclaim_topic(&topic, disk_is_full, budget.saturating_sub(all.cost)) {
-                Ok(Outcome { due, cost, has_more, .. }) => {
+                Ok(Outcome { due, cost, has_more, may_free_more }) => {
+                    all.may_free_more |= may_free_more;
                     all.due = due.into_iter().chain(all.due).min();
                     (all.cost, all.has_more) = (all.cost + cost, all.has_more || has_more);
                 }
@@ -99,9 +100,12 @@ impl Reclaimer {
         }
     }
 
-    /// Removes what every topic keeps for replay, since the disk has refused a write.
-    pub(super) fn reclaim_for_full_disk(&self) {
+    /// Removes what every topic keeps for replay, since the disk has refused a write. Returns
+    /// whether another call may thin more segments.
+    pub(super) fn reclaim_for_full_disk(&self) -> bool {
         self.reserve.set_disk_is_full(true);
-        best_effort(self.pass(0).map(drop));
+        let mut may_free_more = false;
+        best_effort(self.pass(0).map(|outcome| may_free_more = outcome.may_free_more));
+        may_free_more
     }
 }

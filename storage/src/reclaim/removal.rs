@@ -28,6 +28,10 @@ impl Removal {
         }
         let mut has_removed = false;
         for mut run in union_of(self.segments) {
+            // The running counts have picked these segments, and the status itself must agree.
+            if !readers.have_finished(&run)? {
+                continue;
+            }
             if run.start <= log.first() {
                 readers.preserve_ids(run.clone())?;
                 while let Some(hole) = log.span(run.end).filter(|span| span.segment.is_hole()) {

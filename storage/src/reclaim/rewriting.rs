@@ -12,7 +12,7 @@ use crate::format::{Format, WHOLE_LOG};
 use crate::log::Rewrite;
 use crate::segment::Span;
 use crate::status::Shrinking;
-use crate::topic::Maintenance;
+use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Error, LogKind, Offset, Result, union_of};
 
 /// Whatever a rewrite copies, its syncs cost about as much as this many bytes.
@@ -66,7 +66,11 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     }
 
     pub fn compress(&mut self, readers: impl Fn() -> Readers, span: &Span) -> bool {
-        self.attempt(span, Urgency::Routine, |this| this.copy_whole(readers, span))
+        self.attempt(span, Urgency::Routine, |this| {
+            // Measuring would read all of it.
+            check_room(this.maintenance.topic, span, span.segment.record_bytes(), false)?;
+            this.copy_whole(readers, span)
+        })
     }
 
     /// Rewrites a segment with all the records that it has. The readers are got anew once all groups
@@ -101,7 +105,7 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         work(self).unwrap_or_else(|error| {
             tracing::debug!(%error, "a segment is not rewritten for now");
             if urgency == Urgency::Routine || !error.is_lack_of_room() {
-                topic.finishes.lock().put_off(span.name(), now);
+                topic.finishes.lock().put_off(span.name(), now, !error.is_lack_of_room());
             }
             false
         })
@@ -113,7 +117,9 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         span: &Span,
         kept: Vec<Range<Offset>>,
     ) -> Result<Rewrite> {
-        let compresses = self.maintenance.topic.quota.options().compress;
+        // A pack that lost its compression could grow.
+        let compresses = self.maintenance.topic.quota.options().compress
+            || span.segment.pack.is_some_and(|pack| pack.is_compressed);
         let rewrite = Rewrite::measure(&readers.log, span, kept, compresses);
         self.cost += rewrite.as_ref().map_or(0, |it| it.pack.bytes as u64).max(MIN_COST_BYTES);
         span.segment.close_once_idle();
@@ -129,11 +135,7 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     ) -> Result<bool> {
         let (log, pack) = (&readers.log, rewrite.pack);
         let removes = pack.records < span.records();
-        let reserve = log.manifest.reserve();
-        let bytes = pack.bytes as u64;
-        if !(if removes { reserve.could_draw(bytes) } else { reserve.can_spare(bytes) }) {
-            return Err(Error::DiskFull { action: "rewrite", path: span.segment.path() });
-        }
+        check_room(self.maintenance.topic, span, pack.bytes, removes)?;
         if !log.seal_before(span.offsets.end)? {
             return Ok(false);
         }
@@ -143,9 +145,20 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         }
         if removes {
             readers.preserve_ids(span.offsets.clone())?;
+            // If a crash undid the rest, a sparse status would count all that is appended as finished.
+            span.segment.forbid_resuming()?;
             indexes.iter().try_for_each(|index| index.prepare(Some(span.name())))?;
         }
         rewrite.carry_out(log)?;
         log.manifest.delete_removed().map(|()| true)
+    }
+}
+
+/// Only a rewrite that frees room may draw on the reserve.
+fn check_room(topic: &OwnedTopic, span: &Span, bytes: usize, frees_room: bool) -> Result<()> {
+    let (reserve, bytes) = (&topic.context.reserve, bytes as u64);
+    match if frees_room { reserve.could_draw(bytes) } else { reserve.can_spare(bytes) } {
+        true => Ok(()),
+        false => Err(Error::DiskFull { action: "rewrite", path: span.segment.path() }),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! The write is tried again after each thing that is given up, the cheapest first:
 //!
-//! 1. the finished messages of its own topic, which it thins segments for if need be, if the cap refused it or it is an append;
+//! 1. the finished messages of its own topic, if the cap refused it or it is an append;
 //! 2. those of any topic, if the disk refused it;
 //! 3. for an append, the oldest dedup ids of its topic, in the few cases where they give way;
 //! 4. for an append at the cap, its time or the oldest messages, as [`WhenFull`] says.
@@ -118,7 +118,7 @@ impl Search<'_> {
         if mem::replace(&mut self.steps.has_freed_store, true) {
             return false;
         }
-        self.reclaimer.reclaim_for_full_disk();
+        self.steps.has_freed_store = !self.reclaimer.reclaim_for_full_disk();
         true
     }
 

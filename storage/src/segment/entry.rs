@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::Mutex;
 
+use super::file::SegmentFile;
 use super::open::{OpenSegment, SegmentDir, index_path, open_records, records_path};
 use super::scan::Scan;
 use crate::format::{Cursor, FIRST_POSITION, FieldSet, Header, Pack, SegmentName};
@@ -111,6 +112,15 @@ impl Segment {
         *opened = Arc::downgrade(&open);
         self.dir.mappings.idle.keep(open.clone());
         Ok(open)
+    }
+
+    /// Durably keeps any later run from appending to it. Its log has sealed it.
+    pub fn forbid_resuming(&self) -> Result<()> {
+        if self.pack.is_some() {
+            Ok(())
+        } else {
+            SegmentFile::forbid_resuming(&self.dir, self.name)
+        }
     }
 
     /// Has its mapping and index last only as long as someone is reading it.

@@ -55,6 +55,14 @@ impl SegmentFile {
         closed.file.sync().map(|()| closed)
     }
 
+    /// Durably keeps any later run from appending to a segment, which a close may have allowed.
+    pub fn forbid_resuming(dir: &SegmentDir, name: SegmentName) -> Result<()> {
+        match Self::open(dir, name, Access::Read)?.watermark() {
+            Some(Watermark { end, closed_file: Some(_) }) => Self::resume(dir, name, end).map(drop),
+            _ => Ok(()),
+        }
+    }
+
     pub fn watermark(&self) -> Option<Watermark> {
         self.watermark.value().and_then(Watermark::decode)
     }
@@ -110,7 +118,7 @@ impl SegmentFile {
     /// Saves the index, if that has fallen `lag` bytes behind.
     fn save_index(&mut self, open: &Arc<OpenSegment>, end: Cursor, lag: usize) {
         if end.position >= self.indexed + lag {
-            best_effort(open.save_index(end.offset).map(|()| self.indexed = end.position));
+            best_effort(open.save_index(end.offset, 0).map(|()| self.indexed = end.position));
         }
     }
 }

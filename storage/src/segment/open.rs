@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use bytes::Bytes;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
@@ -72,6 +73,9 @@ pub(crate) struct OpenSegment {
     map: Mutex<Option<Arc<dyn Map>>>,
     /// It is loaded at the first seek.
     index: Mutex<Option<Index>>,
+    /// The index file's last entry has this position. Whoever writes that file holds `saving`.
+    saved_position: AtomicUsize,
+    saving: Mutex<()>,
 }
 
 impl OpenSegment {
@@ -83,7 +87,8 @@ impl OpenSegment {
     ) -> Arc<Self> {
         let (disk, dir) = (dir.disk.clone(), dir.path.clone());
         let (pack, blocks, map, index) = (None, None, map.into(), index.into());
-        Arc::new(Self { name, pack, blocks, disk, dir, map, index })
+        let (saved_position, saving) = Default::default();
+        Arc::new(Self { name, pack, blocks, disk, dir, map, index, saved_position, saving })
     }
 
     pub(super) fn of_pack(
@@ -97,7 +102,8 @@ impl OpenSegment {
         let blocks = if pack.is_compressed { open()? } else { None };
         let (disk, dir, index) = (dir.disk.clone(), dir.path.clone(), Mutex::default());
         let (name, pack, map) = (pack.name, Some(pack), map.into());
-        Ok(Arc::new(Self { name, pack, blocks, disk, dir, map, index }))
+        let (saved_position, saving) = Default::default();
+        Ok(Arc::new(Self { name, pack, blocks, disk, dir, map, index, saved_position, saving }))
     }
 
     pub fn path(&self) -> PathBuf {
@@ -151,10 +157,19 @@ impl OpenSegment {
         let _unmapped_outside_the_lock = self.map.lock().replace(map);
     }
 
+    /// Saves the index of the records before `end`, if the file lacks `lag` bytes of them or more.
     /// The file is replaced whole, so that a bad one is damage and not a sign of a power cut.
-    pub fn save_index(self: &Arc<Self>, end: Offset) -> Result<()> {
-        let bytes = self.index(end)?.encode(end);
-        self.disk.swap_in(&self.index_path(), &bytes)
+    pub fn save_index(self: &Arc<Self>, end: Offset, lag: usize) -> Result<()> {
+        let (_saving, index) = (self.saving.lock(), self.index(end)?);
+        let position = index.near_offset(Offset(end.0.saturating_sub(1))).position;
+        if position < self.saved_position.load(Relaxed) + lag {
+            return Ok(());
+        }
+        let bytes = index.encode(end);
+        drop(index);
+        self.disk.swap_in(&self.index_path(), &bytes)?;
+        self.saved_position.store(position, Relaxed);
+        Ok(())
     }
 
     /// The index, loaded or rebuilt if need be. The segment's records end at `end`.
@@ -170,6 +185,7 @@ impl OpenSegment {
             Index::load(&*self.disk, self.name, &self.index_path(), self.thinned().is_some());
         let mut index = stored.unwrap_or_else(|_| Index::new(self.name));
         let mut scan = Scan::new(self.clone(), index.resume_before(end));
+        self.saved_position.store(scan.cursor.position, Relaxed);
         while let expected = scan.pass_removed()?
             && expected < end
         {

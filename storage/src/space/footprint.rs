@@ -1,6 +1,6 @@
 //! What segments cost, with the largest index and status files that they can come to have.
 
-use crate::format::{FIRST_POSITION, HEAD_BYTES, Pack};
+use crate::format::{FIRST_POSITION, HEAD_BYTES, IdHead, Pack};
 
 /// A message takes a status word, and the eighth by which that file may run ahead.
 const STATUS_BYTES_PER_MESSAGE: u64 = 9;
@@ -46,6 +46,11 @@ impl Footprint {
     pub fn of_append(len: usize, records: usize) -> Self {
         let bytes = (FIRST_POSITION + len).next_multiple_of(FIRST_POSITION);
         Self::of_segment(bytes, (records + FIRST_POSITION / HEAD_BYTES) as u64)
+    }
+
+    /// The same, with this many dedup ids.
+    pub fn with_ids(self, ids: usize) -> Self {
+        if ids == 0 { self } else { self.plus(Self::of_tables(IdHead::max_file_bytes(ids as u64))) }
     }
 
     /// What a log of dead letters grows by at most, for `messages` records that take `bytes`.

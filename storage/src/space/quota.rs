@@ -12,6 +12,7 @@ use std::{fmt, mem};
 use parking_lot::Mutex;
 
 use super::footprint::{Footprint, SMALL_FILE_BYTES};
+use crate::format::check_size;
 use crate::runtime::{Waiters, wait_while};
 use crate::types::{Error, LogKind, QueueId, Result, TopicOptions, WhenFull};
 
@@ -118,11 +119,20 @@ impl Quota {
         Ok(())
     }
 
-    /// Books a change in what dedup ids take. It stands, but is an error if the topic is then full.
-    pub fn book_ids(&self, before: u64, after: u64) -> Result<()> {
+    /// Books a change in what dedup ids take.
+    pub fn book_ids(&self, before: u64, after: u64) {
         let mut account = self.account.lock();
         account.id_bytes = account.id_bytes.saturating_sub(before) + after;
-        if account.is_within_cap(LogKind::Messages) { Ok(()) } else { Err(self.refusal(&account)) }
+    }
+
+    /// Checks that an append fits which takes this many bytes with its dedup ids.
+    pub fn admit_ids(&self, bytes: u64) -> Result<()> {
+        let account = *self.account.lock();
+        let Some(cap) = account.options.max_bytes else { return Ok(()) };
+        let what = "append with its dedup ids, for this topic's cap,";
+        check_size(what, bytes as usize, (cap - cap / 4).try_into().unwrap_or(usize::MAX))?;
+        let with_ids = Account { id_bytes: account.id_bytes + bytes, ..account };
+        if with_ids.is_within_cap(LogKind::Messages) { Ok(()) } else { Err(self.refusal(&account)) }
     }
 
     fn refusal(&self, account: &Account) -> Error {

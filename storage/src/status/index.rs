@@ -107,6 +107,11 @@ impl StatusIndex {
         self.table.lock().view().each_unfinished(offsets, visit)
     }
 
+    /// All the messages from `offset` up to the one that this returns are finished.
+    pub fn first_with_word(&self, offset: Offset) -> Result<Offset> {
+        self.table.lock().first_with_word(offset)
+    }
+
     /// A message that is lost, or below the floor, reads as [`Status::Done`].
     #[inline]
     pub fn get(&self, offset: Offset) -> Result<Status> {

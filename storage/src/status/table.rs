@@ -106,6 +106,16 @@ impl Table {
         Ok(word.decode(address))
     }
 
+    pub fn first_with_word(&mut self, offset: Offset) -> Result<Offset> {
+        self.check_usable()?;
+        let offset = offset.max(self.floor);
+        match self.lost.get(&offset) {
+            Some(lost) => Ok(lost.end),
+            None if offset >= self.files.log.end() => Ok(offset),
+            None => Ok(self.files.at(offset)?.first_with_word(offset)),
+        }
+    }
+
     /// Gives a message `status` and returns true, if it has a word and `may_replace` the old one.
     #[inline(always)]
     pub fn replace(
@@ -225,6 +235,9 @@ impl Table {
     pub fn note_hole(&mut self, hole: Range<Offset>) {
         self.tallies.forget_in(&hole);
         self.lost.insert(hole);
+        if self.floor > Offset(0) {
+            self.lost.remove(Offset(0)..self.floor);
+        }
     }
 
     /// Checks that a transaction may finish this message, and makes room for its word.
@@ -321,7 +334,7 @@ impl Table {
 
     /// Follows the log, which now starts at `first`. Of the messages before, these were unfinished.
     pub fn note_dropped(&mut self, first: Offset, unfinished: &[Range<Offset>]) {
-        self.tallies = Tallies::default();
+        self.tallies.forget_with(first);
         let finished = (first - self.floor).saturating_sub(count_offsets(unfinished));
         self.finished_from_floor = self.finished_from_floor.saturating_sub(finished);
         self.floor = self.floor.max(first);

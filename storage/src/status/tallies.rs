@@ -47,6 +47,13 @@ impl Tallies {
         Vec::from_iter(ends).iter().for_each(|end| _ = self.by_end.remove(end));
     }
 
+    /// Forgets the segments that have any offset before `first`.
+    pub fn forget_with(&mut self, first: Offset) {
+        while let Some(oldest) = self.by_end.first_entry().filter(|oldest| oldest.get().0 < first) {
+            oldest.remove();
+        }
+    }
+
     pub fn forget_before(&mut self, floor: Offset) {
         while let Some(first) = self.by_end.first_entry().filter(|first| *first.key() <= floor) {
             first.remove();

@@ -17,6 +17,8 @@ use crate::types::{Error, Offset, Result, best_effort, if_found};
 const MAX_ENTRY_BYTES: usize = 8 << 20;
 /// A step reads this much at most, so that the thread soon gets back to its other work.
 const MAX_READ_BYTES: usize = 256 << 20;
+/// A segment with tables has all but this much in its index file.
+const MAX_UNINDEXED_BYTES: usize = 128 << 10;
 /// A step looks whether the log is closed once for this many entries that it writes.
 const ENTRIES_PER_LOOK: usize = 1 << 14;
 
@@ -34,10 +36,7 @@ impl Extension {
     /// Starts from the segment's table, or from nothing if that cannot be read.
     pub fn of(log: &Log, span: &Span, kind: TableKind) -> Self {
         let old = log.dir().table(span.name(), kind).ok();
-        // One from before a thinning would keep the room of all that has gone. A record has an
-        // entry, and at most one mark.
-        let is_current = |old: &Table| old.head.entries.div_ceil(2) as u64 <= span.records();
-        let old = old.filter(is_current).map(Arc::new);
+        let old = old.filter(|old| fits(&old.head, span)).map(Arc::new);
         let head = old.as_ref().map_or(TableHead::empty(span.name(), kind), |old| old.head.clone());
         Self { old, head, words: Vec::new(), mark: None }
     }
@@ -109,6 +108,12 @@ impl Extension {
     }
 }
 
+/// A table from before a thinning would keep the room of all that has gone. A record has an entry,
+/// and at most one mark.
+fn fits(head: &TableHead, span: &Span) -> bool {
+    head.entries.div_ceil(2) as u64 <= span.records()
+}
+
 /// Takes one step toward `end`, in one reading for all the tables. The caller has the right to
 /// build, and the records before `end` are durable, since a lost record's offset is used again.
 pub(super) fn extend(
@@ -119,15 +124,37 @@ pub(super) fn extend(
 ) -> Result<()> {
     let start = tables.iter().map(|table| table.head.end).min().unwrap_or(end);
     let reached = collect(log, &mut tables, start..end);
+    if let Ok(reached) = reached {
+        best_effort(save_index(log, span, reached));
+    }
     if span.is_sealed {
         span.segment.close_once_idle();
     }
     let reached = reached?;
     for mut table in tables.into_iter().filter(|table| table.head.end < reached) {
+        if !fits(&table.head, span) {
+            return Err(Error::damaged(
+                &span.segment.path(),
+                "it has more records than its name says",
+            ));
+        }
         table.head.end = reached;
         table.save(log)?;
     }
     Ok(())
+}
+
+/// A table gives offsets, and another process would read far to find those that the index lacks.
+fn save_index(log: &Log, Span { segment, .. }: &Span, end: Offset) -> Result<()> {
+    if segment.pack.is_some() {
+        return Ok(());
+    }
+    // An index that is loaded for an earlier end would lack the rest for other readers.
+    let Some(span) = log.span_of(segment.name) else { return Ok(()) };
+    let open = segment.open()?;
+    drop(open.index(span.offsets.end)?);
+    open.save_index(end, MAX_UNINDEXED_BYTES)?;
+    if segment.is_gone() { log.disk().remove(&segment.index_path()) } else { Ok(()) }
 }
 
 /// Gives the tables their entries for the first of these offsets, and returns how far it has got.
@@ -145,6 +172,9 @@ fn collect(log: &Log, tables: &mut [Extension], offsets: Range<Offset>) -> Resul
             }
             Ok(_) => return Ok(offsets.end),
             Err(Error::Removed { .. }) => {}
+            Err(Error::DamagedRecords { offsets: damaged, .. }) if damaged.start >= offsets.end => {
+                return Ok(offsets.end);
+            }
             Err(Error::DamagedRecords { offsets: damaged, .. }) => {
                 reader.next = damaged.end.min(offsets.end);
                 for table in tables.iter_mut().filter(|table| table.head.end < reader.next) {

@@ -55,12 +55,21 @@ impl Lookup {
     }
 
     /// Returns the first offset from `from` on whose record may be wanted, or else the log's end.
-    pub(crate) fn next_candidate(&mut self, log: &LogView, mut from: Offset) -> Offset {
+    /// It passes removed offsets only among those that the reader has been `told` of.
+    pub(crate) fn next_candidate(
+        &mut self,
+        log: &LogView,
+        mut from: Offset,
+        told: &Range<Offset>,
+    ) -> Offset {
         loop {
             if !self.covered.contains(&from) {
                 // What has been removed, and a log that is closed, are for the reader to report.
                 let is_readable = from >= log.first() && log.check_open().is_ok();
                 let Some(span) = log.span(from).filter(|_| is_readable) else { return from };
+                if span.segment.is_thinned() && !told.contains(&from) {
+                    return from;
+                }
                 let (source, end) = self.choose_source(log, &span, from);
                 (self.source, self.covered) = (source, from..end.min(span.offsets.end));
             }
@@ -148,7 +157,7 @@ pub(crate) fn selected_records(
     iter::from_fn(move || {
         loop {
             if let Some(lookup) = lookup.as_mut().filter(|_| head.next < offsets.end) {
-                head.next = lookup.next_candidate(&log, head.next);
+                head.next = lookup.next_candidate(&log, head.next, &Offset::ALL);
             }
             if head.next >= offsets.end {
                 return None;

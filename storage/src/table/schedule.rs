@@ -69,6 +69,15 @@ fn step(
     now: Timestamp,
     urgency: Urgency,
 ) -> Result<Option<Duration>> {
+    while let Some(&base) = schedule.to_revisit.first() {
+        let sealed = log.span(base).filter(|span| span.is_sealed);
+        match sealed.map_or(Ok(Sealed::Complete), |span| tend_sealed(log, &span, urgency)) {
+            Ok(Sealed::Complete) => {}
+            Ok(Sealed::Extended) => return Ok(Some(Duration::ZERO)),
+            _ => schedule.complete_before = schedule.complete_before.min(base),
+        }
+        schedule.to_revisit.remove(&base);
+    }
     // A segment that cannot be read must not keep the later ones from their tables.
     let mut outcome = Ok(());
     let from = schedule.complete_before;
@@ -166,7 +175,8 @@ fn lacking(
     pick: impl Fn(TableKind) -> bool,
 ) -> Result<Vec<Extension>> {
     if span.segment.is_thinned() && span.segment.record_bytes() < MIN_THINNED_BYTES {
-        return Ok(Vec::new());
+        // A crash, or a build beside the thinning, may have left those of the whole segment.
+        return log.manifest.tables.remove_with(span.name()).map(|()| Vec::new());
     }
     // A segment whose file is missing has nothing to list.
     let Some(fields) = if_found(span.fields())? else { return Ok(Vec::new()) };

@@ -15,8 +15,9 @@ use crate::segment::Span;
 use crate::types::{Offset, QueueId, Result, SegmentId, Timestamp, best_effort, if_found};
 
 const SAVE_EVERY: Duration = Duration::from_secs(60);
-/// A rewrite that has failed is not tried again for this long.
+/// A rewrite that has failed is not tried again for this long, at first and at most.
 const PUT_OFF_FOR: Duration = Duration::from_secs(10);
+const MAX_PUT_OFF_FOR: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Finishes {
     disk: Arc<dyn Disk>,
@@ -24,8 +25,8 @@ pub(crate) struct Finishes {
     times: FinishTimes,
     unsaved: Unsaved,
     last_save: Option<Instant>,
-    /// By segment, when its rewrite has failed.
-    failures: BTreeMap<SegmentName, Instant>,
+    /// By segment, when its rewrite has failed, and for how long it is put off.
+    failures: BTreeMap<SegmentName, (Instant, Duration)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -106,13 +107,15 @@ impl Finishes {
         }
     }
 
-    pub fn put_off(&mut self, segment: SegmentName, now: Instant) {
-        self.failures.insert(segment, now);
+    /// A fault that `may_last`, such as damage, doubles the wait each time.
+    pub fn put_off(&mut self, segment: SegmentName, now: Instant, may_last: bool) {
+        let last = self.failures.get(&segment).filter(|_| may_last);
+        let wait = last.map_or(PUT_OFF_FOR, |&(_, wait)| MAX_PUT_OFF_FOR.min(2 * wait));
+        self.failures.insert(segment, (now, wait));
     }
 
-    pub fn is_put_off(&mut self, segment: SegmentName, now: Instant) -> bool {
-        self.failures.retain(|_, failed| now < *failed + PUT_OFF_FOR);
-        self.failures.contains_key(&segment)
+    pub fn is_put_off(&self, segment: SegmentName, now: Instant) -> bool {
+        self.failures.get(&segment).is_some_and(|&(failed, wait)| now < failed + wait)
     }
 
     /// Saves the changes to sealed segments, unless the last save was too recent. Returns how soon
@@ -123,9 +126,11 @@ impl Finishes {
             self.last_save = Some(now);
             best_effort(self.save());
         }
-        self.failures.retain(|_, failed| now < *failed + PUT_OFF_FOR);
+        self.failures.retain(|_, (failed, _)| now < *failed + 2 * MAX_PUT_OFF_FOR);
+        let retries = self.failures.values().map(|&(failed, wait)| failed + wait);
+        let retries = retries.filter(|&retry| retry > now).map(|retry| retry - now);
         let save = self.last_save.filter(|_| self.unsaved == Unsaved::Sealed).map(wait);
-        save.into_iter().chain(self.failures.values().next().map(|_| PUT_OFF_FOR)).min()
+        save.into_iter().chain(retries).min()
     }
 
     pub fn save(&mut self) -> Result<()> {

@@ -10,7 +10,7 @@ use parking_lot::MutexGuard;
 use super::groups::Ledgers;
 use super::owned::OwnedTopic;
 use super::view::TopicView;
-use crate::format::{STAGING_DIR, lower_start, write_start};
+use crate::format::{STAGING_DIR, write_start};
 use crate::group::{IfCopied, Ledger};
 use crate::runtime::Waiters;
 use crate::space::Priority;
@@ -162,10 +162,7 @@ impl<'a> Maintenance<'a> {
             |ledger: Arc<Ledger>| ledger.close_keeping_room(&Error::Closed { what: "group" });
         let restart = move |(ledger, start): (Arc<Ledger>, Offset)| {
             let StatusIndex { log, name, .. } = &*ledger.status;
-            let dir = dir.ledger(&name.group, log.queue);
-            restart_at(log, &dir, start, &reserve)?;
-            // Until the floor is lowered, an earlier start would give up messages that nobody has had.
-            reserve.draw(Priority::Progress, || lower_start(&**log.disk(), &dir, start))
+            restart_at(log, &dir.ledger(&name.group, log.queue), start, &reserve)
         };
         let restarted = (context.pool.try_map(ledgers.to_vec(), close))
             .and_then(|_| context.committer.checkpoint())

@@ -90,6 +90,9 @@ impl OwnedTopic {
             return Ok(false);
         }
         self.quota.check_room_for(wanted, self.groups.count())?;
+        if wanted.compress {
+            self.context.committer.require_format_2()?;
+        }
         self.settings_are_stored.store(false, Ordering::Relaxed);
         let format = self.context.committer.format();
         self.context

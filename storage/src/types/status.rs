@@ -45,6 +45,13 @@ impl Status {
         matches!(self, Self::Done | Self::Dead)
     }
 
+    /// Whether the group has handled the message, or has given up on it.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_settled(self) -> bool {
+        self.is_finished() || matches!(self, Self::Condemned { .. })
+    }
+
     /// Whether a dead letter with this status is on its way to a handler.
     #[doc(hidden)]
     #[inline]

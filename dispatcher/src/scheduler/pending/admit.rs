@@ -5,7 +5,7 @@ use ferrylog_storage::{QueueId, Record, Result, Status};
 use super::Pending;
 use super::batch::Offer;
 use super::gather::{Limits, Step};
-use crate::scheduler::backlog::{Backlog, Place, is_settled};
+use crate::scheduler::backlog::{Backlog, Place};
 use crate::scheduler::calls::Claim;
 use crate::scheduler::outcome::{Class, classify};
 
@@ -25,9 +25,7 @@ impl<B: Backlog> Pending<B> {
     fn take_delayed(&mut self, queue: QueueId, limits: Limits) -> Result<bool> {
         let next = Place::new(queue, self.backlog.unread_from(queue));
         if !self.delays.comes_before(next) {
-            let may_skip =
-                self.delays.follows_survey(next) && next.offset < self.backlog.end(queue);
-            return Ok(may_skip && self.delays.skip(next, &mut self.backlog)?);
+            return Ok(false);
         }
         if let Some(place) = self.delays.pop(queue, &self.backlog)?
             && let Some((message, status)) = self.backlog.fetch_unsettled(place)?
@@ -61,7 +59,7 @@ impl<B: Backlog> Pending<B> {
             return Ok(());
         }
         let status = self.backlog.status(place)?;
-        if is_settled(status) {
+        if status.is_settled() {
             self.delays.skip_surveyed(place, &mut self.backlog);
             return Ok(());
         }

@@ -38,7 +38,8 @@ impl Letters {
     pub fn read(&mut self, keys: &mut Keys, backlog: &mut impl Backlog) -> Result<Option<Claim>> {
         let Some(mut unread) = self.unread.first_entry() else { return Ok(None) };
         let place = Place::letter(*unread.key(), unread.get().start);
-        unread.get_mut().start = place.offset + 1;
+        unread.get_mut().start =
+            backlog.pass_removed(Place { offset: place.offset + 1, ..place })?;
         if unread.get().is_empty() {
             unread.remove();
         }

@@ -8,7 +8,7 @@ use std::num::NonZeroU32;
 
 use ferrylog_storage::{Offset, QueueId, Result, Status};
 
-use crate::scheduler::backlog::{Backlog, Place, is_settled, tries_so_far};
+use crate::scheduler::backlog::{Backlog, Place, tries_so_far};
 use crate::scheduler::key::{Key, KeyMaker, KeyMap};
 
 #[derive(Debug, Clone, Copy)]
@@ -106,7 +106,7 @@ impl Lines {
             let place = Place::new(line.queue, line.first);
             let len = NonZeroU32::new(line.len.get() - 1).unwrap_or(NonZeroU32::MIN);
             *entry = match backlog.status(place)? {
-                status if is_settled(status) => {
+                status if status.is_settled() => {
                     self.relink(key, line, backlog)?;
                     continue;
                 }
@@ -144,17 +144,21 @@ impl Lines {
 /// Finds, by reading, what is left of a line after its first message.
 #[cold]
 fn search(maker: KeyMaker, key: Key, line: Line, from: &mut impl Backlog) -> Result<Option<Line>> {
-    for first in (from.floor(line.queue).max(line.first + 1).0..=line.last.0).map(Offset) {
+    let mut first = line.first;
+    loop {
+        first = from.pass_removed(Place::new(line.queue, first + 1))?;
+        if first > line.last {
+            return Ok(None);
+        }
         if key_of_waiting(maker, Place::new(line.queue, first), from)? == Some(key) {
             return Ok(Some(Line { first, ..line }));
         }
     }
-    Ok(None)
 }
 
 /// The key of a message that is in a line. A message that is settled, or was delayed, is in none.
 fn key_of_waiting(maker: KeyMaker, place: Place, from: &mut impl Backlog) -> Result<Option<Key>> {
-    if is_settled(from.status(place)?) {
+    if from.status(place)?.is_settled() {
         return Ok(None);
     }
     let message = from.fetch(place)?.filter(|message| message.due().is_none());

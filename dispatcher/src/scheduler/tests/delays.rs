@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use ferrylog_storage::{Clock, Offset};
+use ferrylog_storage::{Clock, Offset, QueueId};
 
+use super::memory::BLOCK;
 use super::model::Model;
 use crate::scheduler::pending::WaitUntil;
 use crate::types::{Failure, Idle, Order};
@@ -42,6 +43,7 @@ fn each_comes_at_its_time_and_counts_as_delayed_until_then() {
             model.advance(SECOND);
             assert_eq!(model.drain(), [offset]);
         }
+        model.advance(HOUR);
         assert_eq!(model.scheduler.next_timer(), None);
     }
 }
@@ -59,7 +61,7 @@ fn those_that_fall_due_together_come_in_order_and_are_tracked_only_as_they_are_t
 }
 
 #[test]
-fn a_restart_reads_none_of_those_that_have_a_table_whether_finished_or_waiting() {
+fn a_restart_reads_one_message_of_each_block_that_has_a_table() {
     let mut model = shuffled(Order::Key).last().unwrap();
     model.advance(50 * SECOND);
     assert_eq!(model.drain().len(), 50);
@@ -67,8 +69,7 @@ fn a_restart_reads_none_of_those_that_have_a_table_whether_finished_or_waiting()
     model.stored.borrow_mut().reads = 0;
     model.restart();
     assert_eq!(model.drain(), [COUNT]);
-    // It reads the first message, to find that there are delays, and the fresh one.
-    assert_eq!(model.stored.borrow().reads, 2);
+    assert_eq!(model.stored.borrow().reads as u64, COUNT.div_ceil(BLOCK) + 1);
 }
 
 #[test]
@@ -160,5 +161,50 @@ fn a_clock_that_is_set_ahead_moves_only_those_that_wait_for_a_time_of_day() {
         assert_eq!(model.drain(), Vec::from_iter((0..40).step_by(2)));
         model.advance(HOUR);
         assert_eq!(model.drain(), Vec::from_iter((1..40).step_by(2)));
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_ahead_wakes_a_queue_in_which_another_delay_has_just_ended() {
+    let mut model = Model::with_keys(&[], |settings| settings);
+    for delay in [10 * SECOND, HOUR] {
+        let place = model.send_delayed(0, "a", delay);
+        model.stored.borrow_mut().entry(place).is_delayed_by_duration = false;
+    }
+    model.expect_none();
+    model.clock.set_wall(model.clock.wall() + 2 * HOUR);
+    model.send_delayed(0, "b", HOUR);
+    model.expect_none();
+    model.advance(10 * SECOND);
+    assert_eq!(model.drain(), [0]);
+    model.advance(60 * SECOND);
+    assert_eq!(model.drain(), [1]);
+}
+
+#[test]
+fn those_that_are_truncated_are_neither_counted_nor_waited_for() {
+    for mut model in shuffled(Order::Key) {
+        model.expect_none();
+        model.stored.borrow_mut().lose(QueueId(0), 0..COUNT as usize - 1);
+        model.expect_none();
+        assert_eq!(model.idle(WaitUntil::Idle), Some(Idle { delayed: 1, ..Idle::default() }));
+        model.advance(seconds(COUNT - 1) * SECOND);
+        assert_eq!(model.drain(), [COUNT - 1]);
+        assert_eq!(model.idle(WaitUntil::Drained), Some(Idle::default()));
+    }
+}
+
+#[test]
+fn one_that_was_sent_after_the_clock_was_set_back_overtakes_no_earlier_message() {
+    for tables_end in [0, u64::MAX] {
+        let mut model = Model::with_keys(&[], |settings| settings);
+        model.stored.borrow_mut().tables_end = Offset(tables_end);
+        model.send_delayed(0, "b", HOUR);
+        model.advance(2 * SECOND);
+        model.send(0, "a");
+        model.clock.set_wall(model.clock.wall() - 2 * SECOND);
+        model.send_delayed(0, "a", SECOND);
+        model.advance(5 * SECOND);
+        assert_eq!(model.drain(), [1, 2]);
     }
 }

@@ -12,10 +12,10 @@ use ferrylog_storage::internals::{
 use ferrylog_storage::{Offset, QueueId, Record, Result, Status};
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::backlog::{Backlog, Place, is_settled};
+use crate::scheduler::backlog::{Backlog, Place};
 
 /// Blocks are this short so that a few messages make many runs.
-const BLOCK: u64 = 8;
+pub const BLOCK: u64 = 8;
 
 pub struct Memory {
     stored: Rc<RefCell<Stored>>,
@@ -40,7 +40,7 @@ impl Memory {
     fn unsettled(&self, queue: QueueId, offsets: Range<Offset>) -> Vec<Entry> {
         let entries = &self.stored.borrow().queues[queue.index()];
         let within = entries.iter().filter(|entry| offsets.contains(&entry.place.offset));
-        within.filter(|entry| !is_settled(entry.status)).copied().collect()
+        within.filter(|entry| !entry.status.is_settled()).copied().collect()
     }
 }
 
@@ -183,6 +183,13 @@ impl Backlog for Memory {
         Ok(())
     }
 
+    fn pass_removed(&self, place: Place) -> Result<Offset> {
+        let stored = self.stored.borrow();
+        let all = if place.is_letter { &stored.letters } else { &stored.queues };
+        let later = all[place.queue.index()].iter().skip(place.offset.0 as usize);
+        Ok(place.offset + later.take_while(|entry| entry.status.is_finished()).count() as u64)
+    }
+
     fn finish_and_start(&mut self, done: Place, next: Place) -> Result<bool> {
         self.set_status(done, Status::Done)?;
         let is_new = self.status(next)? == Status::NEW;
@@ -199,7 +206,7 @@ impl Backlog for Memory {
 
     fn pending_before(&self, end: Place) -> Result<u64> {
         let entries = &self.stored.borrow().queues[end.queue.index()][..end.offset.0 as usize];
-        Ok(entries.iter().filter(|entry| !is_settled(entry.status)).count() as u64)
+        Ok(entries.iter().filter(|entry| !entry.status.is_settled()).count() as u64)
     }
 
     fn open_letters(&self, queue: QueueId) -> Range<Offset> {

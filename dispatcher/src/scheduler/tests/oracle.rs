@@ -3,7 +3,6 @@
 use std::time::SystemTime;
 
 use super::stored::{Entry, Stored};
-use crate::scheduler::backlog::is_settled;
 use crate::types::Order;
 
 pub struct Oracle<'a> {
@@ -53,7 +52,7 @@ impl Oracle<'_> {
     }
 
     pub fn is_pending(&self, entry: &Entry) -> bool {
-        if entry.place.is_letter { entry.status.is_redriven() } else { !is_settled(entry.status) }
+        if entry.place.is_letter { entry.status.is_redriven() } else { !entry.status.is_settled() }
     }
 
     /// Whether nothing in the store, other than a backoff, keeps it waiting.
@@ -63,7 +62,7 @@ impl Oracle<'_> {
             && !message.is_filtered_out
             && message.due.is_none_or(|due| due <= now)
             && !self.is_held(message)
-            && self.before(message).all(|other| is_settled(other.status))
+            && self.before(message).all(|other| other.status.is_settled())
             && !letters.any(|letter| {
                 letter.place != message.place
                     && self.is_pending(letter)

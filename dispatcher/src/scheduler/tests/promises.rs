@@ -9,7 +9,6 @@ use super::oracle::Oracle;
 use super::random::Run;
 use super::rounds;
 use super::stored::Entry;
-use crate::scheduler::backlog::is_settled;
 use crate::scheduler::pending::WaitUntil;
 use crate::scheduler::{Accepted, Place};
 use crate::types::RetryLimit;
@@ -67,7 +66,7 @@ impl Run {
             );
             assert!(!oracle.is_held(message), "{message:?} overtook a dead letter");
             assert!(
-                oracle.before(message).all(|other| is_settled(other.status) || is_ahead(other)),
+                oracle.before(message).all(|other| other.status.is_settled() || is_ahead(other)),
                 "{message:?} is out of order"
             );
             let letter = oracle.letter_before(message).filter(|_| self.is_up_to_date());
@@ -102,7 +101,7 @@ impl Run {
         let stored = self.model.stored.borrow();
         let oracle = Oracle { stored: &stored, order: self.model.policy.order };
         assert!(
-            oracle.before(&message).all(|other| is_settled(other.status)),
+            oracle.before(&message).all(|other| other.status.is_settled()),
             "{message:?} is committed out of order"
         );
         let number: usize = rounds::bodies(accepted).next()?.parse().unwrap();
@@ -147,7 +146,7 @@ impl Run {
         let oracle = Oracle { stored: &stored, order: self.model.policy.order };
         let is_undone = |entry: &Entry| {
             before[entry.place.queue.index()][entry.place.offset.0 as usize].status == Status::Done
-                && !is_settled(entry.status)
+                && !entry.status.is_settled()
                 && !self.passed.contains(&entry.place)
         };
         for kept in stored.queues.iter().flatten() {

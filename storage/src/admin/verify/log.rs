@@ -33,7 +33,9 @@ pub(super) fn verify_log(log: &LogView, store: &StoreDir) -> Result<Verification
         part.absorb(verify_file(&**log.disk(), &index, loaded, what)?);
         store.count_progress(part.bytes);
         // The owner may have removed or rewritten it meanwhile.
-        log.follow_owner()?;
+        if !part.damage.is_empty() {
+            log.follow_owner()?;
+        }
         if !span.segment.is_gone() {
             found.absorb(part);
             (next, predecessor) = (span.offsets.end, span.name().id);

@@ -135,18 +135,10 @@ impl Delays {
 
     /// Moves the reading past `place` and returns true, if a survey says that it need not be read.
     pub fn skip_surveyed(&self, place: Place, backlog: &mut impl Backlog) -> bool {
-        let next = self.to_read(place.queue).map(|to_read| to_read.first_from(place.offset));
+        let to_read = self.reading.get(&place.queue).and_then(|reading| reading.to_read.as_ref());
+        let next = to_read.map(|to_read| to_read.first_from(place.offset));
         let later = next.filter(|&next| next > place.offset);
         later.map(|next| backlog.seek(place.queue, next)).is_some()
-    }
-
-    /// Whether `place` follows a block that was surveyed, and so is likely to begin another.
-    pub fn follows_survey(&self, place: Place) -> bool {
-        self.to_read(place.queue).is_some_and(|to_read| to_read.end() == place.offset)
-    }
-
-    fn to_read(&self, queue: QueueId) -> Option<&OffsetSet> {
-        self.reading.get(&queue)?.to_read.as_ref()
     }
 
     fn survey(&mut self, from: Place, backlog: &impl Backlog) -> Result<()> {
@@ -181,7 +173,9 @@ impl Delays {
         let overtaken = self.reading.get(&next.queue).and_then(|reading| reading.overtaken);
         let sent = overtaken.filter(|&(offset, _)| offset == next.offset).map(|(_, sent)| sent);
         self.runs.due(next.queue).next().is_some_and(|(first, _, run)| {
-            Some(first.due) <= sent || run.ended.is_some_and(|(_, end)| end <= next.offset)
+            // A survey can tell of one that was sent later, after the clock was set back.
+            (Some(first.due) <= sent && first.offset < next.offset)
+                || run.ended.is_some_and(|(_, end)| end <= next.offset)
         })
     }
 
@@ -211,16 +205,25 @@ impl Delays {
         if self.runs.iter().any(|(id, run)| id.kind == kind && current.is_ahead_of(run.anchor)) {
             self.revision += 1;
             self.runs.change_all(Some(kind), |run| {
-                run.anchor = if current.is_ahead_of(run.anchor) { current } else { run.anchor };
+                if current.is_ahead_of(run.anchor) {
+                    // Its delays end by a step of their own, which gives the queue a turn.
+                    (run.anchor, run.ended) = (current, None);
+                }
             });
         }
-        let still_matters = self.runs.iter().any(|(id, _)| id.kind == kind);
+        let still_matters =
+            self.runs.iter().any(|(id, run)| id.kind == kind && run.has_waiting(now));
         self.next_clock_check = still_matters.then(|| now + CLOCK_CHECK);
     }
 
-    pub fn forget_before(&mut self, floor: Place) {
+    /// Forgets the messages before `floor`, which have been dropped or truncated.
+    pub fn forget_before(&mut self, floor: Place, backlog: &impl Backlog) -> Result<()> {
         self.revision += 1;
-        self.runs.remove_before(floor.queue, floor.offset);
+        let ids = self.runs.iter().map(|(id, _)| id);
+        let cut =
+            Vec::from_iter(ids.filter(|id| id.queue == floor.queue && id.start < floor.offset));
+        let forget = |run: &mut Run| run.forget_before(floor.offset, backlog);
+        cut.into_iter().filter_map(|id| self.runs.change(id, forget)).collect()
     }
 
     /// Whether a message before `end` is due, or may be.

@@ -53,10 +53,6 @@ impl Run {
         Self { id, end, open_in, anchor, near, rest, rest_len, given, last_due, ended }
     }
 
-    pub fn end(&self) -> Offset {
-        self.end
-    }
-
     pub fn in_memory(&self) -> usize {
         self.near.len()
     }
@@ -109,6 +105,23 @@ impl Run {
         }
     }
 
+    pub fn forget_before(&mut self, floor: Offset, backlog: &impl Backlog) -> Result<()> {
+        self.near.retain(|delayed| delayed.offset >= floor);
+        let rest = if floor < self.end {
+            self.read_rest(self.end, usize::MAX, backlog)?
+        } else {
+            Vec::new()
+        };
+        (self.rest, self.rest_len) = (rest.first().copied(), rest.len() as u64);
+        self.last_due = rest.last().or(self.near.last()).map_or(self.last_due, |last| last.due);
+        Ok(())
+    }
+
+    /// Whether some message may not be due yet.
+    pub fn has_waiting(&self, now: Instant) -> bool {
+        !self.is_due(self.last_due, now)
+    }
+
     /// Whether a message before `end` is due, or may be.
     pub fn has_due_before(&self, end: Offset, now: Instant) -> bool {
         let is_due = |delayed: &&Delayed| self.is_due(delayed.due, now);
@@ -120,7 +133,7 @@ impl Run {
     /// How many messages are not due, with no reading. It may include due ones not yet in memory.
     pub fn most_waiting(&self, now: Instant) -> u64 {
         let due = self.near.iter().take_while(|delayed| self.is_due(delayed.due, now)).count();
-        let rest = if self.is_due(self.last_due, now) { 0 } else { self.rest_len };
+        let rest = if self.has_waiting(now) { self.rest_len } else { 0 };
         (self.near.len() - due) as u64 + rest
     }
 
@@ -144,7 +157,7 @@ impl Run {
 
     /// Lists the messages before `end` that are not due, the earliest first.
     fn waiting(&self, end: Offset, now: Instant, from: &impl Backlog) -> Result<Vec<Delayed>> {
-        if end <= self.id.start || self.is_due(self.last_due, now) {
+        if end <= self.id.start || !self.has_waiting(now) {
             return Ok(Vec::new());
         }
         let all = self.near.iter().copied().chain(self.read_rest(end, usize::MAX, from)?);

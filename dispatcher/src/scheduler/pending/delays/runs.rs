@@ -90,16 +90,6 @@ impl Runs {
         }
     }
 
-    pub fn remove_before(&mut self, queue: QueueId, floor: Offset) {
-        let gone = self.iter().filter(|(id, run)| id.queue == queue && run.end() <= floor);
-        for id in Vec::from_iter(gone.map(|(id, _)| id)) {
-            if let Some(run) = self.all.remove(&id) {
-                self.in_memory -= run.in_memory();
-                self.unlist(id, run.head());
-            }
-        }
-    }
-
     fn unlist(&mut self, id: RunId, head: Option<Head>) {
         match head {
             Some(Head::Waiting(ends)) => drop(self.waiting.remove(&(ends, id))),
