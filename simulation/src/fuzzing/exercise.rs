@@ -5,7 +5,7 @@ use std::path::Path;
 use ferrylog_storage::{Message, Result, Store};
 
 use super::case::Case;
-use super::{consume, read};
+use super::{consume, read, sealed};
 
 /// Forged settings may ask for 4,096 queues, which is valid, and takes seconds.
 const MAX_QUEUES: usize = 8;
@@ -41,7 +41,8 @@ fn back_up(case: &Case, store: &Store) -> Result<()> {
 fn own(case: &Case) -> Result<()> {
     let store = case.options().open(&case.sample.path)?;
     for topic in store.topics()? {
-        case.check(consume::topic(case, &store, &topic));
+        let consume = if topic.name() == sealed::TOPIC { sealed::consume } else { consume::topic };
+        case.check(consume(case, &store, &topic));
         // A send with a dedup id makes the store read its dedup ids back.
         case.check(topic.queues()[0].append(Message::new("again").dedup_id("0")));
     }

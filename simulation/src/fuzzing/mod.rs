@@ -26,6 +26,7 @@ mod read;
 mod rename;
 mod sample;
 mod seal;
+mod sealed;
 #[cfg(test)]
 mod tests;
 mod text;
@@ -34,14 +35,19 @@ use case::Case;
 use ferrylog_storage::seams::JOURNAL_FILES;
 use input::Input;
 
-/// Edits the logs of messages and of dead letters: headers, watermarks, records and verdicts.
+/// Edits the logs of messages and of dead letters: headers, watermarks, records, verdicts and packs.
 pub fn segments(input: &[u8]) {
-    edit_contents(input, &[".log", ".new"]);
+    edit_contents(input, &[".log", ".new", ".pack", ".lz4"]);
 }
 
-/// Edits the store's marker, a topic's settings, a sparse index, a table and a record of losses.
+/// Edits the store's marker, a topic's settings, a sparse index, each kind of table, and the records
+/// of losses and of finishes.
 pub fn metadata(input: &[u8]) {
-    edit_contents(input, &["ferrylog-store", "settings", ".idx", ".keys", ".originals", "losses"]);
+    let tables = [".keys", ".originals", ".due", ".ids"];
+    edit_contents(
+        input,
+        &[&["ferrylog-store", "settings", ".idx", "losses", "finished"][..], &tables].concat(),
+    );
 }
 
 /// Edits status words and checkpoints.

@@ -6,12 +6,17 @@ use ferrylog_storage::{Error, Offset, Queue, Record, Result, Store, Topic};
 
 use super::case::Case;
 use super::sample::{self, DEAD_KEY, GROUP, KEY, SESSIONS};
+use super::sealed;
 
 /// A loop of this many steps is endless, since the sample has far fewer records.
-const MAX_STEPS: usize = 1000;
+pub(super) const MAX_STEPS: usize = 1000;
 
 pub(super) fn store(case: &Case, store: &Store) -> Result<()> {
     for topic in store.topics()? {
+        if topic.name() == sealed::TOPIC {
+            case.check(sealed::read(case, &topic));
+            continue;
+        }
         case.check(topic.stats());
         case.check(letters(case, &topic));
         case.check(search(case, &topic));
@@ -41,7 +46,7 @@ fn search(case: &Case, topic: &Topic) -> Result<()> {
     Ok(())
 }
 
-fn past_damage<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
+pub(super) fn past_damage<T>(items: impl Iterator<Item = Result<T>>) -> Result<Vec<T>> {
     let items: Vec<Result<T>> = items.take(MAX_STEPS).collect();
     assert!(items.len() < MAX_STEPS, "a listing does not end");
     items.into_iter().filter(|item| !matches!(item, Err(Error::DamagedRecords { .. }))).collect()

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use super::case::Case;
 use super::input::Input;
 
-const EXTENSIONS: [&str; 7] = ["log", "new", "idx", "keys", "status", "extent", "tmp"];
+const EXTENSIONS: [&str; 12] =
+    ["log", "new", "pack", "lz4", "idx", "keys", "due", "ids", "status", "start", "extent", "tmp"];
 
 pub(super) fn apply(case: &mut Case, input: &mut Input) {
     // A name has no checksum.
@@ -39,12 +40,13 @@ fn name(path: &Path) -> &str {
     path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
-/// Replaces what comes before or after the dash with a number, no shorter than it.
+/// Replaces one of the parts between dashes and dots, but for the last, with a number no shorter.
 fn renumber(name: &str, input: &mut Input) -> String {
-    let (stem, extension) = name.split_at(name.find('.').unwrap_or(name.len()));
-    let mut fields: Vec<String> = stem.split('-').map(str::to_owned).collect();
-    let chosen = input.below(fields.len());
-    let (old, width) = (fields[chosen].parse().unwrap_or(0), fields[chosen].len());
-    fields[chosen] = format!("{:0width$}", input.number(old));
-    fields.join("-") + extension
+    let mut fields = Vec::from_iter(name.split_inclusive(['-', '.']).map(str::to_owned));
+    let chosen = input.below(fields.len().max(2) - 1);
+    let Some(field) = fields.get_mut(chosen) else { return name.to_owned() };
+    let digits = field.trim_end_matches(['-', '.']);
+    let (old, width) = (digits.parse().unwrap_or(0), digits.len());
+    field.replace_range(..width, &format!("{:0width$}", input.number(old)));
+    fields.concat()
 }

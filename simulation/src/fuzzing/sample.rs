@@ -13,6 +13,7 @@ use ferrylog_storage::{
 };
 
 use super::original::Original;
+use super::sealed;
 use crate::disk::SimulatedDisk;
 
 pub(super) const TOPIC: &str = "Orders";
@@ -58,6 +59,7 @@ impl Sample {
             let store = options(&disk, session).open(&path)?;
             if session == 0 {
                 overfill(&store)?;
+                sealed::build(&store)?;
             }
             let progress = store.claim_group(TOPIC, GROUP)?.open()?.remove(0);
             let start = send(progress.queue(), session)?;

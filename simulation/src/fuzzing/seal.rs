@@ -28,8 +28,15 @@ pub(super) struct Part {
 enum Kind {
     Block,
     Commit,
-    Record { segment: u64 },
-    Word { segment: u64, offset: Offset },
+    /// The checksum is that of a record this much further on.
+    Record {
+        segment: u64,
+        shift: usize,
+    },
+    Word {
+        segment: u64,
+        offset: Offset,
+    },
 }
 
 impl Part {
@@ -56,7 +63,7 @@ impl Part {
                 let salt = u64::from_le_bytes(*bytes.first_chunk()?);
                 seal_commit(&mut bytes, salt, start);
             }
-            Kind::Record { segment } => seal_record(&mut bytes, segment, start),
+            Kind::Record { segment, shift } => seal_record(&mut bytes, segment, start + shift),
             Kind::Word { segment, offset } => {
                 let word = bytes.first_chunk_mut()?;
                 *word = seal_word(u64::from_le_bytes(*word), segment, offset).to_le_bytes();
@@ -71,13 +78,18 @@ pub(super) fn parts(path: &Path, file: &[u8]) -> Vec<Part> {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let segment = segment_of(&name);
     if let Some((segment, base)) = segment.filter(|_| name.ends_with(".status")) {
-        return words(file, segment, base).collect();
+        return words(file, segment, base);
     }
     let sectors = (0..FIRST_POSITION).step_by(SECTOR_BYTES);
     let mut parts: Vec<Part> = sectors.filter_map(|start| block(file, start)).collect();
     if let Some((segment, _)) = segment {
-        let next = |last: &Part| record(file, last.bytes.end, segment);
-        parts.extend(std::iter::successors(record(file, FIRST_POSITION, segment), next));
+        // A pack has no header.
+        let shift = if name.ends_with(".pack") { FIRST_POSITION } else { 0 };
+        let next = |last: &Part| record(file, last.bytes.end, segment, shift);
+        parts.extend(std::iter::successors(
+            record(file, FIRST_POSITION - shift, segment, shift),
+            next,
+        ));
     } else if JOURNAL_FILES.contains(&&*name) {
         let next = |last: &Part| commit(file, last.bytes.end);
         parts.extend(std::iter::successors(commit(file, FIRST_COMMIT), next));
@@ -85,12 +97,21 @@ pub(super) fn parts(path: &Path, file: &[u8]) -> Vec<Part> {
     parts
 }
 
-fn words(file: &[u8], segment: u64, base: Offset) -> impl Iterator<Item = Part> {
-    let words = file.as_chunks().0.iter().zip((0..).step_by(WORD_BYTES));
-    words.filter(|(word, _)| u64::from_le_bytes(**word) != 0).map(move |(_, start)| {
-        let offset = base + (start / WORD_BYTES) as u64;
-        Part { bytes: start..start + WORD_BYTES, kind: Kind::Word { segment, offset } }
-    })
+/// A sparse file starts with a block, which lists its offsets after the segment's id.
+fn words(file: &[u8], segment: u64, base: Offset) -> Vec<Part> {
+    let list = block(file, 0);
+    let first = list.as_ref().map_or(0, |list| list.bytes.end.next_multiple_of(WORD_BYTES));
+    let listed = file.get(BLOCK_HEAD_BYTES + WORD_BYTES..first).unwrap_or_default().as_chunks().0;
+    let words = file.get(first..).unwrap_or_default().as_chunks().0.iter().enumerate();
+    let words = words.filter(|(_, word)| u64::from_le_bytes(**word) != 0).map(|(index, _)| {
+        let delta = listed.get(index).map_or(index as u64, |&it| u32::from_le_bytes(it).into());
+        let start = first + index * WORD_BYTES;
+        Part {
+            bytes: start..start + WORD_BYTES,
+            kind: Kind::Word { segment, offset: base + delta },
+        }
+    });
+    words.chain(list).collect()
 }
 
 fn block(file: &[u8], start: usize) -> Option<Part> {
@@ -101,11 +122,11 @@ fn block(file: &[u8], start: usize) -> Option<Part> {
         .then(|| Part { bytes: start..start + len, kind: Kind::Block })
 }
 
-fn record(file: &[u8], start: usize, segment: u64) -> Option<Part> {
+fn record(file: &[u8], start: usize, segment: u64, shift: usize) -> Option<Part> {
     let len = record_len(file.get(start..)?.first_chunk()?);
     (HEAD_BYTES..=file.len() - start)
         .contains(&len)
-        .then(|| Part { bytes: start..start + len, kind: Kind::Record { segment } })
+        .then(|| Part { bytes: start..start + len, kind: Kind::Record { segment, shift } })
 }
 
 fn commit(file: &[u8], start: usize) -> Option<Part> {

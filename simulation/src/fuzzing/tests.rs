@@ -72,7 +72,8 @@ fn the_sample_has_every_kind_of_file() {
     let files = [Sample::closed(), Sample::killed()].map(|sample| sample.disk.files()).concat();
     for (dir, endings) in [
         ("queues/0", &[".log", ".new", ".idx", ".keys", ".extent", "losses"][..]),
-        ("+billing/0", &[".status", "checkpoint"]),
+        ("sealed/queues/0", &[".pack", "-0-0.pack", ".lz4", ".due", ".ids"]),
+        ("+billing/0", &[".status", ".2.status", ".start", "checkpoint"]),
         ("dead", &[".log", ".originals", ".status", "checkpoint"]),
     ] {
         let files = files.iter().filter(|(path, _)| path.parent().unwrap().ends_with(dir));

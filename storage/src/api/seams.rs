@@ -74,7 +74,7 @@ pub fn sync_error(path: &Path, cause: io::Error) -> Error {
 /// Returns the segment's id and first offset, if `file_name` names a segment or a status file.
 pub fn segment_of(file_name: &str) -> Option<(u64, Offset)> {
     let name = SegmentName::of_stem(file_name.split_once('.')?.0)?;
-    let is_read = [".log", ".new", ".status"].iter().any(|kind| file_name.ends_with(kind));
+    let is_read = [".log", ".new", ".pack", ".status"].iter().any(|kind| file_name.ends_with(kind));
     is_read.then_some((name.id.0, name.base))
 }
 

@@ -122,7 +122,7 @@ impl Topic {
 
     /// Does now what the store would do in the background: removes what retention lets go, thins
     /// segments to their unfinished messages, and [compresses](TopicOptions::compress) them. It also
-    /// compresses each queue's last segment, so the next message starts a new one.
+    /// rewrites each queue's last segment, so the next message starts a new one.
     pub fn compact(&self) -> Result<()> {
         self.store.0.while_open(|_| compact(self.open.owned()?))
     }

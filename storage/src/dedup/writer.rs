@@ -10,11 +10,11 @@ use super::bounds::Bounds;
 use super::files::{IdFiles, Room};
 use super::merge::{Merge, pick};
 use super::read_back::read_back;
-use super::tables::report_damage;
+use super::tables::{is_damage, report_damage};
 use super::window::Window;
 use crate::format::{IdHead, IdTable};
 use crate::space::Quota;
-use crate::types::{Offset, Result, best_effort, if_intact};
+use crate::types::{Offset, Result, best_effort};
 
 type Locked<'w> = MutexGuard<'w, Window>;
 
@@ -71,10 +71,13 @@ impl IdWriter {
         self.write_recent(window, self.removed_before, Room::Reserved)?;
         let end = window.clear_recent();
         self.remove(window.prune(bounds));
-        for listed in window.tables.all() {
-            // Without its filter a table is only slower.
-            if_intact(listed.table.load_filter(&self.files.log.dir().mappings))?;
+        for listed in window.tables.all_mut() {
+            match listed.check(listed.table.load_filter(&self.files.log.dir().mappings)) {
+                Err(error) if is_damage(&error) => {}
+                loaded => loaded?,
+            }
         }
+        self.remove(window.prune(bounds));
         let recent = read_back(&self.files, &mut window.tables, end, bounds)?;
         window.restore(recent, bounds);
         Ok(())

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::readers::Readers;
 use super::removal::remove;
-use super::retention::{Expired, Need, Retention};
+use super::retention::{Expired, Retention};
 use super::rewriting::{Rewriter, Urgency};
 use crate::log::{Log, StoreContext};
 use crate::segment::Span;
@@ -21,6 +21,8 @@ use crate::types::{Error, LogKind, Offset, Result, SyncMode, best_effort};
 /// On a full disk, a segment of this size takes no more messages. Otherwise one more message could
 /// keep a finished segment that holds all the room there is.
 const MAX_SEGMENT_BYTES_ON_FULL_DISK: u64 = 1 << 20;
+/// With this budget a pass makes every rewrite, and thins even the last segments.
+const ALL: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct Outcome {
@@ -75,7 +77,7 @@ pub(super) fn reclaim_topic(
 /// Does now all that passes would come to do, and compresses the last segments too.
 pub(crate) fn compact(topic: &OwnedTopic) -> Result<()> {
     let StoreContext { committer, reserve, .. } = &*topic.context;
-    while reclaim_topic(topic, reserve.is_disk_full(), u64::MAX)?.has_more {}
+    while reclaim_topic(topic, reserve.is_disk_full(), ALL)?.has_more {}
     let mut maintenance = Maintenance::begin(topic)?;
     for (log, span) in uncompressed(topic) {
         committer.require_format_2()?;
@@ -112,18 +114,15 @@ impl Pass<'_> {
     /// Returns whether it did either.
     fn free_room(&mut self) -> Result<bool> {
         let quota = &self.topic.quota;
-        let need = match quota.is_near_cap() {
-            _ if self.disk_is_full || quota.is_in_demand() => Need::Now,
-            true => Need::Soon,
-            false => Need::None,
-        };
+        let is_pressing = self.disk_is_full || quota.is_in_demand();
+        let is_short_of_room = is_pressing || quota.is_near_cap();
         self.to_thin.clear();
-        let messages = self.retention.expired_messages(&self.maintenance, need);
-        let letters = self.retention.expired_letters(need).and_then(|it| self.remove(it));
+        let messages = self.retention.expired_messages(&self.maintenance, is_short_of_room);
+        let letters = self.retention.expired_letters().and_then(|it| self.remove(it));
         let mut has_freed = self.remove(messages?)? | letters?;
 
         let mut rewriter = Rewriter::new(&mut self.maintenance);
-        for (readers, span) in self.to_thin.iter().filter(|_| need == Need::Now) {
+        for (readers, span) in self.to_thin.iter().filter(|_| is_pressing) {
             let is_enough = has_freed && !quota.is_near_cap();
             if !is_enough && rewriter.thin(readers, span, Urgency::Pressing) {
                 has_freed = true;
@@ -144,7 +143,8 @@ impl Pass<'_> {
     fn rewrite(&mut self, budget: u64) {
         let (topic, mut rewriter) = (self.topic, Rewriter::new(&mut self.maintenance));
         let is_open = |span: &Span| span.is_sealed && !span.segment.is_gone();
-        for (readers, span) in self.to_thin.iter().filter(|(_, span)| is_open(span)) {
+        let may_thin = |span: &Span| is_open(span) || budget == ALL && !span.segment.is_gone();
+        for (readers, span) in self.to_thin.iter().filter(|(_, span)| may_thin(span)) {
             if rewriter.cost < budget {
                 rewriter.thin(readers, span, Urgency::Routine);
             } else {

@@ -50,11 +50,6 @@ impl Readers {
         offsets.start.max(self.log.first())..offsets.end.min(self.history_end)
     }
 
-    /// Every reader has finished all before this.
-    pub fn floor(&self) -> Offset {
-        self.indexes.iter().map(|index| index.floor()).min().unwrap_or_default()
-    }
-
     /// Every reader has finished a message just before this, or a later one.
     pub fn frontier(&self) -> Offset {
         self.indexes.iter().map(|index| index.frontier()).min().unwrap_or_default()

@@ -21,16 +21,6 @@ use crate::segment::Span;
 use crate::topic::{Maintenance, OwnedTopic};
 use crate::types::{Offset, Result, Timestamp, TopicOptions};
 
-/// How much a topic or its disk needs room.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Need {
-    None,
-    /// It is near the cap, so nothing is kept for replay.
-    Soon,
-    /// A write has been refused, so even the last segment is sealed to be thinned.
-    Now,
-}
-
 /// The segments whose finished messages may go.
 #[derive(Default)]
 pub(super) struct Expired {
@@ -81,11 +71,11 @@ impl<'a> Retention<'a> {
         Self { topic, options, now: reading.wall, next_expiry: None }
     }
 
-    pub fn expired_letters(&self, need: Need) -> Result<Expired> {
+    pub fn expired_letters(&self) -> Result<Expired> {
         let mut expired = Expired::default();
         for readers in Readers::of_letters(self.topic) {
             // Letters are finished in any order, so no group is on its way through them.
-            let finished = finished_before(&readers, Offset::ALL.end, need)?;
+            let finished = finished_before(&readers, Offset::ALL.end)?;
             let log = expired.add_log(readers);
             let is_mostly_finished = |it: &Finished| it.unfinished <= it.span.records() / 2;
             finished.into_iter().filter(is_mostly_finished).for_each(|it| expired.add(log, it));
@@ -93,11 +83,15 @@ impl<'a> Retention<'a> {
         Ok(expired)
     }
 
-    pub fn expired_messages(&mut self, lock: &Maintenance<'_>, need: Need) -> Result<Expired> {
+    pub fn expired_messages(
+        &mut self,
+        lock: &Maintenance<'_>,
+        is_short_of_room: bool,
+    ) -> Result<Expired> {
         let (topic, mut expired) = (self.topic, Expired::default());
         let removes_finished = topic.removes_finished();
         let keeps_nothing =
-            need > Need::None || self.options.keep_for.is_zero() || !removes_finished;
+            is_short_of_room || self.options.keep_for.is_zero() || !removes_finished;
         let keep_bytes = if keeps_nothing { 0 } else { self.options.keep_bytes };
         if !self.is_worth_a_look(keep_bytes) {
             return Ok(expired);
@@ -107,7 +101,7 @@ impl<'a> Retention<'a> {
         for log in &topic.logs {
             let readers = Readers::of_messages(topic, log);
             let frontier = if removes_finished { readers.frontier() } else { Offset(0) };
-            let finished = finished_before(&readers, frontier, need)?;
+            let finished = finished_before(&readers, frontier)?;
             let seen = finished.iter().map(|it| (&it.span, it.unfinished));
             let times = finishes.update(log.queue, seen, self.now);
             let index = expired.add_log(readers);
@@ -190,14 +184,10 @@ impl<'a> Retention<'a> {
 
 /// Returns the segments before `end` in which each reader has finished something, and any that a
 /// truncation has taken a part of. A later one is likely to be finished whole before long.
-fn finished_before(readers: &Readers, end: Offset, need: Need) -> Result<Vec<Finished>> {
-    let (log, floor, mut finished) = (&readers.log, readers.floor(), Vec::new());
+fn finished_before(readers: &Readers, end: Offset) -> Result<Vec<Finished>> {
+    let (log, mut finished) = (&readers.log, Vec::new());
     let is_passed = |span: &Span| span.offsets.end <= end || span.offsets.start < log.first();
     for span in log.spans().take_while(is_passed) {
-        // Counting in a segment that still grows would mean reading its status at every pass.
-        if !(span.is_sealed || span.offsets.end <= floor || need == Need::Now) {
-            break;
-        }
         if span.segment.is_hole() && span.offsets.start > log.first() {
             continue;
         }

@@ -223,11 +223,11 @@ impl Table {
         if offsets.end <= self.floor {
             return Ok(0);
         }
-        if let Some(known) = self.tallies.get(offsets) {
-            return Ok(known);
+        let (counted, mut unfinished) = self.tallies.get(offsets);
+        if counted < offsets.end {
+            unfinished += self.view().count(counted..offsets.end)?.unfinished;
+            self.tallies.insert(offsets, unfinished);
         }
-        let unfinished = self.view().count(offsets.clone())?.unfinished;
-        self.tallies.insert(offsets, unfinished);
         Ok(unfinished)
     }
 

@@ -14,9 +14,11 @@ pub(super) struct Tallies {
 }
 
 impl Tallies {
-    pub fn get(&self, offsets: &Range<Offset>) -> Option<u64> {
-        let known = self.by_end.get(&offsets.end).filter(|(start, _)| *start == offsets.start);
-        known.map(|&(_, unfinished)| unfinished)
+    /// Returns how far from its start a segment has been counted, and the count.
+    pub fn get(&self, offsets: &Range<Offset>) -> (Offset, u64) {
+        let known = self.by_end.range(..=offsets.end).next_back();
+        let known = known.filter(|(_, (start, _))| *start == offsets.start);
+        known.map_or((offsets.start, 0), |(&end, &(_, unfinished))| (end, unfinished))
     }
 
     pub fn insert(&mut self, offsets: &Range<Offset>, unfinished: u64) {

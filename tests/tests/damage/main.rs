@@ -10,6 +10,7 @@ mod backup_transactions;
 mod beside;
 mod beside_transactions;
 mod journal_readers;
+mod packs;
 mod pipeline;
 mod reading;
 mod repair;

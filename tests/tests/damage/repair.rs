@@ -13,7 +13,7 @@ use ferrylog_tests::{
 use crate::{MESSAGES, RECORD, all_but, flip, three_segments};
 
 /// Repairs what `verify` finds, after which neither has anything more to do.
-fn repair(dir: &Path) -> Repair {
+pub fn repair(dir: &Path) -> Repair {
     let options = StoreOptions::new();
     let before = files::contents(dir);
     let found = options.verify(dir).unwrap().damage;

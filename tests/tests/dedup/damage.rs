@@ -114,3 +114,26 @@ fn a_sector_that_cannot_be_read_refuses_nothing_once_later_messages_have_left_th
     let rig = rig.reopen_after(|| rig.disk.spoil_sector(&rig.segments()[0], FIRST_POSITION));
     assert_eq!(rig.repeats("a e f"), "f");
 }
+
+#[test]
+fn the_id_of_a_message_that_was_lost_to_damage_is_taken_again_once_its_segment_has_gone() {
+    let rig = filled(unsynced());
+    let rig = rig.reopen_after(|| {
+        harm_b(&rig);
+        rig.options().repair(rig.store.path()).unwrap();
+    });
+    rig.configure(|topic| topic.keep_for(Duration::ZERO));
+    rig.drain();
+    assert_eq!(rig.repeats("a b c d e"), "a c d e");
+}
+
+#[test]
+fn damaged_settings_cost_no_id() {
+    let rig = filled(unsynced().keep_for(Duration::ZERO).dedup_for(100 * WINDOW));
+    rig.drain();
+    let settings = rig.store.path().join("topics/orders/settings");
+    let rig = rig.at(10 * WINDOW).reopen_after(|| rig.disk.remove(&settings));
+    rig.store.reclaim().unwrap();
+    rig.configure(|topic| topic.dedup_for(100 * WINDOW));
+    assert_eq!(rig.repeats("a b c d e"), "a b c d e");
+}

@@ -207,3 +207,13 @@ fn senders_that_wait_do_not_keep_waking_each_other_for_room_that_cannot_be_freed
     let operations = rig.disk.operations() - before;
     assert!(operations < 50, "{operations}");
 }
+
+#[test]
+fn a_batch_is_refused_whose_ids_would_exceed_the_cap() {
+    let rig = Rig::with(unsynced().max_bytes(CAP));
+    let ids = Vec::from_iter((0..7000).map(|id| id.to_string()));
+    let batch = Vec::from_iter(ids.iter().map(|id| message(id)));
+    assert!(matches!(rig.queue().append_batch(&batch), Err(Error::TooLarge { .. })));
+    rig.queue().append_batch(&batch[..3000]).unwrap();
+    assert!(matches!(rig.queue().append_batch(&batch[4000..]), Err(Error::TopicFull { .. })));
+}

@@ -91,13 +91,16 @@ fn damage_to_any_page_of_a_table_hides_nothing_and_is_repaired() {
 #[test]
 fn a_fault_at_any_step_of_building_loses_nothing_and_leaves_nothing() {
     for (fault, step) in
-        [Fault::Crash, Fault::Once].into_iter().flat_map(|it| (0..80).map(move |at| (it, at)))
+        [Fault::Crash, Fault::Once].into_iter().flat_map(|it| (0..110).map(move |at| (it, at)))
     {
         let rig = filled(step);
         let struck = rig.disk.operations() + step;
         rig.disk.fail_at(struck, fault);
         step_background(&rig.store);
-        assert!(step < 79 || rig.disk.operations() <= struck, "building has more steps than these");
+        assert!(
+            step < 109 || rig.disk.operations() <= struck,
+            "building has more steps than these"
+        );
         let rig = rig.after_power_cut();
         assert_no_leftovers(&rig);
         assert_finds_all(&rig);

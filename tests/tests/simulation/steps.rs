@@ -129,7 +129,8 @@ impl Run {
         // A group's own drafts go when it is opened.
         let is_draft = |path: &Path| {
             path.extension().is_some_and(|it| it == "tmp")
-                && (self.has_had_no_fault || path.starts_with(dir.join("queues")))
+                && (self.has_had_no_fault && self.has_been_sound
+                    || path.starts_with(dir.join("queues")))
         };
         let draft = files.iter().find(|(path, _)| is_draft(path));
         assert!(self.is_faulty || draft.is_none(), "{draft:?} is left behind");

@@ -6,10 +6,12 @@ mod cap;
 mod clock;
 mod deleting;
 mod dropping;
+mod expected;
 mod full_disk;
 mod history;
 mod readers;
 mod retention;
+mod stragglers;
 
 use ferrylog::{Error, Message, Offset, Queue, TopicOptions, WhenFull};
 use ferrylog_storage::{Progress, Verdict};
