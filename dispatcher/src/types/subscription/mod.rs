@@ -186,7 +186,7 @@ impl Subscription {
         self
     }
 
-    /// How many timers and busy keys are kept in memory, at tens of bytes each; a million by
+    /// How many retries and busy keys are kept in memory, at tens of bytes each; a million by
     /// default. At the limit no further messages are read until some of these clear.
     pub fn max_tracked(mut self, max_tracked: usize) -> Self {
         self.policy.max_tracked = max_tracked;
