@@ -92,7 +92,7 @@ impl Index {
     }
 
     fn words_before(&self, end: Offset) -> usize {
-        1 + 2 * self.cursors().take_while(|cursor| cursor.offset < end).count()
+        1 + 2 * self.packed().partition_point(|packed| self.unpack(packed).cursor.offset < end)
     }
 
     /// Returns the last record with an entry, and the highest timestamp before it.
