@@ -81,6 +81,8 @@ enum Command {
     Drain { store: PathBuf, messages: u64, cgroup: Option<PathBuf> },
     #[command(hide = true)]
     Idle,
+    #[command(hide = true)]
+    Find { store: PathBuf, key: String },
 }
 
 fn main() -> Result<()> {
@@ -97,6 +99,7 @@ fn main() -> Result<()> {
             memory::drain(&store, messages, cgroup.as_deref())
         }
         Command::Idle => idle::watch(),
+        Command::Find { store, key } => find::search(&store, &key),
     }
 }
 

@@ -127,8 +127,11 @@ impl Run {
         self.follow_rewrites(&files);
         self.model.note_time(self.now());
         // A group's own drafts go when it is opened.
+        let closed = (0..self.plan.groups).filter(|&group| open.groups[group].is_none());
+        let closed = Vec::from_iter(closed.map(|group| dir.join(format!("groups/{group}"))));
         let is_draft = |path: &Path| {
             path.extension().is_some_and(|it| it == "tmp")
+                && !closed.iter().any(|group| path.starts_with(group))
                 && (self.has_had_no_fault && self.has_been_sound
                     || path.starts_with(dir.join("queues")))
         };
