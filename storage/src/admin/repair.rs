@@ -11,7 +11,7 @@ use crate::engine::{Engine, StoreDir, StoreOptions, replay_journal};
 use crate::format::{Cursor, STRIDE_BYTES, TableKind, read_marker};
 use crate::fs::{Access, COPY_BYTES, Disk, parent};
 use crate::log::{Log, LogView};
-use crate::reclaim::rewrite_damaged;
+use crate::reclaim::rewrite_whole;
 use crate::segment::{Scan, Span};
 use crate::table::complete_table;
 use crate::topic::{Maintenance, OwnedTopic};
@@ -91,7 +91,7 @@ fn repair_topic(topic: &OwnedTopic, damage: &[Damage]) -> Result<()> {
         for span in
             Vec::from_iter(log.spans().filter(|it| it.segment.pack.is_some() && is_damaged(it)))
         {
-            rewrite_damaged(topic, &log, &span)?;
+            rewrite_whole(topic, &log, &span)?;
         }
         // Retention may remove a segment meanwhile.
         if_found(rebuild_indexes(&log))?;

@@ -121,8 +121,8 @@ impl Topic {
     }
 
     /// Does now what the store would do in the background: removes what retention lets go, thins
-    /// segments to their unfinished messages, and [compresses](TopicOptions::compress) them. It also
-    /// rewrites each queue's last segment, so the next message starts a new one.
+    /// segments to their unfinished messages, and [compresses](TopicOptions::compress) them. That goes
+    /// for each queue's last segment too. A segment that cannot be thinned is left as it is.
     pub fn compact(&self) -> Result<()> {
         self.store.0.while_open(|_| compact(self.open.owned()?))
     }

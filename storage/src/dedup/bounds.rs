@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::types::{Timestamp, TopicOptions};
+use crate::space::Quota;
+use crate::types::Timestamp;
 
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Bounds {
@@ -10,11 +11,14 @@ pub(super) struct Bounds {
     pub time: Duration,
     /// An id counts only while fewer than this many have followed it.
     pub ids: u64,
+    /// The topic's settings are lost, so the true window may need any table.
+    pub is_guess: bool,
 }
 
 impl Bounds {
-    pub fn new(options: TopicOptions, now: Timestamp) -> Self {
-        Self { now, time: options.dedup_for, ids: options.dedup_limit() as u64 }
+    pub fn new(quota: &Quota, now: Timestamp) -> Self {
+        let (options, is_guess) = quota.options_or_guess();
+        Self { now, time: options.dedup_for, ids: options.dedup_limit() as u64, is_guess }
     }
 
     pub fn is_off(self) -> bool {

@@ -210,7 +210,7 @@ impl DedupFilter {
     }
 
     fn bounds(&self) -> Bounds {
-        Bounds::new(self.quota.options(), Timestamp(self.context.clock.wall_nanos()))
+        Bounds::new(&self.quota, Timestamp(self.context.clock.wall_nanos()))
     }
 
     /// Has the window hold just the ids within the bounds, and returns those.

@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use super::bounds::Bounds;
 use super::recent::SeenId;
 use super::window::Window;
-use crate::format::{Digest, Draft, Field, Mark, batch_len};
+use crate::format::{Digest, Draft, batch_len};
 use crate::log::Written;
 use crate::types::{MessageId, Result};
 
@@ -19,9 +19,18 @@ enum FirstSend {
     InBatch(u64),
 }
 
+/// A window whose charge is put right as it is unlocked, whether or not the new ids got into it.
+struct Charged<'w>(MutexGuard<'w, Window>);
+
+impl Drop for Charged<'_> {
+    fn drop(&mut self) {
+        self.0.update_charge();
+    }
+}
+
 /// It keeps the window locked until the new ids are in it. Dropping it leaves the window as it was.
 pub(crate) struct Sifted<'w, 'a> {
-    window: MutexGuard<'w, Window>,
+    window: Charged<'w>,
     bounds: Bounds,
     /// This wakes the thread that writes tables.
     background: &'w Waker,
@@ -43,7 +52,7 @@ impl<'w, 'a> Sifted<'w, 'a> {
         let mut indexes: HashMap<Digest, u64> = HashMap::new();
         for draft in drafts {
             let next = fresh.len() as u64;
-            let dedup_id = Mark::dedup_id_in(draft.fields.value(Field::DedupId));
+            let dedup_id = draft.dedup_id();
             let digest = (!dedup_id.is_empty() && !bounds.is_off()).then(|| Digest::of(dedup_id));
             if let Some(first) = digest.map_or(Ok(None), |digest| find(&mut window, digest))? {
                 originals.push((FirstSend::Stored(first), true));
@@ -57,9 +66,9 @@ impl<'w, 'a> Sifted<'w, 'a> {
             originals.push((FirstSend::InBatch(index), index != next));
         }
         if !new_ids.is_empty() {
-            window.check_room(new_ids.len(), batch_len(fresh.iter().copied())?)?;
+            window.charge_for_more(new_ids.len(), batch_len(fresh.iter().copied())?)?;
         }
-        Ok(Self { window, bounds, background, fresh, new_ids, originals })
+        Ok(Self { window: Charged(window), bounds, background, fresh, new_ids, originals })
     }
 
     pub(super) fn has_new_ids(&self) -> bool {
@@ -74,7 +83,8 @@ impl<'w, 'a> Sifted<'w, 'a> {
     /// Learns where the fresh records went, if there were any. Returns each message's id, and
     /// whether that is the id of an earlier message which it repeats.
     pub fn remember(self, written: Option<Written>) -> Vec<(MessageId, bool)> {
-        let Self { mut window, bounds, .. } = self;
+        let Self { window: mut charged, bounds, .. } = self;
+        let window = &mut *charged.0;
         if let Some(Written { id, timestamp: stamp, .. }) = written {
             let wanted_table = window.recent.want_table(bounds);
             window.end = id.offset() + self.fresh.len() as u64;
@@ -83,7 +93,6 @@ impl<'w, 'a> Sifted<'w, 'a> {
                 window.recent.push(SeenId { digest, id, stamp, seen: stamp });
             }
             window.recent.forget(bounds);
-            window.update_charge();
             if !wanted_table && window.recent.want_table(bounds) {
                 self.background.wake_by_ref();
             }

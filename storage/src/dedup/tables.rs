@@ -87,7 +87,8 @@ impl IdTables {
         let mut later = later + self.ids();
         self.take(|listed| {
             later -= listed.table.head.ids;
-            listed.is_damaged || later >= bounds.ids || listed.remaining(bounds).is_none()
+            let is_spent = later >= bounds.ids || listed.remaining(bounds).is_none();
+            listed.is_damaged || is_spent && !bounds.is_guess
         })
     }
 

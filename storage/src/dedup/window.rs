@@ -88,12 +88,14 @@ impl Window {
         after < before
     }
 
-    /// Checks that the cap has room for this many more ids, beside records of this size.
-    pub fn check_room(&self, ids: usize, record_bytes: usize) -> Result<()> {
-        match self.charge_with(ids).saturating_sub(self.charged_bytes) {
-            0 => Ok(()),
-            more => self.quota.admit_ids(more + record_bytes as u64),
+    /// Charges for this many more ids, if the cap has room. Their records take `record_bytes`.
+    pub fn charge_for_more(&mut self, ids: usize, record_bytes: usize) -> Result<()> {
+        let more = self.charge_with(ids).saturating_sub(self.charged_bytes);
+        if more > 0 {
+            self.quota.admit_ids(more, record_bytes)?;
+            self.charged_bytes += more;
         }
+        Ok(())
     }
 
     fn charge_with(&self, more_ids: usize) -> u64 {

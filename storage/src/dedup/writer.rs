@@ -44,10 +44,10 @@ impl IdWriter {
         let beyond = tables.split_off(tables.partition_point(|it| it.head.offsets.end <= end));
         for table in beyond {
             let offsets = table.head.offsets.clone();
-            match (offsets.start < end).then(|| self.cut(table, end)) {
+            match (offsets.start < end).then(|| self.cut(table, end)).transpose() {
                 // It cannot stay whole, or the messages that take its offsets would pass for its own.
-                Some(Err(error)) => report_damage(&error, &offsets),
-                cut => tables.extend(cut.transpose()?),
+                Err(error) => report_damage(&error, &offsets),
+                Ok(cut) => tables.extend(cut),
             }
             self.files.remove(&offsets)?;
             self.files.log.disk().sync_dir(self.files.log.path())?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::open::Engine;
 use crate::dedup::Deduplicated;
-use crate::format::{Draft, Field, Message, batch_len};
+use crate::format::{Draft, Message, batch_len};
 use crate::log::{Log, Written};
 use crate::reclaim::Purpose;
 use crate::space::Footprint;
@@ -147,10 +147,8 @@ impl<'e> Appender<'e> {
             return Err(error);
         }
         options.may_wait_for("room")?;
-        let (records, max_wait) =
-            (drafts.len(), options.max_wait_for_room.unwrap_or(Duration::MAX));
-        let ids = drafts.clone().filter(|it| !it.fields.value(Field::DedupId).is_empty()).count();
-        let footprint = Footprint::of_append(batch_len(drafts)?, records).with_ids(ids);
+        let max_wait = options.max_wait_for_room.unwrap_or(Duration::MAX);
+        let footprint = Footprint::of_drafts(drafts.clone(), batch_len(drafts)?);
         let purpose = Purpose::Append { topic: self.topic, footprint, max_wait };
         self.engine.owner()?.reclaimer.retry(purpose, error, append)
     }

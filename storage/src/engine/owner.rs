@@ -95,6 +95,9 @@ impl Owner {
     /// Creates the topic unless it exists. Returns those who wait for a topic, if it is new.
     pub fn create_topic(&self, name: &str, options: TopicOptions) -> Result<(OpenTopic, Waiters)> {
         let (disk, dir) = (&*self.dir.disk, self.dir.topic(name));
+        if options.compress {
+            self.context.committer.require_format_2()?;
+        }
         self.reclaimer.with_room(Purpose::Metadata, || {
             let _changing = self.changing.lock();
             if let Ok(topic) = self.catalog.get(name) {

@@ -40,7 +40,7 @@ pub(crate) fn transact(
     let mut rest = &drafts[..];
     for of_topic in order.chunk_by(|one, next| queue_of(one).0 == queue_of(next).0) {
         let (topic, len) = (additions[of_topic[0]].topic, len_of(&rest[..of_topic.len()]));
-        topics.push((topic, Footprint::of_append(len, of_topic.len())));
+        topics.push((topic, Footprint::of_drafts(rest[..of_topic.len()].iter().copied(), len)));
         for run in of_topic.chunk_by(|one, next| queue_of(one) == queue_of(next)) {
             let (queue, drafts) = (additions[run[0]].queue.index(), &rest[..run.len()]);
             let has_ids = run.iter().any(|&at| additions[at].message.get_dedup_id().is_some());

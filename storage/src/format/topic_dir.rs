@@ -128,7 +128,8 @@ impl TopicDir {
         let numbers = entries.iter().filter_map(|entry| entry.parse::<u32>().ok());
         let queues = BTreeSet::from_iter(numbers.filter(|&queue| queue < TopicOptions::MAX_QUEUES));
         let count = queues.last().map_or(1, |last| last + 1);
-        let guess = TopicOptions::keeping_all().queues(count);
+        let guess =
+            TopicOptions::new().queues(count).keep_for(TopicOptions::FOREVER).keep_bytes(u64::MAX);
         let path = self.settings();
         let loaded = disk.read_file(&path).and_then(|bytes| settings::decode(&bytes, &path));
         let (options, settings_damage) = match if_found(loaded) {

@@ -93,7 +93,9 @@ impl ReadHead {
     /// Moves to `end`, past removed offsets. Fails to tell of them, if that is yet to be done.
     fn pass_removed(&mut self, log: &LogView, end: Offset) -> Result<()> {
         let start = mem::replace(&mut self.next, end);
-        if start >= log.first() && self.told.contains(&start) {
+        // A repair leaves its gaps out of a pack.
+        let is_gap = || log.losses().gaps(WHOLE_LOG).get(&start).is_some_and(|gap| gap.end >= end);
+        if start >= log.first() && (self.told.contains(&start) || is_gap()) {
             return Ok(());
         }
         self.told = end..log.thinned_end();
@@ -113,6 +115,19 @@ impl ReadHead {
     /// Puts the scan at the next record and returns that, or `None` at the end of the log.
     #[inline(never)]
     fn find_next(&mut self, log: &LogView) -> Result<Option<Outline>> {
+        match self.find_record(log) {
+            Err(Error::Removed { offsets }) => {
+                // The run may go on in later segments. Any other error is met again at the next read.
+                while let Err(Error::Removed { .. }) = self.find_record(log) {}
+                Err(Error::Removed { offsets: offsets.start..self.next })
+            }
+            found => found,
+        }
+    }
+
+    /// As [`Self::find_next`], but stops at the end of a segment to tell of removed offsets.
+    #[inline(always)]
+    fn find_record(&mut self, log: &LogView) -> Result<Option<Outline>> {
         if let Some(outline) = self.in_place()? {
             return Ok(Some(outline));
         }

@@ -16,7 +16,7 @@ use crate::segment::Span;
 use crate::space::RoomDemand;
 use crate::status::PreparedDrop;
 use crate::topic::{Maintenance, OwnedTopic};
-use crate::types::{Error, Loss, LossCause, Offset, Result, union_of};
+use crate::types::{Error, Loss, LossCause, Offset, Result, SyncMode, best_effort, union_of};
 
 /// Returns whether there may be more room than when `demand` last looked.
 pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<bool> {
@@ -67,6 +67,10 @@ pub(crate) fn truncate(
     // In format 1 a log starts only where a segment does.
     committer.require_format_2()?;
     maintenance.open_all_groups()?;
+    // A truncation must make room in any case, so dead messages whose letters have none are lost.
+    for ledger in topic.groups.ledgers_for(log.queue) {
+        best_effort(ledger.copy_uncopied(first, SyncMode::Deferred));
+    }
     let kept_from = if log.seal_before(first)? {
         first
     } else {

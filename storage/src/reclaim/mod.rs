@@ -11,6 +11,6 @@ mod rewriting;
 mod room;
 
 pub(crate) use dropping::truncate;
-pub(crate) use pass::{compact, rewrite_damaged};
+pub(crate) use pass::{compact, rewrite_whole};
 pub(crate) use reclaimer::Reclaimer;
 pub(crate) use room::Purpose;

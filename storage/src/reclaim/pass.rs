@@ -11,16 +11,18 @@ use std::time::Duration;
 use super::readers::Readers;
 use super::removal::remove;
 use super::retention::{Expired, Retention};
-use super::rewriting::{Rewriter, Urgency};
+use super::rewriting::Rewriter;
 use crate::log::{Log, StoreContext};
 use crate::segment::Span;
 use crate::space::Footprint;
-use crate::topic::{Maintenance, OwnedTopic};
+use crate::topic::{Maintenance, OwnedTopic, RewriteKind};
 use crate::types::{Error, LogKind, Offset, Result, SyncMode, best_effort};
 
 /// On a full disk, a segment of this size takes no more messages. Otherwise one more message could
 /// keep a finished segment that holds all the room there is.
 const MAX_SEGMENT_BYTES_ON_FULL_DISK: u64 = 1 << 20;
+/// A pass starts no more rewrites once they have copied this much, since it holds up other work.
+pub(super) const PASS_BYTES: u64 = 32 << 20;
 /// With this budget a pass makes every rewrite, and thins even the last segments.
 const ALL: u64 = u64::MAX;
 
@@ -77,17 +79,22 @@ pub(super) fn reclaim_topic(
 /// Does now all that passes would come to do, and compresses the last segments too.
 pub(crate) fn compact(topic: &OwnedTopic) -> Result<()> {
     let StoreContext { committer, reserve, .. } = &*topic.context;
-    while reclaim_topic(topic, reserve.is_disk_full(), ALL)?.has_more {}
-    let mut maintenance = Maintenance::begin(topic)?;
+    // Others get the maintenance between these passes, and new messages cannot add to their number.
+    for _ in 0..2 * topic.all_logs().iter().map(|log| log.spans().count()).sum::<usize>() {
+        if !reclaim_topic(topic, reserve.is_disk_full(), PASS_BYTES)?.has_more {
+            break;
+        }
+    }
+    reclaim_topic(topic, reserve.is_disk_full(), ALL)?;
     for (log, span) in uncompressed(topic) {
         committer.require_format_2()?;
-        Rewriter::new(&mut maintenance).copy_whole(|| readers_of(topic, &log), &span)?;
+        rewrite_whole(topic, &log, &span)?;
     }
     Ok(())
 }
 
-/// Writes a pack anew, without the records that a repair has recorded as lost.
-pub(crate) fn rewrite_damaged(topic: &OwnedTopic, log: &Arc<Log>, span: &Span) -> Result<()> {
+/// Writes a segment anew, with all but the records that a repair has recorded as lost.
+pub(crate) fn rewrite_whole(topic: &OwnedTopic, log: &Arc<Log>, span: &Span) -> Result<()> {
     let mut maintenance = Maintenance::begin(topic)?;
     if !span.segment.is_gone() {
         Rewriter::new(&mut maintenance).copy_whole(|| readers_of(topic, log), span)?;
@@ -124,10 +131,11 @@ impl Pass<'_> {
         let mut rewriter = Rewriter::new(&mut self.maintenance);
         for (readers, span) in self.to_thin.iter().filter(|_| is_pressing) {
             let is_enough = has_freed && !quota.is_near_cap();
-            if !is_enough && rewriter.thin(readers, span, Urgency::Pressing) {
+            if !is_enough && rewriter.thin(readers, span, RewriteKind::Pressing) {
                 has_freed = true;
             }
         }
+        self.outcome.cost += rewriter.cost;
         self.outcome.may_free_more |= has_freed && !self.to_thin.is_empty();
         self.outcome.has_more |= self.outcome.may_free_more && self.disk_is_full;
         Ok(has_freed)
@@ -146,7 +154,7 @@ impl Pass<'_> {
         let may_thin = |span: &Span| is_open(span) || budget == ALL && !span.segment.is_gone();
         for (readers, span) in self.to_thin.iter().filter(|(_, span)| may_thin(span)) {
             if rewriter.cost < budget {
-                rewriter.thin(readers, span, Urgency::Routine);
+                rewriter.thin(readers, span, RewriteKind::Thinning);
             } else {
                 self.outcome.has_more = true;
             }
@@ -158,7 +166,7 @@ impl Pass<'_> {
                 self.outcome.has_more = true;
             }
         }
-        self.outcome.cost = rewriter.cost;
+        self.outcome.cost += rewriter.cost;
     }
 
     /// A topic that is too full for their letters is no error.

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 
-use super::pass::{Outcome, reclaim_topic};
+use super::pass::{Outcome, PASS_BYTES, reclaim_topic};
 use crate::space::Reserve;
 use crate::table::{Urgency, tend_tables};
 use crate::topic::Catalog;
@@ -15,8 +15,7 @@ use crate::types::{Error, Result, Timestamp, best_effort};
 const RETRY: Duration = Duration::from_secs(5);
 /// The time of day can jump while the thread sleeps.
 const MAX_SLEEP: Duration = Duration::from_secs(3600);
-/// A pass starts no more rewrites once they have copied this much, since it holds up other work.
-const PASS_BYTES: u64 = 32 << 20;
+/// The last pass before a close starts no more rewrites once they have copied this much.
 const LAST_PASS_BYTES: u64 = 256 << 20;
 
 /// A close starts no step of building tables after this long, and leaves the rest to the next run.
@@ -33,9 +32,10 @@ impl Reclaimer {
     }
 
     /// Removes what need not be kept, and rewrites segments until that has cost `budget` bytes.
-    fn pass(&self, budget: u64) -> Result<Outcome> {
+    /// `all` gets the outcome of the topics that have had no error.
+    fn pass(&self, budget: u64, all: &mut Outcome) -> Result<()> {
         let (topics, disk_is_full) = (self.catalog.all_owned()?, self.reserve.is_disk_full());
-        let (mut all, mut result) = (Outcome::default(), Ok(()));
+        let mut result = Ok(());
         for topic in topics {
             match reclaim_topic(&topic, disk_is_full, budget.saturating_sub(all.cost)) {
                 Ok(Outcome { due, cost, has_more, may_free_more }) => {
@@ -47,13 +47,13 @@ impl Reclaimer {
                 Err(error) => result = result.and(Err(error)),
             }
         }
-        result.map(|()| all)
+        result
     }
 
     /// Makes one pass for a store that has no thread for it, or is about to close. So a program
     /// that never runs for long has its segments rewritten too.
     pub fn reclaim(&self) -> Result<()> {
-        self.pass(LAST_PASS_BYTES).map(drop)
+        self.pass(LAST_PASS_BYTES, &mut Outcome::default())
     }
 
     /// Takes a step of building tables in each log that needs one, for as long as `goes_on`.
@@ -81,19 +81,21 @@ impl Reclaimer {
         let (mut has_failed, mut rested) = (false, Instant::now());
         loop {
             let started = Instant::now();
-            let is_resting = started < rested;
-            let pass = self.pass(if is_resting { 0 } else { PASS_BYTES });
+            let (is_resting, mut outcome) = (started < rested, Outcome::default());
+            let pass = self.pass(if is_resting { 0 } else { PASS_BYTES }, &mut outcome);
+            if outcome.cost > 0 {
+                rested = Instant::now() + started.elapsed();
+            }
             match &pass {
-                Ok(Outcome { cost: 0, .. }) | Err(Error::Closed { .. }) => {}
-                Ok(_) => rested = Instant::now() + started.elapsed(),
+                Ok(()) | Err(Error::Closed { .. }) => {}
                 Err(_) if has_failed => {}
                 Err(error) => tracing::warn!(%error, "cannot free room for now"),
             }
             has_failed = pass.is_err();
             let tables = self.build_tables(Urgency::Background, || true);
             let rest = rested.saturating_duration_since(Instant::now());
-            let due = pass.map_or(Some(RETRY), |it| if it.has_more { Some(rest) } else { it.due });
-            let due = due.into_iter().chain(tables).min();
+            let due = [outcome.due, outcome.has_more.then_some(rest), has_failed.then_some(RETRY)];
+            let due = due.into_iter().flatten().chain(tables).min();
             let due = due.map(|due| due.min(MAX_SLEEP));
             let timer = due.map_or_else(crossbeam_channel::never, crossbeam_channel::after);
             select! { recv(requests) -> _ => {}, recv(timer) -> _ => {}, recv(stop) -> _ => return }
@@ -104,8 +106,8 @@ impl Reclaimer {
     /// whether another call may thin more segments.
     pub(super) fn reclaim_for_full_disk(&self) -> bool {
         self.reserve.set_disk_is_full(true);
-        let mut may_free_more = false;
-        best_effort(self.pass(0).map(|outcome| may_free_more = outcome.may_free_more));
-        may_free_more
+        let mut outcome = Outcome::default();
+        best_effort(self.pass(0, &mut outcome));
+        outcome.may_free_more
     }
 }

@@ -12,20 +12,11 @@ use crate::format::{Format, WHOLE_LOG};
 use crate::log::Rewrite;
 use crate::segment::Span;
 use crate::status::Shrinking;
-use crate::topic::{Maintenance, OwnedTopic};
+use crate::topic::{Maintenance, OwnedTopic, RewriteKind};
 use crate::types::{Error, LogKind, Offset, Result, union_of};
 
 /// Whatever a rewrite copies, its syncs cost about as much as this many bytes.
 const MIN_COST_BYTES: u64 = 1 << 20;
-
-/// How many quarters of a segment's bytes may stay, for thinning it to be worth the work.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Urgency {
-    /// All the rewrites of a segment together then copy less than its size.
-    Routine = 2,
-    /// A write has been refused.
-    Pressing = 3,
-}
 
 pub(super) struct Rewriter<'a, 'm> {
     maintenance: &'a mut Maintenance<'m>,
@@ -39,9 +30,11 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     }
 
     /// Thins a segment and returns true, if that is worth the work.
-    pub fn thin(&mut self, readers: &Readers, span: &Span, urgency: Urgency) -> bool {
+    pub fn thin(&mut self, readers: &Readers, span: &Span, kind: RewriteKind) -> bool {
         let (topic, queue) = (self.maintenance.topic, readers.log.queue);
-        let most_bytes = span.segment.record_bytes() as u64 / 4 * urgency as u64;
+        // With half, all the rewrites of a segment together copy less than its size.
+        let quarters = if kind == RewriteKind::Pressing { 3 } else { 2 };
+        let most_bytes = span.segment.record_bytes() as u64 / 4 * quarters;
         let is_worth_it = |bytes: u64| bytes <= most_bytes;
         let fits = |bytes| readers.log.manifest.reserve().could_draw(bytes);
         if topic
@@ -52,7 +45,7 @@ impl<'a, 'm> Rewriter<'a, 'm> {
         {
             return false;
         }
-        self.attempt(span, urgency, |this| {
+        self.attempt(span, kind, |this| {
             let indexes = readers.begin_shrinking(&span.offsets)?;
             let unfinished = indexes.iter().flat_map(|index| index.unfinished.clone());
             let kept = union_of(unfinished.chain([readers.history_in(&span.offsets)]));
@@ -66,7 +59,7 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     }
 
     pub fn compress(&mut self, readers: impl Fn() -> Readers, span: &Span) -> bool {
-        self.attempt(span, Urgency::Routine, |this| {
+        self.attempt(span, RewriteKind::Compression, |this| {
             // Measuring would read all of it.
             check_room(this.maintenance.topic, span, span.segment.record_bytes(), false)?;
             this.copy_whole(readers, span)
@@ -91,21 +84,21 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     fn attempt(
         &mut self,
         span: &Span,
-        urgency: Urgency,
+        kind: RewriteKind,
         work: impl FnOnce(&mut Self) -> Result<bool>,
     ) -> bool {
         let topic = self.maintenance.topic;
         let now = topic.context.clock.monotonic();
         // Release 0.1 would take a pack for damage.
         if topic.context.committer.format() == Format::One
-            || topic.finishes.lock().is_put_off(span.name(), now)
+            || topic.finishes.lock().is_put_off((span.name(), kind), now)
         {
             return false;
         }
         work(self).unwrap_or_else(|error| {
             tracing::debug!(%error, "a segment is not rewritten for now");
-            if urgency == Urgency::Routine || !error.is_lack_of_room() {
-                topic.finishes.lock().put_off(span.name(), now, !error.is_lack_of_room());
+            if kind != RewriteKind::Pressing || !error.is_lack_of_room() {
+                topic.finishes.lock().put_off((span.name(), kind), now, !error.is_lack_of_room());
             }
             false
         })

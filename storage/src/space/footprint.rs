@@ -1,6 +1,6 @@
 //! What segments cost, with the largest index and status files that they can come to have.
 
-use crate::format::{FIRST_POSITION, HEAD_BYTES, IdHead, Pack};
+use crate::format::{Draft, FIRST_POSITION, HEAD_BYTES, IdHead, Pack};
 
 /// A message takes a status word, and the eighth by which that file may run ahead.
 const STATUS_BYTES_PER_MESSAGE: u64 = 9;
@@ -48,9 +48,13 @@ impl Footprint {
         Self::of_segment(bytes, (records + FIRST_POSITION / HEAD_BYTES) as u64)
     }
 
-    /// The same, with this many dedup ids.
-    pub fn with_ids(self, ids: usize) -> Self {
-        if ids == 0 { self } else { self.plus(Self::of_tables(IdHead::max_file_bytes(ids as u64))) }
+    /// The same for these records, which take `len` bytes, and for their dedup ids.
+    pub fn of_drafts<'a>(drafts: impl ExactSizeIterator<Item = Draft<'a>>, len: usize) -> Self {
+        let records = Self::of_append(len, drafts.len());
+        match drafts.filter(|draft| !draft.dedup_id().is_empty()).count() {
+            0 => records,
+            ids => records.plus(Self::of_tables(IdHead::max_file_bytes(ids as u64))),
+        }
     }
 
     /// What a log of dead letters grows by at most, for `messages` records that take `bytes`.

@@ -40,6 +40,8 @@ pub(crate) struct Quota {
 #[derive(Clone, Copy, Default)]
 struct Account {
     options: TopicOptions,
+    /// Whether the options stand in for settings that are damaged.
+    is_guess: bool,
     groups: u64,
     messages: Footprint,
     letters: Footprint,
@@ -80,8 +82,12 @@ impl Account {
 }
 
 impl Quota {
-    pub fn new(topic: &str, options: TopicOptions, reclaimer: Waker) -> Arc<Self> {
-        let account = Mutex::new(Account { options, ..Account::default() });
+    pub fn new(
+        topic: &str,
+        (options, is_guess): (TopicOptions, bool),
+        reclaimer: Waker,
+    ) -> Arc<Self> {
+        let account = Mutex::new(Account { options, is_guess, ..Account::default() });
         let (topic, changes, refused_trades) = (topic.into(), Mutex::default(), Mutex::default());
         Arc::new(Self { topic, account, demands: 0.into(), changes, refused_trades, reclaimer })
     }
@@ -90,8 +96,15 @@ impl Quota {
         self.account.lock().options
     }
 
+    /// Also returns whether they are a guess.
+    pub fn options_or_guess(&self) -> (TopicOptions, bool) {
+        let account = self.account.lock();
+        (account.options, account.is_guess)
+    }
+
     pub fn configure(&self, options: TopicOptions) {
-        self.account.lock().options = options;
+        let mut account = self.account.lock();
+        (account.options, account.is_guess) = (options, false);
     }
 
     pub fn set_groups(&self, groups: usize) {
@@ -125,14 +138,18 @@ impl Quota {
         account.id_bytes = account.id_bytes.saturating_sub(before) + after;
     }
 
-    /// Checks that an append fits which takes this many bytes with its dedup ids.
-    pub fn admit_ids(&self, bytes: u64) -> Result<()> {
-        let account = *self.account.lock();
-        let Some(cap) = account.options.max_bytes else { return Ok(()) };
+    /// Books the ids of an append whose records take `record_bytes`, unless they pass the cap.
+    pub fn admit_ids(&self, id_bytes: u64, record_bytes: usize) -> Result<()> {
+        let mut account = self.account.lock();
+        let most = account.options.max_bytes.and_then(|cap| (cap - cap / 4).try_into().ok());
         let what = "append with its dedup ids, for this topic's cap,";
-        check_size(what, bytes as usize, (cap - cap / 4).try_into().unwrap_or(usize::MAX))?;
-        let with_ids = Account { id_bytes: account.id_bytes + bytes, ..account };
-        if with_ids.is_within_cap(LogKind::Messages) { Ok(()) } else { Err(self.refusal(&account)) }
+        check_size(what, id_bytes as usize + record_bytes, most.unwrap_or(usize::MAX))?;
+        let changed = Account { id_bytes: account.id_bytes + id_bytes, ..*account };
+        if !changed.is_within_cap(LogKind::Messages) {
+            return Err(self.refusal(&account));
+        }
+        *account = changed;
+        Ok(())
     }
 
     fn refusal(&self, account: &Account) -> Error {
@@ -298,7 +315,8 @@ mod tests {
 
     #[test]
     fn a_demand_for_room_lasts_while_logs_grow() {
-        let quota = Quota::new("t", TopicOptions::new().max_bytes(1 << 20), Waker::noop().clone());
+        let quota =
+            Quota::new("t", (TopicOptions::new().max_bytes(1 << 20), false), Waker::noop().clone());
         let waiting = quota.demand_room();
         let grown = Footprint::of_segment(64 << 10, 1);
         quota.book(LogKind::Messages, Footprint::default(), grown, true).unwrap();

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::changes::Entry;
-use crate::types::{Offset, Result};
+use crate::format::WordAddress;
+use crate::types::{Offset, Result, Status};
 
 /// Each word here is finished, and has the number 0, which recovery always keeps.
 #[derive(Default)]
@@ -25,6 +26,13 @@ impl Completions {
     #[inline]
     pub fn contains(&self, offset: Offset) -> bool {
         !self.0.is_empty() && self.0.contains_key(&offset)
+    }
+
+    /// The status of a message whose completion is committed, and which an error has left unstored.
+    #[inline]
+    pub fn committed(&self, offset: Offset) -> Option<Status> {
+        let (entry, _) = self.0.get(&offset).filter(|(_, step)| *step == Step::Committed)?;
+        Some(entry.word.decode(WordAddress { segment: entry.segment.id, offset }))
     }
 
     pub fn has_any_before(&self, end: Offset) -> bool {

@@ -258,6 +258,9 @@ impl StatusIndex {
         table.check_usable()?;
         let end = offsets.end.min(log.end());
         let lost = table.view().unfinished(offsets.start..end)?;
+        // In a thinned segment the damage spans the removed messages that follow, too.
+        let is_thinned = log.span_before(end).is_some_and(|span| span.segment.is_thinned());
+        let end = lost.last().filter(|_| is_thinned).map_or(end, |last| last.end);
         let Some(loss) = Loss::of(log.queue, &lost, end, log.damage_cause()) else { return Ok(()) };
         log.manifest
             .change_losses(|losses| losses.add(&self.name.group, loss.clone(), log.first()))?;

@@ -97,7 +97,10 @@ impl Table {
     #[inline]
     pub fn get(&mut self, offset: Offset) -> Result<Status> {
         self.check_usable()?;
-        if self.has_no_word(offset) { Ok(Status::Done) } else { self.read(offset) }
+        if self.has_no_word(offset) {
+            return Ok(Status::Done);
+        }
+        self.pending.committed(offset).map_or_else(|| self.read(offset), Ok)
     }
 
     #[inline]

@@ -18,7 +18,7 @@ const MAX_ENTRY_BYTES: usize = 8 << 20;
 /// A step reads this much at most, so that the thread soon gets back to its other work.
 const MAX_READ_BYTES: usize = 256 << 20;
 /// A segment with tables has all but this much in its index file.
-const MAX_UNINDEXED_BYTES: usize = 128 << 10;
+const MAX_INDEX_LAG_BYTES: usize = 128 << 10;
 /// A step looks whether the log is closed once for this many entries that it writes.
 const ENTRIES_PER_LOOK: usize = 1 << 14;
 
@@ -153,7 +153,7 @@ fn save_index(log: &Log, Span { segment, .. }: &Span, end: Offset) -> Result<()>
     let Some(span) = log.span_of(segment.name) else { return Ok(()) };
     let open = segment.open()?;
     drop(open.index(span.offsets.end)?);
-    open.save_index(end, MAX_UNINDEXED_BYTES)?;
+    open.save_index(end, MAX_INDEX_LAG_BYTES)?;
     if segment.is_gone() { log.disk().remove(&segment.index_path()) } else { Ok(()) }
 }
 

@@ -19,6 +19,15 @@ const SAVE_EVERY: Duration = Duration::from_secs(60);
 const PUT_OFF_FOR: Duration = Duration::from_secs(10);
 const MAX_PUT_OFF_FOR: Duration = Duration::from_secs(3600);
 
+/// Each kind of rewrite is put off by itself, since one may work where another cannot.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum RewriteKind {
+    Compression,
+    Thinning,
+    /// This thinning is for a write that has been refused.
+    Pressing,
+}
+
 pub(crate) struct Finishes {
     disk: Arc<dyn Disk>,
     path: PathBuf,
@@ -26,7 +35,7 @@ pub(crate) struct Finishes {
     unsaved: Unsaved,
     last_save: Option<Instant>,
     /// By segment, when its rewrite has failed, and for how long it is put off.
-    failures: BTreeMap<SegmentName, (Instant, Duration)>,
+    failures: BTreeMap<(SegmentName, RewriteKind), (Instant, Duration)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -108,14 +117,14 @@ impl Finishes {
     }
 
     /// A fault that `may_last`, such as damage, doubles the wait each time.
-    pub fn put_off(&mut self, segment: SegmentName, now: Instant, may_last: bool) {
-        let last = self.failures.get(&segment).filter(|_| may_last);
+    pub fn put_off(&mut self, rewrite: (SegmentName, RewriteKind), now: Instant, may_last: bool) {
+        let last = self.failures.get(&rewrite).filter(|_| may_last);
         let wait = last.map_or(PUT_OFF_FOR, |&(_, wait)| MAX_PUT_OFF_FOR.min(2 * wait));
-        self.failures.insert(segment, (now, wait));
+        self.failures.insert(rewrite, (now, wait));
     }
 
-    pub fn is_put_off(&self, segment: SegmentName, now: Instant) -> bool {
-        self.failures.get(&segment).is_some_and(|&(failed, wait)| now < failed + wait)
+    pub fn is_put_off(&self, rewrite: (SegmentName, RewriteKind), now: Instant) -> bool {
+        self.failures.get(&rewrite).is_some_and(|&(failed, wait)| now < failed + wait)
     }
 
     /// Saves the changes to sealed segments, unless the last save was too recent. Returns how soon

@@ -11,6 +11,7 @@ mod owned;
 mod view;
 
 pub(crate) use catalog::{Catalog, OpenTopic};
+pub(crate) use finishes::RewriteKind;
 pub(crate) use groups::Ledgers;
 pub(crate) use maintenance::Maintenance;
 pub(crate) use owned::OwnedTopic;

@@ -45,7 +45,11 @@ impl OwnedTopic {
         for &queue in &stored.missing_queues {
             reserve.draw(Priority::Progress, || disk.create_dirs(&dir.queue(queue)))?;
         }
-        let quota = Quota::new(name, stored.options, context.reclaimer.clone());
+        let quota = Quota::new(
+            name,
+            (stored.options, stored.settings_damage.is_some()),
+            context.reclaimer.clone(),
+        );
         let groups = Groups::new(dir.group_names(&**disk)?, quota.clone());
         let shared = (context.clone(), quota.clone(), dir.clone());
         let (topic, kind) = (name.into(), LogKind::Messages);

@@ -11,8 +11,9 @@ use super::loss::OffsetsText;
 use super::stats::Pinned;
 
 /// Why a topic is full when no unfinished message is to blame.
-const NOT_PINNED: &str = "it has dead letters, dedup ids or messages that no group is to finish, or it \
-                          keeps every message; purge the letters, or truncate the topic";
+const NOT_PINNED: &str = "it keeps every message, or has messages that no group is to finish, dead \
+                          letters or dedup ids; truncate it, purge the letters, or shorten its \
+                          dedup window";
 
 /// An error with this action says that the call did nothing at all.
 pub const OPEN: &str = "open";

@@ -239,12 +239,6 @@ impl TopicOptions {
         self.keep_for == Self::FOREVER && self.keep_bytes == u64::MAX
     }
 
-    /// Returns options under which no message and no dedup id is given up.
-    pub(crate) fn keeping_all() -> Self {
-        let messages = Self::new().keep_for(Self::FOREVER).keep_bytes(u64::MAX);
-        messages.dedup_for(Self::FOREVER).dedup_ids(*DEDUP_IDS.end())
-    }
-
     /// Returns how many of a queue's latest dedup ids may count.
     pub(crate) fn dedup_limit(self) -> usize {
         match (self.dedup_ids, self.dedup_for) {

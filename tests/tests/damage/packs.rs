@@ -92,7 +92,9 @@ fn any_damaged_byte_of_a_compressed_segment_is_found_and_costs_one_block_at_most
         assert!(read.len() as u64 + lost == MESSAGES && lost <= 65, "byte {position}: {damaged:?}");
 
         let repaired = harmed.reopen_after(|dir| assert!(!repair(dir).damage.is_empty()));
-        assert_eq!(read_past_damage(repaired.queue()), (read, Vec::new()));
+        let mut reader = repaired.queue().reader(Offset(0));
+        let offsets = std::iter::from_fn(|| reader.read().unwrap().map(|it| it.offset().0));
+        assert_eq!(Vec::from_iter(offsets), read);
         assert_eq!(repaired.topic.stats().unwrap().dropped, lost);
         costs.push(lost);
     }

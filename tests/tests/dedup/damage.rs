@@ -133,7 +133,24 @@ fn damaged_settings_cost_no_id() {
     rig.drain();
     let settings = rig.store.path().join("topics/orders/settings");
     let rig = rig.at(10 * WINDOW).reopen_after(|| rig.disk.remove(&settings));
+    assert_eq!(rig.repeats("z"), "");
     rig.store.reclaim().unwrap();
     rig.configure(|topic| topic.dedup_for(100 * WINDOW));
     assert_eq!(rig.repeats("a b c d e"), "a b c d e");
+}
+
+#[test]
+fn a_damaged_straggler_costs_the_id_of_no_message_that_was_removed_around_it() {
+    let rig = Rig::with(unsynced().keep_for(Duration::ZERO));
+    rig.repeats("a b c d e f");
+    let progress = rig.store.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
+    finish(&progress, [0, 2, 3, 4, 5]);
+    rig.topic.compact().unwrap();
+    drop(progress);
+    let rig = rig.reopen_after(|| {
+        let pack = &rig.files("pack")[0];
+        rig.disk.write(pack, &vec![0; rig.disk.read(pack).unwrap().len()]);
+        rig.options().repair(rig.store.path()).unwrap();
+    });
+    assert_eq!(rig.repeats("a b c d e f"), "a c d e f");
 }

@@ -140,7 +140,7 @@ impl Rig {
         self.files("ids")
     }
 
-    fn files(&self, extension: &str) -> Vec<PathBuf> {
+    pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let paths = self.disk.files().into_iter().map(|(path, _)| path);
         let paths = paths.filter(|path| path.starts_with(self.store.path()));
         paths.filter(|path| path.extension().is_some_and(|found| found == extension)).collect()

@@ -217,3 +217,27 @@ fn a_batch_is_refused_whose_ids_would_exceed_the_cap() {
     rig.queue().append_batch(&batch[..3000]).unwrap();
     assert!(matches!(rig.queue().append_batch(&batch[4000..]), Err(Error::TopicFull { .. })));
 }
+
+/// Commits these numbers as ids, which take the topic's queues in turn.
+fn transact(rig: &Rig, numbers: std::ops::Range<usize>) -> ferrylog::Result<()> {
+    let (ids, queues) = (Vec::from_iter(numbers.map(|id| id.to_string())), rig.topic.queues());
+    let mut transaction = rig.store.transaction();
+    for (id, queue) in ids.iter().zip(queues.iter().cycle()) {
+        transaction.append(queue, message(id));
+    }
+    transaction.commit().map(drop)
+}
+
+#[test]
+fn the_ids_of_a_transaction_are_held_to_the_cap_together() {
+    let rig = Rig::with(unsynced().queues(4).max_bytes(4 * CAP));
+    assert!(matches!(transact(&rig, 0..22_000), Err(Error::TopicFull { .. })));
+    transact(&rig, 0..10_000).unwrap();
+}
+
+#[test]
+fn a_topic_that_drops_gives_up_old_ids_for_those_of_a_transaction() {
+    let rig = Rig::with(dropping());
+    churn(&rig, 4400);
+    transact(&rig, 10_000..13_000).unwrap();
+}

@@ -127,13 +127,13 @@ fn stragglers_keep_their_ids_and_status_and_little_room() {
 
 #[test]
 fn a_reader_is_told_of_all_the_holes_once() {
-    let fixture = with_stragglers(&[0, 5, 200]);
+    let fixture = with_stragglers(&[0, 200, 205]);
     let mut reader = fixture.queue().reader(Offset(0));
     let reads = std::iter::from_fn(|| match reader.read() {
-        Err(Error::Removed { offsets, .. }) => Some(Err(offsets.start.0)),
+        Err(Error::Removed { offsets, .. }) => Some(Err(offsets.start.0..offsets.end.0)),
         read => read.unwrap().map(|record| Ok(record.offset().0)),
     });
-    assert_eq!(Vec::from_iter(reads), [Ok(0), Err(1), Ok(5), Ok(200)]);
+    assert_eq!(Vec::from_iter(reads), [Ok(0), Err(1..200), Ok(200), Ok(205)]);
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! A draft is a record that is about to be written.
 
-use super::fields::{self, Field};
+use super::fields::{self, Field, Mark};
 use super::frame::{BATCH_CONTINUES, HEAD_BYTES, Head, IN_TRANSACTION};
 use crate::types::{Error, Result, Timestamp};
 
@@ -27,6 +27,11 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
+    /// It is empty if there is none.
+    pub fn dedup_id(&self) -> &'a [u8] {
+        Mark::dedup_id_in(self.fields.value(Field::DedupId))
+    }
+
     #[inline(always)]
     pub fn new(body: &'a [u8], fields: &'a impl Fields) -> Self {
         let (mut flags, mut len) = (0, HEAD_BYTES + body.len());
