@@ -127,7 +127,7 @@ impl dyn Disk + '_ {
         self.swap_in_with(path, |file| file.write(0, bytes))
     }
 
-    /// As [`Self::swap_in`], for whatever `fill` writes to an empty file.
+    /// As `swap_in`, for whatever `fill` writes to an empty file.
     pub fn swap_in_with(
         &self,
         path: &Path,

@@ -32,6 +32,9 @@ impl<'a, 'm> Rewriter<'a, 'm> {
     /// Thins a segment and returns true, if that is worth the work.
     pub fn thin(&mut self, readers: &Readers, span: &Span, kind: RewriteKind) -> bool {
         let (topic, queue) = (self.maintenance.topic, readers.log.queue);
+        if !span.is_sealed {
+            readers.log.note_end();
+        }
         // With half, all the rewrites of a segment together copy less than its size.
         let quarters = if kind == RewriteKind::Pressing { 3 } else { 2 };
         let most_bytes = span.segment.record_bytes() as u64 / 4 * quarters;

@@ -179,7 +179,7 @@ fn a_table_that_is_newer_than_its_log_is_cut_to_it() {
     }
     for table in rig.tables() {
         let inside = table.strip_prefix(rig.store.path()).unwrap();
-        rig.disk.write(&copy.join(inside), &rig.disk.read(&table).unwrap());
+        rig.disk.write(copy.join(inside), &rig.disk.read(&table).unwrap());
     }
     let restored = rig.open_at(copy);
     assert_eq!(restored.send_numbers(1000..1300), 0);

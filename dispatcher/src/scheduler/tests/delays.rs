@@ -69,7 +69,7 @@ fn a_restart_reads_one_message_of_each_block_that_has_a_table() {
     model.stored.borrow_mut().reads = 0;
     model.restart();
     assert_eq!(model.drain(), [COUNT]);
-    assert_eq!(model.stored.borrow().reads as u64, COUNT.div_ceil(BLOCK) + 1);
+    assert_eq!(model.stored.borrow().reads, COUNT.div_ceil(BLOCK) + 1);
 }
 
 #[test]

@@ -6,7 +6,7 @@
 //! millions that fall due at once are taken up no faster than any other backlog.
 //!
 //! Storage divides a queue into blocks, and lists the delayed messages of one in the order of their
-//! due times. Memory holds a [`Run`](run::Run) for each block and kind of delay, and another after
+//! due times. Memory holds a [`Run`] for each block and kind of delay, and another after
 //! a step of the clock. The runs share a fixed amount of room for their next messages. Where storage
 //! can survey a block, its runs are made from that, and its delayed messages are not read until due.
 
