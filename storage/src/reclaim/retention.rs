@@ -106,7 +106,8 @@ impl<'a> Retention<'a> {
             let times = finishes.update(log.queue, seen, self.now);
             let index = expired.add_log(readers);
             for (finished, time) in finished.into_iter().zip(times) {
-                match self.time_left(log, &finished.span, time).filter(|_| !keeps_nothing) {
+                let has_replay = !keeps_nothing && !finished.span.segment.is_hole();
+                match has_replay.then(|| self.time_left(log, &finished.span, time)).flatten() {
                     Some(left) => {
                         self.note_expiry(Some(left));
                         kept.push((index, finished));

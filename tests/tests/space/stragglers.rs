@@ -155,6 +155,15 @@ fn a_new_group_and_a_seek_get_just_the_messages_that_are_left() {
 }
 
 #[test]
+fn a_hole_at_the_start_is_not_kept_for_replay() {
+    let fixture = with_stragglers(&[3]);
+    fixture.store.ensure_topic(TOPIC, unsynced().keep_for(WEEK)).unwrap();
+    fixture.queue().truncate_before(Offset(PER_SEGMENT)).unwrap();
+    fixture.store.reclaim().unwrap();
+    assert_eq!(fixture.queue().first(), fixture.queue().end());
+}
+
+#[test]
 fn an_old_dead_letter_keeps_none_of_the_later_ones() {
     let fixture = Fixture::still(capped(WhenFull::Reject));
     let progress = fixture.progress(GROUP);
