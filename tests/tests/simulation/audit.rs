@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ferrylog::{Error, Loss, Offset, Queue, Record, Result, Topic, WhenFull};
+use ferrylog::{Error, Loss, Offset, Queue, Record, Result, Topic, TopicStats, WhenFull};
 use ferrylog_storage::{Progress, Status};
 
 use crate::letters::unfinished_letters;
@@ -125,11 +125,13 @@ impl Run {
         }
 
         let stats = topic.stats()?;
-        let readable = stats.queues.iter().zip(&self.model.queues);
-        let readable =
-            readable.flat_map(|(it, model)| &model.messages[model.first..it.end.0 as usize]);
-        let kept = readable.filter(|sent| sent.removed == Sure::No).count();
-        assert_eq!(stats.messages, kept as u64);
+        if self.is_faulty && stats.messages != self.count_kept(&stats) {
+            // A drop that has failed can hide a rewrite of its segment from a copy of the disk.
+            for (index, queue) in topic.queues().iter().enumerate() {
+                self.audit_records(index, queue, Sure::UnlessPowerFails)?;
+            }
+        }
+        assert_eq!(stats.messages, self.count_kept(&stats));
         assert!(stats.reclaimable_bytes <= stats.file_bytes, "{stats:?}");
         let counted =
             stats.groups.iter().find(|counted| counted.name == group.to_string()).unwrap();
@@ -158,6 +160,13 @@ impl Run {
         assert!(counted.lost <= stats.dropped && (stats.dropped == 0 || may_drop));
         (model.exists, model.lost) = (true, counted.lost..=counted.lost);
         Ok(())
+    }
+
+    fn count_kept(&self, stats: &TopicStats) -> u64 {
+        let queues = stats.queues.iter().zip(&self.model.queues);
+        let readable =
+            queues.flat_map(|(it, model)| &model.messages[model.first..it.end.0 as usize]);
+        readable.filter(|sent| sent.removed == Sure::No).count() as u64
     }
 
     /// Returns the serials of the letters that there are, and how many are redriven.
