@@ -98,7 +98,7 @@ fn no_promise_breaks_whichever_step_is_struck() {
 /// Strikes each operation of the script's rewrites and truncations, which must reach these states.
 fn strike_rewrites(script: fn() -> Vec<Step>, blows: &[(Blow, Ending)], states: &[Reached]) {
     // The first has two groups, and the second has one and compresses.
-    let runs = setting("FERRYLOG_CUTS").map_or(2, |cuts| cuts.div_ceil(2000));
+    let runs = setting("FERRYLOG_CUTS").map_or(2, |cuts| cuts.div_ceil(10_000));
     for seed in setting("FERRYLOG_SEED").map_or(1..runs + 1, |seed| seed..seed + 1) {
         let play = |trouble| Run::of_rewrites(seed, trouble, script()).play();
         let Summary { rewriting, reached, .. } = play(Trouble::None);

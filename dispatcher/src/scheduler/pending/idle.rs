@@ -28,6 +28,8 @@ pub(crate) struct Wait {
     pub until: WaitUntil,
     /// A wait is looked at after every step, and must not search a long list each time.
     last_obstacle: Option<Obstacle>,
+    /// That holds while the delays have this revision. A lost one may be all that it held up.
+    revision: u64,
     /// The slot of the call that it last waited for. Thousands may be awaiting their commit.
     last_slot: usize,
 }
@@ -38,13 +40,13 @@ enum Obstacle {
     /// The message is still ready until so many have been taken.
     Ready(u64),
     Retry(Instant, Place),
-    /// The message's delay ends at this time, as long as the delays have this revision.
-    Delay(Instant, u64),
+    /// The message's delay ends at this time.
+    Delay(Instant),
 }
 
 impl Wait {
     pub fn new(ends: Vec<Offset>, until: WaitUntil) -> Self {
-        Self { ends, until, last_obstacle: None, last_slot: 0 }
+        Self { ends, until, last_obstacle: None, revision: 0, last_slot: 0 }
     }
 
     #[inline]
@@ -54,7 +56,7 @@ impl Wait {
 
     /// When to look again, whatever else happens. A delay that ends in a held queue sets no timer.
     pub fn next_look(&self) -> Option<Instant> {
-        if let Some(Obstacle::Delay(ends, _)) = self.last_obstacle { Some(ends) } else { None }
+        if let Some(Obstacle::Delay(ends)) = self.last_obstacle { Some(ends) } else { None }
     }
 
     fn ends(&self) -> impl Iterator<Item = Place> {
@@ -89,10 +91,13 @@ impl Wait {
     pub fn awaits_start(&mut self, of: &Pending<impl Backlog>, by: Limits, now: Instant) -> bool {
         // The limit on messages may leave room for none but those that are retried.
         let takes_new = self.until == WaitUntil::Drained || of.takes_new(by);
+        if self.revision != of.delays.revision() {
+            (self.last_obstacle, self.revision) = (None, of.delays.revision());
+        }
         self.last_obstacle = self.last_obstacle.filter(|&obstacle| match obstacle {
             Obstacle::Ready(until) => takes_new && of.taken_from_ready <= until,
             Obstacle::Retry(due, place) => of.retries.contains(due, place),
-            Obstacle::Delay(ends, revision) => now < ends && revision == of.delays.revision(),
+            Obstacle::Delay(ends) => now < ends,
         });
         if self.last_obstacle.is_some()
             || of.batch.leases().any(|lease| self.awaits(lease.claim, of))
@@ -130,8 +135,7 @@ impl Wait {
             return Some(Obstacle::Retry(due, claim.place));
         }
         let find_end = || of.delays.find_end(&self.ends, now, &of.backlog);
-        let ends = (self.until == WaitUntil::Drained).then(find_end)??;
-        Some(Obstacle::Delay(ends, of.delays.revision()))
+        (self.until == WaitUntil::Drained).then(find_end)?.map(Obstacle::Delay)
     }
 
     pub fn what_is_left(&self, calls: &Calls, of: &Pending<impl Backlog>) -> Result<Idle> {

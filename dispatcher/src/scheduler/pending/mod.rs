@@ -172,7 +172,7 @@ impl<B: Backlog> Pending<B> {
             return Ok(());
         }
         self.undo_batch();
-        self.delays.forget_before(Place::new(queue, self.backlog.floor(queue)), &self.backlog)?;
+        self.delays.forget(&changes.losses, &self.backlog)?;
         self.read_on_unless_blocked(queue);
         let is_lost = |&(_, Claim { place, .. }): &(_, Claim)| {
             place.queue == queue && self.backlog.status(place).is_ok_and(Status::is_finished)

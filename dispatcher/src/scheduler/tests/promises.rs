@@ -165,9 +165,10 @@ impl Run {
     /// What a wait remembers from one look to the next never changes its answer.
     pub fn check_wait(&mut self) {
         let Some((wait, fresh)) = &mut self.wait else { return };
+        let remembered = format!("{wait:?}");
         let [answer, expected] = [wait, &mut fresh.clone()]
             .map(|wait| self.model.scheduler.idle(wait).map(Result::unwrap));
-        assert_eq!(answer, expected);
+        assert_eq!(answer, expected, "{remembered}");
         self.wait.take_if(|_| answer.is_some());
     }
 

@@ -260,6 +260,11 @@ impl Run {
                     self.next_call
                         .insert(place, (failed.attempt + 1, self.called_at[&place] + delay));
                 }
+                // A late success whose commit is refused is the latest failure, and sets the wait.
+                Next::Pause(_) | Next::PauseKey(_) if self.refused.contains(&place) => {
+                    let called_at = self.called_at[&place];
+                    self.next_call.entry(place).and_modify(|(_, due)| *due = called_at);
+                }
                 Next::Dead { holds: false } => drop(self.passed.insert(place)),
                 _ => {}
             }

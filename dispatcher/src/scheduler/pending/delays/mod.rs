@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use ferrylog_storage::internals::{DelayKind, Delayed, OffsetSet};
-use ferrylog_storage::{Clock, Offset, QueueId, Record, Result};
+use ferrylog_storage::{Clock, Loss, Offset, QueueId, Record, Result};
 
 use crate::scheduler::backlog::{Backlog, Place};
 use clocks::{Anchor, Anchors};
@@ -216,14 +216,12 @@ impl Delays {
         self.next_clock_check = still_matters.then(|| now + CLOCK_CHECK);
     }
 
-    /// Forgets the messages before `floor`, which have been dropped or truncated.
-    pub fn forget_before(&mut self, floor: Place, backlog: &impl Backlog) -> Result<()> {
+    /// Forgets the messages that these losses have taken.
+    pub fn forget(&mut self, losses: &[Loss], backlog: &impl Backlog) -> Result<()> {
         self.revision += 1;
-        let ids = self.runs.iter().map(|(id, _)| id);
-        let cut =
-            Vec::from_iter(ids.filter(|id| id.queue == floor.queue && id.start < floor.offset));
-        let forget = |run: &mut Run| run.forget_before(floor.offset, backlog);
-        cut.into_iter().filter_map(|id| self.runs.change(id, forget)).collect()
+        let is_hit = |(_, run): &(RunId, &Run)| losses.iter().any(|loss| run.overlaps(loss));
+        let hit = Vec::from_iter(self.runs.iter().filter(is_hit).map(|(id, _)| id));
+        hit.into_iter().filter_map(|id| self.runs.change(id, |run| run.recount(backlog))).collect()
     }
 
     /// Whether a message before `end` is due, or may be.

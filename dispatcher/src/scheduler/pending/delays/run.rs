@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::time::{Instant, SystemTime};
 
 use ferrylog_storage::internals::{DelayKind, DelaySummary, Delayed};
-use ferrylog_storage::{Offset, QueueId, Result};
+use ferrylog_storage::{Loss, Offset, QueueId, Result, Status};
 
 use super::clocks::Anchor;
-use crate::scheduler::backlog::Backlog;
+use crate::scheduler::backlog::{Backlog, Place};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct RunId {
@@ -35,7 +35,7 @@ pub(super) struct Run {
     near: BTreeSet<Delayed>,
     /// The messages from this one on are left to the backlog. All in `near` come before it.
     rest: Option<Delayed>,
-    /// This counts those messages, and any of them that have been lost since.
+    /// This counts those messages.
     rest_len: u64,
     /// The latest that has been given. `rest` stays after it, or it would be given again.
     given: Option<Delayed>,
@@ -105,13 +105,15 @@ impl Run {
         }
     }
 
-    pub fn forget_before(&mut self, floor: Offset, backlog: &impl Backlog) -> Result<()> {
-        self.near.retain(|delayed| delayed.offset >= floor);
-        let rest = if floor < self.end {
-            self.read_rest(self.end, usize::MAX, backlog)?
-        } else {
-            Vec::new()
-        };
+    pub fn overlaps(&self, Loss { queue, offsets, .. }: &Loss) -> bool {
+        *queue == self.id.queue && offsets.start < self.end && self.id.start < offsets.end
+    }
+
+    /// Forgets those of its messages that have been lost.
+    pub fn recount(&mut self, backlog: &impl Backlog) -> Result<()> {
+        let status = |delayed: &Delayed| backlog.status(Place::new(self.id.queue, delayed.offset));
+        self.near.retain(|delayed| !status(delayed).is_ok_and(Status::is_finished));
+        let rest = self.read_rest(self.end, usize::MAX, backlog)?;
         (self.rest, self.rest_len) = (rest.first().copied(), rest.len() as u64);
         self.last_due = rest.last().or(self.near.last()).map_or(self.last_due, |last| last.due);
         Ok(())
