@@ -197,10 +197,13 @@ fn a_layout_leaves_no_setting_to_the_defaults_of_a_broker() {
         let layout = cluster.control("get /ferrylog/topics/t --print-value-only");
         layout.parse::<serde_json::Value>().unwrap()["settings"].take()
     };
-    for line in ["topic create ETCD t", "topic set ETCD t --no-sync"] {
-        cluster.run(line, "").succeeds();
+    let changes = ["create ETCD t", "set ETCD t --no-sync --compress", "set ETCD t --no-compress"];
+    for change in changes {
+        cluster.run(&format!("topic {change}"), "").succeeds();
         let mut listed = cluster.run("topic list ETCD --json", "").json()[0]["topics"][0].take();
-        listed.as_object_mut().unwrap().remove("name");
+        // Release 0.1 refuses a layout that names compression, so that is left out while it is off.
+        let is_stored = |name: &str| name != "compress" || change.ends_with("--compress");
+        listed.as_object_mut().unwrap().retain(|name, _| name != "name" && is_stored(name));
         assert_eq!(stored(), listed);
     }
 }
