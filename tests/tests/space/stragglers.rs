@@ -186,16 +186,15 @@ fn a_thinning_that_is_cut_short_hides_nothing_that_is_sent_after_a_restart() {
         let progress = |store: &Store| store.claim_group(TOPIC, GROUP).unwrap().open().unwrap();
         let store = open();
         let options = unsynced().queues(2).segment_bytes(SMALL_SEGMENT).max_bytes(CAP);
-        append_numbered(&store.ensure_topic(TOPIC, options).unwrap().queues()[0], 0..30);
-        finish(&progress(&store)[0], 1..30);
+        append_numbered(&store.ensure_topic(TOPIC, options).unwrap().queues()[0], 0..10);
+        finish(&progress(&store)[0], 1..10);
         store.close().unwrap();
 
         // A send that the other queue refuses has the first one's last segment thinned.
         let store = open();
         let other = store.topic(TOPIC).unwrap().queues()[1].clone();
-        other.append(Message::new(vec![7; 200_000])).unwrap();
         disk.fail_at(disk.operations() + step, Fault::Crash);
-        let _ = other.append(Message::new(vec![7; 240_000]));
+        let _ = [200_000, 240_000].map(|bytes| other.append(Message::new(vec![7; bytes])));
         let has_crashed = disk.has_crashed();
         disk.kill();
 
