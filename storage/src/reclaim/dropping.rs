@@ -16,7 +16,7 @@ use crate::segment::Span;
 use crate::space::RoomDemand;
 use crate::status::PreparedDrop;
 use crate::topic::{Maintenance, OwnedTopic};
-use crate::types::{Error, Loss, LossCause, Offset, Result, SyncMode, best_effort, union_of};
+use crate::types::{Error, Loss, LossCause, Offset, Result, SyncMode, union_of};
 
 /// Returns whether there may be more room than when `demand` last looked.
 pub(super) fn drop_oldest(topic: &OwnedTopic, demand: &RoomDemand) -> Result<bool> {
@@ -67,9 +67,12 @@ pub(crate) fn truncate(
     // In format 1 a log starts only where a segment does.
     committer.require_format_2()?;
     maintenance.open_all_groups()?;
-    // A truncation must make room in any case, so dead messages whose letters have none are lost.
     for ledger in topic.groups.ledgers_for(log.queue) {
-        best_effort(ledger.copy_uncopied(first, SyncMode::Deferred));
+        match ledger.copy_uncopied(first, SyncMode::Deferred) {
+            // A truncation must make room in any case, so those dead messages are lost.
+            Err(error) if error.is_lack_of_room() => {}
+            copied => copied?,
+        }
     }
     let kept_from = if log.seal_before(first)? {
         first

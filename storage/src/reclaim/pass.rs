@@ -32,9 +32,9 @@ pub(super) struct Outcome {
     pub due: Option<Duration>,
     /// Whether it has made room for a write that was refused, and may thin more segments for it.
     pub may_free_more: bool,
-    /// Its other rewrites have cost about as much as copying this many bytes.
+    /// Its rewrites have cost about as much as copying this many bytes.
     pub cost: u64,
-    /// Whether it has left any of those for a later pass.
+    /// Whether it has left any rewrite for a later pass.
     pub has_more: bool,
 }
 

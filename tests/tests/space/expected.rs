@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use ferrylog::{Error, LossCause, Offset, Position, WhenFull};
+use ferrylog_simulation::{Fault, SimulatedDisk};
+use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::{
-    Fixture, GROUP, PER_SEGMENT, SMALL_SEGMENT, SetClock, append_numbered, finish, read_all,
+    Fixture, GROUP, PER_SEGMENT, SMALL_SEGMENT, SetClock, TOPIC, append_numbered, finish, read_all,
     unsynced,
 };
 
@@ -83,6 +85,31 @@ fn a_truncation_is_exact_and_durable_and_each_group_counts_what_it_had_not_finis
             let (odd, all) = (fixture.stats("odd"), fixture.stats("all"));
             assert_eq!((odd.lost, all.lost), (before.div_ceil(2), 0));
             assert_eq!((odd.lost + odd.pending, odd.losses[0].cause), (150, LossCause::Truncated));
+        }
+    }
+}
+
+#[test]
+fn a_truncation_that_meets_an_error_loses_no_dead_message_whose_letter_has_room() {
+    for step in 0.. {
+        let disk = SimulatedDisk::new(step);
+        let store = disk.options().open(format!("/truncation/{step}")).unwrap();
+        let topic = store.ensure_topic(TOPIC, unsynced()).unwrap();
+        let progress = store.claim_group(TOPIC, GROUP).unwrap().open().unwrap().remove(0);
+        append_numbered(progress.queue(), 0..2);
+        let uncopied = Status::Condemned { tries: Tries::default(), holds: false };
+        progress.set_status(Offset(0), uncopied).unwrap();
+        let struck = disk.operations() + step;
+        disk.fail_at(struck, Fault::Once);
+        let is_truncated = progress.queue().truncate_before(Offset(1)).is_ok();
+        let was_struck = disk.operations() > struck;
+        disk.fail_at(u64::MAX, Fault::Once);
+        if is_truncated {
+            let group = topic.stats().unwrap().groups.remove(0);
+            assert_eq!((group.dead, group.lost), (1, 0), "step {step}");
+        }
+        if !was_struck {
+            return assert!(is_truncated);
         }
     }
 }
