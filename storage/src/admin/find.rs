@@ -97,7 +97,7 @@ impl Stages {
     }
 
     fn read_new_letters(&mut self) -> Result<()> {
-        let (letters, end) = self.view.letters(self.letters_end, &self.selection)?;
+        let (letters, end) = self.view.letters_and_successors(self.letters_end, &self.selection)?;
         for found in letters {
             match found {
                 Ok(StoredLetter { letter, status, .. }) => {
@@ -158,7 +158,8 @@ pub(crate) fn find_id(topic: &TopicView, id: MessageId) -> Result<Option<Found>>
     }
     let names = topic.dir.group_names(&*topic.disk)?;
     for (group, log) in names.iter().flat_map(|group| logs.iter().map(move |log| (group, log))) {
-        let (letters, _) = topic.ledger(group, log.queue).letters(Offset(0), &selection)?;
+        let (letters, _) =
+            topic.ledger(group, log.queue).letters_and_successors(Offset(0), &selection)?;
         if let Some(StoredLetter { letter, .. }) = first_intact(letters, &mut damage)? {
             let DeadLetter { record, queue, .. } = letter;
             // The status at its offset, if there is any, is not this message's.

@@ -2,8 +2,8 @@
 
 use super::usage::Usage;
 use crate::format::WHOLE_LOG;
+use crate::group::Census;
 use crate::log::LogView;
-use crate::status::StatusView;
 use crate::topic::{OpenTopic, TopicView};
 use crate::types::{GroupStats, Pinned, QueueStats, Result, Status, TopicStats};
 
@@ -48,25 +48,28 @@ pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> 
 fn count_group(topic: &TopicView, group: &str, oldest: &mut Vec<Pinned>) -> Result<GroupStats> {
     let mut stats = GroupStats { name: group.to_owned(), ..GroupStats::default() };
     for log in &topic.logs {
-        let (queue, ledger) = (log.queue, topic.ledger(group, log.queue));
-        let letters = ledger.letter_log()?;
-        let dead = StatusView::read(&letters, letters.path(), group, StatusView::count_all)?;
-        let redriven = dead.redriven + dead.in_flight + dead.retrying;
-        let counts = ledger.count_messages()?;
-        stats.pending = sum([stats.pending, counts.unfinished - counts.uncopied, redriven]);
-        stats.in_flight += counts.in_flight + dead.in_flight;
-        stats.retrying += counts.retrying + dead.retrying;
-        stats.dead = sum([stats.dead, dead.unfinished - redriven, counts.uncopied]);
-        if dead.unfinished > 0 && counts.unfinished + redriven > 0 {
-            ledger.unmarked(&letters)?.into_iter().for_each(|status| discount(&mut stats, status));
-        }
-        let losses = [log.losses(), letters.losses()];
+        let Census { messages, letter_log, letters, later_letters, unmarked } =
+            Census::of(&topic.ledger(group, log.queue))?;
+        let redriven = letters.redriven + letters.in_flight + letters.retrying;
+        stats.pending = sum([stats.pending, messages.unfinished - messages.uncopied, redriven]);
+        stats.in_flight += messages.in_flight + letters.in_flight;
+        stats.retrying += messages.retrying + letters.retrying;
+        let standing = letters.unfinished - redriven;
+        stats.dead = sum([stats.dead, standing, later_letters, messages.uncopied]);
+        unmarked.into_iter().for_each(|status| discount(&mut stats, status));
+        let losses = [log.losses(), letter_log.losses()];
         stats.losses.extend(losses.iter().flat_map(|losses| losses.of(group)).cloned());
-        if let Some(offset) = counts.oldest {
+        if let Some(offset) = messages.oldest {
             let sent = log.get(offset).ok().flatten().map(|record| record.timestamp());
             stats.oldest = stats.oldest.into_iter().chain(sent).min();
-            let is_dead = counts.uncopied_within.is_some_and(|within| within.start == offset);
-            oldest.push(Pinned { group: group.to_owned(), queue, offset, id: None, is_dead });
+            let is_dead = messages.uncopied_within.is_some_and(|within| within.start == offset);
+            oldest.push(Pinned {
+                group: group.to_owned(),
+                queue: log.queue,
+                offset,
+                id: None,
+                is_dead,
+            });
         }
     }
     Ok(GroupStats { lost: sum(stats.losses.iter().map(|loss| loss.messages)), ..stats })

@@ -7,8 +7,8 @@
 //! A message can still be found unfinished beside its letter: after damage to its status, after a
 //! seek that was cut short, or after a crash of a store of format 1. Opening the group then marks it.
 //!
-//! The letter can be read before the mark can. A reader looks at the originals first and the letters
-//! second. So it never misses a message that is on its way, but may meet one twice.
+//! The letter can be read before the mark can. A reader looks at the end of the letters last. So it
+//! never misses a message that is on its way, but may meet one twice.
 
 use std::sync::Arc;
 

@@ -4,12 +4,14 @@
 //! it needs no more attention. A [`LedgerView`] reads all this, beside a subscription or another
 //! process. The store's owner has a [`Ledger`], which changes it.
 
+mod census;
 mod dead_lettering;
 mod ledger;
 mod letters;
 mod redrive;
 mod view;
 
+pub(crate) use census::Census;
 pub(crate) use dead_lettering::IfCopied;
 pub(crate) use ledger::Ledger;
 pub(crate) use letters::{StoredLetter, or_error};

@@ -5,17 +5,17 @@ use std::iter;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::dead_lettering::MAX_UNMARKED;
 use super::letters::{StoredLetter, or_error, unfinished_letters};
 use crate::format::{DEAD_DIR, DeadLetter, Verdict, read_start};
 use crate::log::LogView;
-use crate::status::{Counts, StatusView};
+use crate::status::StatusView;
 use crate::table::Selection;
 use crate::types::{Error, LogKind, Offset, Result, Status};
 
+#[derive(Clone)]
 pub(crate) struct LedgerView {
-    log: Arc<LogView>,
-    dir: PathBuf,
+    pub(super) log: Arc<LogView>,
+    pub(super) dir: PathBuf,
     pub group: String,
 }
 
@@ -31,10 +31,6 @@ impl LedgerView {
     /// Where the group began.
     pub fn start(&self) -> Result<Offset> {
         read_start(&**self.log.disk(), &self.dir)
-    }
-
-    pub fn count_messages(&self) -> Result<Counts> {
-        StatusView::read(&self.log, &self.dir, &self.group, StatusView::count_all)
     }
 
     /// The log of dead letters as it is now.
@@ -62,6 +58,25 @@ impl LedgerView {
             }
         };
         Ok((letters.filter_map(unless_finished), end))
+    }
+
+    /// As [`Self::letters`], and then those that are added meanwhile, as they first stood. So it
+    /// cannot miss a letter that dies again, which moves to the end.
+    pub fn letters_and_successors(
+        &self,
+        from: Offset,
+        selection: &Selection,
+    ) -> Result<(impl Iterator<Item = Result<StoredLetter>> + use<>, Offset)> {
+        let (letters, end) = self.letters(from, selection)?;
+        let (this, selection) = (self.clone(), selection.clone());
+        let read_on = move || {
+            let log = this.letter_log()?;
+            let added = end.max(log.first())..log.end();
+            Ok(unfinished_letters(log, added, &selection, |_| Ok(Status::NEW)))
+        };
+        // With no letter to begin with, there was none to succeed.
+        let successors = (end > from).then_some(read_on).into_iter().flat_map(|it| or_error(it()));
+        Ok((letters.chain(successors), end))
     }
 
     /// The uncopied messages and then the letters that stand, or only the letters from `from` on.
@@ -109,30 +124,5 @@ impl LedgerView {
             let letter = read.map(|record| DeadLetter::uncopied(record, log.queue, verdict));
             Some(letter.map(|letter| StoredLetter { copy, letter, status }))
         }))
-    }
-
-    /// The status of each original that has a letter in `letters`, and is not yet marked so.
-    pub fn unmarked(&self, letters: &Arc<LogView>) -> Result<Vec<Status>> {
-        let mut of_letters = StatusView::open(letters, letters.path(), &self.group)?;
-        let (mut of_messages, end, mut unmarked) = (self.statuses()?, letters.end(), Vec::new());
-        let start = of_letters.floor().max(Offset(end.0.saturating_sub(MAX_UNMARKED as u64)));
-        // Damage is for a listing to report.
-        let copies = letters.records(start..end).flatten();
-        for letter in copies.filter_map(|copy| DeadLetter::decode(copy, letters.queue)) {
-            let (offset, id) = (letter.record.offset(), letter.record.id());
-            let status = match letter.replaces {
-                Some(replaced) => of_letters.get(replaced)?,
-                None => of_messages.get(offset)?,
-            };
-            // Power loss may have given the offset to another message.
-            let is_there = || matches!(self.log.get(offset), Ok(Some(record)) if record.id() == id);
-            if !status.is_finished()
-                && (letter.replaces.is_some() || is_there())
-                && !of_letters.get(letter.copy.unwrap_or_default())?.is_finished()
-            {
-                unmarked.push(status);
-            }
-        }
-        Ok(unmarked)
     }
 }

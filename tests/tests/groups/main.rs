@@ -3,6 +3,7 @@
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a failure here is a failed test")]
 
 mod beside;
+mod dying;
 mod each_step;
 mod finding;
 mod letters;
