@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::format::{DeadLetter, Record};
 use crate::group::{LedgerView, StoredLetter};
-use crate::status::StatusView;
+use crate::status::{Basis, StatusView};
 use crate::table::{Selection, selected_records};
 use crate::topic::TopicView;
 use crate::types::{Error, MessageId, Offset, QueueId, Result, Status};
@@ -61,8 +61,8 @@ struct Stages {
     statuses: StatusView,
     letters: HashMap<MessageId, Stage>,
     letters_end: Offset,
-    /// The group's floor just before the letters were last read.
-    floor: Option<Offset>,
+    /// What `statuses` went by just before the letters were last read.
+    basis: Option<Basis>,
 }
 
 impl Stages {
@@ -74,7 +74,7 @@ impl Stages {
         let open = |group: &String| {
             let (view, selection) = (topic.ledger(group, queue), selection.clone());
             let (statuses, letters) = (view.statuses()?, HashMap::new());
-            Ok(Self { view, selection, statuses, letters, letters_end: Offset(0), floor: None })
+            Ok(Self { view, selection, statuses, letters, letters_end: Offset(0), basis: None })
         };
         topic.dir.group_names(&*topic.disk)?.iter().map(open).collect()
     }
@@ -86,11 +86,11 @@ impl Stages {
 
     fn of(&mut self, id: MessageId, status: Status) -> Result<(String, Stage)> {
         // It may have died since the letters were read.
-        let floor = Some(self.statuses.floor());
+        let basis = Some(self.statuses.basis(id.offset()));
         let lacks_letter = status == Status::Dead && !self.letters.contains_key(&id);
-        if floor != self.floor || lacks_letter {
+        if basis != self.basis || lacks_letter {
             self.read_new_letters()?;
-            self.floor = floor;
+            self.basis = basis;
         }
         let stage = self.letters.get(&id).copied().unwrap_or(Stage::of(status));
         Ok((self.view.group.clone(), stage))

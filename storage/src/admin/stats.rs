@@ -48,9 +48,9 @@ pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> 
 fn count_group(topic: &TopicView, group: &str, oldest: &mut Vec<Pinned>) -> Result<GroupStats> {
     let mut stats = GroupStats { name: group.to_owned(), ..GroupStats::default() };
     for log in &topic.logs {
-        let Census { messages, letter_log, letters, later_letters, unmarked } =
-            Census::of(&topic.ledger(group, log.queue))?;
-        let redriven = letters.redriven + letters.in_flight + letters.retrying;
+        let census = Census::of(&topic.ledger(group, log.queue))?;
+        let redriven = census.redriven();
+        let Census { messages, letter_log, letters, later_letters, unmarked } = census;
         stats.pending = sum([stats.pending, messages.unfinished - messages.uncopied, redriven]);
         stats.in_flight += messages.in_flight + letters.in_flight;
         stats.retrying += messages.retrying + letters.retrying;

@@ -23,8 +23,7 @@ pub(crate) fn count_prefix(topic: &TopicView, log: &Arc<LogView>, end: Offset) -
     }
     let mut unfinished = Vec::new();
     for group in topic.dir.group_names(&*topic.disk)? {
-        let ledger = topic.ledger(&group, log.queue);
-        let counts = beside_owner(|| ledger.statuses()?.count(Offset(0)..end))?;
+        let counts = topic.ledger(&group, log.queue).count_messages(Offset(0)..end)?;
         unfinished.push((group, counts.unfinished));
     }
     Ok(Prefix { messages: beside_owner(|| count_messages(log, end))?, unfinished })

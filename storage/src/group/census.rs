@@ -10,7 +10,7 @@ use crate::status::{Counts, StatusView};
 use crate::types::{Offset, Result, Status};
 
 /// A group whose messages die all the time would never hold still.
-const MAX_TRIES: usize = 3;
+const MAX_TRIES: usize = 2;
 
 pub(crate) struct Census {
     pub messages: Counts,
@@ -24,35 +24,47 @@ pub(crate) struct Census {
 }
 
 impl Census {
-    /// It misses no unfinished message. Only if some die during every try can those count twice.
+    /// It misses no unfinished message. While some keep dying, it can count those more than once.
     pub fn of(ledger: &LedgerView) -> Result<Self> {
-        let mut tries = 1..MAX_TRIES;
-        loop {
+        let mut census = Self::take(ledger, ledger.letter_log()?)?;
+        if census.later_letters == 0 && !census.may_overlap() {
+            return Ok(census);
+        }
+        for _ in 0..MAX_TRIES {
             let letter_log = ledger.letter_log()?;
-            let unmarked_before = unmarked(ledger, &letter_log)?;
-            let count = |log, dir| StatusView::read(log, dir, &ledger.group, StatusView::count_all);
-            let letters = count(&letter_log, letter_log.path())?;
-            let messages = count(&ledger.log, &ledger.dir)?;
-            // A mark is never taken back, so if none was awaited then none is now.
-            let unmarked = if unmarked_before.is_empty() {
-                Vec::new()
-            } else {
-                unmarked(ledger, &letter_log)?
-            };
-            let later_letters = ledger.letter_log()?.end().0.saturating_sub(letter_log.end().0);
-            let is_exact = later_letters == 0 && unmarked == unmarked_before;
-            if is_exact || tries.next().is_none() {
-                return Ok(Self { messages, letter_log, letters, later_letters, unmarked });
+            let before = unmarked(ledger, &letter_log)?;
+            census = Self::take(ledger, letter_log)?;
+            if !before.is_empty() {
+                census.unmarked = unmarked(ledger, &census.letter_log)?;
+            }
+            if census.later_letters == 0 && census.unmarked == before {
+                break;
             }
         }
+        Ok(census)
+    }
+
+    fn take(ledger: &LedgerView, letter_log: Arc<LogView>) -> Result<Self> {
+        let (dir, group) = (letter_log.path(), &ledger.group);
+        let letters = StatusView::read(&letter_log, dir, group, StatusView::count_all)?;
+        let messages = ledger.count_messages(Offset(0)..ledger.log.end())?;
+        let later_letters = ledger.letter_log()?.end().0.saturating_sub(letter_log.end().0);
+        Ok(Self { messages, letter_log, letters, later_letters, unmarked: Vec::new() })
+    }
+
+    /// The letters that are to be delivered again, or are being.
+    pub fn redriven(&self) -> u64 {
+        self.letters.redriven + self.letters.in_flight + self.letters.retrying
+    }
+
+    /// Whether it may have a letter and also what that is a copy of. To find out reads letters.
+    fn may_overlap(&self) -> bool {
+        self.letters.unfinished > 0 && self.messages.unfinished + self.redriven() > 0
     }
 }
 
 /// The status of each original that has a letter in `letters`, and is not yet marked so.
 fn unmarked(ledger: &LedgerView, letters: &Arc<LogView>) -> Result<Vec<Status>> {
-    if letters.first() == letters.end() {
-        return Ok(Vec::new());
-    }
     let mut of_letters = StatusView::open(letters, letters.path(), &ledger.group)?;
     let (mut of_messages, end, mut unmarked) = (ledger.statuses()?, letters.end(), Vec::new());
     let start = of_letters.floor().max(Offset(end.0.saturating_sub(MAX_UNMARKED as u64)));

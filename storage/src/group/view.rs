@@ -2,20 +2,21 @@
 
 use std::collections::HashSet;
 use std::iter;
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::letters::{StoredLetter, or_error, unfinished_letters};
 use crate::format::{DEAD_DIR, DeadLetter, Verdict, read_start};
 use crate::log::LogView;
-use crate::status::StatusView;
+use crate::status::{Counts, StatusView};
 use crate::table::Selection;
 use crate::types::{Error, LogKind, Offset, Result, Status};
 
 #[derive(Clone)]
 pub(crate) struct LedgerView {
     pub(super) log: Arc<LogView>,
-    pub(super) dir: PathBuf,
+    dir: PathBuf,
     pub group: String,
 }
 
@@ -31,6 +32,11 @@ impl LedgerView {
     /// Where the group began.
     pub fn start(&self) -> Result<Offset> {
         read_start(&**self.log.disk(), &self.dir)
+    }
+
+    /// Counts those of these messages that are not finished.
+    pub fn count_messages(&self, offsets: Range<Offset>) -> Result<Counts> {
+        StatusView::read(&self.log, &self.dir, &self.group, |view| view.count(offsets.clone()))
     }
 
     /// The log of dead letters as it is now.

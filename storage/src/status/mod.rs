@@ -26,4 +26,4 @@ pub use events::GroupEvents;
 pub(crate) use index::StatusIndex;
 pub(crate) use shrinking::Shrinking;
 pub(crate) use staged::StagedCompletions;
-pub(crate) use view::{Counts, StatusView};
+pub(crate) use view::{Basis, Counts, StatusView};

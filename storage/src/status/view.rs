@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rangemap::RangeSet;
 
 use super::checkpoint::CheckpointFile;
-use crate::format::{SlotValue, StatusFile, StatusName};
+use crate::format::{Pack, SlotValue, StatusFile, StatusName};
 use crate::fs::Access;
 use crate::log::LogView;
 use crate::segment::Span;
@@ -33,6 +33,14 @@ pub(crate) struct Counts {
     pub frontier: Offset,
 }
 
+/// Why messages have no words. A dead one that loses its word reads as done, and then this changes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Basis {
+    floor: Offset,
+    hole: Option<Pack>,
+    sparse: Option<StatusName>,
+}
+
 pub(crate) struct StatusView {
     log: Arc<LogView>,
     dir: PathBuf,
@@ -45,6 +53,8 @@ pub(crate) struct StatusView {
     checkpoint: Option<SlotValue>,
     /// The file of the segment that [`Self::get`] was last asked about, if that has one.
     last: Option<StatusFile>,
+    /// Whether `log` is known to have the holes that were made before `names` were listed.
+    has_followed: bool,
 }
 
 impl StatusView {
@@ -56,7 +66,7 @@ impl StatusView {
         floor: Offset,
     ) -> Self {
         let (log, dir) = (log.clone(), dir.to_owned());
-        Self { log, dir, names, lost, floor, checkpoint: None, last: None }
+        Self { log, dir, names, lost, floor, checkpoint: None, last: None, has_followed: false }
     }
 
     /// Opens the index of `log` that `group` has in `dir`.
@@ -100,20 +110,12 @@ impl StatusView {
 
     /// A message that is lost, or below the floor, reads as [`Status::Done`].
     pub fn get(&mut self, offset: Offset) -> Result<Status> {
-        let Some(span) = self.log.span(offset).filter(|_| offset >= self.floor) else {
-            return Ok(Status::Done);
-        };
+        let Some(span) = self.span_with_word(offset) else { return Ok(Status::Done) };
         if self.last.as_ref().is_none_or(|last| last.layout.name.segment != span.name()) {
-            let (disk, dir) = (&**self.log.disk(), &self.dir);
-            let open = || self.open_file(&StatusName::latest_in(disk, dir)?, &span);
-            // The owner may have created or replaced the file since they were listed.
-            let known = if_found(self.open_file(&self.names, &span))?.flatten();
-            self.last = known.map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
-            // It is read second, since a file is removed only after a checkpoint has passed it.
-            self.read_floor()?;
-        }
-        if offset < self.floor || self.lost.contains(&offset) || span.segment.is_hole() {
-            return Ok(Status::Done);
+            self.move_to(&span)?;
+            if self.span_with_word(offset).is_none() {
+                return Ok(Status::Done);
+            }
         }
         let Some(file) = &self.last else { return Ok(Status::NEW) };
         let mut status = file.layout.position(offset).map_or(Status::Done, |_| Status::NEW);
@@ -122,6 +124,41 @@ impl StatusView {
             Ok(())
         })?;
         Ok(status)
+    }
+
+    /// The message's segment, unless the message is known to be finished without a word.
+    fn span_with_word(&self, offset: Offset) -> Option<Span> {
+        let has_word = offset >= self.floor && !self.lost.contains(&offset);
+        self.log.span(offset).filter(|span| has_word && !span.segment.is_hole())
+    }
+
+    /// Opens the segment's file. If there is none, it learns whether that is because it was removed.
+    fn move_to(&mut self, span: &Span) -> Result<()> {
+        let (disk, dir) = (&**self.log.disk(), &self.dir);
+        let open = || self.open_file(&StatusName::latest_in(disk, dir)?, span);
+        // The owner may have created or replaced the file since they were listed.
+        let known = if_found(self.open_file(&self.names, span))?;
+        let has_vanished = known.is_none();
+        self.last = known.flatten().map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
+        // These come second, since a file is removed only after a checkpoint has passed it, or its
+        // segment has become a hole.
+        self.read_floor()?;
+        if self.last.is_none() && (has_vanished || !self.has_followed) {
+            self.log.follow_owner()?;
+            self.has_followed = true;
+        }
+        Ok(())
+    }
+
+    /// What [`Self::get`] has just gone by for this message.
+    pub fn basis(&self, offset: Offset) -> Basis {
+        let pack = self.log.span(offset).and_then(|span| span.segment.pack);
+        let file = self.last.as_ref().map(|last| last.layout.name);
+        Basis {
+            floor: self.floor.max(self.log.first()),
+            hole: pack.filter(|pack| pack.is_hole()),
+            sparse: file.filter(|name| name.listed.is_some()),
+        }
     }
 
     pub fn count(&self, offsets: Range<Offset>) -> Result<Counts> {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Result, bail};
-use ferrylog::{Delivery, Dispatcher, Failure, Store};
+use ferrylog::{Delivery, Dispatcher, Error, Failure, Store};
 use ferrylog_tests::report::Report;
 use ferrylog_tests::workload::{Name, WORKERS};
 use ferrylog_tests::{GROUP, Inbox, PATIENCE, TOPIC, subscription};
@@ -38,7 +38,10 @@ fn main() -> Result<()> {
         let group = group.clone();
         // The first time is for the letters of an earlier run.
         let mut times = [()].into_iter().chain(deaths_noted);
-        thread::spawn(move || times.try_for_each(|()| group.redrive(|_| true).map(drop)));
+        thread::spawn(move || match times.try_for_each(|()| group.redrive(|_| true).map(drop)) {
+            Ok(()) | Err(Error::Closed { .. }) => {}
+            Err(error) => eprintln!("a redrive failed: {error}"),
+        });
     }
     loop {
         calls.drain();

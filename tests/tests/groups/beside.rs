@@ -171,6 +171,59 @@ fn a_finished_message_that_is_reclaimed_meanwhile_does_not_wait_again() {
 }
 
 #[test]
+fn a_finished_letter_whose_segment_becomes_a_hole_meanwhile_does_not_stand_again() {
+    let prepare = || {
+        let rig = Rig::new();
+        rig.send(6, LARGE);
+        let copies = rig.bury(0..6);
+        rig.group().redrive(|letter| (2..4).contains(&letter.record.offset().0)).unwrap();
+        copies[2..4].iter().for_each(|&copy| rig.progress().remove_letter(copy).unwrap());
+        rig
+    };
+    reclaim_at_each_step(prepare, |reader| assert_eq!(reader.listed(), [0, 1, 4, 5]));
+    reclaim_at_each_step(prepare, |reader| assert_eq!(reader.stages()[2..4], [Stage::Done; 2]));
+    reclaim_at_each_step(prepare, |reader| assert_eq!(reader.group().stats().unwrap().dead, 4));
+}
+
+#[test]
+fn a_finished_message_whose_segment_becomes_a_hole_meanwhile_does_not_wait_again() {
+    let prepare = || {
+        let rig = Rig::with(0, unsynced().keep_bytes(0));
+        rig.send(6, LARGE);
+        finish(&rig.progress(), 2..4);
+        rig
+    };
+    reclaim_at_each_step(prepare, |reader| {
+        let mut stages = reader.stages();
+        stages.retain(|stage| *stage != Stage::Done);
+        assert_eq!(stages, [Stage::Waiting; 4]);
+    });
+}
+
+#[test]
+fn a_message_that_dies_and_leaves_its_queue_during_a_search_is_found_dead() {
+    // Its segment is the first, or becomes a hole, or is thinned.
+    for (earlier, later) in [(0, 0), (2, 0), (2, 1)] {
+        let rig = Rig::with(0, unsynced().keep_bytes(0));
+        let send = |key: &str, bytes| {
+            rig.queue().append(Message::new(vec![7; bytes]).key(key)).unwrap().offset.0
+        };
+        (0..earlier).for_each(|_| _ = send("other", LARGE));
+        let fillers = [send("other", LARGE), send("other", LARGE)];
+        let [first, second] = [send(KEY, 10), send(KEY, 10)];
+        (0..later).for_each(|_| _ = send("other", 10));
+        let last = send("other", LARGE);
+        let mut stages = rig.topic.find(KEY).map(|found| found.unwrap().groups[0].1);
+        assert_eq!(stages.next(), Some(Stage::Waiting));
+        finish(&rig.progress(), fillers.into_iter().chain([first, last]));
+        rig.bury([second]);
+        rig.store.reclaim().unwrap();
+        assert_eq!(rig.topic.find(KEY).count(), 0, "it has not left");
+        assert_eq!(stages.next(), Some(Stage::Dead), "with {earlier} earlier and {later} later");
+    }
+}
+
+#[test]
 fn a_finished_message_does_not_wait_again_at_any_step_of_a_drop() {
     for step in 0.. {
         let rig = Rig::with(0, unsynced().max_bytes(CAP));
