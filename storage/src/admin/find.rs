@@ -161,6 +161,10 @@ pub(crate) fn find_id(topic: &TopicView, id: MessageId) -> Result<Option<Found>>
         let (letters, _) =
             topic.ledger(group, log.queue).letters_and_successors(Offset(0), &selection)?;
         if let Some(StoredLetter { letter, .. }) = first_intact(letters, &mut damage)? {
+            // A snapshot does not have a message that was sent since, whatever has become of it.
+            if log.is_snapshot() && offset >= log.end() && offset < log.snapshot_again()?.end() {
+                break;
+            }
             let DeadLetter { record, queue, .. } = letter;
             // The status at its offset, if there is any, is not this message's.
             let mut stages = Stages::of_each_group(topic, queue, &selection)?;

@@ -40,7 +40,6 @@ pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
 
 pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> {
     topic.check_group_is_stored(group)?;
-    topic.logs.iter().try_for_each(|log| log.follow_owner().map(drop))?;
     count_group(topic, group, &mut Vec::new())
 }
 
@@ -48,9 +47,9 @@ pub(crate) fn group_stats(topic: &TopicView, group: &str) -> Result<GroupStats> 
 fn count_group(topic: &TopicView, group: &str, oldest: &mut Vec<Pinned>) -> Result<GroupStats> {
     let mut stats = GroupStats { name: group.to_owned(), ..GroupStats::default() };
     for log in &topic.logs {
-        let census = Census::of(&topic.ledger(group, log.queue))?;
-        let redriven = census.redriven();
-        let Census { messages, letter_log, letters, later_letters, unmarked } = census;
+        let Census { messages, letter_log, letters, later_letters, unmarked } =
+            Census::of(&topic.ledger(group, log.queue))?;
+        let redriven = letters.redriven_letters();
         stats.pending = sum([stats.pending, messages.unfinished - messages.uncopied, redriven]);
         stats.in_flight += messages.in_flight + letters.in_flight;
         stats.retrying += messages.retrying + letters.retrying;

@@ -10,7 +10,7 @@ use crate::status::{Counts, StatusView};
 use crate::types::{Offset, Result, Status};
 
 /// A group whose messages die all the time would never hold still.
-const MAX_TRIES: usize = 2;
+const MAX_TRIES: usize = 3;
 
 pub(crate) struct Census {
     pub messages: Counts,
@@ -26,40 +26,27 @@ pub(crate) struct Census {
 impl Census {
     /// It misses no unfinished message. While some keep dying, it can count those more than once.
     pub fn of(ledger: &LedgerView) -> Result<Self> {
-        let mut census = Self::take(ledger, ledger.letter_log()?)?;
-        if census.later_letters == 0 && !census.may_overlap() {
-            return Ok(census);
-        }
-        for _ in 0..MAX_TRIES {
+        let mut tries = 1..MAX_TRIES;
+        loop {
             let letter_log = ledger.letter_log()?;
-            let before = unmarked(ledger, &letter_log)?;
-            census = Self::take(ledger, letter_log)?;
-            if !before.is_empty() {
-                census.unmarked = unmarked(ledger, &census.letter_log)?;
+            let (dir, group) = (letter_log.path(), &ledger.group);
+            let count_letters = || StatusView::read(&letter_log, dir, group, StatusView::count_all);
+            let (mut letters, mut before) = (count_letters()?, Vec::new());
+            // Finding the unmarked reads letters, so it is spared where there can be none.
+            if letters.unfinished > 0
+                && (letters.redriven_letters() > 0 || ledger.statuses()?.floor() < ledger.log.end())
+            {
+                before = unmarked(ledger, &letter_log)?;
+                letters = count_letters()?;
             }
-            if census.later_letters == 0 && census.unmarked == before {
-                break;
+            let messages = ledger.count_messages(Offset(0)..ledger.log.end())?;
+            let unmarked =
+                if before.is_empty() { Vec::new() } else { unmarked(ledger, &letter_log)? };
+            let later_letters = ledger.letter_log()?.end().0.saturating_sub(letter_log.end().0);
+            if (later_letters == 0 && unmarked == before) || tries.next().is_none() {
+                return Ok(Self { messages, letter_log, letters, later_letters, unmarked });
             }
         }
-        Ok(census)
-    }
-
-    fn take(ledger: &LedgerView, letter_log: Arc<LogView>) -> Result<Self> {
-        let (dir, group) = (letter_log.path(), &ledger.group);
-        let letters = StatusView::read(&letter_log, dir, group, StatusView::count_all)?;
-        let messages = ledger.count_messages(Offset(0)..ledger.log.end())?;
-        let later_letters = ledger.letter_log()?.end().0.saturating_sub(letter_log.end().0);
-        Ok(Self { messages, letter_log, letters, later_letters, unmarked: Vec::new() })
-    }
-
-    /// The letters that are to be delivered again, or are being.
-    pub fn redriven(&self) -> u64 {
-        self.letters.redriven + self.letters.in_flight + self.letters.retrying
-    }
-
-    /// Whether it may have a letter and also what that is a copy of. To find out reads letters.
-    fn may_overlap(&self) -> bool {
-        self.letters.unfinished > 0 && self.messages.unfinished + self.redriven() > 0
     }
 }
 

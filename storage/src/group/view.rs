@@ -67,7 +67,7 @@ impl LedgerView {
     }
 
     /// As [`Self::letters`], and then those that are added meanwhile, as they first stood. So it
-    /// cannot miss a letter that dies again, which moves to the end.
+    /// follows a letter that dies again, which moves to the end.
     pub fn letters_and_successors(
         &self,
         from: Offset,

@@ -33,6 +33,13 @@ pub(crate) struct Counts {
     pub frontier: Offset,
 }
 
+impl Counts {
+    /// Of dead letters, those that are to be delivered again, or are being.
+    pub fn redriven_letters(&self) -> u64 {
+        self.redriven + self.in_flight + self.retrying
+    }
+}
+
 /// Why messages have no words. A dead one that loses its word reads as done, and then this changes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Basis {
@@ -53,8 +60,6 @@ pub(crate) struct StatusView {
     checkpoint: Option<SlotValue>,
     /// The file of the segment that [`Self::get`] was last asked about, if that has one.
     last: Option<StatusFile>,
-    /// Whether `log` is known to have the holes that were made before `names` were listed.
-    has_followed: bool,
 }
 
 impl StatusView {
@@ -66,15 +71,24 @@ impl StatusView {
         floor: Offset,
     ) -> Self {
         let (log, dir) = (log.clone(), dir.to_owned());
-        Self { log, dir, names, lost, floor, checkpoint: None, last: None, has_followed: false }
+        Self { log, dir, names, lost, floor, checkpoint: None, last: None }
     }
 
     /// Opens the index of `log` that `group` has in `dir`.
     pub fn open(log: &Arc<LogView>, dir: &Path, group: &str) -> Result<Self> {
-        // They are listed first, since a file is removed only after a checkpoint has passed it.
-        let names = StatusName::latest_in(&**log.disk(), dir)?;
-        let mut view = Self::new(log, dir, names, log.gaps(group), log.first());
-        view.read_floor().map(|()| view)
+        let mut view = Self::new(log, dir, Vec::new(), RangeSet::new(), log.first());
+        view.list_files()?;
+        Ok(Self { lost: log.gaps(group), ..view })
+    }
+
+    /// A file is removed only after a checkpoint has passed it, or its segment has become a hole. So
+    /// those are read last, and then a segment with no file has only new messages.
+    fn list_files(&mut self) -> Result<()> {
+        self.names = StatusName::latest_in(&**self.log.disk(), &self.dir)?;
+        self.read_floor()?;
+        self.log.follow_owner()?;
+        self.floor = self.floor.max(self.log.first());
+        Ok(())
     }
 
     /// Opens the index for `read`, and again if the owner removes what that was reading.
@@ -89,7 +103,7 @@ impl StatusView {
             let seen = read(&view)?;
             // The words of a segment that went meanwhile may have been passed over.
             let gone = || Error::io("count the status in", dir, ErrorKind::NotFound.into());
-            (!log.follow_owner()? && view.floor >= log.first()).then_some(seen).ok_or_else(gone)
+            (view.floor >= log.first()).then_some(seen).ok_or_else(gone)
         })
     }
 
@@ -132,22 +146,14 @@ impl StatusView {
         self.log.span(offset).filter(|span| has_word && !span.segment.is_hole())
     }
 
-    /// Opens the segment's file. If there is none, it learns whether that is because it was removed.
     fn move_to(&mut self, span: &Span) -> Result<()> {
+        let known = if_found(self.open_file(&self.names, span))?.flatten();
         let (disk, dir) = (&**self.log.disk(), &self.dir);
         let open = || self.open_file(&StatusName::latest_in(disk, dir)?, span);
         // The owner may have created or replaced the file since they were listed.
-        let known = if_found(self.open_file(&self.names, span))?;
-        let has_vanished = known.is_none();
-        self.last = known.flatten().map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
-        // These come second, since a file is removed only after a checkpoint has passed it, or its
-        // segment has become a hole.
-        self.read_floor()?;
-        if self.last.is_none() && (has_vanished || !self.has_followed) {
-            self.log.follow_owner()?;
-            self.has_followed = true;
-        }
-        Ok(())
+        self.last = known.map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
+        let is_gone = self.last.is_none() && StatusName::find(&self.names, span.name()).is_some();
+        if is_gone { self.list_files() } else { self.read_floor() }
     }
 
     /// What [`Self::get`] has just gone by for this message.

@@ -187,17 +187,56 @@ fn a_finished_letter_whose_segment_becomes_a_hole_meanwhile_does_not_stand_again
 
 #[test]
 fn a_finished_message_whose_segment_becomes_a_hole_meanwhile_does_not_wait_again() {
-    let prepare = || {
-        let rig = Rig::with(0, unsynced().keep_bytes(0));
-        rig.send(6, LARGE);
-        finish(&rig.progress(), 2..4);
-        rig
-    };
-    reclaim_at_each_step(prepare, |reader| {
+    reclaim_at_each_step(with_a_finished_second_segment, |reader| {
         let mut stages = reader.stages();
         stages.retain(|stage| *stage != Stage::Done);
         assert_eq!(stages, [Stage::Waiting; 4]);
     });
+}
+
+fn with_a_finished_second_segment() -> Rig {
+    let rig = Rig::with(0, unsynced().keep_bytes(0));
+    rig.send(6, LARGE);
+    finish(&rig.progress(), 2..4);
+    rig
+}
+
+#[test]
+fn a_segment_that_becomes_a_hole_meanwhile_is_reclaimable_if_it_is_counted() {
+    reclaim_at_each_step(with_a_finished_second_segment, |reader| {
+        let stats = reader.topic.stats().unwrap();
+        assert_eq!(stats.messages == 6, stats.reclaimable_bytes > 0, "{stats:?}");
+    });
+}
+
+#[test]
+fn a_count_passes_over_a_hole_that_another_thread_is_the_first_to_notice() {
+    for step in 0.. {
+        let rig = with_a_finished_second_segment();
+        let (reader, (acted, has_acted)) = (rig.read_only(), mpsc::channel());
+        let other = reader.clone();
+        rig.store.reclaim().unwrap();
+        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
+            acted.send(other.topic.stats().unwrap()).unwrap();
+        });
+        let prefix = reader.queue().count_before(Offset(6)).unwrap();
+        rig.disk.interrupt_at(u64::MAX, || {});
+        assert_eq!(prefix.unfinished[0].1, 4, "at step {step}");
+        if has_acted.try_recv().is_err() {
+            return;
+        }
+    }
+}
+
+#[test]
+fn a_snapshot_does_not_call_a_later_message_done_because_another_group_has_its_letter() {
+    let rig = Rig::new();
+    rig.store.claim_group(TOPIC, "slow").unwrap().open().unwrap();
+    rig.send(1, 10);
+    let reader = rig.read_only();
+    let id = rig.queue().append(Message::new("later")).unwrap().id;
+    rig.bury([1]);
+    assert_eq!(reader.topic.get(id).unwrap().map(|found| found.groups), None);
 }
 
 #[test]
