@@ -68,26 +68,19 @@ fn a_letter_that_two_threads_replace_letter_is_replaced_once() {
 
 #[test]
 fn a_message_that_gets_its_letter_meanwhile_is_listed_once() {
-    for step in 0.. {
+    let prepare = || {
         let rig = Rig::with(0, unsynced().keep_bytes(0));
         rig.send(4, LARGE);
         let progress = rig.progress();
         finish(&progress, [1, 3]);
         [0, 2].iter().for_each(|&offset| progress.set_status(Offset(offset), CONDEMNED).unwrap());
-        let (reader, store, (acted, has_acted)) =
-            (rig.read_only(), rig.store.clone(), mpsc::channel());
-        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
-            store.reclaim().unwrap();
-            acted.send(()).unwrap();
-        });
+        rig
+    };
+    reclaim_at_each_step(prepare, |reader| {
         let mut listed = reader.listed();
-        rig.disk.interrupt_at(u64::MAX, || {});
         listed.sort_unstable();
-        assert_eq!(listed, [0, 2], "at step {step}");
-        if has_acted.try_recv().is_err() {
-            return;
-        }
-    }
+        assert_eq!(listed, [0, 2]);
+    });
 }
 
 #[test]
@@ -109,16 +102,8 @@ fn a_message_that_dies_during_a_search_is_found_dead() {
 fn reclaim_at_each_step(prepare: impl Fn() -> Rig, look: impl Fn(&Rig)) {
     for step in 0.. {
         let rig = prepare();
-        let (reader, store, (acted, has_acted)) =
-            (rig.read_only(), rig.store.clone(), mpsc::channel());
-        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
-            store.reclaim().unwrap();
-            acted.send(()).unwrap();
-        });
-        println!("reclaiming at step {step}");
-        look(&reader);
-        rig.disk.interrupt_at(u64::MAX, || {});
-        if has_acted.try_recv().is_err() {
+        let reader = rig.read_only();
+        if !rig.interrupts(step, |rig| rig.store.reclaim().unwrap(), || look(&reader)) {
             return;
         }
     }
@@ -213,16 +198,11 @@ fn a_segment_that_becomes_a_hole_meanwhile_is_reclaimable_if_it_is_counted() {
 fn a_count_passes_over_a_hole_that_another_thread_is_the_first_to_notice() {
     for step in 0.. {
         let rig = with_a_finished_second_segment();
-        let (reader, (acted, has_acted)) = (rig.read_only(), mpsc::channel());
-        let other = reader.clone();
+        let reader = rig.read_only();
         rig.store.reclaim().unwrap();
-        rig.disk.interrupt_at(rig.disk.operations() + step, move || {
-            acted.send(other.topic.stats().unwrap()).unwrap();
-        });
-        let prefix = reader.queue().count_before(Offset(6)).unwrap();
-        rig.disk.interrupt_at(u64::MAX, || {});
-        assert_eq!(prefix.unfinished[0].1, 4, "at step {step}");
-        if has_acted.try_recv().is_err() {
+        let count =
+            || assert_eq!(reader.queue().count_before(Offset(6)).unwrap().unfinished[0].1, 4);
+        if !reader.interrupts(step, |other| drop(other.topic.stats().unwrap()), count) {
             return;
         }
     }

@@ -4,6 +4,7 @@ use std::sync::mpsc;
 
 use ferrylog::{GroupStats, Offset, Stage};
 use ferrylog_simulation::step_background;
+use ferrylog_storage::{Status, Tries};
 use ferrylog_tests::TOPIC;
 
 use crate::rig::{Rig, record, verdict};
@@ -46,15 +47,7 @@ fn die_at_each_step(prepare: impl Fn() -> Rig, look: impl Fn(&Rig)) {
         for step in 0.. {
             let rig = prepare();
             let reader = if is_owner { rig.clone() } else { rig.read_only() };
-            let (owner, (acted, has_acted)) = (rig.clone(), mpsc::channel());
-            rig.disk.interrupt_at(rig.disk.operations() + step, move || {
-                act(&owner);
-                acted.send(()).unwrap();
-            });
-            println!("dying at step {step}");
-            look(&reader);
-            rig.disk.interrupt_at(u64::MAX, || {});
-            if has_acted.try_recv().is_err() {
+            if !rig.interrupts(step, act, || look(&reader)) {
                 break;
             }
         }
@@ -74,6 +67,30 @@ fn a_message_that_dies_during_a_count_is_counted_once() {
 #[test]
 fn a_letter_that_dies_again_during_a_count_is_counted_once() {
     die_at_each_step(with_a_redriven_letter, assert_counted_once);
+}
+
+#[test]
+fn a_message_that_is_marked_during_a_count_long_after_its_letter_is_counted_once() {
+    for step in 0.. {
+        let rig = Rig::new();
+        rig.send(2, 10);
+        rig.progress().set_status(Offset(1), Status::InFlight(Tries::default())).unwrap();
+        let path = rig.files(".status").remove(0);
+        let unmarked = rig.disk.read(&path).unwrap();
+        rig.bury([1]);
+        rig.store.close().unwrap();
+        rig.disk.write(&path, &unmarked);
+        let rig = rig.after_kill();
+        let reader = rig.read_only();
+        let count = || {
+            let GroupStats { pending, in_flight, dead, .. } = reader.group().stats().unwrap();
+            assert_eq!((pending, in_flight, dead), (1, 0, 1));
+        };
+        // Opening the group marks it.
+        if !rig.interrupts(step, |rig| drop(rig.progress()), count) {
+            return;
+        }
+    }
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! A store on the simulated disk, where nothing happens unless the test does it.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, mpsc};
 
 use ferrylog::{
     DeadLetter, Group, Message, Offset, Queue, Record, Result, Stage, Store, StoreOptions, Topic,
@@ -147,6 +147,21 @@ impl Rig {
             *state = if is_redriven { State::Redriven } else { State::Standing };
         }
         states
+    }
+
+    /// Runs `look`, with `act` before its disk operation of this number. Returns whether it got so far.
+    pub fn interrupts(&self, step: u64, act: fn(&Self), look: impl FnOnce()) -> bool {
+        let (this, (acted, has_acted)) = (self.clone(), mpsc::channel());
+        self.disk.interrupt_at(self.disk.operations() + step, move || {
+            act(&this);
+            acted.send(()).unwrap();
+        });
+        println!("interrupting at step {step}");
+        look();
+        self.disk.interrupt_at(u64::MAX, || {});
+        let has_acted = has_acted.try_recv().is_ok();
+        assert!(has_acted || step > 0, "it never used the disk");
+        has_acted
     }
 
     /// The files whose paths end like this, in order.
