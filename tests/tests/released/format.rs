@@ -154,7 +154,7 @@ fn check_resuming(store: &Store, ids: &[MessageId]) {
     assert!(repeat.duplicate && repeat.id == ids[7]);
     assert_eq!(orders.queues()[1].append(Message::new("new").key("b")).unwrap().offset, Offset(17));
 
-    let (calls, held) = drain(store, ORDERS, "billing");
+    let (calls, held) = drain(store, Subscription::new(ORDERS, "billing"));
     let of_key_b = calls
         .iter()
         .filter(|call| ["in-flight#3", "linked#1", "waiting#1", "new#1"].contains(&&***call));
@@ -164,19 +164,19 @@ fn check_resuming(store: &Store, ids: &[MessageId]) {
     }
     assert_eq!((calls.len(), held), (sample::each_kind_of_record().len() + 8, 1));
 
-    assert_eq!(drain(store, ORDERS, "Late"), (vec!["new#1".into()], 0));
-    assert_eq!(drain(store, READINGS, "upload").0.len(), 10);
+    assert_eq!(drain(store, Subscription::new(ORDERS, "Late")), (vec!["new#1".into()], 0));
+    assert_eq!(drain(store, Subscription::new(READINGS, "upload")).0.len(), 10);
 }
 
 /// Each call as `body#attempt`, and how many messages are held.
-pub fn drain(store: &Store, topic: &str, group: &str) -> (Vec<String>, u64) {
+pub fn drain(store: &Store, subscription: Subscription) -> (Vec<String>, u64) {
     let (dispatcher, calls) = (Dispatcher::new(store), Inbox::default());
     let noted = calls.clone();
     let handler = move |delivery: &Delivery| {
         noted.put(format!("{}#{}", delivery.body().escape_ascii(), delivery.attempt()));
         Ok(())
     };
-    dispatcher.subscribe(Subscription::new(topic, group).timeout(PATIENCE), handler).unwrap();
+    dispatcher.subscribe(subscription.timeout(PATIENCE), handler).unwrap();
     let held = dispatcher.wait_drained(PATIENCE).unwrap().held;
     dispatcher.shutdown(PATIENCE).unwrap();
     (calls.drain(), held)

@@ -4,10 +4,10 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::thread;
 
-use ferrylog::{Error, Message, Store, StoreOptions};
+use ferrylog::{Delivery, Dispatcher, Error, Message, Offset, Store, StoreOptions, Subscription};
 use ferrylog_simulation::{Fault, SimulatedDisk};
 use ferrylog_storage::seams::JOURNAL_FILES;
-use ferrylog_tests::{SetClock, files, texts};
+use ferrylog_tests::{Inbox, PATIENCE, SetClock, files, texts};
 
 use crate::format::{check_contents, check_statuses, drain, format_1, ids_in};
 use crate::sample::{READINGS, UNUSED, WRITTEN_AT};
@@ -15,6 +15,7 @@ use crate::sample::{READINGS, UNUSED, WRITTEN_AT};
 const MARKER: &str = "ferrylog-store";
 /// A cut keeps a random part of what is unsynced, so each step gets several.
 const CUTS_PER_STEP: u64 = 4;
+const FIRST_UNFINISHED: Offset = Offset(190);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Left {
@@ -85,6 +86,11 @@ fn released_marker() -> Vec<u8> {
     fs::read(format_1().join("store").join(MARKER)).unwrap()
 }
 
+/// It has ten messages left, from [`FIRST_UNFINISHED`] on, and no status file for their second segment.
+fn upload() -> Subscription {
+    Subscription::new(READINGS, "upload")
+}
+
 fn transact(store: &Store) -> ferrylog::Result<()> {
     let topic = store.topic(UNUSED)?;
     store.transaction().append(&topic.queues()[0], Message::new("new")).commit().map(drop)
@@ -148,7 +154,7 @@ fn a_full_disk_is_drained_with_the_reserve() {
             sample.disk.set_capacity(sample.disk.used());
             let store = sample.open().unwrap();
             check_contents(&store, &ids_in(&format_1()));
-            assert_eq!(drain(&store, READINGS, "upload").0.len(), 10);
+            assert_eq!(drain(&store, upload()).0.len(), 10);
 
             sample.disk.set_capacity(1 << 30);
             transact(&store).unwrap();
@@ -165,7 +171,8 @@ fn with_no_room_for_a_journal_it_drains_in_format_1_and_is_upgraded_later() {
     let store = sample.open().unwrap();
     assert!(!sample.is_upgraded());
     check_contents(&store, &ids_in(&format_1()));
-    assert_eq!(drain(&store, READINGS, "upload").0.len(), 10);
+    // With no reserve, the second segment's status fits only once the first segment is finished.
+    assert_eq!(drain(&store, upload().workers(1)).0.len(), 10);
     store.flush().unwrap();
 
     // The power fails in a copy, so that the upgrade can come without another opening.
@@ -179,6 +186,44 @@ fn with_no_room_for_a_journal_it_drains_in_format_1_and_is_upgraded_later() {
     transact(&store).unwrap();
     assert!(sample.is_upgraded());
     sample.check_transaction_outlasts_the_power(store);
+}
+
+#[test]
+fn an_upgrade_that_takes_the_last_blocks_does_not_keep_it_from_being_drained() {
+    let mut upgraded = Vec::new();
+    for free_blocks in 0..12 {
+        let sample = Sample::new(Left::Crashed, SimulatedDisk::new(0));
+        sample.disk.set_capacity(sample.disk.used() + free_blocks * 4096);
+        let store = sample.open().unwrap();
+        upgraded.push(sample.is_upgraded());
+        assert_eq!(drain(&store, upload().workers(1)).0.len(), 10, "{free_blocks} free blocks");
+    }
+    assert_eq!((upgraded.first(), upgraded.last()), (Some(&false), Some(&true)));
+}
+
+#[test]
+fn with_no_reserve_a_subscription_that_outruns_a_slow_call_stops_and_the_next_drains_the_rest() {
+    let sample = Sample::new(Left::Crashed, SimulatedDisk::new(0));
+    sample.disk.set_capacity(sample.disk.used());
+    let store = sample.open().unwrap();
+    let (dispatcher, release, calls) =
+        (Dispatcher::new(&store), Inbox::default(), Inbox::default());
+    let (released, noted) = (release.clone(), calls.clone());
+    let handler = move |delivery: &Delivery| {
+        if delivery.offset() == FIRST_UNFINISHED {
+            released.take();
+        }
+        noted.put(delivery.offset().0);
+        Ok(())
+    };
+    dispatcher.subscribe(upload().workers(2).timeout(PATIENCE), handler).unwrap();
+    assert!(matches!(dispatcher.wait_drained(PATIENCE), Err(Error::DiskFull { .. })));
+    release.put(());
+    assert!(matches!(dispatcher.shutdown(PATIENCE), Err(Error::DiskFull { .. })));
+    assert_eq!(calls.drain(), [191, 192, 193, 194, 195, 190]);
+
+    let (rest, _) = drain(&store, upload());
+    assert!(rest.len() == 4 && rest.iter().all(|call| call.ends_with("#1")), "{rest:?}");
 }
 
 fn assert_is_format_1(dir: &Path) {
