@@ -79,8 +79,9 @@ impl Run<'_> {
                 (None, Some(drained)) => return Ok(Ending::Drained { held: drained.held }),
                 (None, None) if received.more => self.wait_for_successor(),
                 (None, None) if self.has_taken_last_of_drain() => {
+                    // The broker still has the last word, since it may have a loss to report first.
                     self.finish_taken();
-                    return Ok(Ending::Drained { held: 0 });
+                    true
                 }
                 (None, None) => self.check_reader(),
             };

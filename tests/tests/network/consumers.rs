@@ -5,11 +5,14 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::Failure;
+use ferrylog::{Failure, Message, Offset, Queue};
 use ferrylog_net::api::Fail;
-use ferrylog_net::{Access, Attempt, Client, ClientOptions, Code, Consumer, Ending, Event};
+use ferrylog_net::{
+    Access, Attempt, Client, ClientOptions, Code, Consumer, Ending, Event, Pipe, Service,
+    ServiceOptions,
+};
 use ferrylog_tests::loopback::{Peer, Port};
-use ferrylog_tests::{GROUP, Inbox, TOPIC, until};
+use ferrylog_tests::{Fixture, GROUP, Inbox, TOPIC, unsynced, until};
 
 use crate::{HOUR, SECOND, Served, receive};
 
@@ -222,4 +225,41 @@ fn a_limit_does_not_wait_for_retries_that_others_have_begun() {
         })
     });
     assert_eq!(calls.take(), "fresh#1");
+}
+
+/// Its reader takes each message at once, and meanwhile the queue loses its first.
+struct Truncating<'a>(&'a Queue);
+
+impl Pipe for Truncating<'_> {
+    fn write(&mut self, _: &Attempt<'_>) -> bool {
+        self.0.truncate_before(Offset(1)).is_ok()
+    }
+
+    fn wait_until_taken(&mut self, _: Duration) -> bool {
+        true
+    }
+
+    fn retract(&mut self) {}
+
+    fn is_open(&mut self) -> bool {
+        true
+    }
+}
+
+#[test]
+fn a_drain_into_a_pipe_ends_only_once_its_losses_are_reported() {
+    let (fixture, losses) = (Fixture::new(unsynced()), Inbox::default());
+    fixture.queue().append(Message::new("later").delay(HOUR)).unwrap();
+    fixture.send(["now"]);
+    let noted = losses.clone();
+    let slow_reports = ServiceOptions::new().prepare_groups(move |_, _, subscription| {
+        let noted = noted.clone();
+        subscription.on_loss(move |loss| {
+            thread::sleep(SECOND / 5);
+            noted.put(loss.messages);
+        })
+    });
+    let service = Service::with_options(&fixture.store, slow_reports);
+    assert_drained(draining().run_into(&service, &mut Truncating(fixture.queue())));
+    assert_eq!((losses.drain(), fixture.stats(GROUP).pending), (vec![1], 0));
 }
