@@ -20,6 +20,8 @@ fn a_future_that_is_left_unpolled_costs_a_message_no_time_and_keeps_it_from_nobo
     assert!(poll(parked.as_mut()).is_pending());
     fixture.send(["m"]);
     until(|| fixture.stats(GROUP).in_flight == 1);
+    // This waits for the worker, which reads the clock after it has marked the message.
+    receiver.retrying();
     clock.advance(SECOND);
     let lease = expect(&receiver, "m#1");
     clock.advance(59 * SECOND + SECOND / 2);

@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use ferrylog::testing::ManualClock;
-use ferrylog::{BrokerStats, Brokers, Durability, Message, Producer, Receipt, Store, TopicOptions};
+use ferrylog::{
+    BrokerStats, Brokers, Durability, FaultAvoidance, Message, Producer, Receipt, Store,
+    TopicOptions,
+};
 use ferrylog_simulation::SimulatedDisk;
 use ferrylog_tests::{SMALL_SEGMENT, TOPIC, read_all};
 use futures_executor::block_on;
@@ -43,6 +46,10 @@ pub fn topic_options(durability: Durability) -> TopicOptions {
 
 impl Pair {
     pub fn new(durability: Durability) -> Self {
+        Self::avoiding(durability, FaultAvoidance::default())
+    }
+
+    pub fn avoiding(durability: Durability, avoidance: FaultAvoidance) -> Self {
         let (clock, good_disk, bad_disk) =
             (ManualClock::new(), SimulatedDisk::new(1), SimulatedDisk::new(2));
         let [good, bad] = [&good_disk, &bad_disk].map(|disk| {
@@ -51,7 +58,8 @@ impl Pair {
             store
         });
         let list = Brokers::new().with("good", good.clone()).unwrap().with("bad", bad.clone());
-        let producer = Producer::with_name_server(list.unwrap(), patient().clock(clock.clone()));
+        let options = patient().clock(clock.clone()).fault_avoidance(avoidance);
+        let producer = Producer::with_name_server(list.unwrap(), options);
         Self { producer, clock, bad, bad_disk, good, good_disk, sent: Mutex::default() }
     }
 

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Durability, Error, QueueId, Target, WhenFull};
+use ferrylog::{Durability, Error, FaultAvoidance, QueueId, Target, WhenFull};
 use ferrylog_tests::{Inbox, TOPIC};
 
 use crate::pair::{CASES, Form, Pair, topic_options};
@@ -90,7 +90,8 @@ fn no_send_waits_at_a_topics_cap_while_the_other_store_has_room() {
 fn a_disk_that_hangs_in_any_call_costs_a_send_one_attempt() {
     for (form, durability) in CASES {
         let hangs_at = |&step: &u64| {
-            let pair = Pair::new(durability);
+            // The clock may jump just as the write returns, which would count as its latency.
+            let pair = Pair::avoiding(durability, FaultAvoidance::new([], 10 * SECOND));
             let (is_held, release) = hold_disk(&pair, step);
             let was_held = thread::scope(|scope| {
                 let sender = scope.spawn(|| {
