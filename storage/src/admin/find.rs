@@ -162,8 +162,12 @@ pub(crate) fn find_id(topic: &TopicView, id: MessageId) -> Result<Option<Found>>
             topic.ledger(group, log.queue).letters_and_successors(Offset(0), &selection)?;
         if let Some(StoredLetter { letter, .. }) = first_intact(letters, &mut damage)? {
             // A snapshot does not have a message that was sent since, whatever has become of it.
-            if log.is_snapshot() && offset >= log.end() && offset < log.snapshot_again()?.end() {
-                break;
+            if log.is_snapshot() && offset >= log.end() {
+                let now = log.snapshot_again()?;
+                let records = selected_records(&now, offset..offset + 1, &selection);
+                if first_intact(records, &mut damage)?.is_some() {
+                    break;
+                }
             }
             let DeadLetter { record, queue, .. } = letter;
             // The status at its offset, if there is any, is not this message's.

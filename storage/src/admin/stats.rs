@@ -10,7 +10,7 @@ use crate::types::{GroupStats, Pinned, QueueStats, Result, Status, TopicStats};
 pub(crate) fn topic_stats(open: &OpenTopic) -> Result<TopicStats> {
     let TopicView { name, dir, disk, logs, .. } = &**open.view();
     open.view().check_open()?;
-    logs.iter().try_for_each(|log| log.follow_owner().map(drop))?;
+    logs.iter().try_for_each(|log| log.follow_owner())?;
     open.owned().iter().flat_map(|topic| &topic.logs).for_each(|log| log.note_end());
     let mut oldest = Vec::new();
     let count = |group: String| count_group(open.view(), &group, &mut oldest);

@@ -21,7 +21,7 @@ impl Usage {
     /// With no `ledgers`, nothing counts as finished.
     pub fn of(log: &Arc<LogView>, ledgers: &[LedgerView]) -> Result<Self> {
         // The owner may be removing or rewriting what this reads.
-        beside_owner(|| log.follow_owner().and_then(|_| Self::count(log, ledgers)))
+        beside_owner(|| log.follow_owner().and_then(|()| Self::count(log, ledgers)))
     }
 
     fn count(log: &LogView, ledgers: &[LedgerView]) -> Result<Self> {

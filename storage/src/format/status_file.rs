@@ -50,15 +50,18 @@ impl StatusName {
 
     /// Returns all the status files in `dir`, by segment, and for each segment the latest first.
     pub fn all_in(disk: &dyn Disk, dir: &Path) -> Result<Vec<Self>> {
-        let entries = if_found(disk.list(dir))?.unwrap_or_default();
+        Ok(Self::among(&if_found(disk.list(dir))?.unwrap_or_default()))
+    }
+
+    fn among(entries: &[String]) -> Vec<Self> {
         let mut names = Vec::from_iter(entries.iter().filter_map(|entry| Self::parse(entry)));
         names.sort_unstable_by_key(|name| (name.segment, name.listed.unwrap_or(u32::MAX)));
-        Ok(names)
+        names
     }
 
     /// Returns the latest status file of each segment that has one in `dir`, in order.
     pub fn latest_in(disk: &dyn Disk, dir: &Path) -> Result<Vec<Self>> {
-        let mut names = Self::all_in(disk, dir)?;
+        let mut names = Self::among(&disk.list_beside_owner(dir)?);
         names.dedup_by_key(|name| name.segment);
         Ok(names)
     }

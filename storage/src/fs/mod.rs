@@ -116,6 +116,13 @@ impl dyn Disk + '_ {
         file.read(0, file.size()?.min(MAX_METADATA_BYTES))
     }
 
+    /// Returns the names in a directory, if there is one, where the owner may be replacing a file by
+    /// one of another name. A listing can miss both, but then the next has the new one. Names repeat.
+    pub fn list_beside_owner(&self, dir: &Path) -> Result<Vec<String>> {
+        let list = || if_found(self.list(dir)).map(Option::unwrap_or_default);
+        Ok([list()?, list()?].concat())
+    }
+
     /// Gives `path` these bytes durably, or leaves it as it was.
     pub fn replace_file(&self, path: &Path, bytes: &[u8]) -> Result<()> {
         self.swap_in(path, bytes)?;

@@ -245,6 +245,6 @@ impl LogView {
 
     /// Whether `offset` in `segment` was removed or rewritten, by this process or by the log's owner.
     fn has_moved_from(&self, segment: &Segment, offset: Offset) -> Result<bool> {
-        self.follow_owner().map(|_| segment.is_gone() || offset < self.first())
+        self.follow_owner().map(|()| segment.is_gone() || offset < self.first())
     }
 }

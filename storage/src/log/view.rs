@@ -48,6 +48,8 @@ pub(crate) struct LogView {
     dir: Arc<SegmentDir>,
     /// Whether it shows a moment of the past, while the owner may go on changing the files.
     is_snapshot: bool,
+    /// A snapshot checks and takes in each of the owner's changes under this, or an older one could win.
+    following: Mutex<()>,
     /// They cover the offsets from `first` on, which changes under the same lock.
     segments: RwLock<Vec<Arc<Segment>>>,
     first: AtomicU64,
@@ -71,6 +73,7 @@ impl LogView {
             committed: None,
             dir,
             is_snapshot: snapshot,
+            following: Mutex::default(),
             segments: RwLock::default(),
             first: 0.into(),
             end: 0.into(),
@@ -195,15 +198,13 @@ impl LogView {
     }
 
     /// Has a snapshot take note of the segments that the owner has removed or rewritten since.
-    /// Returns whether there were any.
-    pub fn follow_owner(&self) -> Result<bool> {
+    pub fn follow_owner(&self) -> Result<()> {
         if !self.is_snapshot {
-            return Ok(false);
+            return Ok(());
         }
-        let (disk, dir, mut has_changed) = (&**self.disk(), self.path(), false);
-        // A listing can miss both files of a rewrite, but then the next has the new one.
-        let list = || if_found(disk.list(dir)).map(Option::unwrap_or_default);
-        for pack in Pack::among(&[list()?, list()?].concat()) {
+        let (disk, dir) = (&**self.disk(), self.path());
+        for pack in Pack::among(&disk.list_beside_owner(dir)?) {
+            let _following = self.following.lock();
             let is_older = |span: Span| match span.segment.pack {
                 Some(known) => pack.supersedes(known),
                 None => span.name() == pack.name || pack.is_hole(),
@@ -213,21 +214,23 @@ impl LogView {
                 .is_some_and(|it| it.offsets.start < pack.end && is_older(it))
             {
                 self.replace_with(Arc::new(Segment::packed(&self.dir, pack)), pack.end);
-                has_changed = true;
             }
         }
         // With no directory, the whole topic has been deleted.
         let extent = if_found(Extent::beside_owner(disk, dir))?;
         let first = extent.map_or(self.end(), |extent| extent.unwrap_or_default().first);
-        if first.min(self.end()) > self.first() {
-            if let Some(Some(losses)) = if_found(if_intact(Losses::load(disk, dir, self.queue)))? {
-                *self.losses.lock() = Arc::new(losses);
-            }
+        let is_news = || first.min(self.end()) > self.first();
+        if !is_news() {
+            return Ok(());
+        }
+        let losses = if_found(if_intact(Losses::load(disk, dir, self.queue)))?.flatten();
+        let _following = self.following.lock();
+        if is_news() {
+            losses.into_iter().for_each(|losses| *self.losses.lock() = Arc::new(losses));
             let kept_from = self.span(first).map_or(self.end(), |span| span.offsets.start);
             self.detach_before(first.min(self.end()), kept_from);
-            has_changed = true;
         }
-        Ok(has_changed)
+        Ok(())
     }
 
     pub(super) fn has_segment_at(&self, base: Offset) -> bool {

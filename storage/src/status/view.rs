@@ -81,8 +81,8 @@ impl StatusView {
         Ok(Self { lost: log.gaps(group), ..view })
     }
 
-    /// A file is removed only after a checkpoint has passed it, or its segment has become a hole. So
-    /// those are read last, and then a segment with no file has only new messages.
+    /// A segment loses its last file only after a checkpoint has passed it, or it has become a hole.
+    /// So those are read last, and then a segment with no file has only new messages.
     fn list_files(&mut self) -> Result<()> {
         self.names = StatusName::latest_in(&**self.log.disk(), &self.dir)?;
         self.read_floor()?;
@@ -147,13 +147,13 @@ impl StatusView {
     }
 
     fn move_to(&mut self, span: &Span) -> Result<()> {
-        let known = if_found(self.open_file(&self.names, span))?.flatten();
+        let known = if_found(self.open_file(&self.names, span))?;
+        let has_vanished = known.is_none();
         let (disk, dir) = (&**self.log.disk(), &self.dir);
         let open = || self.open_file(&StatusName::latest_in(disk, dir)?, span);
         // The owner may have created or replaced the file since they were listed.
-        self.last = known.map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
-        let is_gone = self.last.is_none() && StatusName::find(&self.names, span.name()).is_some();
-        if is_gone { self.list_files() } else { self.read_floor() }
+        self.last = known.flatten().map_or_else(|| beside_owner(open), |file| Ok(Some(file)))?;
+        if has_vanished && self.last.is_none() { self.list_files() } else { self.read_floor() }
     }
 
     /// What [`Self::get`] has just gone by for this message.

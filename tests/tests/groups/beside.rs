@@ -220,6 +220,22 @@ fn a_snapshot_does_not_call_a_later_message_done_because_another_group_has_its_l
 }
 
 #[test]
+fn a_snapshot_finds_a_letter_whose_offset_a_later_message_has_taken() {
+    let rig = Rig::new();
+    let id = rig.queue().append(Message::new("lost")).unwrap().id;
+    rig.bury([0]);
+    rig.store.close().unwrap();
+    let files = [".log", ".extent"].into_iter().flat_map(|ending| rig.files(ending));
+    files
+        .filter(|file| file.iter().any(|part| part == "queues"))
+        .for_each(|it| rig.disk.remove(it));
+    let rig = rig.after_kill();
+    let reader = rig.read_only();
+    assert_eq!(rig.queue().append(Message::new("later")).unwrap().offset, Offset(0));
+    assert_eq!(reader.topic.get(id).unwrap().unwrap().groups[0].1, Stage::Dead);
+}
+
+#[test]
 fn a_message_that_dies_and_leaves_its_queue_during_a_search_is_found_dead() {
     // Its segment is the first, or becomes a hole, or is thinned.
     for (earlier, later) in [(0, 0), (2, 0), (2, 1)] {
