@@ -32,8 +32,7 @@ impl DamageReport {
         if loss.cause == LossCause::Damaged {
             return self.add_range(loss.queue, loss.first..loss.end);
         }
-        // What a cap drops or a truncation removes is worth a line, but is no damage.
-        self.has_any.fetch_or(loss.cause == LossCause::DamagedDeadLetters, Ordering::Relaxed);
+        self.has_any.fetch_or(is_damage(&loss), Ordering::Relaxed);
         exit::report(loss);
     }
 
@@ -44,4 +43,9 @@ impl DamageReport {
         );
         Ok(())
     }
+}
+
+/// What a cap drops or a truncation removes is worth a line, but is no damage.
+pub fn is_damage(loss: &Loss) -> bool {
+    matches!(loss.cause, LossCause::Damaged | LossCause::DamagedDeadLetters)
 }

@@ -1,6 +1,7 @@
 //! `ferrylog consume`. It is one of the group's consumers even where it owns the store, so that
 //! another terminal can share the group.
 
+mod losses;
 mod pipe;
 mod printer;
 mod report;
@@ -15,13 +16,13 @@ use ferrylog_net::api::{GroupStats, TopicSettings};
 use ferrylog_net::{Access, Consumer, Ending};
 use parking_lot::Mutex;
 
-use crate::damage::DamageReport;
 use crate::delivery::Delivery;
 use crate::location::Location;
 use crate::output::Format;
 use crate::progress::Bar;
 use crate::session::Session;
 use crate::{exit, signals};
+use losses::LossReport;
 use printer::Printer;
 
 #[derive(clap::Args)]
@@ -47,21 +48,21 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let Delivery { topic, group, timeout, .. } = &args.delivery;
     args.delivery.check()?;
-    let (handler, damage) = (args.delivery.handler()?, Arc::new(DamageReport::default()));
-    let sharing = report::sharing(&args.delivery, damage.clone());
+    let (handler, losses) = (args.delivery.handler()?, Arc::new(LossReport::default()));
+    let sharing = report::sharing(&args.delivery, losses.clone());
     let mut session = Session::shared(&args.location, args.create, sharing)?;
     if args.create {
         session.call(|store| store.topic_or_create(topic, &TopicSettings::default()))?;
     }
     let before = session.access().group_stats(topic, group).ok();
-    before.iter().for_each(report::earlier_losses);
+    before.iter().for_each(|stats| losses.begin(stats));
 
     let mut consumer = args.delivery.consumer().drain(args.drain);
     let split = handler.as_ref().zip(args.delivery.workers()).map(|(by, all)| by.split(all));
     consumer = split.iter().map(|&(threads, _)| threads).fold(consumer, Consumer::workers);
     consumer = timeout.iter().copied().fold(consumer, Consumer::timeout);
     consumer = args.limit.into_iter().fold(consumer, Consumer::limit);
-    consumer = consumer.on_event(report::events(handler.is_some(), damage.clone()));
+    consumer = consumer.on_event(report::events(handler.is_some(), losses.clone()));
     if handler.is_none() {
         // A slow reader of the output is no reason to fail a message.
         consumer = consumer.workers(1).timeout(Duration::MAX);
@@ -90,9 +91,14 @@ pub fn run(args: &Args) -> Result<()> {
     });
     let printed = printer.into_inner().finish().context("cannot print");
     drop(bar);
+    // A run that was stopped must not wait for a broker.
+    let has_finished = matches!(ending, Ok(Ending::Drained { .. } | Ending::LimitReached));
+    let after = has_finished.then(|| session.access().group_stats(topic, group).ok()).flatten();
     let ended = ending.and_then(|ending| printed.and_then(|()| args.judge(ending)));
-    exit::both(exit::unless_pipe_closed(ended), session.close())?;
-    damage.conclude()
+    let closed = session.close();
+    after.iter().for_each(|stats| losses.end(stats));
+    exit::both(exit::unless_pipe_closed(ended), closed)?;
+    losses.conclude()
 }
 
 /// Goes on through any number of owners.

@@ -1,34 +1,34 @@
-//! What `consume` says of failures and losses.
+//! What `consume` says of what happens while it runs.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ferrylog::{FailedAttempt, Next, QueueId, Record};
+use ferrylog_net::api::Leased;
 use ferrylog_net::api::text::millis;
-use ferrylog_net::api::{GroupStats, Leased};
 use ferrylog_net::{Event, ServiceOptions};
 use parking_lot::Mutex;
 
-use crate::damage::DamageReport;
+use super::losses::LossReport;
 use crate::delivery::Delivery;
 use crate::exit;
-use crate::units::{counted, duration_text};
+use crate::units::duration_text;
 
 /// The reason of a message that the engine gives up on for the crashes of earlier runs.
 const INTERRUPTED: &str = "interrupted";
 
 /// Where the command owns the store, the messages that go to `--exec` can crash it, and it
 /// hears of every loss before it ends.
-pub fn sharing(delivery: &Delivery, damage: Arc<DamageReport>) -> ServiceOptions {
+pub fn sharing(delivery: &Delivery, losses: Arc<LossReport>) -> ServiceOptions {
     let (own, can_crash) =
         ((delivery.topic.clone(), delivery.group.clone()), delivery.has_command());
     ServiceOptions::new().prepare_groups(move |topic, group, subscription| {
         if (topic, group) != (&own.0, &own.1) {
             return subscription;
         }
-        let damage = damage.clone();
+        let losses = losses.clone();
         (subscription.out_of_process(!can_crash))
-            .on_loss(move |loss| damage.add_loss(loss.into()))
+            .on_loss(move |loss| losses.add(loss.into()))
             .on_dead_letter(|FailedAttempt { record, queue, attempt, reason, next, .. }| {
                 if reason == INTERRUPTED {
                     failure(record, *queue, *attempt, reason, Some(*next));
@@ -39,7 +39,7 @@ pub fn sharing(delivery: &Delivery, damage: Arc<DamageReport>) -> ServiceOptions
 
 pub fn events(
     tells_failures: bool,
-    damage: Arc<DamageReport>,
+    losses: Arc<LossReport>,
 ) -> impl Fn(Event<'_>) + Send + Sync + 'static {
     let pause = Pause::default();
     move |event| match event {
@@ -52,7 +52,7 @@ pub fn events(
             "{}: it was handled, but that was not confirmed, so it may come again",
             place(&message.record, message.queue)
         )),
-        Event::Lost { loss, .. } => damage.add_loss(loss),
+        Event::Lost { loss, .. } => losses.add(loss),
         Event::Outage { error, .. } => exit::report(format_args!("{error}; waiting for it")),
         _ => {}
     }
@@ -72,16 +72,6 @@ impl Pause {
             *last = now.checked_add(wait / 2).map(|middle| (reason.into(), middle));
         }
         is_same
-    }
-}
-
-/// A consumer hears only of what is lost while it runs.
-pub fn earlier_losses(GroupStats { name, lost, .. }: &GroupStats) {
-    if *lost > 0 {
-        let lost = counted(*lost, "message");
-        exit::report(format_args!(
-            "group {name:?} has so far lost {lost}; `ferrylog stats` names them"
-        ));
     }
 }
 

@@ -1,3 +1,5 @@
+use std::process::Stdio;
+
 use serde_json::json;
 
 use crate::Shell;
@@ -133,4 +135,32 @@ fn what_is_missing_is_named_and_not_created() {
         }
     }
     assert_eq!(shell.topic_stats()["groups"], json!([]));
+}
+
+#[test]
+fn a_drain_counts_the_losses_that_another_consumer_was_told_of() {
+    let shell = Shell::with("", "bad\n");
+    shell
+        .run("consume s t --group g --drain --max-attempts 1 --exec false")
+        .fails(0, "dead letter");
+    shell.feed("send s t --delay 1h", "first\nsecond\n").succeeds();
+    shell.feed("send s t", "now\n").succeeds();
+    shell.run("topic truncate s t --queue 0 --before 2 --yes").fails(0, "loses 1");
+    let mut owner = shell.start("consume s t --group g");
+    assert_eq!(owner.line().as_deref(), Some("now"));
+
+    let mut guest = shell.start_with("consume s t --group g --drain", Stdio::piped());
+    let mut errors = guest.errors();
+    let first = errors.next().unwrap();
+    assert!(first.contains("has so far lost 1 message"), "{first}");
+    shell.spoil_letter("bad");
+    shell.run("dead purge s t --group g --yes").fails(3, "cannot be read");
+    shell.run("topic truncate s t --queue 0 --before 3 --yes").fails(0, "loses 1");
+    assert_eq!(
+        Vec::from_iter(errors)[..2],
+        ["", " to damage"].map(|how| format!(
+            "ferrylog: group \"g\" has meanwhile lost 1 message{how}; `ferrylog stats` names them"
+        ))
+    );
+    assert_eq!(guest.status(), Some(3));
 }

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use ferrylog_tests::files;
+
 use crate::Shell;
 
 impl Shell {
@@ -18,7 +20,7 @@ impl Shell {
     fn segments_in(&self, log: &str) -> Vec<PathBuf> {
         let files = fs::read_dir(self.in_topic(log)).unwrap();
         let mut paths: Vec<PathBuf> = files.map(|entry| entry.unwrap().path()).collect();
-        paths.retain(|path| matches!(path.extension().unwrap().to_str(), Some("log" | "new")));
+        paths.retain(|path| path.extension().is_some_and(|it| it == "log" || it == "new"));
         paths.sort();
         paths
     }
@@ -45,6 +47,6 @@ impl Shell {
         let mut bytes = fs::read(segment).unwrap();
         let position = bytes.windows(body.len()).rposition(|window| window == body.as_bytes());
         change(&mut bytes[position.unwrap()..]);
-        fs::write(segment, bytes).unwrap();
+        files::overwrite(segment, 0, &bytes);
     }
 }

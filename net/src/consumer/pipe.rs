@@ -153,7 +153,6 @@ impl Run<'_> {
     }
 
     fn finish_taken(&mut self) {
-        *self.link.consumer.shared.with_reader.lock() = None;
         self.done.extend(self.taken.take().map(|(message, _)| message));
     }
 
@@ -194,7 +193,12 @@ impl Run<'_> {
         let done = mem::take(&mut self.done);
         let (received, confirmed) = self.link.receive(&done, request);
         self.link.keeper.held.remove(&Vec::from_iter(done.iter().map(|message| message.lease)));
-        self.link.consumer.shared.finished.fetch_add(confirmed as u64, SeqCst);
+        let shared = &self.link.consumer.shared;
+        shared.finished.fetch_add(confirmed as u64, SeqCst);
+        // If it is not confirmed it may come again, and the reader has had it.
+        let is_confirmed =
+            |id: &mut _| confirmed > 0 && done.iter().any(|it| it.record.id() == *id);
+        shared.with_reader.lock().take_if(is_confirmed);
         received
     }
 }

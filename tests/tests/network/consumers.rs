@@ -5,7 +5,7 @@ use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 
-use ferrylog::{Failure, Message, Offset, Queue};
+use ferrylog::{Failure, Message, Offset};
 use ferrylog_net::api::Fail;
 use ferrylog_net::{
     Access, Attempt, Client, ClientOptions, Code, Consumer, Ending, Event, Pipe, Service,
@@ -227,12 +227,13 @@ fn a_limit_does_not_wait_for_retries_that_others_have_begun() {
     assert_eq!(calls.take(), "fresh#1");
 }
 
-/// Its reader takes each message at once, and meanwhile the queue loses its first.
-struct Truncating<'a>(&'a Queue);
+/// Its reader takes each message at once, and runs this.
+struct Reading<F>(F);
 
-impl Pipe for Truncating<'_> {
-    fn write(&mut self, _: &Attempt<'_>) -> bool {
-        self.0.truncate_before(Offset(1)).is_ok()
+impl<F: FnMut(&Attempt<'_>)> Pipe for Reading<F> {
+    fn write(&mut self, attempt: &Attempt<'_>) -> bool {
+        self.0(attempt);
+        true
     }
 
     fn wait_until_taken(&mut self, _: Duration) -> bool {
@@ -260,6 +261,28 @@ fn a_drain_into_a_pipe_ends_only_once_its_losses_are_reported() {
         })
     });
     let service = Service::with_options(&fixture.store, slow_reports);
-    assert_drained(draining().run_into(&service, &mut Truncating(fixture.queue())));
+    let truncate = |_: &Attempt<'_>| fixture.queue().truncate_before(Offset(1)).unwrap();
+    assert_drained(draining().run_into(&service, &mut Reading(truncate)));
     assert_eq!((losses.drain(), fixture.stats(GROUP).pending), (vec![1], 0));
+}
+
+#[test]
+fn the_last_message_of_a_drain_is_not_piped_again_if_its_lease_has_ended() {
+    let (served, mut piped) = (Served::holding(["last"]), Vec::new());
+    let outlast_its_lease = |attempt: &Attempt<'_>| {
+        piped.push(label(attempt));
+        if piped.len() == 1 {
+            served.clock.advance(HOUR);
+        }
+    };
+    // The retry is not due until the acknowledgement has been refused.
+    let (mut settings, clock) = (receive().settings, served.clock.clone());
+    settings.backoff_ms = Some(1000);
+    let consumer = draining().group_settings(settings).on_event(move |event| {
+        if let Event::TooLate { .. } = event {
+            clock.advance(HOUR);
+        }
+    });
+    assert_drained(consumer.run_into(&served.client, &mut Reading(outlast_its_lease)));
+    assert_eq!((piped, served.fixture.stats(GROUP).pending), (vec!["last#1".into()], 0));
 }
