@@ -13,7 +13,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use ferrylog::Failure;
 use ferrylog_net::api::{GroupStats, TopicSettings};
-use ferrylog_net::{Access, Consumer, Ending};
+use ferrylog_net::{Access, Code, Consumer, Ending};
 use parking_lot::Mutex;
 
 use crate::delivery::Delivery;
@@ -54,7 +54,11 @@ pub fn run(args: &Args) -> Result<()> {
     if args.create {
         session.call(|store| store.topic_or_create(topic, &TopicSettings::default()))?;
     }
-    let before = session.access().group_stats(topic, group).ok();
+    let before = session.access().group_stats(topic, group);
+    // An owner hears of every loss. A guest can tell the new ones only if it knows the old.
+    let must_count_again = !session.is_owner()
+        && before.as_ref().err().is_none_or(|error| error.code() == Code::GroupNotFound);
+    let before = before.ok();
     before.iter().for_each(|stats| losses.begin(stats));
 
     let mut consumer = args.delivery.consumer().drain(args.drain);
@@ -93,7 +97,8 @@ pub fn run(args: &Args) -> Result<()> {
     drop(bar);
     // A run that was stopped must not wait for a broker.
     let has_finished = matches!(ending, Ok(Ending::Drained { .. } | Ending::LimitReached));
-    let after = has_finished.then(|| session.access().group_stats(topic, group).ok()).flatten();
+    let count = || session.access().group_stats(topic, group).ok();
+    let after = (must_count_again && has_finished).then(count).flatten();
     let ended = ending.and_then(|ending| printed.and_then(|()| args.judge(ending)));
     let closed = session.close();
     after.iter().for_each(|stats| losses.end(stats));

@@ -1,12 +1,16 @@
 //! A command does the same to a directory, through its owner, and through a broker.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use ferrylog_tests::loopback::{Peer, Port};
 use regex::Regex;
 use rustix::process::Signal;
 
 use crate::Shell;
+use crate::send::lost_answers::ask;
 
 const INPUT: &str = r#"{"body": "one", "key": "ké", "tag": "a", "headers": {"h": "v"}, "dedup_id": 1}
 {"body_base64": "/wA=", "key": "ké"}
@@ -103,6 +107,25 @@ fn damage_is_named_and_passed_as_in_a_directory() {
         let outcome = shell.run(&command.replace("URL", &broker.url));
         assert_eq!(outcome.fails(3, "offset").out, b"one\nthree\n", "{command}");
     }
+}
+
+#[test]
+fn old_damage_does_not_pass_for_new_when_the_first_count_is_refused() {
+    let shell = Shell::with("", "one\ntwo\n");
+    shell.spoil("two");
+    shell.run("consume s t --group g --drain").fails(3, "offset 1 is damaged");
+    let broker = shell.serve("");
+    let (address, has_refused) = (broker.url.replace("http://", ""), AtomicBool::new(false));
+    let proxy = Peer::start(&Port::reserve(), move |request, mut connection| {
+        let reply = if request.line.contains("/groups/g ") && !has_refused.swap(true, Relaxed) {
+            b"HTTP/1.1 502 Bad Gateway\r\ncontent-length: 0\r\n\r\n".to_vec()
+        } else {
+            ask(TcpStream::connect(&address).unwrap(), request).to_bytes()
+        };
+        connection.write_all(&reply).unwrap();
+    });
+    let outcome = shell.run(&format!("consume {} t --group g --drain", proxy.url));
+    assert_eq!((outcome.status, &*outcome.errors), (0, ""));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 mod encodings;
 mod layouts;
-mod lost_answers;
+pub mod lost_answers;
 mod proxied;
 
 use std::io::Write;
